@@ -1,0 +1,79 @@
+"""Diffusion models as one framework: any noise schedule, any prediction type, any sampler."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from sigmaspace.errors import InputError
+from sigmaspace.registry import register
+
+if TYPE_CHECKING:
+    from sigmaspace import networks
+    from sigmaspace.data.codec import Codec
+    from sigmaspace.maths import densities, grids, guidance, preconditioning, schedules, solvers, weights
+    from sigmaspace.maths.denoiser import Denoiser
+    from sigmaspace.maths.driver import solve
+    from sigmaspace.maths.dynamics import Dynamics
+    from sigmaspace.maths.ema import EMA
+    from sigmaspace.maths.mixture import GaussianMixture
+    from sigmaspace.maths.objectives import DenoisingLoss, Draws
+    from sigmaspace.maths.schedule import Schedule
+    from sigmaspace.maths.solvers import Solver
+    from sigmaspace.models.loading import load
+    from sigmaspace.models.model import Model
+    from sigmaspace.training.loop import train
+
+__all__ = [
+    "EMA",
+    "Codec",
+    "Denoiser",
+    "DenoisingLoss",
+    "Draws",
+    "Dynamics",
+    "GaussianMixture",
+    "InputError",
+    "Model",
+    "Schedule",
+    "Solver",
+    "densities",
+    "grids",
+    "guidance",
+    "load",
+    "networks",
+    "preconditioning",
+    "register",
+    "schedules",
+    "solve",
+    "solvers",
+    "train",
+    "weights",
+]
+
+# Each name is imported when first used, because importing torch takes seconds and `--help` should not.
+_HOMES = {
+    "data.codec": ["Codec"],
+    "maths": ["densities", "grids", "guidance", "preconditioning", "schedules", "solvers", "weights"],
+    "maths.denoiser": ["Denoiser"],
+    "maths.driver": ["solve"],
+    "maths.dynamics": ["Dynamics"],
+    "maths.ema": ["EMA"],
+    "maths.mixture": ["GaussianMixture"],
+    "maths.objectives": ["DenoisingLoss", "Draws"],
+    "maths.schedule": ["Schedule"],
+    "maths.solvers": ["Solver"],
+    "models.loading": ["load"],
+    "models.model": ["Model"],
+    "training.loop": ["train"],
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "networks":
+        return importlib.import_module("sigmaspace.networks")
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"sigmaspace.{home}"), name)
+    raise AttributeError(f"module 'sigmaspace' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from sigmaspace.cli import main
+
+main()

@@ -1,0 +1,51 @@
+"""Progress: a live bar on a terminal, and a line now and then in a log."""
+
+import time
+from datetime import timedelta
+from typing import Self
+
+from rich import progress
+from rich.console import Console
+
+LINE_SECONDS = 15
+
+
+class Progress:
+    """Shows how much of a job is done, and how long is left, on standard error. All text is shown as it is."""
+
+    def __init__(self, title: str, quiet: bool = False) -> None:
+        self.title = title
+        self.console = Console(stderr=True, quiet=quiet, markup=False, emoji=False, highlight=False, soft_wrap=True)
+        self.bar = progress.Progress(
+            progress.TextColumn(title, markup=False),
+            progress.BarColumn(bar_width=16),
+            progress.TextColumn("{task.description}", markup=False),
+            console=self.console,
+            refresh_per_second=2,
+            transient=True,
+            disable=not self.console.is_terminal,
+        )
+        self.task = self.bar.add_task("", total=1)
+        self.start = self.last_line = time.monotonic()
+
+    def __enter__(self) -> Self:
+        self.bar.start()
+        self.start = self.last_line = time.monotonic()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self.bar.disable:
+            self.bar.stop()
+
+    def say(self, *lines: str) -> None:
+        self.console.print("\n".join(lines))
+
+    def update(self, done: float, status: str = "", since: float = 0.0) -> None:
+        """`done` is a fraction of the job, of which `since` was done before this began."""
+        now, done = time.monotonic(), min(done, 1.0)
+        left = timedelta(seconds=round((now - self.start) * (1 - done) / max(done - since, 1e-6)))
+        text = "  ".join(filter(None, [f"{done:4.0%}", status, f"{left} left"]))
+        self.bar.update(self.task, completed=done, description=text)
+        if self.bar.disable and now - self.last_line >= LINE_SECONDS:
+            self.last_line = now
+            self.say(f"{self.title} {text}")

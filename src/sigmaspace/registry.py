@@ -1,0 +1,161 @@
+"""Names for choices, so that they can be typed as flags and saved as JSON.
+
+A name is looked up, never imported: opening a file runs no code that the user did not load.
+"""
+
+import dataclasses
+import functools
+import inspect
+import json
+import re
+import runpy
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from sigmaspace.errors import InputError
+
+Class = TypeVar("Class", bound=type)
+
+_classes: dict[str, dict[str, type]] = defaultdict(dict)
+_names: dict[type, dict[str, str]] = {}
+
+
+def register(name: str) -> Callable[[Class], Class]:
+    """Class decorator that names a schedule, solver, network or any other choice.
+
+    The constructor's arguments become its options, as in `--solver name:option=1`, and are saved
+    with a model. A network is also handed those of `shape`, `classes` and `noise_span` that it names.
+    """
+
+    def decorate(cls: Class) -> Class:
+        kind = kind_of(cls)
+        taken = _classes[kind].get(name)
+        if taken is not None and "plugin" not in _names[taken]:
+            raise InputError(f"sigmaspace already has a {kind} named '{name}'. Register yours under another name.")
+        _classes[kind][name], _names[cls] = cls, {"name": name}
+        if not cls.__module__.startswith("sigmaspace."):
+            _names[cls]["plugin"] = Path(inspect.stack(0)[1].filename).name
+        if "__init__" in vars(cls) and "__dataclass_fields__" not in vars(cls):
+            _remember_arguments(cls)
+        return cls
+
+    return decorate
+
+
+def _remember_arguments(cls: Any) -> None:
+    """Have instances keep their constructor's arguments, as a dataclass does in its fields."""
+    construct = cls.__init__
+
+    @functools.wraps(construct)
+    def remember(self: Any, *args: Any, **kwargs: Any) -> None:
+        construct(self, *args, **kwargs)
+        call = inspect.signature(construct).bind(self, *args, **kwargs)
+        call.apply_defaults()
+        vars(self)["_arguments"] = dict(list(call.arguments.items())[1:])
+
+    cls.__init__ = remember
+
+
+def load_plugin(file: Path) -> None:
+    """Run a Python file for the sake of its `register` calls."""
+    if not file.is_file():
+        raise InputError(f"The plugin {file} does not exist.")
+    try:
+        runpy.run_path(str(file))
+    except Exception as error:
+        raise InputError(f"The plugin {file} failed with {type(error).__name__}: {error}") from error
+
+
+def kind_of(cls: type) -> str:
+    """Each kind's base class says what it is. Networks have none: any module will do."""
+    return getattr(cls, "kind", "network")
+
+
+def names(kind: str) -> list[str]:
+    return list(_classes[kind])
+
+
+def parse(text: str) -> dict[str, Any]:
+    """'rho:rho=5' -> {'name': 'rho', 'options': {'rho': 5}}."""
+    name, _, listed = text.partition(":")
+    options = {}
+    for option in filter(None, re.split(r",\s*(?=\w+=)", listed)):
+        key, _, value = option.partition("=")
+        try:
+            options[key] = parse(value) if key in _classes else json.loads(value)
+        except json.JSONDecodeError:
+            raise InputError(
+                f"Cannot read '{option}' in '{text}'. Write option=value, with a number, true, false or a [list]."
+            ) from None
+    return {"name": name, "options": options}
+
+
+def find(kind: str, description: Mapping[str, Any]) -> type:
+    name = description["name"]
+    if name in _classes[kind]:
+        return _classes[kind][name]
+    if plugin := description.get("plugin"):
+        raise InputError(
+            f"This needs the {kind} '{name}' from the plugin {plugin}. "
+            f"Pass --plugin {plugin}, or import it first in Python."
+        )
+    raise InputError(f"There is no {kind} named '{name}'. Choose from: {', '.join(names(kind))}.")
+
+
+def create(kind: str, choice: Any, **context: Any) -> Any:
+    """The object that a text or a description stands for. An object stands for itself.
+
+    `context` holds values that are passed only if the class names them, and no option does.
+    """
+    if not isinstance(choice, str | Mapping):
+        return choice
+    description = parse(choice) if isinstance(choice, str) else choice
+    cls = find(kind, description)
+    accepted = inspect.signature(cls).parameters
+    options = {key: value for key, value in context.items() if key in accepted}
+    for key, value in description["options"].items():
+        if key not in accepted:
+            known = ", ".join(accepted) or "none"
+            raise InputError(f"The {kind} '{description['name']}' has no option '{key}'. Its options: {known}.")
+        options[key] = create(key, value) if key in _classes else value
+    try:
+        return cls(**options)
+    except TypeError as error:
+        raise InputError(f"The {kind} '{description['name']}' cannot be made from these options: {error}.") from error
+
+
+def is_registered(choice: Any) -> bool:
+    return type(choice) in _names
+
+
+def describe(choice: Any) -> dict[str, Any]:
+    """The JSON that `create` turns back into this choice."""
+    cls = type(choice)
+    if not is_registered(choice):
+        raise InputError(
+            f"The {kind_of(cls)} {cls.__name__} needs a name to be saved under. "
+            f'Put @sigmaspace.register("{cls.__name__.lower()}") above its class.'
+        )
+    fields = dataclasses.fields(choice) if dataclasses.is_dataclass(choice) else ()
+    given = getattr(choice, "_arguments", {field.name: getattr(choice, field.name) for field in fields if field.init})
+    options = {key: describe(value) if key in _classes else value for key, value in given.items()}
+    try:
+        return {**_names[cls], "options": json.loads(json.dumps(options))}
+    except TypeError as error:
+        raise InputError(f"The options of {cls.__name__} cannot be saved: {error}.") from error
+
+
+def spell(description: Mapping[str, Any]) -> str:
+    """A description for people to read, close to what they would type."""
+
+    def spell_value(value: Any) -> str:
+        if isinstance(value, Mapping):
+            return value.get("name", "{...}")
+        if isinstance(value, list | tuple):
+            return f"[{len(value)} values]" if len(value) > 8 else f"[{','.join(map(spell_value, value))}]"
+        return f"{value:.4g}" if isinstance(value, float) else json.dumps(value)
+
+    options = [f"{key}={spell_value(value)}" for key, value in description["options"].items() if value is not None]
+    return ":".join(filter(None, [description["name"], ",".join(options)]))
