@@ -1,0 +1,89 @@
+"""Which noise levels training visits, and how often."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from sigmaspace.errors import InputError, require_positive
+from sigmaspace.maths.schedule import Schedule
+from sigmaspace.registry import register
+
+__all__ = ["Density", "Discrete", "LogNormal", "LogUniform", "Uniform"]
+
+
+class Density:
+    """A distribution over sigma, given by its quantile function so that the draws can be stratified."""
+
+    kind: ClassVar[str] = "density"
+
+    def quantile(self, u: Tensor) -> Tensor:
+        """The level below which a fraction u of the draws lie, elementwise for u in [0, 1]."""
+        raise NotImplementedError
+
+
+@register("log-normal")
+@dataclass(frozen=True)
+class LogNormal(Density):
+    """ln(sigma) ~ N(mean, std^2) (Karras et al. 2022). On the flow clock this is the logit-normal density."""
+
+    mean: float = -1.2
+    std: float = 1.2
+
+    def __post_init__(self) -> None:
+        require_positive(std=self.std)
+
+    def quantile(self, u: Tensor) -> Tensor:
+        return (self.mean + self.std * math.sqrt(2) * (2 * u - 1).clamp(-1 + 1e-6, 1 - 1e-6).erfinv()).exp()
+
+
+@register("log-uniform")
+@dataclass(frozen=True)
+class LogUniform(Density):
+    """ln(sigma) is uniform."""
+
+    sigma_min: float = 0.02
+    sigma_max: float = 100.0
+
+    def __post_init__(self) -> None:
+        require_positive(sigma_min=self.sigma_min, sigma_max=self.sigma_max)
+
+    def quantile(self, u: Tensor) -> Tensor:
+        return self.sigma_min * (u * math.log(self.sigma_max / self.sigma_min)).exp()
+
+
+@register("uniform")
+@dataclass(frozen=True)
+class Uniform(Density):
+    """A schedule's time is uniform, over its own range or between the given levels."""
+
+    schedule: Schedule
+    sigma_min: float | None = None
+    sigma_max: float | None = None
+
+    def __post_init__(self) -> None:
+        require_positive(sigma_min=self.sigma_min, sigma_max=self.sigma_max)
+        if not self._times[0] < self._times[1]:
+            raise InputError(f"The schedule has no times from sigma = {self.sigma_min} to {self.sigma_max}.")
+
+    def quantile(self, u: Tensor) -> Tensor:
+        first, last = self._times
+        return self.schedule.sigma(first + u * (last - first))
+
+    @cached_property
+    def _times(self) -> list[float]:
+        low, high = self.schedule.sigma_range
+        ends = torch.tensor([self.sigma_min or low, self.sigma_max or high], dtype=torch.float64)
+        return self.schedule.time(ends).tolist()
+
+
+@register("discrete")
+class Discrete(Uniform):
+    """Every whole-numbered time is equally likely: the entries of a table."""
+
+    def quantile(self, u: Tensor) -> Tensor:
+        first, last = math.ceil(self._times[0] - 1e-6), math.floor(self._times[1] + 1e-6)
+        return self.schedule.sigma((first + u * (last - first + 1)).floor().clamp(max=last))

@@ -1,0 +1,132 @@
+"""The published models as named choices: Table 1 of Karras et al. 2022 (arXiv 2206.00364), and flow matching."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from sigmaspace.errors import InputError
+from sigmaspace.maths import grids, schedules, solvers
+from sigmaspace.maths.objectives import DenoisingLoss
+from sigmaspace.maths.preconditioning import Preconditioning
+from sigmaspace.maths.sampler import Sampler
+from sigmaspace.maths.schedule import Schedule
+from sigmaspace.registry import create
+
+
+class Recipe(NamedTuple):
+    """Choices, spelt as on the command line. The solver, grid, clock, steps and span are the paper's sampler."""
+
+    schedule: str
+    preconditioning: str
+    density: str
+    weight: str
+    solver: str
+    grid: str
+    steps: int
+    clock: str | None = None
+    span: tuple[float, float] = (0.0, math.inf)
+
+
+RECIPES = {
+    "edm": Recipe("edm", "edm", "log-normal", "edm", "heun", "rho", 18),
+    "vp": Recipe(
+        "vp", "noise:time_scale=999", "uniform", "snr", "euler", "uniform", 1000, span=(0.0104859928, math.inf)
+    ),
+    "ve": Recipe("ve", "scaled-score", "log-uniform", "snr", "euler", "ve", 1000),
+    "iddpm": Recipe("iddpm", "noise:time_scale=1", "discrete", "snr", "euler", "iddpm", 100, "edm", span=(0.0, 80.21)),
+    "flow": Recipe("flow", "flow:time_scale=1", "uniform", "native:preconditioning=flow", "euler", "uniform", 100),
+}
+
+# At five times the data's largest standard deviation, the start is within 2% of its true spread.
+TOP_OVER_PRINCIPAL_STD = 5.0
+LOWEST_TOP = 5.0
+# The log-normal density holds all but 0.4% of its draws between this level and the top.
+FINEST_DETAIL, STDS_ACROSS = 0.012, 5.7
+
+
+@dataclass(frozen=True)
+class Design:
+    """A recipe's choices as objects, fitted to the data."""
+
+    schedule: Schedule
+    preconditioning: Preconditioning
+    objective: Any
+    sigma_range: tuple[float, float]
+    sampler: Sampler
+    paper_sampler: Sampler
+
+
+def top_level(principal_std: float) -> float:
+    """A noise level that drowns standardised data, given its spread along its first principal component."""
+    return float(f"{max(TOP_OVER_PRINCIPAL_STD * principal_std, LOWEST_TOP):.3g}")
+
+
+def best_sampler(sigma_range: tuple[float, float], finest: float = 0.0) -> Sampler:
+    """What suits briefly trained networks: fresh noise at each step washes out their earlier errors."""
+    low, high = sigma_range
+    low = finest if low < finest < high else low
+    return Sampler(solvers.DPMpp2M(eta=1.0), grids.Rho(), schedules.EDM(), low, high, steps=32, clamp=True)
+
+
+def design(
+    name: str,
+    top: float | None,
+    *,
+    finest: float = 0.0,
+    schedule: Any = None,
+    preconditioning: Any = None,
+    density: Any = None,
+    weight: Any = None,
+    sigma_min: float | None = None,
+    sigma_max: float | None = None,
+) -> Design:
+    """A recipe with some choices replaced.
+
+    `top` is the noise level that drowns the data, or None for the paper's constants. Sampling stops
+    at `finest` by default. A given schedule brings its own range, density and grid.
+    """
+    if name not in RECIPES:
+        raise InputError(f"There is no recipe named '{name}'. Choose from: {', '.join(RECIPES)}.")
+    recipe = RECIPES[name]
+    process: Schedule = create("schedule", schedule or recipe.schedule)
+    process.check()
+    if schedule is not None:
+        recipe = _on_schedule(recipe, process)
+    low, high = process.sigma_range
+    if top is not None and schedule is None:
+        high = min(top, process.reach[1])
+    low, high = sigma_min or low, sigma_max or high
+    if not process.reach[0] <= low < high <= process.reach[1]:
+        raise InputError(
+            f"The noise range {low:.4g} to {high:.4g} must rise, and lie within the schedule's, "
+            f"which is {process.reach[0]:.4g} to {process.reach[1]:.4g}."
+        )
+    context: dict[str, Any] = {"schedule": process, "sigma_min": low, "sigma_max": high}
+    if top is not None:
+        ends = math.log(min(FINEST_DETAIL, high / 100)), math.log(high)
+        context |= {"mean": round(sum(ends) / 2, 2), "std": round((ends[1] - ends[0]) / STDS_ACROSS, 2)}
+    context["preconditioning"] = create("preconditioning", preconditioning or recipe.preconditioning, **context)
+    objective = DenoisingLoss(
+        create("density", density or recipe.density, **context), create("weight", weight or recipe.weight, **context)
+    )
+    paper_sampler = Sampler(
+        create("solver", recipe.solver),
+        create("grid", recipe.grid, schedule=process),
+        create("schedule", recipe.clock or process),
+        max(low, recipe.span[0]),
+        min(high, recipe.span[1]),
+        recipe.steps,
+    )
+    start = sigma_max or min(high, top or recipe.span[1])
+    sampler = best_sampler((low, start if start > low else high), 0.0 if sigma_min else finest)
+    if schedule is not None:
+        sampler = sampler.changed(grid=paper_sampler.grid, schedule=process)
+    return Design(process, context["preconditioning"], objective, (low, high), sampler, paper_sampler)
+
+
+def _on_schedule(recipe: Recipe, schedule: Schedule) -> Recipe:
+    """Uniform time gives a density and a grid, but for the two clocks that were never meant to be even."""
+    uneven = {schedules.EDM: RECIPES["edm"], schedules.VE: RECIPES["ve"]}.get(type(schedule))
+    density = "discrete" if isinstance(schedule, schedules.Table) else "uniform"
+    density, grid = (uneven.density, uneven.grid) if uneven else (density, "uniform")
+    return recipe._replace(density=density, grid=grid, clock=None, span=(0.0, math.inf))

@@ -1,0 +1,108 @@
+"""A whole way of sampling: a solver, a grid, a clock and a range."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
+
+from torch import Tensor
+
+from sigmaspace.errors import InputError, require_positive
+from sigmaspace.maths import grids
+from sigmaspace.maths.driver import evaluation_levels
+from sigmaspace.maths.schedule import Schedule
+from sigmaspace.maths.solvers import Churn, Solver
+from sigmaspace.registry import create, describe, register, spell
+
+
+@register("sampler")
+@dataclass(frozen=True)
+class Sampler:
+    """`clamp` holds each clean estimate inside the data's bounds, where it has any."""
+
+    kind = "sampler"
+    solver: Solver
+    grid: grids.Grid
+    schedule: Schedule
+    sigma_min: float
+    sigma_max: float
+    steps: int
+    clamp: bool = False
+
+    @property
+    def sigmas(self) -> Tensor:
+        return self.grid(self.steps, self.sigma_min, self.sigma_max)
+
+    @property
+    def evaluations(self) -> int | None:
+        """Denoiser calls for each sample; None for an adaptive solver."""
+        return None if self.solver.cost is None else len(evaluation_levels(self.sigmas, self.solver, self.schedule))
+
+    def changed(
+        self,
+        *,
+        evals: int | None = None,
+        steps: int | None = None,
+        solver: Solver | str | None = None,
+        grid: grids.Grid | str | None = None,
+        schedule: Schedule | str | None = None,
+        sigma_min: float | None = None,
+        sigma_max: float | None = None,
+        clamp: bool | None = None,
+        eta: float | None = None,
+        **churn: float | None,
+    ) -> Self:
+        """This sampler with some choices replaced, and the rest kept. `churn` holds Churn's options."""
+        require_positive(evals=evals, steps=steps, sigma_min=sigma_min, sigma_max=sigma_max)
+        if evals and steps:
+            raise InputError("Give evals or steps, not both.")
+        clock = create("schedule", schedule or self.schedule)
+        low, high = clock.reach
+        new = replace(
+            self,
+            solver=self._solver(solver, eta, {key: value for key, value in churn.items() if value is not None}),
+            grid=create("grid", grid or self.grid, schedule=clock),
+            schedule=clock,
+            sigma_min=sigma_min or max(self.sigma_min, low),
+            sigma_max=sigma_max or min(self.sigma_max, high),
+            steps=steps or self.steps,
+            clamp=self.clamp if clamp is None else clamp,
+        )
+        if isinstance(new.grid, grids.Listed):
+            levels = new.grid.sigmas
+            new = replace(new, steps=steps or len(levels), sigma_min=levels[-1], sigma_max=levels[0])
+        elif new.solver.cost is None and not steps:
+            new = replace(new, steps=2)
+        return new._within(evals) if evals else new
+
+    def _solver(self, choice: Solver | str | None, eta: float | None, churn: dict[str, float]) -> Solver:
+        unknown = churn.keys() - {field.name for field in fields(Churn)}
+        if unknown:
+            raise TypeError(f"Sampling has no option '{unknown.pop()}'.")
+        solver: Any = create("solver", choice or ("heun" if churn and self.solver.multistep else self.solver))
+        if eta is not None:
+            if not hasattr(solver, "eta"):
+                raise InputError(f"{type(solver).__name__} has no eta. ddim, dpmpp-2m, dpmpp-3m and euler-maruyama do.")
+            solver = replace(solver, eta=eta)
+        if churn and not isinstance(solver, Churn):
+            if "s_churn" not in churn:
+                raise InputError(f"{', '.join(churn)} has no effect without s_churn. Give that too.")
+            solver = Churn(solver=solver)
+        return replace(solver, **churn) if churn else solver
+
+    def _within(self, evals: int) -> Self:
+        """The most steps that a budget pays for, counted by a dry run in case a declared cost is wrong."""
+        if self.solver.cost is None:
+            raise InputError("An adaptive solver cannot keep to a budget of evaluations. Set its tolerance instead.")
+        listed = isinstance(self.grid, grids.Listed)
+        for steps in [self.steps] if listed else range((evals - 1) // self.solver.cost + 1, 0, -1):
+            if ((candidate := replace(self, steps=steps)).evaluations or 0) <= evals:
+                return candidate
+        raise InputError(f"This solver and grid need more than {evals} evaluations. Raise the budget.")
+
+    def __str__(self) -> str:
+        solver, grid, clock = (spell(describe(choice)) for choice in (self.solver, self.grid, self.schedule))
+        count = self.evaluations
+        effort = "adaptive steps" if count is None else f"{self.steps} steps ({count} evaluations)"
+        return (
+            f"{solver}, {effort} from sigma {self.sigma_max:.4g} to {self.sigma_min:.4g}, "
+            f"grid {grid}, clock {clock.partition(':')[0]}{', clamped' if self.clamp else ''}"
+        )

@@ -1,0 +1,25 @@
+"""Rules for moving between noise levels. `sigmaspace.solve` drives any of them."""
+
+from sigmaspace.maths.solvers.adaptive import Adaptive
+from sigmaspace.maths.solvers.base import Solver, Step
+from sigmaspace.maths.solvers.exponential import DDIM, DDPM, IPNDM, DPMpp2M, DPMpp3M, UniPC, UniPC3
+from sigmaspace.maths.solvers.runge_kutta import RK2, Euler, Heun
+from sigmaspace.maths.solvers.stochastic import Churn, EulerMaruyama
+
+__all__ = [
+    "DDIM",
+    "DDPM",
+    "IPNDM",
+    "RK2",
+    "Adaptive",
+    "Churn",
+    "DPMpp2M",
+    "DPMpp3M",
+    "Euler",
+    "EulerMaruyama",
+    "Heun",
+    "Solver",
+    "Step",
+    "UniPC",
+    "UniPC3",
+]

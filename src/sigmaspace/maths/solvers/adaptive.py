@@ -1,0 +1,70 @@
+"""An error-controlled solver, for reference solutions."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from sigmaspace.errors import InputError, require_positive
+from sigmaspace.maths.solvers.base import Evaluations, Solver, Step
+from sigmaspace.maths.solvers.runge_kutta import Tableau, mix
+from sigmaspace.maths.tensors import flat, levels_for, per_example
+from sigmaspace.registry import register
+
+# Dormand and Prince (1980). The last stage is the fifth-order result; the weights give its error.
+DORMAND_PRINCE = Tableau(
+    stages=[
+        [1 / 5],
+        [3 / 40, 9 / 40],
+        [44 / 45, -56 / 15, 32 / 9],
+        [19372 / 6561, -25360 / 2187, 64448 / 6561, -212 / 729],
+        [9017 / 3168, -355 / 33, 46732 / 5247, 49 / 176, -5103 / 18656],
+        [35 / 384, 0, 500 / 1113, 125 / 192, -2187 / 6784, 11 / 84],
+    ],
+    weights=[71 / 57600, 0, -71 / 16695, 71 / 1920, -17253 / 339200, 22 / 525, -1 / 40],
+)
+MOST_ATTEMPTS = 2000
+
+
+@register("adaptive")
+@dataclass(frozen=True)
+class Adaptive(Solver):
+    """Dormand-Prince 5(4) on dx / d(ln sigma) = x - D, between each pair of levels.
+
+    Each sample has its own step, which keeps its root-mean-square error within
+    `tolerance` (1 + |x|), so its result does not depend on the others in its batch.
+    """
+
+    tolerance: float = 1e-4
+    order, cost = 5, None
+
+    def __post_init__(self) -> None:
+        require_positive(tolerance=self.tolerance)
+
+    def step(self, x: Tensor, step: Step) -> Evaluations:
+        end = levels_for(step.sigma_next, x).log()
+        remaining = end - levels_for(step.sigma, x).log()
+        size = step.history[0] if step.history else torch.full_like(end, 0.3)
+        x, denoised = yield x, step.sigma
+        slope = x - denoised
+        for _ in range(MOST_ATTEMPTS):
+            h = remaining.clamp(-size, size)
+            slopes = [slope]
+            for row in DORMAND_PRINCE.stages:
+                trial = x + per_example(h, x) * mix(row, slopes)
+                trial, denoised = yield trial, (end - remaining + sum(row) * h).exp()
+                slopes.append(trial - denoised)
+            error = per_example(h, x) * mix(DORMAND_PRINCE.weights, slopes) / (self.tolerance * (1 + trial.abs()))
+            excess = flat(error.detach()).square().mean(1).sqrt()
+            if not excess.isfinite().all():
+                raise InputError("The denoiser returned values that are not finite, so the ODE cannot be solved.")
+            accepted = excess <= 1
+            x, slope = trial.where(per_example(accepted, x), x), slopes[-1].where(per_example(accepted, x), slope)
+            remaining = remaining - h * accepted
+            size = size.where(remaining == 0, h.detach().abs() * (0.9 * excess**-0.2).clamp(0.2, 5))
+            if not remaining.any():
+                step.remember(size, keep=1)
+                return x
+        raise InputError(
+            f"A tolerance of {self.tolerance} was not met in {MOST_ATTEMPTS} steps. Raise it, or the precision."
+        )

@@ -1,0 +1,158 @@
+"""Solvers that integrate the linear part exactly, and so are the same on every clock.
+
+Each is the exact step for a constant denoiser, handed a better and better constant.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import torch
+from torch import Tensor
+
+from sigmaspace.errors import InputError
+from sigmaspace.maths.calculus import quadrature
+from sigmaspace.maths.solvers.base import Evaluations, Solver, Step
+from sigmaspace.maths.solvers.runge_kutta import mix
+from sigmaspace.registry import register
+
+
+class Visit(NamedTuple):
+    """A state that a solver passed through, and the denoiser's output there."""
+
+    sigma: Tensor
+    x: Tensor
+    denoised: Tensor
+
+
+def mean_denoised(visits: Sequence[Visit], sigma: Tensor, sigma_next: Tensor, eta: float = 0.0) -> Tensor:
+    """The constant that stands for D over a step, from its polynomial in ln(sigma) through the visits.
+
+    The exact step weights D by sigma^-(1 + eta), so that is the mean to take. Through two visits,
+    DPM-Solver++ and UniPC take the line's value halfway instead, which is steadier over long steps.
+    """
+    h = (sigma / sigma_next).log()
+    knots = [(sigma / visit.sigma).log() / h for visit in visits]
+    nodes, weights = quadrature(1 if len(visits) <= 2 else 16, h)
+    weights = (weights.log() + (1 + eta) * h * nodes).softmax(0)
+    shares = []
+    for index, knot in enumerate(knots):
+        lagrange = weights
+        for other in knots[:index] + knots[index + 1 :]:
+            lagrange = lagrange * (nodes - other) / (knot - other)
+        shares.append(lagrange.sum())
+    return mix(torch.stack(shares), [visit.denoised for visit in visits])
+
+
+def usable(visits: Sequence[Visit], step: Step) -> Sequence[Visit]:
+    """Fewer visits just before the step to zero, where steps are long in ln(sigma) and polynomials swing."""
+    return visits[: len(step.sigmas) - 1 - step.index] if step.sigmas[-1] == 0 else visits
+
+
+@dataclass(frozen=True)
+class ExactStep(Solver):
+    """x' = D + q^(1 + eta) (x - D) + sigma' sqrt(1 - q^(2 eta)) z, where q = sigma' / sigma.
+
+    This solves the reverse SDE with beta = eta sigma' / sigma exactly while D is constant.
+    """
+
+    eta: float = 0.0
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.eta < torch.inf:
+            raise InputError(f"eta must be zero or more, not {self.eta}.")
+
+    @property
+    def stochastic(self) -> bool:
+        return self.eta > 0
+
+    def step(self, x: Tensor, step: Step) -> Evaluations:
+        x, denoised = yield x, step.sigma
+        visits = step.remember(Visit(step.sigma, x, denoised), keep=self.order)
+        denoised = mean_denoised(usable(visits, step), step.sigma, step.sigma_next, self.eta)
+        ratio = step.sigma_next / step.sigma
+        x = denoised + ratio ** (1 + self.eta) * (x - denoised)
+        if not self.stochastic:
+            return x
+        if ratio > 1:
+            raise InputError("With eta, the levels must fall. To run the SDE forward, use euler-maruyama.")
+        return x + step.sigma_next * (-(2 * self.eta * ratio.log()).expm1()).sqrt() * step.noise(x)
+
+
+@register("ddim")
+class DDIM(ExactStep):
+    """D is frozen over the step. eta = 0 is DDIM (Song et al. 2021, arXiv 2010.02502), and eta = 1 is DDPM."""
+
+
+@register("ddpm")
+@dataclass(frozen=True)
+class DDPM(DDIM):
+    """The ancestral sampler: each step draws from the posterior q(x' | x, y = D) (Ho et al. 2020)."""
+
+    eta: float = 1.0
+
+
+@register("dpmpp-2m")
+class DPMpp2M(ExactStep):
+    """DPM-Solver++ (Lu et al. 2022, arXiv 2211.01095), with D + (D - D_previous) h / (2 h_previous) for D."""
+
+    order, multistep = 2, True
+
+
+@register("dpmpp-3m")
+class DPMpp3M(ExactStep):
+    """DPM-Solver++ with a parabola through the last three evaluations."""
+
+    order, multistep = 3, True
+
+
+@register("unipc")
+@dataclass(frozen=True)
+class UniPC(Solver):
+    """UniPC-2 (Zhao et al. 2023, arXiv 2302.04867): DPM-Solver++, with each step redone once its end is evaluated.
+
+    The correction reuses the evaluation that the next step needs anyway, and gains an order for free.
+    """
+
+    order, multistep = 3, True
+    depth: ClassVar[int] = 2
+
+    def step(self, x: Tensor, step: Step) -> Evaluations:
+        evaluated, denoised = yield x, step.sigma
+        visit = Visit(step.sigma, evaluated, denoised)
+        if step.history:
+            # Adding the correction, not replacing the state, keeps any edit that the driver made.
+            corrected = self._cross(step.history[0], [visit, *step.history], step.sigma)
+            visit = visit._replace(x=evaluated + (corrected - x))
+        return self._cross(visit, usable(step.remember(visit, keep=self.depth), step), step.sigma_next)
+
+    @staticmethod
+    def _cross(start: Visit, visits: Sequence[Visit], sigma_next: Tensor) -> Tensor:
+        denoised = mean_denoised(visits, start.sigma, sigma_next)
+        return denoised + sigma_next / start.sigma * (start.x - denoised)
+
+
+@register("unipc-3")
+class UniPC3(UniPC):
+    """UniPC that predicts from three evaluations."""
+
+    order, depth = 4, 3
+
+
+ADAMS_BASHFORTH = [[1.0], [3 / 2, -1 / 2], [23 / 12, -16 / 12, 5 / 12], [55 / 24, -59 / 24, 37 / 24, -9 / 24]]
+
+
+@register("ipndm")
+@dataclass(frozen=True)
+class IPNDM(Solver):
+    """DDIM with an Adams-Bashforth mix of the last four noise estimates (Zhang and Chen 2023, arXiv 2204.13902).
+
+    The coefficients are those for even steps, as in the paper, so on other grids its order is two.
+    """
+
+    order, multistep = 2, True
+
+    def step(self, x: Tensor, step: Step) -> Evaluations:
+        x, denoised = yield x, step.sigma
+        slopes = step.remember((x - denoised) / step.sigma, keep=len(ADAMS_BASHFORTH))
+        return x + (step.sigma_next - step.sigma) * mix(ADAMS_BASHFORTH[len(slopes) - 1], slopes)

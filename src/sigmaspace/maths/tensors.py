@@ -1,0 +1,24 @@
+"""Conventions for shapes and precision that all of the mathematics shares."""
+
+import torch
+from torch import Tensor
+
+
+def per_example(values: Tensor, like: Tensor) -> Tensor:
+    """[B] -> [B, 1, ..., 1], to broadcast against `like`."""
+    return values.reshape(-1, *[1] * (like.ndim - 1))
+
+
+def flat(x: Tensor) -> Tensor:
+    """[B, ...] -> [B, d], a batch of scalars included."""
+    return x.reshape(len(x), -1)
+
+
+def at_least_float32(x: Tensor) -> Tensor:
+    return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
+def levels_for(sigma: Tensor | float, x: Tensor) -> Tensor:
+    """One noise level per example of x, on its device, in float32 or better."""
+    dtype = torch.promote_types(x.dtype, torch.float32)
+    return torch.as_tensor(sigma, dtype=dtype).to(x.device, non_blocking=x.is_cuda).reshape(-1).expand(len(x))

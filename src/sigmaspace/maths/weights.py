@@ -1,0 +1,79 @@
+"""Loss weights: lambda(sigma) in lambda |D - y|^2."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from sigmaspace.errors import require_positive
+from sigmaspace.maths.preconditioning import Preconditioning
+from sigmaspace.registry import register
+
+__all__ = ["EDM", "SNR", "Constant", "MinSNR", "Native", "Weight"]
+
+
+class Weight:
+    """An elementwise function of sigma. It weights the clean estimate's error, whatever the network predicts."""
+
+    kind: ClassVar[str] = "weight"
+
+    def __call__(self, sigma: Tensor) -> Tensor:
+        raise NotImplementedError
+
+
+@register("edm")
+@dataclass(frozen=True)
+class EDM(Weight):
+    """(sigma^2 + sigma_data^2) / (sigma sigma_data)^2 (Karras et al. 2022, arXiv 2206.00364)."""
+
+    sigma_data: float = 0.5
+
+    def __post_init__(self) -> None:
+        require_positive(sigma_data=self.sigma_data)
+
+    def __call__(self, sigma: Tensor) -> Tensor:
+        return sigma**-2 + self.sigma_data**-2
+
+
+@register("snr")
+@dataclass(frozen=True)
+class SNR(Weight):
+    """1 / sigma^2: the plain error of the noise estimate, as in DDPM and score matching."""
+
+    def __call__(self, sigma: Tensor) -> Tensor:
+        return sigma**-2
+
+
+@register("min-snr")
+@dataclass(frozen=True)
+class MinSNR(Weight):
+    """min(1 / sigma^2, gamma) (Hang et al. 2023, arXiv 2303.09556)."""
+
+    gamma: float = 5.0
+
+    def __post_init__(self) -> None:
+        require_positive(gamma=self.gamma)
+
+    def __call__(self, sigma: Tensor) -> Tensor:
+        return (sigma**-2).clamp(max=self.gamma)
+
+
+@register("constant")
+@dataclass(frozen=True)
+class Constant(Weight):
+    """1: the plain error of the clean estimate."""
+
+    def __call__(self, sigma: Tensor) -> Tensor:
+        return torch.ones_like(sigma)
+
+
+@register("native")
+@dataclass(frozen=True)
+class Native(Weight):
+    """1 / c_out^2: the plain error of a prediction type's own output."""
+
+    preconditioning: Preconditioning
+
+    def __call__(self, sigma: Tensor) -> Tensor:
+        return self.preconditioning.c_out(sigma) ** -2
