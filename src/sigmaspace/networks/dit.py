@@ -1,0 +1,78 @@
+"""A diffusion transformer (Peebles and Xie 2023, arXiv 2212.09748)."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from sigmaspace.errors import InputError, require_positive
+from sigmaspace.networks.embedding import EDM_NOISE_SPAN, Embedding
+from sigmaspace.networks.layers import ModulatedNorm, Passthrough, attend, zeroed
+from sigmaspace.networks.patches import from_patches, padded, to_patches
+from sigmaspace.registry import register
+
+
+@register("dit")
+class DiT(nn.Module):
+    """F(x, c_noise, label): [B, C, *size] -> the same shape, by attention between patches of any rank.
+
+    `shape`, `classes` and `noise_span` are as for the U-Net. There are `blocks` blocks of `width`
+    channels, and each token is a patch of side `patch`.
+    """
+
+    def __init__(
+        self,
+        shape: Sequence[int],
+        classes: int = 0,
+        noise_span: Sequence[float] = EDM_NOISE_SPAN,
+        *,
+        width: int = 128,
+        blocks: int = 4,
+        patch: int = 4,
+    ) -> None:
+        super().__init__()
+        channels, *size = shape
+        if not size:
+            raise InputError(f"A DiT needs a spatial axis, and shape {tuple(shape)} has none. Use the mlp.")
+        require_positive(width=width, blocks=blocks, patch=patch)
+        self.patch = patch
+        folded, grid = channels * patch ** len(size), [length // patch for length in padded(size, patch)]
+        self.embedding = Embedding(width, classes, noise_span)
+        self.lift = nn.Linear(folded, width)
+        self.position = nn.Parameter(waves(grid, width))
+        self.blocks = nn.ModuleList(TransformerBlock(width) for _ in range(blocks))
+        self.norm = ModulatedNorm(width)
+        self.project = zeroed(nn.Linear(width, folded))
+        self.passthrough = Passthrough(width, channels)
+
+    def forward(self, x: Tensor, c_noise: Tensor, label: Tensor | None = None) -> Tensor:
+        embedding = self.embedding(c_noise, label)
+        patches = to_patches(x, self.patch, self.patch)
+        tokens = self.lift(patches.flatten(1, -2))
+        tokens = tokens + self.position.to(tokens.dtype)
+        for block in self.blocks:
+            tokens = block(tokens, embedding[:, None])
+        patches = self.project(self.norm(tokens, embedding[:, None])).reshape(patches.shape)
+        return self.passthrough(x, embedding) + from_patches(patches, self.patch, x.shape[1:])
+
+
+class TransformerBlock(nn.Module):
+    """Attention, then a perceptron, each behind a norm that the embedding scales and shifts."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.norms = nn.ModuleList([ModulatedNorm(width), ModulatedNorm(width)])
+        self.qkv = nn.Linear(width, 3 * width)
+        self.project = zeroed(nn.Linear(width, width))
+        self.perceptron = nn.Sequential(nn.Linear(width, 4 * width), nn.GELU(), zeroed(nn.Linear(4 * width, width)))
+
+    def forward(self, tokens: Tensor, embedding: Tensor) -> Tensor:
+        tokens = tokens + self.project(attend(self.qkv(self.norms[0](tokens, embedding))))
+        return tokens + self.perceptron(self.norms[1](tokens, embedding))
+
+
+def waves(grid: Sequence[int], width: int) -> Tensor:
+    """Plane waves of random direction and phase, [tokens, width], so that neighbours start alike."""
+    cells = torch.cartesian_prod(*(torch.arange(float(length)) for length in grid)).reshape(-1, len(grid))
+    return (cells @ torch.randn(len(grid), width) * 0.7 + 2 * math.pi * torch.rand(width)).cos()

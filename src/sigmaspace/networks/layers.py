@@ -1,0 +1,134 @@
+"""The ordinary layers of the networks, for one, two or three spatial dimensions."""
+
+import math
+from collections.abc import Callable
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from sigmaspace.networks.embedding import Embedding
+
+__all__ = ["Attention", "Block", "Embedding", "Head", "Stem", "join"]
+
+HEAD_WIDTH = 32
+FEW_TOKENS = 256
+Layer = TypeVar("Layer", bound=nn.Module)
+
+
+def convolution(rank: int, inputs: int, outputs: int, kernel: int) -> nn.Module:
+    return (nn.Conv1d, nn.Conv2d, nn.Conv3d)[rank - 1](inputs, outputs, kernel, padding=kernel // 2)
+
+
+def zeroed(layer: Layer) -> Layer:
+    """A layer that starts by outputting zero, so that its block starts as the identity."""
+    for parameter in layer.parameters():
+        nn.init.zeros_(parameter)
+    return layer
+
+
+def group_norm(channels: int) -> nn.GroupNorm:
+    # Groups of fewer than 16 channels fill no vector register, and run several times slower on a CPU.
+    groups = max(count for count in range(1, 33) if count == 1 or (channels % count == 0 and channels >= 16 * count))
+    return nn.GroupNorm(groups, channels)
+
+
+def over_grid(vectors: Tensor, like: Tensor) -> Tensor:
+    """[B, C] -> [B, C, 1, ...], to broadcast over the grid of `like`."""
+    return vectors.reshape(*vectors.shape, *[1] * (like.ndim - 2))
+
+
+def attend(qkv: Tensor, normalise: Callable[[Tensor], Tensor] | None = None) -> Tensor:
+    """Multi-head self-attention: [B, tokens, 3 C] -> [B, tokens, C]."""
+    channels = qkv.shape[-1] // 3
+    heads = math.gcd(channels, max(channels // HEAD_WIDTH, 1))
+    parts = qkv.unflatten(-1, (3, heads, -1)).permute(2, 0, 3, 1, 4)
+    query, key, value = (normalise(parts) if normalise else parts).unbind()
+    if qkv.is_cpu and qkv.requires_grad and query.shape[2] <= FEW_TOKENS:
+        # The CPU's fused kernel has a backward pass several times slower than this.
+        mixed = (query * query.shape[3] ** -0.5 @ key.mT).softmax(-1) @ value
+    else:
+        mixed = functional.scaled_dot_product_attention(query, key, value)
+    return mixed.transpose(1, 2).flatten(2)
+
+
+def attend_over_grid(qkv: Tensor, normalise: Callable[[Tensor], Tensor] | None = None) -> Tensor:
+    """[B, 3 C, *grid] -> [B, C, *grid]."""
+    tokens = attend(qkv.movedim(1, -1).flatten(1, -2).contiguous(), normalise)
+    return tokens.unflatten(1, qkv.shape[2:]).movedim(-1, 1)
+
+
+def join(x: Tensor, skip: Tensor) -> Tensor:
+    return torch.cat([x, skip], dim=1)
+
+
+class Stem(nn.Module):
+    """Lifts patches to the network's width, and adds a learned map of position."""
+
+    def __init__(self, inputs: int, width: int, grid: list[int]) -> None:
+        super().__init__()
+        self.lift = convolution(len(grid), inputs, width, 3)
+        self.position = nn.Parameter(torch.zeros(1, width, *grid))
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.lift(x)
+        return x + self.position.to(x.dtype)
+
+
+class Block(nn.Module):
+    """Two convolutions on a residual branch, scaled and shifted by the embedding between them."""
+
+    def __init__(self, rank: int, inputs: int, outputs: int, embedding: int, dropout: float) -> None:
+        super().__init__()
+        self.first = nn.Sequential(group_norm(inputs), nn.SiLU(), convolution(rank, inputs, outputs, 3))
+        self.norm = group_norm(outputs)
+        self.modulation = nn.Linear(embedding, 2 * outputs)
+        self.second = nn.Sequential(nn.SiLU(), nn.Dropout(dropout), zeroed(convolution(rank, outputs, outputs, 3)))
+        self.shortcut = nn.Identity() if inputs == outputs else convolution(rank, inputs, outputs, 1)
+
+    def forward(self, x: Tensor, embedding: Tensor) -> Tensor:
+        scale, shift = over_grid(self.modulation(embedding), x).chunk(2, dim=1)
+        return self.shortcut(x) + self.second(self.norm(self.first(x)) * (1 + scale) + shift)
+
+
+class Attention(nn.Module):
+    def __init__(self, rank: int, channels: int) -> None:
+        super().__init__()
+        self.qkv = nn.Sequential(group_norm(channels), convolution(rank, channels, 3 * channels, 1))
+        self.project = zeroed(convolution(rank, channels, channels, 1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.project(attend_over_grid(self.qkv(x)))
+
+
+class Head(nn.Sequential):
+    def __init__(self, rank: int, width: int, outputs: int) -> None:
+        super().__init__(group_norm(width), nn.SiLU(), zeroed(convolution(rank, width, outputs, 3)))
+
+
+class ModulatedNorm(nn.Module):
+    """A layer norm over the last axis, whose scale and shift come from the embedding."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.modulation = zeroed(nn.Linear(width, 2 * width))
+
+    def forward(self, x: Tensor, embedding: Tensor) -> Tensor:
+        scale, shift = self.modulation(embedding).chunk(2, dim=-1)
+        return functional.layer_norm(x, x.shape[-1:]) * (1 + scale) + shift
+
+
+class Passthrough(nn.Module):
+    """The input times a gain that depends on the noise level.
+
+    Most prediction targets hold a multiple of the input. Adding it here spares the layers from
+    carrying it through patches and 16-bit activations.
+    """
+
+    def __init__(self, embedding: int, channels: int) -> None:
+        super().__init__()
+        self.gain = zeroed(nn.Linear(embedding, channels))
+
+    def forward(self, x: Tensor, embedding: Tensor) -> Tensor:
+        return over_grid(self.gain(embedding), x) * x

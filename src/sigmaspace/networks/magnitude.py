@@ -1,0 +1,131 @@
+"""Magnitude-preserving layers (Karras et al. 2024, arXiv 2312.02696, appendix B).
+
+Each maps activations of unit mean square to the same, so the network needs no normalisation of
+activations and no biases. The names and signatures are those of `layers`, which these replace.
+"""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from sigmaspace.networks.embedding import FREQUENCIES, fourier_features, labels_or_null
+from sigmaspace.networks.layers import attend_over_grid, over_grid
+
+RESIDUAL_SHARE = 0.3
+ACTIVATION_LIMIT = 256
+
+
+def normalise(x: Tensor, dim: int | tuple[int, ...] = -1) -> Tensor:
+    """x / (RMS + 1e-4) along `dim`."""
+    norm = torch.linalg.vector_norm(x, dim=dim, keepdim=True, dtype=torch.promote_types(x.dtype, torch.float32))
+    return x / (norm * math.sqrt(norm.numel() / x.numel()) + 1e-4).to(x.dtype)
+
+
+def silu(x: Tensor) -> Tensor:
+    return functional.silu(x) / 0.596
+
+
+def blend(a: Tensor, b: Tensor, share: float) -> Tensor:
+    """((1 - t) a + t b) / sqrt((1 - t)^2 + t^2), where t is b's share."""
+    return torch.lerp(a, b.to(a.dtype), share) / math.hypot(1 - share, share)
+
+
+def join(x: Tensor, skip: Tensor) -> Tensor:
+    """Concatenation in which both sides carry half of the energy, whatever their widths."""
+    half = (x.shape[1] + skip.shape[1]) / 2
+    return torch.cat([x * math.sqrt(half / x.shape[1]), skip * math.sqrt(half / skip.shape[1])], dim=1)
+
+
+class Linear(nn.Module):
+    """A linear map (rank 0) or a convolution in which each output's weights have unit length."""
+
+    def __init__(self, rank: int, inputs: int, outputs: int, kernel: int = 1) -> None:
+        super().__init__()
+        self.rank, self.kernel = rank, kernel
+        self.weight = nn.Parameter(torch.randn(outputs, inputs, *[kernel] * rank))
+
+    def forward(self, x: Tensor) -> Tensor:
+        fan_in = tuple(range(1, self.weight.ndim))
+        if self.training:
+            # Holding the stored length fixed holds the effective learning rate fixed. Writing through
+            # `.data` lets a caller run two forward passes before one backward pass.
+            self.weight.data.copy_(normalise(self.weight.detach(), fan_in))
+        weight = normalise(self.weight, fan_in) / math.sqrt(self.weight[0].numel())
+        if self.rank == 0:
+            return functional.linear(x, weight)
+        convolve = (functional.conv1d, functional.conv2d, functional.conv3d)[self.rank - 1]
+        return convolve(x, weight, padding=self.kernel // 2)
+
+
+class Embedding(nn.Module):
+    def __init__(self, width: int, classes: int, noise_span: Sequence[float]) -> None:
+        super().__init__()
+        self.classes, self.noise_span = classes, noise_span
+        self.noise = Linear(0, 2 * FREQUENCIES, width)
+        self.label = Linear(0, classes + 1, width) if classes else None
+
+    def forward(self, c_noise: Tensor, label: Tensor | None) -> Tensor:
+        dtype = self.noise.weight.dtype
+        embedding = self.noise(math.sqrt(2) * fourier_features(c_noise, self.noise_span).to(dtype))
+        if self.label is not None:
+            one_hot = functional.one_hot(labels_or_null(label, self.classes, c_noise), self.classes + 1)
+            embedding = blend(embedding, self.label(one_hot.to(dtype) * math.sqrt(self.classes + 1)), 0.5)
+        return silu(embedding)
+
+
+class Stem(nn.Module):
+    """A constant channel stands in for the biases; a learned map gives position."""
+
+    def __init__(self, inputs: int, width: int, grid: list[int]) -> None:
+        super().__init__()
+        self.lift = Linear(len(grid), inputs + 1, width, 3)
+        self.position = nn.Parameter(torch.zeros(1, width, *grid))
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.lift(torch.cat([x.movedim(1, -1), torch.ones_like(x[:, 0, ..., None])], dim=-1).movedim(-1, 1))
+        return x + self.position.to(x.dtype)
+
+
+class Block(nn.Module):
+    """An encoder block normalises each pixel on entry. A decoder block, which narrows, does not."""
+
+    def __init__(self, rank: int, inputs: int, outputs: int, embedding: int, dropout: float) -> None:
+        super().__init__()
+        self.encoder = inputs <= outputs
+        self.shortcut = nn.Identity() if inputs == outputs else Linear(rank, inputs, outputs)
+        self.first = Linear(rank, outputs if self.encoder else inputs, outputs, 3)
+        self.modulation = Linear(0, embedding, outputs)
+        self.gain = nn.Parameter(torch.zeros(1))
+        self.dropout = nn.Dropout(dropout)
+        self.second = Linear(rank, outputs, outputs, 3)
+
+    def forward(self, x: Tensor, embedding: Tensor) -> Tensor:
+        main = self.shortcut(x)
+        if self.encoder:
+            x = main = normalise(main, dim=1)
+        multiplier = over_grid(1 + self.gain * self.modulation(embedding), x).to(x.dtype)
+        branch = self.second(self.dropout(silu(self.first(silu(x)) * multiplier)))
+        return blend(main, branch, RESIDUAL_SHARE).clamp(-ACTIVATION_LIMIT, ACTIVATION_LIMIT)
+
+
+class Attention(nn.Module):
+    def __init__(self, rank: int, channels: int) -> None:
+        super().__init__()
+        self.qkv = Linear(rank, channels, 3 * channels)
+        self.project = Linear(rank, channels, channels)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return blend(x, self.project(attend_over_grid(self.qkv(x), normalise)), RESIDUAL_SHARE)
+
+
+class Head(nn.Module):
+    def __init__(self, rank: int, width: int, outputs: int) -> None:
+        super().__init__()
+        self.project = Linear(rank, width, outputs, 3)
+        self.gain = nn.Parameter(torch.zeros(1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.gain * self.project(x)

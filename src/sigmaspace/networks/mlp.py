@@ -1,0 +1,47 @@
+"""A residual perceptron, for vectors."""
+
+import math
+from collections.abc import Sequence
+
+from torch import Tensor, nn
+
+from sigmaspace.errors import require_positive
+from sigmaspace.networks.embedding import EDM_NOISE_SPAN, Embedding
+from sigmaspace.networks.layers import ModulatedNorm, Passthrough, zeroed
+from sigmaspace.registry import register
+
+
+@register("mlp")
+class MLP(nn.Module):
+    """F(x, c_noise, label): [B, *shape] -> the same shape, with each example flattened.
+
+    `shape`, `classes` and `noise_span` are as for the U-Net. There are `blocks` residual blocks of
+    `width` units.
+    """
+
+    def __init__(
+        self,
+        shape: Sequence[int],
+        classes: int = 0,
+        noise_span: Sequence[float] = EDM_NOISE_SPAN,
+        *,
+        width: int = 128,
+        blocks: int = 3,
+    ) -> None:
+        super().__init__()
+        require_positive(width=width, blocks=blocks)
+        self.embedding = Embedding(width, classes, noise_span)
+        self.lift = nn.Linear(math.prod(shape), width)
+        self.norms = nn.ModuleList(ModulatedNorm(width) for _ in range(blocks))
+        self.blocks = nn.ModuleList(
+            nn.Sequential(nn.Linear(width, width), nn.SiLU(), zeroed(nn.Linear(width, width))) for _ in range(blocks)
+        )
+        self.project = zeroed(nn.Linear(width, math.prod(shape)))
+        self.passthrough = Passthrough(width, shape[0])
+
+    def forward(self, x: Tensor, c_noise: Tensor, label: Tensor | None = None) -> Tensor:
+        embedding = self.embedding(c_noise, label)
+        h = self.lift(x.flatten(1))
+        for norm, block in zip(self.norms, self.blocks, strict=True):
+            h = h + block(norm(h, embedding))
+        return self.passthrough(x, embedding) + self.project(h).reshape(x.shape)
