@@ -1,0 +1,134 @@
+"""Between the user's data and the standardised tensors that the mathematics sees."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sigmaspace.data.layout import find_channel_axis, model_shape
+from sigmaspace.data.statistics import lattice, summarise
+from sigmaspace.errors import InputError, require_positive
+
+SIGMA_DATA = 0.5
+
+
+@dataclass(frozen=True)
+class Codec:
+    """y = (value - mean) / scale for each channel, with the channels moved first.
+
+    `Codec(shape)` changes nothing. `Codec.fit(examples)` standardises.
+
+    Attributes:
+        shape: one example as a network sees it: (C, *size), or (columns,) for vectors.
+        channel_axis: where the user's data has its channels: "first", "last" or "none".
+        dtype: the NumPy type of the user's data.
+        mean, scale: one value for each channel, or one for all. A scale of zero marks a constant.
+        bounds: the least and greatest value that quantised data can take; None for real values.
+        step: the distance between the levels of quantised data.
+        extent: the least and greatest value seen, which pictures of the data are stretched to.
+    """
+
+    shape: tuple[int, ...]
+    channel_axis: str = "first"
+    dtype: str = "float32"
+    mean: tuple[float, ...] = (0.0,)
+    scale: tuple[float, ...] = (1.0,)
+    bounds: tuple[float, float] | None = None
+    step: float = 0.0
+    extent: tuple[float, float] = (-1.0, 1.0)
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if isinstance(value, list | torch.Size):
+                object.__setattr__(self, name, tuple(value))
+
+    @classmethod
+    def fit(
+        cls,
+        examples: Any,
+        channel_axis: str | None = None,
+        *,
+        mean: Sequence[float] | None = None,
+        std: Sequence[float] | None = None,
+    ) -> "Codec":
+        """The codec that centres examples [N, ...] and gives them a root mean square of 0.5.
+
+        The channels of 8-bit images share one scale, which keeps their colours in proportion.
+        `mean` and `std`, in the data's units, replace the measured ones.
+        """
+        examples = np.asarray(examples)
+        channel_axis = find_channel_axis(examples.shape, channel_axis)
+        shape = model_shape(examples.shape[1:], channel_axis)
+        summary = summarise(examples, channel_axis)
+        shared = examples.dtype == np.uint8 and len(shape) > 1
+        measured = np.sqrt(summary.variance.mean(keepdims=True) if shared else summary.variance)
+        for name, values in (("mean", mean), ("std", std)):
+            if values is not None and (len(values) not in (1, shape[0]) or not np.isfinite(values).all()):
+                raise InputError(f"{name} needs one finite value, or one for each of the {shape[0]} channels.")
+        require_positive(std=min(std) if std else None)
+        bounds, step = lattice(examples.dtype, summary)
+        return cls(
+            shape,
+            channel_axis,
+            examples.dtype.name,
+            tuple(map(float, summary.mean if mean is None else mean)),
+            tuple(float(value) / SIGMA_DATA for value in (measured if std is None else std)),
+            bounds,
+            step,
+            (summary.low, summary.high),
+        )
+
+    @classmethod
+    def pixels(cls, shape: Sequence[int]) -> "Codec":
+        """8-bit images (C, H, W) as k / 127.5 - 1, the convention of the published models."""
+        axis = "none" if shape[0] == 1 else "last"
+        return cls(tuple(shape), axis, "uint8", (127.5,), (127.5,), bounds=(0, 255), step=1, extent=(0, 255))
+
+    @property
+    def data_shape(self) -> tuple[int, ...]:
+        """One example as the user has it."""
+        channels, *size = self.shape
+        return {"first": self.shape, "last": (*size, channels), "none": tuple(size)}[self.channel_axis]
+
+    def encode(self, examples: Any) -> Tensor:
+        """The user's examples [N, *data_shape] -> float32 [N, *shape]."""
+        if not isinstance(examples, Tensor):
+            examples = np.asarray(examples)
+            examples = torch.from_numpy(examples.astype(examples.dtype.newbyteorder("=")))
+        if examples.shape[1:] != self.data_shape:
+            raise InputError(f"The model's examples have shape {self.data_shape}, not {tuple(examples.shape[1:])}.")
+        # Wide types may hold a small spread on a large offset, which float32 would lose.
+        values = examples.to(torch.float64 if examples.itemsize > 2 and examples.is_cpu else torch.float32)
+        values = values.movedim(-1, 1) if self.channel_axis == "last" else values.reshape(-1, *self.shape)
+        return ((values - self._per_channel(self.mean, values)) / self._per_channel(self._divisors, values)).float()
+
+    def decode(self, y: Tensor) -> Tensor:
+        """[N, *shape] -> the user's own units, type and layout, on the CPU."""
+        y = y.detach().cpu().double()
+        values = y * self._per_channel(self.scale, y) + self._per_channel(self.mean, y)
+        if self.bounds is not None:
+            values = ((values / self.step).round() * self.step).clamp(*self.bounds)
+        values = values.movedim(1, -1) if self.channel_axis == "last" else values.reshape(-1, *self.data_shape)
+        return values.to(getattr(torch, self.dtype)).contiguous()
+
+    def clamp(self, y: Tensor) -> Tensor:
+        """Hold standardised values inside the data's bounds, if it has any."""
+        return y if self.bounds is None else y.clamp(*self.standard_bounds(y))
+
+    def standard_bounds(self, like: Tensor) -> tuple[Tensor, Tensor]:
+        """`bounds` after standardising, each shaped to broadcast against a batch."""
+        mean, divisor = self._per_channel(self.mean, like), self._per_channel(self._divisors, like)
+        low, high = self.bounds or (-math.inf, math.inf)
+        return (float(low) - mean) / divisor, (float(high) - mean) / divisor
+
+    @property
+    def _divisors(self) -> list[float]:
+        return [scale or 1.0 for scale in self.scale]
+
+    def _per_channel(self, values: Sequence[float], like: Tensor) -> Tensor:
+        column = torch.tensor(values, dtype=like.dtype).reshape(-1, *[1] * (len(self.shape) - 1))
+        return column.to(like.device, non_blocking=like.is_cuda)

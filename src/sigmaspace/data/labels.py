@@ -1,0 +1,148 @@
+"""Classes: their names, and which example has which."""
+
+import csv
+import io
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sigmaspace.data.arrays import holds_array, read_array
+from sigmaspace.errors import InputError
+
+HEADINGS = ("label", "labels", "class", "category", "target")
+MOST_CLASSES = 50_000
+
+
+@dataclass(frozen=True)
+class Classes:
+    """Class names in index order, and how many training examples each had."""
+
+    names: Sequence[str] = ()
+    counts: Sequence[int] = ()
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def index(self, name: str | int) -> int:
+        if not self.names:
+            raise InputError(f"This model has no classes, so '{name}' cannot be asked for.")
+        if _tidy(str(name)) not in self.names:
+            shown = ", ".join(self.names[:50]) + (", ..." if len(self) > 50 else "")
+            raise InputError(f"This model has no class '{name}'. Choose from: {shown}.")
+        return self.names.index(_tidy(str(name)))
+
+
+def index_labels(labels: Any, count: int) -> tuple[np.ndarray, Classes]:
+    """One label for each example -> their indices, and the classes in order of name, numbers by value."""
+    labels = np.asarray(labels)
+    labels = labels[:, 0] if labels.shape[1:] == (1,) else labels
+    if labels.shape != (count,):
+        raise InputError(f"There are {count:,} examples, but the labels have shape {labels.shape}. Give one for each.")
+    if labels.dtype.kind == "f":
+        if (broken := ~np.isfinite(labels) | (labels != labels.round())).any():
+            raise InputError(f"Label {broken.argmax()} is {labels[broken][0]}. Labels are names or whole numbers.")
+        labels = labels.astype(np.int64)
+    texts = [_tidy(text) for text in labels.astype(str).tolist()]
+    counts = Counter(texts)
+    if len(counts) > MOST_CLASSES:
+        raise InputError(f"The labels name {len(counts):,} classes, past the limit of {MOST_CLASSES:,}.")
+    names = sorted(counts, key=lambda name: (not name.isdecimal(), int(name) if name.isdecimal() else 0, name))
+    indices = {name: index for index, name in enumerate(names)}
+    return np.array([indices[text] for text in texts]), Classes(names, [counts[name] for name in names])
+
+
+def folder_labels(files: Sequence[Path]) -> list[str] | None:
+    """Each file's top sub-folder, or None if they do not fall into two or more. Paths are relative."""
+    folders = [file.parts[0] if len(file.parts) > 1 else "" for file in files]
+    if len(set(folders)) == 1:
+        return None
+    if "" in folders:
+        raise InputError(
+            f"Sub-folders are classes, but {files[folders.index('')]} is in none. Move it, or pass --no-classes."
+        )
+    return folders
+
+
+def read_labels(path: Path, count: int, files: Sequence[Path] | None) -> Any:
+    """A label for each example, from a `.npy`, IDX or CSV file. A CSV file may name the images."""
+    if holds_array(path):
+        return read_array(path)
+    rows = _read_rows(path)
+    header = next((line for line, row in rows.items() if _heading_in(row) is not None), None)
+    if header is not None and sum(rows[header][_heading_in(rows[header]) or 0] in row for row in rows.values()) > 1:
+        header = None  # a class that happens to be called "target"
+    column = None if header is None else _heading_in(rows[header])
+    rows = {line: row for line, row in rows.items() if header is None or line > header}
+    if files is not None and (labels := _by_file_name(path, rows, column, files)):
+        return labels
+    if column is None and (files is None or len(rows) != count) and any(any(row[1:]) for row in rows.values()):
+        raise InputError(f"{path} has several columns. Head the one that holds the classes 'label'.")
+    if files is not None and any(sum(map(bool, row)) > 1 for row in rows.values()):
+        raise InputError(f"No cell of {path} names one of the images, such as {files[0].as_posix()}.")
+    labels = [_cell(path, line, row, column or 0) for line, row in rows.items()]
+    if len(labels) != count:
+        advice = "" if column is not None else " If it has a header, that must read 'label'."
+        raise InputError(f"There are {count:,} examples, but {path} has {len(labels):,} labels.{advice}")
+    return labels
+
+
+def _tidy(text: str) -> str:
+    """macOS stores accents apart from their letters, and spreadsheets pad cells."""
+    return unicodedata.normalize("NFC", text).strip()
+
+
+def _read_rows(path: Path) -> dict[int, list[str]]:
+    """The rows that hold anything, by line number, split at whichever separator most lines have."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        separator = max(
+            ",;\t|", key=lambda mark: sum(mark in line for line in re.sub(r'"[^"]*"', "", text).split("\n"))
+        )
+        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+        rows = [(reader.line_num, [_tidy(cell) for cell in row]) for row in reader]
+    except (UnicodeDecodeError, csv.Error) as error:
+        raise InputError(f"{path} is not a .npy, IDX or UTF-8 CSV file ({error}). Save it as CSV UTF-8.") from error
+    return {line: row for line, row in rows if any(row)}
+
+
+def _heading_in(row: list[str]) -> int | None:
+    return next((row.index(cell) for heading in HEADINGS for cell in row if cell.lower() == heading), None)
+
+
+def _cell(path: Path, line: int, row: list[str], column: int) -> str:
+    if column >= len(row) or not row[column]:
+        raise InputError(f"Line {line} of {path} has no label. Fill it in.")
+    return row[column]
+
+
+def _by_file_name(path: Path, rows: dict[int, list[str]], column: int | None, files: Sequence[Path]) -> list[str]:
+    """Labels from the rows that name an image by its relative path, name or stem. Empty if no row does."""
+    spellings = [(_tidy(text), file) for file in files for text in {file.as_posix(), file.name, file.stem}]
+    uses = Counter(text for text, _ in spellings)
+    known = {text: file for text, file in spellings if uses[text] == 1}
+    # The column of names is the one that names the most images: a label may equal a stem by chance.
+    named = {
+        (index, known[text], line)
+        for line, row in rows.items()
+        for index, cell in enumerate(row)
+        if index != column and any(row[1:]) and (text := cell.replace("\\", "/").removeprefix("./")) in known
+    }
+    if not named:
+        return []
+    name_column = Counter(index for index, _ in {(index, file) for index, file, _ in named}).most_common(1)[0][0]
+    labels: dict[Path, str] = {}
+    for _, file, line in sorted(entry for entry in named if entry[0] == name_column):
+        if column is None and any(rows[line][2:]):
+            raise InputError(f"{path} has several columns. Head the one that holds the classes 'label'.")
+        label = _cell(path, line, rows[line], 1 - name_column if column is None else column)
+        if labels.setdefault(file, label) != label:
+            raise InputError(f"Line {line} of {path} labels {file} '{label}', but an earlier one has '{labels[file]}'.")
+    if missing := [file.as_posix() for file in files if file not in labels]:
+        raise InputError(f"{path} has no label for {len(missing):,} of the images: {', '.join(missing[:10])}.")
+    return [labels[file] for file in files]
