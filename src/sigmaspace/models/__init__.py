@@ -1,0 +1,3 @@
+"""Models: a denoiser with its codec and defaults, sampled, saved and loaded."""
+
+import sigmaspace.networks  # noqa: F401 (registers the networks that saved models name)

@@ -1,0 +1,76 @@
+"""Opening a model, wherever it is."""
+
+import os
+import re
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from sigmaspace.devices import channels_last, find_device, seeded
+from sigmaspace.errors import InputError
+from sigmaspace.models import tensorfile
+from sigmaspace.models.imported import import_diffusers, is_diffusers_folder
+from sigmaspace.models.model import Model
+
+MODEL_FILE, RUN_FILE = "model.safetensors", "run.json"
+
+
+def load(
+    source: str | os.PathLike[str], *, network: nn.Module | None = None, device: str | torch.device | None = None
+) -> Model:
+    """Open a run, a model file, a diffusers folder or a Hub id, ready to sample. No code in it is run.
+
+    Args:
+        source: a path, or an id such as "google/ddpm-cifar10-32".
+        network: for a model saved with a network of your own, a module to load its weights into.
+        device: "cuda", "mps" or "cpu". By default, the first of those that is there.
+    """
+    target = find_device(device)
+    # Building a network draws its first weights, which must not move the user's random state.
+    with seeded(0, torch.device("cpu")):
+        model = _open(Path(source), network) if Path(source).exists() else _from_hub(os.fspath(source), network)
+    if network is None:
+        channels_last(model)
+        model.requires_grad_(False)
+    return model.to(target).eval()
+
+
+def _open(path: Path, network: nn.Module | None) -> Model:
+    if path.is_dir():
+        if is_diffusers_folder(path):
+            if network is not None:
+                raise InputError("A diffusers checkpoint brings its own network. Leave out `network`.")
+            return import_diffusers(path)
+        if not (path / MODEL_FILE).exists():
+            cause = "has not saved a model yet" if (path / RUN_FILE).exists() else "is not a run or a diffusers folder"
+            raise InputError(f"{path} {cause}: it has no {MODEL_FILE}.")
+        path = path / MODEL_FILE
+    description, weights = tensorfile.read(path, "model")
+    model = Model._build(description, network)
+    try:
+        model.load_state_dict(weights)
+    except RuntimeError as error:
+        raise InputError(f"The network does not fit the weights in {path}. {error}") from error
+    return model
+
+
+def _from_hub(name: str, network: nn.Module | None) -> Model:
+    if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) or name.endswith(".safetensors") or Path(name).parent.exists():
+        raise InputError(f"{name} does not exist. Give a run, a model file, a diffusers folder or a Hub id.")
+    from huggingface_hub import snapshot_download
+
+    def fetch(*patterns: str) -> Path:
+        try:
+            return Path(snapshot_download(name, allow_patterns=list(patterns)))
+        except OSError as error:
+            raise InputError(
+                f"{name} is not a path here, and the Hugging Face Hub did not provide it ({type(error).__name__}). "
+                "Check the name and the connection."
+            ) from error
+
+    # The settings come first, so that a model that cannot be used is refused before its weights are fetched.
+    folder = fetch("model_index.json", "*config.json", RUN_FILE)
+    if is_diffusers_folder(folder) and network is None:
+        return import_diffusers(folder, fetch)
+    return _open(fetch(MODEL_FILE) if (folder / RUN_FILE).exists() else folder, network)

@@ -1,0 +1,120 @@
+"""What is saved, loaded and sampled."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from sigmaspace.data.codec import SIGMA_DATA, Codec
+from sigmaspace.data.labels import Classes
+from sigmaspace.errors import InputError
+from sigmaspace.files import refuse_existing
+from sigmaspace.maths.denoiser import Denoiser, sigma_range_of
+from sigmaspace.maths.recipes import best_sampler
+from sigmaspace.maths.sampler import Sampler
+from sigmaspace.maths.schedule import Schedule
+from sigmaspace.models import tensorfile
+from sigmaspace.models.sampling import Sampling
+from sigmaspace.registry import create, describe, is_registered
+
+#: The choices that a model may carry beside its denoiser, and the kind of each.
+CHOICES = {"sampler": "sampler", "paper_sampler": "sampler", "schedule": "schedule", "objective": "objective"}
+
+
+class Model(nn.Module):
+    """A denoiser, the codec between it and the user's data, and how to sample it by default.
+
+    Args:
+        denoiser: D(x, sigma, **condition), in the codec's frame. Only a `Denoiser` can be saved.
+        codec: the data's shape, units and type.
+        classes: the names of the labels that the denoiser takes as `label`.
+        sigma_data: the root mean square of the standardised data.
+        sampler: the default sampler.
+        paper_sampler: the sampler of the paper that the model follows.
+        schedule, objective: the process and the loss that it was trained with, where they are known.
+    """
+
+    def __init__(
+        self,
+        denoiser: nn.Module,
+        codec: Codec,
+        *,
+        classes: Classes | list[str] | None = None,
+        sigma_data: float | None = None,
+        sampler: Sampler | None = None,
+        paper_sampler: Sampler | None = None,
+        schedule: Schedule | None = None,
+        objective: Any = None,
+    ) -> None:
+        super().__init__()
+        self.denoiser, self.codec = denoiser, codec
+        self.classes = classes if isinstance(classes, Classes) else Classes(classes or [], [1] * len(classes or []))
+        self.sigma_data = sigma_data or getattr(getattr(denoiser, "preconditioning", None), "sigma_data", SIGMA_DATA)
+        low, high = sigma_range_of(denoiser)
+        self.sampler = sampler or best_sampler((low or 0.002, 80.0 if high == torch.inf else high))
+        self.paper_sampler, self.schedule, self.objective = paper_sampler, schedule, objective
+
+    @property
+    def device(self) -> torch.device:
+        return next((parameter.device for parameter in self.parameters()), torch.device("cpu"))
+
+    def sample(self, n: int | None = None, *, seed: int = 0, evals: int | None = None, **options: Any) -> Tensor:
+        """`n` samples on the CPU, in the data's own units, type and layout.
+
+        Sample i uses the seed `seed + i`, and at most `evals` calls of the denoiser. The options are
+        the flags of `sigmaspace sample`: steps, solver, grid, schedule, sigma_min, sigma_max, eta,
+        s_churn, s_tmin, s_tmax, s_noise, clamp, paper, noise, label, guidance, guide, interval,
+        batch and precision. With `trajectory=True` the result is the state at every level,
+        [steps + 1, n, ...].
+        """
+        sampling = Sampling(self, n, seed=seed, evals=evals, **options)
+        return torch.cat(list(sampling), dim=1 if sampling.trajectory else 0)
+
+    def invert(self, examples: Any, *, solver: Any = "heun", **options: Any) -> Tensor:
+        """The unit noise [N, *shape] that the ODE carries to these examples.
+
+        `sample(noise=..., solver=solver, clamp=False)` with the same options gives them back.
+        """
+        return Sampling(self, len(examples), solver=solver, clamp=False, **options).invert(examples)
+
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write one self-describing safetensors file, atomically."""
+        refuse_existing(Path(path), overwrite)
+        tensorfile.write(Path(path), "model", self._describe(), self.state_dict())
+
+    def _describe(self) -> dict[str, Any]:
+        if not isinstance(self.denoiser, Denoiser):
+            raise InputError(f"Only a sigmaspace.Denoiser can be saved, not a {type(self.denoiser).__name__}.")
+        network = self.denoiser.network
+        return {
+            "network": describe(network) if is_registered(network) else {"class": type(network).__name__},
+            "preconditioning": describe(self.denoiser.preconditioning),
+            "sigma_range": list(self.denoiser.sigma_range),
+            "sigma_data": self.sigma_data,
+            "codec": vars(self.codec),
+            "classes": vars(self.classes),
+            **{name: describe(choice) for name in CHOICES if (choice := getattr(self, name)) is not None},
+        }
+
+    @classmethod
+    def _build(cls, description: dict[str, Any], network: nn.Module | None = None) -> "Model":
+        """The model that `_describe` described, with fresh weights."""
+        if network is None and "class" in description["network"]:
+            name = description["network"]["class"]
+            raise InputError(
+                f"This model has a network of your own, {name}. In Python, pass one: load(path, network={name}(...))."
+            )
+        low, high = description["sigma_range"]
+        return cls(
+            Denoiser(
+                create("network", description["network"]) if network is None else network,
+                create("preconditioning", description["preconditioning"]),
+                (low, high),
+            ),
+            Codec(**description["codec"]),
+            classes=Classes(**description["classes"]),
+            sigma_data=description["sigma_data"],
+            **{name: create(kind, description[name]) for name, kind in CHOICES.items() if name in description},
+        )
