@@ -1,0 +1,32 @@
+from importlib.resources import files
+from pathlib import Path
+from typing import Annotated
+
+from sigmaspace.cli import flags
+from sigmaspace.cli.flags import flag
+
+CLOTHES = ("T-shirt", "trousers", "pullover", "dress", "coat", "sandal", "shirt", "trainer", "bag", "boot")
+ROWS = 6
+
+
+def demo(
+    out: Annotated[Path, flag("The folder for the run and its picture. Default: demo.")] = Path("demo"),
+    minutes: Annotated[float, flag("How long to train. Default: 1.")] = 1.0,
+    overwrite: flags.Overwrite = False,
+) -> None:
+    """Train for a minute on the clothes that come with sigmaspace, and draw new ones."""
+    from sigmaspace.data.arrays import read_array
+    from sigmaspace.data.pictures import contact_sheet
+    from sigmaspace.files import atomic
+    from sigmaspace.training.loop import train
+
+    folder = Path(str(files("sigmaspace") / "fashion"))
+    labels = [CLOTHES[index] for index in read_array(folder / "labels-idx1-ubyte.gz")]
+    print(f"The data is {len(labels):,} images of Fashion-MNIST, by Zalando SE, under the MIT licence.", flush=True)
+    model = train(folder / "images-idx3-ubyte.gz", out, labels=labels, minutes=minutes, overwrite=overwrite)
+    picture = out / "samples.png"
+    if overwrite or not picture.exists():
+        samples = model.sample(ROWS * len(CLOTHES), label=ROWS * CLOTHES, guidance=2)
+        with atomic(picture) as file:
+            contact_sheet(samples.numpy()[..., None], columns=len(CLOTHES)).save(file, "PNG")
+    print(f"Open {picture}. Its columns are: {', '.join(CLOTHES)}.")

@@ -1,0 +1,65 @@
+"""Flags that several commands share, and the reading of their values."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from sigmaspace.errors import InputError
+from sigmaspace.registry import load_plugin
+
+
+def flag(help: str, panel: str | None = None, *names: str, metavar: str | None = None) -> Any:
+    return typer.Option(*names, help=help, rich_help_panel=panel, metavar=metavar, show_default=False)
+
+
+def argument(help: str) -> Any:
+    return typer.Argument(help=help, show_default=False)
+
+
+SCHEDULES = "edm, vp, cosine, sub-vp, ve, flow, iddpm, or a .npy or .txt file of betas"
+SOLVERS = "euler, heun, rk2, ddim, ddpm, dpmpp-2m, dpmpp-3m, unipc, unipc-3, ipndm, euler-maruyama or adaptive"
+GRIDS = "rho, geometric, uniform, vp, ve, iddpm, or levels such as 80,10,1,0.1"
+
+ModelSource = Annotated[str, argument("A run, a model file, a diffusers folder or a Hub id.")]
+Device = Annotated[str | None, flag("cuda, mps or cpu. Default: the first that is there.", "Machine")]
+Precision = Annotated[str | None, flag("float32, bfloat16 or float16. Default: the quickest.", "Machine")]
+Overwrite = Annotated[bool, flag("Replace what is already there.", None, "--overwrite")]
+Plugins = Annotated[
+    list[Path] | None, flag("A Python file that registers schedules, solvers or networks.", None, metavar="FILE.py")
+]
+
+
+def load_plugins(files: list[Path] | None) -> None:
+    import sigmaspace.models.loading  # noqa: F401 (the built-in names come first, so that a clash is caught)
+
+    for file in files or ():
+        load_plugin(file)
+
+
+def numbers(text: str | None, name: str) -> list[float] | None:
+    try:
+        return None if text is None else [float(part) for part in text.replace(",", " ").split()]
+    except ValueError as error:
+        raise InputError(f"{name} must hold numbers, with commas or spaces between them: {error}.") from error
+
+
+def schedule_choice(text: str | None) -> str | None:
+    """A file stands for the table of the betas in it."""
+    if text is None or Path(text).suffix.lower() not in (".npy", ".txt"):
+        return text
+    from sigmaspace.data.arrays import holds_array, read_array
+
+    file = Path(text)
+    betas = (
+        read_array(file).ravel().tolist()
+        if holds_array(file)
+        else numbers(file.read_text("utf-8-sig", "replace"), text)
+    )
+    return f"table:betas={json.dumps(betas)}"
+
+
+def grid_choice(text: str | None) -> str | None:
+    """Numbers stand for the list of those levels."""
+    return f"list:sigmas={json.dumps(numbers(text, '--grid'))}" if text and text[0] in "0123456789." else text

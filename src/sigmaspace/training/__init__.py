@@ -1,0 +1,1 @@
+"""Training: from data and a budget to a run on disk."""

@@ -1,0 +1,105 @@
+"""Muon for the hidden matrices, and fused Adam for the rest."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from sigmaspace.errors import InputError
+
+WARMUP_STEPS = 30
+FALLING_SHARE = 0.6
+# A quintic that pushes every singular value in (0, 1] to near 1 in five applications (Jordan et al. 2024).
+NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
+
+
+def learning_rate_factor(step: int, spent: float) -> float:
+    """A short warm-up, a plateau, and a straight fall to zero over the last 60% of the budget."""
+    return min((step + 1) / WARMUP_STEPS, 1.0) * min((1 - spent) / FALLING_SHARE, 1.0)
+
+
+def orthogonalise(matrices: Tensor) -> Tensor:
+    """Roughly U V^T for each U S V^T in [B, rows, columns], by Newton-Schulz iteration."""
+    if matrices.shape[1] > matrices.shape[2]:
+        return orthogonalise(matrices.mT).mT
+    a, b, c = NEWTON_SCHULZ
+    x = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)
+    for _ in range(5):
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+    return x
+
+
+class Muon(torch.optim.Optimizer):
+    """Nesterov momentum, orthogonalised, and scaled to the size of Adam's steps (Liu et al. 2025, arXiv 2502.16982)."""
+
+    def __init__(self, parameters: Iterable[Tensor], lr: float, dtype: torch.dtype) -> None:
+        super().__init__(parameters, {"lr": lr, "momentum": 0.9, "weight_decay": 0.01})
+        self.dtype = dtype
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        for group in self.param_groups:
+            by_shape = defaultdict(list)
+            for parameter in group["params"]:
+                if parameter.grad is not None:
+                    by_shape[parameter.shape].append(parameter)
+            for parameters in by_shape.values():
+                directions = torch.stack([self._direction(parameter, group["momentum"]) for parameter in parameters])
+                updates = orthogonalise(directions.flatten(2))
+                size = 0.2 * max(updates.shape[1:]) ** 0.5
+                torch._foreach_mul_(parameters, 1 - group["lr"] * group["weight_decay"])
+                for parameter, update in zip(parameters, updates.reshape(directions.shape), strict=True):
+                    parameter.movedim(1, -1).add_(update, alpha=-group["lr"] * size)
+
+    def _direction(self, parameter: Any, momentum: float) -> Tensor:
+        """Inputs go last, which is how channels-last weights lie in memory."""
+        state = self.state[parameter]
+        if not state:
+            state["momentum"] = torch.zeros_like(parameter)
+        average = state["momentum"].lerp_(parameter.grad, 1 - momentum)
+        return parameter.grad.lerp(average, momentum).to(self.dtype).movedim(1, -1)
+
+
+def make_optimisers(name: str, module: nn.Module, lr: float, precision: str) -> list[torch.optim.Optimizer]:
+    if name not in ("muon", "adam"):
+        raise InputError(f"There is no optimiser named '{name}'. Choose from: muon, adam.")
+    hidden: list[Tensor] = []
+    rest: list[Tensor] = []
+    for path, parameter in module.named_parameters():
+        if parameter.requires_grad:
+            (hidden if name == "muon" and _is_hidden_matrix(path, parameter) else rest).append(parameter)
+    optimisers: list[torch.optim.Optimizer] = []
+    if rest:
+        optimisers.append(torch.optim.Adam(rest, lr, betas=(0.9, 0.99), fused=True))
+    if hidden:
+        optimisers.append(Muon(hidden, lr, torch.bfloat16 if precision == "bfloat16" else torch.float32))
+    return optimisers
+
+
+def _is_hidden_matrix(path: str, parameter: Tensor) -> bool:
+    """Narrow layers, and those fed by the embedding, have gradients of low rank, which orthogonalising would blur."""
+    conditioning = "embed" in path or "modulation" in path
+    return path.endswith("weight") and not conditioning and parameter.ndim > 1 and min(parameter.shape[:2]) >= 32
+
+
+def optimiser_state(optimisers: list[torch.optim.Optimizer], module: nn.Module) -> dict[str, Tensor]:
+    """Every tensor that the optimisers keep, as '<parameter>/<name>'."""
+    return {
+        f"{path}/{name}": tensor
+        for optimiser in optimisers
+        for path, parameter in module.named_parameters()
+        for name, tensor in optimiser.state.get(parameter, {}).items()
+    }
+
+
+def restore_optimisers(optimisers: list[torch.optim.Optimizer], module: nn.Module, state: Mapping[str, Tensor]) -> None:
+    owners = {p: optimiser for optimiser in optimisers for group in optimiser.param_groups for p in group["params"]}
+    for key, tensor in state.items():
+        path, name = key.split("/")
+        parameter = module.get_parameter(path)
+        # The fused kernel walks a parameter and its state in memory order, so their layouts must match.
+        restored = tensor.to(parameter.device) if name == "step" else torch.empty_like(parameter).copy_(tensor)
+        owners[parameter].state[parameter][name] = restored

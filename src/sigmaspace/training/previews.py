@@ -1,0 +1,46 @@
+"""A picture of what a model makes, whatever the shape of its data."""
+
+import math
+
+import numpy as np
+from PIL import Image
+from torch import Tensor
+
+from sigmaspace.data.codec import Codec
+from sigmaspace.data.pictures import channels_last, contact_sheet, stretched
+from sigmaspace.models.model import Model
+
+PREVIEW_ELEMENTS = 2**15
+PREVIEW_STEPS = 14
+
+
+def preview(model: Model, precision: str) -> Image.Image:
+    """Samples from the same seeds each time, so that previews differ only by what was learnt."""
+    shape = model.codec.shape
+    count = 512 if len(shape) == 1 else min(max(math.isqrt(PREVIEW_ELEMENTS // math.prod(shape)), 2), 6) ** 2
+    samples = model.sample(count, solver="dpmpp-2m:eta=1", grid="rho", steps=PREVIEW_STEPS, precision=precision)
+    return picture(samples, model.codec)
+
+
+def picture(examples: Tensor, codec: Codec) -> Image.Image:
+    """Images on a sheet, volumes by their middle slice, signals as lines, and vectors by their first two columns."""
+    values = channels_last(examples, codec)
+    if len(codec.shape) >= 3:
+        values = values[:, values.shape[1] // 2] if len(codec.shape) == 4 else values
+        return contact_sheet(stretched(values if codec.shape[0] == 3 else values[..., :1], codec))
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+    from matplotlib.figure import Figure
+
+    canvas = FigureCanvasAgg(Figure(figsize=(5, 5), layout="constrained"))
+    axes, values = canvas.figure.subplots(), values.astype(np.float64)
+    if len(codec.shape) == 2:
+        axes.plot(values[:6, :, 0].T, linewidth=1)
+        axes.set(xlabel="position", ylabel="channel 0")
+    elif codec.shape[0] == 1:
+        axes.hist(values[:, 0], bins=40)
+        axes.set(xlabel="column 0", ylabel="samples")
+    else:
+        axes.scatter(values[:, 0], values[:, 1], s=6)
+        axes.set(xlabel="column 0", ylabel="column 1")
+    canvas.draw()
+    return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
