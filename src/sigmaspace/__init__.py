@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from sigmaspace.maths.solvers import Solver
     from sigmaspace.models.loading import load
     from sigmaspace.models.model import Model
+    from sigmaspace.studies.study import study
     from sigmaspace.training.loop import train
 
 __all__ = [
@@ -44,6 +45,7 @@ __all__ = [
     "schedules",
     "solve",
     "solvers",
+    "study",
     "train",
     "weights",
 ]
@@ -62,6 +64,7 @@ _HOMES = {
     "maths.solvers": ["Solver"],
     "models.loading": ["load"],
     "models.model": ["Model"],
+    "studies.study": ["study"],
     "training.loop": ["train"],
 }
 

@@ -1,8 +1,9 @@
 """Where to compute, and in what precision."""
 
+import math
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib.util import find_spec
 
@@ -12,6 +13,7 @@ from torch import nn
 from sigmaspace.errors import InputError
 
 PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+BATCH_ELEMENTS = {"cpu": 2**16, "mps": 2**18, "cuda": 2**20}
 ABBREVIATIONS = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
 
 
@@ -27,7 +29,7 @@ def find_device(name: str | torch.device | None = None) -> torch.device:
     return torch.device("cpu" if kind == "cpu" else str(name))
 
 
-def find_precision(name: str | None, device: torch.device, shape: tuple[int, ...]) -> str:
+def find_precision(name: str | None, device: torch.device, shape: Sequence[int]) -> str:
     """The named precision, or else 16 bits where the device is quick at them.
 
     Networks for vectors are too small to gain, so they keep float32.
@@ -43,6 +45,11 @@ def find_precision(name: str | None, device: torch.device, shape: tuple[int, ...
         generation = torch.cuda.get_device_capability(device)[0]
         return "bfloat16" if generation >= 8 else "float16" if generation == 7 else "float32"
     return "bfloat16" if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else "float32"
+
+
+def batch_size(device: torch.device, shape: Sequence[int]) -> int:
+    """How many examples to denoise at a time, when no gradient is kept."""
+    return min(max(BATCH_ELEMENTS[device.type] // math.prod(shape), 1), 4096)
 
 
 def autocast(device: torch.device, precision: str) -> torch.autocast:

@@ -77,6 +77,15 @@ def names(kind: str) -> list[str]:
     return list(_classes[kind])
 
 
+def names_without_options(kind: str) -> list[str]:
+    """The names that need no option to be given."""
+    return [
+        name
+        for name, cls in _classes[kind].items()
+        if all(option.default is not option.empty for option in inspect.signature(cls).parameters.values())
+    ]
+
+
 def parse(text: str) -> dict[str, Any]:
     """'rho:rho=5' -> {'name': 'rho', 'options': {'rho': 5}}."""
     name, _, listed = text.partition(":")

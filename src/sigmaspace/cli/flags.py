@@ -25,6 +25,7 @@ GRIDS = "rho, geometric, uniform, vp, ve, iddpm, or levels such as 80,10,1,0.1"
 ModelSource = Annotated[str, argument("A run, a model file, a diffusers folder or a Hub id.")]
 Device = Annotated[str | None, flag("cuda, mps or cpu. Default: the first that is there.", "Machine")]
 Precision = Annotated[str | None, flag("float32, bfloat16 or float16. Default: the quickest.", "Machine")]
+Labels = Annotated[Path | None, flag("A CSV, .npy or IDX file with a class for each example.")]
 Overwrite = Annotated[bool, flag("Replace what is already there.", None, "--overwrite")]
 Plugins = Annotated[
     list[Path] | None, flag("A Python file that registers schedules, solvers or networks.", None, metavar="FILE.py")

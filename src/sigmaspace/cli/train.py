@@ -13,7 +13,7 @@ def train(
     minutes: Annotated[float | None, flag("The budget in time. Default: the run's own, or else 10.")] = None,
     steps: Annotated[int | None, flag("The budget in steps. One seed then always gives one result.")] = None,
     seed: Annotated[int | None, flag("Default: 0.")] = None,
-    labels: Annotated[Path | None, flag("A CSV, .npy or IDX file with a class for each example.", DATA)] = None,
+    labels: flags.Labels = None,
     classes: Annotated[bool | None, flag("Whether sub-folders are classes. Default: they are.", DATA)] = None,
     size: Annotated[str | None, flag("Resize and crop images to a side, or to HEIGHTxWIDTH.", DATA)] = None,
     channel_axis: Annotated[str | None, flag("Where an array has its channels: first, last or none.", DATA)] = None,

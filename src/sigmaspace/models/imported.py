@@ -80,7 +80,7 @@ def _diffusers() -> Any:
         import diffusers
     except ImportError as error:
         raise InputError(
-            "diffusers checkpoints need the diffusers extra. Run: pip install 'sigmaspace[diffusers]'"
+            "diffusers checkpoints need the diffusers extra. Run: pip install 'diffusers>=0.33'"
         ) from error
     return diffusers
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from sigmaspace.data.statistics import require_finite_numbers
-from sigmaspace.devices import autocast, evaluating, find_precision
+from sigmaspace.devices import autocast, batch_size, evaluating, find_precision
 from sigmaspace.errors import InputError, require_positive
 from sigmaspace.maths.denoiser import Denoise, sigma_range_of
 from sigmaspace.maths.driver import solve
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 
 DEFAULT_COUNT = 16
 SEEDS = 2**32  # torch's CPU generator ignores higher bits
-BATCH_ELEMENTS = {"cpu": 2**16, "mps": 2**18, "cuda": 2**20}
 
 
 class SeededNoise:
@@ -81,7 +80,7 @@ class Sampling:
         self.precision = find_precision(precision, model.device, model.codec.shape)
         if self.sampler.solver.cost is None and precision in (None, "auto"):
             self.precision = "float32"  # rounding noise would be taken for the solver's own error
-        self.batch = batch or min(max(BATCH_ELEMENTS[model.device.type] // math.prod(model.codec.shape), 1), 4096)
+        self.batch = batch or batch_size(model.device, model.codec.shape)
         self.report = report
 
     def __iter__(self) -> Iterator[Tensor]:

@@ -17,10 +17,10 @@ REFERENCE_WIDTH = 64
 
 
 def cost(network: nn.Module, shape: Sequence[int]) -> float:
-    """Floating-point operations in one forward pass of one example."""
+    """Floating-point operations in one forward pass of one example, through a network or a denoiser."""
     device = next(network.parameters()).device
     with torch.no_grad(), FlopCounterMode(display=False) as counter:
-        network(torch.zeros(1, *shape, device=device), torch.zeros(1, device=device))
+        network(torch.zeros(1, *shape, device=device), torch.ones(1, device=device))
     return max(counter.get_total_flops(), 1)
 
 

@@ -1,0 +1,45 @@
+"""How far apart two sets of examples are, for data of any shape and with nothing to download."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+DIRECTIONS = 256
+PATCH_SIDE = 5
+MOST_PATCHES = 2**14
+
+
+def sliced_wasserstein(a: Tensor, b: Tensor) -> float:
+    """The mean, over fixed random unit directions, of the 1-Wasserstein distance between the projections.
+
+    `a` and `b` are [N, d] (Rabin et al. 2011).
+    """
+    directions = torch.randn(a.shape[1], DIRECTIONS, generator=torch.Generator().manual_seed(0))
+    directions = functional.normalize(directions, dim=0).to(a)
+    return float(((a @ directions).sort(0).values - (b @ directions).sort(0).values).abs().mean())
+
+
+def distance(a: Tensor, b: Tensor) -> float:
+    """The sliced Wasserstein distance between two sets [N, C, *size] of standardised examples.
+
+    A projection of a whole image is nearly Gaussian, however poor the image. So data on a grid is
+    compared by its small patches, at each halving of its size, and the distances are averaged.
+    """
+    if a.ndim == 2 or min(a.shape[2:]) < PATCH_SIDE:
+        return sliced_wasserstein(a.flatten(1), b.flatten(1))
+    pool = (functional.avg_pool1d, functional.avg_pool2d, functional.avg_pool3d)[a.ndim - 3]
+    distances = []
+    while min(a.shape[2:]) >= PATCH_SIDE:
+        distances.append(sliced_wasserstein(_patches(a), _patches(b)))
+        a, b = pool(a, 2), pool(b, 2)
+    return sum(distances) / len(distances)
+
+
+def _patches(x: Tensor) -> Tensor:
+    """[N, C, *size] -> [patches, C side^rank], from places that depend only on the shape."""
+    rank, generator = x.ndim - 2, torch.Generator().manual_seed(0)
+    for axis in range(2, 2 + rank):
+        x = x.unfold(axis, PATCH_SIDE, 1)
+    x = x.movedim(1, 1 + rank)
+    places = [torch.randint(length, (MOST_PATCHES,), generator=generator) for length in x.shape[: 1 + rank]]
+    return x[tuple(places)].flatten(1)

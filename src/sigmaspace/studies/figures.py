@@ -1,0 +1,71 @@
+"""A study's result, and the drawing of it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, NullFormatter
+
+from sigmaspace.data.tables import Row
+from sigmaspace.files import atomic
+
+REAL_DATA = "real data"
+# Names of models are paths, in which a dollar sign is only a dollar sign.
+STYLE: dict[Any, Any] = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "font.size": 9}
+
+
+@dataclass(frozen=True)
+class Result:
+    rows: Sequence[Row]
+    draw: Callable[[Figure, Sequence[Row]], object]
+
+    def save_figure(self, path: Path) -> None:
+        with matplotlib.rc_context(STYLE), atomic(path) as file:
+            figure = Figure(layout="constrained")
+            self.draw(figure, self.rows)
+            figure.savefig(file, format="png", dpi=130)
+
+
+@dataclass(frozen=True)
+class Lines:
+    """A panel for each column in `ys`, against the column `x`, with a line for each value of `by`."""
+
+    title: str
+    by: str
+    x: str
+    ys: Sequence[str]
+    log: Sequence[str] = ()
+
+    def __call__(self, figure: Figure, rows: Sequence[Row]) -> None:
+        figure.set_size_inches(2.4 + 3.6 * len(self.ys), 3.8)
+        figure.suptitle(self.title)
+        series = grouped(rows, self.by)
+        for axes, y in zip(figure.subplots(1, len(self.ys), squeeze=False)[0], self.ys, strict=True):
+            for index, (name, points) in enumerate(series.items()):
+                style: dict[str, Any] = {"marker": "o", "markersize": 3} if len(points) < 16 else {}
+                style |= {"color": "grey", "linestyle": "--", "marker": ""} if name == REAL_DATA else {}
+                style |= {"linestyle": ":"} if index >= 10 else {}  # the colours repeat from here
+                axes.plot([row[self.x] for row in points], [row[y] for row in points], **style)
+            axes.set(xlabel=self.x.replace("_", " "), ylabel=y.replace("_", " "))
+            axes.grid(alpha=0.25)
+            for column, axis, set_scale in ((self.x, axes.xaxis, axes.set_xscale), (y, axes.yaxis, axes.set_yscale)):
+                if column in self.log:
+                    set_scale("log")
+                    _label_plainly(axis)
+        figure.legend(axes.get_lines(), series, loc="outside right center", frameon=False)
+
+
+def grouped(rows: Sequence[Row], column: str) -> dict[str, list[Row]]:
+    return {name: [row for row in rows if row[column] == name] for name in dict.fromkeys(row[column] for row in rows)}
+
+
+def _label_plainly(axis: Any) -> None:
+    """Plain numbers on a logarithmic axis, and more of them if it spans little."""
+    low, high = axis.get_view_interval()
+    digits = "123468" if high < 10 * low else "125" if high < 200 * low else ""
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    some = FuncFormatter(lambda value, _: f"{value:g}" if f"{value:e}"[0] in digits else "")
+    axis.set_minor_formatter(some if digits else NullFormatter())

@@ -1,0 +1,155 @@
+"""`study`: run studies, and write each one's figure and numbers."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from sigmaspace.data.dataset import Dataset
+from sigmaspace.data.tables import Row, write_table
+from sigmaspace.devices import evaluating, find_precision, nominal_flops
+from sigmaspace.errors import InputError, require_positive
+from sigmaspace.files import refuse_existing
+from sigmaspace.maths.denoiser import Denoiser
+from sigmaspace.maths.mixture import GaussianMixture
+from sigmaspace.models.examples import labels_for, read_for
+from sigmaspace.models.model import Model
+from sigmaspace.networks.sizing import cost
+from sigmaspace.progress import Progress
+from sigmaspace.studies import convergence, processes, quality
+from sigmaspace.studies.figures import Result
+from sigmaspace.studies.subject import Subject, example_mixture, mixture_model
+
+NOMINAL_SECONDS = 240
+FEWEST, MOST = 8, 4096
+MOST_ELEMENTS = 2**24
+
+
+class Study(NamedTuple):
+    """`evaluations` is roughly what it spends on each sample of each model."""
+
+    run: Callable[[Sequence[Subject]], Result]
+    evaluations: int
+    compares: bool = True
+
+
+def _alone(run: Callable[[Subject], Result], evaluations: int) -> Study:
+    return Study(lambda subjects: run(subjects[0]), evaluations, compares=False)
+
+
+STUDIES = {
+    "schedules": Study(processes.schedules, 0),
+    "paths": _alone(processes.paths, 2),
+    "decay": Study(lambda _: convergence.decay(), 0, compares=False),
+    "solvers": _alone(convergence.solvers, 177),
+    "rho": _alone(convergence.rho, 100),
+    "loss": Study(quality.loss, 32),
+    "quality": Study(quality.quality, 75),
+    "churn": _alone(quality.churn, 527),
+    "drift": _alone(quality.drift, 256),
+}
+
+
+@torch.no_grad()
+def study(
+    models: Mapping[str, Model | GaussianMixture] | Model | GaussianMixture | None,
+    out: str | os.PathLike[str],
+    *,
+    data: Any = None,
+    labels: Any = None,
+    only: Sequence[str] | None = None,
+    n: int | None = None,
+    seed: int = 0,
+    precision: str | None = None,
+    overwrite: bool = False,
+    quiet: bool = False,
+) -> dict[str, Sequence[Row]]:
+    """Write NAME.png and NAME.csv in the folder `out` for each study, and return each one's rows.
+
+    `models` is a model, a mixture, several by name to be compared, or None for an example mixture.
+    The other arguments are the flags of `sigmaspace study`.
+    """
+    require_positive(n=n)
+    given = models if isinstance(models, Mapping) else {"model": models} if models else {"mixture": example_mixture()}
+    named = {name: mixture_model(one) if isinstance(one, GaussianMixture) else one for name, one in given.items()}
+    chosen = _chosen(only, named, data is not None)
+    for name in chosen:
+        for ending in (".png", ".csv"):
+            refuse_existing(Path(out, name + ending), overwrite)
+    evaluations = sum(STUDIES[name].evaluations for name in chosen)
+    count = n or _affordable(list(named.values()), evaluations, precision)
+    progress, done, results = Progress("Studying", quiet), 0, {}
+    with progress, evaluating(*named.values()):
+        subjects = _subjects(named, data, labels, count, seed, precision, progress)
+        count = len(subjects[0].examples)
+        progress.say(f"Distances compare {count:,} samples with as many examples. More (-n) lowers their floor.")
+
+        def advance(examples: int) -> None:
+            nonlocal done
+            done += examples
+            progress.update(done / (max(evaluations, 1) * count * len(subjects)), name)
+
+        for subject in subjects:
+            subject.on_evaluation = advance
+        for name in chosen:
+            result = STUDIES[name].run(subjects)
+            write_table(result.rows, Path(out, f"{name}.csv"))
+            result.save_figure(Path(out, f"{name}.png"))
+            results[name] = result.rows
+    return results
+
+
+def _chosen(only: Sequence[str] | None, models: Mapping[str, Model], has_data: bool) -> list[str]:
+    first, *others = models.values()
+    chosen = list(dict.fromkeys(only or (name for name, entry in STUDIES.items() if entry.compares or not others)))
+    for name in chosen:
+        if name not in STUDIES:
+            raise InputError(f"There is no study named '{name}'. Choose from: {', '.join(STUDIES)}.")
+        if others and not STUDIES[name].compares:
+            raise InputError(f"The study '{name}' takes one model, and there are {len(models)}.")
+    if others and not has_data:
+        raise InputError("Models are compared on data. Give some, best held out from their training (--data).")
+    if any(other.codec != first.codec for other in others) and set(chosen) - {"schedules", "quality"}:
+        raise InputError("These models standardise data differently, so their levels differ. Use --only quality.")
+    return chosen
+
+
+def _affordable(models: Sequence[Model], evaluations: int, precision: str | None) -> int:
+    """As many samples as take a few minutes."""
+    seconds = 1e-9
+    for model in models:
+        if isinstance(model.denoiser, Denoiser):
+            rate = nominal_flops(model.device, find_precision(precision, model.device, model.codec.shape))
+            seconds += evaluations * cost(model.denoiser, model.codec.shape) / rate
+    most = min(MOST, MOST_ELEMENTS // int(np.prod(models[0].codec.shape)))
+    return max(int(min(NOMINAL_SECONDS / seconds, most)), FEWEST)
+
+
+def _subjects(
+    models: Mapping[str, Model], data: Any, labels: Any, count: int, seed: int, precision: str | None, progress: Progress
+) -> list[Subject]:
+    first = next(iter(models.values()))
+    if data is None and labels is not None:
+        raise InputError("Labels were given without the data that they label (--data).")
+    if data is not None:
+        dataset = read_for(first, data, labels)
+    elif isinstance(first.denoiser, GaussianMixture):
+        exact = first.denoiser.sample(2 * count, torch.Generator().manual_seed(seed + 1))
+        dataset = Dataset(exact.reshape(-1, *first.codec.shape).numpy())
+    else:
+        progress.say("No data was given (--data), so the model's own samples stand in for it.")
+        dataset = Dataset(first.sample(2 * count, seed=seed + count, precision=precision).numpy())
+    if len(dataset.examples) < 4:
+        raise InputError(f"A study needs at least 4 examples, and the data has {len(dataset.examples)}.")
+    count = min(count, len(dataset.examples) // 2)
+    rows = np.random.default_rng(seed).permutation(len(dataset.examples))[: 2 * count]
+
+    def subject(name: str, model: Model) -> Subject:
+        examples, others = model.codec.encode(dataset.examples[rows]).chunk(2)
+        indices = labels_for(model, dataset)
+        return Subject(name, model, examples, others, None if indices is None else indices[rows[:count]], seed, precision)
+
+    return [subject(name, model) for name, model in models.items()]

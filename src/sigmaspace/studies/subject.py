@@ -1,0 +1,89 @@
+"""What is studied: a model, and real examples to hold it against."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sigmaspace.data.codec import Codec
+from sigmaspace.devices import autocast, batch_size, find_precision
+from sigmaspace.maths.denoiser import sigma_range_of
+from sigmaspace.maths.driver import solve
+from sigmaspace.maths.mixture import GaussianMixture
+from sigmaspace.maths.objectives import DenoisingLoss
+from sigmaspace.models.model import Model
+from sigmaspace.studies.distance import distance
+
+
+def example_mixture() -> GaussianMixture:
+    """Four clusters of unequal weight and width in the plane, with a root mean square near 0.5."""
+    means = [[-0.9, -0.15], [-0.2, 0.45], [0.3, -0.4], [0.85, 0.2]]
+    return GaussianMixture(means, stds=[0.05, 0.12, 0.08, 0.03], weights=[0.25, 0.3, 0.25, 0.2])
+
+
+def mixture_model(mixture: GaussianMixture) -> Model:
+    return Model(mixture, Codec(tuple(mixture.means.shape[1:]) or (1,)), objective=DenoisingLoss())
+
+
+@dataclass
+class Subject:
+    """`examples` and `others` are two halves of the real data, standardised: [count, *shape] each.
+
+    `labels` go with `examples`. `on_evaluation` is told how many examples each call denoised.
+    """
+
+    name: str
+    model: Model
+    examples: Tensor
+    others: Tensor
+    labels: Tensor | None
+    seed: int
+    precision: str | None
+    on_evaluation: Callable[[int], object] = lambda count: None
+
+    @property
+    def span(self) -> tuple[float, float]:
+        """The levels between which the model is sampled."""
+        return self.model.sampler.sigma_min, self.model.sampler.sigma_max
+
+    @property
+    def trained_span(self) -> tuple[float, float]:
+        low, high = sigma_range_of(self.model.denoiser)
+        return low or self.span[0], min(high, 10 * self.span[1])
+
+    def generator(self) -> torch.Generator:
+        """The same stream each time, so that all settings and all models meet the same noise."""
+        return torch.Generator().manual_seed(self.seed)
+
+    def denoise(self, x: Tensor, sigma: Tensor, precision: str | None = None) -> Tensor:
+        """Row i is denoised with the label of example i. Tensors come and go on the CPU."""
+        device, size = self.model.device, batch_size(self.model.device, x.shape[1:])
+        parts = []
+        for rows in torch.arange(len(x)).split(size):
+            condition = {} if self.labels is None else {"label": self.labels[rows % len(self.labels)].to(device)}
+            with autocast(device, find_precision(precision or self.precision, device, x.shape[1:])):
+                parts.append(self.model.denoiser(x[rows].to(device), sigma[rows].to(device), **condition).cpu())
+            self.on_evaluation(len(rows))
+        return torch.cat(parts)
+
+    def solve(self, count: int, sigmas: Tensor, *choices: Any, precision: str | None = None, **options: Any) -> Tensor:
+        """`sigmaspace.solve` from the same starts each time."""
+        generator = self.generator()
+        starts = torch.randn(count, *self.model.codec.shape, generator=generator).to(self.examples)
+        starts = starts * math.hypot(float(sigmas[0]), self.model.sigma_data)
+        return solve(
+            lambda x, sigma: self.denoise(x, sigma, precision), starts, sigmas, *choices, noise=generator, **options
+        )
+
+    def distance_to_data(self, samples: Tensor) -> float:
+        """`samples` are standardised."""
+        return distance(self.model.codec.clamp(samples).to(self.examples), self.examples)
+
+    @cached_property
+    def floor(self) -> float:
+        """What real data scores against itself, at this count."""
+        return self.distance_to_data(self.others)
