@@ -48,6 +48,7 @@ def sample(
     options = {name: value for name, value in locals().items() if name not in NOT_FOR_SAMPLING}
     from sigmaspace.data.arrays import read_array
     from sigmaspace.data.writers import write_samples
+    from sigmaspace.maths.denoiser import sigma_range_of
     from sigmaspace.models.loading import load
     from sigmaspace.models.sampling import Sampling
     from sigmaspace.progress import Progress
@@ -65,3 +66,6 @@ def sample(
         write_samples(sampling, loaded.codec, sampling.seeds, out, overwrite)
     print(f"Wrote {len(sampling.seeds):,} samples to {out}, on {loaded.device} in {sampling.precision}.")
     print(f"Sampler: {sampling.sampler}.")
+    start, top = sampling.sampler.sigma_max, sigma_range_of(loaded.denoiser)[1]
+    if sigma_max is None and grid is None and start < top / 2:
+        print(f"It starts at sigma {start:.4g}, below the model's top of {top:.4g}. --sigma-max changes that.")

@@ -15,7 +15,9 @@ def study(
     data: Annotated[Path | None, flag("Real examples, best held out from training.")] = None,
     labels: flags.Labels = None,
     only: Annotated[list[str] | None, flag(f"Run only these: {NAMES}. Commas part several.")] = None,
-    n: Annotated[int | None, flag("Samples for each figure. Default: what takes minutes.", None, "-n", "--count")] = None,
+    n: Annotated[
+        int | None, flag("Samples for each figure. Default: what takes minutes.", None, "-n", "--count")
+    ] = None,
     seed: Annotated[int, flag("Default: 0.")] = 0,
     device: flags.Device = None,
     precision: flags.Precision = None,

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from sigmaspace.errors import InputError, require_positive
 from sigmaspace.maths.schedule import Schedule
+from sigmaspace.maths.schedules import Table
 from sigmaspace.registry import register
 
 __all__ = ["Density", "Discrete", "LogNormal", "LogUniform", "Uniform"]
@@ -83,6 +84,11 @@ class Uniform(Density):
 @register("discrete")
 class Discrete(Uniform):
     """Every whole-numbered time is equally likely: the entries of a table."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.schedule, Table):
+            raise InputError("The discrete density needs a table for its schedule, such as iddpm or a file of betas.")
+        super().__post_init__()
 
     def quantile(self, u: Tensor) -> Tensor:
         first, last = math.ceil(self._times[0] - 1e-6), math.floor(self._times[1] + 1e-6)

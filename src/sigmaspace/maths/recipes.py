@@ -1,7 +1,7 @@
 """The published models as named choices: Table 1 of Karras et al. 2022 (arXiv 2206.00364), and flow matching."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from sigmaspace.errors import InputError
@@ -120,7 +120,7 @@ def design(
     start = sigma_max or min(high, top or recipe.span[1])
     sampler = best_sampler((low, start if start > low else high), 0.0 if sigma_min else finest)
     if schedule is not None:
-        sampler = sampler.changed(grid=paper_sampler.grid, schedule=process)
+        sampler = replace(sampler, grid=paper_sampler.grid, schedule=process)
     return Design(process, context["preconditioning"], objective, (low, high), sampler, paper_sampler)
 
 

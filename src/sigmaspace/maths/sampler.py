@@ -56,6 +56,8 @@ class Sampler:
             raise InputError("Give evals or steps, not both.")
         clock = create("schedule", schedule or self.schedule)
         low, high = clock.reach
+        if schedule is not None and grid is None and self.grid == grids.Uniform(self.schedule):
+            grid = "uniform"  # a grid that followed the old clock follows the new one
         new = replace(
             self,
             solver=self._solver(solver, eta, {key: value for key, value in churn.items() if value is not None}),
@@ -66,7 +68,14 @@ class Sampler:
             steps=steps or self.steps,
             clamp=self.clamp if clamp is None else clamp,
         )
+        if schedule is not None and not new.solver.clocked and not isinstance(new.grid, grids.Uniform):
+            raise InputError(
+                f"{type(new.solver).__name__} is the same on every clock, so a schedule would change nothing. "
+                "Add the uniform grid to space the levels by it, or take euler, heun, rk2 or euler-maruyama."
+            )
         if isinstance(new.grid, grids.Listed):
+            if sigma_min or sigma_max:
+                raise InputError("A list of levels sets its own range. Leave out sigma_min and sigma_max.")
             levels = new.grid.sigmas
             new = replace(new, steps=steps or len(levels), sigma_min=levels[-1], sigma_max=levels[0])
         elif new.solver.cost is None and not steps:

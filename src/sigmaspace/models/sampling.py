@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -74,7 +75,10 @@ class Sampling:
         base = model.paper_sampler if paper else model.sampler
         if base is None:
             raise InputError("This model follows no recipe, so it has no paper's sampler. Name a solver and a grid.")
+        if sampler_options.get("clamp") and model.codec.bounds is None:
+            raise InputError("Real-valued data has no bounds to clamp to. Leave out clamp.")
         self.sampler = base.changed(**sampler_options)
+        self.sampler = replace(self.sampler, clamp=self.sampler.clamp and model.codec.bounds is not None)
         self.sigmas = self.sampler.sigmas
         _require_within(self.sigmas, self.denoiser)
         self.precision = find_precision(precision, model.device, model.codec.shape)

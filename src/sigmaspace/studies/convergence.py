@@ -72,6 +72,9 @@ def _error_measure(subject: Subject) -> Callable[[Solver, grids.Grid, int], dict
     def error(solver: Solver, grid: grids.Grid, budget: int) -> dict[str, float]:
         sampler = subject.model.sampler.changed(solver=solver, grid=grid, schedule="edm", evals=budget)
         difference = subject.solve(count, sampler.sigmas, solver, precision="float32") - converged
-        return {"evaluations": sampler.evaluations or 0, "error": float(flat(difference).square().mean(1).sqrt().mean())}
+        return {
+            "evaluations": sampler.evaluations or 0,
+            "error": float(flat(difference).square().mean(1).sqrt().mean()),
+        }
 
     return error

@@ -129,7 +129,13 @@ def _affordable(models: Sequence[Model], evaluations: int, precision: str | None
 
 
 def _subjects(
-    models: Mapping[str, Model], data: Any, labels: Any, count: int, seed: int, precision: str | None, progress: Progress
+    models: Mapping[str, Model],
+    data: Any,
+    labels: Any,
+    count: int,
+    seed: int,
+    precision: str | None,
+    progress: Progress,
 ) -> list[Subject]:
     first = next(iter(models.values()))
     if data is None and labels is not None:
@@ -150,6 +156,8 @@ def _subjects(
     def subject(name: str, model: Model) -> Subject:
         examples, others = model.codec.encode(dataset.examples[rows]).chunk(2)
         indices = labels_for(model, dataset)
-        return Subject(name, model, examples, others, None if indices is None else indices[rows[:count]], seed, precision)
+        return Subject(
+            name, model, examples, others, None if indices is None else indices[rows[:count]], seed, precision
+        )
 
     return [subject(name, model) for name, model in models.items()]

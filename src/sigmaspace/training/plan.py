@@ -50,6 +50,8 @@ class Settings:
 
 def plan(data: Dataset, options: Options, device: torch.device) -> tuple[Model, Settings]:
     """An untrained model, and how to train it."""
+    if options.label_dropout is not None and not data.classes:
+        raise InputError("The data has no classes, so there are no labels to drop. Give --labels, or leave that out.")
     codec = _codec(data, options)
     precision = find_precision(options.precision, device, codec.shape)
     minutes = None if options.steps else options.minutes or DEFAULT_MINUTES

@@ -36,7 +36,7 @@ class Adaptive(Solver):
     """
 
     tolerance: float = 1e-4
-    order, cost = 5, None
+    order, cost, clocked = 5, None, False
 
     def __post_init__(self) -> None:
         require_positive(tolerance=self.tolerance)

@@ -48,6 +48,8 @@ class Solver:
     cost: ClassVar[int | None] = 1
     #: Whether it uses evaluations from earlier steps, which noise added in between would spoil.
     multistep: ClassVar[bool] = False
+    #: Whether its result depends on the schedule.
+    clocked: ClassVar[bool] = True
 
     @property
     def stochastic(self) -> bool:

@@ -57,6 +57,7 @@ class ExactStep(Solver):
     """
 
     eta: float = 0.0
+    clocked = False
 
     def __post_init__(self) -> None:
         if not 0 <= self.eta < torch.inf:
@@ -114,7 +115,7 @@ class UniPC(Solver):
     The correction reuses the evaluation that the next step needs anyway, and gains an order for free.
     """
 
-    order, multistep = 3, True
+    order, multistep, clocked = 3, True, False
     depth: ClassVar[int] = 2
 
     def step(self, x: Tensor, step: Step) -> Evaluations:
@@ -150,7 +151,7 @@ class IPNDM(Solver):
     The coefficients are those for even steps, as in the paper, so on other grids its order is two.
     """
 
-    order, multistep = 2, True
+    order, multistep, clocked = 2, True, False
 
     def step(self, x: Tensor, step: Step) -> Evaluations:
         x, denoised = yield x, step.sigma

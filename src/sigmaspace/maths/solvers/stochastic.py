@@ -67,8 +67,8 @@ class Churn(Solver):
             )
         if min(self.s_churn, self.s_noise, self.s_tmin) < 0 or (self.s_tmax is not None and self.s_tmax < self.s_tmin):
             raise InputError("Churn needs s_churn and s_noise of zero or more, and 0 <= s_tmin <= s_tmax.")
-        object.__setattr__(self, "order", self.solver.order)
-        object.__setattr__(self, "cost", self.solver.cost)
+        for name in ("order", "cost", "clocked"):
+            object.__setattr__(self, name, getattr(self.solver, name))
 
     @property
     def stochastic(self) -> bool:
