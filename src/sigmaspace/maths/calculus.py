@@ -53,6 +53,20 @@ def interpolate(x: Tensor, knots: Tensor, values: Tensor) -> Tensor:
     return torch.lerp(values.take(left), values.take(left + 1), (x - start) / (end - start))
 
 
+def smooth_interpolate(t: Tensor, values: Tensor) -> Tensor:
+    """A cubic through rising values at t = 0, 1, 2, ... that rises throughout and has no corners.
+
+    The slope at an entry is the harmonic mean of the rises on its two sides (Fritsch and Butland 1984).
+    """
+    rises = values.diff()
+    slopes = torch.cat([rises[:1], 2 / (1 / rises[1:] + 1 / rises[:-1]), rises[-1:]])
+    t = t.clamp(0, len(rises))
+    left = t.detach().long().clamp(max=len(rises) - 1)
+    start, rise, first, last = (table.to(t).take(left) for table in (values, rises, slopes, slopes[1:]))
+    u = t - left
+    return start + u * rise + u * (1 - u) * ((1 - u) * (first - rise) - u * (last - rise))
+
+
 def invert(function: Function, target: Tensor, times: Tensor, values: Tensor) -> Tensor:
     """The t at which a rising function equals `target`, given its `values` at closely spaced `times`.
 

@@ -99,7 +99,9 @@ class OnSchedule(Preconditioning):
         return self.schedule.scale(sigma)
 
     def c_noise(self, sigma: Tensor) -> Tensor:
-        return super().c_noise(sigma) if self.time_scale is None else self.time_scale * self.schedule.time(sigma)
+        if self.time_scale is None:
+            return super().c_noise(sigma)
+        return self.time_scale * self.schedule.timestep(sigma)
 
 
 @register("clean")

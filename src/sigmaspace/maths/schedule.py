@@ -57,6 +57,10 @@ class Schedule:
         times, sigmas = self._table
         return invert(self.sigma, sigma.clamp(float(sigmas[0]), float(sigmas[-1])), times, sigmas)
 
+    def timestep(self, sigma: Tensor) -> Tensor:
+        """The time that a network trained on this process is told."""
+        return self.time(sigma)
+
     def scale(self, sigma: Tensor) -> Tensor:
         """s as a function of sigma."""
         return self.s(self.time(sigma)) * torch.ones_like(sigma)

@@ -1,4 +1,4 @@
-"""The published forward processes, each with its inverse in closed form."""
+"""The published forward processes."""
 
 import math
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from sigmaspace.errors import InputError, require_positive
-from sigmaspace.maths.calculus import interpolate
+from sigmaspace.maths.calculus import interpolate, smooth_interpolate
 from sigmaspace.maths.schedule import Schedule
 from sigmaspace.registry import register
 
@@ -157,7 +157,8 @@ class Cosine(VariancePreserving):
 class Table(VariancePreserving):
     """DDPM's discrete process: 1 + sigma_i^2 = 1 / product of (1 - beta_j) for j <= i (Ho et al. 2020).
 
-    Time is the index i. Between entries ln(sigma) is linear. Index 0 is already noisy.
+    Time is the index i, and index 0 is already noisy. Between entries the clock is smooth, since
+    corners would cost Heun its order, while a network's timestep is linear in ln(sigma), as is usual.
     """
 
     betas: Sequence[float]
@@ -180,9 +181,9 @@ class Table(VariancePreserving):
             return (-torch.tensor(self.betas, dtype=torch.float64)).log1p().cumsum(0).neg().expm1().sqrt()
 
     def sigma(self, t: Tensor) -> Tensor:
-        return interpolate(t, torch.arange(len(self.betas)), self.sigmas.log()).exp()
+        return smooth_interpolate(t, self.sigmas.log()).exp()
 
-    def time(self, sigma: Tensor) -> Tensor:
+    def timestep(self, sigma: Tensor) -> Tensor:
         return interpolate(sigma.log(), self.sigmas.log(), torch.arange(len(self.betas)))
 
 

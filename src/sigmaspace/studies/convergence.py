@@ -8,6 +8,8 @@ from torch import Tensor
 
 from sigmaspace.maths import grids
 from sigmaspace.maths.driver import solve
+from sigmaspace.maths.sampler import Sampler
+from sigmaspace.maths.schedules import EDM
 from sigmaspace.maths.solvers import Solver
 from sigmaspace.maths.tensors import flat, per_example
 from sigmaspace.registry import create, names_without_options
@@ -70,7 +72,7 @@ def _error_measure(subject: Subject) -> Callable[[Solver, grids.Grid, int], dict
     converged = subject.solve(count, grids.Geometric()(REFERENCE_STEPS, low, high), "unipc-3", precision="float32")
 
     def error(solver: Solver, grid: grids.Grid, budget: int) -> dict[str, float]:
-        sampler = subject.model.sampler.changed(solver=solver, grid=grid, schedule="edm", evals=budget)
+        sampler = Sampler(solver, grid, EDM(), low, high, steps=1).changed(evals=budget)
         difference = subject.solve(count, sampler.sigmas, solver, precision="float32") - converged
         return {
             "evaluations": sampler.evaluations or 0,

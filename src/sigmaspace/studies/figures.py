@@ -40,9 +40,9 @@ class Lines:
     log: Sequence[str] = ()
 
     def __call__(self, figure: Figure, rows: Sequence[Row]) -> None:
-        figure.set_size_inches(2.4 + 3.6 * len(self.ys), 3.8)
-        figure.suptitle(self.title)
         series = grouped(rows, self.by)
+        figure.set_size_inches(1.2 + 0.08 * max(map(len, series)) + 3.8 * len(self.ys), 3.8)
+        figure.suptitle(self.title)
         for axes, y in zip(figure.subplots(1, len(self.ys), squeeze=False)[0], self.ys, strict=True):
             for index, (name, points) in enumerate(series.items()):
                 style: dict[str, Any] = {"marker": "o", "markersize": 3} if len(points) < 16 else {}

@@ -102,7 +102,10 @@ class DPMpp2M(ExactStep):
 
 @register("dpmpp-3m")
 class DPMpp3M(ExactStep):
-    """DPM-Solver++ with a parabola through the last three evaluations."""
+    """DPM-Solver++ with a parabola through the last three evaluations.
+
+    Its first step has only one. That costs the order nothing from the top of the range, where D barely moves.
+    """
 
     order, multistep = 3, True
 
