@@ -62,9 +62,10 @@ def test_scaling_the_data_scales_the_samples(tmp_path):
 def test_nearly_pink_images_give_nearly_pink_samples(tmp_path, prediction):
     generator = np.random.default_rng(0)
     data = generator.normal([230, 150, 180], 6, (512, 1, 1, 3)) + generator.normal(0, 2, (512, 6, 6, 3))
-    model = train(
-        data.round().astype(np.uint8), tmp_path, preconditioning=prediction, steps=150, batch=32, net="unet:width=16"
-    )
+    # Noise and score predictions get the weight that they were made for.
+    recipe = "vp" if prediction in ("noise", "score", "scaled-score") else "edm"
+    options = {"recipe": recipe, "preconditioning": prediction, "steps": 250, "batch": 32, "net": "unet:width=16"}
+    model = train(data.round().astype(np.uint8), tmp_path, **options)
     colours = model.sample(128).double().mean((1, 2))
     assert colours.mean(0).tolist() == pytest.approx([230, 150, 180], abs=2.5)
     assert colours.std(0).tolist() == pytest.approx([6, 6, 6], rel=0.3)

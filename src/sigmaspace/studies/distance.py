@@ -1,5 +1,6 @@
 """How far apart two sets of examples are, for data of any shape and with nothing to download."""
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -16,7 +17,8 @@ def sliced_wasserstein(a: Tensor, b: Tensor) -> float:
     """
     directions = torch.randn(a.shape[1], DIRECTIONS, generator=torch.Generator().manual_seed(0))
     directions = functional.normalize(directions, dim=0).to(a)
-    return float(((a @ directions).sort(0).values - (b @ directions).sort(0).values).abs().mean())
+    first, second = (np.sort((directions.T @ rows.T).numpy()) for rows in (a, b))  # many times quicker than torch's
+    return float(np.abs(first - second).mean())
 
 
 def distance(a: Tensor, b: Tensor) -> float:

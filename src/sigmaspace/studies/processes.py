@@ -72,7 +72,7 @@ def _draw_paths(projected: GaussianMixture, figure: Figure, rows: Sequence[Row])
         # Each column has its own brightest point, and no component is narrower than a pixel.
         blurred = (schedule.sigma(t) ** 2 + (x[1] - x[0]) ** 2).sqrt()
         columns = [projected.log_density(x[:, None] / s, sigma) for s, sigma in _rows(schedule.s(t), blurred)]
-        density = torch.stack([(column - column.max()).exp() for column in columns], dim=1)
+        density = torch.stack([(column - column.max()).exp() for column in columns], dim=1).numpy()
         axes.imshow(density, origin="lower", aspect="auto", extent=(0, last, -reach, reach), cmap="Oranges", vmax=1.3)
         for path in grouped(points, "path").values():
             axes.plot([row["t"] for row in path], [row["x"] for row in path], color="#12355b", linewidth=0.8)
