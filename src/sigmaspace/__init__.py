@@ -9,17 +9,19 @@ from sigmaspace.registry import register
 if TYPE_CHECKING:
     from sigmaspace import networks
     from sigmaspace.data.codec import Codec
-    from sigmaspace.maths import densities, grids, guidance, preconditioning, schedules, solvers, weights
+    from sigmaspace.maths import densities, grids, guidance, preconditioning, schedules, solvers, variational, weights
     from sigmaspace.maths.denoiser import Denoiser
     from sigmaspace.maths.driver import solve
     from sigmaspace.maths.dynamics import Dynamics
     from sigmaspace.maths.ema import EMA
+    from sigmaspace.maths.learned import Learned
     from sigmaspace.maths.mixture import GaussianMixture
-    from sigmaspace.maths.objectives import DenoisingLoss, Draws
+    from sigmaspace.maths.objectives import DenoisingLoss, Draws, VariationalBound
     from sigmaspace.maths.schedule import Schedule
     from sigmaspace.maths.solvers import Solver
     from sigmaspace.models.loading import load
     from sigmaspace.models.model import Model
+    from sigmaspace.scoring.likelihood import likelihood
     from sigmaspace.studies.study import study
     from sigmaspace.training.loop import train
 
@@ -32,12 +34,15 @@ __all__ = [
     "Dynamics",
     "GaussianMixture",
     "InputError",
+    "Learned",
     "Model",
     "Schedule",
     "Solver",
+    "VariationalBound",
     "densities",
     "grids",
     "guidance",
+    "likelihood",
     "load",
     "networks",
     "preconditioning",
@@ -47,19 +52,22 @@ __all__ = [
     "solvers",
     "study",
     "train",
+    "variational",
     "weights",
 ]
 
 # Each name is imported when first used, because importing torch takes seconds and `--help` should not.
 _HOMES = {
     "data.codec": ["Codec"],
-    "maths": ["densities", "grids", "guidance", "preconditioning", "schedules", "solvers", "weights"],
+    "maths": ["densities", "grids", "guidance", "preconditioning", "schedules", "solvers", "variational", "weights"],
     "maths.denoiser": ["Denoiser"],
     "maths.driver": ["solve"],
     "maths.dynamics": ["Dynamics"],
     "maths.ema": ["EMA"],
     "maths.mixture": ["GaussianMixture"],
-    "maths.objectives": ["DenoisingLoss", "Draws"],
+    "maths.objectives": ["DenoisingLoss", "Draws", "VariationalBound"],
+    "maths.learned": ["Learned"],
+    "scoring.likelihood": ["likelihood"],
     "maths.schedule": ["Schedule"],
     "maths.solvers": ["Solver"],
     "models.loading": ["load"],

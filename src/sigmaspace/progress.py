@@ -7,6 +7,8 @@ from typing import Self
 from rich import progress
 from rich.console import Console
 
+from sigmaspace import cluster
+
 LINE_SECONDS = 15
 
 
@@ -15,7 +17,9 @@ class Progress:
 
     def __init__(self, title: str, quiet: bool = False) -> None:
         self.title = title
-        self.console = Console(stderr=True, quiet=quiet, markup=False, emoji=False, highlight=False, soft_wrap=True)
+        self.console = Console(
+            stderr=True, quiet=quiet or cluster.rank() > 0, markup=False, emoji=False, highlight=False, soft_wrap=True
+        )
         self.bar = progress.Progress(
             progress.TextColumn(title, markup=False),
             progress.BarColumn(bar_width=16),

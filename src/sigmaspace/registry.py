@@ -26,7 +26,8 @@ def register(name: str) -> Callable[[Class], Class]:
     """Class decorator that names a schedule, solver, network or any other choice.
 
     The constructor's arguments become its options, as in `--solver name:option=1`, and are saved
-    with a model. A network is also handed those of `shape`, `classes` and `noise_span` that it names.
+    with a model. A network is also handed those of `shape`, `classes`, `noise_span`, `maps` and
+    `values` that it names.
     """
 
     def decorate(cls: Class) -> Class:

@@ -54,7 +54,7 @@ def test_any_denoiser_reads_as_any_type(prediction):
 def test_the_loss_does_not_depend_on_the_prediction_type(prediction):
     y, noise = normal(5, 2), normal(5, 2, seed=1)
     direct = (MIXTURE(y + SIGMAS[:, None] * noise, SIGMAS) - y).square().mean(1)
-    assert_close(squared_error(ideal(MIXTURE, prediction), y, noise, SIGMAS), direct, rtol=1e-6, atol=0)
+    assert_close(squared_error(ideal(MIXTURE, prediction), y, noise, SIGMAS).mean(1), direct, rtol=1e-6, atol=0)
 
 
 @pytest.mark.parametrize("sigma", SIGMAS)
@@ -82,7 +82,7 @@ def test_a_network_that_outputs_zero_has_loss_one_at_every_sigma(sigma_data):
 def test_the_native_weight_gives_the_plain_error_of_the_output(prediction):
     denoiser, y, noise = ss.Denoiser(Zero(), prediction), normal(5, 2), normal(5, 2, seed=1)
     target = ideal(lambda x, sigma: y, prediction).predict(y + SIGMAS[:, None] * noise, SIGMAS)
-    weighted = ss.weights.Native(denoiser.preconditioning)(SIGMAS) * squared_error(denoiser, y, noise, SIGMAS)
+    weighted = ss.weights.Native(denoiser.preconditioning)(SIGMAS) * squared_error(denoiser, y, noise, SIGMAS).mean(1)
     assert_close(weighted, target.square().mean(1))
 
 

@@ -6,11 +6,11 @@ from typing import Annotated
 
 import typer
 
-from sigmaspace.cli import demo, sample, study, train
+from sigmaspace.cli import demo, likelihood, sample, study, train
 from sigmaspace.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="rich")
-for command in (demo.demo, train.train, sample.sample, study.study):
+for command in (demo.demo, train.train, sample.sample, likelihood.likelihood, study.study):
     app.command()(command)
 
 

@@ -2,12 +2,15 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from sigmaspace.errors import InputError
 from sigmaspace.registry import load_plugin
+
+if TYPE_CHECKING:
+    from sigmaspace.models.model import Model
 
 
 def flag(help: str, panel: str | None = None, *names: str, metavar: str | None = None) -> Any:
@@ -18,11 +21,14 @@ def argument(help: str) -> Any:
     return typer.Argument(help=help, show_default=False)
 
 
-SCHEDULES = "edm, vp, cosine, sub-vp, ve, flow, iddpm, or a .npy or .txt file of betas"
+SCHEDULES = "edm, vp, cosine, sub-vp, ve, flow, iddpm, learned, or a .npy or .txt file of betas"
 SOLVERS = "euler, heun, rk2, ddim, ddpm, dpmpp-2m, dpmpp-3m, unipc, unipc-3, ipndm, euler-maruyama or adaptive"
 GRIDS = "rho, geometric, uniform, vp, ve, iddpm, or levels such as 80,10,1,0.1"
 
 ModelSource = Annotated[str, argument("A run, a model file, a diffusers folder or a Hub id.")]
+Data = Annotated[Path, argument("A folder or zip of images, a TIFF, .npy, .npz, IDX or CSV file.")]
+Size = Annotated[str | None, flag("Resize and crop images to a side, or to HEIGHTxWIDTH.")]
+Json = Annotated[bool, flag("Print one JSON object.", None, "--json")]
 Device = Annotated[str | None, flag("cuda, mps or cpu. Default: the first that is there.", "Machine")]
 Precision = Annotated[str | None, flag("float32, bfloat16 or float16. Default: the quickest.", "Machine")]
 Labels = Annotated[Path | None, flag("A CSV, .npy or IDX file with a class for each example.")]
@@ -37,6 +43,16 @@ def load_plugins(files: list[Path] | None) -> None:
 
     for file in files or ():
         load_plugin(file)
+
+
+def open_model(source: str, device: str | None, plugins: list[Path] | None = None, **options: Any) -> "Model":
+    """The model on this process's own device."""
+    from sigmaspace import cluster
+    from sigmaspace.devices import find_device
+    from sigmaspace.models.loading import load
+
+    load_plugins(plugins)
+    return load(source, device=cluster.join(find_device(device)), **options)
 
 
 def numbers(text: str | None, name: str) -> list[float] | None:

@@ -4,7 +4,7 @@ from typing import Annotated
 from sigmaspace.cli import flags
 from sigmaspace.cli.flags import argument, flag
 
-NAMES = "schedules, paths, decay, solvers, rho, loss, quality, churn or drift"
+NAMES = "schedules, paths, decay, solvers, rho, loss, terms, steps, quality, churn or drift"
 
 
 def study(

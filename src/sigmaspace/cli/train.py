@@ -19,7 +19,7 @@ def train(
     channel_axis: Annotated[str | None, flag("Where an array has its channels: first, last or none.", DATA)] = None,
     mean: Annotated[str | None, flag("In the data's units: one value, or one for each channel.", DATA)] = None,
     std: Annotated[str | None, flag("The standard deviation, likewise.", DATA)] = None,
-    recipe: Annotated[str | None, flag("edm (the default), vp, ve, iddpm or flow.", DESIGN)] = None,
+    recipe: Annotated[str | None, flag("edm (the default), vp, ve, iddpm, flow or vdm.", DESIGN)] = None,
     paper: Annotated[bool | None, flag("Use the paper's constants, not those of the data.", DESIGN, "--paper")] = None,
     schedule: Annotated[str | None, flag(f"{flags.SCHEDULES}. It brings a density and a grid.", DESIGN)] = None,
     preconditioning: Annotated[
@@ -27,6 +27,7 @@ def train(
     ] = None,
     density: Annotated[str | None, flag("log-normal, log-uniform, uniform or discrete.", DESIGN)] = None,
     weight: Annotated[str | None, flag("edm, snr, min-snr, constant or native.", DESIGN)] = None,
+    timesteps: Annotated[int | None, flag("The steps T of vdm's bound. Default: continuous time.", DESIGN)] = None,
     sigma_min: Annotated[float | None, flag("The bottom of the noise range.", DESIGN)] = None,
     sigma_max: Annotated[float | None, flag("The top. Default: from the largest principal component.", DESIGN)] = None,
     solver: Annotated[str | None, flag(f"The model's default solver: {flags.SOLVERS}.", DESIGN)] = None,

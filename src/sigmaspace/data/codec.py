@@ -1,6 +1,5 @@
 """Between the user's data and the standardised tensors that the mathematics sees."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +11,8 @@ from torch import Tensor
 from sigmaspace.data.layout import find_channel_axis, model_shape
 from sigmaspace.data.statistics import lattice, summarise
 from sigmaspace.errors import InputError, require_positive
+from sigmaspace.maths.support import Support
+from sigmaspace.maths.tensors import per_channel
 
 SIGMA_DATA = 0.5
 
@@ -30,6 +31,7 @@ class Codec:
         bounds: the least and greatest value that quantised data can take; None for real values.
         step: the distance between the levels of quantised data.
         extent: the least and greatest value seen, which pictures of the data are stretched to.
+        names: a table's column names.
     """
 
     shape: tuple[int, ...]
@@ -40,6 +42,7 @@ class Codec:
     bounds: tuple[float, float] | None = None
     step: float = 0.0
     extent: tuple[float, float] = (-1.0, 1.0)
+    names: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -94,6 +97,11 @@ class Codec:
         channels, *size = self.shape
         return {"first": self.shape, "last": (*size, channels), "none": tuple(size)}[self.channel_axis]
 
+    @property
+    def columns(self) -> Sequence[str]:
+        """A name for each column or channel."""
+        return self.names or [f"x{index}" for index in range(self.shape[0])]
+
     def encode(self, examples: Any) -> Tensor:
         """The user's examples [N, *data_shape] -> float32 [N, *shape]."""
         if not isinstance(examples, Tensor):
@@ -104,12 +112,12 @@ class Codec:
         # Wide types may hold a small spread on a large offset, which float32 would lose.
         values = examples.to(torch.float64 if examples.itemsize > 2 and examples.is_cpu else torch.float32)
         values = values.movedim(-1, 1) if self.channel_axis == "last" else values.reshape(-1, *self.shape)
-        return ((values - self._per_channel(self.mean, values)) / self._per_channel(self._divisors, values)).float()
+        return ((values - per_channel(self.mean, values)) / per_channel(self._divisors, values)).float()
 
     def decode(self, y: Tensor) -> Tensor:
         """[N, *shape] -> the user's own units, type and layout, on the CPU."""
         y = y.detach().cpu().double()
-        values = y * self._per_channel(self.scale, y) + self._per_channel(self.mean, y)
+        values = y * per_channel(self.scale, y) + per_channel(self.mean, y)
         if self.bounds is not None:
             values = ((values / self.step).round() * self.step).clamp(*self.bounds)
         values = values.movedim(1, -1) if self.channel_axis == "last" else values.reshape(-1, *self.data_shape)
@@ -117,18 +125,16 @@ class Codec:
 
     def clamp(self, y: Tensor) -> Tensor:
         """Hold standardised values inside the data's bounds, if it has any."""
-        return y if self.bounds is None else y.clamp(*self.standard_bounds(y))
+        return y if self.bounds is None else y.clamp(*self.support.lattice(y)[1:])
 
-    def standard_bounds(self, like: Tensor) -> tuple[Tensor, Tensor]:
-        """`bounds` after standardising, each shaped to broadcast against a batch."""
-        mean, divisor = self._per_channel(self.mean, like), self._per_channel(self._divisors, like)
-        low, high = self.bounds or (-math.inf, math.inf)
-        return (float(low) - mean) / divisor, (float(high) - mean) / divisor
+    @property
+    def support(self) -> Support:
+        if self.bounds is None:
+            return Support(self.scale)
+        divisors = np.array(self._divisors)
+        low, high = ((bound - np.array(self.mean)) / divisors for bound in self.bounds)
+        return Support(self.scale, *(tuple(values.tolist()) for values in (self.step / divisors, low, high)))
 
     @property
     def _divisors(self) -> list[float]:
         return [scale or 1.0 for scale in self.scale]
-
-    def _per_channel(self, values: Sequence[float], like: Tensor) -> Tensor:
-        column = torch.tensor(values, dtype=like.dtype).reshape(-1, *[1] * (len(self.shape) - 1))
-        return column.to(like.device, non_blocking=like.is_cuda)

@@ -4,33 +4,44 @@ import math
 from collections.abc import Callable
 from typing import TypeAlias
 
+import torch
 from torch import Tensor, nn
 
 from sigmaspace.maths.preconditioning import Preconditioning
+from sigmaspace.maths.schedule import Schedule
+from sigmaspace.maths.support import FourierFeatures
 from sigmaspace.maths.tensors import at_least_float32, levels_for, per_example
 from sigmaspace.registry import create
 
 #: Any callable (x [B, ...], sigma [B], **condition) -> the estimate of clean data, shaped like x.
 Denoise: TypeAlias = Callable[..., Tensor]
+#: What a denoiser is told beside x and sigma, each [B, ...].
+Condition: TypeAlias = dict[str, Tensor]
 
 
 class Denoiser(nn.Module):
     """D(x; sigma) = c_skip x + c_out F(c_in x; c_noise), where F is `network(x, c_noise, **condition)`.
 
     The coefficients stay in float32 or better, whatever the network computes in. `sigma_range` holds
-    the levels that the network is good for.
+    the levels that the network is good for, or a learned schedule whose ends they follow. Any
+    `features` reach the network as the first channels of the condition `maps`.
     """
 
     def __init__(
         self,
         network: nn.Module,
         preconditioning: Preconditioning | str = "edm",
-        sigma_range: tuple[float, float] = (0.002, 80.0),
+        sigma_range: tuple[float, float] | Schedule = (0.002, 80.0),
+        features: FourierFeatures | None = None,
     ) -> None:
         super().__init__()
         self.network = network
         self.preconditioning: Preconditioning = create("preconditioning", preconditioning)
-        self.sigma_range = sigma_range
+        self.span, self.features = sigma_range, features
+
+    @property
+    def sigma_range(self) -> tuple[float, float]:
+        return self.span.sigma_range if isinstance(self.span, Schedule) else self.span
 
     def forward(self, x: Tensor, sigma: Tensor | float, **condition: Tensor) -> Tensor:
         return self.preconditioning.to_denoised(self.predict(x, sigma, **condition), x, sigma)
@@ -43,6 +54,9 @@ class Denoiser(nn.Module):
         weights = next(self.network.parameters(), scaled)
         if c_noise.itemsize > weights.itemsize:
             c_noise = c_noise.float()
+        if self.features is not None:
+            maps = [self.features(x, sigma), *([condition["maps"]] if "maps" in condition else [])]
+            condition = {**condition, "maps": torch.cat(maps, dim=1)}
         return at_least_float32(self.network(scaled.to(weights.dtype), c_noise, **condition))
 
 

@@ -88,7 +88,7 @@ def evaluation_levels(
     levels = []
 
     def record(x: Tensor, sigma: Tensor) -> Tensor:
-        levels.append(float(sigma))
+        levels.append(float(sigma.detach()))
         return x
 
     solve(record, torch.zeros(1, dtype=torch.float64), sigmas, solver, schedule, noise=torch.zeros_like)

@@ -1,4 +1,4 @@
-"""The published models as named choices: Table 1 of Karras et al. 2022 (arXiv 2206.00364), and flow matching."""
+"""The published models as named choices: Table 1 of Karras et al. 2022 (arXiv 2206.00364), flow matching, and VDM."""
 
 import math
 from dataclasses import dataclass, replace
@@ -6,20 +6,25 @@ from typing import Any, NamedTuple
 
 from sigmaspace.errors import InputError
 from sigmaspace.maths import grids, schedules, solvers
-from sigmaspace.maths.objectives import DenoisingLoss
+from sigmaspace.maths.learned import Learned
+from sigmaspace.maths.objectives import DenoisingLoss, VariationalBound
 from sigmaspace.maths.preconditioning import Preconditioning
 from sigmaspace.maths.sampler import Sampler
 from sigmaspace.maths.schedule import Schedule
+from sigmaspace.maths.support import Support
 from sigmaspace.registry import create
 
 
 class Recipe(NamedTuple):
-    """Choices, spelt as on the command line. The solver, grid, clock, steps and span are the paper's sampler."""
+    """Choices, spelt as on the command line. The solver, grid, clock, steps and span are the paper's sampler.
+
+    With no density and weight, the objective is the variational bound.
+    """
 
     schedule: str
     preconditioning: str
-    density: str
-    weight: str
+    density: str | None
+    weight: str | None
     solver: str
     grid: str
     steps: int
@@ -35,6 +40,7 @@ RECIPES = {
     "ve": Recipe("ve", "scaled-score", "log-uniform", "snr", "euler", "ve", 1000),
     "iddpm": Recipe("iddpm", "noise:time_scale=1", "discrete", "snr", "euler", "iddpm", 100, "edm", span=(0.0, 80.21)),
     "flow": Recipe("flow", "flow:time_scale=1", "uniform", "native:preconditioning=flow", "euler", "uniform", 100),
+    "vdm": Recipe("learned", "edm", None, None, "ddpm", "uniform", 1000),
 }
 
 # At five times the data's largest standard deviation, the start is within 2% of its true spread.
@@ -42,6 +48,10 @@ TOP_OVER_PRINCIPAL_STD = 5.0
 LOWEST_TOP = 5.0
 # The log-normal density holds all but 0.4% of its draws between this level and the top.
 FINEST_DETAIL, STDS_ACROSS = 0.012, 5.7
+# A learned schedule starts at this fraction of a bin, as VDM's does, where noise all but never changes a value.
+SHARE_OF_A_BIN = 0.165
+# A sampler is held within its model's range, so this one follows a learned schedule wherever that goes.
+ANY_LEVEL = (1e-12, 1e12)
 
 
 @dataclass(frozen=True)
@@ -79,6 +89,8 @@ def design(
     weight: Any = None,
     sigma_min: float | None = None,
     sigma_max: float | None = None,
+    support: Support | None = None,
+    timesteps: int | None = None,
 ) -> Design:
     """A recipe with some choices replaced.
 
@@ -87,35 +99,48 @@ def design(
     """
     if name not in RECIPES:
         raise InputError(f"There is no recipe named '{name}'. Choose from: {', '.join(RECIPES)}.")
-    recipe = RECIPES[name]
-    process: Schedule = create("schedule", schedule or recipe.schedule)
+    recipe, support = RECIPES[name], support or Support()
+    variational = recipe.density is None
+    finest_bin = SHARE_OF_A_BIN * min(support.width) if top and support.width else None
+    start_ends = {"sigma_min": sigma_min or finest_bin, "sigma_max": sigma_max or top}
+    process: Schedule = create("schedule", schedule or recipe.schedule, **{k: v for k, v in start_ends.items() if v})
     process.check()
+    learned = isinstance(process, Learned)
+    if not variational and (learned or timesteps):
+        raise InputError("A learned schedule, and timesteps, belong to the variational bound. Use the vdm recipe.")
+    if variational and (density or weight or ((sigma_min or sigma_max) and not learned)):
+        raise InputError("The variational bound takes its density, weight and range from its schedule. Change that.")
     if schedule is not None:
         recipe = _on_schedule(recipe, process)
     low, high = process.sigma_range
     if top is not None and schedule is None:
         high = min(top, process.reach[1])
-    low, high = sigma_min or low, sigma_max or high
+    if not learned:
+        low, high = sigma_min or low, sigma_max or high
     if not process.reach[0] <= low < high <= process.reach[1]:
         raise InputError(
             f"The noise range {low:.4g} to {high:.4g} must rise, and lie within the schedule's, "
             f"which is {process.reach[0]:.4g} to {process.reach[1]:.4g}."
         )
-    context: dict[str, Any] = {"schedule": process, "sigma_min": low, "sigma_max": high}
+    # A preconditioning never depends on learned parameters, and VP has the same scale.
+    context: dict[str, Any] = {"schedule": schedules.VP() if learned else process, "sigma_min": low, "sigma_max": high}
     if top is not None:
         ends = math.log(min(FINEST_DETAIL, high / 100)), math.log(high)
         context |= {"mean": round(sum(ends) / 2, 2), "std": round((ends[1] - ends[0]) / STDS_ACROSS, 2)}
     context["preconditioning"] = create("preconditioning", preconditioning or recipe.preconditioning, **context)
-    objective = DenoisingLoss(
-        create("density", density or recipe.density, **context), create("weight", weight or recipe.weight, **context)
-    )
+    objective: Any
+    if variational:
+        objective = VariationalBound(process, support, timesteps)
+    else:
+        density = create("density", density or recipe.density, **context)
+        objective = DenoisingLoss(density, create("weight", weight or recipe.weight, **context))
     paper_sampler = Sampler(
         create("solver", recipe.solver),
         create("grid", recipe.grid, schedule=process),
         create("schedule", recipe.clock or process),
-        max(low, recipe.span[0]),
-        min(high, recipe.span[1]),
-        recipe.steps,
+        ANY_LEVEL[0] if learned else max(low, recipe.span[0]),
+        ANY_LEVEL[1] if learned else min(high, recipe.span[1]),
+        timesteps or recipe.steps,
     )
     start = sigma_max or min(high, top or recipe.span[1])
     sampler = best_sampler((low, start if start > low else high), 0.0 if sigma_min else finest)
@@ -127,6 +152,6 @@ def design(
 def _on_schedule(recipe: Recipe, schedule: Schedule) -> Recipe:
     """Uniform time gives a density and a grid, but for the two clocks that were never meant to be even."""
     uneven = {schedules.EDM: RECIPES["edm"], schedules.VE: RECIPES["ve"]}.get(type(schedule))
-    density = "discrete" if isinstance(schedule, schedules.Table) else "uniform"
-    density, grid = (uneven.density, uneven.grid) if uneven else (density, "uniform")
+    even = "discrete" if isinstance(schedule, schedules.Table) else "uniform"
+    density, grid = (uneven.density, uneven.grid) if uneven else (even, "uniform")
     return recipe._replace(density=density, grid=grid, clock=None, span=(0.0, math.inf))

@@ -82,6 +82,10 @@ class Sampler:
             new = replace(new, steps=2)
         return new._within(evals) if evals else new
 
+    def inside(self, low: float, high: float) -> Self:
+        """This sampler, with its range cut to the given one."""
+        return replace(self, sigma_min=max(self.sigma_min, low), sigma_max=min(self.sigma_max, high))
+
     def _solver(self, choice: Solver | str | None, eta: float | None, churn: dict[str, float]) -> Solver:
         unknown = churn.keys() - {field.name for field in fields(Churn)}
         if unknown:

@@ -88,6 +88,9 @@ class Schedule:
 
     @cached_property
     def _table(self) -> tuple[Tensor, Tensor]:
+        return self._tabulate()
+
+    def _tabulate(self) -> tuple[Tensor, Tensor]:
         """Closely spaced times and their levels: the start for root finding, and the test of validity."""
         name = type(self).__name__
         if not self.t_min < self.t_max:

@@ -1,5 +1,7 @@
 """Conventions for shapes and precision that all of the mathematics shares."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -7,6 +9,12 @@ from torch import Tensor
 def per_example(values: Tensor, like: Tensor) -> Tensor:
     """[B] -> [B, 1, ..., 1], to broadcast against `like`."""
     return values.reshape(-1, *[1] * (like.ndim - 1))
+
+
+def per_channel(values: Sequence[float], like: Tensor) -> Tensor:
+    """A value for each channel -> [C, 1, ..., 1], to broadcast against `like` [B, C, ...]."""
+    column = torch.tensor(values, dtype=like.dtype).reshape(-1, *[1] * (like.ndim - 2))
+    return column.to(like.device, non_blocking=like.is_cuda)
 
 
 def flat(x: Tensor) -> Tensor:

@@ -12,15 +12,13 @@ from sigmaspace.data.labels import Classes
 from sigmaspace.errors import InputError
 from sigmaspace.files import refuse_existing
 from sigmaspace.maths.denoiser import Denoiser, sigma_range_of
+from sigmaspace.maths.learned import Learned
 from sigmaspace.maths.recipes import best_sampler
 from sigmaspace.maths.sampler import Sampler
 from sigmaspace.maths.schedule import Schedule
 from sigmaspace.models import tensorfile
 from sigmaspace.models.sampling import Sampling
 from sigmaspace.registry import create, describe, is_registered
-
-#: The choices that a model may carry beside its denoiser, and the kind of each.
-CHOICES = {"sampler": "sampler", "paper_sampler": "sampler", "schedule": "schedule", "objective": "objective"}
 
 
 class Model(nn.Module):
@@ -53,8 +51,17 @@ class Model(nn.Module):
         self.classes = classes if isinstance(classes, Classes) else Classes(classes or [], [1] * len(classes or []))
         self.sigma_data = sigma_data or getattr(getattr(denoiser, "preconditioning", None), "sigma_data", SIGMA_DATA)
         low, high = sigma_range_of(denoiser)
-        self.sampler = sampler or best_sampler((low or 0.002, 80.0 if high == torch.inf else high))
-        self.paper_sampler, self.schedule, self.objective = paper_sampler, schedule, objective
+        self._sampler = sampler or best_sampler((low or 0.002, 80.0 if high == torch.inf else high))
+        self._paper_sampler, self.schedule, self.objective = paper_sampler, schedule, objective
+
+    @property
+    def sampler(self) -> Sampler:
+        """The default sampler, within the denoiser's range, which moves if its schedule is learned."""
+        return self._sampler.inside(*sigma_range_of(self.denoiser))
+
+    @property
+    def paper_sampler(self) -> Sampler | None:
+        return self._paper_sampler and self._paper_sampler.inside(*sigma_range_of(self.denoiser))
 
     @property
     def device(self) -> torch.device:
@@ -88,14 +95,21 @@ class Model(nn.Module):
         if not isinstance(self.denoiser, Denoiser):
             raise InputError(f"Only a sigmaspace.Denoiser can be saved, not a {type(self.denoiser).__name__}.")
         network = self.denoiser.network
+        choices = {
+            "features": self.denoiser.features,
+            "sampler": self._sampler,
+            "paper_sampler": self._paper_sampler,
+            "schedule": self.schedule or (self.denoiser.span if isinstance(self.denoiser.span, Learned) else None),
+            "objective": self.objective,
+        }
         return {
             "network": describe(network) if is_registered(network) else {"class": type(network).__name__},
             "preconditioning": describe(self.denoiser.preconditioning),
-            "sigma_range": list(self.denoiser.sigma_range),
+            "sigma_range": None if isinstance(self.denoiser.span, Learned) else list(self.denoiser.sigma_range),
             "sigma_data": self.sigma_data,
             "codec": vars(self.codec),
             "classes": vars(self.classes),
-            **{name: describe(choice) for name in CHOICES if (choice := getattr(self, name)) is not None},
+            **{name: describe(choice) for name, choice in choices.items() if choice is not None},
         }
 
     @classmethod
@@ -106,15 +120,26 @@ class Model(nn.Module):
             raise InputError(
                 f"This model has a network of your own, {name}. In Python, pass one: load(path, network={name}(...))."
             )
-        low, high = description["sigma_range"]
+        schedule = create("schedule", description.get("schedule"))
+
+        def shared(part: Any) -> Any:
+            """Every choice that names the model's schedule gets that very object, since it may have parameters."""
+            if not isinstance(part, dict):
+                return part
+            return schedule if part == description.get("schedule") else {key: shared(part[key]) for key in part}
+
         return cls(
             Denoiser(
                 create("network", description["network"]) if network is None else network,
                 create("preconditioning", description["preconditioning"]),
-                (low, high),
+                tuple(description["sigma_range"]) if description["sigma_range"] else schedule,
+                create("features", description.get("features")),
             ),
             Codec(**description["codec"]),
             classes=Classes(**description["classes"]),
             sigma_data=description["sigma_data"],
-            **{name: create(kind, description[name]) for name, kind in CHOICES.items() if name in description},
+            sampler=create("sampler", shared(description["sampler"])),
+            paper_sampler=create("sampler", shared(description.get("paper_sampler"))),
+            schedule=schedule,
+            objective=create("objective", shared(description.get("objective"))),
         )

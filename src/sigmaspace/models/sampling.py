@@ -15,6 +15,7 @@ from sigmaspace.errors import InputError, require_positive
 from sigmaspace.maths.denoiser import Denoise, sigma_range_of
 from sigmaspace.maths.driver import solve
 from sigmaspace.maths.guidance import Autoguidance, ClassifierFree, Interval
+from sigmaspace.maths.learned import Learned
 
 if TYPE_CHECKING:
     from sigmaspace.models.model import Model
@@ -77,9 +78,13 @@ class Sampling:
             raise InputError("This model follows no recipe, so it has no paper's sampler. Name a solver and a grid.")
         if sampler_options.get("clamp") and model.codec.bounds is None:
             raise InputError("Real-valued data has no bounds to clamp to. Leave out clamp.")
+        if sampler_options.get("schedule") == "learned":
+            if not isinstance(model.schedule, Learned):
+                raise InputError("This model has no learned schedule. Name another, or train with the vdm recipe.")
+            sampler_options["schedule"] = model.schedule
         self.sampler = base.changed(**sampler_options)
         self.sampler = replace(self.sampler, clamp=self.sampler.clamp and model.codec.bounds is not None)
-        self.sigmas = self.sampler.sigmas
+        self.sigmas = self.sampler.sigmas.detach()
         _require_within(self.sigmas, self.denoiser)
         self.precision = find_precision(precision, model.device, model.codec.shape)
         if self.sampler.solver.cost is None and precision in (None, "auto"):

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from sigmaspace.errors import InputError, require_positive
-from sigmaspace.networks.embedding import EDM_NOISE_SPAN, Embedding
+from sigmaspace.networks.embedding import EDM_NOISE_SPAN, Embedding, beside
 from sigmaspace.networks.layers import ModulatedNorm, Passthrough, attend, zeroed
 from sigmaspace.networks.patches import from_patches, padded, to_patches
 from sigmaspace.registry import register
@@ -15,9 +15,9 @@ from sigmaspace.registry import register
 
 @register("dit")
 class DiT(nn.Module):
-    """F(x, c_noise, label): [B, C, *size] -> the same shape, by attention between patches of any rank.
+    """F(x, c_noise, label, maps, values): [B, C, *size] -> the same shape, by attention between patches of any rank.
 
-    `shape`, `classes` and `noise_span` are as for the U-Net. There are `blocks` blocks of `width`
+    `shape`, `classes`, `noise_span`, `maps` and `values` are as for the U-Net. There are `blocks` blocks of `width`
     channels, and each token is a patch of side `patch`.
     """
 
@@ -27,6 +27,8 @@ class DiT(nn.Module):
         classes: int = 0,
         noise_span: Sequence[float] = EDM_NOISE_SPAN,
         *,
+        maps: int = 0,
+        values: int = 0,
         width: int = 128,
         blocks: int = 4,
         patch: int = 4,
@@ -36,24 +38,31 @@ class DiT(nn.Module):
         if not size:
             raise InputError(f"A DiT needs a spatial axis, and shape {tuple(shape)} has none. Use the mlp.")
         require_positive(width=width, blocks=blocks, patch=patch)
-        self.patch = patch
+        self.patch, self.maps = patch, maps
         folded, grid = channels * patch ** len(size), [length // patch for length in padded(size, patch)]
-        self.embedding = Embedding(width, classes, noise_span)
-        self.lift = nn.Linear(folded, width)
+        self.embedding = Embedding(width, classes, noise_span, values)
+        self.lift = nn.Linear((channels + maps) * patch ** len(size), width)
         self.position = nn.Parameter(waves(grid, width))
         self.blocks = nn.ModuleList(TransformerBlock(width) for _ in range(blocks))
         self.norm = ModulatedNorm(width)
         self.project = zeroed(nn.Linear(width, folded))
         self.passthrough = Passthrough(width, channels)
 
-    def forward(self, x: Tensor, c_noise: Tensor, label: Tensor | None = None) -> Tensor:
-        embedding = self.embedding(c_noise, label)
-        patches = to_patches(x, self.patch, self.patch)
+    def forward(
+        self,
+        x: Tensor,
+        c_noise: Tensor,
+        label: Tensor | None = None,
+        maps: Tensor | None = None,
+        values: Tensor | None = None,
+    ) -> Tensor:
+        embedding = self.embedding(c_noise, label, values)
+        patches = to_patches(beside(x, maps, self.maps), self.patch, self.patch)
         tokens = self.lift(patches.flatten(1, -2))
         tokens = tokens + self.position.to(tokens.dtype)
         for block in self.blocks:
             tokens = block(tokens, embedding[:, None])
-        patches = self.project(self.norm(tokens, embedding[:, None])).reshape(patches.shape)
+        patches = self.project(self.norm(tokens, embedding[:, None])).unflatten(1, patches.shape[1:-1])
         return self.passthrough(x, embedding) + from_patches(patches, self.patch, x.shape[1:])
 
 

@@ -1,4 +1,4 @@
-"""How a network is told the noise level and the class."""
+"""How a network is told the noise level, the class and any other condition."""
 
 from collections.abc import Sequence
 
@@ -25,18 +25,30 @@ def labels_or_null(label: Tensor | None, classes: int, c_noise: Tensor) -> Tenso
     return torch.full_like(c_noise, classes, dtype=torch.long) if label is None else label
 
 
-class Embedding(nn.Module):
-    """(c_noise [B], label [B] or None) -> [B, width]."""
+def beside(x: Tensor, extra: Tensor | None, channels: int) -> Tensor:
+    """x [B, C, ...] with more channels after its own. Those that `extra` leaves out are zero, which means "none"."""
+    if not channels:
+        return x
+    given = [] if extra is None else [extra.to(x.dtype)]
+    missing = channels - sum(part.shape[1] for part in given)
+    return torch.cat([x, *given, x.new_zeros(len(x), missing, *x.shape[2:])], dim=1)
 
-    def __init__(self, width: int, classes: int, noise_span: Sequence[float]) -> None:
+
+class Embedding(nn.Module):
+    """(c_noise [B], label [B] or None, values [B, values] or None) -> [B, width]."""
+
+    def __init__(self, width: int, classes: int, noise_span: Sequence[float], values: int) -> None:
         super().__init__()
-        self.classes, self.noise_span = classes, noise_span
+        self.classes, self.noise_span, self.values = classes, noise_span, values
         self.noise = nn.Linear(2 * FREQUENCIES, width)
+        self.vector = nn.Linear(values, width, bias=False) if values else None
         self.label = nn.Embedding(classes + 1, width) if classes else None
         self.mix = nn.Sequential(nn.SiLU(), nn.Linear(width, width), nn.SiLU())
 
-    def forward(self, c_noise: Tensor, label: Tensor | None) -> Tensor:
+    def forward(self, c_noise: Tensor, label: Tensor | None, values: Tensor | None) -> Tensor:
         embedding = self.noise(fourier_features(c_noise, self.noise_span).to(self.noise.weight.dtype))
         if self.label is not None:
             embedding = embedding + self.label(labels_or_null(label, self.classes, c_noise))
+        if self.vector is not None:
+            embedding = embedding + self.vector(beside(embedding[:, :0], values, self.values))
         return self.mix(embedding)

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from sigmaspace.networks.embedding import FREQUENCIES, fourier_features, labels_or_null
+from sigmaspace.networks.embedding import FREQUENCIES, beside, fourier_features, labels_or_null
 from sigmaspace.networks.layers import attend_over_grid, over_grid
 
 RESIDUAL_SHARE = 0.3
@@ -61,18 +61,21 @@ class Linear(nn.Module):
 
 
 class Embedding(nn.Module):
-    def __init__(self, width: int, classes: int, noise_span: Sequence[float]) -> None:
+    def __init__(self, width: int, classes: int, noise_span: Sequence[float], values: int) -> None:
         super().__init__()
-        self.classes, self.noise_span = classes, noise_span
+        self.classes, self.noise_span, self.values = classes, noise_span, values
         self.noise = Linear(0, 2 * FREQUENCIES, width)
+        self.vector = Linear(0, values, width) if values else None
         self.label = Linear(0, classes + 1, width) if classes else None
 
-    def forward(self, c_noise: Tensor, label: Tensor | None) -> Tensor:
+    def forward(self, c_noise: Tensor, label: Tensor | None, values: Tensor | None) -> Tensor:
         dtype = self.noise.weight.dtype
         embedding = self.noise(math.sqrt(2) * fourier_features(c_noise, self.noise_span).to(dtype))
         if self.label is not None:
             one_hot = functional.one_hot(labels_or_null(label, self.classes, c_noise), self.classes + 1)
             embedding = blend(embedding, self.label(one_hot.to(dtype) * math.sqrt(self.classes + 1)), 0.5)
+        if self.vector is not None:
+            embedding = blend(embedding, self.vector(beside(embedding[:, :0], values, self.values)), 0.5)
         return silu(embedding)
 
 

@@ -6,16 +6,16 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 
 from sigmaspace.errors import require_positive
-from sigmaspace.networks.embedding import EDM_NOISE_SPAN, Embedding
+from sigmaspace.networks.embedding import EDM_NOISE_SPAN, Embedding, beside
 from sigmaspace.networks.layers import ModulatedNorm, Passthrough, zeroed
 from sigmaspace.registry import register
 
 
 @register("mlp")
 class MLP(nn.Module):
-    """F(x, c_noise, label): [B, *shape] -> the same shape, with each example flattened.
+    """F(x, c_noise, label, maps, values): [B, *shape] -> the same shape, with each example flattened.
 
-    `shape`, `classes` and `noise_span` are as for the U-Net. There are `blocks` residual blocks of
+    `shape`, `classes`, `noise_span`, `maps` and `values` are as for the U-Net. There are `blocks` residual blocks of
     `width` units.
     """
 
@@ -25,13 +25,16 @@ class MLP(nn.Module):
         classes: int = 0,
         noise_span: Sequence[float] = EDM_NOISE_SPAN,
         *,
+        maps: int = 0,
+        values: int = 0,
         width: int = 128,
         blocks: int = 3,
     ) -> None:
         super().__init__()
         require_positive(width=width, blocks=blocks)
-        self.embedding = Embedding(width, classes, noise_span)
-        self.lift = nn.Linear(math.prod(shape), width)
+        self.embedding = Embedding(width, classes, noise_span, values)
+        self.maps = maps
+        self.lift = nn.Linear((shape[0] + maps) * math.prod(shape[1:]), width)
         self.norms = nn.ModuleList(ModulatedNorm(width) for _ in range(blocks))
         self.blocks = nn.ModuleList(
             nn.Sequential(nn.Linear(width, width), nn.SiLU(), zeroed(nn.Linear(width, width))) for _ in range(blocks)
@@ -39,9 +42,16 @@ class MLP(nn.Module):
         self.project = zeroed(nn.Linear(width, math.prod(shape)))
         self.passthrough = Passthrough(width, shape[0])
 
-    def forward(self, x: Tensor, c_noise: Tensor, label: Tensor | None = None) -> Tensor:
-        embedding = self.embedding(c_noise, label)
-        h = self.lift(x.flatten(1))
+    def forward(
+        self,
+        x: Tensor,
+        c_noise: Tensor,
+        label: Tensor | None = None,
+        maps: Tensor | None = None,
+        values: Tensor | None = None,
+    ) -> Tensor:
+        embedding = self.embedding(c_noise, label, values)
+        h = self.lift(beside(x, maps, self.maps).flatten(1))
         for norm, block in zip(self.norms, self.blocks, strict=True):
             h = h + block(norm(h, embedding))
         return self.passthrough(x, embedding) + self.project(h).reshape(x.shape)

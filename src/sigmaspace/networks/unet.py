@@ -7,19 +7,21 @@ from torch.nn import functional
 
 from sigmaspace.errors import InputError, require_positive
 from sigmaspace.networks import layers, magnitude
-from sigmaspace.networks.embedding import EDM_NOISE_SPAN
+from sigmaspace.networks.embedding import EDM_NOISE_SPAN, beside
 from sigmaspace.networks.patches import from_patches, padded, to_patches
 from sigmaspace.registry import register
 
 
 @register("unet")
 class UNet(nn.Module):
-    """F(x, c_noise, label): [B, C, *size] -> the same shape, with one to three spatial axes.
+    """F(x, c_noise, label, maps, values): [B, C, *size] -> the same shape, with one to three spatial axes.
 
     Args:
         shape: (C, *size) of one example. Any size works: it is padded inside.
         classes: how many labels there are; 0 for an unconditional network.
         noise_span: the values of c_noise at the two ends of the noise range.
+        maps: channels of a condition that lies on the same grid as x.
+        values: the length of a condition that is a vector.
         width: channels at the first level.
         multipliers: each level's channels, as multiples of `width`. Each level halves the grid.
         blocks: residual blocks on each side of each level.
@@ -35,6 +37,8 @@ class UNet(nn.Module):
         classes: int = 0,
         noise_span: Sequence[float] = EDM_NOISE_SPAN,
         *,
+        maps: int = 0,
+        values: int = 0,
         width: int = 48,
         multipliers: Sequence[int] = (1, 2),
         blocks: int = 1,
@@ -52,7 +56,7 @@ class UNet(nn.Module):
         kit = magnitude if magnitude_preserving else layers
         self.patch, self.multiple = patch, patch * 2 ** (len(multipliers) - 1)
         self.pool = (functional.avg_pool1d, functional.avg_pool2d, functional.avg_pool3d)[rank - 1]
-        self.join = kit.join
+        self.join, self.maps = kit.join, maps
         #: Weights of unit size need longer steps than the usual small ones.
         self.learning_rate_scale = 15.0 if magnitude_preserving else 1.0
         folded, embedding = channels * patch**rank, 2 * width
@@ -64,8 +68,10 @@ class UNet(nn.Module):
                 [kit.Attention(rank, outputs) if attends else nn.Identity() for _ in range(count)],
             )
 
-        self.embedding = kit.Embedding(embedding, classes, noise_span)
-        self.stem = kit.Stem(folded, width, [length // patch for length in padded(size, self.multiple)])
+        self.embedding = kit.Embedding(embedding, classes, noise_span, values)
+        self.stem = kit.Stem(
+            (channels + maps) * patch**rank, width, [length // patch for length in padded(size, self.multiple)]
+        )
         self.down, self.up = nn.ModuleList(), nn.ModuleList()
         for level, here in enumerate(widths):
             attends = level >= len(widths) - attention
@@ -76,10 +82,17 @@ class UNet(nn.Module):
         self.head = kit.Head(rank, widths[0], folded)
         self.passthrough = layers.Passthrough(embedding, channels)
 
-    def forward(self, x: Tensor, c_noise: Tensor, label: Tensor | None = None) -> Tensor:
-        embedding = self.embedding(c_noise, label)
+    def forward(
+        self,
+        x: Tensor,
+        c_noise: Tensor,
+        label: Tensor | None = None,
+        maps: Tensor | None = None,
+        values: Tensor | None = None,
+    ) -> Tensor:
+        embedding = self.embedding(c_noise, label, values)
         # Patches have their channels innermost, so this view is already channels-last.
-        h = self.stem(to_patches(x, self.patch, self.multiple).movedim(-1, 1))
+        h = self.stem(to_patches(beside(x, maps, self.maps), self.patch, self.multiple).movedim(-1, 1))
         skips = []
         for level, stage in enumerate(self.down):
             h = stage(self.pool(h, 2) if level else h, embedding)

@@ -24,7 +24,9 @@ HIGHEST_SHOWN = 3.0
 
 def schedules(subjects: Sequence[Subject]) -> Result:
     """Every named schedule, and each model's own, over the same span of time."""
-    shown: dict[str, Schedule] = {name: create("schedule", name) for name in names_without_options("schedule")}
+    shown: dict[str, Schedule] = {
+        name: create("schedule", name) for name in names_without_options("schedule") if name != "learned"
+    }
     for subject in subjects:
         if subject.model.schedule is not None and subject.model.schedule not in shown.values():
             shown[subject.name] = subject.model.schedule

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from matplotlib.figure import Figure
 
 from sigmaspace.data.tables import Row
 from sigmaspace.maths import grids, weights
+from sigmaspace.maths.densities import Uniform
 from sigmaspace.maths.driver import solve
 from sigmaspace.maths.objectives import squared_error
 from sigmaspace.maths.solvers import Churn
@@ -21,7 +23,7 @@ BUDGETS = (5, 10, 20, 40)
 CHURN_STEPS = 16
 CHURNS = (0, 1, 2, 4, 7)  # 16 steps reach the cap of sqrt(2) - 1 at 6.6
 S_NOISE = 1.007
-CHURN_VARIANTS: dict[str, dict[str, float]] = {
+CHURN_VARIANTS: dict[str, dict[str, Any]] = {
     "all levels": {},
     "sigma 0.05 to 1": {"s_tmin": 0.05, "s_tmax": 1.0},
     f"all levels, S_noise {S_NOISE}": {"s_noise": S_NOISE},
@@ -39,7 +41,8 @@ def loss(subjects: Sequence[Subject]) -> Result:
         sigmas = grids.Geometric()(LOSS_LEVELS, *subject.trained_span)[:-1].flip(0)
         densities = torch.full_like(sigmas, math.nan)
         if objective is not None:
-            drawn = objective.density.quantile((torch.arange(2**16, dtype=torch.float64) + 0.5) / 2**16).log()
+            density = getattr(objective, "density", None) or Uniform(objective.schedule)
+            drawn = density.quantile((torch.arange(2**16, dtype=torch.float64) + 0.5) / 2**16).log()
             half = float(sigmas[1].log() - sigmas[0].log()) / 2
             densities = ((drawn - sigmas.log()[:, None]).abs() < half).double().mean(1) / (2 * half)
         for sigma, density in zip(sigmas, densities.tolist(), strict=True):

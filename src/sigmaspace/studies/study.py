@@ -19,7 +19,7 @@ from sigmaspace.models.examples import labels_for, read_for
 from sigmaspace.models.model import Model
 from sigmaspace.networks.sizing import cost
 from sigmaspace.progress import Progress
-from sigmaspace.studies import convergence, processes, quality
+from sigmaspace.studies import bounds, convergence, processes, quality
 from sigmaspace.studies.figures import Result
 from sigmaspace.studies.subject import Subject, example_mixture, mixture_model
 
@@ -47,6 +47,8 @@ STUDIES = {
     "solvers": _alone(convergence.solvers, 177),
     "rho": _alone(convergence.rho, 100),
     "loss": Study(quality.loss, 32),
+    "terms": Study(bounds.terms, 0),
+    "steps": Study(bounds.steps, 0),
     "quality": Study(quality.quality, 75),
     "churn": _alone(quality.churn, 527),
     "drift": _alone(quality.drift, 256),

@@ -10,11 +10,12 @@ import torch
 from torch import Tensor
 
 from sigmaspace.data.codec import Codec
-from sigmaspace.devices import autocast, batch_size, find_precision
+from sigmaspace.devices import find_precision
 from sigmaspace.maths.denoiser import sigma_range_of
 from sigmaspace.maths.driver import solve
 from sigmaspace.maths.mixture import GaussianMixture
 from sigmaspace.maths.objectives import DenoisingLoss
+from sigmaspace.models.examples import denoise_in_batches
 from sigmaspace.models.model import Model
 from sigmaspace.studies.distance import distance
 
@@ -61,14 +62,10 @@ class Subject:
 
     def denoise(self, x: Tensor, sigma: Tensor, precision: str | None = None) -> Tensor:
         """Row i is denoised with the label of example i. Tensors come and go on the CPU."""
-        device, size = self.model.device, batch_size(self.model.device, x.shape[1:])
-        parts = []
-        for rows in torch.arange(len(x)).split(size):
-            condition = {} if self.labels is None else {"label": self.labels[rows % len(self.labels)].to(device)}
-            with autocast(device, find_precision(precision or self.precision, device, x.shape[1:])):
-                parts.append(self.model.denoiser(x[rows].to(device), sigma[rows].to(device), **condition).cpu())
-            self.on_evaluation(len(rows))
-        return torch.cat(parts)
+        condition = {} if self.labels is None else {"label": self.labels[torch.arange(len(x)) % len(self.labels)]}
+        self.on_evaluation(len(x))
+        precision = find_precision(precision or self.precision, self.model.device, x.shape[1:])
+        return denoise_in_batches(self.model, x, sigma, condition, precision)
 
     def solve(self, count: int, sigmas: Tensor, *choices: Any, precision: str | None = None, **options: Any) -> Tensor:
         """`sigmaspace.solve` from the same starts each time."""

@@ -36,6 +36,7 @@ class Options:
     preconditioning: Any = None
     density: Any = None
     weight: Any = None
+    timesteps: int | None = None
     sigma_min: float | None = None
     sigma_max: float | None = None
     solver: Any = None
@@ -55,7 +56,7 @@ class Options:
     quiet: bool = False
 
     def __post_init__(self) -> None:
-        names = ("minutes", "steps", "batch", "lr", "sigma_min", "sigma_max")
+        names = ("minutes", "steps", "batch", "lr", "timesteps", "sigma_min", "sigma_max")
         require_positive(**{name: getattr(self, name) for name in names})
         if self.minutes and self.steps:
             raise InputError("Give minutes or steps, not both.")

@@ -17,6 +17,8 @@ from sigmaspace.devices import can_compile, evaluating, find_precision, nominal_
 from sigmaspace.errors import InputError
 from sigmaspace.maths import recipes
 from sigmaspace.maths.denoiser import Denoiser
+from sigmaspace.maths.learned import Learned
+from sigmaspace.maths.support import FourierFeatures
 from sigmaspace.models.model import Model
 from sigmaspace.networks import sizing
 from sigmaspace.training.options import Options
@@ -93,17 +95,21 @@ def _codec(data: Dataset, options: Options) -> Codec:
 
 def _model(data: Dataset, codec: Codec, recipe: str, options: Options, flops: float) -> Model:
     top = None if options.paper else recipes.top_level(principal_std(codec.encode(spread_out(data.examples, 1024))))
-    overrides = ("schedule", "preconditioning", "density", "weight", "sigma_min", "sigma_max")
+    overrides = ("schedule", "preconditioning", "density", "weight", "timesteps", "sigma_min", "sigma_max")
     design = recipes.design(
         recipe,
         top,
         finest=FINEST_VISIBLE if codec.dtype == "uint8" and len(codec.shape) > 1 else 0.0,
+        support=codec.support,
         **{name: getattr(options, name) for name in overrides},
     )
     noise_span = design.preconditioning.c_noise(torch.tensor(design.sigma_range, dtype=torch.float64)).tolist()
-    network = _network(options.net, codec.shape, len(data.classes), noise_span, flops)
+    features = FourierFeatures(codec.support) if recipe == "vdm" and codec.bounds else None
+    maps = features.per_channel * codec.shape[0] if features else 0
+    network = _network(options.net, codec.shape, flops, classes=len(data.classes), noise_span=noise_span, maps=maps)
+    span = design.schedule if isinstance(design.schedule, Learned) else design.sigma_range
     return Model(
-        Denoiser(network, design.preconditioning, design.sigma_range),
+        Denoiser(network, design.preconditioning, span, features if _takes(network, "maps") else None),
         codec,
         classes=data.classes,
         sampler=design.sampler.changed(solver=options.solver, grid=_grid(options.grid, design)),
@@ -117,21 +123,23 @@ def _grid(choice: Any, design: recipes.Design) -> Any:
     return choice and registry.create("grid", choice, schedule=design.schedule)
 
 
-def _network(
-    choice: str | nn.Module | None, shape: tuple[int, ...], classes: int, noise_span: list[float], flops: float
-) -> nn.Module:
+def _network(choice: str | nn.Module | None, shape: tuple[int, ...], flops: float, **context: Any) -> nn.Module:
     if isinstance(choice, nn.Module):
         network = choice
     else:
         wanted = registry.parse(choice or ("mlp" if len(shape) == 1 else "unet"))
         wanted["options"] = sizing.suggest(wanted["name"], shape, flops) | wanted["options"]
-        network = registry.create("network", wanted, shape=shape, classes=classes, noise_span=noise_span)
-    parameters = inspect.signature(network.forward).parameters.values()
-    if classes and not any(entry.name == "label" or entry.kind is entry.VAR_KEYWORD for entry in parameters):
+        network = registry.create("network", wanted, shape=shape, **context)
+    if context["classes"] and not _takes(network, "label"):
         raise InputError(
             f"The data has classes, but {type(network).__name__}.forward takes no `label`. Add it, or use --no-classes."
         )
     return network
+
+
+def _takes(network: nn.Module, name: str) -> bool:
+    parameters = inspect.signature(network.forward).parameters.values()
+    return any(entry.name == name or entry.kind is entry.VAR_KEYWORD for entry in parameters)
 
 
 def _batch(examples: float, cost: float, codec: Codec, device: torch.device) -> int:

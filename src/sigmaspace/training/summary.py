@@ -6,6 +6,7 @@ import torch
 
 from sigmaspace.data.codec import SIGMA_DATA
 from sigmaspace.data.dataset import Dataset
+from sigmaspace.maths.denoiser import sigma_range_of
 from sigmaspace.models.model import Model
 from sigmaspace.registry import spell
 from sigmaspace.training.plan import Settings
@@ -16,11 +17,13 @@ def summary(data: Dataset, model: Model, settings: Settings, device: torch.devic
     network = described["network"]
     if "options" in network:
         chosen = {
-            key: value for key, value in network["options"].items() if key not in ("shape", "classes", "noise_span")
+            key: value
+            for key, value in network["options"].items()
+            if key not in ("shape", "classes", "noise_span", "maps", "values")
         }
         network = {"class": spell({**network, "options": {key: value for key, value in chosen.items() if value}})}
     parameters = sum(parameter.numel() for parameter in model.parameters())
-    low, high = described["sigma_range"]
+    low, high = sigma_range_of(model.denoiser)
     objective = described["objective"]["options"]
     rows = [
         ("data", f"{len(data.examples):,} examples of {'x'.join(map(str, codec.data_shape))}, {codec.dtype}"),

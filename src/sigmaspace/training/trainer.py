@@ -29,7 +29,7 @@ class Trainer:
         if settings.compile:
             # A second wrapper round the same weights keeps the compiler's names out of saved files.
             compiled = cast(torch.nn.Module, torch.compile(self.denoiser.network, dynamic=False))
-            self.denoiser = Denoiser(compiled, self.denoiser.preconditioning, self.denoiser.sigma_range)
+            self.denoiser = Denoiser(compiled, self.denoiser.preconditioning, features=self.denoiser.features)
         self.steps = 0
 
     def step(self, batch: Tensor, condition: dict[str, Tensor], spent: float) -> dict[str, float] | None:

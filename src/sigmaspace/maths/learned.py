@@ -1,0 +1,64 @@
+"""A noise schedule that is trained with the network (Kingma et al. 2021, arXiv 2107.00630)."""
+
+import math
+from collections.abc import Callable
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+from sigmaspace.errors import InputError, require_positive
+from sigmaspace.maths.schedules import VariancePreserving
+from sigmaspace.registry import register
+
+
+@register("learned")
+class Learned(VariancePreserving, nn.Module):
+    """SNR(t) = exp(-gamma(t)), so sigma = exp(gamma / 2), for t from 0 to 1.
+
+        gamma(t) = gamma_0 + (gamma_1 - gamma_0) (h(t) - h(0)) / (h(1) - h(0))
+        h(t) = t + mean over j of a_j sigmoid(c_j (t - m_j))
+
+    Every a_j and c_j is positive, so the network h rises. `ends` holds gamma_0 and gamma_1, which
+    start at the given levels. The shape starts nearly straight.
+    """
+
+    t_min = 0.0
+
+    def __init__(self, sigma_min: float = 0.00129, sigma_max: float = 12.2, units: int = 64) -> None:
+        super().__init__()
+        require_positive(sigma_min=sigma_min, sigma_max=sigma_max, units=units)
+        if sigma_min >= sigma_max:
+            raise InputError(f"sigma_min ({sigma_min:.4g}) must be below sigma_max ({sigma_max:.4g}).")
+        self.ends = nn.Parameter(2 * torch.tensor([sigma_min, sigma_max]).log())
+        # Logarithms let a few hundred steps of Adam change the shape several times over.
+        self.log_heights = nn.Parameter(torch.full([units], math.log(4)))
+        self.log_steepness = nn.Parameter(torch.full([units], math.log(20)))
+        self.centres = nn.Parameter(torch.linspace(-0.15, 1.15, units))
+
+    def shape(self, t: Tensor) -> Tensor:
+        """The fraction of the way from gamma_0 to gamma_1: exactly 0 at t = 0, and 1 at t = 1."""
+        before, after = self._rise(torch.zeros_like(t), t), self._rise(t, torch.ones_like(t))
+        return before / (before + after)
+
+    def gamma(self, t: Tensor) -> Tensor:
+        first, last = self.ends.to(t)
+        return torch.lerp(first, last, self.shape(t))
+
+    def sigma(self, t: Tensor) -> Tensor:
+        return (self.gamma(t) / 2).exp()
+
+    def _rise(self, start: Tensor, end: Tensor) -> Tensor:
+        """h(end) - h(start), with each difference of sigmoids as a product, which does not cancel."""
+        heights, steepness, centres = self.log_heights.to(end).exp(), self.log_steepness.to(end).exp(), self.centres
+        low, high = (steepness * (t[..., None] - centres.to(end)) for t in (start, end))
+        return end - start - (heights * high.sigmoid() * (-low).sigmoid() * (low - high).expm1()).mean(-1)
+
+    @property
+    def _table(self) -> tuple[Tensor, Tensor]:
+        """Never cached, since the parameters move."""
+        return self._tabulate()
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Follow a model to another device, but not to half precision."""
+        return super()._apply(lambda tensor: tensor.to(fn(tensor).device), recurse)

@@ -1,0 +1,198 @@
+"""The variational bound of any denoiser, with the ends and the decoder that suit it best."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from sigmaspace.errors import InputError, require_positive
+from sigmaspace.maths import grids, variational
+from sigmaspace.maths.calculus import interpolate
+from sigmaspace.maths.learned import Learned
+from sigmaspace.maths.schedules import Table
+from sigmaspace.maths.tensors import levels_for, per_example
+from sigmaspace.models.examples import Examples
+
+DECODERS = ("vdm", "ddpm")
+SURVEY_LEVELS, SURVEY_ELEMENTS = 24, 2**14
+BINS = 256
+STRATA = 4
+#: Reduced precision is kept only if it moves the bound by less than this, in nats per dimension.
+LARGEST_BIAS = 0.001
+
+
+class Decoder(NamedTuple):
+    """VDM's needs no network. DDPM's is a Gaussian round the denoiser's output, with its own `std`."""
+
+    name: str
+    std: float | None = None
+
+
+class Survey:
+    """A first look at a few examples, at each of some rising levels, with the same noise for all of them."""
+
+    def __init__(self, examples: Examples, low: float, high: float, seed: int, count: int = SURVEY_LEVELS) -> None:
+        self.examples, self.support = examples, examples.model.codec.support
+        generator = torch.Generator().manual_seed(seed)
+        wanted = max(SURVEY_ELEMENTS // math.prod(examples.model.codec.shape), 4)
+        rows = torch.randperm(len(examples), generator=generator)[torch.arange(wanted) % len(examples)]
+        self.y, condition = examples[rows]
+        self.noise = torch.randn(self.y.shape, generator=generator)
+        self.sigmas = grids.Geometric()(count, low, high)[:-1].flip(0)
+        starts = [(self.y + sigma * self.noise, levels_for(sigma, self.y)) for sigma in self.sigmas]
+        self.denoised = [examples.denoise(x, sigma, condition) for x, sigma in starts]
+        #: The diffusion term for each unit of ln(sigma): [levels, examples].
+        self.rates = (
+            torch.stack([self.support.mean((d - self.y) ** 2) for d in self.denoised]) / self.sigmas[:, None] ** 2
+        )
+
+    @cached_property
+    def diffusion(self) -> Tensor:
+        """The diffusion term from the lowest level up to each."""
+        return torch.cat([torch.zeros(1), torch.cumulative_trapezoid(self.rates.mean(1), self.sigmas.log())])
+
+    @cached_property
+    def prior(self) -> Tensor:
+        """The prior term, were the bound to end at each level."""
+        terms = [variational.prior_kl(self.y, sigma, self.examples.model.sigma_data) for sigma in self.sigmas]
+        return torch.stack([self.support.mean(term).mean() for term in terms])
+
+    def reconstruction(self, index: int, name: str | None = None, std: float | None = None) -> tuple[float, Decoder]:
+        """The least reconstruction term at one level, and the decoder that gives it."""
+        y, sigma, denoised = self.y.double(), self.sigmas[index], self.denoised[index].double()
+        spread = max(float(sigma * self.rates[index].mean().sqrt()), 1e-12)
+        stds = [std] if std else [float(f"{spread * 1.07**power:.3g}") for power in range(-12, 4)]
+        costs = {}
+        if name != "ddpm":
+            costs[Decoder("vdm")] = variational.vdm_decoder(y, self.noise.double(), sigma, self.support)
+        if name != "vdm":
+            costs |= {Decoder("ddpm", std): variational.ddpm_decoder(y, denoised, std, self.support) for std in stds}
+        return min((float(self.support.mean(cost).mean()), decoder) for decoder, cost in costs.items())
+
+    def errors(self, sigmas: Tensor) -> Tensor:
+        """The mean squared error at any levels, by interpolation."""
+        return interpolate(sigmas.log(), self.sigmas.log(), self.rates.mean(1).clamp(min=1e-30).log()).exp() * sigmas**2
+
+
+@dataclass(frozen=True)
+class Bound:
+    """An unbiased estimator of the bound's terms, in nats per dimension.
+
+    The diffusion term is a sum over the intervals between `levels`. With `weights` each is one step,
+    which costs its weight times the error at its top, plus a share of `constant`. Without them it
+    is the integral of (D - y)^2 / sigma^3. Intervals are drawn in proportion to `shares`.
+    """
+
+    examples: Examples
+    levels: Tensor
+    shares: Tensor
+    decoder: Decoder
+    weights: Tensor | None = None
+    constant: float = 0.0
+    terms = ("reconstruction", "prior", "diffusion")
+    exact = False
+    cost = STRATA + 1
+
+    @property
+    def details(self) -> dict[str, Any]:
+        return {
+            "decoder": self.decoder.name,
+            "decoder_std": self.decoder.std,
+            "sigma_min": float(self.levels[0]),
+            "sigma_max": float(self.levels[-1]),
+            "steps": None if self.weights is None else len(self.weights),
+        }
+
+    def __call__(self, rows: Tensor, generator: torch.Generator) -> Tensor:
+        """One draw for each of these examples: [rows, terms]."""
+        (y, condition), model = self.examples[rows], self.examples.model
+        support, low = model.codec.support, self.levels[0]
+
+        def denoised(sigma: Tensor, noise: Tensor) -> Tensor:
+            sigma = levels_for(sigma, y)
+            return self.examples.denoise(y + per_example(sigma, y) * noise, sigma, condition).double()
+
+        noise, *noises = torch.randn(STRATA + 1, *y.shape, generator=generator)
+        if self.decoder.std is None:
+            reconstruction = variational.vdm_decoder(y.double(), noise.double(), low, support)
+        else:
+            reconstruction = variational.ddpm_decoder(y.double(), denoised(low, noise), self.decoder.std, support)
+        diffusion = torch.full([len(y)], self.constant, dtype=torch.float64)
+        for stratum, noise in enumerate(noises):
+            sigma, weight = self._draw((stratum + torch.rand(len(y), generator=generator).double()) / STRATA)
+            diffusion += weight * support.mean((denoised(sigma, noise) - y) ** 2) / STRATA
+        prior = variational.prior_kl(y.double(), self.levels[-1], model.sigma_data)
+        return torch.stack([support.mean(reconstruction), support.mean(prior), diffusion], dim=1)
+
+    def _draw(self, uniform: Tensor) -> tuple[Tensor, Tensor]:
+        """Levels, and the weights that make their squared errors unbiased."""
+        cumulative = self.shares.cumsum(0)
+        index = torch.searchsorted(cumulative, uniform).clamp(max=len(cumulative) - 1)
+        top, share = self.levels[index + 1], self.shares[index]
+        if self.weights is not None:
+            return top, self.weights[index] / share
+        width = (top / self.levels[index]).log()
+        sigma = top * (width * (uniform - cumulative[index]) / share).exp()
+        return sigma, width / (share * sigma**2)
+
+
+def step_levels(schedule: Any, steps: int, low: float, high: float) -> Tensor:
+    """The rising levels of a bound with T steps: even in time if the model has steps of its own, or else geometric."""
+    grid = grids.Uniform(schedule) if isinstance(schedule, Table | Learned) else grids.Geometric()
+    return grid(steps + 1, low, high)[:-1].flip(0)
+
+
+def choose_bound(
+    examples: Examples,
+    *,
+    seed: int,
+    check_precision: bool,
+    paper: bool = False,
+    steps: int | None = None,
+    decoder: str | None = None,
+    decoder_std: float | None = None,
+    sigma_min: float | None = None,
+    sigma_max: float | None = None,
+) -> Bound:
+    """The tightest bound that the given choices leave. Any choice gives a true bound."""
+    require_positive(steps=steps, decoder_std=decoder_std)
+    if decoder not in (None, *DECODERS) or (decoder == "vdm" and decoder_std):
+        raise InputError("The decoder is vdm, which has no std of its own, or ddpm.")
+    decoder, schedule = "ddpm" if decoder_std else decoder, examples.model.schedule
+    low, high = examples.span(sigma_min, sigma_max)
+    if paper:
+        if steps or decoder or sigma_min or sigma_max:
+            raise InputError("The paper's bound has its own steps, decoder and ends. Leave those out.")
+        if isinstance(schedule, Table):
+            steps = int(((schedule.sigmas > low * 1.000001) & (schedule.sigmas <= high * 1.000001)).sum())
+            first, second = step_levels(schedule, steps, low, high)[:2]
+            decoder, decoder_std = "ddpm", float(variational.posterior(first, first, second, first)[1].sqrt())
+        else:
+            steps, decoder = getattr(examples.model.objective, "timesteps", None), "vdm"
+    survey = Survey(examples, low, high, seed)
+    if check_precision and examples.precision != "float32":
+        precise = Survey(examples.at("float32"), low, high, seed)
+        if not abs(precise.diffusion[-1] - survey.diffusion[-1]) < LARGEST_BIAS:
+            examples, survey = precise.examples, precise
+    if not survey.rates.isfinite().all():
+        raise InputError("The denoiser returned values that are not finite, so the data cannot be scored.")
+    top = len(survey.sigmas) - 1
+    costs = [survey.reconstruction(index, decoder, decoder_std) for index in range(1 if paper or sigma_min else top)]
+    _, first, last = min(
+        (cost + survey.diffusion[last] - survey.diffusion[first] + survey.prior[last], first, last)
+        for first, (cost, _) in enumerate(costs)
+        for last in range(top if paper or sigma_max else first + 1, top + 1)
+    )
+    low, high = float(survey.sigmas[first]), float(survey.sigmas[last])
+    levels = step_levels(schedule if steps else None, steps or BINS, low, high)
+    tops, bottoms = levels[1:], levels[:-1]
+    variance = variational.ddpm_variance(tops, bottoms) if paper and isinstance(schedule, Table) else None
+    constants = variational.step_kl(torch.zeros_like(tops), tops, bottoms, variance)
+    weights = variational.step_kl(torch.ones_like(tops), tops, bottoms, variance) - constants
+    expected = weights * survey.errors(tops)
+    # A tenth of the draws ignore the survey, in case it missed something.
+    shares = 0.9 * expected / expected.sum() + 0.1 / len(expected)
+    return Bound(examples, levels, shares, costs[first][1], weights if steps else None, float(constants.sum()))

@@ -1,0 +1,60 @@
+"""Studies of the variational bound."""
+
+import math
+from collections.abc import Sequence
+
+from sigmaspace.data.dataset import Dataset
+from sigmaspace.maths.variational import step_kl
+from sigmaspace.models.examples import Examples
+from sigmaspace.scoring.bound import Survey, step_levels
+from sigmaspace.studies.figures import Lines, Result
+from sigmaspace.studies.subject import Subject
+
+LEVELS = 48
+STEPS = (10, 20, 50, 100, 200, 500, 1000, 10_000)
+BITS = 1 / math.log(2)
+
+
+def terms(subjects: Sequence[Subject]) -> Result:
+    """What each level adds to the diffusion term, and what the other two would be if the bound ended there."""
+    rows = []
+    for subject in subjects:
+        survey = _survey(subject)
+        rows += [
+            {
+                "model": subject.name,
+                "sigma": float(sigma),
+                "reconstruction": BITS * survey.reconstruction(index)[0],
+                "diffusion_per_ln_sigma": BITS * float(survey.rates[index].mean()),
+                "prior": BITS * float(survey.prior[index]),
+            }
+            for index, sigma in enumerate(survey.sigmas)
+        ]
+    columns = ["reconstruction", "diffusion_per_ln_sigma", "prior"]
+    return Result(rows, Lines("The bound's terms, in bits per dimension", "model", "sigma", columns, log=["sigma"]))
+
+
+def steps(subjects: Sequence[Subject]) -> Result:
+    """Every T shares one measured curve of error against level, so the points differ by T alone."""
+    rows = []
+    for subject in subjects:
+        survey = _survey(subject)
+        ends = survey.reconstruction(0)[0] + float(survey.prior[-1])
+
+        def bound(count: int, survey: Survey = survey, ends: float = ends) -> float:
+            levels = step_levels(survey.examples.model.schedule, count, *survey.sigmas[[0, -1]].tolist())
+            return BITS * (ends + float(step_kl(survey.errors(levels[1:]), levels[1:], levels[:-1]).sum()))
+
+        limit = bound(10 * STEPS[-1])
+        rows += [
+            {"model": subject.name, "T": count, "bits_per_dim": bound(count), "above_continuous": bound(count) - limit}
+            for count in STEPS
+        ]
+    columns = ["bits_per_dim", "above_continuous"]
+    return Result(rows, Lines("The bound against its steps", "model", "T", columns, log=["T", "above_continuous"]))
+
+
+def _survey(subject: Subject) -> Survey:
+    model = subject.model
+    examples = Examples(model, Dataset(model.codec.decode(subject.examples).numpy()), subject.labels, "float32")
+    return Survey(examples, *subject.trained_span, subject.seed, LEVELS)
