@@ -9,6 +9,13 @@ settings.register_profile("quick", derandomize=True, max_examples=30, deadline=N
 settings.load_profile("quick")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SIGMASPACE_CACHE", str(folder := tmp_path_factory.mktemp("cache")))
+        yield folder
+
+
 @pytest.fixture
 def run(capsys):
     """Runs the command in this process, and returns all that it printed."""

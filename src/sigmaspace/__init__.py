@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from sigmaspace.errors import InputError
+from sigmaspace.errors import InputError, Notice, Unfinished
 from sigmaspace.registry import register
 
 if TYPE_CHECKING:
@@ -23,7 +23,8 @@ if TYPE_CHECKING:
     from sigmaspace.models.model import Model
     from sigmaspace.scoring.likelihood import likelihood
     from sigmaspace.studies.study import study
-    from sigmaspace.training.loop import train
+    from sigmaspace.training.train import train
+    from sigmaspace.tuning.tune import tune
 
 __all__ = [
     "EMA",
@@ -36,8 +37,10 @@ __all__ = [
     "InputError",
     "Learned",
     "Model",
+    "Notice",
     "Schedule",
     "Solver",
+    "Unfinished",
     "VariationalBound",
     "densities",
     "grids",
@@ -52,6 +55,7 @@ __all__ = [
     "solvers",
     "study",
     "train",
+    "tune",
     "variational",
     "weights",
 ]
@@ -73,7 +77,8 @@ _HOMES = {
     "models.loading": ["load"],
     "models.model": ["Model"],
     "studies.study": ["study"],
-    "training.loop": ["train"],
+    "training.train": ["train"],
+    "tuning.tune": ["tune"],
 }
 
 

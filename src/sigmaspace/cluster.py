@@ -51,6 +51,11 @@ def total(values: Tensor) -> Tensor:
     return values
 
 
+def wait() -> None:
+    """Until every process has come here."""
+    total(torch.zeros(1))
+
+
 def first_does(work: Callable[[], Any]) -> Any:
     """Only the first process works. All get its result, which must be JSON, or its InputError."""
     if size() == 1:

@@ -9,6 +9,12 @@ from typing import BinaryIO
 from sigmaspace.errors import InputError
 
 
+def cache_folder() -> Path:
+    """Where decoded data, teachers and the samplers of Hub models are kept."""
+    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("SIGMASPACE_CACHE") or home / "sigmaspace")
+
+
 def refuse_existing(path: Path, overwrite: bool) -> None:
     if path.exists() and not overwrite:
         raise InputError(f"{path} already exists. Choose another place, or pass --overwrite to replace it.")

@@ -150,7 +150,7 @@ def describe(choice: Any) -> dict[str, Any]:
         )
     fields = dataclasses.fields(choice) if dataclasses.is_dataclass(choice) else ()
     given = getattr(choice, "_arguments", {field.name: getattr(choice, field.name) for field in fields if field.init})
-    options = {key: describe(value) if key in _classes else value for key, value in given.items()}
+    options = {key: describe(value) if key in _classes and value is not None else value for key, value in given.items()}
     try:
         return {**_names[cls], "options": json.loads(json.dumps(options))}
     except TypeError as error:

@@ -9,7 +9,8 @@ from exact import PREDICTIONS
 from torch.testing import assert_close
 
 import sigmaspace as ss
-from sigmaspace.training.optimiser import learning_rate_factor, orthogonalise
+from sigmaspace.training.optimiser import orthogonalise
+from sigmaspace.training.settings import learning_rate_factor
 from sigmaspace.training.trainer import Trainer
 
 VECTORS = np.random.default_rng(0).normal(size=(512, 2))

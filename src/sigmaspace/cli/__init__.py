@@ -1,16 +1,17 @@
 """The `sigmaspace` command. It parses, calls the library and prints, and imports torch only to do work."""
 
 import sys
+import warnings
 from importlib.metadata import version
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from sigmaspace.cli import demo, likelihood, sample, study, train
-from sigmaspace.errors import InputError
+from sigmaspace.cli import demo, likelihood, sample, study, train, tune
+from sigmaspace.errors import InputError, Notice
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="rich")
-for command in (demo.demo, train.train, sample.sample, likelihood.likelihood, study.study):
+for command in (demo.demo, train.train, sample.sample, tune.tune, likelihood.likelihood, study.study):
     app.command()(command)
 
 
@@ -30,8 +31,18 @@ def _root(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    usual = warnings.showwarning
+
+    def show(message: Any, category: type[Warning], *details: Any) -> None:
+        if category is Notice:
+            print(f"Notice: {message}", file=sys.stderr)
+        else:
+            usual(message, category, *details)
+
     try:
-        app(arguments, prog_name="sigmaspace")
+        with warnings.catch_warnings(action="always", category=Notice):
+            warnings.showwarning = show  # type: ignore[assignment]
+            app(arguments, prog_name="sigmaspace")
     except (InputError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(1)

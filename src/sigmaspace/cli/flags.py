@@ -1,5 +1,6 @@
 """Flags that several commands share, and the reading of their values."""
 
+import csv
 import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -23,7 +24,7 @@ def argument(help: str) -> Any:
 
 SCHEDULES = "edm, vp, cosine, sub-vp, ve, flow, iddpm, learned, or a .npy or .txt file of betas"
 SOLVERS = "euler, heun, rk2, ddim, ddpm, dpmpp-2m, dpmpp-3m, unipc, unipc-3, ipndm, euler-maruyama or adaptive"
-GRIDS = "rho, geometric, uniform, vp, ve, iddpm, or levels such as 80,10,1,0.1"
+GRIDS = "rho, budget, geometric, uniform, vp, ve, iddpm, or levels such as 80,10,1,0.1"
 
 ModelSource = Annotated[str, argument("A run, a model file, a diffusers folder or a Hub id.")]
 Data = Annotated[Path, argument("A folder or zip of images, a TIFF, .npy, .npz, IDX or CSV file.")]
@@ -32,6 +33,15 @@ Json = Annotated[bool, flag("Print one JSON object.", None, "--json")]
 Device = Annotated[str | None, flag("cuda, mps or cpu. Default: the first that is there.", "Machine")]
 Precision = Annotated[str | None, flag("float32, bfloat16 or float16. Default: the quickest.", "Machine")]
 Labels = Annotated[Path | None, flag("A CSV, .npy or IDX file with a class for each example.")]
+GUIDANCE = "Conditions and guidance"
+Class = Annotated[str | None, flag("The class to make. Default: any, as often as in the data.", GUIDANCE, "--class")]
+Given = Annotated[Path | None, flag("The paired images, or the rows, to condition on.", GUIDANCE)]
+Guidance = Annotated[float | None, flag("The guidance weight; 1 is none.", GUIDANCE)]
+Guide = Annotated[str | None, flag("A weaker model to guide away from (autoguidance).", GUIDANCE, metavar="MODEL")]
+Interval = Annotated[tuple[float, float] | None, flag("Guide only between these levels.", GUIDANCE, metavar="LOW HIGH")]
+Ema = Annotated[float | None, flag("Rebuild a run's average at this width; 0 is the raw weights.", metavar="WIDTH")]
+Batch = Annotated[int | None, flag("Samples at a time. It does not change their noise.", "Machine")]
+Compile = Annotated[bool | None, flag("Use torch.compile. Default: when the job repays it.", "Machine")]
 Overwrite = Annotated[bool, flag("Replace what is already there.", None, "--overwrite")]
 Plugins = Annotated[
     list[Path] | None, flag("A Python file that registers schedules, solvers or networks.", None, metavar="FILE.py")
@@ -60,6 +70,11 @@ def numbers(text: str | None, name: str) -> list[float] | None:
         return None if text is None else [float(part) for part in text.replace(",", " ").split()]
     except ValueError as error:
         raise InputError(f"{name} must hold numbers, with commas or spaces between them: {error}.") from error
+
+
+def names(text: str | None) -> list[str] | None:
+    """Names with commas between them, quoted as in a CSV file if they hold one."""
+    return None if text is None else [name.strip() for name in next(csv.reader([text], skipinitialspace=True))]
 
 
 def schedule_choice(text: str | None) -> str | None:

@@ -16,6 +16,7 @@ def likelihood(
     out: Annotated[Path | None, flag("Write each example's score here.", metavar="FILE.csv")] = None,
     as_json: flags.Json = False,
     labels: flags.Labels = None,
+    given: flags.Given = None,
     size: flags.Size = None,
     error: Annotated[float, flag("The Monte Carlo error to reach, in bits per dimension. Default: 0.01.")] = 0.01,
     most_draws: Annotated[int | None, flag("The cap for each example. Default: 1024, or 16 for the ODE.")] = None,

@@ -1,8 +1,9 @@
-"""Reading `.npy` and IDX files, which are told apart by their contents."""
+"""Reading `.npy`, `.npz` and IDX files, which are told apart by their contents."""
 
 import gzip
 import math
 import struct
+import zipfile
 import zlib
 from pathlib import Path
 
@@ -11,22 +12,43 @@ import numpy as np
 from sigmaspace.errors import InputError
 
 IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
-MOST_IDX_BYTES = 2**33
-NPY_MAGIC, GZIP_MAGIC = b"\x93NUMPY", b"\x1f\x8b"
+MOST_UNPACKED_BYTES = 2**33
+NPY_MAGIC, GZIP_MAGIC, ZIP_MAGIC = b"\x93NUMPY", b"\x1f\x8b", b"PK\3\4"
 
 
 def holds_array(path: Path) -> bool:
-    return _start(path).startswith((NPY_MAGIC, GZIP_MAGIC, b"\0\0"))
+    return _start(_split_name(path)[0]).startswith((NPY_MAGIC, GZIP_MAGIC, ZIP_MAGIC, b"\0\0"))
 
 
 def read_array(path: Path) -> np.ndarray:
-    """A `.npy` file, mapped rather than loaded, or an IDX file, gzipped or not."""
+    """A `.npy` file, mapped rather than loaded, an IDX file, gzipped or not, or `FILE.npz[:NAME]`."""
     if not holds_array(path):
-        raise InputError(f"{path} is neither a .npy file nor an IDX file.")
+        raise InputError(f"{path} is not a .npy, .npz or IDX file.")
+    path, name = _split_name(path)
     try:
+        if _start(path).startswith(ZIP_MAGIC):
+            return _read_npz(path, name)
         return np.load(path, mmap_mode="r", allow_pickle=False) if _start(path) == NPY_MAGIC else _read_idx(path)
-    except (ValueError, EOFError, struct.error, zlib.error, gzip.BadGzipFile) as error:
+    except (ValueError, EOFError, struct.error, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile, MemoryError) as error:
         raise InputError(f"{path} cannot be read as an array of numbers: {str(error).rstrip('.')}.") from error
+
+
+def _split_name(path: Path) -> tuple[Path, str | None]:
+    file, colon, name = path.name.rpartition(":")
+    return (path.with_name(file), name) if colon and file.lower().endswith(".npz") else (path, None)
+
+
+def _read_npz(path: Path, name: str | None) -> np.ndarray:
+    with zipfile.ZipFile(path) as archive:
+        members = {info.filename[:-4]: info for info in archive.infolist() if info.filename.endswith(".npy")}
+        if not members:
+            raise ValueError("it is a zip with no arrays in it; save a spreadsheet as CSV")
+        if (name := next(iter(members)) if name is None and len(members) == 1 else name) not in members:
+            raise ValueError(f"it holds {', '.join(members)}; name one, as in {path.name}:{next(iter(members))}")
+        if members[name].file_size > MOST_UNPACKED_BYTES:
+            raise ValueError(f"unpacked, it is past the limit of {MOST_UNPACKED_BYTES >> 30} GiB; save it as .npy")
+        with archive.open(members[name]) as file:
+            return np.lib.format.read_array(file, allow_pickle=False)
 
 
 def _start(path: Path) -> bytes:
@@ -43,8 +65,8 @@ def _read_idx(path: Path) -> np.ndarray:
             raise ValueError("it has no IDX header")
         shape, dtype = struct.unpack(f">{rank}I", file.read(4 * rank)), np.dtype(IDX_TYPES[code])
         size = math.prod(shape) * dtype.itemsize
-        if size > MOST_IDX_BYTES:
-            raise ValueError(f"its shape {shape} is past the limit of {MOST_IDX_BYTES >> 30} GiB; save it as .npy")
+        if size > MOST_UNPACKED_BYTES:
+            raise ValueError(f"its shape {shape} is past the limit of {MOST_UNPACKED_BYTES >> 30} GiB; save it as .npy")
         body = file.read(size + 1)
     if len(body) != size:
         raise ValueError(f"it is too {'short' if len(body) < size else 'long'} for the shape {shape} in its header")

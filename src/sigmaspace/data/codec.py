@@ -32,6 +32,7 @@ class Codec:
         step: the distance between the levels of quantised data.
         extent: the least and greatest value seen, which pictures of the data are stretched to.
         names: a table's column names.
+        whole: a table's integer columns, each as (index, least, greatest).
     """
 
     shape: tuple[int, ...]
@@ -43,11 +44,12 @@ class Codec:
     step: float = 0.0
     extent: tuple[float, float] = (-1.0, 1.0)
     names: tuple[str, ...] = ()
+    whole: tuple[tuple[int, float, float], ...] = ()
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
             if isinstance(value, list | torch.Size):
-                object.__setattr__(self, name, tuple(value))
+                object.__setattr__(self, name, tuple(tuple(one) if isinstance(one, list) else one for one in value))
 
     @classmethod
     def fit(
@@ -57,11 +59,14 @@ class Codec:
         *,
         mean: Sequence[float] | None = None,
         std: Sequence[float] | None = None,
+        names: Sequence[str] = (),
+        whole: Sequence[bool] = (),
     ) -> "Codec":
         """The codec that centres examples [N, ...] and gives them a root mean square of 0.5.
 
         The channels of 8-bit images share one scale, which keeps their colours in proportion.
-        `mean` and `std`, in the data's units, replace the measured ones.
+        `mean` and `std`, in the data's units, replace the measured ones. A table has `names`, and marks
+        its integer columns in `whole`.
         """
         examples = np.asarray(examples)
         channel_axis = find_channel_axis(examples.shape, channel_axis)
@@ -74,15 +79,18 @@ class Codec:
                 raise InputError(f"{name} needs one finite value, or one for each of the {shape[0]} channels.")
         require_positive(std=min(std) if std else None)
         bounds, step = lattice(examples.dtype, summary)
+        measured = measured if std is None else np.broadcast_to(std, shape[0] if len(shape) == 1 else len(std))
         return cls(
             shape,
             channel_axis,
             examples.dtype.name,
             tuple(map(float, summary.mean if mean is None else mean)),
-            tuple(float(value) / SIGMA_DATA for value in (measured if std is None else std)),
+            tuple(float(value) / SIGMA_DATA for value in measured),
             bounds,
             step,
             (summary.low, summary.high),
+            tuple(names),
+            tuple((int(i), float(examples[:, i].min()), float(examples[:, i].max())) for i in np.flatnonzero(whole)),
         )
 
     @classmethod
@@ -120,8 +128,18 @@ class Codec:
         values = y * per_channel(self.scale, y) + per_channel(self.mean, y)
         if self.bounds is not None:
             values = ((values / self.step).round() * self.step).clamp(*self.bounds)
+        for column, least, greatest in self.whole:
+            values[:, column] = values[:, column].round().clamp(least, greatest) + 0.0  # never minus zero
         values = values.movedim(1, -1) if self.channel_axis == "last" else values.reshape(-1, *self.data_shape)
         return values.to(getattr(torch, self.dtype)).contiguous()
+
+    def spread(self, y: Tensor, generator: torch.Generator) -> Tensor:
+        """Spread integer columns evenly over the values that round to them, so that they have a density."""
+        if not self.whole:
+            return y
+        columns = {column for column, _, _ in self.whole}
+        widths = [1 / scale if scale and index in columns else 0.0 for index, scale in enumerate(self.scale)]
+        return y + per_channel(widths, y) * (torch.rand(y.shape, generator=generator, device=y.device) - 0.5)
 
     def clamp(self, y: Tensor) -> Tensor:
         """Hold standardised values inside the data's bounds, if it has any."""

@@ -1,9 +1,5 @@
 """Classes: their names, and which example has which."""
 
-import csv
-import io
-import re
-import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from sigmaspace.data.arrays import holds_array, read_array
+from sigmaspace.data.spreadsheets import read_rows, tidy
 from sigmaspace.errors import InputError
 
 HEADINGS = ("label", "labels", "class", "category", "target")
@@ -32,10 +29,10 @@ class Classes:
     def index(self, name: str | int) -> int:
         if not self.names:
             raise InputError(f"This model has no classes, so '{name}' cannot be asked for.")
-        if _tidy(str(name)) not in self.names:
+        if tidy(str(name)) not in self.names:
             shown = ", ".join(self.names[:50]) + (", ..." if len(self) > 50 else "")
             raise InputError(f"This model has no class '{name}'. Choose from: {shown}.")
-        return self.names.index(_tidy(str(name)))
+        return self.names.index(tidy(str(name)))
 
 
 def index_labels(labels: Any, count: int) -> tuple[np.ndarray, Classes]:
@@ -48,7 +45,7 @@ def index_labels(labels: Any, count: int) -> tuple[np.ndarray, Classes]:
         if (broken := ~np.isfinite(labels) | (labels != labels.round())).any():
             raise InputError(f"Label {broken.argmax()} is {labels[broken][0]}. Labels are names or whole numbers.")
         labels = labels.astype(np.int64)
-    texts = [_tidy(text) for text in labels.astype(str).tolist()]
+    texts = [tidy(text) for text in labels.astype(str).tolist()]
     counts = Counter(texts)
     if len(counts) > MOST_CLASSES:
         raise InputError(f"The labels name {len(counts):,} classes, past the limit of {MOST_CLASSES:,}.")
@@ -73,7 +70,7 @@ def read_labels(path: Path, count: int, files: Sequence[Path] | None) -> Any:
     """A label for each example, from a `.npy`, IDX or CSV file. A CSV file may name the images."""
     if holds_array(path):
         return read_array(path)
-    rows = _read_rows(path)
+    rows, _ = read_rows(path)
     header = next((line for line, row in rows.items() if _heading_in(row) is not None), None)
     if header is not None and sum(rows[header][_heading_in(rows[header]) or 0] in row for row in rows.values()) > 1:
         header = None  # a class that happens to be called "target"
@@ -92,25 +89,6 @@ def read_labels(path: Path, count: int, files: Sequence[Path] | None) -> Any:
     return labels
 
 
-def _tidy(text: str) -> str:
-    """macOS stores accents apart from their letters, and spreadsheets pad cells."""
-    return unicodedata.normalize("NFC", text).strip()
-
-
-def _read_rows(path: Path) -> dict[int, list[str]]:
-    """The rows that hold anything, by line number, split at whichever separator most lines have."""
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-        separator = max(
-            ",;\t|", key=lambda mark: sum(mark in line for line in re.sub(r'"[^"]*"', "", text).split("\n"))
-        )
-        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-        rows = [(reader.line_num, [_tidy(cell) for cell in row]) for row in reader]
-    except (UnicodeDecodeError, csv.Error) as error:
-        raise InputError(f"{path} is not a .npy, IDX or UTF-8 CSV file ({error}). Save it as CSV UTF-8.") from error
-    return {line: row for line, row in rows if any(row)}
-
-
 def _heading_in(row: list[str]) -> int | None:
     return next((row.index(cell) for heading in HEADINGS for cell in row if cell.lower() == heading), None)
 
@@ -123,7 +101,7 @@ def _cell(path: Path, line: int, row: list[str], column: int) -> str:
 
 def _by_file_name(path: Path, rows: dict[int, list[str]], column: int | None, files: Sequence[Path]) -> list[str]:
     """Labels from the rows that name an image by its relative path, name or stem. Empty if no row does."""
-    spellings = [(_tidy(text), file) for file in files for text in {file.as_posix(), file.name, file.stem}]
+    spellings = [(tidy(text), file) for file in files for text in {file.as_posix(), file.name, file.stem}]
     uses = Counter(text for text, _ in spellings)
     known = {text: file for text, file in spellings if uses[text] == 1}
     # The column of names is the one that names the most images: a label may equal a stem by chance.

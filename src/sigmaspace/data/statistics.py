@@ -80,9 +80,9 @@ def lattice(dtype: np.dtype, summary: Summary) -> tuple[tuple[float, float] | No
 
 
 def spread_out(examples: np.ndarray, most: int) -> np.ndarray:
-    """Up to `most` examples, evenly spaced, and fewer if they are large."""
-    count = min(len(examples), most, max(16 * CHUNK_ELEMENTS // examples[0].size, 16))
-    return examples[np.linspace(0, len(examples) - 1, count).astype(int)]
+    """The rows of up to `most` examples, evenly spaced, and fewer if they are large."""
+    count = min(len(examples), most, max(4 * CHUNK_ELEMENTS // examples[0].size, 16))
+    return np.linspace(0, len(examples) - 1, count).astype(int)
 
 
 def principal_std(y: Tensor) -> float:

@@ -1,8 +1,8 @@
 """Writing tables of results."""
 
+import codecs
 import csv
-import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +12,17 @@ Row = Mapping[str, Any]
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
-def write_table(rows: Sequence[Row], path: Path) -> None:
+def write_rows(rows: Iterable[Iterable[Any]], path: Path) -> None:
     """UTF-8 with commas. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
 
     def cell(value: Any) -> Any:
-        if isinstance(value, str) and value.startswith(FORMULA_STARTS):
-            return f"'{value}"
-        return f"{value:.7g}" if isinstance(value, float) else value
+        return f"'{value}" if isinstance(value, str) and value.startswith(FORMULA_STARTS) else str(value)
 
-    text = io.StringIO()
-    csv.writer(text).writerows([rows[0].keys(), *(map(cell, row.values()) for row in rows)])
     with atomic(path) as file:
-        file.write(text.getvalue().encode(errors="backslashreplace"))
+        csv.writer(codecs.getwriter("utf-8")(file, "backslashreplace")).writerows(map(cell, row) for row in rows)
+
+
+def write_table(rows: Sequence[Row], path: Path) -> None:
+    """Figures keep seven digits."""
+    values = ([float(f"{one:.7g}") if isinstance(one, float) else one for one in row.values()] for row in rows)
+    write_rows([rows[0].keys(), *values], path)

@@ -45,7 +45,7 @@ def bracket(knots: Tensor, x: Tensor) -> Tensor:
 
 def interpolate(x: Tensor, knots: Tensor, values: Tensor) -> Tensor:
     """Linear interpolation between rising knots, constant beyond them."""
-    knots, values = knots.to(x), values.to(x)
+    knots, values = (table.to(x, non_blocking=x.is_cuda) for table in (knots, values))
     x = x.clamp(knots[0], knots[-1])
     left = bracket(knots, x)
     # `take`, unlike indexing, keeps a 0-d index on its device.

@@ -28,6 +28,7 @@ def solve(
     noise: torch.Generator | Noise | None = None,
     callback: Callback | None = None,
     trajectory: bool = False,
+    host_sigma: bool = False,
 ) -> Tensor:
     """Carry the unscaled state x [B, ...] from the level sigmas[0] to sigmas[-1].
 
@@ -44,6 +45,8 @@ def solve(
             one, the noise is fresh each time. The global random state is never used.
         callback: called with (x, sigma) after each step.
         trajectory: return the state at every level, [len(sigmas), B, ...].
+        host_sigma: hand the denoiser each level as one number on the host, to branch on without
+            waiting for a GPU. An adaptive solver still gives one for each sample.
     """
     x = at_least_float32(x)
     solver, schedule = create("solver", solver), create("schedule", schedule)
@@ -63,7 +66,7 @@ def solve(
             x, sigma = requests.send(reply)
         except StopIteration as finished:
             return torch.stack(states) if trajectory else finished.value
-        denoised = denoiser(x, levels_for(sigma, x))
+        denoised = denoiser(x, sigma if host_sigma else levels_for(sigma, x))
         if denoised.shape != x.shape:
             raise InputError(f"The denoiser returned shape {tuple(denoised.shape)} for x of shape {tuple(x.shape)}.")
         reply = x, denoised.to(x.dtype)
@@ -83,7 +86,8 @@ def evaluation_levels(
     sigmas: Tensor | Sequence[float], solver: Solver | str = "heun", schedule: Schedule | str = "edm"
 ) -> list[float]:
     """Every level at which a fixed-grid solver will evaluate the denoiser, in order, churn included."""
-    if create("solver", solver).cost is None:
+    chosen = create("solver", solver)
+    if chosen.cost is None:
         raise InputError("An adaptive solver chooses its levels as it goes, so they cannot be listed.")
     levels = []
 
@@ -91,7 +95,14 @@ def evaluation_levels(
         levels.append(float(sigma.detach()))
         return x
 
-    solve(record, torch.zeros(1, dtype=torch.float64), sigmas, solver, schedule, noise=torch.zeros_like)
+    solve(
+        record,
+        torch.zeros(1, *chosen.example_shape, dtype=torch.float64),
+        sigmas,
+        chosen,
+        schedule,
+        noise=torch.zeros_like,
+    )
     return levels
 
 

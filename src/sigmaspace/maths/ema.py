@@ -2,10 +2,11 @@
 
 import copy
 import math
+from collections.abc import Sequence
 from typing import Generic, TypeVar
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from sigmaspace.errors import InputError
 
@@ -20,6 +21,19 @@ def power_exponent(width: float) -> float:
     # The largest root of g^3 + 7 g^2 + (16 - w^-2) g + 12 - w^-2, by Viete's formula.
     p, q = -(width**-2 + 1 / 3), 4 / 3 * width**-2 + 2 / 27
     return 2 * math.sqrt(-p / 3) * math.cos(math.acos(1.5 * q / p * math.sqrt(-3 / p)) / 3) - 7 / 3
+
+
+def mixing_weights(profiles: Sequence[tuple[int, float]], wanted: tuple[int, float]) -> Tensor:
+    """The mix of stored averages that comes nearest to another. Each is (step, exponent).
+
+    For t_a <= t_b, two profiles have the inner product (g_a+1) (g_b+1) (t_a/t_b)^g_b / ((g_a+g_b+1) t_b).
+    """
+    t, g = torch.tensor([*profiles, wanted], dtype=torch.float64).T
+    later = t[:, None].maximum(t)
+    products = (g[:, None] + 1) * (g + 1) / (g[:, None] + g + 1) / later
+    products = products * (t[:, None].minimum(t) / later) ** g.where(t >= t[:, None], g[:, None])
+    shares = torch.linalg.lstsq(products[:-1, :-1], products[:-1, -1:], driver="gelsd").solution[:, 0]
+    return shares / shares.sum()
 
 
 class EMA(Generic[Module]):
@@ -40,7 +54,7 @@ class EMA(Generic[Module]):
     def update(self) -> None:
         self.steps += 1
         share = 1 - (1 - 1 / self.steps) ** (self.exponent + 1)
-        averages: list[torch.Tensor] = list(self.average.parameters())
+        averages: list[Tensor] = list(self.average.parameters())
         weights = [new.to(old.dtype) for old, new in zip(averages, self.module.parameters(), strict=True)]
         torch._foreach_lerp_(averages, weights, share)
         for old, new in zip(self.average.buffers(), self.module.buffers(), strict=True):

@@ -14,7 +14,7 @@ from sigmaspace.maths import schedules
 from sigmaspace.maths.schedule import Schedule
 from sigmaspace.registry import register
 
-__all__ = ["IDDPM", "VE", "VP", "Geometric", "Grid", "Listed", "Rho", "Uniform"]
+__all__ = ["IDDPM", "VE", "VP", "Budget", "Geometric", "Grid", "Listed", "Rho", "Uniform"]
 
 
 class Grid:
@@ -60,6 +60,21 @@ class Geometric(Grid):
 
     def levels(self, ramp: Tensor, sigma_min: float, sigma_max: float) -> Tensor:
         return sigma_max * (ramp * math.log(sigma_min / sigma_max)).exp()
+
+
+@register("budget")
+@dataclass(frozen=True)
+class Budget(Grid):
+    """Nearly geometric, and stopping higher the fewer steps there are. It suits images of about unit size.
+
+    Fine detail is worth a step only once the coarse has enough, so the last level is 0.72 with five
+    steps, 0.15 with ten and 0.03 with twenty. The first steps, where the ODE is straightest, are longest.
+    """
+
+    def levels(self, ramp: Tensor, sigma_min: float, sigma_max: float) -> Tensor:
+        steps = len(ramp)
+        last = max(min(0.72 * (max(steps, 4) / 5) ** -2.3, sigma_max / 2), sigma_min)
+        return Geometric().levels(ramp + 0.42 * min(10 / steps, 1) ** 0.5 * ramp * (1 - ramp), last, sigma_max)
 
 
 @register("ve")

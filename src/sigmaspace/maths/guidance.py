@@ -82,9 +82,13 @@ class Interval:
         return _shared_range(self.guided, self.plain)
 
     def __call__(self, x: Tensor, sigma: Tensor | float, **condition: Tensor) -> Tensor:
+        inside = torch.as_tensor((self.low < sigma) & (sigma <= self.high))
         sigma = levels_for(sigma, x)
-        inside = (self.low < sigma) & (sigma <= self.high)
         if not inside.any():
             return self.plain(x, sigma, **condition)
         guided = self.guided(x, sigma, **condition)
-        return guided if inside.all() else guided.where(per_example(inside, x), self.plain(x, sigma, **condition))
+        return (
+            guided
+            if inside.all()
+            else guided.where(per_example(inside.to(x.device), x), self.plain(x, sigma, **condition))
+        )

@@ -1,7 +1,6 @@
 """What training minimises."""
 
 import math
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import torch
@@ -49,22 +48,25 @@ def squared_error(denoiser: Denoise, y: Tensor, noise: Tensor, sigma: Tensor, **
 
 
 @register("denoising")
-@dataclass(frozen=True)
-class DenoisingLoss:
+class DenoisingLoss(nn.Module):
     """lambda(sigma) |D(y + sigma noise; sigma) - y|^2 per element, with sigma drawn from a density.
 
     The defaults are EDM's (Karras et al. 2022, arXiv 2206.00364, equation 8). Calling it gives named
-    terms, each [B], of which "loss" is the one to minimise.
+    terms, each [B], of which "loss" is the one to minimise. A learned weight adds "plain_loss".
     """
 
     kind = "objective"
-    density: densities.Density = field(default_factory=densities.LogNormal)
-    weight: weights.Weight = field(default_factory=weights.EDM)
 
-    def __call__(self, denoiser: Denoise, batch: Tensor, draws: Draws, **condition: Tensor) -> dict[str, Tensor]:
-        sigma = self.density.quantile(draws.uniform)
-        error = squared_error(denoiser, batch, draws.noise, sigma, **condition)
-        return {"loss": self.weight(sigma) * flat(error).mean(1)}
+    def __init__(self, density: densities.Density | None = None, weight: weights.Weight | None = None) -> None:
+        super().__init__()
+        self.density, self.weight = density or densities.LogNormal(), weight or weights.EDM()
+
+    def forward(self, denoiser: Denoise, batch: Tensor, draws: Draws, **condition: Tensor) -> dict[str, Tensor]:
+        sigma, weight = self.density.quantile(draws.uniform), self.weight
+        error = flat(squared_error(denoiser, batch, draws.noise, sigma, **condition)).mean(1)
+        if isinstance(weight, weights.Learned):
+            return {"loss": weight(sigma) * error + weight.uncertainty(sigma), "plain_loss": weight.base(sigma) * error}
+        return {"loss": weight(sigma) * error}
 
 
 @register("variational")

@@ -10,7 +10,7 @@ from sigmaspace.maths import grids
 from sigmaspace.maths.driver import evaluation_levels
 from sigmaspace.maths.schedule import Schedule
 from sigmaspace.maths.solvers import Churn, Solver
-from sigmaspace.registry import create, describe, register, spell
+from sigmaspace.registry import create, describe, is_registered, register, spell
 
 
 @register("sampler")
@@ -112,7 +112,10 @@ class Sampler:
         raise InputError(f"This solver and grid need more than {evals} evaluations. Raise the budget.")
 
     def __str__(self) -> str:
-        solver, grid, clock = (spell(describe(choice)) for choice in (self.solver, self.grid, self.schedule))
+        solver, grid, clock = (
+            spell(describe(choice)) if is_registered(choice) else type(choice).__name__.lower()
+            for choice in (self.solver, self.grid, self.schedule)
+        )
         count = self.evaluations
         effort = "adaptive steps" if count is None else f"{self.steps} steps ({count} evaluations)"
         return (

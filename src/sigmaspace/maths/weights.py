@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from sigmaspace.errors import require_positive
 from sigmaspace.maths.preconditioning import Preconditioning
 from sigmaspace.registry import register
 
-__all__ = ["EDM", "SNR", "Constant", "MinSNR", "Native", "Weight"]
+__all__ = ["EDM", "SNR", "Constant", "Learned", "MinSNR", "Native", "Weight"]
 
 
 class Weight:
@@ -34,6 +34,27 @@ class EDM(Weight):
 
     def __call__(self, sigma: Tensor) -> Tensor:
         return sigma**-2 + self.sigma_data**-2
+
+
+@register("learned")
+class Learned(Weight, nn.Module):
+    """EDM's weight, divided by a learned estimate exp(u) of the weighted loss at each level.
+
+    The loss gains the term u(sigma), whose optimum is then the log of that loss (Karras et al. 2024,
+    arXiv 2312.02696, appendix B.2). u is linear in fixed Fourier features of ln(sigma).
+    """
+
+    def __init__(self, sigma_data: float = 0.5) -> None:
+        super().__init__()
+        self.base, self.amplitudes = EDM(sigma_data), nn.Parameter(torch.zeros(2, 16))
+
+    def uncertainty(self, sigma: Tensor) -> Tensor:
+        angles = sigma.log()[..., None] * torch.arange(self.amplitudes.shape[1], device=sigma.device) / 8
+        cosines, sines = self.amplitudes.to(sigma)
+        return (cosines * angles.cos() + sines * angles.sin()).sum(-1)
+
+    def __call__(self, sigma: Tensor) -> Tensor:
+        return self.base(sigma) * (-self.uncertainty(sigma)).exp()
 
 
 @register("snr")

@@ -1,9 +1,7 @@
 """Reading data in order to judge a model by it."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -11,8 +9,9 @@ import torch
 from torch import Tensor
 
 from sigmaspace.data.codec import Codec
-from sigmaspace.data.dataset import Dataset, read_dataset
-from sigmaspace.data.statistics import chunks, require_finite_numbers
+from sigmaspace.data.conforming import read_like
+from sigmaspace.data.dataset import Dataset, is_table, read_dataset
+from sigmaspace.data.given import read_given
 from sigmaspace.devices import autocast, batch_size
 from sigmaspace.errors import InputError, require_positive
 from sigmaspace.maths.denoiser import Condition, Denoise, sigma_range_of
@@ -22,36 +21,18 @@ from sigmaspace.models.model import Model
 WIDEST_SPAN = (1e-4, 1e3)  # for a denoiser that is valid at every level
 
 
-def read_for(model: Model, source: Any, labels: Any = None, size: int | str | None = None) -> Dataset:
-    """Examples of the model's own shape and depth. Sub-folders are classes only if the model has classes."""
-    codec = model.codec
+def read_for(model: Model, source: Any, labels: Any = None, given: Any = None, **options: Any) -> Dataset:
+    """Examples of the model's own shape and depth. Sub-folders are classes only if the model has classes.
+
+    A table that the model is conditioned on some columns of supplies those too.
+    """
     if labels is not None and not model.classes:
         raise InputError("This model has no classes, so it cannot use labels. Leave them out.")
-    data = read_dataset(source, labels, size=size, classes=bool(model.classes))
-    if data.files is not None and data.examples.shape[1:] == codec.data_shape[:-1] and codec.channel_axis == "last":
-        data.examples = data.examples[..., None].repeat(codec.shape[0], -1)  # colour images that happen to be grey
-    examples = data.examples
-    require_finite_numbers(examples)
-    has, wants = f"{examples.dtype.name} of shape {examples.shape[1:]}", f"{codec.dtype} of shape {codec.data_shape}"
-    if examples.shape[1:] != codec.data_shape:
-        is_folder = isinstance(source, str | os.PathLike) and Path(source).is_dir()
-        remedy = "Resize them with --size." if is_folder else "Reshape the data, with examples along its first axis."
-        raise InputError(f"The examples are {has}, but the model's are {wants}. {remedy}")
-    # 32 and 64 bits are what integers get by default, and say nothing of their depth.
-    wide = examples.dtype.kind in "iu" and examples.itemsize >= 4
-    if (examples.dtype.kind == "f") != (codec.bounds is None) or (
-        codec.bounds is not None and examples.dtype.name != codec.dtype and not wide
-    ):
-        raise InputError(f"The examples are {has}, but the model's are {wants}. Convert them to that depth.")
-    if codec.bounds is not None:
-        low, high = codec.bounds
-        for _, chunk in chunks(examples):
-            values = chunk.astype(np.float64)
-            if (stray := values[(values < low) | (values > high) | (values % codec.step != 0)]).size:
-                raise InputError(
-                    f"The examples ({has}) hold {stray[0]:g}, but the model's ({wants}) run from {low:g} to {high:g} "
-                    f"in steps of {codec.step:g}. Convert them to that depth."
-                )
+    data = read_like(model.codec, source, labels, classes=bool(model.classes or model.given), **options)
+    if given is None and model.given:
+        given = source if is_table(source) else data.given and data.given.examples
+    conditions = read_given(model.given, given, data)
+    data.given = None if conditions is None else Dataset(conditions)
     return data
 
 
@@ -82,17 +63,29 @@ class Examples:
     precision: str
 
     @classmethod
-    def read(cls, model: Model, source: Any, labels: Any, size: int | str | None, precision: str) -> Self:
-        data = read_for(model, source, labels, size)
+    def read(cls, model: Model, source: Any, precision: str, **options: Any) -> Self:
+        data = read_for(model, source, **options)
         return cls(model, data, labels_for(model, data), precision)
 
     def __len__(self) -> int:
         return len(self.data.examples)
 
-    def __getitem__(self, rows: Tensor) -> tuple[Tensor, Condition]:
+    def batch(self, rows: Tensor, generator: torch.Generator) -> tuple[Tensor, Condition]:
         """Standardised examples, with constant channels at their constant, and their condition."""
-        y = self.model.codec.encode(self.data.examples[rows.numpy()])
-        return y * self.model.codec.support.varying(y), {} if self.labels is None else {"label": self.labels[rows]}
+        codec = self.model.codec
+        y = codec.spread(codec.encode(self.data.examples[rows.numpy()]), generator)
+        return y * codec.support.varying(y), self.condition(rows)
+
+    def condition(self, rows: Tensor) -> Condition:
+        condition = {} if self.labels is None else {"label": self.labels[rows]}
+        if self.model.given and self.data.given:
+            condition |= self.model.given.condition(self.data.given.examples[rows.numpy()])
+        return condition
+
+    def steering(self, rows: Tensor) -> dict[str, Any]:
+        """The options that make `sample` use these examples' conditions."""
+        names = None if self.labels is None else [self.model.classes.names[index] for index in self.labels[rows]]
+        return {"label": names, "given": self.data.given and self.data.given.examples[rows.numpy()]}
 
     @property
     def names(self) -> Sequence[str | int]:
@@ -100,6 +93,14 @@ class Examples:
 
     def at(self, precision: str) -> Self:
         return replace(self, precision=precision)
+
+    def imitated(self, count: int, seed: int) -> Self:
+        """The model's own samples in place of these examples, under the same conditions."""
+        rows = torch.arange(count) % len(self)
+        steering = self.steering(rows)
+        samples = self.model.sample(count, seed=seed, evals=20, tuned=False, precision=self.precision, **steering)
+        data = Dataset(samples.numpy(), given=self.data.given and Dataset(steering["given"]))
+        return replace(self, data=data, labels=None if self.labels is None else self.labels[rows])
 
     def span(self, sigma_min: float | None, sigma_max: float | None) -> tuple[float, float]:
         """The given levels, or else the widest that the model is valid for."""

@@ -69,7 +69,7 @@ def import_diffusers(folder: Path, fetch: Callable[[str], object] | None = None)
         Denoiser(network, prediction(table, time_scale=1), (low, high)),
         Codec.pixels((channels, *((size, size) if isinstance(size, int) else size))),
         sigma_data=1.0,
-        sampler=Sampler(solvers.UniPC(), grids.Rho(), schedules.EDM(), low, start, steps=20),
+        sampler=Sampler(solvers.UniPC(), grids.Budget(), schedules.EDM(), low, start, steps=20),
         paper_sampler=Sampler(solvers.DDPM(), grids.Uniform(table), table, low, high, len(table.betas), clamp=True),
         schedule=table,
     )

@@ -9,7 +9,9 @@ from torch import nn
 
 from sigmaspace.devices import channels_last, find_device, seeded
 from sigmaspace.errors import InputError
+from sigmaspace.files import cache_folder
 from sigmaspace.models import tensorfile
+from sigmaspace.models.averaging import averaged
 from sigmaspace.models.imported import import_diffusers, is_diffusers_folder
 from sigmaspace.models.model import Model
 
@@ -17,19 +19,30 @@ MODEL_FILE, RUN_FILE = "model.safetensors", "run.json"
 
 
 def load(
-    source: str | os.PathLike[str], *, network: nn.Module | None = None, device: str | torch.device | None = None
+    source: str | os.PathLike[str],
+    *,
+    network: nn.Module | None = None,
+    ema: float | None = None,
+    device: str | torch.device | None = None,
 ) -> Model:
     """Open a run, a model file, a diffusers folder or a Hub id, ready to sample. No code in it is run.
 
     Args:
         source: a path, or an id such as "google/ddpm-cifar10-32".
         network: for a model saved with a network of your own, a module to load its weights into.
+        ema: for a run, the width of the average to rebuild from its snapshots; 0 for the raw weights.
         device: "cuda", "mps" or "cpu". By default, the first of those that is there.
     """
     target = find_device(device)
     # Building a network draws its first weights, which must not move the user's random state.
     with seeded(0, torch.device("cpu")):
         model = _open(Path(source), network) if Path(source).exists() else _from_hub(os.fspath(source), network)
+    path = Path(source)
+    if ema is not None:
+        model.load_state_dict(averaged(path, ema))
+        model.ema = ema
+    home = path if path.exists() else cache_folder() / "hub" / os.fspath(source).replace("/", "--")
+    model.samplers = (home if home.is_file() else home / MODEL_FILE).with_suffix(".samplers")
     if network is None:
         channels_last(model)
         model.requires_grad_(False)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from sigmaspace.data.codec import SIGMA_DATA, Codec
+from sigmaspace.data.given import Given
 from sigmaspace.data.labels import Classes
 from sigmaspace.errors import InputError
 from sigmaspace.files import refuse_existing
@@ -28,6 +29,7 @@ class Model(nn.Module):
         denoiser: D(x, sigma, **condition), in the codec's frame. Only a `Denoiser` can be saved.
         codec: the data's shape, units and type.
         classes: the names of the labels that the denoiser takes as `label`.
+        given: how a continuous condition reaches the denoiser, if it takes one.
         sigma_data: the root mean square of the standardised data.
         sampler: the default sampler.
         paper_sampler: the sampler of the paper that the model follows.
@@ -40,6 +42,7 @@ class Model(nn.Module):
         codec: Codec,
         *,
         classes: Classes | list[str] | None = None,
+        given: Given | None = None,
         sigma_data: float | None = None,
         sampler: Sampler | None = None,
         paper_sampler: Sampler | None = None,
@@ -47,7 +50,10 @@ class Model(nn.Module):
         objective: Any = None,
     ) -> None:
         super().__init__()
-        self.denoiser, self.codec = denoiser, codec
+        self.denoiser, self.codec, self.given = denoiser, codec, given
+        #: The folder of its tuned samplers, and the width that its weights were averaged to, if `load` was asked.
+        self.samplers: Path | None = None
+        self.ema: float | None = None
         self.classes = classes if isinstance(classes, Classes) else Classes(classes or [], [1] * len(classes or []))
         self.sigma_data = sigma_data or getattr(getattr(denoiser, "preconditioning", None), "sigma_data", SIGMA_DATA)
         low, high = sigma_range_of(denoiser)
@@ -72,9 +78,9 @@ class Model(nn.Module):
 
         Sample i uses the seed `seed + i`, and at most `evals` calls of the denoiser. The options are
         the flags of `sigmaspace sample`: steps, solver, grid, schedule, sigma_min, sigma_max, eta,
-        s_churn, s_tmin, s_tmax, s_noise, clamp, paper, noise, label, guidance, guide, interval,
-        batch and precision. With `trajectory=True` the result is the state at every level,
-        [steps + 1, n, ...].
+        s_churn, s_tmin, s_tmax, s_noise, clamp, paper, sampler, tuned, noise, label, given,
+        guidance, guide, interval, batch, precision and compile.
+        With `trajectory=True` the result is the state at every level, [steps + 1, n, ...].
         """
         sampling = Sampling(self, n, seed=seed, evals=evals, **options)
         return torch.cat(list(sampling), dim=1 if sampling.trajectory else 0)
@@ -109,6 +115,7 @@ class Model(nn.Module):
             "sigma_data": self.sigma_data,
             "codec": vars(self.codec),
             "classes": vars(self.classes),
+            "given": self.given and vars(self.given.codec),
             **{name: describe(choice) for name, choice in choices.items() if choice is not None},
         }
 
@@ -120,7 +127,7 @@ class Model(nn.Module):
             raise InputError(
                 f"This model has a network of your own, {name}. In Python, pass one: load(path, network={name}(...))."
             )
-        schedule = create("schedule", description.get("schedule"))
+        schedule, codec = create("schedule", description.get("schedule")), Codec(**description["codec"])
 
         def shared(part: Any) -> Any:
             """Every choice that names the model's schedule gets that very object, since it may have parameters."""
@@ -135,7 +142,8 @@ class Model(nn.Module):
                 tuple(description["sigma_range"]) if description["sigma_range"] else schedule,
                 create("features", description.get("features")),
             ),
-            Codec(**description["codec"]),
+            codec,
+            given=description["given"] and Given(Codec(**description["given"]), codec.shape[1:]),
             classes=Classes(**description["classes"]),
             sigma_data=description["sigma_data"],
             sampler=create("sampler", shared(description["sampler"])),

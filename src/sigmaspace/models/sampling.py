@@ -1,21 +1,30 @@
-"""One sampling job: seeds, classes, guidance and batches."""
+"""One sampling job: its sampler, seeds, conditions and batches."""
 
 import math
+import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from sigmaspace.data.statistics import require_finite_numbers
+from sigmaspace.data.given import read_given
+from sigmaspace.data.statistics import fingerprint, require_finite_numbers
 from sigmaspace.devices import autocast, batch_size, evaluating, find_precision
 from sigmaspace.errors import InputError, require_positive
-from sigmaspace.maths.denoiser import Denoise, sigma_range_of
+from sigmaspace.maths.denoiser import Condition, Denoise, sigma_range_of
 from sigmaspace.maths.driver import solve
-from sigmaspace.maths.guidance import Autoguidance, ClassifierFree, Interval
+from sigmaspace.maths.guidance import Interval
 from sigmaspace.maths.learned import Learned
+from sigmaspace.maths.sampler import Sampler
+from sigmaspace.maths.solvers import Solver
+from sigmaspace.maths.tensors import levels_for
+from sigmaspace.models import steering
+from sigmaspace.models.fast import quickest
+from sigmaspace.models.tuned import TunedSampler, first_that_fits, stored_for, weights_fingerprint
 
 if TYPE_CHECKING:
     from sigmaspace.models.model import Model
@@ -53,106 +62,179 @@ class Sampling:
         seed: int = 0,
         noise: Any = None,
         label: str | int | Sequence[str | int] | None = None,
+        given: Any = None,
         guidance: float | None = None,
         guide: "Model | None" = None,
         interval: tuple[float, float] | None = None,
+        sampler: TunedSampler | str | os.PathLike[str] | None = None,
+        tuned: bool = True,
         paper: bool = False,
         batch: int | None = None,
         precision: str | None = None,
+        compile: bool | None = None,
         trajectory: bool = False,
         report: Callable[[float], object] = lambda fraction_done: None,
         **sampler_options: Any,
     ) -> None:
         require_positive(n=n, batch=batch)
-        self.model, self.trajectory = model, trajectory
+        self.model, self.trajectory, self.report = model, trajectory, report
+        self.guidance, self.guide, self.interval = None if guidance == 1 else guidance, guide, interval
         self.starts = None if noise is None else _checked_starts(noise, model.codec.shape, n)
-        count = n or (DEFAULT_COUNT if self.starts is None else len(self.starts))
+        self.given = read_given(model.given, given)
+        count = n or next((len(rows) for rows in (self.starts, self.given) if rows is not None), DEFAULT_COUNT)
         if not 0 <= seed <= SEEDS - count:
             raise InputError(f"Seeds run from 0 to {SEEDS - 1}, and {count} samples from seed {seed} do not fit.")
         self.seeds = range(seed, seed + count)
-        self.labels = _label_indices(model, label, count)
-        self.denoiser = _guided(model, guidance, guide, interval)
-        self.modules = [model] if guide is None else [model, guide]
-        base = model.paper_sampler if paper else model.sampler
-        if base is None:
-            raise InputError("This model follows no recipe, so it has no paper's sampler. Name a solver and a grid.")
-        if sampler_options.get("clamp") and model.codec.bounds is None:
-            raise InputError("Real-valued data has no bounds to clamp to. Leave out clamp.")
-        if sampler_options.get("schedule") == "learned":
-            if not isinstance(model.schedule, Learned):
-                raise InputError("This model has no learned schedule. Name another, or train with the vdm recipe.")
-            sampler_options["schedule"] = model.schedule
-        self.sampler = base.changed(**sampler_options)
-        self.sampler = replace(self.sampler, clamp=self.sampler.clamp and model.codec.bounds is not None)
+        self.labels = steering.label_indices(model, label, count)
+        sampler_options = {name: value for name, value in sampler_options.items() if value is not None}
+        self.tuned = self._tuned(sampler, tuned, {**sampler_options, **({"paper": True} if paper else {})})
+        if sampler is not None and not self.tuned:
+            sampler_options["evals"] = _loaded(sampler).evals
+        self.sampler = self.tuned.sampler if self.tuned else _sampler(model, paper, sampler_options)
         self.sigmas = self.sampler.sigmas.detach()
-        _require_within(self.sigmas, self.denoiser)
         self.precision = find_precision(precision, model.device, model.codec.shape)
         if self.sampler.solver.cost is None and precision in (None, "auto"):
             self.precision = "float32"  # rounding noise would be taken for the solver's own error
         self.batch = batch or batch_size(model.device, model.codec.shape)
-        self.report = report
+        evaluations = count * self.sampler.steps * (self.sampler.solver.cost or 1)
+        denoiser = quickest(model, self.precision, evaluations, compile)
+        self.denoiser = steering.guided(model, denoiser, guidance, guide, interval)
+        _require_within(self.sigmas, self.denoiser)
+
+    @cached_property
+    def purpose(self) -> dict[str, Any]:
+        """What a tuned sampler must have been fitted for, to serve this job."""
+        return {
+            "weights": weights_fingerprint(self.model.denoiser),
+            "ema": self.model.ema,
+            "shape": list(self.model.codec.shape),
+            "guidance": self.guidance,
+            "guide": self.guide and weights_fingerprint(self.guide.denoiser),
+            "interval": self.interval and list(self.interval),
+        }
+
+    @property
+    def identity(self) -> list[Any]:
+        """The rest of what decides the starts and their conditions."""
+        conditions = [np.asarray(rows) for rows in (self.labels, self.given) if rows is not None]
+        return [self.seeds[0], fingerprint(*conditions)]
 
     def __iter__(self) -> Iterator[Tensor]:
-        codec = self.model.codec
-        for rows in self._batches():
-            states = self._solve(rows, self.sigmas, lambda unit: unit * self._start_std)
-            if self.trajectory:
-                yield torch.stack([codec.decode(state) for state in states])
-            else:
-                yield codec.decode(states)
+        return self.part(range(len(self.seeds)))
+
+    def part(self, indices: range) -> Iterator[Tensor]:
+        """Only these samples, as one process of several makes them."""
+        for rows in self.batches(indices):
+            span = [(row - indices.start) / len(indices) for row in (rows.start, rows.stop)]
+            yield self.decoded(self.solve(rows, self.sigmas, self.sampler.solver, None, self.trajectory, span), rows)
 
     def invert(self, examples: Any) -> Tensor:
         if self.sampler.solver.stochastic:
             raise InputError("Inversion needs a deterministic solver, such as heun.")
-        y = self.model.codec.encode(examples)
-        rising = self.sigmas[:-1].flip(0)
-        ends = [self._solve(rows, rising, lambda _, rows=rows: y[rows]).cpu() for rows in self._batches()]
-        return torch.cat(ends, dim=1 if self.trajectory else 0) / self._start_std
+        y, rising = self.model.codec.encode(examples), self.sigmas[:-1].flip(0)
+        ends = [self.solve(rows, rising, self.sampler.solver, y[rows], self.trajectory) for rows in self.batches()]
+        return torch.cat(ends, dim=1 if self.trajectory else 0).cpu() / self._start_std(self.sigmas)
 
-    @property
-    def _start_std(self) -> float:
-        return math.hypot(float(self.sigmas[0]), self.model.sigma_data)
+    def batches(self, indices: range | None = None) -> Iterator[slice]:
+        indices = range(len(self.seeds)) if indices is None else indices
+        return (slice(first, min(first + self.batch, indices.stop)) for first in indices[:: self.batch])
 
-    def _batches(self) -> Iterator[slice]:
-        count = len(self.seeds)
-        return (slice(first, min(first + self.batch, count)) for first in range(0, count, self.batch))
-
-    @torch.no_grad()
-    def _solve(self, rows: slice, sigmas: Tensor, start: Callable[..., Tensor]) -> Tensor:
-        model, sampler, seeds = self.model, self.sampler, self.seeds[rows]
-        streams = SeededNoise(seeds)
-        # The start and the class are drawn even when given, so that giving them changes no later noise.
-        unit = streams(torch.empty(len(seeds), *model.codec.shape))
-        if self.starts is not None:
-            unit = torch.from_numpy(np.array(self.starts[rows], dtype=np.float32))
-        condition = {}
-        if model.classes:
-            drawn = streams.choose(model.classes.counts)
-            condition["label"] = (drawn if self.labels is None else self.labels[rows]).to(model.device)
-
-        def denoise(x: Tensor, sigma: Tensor) -> Tensor:
-            with autocast(model.device, self.precision):
-                denoised = self.denoiser(x, sigma, **condition)
-            return model.codec.clamp(denoised) if sampler.clamp else denoised
-
-        fractions = iter(np.linspace(rows.start, rows.stop, len(sigmas))[1:] / len(self.seeds))
-        with evaluating(*self.modules):
-            result = solve(
-                denoise,
-                start(unit).to(model.device),
-                sigmas,
-                sampler.solver,
-                sampler.schedule,
-                noise=streams,
-                callback=lambda x, sigma: self.report(next(fractions)),
-                trajectory=self.trajectory,
-            )
-        if not result.isfinite().all():
+    def decoded(self, states: Tensor, rows: slice) -> Tensor:
+        if not states.isfinite().all():
+            seeds = self.seeds[rows]
             raise InputError(
                 f"The samples of seeds {seeds[0]} to {seeds[-1]} are not finite. "
                 "Try float32 precision, more steps or less guidance."
             )
-        return result
+        decode = self.model.codec.decode
+        return torch.stack([decode(state) for state in states]) if self.trajectory else decode(states)
+
+    @torch.no_grad()
+    def solve(
+        self,
+        rows: slice,
+        sigmas: Tensor,
+        solver: Solver,
+        start: Tensor | Callable[[Tensor], Tensor] | None = None,
+        trajectory: bool = False,
+        progress: Sequence[float] = (),
+    ) -> Tensor:
+        """The standardised states of these samples. `start` is their first, or a function of their unit noise.
+
+        `progress` is the span of the whole job that they stand for.
+        """
+        model, streams = self.model, SeededNoise(self.seeds[rows])
+        # The start and the class are drawn even when given, so that giving them changes no later noise.
+        unit = streams(torch.empty(len(streams.generators), *model.codec.shape))
+        if self.starts is not None:
+            unit = torch.from_numpy(np.array(self.starts[rows], dtype=np.float32))
+        start = unit * self._start_std(sigmas) if start is None else start(unit) if callable(start) else start
+        condition, clamp = self._condition(rows, streams), self.sampler.clamp
+
+        def denoise(x: Tensor, sigma: Tensor) -> Tensor:
+            parts = []
+            for part in self.batches(range(len(x))):
+                levels = sigma[part] if sigma.ndim else sigma
+                # An interval decides on the host, so that a GPU is never waited for.
+                levels = levels if isinstance(self.denoiser, Interval) else levels_for(levels, x[part])
+                with autocast(model.device, self.precision):
+                    parts.append(self.denoiser(x[part], levels, **{k: v[part] for k, v in condition.items()}))
+            return model.codec.clamp(torch.cat(parts)) if clamp else torch.cat(parts)
+
+        fractions = iter(np.linspace(progress[0], progress[1], len(sigmas))[1:] if progress else ())
+        with evaluating(model, *filter(None, [self.guide])):
+            return solve(
+                denoise,
+                start.to(model.device),
+                sigmas,
+                solver,
+                self.sampler.schedule,
+                noise=streams,
+                callback=(lambda x, sigma: self.report(next(fractions))) if progress else None,
+                trajectory=trajectory,
+                host_sigma=True,
+            )
+
+    def _start_std(self, sigmas: Tensor) -> float:
+        return math.hypot(float(sigmas[0]), self.model.sigma_data)
+
+    def _condition(self, rows: slice, streams: SeededNoise) -> Condition:
+        model, condition = self.model, Condition()
+        if model.classes:
+            drawn = streams.choose(model.classes.counts)
+            condition["label"] = drawn if self.labels is None else self.labels[rows]
+        if model.given and self.given is not None:
+            condition |= model.given.condition(self.given[np.arange(rows.start, rows.stop) % len(self.given)])
+        return {name: value.to(model.device) for name, value in condition.items()}
+
+    def _tuned(self, sampler: Any, look: bool, options: dict[str, Any]) -> TunedSampler | None:
+        """The given sampler, or else one that is stored with the model, if it was fitted for this job."""
+        evals, others = options.get("evals"), sorted(options.keys() - {"evals"})
+        if sampler is None:
+            candidates = stored_for(self.model, evals) if look and evals and not others else []
+        elif others:
+            raise InputError(f"A tuned sampler makes every choice itself. Leave out {', '.join(others)}.")
+        elif (candidates := [_loaded(sampler)])[0].evals > (evals or math.inf):
+            raise InputError(f"The sampler was tuned for {candidates[0].evals} evaluations, which is over {evals}.")
+        return first_that_fits(candidates, self.purpose) if candidates else None
+
+
+def _loaded(sampler: Any) -> TunedSampler:
+    return sampler if isinstance(sampler, TunedSampler) else TunedSampler.load(sampler)
+
+
+def _sampler(model: "Model", paper: bool, options: dict[str, Any]) -> Sampler:
+    base = model.paper_sampler if paper else model.sampler
+    if base is None:
+        raise InputError("This model follows no recipe, so it has no paper's sampler. Name a solver and a grid.")
+    if options.get("clamp") and model.codec.bounds is None:
+        raise InputError("Real-valued data has no bounds to clamp to. Leave out clamp.")
+    if options.get("schedule") == "learned":
+        if not isinstance(model.schedule, Learned):
+            raise InputError("This model has no learned schedule. Name another, or train with the vdm recipe.")
+        options = {**options, "schedule": model.schedule}
+    sampler = base.changed(**options)
+    return replace(sampler, clamp=sampler.clamp and model.codec.bounds is not None)
 
 
 def _checked_starts(noise: Any, shape: tuple[int, ...], count: int | None) -> np.ndarray:
@@ -166,36 +248,6 @@ def _checked_starts(noise: Any, shape: tuple[int, ...], count: int | None) -> np
         raise InputError(f"The noise holds {len(starts)} starts, too few for {count} samples.")
     require_finite_numbers(starts)
     return starts
-
-
-def _label_indices(model: "Model", label: Any, count: int) -> Tensor | None:
-    if label is None:
-        return None
-    names = np.asarray(label).reshape(-1).tolist()
-    if len(names) not in (1, count):
-        raise InputError(f"Give one class, or one for each of the {count} samples, not {len(names)}.")
-    return torch.tensor([model.classes.index(name) for name in names]).expand(count)
-
-
-def _guided(
-    model: "Model", weight: float | None, guide: "Model | None", interval: tuple[float, float] | None
-) -> Denoise:
-    if weight is None and (guide is not None or interval is not None):
-        raise InputError("A guide or an interval has no effect without a guidance weight. Give one, such as 2.")
-    if weight is None or weight == 1:
-        return model.denoiser
-    if not math.isfinite(weight):
-        raise InputError(f"The guidance weight must be finite, not {weight}.")
-    guided: Denoise
-    if guide is not None:
-        if guide.codec != model.codec or list(guide.classes.names) != list(model.classes.names):
-            raise InputError("The guide must be trained on the same data and classes as the model, and is not.")
-        guided = Autoguidance(model.denoiser, weight, guide.denoiser)
-    elif model.classes:
-        guided = ClassifierFree(model.denoiser, weight, null={"label": len(model.classes)})
-    else:
-        raise InputError("This model has no classes to guide towards. Give a weaker model as its guide (--guide).")
-    return guided if interval is None else Interval(guided, model.denoiser, *interval)
 
 
 def _require_within(sigmas: Tensor, denoiser: Denoise) -> None:

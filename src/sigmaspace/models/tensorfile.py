@@ -18,43 +18,62 @@ VERSION = 1
 KEY = "sigmaspace"
 
 
+class Damaged(InputError):
+    """A file that is not as it was written."""
+
+
 def write(path: Path, kind: str, content: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:
     # safetensors refuses tied and channels-last weights, so each gets a plain copy.
     plain = {
         name: tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
         for name, tensor in tensors.items()
     }
-    document = {"format": kind, "version": VERSION, "sha256": _checksum(plain), "content": content}
+    document = {"format": kind, "version": VERSION, "sha256": _checksum(content, plain), "content": content}
     with atomic(path) as file:
         file.write(safetensors.torch.save(plain, {KEY: json.dumps(document)}))
 
 
 def read(path: Path, kind: str) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    document = _document(path, kind)
+    # Loaded tensors would otherwise stay mapped to the file, and unaligned.
+    tensors = {name: tensor.clone() for name, tensor in safetensors.torch.load_file(path).items()}
+    if document.get("sha256") != _checksum(document.get("content"), tensors):
+        raise Damaged(f"{path} is damaged: it does not match its checksum. Copy it again.")
+    return document["content"], tensors
+
+
+def describe(path: Path, kind: str) -> dict[str, Any]:
+    """The content alone, unchecked."""
+    return _document(path, kind)["content"]
+
+
+def part(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
+    """The tensors named 'prefix:...'."""
+    return {name.partition(":")[2]: tensor for name, tensor in tensors.items() if name.startswith(f"{prefix}:")}
+
+
+def _document(path: Path, kind: str) -> dict[str, Any]:
     try:
         with safetensors.safe_open(path, "pt") as file:
             document = json.loads((file.metadata() or {})[KEY])
-            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118 (not a dict)
+        check_header(path, {name: document[name] for name in ("format", "version")}, kind)
     except (safetensors.SafetensorError, KeyError, json.JSONDecodeError) as error:
-        raise InputError(
-            f"{path} is not a sigmaspace {kind}, or it was cut short. Give a run's folder, or its {kind}.safetensors."
-        ) from error
-    check_header(path, document, kind)
-    if document["sha256"] != _checksum(tensors):
-        raise InputError(f"{path} is damaged: its weights do not match their checksum. Copy it again.")
-    return document["content"], tensors
+        raise Damaged(f"{path} is not a sigmaspace {kind}, or it was cut short. Give the {kind}'s own file.") from error
+    return document
 
 
 def check_header(path: Path, document: Mapping[str, Any], kind: str) -> None:
     if document.get("format") != kind:
-        raise InputError(f"{path} holds a {document.get('format')}, not a {kind}. Give the run's folder instead.")
+        raise InputError(f"{path} holds a {document.get('format')}, not a {kind}. Give a {kind}.")
     if document["version"] > VERSION:
         raise InputError(
             f"{path} has format version {document['version']}, and this release reads {VERSION}. Upgrade sigmaspace."
         )
 
 
-def _checksum(tensors: Mapping[str, Tensor]) -> str:
-    digest = hashlib.sha256()
+def _checksum(content: Any, tensors: Mapping[str, Tensor]) -> str:
+    digest = hashlib.sha256(json.dumps(content).encode())
     for name in sorted(tensors):
+        digest.update(name.encode())
         digest.update(tensors[name].reshape(-1).view(torch.uint8).numpy().data)
     return digest.hexdigest()

@@ -18,6 +18,8 @@ from sigmaspace.models.examples import Examples
 
 DECODERS = ("vdm", "ddpm")
 SURVEY_LEVELS, SURVEY_ELEMENTS = 24, 2**14
+#: Choices fitted to fewer examples would flatter them, so the model's own samples are surveyed instead.
+FEWEST_TO_CHOOSE_BY = 50
 BINS = 256
 STRATA = 4
 #: Reduced precision is kept only if it moves the bound by less than this, in nats per dimension.
@@ -31,15 +33,20 @@ class Decoder(NamedTuple):
     std: float | None = None
 
 
+def _surveyed_count(examples: Examples) -> int:
+    return max(SURVEY_ELEMENTS // math.prod(examples.model.codec.shape), 4)
+
+
 class Survey:
     """A first look at a few examples, at each of some rising levels, with the same noise for all of them."""
 
     def __init__(self, examples: Examples, low: float, high: float, seed: int, count: int = SURVEY_LEVELS) -> None:
         self.examples, self.support = examples, examples.model.codec.support
         generator = torch.Generator().manual_seed(seed)
-        wanted = max(SURVEY_ELEMENTS // math.prod(examples.model.codec.shape), 4)
-        rows = torch.randperm(len(examples), generator=generator)[torch.arange(wanted) % len(examples)]
-        self.y, condition = examples[rows]
+        rows = torch.randperm(len(examples), generator=generator)[
+            torch.arange(_surveyed_count(examples)) % len(examples)
+        ]
+        self.y, condition = examples.batch(rows, generator)
         self.noise = torch.randn(self.y.shape, generator=generator)
         self.sigmas = grids.Geometric()(count, low, high)[:-1].flip(0)
         starts = [(self.y + sigma * self.noise, levels_for(sigma, self.y)) for sigma in self.sigmas]
@@ -108,7 +115,7 @@ class Bound:
 
     def __call__(self, rows: Tensor, generator: torch.Generator) -> Tensor:
         """One draw for each of these examples: [rows, terms]."""
-        (y, condition), model = self.examples[rows], self.examples.model
+        (y, condition), model = self.examples.batch(rows, generator), self.examples.model
         support, low = model.codec.support, self.levels[0]
 
         def denoised(sigma: Tensor, noise: Tensor) -> Tensor:
@@ -172,11 +179,12 @@ def choose_bound(
             decoder, decoder_std = "ddpm", float(variational.posterior(first, first, second, first)[1].sqrt())
         else:
             steps, decoder = getattr(examples.model.objective, "timesteps", None), "vdm"
-    survey = Survey(examples, low, high, seed)
+    surveyed = examples if len(examples) >= FEWEST_TO_CHOOSE_BY else examples.imitated(_surveyed_count(examples), seed)
+    survey = Survey(surveyed, low, high, seed)
     if check_precision and examples.precision != "float32":
-        precise = Survey(examples.at("float32"), low, high, seed)
+        precise = Survey(surveyed.at("float32"), low, high, seed)
         if not abs(precise.diffusion[-1] - survey.diffusion[-1]) < LARGEST_BIAS:
-            examples, survey = precise.examples, precise
+            examples, survey = examples.at("float32"), precise
     if not survey.rates.isfinite().all():
         raise InputError("The denoiser returned values that are not finite, so the data cannot be scored.")
     top = len(survey.sigmas) - 1

@@ -44,7 +44,8 @@ class FlowLikelihood:
     @property
     def exact(self) -> bool:
         """Whether nothing in it is random."""
-        return self.exact_trace and self.examples.model.codec.bounds is None
+        codec = self.examples.model.codec
+        return self.exact_trace and codec.bounds is None and not codec.whole
 
     @property
     def details(self) -> dict[str, Any]:
@@ -53,7 +54,7 @@ class FlowLikelihood:
 
     def __call__(self, rows: Tensor, generator: torch.Generator) -> Tensor:
         """One draw for each of these examples: [rows, 1]."""
-        (y, condition), model = self.examples[rows], self.examples.model
+        (y, condition), model = self.examples.batch(rows, generator), self.examples.model
         support = model.codec.support
         varying, units = support.varying(y), torch.tensor(support.log_scale)
         if support.width is not None:

@@ -74,6 +74,7 @@ def likelihood(
     method: str = "elbo",
     *,
     labels: Any = None,
+    given: Any = None,
     size: int | str | None = None,
     error: float = 0.01,
     most_draws: int | None = None,
@@ -103,7 +104,7 @@ def likelihood(
     precision = (
         "float32" if automatic and method == "ode" else find_precision(precision, model.device, model.codec.shape)
     )
-    examples = Examples.read(model, data, labels, size, precision)
+    examples = Examples.read(model, data, precision, labels=labels, given=given, size=size)
     notes = [*examples.data.notes, *_notes(examples)]
     with evaluating(model), Progress("Scoring", quiet) as progress:
         estimator: Bound | FlowLikelihood

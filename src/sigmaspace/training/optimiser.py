@@ -9,15 +9,8 @@ from torch import Tensor, nn
 
 from sigmaspace.errors import InputError
 
-WARMUP_STEPS = 30
-FALLING_SHARE = 0.6
 # A quintic that pushes every singular value in (0, 1] to near 1 in five applications (Jordan et al. 2024).
 NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
-
-
-def learning_rate_factor(step: int, spent: float) -> float:
-    """A short warm-up, a plateau, and a straight fall to zero over the last 60% of the budget."""
-    return min((step + 1) / WARMUP_STEPS, 1.0) * min((1 - spent) / FALLING_SHARE, 1.0)
 
 
 def orthogonalise(matrices: Tensor) -> Tensor:

@@ -12,7 +12,40 @@ from sigmaspace.errors import InputError, require_positive
 from sigmaspace.registry import describe, is_registered
 
 #: These say where the data is, or how to run, and may differ when a run is resumed.
-FREE = ("labels", "device", "overwrite", "quiet")
+FREE = (
+    "labels",
+    "given",
+    "device",
+    "workers",
+    "micro_batch",
+    "save_every",
+    "keep",
+    "tensorboard",
+    "overwrite",
+    "quiet",
+)
+#: A run that starts from a model takes these from it.
+INHERITED = (
+    "channels",
+    "columns",
+    "given_columns",
+    "channel_axis",
+    "mean",
+    "std",
+    "recipe",
+    "paper",
+    "schedule",
+    "preconditioning",
+    "density",
+    "weight",
+    "timesteps",
+    "sigma_min",
+    "sigma_max",
+    "solver",
+    "grid",
+    "augment",
+    "classes",
+)
 
 
 @dataclass(frozen=True)
@@ -22,10 +55,19 @@ class Options:
     minutes: float | None = None
     steps: int | None = None
     seed: int | None = None
+    init: str | os.PathLike[str] | None = None
     # Data
     labels: Any = None
+    given: Any = None
+    given_columns: Sequence[str] | None = None
+    columns: Sequence[str] | None = None
     classes: bool | None = None
     size: int | str | None = None
+    crop: int | str | None = None
+    channels: int | None = None
+    flip: bool | None = None
+    augment: float | None = None
+    holdout: float | None = None
     channel_axis: str | None = None
     mean: Sequence[float] | float | None = None
     std: Sequence[float] | float | None = None
@@ -48,7 +90,14 @@ class Options:
     lr: float | None = None
     ema: float | None = None
     label_dropout: float | None = None
+    # Saving
+    snapshots: int | None = None
+    save_every: int | None = None
+    keep: int | None = None
+    tensorboard: bool = False
     # Machine
+    workers: int | None = None
+    micro_batch: int | None = None
     device: Any = None
     precision: str | None = None
     compile: bool | None = None
@@ -56,14 +105,31 @@ class Options:
     quiet: bool = False
 
     def __post_init__(self) -> None:
-        names = ("minutes", "steps", "batch", "lr", "timesteps", "sigma_min", "sigma_max")
+        names = (
+            "minutes",
+            "steps",
+            "batch",
+            "lr",
+            "timesteps",
+            "sigma_min",
+            "sigma_max",
+            "save_every",
+            "keep",
+            "workers",
+            "micro_batch",
+        )
         require_positive(**{name: getattr(self, name) for name in names})
         if self.minutes and self.steps:
             raise InputError("Give minutes or steps, not both.")
-        if self.seed is not None and self.seed < 0:
-            raise InputError(f"The seed must be zero or more, not {self.seed}.")
-        if self.label_dropout is not None and not 0 <= self.label_dropout < 1:
-            raise InputError(f"label_dropout is a probability below 1, not {self.label_dropout}.")
+        for name in ("seed", "snapshots"):
+            if (getattr(self, name) or 0) < 0:
+                raise InputError(f"{name} must be zero or more, not {getattr(self, name)}.")
+        for name in ("label_dropout", "augment", "holdout"):
+            if not 0 <= (getattr(self, name) or 0) < 1:
+                raise InputError(f"{name} is a share from 0 to below 1, not {getattr(self, name)}.")
+        fixed = [name for name in INHERITED if getattr(self, name) is not None] + ["net"] * isinstance(self.net, str)
+        if self.init and fixed:
+            raise InputError(f"The model to start from fixes {', '.join(fixed)}. Leave that out.")
 
     def asked(self) -> dict[str, Any]:
         """The options that were given and that shape the result, as JSON."""

@@ -2,26 +2,31 @@
 
 import inspect
 import math
-from dataclasses import dataclass
-from typing import Any
+from collections import Counter
+from dataclasses import replace
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import nn
 
-from sigmaspace import registry
+from sigmaspace import cluster, registry
 from sigmaspace.data.codec import Codec
-from sigmaspace.data.dataset import Dataset
+from sigmaspace.data.dataset import Dataset, parse_size
+from sigmaspace.data.given import Given
 from sigmaspace.data.statistics import principal_std, spread_out
 from sigmaspace.devices import can_compile, evaluating, find_precision, nominal_flops, seeded
 from sigmaspace.errors import InputError
-from sigmaspace.maths import recipes
+from sigmaspace.maths import densities, preconditioning, recipes, schedules, weights
 from sigmaspace.maths.denoiser import Denoiser
 from sigmaspace.maths.learned import Learned
+from sigmaspace.maths.objectives import DenoisingLoss
 from sigmaspace.maths.support import FourierFeatures
 from sigmaspace.models.model import Model
 from sigmaspace.networks import sizing
+from sigmaspace.training.augmentation import DESCRIPTION, cut
 from sigmaspace.training.options import Options
+from sigmaspace.training.settings import Settings
 
 DEFAULT_MINUTES = 10.0
 NOMINAL_STEP_SECONDS = 0.1
@@ -33,43 +38,28 @@ BATCH_ELEMENTS = {"cpu": 2**21, "mps": 2**21, "cuda": 2**23}
 FINEST_VISIBLE = 0.02
 
 
-@dataclass(frozen=True)
-class Settings:
-    """How a run is optimised. Its first launch fixes these."""
-
-    recipe: str
-    minutes: float | None
-    steps: int | None
-    seed: int
-    batch: int
-    optimiser: str
-    lr: float
-    ema: float
-    label_dropout: float
-    precision: str
-    compile: bool
-
-
-def plan(data: Dataset, options: Options, device: torch.device) -> tuple[Model, Settings]:
-    """An untrained model, and how to train it."""
-    if options.label_dropout is not None and not data.classes:
+def plan(data: Dataset, options: Options, device: torch.device, start: Model | None) -> tuple[Model, Settings]:
+    """A model to train, which is new unless there is one to start from, and how to train it."""
+    if options.label_dropout is not None and not (data.classes or data.given):
         raise InputError("The data has no classes, so there are no labels to drop. Give --labels, or leave that out.")
-    codec = _codec(data, options)
+    codec = start.codec if start else _codec(data, options)
+    _require_croppable(data, codec, options)
     precision = find_precision(options.precision, device, codec.shape)
     minutes = None if options.steps else options.minutes or DEFAULT_MINUTES
     seconds = 60 * minutes if minutes else NOMINAL_STEP_SECONDS * (options.steps or 0)
-    compute = nominal_flops(device, precision) * seconds
+    # A budget in steps gives one plan for any count of processes.
+    compute = nominal_flops(device, precision) * seconds * (cluster.size() if minutes else 1)
     # A network far larger than its data only learns it by heart sooner.
     affordable = min(REFERENCE_COST * math.sqrt(compute / REFERENCE_COMPUTE), 1000 * data.examples.size)
-    recipe, seed = options.recipe or "edm", options.seed or 0
+    recipe, seed = "from --init" if start else options.recipe or "edm", options.seed or 0
     with seeded(seed, torch.device("cpu")):
-        model = _model(data, codec, recipe, options, affordable)
+        model = _trainable(start) if start else _model(data, codec, recipe, options, affordable)
         network = model.denoiser.get_submodule("network")
         with evaluating(network):
             cost = sizing.cost(network, codec.shape)
     examples = compute / (3 * cost)
-    batch = options.batch or _batch(examples, cost, codec, device)
-    optimiser = options.optimiser or "muon"
+    batch = options.batch or max(_batch(examples, cost, codec, device), cluster.size())
+    rate = _learning_rate(network, options.steps or min(examples / batch, 200 * seconds), fine_tuning=bool(start))
     repays_compiling = seconds >= COMPILE_FROM_SECONDS.get(device.type, math.inf) and can_compile(device)
     return model, Settings(
         recipe=recipe,
@@ -77,12 +67,16 @@ def plan(data: Dataset, options: Options, device: torch.device) -> tuple[Model, 
         steps=options.steps,
         seed=seed,
         batch=batch,
-        optimiser=optimiser,
-        lr=options.lr or _learning_rate(network, options.steps or min(examples / batch, 200 * seconds)),
+        optimiser=options.optimiser or ("adam" if start else "muon"),
+        lr=options.lr or rate,
         ema=0.05 if options.ema is None else options.ema,
         label_dropout=0.1 if options.label_dropout is None else options.label_dropout,
         precision=precision,
         compile=repays_compiling if options.compile is None else options.compile,
+        flip=bool(options.flip),
+        augment=options.augment or 0.0,
+        holdout=0.02 if options.holdout is None else options.holdout,
+        snapshots=16 if options.snapshots is None else options.snapshots,
     )
 
 
@@ -90,11 +84,41 @@ def _codec(data: Dataset, options: Options) -> Codec:
     mean, std = (None if value is None else np.ravel(value).tolist() for value in (options.mean, options.std))
     if options.paper and data.examples.dtype == np.uint8:
         mean, std = mean or [127.5], std or [127.5 / 2]  # pixels in [-1, 1]
-    return Codec.fit(data.examples, data.channel_axis or options.channel_axis, mean=mean, std=std)
+    axis = data.channel_axis or options.channel_axis
+    codec = Codec.fit(data.examples, axis, mean=mean, std=std, names=data.names, whole=data.whole)
+    if (crop := parse_size(options.crop)) and len(codec.shape) > 1:
+        channels, *size = codec.shape
+        sides = crop if len(size) == 2 else [crop[0]] * len(size)
+        return replace(codec, shape=(channels, *sides))
+    return codec
+
+
+def _require_croppable(data: Dataset, codec: Codec, options: Options) -> None:
+    rank, whole = len(codec.shape) - 1, data.examples.shape[1:]
+    if ((options.crop or options.flip) and not rank) or (options.augment and rank != 2):
+        raise InputError(f"Examples of shape {whole} cannot be cropped, flipped or augmented so. Leave that out.")
+    if len(whole) != len(codec.data_shape) or (np.array(codec.data_shape) > whole).any():
+        raise InputError(f"Examples of shape {whole} hold no crop of shape {codec.data_shape}. Lower --crop.")
+
+
+def _trainable(model: Model) -> Model:
+    """An imported checkpoint names no objective. Most were trained on their own output's plain error."""
+    if model.objective is None:
+        denoiser, schedule = cast(Denoiser, model.denoiser), model.schedule
+        even = isinstance(schedule, schedules.Table | schedules.Flow)
+        density = densities.Uniform(schedule) if schedule and even else densities.LogUniform(*denoiser.sigma_range)
+        edm = isinstance(denoiser.preconditioning, preconditioning.EDM)
+        weight = weights.SNR() if isinstance(schedule, schedules.VE) else weights.Native(denoiser.preconditioning)
+        model.objective = DenoisingLoss(densities.LogNormal() if edm else density, weight)
+    return model
 
 
 def _model(data: Dataset, codec: Codec, recipe: str, options: Options, flops: float) -> Model:
-    top = None if options.paper else recipes.top_level(principal_std(codec.encode(spread_out(data.examples, 1024))))
+    rows = spread_out(data.examples, 1024)
+    crops = cut(
+        data.examples, rows, codec.data_shape, np.random.default_rng(0).random((len(rows), data.examples.ndim - 1))
+    )
+    top = None if options.paper else recipes.top_level(principal_std(codec.encode(crops)))
     overrides = ("schedule", "preconditioning", "density", "weight", "timesteps", "sigma_min", "sigma_max")
     design = recipes.design(
         recipe,
@@ -104,14 +128,28 @@ def _model(data: Dataset, codec: Codec, recipe: str, options: Options, flops: fl
         **{name: getattr(options, name) for name in overrides},
     )
     noise_span = design.preconditioning.c_noise(torch.tensor(design.sigma_range, dtype=torch.float64)).tolist()
+    given = None
+    if known := data.given:
+        given = Given(Codec.fit(known.examples, known.channel_axis, names=known.names), codec.shape[1:])
+    inputs = Counter({"values": DESCRIPTION * bool(options.augment)}) + Counter(
+        {given.name: given.width} if given else {}
+    )
     features = FourierFeatures(codec.support) if recipe == "vdm" and codec.bounds else None
-    maps = features.per_channel * codec.shape[0] if features else 0
-    network = _network(options.net, codec.shape, flops, classes=len(data.classes), noise_span=noise_span, maps=maps)
+    maps = inputs["maps"] + (features.per_channel * codec.shape[0] if features else 0)
+    context = {"classes": len(data.classes), "noise_span": noise_span, "maps": maps, "values": inputs["values"]}
+    network = _network(options.net, codec.shape, flops, **context)
+    for name in [*inputs, *(["label"] if data.classes else [])]:
+        if not _takes(network, name):
+            remedy = "use --no-classes" if name == "label" else "leave out --given and --augment"
+            raise InputError(
+                f"{type(network).__name__}.forward takes no `{name}`, which this data needs. Add it, or {remedy}."
+            )
     span = design.schedule if isinstance(design.schedule, Learned) else design.sigma_range
     return Model(
         Denoiser(network, design.preconditioning, span, features if _takes(network, "maps") else None),
         codec,
         classes=data.classes,
+        given=given,
         sampler=design.sampler.changed(solver=options.solver, grid=_grid(options.grid, design)),
         paper_sampler=design.paper_sampler,
         schedule=design.schedule,
@@ -125,16 +163,10 @@ def _grid(choice: Any, design: recipes.Design) -> Any:
 
 def _network(choice: str | nn.Module | None, shape: tuple[int, ...], flops: float, **context: Any) -> nn.Module:
     if isinstance(choice, nn.Module):
-        network = choice
-    else:
-        wanted = registry.parse(choice or ("mlp" if len(shape) == 1 else "unet"))
-        wanted["options"] = sizing.suggest(wanted["name"], shape, flops) | wanted["options"]
-        network = registry.create("network", wanted, shape=shape, **context)
-    if context["classes"] and not _takes(network, "label"):
-        raise InputError(
-            f"The data has classes, but {type(network).__name__}.forward takes no `label`. Add it, or use --no-classes."
-        )
-    return network
+        return choice
+    wanted = registry.parse(choice or ("mlp" if len(shape) == 1 else "unet"))
+    wanted["options"] = sizing.suggest(wanted["name"], shape, flops) | wanted["options"]
+    return registry.create("network", wanted, shape=shape, **context)
 
 
 def _takes(network: nn.Module, name: str) -> bool:
@@ -143,14 +175,14 @@ def _takes(network: nn.Module, name: str) -> bool:
 
 
 def _batch(examples: float, cost: float, codec: Codec, device: torch.device) -> int:
-    """A power of two that leaves a few thousand steps, outweighs a step's overhead, and fits in memory."""
+    """A power of two that leaves a few thousand steps and outweighs a step's overhead. Large examples need fewer."""
     wanted = min(max(examples / 2500, 3.2e9 / cost, 8), 256 if device.type == "cpu" else 512)
     fits = max(BATCH_ELEMENTS[device.type] // math.prod(codec.shape), 1)
     return min(2 ** round(math.log2(wanted)), 2 ** int(math.log2(fits)))
 
 
-def _learning_rate(network: nn.Module, steps: float) -> float:
-    """Lower for larger networks and for longer runs."""
+def _learning_rate(network: nn.Module, steps: float, fine_tuning: bool) -> float:
+    """Lower for larger networks, for longer runs, and for weights that are already good."""
     size = sum(parameter.numel() for parameter in network.parameters())
-    rate = 4e-3 * min(4e5 / size, 1) ** 0.25 * min(3000 / steps, 1) ** 0.25
+    rate = (4e-4 if fine_tuning else 4e-3) * min(4e5 / size, 1) ** 0.25 * min(3000 / steps, 1) ** 0.25
     return float(f"{rate * getattr(network, 'learning_rate_scale', 1.0):.2g}")

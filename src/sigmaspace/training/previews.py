@@ -14,11 +14,14 @@ PREVIEW_ELEMENTS = 2**15
 PREVIEW_STEPS = 14
 
 
-def preview(model: Model, precision: str) -> Image.Image:
+def preview(model: Model, precision: str, given: np.ndarray | None) -> Image.Image:
     """Samples from the same seeds each time, so that previews differ only by what was learnt."""
     shape = model.codec.shape
     count = 512 if len(shape) == 1 else min(max(math.isqrt(PREVIEW_ELEMENTS // math.prod(shape)), 2), 6) ** 2
-    samples = model.sample(count, solver="dpmpp-2m:eta=1", grid="rho", steps=PREVIEW_STEPS, precision=precision)
+    count = 1 if math.prod(shape) > 16 * PREVIEW_ELEMENTS else count
+    samples = model.sample(
+        count, solver="dpmpp-2m:eta=1", grid="rho:rho=3", steps=PREVIEW_STEPS, given=given, precision=precision
+    )
     return picture(samples, model.codec)
 
 
@@ -27,7 +30,7 @@ def picture(examples: Tensor, codec: Codec) -> Image.Image:
     values = channels_last(examples, codec)
     if len(codec.shape) >= 3:
         values = values[:, values.shape[1] // 2] if len(codec.shape) == 4 else values
-        return contact_sheet(stretched(values if codec.shape[0] == 3 else values[..., :1], codec))
+        return contact_sheet(stretched(values if codec.shape[0] in (3, 4) else values[..., :1], codec))
     from matplotlib.backends.backend_agg import FigureCanvasAgg
     from matplotlib.figure import Figure
 
@@ -38,9 +41,9 @@ def picture(examples: Tensor, codec: Codec) -> Image.Image:
         axes.set(xlabel="position", ylabel="channel 0")
     elif codec.shape[0] == 1:
         axes.hist(values[:, 0], bins=40)
-        axes.set(xlabel="column 0", ylabel="samples")
+        axes.set(xlabel="first column", ylabel="samples")
     else:
         axes.scatter(values[:, 0], values[:, 1], s=6)
-        axes.set(xlabel="column 0", ylabel="column 1")
+        axes.set(xlabel="first column", ylabel="second column")
     canvas.draw()
     return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")

@@ -55,6 +55,11 @@ class Solver:
     def stochastic(self) -> bool:
         return False
 
+    @property
+    def example_shape(self) -> tuple[int, ...]:
+        """The one shape that it works on, if it is bound to any."""
+        return ()
+
     def step(self, x: Tensor, step: Step) -> Evaluations:
         """Move x from step.sigma to step.sigma_next, both above zero."""
         raise NotImplementedError

@@ -1,0 +1,49 @@
+"""Rebuilding any length of average from a run's snapshots."""
+
+import re
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from sigmaspace.errors import InputError
+from sigmaspace.maths.ema import mixing_weights, power_exponent
+from sigmaspace.models import tensorfile
+
+SNAPSHOTS, CHECKPOINTS = "snapshots", "checkpoints"
+
+
+def step_of(path: Path) -> int:
+    return int(re.findall(r"\d+", path.name)[0])
+
+
+def by_step(folder: Path, ending: str = "safetensors") -> list[Path]:
+    return sorted(folder.glob(f"step-[0-9]*.{ending}"), key=lambda path: (step_of(path), path.name))
+
+
+def averaged(run: Path, width: float) -> dict[str, Tensor]:
+    """The weights that an average of this width would have had at the last snapshot. Zero gives the raw weights."""
+    if width == 0 and (checkpoints := by_step(run / CHECKPOINTS)):
+        return tensorfile.part(tensorfile.read(checkpoints[-1], "checkpoint")[1], "weights")
+    if width == 0 or not (files := by_step(run / SNAPSHOTS)):
+        raise InputError(
+            f"{run} has no {SNAPSHOTS if width else CHECKPOINTS} to rebuild from. Give a whole run's folder."
+        )
+    # Steps that were skipped can leave two snapshots at one count of updates.
+    described = {
+        content["updates"]: (file, content)
+        for file in files
+        if (content := tensorfile.describe(file, "snapshot"))["updates"]
+    }
+    profiles = [(updates, exponent) for updates, (_, content) in described.items() for exponent in content["exponents"]]
+    shares = iter(mixing_weights(profiles, (max(described), power_exponent(width))).tolist())
+    total: dict[str, Tensor] = {}
+    for file, content in described.values():
+        tensors = tensorfile.read(file, "snapshot")[1]
+        for index in range(len(content["exponents"])):
+            share, weights = next(shares), tensorfile.part(tensors, f"average{index}")
+            for name, tensor in weights.items():
+                total[name] = (
+                    total.get(name, 0) + share * tensor.double() if torch.is_floating_point(tensor) else tensor
+                )
+    return total

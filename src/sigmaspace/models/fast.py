@@ -1,0 +1,47 @@
+"""Cheaper evaluations for long jobs."""
+
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor, nn
+
+from sigmaspace.devices import can_compile, evaluating, nominal_flops
+from sigmaspace.maths.denoiser import Denoise, Denoiser
+from sigmaspace.networks.sizing import cost
+
+if TYPE_CHECKING:
+    from sigmaspace.models.model import Model
+
+#: Nominal seconds of work from which compiling repays itself, even with nothing in its cache.
+COMPILE_FROM_SECONDS = {"cpu": 900, "cuda": 300}
+FEWEST_TO_COMPILE = 1000
+
+
+class Compiled(nn.Module):
+    """A network compiled for the first size of batch that it meets. A last, smaller batch runs as it is."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network, self.size = network, 0
+        self.kernels = torch.compile(network.forward, dynamic=False)
+
+    def forward(self, x: Tensor, c_noise: Tensor, **condition: Tensor) -> Tensor:
+        self.size = self.size or len(x)
+        return (self.kernels if len(x) == self.size else self.network)(x, c_noise.contiguous(), **condition)
+
+
+def compiled(denoiser: Denoiser) -> Denoiser:
+    """A second wrapper round the same weights, which keeps the compiler's names out of saved files."""
+    return Denoiser(Compiled(denoiser.network), denoiser.preconditioning, denoiser.span, denoiser.features)
+
+
+def quickest(model: "Model", precision: str, evaluations: int, compile: bool | None) -> Denoise:
+    """The model's denoiser, compiled if asked, or if so many evaluations repay it."""
+    denoiser, device = model.denoiser, model.device
+    if not isinstance(denoiser, Denoiser):
+        return denoiser
+    if compile is None and evaluations >= FEWEST_TO_COMPILE and can_compile(device):
+        with evaluating(denoiser):
+            seconds = evaluations * cost(denoiser, model.codec.shape) / nominal_flops(device, precision)
+        compile = seconds >= COMPILE_FROM_SECONDS[device.type]
+    return compiled(denoiser) if compile else denoiser

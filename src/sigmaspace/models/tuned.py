@@ -1,0 +1,119 @@
+"""A tuned sampler's file, what it was fitted for, and where a model keeps it."""
+
+import hashlib
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import nn
+
+from sigmaspace.errors import InputError, notify
+from sigmaspace.files import refuse_existing
+from sigmaspace.maths.bands import Bands
+from sigmaspace.maths.sampler import Sampler
+from sigmaspace.maths.solvers import DDIM
+from sigmaspace.maths.solvers.tuned import Tuned
+from sigmaspace.models import tensorfile
+from sigmaspace.registry import create, describe
+
+if TYPE_CHECKING:
+    from sigmaspace.models.model import Model
+
+
+@dataclass(frozen=True)
+class TunedSampler:
+    """What `tune` found.
+
+    Attributes:
+        sampler: the tuned sampler, or an untuned one if that was better.
+        evals: the budget.
+        purpose: the weights, EMA, shape and guidance that it was fitted for.
+        report: the error and high-frequency amplitude of both, on noise that neither was fitted to.
+    """
+
+    sampler: Sampler
+    evals: int
+    purpose: Mapping[str, Any]
+    report: Mapping[str, Any]
+    path: Path | None = None
+
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        refuse_existing(Path(path), overwrite)
+        solver, sampler, tensors = self.sampler.solver, self.sampler, {}
+        content = {"evals": self.evals, "purpose": self.purpose, "report": self.report}
+        if isinstance(solver, Tuned):
+            sampler = replace(sampler, solver=DDIM())  # stands in for the solver, which is kept as tensors
+            content["tuned"] = {"shape": solver.bands.shape, "opening": solver.opening}
+            tensors = {f"step.{index}": weights for index, weights in enumerate(solver.coefficients)}
+            tensors |= {"rotation": solver.bands.rotation, "mean": solver.mean}
+        tensorfile.write(Path(path), "sampler", {**content, "sampler": describe(sampler)}, tensors)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "TunedSampler":
+        if not Path(path).is_file():
+            raise InputError(f"{path} is not a file. Give the one that `sigmaspace tune` wrote.")
+        content, tensors = tensorfile.read(Path(path), "sampler")
+        sampler = create("sampler", content["sampler"])
+        if tuned := content.get("tuned"):
+            coefficients = [tensors[f"step.{index}"] for index in range(sampler.steps)]
+            bands = Bands(tuple(tuned["shape"]), tensors["rotation"])
+            sampler = replace(sampler, solver=Tuned(bands, tensors["mean"], coefficients, tuned["opening"]))
+        return cls(sampler, content["evals"], content["purpose"], content["report"], Path(path))
+
+    def differences(self, purpose: Mapping[str, Any]) -> str:
+        """In words, how another purpose differs from this one's. Empty if it does not."""
+        return ", ".join(
+            f"other {name}" if name in ("weights", "guide") else f"{name} {self.purpose.get(name)}, not {value}"
+            for name, value in json.loads(json.dumps(purpose)).items()
+            if value != self.purpose.get(name)
+        )
+
+    def __str__(self) -> str:
+        lines = [f"On {self.report['held_out']} noises that nothing was fitted to, with {self.evals} evaluations:"]
+        for name in ("tuned", "untuned"):
+            error, high = self.report[name]["error"], self.report[name]["high_frequency"]
+            lines.append(f"  {name:<8} error {error:.4f}" + (f", high-frequency amplitude {high:.1%}" if high else ""))
+        kept = "tuned" if isinstance(self.sampler.solver, Tuned) else "untuned"
+        return "\n".join([*lines, f"The best untuned is {self.report['untuned']['sampler']}.", f"Kept the {kept} one."])
+
+
+def weights_fingerprint(module: Any) -> str:
+    """A hash of the first and last slice of every tensor, which any training changes. It takes milliseconds."""
+    digest = hashlib.sha256()
+    state = module.state_dict() if isinstance(module, nn.Module) else {}
+    tensors = state or {
+        name: value for name, value in getattr(module, "__dict__", {}).items() if torch.is_tensor(value)
+    }
+    for _, tensor in sorted(tensors.items()):
+        ends = tensor if tensor.ndim < 2 or not state else torch.stack([tensor[0], tensor[-1]])
+        digest.update(ends.float().numpy(force=True).tobytes())
+    # Nothing tells two bare functions apart but their identity.
+    return digest.hexdigest()[:24] if tensors else f"{os.getpid()}-{id(module)}"
+
+
+def stored_path(model: "Model", evals: int, purpose: Mapping[str, Any]) -> Path | None:
+    """Each budget, guidance and EMA has a file of its own."""
+    parts = [f"{name}-{purpose[name]:g}" for name in ("guidance", "ema") if purpose[name] is not None]
+    return model.samplers and model.samplers / ("-".join([f"evals-{evals}", *parts]) + ".safetensors")
+
+
+def stored_for(model: "Model", evals: int) -> list[TunedSampler]:
+    found = []
+    for path in sorted(model.samplers.glob(f"evals-{evals}[.-]*")) if model.samplers else ():
+        try:
+            found.append(TunedSampler.load(path))
+        except InputError as error:
+            notify(f"{error} It is passed over.")
+    return found
+
+
+def first_that_fits(candidates: list[TunedSampler], purpose: Mapping[str, Any]) -> TunedSampler | None:
+    if fitting := [candidate for candidate in candidates if not candidate.differences(purpose)]:
+        return fitting[0]
+    name, differences = candidates[0].path or "The sampler", candidates[0].differences(purpose)
+    notify(f"{name} was tuned for {differences}, so the untuned default is used. Tune again to replace it.")
+    return None

@@ -1,0 +1,48 @@
+"""Random crops and flips, and augmentation that the network is told of (Karras et al. 2022, appendix F.2)."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+#: The length of the vector that describes one image's augmentation. All zeros is none, as in sampling.
+DESCRIPTION = 9
+SCALE_STD, STRETCH_STD, SHIFT_STD = 0.2, 0.2, 0.125
+
+
+def cut(examples: np.ndarray, rows: np.ndarray, shape: Sequence[int], uniform: np.ndarray) -> np.ndarray:
+    """A window of the given shape from each of these examples, placed by `uniform` [rows, axes]."""
+    if examples.shape[1:] == tuple(shape):
+        return examples[rows]
+    corners = (uniform * (np.subtract(examples.shape[1:], shape) + 1)).astype(int)
+    windows = [tuple(map(slice, corner, corner + shape)) for corner in corners]
+    return np.stack([examples[row][window] for row, window in zip(rows, windows, strict=True)])
+
+
+def draw_augmentation(count: int, probability: float, generator: torch.Generator) -> Tensor:
+    """[count, 9]: a flip about each axis, scale, rotation (2), stretch (2) and shift (2), each with this chance."""
+    uniform = torch.rand(count, 10, generator=generator, device=generator.device)
+    normal = torch.randn(count, 4, generator=generator, device=generator.device)
+    on, (turn, axis) = uniform[:, :6] < probability, (math.pi * (2 * uniform[:, 6:8] - 1)).unbind(1)
+    flips, turn, stretch = on[:, :2] * (uniform[:, 8:] < 0.5), on[:, 3] * turn, on[:, 4] * normal[:, 1]
+    middle = [on[:, 2] * normal[:, 0], turn.cos() - 1, turn.sin(), stretch * axis.cos(), stretch * axis.sin()]
+    return torch.cat([flips, torch.stack(middle, dim=1), on[:, 5:] * normal[:, 2:]], dim=1)
+
+
+def augment(images: Tensor, description: Tensor) -> Tensor:
+    """Images [B, C, H, W], transformed as described. Those with an empty description come back exactly."""
+    flips, (scale, cos, sin, a, b), shift = description[:, :2], description[:, 2:7].unbind(1), description[:, 7:]
+    rotation = torch.stack([cos + 1, -sin, sin, cos + 1], dim=1).reshape(-1, 2, 2)
+    # A stretch along half the angle of (a, b), and its inverse across that.
+    amount, angle = math.log(2) * STRETCH_STD * a.hypot(b), b.atan2(a)
+    shear = torch.stack([angle.cos(), angle.sin(), angle.sin(), -angle.cos()], dim=1).reshape(-1, 2, 2)
+    stretch = amount.cosh()[:, None, None] * torch.eye(2).to(images) + amount.sinh()[:, None, None] * shear
+    matrix = (SCALE_STD * scale).exp2()[:, None, None] * rotation @ stretch * (1 - 2 * flips)[:, None]
+    sides = images.new_tensor(images.shape[:1:-1])  # the grid's unit differs between the axes
+    theta = torch.cat([matrix * sides / sides[:, None], 2 * SHIFT_STD * shift[..., None]], dim=2)
+    grid = functional.affine_grid(theta, list(images.shape), align_corners=False)
+    moved = functional.grid_sample(images, grid, "bicubic", "reflection", align_corners=False)
+    return moved.where(description.any(1)[:, None, None, None], images)

@@ -1,0 +1,59 @@
+"""A run's checkpoints: the newest few, and the last one before its learning rate began to fall."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from sigmaspace.errors import InputError, notify
+from sigmaspace.models import tensorfile
+from sigmaspace.models.averaging import CHECKPOINTS, by_step
+from sigmaspace.training.trainer import Trainer
+
+KIND = "checkpoint"
+
+
+class Checkpoints:
+    def __init__(self, run: Path) -> None:
+        self.folder = run / CHECKPOINTS
+
+    def __iter__(self) -> Iterator[Path]:
+        """Newest first."""
+        return reversed(by_step(self.folder))
+
+    def save(self, trainer: Trainer, seconds: float, falling: bool, keep: int, plateau: bool = False) -> None:
+        """Older ones go only once this one is whole. `falling` says whether any step had a lowered learning rate."""
+        counters, tensors = trainer.state()
+        path = self.folder / f"step-{trainer.steps:07}{'-plateau' if plateau else ''}.safetensors"
+        budget = trainer.settings.budget if falling else None
+        tensorfile.write(path, KIND, {**counters, "seconds": seconds, "budget": budget}, tensors)
+        plateaus = [file for file in self if "plateau" in file.name]
+        for old in {*list(self)[keep:], *plateaus[1:]} - {*plateaus[:1]}:
+            old.unlink()
+
+    def choose(self, budget: float) -> str | None:
+        """The name of the newest sound checkpoint that this budget can go on from. Newer ones are put aside."""
+        damaged, outgrown, found = [], [], None
+        for path in self:
+            try:
+                made_for = tensorfile.read(path, KIND)[0]["budget"]
+            except tensorfile.Damaged:
+                damaged.append(path)
+                continue
+            if made_for in (None, budget):
+                found = path
+                break
+            outgrown.append(path)
+        if found is None and (damaged or outgrown):
+            cause = "from before its learning rate fell " if outgrown else ""
+            raise InputError(f"{self.folder} has no sound checkpoint {cause}to go on from. --overwrite starts afresh.")
+        for path in damaged:
+            notify(f"{path} is damaged, so the run goes on from {found}.")
+            path.replace(path.with_suffix(".damaged"))
+        for path in outgrown:
+            path.unlink()
+        return found.name if found else None
+
+    def restore(self, trainer: Trainer, name: str) -> float:
+        """Returns the seconds that were spent up to it."""
+        counters, tensors = tensorfile.read(self.folder / name, KIND)
+        trainer.restore(counters, tensors)
+        return counters["seconds"]

@@ -1,0 +1,153 @@
+"""`train`: start, resume or extend a run."""
+
+import json
+import os
+import time
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from sigmaspace import cluster
+from sigmaspace.data.dataset import Dataset
+from sigmaspace.devices import find_device, seeded
+from sigmaspace.errors import InputError, require_extra
+from sigmaspace.models.loading import load
+from sigmaspace.models.model import Model
+from sigmaspace.progress import Progress
+from sigmaspace.training import reading
+from sigmaspace.training.loop import Loop
+from sigmaspace.training.options import Options
+from sigmaspace.training.plan import plan
+from sigmaspace.training.run import Run
+from sigmaspace.training.settings import Settings
+from sigmaspace.training.signals import stoppable
+from sigmaspace.training.summary import summary
+from sigmaspace.training.trainer import Trainer
+
+BUDGETS = ("minutes", "steps")
+
+
+def train(data: Any, out: str | os.PathLike[str], **options: Any) -> Model:
+    """Train on `data`, keep the run in the folder `out`, and return its averaged model.
+
+    `data` is a path, as on the command line, or an array, a tensor or a PyTorch Dataset. The options
+    are the flags of `sigmaspace train`, such as `minutes=5`, `recipe="flow"` or `labels=...`. Where
+    a flag takes a name, the option also takes an object, and `net` takes any module. `quiet=True`
+    prints nothing. The same call again resumes the run, or returns its model if it is finished. A
+    signal saves the run and raises `Unfinished`.
+    """
+    wanted, run = Options(**options), Run(Path(out))
+    device = cluster.join(find_device(wanted.device))
+    if wanted.tensorboard:
+        require_extra("torch.utils.tensorboard", "tensorboard")
+    with ExitStack() as stack:
+        stop = stack.enter_context(stoppable())
+        cluster.first_does(lambda: run.lock(stack))
+        stored = cluster.first_does(lambda: run.stored(wanted.overwrite))
+        asked = _merged(run, wanted.asked(), stored) if stored else wanted.asked()
+        start = _initial_model(asked, wanted, needed=not stored or not any(run.checkpoints))
+        known = start or (stored and "init" in asked and _rebuild(stored, wanted))
+        dataset = reading.read(data, wanted.labels, wanted.given, asked, known or None)
+        started, identity = time.monotonic(), reading.identity(dataset)
+        if stored and (difference := reading.difference(stored["data"], identity)):
+            raise InputError(
+                f"{out} was trained on other data: {difference}. Choose another place, or pass --overwrite."
+            )
+        if stored:
+            model, settings = start or _rebuild(stored, wanted), Settings(**stored["settings"] | _budget(asked))
+        else:
+            model, settings = plan(dataset, wanted, device, start)
+        if settings.batch < cluster.size():
+            raise InputError(
+                f"A batch of {settings.batch} cannot be shared by {cluster.size()} processes. Start fewer."
+            )
+        record = {
+            "data": identity,
+            "sources": reading.sources(data, wanted),
+            "asked": asked,
+            "settings": vars(settings),
+            "model": model._describe(),
+        }
+        _agree_on(model.to(device), record)
+        trainer, progress = Trainer(model, settings, device, wanted.micro_batch), Progress("Training", wanted.quiet)
+        checkpoint = cluster.first_does(lambda: _open(run, stored, record, settings))
+        seconds = run.checkpoints.restore(trainer, checkpoint) if checkpoint else 0.0
+        if trainer.steps and settings.spent(trainer.steps, seconds) >= 1:
+            cluster.first_does(lambda: trainer.ema.average.save(run.model, overwrite=True))
+            progress.say(f"{out} is already finished, after {trainer.steps:,} steps. A larger budget extends it.")
+        else:
+            _announce(progress, dataset, trainer, announce_budget=not (stored or _budget(asked)))
+            with progress:
+                Loop(trainer, dataset, run, wanted, progress, stop, origin=started - seconds).spend(seconds)
+            cluster.wait()  # the others may go on to load what the first has saved
+            progress.say(f"Finished {trainer.steps:,} steps. The model is in {out}, with samples in {run.preview}.")
+    trainer.ema.average.samplers = run.model.with_suffix(".samplers")
+    return trainer.ema.average
+
+
+def _budget(asked: dict[str, Any]) -> dict[str, Any]:
+    return {name: asked[name] for name in BUDGETS if name in asked}
+
+
+def _merged(run: Run, asked: dict[str, Any], stored: dict[str, Any]) -> dict[str, Any]:
+    """What the first launch asked for. Of the rest, only a larger budget is allowed."""
+    for name, value in asked.items():
+        had = stored["asked"].get(name, stored["settings"].get(name))
+        if value != had and not (name in BUDGETS and had is not None and value > had):
+            flag = f"--{name.replace('_', '-')}"
+            raise InputError(
+                f"{run.folder} was started {f'without {flag}' if had is None else f'with {flag} {had}'}, and cannot go "
+                f"on with {flag} {value}. Leave that out, choose another place, or pass --overwrite to start afresh."
+            )
+    return stored["asked"] | _budget(asked)
+
+
+def _own_network(wanted: Options) -> nn.Module | None:
+    return wanted.net if isinstance(wanted.net, nn.Module) else None
+
+
+def _initial_model(asked: dict[str, Any], wanted: Options, needed: bool) -> Model | None:
+    if "init" not in asked or not needed:
+        return None
+    return load(asked["init"], network=_own_network(wanted), device="cpu").requires_grad_(True)
+
+
+def _rebuild(stored: dict[str, Any], wanted: Options) -> Model:
+    with seeded(stored["settings"]["seed"], torch.device("cpu")):
+        return Model._build(stored["model"], _own_network(wanted))
+
+
+@torch.no_grad()
+def _agree_on(model: Model, record: dict[str, Any]) -> None:
+    """Every process starts from the first one's weights, and must have read and chosen the same."""
+    if cluster.size() == 1:
+        return
+    mine = json.loads(json.dumps({name: record[name] for name in ("data", "settings", "model")}))
+    if cluster.total(torch.tensor([int(cluster.first_does(lambda: mine) != mine)])):
+        raise InputError(
+            "The processes differ in their data or devices. Give each the same, and name --net and --batch."
+        )
+    for parameter in model.parameters():
+        parameter.copy_(cluster.total(parameter.contiguous() * (cluster.rank() == 0)))
+
+
+def _open(run: Run, stored: dict[str, Any] | None, record: dict[str, Any], settings: Settings) -> str | None:
+    """Write the record, and return the name of the checkpoint to go on from."""
+    if not stored:
+        run.clear()
+    elif (had := Settings(**stored["settings"])).budget != settings.budget:
+        run.keep_model_as(f"model-{had.budget:g}-{'minutes' if had.minutes else 'steps'}.safetensors")
+    checkpoint = run.go_back(settings.budget)
+    run.write_record(record)
+    return checkpoint
+
+
+def _announce(progress: Progress, data: Dataset, trainer: Trainer, announce_budget: bool) -> None:
+    progress.say(*summary(data, trainer))
+    if trainer.steps:
+        progress.say(f"Resuming from step {trainer.steps:,}.")
+    elif announce_budget:
+        progress.say("No budget was given, so this run takes ten minutes.")

@@ -1,0 +1,121 @@
+"""The search for a tuned sampler's levels, and its trial against the untuned ones."""
+
+import math
+from collections.abc import Callable, MutableMapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from sigmaspace.data.statistics import principal_std
+from sigmaspace.maths import grids, schedules
+from sigmaspace.maths.sampler import Sampler
+from sigmaspace.maths.solvers import Solver
+from sigmaspace.tuning.fitting import Fitting
+from sigmaspace.tuning.teachers import Fidelity, Teachers
+
+#: Runs a solver over some levels, from the starts of some teachers, and returns the samples.
+Pass = Callable[[Solver, Tensor, slice], Tensor]
+#: ln(top), ln(bottom), and two bends of the even spacing between them.
+Point = tuple[float, ...]
+FIRST_MOVES = (0.5, 0.4, 0.25, 0.4)
+#: A tuned sampler that keeps less of the high frequencies than this is marked down for its blur.
+LEAST_HIGH_FREQUENCY = 0.96
+BLUR_PENALTY = 10.0
+
+
+class Outcome(NamedTuple):
+    """`tuned` and `untuned` are measured on noise that nothing was fitted to. `sampler` is the better one's."""
+
+    sampler: Sampler
+    tuned: Fidelity
+    untuned: Fidelity
+    best_untuned: Sampler
+
+
+@dataclass
+class Search:
+    """The first `fitted` teachers are learnt from, and the first `searched` of them rank the levels.
+
+    `tried` keeps each trial's score, so that an interrupted search can be replayed.
+    """
+
+    run: Pass
+    teachers: Teachers
+    evals: int
+    fitted: int
+    searched: int
+    opening: bool = True
+    tried: MutableMapping[str, float] = field(default_factory=dict)
+
+    def outcome(self, trials: int, rivals: Sequence[Sampler]) -> Outcome:
+        sigmas = self._levels(self._best_point(trials))
+        solver = Fitting.to(self.teachers[: self.fitted], self.opening)
+        self.run(solver, sigmas, slice(self.fitted))
+        levels = sigmas[:-1].tolist()
+        tuned = Sampler(solver.fitted, grids.Listed(levels), schedules.EDM(), levels[-1], levels[0], len(levels))
+        held_out = slice(self.fitted, len(self.teachers))
+        ours, *theirs = (
+            self.teachers[held_out].fidelity(self.run(sampler.solver, sampler.sigmas, held_out))
+            for sampler in (tuned, *rivals)
+        )
+        untuned, rival = min(zip(theirs, rivals, strict=True), key=lambda pair: pair[0].error)
+        return Outcome(tuned if ours.error < untuned.error else rival, ours, untuned, rival)
+
+    def _best_point(self, trials: int) -> Point:
+        """A compass search: move along each axis for as long as that helps, and halve the moves that do not."""
+        best, moves, axis = self._first_point(), list(FIRST_MOVES), 0
+        scores = {best: self._score(best)} if trials > 1 else {}
+        while 0 < len(scores) < trials and max(map(abs, moves)) > 0.03:
+            axis = (axis + 1) % len(moves)
+            for move in (moves[axis], -moves[axis]):
+                point = self._allowed(tuple(value + move * (index == axis) for index, value in enumerate(best)))
+                if point not in scores and len(scores) < trials:
+                    scores[point] = self._score(point)
+                if scores.get(point, math.inf) < scores[best]:
+                    best, moves[axis] = point, move
+                    break
+            else:
+                moves[axis] /= 2
+        return best
+
+    def _first_point(self) -> Point:
+        """The ODE starts to bend near the data's largest spread. Few steps cannot afford its finest detail."""
+        samples = self.teachers.states[-1]
+        spread = max(principal_std(samples - samples.mean(0)), 1e-6)
+        top = 1.6 * spread * (self.evals / 5) ** 0.6
+        return self._allowed(
+            (math.log(top), math.log(float(samples.std()) / 2 * (self.evals / 5) ** -1.5 + 1e-9), 0, 0)
+        )
+
+    def _allowed(self, point: Point) -> Point:
+        highest, lowest = self.teachers.sigmas[[0, -2]].log().tolist()
+        margin = (highest - lowest) / 100
+        top = min(max(point[0], lowest + 2 * margin), highest - margin) if self.opening else highest
+        bottom = min(max(point[1], lowest), top - margin)
+        # These limits keep the levels falling.
+        bend = min(max(point[2], -0.9), 0.9)
+        return top, bottom, bend, min(max(point[3], abs(bend) - 0.95), 0.95)
+
+    def _levels(self, point: Point) -> Tensor:
+        top, bottom, bend, twist = point
+        u = torch.linspace(0, 1, self.evals, dtype=torch.float64)
+        levels = (top + (bottom - top) * (u + u * (1 - u) * (bend + twist * (1 - 2 * u)))).exp()
+        return torch.cat([self.teachers.sigmas[: int(self.opening)], levels, levels.new_zeros(1)])
+
+    def _score(self, point: Point) -> float:
+        key = ",".join(f"{value:.4f}" for value in (self.evals, self.searched, *point))
+        if key not in self.tried:
+            teachers = self.teachers[: self.searched]
+            samples = self.run(Fitting.to(teachers, self.opening), self._levels(point), slice(self.searched))
+            error, high_frequency = teachers.fidelity(samples)
+            self.tried[key] = error * (1 + BLUR_PENALTY * max(LEAST_HIGH_FREQUENCY - (high_frequency or 1), 0))
+        return self.tried[key]
+
+
+def untuned_rivals(default: Sampler, evals: int) -> list[Sampler]:
+    """The deterministic samplers that do best without tuning."""
+    plain = replace(default, schedule=schedules.EDM(), clamp=False)
+    choices = [("unipc", "budget"), ("unipc-3", "budget"), ("dpmpp-2m", "rho")]
+    return [plain.changed(evals=evals, solver=solver, grid=grid) for solver, grid in choices]
