@@ -19,8 +19,11 @@ if TYPE_CHECKING:
     from sigmaspace.maths.objectives import DenoisingLoss, Draws, VariationalBound
     from sigmaspace.maths.schedule import Schedule
     from sigmaspace.maths.solvers import Solver
+    from sigmaspace.models.export import export
     from sigmaspace.models.loading import load
     from sigmaspace.models.model import Model
+    from sigmaspace.reports.report import report
+    from sigmaspace.scoring.evaluation import evaluate
     from sigmaspace.scoring.likelihood import likelihood
     from sigmaspace.studies.study import study
     from sigmaspace.training.train import train
@@ -43,6 +46,8 @@ __all__ = [
     "Unfinished",
     "VariationalBound",
     "densities",
+    "evaluate",
+    "export",
     "grids",
     "guidance",
     "likelihood",
@@ -50,6 +55,7 @@ __all__ = [
     "networks",
     "preconditioning",
     "register",
+    "report",
     "schedules",
     "solve",
     "solvers",
@@ -74,6 +80,9 @@ _HOMES = {
     "scoring.likelihood": ["likelihood"],
     "maths.schedule": ["Schedule"],
     "maths.solvers": ["Solver"],
+    "models.export": ["export"],
+    "reports.report": ["report"],
+    "scoring.evaluation": ["evaluate"],
     "models.loading": ["load"],
     "models.model": ["Model"],
     "studies.study": ["study"],

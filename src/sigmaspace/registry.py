@@ -59,12 +59,12 @@ def _remember_arguments(cls: Any) -> None:
     cls.__init__ = remember
 
 
-def load_plugin(file: Path) -> None:
-    """Run a Python file for the sake of its `register` calls."""
+def load_plugin(file: Path) -> dict[str, Any]:
+    """Run a Python file for the sake of its `register` calls, and return what it defines."""
     if not file.is_file():
         raise InputError(f"The plugin {file} does not exist.")
     try:
-        runpy.run_path(str(file))
+        return runpy.run_path(str(file))
     except Exception as error:
         raise InputError(f"The plugin {file} failed with {type(error).__name__}: {error}") from error
 

@@ -35,7 +35,7 @@ def test_idx_is_read_whatever_it_is_called(tmp_path, content):
         (IDX[:-1], "too short"),
         (gzip.compress(IDX)[:-12], "cannot be read"),
         (struct.pack(">HBB2I", 0, 8, 2, 2**31, 2**31), "past the limit"),
-        (b"words", "not a folder of images, a .npy file or an IDX file"),
+        (b"words", "not a folder or zip of images, nor"),
     ],
     ids=["short", "cut", "huge", "text"],
 )

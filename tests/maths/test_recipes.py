@@ -57,7 +57,8 @@ def test_edms_density_is_the_papers_unless_fitted_to_the_data():
 @pytest.mark.parametrize("override", [{"density": "log-uniform"}, {"weight": "min-snr"}, {"preconditioning": "v"}])
 def test_one_choice_changes_alone(override):
     def choices(made):
-        return {"preconditioning": made.preconditioning, "sampler": made.sampler, **vars(made.objective)}
+        loss = {"density": made.objective.density, "weight": made.objective.weight}
+        return {"preconditioning": made.preconditioning, "sampler": made.sampler, **loss}
 
     before, after = choices(design("edm", 40.0)), choices(design("edm", 40.0, **override))
     assert [name for name in before if before[name] != after[name]] == list(override)

@@ -7,12 +7,12 @@ from typing import Annotated, Any
 
 import typer
 
-from sigmaspace.cli import demo, likelihood, sample, study, train, tune
+from sigmaspace.cli import demo, edit, evaluate, export, likelihood, report, sample, study, train, tune
 from sigmaspace.errors import InputError, Notice
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="rich")
-for command in (demo.demo, train.train, sample.sample, tune.tune, likelihood.likelihood, study.study):
-    app.command()(command)
+for module in (demo, train, sample, tune, edit, evaluate, likelihood, report, study, export):
+    app.command()(getattr(module, module.__name__.rpartition(".")[2]))
 
 
 def _show_version(asked: bool) -> None:

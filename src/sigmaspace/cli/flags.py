@@ -24,11 +24,15 @@ def argument(help: str) -> Any:
 
 SCHEDULES = "edm, vp, cosine, sub-vp, ve, flow, iddpm, learned, or a .npy or .txt file of betas"
 SOLVERS = "euler, heun, rk2, ddim, ddpm, dpmpp-2m, dpmpp-3m, unipc, unipc-3, ipndm, euler-maruyama or adaptive"
-GRIDS = "rho, budget, geometric, uniform, vp, ve, iddpm, or levels such as 80,10,1,0.1"
+GRIDS = "rho, budget, pictures, geometric, uniform, vp, ve, iddpm, or levels such as 80,10,1,0.1"
 
 ModelSource = Annotated[str, argument("A run, a model file, a diffusers folder or a Hub id.")]
 Data = Annotated[Path, argument("A folder or zip of images, a TIFF, .npy, .npz, IDX or CSV file.")]
+Samples = Annotated[Path, flag("A folder for one image each, or a .npy, .csv or .png file for all.")]
+Seed = Annotated[int, flag("Sample i uses this seed plus i. Default: 0.")]
+Evals = Annotated[int | None, flag("The most denoiser calls to spend on each sample.")]
 Size = Annotated[str | None, flag("Resize and crop images to a side, or to HEIGHTxWIDTH.")]
+Features = Annotated[str | None, flag("A DINOv2 id or folder, values, or FILE.py:FUNCTION. Default: by the data.")]
 Json = Annotated[bool, flag("Print one JSON object.", None, "--json")]
 Device = Annotated[str | None, flag("cuda, mps or cpu. Default: the first that is there.", "Machine")]
 Precision = Annotated[str | None, flag("float32, bfloat16 or float16. Default: the quickest.", "Machine")]

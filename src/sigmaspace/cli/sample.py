@@ -10,12 +10,12 @@ NOT_FOR_SAMPLING = ("model", "out", "ema", "device", "plugin", "overwrite")
 
 def sample(
     model: flags.ModelSource,
-    out: Annotated[Path, flag("A folder for one image each, or a .npy, .csv or .png file for all.")],
+    out: flags.Samples,
     n: Annotated[
         int | None, flag("How many. Default: 16, or all of --noise or --given.", None, "-n", "--count")
     ] = None,
-    seed: Annotated[int, flag("Sample i uses this seed plus i. Default: 0.")] = 0,
-    evals: Annotated[int | None, flag("The most denoiser calls to spend on each sample.")] = None,
+    seed: flags.Seed = 0,
+    evals: flags.Evals = None,
     steps: Annotated[int | None, flag("Steps to take, in place of --evals.")] = None,
     noise: Annotated[Path | None, flag("Unit Gaussian starts, as N x C x H x W.", metavar="FILE.npy")] = None,
     paper: Annotated[bool, flag("Use the sampler of the model's paper.", SAMPLER, "--paper")] = False,

@@ -14,6 +14,7 @@ def study(
     out: Annotated[Path, flag("The folder for the figures and their numbers. Default: study.")] = Path("study"),
     data: Annotated[Path | None, flag("Real examples, best held out from training.")] = None,
     labels: flags.Labels = None,
+    given: flags.Given = None,
     only: Annotated[list[str] | None, flag(f"Run only these: {NAMES}. Commas part several.")] = None,
     n: Annotated[
         int | None, flag("Samples for each figure. Default: what takes minutes.", None, "-n", "--count")
@@ -34,6 +35,7 @@ def study(
         out,
         data=data,
         labels=labels,
+        given=given,
         only=[name.strip() for text in only or () for name in text.split(",")],
         n=n,
         seed=seed,

@@ -119,8 +119,12 @@ class Codec:
             raise InputError(f"The model's examples have shape {self.data_shape}, not {tuple(examples.shape[1:])}.")
         # Wide types may hold a small spread on a large offset, which float32 would lose.
         values = examples.to(torch.float64 if examples.itemsize > 2 and examples.is_cpu else torch.float32)
-        values = values.movedim(-1, 1) if self.channel_axis == "last" else values.reshape(-1, *self.shape)
+        values = self.channels_first(values)
         return ((values - per_channel(self.mean, values)) / per_channel(self._divisors, values)).float()
+
+    def channels_first(self, values: Tensor) -> Tensor:
+        """[N, *data_shape] -> [N, *shape]."""
+        return values.movedim(-1, 1) if self.channel_axis == "last" else values.reshape(-1, *self.shape)
 
     def decode(self, y: Tensor) -> Tensor:
         """[N, *shape] -> the user's own units, type and layout, on the CPU."""

@@ -81,7 +81,7 @@ def read_dataset(
         raise InputError("Only images can be resized or converted. Leave out the size and the channels.")
     if not is_table(source) and columns is not None:
         raise InputError("Only a CSV file has named columns. Leave them out.")
-    own = None
+    own: Any = None
     if is_images(source):
         data, own = _read_images(Path(source), labels, parse_size(size), parse_size(crop), channels, classes)
         labels = None

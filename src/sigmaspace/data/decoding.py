@@ -118,7 +118,7 @@ def _pillow_pixels(file: IO[bytes], channels: int, size: tuple[int, int] | None)
     if image.has_transparency_data and channels != 4:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     image = image.convert(MODES[channels])
-    return np.atleast_3d(image if size in (None, image.size[::-1]) else _fit(image, size))
+    return np.atleast_3d(np.asarray(image) if size in (None, image.size[::-1]) else _fit(image, size))
 
 
 def _fit(image: Image.Image, size: tuple[int, int]) -> np.ndarray:

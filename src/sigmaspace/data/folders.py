@@ -79,7 +79,7 @@ def _walk(folder: Path) -> Iterator[Path]:
 
 def _on_disk(file: Path, folder: Path) -> File:
     status = file.stat() if file.exists() else file.lstat()  # a broken link is named with the damaged files
-    return File(file.relative_to(folder), partial(file.open, "rb"), (status.st_size, status.st_mtime_ns))
+    return File(file.relative_to(folder), lambda: file.open("rb"), (status.st_size, status.st_mtime_ns))
 
 
 def _members(path: Path, archive: zipfile.ZipFile) -> list[File]:

@@ -61,8 +61,8 @@ def read_given(given: Given | None, source: Any, partners: Dataset | None = None
         if source is not None:
             raise InputError("This model was trained with no condition, so it cannot be given one. Leave that out.")
         return None
-    size = {"size": "x".join(map(str, given.codec.shape[-2:])), "classes": False} if is_images(source) else {}
-    data = read_like(given.codec, source, **size)
+    size = "x".join(map(str, given.codec.shape[-2:])) if is_images(source) else None
+    data = read_like(given.codec, source, size=size, classes=False)
     return (data if partners is None else paired(partners, data)).examples
 
 

@@ -1,4 +1,8 @@
-"""Which axis of an array holds the channels."""
+"""The axes of examples: which holds the channels, and windows along the rest."""
+
+from collections.abc import Sequence
+
+import numpy as np
 
 from sigmaspace.errors import InputError
 
@@ -32,3 +36,12 @@ def find_channel_axis(shape: tuple[int, ...], given: str | None) -> str:
 def model_shape(example: tuple[int, ...], channel_axis: str) -> tuple[int, ...]:
     """One example's shape with its channels first."""
     return {"first": example, "last": (example[-1], *example[:-1]), "none": (1, *example)}[channel_axis]
+
+
+def cut(examples: np.ndarray, rows: np.ndarray, shape: Sequence[int], uniform: np.ndarray) -> np.ndarray:
+    """A window of the given shape from each of these examples, placed by `uniform` [rows, axes]."""
+    if examples.shape[1:] == tuple(shape):
+        return examples[rows]
+    corners = (uniform * (np.subtract(examples.shape[1:], shape) + 1)).astype(int)
+    windows = [tuple(map(slice, corner, corner + shape)) for corner in corners]
+    return np.stack([examples[row][window] for row, window in zip(rows, windows, strict=True)])

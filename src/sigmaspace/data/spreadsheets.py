@@ -25,11 +25,17 @@ GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark i
 
 
 class Table(NamedTuple):
-    """`values` is float64 [rows, columns]. `whole` marks the columns that were written as integers."""
+    """`values` is float64 [rows, columns]. `whole` marks the columns that were written as integers.
+
+    `header` and `cells` hold the text of every column in the file, and `places` say which of them were read.
+    """
 
     values: np.ndarray
     names: list[str]
     whole: list[bool]
+    header: list[str]
+    cells: list[list[str]]
+    places: list[int]
 
 
 def tidy(text: str) -> str:
@@ -88,7 +94,15 @@ def read_table(path: Path, columns: Sequence[str] | None = None, missing: bool =
             )
     whole = [not any(mark in cell for cell in column) for column in zip(*cells, strict=True)]
     exact = ((values == values.round()) | np.isnan(values)).all(0)
-    return Table(values, list(columns or (names[index] for index in used)), (exact & whole).tolist())
+    kept = [index for index in range(width) if index in names or any(row[index] for row in rows.values())]
+    return Table(
+        values,
+        list(columns or (names[index] for index in used)),
+        (exact & whole).tolist(),
+        [names.get(index, "") for index in kept],
+        [[row[index] for index in kept] for row in rows.values()],
+        [kept.index(index) for index in used],
+    )
 
 
 def _split_header(path: Path, rows: dict[int, list[str]]) -> tuple[list[str] | None, dict[int, list[str]]]:

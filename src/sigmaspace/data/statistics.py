@@ -23,9 +23,9 @@ class Summary(NamedTuple):
     divisor: int
 
 
-def chunks(examples: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+def chunks(examples: np.ndarray, most: int = CHUNK_ELEMENTS) -> Iterator[tuple[int, np.ndarray]]:
     """Pieces small enough to copy, with where each starts, so that a mapped file is never held whole."""
-    size = max(CHUNK_ELEMENTS // examples[0].size, 1)
+    size = max(min(CHUNK_ELEMENTS // examples[0].size, most), 1)
     return ((start, examples[start : start + size]) for start in range(0, len(examples), size))
 
 

@@ -1,8 +1,9 @@
 """Writing samples as they come, so that memory holds one batch."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tifffile
@@ -12,6 +13,7 @@ from torch import Tensor
 from sigmaspace import cluster
 from sigmaspace.data.codec import Codec
 from sigmaspace.data.pictures import channels_last, contact_sheet, is_picture, stretched, to_image
+from sigmaspace.data.spreadsheets import read_table
 from sigmaspace.data.statistics import chunks
 from sigmaspace.data.tables import write_rows
 from sigmaspace.errors import InputError
@@ -26,8 +28,8 @@ def write_samples(batches: Iterable[Tensor], codec: Codec, seeds: range, out: Pa
 
     `batches` hold this process's share of the seeds. Every refusal comes before the first is asked for.
     """
-    writer = {".npy": _write_npy, ".csv": _write_csv, ".png": _write_sheet}.get(out.suffix.lower())
-    cluster.first_does(lambda: _refuse(writer, codec, seeds, out, overwrite))
+    writer = WRITERS.get(out.suffix.lower())
+    cluster.first_does(lambda: require_writable(codec, seeds, out, overwrite))
     if writer is None:
         _write_folder(batches, codec, (seeds[index] for index in cluster.share(len(seeds))), out)
         cluster.wait()
@@ -44,7 +46,18 @@ def write_samples(batches: Iterable[Tensor], codec: Codec, seeds: range, out: Pa
         parts[cluster.rank()].unlink()
 
 
-def _refuse(writer: object, codec: Codec, seeds: range, out: Path, overwrite: bool) -> None:
+def rewrite_table(source: Path, results: Tensor, codec: Codec, out: Path) -> None:
+    """A table's results, as many for each row, beside the columns of its file that the model does not know."""
+    table = read_table(source, codec.names or None, missing=True)
+    rows = [list[Any](row) for row in table.cells for _ in range(len(results) // len(table.cells))]
+    for row, cells in zip(rows, _cells([results], codec), strict=True):
+        for place, cell in zip(table.places, cells, strict=True):
+            row[place] = cell
+    write_rows([table.header, *rows], out)
+
+
+def require_writable(codec: Codec, seeds: range, out: Path, overwrite: bool) -> None:
+    writer = WRITERS.get(out.suffix.lower())
     if (writer is None and len(codec.shape) < 3) or (writer is _write_sheet and not is_picture(codec)):
         raise InputError(f"Samples of shape {codec.data_shape} are not pictures. Write them to a .npy or .csv file.")
     if writer is _write_csv and len(codec.data_shape) != 1:
@@ -74,10 +87,15 @@ def _write_npy(batches: Iterable[Tensor], codec: Codec, count: int, out: Path) -
 
 
 def _write_csv(batches: Iterable[Tensor], codec: Codec, count: int, out: Path) -> None:
+    write_rows(
+        itertools.chain([codec.names or [f"x{i}" for i in range(codec.data_shape[0])]], _cells(batches, codec)), out
+    )
+
+
+def _cells(batches: Iterable[Tensor], codec: Codec) -> Iterator[list[Any]]:
     whole = {column for column, _, _ in codec.whole}
-    rows = (row for batch in batches for row in batch.numpy())
-    cells = ([int(value) if column in whole else value for column, value in enumerate(row)] for row in rows)
-    write_rows(itertools.chain([codec.columns], cells), out)
+    for row in (row for batch in batches for row in batch.numpy()):
+        yield [int(value) if column in whole and value % 1 == 0 else value for column, value in enumerate(row)]
 
 
 def _write_sheet(batches: Iterable[Tensor], codec: Codec, count: int, out: Path) -> None:
@@ -96,3 +114,6 @@ def _write_folder(batches: Iterable[Tensor], codec: Codec, seeds: Iterable[int],
             else:
                 colours = "rgb" if codec.shape[0] in (3, 4) else "minisblack"
                 tifffile.imwrite(file, pixels, photometric=colours, planarconfig="contig")
+
+
+WRITERS = {".npy": _write_npy, ".csv": _write_csv, ".png": _write_sheet}

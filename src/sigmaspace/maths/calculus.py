@@ -77,7 +77,7 @@ def invert(function: Function, target: Tensor, times: Tensor, values: Tensor) ->
         left = bracket(values.to(target), target)
         low, high = times.to(target).take(left), times.to(target).take(left + 1)
         t = interpolate(target, values, times)
-        for _ in range(3):
+        for _ in range(6):
             t = (t - ((function(t) - target) / derivative(function, t)).nan_to_num(0)).clamp(low, high)
     slope = derivative(function, t).nan_to_num(torch.inf).clamp(min=torch.finfo(t.dtype).tiny)
     return (t - (function(t) - target) / slope).clamp(float(times[0]), float(times[-1]))

@@ -14,7 +14,7 @@ from sigmaspace.maths import schedules
 from sigmaspace.maths.schedule import Schedule
 from sigmaspace.registry import register
 
-__all__ = ["IDDPM", "VE", "VP", "Budget", "Geometric", "Grid", "Listed", "Rho", "Uniform"]
+__all__ = ["IDDPM", "VE", "VP", "Budget", "Geometric", "Grid", "Listed", "Pictures", "Rho", "Uniform"]
 
 
 class Grid:
@@ -75,6 +75,19 @@ class Budget(Grid):
         steps = len(ramp)
         last = max(min(0.72 * (max(steps, 4) / 5) ** -2.3, sigma_max / 2), sigma_min)
         return Geometric().levels(ramp + 0.42 * min(10 / steps, 1) ** 0.5 * ramp * (1 - ramp), last, sigma_max)
+
+
+@register("pictures")
+@dataclass(frozen=True)
+class Pictures(Grid):
+    """The rho grid with the low exponent that suits stochastic sampling of pictures, whose fine levels need few steps.
+
+    A higher top, or under twenty steps, raises the exponent, so that the last steps do not grow too long.
+    """
+
+    def levels(self, ramp: Tensor, sigma_min: float, sigma_max: float) -> Tensor:
+        rho = max(0.53 * math.log(sigma_max), 2) * max(20 / len(ramp), 1) ** 0.3
+        return Rho(rho).levels(ramp, sigma_min, sigma_max)
 
 
 @register("ve")

@@ -72,10 +72,14 @@ def top_level(principal_std: float) -> float:
 
 
 def best_sampler(sigma_range: tuple[float, float], finest: float = 0.0) -> Sampler:
-    """What suits briefly trained networks: fresh noise at each step washes out their earlier errors."""
+    """What suits briefly trained networks: fresh noise at each step washes out their earlier errors.
+
+    Only pictures have a `finest` level, below which nothing can be seen.
+    """
     low, high = sigma_range
+    grid, steps = (grids.Pictures(), 20) if finest else (grids.Rho(), 32)
     low = finest if low < finest < high else low
-    return Sampler(solvers.DPMpp2M(eta=1.0), grids.Rho(), schedules.EDM(), low, high, steps=32, clamp=True)
+    return Sampler(solvers.DPMpp2M(eta=1.0), grid, schedules.EDM(), low, high, steps, clamp=True)
 
 
 def design(

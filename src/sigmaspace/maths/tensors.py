@@ -29,4 +29,4 @@ def at_least_float32(x: Tensor) -> Tensor:
 def levels_for(sigma: Tensor | float, x: Tensor) -> Tensor:
     """One noise level per example of x, on its device, in float32 or better."""
     dtype = torch.promote_types(x.dtype, torch.float32)
-    return torch.as_tensor(sigma, dtype=dtype).to(x.device, non_blocking=x.is_cuda).reshape(-1).expand(len(x))
+    return torch.as_tensor(sigma, dtype=dtype).to(x.device, non_blocking=x.is_cuda).reshape(-1).expand(x.shape[0])

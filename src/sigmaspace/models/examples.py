@@ -1,4 +1,4 @@
-"""Reading data in order to judge a model by it."""
+"""Examples that a model is judged by."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,38 +9,17 @@ import torch
 from torch import Tensor
 
 from sigmaspace.data.codec import Codec
-from sigmaspace.data.conforming import read_like
-from sigmaspace.data.dataset import Dataset, is_table, read_dataset
-from sigmaspace.data.given import read_given
-from sigmaspace.devices import autocast, batch_size
+from sigmaspace.data.dataset import Dataset, read_dataset
+from sigmaspace.data.layout import cut
+from sigmaspace.devices import autocast, batch_size, find_precision
 from sigmaspace.errors import InputError, require_positive
 from sigmaspace.maths.denoiser import Condition, Denoise, sigma_range_of
 from sigmaspace.maths.mixture import GaussianMixture
 from sigmaspace.models.model import Model
+from sigmaspace.models.reading import labels_for
 
+FEWEST_IN_A_HALF = 4
 WIDEST_SPAN = (1e-4, 1e3)  # for a denoiser that is valid at every level
-
-
-def read_for(model: Model, source: Any, labels: Any = None, given: Any = None, **options: Any) -> Dataset:
-    """Examples of the model's own shape and depth. Sub-folders are classes only if the model has classes.
-
-    A table that the model is conditioned on some columns of supplies those too.
-    """
-    if labels is not None and not model.classes:
-        raise InputError("This model has no classes, so it cannot use labels. Leave them out.")
-    data = read_like(model.codec, source, labels, classes=bool(model.classes or model.given), **options)
-    if given is None and model.given:
-        given = source if is_table(source) else data.given and data.given.examples
-    conditions = read_given(model.given, given, data)
-    data.given = None if conditions is None else Dataset(conditions)
-    return data
-
-
-def labels_for(model: Model, data: Dataset) -> Tensor | None:
-    """The data's labels as the model's own indices, or None if either has no classes."""
-    if data.labels is None or not model.classes:
-        return None
-    return torch.tensor([model.classes.index(name) for name in data.classes.names])[data.labels]
 
 
 def as_model(model: Model | Denoise, data: Any) -> Model:
@@ -63,9 +42,8 @@ class Examples:
     precision: str
 
     @classmethod
-    def read(cls, model: Model, source: Any, precision: str, **options: Any) -> Self:
-        data = read_for(model, source, **options)
-        return cls(model, data, labels_for(model, data), precision)
+    def of(cls, model: Model, data: Dataset, precision: str | None = None) -> Self:
+        return cls(model, data, labels_for(model, data), find_precision(precision, model.device, model.codec.shape))
 
     def __len__(self) -> int:
         return len(self.data.examples)
@@ -91,14 +69,37 @@ class Examples:
     def names(self) -> Sequence[str | int]:
         return range(len(self)) if self.data.files is None else [file.as_posix() for file in self.data.files]
 
+    def subset(self, rows: Tensor, seed: int = 0) -> Self:
+        """These rows alone. Examples that are larger than the model's give a random patch each."""
+        data, chosen = self.data, rows.numpy()
+        corners = np.random.default_rng(seed).random((len(chosen), data.examples.ndim - 1))
+        part = Dataset(
+            cut(data.examples, chosen, self.model.codec.data_shape, corners),
+            files=data.files and [data.files[row] for row in chosen],
+            given=data.given and Dataset(data.given.examples[chosen]),
+        )
+        return replace(self, data=part, labels=None if self.labels is None else self.labels[rows])
+
+    def halves(self, count: int, seed: int) -> tuple[Self, Self]:
+        """Two random sets of up to `count` examples that share none. Large examples may give many patches each."""
+        if len(self) < 2 * FEWEST_IN_A_HALF and not self.oversized:
+            raise InputError(f"This needs at least {2 * FEWEST_IN_A_HALF} examples, and the data has {len(self)}.")
+        count = count if self.oversized else min(count, len(self) // 2)
+        rows = torch.from_numpy(np.resize(np.random.default_rng(seed).permutation(len(self)), 2 * count))
+        return self.subset(rows[:count], seed), self.subset(rows[count:], seed + 1)
+
+    @property
+    def oversized(self) -> bool:
+        return self.data.examples.shape[1:] != self.model.codec.data_shape
+
     def at(self, precision: str) -> Self:
         return replace(self, precision=precision)
 
-    def imitated(self, count: int, seed: int) -> Self:
+    def imitated(self, count: int, seed: int, **options: Any) -> Self:
         """The model's own samples in place of these examples, under the same conditions."""
         rows = torch.arange(count) % len(self)
         steering = self.steering(rows)
-        samples = self.model.sample(count, seed=seed, evals=20, tuned=False, precision=self.precision, **steering)
+        samples = self.model.sample(count, seed=seed, precision=self.precision, **steering, **options)
         data = Dataset(samples.numpy(), given=self.data.given and Dataset(steering["given"]))
         return replace(self, data=data, labels=None if self.labels is None else self.labels[rows])
 
@@ -112,7 +113,12 @@ class Examples:
         return low, high
 
     def denoise(self, x: Tensor, sigma: Tensor, condition: Condition) -> Tensor:
-        return denoise_in_batches(self.model, x, sigma, condition, self.precision)
+        device, parts = self.model.device, []
+        for rows in torch.arange(len(x)).split(batch_size(device, x.shape[1:])):
+            given = {name: value[rows].to(device) for name, value in condition.items()}
+            with autocast(device, self.precision):
+                parts.append(self.model.denoiser(x[rows].to(device), sigma[rows].to(device), **given).cpu())
+        return torch.cat(parts)
 
     def denoise_with_diagonal(
         self, x: Tensor, sigma: Tensor, condition: Condition, probes: Tensor
@@ -127,12 +133,3 @@ class Examples:
             parts.append(torch.stack([denoised.detach(), torch.stack(products).sum(0)]))
         denoised, diagonal = torch.cat(parts, dim=1)
         return denoised, diagonal
-
-
-def denoise_in_batches(model: Model, x: Tensor, sigma: Tensor, condition: Condition, precision: str) -> Tensor:
-    device, parts = model.device, []
-    for rows in torch.arange(len(x)).split(batch_size(device, x.shape[1:])):
-        given = {name: value[rows].to(device) for name, value in condition.items()}
-        with autocast(device, precision):
-            parts.append(model.denoiser(x[rows].to(device), sigma[rows].to(device), **given).cpu())
-    return torch.cat(parts)

@@ -17,7 +17,7 @@ from sigmaspace.maths.learned import Learned
 from sigmaspace.maths.recipes import best_sampler
 from sigmaspace.maths.sampler import Sampler
 from sigmaspace.maths.schedule import Schedule
-from sigmaspace.models import tensorfile
+from sigmaspace.models import editing, tensorfile
 from sigmaspace.models.sampling import Sampling
 from sigmaspace.registry import create, describe, is_registered
 
@@ -91,6 +91,24 @@ class Model(nn.Module):
         `sample(noise=..., solver=solver, clamp=False)` with the same options gives them back.
         """
         return Sampling(self, len(examples), solver=solver, clamp=False, **options).invert(examples)
+
+    def inpaint(
+        self, examples: Any, mask: Any = None, *, n: int = 1, evals: int | None = None, **options: Any
+    ) -> Tensor:
+        """Fill in the values that are NaN or empty, and those where `mask` is true or white. The rest are unchanged.
+
+        Here and in `vary` and `interpolate`, examples are an array or a path, the options are
+        `sample`'s, and the result holds `n` for the first example, then `n` for the second, and so on.
+        """
+        return editing.inpaint(self, examples, mask, n, evals, **options)
+
+    def vary(self, examples: Any, strength: float = 0.5, *, n: int = 1, **options: Any) -> Tensor:
+        """Add noise and sample again. `strength` is how far up the range of ln(sigma) the noise reaches."""
+        return editing.vary(self, examples, strength, n, **options)
+
+    def interpolate(self, first: Any, last: Any, *, n: int = 8, **options: Any) -> Tensor:
+        """Invert both ends to noise, and sample from `n` points on the arc between them, the ends included."""
+        return editing.interpolate(self, first, last, n, **options)
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write one self-describing safetensors file, atomically."""

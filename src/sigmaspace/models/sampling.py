@@ -125,7 +125,7 @@ class Sampling:
     def part(self, indices: range) -> Iterator[Tensor]:
         """Only these samples, as one process of several makes them."""
         for rows in self.batches(indices):
-            span = [(row - indices.start) / len(indices) for row in (rows.start, rows.stop)]
+            span = self.span(rows, indices)
             yield self.decoded(self.solve(rows, self.sigmas, self.sampler.solver, None, self.trajectory, span), rows)
 
     def invert(self, examples: Any) -> Tensor:
@@ -138,6 +138,11 @@ class Sampling:
     def batches(self, indices: range | None = None) -> Iterator[slice]:
         indices = range(len(self.seeds)) if indices is None else indices
         return (slice(first, min(first + self.batch, indices.stop)) for first in indices[:: self.batch])
+
+    def span(self, rows: slice, indices: range | None = None) -> list[float]:
+        """The fractions of the job at which a batch starts and ends."""
+        indices = indices or range(len(self.seeds))
+        return [(row - indices.start) / len(indices) for row in (rows.start, rows.stop)]
 
     def decoded(self, states: Tensor, rows: slice) -> Tensor:
         if not states.isfinite().all():

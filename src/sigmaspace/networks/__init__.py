@@ -1,7 +1,8 @@
-"""Networks F(x, c_noise, label). Each starts by outputting zero."""
+"""Networks F(x, c_noise, label). Our own start by outputting zero."""
 
+from sigmaspace.networks.diffusers_unet import DiffusersUNet
 from sigmaspace.networks.dit import DiT
 from sigmaspace.networks.mlp import MLP
 from sigmaspace.networks.unet import UNet
 
-__all__ = ["MLP", "DiT", "UNet"]
+__all__ = ["MLP", "DiT", "DiffusersUNet", "UNet"]

@@ -31,7 +31,7 @@ def beside(x: Tensor, extra: Tensor | None, channels: int) -> Tensor:
         return x
     given = [] if extra is None else [extra.to(x.dtype)]
     missing = channels - sum(part.shape[1] for part in given)
-    return torch.cat([x, *given, x.new_zeros(len(x), missing, *x.shape[2:])], dim=1)
+    return torch.cat([x, *given, x.new_zeros(x.shape[0], missing, *x.shape[2:])], dim=1)
 
 
 class Embedding(nn.Module):

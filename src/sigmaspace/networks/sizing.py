@@ -18,38 +18,42 @@ REFERENCE_WIDTH = 64
 
 def cost(network: nn.Module, shape: Sequence[int]) -> float:
     """Floating-point operations in one forward pass of one example, through a network or a denoiser."""
-    device = next(network.parameters()).device
+    device = next(network.parameters(), torch.empty(0)).device
     with torch.no_grad(), FlopCounterMode(display=False) as counter:
         network(torch.zeros(1, *shape, device=device), torch.ones(1, device=device))
     return max(counter.get_total_flops(), 1)
 
 
-def suggest(name: str, shape: Sequence[int], flops: float) -> dict[str, Any]:
-    """Options for a built-in network whose forward pass costs about `flops`. Empty for any other network."""
+def suggest(name: str, shape: Sequence[int], flops: float, pixelwise: bool = False) -> dict[str, Any]:
+    """Options for a built-in network whose forward pass costs about `flops`. Empty for any other network.
+
+    A likelihood is mostly won between neighbouring pixels, so `pixelwise` gives up width before it folds them.
+    """
     if name == "mlp":
         wanted = min(max(4 * math.prod(shape), 128), 1024)
         return {"width": _rounded(min(math.sqrt(flops / 24), wanted), 32, 64, 1024)}
     if name == "unet" and 2 <= len(shape) <= 4:
-        return _unet(shape, flops)
+        return _unet(shape, flops, pixelwise)
     if name == "dit" and len(shape) >= 2:
         return _dit(shape, flops)
     return {}
 
 
-def _unet(shape: Sequence[int], flops: float) -> dict[str, Any]:
+def _unet(shape: Sequence[int], flops: float, pixelwise: bool) -> dict[str, Any]:
     """The finest patch that leaves a useful width. Folding pixels into channels is the cheapest saving."""
     channels, *size = shape
     for patch in (1, 2, 4, 8):
         halvings = next(n for n in range(len(MULTIPLIERS)) if _cells(size, patch * 2**n) <= COARSEST_CELLS or n == 9)
         options = {"patch": patch, "multipliers": MULTIPLIERS[: max(halvings + 1, 2)], "blocks": 1}
         width = _width_for(UNet, shape, flops, options)
+        useful = 32 if patch > 1 else 10 if pixelwise else 64
         # A larger patch would hold more values than the first level has channels to carry.
-        if width >= (64 if patch == 1 else 32) or channels * (2 * patch) ** len(size) > 64 or _cells(size, patch) < 256:
+        if width >= useful or channels * (2 * patch) ** len(size) > 64 or _cells(size, patch) < 256:
             break
     if width > 128:
         options |= {"blocks": 2, "attention": 1}
         width = _width_for(UNet, shape, flops, options)
-    return {"width": _rounded(width, 16, 32, 256), **options}
+    return {"width": _rounded(width, 16, 16 if pixelwise else 32, 256), **options}
 
 
 def _dit(shape: Sequence[int], flops: float) -> dict[str, Any]:

@@ -179,7 +179,9 @@ def choose_bound(
             decoder, decoder_std = "ddpm", float(variational.posterior(first, first, second, first)[1].sqrt())
         else:
             steps, decoder = getattr(examples.model.objective, "timesteps", None), "vdm"
-    surveyed = examples if len(examples) >= FEWEST_TO_CHOOSE_BY else examples.imitated(_surveyed_count(examples), seed)
+    surveyed = examples
+    if len(examples) < FEWEST_TO_CHOOSE_BY:
+        surveyed = examples.imitated(_surveyed_count(examples), seed, evals=20, tuned=False)
     survey = Survey(surveyed, low, high, seed)
     if check_precision and examples.precision != "float32":
         precise = Survey(surveyed.at("float32"), low, high, seed)

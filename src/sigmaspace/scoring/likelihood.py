@@ -11,11 +11,12 @@ from torch import Tensor
 
 from sigmaspace import cluster
 from sigmaspace.data.tables import Row
-from sigmaspace.devices import evaluating, find_precision
+from sigmaspace.devices import evaluating
 from sigmaspace.errors import InputError, require_positive
 from sigmaspace.maths.denoiser import Denoise
 from sigmaspace.models.examples import Examples, as_model
 from sigmaspace.models.model import Model
+from sigmaspace.models.reading import read_for
 from sigmaspace.progress import Progress
 from sigmaspace.scoring.bound import Bound, choose_bound
 from sigmaspace.scoring.flow import FlowLikelihood
@@ -101,10 +102,8 @@ def likelihood(
         raise InputError(f"The method {method} has no use for {', '.join(ignored)}. Leave that out.")
     model, automatic = as_model(model, data), precision in (None, "auto")
     # The adaptive solver would take rounding noise for its own error.
-    precision = (
-        "float32" if automatic and method == "ode" else find_precision(precision, model.device, model.codec.shape)
-    )
-    examples = Examples.read(model, data, precision, labels=labels, given=given, size=size)
+    precision = "float32" if automatic and method == "ode" else precision
+    examples = Examples.of(model, read_for(model, data, labels, given, size=size), precision)
     notes = [*examples.data.notes, *_notes(examples)]
     with evaluating(model), Progress("Scoring", quiet) as progress:
         estimator: Bound | FlowLikelihood
@@ -116,8 +115,8 @@ def likelihood(
         draws = _draw_enough(estimator, error, rank, max(most_draws or MOST_DRAWS[method], 2), seed, progress)
     means, variances = draws.means(), draws.variances()
     overall = [(float(mean), float(error)) for mean, error in zip(means.mean(0), draws.errors(), strict=True)]
-    if estimator.examples.precision != precision:
-        notes.append(f"{precision} biased the bound, so float32 was used.")
+    if estimator.examples.precision != examples.precision:
+        notes.append(f"{examples.precision} biased the bound, so float32 was used.")
     if overall[0][1] > error:
         notes.append(f"The cap of {draws.count:,} draws was reached before the error fell to {error:g} (--most-draws).")
     terms = estimator.terms if method == "elbo" else ()

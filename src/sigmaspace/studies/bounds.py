@@ -3,9 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from sigmaspace.data.dataset import Dataset
 from sigmaspace.maths.variational import step_kl
-from sigmaspace.models.examples import Examples
 from sigmaspace.scoring.bound import Survey, step_levels
 from sigmaspace.studies.figures import Lines, Result
 from sigmaspace.studies.subject import Subject
@@ -55,6 +53,4 @@ def steps(subjects: Sequence[Subject]) -> Result:
 
 
 def _survey(subject: Subject) -> Survey:
-    model = subject.model
-    examples = Examples(model, Dataset(model.codec.decode(subject.examples).numpy()), subject.labels, "float32")
-    return Survey(examples, *subject.trained_span, subject.seed, LEVELS)
+    return Survey(subject.source.at("float32"), *subject.trained_span, subject.seed, LEVELS)

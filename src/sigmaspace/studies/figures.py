@@ -1,8 +1,9 @@
 """A study's result, and the drawing of it."""
 
+import io
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import matplotlib
@@ -10,7 +11,6 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
 from sigmaspace.data.tables import Row
-from sigmaspace.files import atomic
 
 REAL_DATA = "real data"
 # Names of models are paths, in which a dollar sign is only a dollar sign.
@@ -22,11 +22,13 @@ class Result:
     rows: Sequence[Row]
     draw: Callable[[Figure, Sequence[Row]], object]
 
-    def save_figure(self, path: Path) -> None:
-        with matplotlib.rc_context(STYLE), atomic(path) as file:
+    def png(self) -> bytes:
+        with matplotlib.rc_context(STYLE), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph")  # a name in a script that the font lacks is drawn as boxes
             figure = Figure(layout="constrained")
             self.draw(figure, self.rows)
-            figure.savefig(file, format="png", dpi=130)
+            figure.savefig(file := io.BytesIO(), format="png", dpi=130)
+        return file.getvalue()
 
 
 @dataclass(frozen=True)

@@ -30,15 +30,17 @@ def schedules(subjects: Sequence[Subject]) -> Result:
     for subject in subjects:
         if subject.model.schedule is not None and subject.model.schedule not in shown.values():
             shown[subject.name] = subject.model.schedule
-    rows = []
-    for name, schedule in shown.items():
-        fraction = torch.linspace(0, 1, 201, dtype=torch.float64)
-        t = schedule.t_min + fraction * (schedule.t_max - schedule.t_min)
-        s, sigma = torch.broadcast_tensors(schedule.s(t), schedule.sigma(t))
-        columns = {"time": fraction, "sigma": sigma, "s": s, "log_SNR": -2 * sigma.log()}
-        rows += [{"schedule": name, **dict(zip(columns, row, strict=True))} for row in _rows(*columns.values())]
+    rows = [row for name, schedule in shown.items() for row in process_rows(name, schedule)]
     title = "The forward processes x = s (y + sigma noise), each over its own span of time"
     return Result(rows, Lines(title, "schedule", "time", ["sigma", "s", "log_SNR"], log=["sigma"]))
+
+
+def process_rows(name: str, schedule: Schedule) -> list[Row]:
+    fraction = torch.linspace(0, 1, 201, dtype=torch.float64)
+    t = schedule.t_min + fraction * (schedule.t_max - schedule.t_min)
+    s, sigma = torch.broadcast_tensors(schedule.s(t), schedule.sigma(t))
+    columns = {"time": fraction, "sigma": sigma, "s": s, "log_SNR": -2 * sigma.log()}
+    return [{"schedule": name, **dict(zip(columns, row, strict=True))} for row in _rows(*columns.values())]
 
 
 def paths(subject: Subject) -> Result:

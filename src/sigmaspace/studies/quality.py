@@ -14,7 +14,7 @@ from sigmaspace.maths.driver import solve
 from sigmaspace.maths.objectives import squared_error
 from sigmaspace.maths.solvers import Churn
 from sigmaspace.maths.tensors import levels_for
-from sigmaspace.studies.distance import distance
+from sigmaspace.scoring.wasserstein import distance
 from sigmaspace.studies.figures import REAL_DATA, Lines, Result, grouped
 from sigmaspace.studies.subject import Subject
 
@@ -70,7 +70,7 @@ def quality(subjects: Sequence[Subject]) -> Result:
     for subject in subjects:
         for budget in BUDGETS:
             count = len(first.examples)
-            samples = subject.model.sample(count, seed=subject.seed, evals=budget, precision=subject.precision)
+            samples = subject.rest.imitated(count, subject.seed, evals=budget).data.examples
             subject.on_evaluation(count * budget)
             measured = first.distance_to_data(first.model.codec.encode(samples))
             rows.append({"model": subject.name, "evaluations": budget, "distance": measured})

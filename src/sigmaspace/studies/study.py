@@ -11,12 +11,13 @@ import torch
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.tables import Row, write_table
 from sigmaspace.devices import evaluating, find_precision, nominal_flops
-from sigmaspace.errors import InputError, require_positive
-from sigmaspace.files import refuse_existing
+from sigmaspace.errors import InputError, notify, require_positive
+from sigmaspace.files import atomic, refuse_existing
 from sigmaspace.maths.denoiser import Denoiser
 from sigmaspace.maths.mixture import GaussianMixture
-from sigmaspace.models.examples import labels_for, read_for
+from sigmaspace.models.examples import Examples
 from sigmaspace.models.model import Model
+from sigmaspace.models.reading import read_for
 from sigmaspace.networks.sizing import cost
 from sigmaspace.progress import Progress
 from sigmaspace.studies import bounds, convergence, processes, quality
@@ -62,6 +63,7 @@ def study(
     *,
     data: Any = None,
     labels: Any = None,
+    given: Any = None,
     only: Sequence[str] | None = None,
     n: int | None = None,
     seed: int = 0,
@@ -75,17 +77,17 @@ def study(
     The other arguments are the flags of `sigmaspace study`.
     """
     require_positive(n=n)
-    given = models if isinstance(models, Mapping) else {"model": models} if models else {"mixture": example_mixture()}
-    named = {name: mixture_model(one) if isinstance(one, GaussianMixture) else one for name, one in given.items()}
+    entries = models if isinstance(models, Mapping) else {"model": models} if models else {"mixture": example_mixture()}
+    named = {name: mixture_model(one) if isinstance(one, GaussianMixture) else one for name, one in entries.items()}
     chosen = _chosen(only, named, data is not None)
     for name in chosen:
         for ending in (".png", ".csv"):
             refuse_existing(Path(out, name + ending), overwrite)
     evaluations = sum(STUDIES[name].evaluations for name in chosen)
-    count = n or _affordable(list(named.values()), evaluations, precision)
+    count = n or affordable(list(named.values()), evaluations, precision, NOMINAL_SECONDS)
     progress, done, results = Progress("Studying", quiet), 0, {}
     with progress, evaluating(*named.values()):
-        subjects = _subjects(named, data, labels, count, seed, precision, progress)
+        subjects = _subjects(named, data, count, seed, precision, labels=labels, given=given)
         count = len(subjects[0].examples)
         progress.say(f"Distances compare {count:,} samples with as many examples. More (-n) lowers their floor.")
 
@@ -99,7 +101,8 @@ def study(
         for name in chosen:
             result = STUDIES[name].run(subjects)
             write_table(result.rows, Path(out, f"{name}.csv"))
-            result.save_figure(Path(out, f"{name}.png"))
+            with atomic(Path(out, f"{name}.png")) as file:
+                file.write(result.png())
             results[name] = result.rows
     return results
 
@@ -119,47 +122,31 @@ def _chosen(only: Sequence[str] | None, models: Mapping[str, Model], has_data: b
     return chosen
 
 
-def _affordable(models: Sequence[Model], evaluations: int, precision: str | None) -> int:
-    """As many samples as take a few minutes."""
+def affordable(models: Sequence[Model], evaluations: int, precision: str | None, budget: float) -> int:
+    """As many samples as take `budget` nominal seconds."""
     seconds = 1e-9
     for model in models:
         if isinstance(model.denoiser, Denoiser):
             rate = nominal_flops(model.device, find_precision(precision, model.device, model.codec.shape))
             seconds += evaluations * cost(model.denoiser, model.codec.shape) / rate
     most = min(MOST, MOST_ELEMENTS // int(np.prod(models[0].codec.shape)))
-    return max(int(min(NOMINAL_SECONDS / seconds, most)), FEWEST)
+    return max(int(min(budget / seconds, most)), FEWEST)
 
 
 def _subjects(
-    models: Mapping[str, Model],
-    data: Any,
-    labels: Any,
-    count: int,
-    seed: int,
-    precision: str | None,
-    progress: Progress,
+    models: Mapping[str, Model], data: Any, count: int, seed: int, precision: str | None, **reading: Any
 ) -> list[Subject]:
     first = next(iter(models.values()))
-    if data is None and labels is not None:
-        raise InputError("Labels were given without the data that they label (--data).")
+    if data is None and (first.given or any(source is not None for source in reading.values())):
+        raise InputError("Labels and conditions need the data that they belong to (--data).")
     if data is not None:
-        dataset = read_for(first, data, labels)
+        dataset = read_for(first, data, resize=True, **reading)
     elif isinstance(first.denoiser, GaussianMixture):
         exact = first.denoiser.sample(2 * count, torch.Generator().manual_seed(seed + 1))
         dataset = Dataset(exact.reshape(-1, *first.codec.shape).numpy())
     else:
-        progress.say("No data was given (--data), so the model's own samples stand in for it.")
+        notify("No data was given (--data), so the model's own samples stand in for it.")
         dataset = Dataset(first.sample(2 * count, seed=seed + count, precision=precision).numpy())
-    if len(dataset.examples) < 4:
-        raise InputError(f"A study needs at least 4 examples, and the data has {len(dataset.examples)}.")
-    count = min(count, len(dataset.examples) // 2)
-    rows = np.random.default_rng(seed).permutation(len(dataset.examples))[: 2 * count]
-
-    def subject(name: str, model: Model) -> Subject:
-        examples, others = model.codec.encode(dataset.examples[rows]).chunk(2)
-        indices = labels_for(model, dataset)
-        return Subject(
-            name, model, examples, others, None if indices is None else indices[rows[:count]], seed, precision
-        )
-
-    return [subject(name, model) for name, model in models.items()]
+    return [
+        Subject.halving(name, Examples.of(model, dataset, precision), count, seed) for name, model in models.items()
+    ]

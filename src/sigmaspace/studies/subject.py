@@ -10,14 +10,13 @@ import torch
 from torch import Tensor
 
 from sigmaspace.data.codec import Codec
-from sigmaspace.devices import find_precision
 from sigmaspace.maths.denoiser import sigma_range_of
 from sigmaspace.maths.driver import solve
 from sigmaspace.maths.mixture import GaussianMixture
 from sigmaspace.maths.objectives import DenoisingLoss
-from sigmaspace.models.examples import denoise_in_batches
+from sigmaspace.models.examples import Examples
 from sigmaspace.models.model import Model
-from sigmaspace.studies.distance import distance
+from sigmaspace.scoring.wasserstein import distance
 
 
 def example_mixture() -> GaussianMixture:
@@ -32,19 +31,30 @@ def mixture_model(mixture: GaussianMixture) -> Model:
 
 @dataclass
 class Subject:
-    """`examples` and `others` are two halves of the real data, standardised: [count, *shape] each.
-
-    `labels` go with `examples`. `on_evaluation` is told how many examples each call denoised.
-    """
+    """`source` and `rest` are two halves of the real data. `on_evaluation` is told how many examples each call had."""
 
     name: str
-    model: Model
-    examples: Tensor
-    others: Tensor
-    labels: Tensor | None
+    source: Examples
+    rest: Examples
     seed: int
-    precision: str | None
     on_evaluation: Callable[[int], object] = lambda count: None
+
+    @classmethod
+    def halving(cls, name: str, examples: Examples, count: int, seed: int) -> "Subject":
+        return cls(name, *examples.halves(count, seed), seed)
+
+    @property
+    def model(self) -> Model:
+        return self.source.model
+
+    @cached_property
+    def examples(self) -> Tensor:
+        """Standardised: [count, *shape]."""
+        return self.model.codec.encode(self.source.data.examples)
+
+    @cached_property
+    def others(self) -> Tensor:
+        return self.model.codec.encode(self.rest.data.examples)
 
     @property
     def span(self) -> tuple[float, float]:
@@ -61,11 +71,10 @@ class Subject:
         return torch.Generator().manual_seed(self.seed)
 
     def denoise(self, x: Tensor, sigma: Tensor, precision: str | None = None) -> Tensor:
-        """Row i is denoised with the label of example i. Tensors come and go on the CPU."""
-        condition = {} if self.labels is None else {"label": self.labels[torch.arange(len(x)) % len(self.labels)]}
+        """Row i is denoised with the condition of example i. Tensors come and go on the CPU."""
         self.on_evaluation(len(x))
-        precision = find_precision(precision or self.precision, self.model.device, x.shape[1:])
-        return denoise_in_batches(self.model, x, sigma, condition, precision)
+        condition = self.source.condition(torch.arange(len(x)) % len(self.source))
+        return self.source.at(precision or self.source.precision).denoise(x, sigma, condition)
 
     def solve(self, count: int, sigmas: Tensor, *choices: Any, precision: str | None = None, **options: Any) -> Tensor:
         """`sigmaspace.solve` from the same starts each time."""

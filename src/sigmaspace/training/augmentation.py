@@ -1,9 +1,7 @@
-"""Random crops and flips, and augmentation that the network is told of (Karras et al. 2022, appendix F.2)."""
+"""Augmentation that the network is told of (Karras et al. 2022, appendix F.2)."""
 
 import math
-from collections.abc import Sequence
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -11,15 +9,6 @@ from torch.nn import functional
 #: The length of the vector that describes one image's augmentation. All zeros is none, as in sampling.
 DESCRIPTION = 9
 SCALE_STD, STRETCH_STD, SHIFT_STD = 0.2, 0.2, 0.125
-
-
-def cut(examples: np.ndarray, rows: np.ndarray, shape: Sequence[int], uniform: np.ndarray) -> np.ndarray:
-    """A window of the given shape from each of these examples, placed by `uniform` [rows, axes]."""
-    if examples.shape[1:] == tuple(shape):
-        return examples[rows]
-    corners = (uniform * (np.subtract(examples.shape[1:], shape) + 1)).astype(int)
-    windows = [tuple(map(slice, corner, corner + shape)) for corner in corners]
-    return np.stack([examples[row][window] for row, window in zip(rows, windows, strict=True)])
 
 
 def draw_augmentation(count: int, probability: float, generator: torch.Generator) -> Tensor:

@@ -13,9 +13,9 @@ from torch import Tensor
 
 from sigmaspace import cluster
 from sigmaspace.data.dataset import Dataset
+from sigmaspace.data.layout import cut
 from sigmaspace.maths.denoiser import Condition
 from sigmaspace.models.model import Model
-from sigmaspace.training.augmentation import cut
 from sigmaspace.training.settings import Settings
 
 MOST_HELD_OUT = 1000

@@ -14,6 +14,7 @@ from sigmaspace import cluster, registry
 from sigmaspace.data.codec import Codec
 from sigmaspace.data.dataset import Dataset, parse_size
 from sigmaspace.data.given import Given
+from sigmaspace.data.layout import cut
 from sigmaspace.data.statistics import principal_std, spread_out
 from sigmaspace.devices import can_compile, evaluating, find_precision, nominal_flops, seeded
 from sigmaspace.errors import InputError
@@ -24,7 +25,7 @@ from sigmaspace.maths.objectives import DenoisingLoss
 from sigmaspace.maths.support import FourierFeatures
 from sigmaspace.models.model import Model
 from sigmaspace.networks import sizing
-from sigmaspace.training.augmentation import DESCRIPTION, cut
+from sigmaspace.training.augmentation import DESCRIPTION
 from sigmaspace.training.options import Options
 from sigmaspace.training.settings import Settings
 
@@ -137,7 +138,7 @@ def _model(data: Dataset, codec: Codec, recipe: str, options: Options, flops: fl
     features = FourierFeatures(codec.support) if recipe == "vdm" and codec.bounds else None
     maps = inputs["maps"] + (features.per_channel * codec.shape[0] if features else 0)
     context = {"classes": len(data.classes), "noise_span": noise_span, "maps": maps, "values": inputs["values"]}
-    network = _network(options.net, codec.shape, flops, **context)
+    network = _network(options.net, codec.shape, flops, pixelwise=recipe == "vdm", **context)
     for name in [*inputs, *(["label"] if data.classes else [])]:
         if not _takes(network, name):
             remedy = "use --no-classes" if name == "label" else "leave out --given and --augment"
@@ -161,11 +162,13 @@ def _grid(choice: Any, design: recipes.Design) -> Any:
     return choice and registry.create("grid", choice, schedule=design.schedule)
 
 
-def _network(choice: str | nn.Module | None, shape: tuple[int, ...], flops: float, **context: Any) -> nn.Module:
+def _network(
+    choice: str | nn.Module | None, shape: tuple[int, ...], flops: float, pixelwise: bool, **context: Any
+) -> nn.Module:
     if isinstance(choice, nn.Module):
         return choice
     wanted = registry.parse(choice or ("mlp" if len(shape) == 1 else "unet"))
-    wanted["options"] = sizing.suggest(wanted["name"], shape, flops) | wanted["options"]
+    wanted["options"] = sizing.suggest(wanted["name"], shape, flops, pixelwise) | wanted["options"]
     return registry.create("network", wanted, shape=shape, **context)
 
 

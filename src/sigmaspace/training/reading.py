@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from sigmaspace.data.dataset import Dataset, is_images, read_dataset
+from sigmaspace.data.dataset import Dataset, read_dataset
 from sigmaspace.data.given import read_partners
 from sigmaspace.data.statistics import fingerprint
 from sigmaspace.errors import InputError
-from sigmaspace.models.examples import labels_for, read_for
 from sigmaspace.models.model import Model
+from sigmaspace.models.reading import labels_for, read_for
 from sigmaspace.training.options import Options
 
 
@@ -38,10 +38,7 @@ def read(source: Any, labels: Any, given: Any, asked: Mapping[str, Any], start: 
 
 
 def _for_model(model: Model, source: Any, labels: Any, given: Any, asked: Mapping[str, Any]) -> Dataset:
-    size = asked.get("size")
-    if size is None and not asked.get("crop") and is_images(source):
-        size = "x".join(map(str, model.codec.shape[-2:]))
-    data = read_for(model, source, labels, given, size=size, crop=asked.get("crop"))
+    data = read_for(model, source, labels, given, resize=True, size=asked.get("size"), crop=asked.get("crop"))
     indices = labels_for(model, data)
     return replace(data, labels=None if indices is None else indices.numpy(), classes=model.classes)
 

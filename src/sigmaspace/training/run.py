@@ -100,6 +100,11 @@ class Run:
             with atomic(path) as file:
                 picture.save(file, "PNG")
 
+    def logged(self) -> list[dict[str, Any]]:
+        """The rows so far. One that is still being written is left out."""
+        lines = self.metrics.read_text().split("\n")[:-1] if self.metrics.exists() else []
+        return [{name: float(cell) if cell else None for name, cell in row.items()} for row in csv.DictReader(lines)]
+
     def log(self, row: Mapping[str, float | None]) -> None:
         with self.metrics.open("a", newline="") as file:
             writer = csv.writer(file, lineterminator="\n")

@@ -3,22 +3,24 @@
 import math
 from collections.abc import Callable, MutableMapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from sigmaspace.data.statistics import principal_std
+from sigmaspace.errors import InputError, require_positive
 from sigmaspace.maths import grids, schedules
 from sigmaspace.maths.sampler import Sampler
 from sigmaspace.maths.solvers import Solver
 from sigmaspace.tuning.fitting import Fitting
-from sigmaspace.tuning.teachers import Fidelity, Teachers
+from sigmaspace.tuning.teachers import Teachers
 
 #: Runs a solver over some levels, from the starts of some teachers, and returns the samples.
 Pass = Callable[[Solver, Tensor, slice], Tensor]
 #: ln(top), ln(bottom), and two bends of the even spacing between them.
 Point = tuple[float, ...]
+MOST_EVALS = 40
 FIRST_MOVES = (0.5, 0.4, 0.25, 0.4)
 #: A tuned sampler that keeps less of the high frequencies than this is marked down for its blur.
 LEAST_HIGH_FREQUENCY = 0.96
@@ -26,12 +28,18 @@ BLUR_PENALTY = 10.0
 
 
 class Outcome(NamedTuple):
-    """`tuned` and `untuned` are measured on noise that nothing was fitted to. `sampler` is the better one's."""
+    """The better of the tuned and the best untuned sampler, and how both did on noise that neither was fitted to."""
 
     sampler: Sampler
-    tuned: Fidelity
-    untuned: Fidelity
-    best_untuned: Sampler
+    report: dict[str, Any]
+
+
+def require_sensible(evals: int, teachers: int | None, trials: int | None) -> None:
+    require_positive(evals=evals, teachers=teachers, trials=trials)
+    if evals > MOST_EVALS:
+        raise InputError(f"Tuning is for at most {MOST_EVALS} evaluations. With {evals}, plain solvers have converged.")
+    if teachers and teachers < 4:
+        raise InputError(f"Tuning needs at least 4 teachers, not {teachers}.")
 
 
 @dataclass
@@ -61,7 +69,13 @@ class Search:
             for sampler in (tuned, *rivals)
         )
         untuned, rival = min(zip(theirs, rivals, strict=True), key=lambda pair: pair[0].error)
-        return Outcome(tuned if ours.error < untuned.error else rival, ours, untuned, rival)
+        report = {
+            "tuned": ours._asdict(),
+            "untuned": {**untuned._asdict(), "sampler": str(rival)},
+            "teachers": self.fitted,
+            "held_out": len(self.teachers) - self.fitted,
+        }
+        return Outcome(tuned if ours.error < untuned.error else rival, report)
 
     def _best_point(self, trials: int) -> Point:
         """A compass search: move along each axis for as long as that helps, and halve the moves that do not."""
@@ -92,7 +106,7 @@ class Search:
     def _allowed(self, point: Point) -> Point:
         highest, lowest = self.teachers.sigmas[[0, -2]].log().tolist()
         margin = (highest - lowest) / 100
-        top = min(max(point[0], lowest + 2 * margin), highest - margin) if self.opening else highest
+        top = min(max(point[0], lowest + 2 * margin), highest - margin * (1 if self.opening else 5))
         bottom = min(max(point[1], lowest), top - margin)
         # These limits keep the levels falling.
         bend = min(max(point[2], -0.9), 0.9)
@@ -100,9 +114,9 @@ class Search:
 
     def _levels(self, point: Point) -> Tensor:
         top, bottom, bend, twist = point
-        u = torch.linspace(0, 1, self.evals, dtype=torch.float64)
+        u = torch.linspace(0, 1, self.evals - (not self.opening), dtype=torch.float64)
         levels = (top + (bottom - top) * (u + u * (1 - u) * (bend + twist * (1 - 2 * u)))).exp()
-        return torch.cat([self.teachers.sigmas[: int(self.opening)], levels, levels.new_zeros(1)])
+        return torch.cat([self.teachers.sigmas[:1], levels, levels.new_zeros(1)])
 
     def _score(self, point: Point) -> float:
         key = ",".join(f"{value:.4f}" for value in (self.evals, self.searched, *point))

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from sigmaspace.devices import nominal_flops
-from sigmaspace.errors import InputError, require_positive
+from sigmaspace.errors import InputError
 from sigmaspace.files import atomic, cache_folder, refuse_existing
 from sigmaspace.maths.denoiser import Denoiser
 from sigmaspace.maths.solvers import Solver
@@ -23,10 +23,9 @@ from sigmaspace.models.tuned import TunedSampler, stored_path
 from sigmaspace.networks.sizing import cost
 from sigmaspace.progress import Progress
 from sigmaspace.tuning import teachers as teaching
-from sigmaspace.tuning.search import Search, untuned_rivals
+from sigmaspace.tuning.search import Search, require_sensible, untuned_rivals
 from sigmaspace.tuning.teachers import Teachers
 
-MOST_EVALS = 40
 #: Nominal seconds at the speed of training, which sampling more than doubles.
 TEACHING_SECONDS, SEARCH_SECONDS = 620, 300
 FEWEST_TEACHERS, MOST_TEACHERS, MOST_TRIALS = 16, 1024, 40
@@ -57,11 +56,7 @@ def tune(
     default to what takes a few minutes. The options are `sample`'s label, given, guidance, guide,
     interval, batch and precision.
     """
-    require_positive(evals=evals, teachers=teachers, trials=trials)
-    if evals > MOST_EVALS:
-        raise InputError(f"Tuning is for at most {MOST_EVALS} evaluations. With {evals}, plain solvers have converged.")
-    if teachers and teachers < 4:
-        raise InputError(f"Tuning needs at least 4 teachers, not {teachers}.")
+    require_sensible(evals, teachers, trials)
     probe = Sampling(model, **options)
     rate = _evaluations_a_second(probe)
     count = teachers or _teacher_count(rate, math.prod(model.codec.shape))
@@ -89,13 +84,7 @@ def tune(
         outcome = Search(run, converged, evals, fitted, searched, tried=Trials(cache / "trials.json")).outcome(
             trials, rivals
         )
-    report = {
-        "tuned": outcome.tuned._asdict(),
-        "untuned": {**outcome.untuned._asdict(), "sampler": str(outcome.best_untuned)},
-        "teachers": fitted,
-        "held_out": count - fitted,
-    }
-    result = TunedSampler(outcome.sampler, evals, sampling.purpose, report, path)
+    result = TunedSampler(outcome.sampler, evals, sampling.purpose, outcome.report, path)
     if path:
         result.save(path, overwrite=True)
     return result

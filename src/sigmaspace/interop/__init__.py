@@ -1,0 +1,6 @@
+"""sigmaspace's samplers inside diffusers' pipelines. This needs the diffusers extra."""
+
+from sigmaspace.interop.pipelines import tune_pipeline
+from sigmaspace.interop.scheduler import DiffusersScheduler
+
+__all__ = ["DiffusersScheduler", "tune_pipeline"]

@@ -1,0 +1,125 @@
+"""Tuning a sampler to a whole diffusers pipeline, which is run as it stands, guidance and all."""
+
+import contextlib
+import inspect
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sigmaspace.errors import InputError
+from sigmaspace.interop.scheduler import DiffusersScheduler
+from sigmaspace.maths.solvers import Solver
+from sigmaspace.models.tuned import TunedSampler
+from sigmaspace.progress import Progress
+from sigmaspace.tuning import teachers as teaching
+from sigmaspace.tuning.search import Search, require_sensible
+from sigmaspace.tuning.tune import FIRST_SEED
+
+
+class Solved(Exception):
+    """Stops a pipeline before it decodes its latents."""
+
+
+class Recorder(DiffusersScheduler):
+    """Runs a given solver on given levels, whatever the pipeline asks for, and keeps every state."""
+
+    def record(self, solver: Solver, sigmas: Tensor | None, count: int) -> None:
+        """With no `sigmas`, the levels are the teachers'."""
+        self.orders, self.count, self.states = (solver, sigmas), count, list[Tensor]()
+
+    def set_timesteps(
+        self,
+        num_inference_steps: int | None = None,
+        device: str | torch.device | None = None,
+        timesteps: Sequence[float] | None = None,
+        sigmas: Sequence[float] | None = None,
+        mu: float | None = None,
+    ) -> None:
+        self.rival, self.mu = self._untuned_for(num_inference_steps, timesteps, sigmas, mu), mu
+        solver, levels = self.orders
+        own = teaching.levels(self.untuned.sigma_min, float(self.rival.sigmas[0]))
+        self._prepare(solver, own if levels is None else levels, device)
+
+    def step(
+        self, model_output: Tensor, timestep: Any, sample: Tensor, generator: Any = None, return_dict: bool = True
+    ) -> Any:
+        if not self.states:
+            start = self._state(sample[: self.count]) / self.convention.preconditioning.c_in(self.sigmas[0])
+            self.states.append(start.cpu())
+        # DiT's pipeline steps a copy of its latents for each half of guidance.
+        result = super().step(model_output[: self.count], timestep, sample[: self.count])
+        result.prev_sample = torch.cat([result.prev_sample] * (len(sample) // self.count))
+        return result if return_dict else (result.prev_sample,)
+
+    def _arrive(self, x: Tensor, sigma: Tensor) -> None:
+        self.states.append(x.cpu())
+        if sigma == 0:
+            raise Solved
+
+
+def tune_pipeline(
+    pipe: Any,
+    prompts: Sequence[Any] | Mapping[str, Tensor] | None,
+    evals: int,
+    *,
+    teachers: int = 20,
+    trials: int = 8,
+    quiet: bool = False,
+    **options: Any,
+) -> DiffusersScheduler:
+    """Give the pipeline a scheduler that is tuned for `num_inference_steps=evals`, and return it.
+
+    `prompts` are texts, class labels, or None for a pipeline that takes neither. They may also be
+    the pipeline's own arguments, such as `prompt_embeds`, with a row for each prompt. `options` go to
+    the pipeline, and should be the size and guidance that it will be used with. All `teachers` run
+    as one batch, and a fifth of them are held out. `scheduler.tuned` reports their error.
+    """
+    require_sensible(evals, teachers, trials)
+    original, accepted = pipe.scheduler, inspect.signature(pipe.__call__).parameters
+    recorder, scheduler = Recorder.from_config(original.config), DiffusersScheduler.from_config(original.config)
+    if scheduler.untuned.solver.stochastic or scheduler.order > 1:
+        raise InputError("A tuned scheduler falls back on a deterministic solver of one evaluation a step. Use unipc.")
+    fitted, done = teachers - max(teachers // 5, 1), 0
+
+    def trajectories(solver: Solver, sigmas: Tensor | None, rows: slice) -> list[Tensor]:
+        nonlocal done
+        indices = range(teachers)[rows]
+        recorder.record(solver, sigmas, len(indices))
+        generators = [torch.Generator().manual_seed(FIRST_SEED + index) for index in indices]
+        with contextlib.suppress(Solved):
+            pipe(**_asking(accepted, prompts, indices), generator=generators, num_inference_steps=evals, **options)
+        done += len(indices) * len(recorder.states)
+        progress.update(done / (teachers * (teaching.STEPS + (evals + 1) * (trials + 1))))
+        return recorder.states
+
+    bar = getattr(pipe, "_progress_bar_config", {})
+    pipe.set_progress_bar_config(disable=True)
+    pipe.scheduler = recorder
+    try:
+        with Progress("Tuning", quiet) as progress:
+            states = torch.stack(trajectories(teaching.SOLVER, None, slice(teachers)))
+            converged = teaching.Teachers(recorder.sigmas.double(), states, lambda x: x)
+            search = Search(lambda *orders: trajectories(*orders)[-1], converged, evals, fitted, fitted, opening=False)
+            outcome = search.outcome(trials, [recorder.rival])
+    finally:
+        pipe.scheduler = original
+        pipe.set_progress_bar_config(**bar)
+    guidance = options.get("guidance_scale", getattr(accepted.get("guidance_scale"), "default", None))
+    purpose = {"steps": evals, "mu": recorder.mu, "shape": [*states.shape[2:]], "first_step": 0, "guidance": guidance}
+    scheduler.tuned = TunedSampler(outcome.sampler, evals, purpose, outcome.report)
+    pipe.scheduler = scheduler
+    return scheduler
+
+
+def _asking(accepted: Mapping[str, Any], prompts: Any, indices: range) -> dict[str, Any]:
+    """The pipeline's arguments for these teachers, which take the prompts in turn."""
+    if isinstance(prompts, Mapping):
+        return {name: rows[torch.tensor(indices) % len(rows)] for name, rows in prompts.items()}
+    prompts = [prompts] if isinstance(prompts, str) else list(prompts or ())
+    name = next((name for name in ("prompt", "class_labels") if name in accepted), None)
+    if (prompts and not name) or not (prompts or "batch_size" in accepted):
+        raise InputError(f"This pipeline takes {f'{name}, so give some' if name else 'no prompts, so give None'}.")
+    count = {"batch_size": len(indices)} if "batch_size" in accepted else {}
+    return count | ({name: [prompts[index % len(prompts)] for index in indices]} if name and prompts else {})

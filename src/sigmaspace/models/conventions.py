@@ -1,0 +1,168 @@
+"""What a diffusers scheduler's settings say that its network means."""
+
+import inspect
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from sigmaspace.errors import InputError, require_extra
+from sigmaspace.maths import grids, preconditioning, schedules, solvers
+from sigmaspace.maths.preconditioning import Preconditioning
+from sigmaspace.maths.sampler import Sampler
+from sigmaspace.maths.schedule import Schedule
+from sigmaspace.registry import register
+
+VP: tuple[str, ...] = (
+    "DDPM",
+    "DDPMParallel",
+    "DDIM",
+    "DDIMParallel",
+    "PNDM",
+    "RePaint",
+    "EulerDiscrete",
+    "EulerAncestralDiscrete",
+)
+VP += ("HeunDiscrete", "LMSDiscrete", "KDPM2Discrete", "KDPM2AncestralDiscrete", "DEISMultistep", "UniPCMultistep")
+VP += ("DPMSolverMultistep", "DPMSolverSinglestep", "DPMSolverSDE", "SASolver")
+#: These need packages that diffusers does not install, and have the same tables and defaults as their stand-ins.
+STAND_INS = {"LMSDiscrete": "EulerDiscrete", "DPMSolverSDE": "HeunDiscrete"}
+EDM_DEFAULTS = {"sigma_min": 0.002, "sigma_max": 80.0, "sigma_data": 0.5, "prediction_type": "epsilon"}
+EDM = {
+    "EDMEuler": EDM_DEFAULTS,
+    "EDMDPMSolverMultistep": EDM_DEFAULTS,
+    "CosineDPMSolverMultistep": {
+        "sigma_min": 0.3,
+        "sigma_max": 500.0,
+        "sigma_data": 1.0,
+        "prediction_type": "v_prediction",
+    },
+}
+FLOW = ("FlowMatchEulerDiscrete", "FlowMatchHeunDiscrete")
+READABLE = [f"{name}Scheduler" for name in (*VP, *EDM, *FLOW, "ScoreSdeVe")]
+PREDICTIONS = {"epsilon": preconditioning.Noise, "v_prediction": preconditioning.V, "sample": preconditioning.Clean}
+# Cosine and zero-SNR tables climb into the thousands, where a noise estimate's error is multiplied by sigma.
+HIGHEST_START = 160.0
+#: Stands for the end of the straight path, where sigma is infinite.
+LAST_FLOW_TIME = 0.9999
+
+
+@register("diffusers-edm")
+@dataclass(frozen=True)
+class DiffusersEDM(preconditioning.EDM):
+    """What diffusers calls v-prediction negates EDM's output. Its cosine scheduler tells the time as an angle."""
+
+    negated: bool = False
+    angle: bool = False
+
+    def c_out(self, sigma: Tensor) -> Tensor:
+        return -super().c_out(sigma) if self.negated else super().c_out(sigma)
+
+    def c_noise(self, sigma: Tensor) -> Tensor:
+        return sigma.atan() * 2 / math.pi if self.angle else super().c_noise(sigma)
+
+
+@register("diffusers-ve")
+@dataclass(frozen=True)
+class DiffusersVE(Preconditioning):
+    """F = the score of the unscaled state, and the network is told sigma itself."""
+
+    def c_out(self, sigma: Tensor) -> Tensor:
+        return sigma**2
+
+    def c_noise(self, sigma: Tensor) -> Tensor:
+        return sigma
+
+
+class Convention(NamedTuple):
+    """`paper_sampler` is the one that such networks were published with."""
+
+    schedule: Schedule
+    preconditioning: Preconditioning
+    sigma_data: float
+    paper_sampler: Sampler
+
+    @property
+    def sampler(self) -> Sampler:
+        low, high = self.schedule.sigma_range
+        # VE networks see pixels from 0 to 1, for which the budget's grid stops too high.
+        grid = grids.Rho() if isinstance(self.schedule, schedules.VE) else grids.Budget()
+        return Sampler(solvers.UniPC(), grid, schedules.EDM(), low, min(high, HIGHEST_START), steps=20)
+
+
+def scheduler_name(config: Mapping[str, Any]) -> str:
+    """A scheduler that was made in code leaves no name in its settings, but does leave every one of its arguments."""
+    if name := config.get("_class_name"):
+        return name
+    diffusers = require_extra("diffusers", "diffusers")
+    names = [name for name in dir(diffusers) if name.endswith("Scheduler")]
+    arguments = {name: set(inspect.signature(getattr(diffusers, name)).parameters) for name in names}
+    if not (fitting := [name for name in names if arguments[name] <= config.keys()]):
+        raise InputError("These settings do not say which scheduler they are for. Add its name as _class_name.")
+    return max(fitting, key=lambda name: (len(arguments[name]), name in READABLE))
+
+
+def convention(config: Mapping[str, Any]) -> Convention:
+    """The family comes from the scheduler's class, since "epsilon" means one thing to VP and another to EDM."""
+    if (name := scheduler_name(config)) not in READABLE:
+        raise InputError(f"Checkpoints for {name} cannot be read as denoisers. These can: {', '.join(READABLE)}.")
+    name = name.removesuffix("Scheduler")
+    if name in FLOW or config.get("prediction_type") == "flow_prediction":
+        return _flow(config)
+    if name in EDM:
+        return _edm({**EDM[name], **config}, angle=name.startswith("Cosine"))
+    return _vp(STAND_INS.get(name, name), config) if name in VP else _ve(config)
+
+
+def stock(name: str, config: Mapping[str, Any]) -> Any:
+    """diffusers' own scheduler. Its `from_config` would drop any setting that another class had left at a default."""
+    scheduler = getattr(require_extra("diffusers", "diffusers"), f"{name}Scheduler")
+    try:
+        return scheduler(**{key: config[key] for key in inspect.signature(scheduler).parameters if key in config})
+    except (NotImplementedError, ValueError) as error:
+        raise InputError(f"diffusers cannot build the checkpoint's scheduler: {error}") from error
+
+
+def _vp(name: str, config: Mapping[str, Any]) -> Convention:
+    # Each class has its own defaults for missing keys, so it is asked for its own table.
+    scheduler, kind = stock(name, config), config.get("prediction_type", "epsilon").removeprefix("original_")
+    if kind not in PREDICTIONS or config.get("use_flow_sigmas"):
+        raise InputError(f"The prediction type '{kind}' of this {name}Scheduler cannot be read on its levels.")
+    signal = scheduler.alphas_cumprod.double()
+    if scheduler.betas[-1] >= 1:
+        if kind == "epsilon":
+            raise InputError(
+                "The checkpoint predicts noise on a table that ends at zero SNR, where noise says nothing about "
+                "the data. Set rescale_betas_zero_snr to false if it was trained without it."
+            )
+        signal = signal[:-1]  # the last level is infinite
+    table = schedules.Table((1 - signal / torch.cat([signal.new_ones(1), signal[:-1]])).tolist())
+    continuous = kind == "v_prediction" and scheduler.config.get("timestep_type") == "continuous"
+    ancestral = Sampler(solvers.DDPM(), grids.Uniform(table), table, *table.sigma_range, len(signal), clamp=True)
+    return Convention(table, PREDICTIONS[kind](table, None if continuous else 1), 1.0, ancestral)
+
+
+def _edm(config: Mapping[str, Any], angle: bool) -> Convention:
+    if (kind := config["prediction_type"]) not in ("epsilon", "v_prediction"):
+        raise InputError(f"The prediction type '{kind}' has no meaning for an EDM scheduler.")
+    schedule, sigma_data = schedules.EDM(config["sigma_min"], config["sigma_max"]), config["sigma_data"]
+    heun = Sampler(solvers.Heun(), grids.Rho(config.get("rho", 7.0)), schedule, *schedule.sigma_range, 18)
+    return Convention(schedule, DiffusersEDM(sigma_data, kind == "v_prediction", angle), sigma_data, heun)
+
+
+def _flow(config: Mapping[str, Any]) -> Convention:
+    if config.get("invert_sigmas"):
+        raise InputError("This scheduler runs time backwards (invert_sigmas), which cannot be read.")
+    count = config.get("num_train_timesteps", 1000)
+    schedule = schedules.Flow(1 / count, LAST_FLOW_TIME)
+    euler = Sampler(solvers.Euler(), grids.Uniform(schedule), schedule, *schedule.sigma_range, 100)
+    return Convention(schedule, preconditioning.Flow(schedules.Flow(), count), 1.0, euler)
+
+
+def _ve(config: Mapping[str, Any]) -> Convention:
+    schedule = schedules.VE(config.get("sigma_min", 0.01) ** 2, config.get("sigma_max", 1348.0) ** 2)
+    euler = Sampler(solvers.Euler(), grids.VE(), schedule, *schedule.sigma_range, 1000)
+    return Convention(schedule, DiffusersVE(), 0.5, euler)

@@ -1,0 +1,176 @@
+"""`report`: gather what a run has written, measure its model, and fill in the page."""
+
+import base64
+import io
+import math
+import os
+from collections.abc import Mapping
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+import torch
+from PIL import Image
+
+from sigmaspace.data.dataset import Dataset
+from sigmaspace.errors import InputError, require_positive
+from sigmaspace.files import atomic, refuse_existing
+from sigmaspace.models.averaging import by_step, step_of
+from sigmaspace.models.examples import Examples
+from sigmaspace.models.loading import load
+from sigmaspace.models.model import Model
+from sigmaspace.progress import Progress
+from sigmaspace.reports import plots
+from sigmaspace.reports.command import command
+from sigmaspace.scoring.evaluation import Evaluation, compare
+from sigmaspace.scoring.features import VALUES, Extract, extractor
+from sigmaspace.studies import quality
+from sigmaspace.studies.figures import Result
+from sigmaspace.studies.study import affordable
+from sigmaspace.studies.subject import Subject
+from sigmaspace.training import reading
+from sigmaspace.training.previews import picture
+from sigmaspace.training.run import Run
+from sigmaspace.training.settings import Settings
+from sigmaspace.training.summary import choices
+
+NOMINAL_SECONDS, EVALUATIONS_FOR_A_SAMPLE, MOST_IMAGES = 40, 48, 500
+ON_A_SHEET, PREVIEWS, NEIGHBOURS = 36, 6, 8
+
+
+@torch.no_grad()
+def report(
+    run: str | os.PathLike[str],
+    out: str | os.PathLike[str] | None = None,
+    *,
+    data: Any = None,
+    features: str | Extract | None = None,
+    n: int | None = None,
+    network: torch.nn.Module | None = None,
+    device: Any = None,
+    overwrite: bool = False,
+    quiet: bool = False,
+) -> Path:
+    """Write one self-contained HTML page about a run, which may still be going, and return its path.
+
+    `data` is the training data, if it has moved or came from memory. `features` and `n` are as for
+    `evaluate`, and `network` as for `load`.
+    """
+    require_positive(n=n)
+    folder = Run(Path(run))
+    if not folder.record.exists() or not (record := folder.stored()):
+        raise InputError(f"{run} is not a run: it has no {folder.record.name}. Give the folder that train wrote.")
+    path, metrics = Path(out or folder.folder / "report.html"), folder.logged()
+    refuse_existing(path, overwrite)
+    settings, last = Settings(**record["settings"]), metrics[-1] if metrics else {"step": 0, "seconds": 0}
+    previews = by_step(folder.previews, "png")
+    shown = [
+        previews[index] for index in np.unique(np.linspace(0, len(previews) - 1, PREVIEWS * bool(previews)).astype(int))
+    ]
+    page: dict[str, Any] = {
+        "name": folder.folder.resolve().name,
+        "steps": int(last["step"]),
+        "minutes": last["seconds"] / 60,
+        "spent": settings.spent(last["step"], last["seconds"]),
+        "command": command(record, folder.folder),
+        "previews": [(step_of(file), _embedded(file.read_bytes())) for file in shown],
+        "losses": metrics and _embedded(plots.losses(metrics)),
+        "notes": [],
+    }
+    if not folder.model.exists():
+        page["notes"].append("The run has not saved a model yet.")
+    else:
+        model = load(folder.folder, network=network, device=device)
+        page |= {
+            "settings": choices(model, settings),
+            "schedule": model.schedule and _embedded(plots.schedule(model.schedule)),
+        }
+        if dataset := _training_data(record, data, model, page["notes"]):
+            with Progress("Measuring", quiet) as progress:
+                page |= _measured(Examples.of(model, dataset), features, n, progress, page["notes"])
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    template = environment.from_string((files("sigmaspace.reports") / "report.html").read_text("utf-8"))
+    with atomic(path) as file:
+        file.write(template.render(page).encode("utf-8", "backslashreplace"))
+    return path
+
+
+def _training_data(record: Mapping[str, Any], data: Any, model: Model, notes: list[str]) -> Dataset | None:
+    """Data that was asked for must be readable. The rest of a page is worth having without what the run remembers."""
+    sources, asked = record["sources"], record["asked"]
+    try:
+        if data is None and not sources["data"]:
+            raise InputError("It came from memory.")
+        source, start = sources["data"] if data is None else data, model if "init" in asked else None
+        dataset = reading.read(source, sources.get("labels"), sources.get("given"), asked, start)
+        if model.given and not dataset.given:
+            raise InputError("Its conditions came from memory.")
+        if difference := reading.difference(
+            record["data"], reading.identity(dataset) | {"labels": record["data"]["labels"]}
+        ):
+            raise InputError(f"The run was trained on other data: {difference}.")
+    except InputError as error:
+        if data is not None:
+            raise
+        notes.append(f"Nothing is measured, since the training data is not at hand (--data). {error}")
+        return None
+    return dataset
+
+
+def _measured(examples: Examples, features: Any, n: int | None, progress: Progress, notes: list[str]) -> dict[str, Any]:
+    model, codec = examples.model, examples.model.codec
+    try:
+        extract = extractor(features, codec, model.device)
+    except InputError as error:
+        if features is not None:
+            raise
+        notes.append(f"Pixels stand in for DINOv2's features. {error}")
+        extract = extractor(VALUES, codec, model.device)
+    most = MOST_IMAGES if len(codec.shape) > 1 else math.inf
+    count = n or int(min(affordable([model], EVALUATIONS_FOR_A_SAMPLE, None, NOMINAL_SECONDS), most))
+    try:
+        result = compare(examples, None, extract, count, progress)
+    except InputError as error:
+        notes.append(f"Nothing is measured. {error}")
+        return {}
+    page = {
+        "evaluation": result,
+        "loss_by_level": _embedded(quality.loss([Subject.halving("this run", examples, max(count // 2, 4), 0)])),
+        "neighbours": _neighbours(result, examples),
+    }
+    if len(codec.shape) > 1:
+        sets = {"Samples": result.samples, "Real data": result.reference}
+        return page | {"sheets": {title: _sheet(one[:ON_A_SHEET], model) for title, one in sets.items()}}
+    figures = {"Histograms": plots.histograms} | ({"Pairs of columns": plots.pairs} if codec.shape[0] > 1 else {})
+    values = [one.astype(np.float64) for one in (result.samples, result.reference)]
+    return page | {"columns": {title: _embedded(plot(codec.columns, *values)) for title, plot in figures.items()}}
+
+
+def _neighbours(result: Evaluation, examples: Examples) -> list[dict[str, Any]]:
+    """The samples that come nearest to a training example, each with that example."""
+    if not (found := result.memorising):
+        return []
+    model, names, entries = examples.model, examples.names, []
+    for index in found.distances.argsort()[:NEIGHBOURS].tolist():
+        row = int(found.rows[index])
+        pair = np.stack([result.samples[index], examples.data.examples[row]])
+        shown = {"picture": _sheet(pair, model)} if len(model.codec.shape) > 1 else {"rows": pair[:, :8].tolist()}
+        entries.append(
+            {"name": names[row], "distance": float(found.distances[index]), "columns": model.codec.columns[:8], **shown}
+        )
+    return entries
+
+
+def _sheet(examples: np.ndarray, model: Model) -> str:
+    return _embedded(picture(torch.from_numpy(examples.astype(model.codec.dtype)), model.codec))
+
+
+def _embedded(content: Result | Image.Image | bytes) -> str:
+    if isinstance(content, Image.Image):
+        content.save(file := io.BytesIO(), "PNG")
+        content = file.getvalue()
+    return (
+        "data:image/png;base64," + base64.b64encode(content if isinstance(content, bytes) else content.png()).decode()
+    )

@@ -1,0 +1,156 @@
+"""`evaluate`: how near a model's samples come to real data, and whether they are copies of it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sigmaspace.data.codec import Codec
+from sigmaspace.data.pictures import is_picture
+from sigmaspace.errors import InputError, require_positive
+from sigmaspace.models.examples import FEWEST_IN_A_HALF, Examples
+from sigmaspace.models.model import Model
+from sigmaspace.models.reading import read_for
+from sigmaspace.progress import Progress
+from sigmaspace.scoring import memorising, metrics, wasserstein
+from sigmaspace.scoring.features import Extract, Extractor, extractor
+from sigmaspace.scoring.memorising import Memorising
+
+ENOUGH = 1000
+COUNTS = {"grid": ENOUGH, "vector": 5000}
+FEWEST_TO_FIND_COPIES = 64
+MOST_CORRELATED = 256
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """`scores` has each measure's figure for the model, and `floor` what as many real examples score.
+
+    `memorising` is None for a model of patches, whose copies could lie anywhere in an example.
+    """
+
+    extractor: str
+    scores: dict[str, float]
+    floor: dict[str, float]
+    memorising: Memorising | None
+    notes: Sequence[str]
+    samples: np.ndarray = field(repr=False)
+    reference: np.ndarray = field(repr=False)
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "extractor": self.extractor,
+            "samples": len(self.reference),
+            "real_examples": len(self.reference),
+            "scores": self.scores,
+            "floor": self.floor,
+            "memorising": self.memorising and self.memorising.as_json(),
+            "notes": self.notes,
+        }
+
+    @property
+    def heading(self) -> str:
+        return f"{len(self.reference):,} samples against {len(self.reference):,} real examples, in {self.extractor}."
+
+    def __str__(self) -> str:
+        lines = [self.heading, f"{'':<20}{'model':>10}{'real data':>12}"]
+        lines += [f"{name:<20}{score:>10.4g}{self.floor[name]:>12.4g}" for name, score in self.scores.items()]
+        return "\n".join([*lines, *filter(None, [self.memorising and str(self.memorising)]), *self.notes])
+
+
+def evaluate(
+    model: Model,
+    data: Any,
+    *,
+    held_out: Any = None,
+    features: str | Extract | None = None,
+    n: int | None = None,
+    labels: Any = None,
+    given: Any = None,
+    crop: bool = False,
+    precision: str | None = None,
+    quiet: bool = False,
+    **options: Any,
+) -> Evaluation:
+    """Compare `n` samples with as many examples of the training `data`, or of `held_out` if there is any.
+
+    `features` is "values", a DINOv2 model's id or folder, or a function from examples to [B, d].
+    `labels` and `given` belong to the examples that are compared, and the samples are made under
+    them. The other options, such as seed, evals and guidance, are `sample`'s.
+    """
+    require_positive(n=n)
+    chosen = extractor(features, model.codec, model.device)
+    reading: dict[str, Any] = {"resize": True, "crop": (crop and "x".join(map(str, model.codec.shape[-2:]))) or None}
+    compared = read_for(model, data if held_out is None else held_out, labels, given, **reading)
+    training = None if held_out is None else read_for(model, data, conditions=False, **reading).examples
+    with Progress("Evaluating", quiet) as progress:
+        return compare(Examples.of(model, compared, precision), training, chosen, n, progress, **options)
+
+
+@torch.no_grad()
+def compare(
+    examples: Examples,
+    training: np.ndarray | None,
+    extract: Extractor,
+    n: int | None,
+    progress: Progress,
+    seed: int = 0,
+    **options: Any,
+) -> Evaluation:
+    """`examples` are held out from `training`, or are the training data if that is None."""
+    codec = examples.model.codec
+    if n and n < FEWEST_IN_A_HALF:
+        raise InputError(f"The measures need at least {FEWEST_IN_A_HALF} samples, not {n}.")
+    reference, rest = examples.halves(n or COUNTS["grid" if len(codec.shape) > 1 else "vector"], seed)
+    count = len(reference)
+    samples = rest.imitated(
+        max(count, FEWEST_TO_FIND_COPIES), seed, report=lambda done: progress.update(0.6 * done), **options
+    ).data.examples
+    sets, features = [samples[:count], rest.data.examples, reference.data.examples], []
+    for index, one in enumerate(sets):
+        features.append(extract(torch.from_numpy(one.astype(one.dtype.newbyteorder("=")))))
+        progress.update(0.6 + 0.13 * (index + 1))
+    values = [codec.encode(one) for one in sets]
+    scores, floor = (
+        _feature_scores(features[i], features[2]) | _value_scores(values[i], values[2], codec) for i in (0, 1)
+    )
+    notes = list(examples.data.notes)
+    if len(codec.shape) == 1:
+        notes.append(
+            f"The worst marginal is {codec.columns[int(metrics.marginal_distances(values[0], values[2]).argmax())]}."
+        )
+    if count < max(ENOUGH, features[0].shape[1]):
+        notes.append(
+            f"Warning: {count:,} examples are too few for {features[0].shape[1]:,} features, so these figures are biased "
+            "and noisy. Compare them only with others at the same count."
+        )
+    copies = None
+    if not examples.oversized:
+        seen, unseen = (examples.data.examples, None) if training is None else (training, examples.data.examples)
+        copies = memorising.check(codec, samples, seen, unseen)
+    return Evaluation(extract.name, scores, floor, copies, notes, samples, sets[2])
+
+
+def _feature_scores(ours: Tensor, real: Tensor) -> dict[str, float]:
+    return {
+        "frechet": metrics.frechet(ours, real),
+        "kernel": metrics.kernel(ours, real),
+        "precision": metrics.covered(ours, real),
+        "recall": metrics.covered(real, ours),
+    }
+
+
+def _value_scores(ours: Tensor, real: Tensor, codec: Codec) -> dict[str, float]:
+    scores = {"sliced_wasserstein": wasserstein.distance(ours, real)}
+    if is_picture(codec) and codec.bounds:
+        return scores
+    marginals = metrics.marginal_distances(*(y.movedim(1, -1).flatten(0, -2) for y in (ours, real)))
+    scores |= {"mean_marginal": float(marginals.mean()), "worst_marginal": float(marginals.max())}
+    if (elements := real[0].numel()) > 1:
+        some = torch.linspace(0, elements - 1, min(elements, MOST_CORRELATED)).round().long()
+        errors = metrics.correlation_errors(ours.flatten(1)[:, some], real.flatten(1)[:, some])
+        scores |= {"mean_correlation": float(errors.mean()), "worst_correlation": float(errors.max())}
+    return scores
