@@ -14,11 +14,14 @@ import sigmaspace as ss
 CIFAR = "google/ddpm-cifar10-32"
 
 
-def checkpoint(folder, outputs=1, **scheduler):
+def checkpoint(folder, outputs=1, kind="DDPM", embedding="positional", **options):
     torch.manual_seed(0)
     blocks = {"down_block_types": ["DownBlock2D"], "up_block_types": ["UpBlock2D"], "block_out_channels": [8]}
-    unet = diffusers.UNet2DModel(4, 1, outputs, layers_per_block=1, norm_num_groups=2, **blocks)
-    pipeline = diffusers.DDPMPipeline(unet.eval(), diffusers.DDPMScheduler(clip_sample=False, **scheduler))
+    unet = diffusers.UNet2DModel(
+        4, 1, outputs, layers_per_block=1, norm_num_groups=2, time_embedding_type=embedding, **blocks
+    )
+    scheduler = getattr(diffusers, f"{kind}Scheduler")(**options, **({"clip_sample": False} if kind == "DDPM" else {}))
+    pipeline = diffusers.DDPMPipeline(unet.eval(), scheduler)
     pipeline.save_pretrained(folder)
     return pipeline
 
@@ -43,6 +46,7 @@ def with_oracle(model, error=0.0):
         {"prediction_type": "v_prediction", "beta_schedule": "scaled_linear"},
         {"prediction_type": "sample", "beta_schedule": "squaredcos_cap_v2"},
         {"beta_schedule": "sigmoid"},
+        {"beta_schedule": "laplace"},
         {"trained_betas": np.linspace(0.001, 0.03, 600).tolist(), "num_train_timesteps": 600},
         {"outputs": 2, "variance_type": "learned_range"},
         {"prediction_type": "v_prediction", "rescale_betas_zero_snr": True},
@@ -57,6 +61,60 @@ def test_the_clean_estimate_is_diffusers_own(tmp_path, options):
         expected = pipeline.scheduler.step(pipeline.unet(scaled, t).sample, t, scaled).pred_original_sample
         sigma = (1 / signal - 1).sqrt().float().expand(2)
         assert_close(model.denoiser(scaled / signal.sqrt().float(), sigma), expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"kind": "EDMEuler"},
+        {"kind": "EDMEuler", "prediction_type": "v_prediction", "sigma_data": 0.8},
+        {"kind": "EulerDiscrete", "prediction_type": "original_sample"},
+        {"kind": "EulerDiscrete", "prediction_type": "v_prediction", "timestep_type": "continuous"},
+        {"kind": "HeunDiscrete"},
+        {"kind": "HeunDiscrete", "beta_schedule": "exp"},
+    ],
+    ids=lambda options: "-".join(map(str, options.values())),
+)
+def test_the_clean_estimate_of_a_scheduler_that_works_in_sigma_is_its_own(tmp_path, options):
+    pipeline, model = checkpoint(tmp_path, **options), ss.load(tmp_path, device="cpu")
+    x, scheduler = torch.randn(1, 1, 4, 4, generator=seeded()), pipeline.scheduler
+    for index in (0, 6, 9):
+        scheduler.set_timesteps(10)  # its timesteps are whole, where diffusers' two interpolations agree
+        scheduler.set_begin_index(index * scheduler.order)
+        t, sigma = scheduler.timesteps[index * scheduler.order], scheduler.sigmas[index * scheduler.order]
+        expected = scheduler.step(pipeline.unet(scheduler.scale_model_input(x, t), t).sample, t, x)
+        assert_close(model.denoiser(x, sigma[None]), expected.pred_original_sample, rtol=1e-4, atol=1e-4)
+
+
+def test_the_clean_estimate_of_a_flow_is_one_whole_step_of_its_scheduler(tmp_path):
+    pipeline, model = checkpoint(tmp_path, kind="FlowMatchEulerDiscrete"), ss.load(tmp_path, device="cpu")
+    z, scheduler = torch.randn(2, 1, 4, 4, generator=seeded()), pipeline.scheduler
+    for s in (0.01, 0.5, 0.97):
+        scheduler.set_timesteps(sigmas=[s])
+        expected = scheduler.step(pipeline.unet(z, t := scheduler.timesteps[0]).sample, t, z).prev_sample
+        assert_close(model.denoiser(z / (1 - s), torch.tensor(s / (1 - s))), expected, rtol=1e-4, atol=1e-4)
+
+
+def test_the_clean_estimate_of_a_ve_model_is_the_mean_of_its_last_step(tmp_path):
+    pipeline, model = checkpoint(tmp_path, kind="ScoreSdeVe", embedding="fourier"), ss.load(tmp_path, device="cpu")
+    x, scheduler = torch.randn(1, 1, 4, 4, generator=seeded()), pipeline.scheduler
+    for sigma in (0.05, 3.0):
+        scheduler.set_sigmas(1, sigma_min=sigma, sigma_max=sigma)
+        expected = scheduler.step_pred(pipeline.unet(x, torch.tensor([sigma])).sample, 0.0, x).prev_sample_mean
+        assert_close(model.denoiser(x, torch.tensor([sigma])), expected, rtol=1e-4, atol=1e-4)
+    assert model.codec.decode(torch.ones(1, 1, 4, 4) * 0.2).unique() == 51
+
+
+def test_an_imported_checkpoint_can_be_fine_tuned(tmp_path):
+    checkpoint(tmp_path / "start")
+    data, before = np.full((8, 4, 4), 200, np.uint8), ss.load(tmp_path / "start", device="cpu")
+    ss.train(data, tmp_path / "run", init=tmp_path / "start", steps=60, batch=16, lr=0.01, quiet=True)
+    x, sigma = before.codec.encode(data) + torch.randn(8, 1, 4, 4, generator=seeded()), torch.ones(8)
+    old, new = (
+        (model.denoiser(x, sigma) - model.codec.encode(data)).square().mean()
+        for model in (before, ss.load(tmp_path / "run", device="cpu"))
+    )
+    assert new < old / 4
 
 
 def test_zero_terminal_snr_is_sampled_with_v_and_refused_with_noise(tmp_path):

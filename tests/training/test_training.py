@@ -1,4 +1,3 @@
-import csv
 import math
 import signal
 
@@ -6,27 +5,13 @@ import numpy as np
 import pytest
 import torch
 from exact import PREDICTIONS
+from runs import VECTORS, assert_same_weights, metrics, train
 from torch.testing import assert_close
 
 import sigmaspace as ss
 from sigmaspace.training.optimiser import orthogonalise
 from sigmaspace.training.settings import learning_rate_factor
 from sigmaspace.training.trainer import Trainer
-
-VECTORS = np.random.default_rng(0).normal(size=(512, 2))
-
-
-def train(data, out, **options):
-    return ss.train(data, out, **{"device": "cpu", "quiet": True, **options})
-
-
-def metrics(run):
-    with (run / "metrics.csv").open() as file:
-        return list(csv.DictReader(file))
-
-
-def assert_same_weights(a, b):
-    assert_close(a.state_dict(), b.state_dict(), rtol=0, atol=0)
 
 
 class Spoilt(ss.networks.MLP):

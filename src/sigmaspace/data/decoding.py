@@ -23,10 +23,7 @@ class Header(NamedTuple):
 
 
 def read_header(file: IO[bytes]) -> Header:
-    header = _tiff_header(file) or _pillow_header(file)
-    if math.prod(header.size) * header.pages > MOST_PIXELS_IN_A_FILE:
-        raise ValueError(f"it is past the limit of {MOST_PIXELS_IN_A_FILE:,} pixels in a file")
-    return header
+    return _tiff_header(file) or _pillow_header(file)
 
 
 def decode(file: IO[bytes], channels: int, size: tuple[int, int] | None) -> np.ndarray:
@@ -47,6 +44,11 @@ def decode(file: IO[bytes], channels: int, size: tuple[int, int] | None) -> np.n
     return np.moveaxis(resized, 1, -1).astype(pixels.dtype)
 
 
+def _require_moderate(*sides: int) -> None:
+    if math.prod(sides) > MOST_PIXELS_IN_A_FILE:
+        raise ValueError(f"it is past the limit of {MOST_PIXELS_IN_A_FILE:,} pixels in a file")
+
+
 def _tiff_header(file: IO[bytes]) -> Header | None:
     """The header of a TIFF that Pillow would misread: deep, or with several pages. None for any other file."""
     is_tiff = file.read(4) in TIFF_MAGIC
@@ -57,6 +59,7 @@ def _tiff_header(file: IO[bytes]) -> Header | None:
         page = tiff.pages.first
         size, samples = (page.imagelength, page.imagewidth), page.samplesperpixel
         pages = sum(series.size for series in _series(tiff)) // (math.prod(size) * samples)
+        _require_moderate(*size, pages)
         # Pillow has codecs, LZW among them, that tifffile lacks, and reads one deep grey page in full.
         only_pillow = page.compression not in tifffile.TIFF.DECOMPRESSORS and samples == 1
         ordinary = page.bitspersample <= 8 and page.sampleformat == 1 and (samples <= 4)
@@ -90,6 +93,7 @@ def _with_channels(pixels: np.ndarray, channels: int) -> np.ndarray:
 
 def _pillow_header(file: IO[bytes]) -> Header:
     with Image.open(file, formats=FORMATS) as image:
+        _require_moderate(*image.size)  # first, since looking for a PNG's EXIF decodes it
         dtype = {"I": "int32", "F": "float32"}.get(image.mode, "uint16" if image.mode.startswith("I;16") else "uint8")
         caveats = {
             TRANSPARENT: image.has_transparency_data,

@@ -44,6 +44,7 @@ class DiffusersScheduler(SchedulerMixin, ConfigMixin):  # type: ignore[misc]
 
     has_compatibles = False
     init_noise_sigma = 1.0
+    _requests: Evaluations | None
 
     def __init__(
         self, solver: str = "unipc", grid: str | None = None, source: str | None = None, **config: Any
@@ -150,7 +151,7 @@ class DiffusersScheduler(SchedulerMixin, ConfigMixin):  # type: ignore[misc]
         self.sigmas, self._times = sigmas.float(), self.convention.preconditioning.c_noise(levels).float()
         self.timesteps = self._times.to(device)
         self._knots = torch.cat([levels, grids.Geometric()(4096, low, high)[:-1]]).float().unique().double()
-        self._requests: Evaluations | None = None
+        self._requests = None
 
     def _begin(self, timestep: Any, latent: Tensor, generator: Any, guidance: float | None) -> Evaluations:
         """A march from wherever the pipeline starts, which for img2img is part of the way down."""

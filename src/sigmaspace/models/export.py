@@ -63,7 +63,7 @@ def _write_program(model: Model, path: Path) -> None:
         inputs["given"] = torch.zeros(2, *model.given.codec.data_shape)
     program, arguments = Program(model), tuple(inputs.values())
     program(*arguments)  # fills any cached table with real values, which tracing would not
-    shapes = torch.export.ShapesCollection()
+    shapes: Any = torch.export.ShapesCollection()
     for tensor in arguments:
         shapes[tensor] = {0: torch.export.Dim.DYNAMIC}
     try:

@@ -58,7 +58,7 @@ class Evaluation:
     def __str__(self) -> str:
         lines = [self.heading, f"{'':<20}{'model':>10}{'real data':>12}"]
         lines += [f"{name:<20}{score:>10.4g}{self.floor[name]:>12.4g}" for name, score in self.scores.items()]
-        return "\n".join([*lines, *filter(None, [self.memorising and str(self.memorising)]), *self.notes])
+        return "\n".join([*lines, *([str(self.memorising)] if self.memorising else []), *self.notes])
 
 
 def evaluate(
@@ -83,7 +83,7 @@ def evaluate(
     """
     require_positive(n=n)
     chosen = extractor(features, model.codec, model.device)
-    reading: dict[str, Any] = {"resize": True, "crop": (crop and "x".join(map(str, model.codec.shape[-2:]))) or None}
+    reading: dict[str, Any] = {"resize": True, "crop": "x".join(map(str, model.codec.shape[-2:])) if crop else None}
     compared = read_for(model, data if held_out is None else held_out, labels, given, **reading)
     training = None if held_out is None else read_for(model, data, conditions=False, **reading).examples
     with Progress("Evaluating", quiet) as progress:
@@ -124,8 +124,8 @@ def compare(
         )
     if count < max(ENOUGH, features[0].shape[1]):
         notes.append(
-            f"Warning: {count:,} examples are too few for {features[0].shape[1]:,} features, so these figures are biased "
-            "and noisy. Compare them only with others at the same count."
+            f"Warning: {count:,} examples are too few for {features[0].shape[1]:,} features, so these figures are "
+            "biased and noisy. Compare them only with others at the same count."
         )
     copies = None
     if not examples.oversized:

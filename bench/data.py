@@ -1,0 +1,28 @@
+"""The two data sets, each as training and test images."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import skimage.data
+
+from sigmaspace.data.arrays import read_array
+
+#: Where Debian's dataset-fashion-mnist puts its files.
+FASHION = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
+PHOTOGRAPHS = ("astronaut", "chelsea", "coffee", "rocket", "immunohistochemistry")
+SIDE = 40
+
+
+def fashion() -> tuple[np.ndarray, np.ndarray]:
+    return read_array(FASHION / "train-images-idx3-ubyte.gz"), read_array(FASHION / "t10k-images-idx3-ubyte.gz")
+
+
+def crops(count: int = 22_000) -> tuple[np.ndarray, np.ndarray]:
+    """Colour crops of scikit-image's photographs. Both sets come from the same photographs."""
+    random, images = np.random.default_rng(0), [getattr(skimage.data, name)() for name in PHOTOGRAPHS]
+    cut = []
+    for index in random.integers(len(images), size=count):
+        top, left = random.integers(np.array(images[index].shape[:2]) - SIDE)
+        cut.append(images[index][top : top + SIDE, left : left + SIDE])
+    return np.stack(cut[2000:]), np.stack(cut[:2000])

@@ -1,0 +1,48 @@
+"""Time and memory at ten times the samples, and at ten times the data. Memory is read as Linux reports it."""
+
+import re
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+import skimage.data
+from PIL import Image
+
+import sigmaspace as ss
+from bench import data
+from bench.page import SCRATCH, Row
+from sigmaspace.training.run import Run
+
+
+def watched(*arguments: object) -> Row:
+    """Runs a command. Pages of mapped files, which the system may drop, do not count as its memory."""
+    job = subprocess.Popen([sys.executable, "-m", "sigmaspace", *map(str, arguments), "--overwrite"])
+    began, peak = time.monotonic(), 0
+    while job.poll() is None:
+        peak = max([peak, *map(int, re.findall(r"RssAnon:\s*(\d+)", Path(f"/proc/{job.pid}/status").read_text()))])
+        time.sleep(0.02)
+    if job.returncode:
+        raise subprocess.CalledProcessError(job.returncode, job.args)
+    return {"Seconds": f"{time.monotonic() - began:.0f}", "Peak memory": f"{peak / 2**10:,.0f} MiB"}
+
+
+def measure() -> list[Row]:
+    rows, run, folder = [], SCRATCH / "scaling", SCRATCH / "photographs"
+    ss.train(data.fashion()[0], run, steps=20, overwrite=True, quiet=True)
+    for count in (1_000, 10_000):
+        figures = watched("sample", run, "-n", count, "--evals", 10, "--out", SCRATCH / "samples.npy")
+        rows.append({"Job": f"{count:,} samples of 28x28", **figures, "Waiting for data": ""})
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    photograph = skimage.data.astronaut()
+    for count in (100, 1_000):
+        for index in range(count):
+            Image.fromarray(np.roll(photograph, divmod(7 * index, 512), (0, 1))).save(folder / f"{index}.jpg")
+        figures = watched("train", folder, "--steps", 12, "--out", run)
+        waiting = fmean(row["waiting_for_data"] for row in Run(run).logged())
+        rows.append({"Job": f"12 steps on {count:,} JPEGs of 512x512", **figures, "Waiting for data": f"{waiting:.1%}"})
+    return rows

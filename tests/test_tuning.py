@@ -1,0 +1,114 @@
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from exact import MIXTURE, ORACLE, normal, seeded, transported
+from torch.testing import assert_close
+
+import sigmaspace as ss
+from sigmaspace.maths.bands import Bands
+from sigmaspace.models.sampling import Sampling
+from sigmaspace.tuning.fitting import regress
+from sigmaspace.tuning.teachers import Teachers, levels
+
+QUICK = {"teachers": 32, "trials": 2, "quiet": True}
+
+
+@pytest.fixture
+def own_run(trained, tmp_path):
+    return shutil.copytree(trained, tmp_path / "run")
+
+
+@pytest.mark.parametrize("shape", [(5,), (2, 9), (3, 6, 7), (1, 4, 4, 5)])
+def test_the_bands_are_an_orthogonal_basis(shape):
+    x = normal(20, *shape).float()
+    bands = Bands.fit(x)
+    assert_close(bands.analyse(x).norm(dim=1), x.flatten(1).norm(dim=1))
+    assert_close(bands.synthesise(bands.analyse(x)), x)
+
+
+def test_regression_finds_each_bands_own_weights():
+    terms, weights, band = normal(3, 16, 40).float(), normal(3, 2, seed=1).float(), torch.arange(40) % 2
+    assert_close(regress(terms, (weights[:, None, band] * terms).sum(0), band), weights, rtol=0, atol=1e-4)
+
+
+def test_teachers_are_exact_between_their_levels():
+    sigmas, x = levels(0.002, 80), 80 * normal(4, 1).float()
+    teachers = Teachers(sigmas, torch.stack([transported(x, 80, sigma) for sigma in sigmas]), lambda x: x)
+    for sigma in (50.0, 0.7, 0.01):
+        assert_close(teachers.at(sigma), transported(x, 80, sigma), rtol=1e-4, atol=1e-4)
+
+
+def test_blur_shows_in_the_high_frequency_amplitude():
+    images = normal(8, 1, 16, 16).float()
+    teachers = Teachers(torch.zeros(1), images[None], lambda x: x)
+    assert teachers.fidelity(images) == (0, 1)
+    assert teachers.fidelity(torch.nn.functional.avg_pool2d(images, 3, 1, 1)).high_frequency < 0.4
+
+
+def test_one_evaluation_solves_a_gaussian_whose_ode_is_linear():
+    model, noise = ss.Model(ORACLE, ss.Codec((1,))), torch.randn(16, 1, generator=seeded())
+    samples = model.sample(noise=noise, sampler=ss.tune(model, 1, **QUICK))
+    assert_close(samples, transported(noise * np.hypot(80, 0.5), 80, 0), rtol=0, atol=2e-3)
+
+
+def test_the_tuned_sampler_beats_the_untuned_on_new_noise():
+    model = ss.Model(MIXTURE, ss.Codec((2,)))
+    tuned, converged = ss.tune(model, 6, trials=12, quiet=True), model.sample(500, solver="heun", steps=100)
+    ours, theirs = (
+        float((model.sample(500, **options) - converged).square().mean(1).sqrt().mean())
+        for options in ({"sampler": tuned}, {"solver": "unipc", "grid": "budget", "evals": 6})
+    )
+    assert ours < theirs / 2
+    assert ours == pytest.approx(tuned.report["tuned"]["error"], rel=0.3)
+
+
+def test_sampling_finds_a_stored_sampler_and_falls_back_for_another_purpose(own_run, run, refused, tmp_path):
+    tune = ["tune", own_run, "--evals", 3, "--teachers", 16, "--trials", 1, "--guidance", 2]
+    assert "high-frequency amplitude" in run(*tune)
+    assert "--overwrite" in refused(*tune)
+    sample = ["sample", own_run, "--evals", 3, "--out", tmp_path / "s.npy", "--overwrite"]
+    printed = run(*sample, "--guidance", 2)
+    assert "(3 evaluations)" in printed
+    assert "evals-3-guidance-2.safetensors" in printed
+    assert "tuned for guidance 2.0, not None, so the untuned default is used" in run(*sample)
+    assert np.array_equal(np.load(tmp_path / "s.npy"), ss.load(own_run).sample(16, evals=3, tuned=False))
+    model = ss.load(own_run)
+    model.denoiser.network.stem.position += 0.1
+    with pytest.warns(ss.Notice, match="other weights"):
+        model.sample(1, evals=3, guidance=2)
+
+
+def test_an_interrupted_tuning_goes_on_and_a_second_budget_reuses_the_teachers(own_run, monkeypatch):
+    model, solve, taught = ss.load(own_run), Sampling.solve, []
+
+    def counting(sampling, rows, *arguments, trajectory=False):
+        taught.extend([rows.start] * trajectory)
+        if taught == [0, 8]:
+            raise KeyboardInterrupt
+        return solve(sampling, rows, *arguments, trajectory=trajectory)
+
+    monkeypatch.setattr(Sampling, "solve", counting)
+    options = {"teachers": 16, "trials": 1, "batch": 8, "seed": 9, "quiet": True}
+    with pytest.raises(KeyboardInterrupt):
+        ss.tune(model, 2, **options)
+    for evals in (2, 3):
+        ss.tune(model, evals, **options)
+    assert taught == [0, 8, 8]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"solver": "unipc", "guidance": 2, "interval": (0.1, 2)}, {"solver": "heun", "s_churn": 3}, {"tuned": True}],
+    ids=str,
+)
+def test_the_loop_never_waits_for_the_device(own_run, options):
+    """A tensor on the meta device has no values, so any attempt to read one fails."""
+    model = ss.load(own_run, device="cpu")
+    if "tuned" in options:
+        ss.tune(model, 4, teachers=8, trials=1, quiet=True)
+    sampling, seen = Sampling(model, 2, evals=4, precision="float32", **options), []
+    model.to("meta").denoiser.register_forward_hook(lambda _, inputs, output: seen.append(output.device.type))
+    sampling.solve(slice(0, 2), sampling.sigmas, sampling.sampler.solver)
+    assert seen == ["meta"] * sampling.sampler.evaluations

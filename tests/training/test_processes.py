@@ -1,0 +1,102 @@
+"""Three processes under torchrun, on gloo over the loopback interface."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+from runs import assert_same_state, metrics, train
+
+import sigmaspace as ss
+
+OPTIONS = {"steps": 14, "batch": 8, "net": "unet:width=16", "device": "cpu", "precision": "float32"}
+WORK = f"""
+import os, signal, sys
+import numpy as np
+import sigmaspace as ss
+from sigmaspace.cli import main
+from sigmaspace.training.trainer import Trainer
+
+rank, step, draws = os.environ["RANK"], Trainer.step, []
+
+def watched(trainer, batch, *rest):
+    draws.append(batch.flatten(1)[0].numpy())
+    if (trainer.steps, rank, stop) == (8, "2", True):
+        signal.raise_signal(signal.SIGUSR1)
+    return step(trainer, batch, *rest)
+
+def command(line):
+    try:
+        main([*line.split(), "--device", "cpu", "--precision", "float32"])
+    except SystemExit as exited:
+        assert not exited.code
+
+Trainer.step, stop = watched, False
+if sys.argv[1] == "start":
+    weights = ss.train("data.npy", "whole", **{OPTIONS}).parameters()
+    np.savez(rank, weights=np.concatenate([one.detach().flatten() for one in weights]), draws=draws)
+    try:
+        stop = True
+        ss.train("data.npy", "broken", **{OPTIONS})
+    except ss.Unfinished:
+        pass
+else:
+    command("train data.npy --out broken")
+    command("sample whole --out folder -n 7 --seed 3 --steps 3")
+    command("sample whole --out two.npy -n 2 --seed 3 --steps 3")
+    command("likelihood whole data.npy --json --most-draws 8 --out scores.csv")
+"""
+
+
+def torchrun(folder, *arguments):
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=3"]
+    meeting = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    done = subprocess.run([*launcher, *meeting, *arguments], cwd=folder, capture_output=True, text=True, timeout=240)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory, pictures):
+    folder = tmp_path_factory.mktemp("processes")
+    np.save(folder / "data.npy", pictures)
+    (folder / "work.py").write_text(WORK)
+    torchrun(folder, "work.py", "start")
+    shutil.copytree(folder / "broken", folder / "alone")
+    (folder / "printed").write_text(torchrun(folder, "work.py", "resume"))
+    return folder
+
+
+def test_processes_have_their_own_examples_and_the_same_weights(folder):
+    ranks = [np.load(folder / f"{rank}.npz") for rank in range(3)]
+    assert all(np.array_equal(rank["weights"], ranks[0]["weights"]) for rank in ranks)
+    assert len({rank["draws"][0].tobytes() for rank in ranks}) == 3
+
+
+def test_a_signal_to_one_stops_all_and_they_resume_exactly(folder):
+    assert metrics(folder / "broken")[0]["step"] == "9"
+    assert_same_state(folder / "broken", folder / "whole")
+
+
+def test_one_process_resumes_their_run_with_the_same_batches_and_rates(folder):
+    train(folder / "data.npy", folder / "alone")
+    assert_same_state(folder / "alone", folder / "whole", within=1e-4)
+    assert metrics(folder / "alone")[-1]["learning_rate"] == metrics(folder / "broken")[-1]["learning_rate"]
+
+
+def test_split_sampling_writes_each_seed_once(folder):
+    expected = ss.load(folder / "whole", device="cpu").sample(7, seed=3, steps=3, precision="float32").numpy()
+    files = sorted((folder / "folder").iterdir())
+    assert [int(file.stem) for file in files] == list(range(3, 10))
+    assert np.abs(np.stack([Image.open(file) for file in files]).astype(int) - expected).max() <= 1
+    assert np.abs(np.load(folder / "two.npy").astype(int) - expected[:2]).max() <= 1
+
+
+def test_split_likelihood_scores_each_example_once(folder):
+    theirs = json.loads((folder / "printed").read_text().splitlines()[-1])
+    ours = ss.likelihood(ss.load(folder / "whole", device="cpu"), folder / "data.npy", most_draws=8, quiet=True)
+    assert theirs["bits_per_dim"] == pytest.approx(ours.bits_per_dim, abs=4 * ours.standard_error)
+    assert len((folder / "scores.csv").read_text().splitlines()) == 65
