@@ -15,6 +15,7 @@ from sigmaspace.scoring.likelihood import MOST_DRAWS
 from sigmaspace.training.options import Options
 
 DOCS = Path(__file__).parents[1] / "docs"
+PAGES = [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))]
 
 
 def examples(page):
@@ -45,16 +46,14 @@ def small_world(tmp_path, monkeypatch):
         monkeypatch.setattr(f"sigmaspace.{name}", 0)
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in sorted(DOCS.glob("*.md")) if examples(page)], ids=lambda page: page.stem
-)
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.stem)
 def test_the_examples_run(page, small_world, run):
     names = {"__name__": "example"}
     for language, code in examples(page):
         if language == "python":
             exec(code, names)
         for line in code.splitlines() if language == "sh" else ():
-            run(*shlex.split(line)[1:])
+            run(*shlex.split(line, comments=True)[1:])
 
 
 def test_a_schedule_takes_ten_lines_and_a_solver_twenty_five():

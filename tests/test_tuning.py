@@ -55,10 +55,10 @@ def test_one_evaluation_solves_a_gaussian_whose_ode_is_linear():
 
 def test_the_tuned_sampler_beats_the_untuned_on_new_noise():
     model = ss.Model(MIXTURE, ss.Codec((2,)))
-    tuned, converged = ss.tune(model, 6, trials=12, quiet=True), model.sample(500, solver="heun", steps=100)
+    tuned, converged = ss.tune(model, 4, trials=12, quiet=True), model.sample(500, solver="heun", steps=300)
     ours, theirs = (
         float((model.sample(500, **options) - converged).square().mean(1).sqrt().mean())
-        for options in ({"sampler": tuned}, {"solver": "unipc", "grid": "budget", "evals": 6})
+        for options in ({"sampler": tuned}, {"solver": "unipc", "grid": "budget", "evals": 4})
     )
     assert ours < theirs / 2
     assert ours == pytest.approx(tuned.report["tuned"]["error"], rel=0.3)

@@ -4,7 +4,7 @@ import math
 import os
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from importlib.util import find_spec
 
 import torch
@@ -52,10 +52,9 @@ def batch_size(device: torch.device, shape: Sequence[int]) -> int:
     return min(max(BATCH_ELEMENTS[device.type] // math.prod(shape), 1), 4096)
 
 
-def autocast(device: torch.device, precision: str) -> torch.autocast:
+def autocast(device: torch.device, precision: str) -> AbstractContextManager[object]:
     """Mixed precision. It reaches only matrix products and convolutions, so sigma's arithmetic keeps float32."""
-    mixed = precision != "float32"
-    return torch.autocast(device.type, dtype=PRECISIONS[precision] if mixed else None, enabled=mixed)
+    return nullcontext() if precision == "float32" else torch.autocast(device.type, PRECISIONS[precision])
 
 
 @contextmanager

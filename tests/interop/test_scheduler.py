@@ -39,14 +39,16 @@ def test_both_drivers_give_one_result(family, solver):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_default_reaches_the_exact_solution(family):
-    scheduler, latent = DiffusersScheduler.from_config(FAMILIES[family].config), torch.randn(4, 1, generator=seeded())
+    # A flow pipeline's own levels are far apart at the ends.
+    scheduler = DiffusersScheduler.from_config(FAMILIES[family].config, grid="budget" if family == "flow" else None)
+    latent = torch.randn(4, 1, generator=seeded())
     result, top = loop(scheduler, latent, 50), scheduler.sigmas[0]
     assert_close(
         result, transported(latent / scheduler.convention.preconditioning.c_in(top), top, 0), rtol=0, atol=0.01
     )
 
 
-@pytest.mark.parametrize("solver", ["dpmpp-2m:eta=1", "churn:s_churn=10"])
+@pytest.mark.parametrize("solver", ["dpmpp-2m:eta=1", "churn:s_churn=10,s_tmax=50"])
 def test_a_stochastic_solver_needs_no_generator_to_be_repeatable(solver):
     scheduler = DiffusersScheduler.from_config(FAMILIES["noise"].config, solver=solver)
     first, second = (loop(scheduler, torch.randn(4000, 1, generator=seeded()), 50) for _ in range(2))
@@ -85,7 +87,7 @@ def test_tuning_brings_a_pipeline_nearer_to_its_converged_result(pipeline, name)
     untuned = draw(5)
     prompts = {"ddpm": None, "dit": [1, 2]}.get(name, {key: rows for key, rows in asked.items() if "embeds" in key})
     size = {key: asked[key] for key in ("height", "width") if key in asked}
-    assert tune_pipeline(pipe, prompts, 5, trials=2, quiet=True, **size) is pipe.scheduler
+    assert tune_pipeline(pipe, prompts, 5, teachers=10, quiet=True, **size) is pipe.scheduler
     assert (draw(5) - converged).abs().mean() < (untuned - converged).abs().mean()
     assert len(pipe.scheduler.timesteps) == 5
 

@@ -32,10 +32,17 @@ def gaussian(table):
 
 
 def test_filling_in_gives_the_true_conditional(gaussian):
-    filled, (mean, std) = ss.load(gaussian).inpaint([[1.5, np.nan, np.nan]], n=1000).numpy(), conditional(1.5)
+    filled, (mean, std) = ss.load(gaussian).inpaint([[1.5, np.nan, np.nan]], n=600).numpy(), conditional(1.5)
     assert (filled[:, 0] == 1.5).all()
     assert filled[:, 1:].mean(0) == pytest.approx(mean, rel=0.1)
     assert filled[:, 1:].std(0) == pytest.approx(std, rel=0.1)
+
+
+def test_filling_in_gives_each_mode_its_share():
+    mixture = ss.GaussianMixture([[0.5, -1.0], [0.1, 1.0]], [0.25, 0.1], [0.7, 0.3])
+    upper = ss.Model(mixture, ss.Codec((2,))).inpaint([[0.1, np.nan]], n=500)[:, 1] > 0
+    densities = np.array([0.7 / 0.25 * np.exp(-((0.4 / 0.25) ** 2) / 2), 0.3 / 0.1])
+    assert float(upper.double().mean()) == pytest.approx(densities[1] / densities.sum(), abs=0.06)
 
 
 def test_a_table_comes_back_with_its_other_columns_and_its_known_cells(gaussian, run, tmp_path):
@@ -68,10 +75,14 @@ def test_variations_stray_further_as_the_strength_rises(trained, pictures):
 
 
 def test_an_interpolation_runs_from_one_input_to_the_other():
-    ends = np.array([[-0.6, 0.3], [0.5, -0.2]], np.float32)
-    path = ss.Model(MIXTURE, ss.Codec((2,))).interpolate(ends[:1], ends[1:], n=40, steps=64)
+    ends = np.array([[-0.6, 0.3], [0.3, 0.7]], np.float32)
+    model = ss.Model(MIXTURE, ss.Codec((2,)))
+    path = model.interpolate(ends[:1], ends[1:], n=6, steps=64)
     assert path[[0, -1]].numpy() == pytest.approx(ends, abs=0.02)
-    assert path.diff(dim=0).norm(dim=1).max() < 0.2
+    noise = model.invert(path, steps=64)
+    turns = torch.cosine_similarity(noise[1:], noise[:-1]).acos()
+    assert (turns > 0.05).all()
+    assert float(turns.sum()) == pytest.approx(float(torch.cosine_similarity(noise[0], noise[-1], 0).acos()), rel=0.01)
 
 
 @pytest.mark.parametrize(

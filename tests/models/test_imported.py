@@ -144,7 +144,7 @@ def test_no_two_steps_share_a_timestep(tmp_path, betas, steps):
     checkpoint(tmp_path, beta_schedule=betas)
     model, times = with_oracle(ss.load(tmp_path, device="cpu")), []
     model.denoiser.network.register_forward_pre_hook(lambda _, inputs: times.append(inputs[1]))
-    model.sample(1, steps=steps, solver="ddim")
+    model.sample(1, steps=steps, solver="ddim", compile=False)
     assert len(times) == steps
     assert (torch.cat(times).diff() < 0).all()
 

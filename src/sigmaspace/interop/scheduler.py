@@ -146,7 +146,10 @@ class DiffusersScheduler(SchedulerMixin, ConfigMixin):  # type: ignore[misc]
         levels = torch.tensor(evaluation_levels(sigmas, solver, self.untuned.schedule), dtype=torch.float64)
         low, high = self.convention.schedule.sigma_range
         if levels.max() > 1.001 * high:
-            raise InputError(f"The levels reach {levels.max():.4g}, but this model is valid only up to {high:.4g}.")
+            raise InputError(
+                f"The levels reach {levels.max():.4g}, but this model is valid only up to {high:.4g}. "
+                "Lower them, or with churn set s_tmax."
+            )
         self.solver, self.order, self.num_inference_steps = solver, solver.cost or 1, len(sigmas) - 1
         self.sigmas, self._times = sigmas.float(), self.convention.preconditioning.c_noise(levels).float()
         self.timesteps = self._times.to(device)

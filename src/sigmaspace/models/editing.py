@@ -11,7 +11,7 @@ from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.masks import read_mask
 from sigmaspace.errors import InputError, notify, require_positive
 from sigmaspace.maths import grids
-from sigmaspace.maths.solvers.inpainting import Inpainting
+from sigmaspace.maths.solvers.inpainting import Langevin, Particles
 from sigmaspace.maths.tensors import flat, per_example
 from sigmaspace.models.reading import read_for
 from sigmaspace.models.sampling import Sampling
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from sigmaspace.models.model import Model
 
 #: Vectors are cheap, and their statistics are what is wanted of them.
-INPAINTING_EVALS = {"grid": 200, "vector": 800}
+INPAINTING_EVALS = {"grid": 200, "vector": 2000}
 MOST_INPAINTING_LEVELS = 40
 #: The least strength changes a value by about this much, in the model's frame.
 SLIGHTEST_CHANGE = 0.02
@@ -33,7 +33,8 @@ def inpaint(model: "Model", examples: Any, mask: Any, n: int, evals: int | None,
     data = _read(model, examples, options, missing=True)
     if not (unknown := read_mask(mask, data, model.codec)).any():
         raise InputError("There is nothing to fill in. Give a mask that is white there, or leave those cells empty.")
-    evals = evals or INPAINTING_EVALS["grid" if len(model.codec.shape) > 1 else "vector"]
+    on_grid = len(model.codec.shape) > 1
+    evals = evals or INPAINTING_EVALS["grid" if on_grid else "vector"]
     levels = min(max(evals // 5, min(evals, 4)), MOST_INPAINTING_LEVELS)
     sampling = _sampling(model, data, n, steps=levels, **{"grid": grids.Rho(), **options})
     originals, unknown = np.nan_to_num(data.examples).repeat(n, 0), unknown.repeat(n, 0)
@@ -41,7 +42,7 @@ def inpaint(model: "Model", examples: Any, mask: Any, n: int, evals: int | None,
     def fill(rows: slice) -> Tensor:
         y = model.codec.encode(originals[rows]).to(model.device)
         known = model.codec.channels_first(torch.from_numpy(~unknown[rows])).to(model.device)
-        solver = Inpainting(y, known, evals // levels - 1)
+        solver = Langevin(y, known, evals // levels - 1) if on_grid else Particles(y, known, evals // levels)
         made = sampling.decoded(sampling.solve(rows, sampling.sigmas, solver, progress=sampling.span(rows)), rows)
         # Floats keep their own width, so that no known value is rounded.
         kept = originals[rows] if made.is_floating_point() else originals[rows].astype(model.codec.dtype)

@@ -177,13 +177,14 @@ class Sampling:
         condition, clamp = self._condition(rows, streams), self.sampler.clamp
 
         def denoise(x: Tensor, sigma: Tensor) -> Tensor:
-            parts = []
+            # A solver may evaluate several particles for each sample.
+            parts, own = [], {name: rows.repeat_interleave(len(x) // len(rows), 0) for name, rows in condition.items()}
             for part in self.batches(range(len(x))):
                 levels = sigma[part] if sigma.ndim else sigma
                 # An interval decides on the host, so that a GPU is never waited for.
                 levels = levels if isinstance(self.denoiser, Interval) else levels_for(levels, x[part])
                 with autocast(model.device, self.precision):
-                    parts.append(self.denoiser(x[part], levels, **{k: v[part] for k, v in condition.items()}))
+                    parts.append(self.denoiser(x[part], levels, **{k: v[part] for k, v in own.items()}))
             return model.codec.clamp(torch.cat(parts)) if clamp else torch.cat(parts)
 
         fractions = iter(np.linspace(progress[0], progress[1], len(sigmas))[1:] if progress else ())

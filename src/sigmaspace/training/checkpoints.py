@@ -46,7 +46,7 @@ class Checkpoints:
             cause = "from before its learning rate fell " if outgrown else ""
             raise InputError(f"{self.folder} has no sound checkpoint {cause}to go on from. --overwrite starts afresh.")
         for path in damaged:
-            notify(f"{path} is damaged, so the run goes on from {found}.")
+            notify(f"{path} is damaged, so the run goes on from {found and found.name}.")
             path.replace(path.with_suffix(".damaged"))
         for path in outgrown:
             path.unlink()

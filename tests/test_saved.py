@@ -1,0 +1,32 @@
+"""Files that each format version wrote. They are never made again: every release must open them as they are."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from runs import train
+
+import sigmaspace as ss
+
+VERSIONS = sorted((Path(__file__).parent / "saved").iterdir())
+
+
+@pytest.fixture(params=VERSIONS, ids=lambda folder: folder.name)
+def saved(request, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(request.param, tmp_path / "saved"))
+    return json.loads(Path("expected.json").read_text())
+
+
+def test_each_model_and_tuned_sampler_gives_the_samples_that_it_gave(saved):
+    for case in saved["samples"]:
+        samples = ss.load(case["model"], device="cpu").sample(2, precision="float32", **case["options"])
+        assert samples.double().numpy() == pytest.approx(np.array(case["values"]), abs=case["within"]), case["model"]
+
+
+def test_an_unfinished_run_ends_as_it_would_have(saved):
+    train("table.csv", "run")
+    for width, expected in saved["resumed"].items():
+        samples = ss.load("run", ema=float(width), device="cpu").sample(2, solver="heun")
+        assert samples.numpy() == pytest.approx(np.array(expected), abs=1e-3)
