@@ -9,7 +9,7 @@ demo: $(VENV)/.installed
 	$(BIN)/sigmaspace demo
 
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -27,6 +27,7 @@ bench: .venv-bench/.installed
 .venv-bench/.installed: pyproject.toml constraints.txt bench/requirements.txt
 	$(PYTHON) -m venv .venv-bench
 	.venv-bench/bin/python -m pip install --quiet --constraint constraints.txt --editable '.[metrics]' -r bench/requirements.txt
+	.venv-bench/bin/python -m pip install --quiet --no-deps azula==0.11.1
 	touch $@
 
 $(BIN)/python:

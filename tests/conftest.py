@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 from hypothesis import settings
@@ -5,6 +7,8 @@ from hypothesis import settings
 import sigmaspace as ss
 from sigmaspace.cli import main
 
+# Test files run side by side. This is set before torch is imported, and reaches child processes too.
+os.environ["OMP_NUM_THREADS"] = "1"
 settings.register_profile("quick", derandomize=True, max_examples=30, deadline=None, database=None)
 settings.load_profile("quick")
 

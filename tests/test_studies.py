@@ -6,9 +6,9 @@ import pytest
 import torch
 from exact import normal
 from PIL import Image
-from sigmaspace.studies.distance import distance
 
 import sigmaspace as ss
+from sigmaspace.scoring.wasserstein import distance
 from sigmaspace.studies.study import STUDIES
 
 GAUSSIAN = ss.GaussianMixture([[0.0, 0.0]], 0.5)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from sigmaspace.data.dataset import Dataset
-from sigmaspace.devices import autocast
+from sigmaspace.devices import autocast, batch_size
 from sigmaspace.errors import require_extra
 from sigmaspace.maths.objectives import Draws
 from sigmaspace.training.batches import Split, gather, standardised
@@ -78,7 +78,7 @@ class Monitor:
             gather(self.data, model, np.resize(random.permutation(rows), count), uniform), model, trainer.device
         )
         y, draws, losses = model.codec.spread(y, generator), Draws.like(y, generator), []
-        for part in torch.arange(count, device=trainer.device).split(trainer.micro_batch):
+        for part in torch.arange(count, device=trainer.device).split(batch_size(trainer.device, model.codec.shape)):
             given = {name: value[part] for name, value in condition.items()}
             with autocast(trainer.device, trainer.settings.precision):
                 terms = model.objective(model.denoiser, y[part], Draws(*(d[part] for d in draws)), **given)
