@@ -24,7 +24,7 @@ def table(tmp_path, text, **options):
         "\ufeffGröße;count\r\n1,5;2\r\n\r\n;\r\n-1.234,25;30\r\n0,5;4\r\n",
         "Measured in May, by the lab\n\nGröße\tcount\n1.5\t2\n\u22121234.25\t30\n.5\t4\n",
         'Survey,,\n,,\nGröße , count,\n1.5, 2,\n"-1,234.25",30,\n5e-1,4,\n',
-        ",Größe,count\n0,1.5,2\n1,-1234.25,30\n2,0.5,4\n",
+        ",Größe,count\n0,1.5,2.0\n1,-1234.25,30.0\n2,0.5,4.0\n",
         "sep=;\nGro\u0308ße;count\n1,5;2\n-1 234,25;30\n0,5;4\n",
         '"Größe","count"\r"1,5","2"\r"-1234,25","30"\r"0,5","4"\r',
     ],
@@ -58,6 +58,7 @@ def test_an_unclear_table_is_refused_with_the_reason(tmp_path, text, message):
 def test_named_columns_leave_text_out(tmp_path):
     data = table(tmp_path, "id,Height,age\nx1,1.5,20\nx2,1.75,30\n", columns=["age", "height"])
     assert data.examples.tolist() == [[20, 1.5], [30, 1.75]]
+    assert data.names == ["age", "Height"]
 
 
 @given(st.lists(st.tuples(*[st.floats(-1e12, 1e12)] * 2), min_size=1, max_size=5), st.sampled_from([",.", ";,", "\t."]))

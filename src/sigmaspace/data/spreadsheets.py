@@ -25,7 +25,7 @@ GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark i
 
 
 class Table(NamedTuple):
-    """`values` is float64 [rows, columns]. `whole` marks the columns that were written as integers.
+    """`values` is float64 [rows, columns]. `whole` marks the columns that hold only integers.
 
     `header` and `cells` hold the text of every column in the file, and `places` say which of them were read.
     """
@@ -81,6 +81,8 @@ def read_table(path: Path, columns: Sequence[str] | None = None, missing: bool =
         raise InputError(f"{path} has several columns named '{repeated[0]}'. Give each its own name.")
     if columns is not None and (any(header) or len(columns) != len(used) or set(columns) == set(names.values())):
         used = [_find(path, name, names) for name in columns]
+    elif columns is not None:
+        names = dict(zip(used, columns, strict=True))
     cells = [[row[index].translate(SPELLING) for index in used] for row in rows.values()]
     mark = _decimal_mark(path, (cell for row in cells for cell in row), separator)
     values = np.array([[_number(cell, mark) for cell in row] for row in cells])
@@ -92,13 +94,11 @@ def read_table(path: Path, columns: Sequence[str] | None = None, missing: bool =
                 f"In {path}, row {line} of the column '{names[used[column]]}' {held}. "
                 "Mend it, or name the columns to use with --columns."
             )
-    whole = [not any(mark in cell for cell in column) for column in zip(*cells, strict=True)]
-    exact = ((values == values.round()) | np.isnan(values)).all(0)
     kept = [index for index in range(width) if index in names or any(row[index] for row in rows.values())]
     return Table(
         values,
-        list(columns or (names[index] for index in used)),
-        (exact & whole).tolist(),
+        [names[index] for index in used],
+        ((values == values.round()) | np.isnan(values)).all(0).tolist(),
         [names.get(index, "") for index in kept],
         [[row[index] for index in kept] for row in rows.values()],
         [kept.index(index) for index in used],

@@ -122,10 +122,10 @@ def compare(
         notes.append(
             f"The worst marginal is {codec.columns[int(metrics.marginal_distances(values[0], values[2]).argmax())]}."
         )
-    if count < max(ENOUGH, features[0].shape[1]):
+    if count < (enough := max(ENOUGH, features[0].shape[1])):
         notes.append(
-            f"Warning: {count:,} examples are too few for {features[0].shape[1]:,} features, so these figures are "
-            "biased and noisy. Compare them only with others at the same count."
+            f"Warning: {count:,} examples are too few. Under {enough:,}, these figures are biased and noisy. "
+            "Compare them only with others at the same count."
         )
     copies = None
     if not examples.oversized:

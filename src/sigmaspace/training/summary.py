@@ -17,8 +17,9 @@ FROM_THE_DATA = ("shape", "classes", "noise_span", "maps", "values", "config")
 
 def summary(data: Dataset, trainer: Trainer) -> list[str]:
     codec, settings = trainer.model.codec, trainer.settings
+    shape = _by(data.examples.shape[1:]) + " columns" * (len(codec.shape) == 1)
     rows = [
-        ("data", f"{len(data):,} examples of {_by(data.examples.shape[1:])}, {codec.dtype}"),
+        ("data", f"{len(data):,} examples of {shape}, {codec.dtype}"),
         *(("", note) for note in data.notes),
         *([("--crop", _by(codec.data_shape))] if codec.data_shape != data.examples.shape[1:] else []),
         ("--holdout", f"{len(split(data, settings.holdout).held_out):,} examples"),
