@@ -184,3 +184,9 @@ def test_what_cannot_be_solved_is_refused(sigmas, options, message):
 def test_zero_steps_are_refused():
     with pytest.raises(ss.InputError, match="steps must be"):
         ss.grids.Rho()(0)
+
+
+@pytest.mark.parametrize(("steps", "solver"), [(5, "unipc-3"), (6, "unipc")])
+def test_unipc_can_follow_the_budget(steps, solver):
+    x, sigmas = 80 * normal(4, 2), ss.grids.Budget()(steps)
+    assert torch.equal(ss.solve(MIXTURE, x, sigmas, "unipc-auto"), ss.solve(MIXTURE, x, sigmas, solver))

@@ -47,7 +47,7 @@ class DiffusersScheduler(SchedulerMixin, ConfigMixin):  # type: ignore[misc]
     _requests: Evaluations | None
 
     def __init__(
-        self, solver: str = "unipc", grid: str | None = None, source: str | None = None, **config: Any
+        self, solver: str = "unipc-auto", grid: str | None = None, source: str | None = None, **config: Any
     ) -> None:
         source = source or scheduler_name(config)
         config = {"num_train_timesteps": 1000} | {key: value for key, value in config.items() if key[0] != "_"}

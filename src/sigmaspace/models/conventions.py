@@ -90,7 +90,7 @@ class Convention(NamedTuple):
         low, high = self.schedule.sigma_range
         # VE networks see pixels from 0 to 1, for which the budget's grid stops too high.
         grid = grids.Rho() if isinstance(self.schedule, schedules.VE) else grids.Budget()
-        return Sampler(solvers.UniPC(), grid, schedules.EDM(), low, min(high, HIGHEST_START), steps=20)
+        return Sampler(solvers.UniPCAuto(), grid, schedules.EDM(), low, min(high, HIGHEST_START), steps=20)
 
 
 def scheduler_name(config: Mapping[str, Any]) -> str:

@@ -5,7 +5,7 @@ Each is the exact step for a constant denoiser, handed a better and better const
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -119,7 +119,10 @@ class UniPC(Solver):
     """
 
     order, multistep, clocked = 3, True, False
-    depth: ClassVar[int] = 2
+
+    def depth(self, steps: int) -> int:
+        """How many evaluations it predicts from."""
+        return 2
 
     def step(self, x: Tensor, step: Step) -> Evaluations:
         evaluated, denoised = yield x, step.sigma
@@ -128,7 +131,8 @@ class UniPC(Solver):
             # Adding the correction, not replacing the state, keeps any edit that the driver made.
             corrected = self._cross(step.history[0], [visit, *step.history], step.sigma)
             visit = visit._replace(x=evaluated + (corrected - x))
-        return self._cross(visit, usable(step.remember(visit, keep=self.depth), step), step.sigma_next)
+        visits = step.remember(visit, keep=self.depth(len(step.sigmas) - 1))
+        return self._cross(visit, usable(visits, step), step.sigma_next)
 
     @staticmethod
     def _cross(start: Visit, visits: Sequence[Visit], sigma_next: Tensor) -> Tensor:
@@ -140,7 +144,18 @@ class UniPC(Solver):
 class UniPC3(UniPC):
     """UniPC that predicts from three evaluations."""
 
-    order, depth = 4, 3
+    order = 4
+
+    def depth(self, steps: int) -> int:
+        return 3
+
+
+@register("unipc-auto")
+class UniPCAuto(UniPC):
+    """UniPC-3 up to five steps, and UniPC-2 beyond. On a published checkpoint, those won at five and at ten."""
+
+    def depth(self, steps: int) -> int:
+        return 3 if steps <= 5 else 2
 
 
 ADAMS_BASHFORTH = [[1.0], [3 / 2, -1 / 2], [23 / 12, -16 / 12, 5 / 12], [55 / 24, -59 / 24, 37 / 24, -9 / 24]]
