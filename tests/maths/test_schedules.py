@@ -70,6 +70,11 @@ def test_time_inverts_sigma(schedule, fraction):
     assert_close(schedule.scale(schedule.sigma(t)), schedule.s(t) * torch.ones_like(t), rtol=1e-7, atol=0)
 
 
+def test_time_inverts_sigma_all_along_a_table_that_leaps_at_its_end():
+    schedule, t = ss.schedules.IDDPM(), torch.linspace(0, 999, 99_901, dtype=torch.float64)
+    assert_close(schedule.time(schedule.sigma(t)), t, rtol=1e-8, atol=1e-10)
+
+
 def test_a_schedule_given_by_f_and_g_is_a_clock():
     sigmas, x = ss.grids.Uniform(VPFromDrift())(48, 0.05, 20)[:-1], double(15.0, -8.0)[:, None]
     assert_close(ss.solve(ORACLE, x, sigmas, "heun", VPFromDrift()), ss.solve(ORACLE, x, sigmas, "heun", "vp"))

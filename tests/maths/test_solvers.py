@@ -33,7 +33,7 @@ def measured_order(solver, clock, denoiser, start, exact, top, steps):
 
 
 def test_every_built_in_solver_is_tested_here():
-    tested = {name.partition(":")[0] for name in [*DETERMINISTIC, *STOCHASTIC, "adaptive"]}
+    tested = {name.partition(":")[0] for name in [*DETERMINISTIC, *STOCHASTIC, "adaptive", "unipc-auto"]}
     built_in = {name for name in names("solver") if create("solver", name).__module__.startswith("sigmaspace.")}
     assert tested == built_in
 

@@ -70,14 +70,17 @@ def smooth_interpolate(t: Tensor, values: Tensor) -> Tensor:
 def invert(function: Function, target: Tensor, times: Tensor, values: Tensor) -> Tensor:
     """The t at which a rising function equals `target`, given its `values` at closely spaced `times`.
 
-    Newton's method, held inside the table's interval. Only the last iteration is tracked, which gives
-    the implicit function's gradient.
+    Bisection narrows the table's interval until Newton's method is sure to converge in it. Only the
+    last iteration is tracked, which gives the implicit function's gradient.
     """
     with torch.no_grad():
         left = bracket(values.to(target), target)
         low, high = times.to(target).take(left), times.to(target).take(left + 1)
-        t = interpolate(target, values, times)
         for _ in range(6):
+            below = function(t := (low + high) / 2) < target
+            low, high = t.where(below, low), high.where(below, t)
+        t = (low + high) / 2
+        for _ in range(4):
             t = (t - ((function(t) - target) / derivative(function, t)).nan_to_num(0)).clamp(low, high)
     slope = derivative(function, t).nan_to_num(torch.inf).clamp(min=torch.finfo(t.dtype).tiny)
     return (t - (function(t) - target) / slope).clamp(float(times[0]), float(times[-1]))

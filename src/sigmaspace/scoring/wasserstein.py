@@ -43,5 +43,6 @@ def _patches(x: Tensor) -> Tensor:
     for axis in range(2, 2 + rank):
         x = x.unfold(axis, PATCH_SIDE, 1)
     x = x.movedim(1, 1 + rank)
-    places = [torch.randint(length, (MOST_PATCHES,), generator=generator) for length in x.shape[: 1 + rank]]
+    count = min(MOST_PATCHES, 8 * x.shape[: 1 + rank].numel())
+    places = [torch.randint(length, (count,), generator=generator) for length in x.shape[: 1 + rank]]
     return x[tuple(places)].flatten(1)
