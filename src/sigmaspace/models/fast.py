@@ -12,8 +12,8 @@ from sigmaspace.networks.sizing import cost
 if TYPE_CHECKING:
     from sigmaspace.models.model import Model
 
-#: Nominal seconds of work from which compiling repays itself, even with nothing in its cache.
-COMPILE_FROM_SECONDS = {"cpu": 900, "cuda": 300}
+#: Nominal seconds of work from which compiling about repays itself, even with nothing in its cache.
+COMPILE_FROM_SECONDS = {"cpu": 1200, "cuda": 300}
 FEWEST_TO_COMPILE = 1000
 
 
