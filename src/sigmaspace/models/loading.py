@@ -1,5 +1,6 @@
 """Opening a model, wherever it is."""
 
+import json
 import os
 import re
 from pathlib import Path
@@ -9,13 +10,13 @@ from torch import nn
 
 from sigmaspace.devices import channels_last, find_device, seeded
 from sigmaspace.errors import InputError
-from sigmaspace.files import cache_folder
+from sigmaspace.files import RUN_FILE, cache_folder
 from sigmaspace.models import tensorfile
 from sigmaspace.models.averaging import averaged
 from sigmaspace.models.imported import import_diffusers, is_diffusers_folder
 from sigmaspace.models.model import Model
 
-MODEL_FILE, RUN_FILE = "model.safetensors", "run.json"
+MODEL_FILE = "model.safetensors"
 
 
 def load(
@@ -43,10 +44,20 @@ def load(
         model.ema = ema
     home = path if path.exists() else cache_folder() / "hub" / os.fspath(source).replace("/", "--")
     model.samplers = (home if home.is_file() else home / MODEL_FILE).with_suffix(".samplers")
+    model.training_data = training_data(home.parent if home.is_file() else home)
     if network is None:
         channels_last(model)
         model.requires_grad_(False)
     return model.to(target).eval()
+
+
+def training_data(run: Path) -> list[Path]:
+    """The files and folders that a run's record names. A model is worth opening without a sound record."""
+    try:
+        sources = json.loads((run / RUN_FILE).read_bytes())["content"]["sources"]
+        return [Path(source) for source in sources.values() if source]
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+        return []
 
 
 def _open(path: Path, network: nn.Module | None) -> Model:

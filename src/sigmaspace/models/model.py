@@ -54,6 +54,8 @@ class Model(nn.Module):
         #: The folder of its tuned samplers, and the width that its weights were averaged to, if `load` was asked.
         self.samplers: Path | None = None
         self.ema: float | None = None
+        #: The files and folders that its run was trained on, which nothing that it writes may replace.
+        self.training_data: list[Path] = []
         self.classes = classes if isinstance(classes, Classes) else Classes(classes or [], [1] * len(classes or []))
         self.sigma_data = sigma_data or getattr(getattr(denoiser, "preconditioning", None), "sigma_data", SIGMA_DATA)
         low, high = sigma_range_of(denoiser)
@@ -112,7 +114,7 @@ class Model(nn.Module):
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write one self-describing safetensors file, atomically."""
-        refuse_existing(Path(path), overwrite)
+        refuse_existing(Path(path), overwrite, self.training_data)
         tensorfile.write(Path(path), "model", self._describe(), self.state_dict())
 
     def _describe(self) -> dict[str, Any]:

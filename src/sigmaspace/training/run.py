@@ -11,10 +11,10 @@ from filelock import FileLock, Timeout
 from PIL import Image
 
 from sigmaspace.errors import InputError
-from sigmaspace.files import atomic
+from sigmaspace.files import RUN_FILE, atomic
 from sigmaspace.models import tensorfile
 from sigmaspace.models.averaging import SNAPSHOTS, by_step, step_of
-from sigmaspace.models.loading import MODEL_FILE, RUN_FILE
+from sigmaspace.models.loading import MODEL_FILE
 from sigmaspace.training.checkpoints import Checkpoints
 from sigmaspace.training.trainer import Trainer
 
