@@ -3,13 +3,23 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint docs bench
+.PHONY: demo test test-floors lint docs bench
 
 demo: $(VENV)/.installed
 	$(BIN)/sigmaspace demo
 
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+# The same tests with the oldest version of each dependency that pyproject.toml allows.
+test-floors: .venv-floors/.installed
+	.venv-floors/bin/python -m pytest
+
+.venv-floors/.installed: pyproject.toml
+	$(PYTHON) -m venv .venv-floors
+	grep -oE '[[:alnum:]_-]+>=[0-9.]+' pyproject.toml | sed 's/>=/==/' > .venv-floors/floors.txt
+	.venv-floors/bin/python -m pip install --quiet --constraint .venv-floors/floors.txt --editable '.[dev]'
+	touch $@
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
