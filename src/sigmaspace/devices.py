@@ -2,15 +2,19 @@
 
 import math
 import os
+import re
 import shutil
+import sysconfig
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from importlib.util import find_spec
+from pathlib import Path
 
+import psutil
 import torch
 from torch import nn
 
-from sigmaspace.errors import InputError
+from sigmaspace.errors import InputError, notify
 
 PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 BATCH_ELEMENTS = {"cpu": 2**16, "mps": 2**18, "cuda": 2**20}
@@ -18,15 +22,51 @@ ABBREVIATIONS = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
 
 
 def find_device(name: str | torch.device | None = None) -> torch.device:
-    """The named device, or else the best there is: CUDA, then MPS, then the CPU."""
+    """The named device, or else the best that works: CUDA, then MPS, then the CPU."""
     counts = {"cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available()), "cpu": 1}
-    available = [kind for kind, count in counts.items() if count]
+    present = [kind for kind, count in counts.items() if count]
     if name in (None, "auto"):
-        return torch.device(available[0])
+        if problem := _why_unusable(best := torch.device(present[0])):
+            notify(f"The GPU cannot be used, so this runs on the CPU. {problem} --device cpu hides this notice.")
+            return torch.device("cpu")
+        return best
     kind, _, index = str(name).partition(":")
-    if kind not in available or (index and not (index.isdecimal() and int(index) < counts[kind])):
-        raise InputError(f"There is no device '{name}' here. Available: {', '.join(available)}.")
-    return torch.device("cpu" if kind == "cpu" else str(name))
+    if kind not in present or (index and not (index.isdecimal() and int(index) < counts[kind])):
+        raise InputError(f"There is no device '{name}' here. Available: {', '.join(present)}.")
+    device = torch.device(kind, int(index)) if index and kind != "cpu" else torch.device(kind)
+    if problem := _why_unusable(device):
+        raise InputError(f"The GPU '{name}' cannot be used. {problem} Or pass --device cpu.")
+    return device
+
+
+def _why_unusable(device: torch.device) -> str | None:
+    """The cause and the remedy, for a GPU that PyTorch counts but cannot compute on."""
+    if device.type != "cuda":
+        return None
+    if not torch.cuda.is_available():
+        return (
+            "PyTorch cannot start CUDA, which usually means that the driver is too old for it. "
+            "Update the driver, or install a PyTorch that was built for an older CUDA."
+        )
+    major, minor = torch.cuda.get_device_capability(device)
+    # Machine code (sm) runs on later GPUs of its own generation, and PTX (compute) on all later GPUs.
+    built = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
+    fits = [(int(x), int(y)) <= (major, minor) and (form == "compute" or int(x) == major) for form, x, y in built]
+    if built and not any(fits):
+        return (
+            f"PyTorch {torch.__version__} has no kernels for its compute capability, {major}.{minor}. "
+            "Install a build that has, from https://pytorch.org/get-started/locally."
+        )
+    return None
+
+
+def supports(device: torch.device, precision: str) -> bool:
+    """Whether the device can compute in this precision. bfloat16 needs compute capability 8, or macOS 14."""
+    if precision != "bfloat16" or device.type == "cpu":
+        return True
+    if device.type == "mps":
+        return torch.backends.mps.is_macos_or_newer(14, 0)
+    return torch.cuda.get_device_capability(device)[0] >= 8
 
 
 def find_precision(name: str | None, device: torch.device, shape: Sequence[int]) -> str:
@@ -38,6 +78,9 @@ def find_precision(name: str | None, device: torch.device, shape: Sequence[int])
         name = ABBREVIATIONS.get(name, name)
         if name not in PRECISIONS:
             raise InputError(f"There is no precision '{name}'. Choose from: {', '.join(PRECISIONS)}.")
+        if not supports(device, name):
+            needs = "macOS 14" if device.type == "mps" else "compute capability 8"
+            raise InputError(f"This GPU cannot compute in {name}, which needs {needs}. Pass --precision float16.")
         return name
     if len(shape) == 1:
         return "float32"
@@ -102,7 +145,27 @@ def nominal_flops(device: torch.device, precision: str) -> float:
 
 
 def can_compile(device: torch.device) -> bool:
-    """Whether the tools that `torch.compile` builds kernels with are installed."""
+    """Whether `torch.compile` has a compiler and Python's headers, and on CUDA also Triton and a GPU that it knows."""
+    if not Path(sysconfig.get_path("include"), "Python.h").exists():
+        return False
     if device.type == "cuda":
-        return bool(find_spec("triton") and shutil.which(os.environ.get("CC", "gcc")))
+        tools = find_spec("triton") and shutil.which(os.environ.get("CC", "gcc"))
+        return bool(tools) and torch.cuda.get_device_capability(device)[0] >= 7
     return device.type == "cpu" and bool(shutil.which(os.environ.get("CXX", "g++")))
+
+
+def memory(device: torch.device) -> int:
+    """All of the device's memory, in bytes. An Apple GPU shares the host's."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_properties(device).total_memory
+    return psutil.virtual_memory().total
+
+
+def require_memory(size_in_bytes: float, device: torch.device, what: str, remedy: str) -> None:
+    """Refuse what could not fit even in an empty device. `what` starts a sentence, and `remedy` is a whole one."""
+    if size_in_bytes > (total := memory(device)):
+        owner = "the GPU" if device.type == "cuda" else "this machine"
+        needed = min(size_in_bytes, 1e21) / 1e9  # a user's integer may be past the range of a float
+        raise InputError(
+            f"{what} would need at least {needed:,.1f} GB of memory, and {owner} has {total / 1e9:,.1f} GB. {remedy}"
+        )

@@ -5,7 +5,7 @@ import os
 import torch
 from torch import Tensor
 
-from sigmaspace.devices import autocast, evaluating
+from sigmaspace.devices import autocast, evaluating, memory
 from sigmaspace.models.model import Model
 
 MOST_ON_THE_HOST = 2**31
@@ -36,7 +36,7 @@ def micro_batch(model: Model, precision: str) -> int:
 
     if device.type == "cuda":
         parameters = sum(parameter.numel() for parameter in model.parameters())
-        room = 0.8 * torch.cuda.get_device_properties(device).total_memory - BYTES_FOR_A_PARAMETER * parameters
+        room = 0.8 * memory(device) - BYTES_FOR_A_PARAMETER * parameters
     else:
         room = MOST_ON_THE_HOST / int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     return max(int(room / (OVERHEAD * max(needed(2) - needed(1), 1))), 1)
