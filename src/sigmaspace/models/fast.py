@@ -1,11 +1,15 @@
 """Cheaper evaluations for long jobs."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from functools import cached_property
+from textwrap import shorten
+from typing import TYPE_CHECKING, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from sigmaspace.devices import can_compile, evaluating, nominal_flops
+from sigmaspace.errors import notify
 from sigmaspace.maths.denoiser import Denoise, Denoiser
 from sigmaspace.networks.sizing import cost
 
@@ -15,6 +19,7 @@ if TYPE_CHECKING:
 #: Nominal seconds of work from which compiling about repays itself, even with nothing in its cache.
 COMPILE_FROM_SECONDS = {"cpu": 1200, "cuda": 300}
 FEWEST_TO_COMPILE = 1000
+Result = TypeVar("Result")
 
 
 class Compiled(nn.Module):
@@ -22,12 +27,36 @@ class Compiled(nn.Module):
 
     def __init__(self, network: nn.Module) -> None:
         super().__init__()
-        self.network, self.size = network, 0
-        self.kernels = torch.compile(network.forward, dynamic=False)
+        self.network, self.size, self.eager = network, 0, False
+
+    @cached_property
+    def kernels(self) -> Callable[..., Tensor]:
+        return torch.compile(self.network.forward, dynamic=False)
 
     def forward(self, x: Tensor, c_noise: Tensor, **condition: Tensor) -> Tensor:
         self.size = self.size or len(x)
-        return (self.kernels if len(x) == self.size else self.network)(x, c_noise.contiguous(), **condition)
+
+        def evaluate() -> Tensor:
+            network = self.network if self.eager or len(x) != self.size else self.kernels
+            return network(x, c_noise.contiguous(), **condition)
+
+        return self.with_fallback(evaluate)
+
+    def with_fallback(self, work: Callable[[], Result]) -> Result:
+        """Do some repeatable work that uses this network. If it fails, give up compiling and do it again.
+
+        The compiler's errors have no common type. One that is not its fault is raised by the second try.
+        """
+        if self.eager:
+            return work()
+        try:
+            return work()
+        except Exception as error:
+            reason = shorten(f"{type(error).__name__}: {error}", 200)
+        self.eager = True
+        result = work()
+        notify(f"torch.compile failed, so the work goes on without it. --no-compile skips the attempt. {reason}")
+        return result
 
 
 def compiled(denoiser: Denoiser) -> Denoiser:

@@ -66,7 +66,8 @@ def make_optimisers(name: str, module: nn.Module, lr: float, precision: str) -> 
             (hidden if name == "muon" and _is_hidden_matrix(path, parameter) else rest).append(parameter)
     optimisers: list[torch.optim.Optimizer] = []
     if rest:
-        optimisers.append(torch.optim.Adam(rest, lr, betas=(0.9, 0.99), fused=True))
+        fused = all(parameter.is_floating_point() for parameter in rest)  # the kernel takes no complex numbers
+        optimisers.append(torch.optim.Adam(rest, lr, betas=(0.9, 0.99), fused=fused))
     if hidden:
         optimisers.append(Muon(hidden, lr, torch.bfloat16 if precision == "bfloat16" else torch.float32))
     return optimisers
@@ -75,7 +76,8 @@ def make_optimisers(name: str, module: nn.Module, lr: float, precision: str) -> 
 def _is_hidden_matrix(path: str, parameter: Tensor) -> bool:
     """Narrow layers, and those fed by the embedding, have gradients of low rank, which orthogonalising would blur."""
     conditioning = "embed" in path or "modulation" in path
-    return path.endswith("weight") and not conditioning and parameter.ndim > 1 and min(parameter.shape[:2]) >= 32
+    matrix = path.endswith("weight") and parameter.ndim > 1 and parameter.is_floating_point()
+    return matrix and not conditioning and min(parameter.shape[:2]) >= 32
 
 
 def optimiser_state(optimisers: list[torch.optim.Optimizer], module: nn.Module) -> dict[str, Tensor]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -15,9 +16,10 @@ from sigmaspace.maths.ema import EMA
 from sigmaspace.maths.objectives import Draws
 from sigmaspace.maths.tensors import per_example
 from sigmaspace.models import tensorfile
-from sigmaspace.models.fast import compiled
+from sigmaspace.models.fast import Compiled, compiled
 from sigmaspace.models.model import Model
 from sigmaspace.training import augmentation, memory
+from sigmaspace.training.loss_scale import LossScale
 from sigmaspace.training.optimiser import make_optimisers, optimiser_state, restore_optimisers
 from sigmaspace.training.settings import Settings, learning_rate_factor
 
@@ -32,7 +34,7 @@ class Trainer:
         # A second profile lets any width be rebuilt from snapshots of the two.
         self.averages = [self.ema, *([EMA(model, 0.1 if settings.ema < 0.075 else 0.05)] if settings.snapshots else [])]
         self.optimisers = make_optimisers(settings.optimiser, model, settings.lr, settings.precision)
-        self.scaler = torch.GradScaler(device.type, init_scale=2.0**12, enabled=settings.precision == "float16")
+        self.loss_scale = LossScale(enabled=settings.precision == "float16")
         self.denoiser = compiled(cast(Denoiser, model.denoiser)) if settings.compile else model.denoiser
         self.share = cluster.share(settings.batch)
         parts = math.ceil(len(self.share) / (micro_batch or memory.micro_batch(model, settings.precision)))
@@ -45,12 +47,13 @@ class Trainer:
         Returns its figures, or None if it was not finite.
         """
         settings = self.settings
-        means = self._accumulate(batch, condition)
+        accumulate, network = partial(self._accumulate, batch, condition), getattr(self.denoiser, "network", None)
+        # The backward pass is compiled when it first runs, so all of this may have to be done again.
+        means = network.with_fallback(accumulate) if isinstance(network, Compiled) else accumulate()
         if cluster.size() > 1:
             self._add_up(means)
-        for optimiser in self.optimisers:
-            self.scaler.unscale_(optimiser)
-        norm = torch.nn.utils.clip_grad_norm_(self.model.parameters(), LARGEST_GRADIENT_NORM, foreach=True)
+        self.loss_scale.unscale(self.model)
+        norm = torch.nn.utils.clip_grad_norm_(self.model.parameters(), LARGEST_GRADIENT_NORM)
         figures = dict(zip([*means, "gradient_norm"], torch.stack([*means.values(), norm]).tolist(), strict=True))
         finite = bool(np.isfinite(list(figures.values())).all())
         figures["learning_rate"] = settings.lr * learning_rate_factor(self.steps, spent)
@@ -60,7 +63,7 @@ class Trainer:
                 optimiser.step()
             for average in self.averages:
                 average.update()
-        self.scaler.update()
+        self.loss_scale.update(finite)
         self.steps += 1
         return figures if finite else None
 
@@ -77,7 +80,7 @@ class Trainer:
             given = {name: value[rows] for name, value in condition.items()}
             with seeded(for_network + self.share[first], self.device), autocast(self.device, settings.precision):
                 terms = self.model.objective(self.denoiser, batch[rows], Draws(*(d[rows] for d in draws)), **given)
-            self.scaler.scale(terms["loss"].sum() / settings.batch).backward()
+            (terms["loss"].sum() / settings.batch * self.loss_scale.factor).backward()
             means = {name: means.get(name, 0) + term.detach().sum() / settings.batch for name, term in terms.items()}
         return means
 
@@ -124,14 +127,15 @@ class Trainer:
     def state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         parts = {"weights": self.model.state_dict(), "optimiser": optimiser_state(self.optimisers, self.model)}
         tensors = {f"{part}:{name}": tensor for part, named in parts.items() for name, tensor in named.items()}
-        counters = {"steps": self.steps, "updates": self.ema.steps, "scaler": self.scaler.state_dict()}
+        counters = {"steps": self.steps, "updates": self.ema.steps, "scaler": self.loss_scale.state()}
         return counters, tensors | self.averaged_weights()
 
     def restore(self, counters: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:
+        """Go on from a `state`, whatever its device, precision and compilation were."""
         self.model.load_state_dict(tensorfile.part(tensors, "weights"))
         for index, average in enumerate(self.averages):
             average.average.load_state_dict(tensorfile.part(tensors, f"average{index}"))
             average.steps = counters["updates"]
         restore_optimisers(self.optimisers, self.model, tensorfile.part(tensors, "optimiser"))
-        self.scaler.load_state_dict(counters["scaler"])
+        self.loss_scale.restore(counters["scaler"])
         self.steps = counters["steps"]
