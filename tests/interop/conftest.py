@@ -1,11 +1,14 @@
 """Tiny pipelines of random weights, each with the arguments that stand in for a prompt."""
 
+from types import SimpleNamespace
+
 import diffusers
 import pytest
 import torch
 
 TEXT = 8
 BETAS = {"beta_start": 0.00085, "beta_end": 0.012, "beta_schedule": "scaled_linear", "steps_offset": 1}
+FLOW = {"prediction_type": "flow_prediction", "use_flow_sigmas": True}
 SMALL = {"block_out_channels": [8], "layers_per_block": 1, "norm_num_groups": 2}
 
 
@@ -37,6 +40,11 @@ def ddpm():
     return diffusers.DDPMPipeline(unet, diffusers.DDPMScheduler()), {"batch_size": 2}
 
 
+def ddim():
+    pipe, asked = ddpm()
+    return diffusers.DDIMPipeline(pipe.unet, diffusers.DDIMScheduler()), asked
+
+
 def dit():
     network = diffusers.DiTTransformer2DModel(2, 8, 4, 8, num_layers=1, norm_num_groups=2, sample_size=8)
     return diffusers.DiTPipeline(network, vae(), diffusers.DDIMScheduler()), {"class_labels": [1, 2]}
@@ -62,12 +70,27 @@ def inpaint():
     return pipe, asked | {"image": torch.rand(2, 3, 8, 8), "mask_image": torch.ones(2, 1, 8, 8).tril()}
 
 
-def sdxl():
+def panorama():
+    pipe, asked = sd(diffusers.StableDiffusionPanoramaPipeline)
+    pipe.get_views = lambda *_, **__: [(0, 8, 0, 8), (0, 8, 4, 12), (0, 8, 8, 16)]  # its own are 64 latents wide
+    return pipe, asked | {"height": 8, "width": 16}
+
+
+def sdxl(cls=diffusers.StableDiffusionXLPipeline, spacing="leading"):
     added = {"addition_time_embed_dim": 2, "projection_class_embeddings_input_dim": 6 * 2 + TEXT}
     unet = conditional_unet(addition_embed_type="text_time", **added)
     absent = without("text_encoder", "text_encoder_2", "tokenizer", "tokenizer_2")
-    scheduler = diffusers.EulerDiscreteScheduler(**BETAS)
-    return diffusers.StableDiffusionXLPipeline(vae(), unet=unet, scheduler=scheduler, **absent), embeddings(True)
+    scheduler = diffusers.EulerDiscreteScheduler(timestep_spacing=spacing, **BETAS)
+    return cls(vae(), unet=unet, scheduler=scheduler, **absent), embeddings(True)
+
+
+def turbo():
+    pipe, asked = sdxl(spacing="trailing")
+    return pipe, asked | {"guidance_scale": 0.0}
+
+
+def refiner():
+    return sdxl(diffusers.StableDiffusionXLImg2ImgPipeline)
 
 
 def sd3(cls=diffusers.StableDiffusion3Pipeline):
@@ -84,13 +107,76 @@ def sd3_img2img():
     return pipe, asked | {"image": torch.rand(2, 3, 8, 8), "strength": 0.5}
 
 
-def flux():
+def flux(cls=diffusers.FluxPipeline):
     text = {"joint_attention_dim": TEXT, "pooled_projection_dim": TEXT, "axes_dims_rope": (2, 2, 4)}
     network = diffusers.FluxTransformer2DModel(1, 16, None, 1, 1, 8, 2, **text)
     absent = without("text_encoder", "text_encoder_2", "tokenizer", "tokenizer_2")
     scheduler = diffusers.FlowMatchEulerDiscreteScheduler(use_dynamic_shifting=True)
-    pipe = diffusers.FluxPipeline(scheduler, vae(shift_factor=0.1), transformer=network, **absent)
+    pipe = cls(scheduler, vae(shift_factor=0.1), transformer=network, **absent)
     return pipe, embeddings(True, negative=False) | {"height": 8, "width": 8}
+
+
+def flux_img2img():
+    pipe, asked = flux(diffusers.FluxImg2ImgPipeline)
+    return pipe, asked | {"image": torch.rand(2, 3, 8, 8), "strength": 0.5}
+
+
+def transformer_pipeline(cls, network, scheduler, side):
+    """These are run without a VAE, and so return latents."""
+    pipe = cls(transformer=network, scheduler=scheduler, **without("vae", "text_encoder", "tokenizer"))
+    return pipe, embeddings(False) | {"height": side, "width": side, "output_type": "latent"}
+
+
+def masked(pipe, asked):
+    masks = dict.fromkeys(("prompt_attention_mask", "negative_prompt_attention_mask"), torch.ones(2, 3))
+    return pipe, asked | masks | {"negative_prompt": None, "use_resolution_binning": False}
+
+
+def pixart():
+    text = {"cross_attention_dim": 16, "caption_channels": TEXT}
+    network = diffusers.PixArtTransformer2DModel(2, 8, num_layers=1, sample_size=4, **text)
+    scheduler = diffusers.DPMSolverMultistepScheduler(solver_order=1)
+    return masked(*transformer_pipeline(diffusers.PixArtAlphaPipeline, network, scheduler, 32))
+
+
+def sana():
+    network = diffusers.SanaTransformer2DModel(4, 4, 2, 4, 1, 2, 4, 8, TEXT, sample_size=4)
+    scheduler = diffusers.DPMSolverMultistepScheduler(solver_order=1, flow_shift=3.0, **FLOW)
+    return masked(*transformer_pipeline(diffusers.SanaPipeline, network, scheduler, 128))
+
+
+def wan():
+    network = diffusers.WanTransformer3DModel((1, 2, 2), 2, 12, 4, 4, TEXT, 8, 8, 1, rope_max_seq_len=8)
+    scheduler = diffusers.UniPCMultistepScheduler(solver_order=1, disable_corrector=[*range(9)], flow_shift=5.0, **FLOW)
+    pipe, asked = transformer_pipeline(diffusers.WanPipeline, network, scheduler, 32)
+    return pipe, asked | {"num_frames": 5}
+
+
+def cogview4():
+    network = diffusers.CogView4Transformer2DModel(2, 4, 4, 1, 4, 2, TEXT, 8, 4, sample_size=4)
+    shifts = {"base_shift": 1.0, "max_shift": 8.0, "time_shift_type": "linear"}
+    scheduler = diffusers.FlowMatchEulerDiscreteScheduler(use_dynamic_shifting=True, **shifts)
+    return transformer_pipeline(diffusers.CogView4Pipeline, network, scheduler, 32)
+
+
+class ImageEncoder(torch.nn.Linear):
+    device, dtype = torch.device("cpu"), torch.float32
+
+    def forward(self, images):
+        return SimpleNamespace(image_embeds=super().forward(images.mean((2, 3))))
+
+
+def svd():
+    blocks = [["CrossAttnDownBlockSpatioTemporal"], ["CrossAttnUpBlockSpatioTemporal"]]
+    unet = diffusers.UNetSpatioTemporalConditionModel(4, 8, 4, *blocks, [32], 2, 6, 1, TEXT, 1, 2, 2)
+    levels = {"sigma_min": 0.002, "sigma_max": 700.0, "use_karras_sigmas": True, "timestep_spacing": "leading"}
+    scheduler = diffusers.EulerDiscreteScheduler(
+        prediction_type="v_prediction", timestep_type="continuous", **levels, **BETAS
+    )
+    pipe = diffusers.StableVideoDiffusionPipeline(vae(), None, unet, scheduler, None)
+    pipe.image_encoder = ImageEncoder(3, TEXT)
+    pipe.feature_extractor = lambda images, **_: SimpleNamespace(pixel_values=images)
+    return pipe, {"image": torch.rand(1, 3, 4, 4), "height": 8, "width": 8, "output_type": "latent"}
 
 
 @pytest.fixture
@@ -107,7 +193,7 @@ def pipeline():
 
         def draw(steps, **options):
             fixed = {"generator": torch.Generator().manual_seed(1), "output_type": "np"}
-            return torch.as_tensor(pipe(num_inference_steps=steps, **(fixed | asked | options)).images)
+            return torch.as_tensor(pipe(num_inference_steps=steps, **(fixed | asked | options))[0])
 
         return pipe, draw, asked
 

@@ -1,118 +1,308 @@
+"""The scheduler by itself, in a pipeline's loop round a network that is exact."""
+
+import copy
+import pickle
+
 import diffusers
+import numpy as np
 import pytest
 import torch
 from exact import DETERMINISTIC, MEAN, ORACLE, STD, seeded, transported
 from torch.testing import assert_close
 
 import sigmaspace as ss
-from sigmaspace.interop import DiffusersScheduler, tune_pipeline
+from sigmaspace.interop import DiffusersScheduler
 
+SD = {"beta_start": 0.00085, "beta_end": 0.012, "beta_schedule": "scaled_linear", "steps_offset": 1}
+FLOW = {"prediction_type": "flow_prediction", "use_flow_sigmas": True}
+V = {"prediction_type": "v_prediction"}
+SVD = V | {"timestep_type": "continuous", "use_karras_sigmas": True, "sigma_min": 0.002, "sigma_max": 700.0}
 FAMILIES = {
-    "noise": diffusers.DDPMScheduler(),
-    "v": diffusers.DDIMScheduler(prediction_type="v_prediction"),
+    "noise": diffusers.DDPMScheduler(clip_sample=False, timestep_spacing="trailing"),
+    "v": diffusers.DDIMScheduler(clip_sample=False, **V),
+    "euler": diffusers.EulerDiscreteScheduler(**SD),
     "edm": diffusers.EDMEulerScheduler(),
     "flow": diffusers.FlowMatchEulerDiscreteScheduler(shift=2),
 }
+#: Stock schedulers that take DDIM's step, with the arguments of `set_timesteps`.
+FIRST_ORDER = [
+    ("EulerDiscrete", SD, {}),
+    ("EulerDiscrete", SD | {"timestep_spacing": "leading"}, {}),
+    ("EulerDiscrete", SD | {"timestep_spacing": "trailing", "final_sigmas_type": "sigma_min"}, {}),
+    ("EulerDiscrete", {"use_karras_sigmas": True, "sigma_min": 0.1, "sigma_max": 20.0}, {}),
+    ("EulerDiscrete", {"use_exponential_sigmas": True, "prediction_type": "sample"}, {}),
+    ("EulerDiscrete", V | {"rescale_betas_zero_snr": True, "timestep_spacing": "trailing"}, {}),
+    ("EulerDiscrete", SVD, {}),
+    ("EulerDiscrete", SD, {"timesteps": [999, 845, 729, 545, 343, 233, 124, 24]}),
+    ("EulerDiscrete", SD, {"sigmas": [14.6, 6.3, 3.8, 2.2, 1.3, 0.9, 0.6, 0.3, 0.1]}),
+    ("DDIM", {}, {}),
+    ("DDIM", {"clip_sample_range": 0.5, "set_alpha_to_one": False}, {}),
+    ("DDIM", SD | {"thresholding": True, "sample_max_value": 1.5, "dynamic_thresholding_ratio": 0.9}, {}),
+    ("DDIM", V | {"rescale_betas_zero_snr": True, "timestep_spacing": "trailing", "clip_sample": False}, {}),
+    ("DPMSolverMultistep", {"solver_order": 1, "use_karras_sigmas": True, "thresholding": True}, {}),
+    ("DPMSolverMultistep", {"solver_order": 1, "use_lu_lambdas": True}, {}),
+    ("DPMSolverMultistep", {"solver_order": 1, "beta_schedule": "squaredcos_cap_v2", "lambda_min_clipped": -5.1}, {}),
+    ("DPMSolverMultistep", {"solver_order": 1, "flow_shift": 3.0, **FLOW}, {}),
+    ("DPMSolverMultistep", {"solver_order": 1, "use_dynamic_shifting": True, **FLOW}, {"mu": 0.8}),
+    ("DEISMultistep", {"solver_order": 1}, {}),
+    ("EDMEuler", {"sigma_schedule": "exponential", "sigma_data": 0.8}, {}),
+    ("EDMEuler", V | {"rho": 5.0, "final_sigmas_type": "sigma_min"}, {}),
+    ("EDMEuler", {}, {"sigmas": torch.linspace(0, 1, 8) ** 2}),
+    ("FlowMatchEulerDiscrete", {"shift": 3.0, "shift_terminal": 0.1}, {}),
+    ("FlowMatchEulerDiscrete", {"use_karras_sigmas": True}, {}),
+    ("FlowMatchEulerDiscrete", {"use_dynamic_shifting": True}, {"sigmas": [1, 0.8, 0.6, 0.5, 0.3, 0.1], "mu": 1.1}),
+    ("FlowMatchEulerDiscrete", {"use_dynamic_shifting": True}, {"timesteps": [1000, 800, 600, 400, 200], "mu": 1.1}),
+]
+HIGHER_ORDER = [
+    ("DDPM", {}, {}),
+    ("EulerAncestralDiscrete", SD | {"timestep_spacing": "trailing"}, {}),
+    ("UniPCMultistep", {"flow_shift": 5.0, **FLOW}, {}),
+    ("UniPCMultistep", FLOW, {"sigmas": np.linspace(0.1, 0.9, 9)[::-1]}),
+    ("UniPCMultistep", {"use_karras_sigmas": True, "sigma_min": 0.01, "sigma_max": 200.0, **FLOW}, {}),
+    ("DPMSolverSinglestep", {}, {}),
+    ("SASolver", {"timestep_spacing": "leading"}, {}),
+    ("EDMDPMSolverMultistep", {}, {}),
+    ("HeunDiscrete", {"use_karras_sigmas": True}, {}),
+    ("FlowMatchHeunDiscrete", {"shift": 3.0}, {}),
+]
 
 
-def loop(scheduler, latent, steps):
-    """A pipeline's loop round a network that is exact for the oracle."""
-    scheduler.set_timesteps(steps)
-    preconditioning = scheduler.convention.preconditioning
-    for t in scheduler.timesteps:
-        sigma = scheduler._sigma_at(t).float().expand(len(latent))
-        x = latent / preconditioning.c_in(sigma)[:, None]
-        latent = scheduler.step(preconditioning.from_denoised(ORACLE(x, sigma), x, sigma), t, latent).prev_sample
+def named(value):
+    return value if isinstance(value, str) else "-".join(value)
+
+
+def pair(kind, settings, asked, steps=8, **options):
+    stock = getattr(diffusers, f"{kind}Scheduler")(**settings)
+    ours = DiffusersScheduler.from_config(stock.config, **options)
+    for scheduler in (stock, ours):
+        scheduler.set_timesteps(**({} if asked.keys() - {"mu"} else {"num_inference_steps": steps}), **asked)
+    return stock, ours
+
+
+def any_network(scaled, t):
+    return (scaled + float(t) / 500).sin() + 0.3 * scaled
+
+
+def denoise(scheduler, latent, timesteps, network=any_network, **options):
+    for t in timesteps:
+        scaled = scheduler.scale_model_input(latent, t) if hasattr(scheduler, "scale_model_input") else latent
+        latent = scheduler.step(network(scaled, t), t, latent, **options).prev_sample
     return latent
 
 
+def from_noise(scheduler, **options):
+    noise = torch.randn(2, 3, 4, 4, generator=seeded())
+    return denoise(scheduler, noise * getattr(scheduler, "init_noise_sigma", 1), scheduler.timesteps, **options)
+
+
+def img2img_start(scheduler, step):
+    """The timesteps that a pipeline runs, and the weights of the image and of the noise at their start."""
+    timesteps = scheduler.timesteps[step * scheduler.order :]
+    if hasattr(scheduler, "set_begin_index"):
+        scheduler.set_begin_index(step * scheduler.order)
+    image, noise = torch.eye(2)[:, None]
+    if hasattr(scheduler, "add_noise"):
+        return timesteps, scheduler.add_noise(image, noise, timesteps[:1].clone())
+    return timesteps, scheduler.scale_noise(image, timesteps[:1].clone(), noise)
+
+
+@pytest.mark.parametrize(("kind", "settings", "asked"), FIRST_ORDER + HIGHER_ORDER, ids=named)
+def test_timesteps_sigmas_and_the_start_of_img2img_are_the_stock_schedulers(kind, settings, asked):
+    stock, ours = pair(kind, settings, asked, solver="heun" if "Heun" in kind else "unipc")
+    assert_close(ours.timesteps, stock.timesteps, rtol=0, atol=0)
+    if hasattr(stock, "sigmas"):
+        assert_close(ours.sigmas, stock.sigmas, rtol=0, atol=0)
+    assert ours.init_noise_sigma == pytest.approx(float(getattr(stock, "init_noise_sigma", 1)))
+    assert_close(img2img_start(ours, 3), img2img_start(stock, 3))
+
+
+@pytest.mark.parametrize(("kind", "settings", "asked"), FIRST_ORDER, ids=named)
+def test_with_the_stock_solver_nothing_changes(kind, settings, asked):
+    stock, ours = pair(kind, settings, asked, solver="ddim")
+    assert_close(from_noise(ours), from_noise(stock), rtol=1e-3, atol=1e-3)
+
+
+def test_the_figures_of_stable_diffusion_and_its_kin():
+    _, ours = pair("EulerDiscrete", SD | {"timestep_spacing": "leading"}, {}, steps=20)
+    starts = [float(img2img_start(ours, 20 - int(20 * strength))[1][0, 1]) for strength in (0.3, 0.5, 0.8)]
+    assert starts == pytest.approx([0.70, 1.38, 4.12], abs=0.01)
+    _, turbo = pair("EulerAncestralDiscrete", SD | {"timestep_spacing": "trailing"}, {}, steps=4)
+    assert turbo.timesteps.tolist() == [999, 749, 499, 249]
+    for grid in (None, "rho"):
+        _, video = pair("EulerDiscrete", SD | SVD, {}, grid=grid)
+        assert video.sigmas[[0, -2]].tolist() == pytest.approx([700, 0.002])
+
+
+@pytest.mark.parametrize("solver", ["unipc", "heun"])
+@pytest.mark.parametrize("step", [0, 1, 2, 5, 7])
+def test_pndms_repeated_timestep_costs_nothing_and_img2img_starts_where_it_does(solver, step):
+    stock, ours = pair("PNDM", SD | {"skip_prk_steps": True}, {}, solver=solver)
+    assert ours.timesteps[:: ours.order].tolist() == stock.timesteps.unique_consecutive().tolist()
+    (timesteps, weights), (expected, expected_weights) = img2img_start(ours, step), img2img_start(stock, step)
+    assert timesteps[:: ours.order].tolist() == expected.unique_consecutive()[: 8 - step].tolist()
+    assert_close(weights, expected_weights)
+
+
+@pytest.mark.parametrize("kind", ["KDPM2Discrete", "KDPM2AncestralDiscrete", "HeunDiscrete"])
+def test_the_stages_of_a_stock_solver_are_left_out(kind):
+    stock, ours = pair(kind, {}, {})
+    assert_close(ours.timesteps, stock.timesteps[::2], check_dtype=False)
+    assert_close(ours.sigmas, stock.sigmas.unique_consecutive())
+
+
+def test_a_grid_tells_the_network_unshifted_timesteps_if_its_pipeline_does():
+    asked = {"timesteps": [1000, 750, 500, 250], "sigmas": [1, 0.75, 0.5, 0.25], "mu": 3.0}
+    shifting = {"use_dynamic_shifting": True, "time_shift_type": "linear"}
+    _, ours = pair("FlowMatchEulerDiscrete", shifting, asked, solver="rk2", grid="geometric")
+    times = ours.timesteps / 1000
+    assert_close(ours.sigmas[:-1], 3 * times / (1 + 2 * times))
+
+
+@pytest.mark.parametrize("clipped", [False, True])
+@pytest.mark.parametrize("eta", [0.4, 1.0])
+def test_the_pipelines_eta_is_ddims(eta, clipped):
+    results = [
+        from_noise(scheduler, eta=eta, use_clipped_model_output=clipped, generator=seeded(1))
+        for scheduler in pair("DDIM", SD | {"set_alpha_to_one": False}, {}, solver="ddim")
+    ]
+    assert_close(*results, rtol=0, atol=1e-4)
+
+
+def test_eta_is_never_dropped_in_silence():
+    expected = from_noise(pair("DDIM", {}, {}, solver="dpmpp-2m:eta=1")[1], generator=seeded(1))
+    with pytest.warns(ss.Notice, match="UniPCAuto has no eta"):
+        assert_close(from_noise(pair("DDIM", {}, {})[1], eta=1.0, generator=seeded(1)), expected)
+    with pytest.raises(ss.InputError, match="Heun cannot take the pipeline's eta"):
+        from_noise(pair("DDIM", {}, {}, solver="heun")[1], eta=1.0)
+    with pytest.warns(ss.Notice, match="PNDMScheduler ignores the pipeline's eta"):
+        from_noise(pair("PNDM", {}, {})[1], eta=1.0)
+
+
+def test_step_gives_the_clean_estimate_and_counts():
+    stock, ours = pair("EulerDiscrete", SD, {})
+    latent, t = torch.randn(1, 3, generator=seeded()) * ours.init_noise_sigma, stock.timesteps[0]
+    assert ours.step_index is None
+    results = [one.step(one.scale_model_input(latent, t).sin(), t, latent, return_dict=False) for one in (stock, ours)]
+    assert_close(*results)
+    assert ours.step_index == 1
+
+
+@pytest.mark.parametrize("solver", ["unipc", "heun", "dpmpp-3m:eta=1", "churn:s_churn=3,s_tmax=5"])
+def test_a_copy_made_at_any_moment_goes_on_alike(solver):
+    _, ours = pair("EulerDiscrete", SD, {}, steps=4, solver=solver)
+    latent = torch.randn(2, 3, generator=seeded()) * ours.init_noise_sigma
+    copies = []
+    for index, t in enumerate(ours.timesteps):
+        copies += [(twin, latent, index) for twin in (copy.deepcopy(ours), pickle.loads(pickle.dumps(ours)))]
+        latent = denoise(ours, latent, [t])
+    for twin, start, index in copies:
+        assert torch.equal(denoise(twin, start, twin.timesteps[index:]), latent)
+
+
+def test_a_latent_may_be_edited_in_place():
+    results = []
+    for edit in (torch.Tensor.mul, torch.Tensor.mul_):
+        _, ours = pair("EulerDiscrete", SD, {})
+        latent = torch.randn(2, 3, generator=seeded()) * ours.init_noise_sigma
+        for t in ours.timesteps:
+            latent = edit(denoise(ours, latent, [t]), 0.9)
+        results.append(latent)
+    assert torch.equal(*results)
+
+
+def test_a_start_between_two_stages_waits_for_the_next_step():
+    _, ours = pair("FlowMatchEulerDiscrete", {}, {"sigmas": [1, 0.75, 0.5, 0.25]}, solver="heun")
+    results = []
+    for begin in (3, 4):
+        ours.set_begin_index(begin)
+        results.append(denoise(ours, torch.ones(1, 2), ours.timesteps[begin:]))
+    assert_close(*results)
+
+
 @pytest.mark.parametrize(
-    ("family", "solver"), [*(("noise", solver) for solver in DETERMINISTIC), *((name, "heun") for name in FAMILIES)]
+    ("kind", "settings", "options", "message"),
+    [
+        ("LCM", {}, {}, "LCMScheduler"),
+        ("RePaint", {}, {}, "RePaintScheduler"),
+        ("FlowMatchEulerDiscrete", {"invert_sigmas": True}, {}, "invert_sigmas"),
+        ("UniPCMultistep", {"prediction_type": "flow_prediction"}, {}, "needs use_flow_sigmas"),
+        ("DPMSolverMultistep", {"use_karras_sigmas": True, **FLOW}, {}, "use_karras_sigmas"),
+        ("DDIM", {"timestep_spacing": "even"}, {}, "even is not supported"),
+        ("PNDM", {}, {"use_karras_sigmas": True}, "PNDMScheduler has no setting use_karras_sigmas"),
+    ],
+)
+def test_what_cannot_be_honoured_is_refused_by_name(kind, settings, options, message):
+    with pytest.raises(ss.InputError, match=message):
+        pair(kind, settings, {}, **options)
+
+
+def test_an_argument_of_step_that_cannot_be_honoured_is_refused_by_name():
+    with pytest.raises(ss.InputError, match="per_token_timesteps"):
+        from_noise(pair("FlowMatchEulerDiscrete", {}, {})[1], per_token_timesteps=torch.ones(2, 3))
+
+
+def test_a_setting_that_the_stock_scheduler_only_carries_has_no_effect():
+    carrier = diffusers.EulerDiscreteScheduler.from_config(diffusers.DDPMScheduler(thresholding=True).config)
+    ours = DiffusersScheduler.from_config(carrier.config, solver="euler")
+    for scheduler in (carrier, ours):
+        scheduler.set_timesteps(5)
+    assert_close(from_noise(ours), from_noise(carrier), rtol=1e-3, atol=1e-3)
+
+
+def test_a_stock_scheduler_made_from_ours_is_as_if_made_from_the_source():
+    source = diffusers.PNDMScheduler(**SD)
+    ours = DiffusersScheduler.from_config(source.config, solver="heun")
+    direct, through = (diffusers.EulerDiscreteScheduler.from_config(one.config) for one in (source, ours))
+    again = DiffusersScheduler.from_config(through.config)
+    for scheduler in (direct, through, again):
+        scheduler.set_timesteps(5)
+        assert_close(scheduler.timesteps, direct.timesteps)
+
+
+def test_a_change_to_the_config_is_followed():
+    stock, ours = pair("DDIM", {}, {}, solver="ddim")
+    for scheduler in (stock, ours):
+        scheduler.register_to_config(steps_offset=1, clip_sample=False)
+        scheduler.set_timesteps(5)
+    assert_close(from_noise(ours), from_noise(stock), rtol=1e-3, atol=1e-3)
+
+
+def exact_loop(scheduler, noise, steps, scaling=True):
+    """The start x, its levels, and the end. Without `scaling` the loop is DiT's, which steps the network's input."""
+    scheduler.set_timesteps(steps)
+    preconditioning, stated = scheduler.convention.preconditioning, scheduler.sigmas.double()
+    sigmas = (stated / (1 - stated)).clamp(max=4095).float() if "Flow" in scheduler.config.source else stated.float()
+    latent, starts = noise * scheduler.init_noise_sigma if scaling else noise, []
+    for t, sigma in zip(scheduler.timesteps, sigmas, strict=False):
+        scaled = scheduler.scale_model_input(latent, t)
+        starts.append(x := scaled / preconditioning.c_in(sigma))
+        output = preconditioning.from_denoised(ORACLE(x, sigma.expand(len(x))), x, sigma)
+        latent = scheduler.step(output, t, latent if scaling else scaled).prev_sample
+    return starts[0], torch.cat([sigmas[: -1 : scheduler.order], sigmas[-1:]]), latent
+
+
+@pytest.mark.parametrize(
+    ("family", "solver"), [*(("noise", solver) for solver in DETERMINISTIC), *((name, "rk2") for name in FAMILIES)]
 )
 def test_both_drivers_give_one_result(family, solver):
     scheduler = DiffusersScheduler.from_config(FAMILIES[family].config, solver=solver)
-    latent = torch.randn(4, 1, generator=seeded())
-    result = loop(scheduler, latent, 9)
-    x = latent / scheduler.convention.preconditioning.c_in(scheduler.sigmas[0])
-    assert_close(result, ss.solve(ORACLE, x, scheduler.sigmas, solver, scheduler.untuned.schedule), rtol=0, atol=1e-3)
+    x, sigmas, result = exact_loop(scheduler, torch.randn(4, 1, generator=seeded()), 9)
+    assert_close(result, ss.solve(ORACLE, x, sigmas, solver, scheduler.untuned.schedule), rtol=0, atol=1e-3)
 
 
+@pytest.mark.parametrize("scaling", [True, False])
 @pytest.mark.parametrize("family", FAMILIES)
-def test_the_default_reaches_the_exact_solution(family):
-    # A flow pipeline's own levels are far apart at the ends.
-    scheduler = DiffusersScheduler.from_config(FAMILIES[family].config, grid="budget" if family == "flow" else None)
-    latent = torch.randn(4, 1, generator=seeded())
-    result, top = loop(scheduler, latent, 50), scheduler.sigmas[0]
-    assert_close(
-        result, transported(latent / scheduler.convention.preconditioning.c_in(top), top, 0), rtol=0, atol=0.01
-    )
+def test_our_grid_reaches_the_exact_solution_whether_or_not_the_pipeline_scales_its_noise(family, scaling):
+    scheduler = DiffusersScheduler.from_config(FAMILIES[family].config, grid="budget")
+    noise = torch.randn(4, 1, generator=seeded())
+    _, sigmas, result = exact_loop(scheduler, noise, 50, scaling)
+    x = noise / scheduler.convention.preconditioning.c_in(sigmas[0])
+    assert_close(result, transported(x, sigmas[0], 0), rtol=0, atol=0.01)
 
 
 @pytest.mark.parametrize("solver", ["dpmpp-2m:eta=1", "churn:s_churn=10,s_tmax=50"])
 def test_a_stochastic_solver_needs_no_generator_to_be_repeatable(solver):
-    scheduler = DiffusersScheduler.from_config(FAMILIES["noise"].config, solver=solver)
-    first, second = (loop(scheduler, torch.randn(4000, 1, generator=seeded()), 50) for _ in range(2))
+    scheduler = DiffusersScheduler.from_config(FAMILIES["noise"].config, solver=solver, grid="budget")
+    first, second = (exact_loop(scheduler, torch.randn(4000, 1, generator=seeded()), 50)[2] for _ in range(2))
     assert torch.equal(first, second)
     assert (float(first.mean()), float(first.std())) == pytest.approx((MEAN, STD), abs=0.025)
-
-
-@pytest.mark.parametrize("name", ["ddpm", "dit", "sd", "img2img", "inpaint", "sdxl", "sd3", "sd3_img2img", "flux"])
-def test_in_each_pipeline_euler_gives_what_diffusers_gives_on_the_same_levels(pipeline, name):
-    pipe, draw, _ = pipeline(name)
-    config, options = pipe.scheduler.config, {"solver": "euler"}
-    if "flux" not in name and "sd3" not in name:
-        pipe.scheduler = diffusers.DDIMScheduler.from_config(config, clip_sample=False, timestep_spacing="trailing")
-        pipe.scheduler.set_timesteps(4)
-        levels = (1 / pipe.scheduler.alphas_cumprod[pipe.scheduler.timesteps] - 1).sqrt()
-        options["grid"] = f"list:sigmas={levels.tolist()}"
-    expected = draw(4)
-    pipe.scheduler = DiffusersScheduler.from_config(config, **options)
-    assert_close(draw(4), expected, rtol=0, atol=5e-3)
-    for solver in ("unipc", "heun"):
-        pipe.scheduler = DiffusersScheduler.from_config(config, solver=solver)
-        assert torch.equal(draw(3), draw(3))
-
-
-def test_a_consistency_scheduler_is_refused_by_name():
-    with pytest.raises(ss.InputError, match="LCMScheduler"):
-        DiffusersScheduler.from_config(diffusers.LCMScheduler().config)
-
-
-@pytest.mark.parametrize("name", ["ddpm", "dit", "sd", "flux"])
-def test_tuning_brings_a_pipeline_nearer_to_its_converged_result(pipeline, name):
-    pipe, draw, asked = pipeline(name)
-    pipe.scheduler = DiffusersScheduler.from_config(pipe.scheduler.config, grid="geometric")
-    converged = draw(64)
-    pipe.scheduler = DiffusersScheduler.from_config(pipe.scheduler.config, grid=None)
-    untuned = draw(5)
-    prompts = {"ddpm": None, "dit": [1, 2]}.get(name, {key: rows for key, rows in asked.items() if "embeds" in key})
-    size = {key: asked[key] for key in ("height", "width") if key in asked}
-    assert tune_pipeline(pipe, prompts, 5, teachers=10, quiet=True, **size) is pipe.scheduler
-    assert (draw(5) - converged).abs().mean() < (untuned - converged).abs().mean()
-    assert len(pipe.scheduler.timesteps) == 5
-
-
-def test_a_tuned_scheduler_is_saved_and_falls_back_for_another_job(pipeline, tmp_path):
-    pipe, draw, asked = pipeline("sd")
-    plain = pipe.scheduler = DiffusersScheduler.from_config(pipe.scheduler.config)
-    tune_pipeline(pipe, asked, 4, teachers=8, trials=1, quiet=True, guidance_scale=3).save_pretrained(tmp_path)
-    tuned = draw(4, guidance_scale=3)
-    pipe.scheduler = DiffusersScheduler.from_pretrained(tmp_path)
-    assert torch.equal(draw(4, guidance_scale=3), tuned)
-    for steps, options, message in [
-        (4, {"guidance_scale": 5}, "guidance 3, not 5"),
-        (4, {"guidance_scale": 3, "height": 16, "width": 8}, r"shape \[4, 8, 8\], not \[4, 16, 8\]"),
-        (6, {"guidance_scale": 3}, "steps 4, not 6"),
-    ]:
-        with pytest.warns(ss.Notice, match=message):
-            fallen_back = draw(steps, **options)
-    pipe.scheduler = plain
-    assert torch.equal(draw(6, guidance_scale=3), fallen_back)
-
-
-def test_a_pipeline_is_saved_and_loaded_with_our_scheduler(pipeline, tmp_path):
-    pipe, _, _ = pipeline("ddpm")
-    pipe.scheduler = DiffusersScheduler.from_config(pipe.scheduler.config, solver="ipndm")
-    pipe.save_pretrained(tmp_path)
-    assert isinstance(diffusers.DiffusionPipeline.from_pretrained(tmp_path).scheduler.solver, ss.solvers.IPNDM)
-    assert ss.load(tmp_path).schedule == pipe.scheduler.convention.schedule

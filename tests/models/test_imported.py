@@ -6,24 +6,14 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
+from checkpoints import checkpoint
 from exact import MEAN, ORACLE, STD, seeded
+from hub import REPOSITORY, serve
 from torch.testing import assert_close
 
 import sigmaspace as ss
 
 CIFAR = "google/ddpm-cifar10-32"
-
-
-def checkpoint(folder, outputs=1, kind="DDPM", embedding="positional", **options):
-    torch.manual_seed(0)
-    blocks = {"down_block_types": ["DownBlock2D"], "up_block_types": ["UpBlock2D"], "block_out_channels": [8]}
-    unet = diffusers.UNet2DModel(
-        4, 1, outputs, layers_per_block=1, norm_num_groups=2, time_embedding_type=embedding, **blocks
-    )
-    scheduler = getattr(diffusers, f"{kind}Scheduler")(**options, **({"clip_sample": False} if kind == "DDPM" else {}))
-    pipeline = diffusers.DDPMPipeline(unet.eval(), scheduler)
-    pipeline.save_pretrained(folder)
-    return pipeline
 
 
 def with_oracle(model, error=0.0):
@@ -164,6 +154,59 @@ def test_missing_weights_are_refused(tmp_path):
     safetensors.torch.save_file(weights, file)
     with pytest.raises(ss.InputError, match=r"lacks 1 tensors, such as conv_out\.bias"):
         ss.load(tmp_path)
+
+
+@pytest.mark.parametrize("source", ["folder", "hub"])
+@pytest.mark.parametrize(
+    "saving", [{"variant": "fp16"}, {"max_shard_size": "10KB"}, {"variant": "bf16", "max_shard_size": "10KB"}], ids=str
+)
+def test_variants_and_shards_are_read(tmp_path, monkeypatch, saving, source):
+    expected = checkpoint(folder := tmp_path / "checkpoint", saving=saving).unet.state_dict()
+    (folder / "unet/diffusion_pytorch_model.bin").write_bytes(b"a pickle")
+    serve(monkeypatch, folder, tmp_path / "cache")
+    model = ss.load(folder if source == "folder" else REPOSITORY, device="cpu")
+    assert_close(model.denoiser.network.unet.state_dict(), expected, check_stride=False)
+    assert not list(tmp_path.glob("cache/unet/*.bin"))
+
+
+def test_a_missing_shard_is_named(tmp_path):
+    checkpoint(tmp_path, saving={"max_shard_size": "10KB"})
+    (shard := max(tmp_path.glob("unet/*-of-*"))).unlink()
+    with pytest.raises(ss.InputError, match=f"{shard.name} is missing"):
+        ss.load(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("part", "changes", "message"),
+    [
+        ("unet", {"block_out_channels": [1_000_000]}, "do not fit its config.json"),
+        ("unet", {"layers_per_block": 10**9}, "at most .* layers_per_block"),
+        ("unet", {"sample_size": 10**6}, "sample_size must be"),
+        ("unet", {"sample_size": "4"}, "sample_size must be"),
+        ("unet", {"in_channels": 0}, "does not describe a network"),
+        ("unet", {"norm_eps": "small"}, "does not describe a network"),
+        ("unet", {"down_block_types": ["Other"]}, "Other does not exist"),
+        ("scheduler", {"num_train_timesteps": 10**11}, "num_train_timesteps must be"),
+        ("scheduler", {"beta_end": "high"}, "cannot build this DDPMScheduler"),
+        ("scheduler", {"prediction_type": None}, "cannot be read"),
+        ("scheduler", {"_class_name": ["a", "b"]}, "cannot be read"),
+        ("scheduler", {"_class_name": "EDMEulerScheduler", "sigma_max": -1}, "EDM"),
+    ],
+    ids=str,
+)
+def test_a_config_that_cannot_work_is_refused_before_it_takes_memory(tmp_path, part, changes, message):
+    checkpoint(tmp_path)
+    file = next(tmp_path.glob(f"{part}/*config.json"))
+    file.write_text(json.dumps(json.loads(file.read_text()) | changes))
+    with pytest.raises(ss.InputError, match=message):
+        ss.load(tmp_path)
+
+
+def test_a_network_of_continuous_time_has_the_range_that_its_config_declares(tmp_path):
+    continuous = {"prediction_type": "v_prediction", "timestep_type": "continuous"}
+    checkpoint(tmp_path, kind="EulerDiscrete", sigma_min=0.002, sigma_max=700.0, **continuous)
+    sampler = ss.load(tmp_path).sampler
+    assert (sampler.sigma_min, sampler.sigma_max) == (0.002, 700)
 
 
 def test_the_published_checkpoint_samples_as_diffusers_ddim_does():

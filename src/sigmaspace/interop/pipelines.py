@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,6 +11,9 @@ from torch import Tensor
 
 from sigmaspace.errors import InputError
 from sigmaspace.interop.scheduler import DiffusersScheduler
+from sigmaspace.interop.trajectory import Trajectory
+from sigmaspace.maths import grids
+from sigmaspace.maths.sampler import Sampler
 from sigmaspace.maths.solvers import Solver
 from sigmaspace.models.tuned import TunedSampler
 from sigmaspace.progress import Progress
@@ -25,38 +29,52 @@ class Solved(Exception):
 class Recorder(DiffusersScheduler):
     """Runs a given solver on given levels, whatever the pipeline asks for, and keeps every state."""
 
+    orders: tuple[Solver, Tensor | None] = (teaching.SOLVER, None)
+
     def record(self, solver: Solver, sigmas: Tensor | None, count: int) -> None:
         """With no `sigmas`, the levels are the teachers'."""
         self.orders, self.count, self.states = (solver, sigmas), count, list[Tensor]()
 
-    def set_timesteps(
-        self,
-        num_inference_steps: int | None = None,
-        device: str | torch.device | None = None,
-        timesteps: Sequence[float] | None = None,
-        sigmas: Sequence[float] | None = None,
-        mu: float | None = None,
-    ) -> None:
-        self.rival, self.mu = self._untuned_for(num_inference_steps, timesteps, sigmas, mu), mu
-        solver, levels = self.orders
-        own = teaching.levels(self.untuned.sigma_min, float(self.rival.sigmas[0]))
-        self._prepare(solver, own if levels is None else levels, device)
+    @property
+    def rival(self) -> Sampler:
+        """What the pipeline would do untuned."""
+        return self.untuned.changed(grid=grids.Listed(self._levels.sigmas[:-1].tolist()))
+
+    @property
+    def teachers_levels(self) -> Tensor:
+        """Stock levels may start well below the model's top, the more so the fewer they are. A flow's do not."""
+        top = float(self._levels.sigmas[0]) if self._stock.is_flow else self.untuned.sigma_max
+        return teaching.levels(self.untuned.sigma_min, top)
 
     def step(
-        self, model_output: Tensor, timestep: Any, sample: Tensor, generator: Any = None, return_dict: bool = True
+        self,
+        model_output: Tensor,
+        timestep: Any,
+        sample: Tensor,
+        generator: Any = None,
+        return_dict: bool = True,
+        **_: Any,
     ) -> Any:
-        if not self.states:
-            start = self._state(sample[: self.count]) / self.convention.preconditioning.c_in(self.sigmas[0])
-            self.states.append(start.cpu())
         # DiT's pipeline steps a copy of its latents for each half of guidance.
-        result = super().step(model_output[: self.count], timestep, sample[: self.count])
-        result.prev_sample = torch.cat([result.prev_sample] * (len(sample) // self.count))
-        return result if return_dict else (result.prev_sample,)
-
-    def _arrive(self, x: Tensor, sigma: Tensor) -> None:
-        self.states.append(x.cpu())
-        if sigma == 0:
+        result = super().step(model_output[: self.count], timestep, sample[: self.count], use_clipped_model_output=True)
+        assert self._trajectory
+        self.states.append(self._trajectory.x.cpu())
+        if self._trajectory.finished:
             raise Solved
+        results = tuple(torch.cat([tensor] * (len(sample) // self.count)) for tensor in result.values())
+        return type(result)(*results) if return_dict else results
+
+    def _choose_table(self, listed: bool, mu: float | None) -> None:
+        solver, sigmas = self.orders
+        self.replaced = {"mu": mu, "sigmas": self._levels.sigmas.tolist()}
+        self._use(solver, self.teachers_levels if sigmas is None else sigmas, tuned=True)
+
+    def _begin(self, first: int, x: Tensor, eta: float | None) -> Trajectory:
+        self.states.append(x.cpu())
+        return super()._begin(first, x, eta)
+
+    def _leave_tuned_levels(self) -> None:
+        raise InputError("A pipeline that starts from an image cannot be tuned. Tune one that starts from noise.")
 
 
 def tune_pipeline(
@@ -79,8 +97,10 @@ def tune_pipeline(
     require_sensible(evals, teachers, trials)
     original, accepted = pipe.scheduler, inspect.signature(pipe.__call__).parameters
     recorder, scheduler = Recorder.from_config(original.config), DiffusersScheduler.from_config(original.config)
-    if scheduler.untuned.solver.stochastic or scheduler.order > 1:
+    if scheduler.untuned.solver.stochastic or scheduler.untuned.solver.cost != 1:
         raise InputError("A tuned scheduler falls back on a deterministic solver of one evaluation a step. Use unipc.")
+    if options.get("eta"):
+        raise InputError("A tuned scheduler adds no noise. Leave out eta.")
     fitted, done = teachers - max(teachers // 5, 1), 0
 
     def trajectories(solver: Solver, sigmas: Tensor | None, rows: slice) -> list[Tensor]:
@@ -100,16 +120,16 @@ def tune_pipeline(
     try:
         with Progress("Tuning", quiet) as progress:
             states = torch.stack(trajectories(teaching.SOLVER, None, slice(teachers)))
-            converged = teaching.Teachers(recorder.sigmas.double(), states, lambda x: x)
+            converged = teaching.Teachers(recorder.teachers_levels, states, lambda x: x)
             search = Search(lambda *orders: trajectories(*orders)[-1], converged, evals, fitted, fitted, opening=False)
             outcome = search.outcome(trials, [recorder.rival])
     finally:
         pipe.scheduler = original
         pipe.set_progress_bar_config(**bar)
     guidance = options.get("guidance_scale", getattr(accepted.get("guidance_scale"), "default", None))
-    purpose = {"steps": evals, "mu": recorder.mu, "shape": [*states.shape[2:]], "first_step": 0, "guidance": guidance}
-    scheduler.tuned = TunedSampler(outcome.sampler, evals, purpose, outcome.report)
-    pipe.scheduler = scheduler
+    purpose = {"steps": evals, "shape": [*states.shape[2:]], "first_step": 0, "guidance": guidance, "clipping": True}
+    scheduler.tuned = TunedSampler(outcome.sampler, evals, purpose | recorder.replaced, outcome.report)
+    pipe.scheduler, scheduler._pipeline = scheduler, weakref.ref(pipe)
     return scheduler
 
 

@@ -1,85 +1,153 @@
 """The second driver of the solvers, for when a diffusers pipeline owns the loop."""
 
+import json
 import os
 import sys
+import weakref
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
-from sigmaspace.errors import InputError, notify, require_extra
-from sigmaspace.maths import grids, schedules
-from sigmaspace.maths.calculus import interpolate
-from sigmaspace.maths.driver import Noise, evaluation_levels, march
-from sigmaspace.maths.sampler import Sampler
-from sigmaspace.maths.solvers import Solver
-from sigmaspace.maths.solvers.base import Evaluations
+from sigmaspace.errors import InputError, notify, require_extra, require_positive
+from sigmaspace.files import atomic
+from sigmaspace.interop import saving
+from sigmaspace.interop.stock import Levels, Stock
+from sigmaspace.interop.timetable import Timetable
+from sigmaspace.interop.trajectory import Trajectory, WithEta
+from sigmaspace.maths.driver import Noise
+from sigmaspace.maths.solvers import Churn, Solver
 from sigmaspace.maths.tensors import at_least_float32, per_example
-from sigmaspace.models.conventions import LAST_FLOW_TIME, convention, scheduler_name, stock
+from sigmaspace.models.conventions import READABLE, arguments, stock_settings
 from sigmaspace.models.tuned import TunedSampler
 from sigmaspace.registry import create
 
 if not TYPE_CHECKING:
     require_extra("diffusers", "diffusers")
 
-# diffusers loads a saved scheduler only if its module has the name SchedulerMixin.
+import diffusers.pipelines
 from diffusers import ConfigMixin, SchedulerMixin
 from diffusers.schedulers.scheduling_utils import SchedulerOutput
 from diffusers.utils.torch_utils import randn_tensor
 
-TUNED_FILE = "tuned.safetensors"
+# diffusers loads a saved component, from a folder or the Hub, if the name of its module is found here.
+setattr(diffusers.pipelines, __name__, sys.modules[__name__])
+
+#: What pipelines use of a scheduler's process, which the solver has no part in.
+STOCK_ATTRIBUTES = ("betas", "alphas", "alphas_cumprod", "final_alpha_cumprod", "shift", "set_shift")
+
+
+@dataclass
+class StepOutput(SchedulerOutput):  # type: ignore[misc]
+    prev_sample: Tensor
+    pred_original_sample: Tensor | None = None
 
 
 class DiffusersScheduler(SchedulerMixin, ConfigMixin):  # type: ignore[misc]
     """Any fixed-grid solver as a scheduler: `DiffusersScheduler.from_config(pipe.scheduler.config, solver=...)`.
 
-    The pipeline's latent is kept as its network takes it, c_in x, since some pipelines never call
-    `scale_model_input`. `solver` and `grid` are spelt as on the command line. By default a flow
-    model keeps its pipeline's own shifted levels. `source` names the scheduler that `config` is from.
+    Everything but the solver is as in the stock scheduler that `config` is from, which `source` names:
+    the timesteps, `sigmas`, the scale of the latent, and clipping. `grid` replaces its noise levels.
+    `solver` and `grid` are spelt as on the command line.
     """
 
     has_compatibles = False
-    init_noise_sigma = 1.0
-    _requests: Evaluations | None
+    tuned: TunedSampler | None = None
+    #: The pipeline that it was tuned in, which alone knows the guidance.
+    _pipeline: weakref.ref[Any] | None = None
 
     def __init__(
         self, solver: str = "unipc-auto", grid: str | None = None, source: str | None = None, **config: Any
     ) -> None:
-        source = source or scheduler_name(config)
-        config = {"num_train_timesteps": 1000} | {key: value for key, value in config.items() if key[0] != "_"}
-        self.register_to_config(solver=solver, grid=grid, source=source, **config)
-        self.convention = convention({**config, "_class_name": source})
-        if isinstance(self.convention.schedule, schedules.VE):
-            raise InputError("ScoreSdeVe's pipeline has a loop of its own. Open its checkpoint with sigmaspace.load.")
-        self.is_flow = isinstance(self.convention.schedule, schedules.Flow)
+        settings = stock_settings(config | ({"_class_name": source} if source else {}))
+        self._stock = Stock(settings)
+        self.convention = self._stock.convention
+        # A stock scheduler that is made from this config then gets what it would have got from the source's.
+        defaults = {*config.get("_use_default_values", ()), *(self._stock.scheduler.config.keys() - config.keys())}
+        settings = {key: value for key, value in {**self._stock.scheduler.config, **settings}.items() if key[0] != "_"}
+        hidden = {"_class_name": type(self).__name__, "_use_default_values": sorted(defaults & settings.keys())}
+        self.register_to_config(solver=solver, grid=grid, source=self._stock.name, **settings, **hidden)
         default = self.convention.sampler
-        default = replace(default, schedule=self.convention.schedule) if self.is_flow else default
+        default = replace(default, schedule=self.convention.schedule) if self._stock.is_flow else default
         self.untuned = default.changed(solver=solver, grid=create("grid", grid, schedule=self.convention.schedule))
-        self.tuned: TunedSampler | None = None
-        self.begin_index = 0
-        self._prepare(self.untuned.solver, self.untuned.sigmas, None)
+        self._unscaled = False
+        self._step_index: int | None = None
+        self._trajectory: Trajectory | None = None
+        self._generator: torch.Generator | None = None
+        # Settings that cannot work are refused here, rather than in the pipeline.
+        steps = self.untuned.steps if grid else min(self.untuned.steps, self.config.num_train_timesteps - 1)
+        self.set_timesteps(steps, mu=1.0)
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any], return_unused_kwargs: bool = False, **options: Any) -> Any:
-        scheduler = cls(**{**config, **options})
+        if "source" in config and config.get("_class_name") in dir(diffusers):
+            config = stock_settings(config)
+        defaults = [key for key in config.get("_use_default_values", ()) if key not in options]
+        scheduler = cls(**{**config, **options, "_use_default_values": defaults})
+        unused = {key for key, value in options.items() if value} - scheduler._stock.scheduler.config.keys()
+        for key in sorted(unused - {"solver", "grid", "source"}):
+            if takers := [name for name in READABLE if key in arguments(name)]:
+                raise InputError(
+                    f"{scheduler.config.source} has no setting {key}. Leave it out, or take the noise levels "
+                    f"from a scheduler that has, such as source='{takers[0]}'."
+                )
         return (scheduler, {}) if return_unused_kwargs else scheduler
 
     @classmethod
-    def from_pretrained(cls, path: str | os.PathLike[str], subfolder: str | None = None, **options: Any) -> Self:
-        scheduler = super().from_pretrained(path, subfolder, **options)
-        if (file := Path(path, subfolder or "", TUNED_FILE)).exists():
-            scheduler.tuned = TunedSampler.load(file)
-        return scheduler
+    def from_pretrained(
+        cls,
+        path: str | os.PathLike[str],
+        subfolder: str | None = None,
+        return_unused_kwargs: bool = False,
+        **options: Any,
+    ) -> Any:
+        config, overrides = cls.load_config(path, subfolder=subfolder, return_unused_kwargs=True, **options)
+        scheduler = cls.from_config(config, **overrides)
+        scheduler.tuned = saving.read_tuned(config, path, subfolder, options)
+        return (scheduler, {}) if return_unused_kwargs else scheduler
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], **options: Any) -> None:
+        folder = Path(save_directory)
+        earlier = saving.saved_sampler(folder / self.config_name)
+        saving.write_companions(folder, self.tuned)
         super().save_pretrained(save_directory, **options)
-        Path(save_directory, TUNED_FILE).unlink(missing_ok=True)
-        if self.tuned:
-            self.tuned.save(Path(save_directory, TUNED_FILE))
+        if earlier and earlier.name != saving.file_name(self.tuned):
+            earlier.unlink()
+
+    def to_json_file(self, json_file_path: str | os.PathLike[str]) -> None:
+        config = json.loads(self.to_json_string()) | {saving.TUNED_KEY: saving.file_name(self.tuned)}
+        with atomic(Path(json_file_path)) as file:
+            file.write(json.dumps(config, indent=2).encode())
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stock.scheduler, name) if name in STOCK_ATTRIBUTES else super().__getattr__(name)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_pipeline": None}
+
+    @property
+    def step_index(self) -> int | None:
+        """The index in `timesteps` of the next evaluation, once there has been one."""
+        return self._step_index
+
+    @property
+    def solver(self) -> Solver:
+        return self._table.solver
+
+    @property
+    def init_noise_sigma(self) -> float:
+        """Asking for this, like `add_noise`, shows that the pipeline keeps its latent at the stock scheduler's scale.
+
+        DDPM's and DiT's pipelines do neither. They hand unit noise to the network, whatever the scheduler.
+        """
+        self._unscaled = self._stock.unscaled
+        if self._levels.init_noise_sigma and not self._is_tuned and self._table.sigmas[0] == self._levels.sigmas[0]:
+            return self._levels.init_noise_sigma
+        return 1 / self._table.c_in[0] if self._unscaled else 1.0
 
     def set_timesteps(
         self,
@@ -89,101 +157,190 @@ class DiffusersScheduler(SchedulerMixin, ConfigMixin):  # type: ignore[misc]
         sigmas: Sequence[float] | None = None,
         mu: float | None = None,
     ) -> None:
-        """`sigmas` are noise levels, except to a flow model, whose pipelines pass times that are yet to be shifted."""
-        sampler = self._untuned_for(num_inference_steps, timesteps, sigmas, mu)
-        if self.tuned:
-            listed = timesteps is not None or (sigmas is not None and not self.is_flow)
-            if self._tuned_fits(steps="listed levels" if listed else sampler.steps, mu=mu):
-                sampler = self.tuned.sampler
-        self._prepare(sampler.solver, sampler.sigmas, device)
+        """The arguments mean what they mean to the stock scheduler."""
+        require_positive(num_inference_steps=num_inference_steps)
+        self._stock.follow(self.config)
+        self._levels = self._untuned_levels(num_inference_steps, timesteps, sigmas, mu)
+        self._stopped_at, self._step_index, self.begin_index = self._step_index, None, 0
+        self._choose_table(timesteps is not None or (sigmas is not None and not self._stock.is_flow), mu)
+        self.timesteps = self._table.timesteps.to(device, torch.float32 if self._is_tuned else None, copy=True)
+        self.num_inference_steps = len(self._table.grid) - 1
+        # A pipeline that lists its levels takes each timestep for a step, when it works out where img2img starts.
+        self.order = self._table.cost if timesteps is None and sigmas is None else 1
 
     def set_begin_index(self, begin_index: int = 0) -> None:
-        """Pipelines call this. `step` finds its start from its first timestep, since not every loop does."""
         self.begin_index = begin_index
+        # A refiner goes on from where the last call stopped, on that call's levels.
+        if begin_index and begin_index != self._stopped_at:
+            self._leave_tuned_levels()
 
     def scale_model_input(self, sample: Tensor, timestep: Any = None) -> Tensor:
-        return sample
+        if not self._stock.unscaled:
+            return sample
+        index = self._index_of(timestep)
+        # A latent that is handed over midway is at the stock scheduler's scale too.
+        self._unscaled |= index > 0 and not self._is_running
+        return sample * self._table.c_in[index] if self._unscaled else sample
 
     def add_noise(self, original_samples: Tensor, noise: Tensor, timesteps: Tensor) -> Tensor:
-        sigma = per_example(self._sigma_at(timesteps.to(noise.device)), noise)
-        return (self.convention.preconditioning.c_in(sigma) * (original_samples + sigma * noise)).to(noise.dtype)
+        self._unscaled = self._stock.unscaled
+        times = torch.as_tensor(timesteps).cpu().flatten()
+        if not self._is_running and len(times.unique()) == 1 and self._table.lists(times[0]):
+            times = self._start_img2img(times[0])
+        sigma = per_example(self._sigma_at(times), noise)
+        scale = torch.ones_like(sigma) if self._unscaled else self.convention.preconditioning.c_in(sigma)
+        signal, spread = (weight.to(noise.dtype).to(noise.device) for weight in (scale, scale * sigma))
+        return signal * original_samples + spread * noise
 
     def scale_noise(self, sample: Tensor, timestep: Tensor, noise: Tensor) -> Tensor:
         return self.add_noise(sample, noise, timestep)
 
     def step(
-        self, model_output: Tensor, timestep: Any, sample: Tensor, generator: Any = None, return_dict: bool = True
+        self,
+        model_output: Tensor,
+        timestep: Any,
+        sample: Tensor,
+        generator: Any = None,
+        return_dict: bool = True,
+        *,
+        eta: float | None = 0.0,
+        use_clipped_model_output: bool | None = False,
+        variance_noise: Tensor | None = None,
+        **others: Any,
     ) -> Any:
         """Answer the solver's request with the network's output, and return the point that it asks for next."""
+        if refused := [name for name, value in others.items() if value is not None]:
+            raise InputError(f"DiffusersScheduler cannot honour {', '.join(refused)}. Keep the stock scheduler.")
+        index, table = self._index_of(timestep), self._table
         prediction, latent = (self._state(tensor) for tensor in (model_output[:, : sample.shape[1]], sample))
-        if self._requests is None:
-            # A pipeline never tells its scheduler of its guidance, so that is read from the caller.
-            guidance = sys._getframe(1).f_locals.get("guidance_scale")
-            self._requests = self._begin(timestep, latent, generator, guidance)
-            _, self._sigma = next(self._requests)
-        preconditioning = self.convention.preconditioning
-        x = latent / preconditioning.c_in(self._sigma)
-        try:
-            x, self._sigma = self._requests.send((x, preconditioning.to_denoised(prediction, x, self._sigma)))
-            x = x * preconditioning.c_in(self._sigma)
-        except StopIteration as finished:
-            x, self._requests = finished.value, None
-        result = self._state(x).to(sample.dtype).contiguous()
-        return SchedulerOutput(result) if return_dict else (result,)
+        # The solver's tensors are never the pipeline's, which may be edited in place.
+        x = latent.clone() if self._unscaled else latent / table.c_in[index]
+        if not self._is_running:
+            self._trajectory = self._generator = None
+        if self._trajectory is None and index % table.cost == 0:
+            self._trajectory = self._begin(index // table.cost, x, eta)
+        unclipped = self.convention.preconditioning.to_denoised(prediction, x, table.sigmas[index])
+        denoised = self._clip(unclipped)
+        if self._trajectory is None:  # img2img began between the stages of a step
+            x = denoised + table.sigmas[index + 1] / table.sigmas[index] * (x - denoised)
+        else:
+            if denoised is not unclipped and self._stock.is_ddim and self.solver.order == 1 and not self._is_tuned:
+                # Unless told otherwise, DDIM keeps its estimate of the noise from before clipping.
+                x = x if use_clipped_model_output else x + denoised - unclipped
+            x = self._trajectory.advance(x, denoised, self._noise(latent, generator, variance_noise))
+        self._step_index = index + 1
+        if not (self._unscaled if self._is_running else self._stock.unscaled):
+            x = x * table.c_in[index + 1]
+        results = tuple(self._state(tensor).to(sample.dtype, copy=True).contiguous() for tensor in (x, denoised))
+        return StepOutput(*results) if return_dict else results
 
-    def _untuned_for(self, steps: int | None, timesteps: Any, sigmas: Any, mu: float | None) -> Sampler:
-        if timesteps is not None:
-            sigmas = self._sigma_at(torch.as_tensor(timesteps, dtype=torch.float64)).tolist()
-        elif self.is_flow and self.config.grid:
-            steps, sigmas = steps or len(sigmas), None
-        elif self.is_flow:
-            own = stock("FlowMatchEulerDiscrete", {"shift": self.config.get("flow_shift", 1.0), **self.config})
-            own.set_timesteps(steps, sigmas=sigmas, mu=mu)
-            sigmas = schedules.Flow().sigma(own.sigmas.double().clamp(max=LAST_FLOW_TIME)).tolist()
-        return self.untuned.changed(steps=steps) if sigmas is None else self.untuned.changed(grid=grids.Listed(sigmas))
+    @property
+    def _is_running(self) -> bool:
+        return self._step_index is not None and self._step_index < len(self._table.timesteps)
 
-    def _prepare(self, solver: Solver, sigmas: Tensor, device: str | torch.device | None) -> None:
-        levels = torch.tensor(evaluation_levels(sigmas, solver, self.untuned.schedule), dtype=torch.float64)
-        low, high = self.convention.schedule.sigma_range
-        if levels.max() > 1.001 * high:
-            raise InputError(
-                f"The levels reach {levels.max():.4g}, but this model is valid only up to {high:.4g}. "
-                "Lower them, or with churn set s_tmax."
-            )
-        self.solver, self.order, self.num_inference_steps = solver, solver.cost or 1, len(sigmas) - 1
-        self.sigmas, self._times = sigmas.float(), self.convention.preconditioning.c_noise(levels).float()
-        self.timesteps = self._times.to(device)
-        self._knots = torch.cat([levels, grids.Geometric()(4096, low, high)[:-1]]).float().unique().double()
-        self._requests = None
+    def _untuned_levels(self, steps: int | None, timesteps: Any, sigmas: Any, mu: float | None) -> Levels:
+        # A flow's pipeline lists sigmas whether or not the user does, so a grid replaces those too.
+        if self.config.grid and self._stock.is_flow and sigmas is not None:
+            shift = 1.0 if timesteps is None else self._stock.levels(steps, timesteps, sigmas, mu).shift
+            return self._stock.own(self.untuned.changed(steps=len(sigmas)).sigmas, shift)
+        if self.config.grid and timesteps is None and sigmas is None:
+            return self._stock.own(self.untuned.changed(steps=steps).sigmas)
+        return self._stock.levels(steps, timesteps, sigmas, mu)
 
-    def _begin(self, timestep: Any, latent: Tensor, generator: Any, guidance: float | None) -> Evaluations:
-        """A march from wherever the pipeline starts, which for img2img is part of the way down."""
-        first, solver = int((self._times[:: self.order] - float(timestep)).abs().argmin()), self.solver
-        if self.tuned and solver is self.tuned.sampler.solver:
-            used = {"guidance": guidance} if guidance is not None else {}
-            fits = self._tuned_fits(shape=list(latent.shape[1:]), first_step=first, **used)
-            solver = solver if fits else self.untuned.solver
-        noise = _noise(latent, generator) if solver.stochastic else torch.zeros_like
-        return march(solver, latent, self.sigmas[first:], self.untuned.schedule, noise, self._arrive)
+    def _choose_table(self, listed: bool, mu: float | None) -> None:
+        if self.tuned and self._is_tuned_for_levels(self.tuned, listed, mu):
+            self._use(self.tuned.sampler.solver, self.tuned.sampler.sigmas, tuned=True)
+        else:
+            self._use(self.untuned.solver, self._levels.sigmas)
 
-    def _arrive(self, x: Tensor, sigma: Tensor) -> None:
-        pass
+    def _use(self, solver: Solver, grid: Tensor, tuned: bool = False) -> None:
+        self._table = Timetable(self._stock, self._levels, solver, grid, self.untuned.schedule)
+        self.sigmas, self._is_tuned = self._table.stated, tuned
 
-    def _tuned_fits(self, **purpose: Any) -> bool:
+    def _move_levels(self, grid: Tensor) -> None:
+        """`timesteps` changes in place, since the pipeline already holds its slice of it."""
+        self._use(self.untuned.solver, grid)
+        self.timesteps.copy_(self._table.timesteps)
+
+    def _leave_tuned_levels(self) -> None:
+        if self._is_tuned:
+            notify(f"The scheduler was tuned to start from pure noise, so {self.config.solver} is used instead.")
+            self._move_levels(self._levels.sigmas)
+
+    def _start_img2img(self, timestep: Tensor) -> Tensor:
+        """Move the start to where the stock scheduler's would be, and return its timestep."""
+        index, sigmas = self._table.index(timestep, self.begin_index), self._levels.sigmas
+        self._leave_tuned_levels()
+        repeats = self._stock.name == "PNDMScheduler" and self.config.skip_prk_steps and self._levels.init_noise_sigma
+        if repeats and self.begin_index >= 2 * self._table.cost:
+            # PNDM lists its second timestep twice, so each later one comes a step late. The least noisy makes way.
+            self._move_levels(torch.cat([sigmas[:1], sigmas[:2].mean()[None], sigmas[1:-2], sigmas[-1:]]))
+            index = self.begin_index
+        return self._table.timesteps[index, None]
+
+    def _index_of(self, timestep: Any) -> int:
+        """Steps are counted, since timesteps repeat. Not every loop says where it begins, but its timestep does."""
+        expected = self._step_index if self._step_index is not None and self._is_running else self.begin_index
+        return expected if self._is_running or timestep is None else self._table.index(timestep, expected)
+
+    def _sigma_at(self, timesteps: Tensor) -> Tensor:
+        """The level of a listed timestep, which may have been rounded, or else the level that it stands for."""
+        table, times, expected = self._table, timesteps.cpu().flatten().double(), self._index_of(None)
+        sigmas = self._stock.sigma_at(times) * self._levels.shift
+        for time in filter(table.lists, times.unique()):
+            sigmas[times == time] = table.sigmas[table.index(time, expected)]
+        return sigmas
+
+    def _begin(self, first: int, x: Tensor, eta: float | None) -> Trajectory:
+        """A trajectory from wherever the pipeline starts, which for img2img is part of the way down."""
+        solver, sigmas = self.solver, self._table.grid[first:]
+        if self._is_tuned and not self._fits(shape=list(x.shape[1:]), first_step=first, **self._guidance()):
+            solver, self._is_tuned = self.untuned.solver, False
+        if isinstance(solver, Churn):  # it is shared out over the steps, and the timesteps were listed for all of them
+            solver = replace(solver, s_churn=solver.s_churn * (len(sigmas) - 1) / self.num_inference_steps)
+        if eta and self._stock.is_ddim:
+            solver = WithEta.of(solver, eta)
+        elif eta:
+            notify(f"{self._stock.name} ignores the pipeline's eta, and so does this. Give solver='ddim:eta={eta}'.")
+        return Trajectory(solver, sigmas, self.untuned.schedule, x)
+
+    def _clip(self, denoised: Tensor) -> Tensor:
+        fitted_without = self._is_tuned and self.tuned and not self.tuned.purpose.get("clipping")
+        return denoised if fitted_without else self._stock.clip(denoised)
+
+    def _is_tuned_for_levels(self, tuned: TunedSampler, listed: bool, mu: float | None) -> bool:
+        """Levels that the user `listed` rule out a tuning that does not record which levels it replaced."""
+        sigmas, replaced = self._levels.sigmas, tuned.purpose.get("sigmas")
+        if not self._fits(steps="listed levels" if listed and not replaced else len(sigmas) - 1, mu=mu):
+            return False
+        if replaced and not torch.allclose(sigmas, torch.tensor(replaced), rtol=1e-3):
+            notify(f"The scheduler was tuned for other noise levels, so {self.config.solver} is used instead.")
+            return False
+        return self.untuned.solver.cost == 1 or self._fits(solver=self.config.solver)
+
+    def _fits(self, **purpose: Any) -> bool:
         if differences := self.tuned and self.tuned.differences(purpose):
             notify(f"The scheduler was tuned for {differences}, so {self.config.solver} is used instead.")
         return not differences
 
-    def _sigma_at(self, timesteps: Tensor) -> Tensor:
-        times = self.convention.preconditioning.c_noise(self._knots)
-        return interpolate(at_least_float32(timesteps), times, self._knots.log()).exp()
+    def _guidance(self) -> dict[str, float]:
+        pipe = self._pipeline and self._pipeline()
+        guidance = getattr(pipe, "guidance_scale", None) if getattr(pipe, "scheduler", None) is self else None
+        known = self.tuned and self.tuned.purpose.get("guidance") is not None
+        return {"guidance": guidance} if known and isinstance(guidance, int | float) else {}
+
+    def _noise(self, latent: Tensor, generator: Any, given: Tensor | None) -> Noise:
+        """Some pipelines pass no generator. Their latent then seeds one, so that their own seed decides."""
+
+        def draw(x: Tensor) -> Tensor:
+            if given is not None:
+                return self._state(given)
+            if not (generator or self._generator):
+                self._generator = torch.Generator().manual_seed(zlib.crc32(latent.numpy(force=True).tobytes()))
+            return randn_tensor(x.shape, generator or self._generator, x.device, x.dtype)
+
+        return draw
 
     def _state(self, latent: Tensor) -> Tensor:
         """Flux packs its latent as [B, tokens, channels], and solvers want the channels first. Its own inverse."""
-        return at_least_float32(latent.mT if self.is_flow and latent.ndim == 3 else latent)
-
-
-def _noise(latent: Tensor, generator: Any) -> Noise:
-    """Some pipelines pass no generator. Their first latent then seeds one, so that their own seed decides."""
-    generator = generator or torch.Generator().manual_seed(zlib.crc32(latent.numpy(force=True).tobytes()))
-    return lambda x: randn_tensor(x.shape, generator, x.device, x.dtype)
+        return at_least_float32(latent.mT if self._stock.is_flow and latent.ndim == 3 else latent)

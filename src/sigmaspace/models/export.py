@@ -9,26 +9,25 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from sigmaspace.data.codec import Codec
 from sigmaspace.devices import PRECISIONS, find_precision
-from sigmaspace.errors import InputError, require_extra
+from sigmaspace.errors import InputError
 from sigmaspace.files import atomic, refuse_existing
-from sigmaspace.maths import preconditioning, schedules
 from sigmaspace.maths.denoiser import Denoiser
-from sigmaspace.models.conventions import PREDICTIONS
+from sigmaspace.models.diffusers_folder import write_pipeline
 from sigmaspace.models.model import Model
-from sigmaspace.networks.diffusers_unet import DiffusersUNet
 
 
 def export(model: Model, out: str | os.PathLike[str], *, precision: str = "float32", overwrite: bool = False) -> None:
     """Write a `.safetensors` model file, a `.pt2` program of the denoiser, or else a diffusers folder.
 
     The program is `torch.export`'s, and runs without sigmaspace. `precision` is that of the network's weights.
+    In a folder, `overwrite` replaces only the files of an earlier export.
     """
     if not isinstance(model.denoiser, Denoiser):
         raise InputError(f"Only a sigmaspace.Denoiser can be exported, not a {type(model.denoiser).__name__}.")
     path, cpu = Path(out), torch.device("cpu")
-    refuse_existing(path, overwrite)
+    if path.suffix.lower() in (".safetensors", ".pt2"):
+        refuse_existing(path, overwrite, model.training_data)
     plain: Any = copy.deepcopy(model).to(cpu).eval().requires_grad_(False)
     plain.denoiser.network.to(PRECISIONS[find_precision(precision, cpu, model.codec.shape)])
     for parameter in plain.parameters():
@@ -40,7 +39,7 @@ def export(model: Model, out: str | os.PathLike[str], *, precision: str = "float
     elif path.is_file() or path.suffix.lower() in (".pt", ".pth", ".onnx", ".ckpt", ".bin"):
         raise InputError(f"{path} is not a .safetensors file, a .pt2 file or a folder, which are what can be exported.")
     else:
-        _pipeline(plain.denoiser, model.codec).save_pretrained(path)
+        write_pipeline(plain.denoiser, model.codec, path, overwrite)
 
 
 class Program(nn.Module):
@@ -80,25 +79,3 @@ def _write_program(model: Model, path: Path) -> None:
     }
     with atomic(path) as file:
         torch.export.save(exported, file, extra_files={"sigmaspace.json": json.dumps(facts)})
-
-
-def _pipeline(denoiser: Denoiser, codec: Codec) -> Any:
-    """A pipeline of diffusers' own classes, so that it loads with no code of ours."""
-    network, kind, pixels = denoiser.network, denoiser.preconditioning, Codec.pixels(codec.shape)
-    if not isinstance(network, DiffusersUNet):
-        raise InputError(
-            "Only diffusers' own U-Net fits its folders. Train with --net diffusers --paper, or export a .pt2."
-        )
-    if {*codec.mean, *codec.scale} != {*pixels.mean}:
-        raise InputError("diffusers takes pixels from -1 to 1, and this model does not. Train it with --paper.")
-    diffusers, (low, high) = require_extra("diffusers", "diffusers"), denoiser.sigma_range
-    if isinstance(kind, preconditioning.EDM) and not getattr(kind, "angle", False) and codec.shape[1] == codec.shape[2]:
-        prediction = "v_prediction" if getattr(kind, "negated", False) else "epsilon"
-        scheduler = diffusers.EDMEulerScheduler(low, high, kind.sigma_data, prediction_type=prediction)
-        return diffusers.ConsistencyModelPipeline(network.unet, scheduler)
-    for prediction, cls in PREDICTIONS.items():
-        if isinstance(kind, cls) and isinstance(kind.schedule, schedules.Table) and kind.time_scale == 1:
-            betas = list(kind.schedule.betas)
-            scheduler = diffusers.DDPMScheduler(len(betas), trained_betas=betas, prediction_type=prediction)
-            return diffusers.DDPMPipeline(network.unet, scheduler)
-    raise InputError("diffusers has a pipeline only for the edm recipe on square images, and for tables such as iddpm.")

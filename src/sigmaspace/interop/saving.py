@@ -1,0 +1,80 @@
+"""A scheduler's folder, laid out so that diffusers' download from the Hub accepts it and fetches all of it."""
+
+import hashlib
+import json
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub
+from huggingface_hub.errors import EntryNotFoundError
+
+from sigmaspace.errors import InputError
+from sigmaspace.files import atomic
+from sigmaspace.models import tensorfile
+from sigmaspace.models.tuned import TunedSampler
+
+#: The config's key for the name of the tuned sampler's file.
+TUNED_KEY = "_tuned_file"
+#: Where the tuned sampler is if the config has no such key.
+UNNAMED_FILE = "tuned.safetensors"
+#: diffusers runs this file, if it is trusted to, when the module of that name has not been imported.
+LOADER_FILE = "sigmaspace.interop.scheduler.py"
+LOADER = b"from sigmaspace.interop import DiffusersScheduler  # noqa: F401\n"
+HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "revision", "token")
+
+
+def file_name(tuned: TunedSampler | None) -> str | None:
+    """Each tuning has its own name, so the earlier one is whole until the config names the next.
+
+    diffusers would take a .safetensors file for a network's weights, and then fetch neither it nor the config.
+    """
+    facts = tuned and json.dumps([tuned.purpose, tuned.report], sort_keys=True).encode()
+    return f"tuned-{hashlib.sha256(facts).hexdigest()[:12]}.sampler" if facts else None
+
+
+def write_companions(folder: Path, tuned: TunedSampler | None) -> None:
+    """All but the config, under names that nothing else has."""
+    if not (folder / LOADER_FILE).exists():
+        with atomic(folder / LOADER_FILE) as file:
+            file.write(LOADER)
+    if tuned:
+        tuned.save(folder / str(file_name(tuned)), overwrite=True)
+
+
+def saved_sampler(config_file: Path) -> Path | None:
+    """The tuned sampler that belongs to a saved config, if sigmaspace wrote both."""
+    with suppress(OSError, ValueError, TypeError):
+        if name := _named_by(dict(json.loads(config_file.read_bytes()))):
+            tensorfile.describe(config_file.with_name(name), "sampler")
+            return config_file.with_name(name)
+    return None
+
+
+def read_tuned(
+    config: Mapping[str, Any], source: str | os.PathLike[str], subfolder: str | None, options: Mapping[str, Any]
+) -> TunedSampler | None:
+    """From beside the config, in a folder or on the Hub."""
+    if not (name := _named_by(config)):
+        return None
+    path = Path(source)
+    file = path.with_name(name) if path.is_file() else path / (subfolder or "") / name
+    if not path.exists():
+        with suppress(EntryNotFoundError):
+            hub = {key: options[key] for key in HUB_OPTIONS if key in options}
+            file = Path(huggingface_hub.hf_hub_download(os.fspath(source), name, subfolder=subfolder, **hub))
+    if file.exists():
+        return TunedSampler.load(file)
+    if TUNED_KEY in config:
+        raise InputError(
+            f"The scheduler of {source} was saved with the tuning {name}, which is missing. Copy that too."
+        )
+    return None
+
+
+def _named_by(config: Mapping[str, Any]) -> str | None:
+    ours = config.get("_class_name") == "DiffusersScheduler"
+    name = config.get(TUNED_KEY, UNNAMED_FILE if ours else None)
+    return Path(str(name)).name if name else None

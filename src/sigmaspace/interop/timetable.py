@@ -1,0 +1,49 @@
+"""Every evaluation that a solver will ask of a pipeline, listed in advance as diffusers requires."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sigmaspace.errors import InputError
+from sigmaspace.interop.stock import Levels, Stock
+from sigmaspace.maths.driver import evaluation_levels
+from sigmaspace.maths.schedule import Schedule
+from sigmaspace.maths.solvers import Solver
+
+
+class Timetable:
+    """The evaluations of `solver` over `grid`. One at any of the untuned `levels` keeps its timestep and stated sigma.
+
+    Attributes:
+        timesteps: one for each evaluation, on the host.
+        sigmas, stated, c_in: one for each evaluation, and one for the end.
+    """
+
+    def __init__(self, stock: Stock, levels: Levels, solver: Solver, grid: Tensor, schedule: Schedule) -> None:
+        self.solver, self.cost, self.grid = solver, solver.cost or 1, grid.float()
+        evaluated = evaluation_levels([*self.grid[:-1].tolist(), 0.0], solver, schedule)
+        # A stock scheduler's own start is valid, even at zero SNR.
+        high = max(stock.convention.schedule.sigma_range[1], float(levels.sigmas[0]) if levels.init_noise_sigma else 0)
+        if max(evaluated) > 1.001 * high:
+            raise InputError(
+                f"The levels reach {max(evaluated):.4g}, but this model is valid only up to {high:.4g}. "
+                "Lower them, or with churn set s_tmax."
+            )
+        own = stock.own(torch.tensor([*evaluated, self.grid[-1]]), levels.shift)
+        nearest = torch.searchsorted(-levels.sigmas[:-1], -own.sigmas[:-1]).clamp(max=len(levels.timesteps) - 1)
+        known, timesteps = levels.sigmas[nearest] == own.sigmas[:-1], levels.timesteps[nearest]
+        self.timesteps = timesteps if known.all() else timesteps.float().where(known, own.timesteps)
+        end = (levels if self.grid[-1] == levels.sigmas[-1] else own).stated[-1:]
+        self.stated = torch.cat([levels.stated[nearest].where(known, own.stated[:-1]), end])
+        self.sigmas: list[float] = own.sigmas.tolist()
+        self.c_in: list[float] = stock.convention.preconditioning.c_in(own.sigmas.double()).tolist()
+
+    def index(self, timestep: Any, expected: int) -> int:
+        """The evaluation nearest to a timestep. Of equals, it is the expected one, or else one that begins a step."""
+        gaps = (self.timesteps.double() - float(torch.as_tensor(timestep).max())).abs()
+        nearest = (gaps == gaps.min()).nonzero()[:, 0].tolist()
+        return min(nearest, key=lambda index: (index != expected, index % self.cost))
+
+    def lists(self, timestep: Any) -> bool:
+        return bool((self.timesteps == float(timestep)).any())

@@ -1,0 +1,107 @@
+"""A solver's way down the noise levels, one evaluation at a time."""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sigmaspace.errors import InputError, notify
+from sigmaspace.maths import solvers
+from sigmaspace.maths.driver import Noise
+from sigmaspace.maths.schedule import Schedule
+from sigmaspace.maths.solvers.base import Evaluations, Solver, Step
+from sigmaspace.maths.solvers.exponential import ExactStep
+
+
+@dataclass
+class Trajectory:
+    """Pipelines deep-copy their scheduler midway, and a generator cannot be copied. So none is kept.
+
+    Each evaluation replays the current step from its start, with the replies and the noise that it has had so far.
+    `x` and `history` are as they were at `sigmas[index]`.
+    """
+
+    solver: Solver
+    sigmas: Tensor
+    schedule: Schedule
+    x: Tensor
+    index: int = 0
+    history: list[Any] = field(default_factory=list)
+    replies: list[tuple[Tensor, Tensor]] = field(default_factory=list)
+    draws: list[Tensor] = field(default_factory=list)
+
+    @property
+    def finished(self) -> bool:
+        return self.index == len(self.sigmas) - 1
+
+    def advance(self, x: Tensor, denoised: Tensor, noise: Noise) -> Tensor:
+        """Take an evaluation, and return the point to evaluate next, or else the end."""
+        self.replies.append((x, denoised))
+        while not self.finished:
+            history = list(self.history)
+            sigma, sigma_next = self.sigmas[self.index : self.index + 2]
+            step = Step(sigma, sigma_next, self.index, self.sigmas, self.schedule, self._replayed(noise), history)
+            requests = self._cross(step)
+            try:
+                x, _ = next(requests)
+                for reply in self.replies:
+                    x, _ = requests.send(reply)
+                return x
+            except StopIteration as crossed:
+                self.x, self.index, self.history, self.replies, self.draws = (
+                    crossed.value,
+                    self.index + 1,
+                    history,
+                    [],
+                    [],
+                )
+        return self.x
+
+    def _cross(self, step: Step) -> Evaluations:
+        """A last step costs one evaluation, as pipelines expect, even if it ends above zero or has no length."""
+        if step.index < len(self.sigmas) - 2 or (self.solver.cost == 1 and 0 < step.sigma_next < step.sigma):
+            return (yield from self.solver.step(self.x, step))
+        denoised = yield from self.solver.last_step(self.x, replace(step, sigma_next=torch.zeros_like(step.sigma)))
+        start = self.replies[0][0] if self.replies else self.x
+        return denoised + step.sigma_next / step.sigma * (start - denoised)
+
+    def _replayed(self, noise: Noise) -> Noise:
+        earlier = list(self.draws)
+
+        def draw(x: Tensor) -> Tensor:
+            if earlier:
+                return earlier.pop(0)
+            self.draws.append(noise(x))
+            return self.draws[-1]
+
+        return draw
+
+
+@dataclass(frozen=True)
+class WithEta(Solver):
+    """A solver that adds DDIM's noise, eta sigma' sqrt(1 - q^2) with q = sigma' / sigma (arXiv 2010.02502, eq. 16).
+
+    The solver's own eta adds sigma' sqrt(1 - q^(2 eta)), so it is converted at each step.
+    """
+
+    solver: ExactStep
+    eta: float
+
+    @classmethod
+    def of(cls, solver: Solver, eta: float) -> "WithEta":
+        if not 0 <= eta <= 1:
+            raise InputError(f"The pipeline's eta must be from 0 to 1, not {eta}.")
+        if isinstance(solver, ExactStep):
+            return cls(solver, eta)
+        if solver.cost != 1 or solver.stochastic:
+            raise InputError(f"{type(solver).__name__} cannot take the pipeline's eta. Use ddim or dpmpp-2m, or eta=0.")
+        nearest = solvers.DPMpp2M() if solver.multistep else solvers.DDIM()
+        notify(f"{type(solver).__name__} has no eta, so for the pipeline's {eta} {type(nearest).__name__} is used.")
+        return cls(nearest, eta)
+
+    def step(self, x: Tensor, step: Step) -> Evaluations:
+        squared = float(step.sigma_next / step.sigma) ** 2
+        converted = math.log(1 - self.eta**2 + self.eta**2 * squared) / math.log(squared)
+        return replace(self.solver, eta=converted).step(x, step)
