@@ -1,7 +1,12 @@
-"""A tiny diffusers checkpoint of random weights."""
+"""A tiny diffusers checkpoint of random weights, and a mark for tests that need a recent diffusers."""
 
 import diffusers
+import pytest
 import torch
+from packaging.version import Version
+
+OLD = Version(diffusers.__version__) < Version("0.43")
+recent = pytest.mark.skipif(OLD, reason="This uses what the oldest supported diffusers lacks.")
 
 
 def checkpoint(folder, outputs=1, kind="DDPM", embedding="positional", pipeline="DDPM", saving=None, **options):

@@ -5,13 +5,14 @@ import functools
 import diffusers
 import pytest
 import torch
+from checkpoints import recent
 from torch.testing import assert_close
 
 import sigmaspace as ss
 from sigmaspace.interop import DiffusersScheduler, tune_pipeline
 
 FROM_NOISE = ["ddpm", "ddim", "dit", "sd", "panorama", "sdxl", "turbo", "pixart", "svd"]
-FLOWS = ["sd3", "flux", "wan", "sana", "cogview4"]
+FLOWS = ["sd3", "flux", "sana", *(pytest.param(name, marks=recent) for name in ("wan", "cogview4"))]
 FROM_AN_IMAGE = ["img2img", "inpaint", "sd3_img2img", "flux_img2img"]
 
 
@@ -97,7 +98,7 @@ def test_a_latent_is_handed_over_to_or_from_a_stock_scheduler(pipeline, ours):
     assert_close(both(), expected, rtol=0, atol=1e-3)
 
 
-@pytest.mark.parametrize("name", ["ddpm", "dit", "sd", "flux", "cogview4"])
+@pytest.mark.parametrize("name", ["ddpm", "dit", "sd", "flux", pytest.param("cogview4", marks=recent)])
 def test_tuning_brings_a_pipeline_nearer_to_its_converged_result(pipeline, name):
     pipe, draw, asked = pipeline(name)
     swap(pipe, grid="geometric")

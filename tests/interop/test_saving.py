@@ -5,6 +5,7 @@ from pathlib import Path
 import diffusers
 import pytest
 import torch
+from checkpoints import OLD, recent
 from hub import REPOSITORY, serve
 from torch.testing import assert_close
 
@@ -36,12 +37,14 @@ def test_a_pipeline_keeps_its_tuning_from_a_folder_and_from_the_hub(tuned, tmp_p
     for source in (folder, REPOSITORY):
         alone = DiffusersScheduler.from_pretrained(source, subfolder="scheduler")
         shutil.rmtree(tmp_path / "cache", ignore_errors=True)
-        for pipe.scheduler in (alone, diffusers.DiffusionPipeline.from_pretrained(source).scheduler):
+        whole = diffusers.DiffusionPipeline.from_pretrained(source, trust_remote_code=OLD)
+        for pipe.scheduler in (alone, whole.scheduler):
             assert (pipe.scheduler.config.solver, pipe.scheduler.tuned.report) == ("ipndm", report)
             assert torch.equal(draw(3), expected)
     assert ss.load(folder).schedule == pipe.scheduler.convention.schedule
 
 
+@recent
 def test_a_trusted_pipeline_loads_before_sigmaspace_is_imported(tuned, tmp_path, monkeypatch):
     pipe, folder, _ = tuned
     serve(monkeypatch, folder, tmp_path / "cache")

@@ -7,6 +7,7 @@ import diffusers
 import numpy as np
 import pytest
 import torch
+from checkpoints import recent
 from exact import DETERMINISTIC, MEAN, ORACLE, STD, seeded, transported
 from torch.testing import assert_close
 
@@ -43,11 +44,13 @@ FIRST_ORDER = [
     ("DPMSolverMultistep", {"solver_order": 1, "use_lu_lambdas": True}, {}),
     ("DPMSolverMultistep", {"solver_order": 1, "beta_schedule": "squaredcos_cap_v2", "lambda_min_clipped": -5.1}, {}),
     ("DPMSolverMultistep", {"solver_order": 1, "flow_shift": 3.0, **FLOW}, {}),
-    ("DPMSolverMultistep", {"solver_order": 1, "use_dynamic_shifting": True, **FLOW}, {"mu": 0.8}),
+    pytest.param(
+        "DPMSolverMultistep", {"solver_order": 1, "use_dynamic_shifting": True, **FLOW}, {"mu": 0.8}, marks=recent
+    ),
     ("DEISMultistep", {"solver_order": 1}, {}),
     ("EDMEuler", {"sigma_schedule": "exponential", "sigma_data": 0.8}, {}),
     ("EDMEuler", V | {"rho": 5.0, "final_sigmas_type": "sigma_min"}, {}),
-    ("EDMEuler", {}, {"sigmas": torch.linspace(0, 1, 8) ** 2}),
+    ("EDMEuler", {}, {"sigmas": torch.linspace(0, 1, 8).double() ** 2}),
     ("FlowMatchEulerDiscrete", {"shift": 3.0, "shift_terminal": 0.1}, {}),
     ("FlowMatchEulerDiscrete", {"use_karras_sigmas": True}, {}),
     ("FlowMatchEulerDiscrete", {"use_dynamic_shifting": True}, {"sigmas": [1, 0.8, 0.6, 0.5, 0.3, 0.1], "mu": 1.1}),
@@ -57,8 +60,10 @@ HIGHER_ORDER = [
     ("DDPM", {}, {}),
     ("EulerAncestralDiscrete", SD | {"timestep_spacing": "trailing"}, {}),
     ("UniPCMultistep", {"flow_shift": 5.0, **FLOW}, {}),
-    ("UniPCMultistep", FLOW, {"sigmas": np.linspace(0.1, 0.9, 9)[::-1]}),
-    ("UniPCMultistep", {"use_karras_sigmas": True, "sigma_min": 0.01, "sigma_max": 200.0, **FLOW}, {}),
+    pytest.param("UniPCMultistep", FLOW, {"sigmas": np.linspace(0.1, 0.9, 9)[::-1]}, marks=recent),
+    pytest.param(
+        "UniPCMultistep", {"use_karras_sigmas": True, "sigma_min": 0.01, "sigma_max": 200.0, **FLOW}, {}, marks=recent
+    ),
     ("DPMSolverSinglestep", {}, {}),
     ("SASolver", {"timestep_spacing": "leading"}, {}),
     ("EDMDPMSolverMultistep", {}, {}),

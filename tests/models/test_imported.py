@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from checkpoints import checkpoint
+from checkpoints import checkpoint, recent
 from exact import MEAN, ORACLE, STD, seeded
 from hub import REPOSITORY, serve
 from torch.testing import assert_close
@@ -36,7 +36,7 @@ def with_oracle(model, error=0.0):
         {"prediction_type": "v_prediction", "beta_schedule": "scaled_linear"},
         {"prediction_type": "sample", "beta_schedule": "squaredcos_cap_v2"},
         {"beta_schedule": "sigmoid"},
-        {"beta_schedule": "laplace"},
+        pytest.param({"beta_schedule": "laplace"}, marks=recent),
         {"trained_betas": np.linspace(0.001, 0.03, 600).tolist(), "num_train_timesteps": 600},
         {"outputs": 2, "variance_type": "learned_range"},
         {"prediction_type": "v_prediction", "rescale_betas_zero_snr": True},
