@@ -43,6 +43,6 @@ def measure() -> list[Row]:
         for index in range(count):
             Image.fromarray(np.roll(photograph, divmod(7 * index, 512), (0, 1))).save(folder / f"{index}.jpg")
         figures = watched("train", folder, "--steps", 12, "--out", run)
-        waiting = fmean(row["waiting_for_data"] for row in Run(run).logged())
+        waiting = fmean(row["waiting_for_data"] for row in Run(run).log.rows())
         rows.append({"Job": f"12 steps on {count:,} JPEGs of 512x512", **figures, "Waiting for data": f"{waiting:.1%}"})
     return rows

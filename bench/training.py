@@ -32,7 +32,7 @@ class Judge:
 def trained(name: str, images: np.ndarray, seconds: float, **options: object) -> tuple[ss.Model, int]:
     """The model, and how many examples it saw."""
     model = ss.train(images, SCRATCH / name, minutes=seconds / 60, overwrite=True, quiet=True, **options)
-    return model, int(Run(SCRATCH / name).logged()[-1]["examples"])
+    return model, int(Run(SCRATCH / name).log.rows()[-1]["examples"])
 
 
 def beside_diffusers() -> list[Row]:

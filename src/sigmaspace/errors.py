@@ -1,12 +1,19 @@
 """How sigmaspace tells a user that something is amiss."""
 
 import importlib
+import re
 import warnings
 from typing import Any
+
+#: All control characters but the tab and the line feed; those that reorder text; and bytes that were not text.
+CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 class InputError(ValueError):
     """Input that sigmaspace cannot use. The message names the cause and the remedy."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
 
 class Unfinished(KeyboardInterrupt):
@@ -17,8 +24,13 @@ class Notice(UserWarning):
     """Something that a user should know, though the work goes on."""
 
 
+def printable(text: object) -> str:
+    """Text with its control characters spelt out, so that a name from a file cannot command a terminal."""
+    return CONTROLS.sub(lambda match: ascii(match[0])[1:-1], str(text))
+
+
 def notify(message: str) -> None:
-    warnings.warn(message, Notice, stacklevel=2)
+    warnings.warn(printable(message), Notice, stacklevel=2)
 
 
 def require_extra(module: str, extra: str) -> Any:
@@ -35,3 +47,9 @@ def require_positive(**values: float | None) -> None:
     for name, value in values.items():
         if value is not None and not 0 < value < float("inf"):
             raise InputError(f"{name} must be a finite number above zero, not {value}.")
+
+
+def require_at_most(most: int, **values: float | None) -> None:
+    for name, value in values.items():
+        if value is not None and value > most:
+            raise InputError(f"{name} can be at most {most:,}, not {value:,}.")

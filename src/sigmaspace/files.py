@@ -2,6 +2,7 @@
 
 import errno
 import hashlib
+import itertools
 import json
 import os
 import re
@@ -35,10 +36,20 @@ def refuse_existing(path: Path, overwrite: bool, data: Iterable[Path] = ()) -> N
     if not path.exists():
         return
     for source in data:
-        if is_part_of(path, source):
+        if is_part_of(path, file_of(source)):
             raise InputError(f"{path} is part of the data, which is never replaced. Choose another place with --out.")
     if not overwrite:
         raise InputError(f"{path} already exists. Choose another place, or pass --overwrite to replace it.")
+
+
+def paths_among(*sources: object) -> list[Path]:
+    """Those of some sources of data that are paths, and not in memory."""
+    return [Path(source) for source in sources if isinstance(source, str | os.PathLike)]
+
+
+def file_of(source: Path) -> Path:
+    """The file that a source such as `FILE.npz:NAME` is in."""
+    return source.with_name(re.sub(r"(?i)(?<=\.npz):[^:]*$", "", source.name)) if source.name else source
 
 
 def is_part_of(path: Path, source: Path) -> bool:
@@ -77,6 +88,18 @@ def atomic(path: Path, sweep: bool = True) -> Iterator[BinaryIO]:
         move(partial, path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def copy_beside(path: Path, name: str) -> Path:
+    """Keep a copy of a file under this name, with a number added if other contents have it."""
+    content, copy = path.read_bytes(), path.with_name(name)
+    for number in itertools.count(2):
+        if not copy.exists() or (copy.is_file() and copy.read_bytes() == content):
+            break
+        copy = path.with_name(f"{Path(name).stem}-{number}{Path(name).suffix}")
+    with atomic(copy) as file:
+        file.write(content)
+    return copy
 
 
 def move(source: Path, target: Path) -> None:

@@ -8,6 +8,7 @@ from rich import progress
 from rich.console import Console
 
 from sigmaspace import cluster
+from sigmaspace.errors import printable
 
 LINE_SECONDS = 15
 
@@ -42,13 +43,13 @@ class Progress:
             self.bar.stop()
 
     def say(self, *lines: str) -> None:
-        self.console.print("\n".join(lines))
+        self.console.print(printable("\n".join(lines)))
 
     def update(self, done: float, status: str = "", since: float = 0.0) -> None:
         """`done` is a fraction of the job, of which `since` was done before this began."""
         now, done = time.monotonic(), min(done, 1.0)
         left = timedelta(seconds=round((now - self.start) * (1 - done) / max(done - since, 1e-6)))
-        text = "  ".join(filter(None, [f"{done:4.0%}", status, f"{left} left"]))
+        text = "  ".join(filter(None, [f"{done:4.0%}", printable(status), f"{left} left"]))
         self.bar.update(self.task, completed=done, description=text)
         if self.bar.disable and now - self.last_line >= LINE_SECONDS:
             self.last_line = now

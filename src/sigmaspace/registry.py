@@ -7,16 +7,21 @@ import dataclasses
 import functools
 import inspect
 import json
+import math
 import re
 import runpy
+import typing
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from types import UnionType
 from typing import Any, TypeVar
 
 from sigmaspace.errors import InputError
 
 Class = TypeVar("Class", bound=type)
+
+DEEPEST, MOST_OF_A_COUNT = 8, 1_000_000
 
 _classes: dict[str, dict[str, type]] = defaultdict(dict)
 _names: dict[type, dict[str, str]] = {}
@@ -54,7 +59,12 @@ def _remember_arguments(cls: Any) -> None:
         construct(self, *args, **kwargs)
         call = inspect.signature(construct).bind(self, *args, **kwargs)
         call.apply_defaults()
-        vars(self)["_arguments"] = dict(list(call.arguments.items())[1:])
+        named = list(call.signature.parameters.values())[1:]
+        spare: dict[str, Any] = next(
+            (call.arguments[entry.name] for entry in named if entry.kind is entry.VAR_KEYWORD), {}
+        )
+        given = {entry.name: call.arguments[entry.name] for entry in named if entry.kind is not entry.VAR_KEYWORD}
+        vars(self)["_arguments"] = given | spare
 
     cls.__init__ = remember
 
@@ -87,19 +97,29 @@ def names_without_options(kind: str) -> list[str]:
     ]
 
 
-def parse(text: str) -> dict[str, Any]:
+def parse(text: str, depth: int = 0) -> dict[str, Any]:
     """'rho:rho=5' -> {'name': 'rho', 'options': {'rho': 5}}."""
     name, _, listed = text.partition(":")
     options = {}
     for option in filter(None, re.split(r",\s*(?=\w+=)", listed)):
         key, _, value = option.partition("=")
+        if depth > DEEPEST:
+            raise InputError(f"The choice '{name}' is nested more than {DEEPEST} deep.")
         try:
-            options[key] = parse(value) if key in _classes else json.loads(value)
-        except json.JSONDecodeError:
+            options[key] = parse(value, depth + 1) if _names_a_choice(key, value) else json.loads(value)
+        except InputError:
+            raise
+        except (ValueError, RecursionError):
             raise InputError(
-                f"Cannot read '{option}' in '{text}'. Write option=value, with a number, true, false or a [list]."
+                f"Cannot read the option '{option[:60]}' of '{name}'. "
+                "Write option=value, with a number, true, false or a [list]."
             ) from None
     return {"name": name, "options": options}
+
+
+def _names_a_choice(key: str, value: str) -> bool:
+    """An option may share its name with a kind of choice, such as `features`, and still be a plain value."""
+    return key in _classes and value[:1].isalpha() and value not in ("true", "false", "null")
 
 
 def find(kind: str, description: Mapping[str, Any]) -> type:
@@ -126,14 +146,40 @@ def create(kind: str, choice: Any, **context: Any) -> Any:
     accepted = inspect.signature(cls).parameters
     options = {key: value for key, value in context.items() if key in accepted}
     for key, value in description["options"].items():
-        if key not in accepted:
+        if key not in accepted and not any(entry.kind is entry.VAR_KEYWORD for entry in accepted.values()):
             known = ", ".join(accepted) or "none"
             raise InputError(f"The {kind} '{description['name']}' has no option '{key}'. Its options: {known}.")
-        options[key] = create(key, value) if key in _classes else value
+        nested = key in _classes and isinstance(value, Mapping) and {"name", "options"} <= value.keys()
+        options[key] = create(key, value) if nested else value
     try:
+        for key in description["options"] if "plugin" not in _names[cls] else ():
+            _require_type(key, options[key], accepted[key].annotation)
         return cls(**options)
-    except TypeError as error:
-        raise InputError(f"The {kind} '{description['name']}' cannot be made from these options: {error}.") from error
+    except InputError:
+        raise
+    except (TypeError, ValueError, ArithmeticError, RuntimeError) as error:
+        raise InputError(
+            f"The {kind} '{description['name']}' cannot be made from these options: {str(error).rstrip('.')}."
+        ) from error
+
+
+def _require_type(key: str, value: Any, annotation: Any) -> None:
+    """Our own choices say what each option is, so a wrong one is named here, and not deep inside some formula."""
+    allowed = (
+        typing.get_args(annotation) if typing.get_origin(annotation) in (typing.Union, UnionType) else [annotation]
+    )
+    if not any(_is_a(value, one) for one in allowed):
+        raise TypeError(f"{key} cannot be {str(value)[:60]}")
+    if int in allowed and (value or 0) > MOST_OF_A_COUNT:
+        raise ValueError(f"{key} can be at most {MOST_OF_A_COUNT:,}")
+
+
+def _is_a(value: Any, annotation: Any) -> bool:
+    if (origin := typing.get_origin(annotation)) is Sequence:
+        return isinstance(value, list | tuple) and all(_is_a(one, *typing.get_args(annotation)) for one in value)
+    if annotation is float:
+        return isinstance(value, int | float) and not math.isnan(value)
+    return isinstance(value, origin or annotation) or (annotation is bool and value in (0, 1))
 
 
 def is_registered(choice: Any) -> bool:
@@ -150,7 +196,10 @@ def describe(choice: Any) -> dict[str, Any]:
         )
     fields = dataclasses.fields(choice) if dataclasses.is_dataclass(choice) else ()
     given = getattr(choice, "_arguments", {field.name: getattr(choice, field.name) for field in fields if field.init})
-    options = {key: describe(value) if key in _classes and value is not None else value for key, value in given.items()}
+    options = {
+        key: describe(value) if key in _classes and (is_registered(value) or hasattr(value, "kind")) else value
+        for key, value in given.items()
+    }
     try:
         return {**_names[cls], "options": json.loads(json.dumps(options))}
     except TypeError as error:

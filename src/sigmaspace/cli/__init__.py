@@ -1,5 +1,7 @@
 """The `sigmaspace` command. It parses, calls the library and prints, and imports torch only to do work."""
 
+import io
+import re
 import sys
 import warnings
 from importlib.metadata import version
@@ -8,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from sigmaspace.cli import demo, edit, evaluate, export, likelihood, report, sample, study, train, tune
-from sigmaspace.errors import InputError, Notice
+from sigmaspace.errors import InputError, Notice, printable
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="rich")
 for module in (demo, train, sample, tune, edit, evaluate, likelihood, report, study, export):
@@ -39,10 +41,19 @@ def main(arguments: list[str] | None = None) -> None:
         else:
             usual(message, category, *details)
 
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings(action="always", category=Notice):
             warnings.showwarning = show  # type: ignore[assignment]
             app(arguments, prog_name="sigmaspace")
     except (InputError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print(f"Error: {printable(error)}", file=sys.stderr)
+        sys.exit(1)
+    except (MemoryError, RuntimeError) as error:
+        # PyTorch has no one type for this: the CPU's and MPS's allocators raise a plain RuntimeError.
+        if not (isinstance(error, MemoryError) or re.search("out of memory|can't allocate memory", str(error))):
+            raise
+        print("Error: There is not enough memory. Lower --batch, --micro-batch or --size.", file=sys.stderr)
         sys.exit(1)

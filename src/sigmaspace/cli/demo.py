@@ -17,14 +17,16 @@ def demo(
     """Train for a minute on the clothes that come with sigmaspace, and draw new ones."""
     from sigmaspace.data.arrays import read_array
     from sigmaspace.data.pictures import contact_sheet
-    from sigmaspace.files import atomic
+    from sigmaspace.files import RUN_FILE, atomic, not_ours
     from sigmaspace.training.train import train
 
     folder = Path(str(files("sigmaspace") / "fashion"))
     labels = [CLOTHES[index] for index in read_array(folder / "labels-idx1-ubyte.gz")]
     print(f"The data is {len(labels):,} images of Fashion-MNIST, by Zalando SE, under the MIT licence.", flush=True)
-    model = train(folder / "images-idx3-ubyte.gz", out, labels=labels, minutes=minutes, overwrite=overwrite)
     picture = out / "samples.png"
+    if picture.exists() and not (out / RUN_FILE).exists():
+        raise not_ours(picture)
+    model = train(folder / "images-idx3-ubyte.gz", out, labels=labels, minutes=minutes, overwrite=overwrite)
     if overwrite or not picture.exists():
         samples = model.sample(ROWS * len(CLOTHES), label=ROWS * CLOTHES, guidance=2)
         with atomic(picture) as file:

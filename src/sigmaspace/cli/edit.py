@@ -1,4 +1,3 @@
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -34,22 +33,19 @@ def edit(
     options = {name: value for name, value in locals().items() if name not in NOT_FOR_SAMPLING and value is not None}
     if sum(choice is not None for choice in (mask, strength, towards)) > 1:
         raise InputError("Give only one of --mask, --strength and --towards.")
-    from sigmaspace.data import writers
     from sigmaspace.data.dataset import is_table
+    from sigmaspace.data.writers import write_samples
+    from sigmaspace.models import editing
     from sigmaspace.progress import Progress
 
     loaded = flags.open_model(model, device, plugin, ema=ema)
-    writers.require_writable(loaded.codec, range(seed, seed + 1), out, overwrite)
     with Progress("Editing") as progress:
+        options["report"] = progress.update
         if strength is not None:
-            results = loaded.vary(data, strength, report=progress.update, **options)
+            job = editing.vary(loaded, data, strength, **options)
         elif towards is not None:
-            results = loaded.interpolate(data, towards, report=progress.update, **options)
+            job = editing.interpolate(loaded, data, towards, **options)
         else:
-            results = loaded.inpaint(data, mask, report=progress.update, **options)
-    codec = replace(loaded.codec, dtype=results.numpy().dtype.name)
-    if is_table(data) and out.suffix.lower() == ".csv" and towards is None:
-        writers.rewrite_table(data, results, codec, out)
-    else:
-        writers.write_samples([results], codec, range(seed, seed + len(results)), out, overwrite)
-    print(f"Wrote {len(results):,} results to {out}.")
+            job = editing.inpaint(loaded, data, mask, **options)
+        write_samples(job, out, overwrite, loaded.training_data, data if is_table(data) and towards is None else None)
+    print(f"Wrote {len(job.seeds):,} results to {out}.")

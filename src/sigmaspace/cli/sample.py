@@ -63,7 +63,7 @@ def sample(
     }
     with Progress("Sampling") as progress:
         sampling = Sampling(loaded, report=progress.update, **options)
-        write_samples(sampling.part(cluster.share(len(sampling.seeds))), loaded.codec, sampling.seeds, out, overwrite)
+        write_samples(sampling.job, out, overwrite, loaded.training_data)
     if cluster.rank():
         return
     print(f"Wrote {len(sampling.seeds):,} samples to {out}, on {loaded.device} in {sampling.precision}.")

@@ -35,6 +35,13 @@ def train(
     channel_axis: Annotated[str | None, flag("Where an array has its channels: first, last or none.", DATA)] = None,
     mean: Annotated[str | None, flag("In the data's units: one value, or one for each channel.", DATA)] = None,
     std: Annotated[str | None, flag("The standard deviation, likewise.", DATA)] = None,
+    bounds: Annotated[
+        str | None,
+        flag("What samples stay within, such as 0,inf, or none. Default: by the data.", DATA, metavar="LOW,HIGH"),
+    ] = None,
+    discrete: Annotated[
+        bool | None, flag("Whether samples take only the values seen. Default: if there are at most 40.", DATA)
+    ] = None,
     recipe: Annotated[str | None, flag("edm (the default), vp, ve, iddpm, flow or vdm.", DESIGN)] = None,
     paper: Annotated[bool | None, flag("Use the paper's constants, not those of the data.", DESIGN, "--paper")] = None,
     schedule: Annotated[str | None, flag(f"{flags.SCHEDULES}. It brings a density and a grid.", DESIGN)] = None,
@@ -79,6 +86,7 @@ def train(
         "given_columns": flags.names(given_columns),
         "mean": flags.numbers(mean, "--mean"),
         "std": flags.numbers(std, "--std"),
+        "bounds": [None, None] if bounds == "none" else flags.numbers(bounds, "--bounds"),
         "schedule": flags.schedule_choice(schedule),
         "grid": flags.grid_choice(grid),
     }

@@ -1,27 +1,34 @@
 """Between the user's data and the standardised tensors that the mathematics sees."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from math import inf
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from sigmaspace.data import integers
+from sigmaspace.data.discrete import Discrete
 from sigmaspace.data.layout import find_channel_axis, model_shape
-from sigmaspace.data.statistics import lattice, summarise
+from sigmaspace.data.limits import Limits
+from sigmaspace.data.statistics import chunks, moments, require_finite_numbers
 from sigmaspace.errors import InputError, require_positive
 from sigmaspace.maths.support import Support
 from sigmaspace.maths.tensors import per_channel
 
 SIGMA_DATA = 0.5
+#: Differences of larger values, and samples beyond them, would overflow float64.
+LARGEST_VALUE = 1e300
 
 
 @dataclass(frozen=True)
 class Codec:
     """y = (value - mean) / scale for each channel, with the channels moved first.
 
-    `Codec(shape)` changes nothing. `Codec.fit(examples)` standardises.
+    `Codec(shape)` changes nothing. `Codec.fit(examples)` standardises. A fitted codec may first
+    take away an `origin`, space `discrete` values evenly, and set a point mass on one of its `limits` apart.
 
     Attributes:
         shape: one example as a network sees it: (C, *size), or (columns,) for vectors.
@@ -33,6 +40,9 @@ class Codec:
         extent: the least and greatest value seen, which pictures of the data are stretched to.
         names: a table's column names.
         whole: a table's integer columns, each as (index, least, greatest).
+        origin: for integers too large for float64, what each channel's mean, limits and values are measured from.
+        limits: the ends that samples keep to, beside those of their type.
+        discrete: the channels whose samples take only the values that were seen.
     """
 
     shape: tuple[int, ...]
@@ -45,11 +55,14 @@ class Codec:
     extent: tuple[float, float] = (-1.0, 1.0)
     names: tuple[str, ...] = ()
     whole: tuple[tuple[int, float, float], ...] = ()
+    origin: tuple[int, ...] = ()
+    limits: Limits | None = None
+    discrete: Discrete | None = None
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            if isinstance(value, list | torch.Size):
-                object.__setattr__(self, name, tuple(tuple(one) if isinstance(one, list) else one for one in value))
+            kind = {"limits": Limits, "discrete": Discrete}.get(name)
+            object.__setattr__(self, name, kind(*_tuples(value)) if kind and value else _tuples(value))
 
     @classmethod
     def fit(
@@ -61,37 +74,77 @@ class Codec:
         std: Sequence[float] | None = None,
         names: Sequence[str] = (),
         whole: Sequence[bool] = (),
+        bounds: Sequence[float | None] | None = None,
+        discrete: bool | None = None,
     ) -> "Codec":
         """The codec that centres examples [N, ...] and gives them a root mean square of 0.5.
 
         The channels of 8-bit images share one scale, which keeps their colours in proportion.
-        `mean` and `std`, in the data's units, replace the measured ones. A table has `names`, and marks
-        its integer columns in `whole`.
+        `mean` and `std`, in the data's units, replace the measured ones, and keep the encoding affine.
+        A table has `names`, and marks its integer columns in `whole`. Samples stay within `bounds`,
+        (low, high), and take only the values seen if `discrete`. Both are guessed unless given.
         """
         examples = np.asarray(examples)
-        channel_axis = find_channel_axis(examples.shape, channel_axis)
+        require_finite_numbers(examples)
+        channel_axis = find_channel_axis(examples, channel_axis)
         shape = model_shape(examples.shape[1:], channel_axis)
-        summary = summarise(examples, channel_axis)
-        shared = examples.dtype == np.uint8 and len(shape) > 1
-        measured = np.sqrt(summary.variance.mean(keepdims=True) if shared else summary.variance)
         for name, values in (("mean", mean), ("std", std)):
             if values is not None and (len(values) not in (1, shape[0]) or not np.isfinite(values).all()):
                 raise InputError(f"{name} needs one finite value, or one for each of the {shape[0]} channels.")
         require_positive(std=min(std) if std else None)
-        bounds, step = lattice(examples.dtype, summary)
+        columns = [(int(i), float(examples[:, i].min()), float(examples[:, i].max())) for i in np.flatnonzero(whole)]
+        codec = cls(shape, channel_axis, examples.dtype.name, names=tuple(names), whole=tuple(columns))._typed(examples)
+        codec = codec._constrained(examples, bounds, discrete, affine=mean is not None or std is not None)
+        found = moments(codec._by_channel(examples))
+        shared = examples.dtype == np.uint8 and len(shape) > 1
+        measured = np.sqrt(np.mean(found.std**2, keepdims=True)) if shared else found.std
         measured = measured if std is None else np.broadcast_to(std, shape[0] if len(shape) == 1 else len(std))
-        return cls(
-            shape,
-            channel_axis,
-            examples.dtype.name,
-            tuple(map(float, summary.mean if mean is None else mean)),
-            tuple(float(value) / SIGMA_DATA for value in measured),
-            bounds,
-            step,
-            (summary.low, summary.high),
-            tuple(names),
-            tuple((int(i), float(examples[:, i].min()), float(examples[:, i].max())) for i in np.flatnonzero(whole)),
-        )
+        centre = found.mean if mean is None else np.subtract(mean, np.array(codec.origin or 0, np.float64))
+        return replace(codec, mean=tuple(map(float, centre)), scale=tuple(float(one) / SIGMA_DATA for one in measured))
+
+    def _typed(self, examples: np.ndarray) -> Self:
+        """With what follows from the examples' type and their extremes."""
+        low, high = examples.min().item(), examples.max().item()
+        if max(-low, high) > LARGEST_VALUE:
+            raise InputError(
+                f"The data reaches {max(-low, high):.3g}, past the limit of {LARGEST_VALUE:g}. Rescale it."
+            )
+        bounds, step = integers.lattice(examples, low, high)
+        origin = []
+        if bounds and integers.is_large(low, high):
+            channels = {"first": 1, "last": examples.ndim - 1, "none": None}[self.channel_axis]
+            rest = tuple(axis for axis in range(examples.ndim) if axis != channels)
+            ends = zip(*(np.ravel(end(axis=rest)).tolist() for end in (examples.min, examples.max)), strict=True)
+            origin = [least if integers.is_large(least, most) and least * most > 0 else 0 for least, most in ends]
+        return replace(self, bounds=bounds, step=step, extent=(float(low), float(high)), origin=tuple(origin))
+
+    def _constrained(
+        self, examples: np.ndarray, bounds: Sequence[float | None] | None, discrete: bool | None, affine: bool
+    ) -> Self:
+        """With the values that samples may take. The limits of 8-bit data are those of its type, unless given."""
+        codec, count = self, examples.size // self.shape[0]
+        if discrete is not False:
+            options = {"asked": bool(discrete), "spaced": not affine, "on_grid": len(self.shape) > 1}
+            codec = replace(
+                self, discrete=Discrete.fit(lambda: self._by_channel(examples), count, self.step, **options)
+            )
+        if bounds is None and examples.itemsize == 1:
+            return codec
+        given = None if bounds is None else checked_bounds(bounds) - np.array(self.origin or [0] * self.shape[0], float)
+        found = moments(self._by_channel(examples))
+        limits = Limits.fit(self._by_channel(examples), found, self.step, given, gaps=not affine)
+        return replace(codec, limits=limits.without(codec.discrete.channels if codec.discrete else ()))
+
+    def admitting(self, examples: np.ndarray) -> Self:
+        """This codec, without any limits or sets of values that these examples do not keep to."""
+        plain = replace(self, limits=None, discrete=None)
+        limits = self.limits and self.limits.admits(moments(plain._by_channel(examples)))
+        discrete = self.discrete and self.discrete.admits(plain._by_channel(examples))
+        return replace(self, limits=self.limits if limits else None, discrete=self.discrete if discrete else None)
+
+    def _by_channel(self, examples: np.ndarray) -> Iterator[np.ndarray]:
+        """Float64 chunks [C, n] of examples of any size, as they are just before they are standardised."""
+        return (self._placed(_tensor(one)).double().movedim(1, 0).flatten(1).numpy() for _, one in chunks(examples))
 
     @classmethod
     def pixels(cls, shape: Sequence[int]) -> "Codec":
@@ -112,30 +165,45 @@ class Codec:
 
     def encode(self, examples: Any) -> Tensor:
         """The user's examples [N, *data_shape] -> float32 [N, *shape]."""
-        if not isinstance(examples, Tensor):
-            examples = np.asarray(examples)
-            examples = torch.from_numpy(examples.astype(examples.dtype.newbyteorder("=")))
+        examples = examples if isinstance(examples, Tensor) else _tensor(np.asarray(examples))
         if examples.shape[1:] != self.data_shape:
             raise InputError(f"The model's examples have shape {self.data_shape}, not {tuple(examples.shape[1:])}.")
-        # Wide types may hold a small spread on a large offset, which float32 would lose.
-        values = examples.to(torch.float64 if examples.itemsize > 2 and examples.is_cpu else torch.float32)
-        values = self.channels_first(values)
+        values = self._placed(examples)
         return ((values - per_channel(self.mean, values)) / per_channel(self._divisors, values)).float()
+
+    def _placed(self, examples: Tensor) -> Tensor:
+        """All of encoding but the standardising."""
+        values = self.channels_first(examples)
+        if self.origin and not values.is_floating_point():
+            values = integers.minus(values, self.origin)
+        else:
+            # Wide types may hold a small spread on a large offset, which float32 would lose.
+            values = values.to(torch.float64 if values.itemsize > 2 and values.is_cpu else torch.float32)
+            values = values - per_channel([*map(float, self.origin)], values) if self.origin else values
+        values = self.discrete.place(values) if self.discrete else values
+        return self.limits.separate(values) if self.limits else values
 
     def channels_first(self, values: Tensor) -> Tensor:
         """[N, *data_shape] -> [N, *shape]."""
-        return values.movedim(-1, 1) if self.channel_axis == "last" else values.reshape(-1, *self.shape)
+        return {"first": values, "last": values.movedim(-1, 1), "none": values[:, None]}[self.channel_axis]
 
-    def decode(self, y: Tensor) -> Tensor:
-        """[N, *shape] -> the user's own units, type and layout, on the CPU."""
-        y = y.detach().cpu().double()
+    def decode(self, y: Tensor, *, noisy: bool = False) -> Tensor:
+        """[N, *shape] -> the user's own units, type and layout, on the CPU. A `noisy` state keeps only to its type."""
+        y, dtype = y.detach().cpu().double(), getattr(torch, self.dtype)
         values = y * per_channel(self.scale, y) + per_channel(self.mean, y)
-        if self.bounds is not None:
-            values = ((values / self.step).round() * self.step).clamp(*self.bounds)
+        if not noisy:
+            values = self.limits.restore(values) if self.limits else values
+            values = self.discrete.restore(values) if self.discrete else values
         for column, least, greatest in self.whole:
             values[:, column] = values[:, column].round().clamp(least, greatest) + 0.0  # never minus zero
+        if self.origin:
+            values = integers.plus(values.round(), self.origin, dtype)
+        elif self.bounds is not None:
+            values = ((values / self.step).round() * self.step).clamp(*self.bounds)
+        elif dtype.is_floating_point:
+            values = values.clamp(torch.finfo(dtype).min, torch.finfo(dtype).max)
         values = values.movedim(1, -1) if self.channel_axis == "last" else values.reshape(-1, *self.data_shape)
-        return values.to(getattr(torch, self.dtype)).contiguous()
+        return values.to(dtype).contiguous()
 
     def spread(self, y: Tensor, generator: torch.Generator) -> Tensor:
         """Spread integer columns evenly over the values that round to them, so that they have a density."""
@@ -145,18 +213,57 @@ class Codec:
         widths = [1 / scale if scale and index in columns else 0.0 for index, scale in enumerate(self.scale)]
         return y + per_channel(widths, y) * (torch.rand(y.shape, generator=generator, device=y.device) - 0.5)
 
+    @property
+    def bounded(self) -> bool:
+        """Whether `clamp` does anything."""
+        return bool(self.bounds or self.limits or self.discrete)
+
     def clamp(self, y: Tensor) -> Tensor:
         """Hold standardised values inside the data's bounds, if it has any."""
-        return y if self.bounds is None else y.clamp(*self.support.lattice(y)[1:])
+        if not self.bounded:
+            return y
+        ends = self._type_ends()
+        if self.limits:
+            ends = self.limits.ends().clip(*ends)
+        if self.discrete:
+            ends[:, self.discrete.channels] = np.transpose([(row[0], row[-1]) for row in self.discrete.places])
+        for column, _, _ in self.whole:
+            ends[:, column] += -0.5, 0.5  # as far as `spread` reaches
+        return y.clamp(*(per_channel(side, y) for side in self._standardised(ends)))
 
     @property
     def support(self) -> Support:
         if self.bounds is None:
             return Support(self.scale)
-        divisors = np.array(self._divisors)
-        low, high = ((bound - np.array(self.mean)) / divisors for bound in self.bounds)
-        return Support(self.scale, *(tuple(values.tolist()) for values in (self.step / divisors, low, high)))
+        low, high = map(tuple, self._standardised(self._type_ends()))
+        return Support(self.scale, tuple((self.step / np.array(self._divisors)).tolist()), low, high)
+
+    def _type_ends(self) -> np.ndarray:
+        """The ends of the data's type, with room for any point mass beyond them: [2, C]."""
+        ends = [[end - origin for origin in self.origin or [0] * self.shape[0]] for end in self.bounds or (-inf, inf)]
+        return np.array(ends, np.float64) + (self.limits.gaps() if self.limits else 0)
+
+    def _standardised(self, values: np.ndarray) -> list[list[float]]:
+        with np.errstate(over="ignore"):
+            return ((values - self.mean) / self._divisors).tolist()
 
     @property
     def _divisors(self) -> list[float]:
         return [scale or 1.0 for scale in self.scale]
+
+
+def checked_bounds(bounds: Sequence[float | None]) -> np.ndarray:
+    """[2, 1], with an infinity for None."""
+    ends = [endless if end is None else end for end, endless in zip(bounds, (-inf, inf), strict=False)]
+    if len(bounds) != 2 or not ends[0] < ends[1]:
+        raise InputError(f"--bounds takes a low end and then a higher one, such as 0,inf, and not {list(bounds)}.")
+    return np.array(ends, np.float64)[:, None]
+
+
+def _tensor(examples: np.ndarray) -> Tensor:
+    return torch.from_numpy(examples.astype(examples.dtype.newbyteorder("=")))
+
+
+def _tuples(value: Any) -> Any:
+    """JSON's lists as tuples, so that a loaded codec equals the one that was saved."""
+    return tuple(map(_tuples, value)) if isinstance(value, list | tuple) else value

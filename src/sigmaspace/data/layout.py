@@ -4,15 +4,21 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from sigmaspace.data.statistics import moments, spread_out
 from sigmaspace.errors import InputError
 
 AXES = ("first", "last", "none")
 MOST_COLOURS = 4
+#: An axis holds channels if this share of its neighbours differ by so many standard deviations.
+SHARE_OF_JUMPS, LEAST_JUMP, FEWEST_TO_COMPARE = 1 / 8, 5.0, 32
 
 
-def find_channel_axis(shape: tuple[int, ...], given: str | None) -> str:
-    """[N, D] is vectors and [N, H, W] grey images. With more axes, an end axis of up to 4 is the channels."""
-    if not 2 <= len(shape) <= 5 or 0 in shape:
+def find_channel_axis(examples: np.ndarray, given: str | None) -> str:
+    """[N, D] is vectors. Otherwise the channels are an end axis of up to 4, or one whose entries differ in their units.
+
+    [N, H, W] with no such axis is grey images.
+    """
+    if not 2 <= len(shape := examples.shape) <= 5 or 0 in shape:
         raise InputError(
             f"The data has shape {shape}. It needs at least one example, stacked along the first axis, "
             "with one to four more axes. For single numbers, use shape [N, 1]."
@@ -23,14 +29,26 @@ def find_channel_axis(shape: tuple[int, ...], given: str | None) -> str:
         return given
     if len(shape) == 2:
         return "first"
-    short = [axis for axis, length in (("first", shape[1]), ("last", shape[-1])) if length <= MOST_COLOURS]
-    if len(shape) == 3 and not short:
-        return "none"
-    if len(short) == 1:
-        return short[0]
+    ends = {"first": 1, "last": -1}
+    found = [name for name, axis in ends.items() if shape[axis] <= MOST_COLOURS]
+    if len(shape) == 3 and not found:
+        found = [name for name, axis in ends.items() if _differs_in_units(examples, axis)] or ["none"]
+    if len(found) == 1:
+        return found[0]
     raise InputError(
         f"It is not clear which axis of the shape {shape} holds the channels. Pass --channel-axis first, last or none."
     )
+
+
+def _differs_in_units(examples: np.ndarray, axis: int) -> bool:
+    """Neighbouring rows of pictures have much the same mean and spread, and sensors in their own units do not."""
+    if examples.itemsize == 1:
+        return False
+    some = np.moveaxis(examples[spread_out(examples, 256)], axis, 0)
+    entries = moments([some.reshape(len(some), -1).astype(np.float64)])
+    mean, std = entries.mean[entries.std > 0], entries.std[entries.std > 0]
+    jumps = np.hypot(np.diff(mean), np.diff(std)) > LEAST_JUMP * np.minimum(std[1:], std[:-1])
+    return entries.count >= FEWEST_TO_COMPARE and jumps.sum() >= max(SHARE_OF_JUMPS * len(jumps), 1)
 
 
 def model_shape(example: tuple[int, ...], channel_axis: str) -> tuple[int, ...]:

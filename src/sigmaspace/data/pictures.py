@@ -22,8 +22,8 @@ def channels_last(examples: Tensor, codec: Codec) -> np.ndarray:
 
 
 def stretched(pixels: np.ndarray, codec: Codec) -> np.ndarray:
-    """8-bit data as it is. Any other has the range of the training data spread over 0 to 255."""
-    if pixels.dtype == np.uint8 and codec.bounds == (0, 255):
+    """8-bit pictures as they are. Other data, and grey label maps, have their range spread over 0 to 255."""
+    if pixels.dtype == np.uint8 and codec.bounds == (0, 255) and not (codec.discrete and codec.shape[0] == 1):
         return pixels
     low, high = codec.extent
     return ((pixels.astype(np.float64) - low) / (high - low or 1) * 255).round().clip(0, 255).astype(np.uint8)

@@ -1,7 +1,7 @@
 """What the defaults need to know about the data."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -13,14 +13,14 @@ from sigmaspace.errors import InputError
 CHUNK_ELEMENTS = 2**22
 
 
-class Summary(NamedTuple):
-    """`mean` and `variance` are for each channel. `divisor` is the greatest that divides all of integer data."""
+class Moments(NamedTuple):
+    """Figures for each channel, [C], and how many values each rests on."""
 
     mean: np.ndarray
-    variance: np.ndarray
-    low: float
-    high: float
-    divisor: int
+    std: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    count: int  # type: ignore[assignment]
 
 
 def chunks(examples: np.ndarray, most: int = CHUNK_ELEMENTS) -> Iterator[tuple[int, np.ndarray]]:
@@ -41,42 +41,21 @@ def require_finite_numbers(examples: np.ndarray) -> None:
             )
 
 
-def summarise(examples: np.ndarray, channel_axis: str) -> Summary:
-    require_finite_numbers(examples)
-
-    def by_channel(chunk: np.ndarray) -> np.ndarray:
-        chunk = chunk[None] if channel_axis == "none" else np.moveaxis(chunk, 1 if channel_axis == "first" else -1, 0)
-        return chunk.astype(np.float64, order="C").reshape(len(chunk), -1)
-
-    # Measuring from a value in the data keeps a large offset from cancelling the variance.
-    origin = by_channel(examples[:1])[:, :1]
-    moments, count, divisor = np.zeros((2, len(origin))), 0, 0
-    for _, chunk in chunks(examples):
-        offsets = by_channel(chunk) - origin
-        moments += offsets.sum(1), np.square(offsets).sum(1)
-        count += offsets.shape[1]
-        if examples.dtype.kind in "iu" and divisor != 1:
-            divisor = int(np.gcd.reduce(chunk, axis=None, initial=divisor))
-    mean, square = moments / count
-    return Summary(
-        origin[:, 0] + mean, (square - mean**2).clip(0), float(examples.min()), float(examples.max()), divisor
-    )
-
-
-def lattice(dtype: np.dtype, summary: Summary) -> tuple[tuple[float, float] | None, float]:
-    """The bounds and the spacing of the values that the data can take; (None, 0) for real values.
-
-    Integers span their type, unless they run exactly from the first to the last of 2^b evenly spaced
-    levels, as 4-bit data does when it is stored as 0 to 15, or as multiples of 17.
-    """
-    if dtype.kind == "f":
-        return None, 0.0
-    if dtype.kind == "b":
-        return (0, 1), 1
-    if summary.low == 0 and summary.high > 0 and (int(summary.high) // summary.divisor + 1).bit_count() == 1:
-        return (0, int(summary.high)), summary.divisor
-    limits = np.iinfo(dtype)
-    return (max(limits.min, -(2**53)), min(limits.max, 2**53)), 1
+def moments(pieces: Iterable[np.ndarray]) -> Moments:
+    """Of float64 pieces [C, n]. Each is measured from its own ends, so no offset cancels and no square overflows."""
+    rows = []
+    for piece in pieces:
+        low, high = piece.min(1), piece.max(1)
+        unit = np.where(high > low, high - low, 1)
+        scaled = (piece - low[:, None]) / unit[:, None]
+        rows.append([low, high, unit * scaled.mean(1), unit * scaled.std(1), np.full(len(low), piece.shape[1])])
+    lows, highs, offsets, stds, counts = np.array(rows).swapaxes(0, 1)
+    low, high, shares = lows.min(0), highs.max(0), counts / counts.sum(0)
+    unit = np.where(high > low, high - low, 1)
+    means = (lows - low + offsets) / unit
+    mean = (shares * means).sum(0)
+    variance = (shares * ((stds / unit) ** 2 + (means - mean) ** 2)).sum(0)
+    return Moments(low + unit * mean, unit * np.sqrt(variance), low, high, int(counts[:, 0].sum()))
 
 
 def spread_out(examples: np.ndarray, most: int) -> np.ndarray:

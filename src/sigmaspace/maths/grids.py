@@ -9,12 +9,14 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from sigmaspace.errors import InputError, require_positive
+from sigmaspace.errors import InputError, require_at_most, require_positive
 from sigmaspace.maths import schedules
 from sigmaspace.maths.schedule import Schedule
 from sigmaspace.registry import register
 
 __all__ = ["IDDPM", "VE", "VP", "Budget", "Geometric", "Grid", "Listed", "Pictures", "Rho", "Uniform"]
+
+MOST_STEPS = 1_000_000
 
 
 class Grid:
@@ -28,6 +30,7 @@ class Grid:
 
     def __call__(self, steps: int, sigma_min: float = 0.002, sigma_max: float = 80.0) -> Tensor:
         require_positive(steps=steps, sigma_min=sigma_min, sigma_max=sigma_max)
+        require_at_most(MOST_STEPS, steps=steps)
         if sigma_min >= sigma_max:
             raise InputError(f"sigma_min ({sigma_min:.4g}) must be below sigma_max ({sigma_max:.4g}).")
         levels = self.levels(torch.linspace(0, 1, steps, dtype=torch.float64), sigma_min, sigma_max)

@@ -50,6 +50,8 @@ LOWEST_TOP = 5.0
 FINEST_DETAIL, STDS_ACROSS = 0.012, 5.7
 # A learned schedule starts at this fraction of a bin, as VDM's does, where noise all but never changes a value.
 SHARE_OF_A_BIN = 0.165
+# Less noise than this is lost when it is added to standardised data in float32.
+FINEST_IN_FLOAT32 = 1e-6
 # A sampler is held within its model's range, so this one follows a learned schedule wherever that goes.
 ANY_LEVEL = (1e-12, 1e12)
 
@@ -105,7 +107,7 @@ def design(
         raise InputError(f"There is no recipe named '{name}'. Choose from: {', '.join(RECIPES)}.")
     recipe, support = RECIPES[name], support or Support()
     variational = recipe.density is None
-    finest_bin = SHARE_OF_A_BIN * min(support.width) if top and support.width else None
+    finest_bin = max(SHARE_OF_A_BIN * min(support.width), FINEST_IN_FLOAT32) if top and support.width else None
     start_ends = {"sigma_min": sigma_min or finest_bin, "sigma_max": sigma_max or top}
     process: Schedule = create("schedule", schedule or recipe.schedule, **{k: v for k, v in start_ends.items() if v})
     process.check()
@@ -128,15 +130,14 @@ def design(
         )
     # A preconditioning never depends on learned parameters, and VP has the same scale.
     context: dict[str, Any] = {"schedule": schedules.VP() if learned else process, "sigma_min": low, "sigma_max": high}
-    if top is not None:
-        ends = math.log(min(FINEST_DETAIL, high / 100)), math.log(high)
-        context |= {"mean": round(sum(ends) / 2, 2), "std": round((ends[1] - ends[0]) / STDS_ACROSS, 2)}
+    ends = math.log(min(FINEST_DETAIL, high / 100)), math.log(high)
+    log_normal = {"mean": round(sum(ends) / 2, 2), "std": round((ends[1] - ends[0]) / STDS_ACROSS, 2)} if top else {}
     context["preconditioning"] = create("preconditioning", preconditioning or recipe.preconditioning, **context)
     objective: Any
     if variational:
         objective = VariationalBound(process, support, timesteps)
     else:
-        density = create("density", density or recipe.density, **context)
+        density = create("density", density or recipe.density, **context, **log_normal)
         objective = DenoisingLoss(density, create("weight", weight or recipe.weight, **context))
     paper_sampler = Sampler(
         create("solver", recipe.solver),

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from torch import Tensor
 
-from sigmaspace.errors import InputError, require_positive
+from sigmaspace.errors import InputError, require_at_most, require_positive
 from sigmaspace.maths import grids
 from sigmaspace.maths.driver import evaluation_levels
 from sigmaspace.maths.schedule import Schedule
@@ -52,6 +52,7 @@ class Sampler:
     ) -> Self:
         """This sampler with some choices replaced, and the rest kept. `churn` holds Churn's options."""
         require_positive(evals=evals, steps=steps, sigma_min=sigma_min, sigma_max=sigma_max)
+        require_at_most(grids.MOST_STEPS, evals=evals, steps=steps)
         if evals and steps:
             raise InputError("Give evals or steps, not both.")
         clock = create("schedule", schedule or self.schedule)

@@ -34,7 +34,7 @@ class Support:
 
     def varying(self, like: Tensor) -> Tensor:
         """False for the channels that are constant, shaped to broadcast against a batch."""
-        return per_channel(self.scale, like) != 0
+        return per_channel([scale != 0 for scale in self.scale], like) != 0
 
     def mean(self, values: Tensor) -> Tensor:
         """[B, C, ...] -> [B], over the elements that are not constant."""

@@ -11,6 +11,7 @@ from sigmaspace.maths.ema import mixing_weights, power_exponent
 from sigmaspace.models import tensorfile
 
 SNAPSHOTS, CHECKPOINTS = "snapshots", "checkpoints"
+STEP_FILE = re.compile(r"step-\d{7,}(-plateau)?\.(safetensors|png)$")
 
 
 def step_of(path: Path) -> int:
@@ -18,7 +19,8 @@ def step_of(path: Path) -> int:
 
 
 def by_step(folder: Path, ending: str = "safetensors") -> list[Path]:
-    return sorted(folder.glob(f"step-[0-9]*.{ending}"), key=lambda path: (step_of(path), path.name))
+    found = (path for path in folder.glob(f"step-*.{ending}") if STEP_FILE.match(path.name))
+    return sorted(found, key=lambda path: (step_of(path), path.name))
 
 
 def averaged(run: Path, width: float) -> dict[str, Tensor]:

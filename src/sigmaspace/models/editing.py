@@ -1,6 +1,9 @@
 """Changing examples with a model: filling in, varying, and moving between two."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,9 +11,11 @@ import torch
 from torch import Tensor
 
 from sigmaspace.data.dataset import Dataset
+from sigmaspace.data.jobs import Job, require_room_for
 from sigmaspace.data.masks import read_mask
-from sigmaspace.errors import InputError, notify, require_positive
+from sigmaspace.errors import InputError, notify, require_at_most, require_positive
 from sigmaspace.maths import grids
+from sigmaspace.maths.grids import MOST_STEPS
 from sigmaspace.maths.solvers.inpainting import Langevin, Particles
 from sigmaspace.maths.tensors import flat, per_example
 from sigmaspace.models.reading import read_for
@@ -26,59 +31,75 @@ MOST_INPAINTING_LEVELS = 40
 SLIGHTEST_CHANGE = 0.02
 
 
-def inpaint(model: "Model", examples: Any, mask: Any, n: int, evals: int | None, **options: Any) -> Tensor:
+def inpaint(model: "Model", examples: Any, mask: Any, n: int = 1, evals: int | None = None, **options: Any) -> Job:
     require_positive(evals=evals)
+    require_at_most(MOST_STEPS, evals=evals)
     if ignored := sorted({"solver", "steps", "eta", "paper", "sampler"} & {key for key in options if options[key]}):
         raise InputError(f"Inpainting has a solver of its own. Leave out {', '.join(ignored)}, and set evals.")
-    data = _read(model, examples, options, missing=True)
-    if not (unknown := read_mask(mask, data, model.codec)).any():
+    data, codec = _read(model, examples, options, missing=True), model.codec
+    if not (unknown := read_mask(mask, data, codec)).any():
         raise InputError("There is nothing to fill in. Give a mask that is white there, or leave those cells empty.")
-    on_grid = len(model.codec.shape) > 1
+    on_grid = len(codec.shape) > 1
     evals = evals or INPAINTING_EVALS["grid" if on_grid else "vector"]
     levels = min(max(evals // 5, min(evals, 4)), MOST_INPAINTING_LEVELS)
     sampling = _sampling(model, data, n, steps=levels, **{"grid": grids.Rho(), **options})
-    originals, unknown = np.nan_to_num(data.examples).repeat(n, 0), unknown.repeat(n, 0)
+    if not on_grid:
+        sampling.require_room_for_states(evals // levels, "Lower --evals or --batch.")
+    # Floats keep their own width, so that no known value is rounded.
+    dtype = np.result_type(codec.dtype, data.examples.dtype) if codec.bounds is None else np.dtype(codec.dtype)
 
-    def fill(rows: slice) -> Tensor:
-        y = model.codec.encode(originals[rows]).to(model.device)
-        known = model.codec.channels_first(torch.from_numpy(~unknown[rows])).to(model.device)
+    def fill(rows: slice, span: Sequence[float]) -> Tensor:
+        sources = np.arange(rows.start, rows.stop) // n
+        originals, gaps = np.nan_to_num(data.examples[sources]), unknown[sources]
+        y, known = (
+            one.to(model.device) for one in (codec.encode(originals), codec.channels_first(torch.tensor(~gaps)))
+        )
         solver = Langevin(y, known, evals // levels - 1) if on_grid else Particles(y, known, evals // levels)
-        made = sampling.decoded(sampling.solve(rows, sampling.sigmas, solver, progress=sampling.span(rows)), rows)
-        # Floats keep their own width, so that no known value is rounded.
-        kept = originals[rows] if made.is_floating_point() else originals[rows].astype(model.codec.dtype)
-        return torch.from_numpy(np.where(unknown[rows], made.numpy(), kept))
+        made = sampling.decoded(sampling.solve(rows, sampling.sigmas, solver, progress=span), rows)
+        return torch.from_numpy(np.where(gaps, made.numpy(), originals.astype(dtype)))
 
-    return torch.cat([fill(rows) for rows in sampling.batches()])
+    job = sampling.job_of(fill, "inpaint", data.examples, unknown, n, evals)
+    return replace(job, codec=replace(codec, dtype=dtype.name))
 
 
-def vary(model: "Model", examples: Any, strength: float, n: int, **options: Any) -> Tensor:
+def vary(model: "Model", examples: Any, strength: float, n: int = 1, **options: Any) -> Job:
     if not 0 < strength <= 1:
         raise InputError(f"The strength is above 0 and at most 1, not {strength}.")
     data, default = _read(model, examples, options), model.sampler
     low = max(default.sigma_min, min(SLIGHTEST_CHANGE, default.sigma_max / 10))
-    sigma = low * (default.sigma_max / low) ** strength
-    sampling, y = _sampling(model, data, n, sigma_max=sigma, **options), model.codec.encode(data.examples)
+    sampling = _sampling(model, data, n, sigma_max=low * (default.sigma_max / low) ** strength, **options)
 
-    def redo(rows: slice) -> Tensor:
+    def redo(rows: slice, span: Sequence[float]) -> Tensor:
         def start(noise: Tensor) -> Tensor:
-            return y[torch.arange(rows.start, rows.stop) // n] + float(sampling.sigmas[0]) * noise
+            y = model.codec.encode(data.examples[np.arange(rows.start, rows.stop) // n])
+            return y + float(sampling.sigmas[0]) * noise
 
-        states = sampling.solve(rows, sampling.sigmas, sampling.sampler.solver, start, progress=sampling.span(rows))
-        return sampling.decoded(states, rows)
+        return sampling.decoded(
+            sampling.solve(rows, sampling.sigmas, sampling.sampler.solver, start, progress=span), rows
+        )
 
-    return torch.cat([redo(rows) for rows in sampling.batches()])
+    return sampling.job_of(redo, "vary", data.examples, n)
 
 
-def interpolate(model: "Model", first: Any, last: Any, n: int, **options: Any) -> Tensor:
+def interpolate(model: "Model", first: Any, last: Any, n: int = 8, **options: Any) -> Job:
     if n < 2:
         raise InputError(f"An interpolation needs at least its two ends, so n cannot be {n}.")
     ends = _read(model, first, options), _read(model, last, options)
     if len(ends[0]) != len(ends[1]):
         raise InputError(f"Interpolation goes between pairs, and the ends hold {len(ends[0])} and {len(ends[1])}.")
     options = {"solver": "heun", "grid": grids.Rho(), "clamp": False, **options}
-    a, b = (_sampling(model, end, 1, **options).invert(end.examples).repeat_interleave(n, 0) for end in ends)
-    noise = slerp(a, b, torch.linspace(0, 1, n).repeat(len(ends[0])))
-    return torch.cat(list(_sampling(model, ends[0], n, noise=noise, **options)))
+    sampling = _sampling(model, ends[0], n, **options)
+    inverted = cache(lambda: [_sampling(model, end, 1, **options).invert(end.examples) for end in ends])
+
+    def between(rows: slice, span: Sequence[float]) -> Tensor:
+        indices, (a, b) = torch.arange(rows.start, rows.stop), inverted()
+        noise = slerp(a[indices // n], b[indices // n], indices % n / (n - 1))
+        states = sampling.solve(
+            rows, sampling.sigmas, sampling.sampler.solver, noise * sampling.start_std, progress=span
+        )
+        return sampling.decoded(states, rows)
+
+    return sampling.job_of(between, "interpolate", *(end.examples for end in ends), n)
 
 
 def slerp(a: Tensor, b: Tensor, fraction: Tensor) -> Tensor:
@@ -98,9 +119,13 @@ def _read(model: "Model", source: Any, options: dict[str, Any], missing: bool = 
 def _sampling(model: "Model", data: Dataset, n: int, label: Any = None, **options: Any) -> Sampling:
     """A job of `n` results for each example in turn. With no label, the model is told of no class."""
     require_positive(n=n)
+    if model.classes and label is None:
+        model.require_null_condition("An edit with no class", "Name one with --class.")
+    # The conditions are repeated in memory.
+    require_room_for(len(data) * n, 8 + (data.given.examples[0].nbytes if data.given else 0))
     options["given"] = data.given and data.given.examples.repeat(n, 0)
     label = np.repeat(label, n) if np.ndim(label) else label
     sampling = Sampling(model, len(data) * n, label=label, **options)
     if model.classes and label is None:
-        sampling.labels = torch.full([len(data) * n], len(model.classes))
+        sampling.labels = torch.tensor(len(model.classes)).expand(len(data) * n)
     return sampling

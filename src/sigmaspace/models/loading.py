@@ -4,17 +4,19 @@ import json
 import os
 import re
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import nn
 
 from sigmaspace.devices import channels_last, find_device, seeded
 from sigmaspace.errors import InputError
-from sigmaspace.files import RUN_FILE, cache_folder
+from sigmaspace.files import RUN_FILE, cache_folder, paths_among
 from sigmaspace.models import tensorfile
 from sigmaspace.models.averaging import averaged
 from sigmaspace.models.imported import import_diffusers, is_diffusers_folder
 from sigmaspace.models.model import Model
+from sigmaspace.networks.allowance import OVERHEAD, Allowance
 
 MODEL_FILE = "model.safetensors"
 
@@ -52,12 +54,17 @@ def load(
 
 
 def training_data(run: Path) -> list[Path]:
-    """The files and folders that a run's record names. A model is worth opening without a sound record."""
+    """The files and folders that a run's record names."""
+    return paths_among(*_record(run).get("sources", {}).values())
+
+
+def _record(run: Path) -> dict[str, Any]:
+    """Empty if there is none that can be read, since a model is worth opening without it."""
     try:
-        sources = json.loads((run / RUN_FILE).read_bytes())["content"]["sources"]
-        return [Path(source) for source in sources.values() if source]
-    except (OSError, ValueError, LookupError, TypeError, AttributeError):
-        return []
+        content = json.loads((run / RUN_FILE).read_bytes())["content"]
+        return {part: dict(content[part]) for part in ("sources", "settings", "model")}
+    except (OSError, *tensorfile.MALFORMED):
+        return {}
 
 
 def _open(path: Path, network: nn.Module | None) -> Model:
@@ -71,11 +78,18 @@ def _open(path: Path, network: nn.Module | None) -> Model:
             raise InputError(f"{path} {cause}: it has no {MODEL_FILE}.")
         path = path / MODEL_FILE
     description, weights = tensorfile.read(path, "model")
-    model = Model._build(description, network)
+    # With room for tables and buffers that are not saved.
+    elements = 2 * sum(tensor.numel() + OVERHEAD for tensor in weights.values()) + 2**24
+    refusal = f"{path} is damaged: it describes a network far larger than its weights. Copy it again."
+    with tensorfile.interpreting(path), Allowance(elements, refusal):
+        model = Model._build(description, network)
     try:
         model.load_state_dict(weights)
     except RuntimeError as error:
         raise InputError(f"The network does not fit the weights in {path}. {error}") from error
+    if "has_null_condition" not in description and (record := _record(path.parent)).get("model") == description:
+        # Format version 1 has this only in the run's record.
+        model.has_null_condition = record["settings"].get("label_dropout") != 0
     return model
 
 
@@ -87,7 +101,7 @@ def _from_hub(name: str, network: nn.Module | None) -> Model:
     def fetch(*patterns: str) -> Path:
         try:
             return Path(snapshot_download(name, allow_patterns=list(patterns)))
-        except OSError as error:
+        except (OSError, ValueError) as error:
             raise InputError(
                 f"{name} is not a path here, and the Hugging Face Hub did not provide it ({type(error).__name__}). "
                 "Check the name and the connection."

@@ -9,16 +9,19 @@ from torch import Tensor, nn
 
 from sigmaspace.data.codec import SIGMA_DATA, Codec
 from sigmaspace.data.given import Given
+from sigmaspace.data.jobs import require_room_for
 from sigmaspace.data.labels import Classes
+from sigmaspace.devices import evaluating
 from sigmaspace.errors import InputError
 from sigmaspace.files import refuse_existing
-from sigmaspace.maths.denoiser import Denoiser, sigma_range_of
+from sigmaspace.maths.denoiser import Condition, Denoiser, sigma_range_of
 from sigmaspace.maths.learned import Learned
 from sigmaspace.maths.recipes import best_sampler
 from sigmaspace.maths.sampler import Sampler
 from sigmaspace.maths.schedule import Schedule
 from sigmaspace.models import editing, tensorfile
 from sigmaspace.models.sampling import Sampling
+from sigmaspace.networks import sizing
 from sigmaspace.registry import create, describe, is_registered
 
 
@@ -56,6 +59,8 @@ class Model(nn.Module):
         self.ema: float | None = None
         #: The files and folders that its run was trained on, which nothing that it writes may replace.
         self.training_data: list[Path] = []
+        #: False if training never hid the class or the condition, so that the network cannot do without them.
+        self.has_null_condition = True
         self.classes = classes if isinstance(classes, Classes) else Classes(classes or [], [1] * len(classes or []))
         self.sigma_data = sigma_data or getattr(getattr(denoiser, "preconditioning", None), "sigma_data", SIGMA_DATA)
         low, high = sigma_range_of(denoiser)
@@ -75,6 +80,25 @@ class Model(nn.Module):
     def device(self) -> torch.device:
         return next((parameter.device for parameter in self.parameters()), torch.device("cpu"))
 
+    def require_null_condition(self, what: str, remedy: str) -> None:
+        if not self.has_null_condition:
+            raise InputError(
+                f"{what} needs the model without its class or condition, which it never learnt, "
+                f"since it was trained with --label-dropout 0. {remedy}"
+            )
+
+    def null_condition(self, count: int) -> Condition:
+        """What stands for no class and no condition, for `count` examples, on the model's device."""
+        condition = {"label": torch.full([count], len(self.classes))} if self.classes else {}
+        if given := self.given:
+            condition[given.name] = torch.zeros(count, given.width, *(given.grid if given.name == "maps" else ()))
+        return {name: value.to(self.device) for name, value in condition.items()}
+
+    def cost(self) -> float:
+        """Floating-point operations in one evaluation for one example."""
+        with evaluating(self):
+            return sizing.cost(self.denoiser, self.codec.shape, **self.null_condition(1))
+
     def sample(self, n: int | None = None, *, seed: int = 0, evals: int | None = None, **options: Any) -> Tensor:
         """`n` samples on the CPU, in the data's own units, type and layout.
 
@@ -85,7 +109,10 @@ class Model(nn.Module):
         With `trajectory=True` the result is the state at every level, [steps + 1, n, ...].
         """
         sampling = Sampling(self, n, seed=seed, evals=evals, **options)
-        return torch.cat(list(sampling), dim=1 if sampling.trajectory else 0)
+        if not sampling.trajectory:
+            return sampling.job.run()
+        require_room_for(len(sampling.seeds), len(sampling.sigmas) * sampling.job.sample_bytes)
+        return torch.cat(list(sampling), dim=1)
 
     def invert(self, examples: Any, *, solver: Any = "heun", **options: Any) -> Tensor:
         """The unit noise [N, *shape] that the ODE carries to these examples.
@@ -102,15 +129,15 @@ class Model(nn.Module):
         Here and in `vary` and `interpolate`, examples are an array or a path, the options are
         `sample`'s, and the result holds `n` for the first example, then `n` for the second, and so on.
         """
-        return editing.inpaint(self, examples, mask, n, evals, **options)
+        return editing.inpaint(self, examples, mask, n, evals, **options).run()
 
     def vary(self, examples: Any, strength: float = 0.5, *, n: int = 1, **options: Any) -> Tensor:
         """Add noise and sample again. `strength` is how far up the range of ln(sigma) the noise reaches."""
-        return editing.vary(self, examples, strength, n, **options)
+        return editing.vary(self, examples, strength, n, **options).run()
 
     def interpolate(self, first: Any, last: Any, *, n: int = 8, **options: Any) -> Tensor:
         """Invert both ends to noise, and sample from `n` points on the arc between them, the ends included."""
-        return editing.interpolate(self, first, last, n, **options)
+        return editing.interpolate(self, first, last, n, **options).run()
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write one self-describing safetensors file, atomically."""
@@ -136,6 +163,7 @@ class Model(nn.Module):
             "codec": vars(self.codec),
             "classes": vars(self.classes),
             "given": self.given and vars(self.given.codec),
+            "has_null_condition": self.has_null_condition,
             **{name: describe(choice) for name, choice in choices.items() if choice is not None},
         }
 
@@ -155,7 +183,7 @@ class Model(nn.Module):
                 return part
             return schedule if part == description.get("schedule") else {key: shared(part[key]) for key in part}
 
-        return cls(
+        model = cls(
             Denoiser(
                 create("network", description["network"]) if network is None else network,
                 create("preconditioning", description["preconditioning"]),
@@ -171,3 +199,5 @@ class Model(nn.Module):
             schedule=schedule,
             objective=create("objective", shared(description.get("objective"))),
         )
+        model.has_null_condition = description.get("has_null_condition", True)
+        return model

@@ -12,8 +12,9 @@ import torch
 from torch import Tensor
 
 from sigmaspace.data.given import read_given
+from sigmaspace.data.jobs import Job
 from sigmaspace.data.statistics import fingerprint, require_finite_numbers
-from sigmaspace.devices import autocast, batch_size, evaluating, find_precision
+from sigmaspace.devices import autocast, batch_size, evaluating, find_precision, require_memory
 from sigmaspace.errors import InputError, require_positive
 from sigmaspace.maths.denoiser import Condition, Denoise, sigma_range_of
 from sigmaspace.maths.driver import solve
@@ -24,13 +25,17 @@ from sigmaspace.maths.solvers import Solver
 from sigmaspace.maths.tensors import levels_for
 from sigmaspace.models import steering
 from sigmaspace.models.fast import quickest
+from sigmaspace.models.identity import digest, identify
 from sigmaspace.models.tuned import TunedSampler, first_that_fits, stored_for, weights_fingerprint
+from sigmaspace.registry import describe
 
 if TYPE_CHECKING:
     from sigmaspace.models.model import Model
 
 DEFAULT_COUNT = 16
 SEEDS = 2**32  # torch's CPU generator ignores higher bits
+#: At the least, a solver holds this many tensors of the state's size, and each sample has a generator of this size.
+STATES_HELD, GENERATOR_BYTES = 8, 5000
 
 
 class SeededNoise:
@@ -83,7 +88,7 @@ class Sampling:
         self.given = read_given(model.given, given)
         count = n or next((len(rows) for rows in (self.starts, self.given) if rows is not None), DEFAULT_COUNT)
         if not 0 <= seed <= SEEDS - count:
-            raise InputError(f"Seeds run from 0 to {SEEDS - 1}, and {count} samples from seed {seed} do not fit.")
+            raise InputError(f"Seeds run from 0 to {SEEDS - 1}, and {count:,} samples from seed {seed} do not fit.")
         self.seeds = range(seed, seed + count)
         self.labels = steering.label_indices(model, label, count)
         sampler_options = {name: value for name, value in sampler_options.items() if value is not None}
@@ -96,6 +101,7 @@ class Sampling:
         if self.sampler.solver.cost is None and precision in (None, "auto"):
             self.precision = "float32"  # rounding noise would be taken for the solver's own error
         self.batch = batch or batch_size(model.device, model.codec.shape)
+        self.require_room_for_states(len(self.sigmas) if trajectory else 1, "Lower --batch.")
         evaluations = count * self.sampler.steps * (self.sampler.solver.cost or 1)
         denoiser = quickest(model, self.precision, evaluations, compile)
         self.denoiser = steering.guided(model, denoiser, guidance, guide, interval)
@@ -124,16 +130,47 @@ class Sampling:
 
     def part(self, indices: range) -> Iterator[Tensor]:
         """Only these samples, as one process of several makes them."""
-        for rows in self.batches(indices):
-            span = self.span(rows, indices)
-            yield self.decoded(self.solve(rows, self.sigmas, self.sampler.solver, None, self.trajectory, span), rows)
+        return self.job.part(indices)
+
+    @property
+    def job(self) -> Job:
+        def make(rows: slice, span: Sequence[float]) -> Tensor:
+            return self.decoded(self.solve(rows, self.sigmas, self.sampler.solver, None, self.trajectory, span), rows)
+
+        return self.job_of(make)
+
+    def job_of(self, make: Callable[[slice, Sequence[float]], Tensor], *inputs: Any) -> Job:
+        """A job whose batches come from `make(rows, span)`, which depends on these settings and on `inputs`."""
+
+        def part(indices: range) -> Iterator[Tensor]:
+            return (make(rows, self.span(rows, indices)) for rows in self.batches(indices))
+
+        return Job(self.model.codec, self.seeds, self.batch, part, lambda: self._job_identity(inputs))
+
+    def _job_identity(self, inputs: Sequence[Any]) -> str | None:
+        """A hash of all that decides a seed's sample, but for the device, the precision and the batch."""
+        models = [identify(model) for model in (self.model, self.guide) if model]
+        try:
+            sampler = self.tuned.path.read_bytes().hex() if self.tuned and self.tuned.path else describe(self.sampler)
+        except InputError:
+            return None
+        labels = self.labels if self.labels is None or self.labels.stride(0) else int(self.labels[0])
+        by_place = inputs or any(isinstance(one, np.ndarray | Tensor) for one in (self.starts, self.given, labels))
+        settings = [sampler, self.guidance, self.interval, labels, self.starts, self.given, inputs]
+        return digest(models, settings, self.seeds[0] if by_place else None) if all(models) else None
+
+    def require_room_for_states(self, copies: int, remedy: str) -> None:
+        size = (
+            STATES_HELD * 4 * copies * (batch := min(self.batch, len(self.seeds))) * math.prod(self.model.codec.shape)
+        )
+        require_memory(size + GENERATOR_BYTES * batch, self.model.device, f"A batch of {batch:,}", remedy)
 
     def invert(self, examples: Any) -> Tensor:
         if self.sampler.solver.stochastic:
             raise InputError("Inversion needs a deterministic solver, such as heun.")
         y, rising = self.model.codec.encode(examples), self.sigmas[:-1].flip(0)
         ends = [self.solve(rows, rising, self.sampler.solver, y[rows], self.trajectory) for rows in self.batches()]
-        return torch.cat(ends, dim=1 if self.trajectory else 0).cpu() / self._start_std(self.sigmas)
+        return torch.cat(ends, dim=1 if self.trajectory else 0).cpu() / self.start_std
 
     def batches(self, indices: range | None = None) -> Iterator[slice]:
         indices = range(len(self.seeds)) if indices is None else indices
@@ -152,7 +189,9 @@ class Sampling:
                 "Try float32 precision, more steps or less guidance."
             )
         decode = self.model.codec.decode
-        return torch.stack([decode(state) for state in states]) if self.trajectory else decode(states)
+        if not self.trajectory:
+            return decode(states)
+        return torch.stack([*(decode(state, noisy=True) for state in states[:-1]), decode(states[-1])])
 
     @torch.no_grad()
     def solve(
@@ -201,6 +240,10 @@ class Sampling:
                 host_sigma=True,
             )
 
+    @property
+    def start_std(self) -> float:
+        return self._start_std(self.sigmas)
+
     def _start_std(self, sigmas: Tensor) -> float:
         return math.hypot(float(sigmas[0]), self.model.sigma_data)
 
@@ -233,14 +276,14 @@ def _sampler(model: "Model", paper: bool, options: dict[str, Any]) -> Sampler:
     base = model.paper_sampler if paper else model.sampler
     if base is None:
         raise InputError("This model follows no recipe, so it has no paper's sampler. Name a solver and a grid.")
-    if options.get("clamp") and model.codec.bounds is None:
-        raise InputError("Real-valued data has no bounds to clamp to. Leave out clamp.")
+    if options.get("clamp") and not model.codec.bounded:
+        raise InputError("This model's data has no bounds to clamp to. Remove --clamp, or train with --bounds.")
     if options.get("schedule") == "learned":
         if not isinstance(model.schedule, Learned):
             raise InputError("This model has no learned schedule. Name another, or train with the vdm recipe.")
         options = {**options, "schedule": model.schedule}
     sampler = base.changed(**options)
-    return replace(sampler, clamp=sampler.clamp and model.codec.bounds is not None)
+    return replace(sampler, clamp=sampler.clamp and model.codec.bounded)
 
 
 def _checked_starts(noise: Any, shape: tuple[int, ...], count: int | None) -> np.ndarray:

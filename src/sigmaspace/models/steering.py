@@ -1,6 +1,5 @@
 """What steers a sample: its class, what it is given, and guidance."""
 
-import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,6 +12,8 @@ from sigmaspace.maths.guidance import Autoguidance, ClassifierFree, Interval
 
 if TYPE_CHECKING:
     from sigmaspace.models.model import Model
+
+STRONGEST_GUIDANCE = 1e6
 
 
 def label_indices(model: "Model", label: Any, count: int) -> Tensor | None:
@@ -32,8 +33,10 @@ def guided(
         raise InputError("A guide or an interval has no effect without a guidance weight. Give one, such as 2.")
     if weight is None or weight == 1:
         return denoiser
-    if not math.isfinite(weight):
-        raise InputError(f"The guidance weight must be finite, not {weight}.")
+    if not abs(weight) <= STRONGEST_GUIDANCE:
+        raise InputError(
+            f"The guidance weight must be finite, and at most {STRONGEST_GUIDANCE:g} in size, not {weight}."
+        )
     null = ({"label": len(model.classes)} if model.classes else {}) | ({model.given.name: 0} if model.given else {})
     steered: Denoise
     if guide is not None:
@@ -41,6 +44,7 @@ def guided(
             raise InputError("The guide must be trained on the same data and classes as the model, and is not.")
         steered = Autoguidance(denoiser, weight, guide.denoiser)
     elif null:
+        model.require_null_condition("Classifier-free guidance", "Give a weaker model as its guide (--guide).")
         steered = ClassifierFree(denoiser, weight, null)
     else:
         raise InputError("This model has no classes to guide towards. Give a weaker model as its guide (--guide).")

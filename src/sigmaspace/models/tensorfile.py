@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,12 @@ from torch import Tensor
 from sigmaspace.errors import InputError
 from sigmaspace.files import atomic
 
-VERSION = 1
+VERSION = 2
 KEY = "sigmaspace"
+#: What follows the first eight bytes of our files.
+SIGNATURE = b'{"__metadata__":{"sigmaspace":'
+#: What reading JSON of the wrong form may raise.
+MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
 
 
 class Damaged(InputError):
@@ -52,12 +57,32 @@ def part(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
     return {name.partition(":")[2]: tensor for name, tensor in tensors.items() if name.startswith(f"{prefix}:")}
 
 
+def is_ours(path: Path) -> bool:
+    """Whether a file begins as one of ours does, however damaged the rest."""
+    with path.open("rb") as file:
+        start = file.read(8 + len(SIGNATURE))
+    return start[8:] == SIGNATURE or not start
+
+
+@contextmanager
+def interpreting(path: Path) -> Iterator[None]:
+    """Round code that takes a file's content at its word, so that content of the wrong form is named as such."""
+    try:
+        yield
+    except InputError:
+        raise
+    except MALFORMED as error:
+        raise Damaged(f"{path} is damaged: what it describes cannot be built ({error!r}). Copy it again.") from error
+
+
 def _document(path: Path, kind: str) -> dict[str, Any]:
     try:
         with safetensors.safe_open(path, "pt") as file:
             document = json.loads((file.metadata() or {})[KEY])
-        check_header(path, {name: document[name] for name in ("format", "version")}, kind)
-    except (safetensors.SafetensorError, KeyError, json.JSONDecodeError) as error:
+        check_header(path, {name: document[name] for name in ("format", "version", "content")}, kind)
+    except InputError:
+        raise
+    except (safetensors.SafetensorError, *MALFORMED) as error:
         raise Damaged(f"{path} is not a sigmaspace {kind}, or it was cut short. Give the {kind}'s own file.") from error
     return document
 

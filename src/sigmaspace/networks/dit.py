@@ -83,5 +83,6 @@ class TransformerBlock(nn.Module):
 
 def waves(grid: Sequence[int], width: int) -> Tensor:
     """Plane waves of random direction and phase, [tokens, width], so that neighbours start alike."""
+    angles = torch.empty(math.prod(grid), width)  # first, so that an allowance sees its size
     cells = torch.cartesian_prod(*(torch.arange(float(length)) for length in grid)).reshape(-1, len(grid))
-    return (cells @ torch.randn(len(grid), width) * 0.7 + 2 * math.pi * torch.rand(width)).cos()
+    return (angles.copy_(cells @ torch.randn(len(grid), width)) * 0.7 + 2 * math.pi * torch.rand(width)).cos()

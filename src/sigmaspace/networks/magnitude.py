@@ -47,13 +47,16 @@ class Linear(nn.Module):
         self.rank, self.kernel = rank, kernel
         self.weight = nn.Parameter(torch.randn(outputs, inputs, *[kernel] * rank))
 
-    def forward(self, x: Tensor) -> Tensor:
+    def unit_weight(self) -> Tensor:
         fan_in = tuple(range(1, self.weight.ndim))
         if self.training:
             # Holding the stored length fixed holds the effective learning rate fixed. Writing through
             # `.data` lets a caller run two forward passes before one backward pass.
             self.weight.data.copy_(normalise(self.weight.detach(), fan_in))
-        weight = normalise(self.weight, fan_in) / math.sqrt(self.weight[0].numel())
+        return normalise(self.weight, fan_in) / math.sqrt(self.weight[0].numel())
+
+    def forward(self, x: Tensor) -> Tensor:
+        weight = self.unit_weight()
         if self.rank == 0:
             return functional.linear(x, weight)
         convolve = (functional.conv1d, functional.conv2d, functional.conv3d)[self.rank - 1]
@@ -72,8 +75,9 @@ class Embedding(nn.Module):
         dtype = self.noise.weight.dtype
         embedding = self.noise(math.sqrt(2) * fourier_features(c_noise, self.noise_span).to(dtype))
         if self.label is not None:
-            one_hot = functional.one_hot(labels_or_null(label, self.classes, c_noise), self.classes + 1)
-            embedding = blend(embedding, self.label(one_hot.to(dtype) * math.sqrt(self.classes + 1)), 0.5)
+            # The same as the layer's output for a one-hot vector of unit root mean square.
+            rows = functional.embedding(labels_or_null(label, self.classes, c_noise), self.label.unit_weight().T)
+            embedding = blend(embedding, rows * math.sqrt(self.classes + 1), 0.5)
         if self.vector is not None:
             embedding = blend(embedding, self.vector(beside(embedding[:, :0], values, self.values)), 0.5)
         return silu(embedding)

@@ -16,11 +16,11 @@ COARSEST_CELLS = 64
 REFERENCE_WIDTH = 64
 
 
-def cost(network: nn.Module, shape: Sequence[int]) -> float:
+def cost(network: nn.Module, shape: Sequence[int], **condition: torch.Tensor) -> float:
     """Floating-point operations in one forward pass of one example, through a network or a denoiser."""
     device = next(network.parameters(), torch.empty(0)).device
     with torch.no_grad(), FlopCounterMode(display=False) as counter:
-        network(torch.zeros(1, *shape, device=device), torch.ones(1, device=device))
+        network(torch.zeros(1, *shape, device=device), torch.ones(1, device=device), **condition)
     return max(counter.get_total_flops(), 1)
 
 

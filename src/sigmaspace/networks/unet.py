@@ -53,6 +53,10 @@ class UNet(nn.Module):
         if not 1 <= rank <= 3:
             raise InputError(f"A U-Net needs 1 to 3 spatial axes, and shape {tuple(shape)} has {rank}. Use the mlp.")
         require_positive(width=width, blocks=blocks, patch=patch, multipliers=min(multipliers, default=0))
+        if not 0 <= dropout < 1 or attention < 0:
+            raise InputError(
+                f"dropout must be from 0 to below 1, and attention zero or more: not {dropout}, {attention}."
+            )
         kit = magnitude if magnitude_preserving else layers
         self.patch, self.multiple = patch, patch * 2 ** (len(multipliers) - 1)
         self.pool = (functional.avg_pool1d, functional.avg_pool2d, functional.avg_pool3d)[rank - 1]

@@ -8,6 +8,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from sigmaspace.data.codec import checked_bounds
+
 
 def command(record: Mapping[str, Any], folder: Path) -> str:
     """Data that came from memory has no path, so a word in capitals stands for it."""
@@ -17,16 +19,16 @@ def command(record: Mapping[str, Any], folder: Path) -> str:
     for name, value in {**sources, **record["asked"], **budget}.items():
         flag = name.replace("_", "-")
         if isinstance(value, bool):
-            words += [f"--{flag}"] if value else [f"--no-{flag}"] * (name in ("classes", "compile"))
+            words += [f"--{flag}"] if value else [f"--no-{flag}"] * (name in ("classes", "compile", "discrete"))
         else:
-            words += [f"--{flag}", _typed(value)]
+            words += [f"--{flag}", _typed(checked_bounds(value).ravel().tolist() if name == "bounds" else value)]
     for plugin in sorted(set(_plugins(record["model"]))):
         words += ["--plugin", plugin]
     return shlex.join(words)
 
 
 def _typed(value: Any) -> str:
-    if isinstance(value, Mapping):
+    if isinstance(value, Mapping) and "options" in value:
         options = [
             f"{key}={_typed(one) if isinstance(one, Mapping) else json.dumps(one, separators=(',', ':'))}"
             for key, one in value["options"].items()

@@ -16,10 +16,10 @@ from PIL import Image
 
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.errors import InputError, require_positive
-from sigmaspace.files import atomic, refuse_existing
+from sigmaspace.files import atomic, not_ours, paths_among, refuse_existing
 from sigmaspace.models.averaging import by_step, step_of
 from sigmaspace.models.examples import Examples
-from sigmaspace.models.loading import load
+from sigmaspace.models.loading import load, training_data
 from sigmaspace.models.model import Model
 from sigmaspace.progress import Progress
 from sigmaspace.reports import plots
@@ -37,6 +37,7 @@ from sigmaspace.training.settings import Settings
 from sigmaspace.training.summary import choices
 
 NOMINAL_SECONDS, EVALUATIONS_FOR_A_SAMPLE, MOST_IMAGES = 40, 48, 500
+SIGNATURE = b" sigmaspace</title>"
 ON_A_SHEET, PREVIEWS, NEIGHBOURS = 36, 6, 8
 
 
@@ -60,11 +61,14 @@ def report(
     """
     require_positive(n=n)
     folder = Run(Path(run))
-    if not folder.record.exists() or not (record := folder.stored()):
+    if not folder.record.exists():
         raise InputError(f"{run} is not a run: it has no {folder.record.name}. Give the folder that train wrote.")
-    path, metrics = Path(out or folder.folder / "report.html"), folder.logged()
-    refuse_existing(path, overwrite)
-    settings, last = Settings(**record["settings"]), metrics[-1] if metrics else {"step": 0, "seconds": 0}
+    path, record, metrics = Path(out or folder.folder / "report.html"), folder.stored(), folder.log.rows()
+    if out is None and path.is_file() and SIGNATURE not in path.read_bytes():
+        raise not_ours(path)
+    refuse_existing(path, overwrite, [*training_data(folder.folder), *paths_among(data)])
+    settings = Settings(**record["settings"])
+    last: Mapping[str, Any] = metrics[-1] if metrics else {"step": 0, "seconds": 0}
     previews = by_step(folder.previews, "png")
     shown = [
         previews[index] for index in np.unique(np.linspace(0, len(previews) - 1, PREVIEWS * bool(previews)).astype(int))

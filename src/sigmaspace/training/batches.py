@@ -18,8 +18,6 @@ from sigmaspace.maths.denoiser import Condition
 from sigmaspace.models.model import Model
 from sigmaspace.training.settings import Settings
 
-MOST_HELD_OUT = 1000
-
 
 class Split(NamedTuple):
     """The rows that are trained on, and those that are not."""
@@ -36,13 +34,15 @@ class Raw(NamedTuple):
     given: Tensor | None
 
 
-def split(data: Dataset, share: float) -> Split:
+def split(data: Dataset, settings: Settings) -> Split:
     """The same rows whatever the seed, so that runs compare. The tiles of one file stay together."""
     owners = (
         np.arange(len(data)) if data.files is None else np.unique(list(map(str, data.files)), return_inverse=True)[1]
     )
     count = int(owners.max()) + 1
-    held = np.isin(owners, np.random.default_rng(0).permutation(count)[: min(int(share * count), MOST_HELD_OUT)])
+    held = np.isin(
+        owners, np.random.default_rng(0).permutation(count)[: int(settings.holdout * count)][: settings.most_held_out]
+    )
     return Split(np.flatnonzero(~held), np.flatnonzero(held))
 
 

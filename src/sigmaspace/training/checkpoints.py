@@ -1,9 +1,11 @@
 """A run's checkpoints: the newest few, and the last one before its learning rate began to fall."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from sigmaspace.errors import InputError, notify
+from sigmaspace.files import copy_beside
 from sigmaspace.models import tensorfile
 from sigmaspace.models.averaging import CHECKPOINTS, by_step
 from sigmaspace.training.trainer import Trainer
@@ -25,16 +27,20 @@ class Checkpoints:
         path = self.folder / f"step-{trainer.steps:07}{'-plateau' if plateau else ''}.safetensors"
         budget = trainer.settings.budget if falling else None
         tensorfile.write(path, KIND, {**counters, "seconds": seconds, "budget": budget}, tensors)
-        plateaus = [file for file in self if "plateau" in file.name]
-        for old in {*list(self)[keep:], *plateaus[1:]} - {*plateaus[:1]}:
-            old.unlink()
+        ours = [file for file in self if tensorfile.is_ours(file)]
+        plateaus = [file for file in ours if "plateau" in file.name]
+        for old in {*ours[keep:], *plateaus[1:]} - {*plateaus[:1]}:
+            # On Windows, one that is being read cannot be removed, and goes with the next.
+            with suppress(PermissionError):
+                old.unlink()
 
     def choose(self, budget: float) -> str | None:
         """The name of the newest sound checkpoint that this budget can go on from. Newer ones are put aside."""
         damaged, outgrown, found = [], [], None
         for path in self:
             try:
-                made_for = tensorfile.read(path, KIND)[0]["budget"]
+                with tensorfile.interpreting(path):
+                    made_for = tensorfile.read(path, KIND)[0]["budget"]
             except tensorfile.Damaged:
                 damaged.append(path)
                 continue
@@ -47,7 +53,8 @@ class Checkpoints:
             raise InputError(f"{self.folder} has no sound checkpoint {cause}to go on from. --overwrite starts afresh.")
         for path in damaged:
             notify(f"{path} is damaged, so the run goes on from {found and found.name}.")
-            path.replace(path.with_suffix(".damaged"))
+            copy_beside(path, path.with_suffix(".damaged").name)
+            path.unlink()
         for path in outgrown:
             path.unlink()
         return found.name if found else None

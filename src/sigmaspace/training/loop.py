@@ -10,6 +10,7 @@ from sigmaspace import cluster
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.errors import InputError, Unfinished
 from sigmaspace.progress import Progress
+from sigmaspace.training import replacing
 from sigmaspace.training.batches import batches, split
 from sigmaspace.training.monitor import Monitor
 from sigmaspace.training.options import Options
@@ -26,7 +27,10 @@ MOST_SKIPS_IN_A_ROW = 20
 
 @dataclass
 class Loop:
-    """Every process steps, and only the first one writes. `origin` is the clock's reading at the run's time zero."""
+    """Every process steps, and only the first one writes. `origin` is the clock's reading at the run's time zero.
+
+    A run that is to take the place of a `replaced` one does so once it has saved something that it learnt.
+    """
 
     trainer: Trainer
     data: Dataset
@@ -35,12 +39,14 @@ class Loop:
     progress: Progress
     stop: Stop
     origin: float
+    replaced: Run | None = None
 
     def spend(self, seconds: float) -> None:
         """Step until the budget is gone. `seconds` of it were spent before this launch."""
         trainer, settings, first = self.trainer, self.trainer.settings, cluster.rank() == 0
-        rows, (now, _) = split(self.data, settings.holdout), self._agreed()
-        self.monitor = Monitor(trainer, self.data, rows, self.run, self.options.tensorboard and first, now)
+        rows, (now, _) = split(self.data, settings), self._agreed()
+        board = (self.replaced or self.run).folder / "tensorboard" if self.options.tensorboard and first else None
+        self.monitor = Monitor(trainer, self.data, rows, board, now)
         self.saved = self.looked = now
         self.began = before = settings.spent(trainer.steps, seconds)
         # Even a budget that setting up has used takes one step.
@@ -61,11 +67,16 @@ class Loop:
                 spent = settings.spent(trainer.steps, now)
                 if first:
                     self._write(now, before, spent, fell, stopping, sound=not skips)
+                if spent >= 1 and not trainer.ema.steps:
+                    raise InputError(
+                        "No step was finite, so nothing was learnt. Lower --lr, or use --precision float32."
+                    )
                 if spent >= 1:
                     return
                 if stopping:
                     cluster.wait()  # a launcher kills the rest once one process has gone
-                    raise Unfinished(f"Saved at step {trainer.steps:,}. The same command goes on from there.")
+                    command = "The same command" + ", without --overwrite," * self.options.overwrite
+                    raise Unfinished(f"Saved at step {trainer.steps:,}. {command} goes on from there.")
                 before = spent
         finally:
             self.monitor.close()
@@ -80,7 +91,7 @@ class Loop:
         self.progress.say(f"Step {self.trainer.steps:,} was skipped: its loss or gradient is not finite.")
         if in_a_row == MOST_SKIPS_IN_A_ROW:
             raise InputError(
-                f"{in_a_row} steps in a row were not finite, so training stopped. Any checkpoint in {self.run.folder} "
+                f"{in_a_row} steps in a row were not finite, so training stopped. Any checkpoint that was kept "
                 "is from before that. Start a new run with a lower --lr, or with --precision float32."
             )
 
@@ -94,9 +105,9 @@ class Loop:
         look = done or (passed(LOOKS) and now - self.looked > LOOK_SECONDS)
         due = look or stopping or len(monitor.window) >= LOG_STEPS or now - monitor.logged > LOG_SECONDS
         if due and any(monitor.window):
-            self.progress.update(spent, monitor.log(now, look), since=self.began)
+            self.progress.update(spent, monitor.log(self.run, now, look), since=self.began)
         if look:
-            monitor.draw_preview()
+            monitor.draw_preview(self.run)
             self.looked = now + 10 * (time.monotonic() - self.origin - now)  # looking takes a tenth at most
         if passed(trainer.settings.snapshots):
             self.run.save_snapshot(trainer)
@@ -109,10 +120,13 @@ class Loop:
     def _save(self, now: float, falling: bool, plateau: bool) -> None:
         try:
             self.run.checkpoints.save(self.trainer, now, falling, self.options.keep or 3, plateau)
-            self.trainer.ema.average.save(self.run.model, overwrite=True)
+            self.run.save_model(self.trainer)
+            if self.replaced and self.trainer.ema.steps:
+                replacing.take_over(self.replaced)
+                self.run, self.replaced = self.replaced, None
         except OSError as error:
             raise InputError(
                 f"Step {self.trainer.steps:,} could not be saved in {self.run.folder}: {error.strerror}. "
-                "Earlier checkpoints are sound. Mend that, and the same command goes on from the last one."
+                "Earlier checkpoints are sound. Once that is put right, the same command goes on from the last one."
             ) from error
         self.saved = now

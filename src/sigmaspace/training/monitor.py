@@ -1,6 +1,7 @@
 """What a run shows of itself: metrics, the held-out loss, and previews."""
 
 import math
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -22,18 +23,16 @@ PROBE_ELEMENTS, FEWEST_PROBES, MOST_PROBES = 2**17, 8, 2048
 class Monitor:
     """Collects the figures of steps, and writes their means as one row. `origin` is the run's time at its start."""
 
-    def __init__(
-        self, trainer: Trainer, data: Dataset, split: Split, run: Run, tensorboard: bool, origin: float
-    ) -> None:
-        self.trainer, self.data, self.split, self.run = trainer, data, split, run
+    def __init__(self, trainer: Trainer, data: Dataset, split: Split, tensorboard: Path | None, origin: float) -> None:
+        self.trainer, self.data, self.split = trainer, data, split
         self.window: list[dict[str, float] | None] = []
         self.logged, self.waited = origin, 0.0
         self.board: Any = None
         if tensorboard:
             writer = require_extra("torch.utils.tensorboard", "tensorboard").SummaryWriter
-            self.board = writer(run.folder / "tensorboard", purge_step=trainer.steps + 1)
+            self.board = writer(tensorboard, purge_step=trainer.steps + 1)
 
-    def log(self, now: float, look: bool) -> str:
+    def log(self, run: Run, now: float, look: bool) -> str:
         """Write a row, and return it in words. To `look` is to measure the held-out loss too."""
         trainer, taken, lapse = self.trainer, [figures for figures in self.window if figures], now - self.logged
         look = look and len(self.split.held_out) > 0
@@ -48,18 +47,18 @@ class Monitor:
             "waiting_for_data": self.waited / lapse,
             "skipped": len(self.window) - len(taken),
         }
-        self.run.log(row)
+        run.log.append(row)
         self.window, self.logged, self.waited = [], now, 0.0
         for name, value in row.items() if self.board else ():
             if value is not None and name != "step":
                 self.board.add_scalar(name, value, trainer.steps)
         return f"step {trainer.steps:,}  loss {row['loss']:.4f}  {row['examples_per_second']:,.0f} examples/s"
 
-    def draw_preview(self) -> None:
+    def draw_preview(self, run: Run) -> None:
         trainer, rows = self.trainer, np.concatenate([self.split.held_out, self.split.training[:512]])[:512]
         given = self.data.given.examples[rows] if self.data.given else None
         picture = preview(trainer.ema.average, trainer.settings.precision, given)
-        self.run.save_preview(picture, trainer.steps)
+        run.save_preview(picture, trainer.steps)
         if self.board:
             self.board.add_image("preview", np.asarray(picture.convert("RGB")), trainer.steps, dataformats="HWC")
 

@@ -8,9 +8,10 @@ from typing import Any
 
 from torch import nn
 
-from sigmaspace.errors import InputError, require_positive
+from sigmaspace.errors import InputError, require_at_most, require_positive
 from sigmaspace.registry import describe, is_registered
 
+MOST_WORKERS = 1024
 #: These say where the data is, or how to run, and may differ when a run is resumed.
 FREE = (
     "labels",
@@ -32,6 +33,8 @@ INHERITED = (
     "channel_axis",
     "mean",
     "std",
+    "bounds",
+    "discrete",
     "recipe",
     "paper",
     "schedule",
@@ -71,6 +74,8 @@ class Options:
     channel_axis: str | None = None
     mean: Sequence[float] | float | None = None
     std: Sequence[float] | float | None = None
+    bounds: Sequence[float | None] | None = None
+    discrete: bool | None = None
     # Design
     recipe: str | None = None
     paper: bool | None = None
@@ -119,6 +124,9 @@ class Options:
             "micro_batch",
         )
         require_positive(**{name: getattr(self, name) for name in names})
+        require_at_most(2**63 - 1, seed=self.seed, steps=self.steps, batch=self.batch, snapshots=self.snapshots)
+        require_at_most(10**9, minutes=self.minutes)
+        require_at_most(MOST_WORKERS, workers=self.workers)
         if self.minutes and self.steps:
             raise InputError("Give minutes or steps, not both.")
         for name in ("seed", "snapshots"):

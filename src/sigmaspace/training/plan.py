@@ -16,7 +16,7 @@ from sigmaspace.data.dataset import Dataset, parse_size
 from sigmaspace.data.given import Given
 from sigmaspace.data.layout import cut
 from sigmaspace.data.statistics import principal_std, spread_out
-from sigmaspace.devices import can_compile, evaluating, find_precision, nominal_flops, seeded
+from sigmaspace.devices import can_compile, find_precision, memory, nominal_flops, require_memory, seeded
 from sigmaspace.errors import InputError
 from sigmaspace.maths import densities, preconditioning, recipes, schedules, weights
 from sigmaspace.maths.denoiser import Denoiser
@@ -25,9 +25,11 @@ from sigmaspace.maths.objectives import DenoisingLoss
 from sigmaspace.maths.support import FourierFeatures
 from sigmaspace.models.model import Model
 from sigmaspace.networks import sizing
+from sigmaspace.networks.allowance import Allowance
 from sigmaspace.training.augmentation import DESCRIPTION
+from sigmaspace.training.memory import BYTES_FOR_A_PARAMETER
 from sigmaspace.training.options import Options
-from sigmaspace.training.settings import Settings
+from sigmaspace.training.settings import MOST_HELD_OUT, Settings
 
 DEFAULT_MINUTES = 10.0
 NOMINAL_STEP_SECONDS = 0.1
@@ -35,6 +37,8 @@ NOMINAL_STEP_SECONDS = 0.1
 REFERENCE_COMPUTE, REFERENCE_COST = 4.8e13, 8e7
 COMPILE_FROM_SECONDS = {"cpu": 1800, "cuda": 480}
 BATCH_ELEMENTS = {"cpu": 2**21, "mps": 2**21, "cuda": 2**23}
+#: A whole batch is held at once, with its noise and its indices, however small the micro-batch.
+BATCH_COPIES, BYTES_FOR_AN_EXAMPLE = 4, 64
 # 8-bit pictures gain nothing visible from sampling below this level, which is about three grey levels.
 FINEST_VISIBLE = 0.02
 
@@ -54,12 +58,12 @@ def plan(data: Dataset, options: Options, device: torch.device, start: Model | N
     affordable = min(REFERENCE_COST * math.sqrt(compute / REFERENCE_COMPUTE), 1000 * data.examples.size)
     recipe, seed = "from --init" if start else options.recipe or "edm", options.seed or 0
     with seeded(seed, torch.device("cpu")):
-        model = _trainable(start) if start else _model(data, codec, recipe, options, affordable)
-        network = model.denoiser.get_submodule("network")
-        with evaluating(network):
-            cost = sizing.cost(network, codec.shape)
+        model = _trainable(start) if start else _model(data, codec, recipe, options, affordable, memory(device))
+        network, cost = model.denoiser.get_submodule("network"), model.cost()
     examples = compute / (3 * cost)
     batch = options.batch or max(_batch(examples, cost, codec, device), cluster.size())
+    size = batch * (BATCH_COPIES * 4 * math.prod(codec.shape) + BYTES_FOR_AN_EXAMPLE)
+    require_memory(size, device, f"A batch of {batch:,}", "Lower --batch.")
     rate = _learning_rate(network, options.steps or min(examples / batch, 200 * seconds), fine_tuning=bool(start))
     repays_compiling = seconds >= COMPILE_FROM_SECONDS.get(device.type, math.inf) and can_compile(device)
     return model, Settings(
@@ -77,6 +81,7 @@ def plan(data: Dataset, options: Options, device: torch.device, start: Model | N
         flip=bool(options.flip),
         augment=options.augment or 0.0,
         holdout=0.02 if options.holdout is None else options.holdout,
+        most_held_out=MOST_HELD_OUT if options.holdout is None else None,
         snapshots=16 if options.snapshots is None else options.snapshots,
     )
 
@@ -86,7 +91,8 @@ def _codec(data: Dataset, options: Options) -> Codec:
     if options.paper and data.examples.dtype == np.uint8:
         mean, std = mean or [127.5], std or [127.5 / 2]  # pixels in [-1, 1]
     axis = data.channel_axis or options.channel_axis
-    codec = Codec.fit(data.examples, axis, mean=mean, std=std, names=data.names, whole=data.whole)
+    values: dict[str, Any] = {"mean": mean, "std": std, "bounds": options.bounds, "discrete": options.discrete}
+    codec = Codec.fit(data.examples, axis, names=data.names, whole=data.whole, **values)
     if (crop := parse_size(options.crop)) and len(codec.shape) > 1:
         channels, *size = codec.shape
         sides = crop if len(size) == 2 else [crop[0]] * len(size)
@@ -114,7 +120,7 @@ def _trainable(model: Model) -> Model:
     return model
 
 
-def _model(data: Dataset, codec: Codec, recipe: str, options: Options, flops: float) -> Model:
+def _model(data: Dataset, codec: Codec, recipe: str, options: Options, flops: float, room: int) -> Model:
     rows = spread_out(data.examples, 1024)
     crops = cut(
         data.examples, rows, codec.data_shape, np.random.default_rng(0).random((len(rows), data.examples.ndim - 1))
@@ -124,27 +130,31 @@ def _model(data: Dataset, codec: Codec, recipe: str, options: Options, flops: fl
     design = recipes.design(
         recipe,
         top,
-        finest=FINEST_VISIBLE if codec.dtype == "uint8" and len(codec.shape) > 1 else 0.0,
+        finest=_finest_visible(codec),
         support=codec.support,
         **{name: getattr(options, name) for name in overrides},
     )
     noise_span = design.preconditioning.c_noise(torch.tensor(design.sigma_range, dtype=torch.float64)).tolist()
     given = None
     if known := data.given:
-        given = Given(Codec.fit(known.examples, known.channel_axis, names=known.names), codec.shape[1:])
+        # A condition is never sampled, and may be asked for between or beyond the values that were seen.
+        plain = Codec.fit(known.examples, known.channel_axis, names=known.names, bounds=(None, None), discrete=False)
+        given = Given(plain, codec.shape[1:])
     inputs = Counter({"values": DESCRIPTION * bool(options.augment)}) + Counter(
         {given.name: given.width} if given else {}
     )
     features = FourierFeatures(codec.support) if recipe == "vdm" and codec.bounds else None
     maps = inputs["maps"] + (features.per_channel * codec.shape[0] if features else 0)
     context = {"classes": len(data.classes), "noise_span": noise_span, "maps": maps, "values": inputs["values"]}
-    network = _network(options.net, codec.shape, flops, pixelwise=recipe == "vdm", **context)
+    network = _network(options.net, codec.shape, flops, room, pixelwise=recipe == "vdm", **context)
     for name in [*inputs, *(["label"] if data.classes else [])]:
         if not _takes(network, name):
             remedy = "use --no-classes" if name == "label" else "leave out --given and --augment"
             raise InputError(
                 f"{type(network).__name__}.forward takes no `{name}`, which this data needs. Add it, or {remedy}."
             )
+    if options.augment and inputs["values"] == DESCRIPTION and _requires(network, "values"):
+        raise InputError(f"Sampling passes no augmentation, so {type(network).__name__}.forward needs `values=None`.")
     span = design.schedule if isinstance(design.schedule, Learned) else design.sigma_range
     return Model(
         Denoiser(network, design.preconditioning, span, features if _takes(network, "maps") else None),
@@ -158,23 +168,41 @@ def _model(data: Dataset, codec: Codec, recipe: str, options: Options, flops: fl
     )
 
 
+def _finest_visible(codec: Codec) -> float:
+    """The noise level at which sampling may stop, for pictures. Neighbouring labels must stay well apart."""
+    if codec.dtype != "uint8" or len(codec.shape) == 1:
+        return 0.0
+    spacings = [row[1] - row[0] for row in codec.discrete.places if len(row) > 1] if codec.discrete else []
+    return min([FINEST_VISIBLE, *(spacing / max(codec.scale) / 4 for spacing in spacings)])
+
+
 def _grid(choice: Any, design: recipes.Design) -> Any:
     return choice and registry.create("grid", choice, schedule=design.schedule)
 
 
 def _network(
-    choice: str | nn.Module | None, shape: tuple[int, ...], flops: float, pixelwise: bool, **context: Any
+    choice: str | nn.Module | None, shape: tuple[int, ...], flops: float, room: int, pixelwise: bool, **context: Any
 ) -> nn.Module:
     if isinstance(choice, nn.Module):
         return choice
     wanted = registry.parse(choice or ("mlp" if len(shape) == 1 else "unet"))
     wanted["options"] = sizing.suggest(wanted["name"], shape, flops, pixelwise) | wanted["options"]
-    return registry.create("network", wanted, shape=shape, **context)
+    refusal = f"The network {registry.spell(wanted)} is too large to train in this memory. Choose a smaller --net."
+    # Ours can be sized without any values. One of a user's own may need them, and is stopped as it is built.
+    for place in ["meta"] * (wanted["name"] in ("unet", "dit", "mlp")) + ["cpu"]:
+        with torch.device(place), Allowance(room / BYTES_FOR_A_PARAMETER, refusal):
+            network = registry.create("network", wanted, shape=shape, **context)
+    return network
 
 
 def _takes(network: nn.Module, name: str) -> bool:
     parameters = inspect.signature(network.forward).parameters.values()
     return any(entry.name == name or entry.kind is entry.VAR_KEYWORD for entry in parameters)
+
+
+def _requires(network: nn.Module, name: str) -> bool:
+    entry = inspect.signature(network.forward).parameters.get(name)
+    return entry is not None and entry.default is entry.empty
 
 
 def _batch(examples: float, cost: float, codec: Codec, device: torch.device) -> int:

@@ -1,72 +1,88 @@
 """A run's folder: its record, checkpoints, snapshots, model, metrics and previews."""
 
-import csv
 import json
-from collections.abc import Mapping
-from contextlib import ExitStack
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
 from PIL import Image
 
+from sigmaspace import files
 from sigmaspace.errors import InputError
 from sigmaspace.files import RUN_FILE, atomic
 from sigmaspace.models import tensorfile
-from sigmaspace.models.averaging import SNAPSHOTS, by_step, step_of
+from sigmaspace.models.averaging import SNAPSHOTS, STEP_FILE, by_step, step_of
 from sigmaspace.models.loading import MODEL_FILE
 from sigmaspace.training.checkpoints import Checkpoints
+from sigmaspace.training.log import HEADER, Log
+from sigmaspace.training.settings import Settings
 from sigmaspace.training.trainer import Trainer
+
+#: How each kind of file begins, when a run wrote it.
+SIGNATURES = {".json": b'{"format": "run"', ".csv": HEADER, ".png": b"\x89PNG"}
+PARTS = ("data", "sources", "asked", "settings", "model")
+KEPT_FILE = re.compile(r"(model|metrics)-.+\.(safetensors|csv)")
 
 
 class Run:
     def __init__(self, folder: Path) -> None:
         self.folder, self.checkpoints, self.snapshots = folder, Checkpoints(folder), folder / SNAPSHOTS
-        self.record, self.model, self.metrics = folder / RUN_FILE, folder / MODEL_FILE, folder / "metrics.csv"
+        self.record, self.model, self.log = folder / RUN_FILE, folder / MODEL_FILE, Log(folder / "metrics.csv")
         self.preview, self.previews = folder / "preview.png", folder / "previews"
+        #: The model of a run that --overwrite replaced, until its successor is finished.
+        self.replaced_model = self.checkpoints.folder / "replaced-model.safetensors"
 
     def lock(self, stack: ExitStack) -> None:
-        """Hold the folder until the stack closes. The system lets go if this process dies."""
+        """Hold the folder until the stack closes. The lock dies with this process."""
         if self.folder.is_file():
             raise InputError(f"{self.folder} is a file, and a run needs a folder. Choose another place.")
-        lock, made = self.folder / ".lock", not self.folder.exists()
+        lock = self.folder / ".lock"
+        made = [path for path in (lock, self.folder) if not path.exists()]
         self.folder.mkdir(parents=True, exist_ok=True)
+        held = ExitStack()
         try:
-            stack.enter_context(FileLock(lock, timeout=0))
-        except Timeout as error:
+            held.enter_context(files.lock(lock, wait=False))
+        except TimeoutError as error:
             raise InputError(
                 f"Another job is writing to {self.folder}. Wait for it, or choose another place."
             ) from error
 
         @stack.callback
-        def leave_no_trace_if_refused() -> None:
-            if not self.record.exists():
-                lock.unlink(missing_ok=True)
-                if made and not any(self.folder.iterdir()):
-                    self.folder.rmdir()
+        def release_and_leave_no_trace_if_refused() -> None:
+            held.close()
+            for path in [] if self.record.exists() else made:
+                with suppress(OSError):
+                    path.rmdir() if path.is_dir() else path.unlink()
 
-    def stored(self, overwrite: bool = False) -> dict[str, Any] | None:
-        """What the first launch recorded, or None if training is to start afresh."""
-        if overwrite or not any(self.folder.glob("[!.]*")):
-            return None
-        try:
-            document = json.loads(self.record.read_bytes())
-            content = document["content"]
-        except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
-            raise InputError(
-                f"{self.folder} holds files, and is not a run. Choose another place, or pass --overwrite."
-            ) from error
-        tensorfile.check_header(self.record, document, "run")
+    def files(self) -> Iterator[Path]:
+        """All that has the name of a file that a run writes, whoever wrote it. The record comes last."""
+        steps = (*by_step(self.snapshots), *by_step(self.previews, "png"), *self.checkpoints)
+        named = (self.log.path, self.preview, self.replaced_model, self.model, self.record)
+        return (path for path in (*steps, *named) if path.exists())
+
+    def wrote(self, path: Path) -> bool:
+        """Whether one of `files` is this run's own, going by how it begins. Without a record, none is."""
+        if not path.is_file() or (path != self.record and not self.wrote(self.record)):
+            return False
+        if path.suffix == ".safetensors":
+            return tensorfile.is_ours(path)
+        with path.open("rb") as file:
+            start = file.read(len(signature := SIGNATURES[path.suffix]))
+        return start == signature or (not start and path != self.record)
+
+    def stored(self) -> dict[str, Any]:
+        """What the first launch recorded."""
+        with tensorfile.interpreting(self.record):
+            tensorfile.check_header(self.record, document := json.loads(self.record.read_bytes()), "run")
+            content = {part: dict(document["content"][part]) for part in PARTS}
+            Settings(**content["settings"])
         return content
 
     def write_record(self, content: Mapping[str, Any]) -> None:
         with atomic(self.record) as record:
             record.write(json.dumps({"format": "run", "version": tensorfile.VERSION, "content": content}).encode())
-
-    def clear(self) -> None:
-        """Remove any earlier run. Files that a run does not write are left alone."""
-        for file in (self.model, *self.checkpoints, self.metrics, self.preview):
-            file.unlink(missing_ok=True)
 
     def go_back(self, budget: float) -> str | None:
         """Choose the checkpoint to go on from, and drop what was written after it."""
@@ -74,21 +90,21 @@ class Run:
         if name is None and self.model.exists():
             raise InputError(f"{self.folder} has a model but no checkpoint to go on from. --overwrite starts afresh.")
         steps = step_of(Path(name)) if name else 0
-        later = [file for file in (*by_step(self.snapshots), *by_step(self.previews, "png")) if step_of(file) > steps]
-        for file in (*later, *self.folder.glob(".*.partial"), *self.folder.glob("*/.step-*.partial")):
-            file.unlink()
-        if self.metrics.exists():
-            header, *rows = self.metrics.read_bytes().splitlines(keepends=True) or [b""]
-            kept = [row for row in rows if row.endswith(b"\n") and int(row.partition(b",")[0]) <= steps]
-            if kept != rows or not kept:
-                with atomic(self.metrics) as metrics:
-                    metrics.writelines([header, *kept] if kept else [])
+        for file in (*by_step(self.snapshots), *by_step(self.previews, "png")):
+            if step_of(file) > steps and self.wrote(file):
+                file.unlink()
+        self.log.cut_after(steps)
         return name
 
-    def keep_model_as(self, name: str) -> None:
-        if self.model.exists() and not (self.folder / name).exists():
-            with atomic(self.folder / name) as file:
-                file.write(self.model.read_bytes())
+    def remove_partials(self) -> None:
+        named = {path.name for path in (self.record, self.model, self.log.path, self.preview, self.replaced_model)}
+        for folder in (self.folder, self.checkpoints.folder, self.snapshots, self.previews):
+            files.remove_partials(folder, lambda name: name in named or STEP_FILE.match(name) or KEPT_FILE.match(name))
+
+    def save_model(self, trainer: Trainer) -> None:
+        if self.model.exists() and not self.wrote(self.model):
+            raise files.not_ours(self.model)
+        trainer.ema.average.save(self.model, overwrite=True)
 
     def save_snapshot(self, trainer: Trainer) -> None:
         content = {"updates": trainer.ema.steps, "exponents": [average.exponent for average in trainer.averages]}
@@ -97,17 +113,6 @@ class Run:
 
     def save_preview(self, picture: Image.Image, steps: int) -> None:
         for path in (self.previews / f"step-{steps:07}.png", self.preview):
-            with atomic(path) as file:
+            # On Windows a viewer may hold the last preview open, which is no reason to stop.
+            with suppress(PermissionError), atomic(path) as file:
                 picture.save(file, "PNG")
-
-    def logged(self) -> list[dict[str, Any]]:
-        """The rows so far. One that is still being written is left out."""
-        lines = self.metrics.read_text().split("\n")[:-1] if self.metrics.exists() else []
-        return [{name: float(cell) if cell else None for name, cell in row.items()} for row in csv.DictReader(lines)]
-
-    def log(self, row: Mapping[str, float | None]) -> None:
-        with self.metrics.open("a", newline="") as file:
-            writer = csv.writer(file, lineterminator="\n")
-            if not file.tell():
-                writer.writerow(row)
-            writer.writerow(f"{value:.6g}" if isinstance(value, float) else value for value in row.values())

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 #: The learning rate falls over this last share of the budget.
 FALLING_SHARE = 0.6
 WARMUP_STEPS = 30
+MOST_HELD_OUT = 1000
 
 
 @dataclass(frozen=True)
 class Settings:
-    """How a run is optimised. Only its budget may change later, by growing."""
+    """How a run is optimised. Later its budget may grow, and its precision and compiling may change."""
 
     recipe: str
     minutes: float | None
@@ -26,6 +27,8 @@ class Settings:
     augment: float
     holdout: float
     snapshots: int
+    #: The default share of held-out examples is capped. Runs of format version 1 capped any share.
+    most_held_out: int | None = MOST_HELD_OUT
 
     @property
     def budget(self) -> float:

@@ -4,6 +4,7 @@ import json
 import os
 import time
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,14 @@ from torch import nn
 
 from sigmaspace import cluster
 from sigmaspace.data.dataset import Dataset
-from sigmaspace.devices import find_device, seeded
+from sigmaspace.devices import can_compile, find_device, find_precision, seeded, supports
 from sigmaspace.errors import InputError, require_extra
+from sigmaspace.files import copy_beside, file_of
+from sigmaspace.models import tensorfile
 from sigmaspace.models.loading import load
 from sigmaspace.models.model import Model
 from sigmaspace.progress import Progress
-from sigmaspace.training import reading
+from sigmaspace.training import reading, replacing
 from sigmaspace.training.loop import Loop
 from sigmaspace.training.options import Options
 from sigmaspace.training.plan import plan
@@ -27,7 +30,7 @@ from sigmaspace.training.signals import stoppable
 from sigmaspace.training.summary import summary
 from sigmaspace.training.trainer import Trainer
 
-BUDGETS = ("minutes", "steps")
+BUDGETS, ADJUSTABLE = ("minutes", "steps"), ("precision", "compile")
 
 
 def train(data: Any, out: str | os.PathLike[str], **options: Any) -> Model:
@@ -40,16 +43,17 @@ def train(data: Any, out: str | os.PathLike[str], **options: Any) -> Model:
     signal saves the run and raises `Unfinished`.
     """
     wanted, run = Options(**options), Run(Path(out))
-    device = cluster.join(find_device(wanted.device))
     if wanted.tensorboard:
         require_extra("torch.utils.tensorboard", "tensorboard")
     with ExitStack() as stack:
-        stop = stack.enter_context(stoppable())
-        cluster.first_does(lambda: run.lock(stack))
-        stored = cluster.first_does(lambda: run.stored(wanted.overwrite))
+        stack.callback(cluster.leave)
+        device, stop = cluster.join(find_device(wanted.device)), stack.enter_context(stoppable())
+        sources = reading.sources(data, wanted)
+        paths = [file_of(Path(source)) for source in sources.values() if source]
+        stored = cluster.first_does(lambda: _claim(run, stack, paths, wanted.overwrite))
         asked = _merged(run, wanted.asked(), stored) if stored else wanted.asked()
         start = _initial_model(asked, wanted, needed=not stored or not any(run.checkpoints))
-        known = start or (stored and "init" in asked and _rebuild(stored, wanted))
+        known = start or (stored and "init" in asked and _rebuild(run, stored, wanted))
         dataset = reading.read(data, wanted.labels, wanted.given, asked, known or None)
         started, identity = time.monotonic(), reading.identity(dataset)
         if stored and (difference := reading.difference(stored["data"], identity)):
@@ -57,35 +61,67 @@ def train(data: Any, out: str | os.PathLike[str], **options: Any) -> Model:
                 f"{out} was trained on other data: {difference}. Choose another place, or pass --overwrite."
             )
         if stored:
-            model, settings = start or _rebuild(stored, wanted), Settings(**stored["settings"] | _budget(asked))
+            model = start or _rebuild(run, stored, wanted)
+            settings = _on_this_machine(Settings(**stored["settings"] | _budget(asked)), asked, wanted, model, device)
         else:
             model, settings = plan(dataset, wanted, device, start)
+        if start:
+            model.codec = model.codec.admitting(dataset.examples)
+        model.has_null_condition = settings.label_dropout > 0 or (dataset.labels is None and not dataset.given)
         if settings.batch < cluster.size():
             raise InputError(
                 f"A batch of {settings.batch} cannot be shared by {cluster.size()} processes. Start fewer."
             )
         record = {
             "data": identity,
-            "sources": reading.sources(data, wanted),
+            "sources": sources,
             "asked": asked,
             "settings": vars(settings),
             "model": model._describe(),
         }
         _agree_on(model.to(device), record)
         trainer, progress = Trainer(model, settings, device, wanted.micro_batch), Progress("Training", wanted.quiet)
-        checkpoint = cluster.first_does(lambda: _open(run, stored, record, settings))
+        replaced = run if not stored and cluster.first_does(run.record.exists) else None
+        current = replacing.successor(run) if replaced else run
+        checkpoint = cluster.first_does(lambda: _open(current, stored, record, settings))
         seconds = run.checkpoints.restore(trainer, checkpoint) if checkpoint else 0.0
         if trainer.steps and settings.spent(trainer.steps, seconds) >= 1:
-            cluster.first_does(lambda: trainer.ema.average.save(run.model, overwrite=True))
+            cluster.first_does(lambda: run.save_model(trainer))
             progress.say(f"{out} is already finished, after {trainer.steps:,} steps. A larger budget extends it.")
         else:
             _announce(progress, dataset, trainer, announce_budget=not (stored or _budget(asked)))
             with progress:
-                Loop(trainer, dataset, run, wanted, progress, stop, origin=started - seconds).spend(seconds)
+                Loop(trainer, dataset, current, wanted, progress, stop, started - seconds, replaced).spend(seconds)
             cluster.wait()  # the others may go on to load what the first has saved
             progress.say(f"Finished {trainer.steps:,} steps. The model is in {out}, with samples in {run.preview}.")
-    trainer.ema.average.samplers = run.model.with_suffix(".samplers")
+        cluster.first_does(lambda: run.replaced_model.unlink(missing_ok=True))
+    trainer.ema.average.samplers, trainer.ema.average.training_data = run.model.with_suffix(".samplers"), paths
     return trainer.ema.average
+
+
+def _claim(run: Run, stack: ExitStack, sources: list[Path], overwrite: bool) -> dict[str, Any] | None:
+    """Lock and tidy the folder. Returns what the first launch recorded, or None if training is to start afresh."""
+    run.lock(stack)
+    replacing.recover(run)
+    stack.callback(replacing.recover, run)
+    run.remove_partials()
+    if run.wrote(run.record) and not overwrite:
+        return run.stored()
+    replacing.require_room(run, sources, overwrite)
+    return None
+
+
+def _on_this_machine(
+    settings: Settings, asked: dict[str, Any], wanted: Options, model: Model, device: torch.device
+) -> Settings:
+    """A precision that was chosen for one machine is chosen again, and so is one that this machine lacks."""
+    named = asked.get("precision")
+    if wanted.precision is None and not supports(device, settings.precision):
+        named = None
+    precision = find_precision(named, device, model.codec.shape)
+    return replace(
+        settings, precision=precision, compile=asked.get("compile", settings.compile and can_compile(device))
+    )
 
 
 def _budget(asked: dict[str, Any]) -> dict[str, Any]:
@@ -93,16 +129,16 @@ def _budget(asked: dict[str, Any]) -> dict[str, Any]:
 
 
 def _merged(run: Run, asked: dict[str, Any], stored: dict[str, Any]) -> dict[str, Any]:
-    """What the first launch asked for. Of the rest, only a larger budget is allowed."""
+    """What the first launch asked for. Of the rest, only a larger budget and what suits the machine are allowed."""
     for name, value in asked.items():
         had = stored["asked"].get(name, stored["settings"].get(name))
-        if value != had and not (name in BUDGETS and had is not None and value > had):
+        if value != had and name not in ADJUSTABLE and not (name in BUDGETS and had is not None and value > had):
             flag = f"--{name.replace('_', '-')}"
             raise InputError(
                 f"{run.folder} was started {f'without {flag}' if had is None else f'with {flag} {had}'}, and cannot go "
-                f"on with {flag} {value}. Leave that out, choose another place, or pass --overwrite to start afresh."
+                f"on with {flag} {value}. Remove that flag, choose another place, or pass --overwrite to start afresh."
             )
-    return stored["asked"] | _budget(asked)
+    return stored["asked"] | {name: asked[name] for name in (*BUDGETS, *ADJUSTABLE) if name in asked}
 
 
 def _own_network(wanted: Options) -> nn.Module | None:
@@ -115,8 +151,8 @@ def _initial_model(asked: dict[str, Any], wanted: Options, needed: bool) -> Mode
     return load(asked["init"], network=_own_network(wanted), device="cpu").requires_grad_(True)
 
 
-def _rebuild(stored: dict[str, Any], wanted: Options) -> Model:
-    with seeded(stored["settings"]["seed"], torch.device("cpu")):
+def _rebuild(run: Run, stored: dict[str, Any], wanted: Options) -> Model:
+    with tensorfile.interpreting(run.record), seeded(stored["settings"]["seed"], torch.device("cpu")):
         return Model._build(stored["model"], _own_network(wanted))
 
 
@@ -136,10 +172,8 @@ def _agree_on(model: Model, record: dict[str, Any]) -> None:
 
 def _open(run: Run, stored: dict[str, Any] | None, record: dict[str, Any], settings: Settings) -> str | None:
     """Write the record, and return the name of the checkpoint to go on from."""
-    if not stored:
-        run.clear()
-    elif (had := Settings(**stored["settings"])).budget != settings.budget:
-        run.keep_model_as(f"model-{had.budget:g}-{'minutes' if had.minutes else 'steps'}.safetensors")
+    if stored and (had := Settings(**stored["settings"])).budget != settings.budget and run.model.exists():
+        copy_beside(run.model, f"model-{had.budget:g}-{'minutes' if had.minutes else 'steps'}.safetensors")
     checkpoint = run.go_back(settings.budget)
     run.write_record(record)
     return checkpoint

@@ -25,8 +25,8 @@ class EulerMaruyama(Solver):
     beta: Callable[[Tensor], Tensor | float] | float | None = None
 
     def __post_init__(self) -> None:
-        if self.eta < 0 or (isinstance(self.beta, int | float) and self.beta < 0):
-            raise InputError(f"eta and beta must be zero or more, not {self.eta} and {self.beta}.")
+        if not all(0 <= rate < math.inf for rate in (self.eta, self.beta) if isinstance(rate, int | float)):
+            raise InputError(f"eta and beta must be finite, and zero or more, not {self.eta} and {self.beta}.")
         if self.beta is not None and self.eta != 1:
             raise InputError("Give eta or beta, not both: eta stands for beta = eta sigma' / sigma.")
 
@@ -65,8 +65,9 @@ class Churn(Solver):
                 f"{type(self.solver).__name__} cannot use churn, which needs a deterministic one-step solver: "
                 "euler, heun, rk2 or ddim. The dpmpp solvers take eta instead."
             )
-        if min(self.s_churn, self.s_noise, self.s_tmin) < 0 or (self.s_tmax is not None and self.s_tmax < self.s_tmin):
-            raise InputError("Churn needs s_churn and s_noise of zero or more, and 0 <= s_tmin <= s_tmax.")
+        s_tmax = math.inf if self.s_tmax is None else self.s_tmax
+        if not (self.s_churn >= 0 and 0 <= self.s_noise < math.inf and 0 <= self.s_tmin <= s_tmax):
+            raise InputError("Churn needs s_churn and a finite s_noise of zero or more, and 0 <= s_tmin <= s_tmax.")
         for name in ("order", "cost", "clocked"):
             object.__setattr__(self, name, getattr(self.solver, name))
 

@@ -1,0 +1,63 @@
+"""The levels that integer data lies on, and exact arithmetic for integers past float64's 53 bits."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sigmaspace.data.statistics import chunks
+
+EXACT = 2**53
+HALF = 2**32
+
+
+def lattice(examples: np.ndarray, low: int, high: int) -> tuple[tuple[float, float] | None, float]:
+    """The bounds and the spacing of the values that data from `low` to `high` can take; (None, 0) for real values.
+
+    Integers span their type, unless they run exactly from the first to the last of 2^b evenly spaced
+    levels, as 4-bit data does when it is stored as 0 to 15, or as multiples of 17.
+    """
+    if examples.dtype.kind == "f":
+        return None, 0.0
+    if examples.dtype.kind == "b":
+        return (0, 1), 1
+    if low == 0 < high <= EXACT and (high // (divisor := _common_divisor(examples)) + 1).bit_count() == 1:
+        return (0, high), divisor
+    limits = np.iinfo(examples.dtype)
+    return ((limits.min, limits.max) if is_large(low, high) else (max(limits.min, -EXACT), min(limits.max, EXACT))), 1
+
+
+def is_large(low: int, high: int) -> bool:
+    """With room for samples to pass the data's ends."""
+    return max(-low, high) > EXACT // 64
+
+
+def _common_divisor(examples: np.ndarray) -> int:
+    divisor = 0
+    for _, chunk in chunks(examples):
+        if (divisor := int(np.gcd.reduce(chunk, axis=None, initial=divisor))) == 1:
+            break
+    return divisor
+
+
+def minus(values: Tensor, origin: Sequence[int]) -> Tensor:
+    """Integers [B, C, ...] less each channel's origin, in float64. Taken by halves, no difference overflows."""
+    bits = values.view(torch.int64) if values.dtype == torch.uint64 else values.long()
+    upper = (bits >> 32) % HALF if values.dtype == torch.uint64 else bits >> 32
+    upper_origin, lower_origin = _halves(origin, values)
+    return (upper - upper_origin).double() * HALF + (bits % HALF - lower_origin).double()
+
+
+def plus(offsets: Tensor, origin: Sequence[int], dtype: torch.dtype) -> Tensor:
+    """The inverse of `minus`, for whole offsets, held within a 64-bit type."""
+    offsets, (upper_origin, lower_origin) = offsets.clamp(-(2.0**65), 2.0**65), _halves(origin, offsets)
+    lower = (offsets % HALF).long() + lower_origin
+    upper = (offsets / HALF).floor().long() + upper_origin + lower // HALF
+    least, most = (0, HALF - 1) if dtype == torch.uint64 else (-HALF // 2, HALF // 2 - 1)
+    lower = (lower % HALF).masked_fill(upper < least, 0).masked_fill(upper > most, HALF - 1)
+    return (upper.clamp(least, most) << 32 | lower).view(dtype)
+
+
+def _halves(origin: Sequence[int], like: Tensor) -> Tensor:
+    return torch.tensor([divmod(value, HALF) for value in origin]).T.reshape(2, -1, *[1] * (like.ndim - 2))

@@ -1,0 +1,101 @@
+"""Making many samples in a way that outlives the process."""
+
+import math
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sigmaspace import cluster
+from sigmaspace.data.codec import Codec
+from sigmaspace.data.statistics import CHUNK_ELEMENTS
+from sigmaspace.devices import require_memory
+from sigmaspace.errors import InputError
+
+
+@dataclass(frozen=True)
+class Job:
+    """Samples that are yet to be made, one for each of `seeds`, in the form that `codec` describes.
+
+    `part(indices)` yields those samples, `batch` at a time. Jobs of one `identity()` make the same sample
+    from the same seed. It is None if nothing says what the model computes.
+    """
+
+    codec: Codec
+    seeds: range
+    batch: int
+    part: Callable[[range], Iterator[Tensor]]
+    identity: Callable[[], str | None]
+
+    @property
+    def sample_bytes(self) -> int:
+        return math.prod(self.codec.shape) * np.dtype(self.codec.dtype).itemsize
+
+    def run(self) -> Tensor:
+        """All of the samples, in memory."""
+        require_room_for(len(self.seeds), self.sample_bytes)
+        return torch.cat(list(self.part(range(len(self.seeds)))))
+
+    def after(self, indices: range, made: int) -> range:
+        """What is left once the first few are made. It starts with a whole batch, so the result is as if unbroken."""
+        return indices[made if made >= len(indices) else made - made % self.batch :]
+
+
+def require_room_for(count: int, bytes_each: int) -> None:
+    """Batches and their concatenation are held at once."""
+    remedy = "Ask for fewer at a time, or write them to disk with the command."
+    require_memory(2 * count * bytes_each, torch.device("cpu"), f"{count:,} samples", remedy)
+
+
+@contextmanager
+def spooled(job: Job, out: Path) -> Iterator[Iterator[Tensor]]:
+    """All of a job's samples in chunks, once each process has written its share to a hidden file beside `out`.
+
+    Those files are kept until the block succeeds, and a job that was killed goes on from them.
+    """
+    name, count = cluster.first_does(lambda: job.identity() or os.urandom(12).hex()), len(job.seeds)
+    ends = [count * rank // cluster.size() for rank in range(cluster.size() + 1)]
+    shares = list(map(range, ends, ends[1:]))
+    spools = [out.with_name(f".{out.name}.{name}-{job.seeds[0] + share.start}.partial") for share in shares]
+    cluster.first_does(lambda: _remove_spools(out, but=spools))
+    try:
+        _fill(spools[cluster.rank()], job, shares[cluster.rank()])
+    except InputError:
+        spools[cluster.rank()].unlink()  # the same job would only fail again
+        raise
+    cluster.wait()
+    yield (chunk for spool, share in zip(spools, shares, strict=True) for chunk in _read(spool, job, len(share)))
+    cluster.first_does(lambda: _remove_spools(out, but=[]))
+
+
+def _fill(spool: Path, job: Job, indices: range) -> None:
+    spool.parent.mkdir(parents=True, exist_ok=True)
+    spool.touch()
+    rest = job.after(indices, spool.stat().st_size // job.sample_bytes)
+    with spool.open("r+b") as file:
+        file.seek((len(indices) - len(rest)) * job.sample_bytes)
+        for batch in job.part(rest):
+            file.write(batch.numpy().tobytes())
+            file.flush()
+            os.fsync(file.fileno())
+
+
+def _read(spool: Path, job: Job, count: int) -> Iterator[Tensor]:
+    elements = math.prod(job.codec.shape)
+    for first in range(0, count, rows := max(CHUNK_ELEMENTS // elements, 1)):
+        values = np.fromfile(
+            spool, job.codec.dtype, min(rows, count - first) * elements, offset=first * job.sample_bytes
+        )
+        yield torch.from_numpy(values.reshape(-1, *job.codec.data_shape))
+
+
+def _remove_spools(out: Path, but: list[Path]) -> None:
+    for file in out.parent.glob(".*.partial"):
+        if re.fullmatch(rf"\.{re.escape(out.name)}\.[0-9a-f]{{24}}-\d+\.partial", file.name) and file not in but:
+            file.unlink()
