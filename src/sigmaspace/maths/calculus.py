@@ -43,14 +43,18 @@ def bracket(knots: Tensor, x: Tensor) -> Tensor:
     return (torch.searchsorted(knots, x.detach().contiguous()) - 1).clamp(0, len(knots) - 2)
 
 
+def _take(table: Tensor, index: Tensor) -> Tensor:
+    """table[index]. Indexing would bring a 0-d index to the host, and `Tensor.take` has no MPS kernel."""
+    return table.gather(0, index.flatten()).reshape(index.shape)
+
+
 def interpolate(x: Tensor, knots: Tensor, values: Tensor) -> Tensor:
     """Linear interpolation between rising knots, constant beyond them."""
     knots, values = (table.to(x, non_blocking=x.is_cuda) for table in (knots, values))
     x = x.clamp(knots[0], knots[-1])
     left = bracket(knots, x)
-    # `take`, unlike indexing, keeps a 0-d index on its device.
-    start, end = knots.take(left), knots.take(left + 1)
-    return torch.lerp(values.take(left), values.take(left + 1), (x - start) / (end - start))
+    start, end = _take(knots, left), _take(knots, left + 1)
+    return torch.lerp(_take(values, left), _take(values, left + 1), (x - start) / (end - start))
 
 
 def smooth_interpolate(t: Tensor, values: Tensor) -> Tensor:
@@ -62,7 +66,7 @@ def smooth_interpolate(t: Tensor, values: Tensor) -> Tensor:
     slopes = torch.cat([rises[:1], 2 / (1 / rises[1:] + 1 / rises[:-1]), rises[-1:]])
     t = t.clamp(0, len(rises))
     left = t.detach().long().clamp(max=len(rises) - 1)
-    start, rise, first, last = (table.to(t).take(left) for table in (values, rises, slopes, slopes[1:]))
+    start, rise, first, last = (_take(table.to(t), left) for table in (values, rises, slopes, slopes[1:]))
     u = t - left
     return start + u * rise + u * (1 - u) * ((1 - u) * (first - rise) - u * (last - rise))
 
@@ -75,7 +79,7 @@ def invert(function: Function, target: Tensor, times: Tensor, values: Tensor) ->
     """
     with torch.no_grad():
         left = bracket(values.to(target), target)
-        low, high = times.to(target).take(left), times.to(target).take(left + 1)
+        low, high = _take(times.to(target), left), _take(times.to(target), left + 1)
         for _ in range(6):
             below = function(t := (low + high) / 2) < target
             low, high = t.where(below, low), high.where(below, t)

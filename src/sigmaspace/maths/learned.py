@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from sigmaspace.errors import InputError, require_positive
 from sigmaspace.maths.schedules import VariancePreserving
+from sigmaspace.maths.tensors import to_like
 from sigmaspace.registry import register
 
 
@@ -42,7 +43,7 @@ class Learned(VariancePreserving, nn.Module):
         return before / (before + after)
 
     def gamma(self, t: Tensor) -> Tensor:
-        first, last = self.ends.to(t)
+        first, last = to_like(self.ends, t)
         return torch.lerp(first, last, self.shape(t))
 
     def sigma(self, t: Tensor) -> Tensor:
@@ -50,8 +51,9 @@ class Learned(VariancePreserving, nn.Module):
 
     def _rise(self, start: Tensor, end: Tensor) -> Tensor:
         """h(end) - h(start), with each difference of sigmoids as a product, which does not cancel."""
-        heights, steepness, centres = self.log_heights.to(end).exp(), self.log_steepness.to(end).exp(), self.centres
-        low, high = (steepness * (t[..., None] - centres.to(end)) for t in (start, end))
+        heights, steepness = to_like(self.log_heights, end).exp(), to_like(self.log_steepness, end).exp()
+        centres = to_like(self.centres, end)
+        low, high = (steepness * (t[..., None] - centres) for t in (start, end))
         return end - start - (heights * high.sigmoid() * (-low).sigmoid() * (low - high).expm1()).mean(-1)
 
     @property

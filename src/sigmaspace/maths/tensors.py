@@ -26,6 +26,11 @@ def at_least_float32(x: Tensor) -> Tensor:
     return x.to(torch.promote_types(x.dtype, torch.float32))
 
 
+def to_like(values: Tensor, like: Tensor) -> Tensor:
+    """`values.to(like)`. A tensor must leave MPS before it can become float64."""
+    return (values.to(like.device) if values.is_mps else values).to(like)
+
+
 def levels_for(sigma: Tensor | float, x: Tensor) -> Tensor:
     """One noise level per example of x, on its device, in float32 or better."""
     dtype = torch.promote_types(x.dtype, torch.float32)

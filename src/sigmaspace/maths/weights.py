@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from sigmaspace.errors import require_positive
 from sigmaspace.maths.preconditioning import Preconditioning
+from sigmaspace.maths.tensors import to_like
 from sigmaspace.registry import register
 
 __all__ = ["EDM", "SNR", "Constant", "Learned", "MinSNR", "Native", "Weight"]
@@ -50,7 +51,7 @@ class Learned(Weight, nn.Module):
 
     def uncertainty(self, sigma: Tensor) -> Tensor:
         angles = sigma.log()[..., None] * torch.arange(self.amplitudes.shape[1], device=sigma.device) / 8
-        cosines, sines = self.amplitudes.to(sigma)
+        cosines, sines = to_like(self.amplitudes, sigma)
         return (cosines * angles.cos() + sines * angles.sin()).sum(-1)
 
     def __call__(self, sigma: Tensor) -> Tensor:

@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from sigmaspace.devices import can_compile, evaluating, nominal_flops
 from sigmaspace.errors import notify
 from sigmaspace.maths.denoiser import Denoise, Denoiser
-from sigmaspace.networks.sizing import cost
 
 if TYPE_CHECKING:
     from sigmaspace.models.model import Model
@@ -71,6 +70,6 @@ def quickest(model: "Model", precision: str, evaluations: int, compile: bool | N
         return denoiser
     if compile is None and evaluations >= FEWEST_TO_COMPILE and can_compile(device):
         with evaluating(denoiser):
-            seconds = evaluations * cost(denoiser, model.codec.shape) / nominal_flops(device, precision)
+            seconds = evaluations * model.cost() / nominal_flops(device, precision)
         compile = seconds >= COMPILE_FROM_SECONDS[device.type]
     return compiled(denoiser) if compile else denoiser

@@ -23,6 +23,8 @@ def draw_augmentation(count: int, probability: float, generator: torch.Generator
 
 def augment(images: Tensor, description: Tensor) -> Tensor:
     """Images [B, C, H, W], transformed as described. Those with an empty description come back exactly."""
+    if images.is_mps:  # whose grid_sample refuses the bicubic mode in releases that we support
+        return augment(images.cpu(), description.cpu()).to(images.device)
     flips, (scale, cos, sin, a, b), shift = description[:, :2], description[:, 2:7].unbind(1), description[:, 7:]
     rotation = torch.stack([cos + 1, -sin, sin, cos + 1], dim=1).reshape(-1, 2, 2)
     # A stretch along half the angle of (a, b), and its inverse across that.

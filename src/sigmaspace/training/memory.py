@@ -31,7 +31,8 @@ def micro_batch(model: Model, precision: str) -> int:
             autocast(device, precision),
             torch.autograd.graph.saved_tensors_hooks(keep, lambda x: x),
         ):
-            model.denoiser(torch.zeros(count, *model.codec.shape, device=device), torch.ones(count, device=device))
+            x, sigma = torch.zeros(count, *model.codec.shape, device=device), torch.ones(count, device=device)
+            model.denoiser(x, sigma, **model.null_condition(count))
         return sum(size for address, size in kept.items() if address not in weights)
 
     if device.type == "cuda":
