@@ -1,4 +1,5 @@
 import os
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -18,6 +19,44 @@ def cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SIGMASPACE_CACHE", str(folder := tmp_path_factory.mktemp("cache")))
         yield folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def real_gpus():
+    """Hides this machine's GPUs, so that a test runs on the CPU unless it asks for `device`.
+
+    Gives the kinds that are there, each with the name and the function that show it again.
+    """
+    import torch
+
+    finders = {
+        "cuda": ("torch.cuda.device_count", torch.cuda.device_count, torch.cuda.is_available()),
+        "mps": ("torch.backends.mps.is_available", torch.backends.mps.is_available, torch.backends.mps.is_available()),
+    }
+    found = {kind: (name, finder) for kind, (name, finder, present) in finders.items() if present}
+    if "cuda" in found:
+        torch.cuda.init()  # which counts the GPUs once and for all
+    with pytest.MonkeyPatch.context() as patch:
+        for name, _ in found.values():
+            patch.setattr(name, lambda: 0)
+        yield found
+
+
+@pytest.fixture(params=["cpu", "cuda", "mps"])
+def device(request, real_gpus, monkeypatch):
+    """The name of each kind of device in turn: the real one if it is there, and otherwise an emulation."""
+    import torch
+    from emulation import emulated
+
+    kind = request.param
+    if kind in real_gpus:
+        monkeypatch.setattr(*real_gpus[kind])
+        # By default cuDNN rounds float32 to ten bits, and sums in any order.
+        context = torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
+    else:
+        context = nullcontext() if kind == "cpu" else emulated(kind)
+    with context:
+        yield kind
 
 
 @pytest.fixture

@@ -1,0 +1,265 @@
+"""A CUDA or MPS device that computes on the CPU, and fails the test wherever the real one would raise.
+
+A tensor is on the device if its storage is marked so. `Calls` sees what Python asks of torch: it reports the device,
+and carries out moves. `Operators` sees every operator that then runs, in backward passes too: it passes the mark on,
+and applies the `CHECKS`. Real kernels' faults, autocast's lists for each device, Triton and NCCL are out of its sight.
+"""
+
+from collections import Counter
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from types import SimpleNamespace
+from unittest import mock
+
+import pytest
+import torch
+from mps_kernels import runs_on_mps
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+
+aten = torch.ops.aten
+#: Operators that take indices from the host.
+INDEXING = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
+#: Elementwise operators take one number from the host as a 0-d tensor, but for these. A few others take one too.
+REFUSE_HOST_SCALARS = {aten.lerp, aten.lerp_, aten.clamp, aten.clamp_, aten.addcmul, aten.addcdiv}
+ACCEPT_HOST_SCALARS = {aten.fill_, aten.masked_fill, aten.masked_fill_, aten.index_fill_}
+
+
+def on_device(tensor):
+    return type(tensor) in (Tensor, torch.nn.Parameter) and getattr(tensor.untyped_storage(), "on_device", False)
+
+
+def placed(tensor, there):
+    tensor.untyped_storage().on_device = there
+    return tensor
+
+
+def tensors_in(values):
+    for value in values:
+        if isinstance(value, Tensor):
+            yield value
+        elif isinstance(value, list | tuple):
+            yield from tensors_in(value)
+
+
+@dataclass
+class Operation:
+    """One operator's run on the device."""
+
+    kind: str
+    operator: torch._ops.OpOverload
+    arguments: tuple
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    backward: bool
+
+
+def mixed_devices(operation):
+    family, host = operation.operator.overloadpacket, [one for one in operation.inputs if not on_device(one)]
+    # A backward pass makes tensors whose place we cannot know, and it mixes devices only if its forward pass did.
+    if not host or operation.backward or family is aten.copy_:
+        return None
+    first_is_there = on_device(operation.inputs[0])
+    if family in INDEXING:
+        values = operation.arguments[2:3]
+        allowed = first_is_there and all(on_device(one) or not one.ndim for one in tensors_in(values))
+    else:
+        elementwise = torch.Tag.pointwise in operation.operator.tags and family not in REFUSE_HOST_SCALARS
+        writes_to_host = operation.operator._schema.is_mutable and not first_is_there
+        allowed = (elementwise or family in ACCEPT_HOST_SCALARS) and not writes_to_host
+        allowed = allowed and not any(one.ndim for one in host)
+    return None if allowed else "mixes host and device tensors"
+
+
+def float64_on_mps(operation):
+    """float64 on the host may be copied to MPS as a narrower type. Nothing else may touch it."""
+    touched = operation.outputs if operation.operator is aten.copy_.default else operation.inputs + operation.outputs
+    if operation.kind == "mps" and any(one.dtype in (torch.float64, torch.complex128) for one in touched):
+        return "uses float64, which MPS lacks"
+    return None
+
+
+def missing_kernel(operation):
+    if operation.kind == "mps" and not runs_on_mps(operation.operator, operation.arguments):
+        return "has no MPS kernel"
+    return None
+
+
+#: Each takes an `Operation`, and returns what is wrong with it, if anything.
+CHECKS = [mixed_devices, float64_on_mps, missing_kernel]
+
+
+class Operators(TorchDispatchMode):
+    """`counts` has how often each operator ran on the device, and each move "to host" or "to device"."""
+
+    def __init__(self, kind):
+        super().__init__()
+        self.kind, self.counts = kind, Counter()
+        #: Whether the Python call in progress named a device or the host, and whether it was given device tensors.
+        self.named, self.given_device_tensors = None, False
+
+    def __torch_dispatch__(self, operator, types, arguments=(), options=None):
+        options = options or {}
+        inputs = list(tensors_in([*arguments, *options.values()]))
+        result = operator(*arguments, **options)
+        backward = torch._C._current_graph_task_id() >= 0
+        if self.named is not None:
+            inputs, there = [], self.named  # any inputs only lend their shapes, as in zeros_like
+        else:
+            there = any(map(on_device, inputs)) if inputs else self.given_device_tensors and not backward
+        if there:
+            self.counts[operator] += 1
+            operation = Operation(self.kind, operator, arguments, inputs, list(tensors_in([result])), backward)
+            for check in CHECKS:
+                if problem := check(operation):
+                    pytest.fail(f"{operator} {problem}.")  # which no `except Exception` can hide
+            for output in operation.outputs if operator is not aten.copy_.default else ():
+                placed(output, True)
+        return result
+
+
+class Move(torch.autograd.Function):
+    """A copy to the other side, whose gradient comes back across."""
+
+    @staticmethod
+    def forward(context, tensor, operators):
+        context.operators, there = operators, not on_device(tensor)
+        operators.counts["to device" if there else "to host"] += 1
+        return placed(tensor.clone(), there)
+
+    @staticmethod
+    def backward(context, gradient):
+        return Move.apply(gradient, context.operators), None
+
+
+class Calls(TorchFunctionMode):
+    def __init__(self, device, operators):
+        super().__init__()
+        self.device, self.operators = device, operators
+
+    def __torch_function__(self, function, types, arguments=(), options=None):
+        name, options = getattr(function, "__name__", ""), dict(options or {})
+        if name == "__get__":
+            return self._attribute(function, *arguments)
+        if name in ("to", "cpu", "cuda", "type_as") or (
+            name in ("as_tensor", "tensor") and isinstance(arguments[0], Tensor) and options.get("device")
+        ):
+            return self._convert(name, arguments[0], arguments[1:], options)
+        if name == "_parse_to":
+            return function(*arguments, **options)
+        given = any(map(on_device, tensors_in([*arguments, *options.values()])))
+        named = None if options.get("device") is None else self._is_ours(options["device"])
+        there = given if named is None else named
+        if name in ("numpy", "__array__") and given and not options.get("force"):
+            pytest.fail("A device tensor cannot become a NumPy array.")
+        if (generator := options.get("generator")) and self._is_ours(generator.device) != there:
+            pytest.fail(f"{name} was given a generator on the wrong device.")
+        if named:
+            options["device"] = "cpu"
+        options.pop("pin_memory", None)
+        if name in ("tensor", "as_tensor", "new_tensor") and not isinstance(arguments[-1], Tensor):
+            return self._move(function(*arguments, **options), there and (named or name == "new_tensor"))
+        self.operators.named, self.operators.given_device_tensors = named, given
+        try:
+            result = function(*arguments, **options)
+        finally:
+            self.operators.named, self.operators.given_device_tensors = None, False
+        if function is torch.autograd.grad:
+            for gradient, source in zip(result, tensors_in([arguments[1]]), strict=True):
+                if gradient is not None:
+                    placed(gradient, on_device(source))
+        return result
+
+    def _attribute(self, getter, tensor):
+        name, value = getattr(getter.__self__, "__name__", ""), getter(tensor)
+        if name in ("device", "is_cpu", "is_cuda", "is_mps") and on_device(tensor):
+            return self.device if name == "device" else name == f"is_{self.device.type}"
+        return placed(value, True) if name == "grad" and value is not None and on_device(tensor) else value
+
+    def _convert(self, name, tensor, arguments, options):
+        """`Tensor.to` and its relatives."""
+        kept = {key: options.pop(key) for key in ("copy", "memory_format") if key in options}
+        if name in ("cpu", "cuda"):
+            there, dtype = self._is_ours(name), None
+        elif arguments and isinstance(arguments[0], Tensor):
+            there, dtype = on_device(arguments[0]), arguments[0].dtype
+        else:
+            device, dtype, *_ = torch._C._nn._parse_to(*arguments, **options)
+            if device is not None and device.type == "meta":
+                return tensor.to(device, dtype)
+            there = on_device(tensor) if device is None else self._is_ours(device)
+        if self.device.type == "mps" and there and tensor.dtype == torch.float64 and tensor.requires_grad:
+            pytest.fail("The gradient of a move from the host uses float64, which MPS lacks.")
+        # The type changes where the tensor is, so a move from MPS to float64 in one call fails as it does there.
+        return self._move(tensor.to(dtype or tensor.dtype, **kept), there)
+
+    def _move(self, tensor, there):
+        if bool(there) == on_device(tensor):
+            return tensor
+        if self.device.type == "mps" and tensor.dtype == torch.float64:
+            pytest.fail("A move to the device uses float64, which MPS lacks.")
+        return Move.apply(tensor, self.operators)
+
+    def _is_ours(self, device):
+        return torch.device(device).type == self.device.type
+
+
+class Generator(torch.Generator):
+    """A CPU generator that claims the device that it was asked for."""
+
+    def __new__(cls, device="cpu"):
+        generator = super().__new__(cls)
+        generator.claimed = torch.device(device)
+        return generator
+
+    def __init__(self, device="cpu"):
+        pass
+
+    @property
+    def device(self):
+        return self.claimed
+
+
+def _replacements(device, capability):
+    """The parts of torch that ask the driver, or that read a tensor's device in C++."""
+    autocast, group = torch.autocast, torch._C._group_tensors_by_device_and_dtype
+
+    def group_by_device(lists, *rest):
+        groups = group(lists, *rest).items()
+        return {(device if on_device(parts[0][0][0]) else host, dtype): parts for (host, dtype), parts in groups}
+
+    cuda = device.type == "cuda"
+    properties = SimpleNamespace(multi_processor_count=1, total_memory=2**33, major=capability[0], minor=capability[1])
+    return {
+        "torch.Generator": Generator,
+        "torch.Tensor.pin_memory": lambda tensor: tensor,  # called from threads, which no mode reaches
+        "torch.autocast": lambda device_type, *arguments, **options: autocast("cpu", *arguments, **options),
+        "torch._C._group_tensors_by_device_and_dtype": group_by_device,
+        f"torch.{device.type}.get_rng_state": lambda device: torch.get_rng_state(),
+        f"torch.{device.type}.set_rng_state": lambda state, device: torch.set_rng_state(state),
+        "torch.backends.mps.is_available": lambda: not cuda,
+        "torch.backends.mps.is_macos_or_newer": lambda major, minor: True,
+        "torch.cuda.is_available": lambda: cuda,
+        "torch.cuda.device_count": lambda: int(cuda),
+        "torch.cuda.get_arch_list": lambda: ["sm_60", "sm_70", "sm_80"],
+        "torch.cuda.get_device_capability": lambda device=None: capability,
+        "torch.cuda.get_device_properties": lambda device=None: properties,
+        "torch.cuda.is_current_stream_capturing": lambda: False,
+    }
+
+
+@contextmanager
+def emulated(kind, capability=(8, 0)):
+    """A machine whose only accelerator is "cuda" or "mps". Gives the counts of what runs on it."""
+    import torch._dynamo  # optimisers import it, and it must not find the device
+
+    device, operators = torch.device(kind, 0), Operators(kind)
+    with ExitStack() as stack:
+        for name, replacement in _replacements(device, capability).items():
+            stack.enter_context(mock.patch(name, replacement))
+        # Attention would otherwise choose a kernel that is the CPU's own.
+        for context in (sdpa_kernel(SDPBackend.MATH), operators, Calls(device, operators)):
+            stack.enter_context(context)
+        yield operators.counts
