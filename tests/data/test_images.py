@@ -13,6 +13,7 @@ from PIL import Image
 import sigmaspace as ss
 from sigmaspace.data import folders, images, mapped
 from sigmaspace.data.dataset import read_dataset
+from sigmaspace.data.jobs import Job
 from sigmaspace.data.writers import write_samples
 
 DEEP = np.array([[0, 255, 256, 4095, 65535]] * 6, np.uint16)
@@ -57,7 +58,8 @@ def test_depth_and_channels_survive_reading_standardising_and_writing(tmp_path, 
     assert data.examples.dtype == pixels.dtype
     assert np.array_equal(data.examples[0], pixels)
     codec = ss.Codec.fit(data.examples, data.channel_axis)
-    write_samples([codec.decode(codec.encode(data.examples))], codec, range(1), tmp_path / "out", False)
+    decoded = codec.decode(codec.encode(data.examples))
+    write_samples(Job(codec, range(1), 1, lambda indices: iter([decoded]), lambda: None), tmp_path / "out", False)
     assert np.allclose(read_dataset(tmp_path / "out", **options).examples[0], pixels, rtol=1e-7, atol=0)
 
 

@@ -85,7 +85,7 @@ def test_mixed_sizes_are_resized_with_a_note(tmp_path):
     save(tmp_path / "b.png", np.zeros((20, 9), np.uint8))
     data = read_dataset(tmp_path, size="5x6")
     assert np.array_equal(data.examples[0], PIXELS[0])
-    assert data.notes == ["1 of 2 images resized and centre-cropped to 5x6 (--size)"]
+    assert data.notes[0] == "1 of 2 images resized and centre-cropped to 5x6 (--size)"
 
 
 def test_every_damaged_file_is_named(tmp_path):

@@ -61,6 +61,16 @@ def test_named_columns_leave_text_out(tmp_path):
     assert data.names == ["age", "Height"]
 
 
+@pytest.mark.parametrize(("text", "columns"), [("a,b\n1,2", "aa"), ("a,b\n1,2", "aA"), ("1,2\n3,4", "aa")])
+def test_a_column_cannot_be_named_twice(tmp_path, text, columns):
+    with pytest.raises(ss.InputError, match="'a' is named more than once"):
+        table(tmp_path, text, columns=list(columns))
+
+
+def test_columns_that_differ_only_in_case_can_both_be_named(tmp_path):
+    assert table(tmp_path, "a,A\n1,2", columns=["A", "a"]).examples.tolist() == [[2, 1]]
+
+
 @given(st.lists(st.tuples(*[st.floats(-1e12, 1e12)] * 2), min_size=1, max_size=5), st.sampled_from([",.", ";,", "\t."]))
 def test_every_number_survives_either_spelling(tmp_path_factory, rows, marks):
     lines = [marks[0].join(repr(value).replace(".", marks[1]) for value in row) for row in [(0.5, 0.25), *rows]]

@@ -4,12 +4,11 @@ import gzip
 import math
 import struct
 import zipfile
-import zlib
 from pathlib import Path
 
 import numpy as np
 
-from sigmaspace.errors import InputError
+from sigmaspace.errors import InputError, notify
 
 IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 MOST_UNPACKED_BYTES = 2**33
@@ -28,9 +27,14 @@ def read_array(path: Path) -> np.ndarray:
     try:
         if _start(path).startswith(ZIP_MAGIC):
             return _read_npz(path, name)
-        return np.load(path, mmap_mode="r", allow_pickle=False) if _start(path) == NPY_MAGIC else _read_idx(path)
-    except (ValueError, EOFError, struct.error, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile, MemoryError) as error:
+        if _start(path) != NPY_MAGIC:
+            return _read_idx(path)
+        array = np.load(path, mmap_mode="r", allow_pickle=False)
+    except Exception as error:  # the parser of headers and each decompressor have their own ways to fail
         raise InputError(f"{path} cannot be read as an array of numbers: {str(error).rstrip('.')}.") from error
+    if rest := path.stat().st_size - array.offset - array.nbytes:
+        notify(f"{path} has {rest:,} bytes after its first array, which are not read. Save all examples as one array.")
+    return array
 
 
 def _split_name(path: Path) -> tuple[Path, str | None]:
@@ -54,6 +58,8 @@ def _read_npz(path: Path, name: str | None) -> np.ndarray:
 def _start(path: Path) -> bytes:
     if not path.exists():
         raise InputError(f"{path} does not exist. Check the path.")
+    if not path.is_file():
+        raise InputError(f"{path} is not a regular file. Name a file.")
     with path.open("rb") as file:
         return file.read(len(NPY_MAGIC))
 

@@ -5,19 +5,20 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
-import torch
 from torch.utils.data import Dataset as TorchDataset
-from torch.utils.data import IterableDataset
 
 from sigmaspace.data import spreadsheets
 from sigmaspace.data.arrays import holds_array, read_array
+from sigmaspace.data.decoding import MODES
 from sigmaspace.data.folders import holds_images, listing
+from sigmaspace.data.gaps import MASKED, as_array, declared_gaps, with_nan
 from sigmaspace.data.images import read_images
+from sigmaspace.data.items import read_items
 from sigmaspace.data.labels import Classes, folder_labels, index_labels, read_labels
-from sigmaspace.data.mapped import filled
+from sigmaspace.data.resizing import Resample, Size
 from sigmaspace.errors import InputError
 
 
@@ -65,12 +66,18 @@ def read_dataset(
     columns: Sequence[str] | None = None,
     classes: bool = True,
     missing: bool = False,
+    resample: Resample | None = None,
 ) -> Dataset:
     """Read images, a table, an array file, an array, a tensor or a PyTorch Dataset.
 
     `labels` is a file or a sequence. Without it, the classes are the source's own unless `classes`
     is false: its sub-folders, its `dataset.json`, or the second part of each of its items.
+
+    With `missing`, empty cells and the gaps that the data declares are NaN, and otherwise they are
+    refused. Without `resample`, one method of resizing is guessed for all of the images.
     """
+    if resample not in (None, *get_args(Resample)):
+        raise InputError(f"--resample is nearest, for label maps, or lanczos, for pictures. '{resample}' is neither.")
     if labels is not None and not classes:
         raise InputError("Labels were given, and classes turned off. Leave out one of the two.")
     if isinstance(source, str | os.PathLike) and not (
@@ -83,91 +90,81 @@ def read_dataset(
         raise InputError("Only a CSV file has named columns. Leave them out.")
     own: Any = None
     if is_images(source):
-        data, own = _read_images(Path(source), labels, parse_size(size), parse_size(crop), channels, classes)
-        labels = None
+        data, labels = _read_images(
+            Path(source), labels, classes, parse_size(size), parse_size(crop), channels, resample, missing
+        )
     elif is_table(source):
         table = spreadsheets.read_table(Path(source), columns, missing)
         data = Dataset(table.values, names=table.names, whole=table.whole)
     elif isinstance(source, TorchDataset):
-        data, own = _read_items(source)
+        examples, own = read_items(source)
+        data = Dataset(examples)
     else:
         data = Dataset(read_array(Path(source)) if isinstance(source, str | os.PathLike) else as_array(source))
     if data.examples.ndim == 0 or not data.examples.size:
         raise InputError(f"The data has shape {data.examples.shape}, and so holds no examples.")
+    if np.ma.is_masked(data.examples) and not missing:
+        raise declared_gaps(int(np.ma.count_masked(data.examples)), data.examples.size, MASKED)
+    if np.ma.isMaskedArray(data.examples):
+        data.examples = with_nan(data.examples)
     if isinstance(labels, str | os.PathLike):
         labels = read_labels(Path(labels), len(data), None)
     if (labels := own if labels is None and classes else labels) is not None:
-        data.labels, data.classes = index_labels(as_array(labels), len(data))
+        data.labels, data.classes = index_labels(_complete(labels), len(data))
     return data
-
-
-def as_array(values: Any) -> np.ndarray:
-    if isinstance(values, torch.Tensor):
-        return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
-    return np.asarray(values)
 
 
 def parse_size(size: int | str | None) -> tuple[int, int] | None:
     if size is None:
         return None
-    if not (match := re.fullmatch(r"([1-9]\d*)(?:[xX]([1-9]\d*))?", str(size))):
+    if not (match := re.fullmatch(r"([1-9]\d{0,17})(?:[xX]([1-9]\d{0,17}))?", str(size))):
         raise InputError(f"A size is one side, such as 64, or height by width, such as 48x64. '{size}' is neither.")
     return int(match[1]), int(match[2] or match[1])
 
 
+def _complete(labels: Any) -> np.ndarray:
+    labels = np.atleast_1d(as_array(labels))
+    if labels.dtype.names or labels.dtype.kind in "Vc":
+        raise InputError(f"The labels have type {labels.dtype}. Labels are names or whole numbers.")
+    unset = sum(as_array(label).tolist() is None for label in labels.flat) if labels.dtype == object else 0
+    if gaps := int(np.ma.count_masked(labels)) + unset:
+        raise InputError(
+            f"The labels declare gaps: {gaps:,} of {labels.size:,} are masked or None. "
+            "Give each example a class, or remove those examples."
+        )
+    return labels
+
+
 def _read_images(
-    path: Path, labels: Any, size: Any, crop: Any, channels: int | None, classes: bool
-) -> tuple[Dataset, np.ndarray | None]:
-    if channels not in (None, 1, 3, 4):
-        raise InputError(f"Images are read with 1, 3 or 4 channels, not {channels}.")
+    path: Path,
+    labels: Any,
+    classes: bool,
+    size: Size | None,
+    crop: Size | None,
+    channels: int | None,
+    resample: Resample | None,
+    missing: bool,
+) -> tuple[Dataset, Any]:
+    if channels not in (None, *MODES):
+        raise InputError(f"Images are read with 1, 2, 3 or 4 channels, not {channels}.")
     with listing(path) as found:
         names = [image.name for image in found.images]
-        if isinstance(labels, str | os.PathLike):
-            labels = read_labels(Path(labels), len(names), names)
+        if isinstance(labels, str | os.PathLike) and len(names) > 1:
+            labels = read_labels(Path(labels), len(names), names)  # first, since decoding takes long
         elif labels is None and classes:
             labels = found.manifest_labels() if found.manifest else folder_labels(names)
-        images = read_images(found.images, size, crop, channels)
-    data = Dataset(
-        images.examples,
-        files=[names[owner] for owner in images.owners],
-        channel_axis=images.channel_axis,
-        notes=images.notes,
-    )
-    if path.is_file() and len(names) == 1 and data.examples.ndim == 4 + (data.channel_axis == "last"):
-        # One file of many pages is a stack of examples. In a folder, each such file is a volume.
-        data.examples, data.files = data.examples.reshape(-1, *data.examples.shape[2:]), None
+        images = read_images(path, found, size, crop, channels, resample, missing)
+    data = Dataset(images.examples, channel_axis=images.channel_axis, notes=images.notes)
+    if images.owners is None:
         return data, labels
+    data.files = [names[owner] for owner in images.owners]
+    if isinstance(labels, str | os.PathLike):
+        labels = read_labels(Path(labels), len(names), names)
     if labels is None:
         return data, None
-    if len(labels := as_array(labels)) != len(names):
+    if len(labels := _complete(labels)) != len(names):
         raise InputError(f"There are {len(names):,} images, but {len(labels):,} labels. Give one for each.")
-    if found.manifest and labels.ndim == 2:
+    if found.manifest and labels.ndim == 2 and labels.dtype.kind in "buif":
         data.given = Dataset(labels[images.owners].astype(np.float64))
         return data, None
     return data, labels[images.owners]
-
-
-def _read_items(source: Any) -> tuple[Dataset, list[Any] | None]:
-    """Each item is an example, or an example and its class. They are read once, so random transforms are too."""
-    items = list(source) if isinstance(source, IterableDataset) else source
-    if not len(items):
-        raise InputError("The Dataset holds no examples.")
-
-    def parts(index: int) -> list[np.ndarray]:
-        item = items[index]
-        paired = isinstance(item, tuple | list) and np.ndim(item[0]) > 0
-        if isinstance(item, dict) or (paired and len(item) > 2):
-            raise InputError("Each item of a Dataset must be an example, or a pair of an example and its class.")
-        return [as_array(part) for part in (item if paired else [item])]
-
-    first, labels = parts(0)[0], []
-
-    def fill(examples: np.ndarray) -> None:
-        for index in range(len(items)):
-            example, *label = parts(index)
-            if example.shape != first.shape:
-                raise InputError(f"Item {index} has shape {example.shape}, and item 0 {first.shape}. Make them agree.")
-            examples[index] = example
-            labels.extend(label)
-
-    return Dataset(filled((len(items), *first.shape), first.dtype, fill)), labels or None

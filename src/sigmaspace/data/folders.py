@@ -1,34 +1,47 @@
 """Finding the images in a folder or a zip."""
 
+import hashlib
 import json
 import os
 import zipfile
-from collections.abc import Callable, Iterator
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO, Any, NamedTuple
 
+from sigmaspace.data.outputs import Opener, written_by_runs
 from sigmaspace.errors import InputError
 
 EXTENSIONS = (".png", ".jpg", ".jpeg", ".webp", ".tif", ".tiff", ".bmp", ".gif")
+OTHER_IMAGES = (".avif", ".exr", ".heic", ".heif", ".jfif", ".jp2", ".jxl", ".pbm", ".pgm", ".ppm", ".tga")
 MANIFEST = "dataset.json"
 MOST_UNPACKED_BYTES, MOST_BYTES_IN_A_MEMBER = 2**40, 2**30
 
 
 class File(NamedTuple):
-    """`name` is relative to the folder or zip, and `stamp` changes when the contents do."""
+    """`name` is relative to the folder or zip."""
 
     name: Path
-    open: Callable[[], IO[bytes]]
-    stamp: tuple[int, int]
+    open: Opener
+
+    def digest(self) -> str:
+        """A hash of the contents. Sizes and times can stay the same when the contents do not."""
+        with self.open() as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
 
 
 class Listing(NamedTuple):
-    """The images in order of name, and the `dataset.json` of EDM's tools if there is one."""
+    """The images in order of name, and the `dataset.json` of EDM's tools if there is one.
+
+    `notes` say what was passed over. `alone` is true for one image file, bare or zipped.
+    """
 
     images: list[File]
-    manifest: File | None
+    manifest: File | None = None
+    notes: Sequence[str] = ()
+    alone: bool = False
 
     def manifest_labels(self) -> list[Any] | None:
         """A class or a vector for each image, if the manifest has labels."""
@@ -38,7 +51,7 @@ class Listing(NamedTuple):
             with self.manifest.open() as file:
                 labels = dict(json.load(file)["labels"] or ())
             return [labels[image.name.as_posix()] for image in self.images] if labels else None
-        except (KeyError, ValueError, TypeError) as error:
+        except Exception as error:  # any JSON at all, perhaps in a damaged zip
             raise InputError(
                 f"{MANIFEST} must hold 'labels': null, or a [name, label] pair for every image. It fails at {error}."
             ) from error
@@ -50,53 +63,106 @@ def holds_images(path: Path) -> bool:
 
 @contextmanager
 def listing(path: Path) -> Iterator[Listing]:
-    """Hidden files and sigmaspace's own runs are passed over. One image counts as a folder that holds it."""
+    """Hidden files and the pictures of sigmaspace's own runs are passed over."""
     if path.is_dir():
-        yield _sorted(path, [_on_disk(file, path) for file in _walk(path)])
+        names, notes = _walk(path)
+        yield _images(path, {name: partial(_open, path / name) for name in names}, notes)
     elif path.suffix.lower() != ".zip":
-        yield Listing([_on_disk(path, path.parent)], None)
+        yield Listing([File(Path(path.name), partial(_open, path))], alone=True)
     else:
         try:
             archive = zipfile.ZipFile(path)
-        except zipfile.BadZipFile as error:
+        except (zipfile.BadZipFile, ValueError, NotImplementedError) as error:
             raise InputError(f"{path} is not a zip, or it was cut short. Copy it again.") from error
         with archive:
-            yield _sorted(path, _members(path, archive))
+            found = _images(path, *_members(path, archive))
+            yield found._replace(alone=len(found.images) == 1)
 
 
-def _wanted(*parts: str) -> bool:
-    hidden = any(part.startswith((".", "__MACOSX")) for part in parts)
-    return not hidden and (parts[-1].lower().endswith(EXTENSIONS) or parts[-1] == MANIFEST)
+def _is_hidden(*parts: str) -> bool:
+    return any(part.startswith((".", "__MACOSX")) for part in parts)
 
 
-def _walk(folder: Path) -> Iterator[Path]:
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        folders[:] = [
-            name for name in folders if _wanted(name, MANIFEST) and not Path(parent, name, "run.json").exists()
-        ]
-        yield from (Path(parent, name) for name in names if _wanted(name))
+def _is_image(name: Path) -> bool:
+    return name.name.lower().endswith(EXTENSIONS) and not _is_hidden(*name.parts)
 
 
-def _on_disk(file: Path, folder: Path) -> File:
-    status = file.stat() if file.exists() else file.lstat()  # a broken link is named with the damaged files
-    return File(file.relative_to(folder), lambda: file.open("rb"), (status.st_size, status.st_mtime_ns))
+def _open(path: Path) -> IO[bytes]:
+    if path.exists() and not path.is_file():  # opening a pipe would wait for ever
+        raise OSError("it is not a regular file")
+    return path.open("rb")
 
 
-def _members(path: Path, archive: zipfile.ZipFile) -> list[File]:
-    members = [(PurePosixPath(info.filename.replace("\\", "/")).parts, info) for info in archive.infolist()]
-    members = [(parts, info) for parts, info in members if parts and _wanted(*parts) and not info.is_dir()]
-    sizes = [info.file_size for _, info in members]
-    if sum(sizes) > MOST_UNPACKED_BYTES or max(sizes, default=0) > MOST_BYTES_IN_A_MEMBER:
-        raise InputError(f"Unpacked, {path} passes the limit of 1 TiB in all, or of 1 GiB for one file.")
-    # Zipping a folder puts everything under its name.
-    shared = len(os.path.commonprefix([parts[:-1] for parts, _ in members]))  # noqa: RUF071 (whole parts)
-    return [
-        File(Path(*parts[shared:]), partial(archive.open, info), (info.file_size, info.CRC)) for parts, info in members
+def _walk(root: Path) -> tuple[list[Path], list[str]]:
+    """Every file, and notes on links. Each folder is read once, under its own name rather than a link's."""
+    home, waiting, seen = root.resolve(), deque([Path()]), set()
+    files: dict[Path, str] = {}  # each with its real path
+    repeated, broken = [], []
+    while waiting:
+        real = (root / (folder := waiting.popleft())).resolve()
+        if real in seen or real in home.parents:
+            repeated.append(folder)
+            continue
+        seen.add(real)
+        try:
+            with os.scandir(root / folder) as scan:
+                entries = sorted(scan, key=lambda entry: entry.name)
+        except OSError as error:
+            raise InputError(f"{root / folder} cannot be listed: {error.strerror}. Allow that, or move it.") from error
+        for entry in entries:
+            name = folder / entry.name
+            if not entry.is_symlink() and not entry.is_dir():
+                files[name] = os.fspath(real / entry.name)
+            elif not (root / name).is_dir():
+                files[name] = os.path.realpath(entry)
+                broken += [] if (root / name).exists() or _is_hidden(entry.name) else [name]
+            elif not _is_hidden(entry.name):
+                waiting.append(name) if entry.is_symlink() else waiting.appendleft(name)
+    uses = Counter(files[name] for name in files if _is_image(name))
+    shared = [name for name in files if _is_image(name) and uses[files[name]] > 1]
+    return list(files), [
+        *_note("Links to a folder that is already read were passed over", repeated),
+        *_note("Some links lead nowhere", broken),
+        *_note("Links make these names share their files, and each name counts as an image", shared),
     ]
 
 
-def _sorted(path: Path, files: list[File]) -> Listing:
-    images = sorted((file for file in files if file.name.name != MANIFEST), key=lambda file: file.name)
-    if not images:
-        raise InputError(f"There are no images in {path}. These endings count: {', '.join(EXTENSIONS)}.")
-    return Listing(images, next((file for file in files if file.name == Path(MANIFEST)), None))
+def _members(path: Path, archive: zipfile.ZipFile) -> tuple[dict[Path, Opener], list[str]]:
+    members = [(PurePosixPath(info.filename.replace("\\", "/")).parts, info) for info in archive.infolist()]
+    members = [(parts, info) for parts, info in members if parts and not info.is_dir()]
+    wanted = [
+        (parts, info)
+        for parts, info in members
+        if _is_image(Path(*parts)) or (parts[-1] == MANIFEST and not _is_hidden(*parts))
+    ]
+    sizes = [info.file_size for _, info in wanted]
+    if sum(sizes) > MOST_UNPACKED_BYTES or max(sizes, default=0) > MOST_BYTES_IN_A_MEMBER:
+        raise InputError(f"Unpacked, {path} passes the limit of 1 TiB in all, or of 1 GiB for one file.")
+    # Zipping a folder puts everything under its name.
+    top = tuple(os.path.commonprefix([parts[:-1] for parts, _ in wanted]))  # noqa: RUF071 (whole parts)
+    files: dict[Path, Opener] = {
+        Path(*parts[len(top) :]): partial(archive.open, info) for parts, info in members if parts[: len(top)] == top
+    }
+    twice = [Path(*parts) for parts, times in Counter(parts for parts, _ in wanted).items() if times > 1]
+    return files, _note("Of names that occur more than once in the zip, the last was read", twice)
+
+
+def _images(path: Path, files: dict[Path, Opener], notes: list[str]) -> Listing:
+    names = sorted(filter(_is_image, files))
+    outputs = written_by_runs(files, names, path if path.is_dir() else None)
+    others = [name for name in files if name.suffix.lower() in OTHER_IMAGES and not _is_hidden(*name.parts)]
+    notes = [
+        *notes,
+        *_note("Pictures that belong to a run were passed over", list(outputs)),
+        *_note("Images with an ending that is not read were passed over", others),
+    ]
+    if not (images := [File(name, files[name]) for name in names if name not in outputs]):
+        message = f"There are no images in {path}. These endings count: {', '.join(EXTENSIONS)}."
+        raise InputError(" ".join([message, *(f"{note}." for note in notes)]))
+    manifest = Path(MANIFEST)
+    return Listing(images, File(manifest, files[manifest]) if manifest in files else None, notes)
+
+
+def _note(fact: str, names: Sequence[Path]) -> list[str]:
+    shown = ", ".join(name.as_posix() for name in sorted(names)[:3])
+    return [f"{fact}: {shown}" + f" and {len(names) - 3:,} more" * (len(names) > 3)] if names else []

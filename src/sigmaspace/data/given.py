@@ -12,8 +12,9 @@ from torch.nn import functional
 from sigmaspace.data.codec import Codec
 from sigmaspace.data.conforming import read_like
 from sigmaspace.data.dataset import Dataset, is_images, read_dataset
+from sigmaspace.data.resizing import Resample
 from sigmaspace.data.spreadsheets import tidy
-from sigmaspace.errors import InputError
+from sigmaspace.errors import InputError, notify
 from sigmaspace.maths.denoiser import Condition
 
 MOST_VALUES = 4096
@@ -49,11 +50,14 @@ class Given:
         if self.name == "values":
             y = y.flatten(1)
         elif y.shape[2:] != self.grid:
-            y = functional.interpolate(y, tuple(self.grid), mode=("linear", "bicubic", "trilinear")[len(self.grid) - 1])
+            smooth = ("linear", "bicubic", "trilinear")[len(self.grid) - 1]
+            y = functional.interpolate(y, tuple(self.grid), mode="nearest-exact" if self.codec.discrete else smooth)
         return {self.name: torch.cat([y, torch.ones_like(y[:, :1])], dim=1)}
 
 
-def read_given(given: Given | None, source: Any, partners: Dataset | None = None) -> np.ndarray | None:
+def read_given(
+    given: Given | None, source: Any, partners: Dataset | None = None, resample: Resample | None = None
+) -> np.ndarray | None:
     """The conditions for a trained model, in the order of their `partners` if there are any."""
     if given is None or source is None:
         if given is not None:
@@ -62,15 +66,18 @@ def read_given(given: Given | None, source: Any, partners: Dataset | None = None
             raise InputError("This model was trained with no condition, so it cannot be given one. Leave that out.")
         return None
     size = "x".join(map(str, given.codec.shape[-2:])) if is_images(source) else None
-    data = read_like(given.codec, source, size=size, classes=False)
+    data = read_like(given.codec, source, size=size, classes=False, resample=resample)
+    for note in data.notes:
+        notify(f"--given: {note.removesuffix(' (--size)')}.")
     return (data if partners is None else paired(partners, data)).examples
 
 
-def read_partners(data: Dataset, source: Any) -> Dataset:
+def read_partners(data: Dataset, source: Any, resample: Resample | None = None) -> Dataset:
     """The conditions to train with. Images are brought to the size of the examples, and cropped as they were."""
     on_grid = is_images(source) and data.channel_axis is not None
     size = data.examples.shape[-3:-1] if data.channel_axis == "last" else data.examples.shape[-2:]
-    return paired(data, read_dataset(source, size="x".join(map(str, size)) if on_grid else None, classes=False))
+    given = read_dataset(source, size="x".join(map(str, size)) if on_grid else None, classes=False, resample=resample)
+    return paired(data, given)
 
 
 def paired(data: Dataset, given: Dataset) -> Dataset:
@@ -86,7 +93,9 @@ def paired(data: Dataset, given: Dataset) -> Dataset:
         f"{len(stems):,} {side} have no partner: {', '.join(stems[:10])}." for side, stems in lonely if stems
     ]:
         raise InputError(" ".join([*faults, "A pair must share its name, but for the ending."]))
-    if len(rows) != len(theirs):
-        twice = next(stem for row, stem in enumerate(theirs) if rows[stem] != row)
-        raise InputError(f"Several conditions are named {twice}, with different endings. Keep one.")
+    for stem, file in zip(theirs, given.files, strict=True):
+        if file != given.files[rows[stem]]:
+            raise InputError(f"Several conditions are named {stem}, with different endings. Keep one.")
+    if len(rows) != len(theirs) and ours != theirs:
+        raise InputError("A file of conditions holds several volumes, but not as many as its partner. Make them agree.")
     return given if ours == theirs else replace(given, examples=given.examples[[rows[stem] for stem in ours]])

@@ -6,17 +6,22 @@ import os
 import statistics
 import warnings
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
-from sigmaspace.data.decoding import TRANSPARENT, Header, decode, read_header
-from sigmaspace.data.folders import File
-from sigmaspace.data.mapped import filled
+from sigmaspace.data.cache import cached
+from sigmaspace.data.decoding import Header, decode, decoders, read_header
+from sigmaspace.data.folders import File, Listing
+from sigmaspace.data.gaps import declared_gaps, float_type, with_nan
+from sigmaspace.data.mapped import is_large
+from sigmaspace.data.resizing import Resample, Size, look_like_labels
+from sigmaspace.data.tiff import Unsupported
 from sigmaspace.errors import InputError
 
 MOST_PIXELS = 1024 * 1024  # of an example, after resizing
@@ -25,94 +30,223 @@ AUTOMATIC_SIDE = 64
 #: Images of mixed sizes are stored as overlapping tiles of this many crops a side.
 CROPS_IN_A_TILE = 4
 FILES_AT_A_TIME = 4096
-Size = tuple[int, int]
+#: A kill loses at most this much decoded data.
+BLOCK_BYTES = 2**25
+#: How many files decide whether a set holds label maps.
+FILES_EXAMINED = 32
+GUESSES = {
+    "nearest": "The images look like label maps, and were resized by nearest neighbour (--resample lanczos blends)",
+    "lanczos": "The images look like pictures, and were resized by Lanczos (--resample nearest keeps labels)",
+}
 Result = TypeVar("Result")
+Failures = dict[Path, Exception]
 
 
 class Images(NamedTuple):
-    """`examples` is [N, pages, H, W, C], without the pages or channels if there is one. `owners` index the files."""
+    """`examples` is [N, pages, H, W, C], without the pages or channels if there is one.
+
+    `owners` index the files. They are None for a stack that was named alone, whose pages or volumes are the examples.
+    """
 
     examples: np.ndarray
-    owners: np.ndarray
+    owners: np.ndarray | None
     channel_axis: str
     notes: list[str]
 
 
-def read_images(files: Sequence[File], size: Size | None, crop: Size | None, channels: int | None) -> Images:
+def read_images(
+    path: Path,
+    found: Listing,
+    size: Size | None,
+    crop: Size | None,
+    channels: int | None,
+    resample: Resample | None,
+    missing: bool,
+) -> Images:
     """With a `crop` and no `size`, nothing is resized, and a file may give several examples."""
     if (asked := size or crop) and math.prod(asked) > MOST_PIXELS:
         raise InputError(f"A size of {asked[0]}x{asked[1]} is past the limit of {MOST_PIXELS:,} pixels.")
-    damaged: dict[Path, Exception] = {}
-    found = _for_each(lambda index: _header(files[index]), files, damaged)
-    readable, headers = [files[index] for index in found], list(found.values())
+    source = [os.fspath(path.resolve()), size, crop, channels, resample]
+    failures: Failures = {}
+    readable = for_each(lambda index: header_of(found.images[index]), found.images, failures)
+    files, headers = [found.images[index] for index in readable], list(readable.values())
     if not headers:
-        raise _damage_report(damaged)
-    for field, what in (("dtype", "bit depth"), ("pages", "their number of pages")):
-        if len(kinds := {getattr(header, field): file for file, header in zip(readable, headers, strict=True)}) > 1:
-            listed = " and ".join(f"{file.name} has {kind}" for kind, file in kinds.items())
-            raise InputError(f"The images differ in {what}: {listed}. Make them agree.")
+        raise failure_report(failures)
+    _require_alike(files, headers, channels, missing)
     sizes, count = [header.size for header in headers], channels or max(header.channels for header in headers)
     if crop and not size:
-        tile, corners = _tiling(readable, sizes, crop)
+        tile, corners = _tiling(files, sizes, crop)
     else:
         tile = size = size or _automatic_size(sizes)
         corners = [[(0, 0)]] * len(sizes)
-    firsts = np.cumsum([0, *map(len, corners)])
+    resized = sum(size not in (None, one) for one in sizes)
+    guess = _guess_resample(files, headers, count) if resized and resample is None else None
+    method = (resample or guess or "lanczos") if resized else "lanczos"
+    shape = (headers[0].pages, *tile, count)
 
-    def fill(examples: np.ndarray) -> None:
-        def store(index: int) -> None:
-            with readable[index].open() as file:
-                pixels = decode(file, count, size)
-            for row, (top, left) in enumerate(corners[index], firsts[index]):
-                examples[row] = pixels[:, top : top + tile[0], left : left + tile[1]]
+    def examples_of(index: int) -> np.ndarray:
+        with files[index].open() as file:
+            pixels = with_nan(decode(file, count, size, method))
+        volumes = pixels.reshape(headers[index].frames, headers[index].pages, *pixels.shape[1:])
+        return np.concatenate([volumes[:, :, y : y + tile[0], x : x + tile[1]] for y, x in corners[index]])
 
-        _for_each(store, readable, damaged)
-        if damaged:
-            raise _damage_report(damaged)
-
-    identity = [size, crop, [(os.fspath(file.name), file.stamp) for file in files]]
-    examples = filled((int(firsts[-1]), headers[0].pages, *tile, count), headers[0].dtype, fill, identity)
-    notes = Counter(note for header in headers for note in header.caveats if (note, count) != (TRANSPARENT, 4))
-    notes[f"resized and centre-cropped to {tile[0]}x{tile[1]} (--size)"] = sum(size not in (None, one) for one in sizes)
+    rows = [header.frames * len(places) for header, places in zip(headers, corners, strict=True)]
+    dtype = float_type(headers[0].dtype) if any(header.gaps for header in headers) else np.dtype(headers[0].dtype)
+    examples = _gather(files, rows, shape, dtype, examples_of, failures, source, [size, crop, method])
     grey = count == 1 or (channels is None and count == 3 and all((one == one[..., :1]).all() for one in examples))
-    notes[f"were grey, and were given {count} channels like the rest"] = (
-        0 if grey else sum(h.channels == 1 for h in headers)
-    )
-    examples = examples[:, 0] if headers[0].pages == 1 else examples
+    stack = found.alone and headers[0].pages > 1
+    flat = headers[0].pages == 1 or (stack and headers[0].frames == 1)
+    examples = examples.reshape(-1, *shape[1:]) if flat else examples
+    notes = Counter(note for header in headers for note in _caveats(header, count, channels, grey, flat))
+    notes[f"resized and centre-cropped to {tile[0]}x{tile[1]} (--size)"] = resized
     return Images(
         examples[..., 0] if grey else examples,
-        np.repeat(np.arange(len(files)), np.diff(firsts)),
+        None if stack else np.repeat(np.arange(len(files)), rows),
         "none" if grey else "last",
-        [f"{times:,} of {len(files):,} images {note}" for note, times in notes.items() if times],
+        [
+            *found.notes,
+            *(f"{times:,} of {len(files):,} images {note}" for note, times in notes.items() if times),
+            *([GUESSES[guess]] if guess else []),
+        ],
     )
 
 
-def _for_each(
-    read: Callable[[int], Result], files: Sequence[File], damaged: dict[Path, Exception]
-) -> dict[int, Result]:
+def _require_alike(files: Sequence[File], headers: Sequence[Header], channels: int | None, missing: bool) -> None:
+    fields = {"dtype": "bit depth", "pages": "their number of pages"}
+    if channels is None and any(header.stored.bands for header in headers):
+        fields["channels"] = "their number of channels"
+    for field, what in fields.items():
+        if len(kinds := {getattr(header, field): file for file, header in zip(files, headers, strict=True)}) > 1:
+            listed = " and ".join(f"{file.name} has {kind}" for kind, file in kinds.items())
+            raise InputError(f"The images differ in {what}: {listed}. Make them agree.")
+    gapped = [file.name for file, header in zip(files, headers, strict=True) if header.gaps]
+    if gapped and not missing:
+        total = sum(math.prod((one.frames, one.pages, *one.size, one.channels)) for one in headers)
+        where = f"the no-data tag or transparency mask of {gapped[0]}"
+        where += f" and {len(gapped) - 1:,} more" * (len(gapped) > 1)
+        raise declared_gaps(sum(header.gaps for header in headers), total, where)
+
+
+def _caveats(header: Header, count: int, asked: int | None, grey: bool, flat: bool) -> Iterator[str]:
+    """What a user should know about how a file was read."""
+    stored = header.stored
+    yield from header.caveats
+    if stored.alpha and count in (1, 3):
+        yield "had transparency, and were laid on white (--channels 4 keeps it)"
+    elif stored.alpha and asked is None:
+        yield f"have alpha, which was kept as a channel (--channels {stored.colours} lays them on white)"
+    if stored.bands and count < header.channels:
+        yield f"have {header.channels} bands, of which only red, green and blue were read (--channels)"
+    if header.channels == 1 and not grey:
+        yield f"were grey, and were given {count} channels like the rest"
+    if header.pages > 1 or stored.bands:
+        if flat:
+            layout = f"{header.pages:,} examples" if header.pages > 1 else "one example"
+        else:
+            layout = f"{f'{header.frames:,} volumes' if header.frames > 1 else 'one volume'} of depth {header.pages:,}"
+        axes = f"have the axes {header.axes}, and " if header.axes else ""
+        yield f"{axes}were each read as {layout}, with {'1 channel' if grey else f'{count} channels'}"
+
+
+def _guess_resample(files: Sequence[File], headers: Sequence[Header], channels: int) -> Resample:
+    """One choice for the whole set. Labels do not survive JPEG, so such files hold pictures."""
+
+    def examined() -> Iterator[np.ndarray]:
+        for index in np.unique(np.linspace(0, len(files) - 1, FILES_EXAMINED).astype(int)):
+            # A damaged file is named later, with all the others.
+            with suppress(Exception), files[index].open() as file, warnings.catch_warnings():
+                warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+                pixels = decode(file, channels)
+                yield pixels
+
+    return "nearest" if not any(header.lossy for header in headers) and look_like_labels(examined()) else "lanczos"
+
+
+def _gather(
+    files: Sequence[File],
+    rows: Sequence[int],
+    shape: tuple[int, ...],
+    dtype: np.dtype,
+    examples_of: Callable[[int], np.ndarray],
+    failures: Failures,
+    source: Any,
+    options: Any,
+) -> np.ndarray:
+    """The `rows` examples of each file, in one array: in memory, or if it is large, from the cache."""
+    firsts = [0, *itertools.accumulate(rows)]
+    digests: dict[int, str] = {}
+
+    def block(start: int, stop: int) -> np.ndarray:
+        examples = np.empty((firsts[stop] - firsts[start], *shape), dtype)
+
+        def store(offset: int) -> None:
+            index = start + offset
+            examples[firsts[index] - firsts[start] : firsts[index + 1] - firsts[start]] = examples_of(index)
+            if digests and files[index].digest() != digests[index]:
+                raise ValueError("it changed while it was being read")
+
+        for_each(store, files[start:stop], failures)
+        return examples
+
+    def sound_block(index: int) -> np.ndarray:
+        examples = block(*edges[index : index + 2])
+        if failures:  # name the rest too, and keep nothing more
+            for start, stop in itertools.pairwise(edges[index + 1 :]):
+                block(start, stop)
+            raise failure_report(failures)
+        return examples
+
+    if not is_large((firsts[-1], *shape), dtype):
+        edges = [0, len(files)]
+        return sound_block(0)
+    block_rows = max(BLOCK_BYTES // (math.prod(shape) * dtype.itemsize), 1)
+    edges = [*np.unique(np.array(firsts[:-1]) // block_rows, return_index=True)[1].tolist(), len(files)]
+    if not failures:
+        digests = for_each(lambda index: files[index].digest(), files, failures)
+    if failures:
+        digests = {}
+        return sound_block(0)
+    counts = [firsts[stop] - firsts[start] for start, stop in itertools.pairwise(edges)]
+    content = [decoders(), options, list(digests.values())]
+    return cached((firsts[-1], *shape), dtype, counts, sound_block, source, content)
+
+
+def for_each(read: Callable[[int], Result], files: Sequence[File], failures: Failures) -> dict[int, Result]:
     """Read in parallel, and go on past damaged files so that all of them can be named at once."""
     results = {}
-    with warnings.catch_warnings(), ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
+    with warnings.catch_warnings():
         warnings.simplefilter("ignore", Image.DecompressionBombWarning)
-        for first in range(0, len(files), FILES_AT_A_TIME):
-            futures = [pool.submit(read, index) for index in range(len(files))[first : first + FILES_AT_A_TIME]]
-            for index, future in enumerate(futures, first):
-                try:
-                    results[index] = future.result()
-                except Exception as error:  # each codec has its own ways to fail
-                    damaged[files[index].name] = error
+        pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 16))
+        try:
+            for first in range(0, len(files), FILES_AT_A_TIME):
+                futures = [pool.submit(read, index) for index in range(len(files))[first : first + FILES_AT_A_TIME]]
+                for index, future in enumerate(futures, first):
+                    try:
+                        results[index] = future.result()
+                    except Exception as error:  # each codec has its own ways to fail
+                        failures[files[index].name] = error.with_traceback(None)
+        finally:
+            pool.shutdown(cancel_futures=True)
     return results
 
 
-def _damage_report(damaged: dict[Path, Exception]) -> InputError:
-    causes = {
-        name: "not an image" if isinstance(error, UnidentifiedImageError) else error for name, error in damaged.items()
+def failure_report(failures: Failures) -> InputError:
+    headings = {
+        False: "These files cannot be read as images. Replace or remove them:",
+        True: "These files are in a form that is not supported. Convert them:",
     }
-    lines = [f"  {name}: {causes[name]}" for name in sorted(causes)]
-    return InputError("\n".join(["These files cannot be read as images. Mend or remove them:", *lines]))
+    lines = []
+    for unsupported, heading in headings.items():
+        causes = [
+            f"  {name}: {'not an image' if isinstance(error, UnidentifiedImageError) else error}"
+            for name, error in sorted(failures.items())
+            if isinstance(error, Unsupported) == unsupported
+        ]
+        lines += [heading, *causes] if causes else []
+    return InputError("\n".join(lines))
 
 
-def _header(file: File) -> Header:
+def header_of(file: File) -> Header:
     with file.open() as opened:
         return read_header(opened)
 

@@ -83,6 +83,8 @@ def read_table(path: Path, columns: Sequence[str] | None = None, missing: bool =
         used = [_find(path, name, names) for name in columns]
     elif columns is not None:
         names = dict(zip(used, columns, strict=True))
+    if twice := [name for name, count in Counter(names[index] for index in used).items() if count > 1]:
+        raise InputError(f"The column '{twice[0]}' is named more than once. Name each once in --columns.")
     cells = [[row[index].translate(SPELLING) for index in used] for row in rows.values()]
     mark = _decimal_mark(path, (cell for row in cells for cell in row), separator)
     values = np.array([[_number(cell, mark) for cell in row] for row in cells])

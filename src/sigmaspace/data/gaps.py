@@ -1,0 +1,67 @@
+"""Values that the data itself declares missing. Readers hand them on as a masked array."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from sigmaspace.errors import InputError
+
+MOST_AXES = 8
+MASKED = "the mask of a NumPy masked array"
+
+
+def as_array(values: Any) -> np.ndarray:
+    """A plain array, or a masked one if any value is masked, at any depth of a list."""
+    try:
+        array = _keeping_masks(values, MOST_AXES)
+    except (ValueError, TypeError, RuntimeError, OverflowError) as error:
+        raise InputError(
+            f"A {type(values).__name__} cannot be read as an array: {str(error).rstrip('.')}. "
+            "Give a dense array, or a list of examples that share one shape."
+        ) from error
+    return array if array.dtype.names is None and np.ma.is_masked(array) else np.asarray(array)
+
+
+def _keeping_masks(values: Any, depth: int) -> np.ndarray:
+    if isinstance(values, torch.Tensor):
+        return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
+    if isinstance(values, list | tuple) and values and _holds_arrays(values, depth):
+        parts = [_keeping_masks(part, depth - 1) for part in values]
+        return np.ma.stack(parts) if any(map(np.ma.isMaskedArray, parts)) else np.asarray(parts)
+    return np.asanyarray(values)
+
+
+def _holds_arrays(values: Any, depth: int) -> bool:
+    """NumPy drops the masks of arrays in a list, and cannot convert every tensor."""
+    kinds = set(map(type, values))
+    if any(issubclass(kind, np.ma.MaskedArray | torch.Tensor) for kind in kinds):
+        return True
+    nested = depth and any(issubclass(kind, list | tuple) for kind in kinds)
+    return bool(nested) and any(_holds_arrays(part, depth - 1) for part in values if isinstance(part, list | tuple))
+
+
+def float_type(dtype: Any) -> np.dtype:
+    """The type that holds this one's values beside NaN."""
+    return np.dtype(dtype) if np.dtype(dtype).kind == "f" else np.promote_types(dtype, np.float32)
+
+
+def with_nan(values: np.ndarray) -> np.ndarray:
+    """A plain array with NaN in each gap. Integers that have gaps become floats."""
+    if not np.ma.is_masked(values):
+        return np.asarray(values)
+    if values.dtype.kind not in "buif":
+        raise InputError(f"The data holds values of type {values.dtype}. It must hold real numbers or integers.")
+    if values.dtype.kind != "f" and (known := np.ma.compressed(values)).size:
+        extreme = max(int(known.min()), int(known.max()), key=abs)
+        if abs(extreme) > 2**53:
+            raise InputError(f"Integers with gaps are read as floats, which would round {extreme}. Subtract an offset.")
+    return np.ma.filled(values.astype(float_type(values.dtype)), np.nan)
+
+
+def declared_gaps(gaps: int, total: int, where: str) -> InputError:
+    return InputError(
+        f"The data declares gaps: {gaps:,} of its {total:,} values are missing, according to {where}. Training, "
+        "scoring and conditions need every value. Remove the examples that have gaps, or fill the gaps in: "
+        "`sigmaspace edit` does that with a model of the complete examples."
+    )

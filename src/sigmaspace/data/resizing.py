@@ -1,0 +1,86 @@
+"""Resizing images to cover a size, cropped about their centre: pictures smoothly, and label maps by picking pixels."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+import numpy as np
+from PIL import Image, ImageOps
+
+Size = tuple[int, int]
+Resample = Literal["nearest", "lanczos"]
+#: So few values are labels however they are arranged, provided that they repeat.
+FEW_VALUES, REPEATS = 16, 4
+#: An 8-bit set with more values than this spans its range, as pictures do.
+MOST_8_BIT_LABELS = 200
+MOST_PIXELS_EXAMINED = 2**20
+
+
+def resized(pixels: np.ndarray, size: Size, resample: Resample) -> np.ndarray:
+    """[pages, H, W, C] at another size, in the same type. What lies under a masked array's gaps reaches no pixel."""
+    if pixels.shape[1:3] == size:
+        return pixels
+    if resample == "nearest":
+        scale = min(old / new for old, new in zip(pixels.shape[1:3], size, strict=True))
+        rows, columns = (
+            (old / 2 + (np.arange(new) + 0.5 - new / 2) * scale).astype(int)
+            for old, new in zip(pixels.shape[1:3], size, strict=True)
+        )
+        return pixels[:, rows[:, None], columns]
+    if not np.ma.is_masked(pixels):
+        return cast(filtered(pixels, size, Image.Resampling.LANCZOS), pixels.dtype)
+    weight = filtered(~np.ma.getmaskarray(pixels), size, Image.Resampling.LANCZOS)
+    values = filtered(np.ma.filled(pixels, 0), size, Image.Resampling.LANCZOS) / weight.clip(0.5)
+    return np.ma.MaskedArray(cast(values, pixels.dtype), weight <= 0.5)
+
+
+def filtered(pixels: np.ndarray, size: Size, method: Image.Resampling) -> np.ndarray:
+    """[pages, H, W, C] through one of Pillow's filters, as floats."""
+    planes = np.moveaxis(pixels, -1, 1).astype(np.float32)
+    fitted = [[np.asarray(ImageOps.fit(Image.fromarray(one), size[::-1], method)) for one in page] for page in planes]
+    return np.moveaxis(np.array(fitted, np.float64), 1, -1)
+
+
+def cast(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Floats as the nearest values of a type."""
+    if dtype.kind in "iu":
+        values = values.round().clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return values > 0.5 if dtype.kind == "b" else values.astype(dtype)
+
+
+def look_like_labels(images: Iterable[np.ndarray]) -> bool:
+    """Whether a set's images, each [pages, H, W, C], hold a few values, or regions of one value with sharp borders."""
+    seen: set[bytes] = set()
+    pixels = borders = sharp = gradual = 0
+    for image in map(_part_of, images):
+        values = np.ascontiguousarray(image).view(f"V{image.shape[-1] * image.itemsize}")[..., 0]
+        distinct, codes = np.unique(values, return_inverse=True)
+        seen.update(distinct.tolist())
+        if image.itemsize == 1 and len(seen) > MOST_8_BIT_LABELS:
+            return False
+        codes, pixels = codes.reshape(values.shape), pixels + values.size
+        flat = _in_flat_square(codes)
+        for axis in (1, 2):
+            across = np.diff(codes, axis=axis) != 0
+            borders += int(across.sum())
+            sharp += int((across & np.delete(flat, 0, axis) & np.delete(flat, -1, axis)).sum())
+            gradual += int((across & (np.abs(np.diff(image.astype(np.float64), axis=axis)).max(-1) <= 1)).sum())
+    if len(seen) <= FEW_VALUES:
+        return pixels >= REPEATS * len(seen)
+    # Antialiasing and noise leave lone pixels along borders, and a smooth gradient moves one level at a time.
+    return sharp >= 0.7 * borders and gradual <= 0.9 * borders
+
+
+def _part_of(image: np.ndarray) -> np.ndarray:
+    """The middle of evenly spaced pages."""
+    side = int(MOST_PIXELS_EXAMINED**0.5)
+    top, left = (max(length - side, 0) // 2 for length in image.shape[1:3])
+    middle = image[:, top : top + side, left : left + side]
+    return np.nan_to_num(np.ma.filled(middle[:: -(-middle[..., 0].size // MOST_PIXELS_EXAMINED)], 0))
+
+
+def _in_flat_square(codes: np.ndarray) -> np.ndarray:
+    """Which pixels of [pages, H, W] lie in a square of 2x2 equal ones."""
+    corner = codes[:, :-1, :-1]
+    flat = (corner == codes[:, 1:, :-1]) & (corner == codes[:, :-1, 1:]) & (corner == codes[:, 1:, 1:])
+    flat = np.pad(flat, [(0, 0), (1, 1), (1, 1)])
+    return flat[:, :-1, :-1] | flat[:, 1:, :-1] | flat[:, :-1, 1:] | flat[:, 1:, 1:]

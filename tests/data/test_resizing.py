@@ -1,0 +1,105 @@
+from importlib.resources import files
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tifffile
+from PIL import Image, ImageDraw, ImageOps
+
+import sigmaspace as ss
+from sigmaspace.data.arrays import read_array
+from sigmaspace.data.dataset import read_dataset
+from sigmaspace.data.given import Given, read_given, read_partners
+
+RANDOM = np.random.default_rng(0)
+#: Four maps of 40 regions, each around a random point.
+REGIONS = np.linalg.norm(np.indices((64, 64)).T[:, :, None] - RANDOM.uniform(0, 64, (4, 1, 1, 40, 2)), axis=-1).argmin(
+    -1
+)
+COLOURS = RANDOM.integers(0, 256, (40, 3), np.uint8)
+FEW = np.array([0, 1, 2, 4], np.uint8)
+
+
+def save(folder, images, ending="png"):
+    folder.mkdir(exist_ok=True)
+    for index, image in enumerate(images):
+        path = folder / f"{index:02}.{ending}"
+        tifffile.imwrite(path, image) if ending == "tif" else Image.fromarray(image).save(path)
+    return folder
+
+
+def drawings():
+    """Antialiased outlines on a flat ground."""
+    for radius in range(40, 120, 20):
+        ImageDraw.Draw(image := Image.new("L", (256, 256))).circle((128, 128), radius, fill=255)
+        yield np.asarray(image.reduce(8))
+
+
+@pytest.mark.parametrize(
+    ("maps", "ending"),
+    [
+        pytest.param(FEW[REGIONS % 4], "png", id="few"),
+        pytest.param(RANDOM.choice(FEW, REGIONS.shape), "png", id="scattered"),
+        pytest.param(REGIONS.astype(np.uint8), "png", id="many"),
+        pytest.param(COLOURS[REGIONS], "png", id="colour"),
+        pytest.param(REGIONS.astype(np.uint16) * 1000, "png", id="16-bit"),
+        pytest.param((REGIONS + 2**30 + 100 * np.arange(4)[:, None, None]).astype(np.int32), "tif", id="instances"),
+        pytest.param(FEW[REGIONS % 4].astype(np.float32), "tif", id="float"),
+    ],
+)
+def test_label_maps_are_resized_by_picking_pixels(tmp_path, maps, ending):
+    data = read_dataset(save(tmp_path, maps, ending), size=16)
+    assert np.array_equal(data.examples, maps[:, 2::4, 2::4])
+    assert "label maps" in data.notes[-1] and "--resample" in data.notes[-1]
+
+
+def test_a_palette_of_classes_keeps_its_colours_when_sizes_differ(tmp_path):
+    for index, side in enumerate([64, 50, 60]):
+        image = Image.fromarray(REGIONS[index, :side].astype(np.uint8))
+        image.putpalette(COLOURS.tobytes())
+        image.save(tmp_path / f"{index}.png")
+    assert set(map(tuple, read_dataset(tmp_path).examples.reshape(-1, 3))) <= set(map(tuple, COLOURS))
+
+
+@pytest.mark.parametrize(
+    "pictures",
+    [
+        pytest.param(
+            lambda: read_array(Path(str(files("sigmaspace")), "fashion/images-idx3-ubyte.gz"))[:2], id="clothes"
+        ),
+        pytest.param(lambda: list(drawings()), id="drawings"),
+        pytest.param(lambda: [np.tile(np.arange(128, dtype=np.uint8) // 2, (128, 1))], id="gradient"),
+        pytest.param(lambda: RANDOM.integers(1000, 1040, (4, 32, 32)).astype(np.uint16), id="faint"),
+        pytest.param(lambda: [FEW[REGIONS[0] % 4], RANDOM.integers(0, 256, (64, 64), np.uint8)], id="one-of-each"),
+    ],
+)
+def test_pictures_are_not_taken_for_labels(tmp_path, pictures):
+    data = read_dataset(save(tmp_path, pictures()), size=12)
+    assert np.array_equal(data.examples, read_dataset(tmp_path, size=12, resample="lanczos").examples)
+    assert "--resample nearest" in data.notes[-1]
+
+
+@pytest.mark.parametrize("resample", ["nearest", "lanczos"])
+def test_either_method_can_be_asked_for_and_both_crop_alike(tmp_path, resample):
+    image = COLOURS[REGIONS[0, :45]]
+    expected = ImageOps.fit(Image.fromarray(image), (11, 15), Image.Resampling[resample.upper()])
+    data = read_dataset(save(tmp_path, [image]), size="15x11", resample=resample)
+    assert np.array_equal(data.examples[0], expected)
+    assert not any("--resample" in note for note in data.notes)
+    with pytest.raises(ss.InputError, match="--resample is nearest"):
+        read_dataset(tmp_path, resample="cubic")
+
+
+def test_conditions_that_are_label_maps_stay_so(tmp_path):
+    photos = read_dataset(save(tmp_path / "photos", RANDOM.integers(0, 256, (4, 16, 16), np.uint8)))
+    maps, expected = save(tmp_path / "maps", FEW[REGIONS % 4]), FEW[REGIONS % 4][:, 2::4, 2::4]
+    assert np.array_equal(read_partners(photos, maps).examples, expected)
+    with pytest.warns(UserWarning) as notices:
+        assert np.array_equal(read_given(Given(ss.Codec.pixels((1, 16, 16)), (16, 16)), maps), expected)
+    assert "label maps" in str(notices[-1].message)
+
+
+def test_an_array_of_labels_reaches_a_network_of_another_size_unblended():
+    maps = FEW[REGIONS % 4]
+    given = Given(ss.Codec.fit(maps), (128, 128))
+    assert len(given.condition(maps)["maps"][:, 0].unique()) == len(FEW)
