@@ -100,6 +100,10 @@ class Operators(TorchDispatchMode):
         #: Whether the Python call in progress named a device or the host, and whether it was given device tensors.
         self.named, self.given_device_tensors = None, False
 
+    @classmethod
+    def _should_skip_dynamo(cls):
+        return False  # nothing is compiled here, and guarding against that takes a quarter of the time
+
     def __torch_dispatch__(self, operator, types, arguments=(), options=None):
         options = options or {}
         inputs = list(tensors_in([*arguments, *options.values()]))

@@ -70,3 +70,14 @@ def test_a_suggested_network_costs_about_what_was_asked(name, shape, flops):
 def test_a_unet_for_vectors_names_the_remedy():
     with pytest.raises(ss.InputError, match="Use the mlp"):
         ss.networks.UNet((5,))
+
+
+@pytest.mark.parametrize(("convert", "within"), [("half", 2e-3), ("bfloat16", 2e-2)])
+def test_half_precision_stays_inside_the_network(convert, within):
+    network, times = shaken(ss.networks.MLP((2,), noise_span=(-1600, 1500), width=32)), []
+    network.register_forward_pre_hook(lambda _, inputs: times.append(inputs[1]))
+    model = ss.Model(ss.Denoiser(network, "noise:time_scale=999", (0.002, 300)), ss.Codec((2,)))
+    full = model.sample(16, steps=7)
+    half = getattr(model, convert)().sample(16, steps=7)
+    assert 0 < (half - full).norm() < within * full.norm()
+    assert torch.equal(torch.cat(times[:7]), torch.cat(times[7:]))

@@ -17,7 +17,9 @@ FLOAT32 = {"precision": "float32"}
 def train(data, out, **options):
     """The rate is high, so that a few steps take the network's output well away from zero."""
     usual = {"steps": 30, "batch": 8, "lr": 0.01, "holdout": 0, "snapshots": 0, "quiet": True, **FLOAT32}
-    network = {} if "init" in options else {"net": MLP if data.ndim == 2 else UNET}
+    # The MLP is several times quicker to emulate, so only some recipes have the U-Net.
+    convolutional = data.ndim > 2 and options.get("recipe", "edm") in ("edm", "vdm")
+    network = {} if "init" in options else {"net": UNET if convolutional else MLP}
     return ss.train(data, out, **usual | network | options)
 
 

@@ -5,10 +5,11 @@ import tiny
 
 
 @pytest.fixture(scope="module", autouse=True)
-def small_pilot_estimates():
-    """A bound's choices are fitted to a few examples, where they would be to hundreds."""
+def less_work():
+    """Shrinks a bound's pilot estimate and a run's previews, whose sizes have no options."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("sigmaspace.scoring.bound.SURVEY_ELEMENTS", 2**7)
+        patch.setattr("sigmaspace.training.previews.PREVIEW_STEPS", 3)
         yield
 
 

@@ -8,6 +8,8 @@ from tiny import FLOAT32, IMAGES, LABELS, RECIPES, TABLE, train
 from torch.testing import assert_close
 
 import sigmaspace as ss
+from sigmaspace.training.loss_scale import LossScale
+from sigmaspace.training.optimiser import make_optimisers
 
 STEPS = 3
 #: The warm-up makes these steps short, and this rate makes up for it.
@@ -80,3 +82,37 @@ def test_wide_integers_keep_their_last_digits(device, tmp_path):
     assert samples.dtype == np.int64
     assert (samples - data.min()).mean() == pytest.approx(500, abs=150)
     assert len(np.unique(samples)) > 64
+
+
+@pytest.mark.parametrize("precisions", [("bfloat16", "float16"), ("float16", "float32")], ids="-".join)
+def test_a_run_moves_to_another_device_and_precision(precisions, device, tmp_path, monkeypatch):
+    use_the_hosts_noise(monkeypatch)
+    expected = answer(train(TABLE, tmp_path / "whole", device="cpu", **BRIEF))
+    with stopping_at(2):
+        train(TABLE, tmp_path / "moved", device="cpu", precision=precisions[0], **BRIEF)
+    moved = train(TABLE, tmp_path / "moved", device=device, precision=precisions[1], **BRIEF)
+    assert_close(answer(moved), expected, rtol=0, atol=0.1)
+
+
+def test_the_loss_scale_follows_torchs_own():
+    ours, theirs = LossScale(enabled=True), torch.GradScaler("cpu", init_scale=2.0**12)
+    weight = torch.nn.Parameter(torch.ones(()))
+    optimiser = torch.optim.SGD([weight])
+    for finite in [True, False, False, *[True] * 2003]:
+        optimiser.zero_grad()
+        theirs.scale(weight * (1.0 if finite else torch.inf)).backward()
+        theirs.unscale_(optimiser)
+        theirs.update()
+        ours.update(finite)
+        assert ours.state().items() <= theirs.state_dict().items()
+    (restored := LossScale(enabled=True)).restore(theirs.state_dict())
+    assert (restored.factor, restored.finite_steps) == (2.0**11, 3)
+
+
+def test_complex_weights_which_the_fused_kernel_refuses_are_trained():
+    layer = torch.nn.Linear(32, 32, dtype=torch.complex64)
+    before = layer.weight.detach().clone()
+    layer.weight.real.sum().backward()
+    for optimiser in make_optimisers("muon", layer, 0.1, "float32"):
+        optimiser.step()
+    assert_close(layer.weight.detach(), before - 0.1)

@@ -1,0 +1,77 @@
+"""Which device, precision and compiler are chosen, on machines that lack something."""
+
+import pytest
+import torch
+from emulation import emulated
+from tiny import IMAGES, train
+
+import sigmaspace as ss
+from sigmaspace import devices
+
+CPU, CUDA, MPS = (torch.device(name) for name in ("cpu", "cuda", "mps"))
+
+
+@pytest.mark.parametrize(
+    ("patch", "cause"),
+    [
+        (("is_available", lambda: False), "driver is too old"),
+        (("get_arch_list", lambda: ["sm_90", "sm_100", "compute_100"]), "no kernels for its compute capability, 8.0"),
+        (("get_arch_list", lambda: ["sm_70", "sm_75", "sm_86"]), "no kernels for its compute capability, 8.0"),
+    ],
+)
+def test_a_gpu_that_cannot_be_used_is_passed_over_or_refused(patch, cause, saved):
+    source = saved("edm", table=True)
+    with emulated("cuda"), pytest.MonkeyPatch.context() as patches:
+        patches.setattr(torch.cuda, *patch)
+        with pytest.warns(ss.Notice, match=cause):
+            assert ss.load(source).device == CPU
+        for name in ("cuda", "cuda:0"):
+            with pytest.raises(ss.InputError, match=f"{cause}.*--device cpu"):
+                ss.load(source, device=name)
+
+
+@pytest.mark.parametrize(
+    ("capability", "built"),
+    [((8, 9), ["sm_86"]), ((9, 0), ["sm_90a"]), ((12, 1), ["sm_90", "compute_120"]), ((9, 4), ["gfx942"])],
+)
+def test_a_gpu_is_used_if_any_of_the_kernels_run_on_it(capability, built):
+    with emulated("cuda", capability), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torch.cuda, "get_arch_list", lambda: built)
+        assert devices.find_device() == CUDA
+
+
+@pytest.mark.parametrize(("capability", "chosen"), [((6, 1), "float32"), ((7, 5), "float16")])
+def test_an_older_gpu_gets_a_precision_that_it_has(capability, chosen, tmp_path):
+    with emulated("cuda", capability):
+        assert devices.find_precision(None, CUDA, (3, 8, 8)) == chosen
+        with pytest.raises(ss.InputError, match=r"compute capability 8\. Pass --precision float16"):
+            train(IMAGES, tmp_path, precision="bf16")
+
+
+def test_bfloat16_is_refused_on_an_older_mac(saved):
+    source = saved("edm", table=True)
+    with emulated("mps"), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torch.backends.mps, "is_macos_or_newer", lambda major, minor: major <= 13)
+        with pytest.raises(ss.InputError, match="macOS 14"):
+            ss.load(source).sample(1, precision="bfloat16")
+
+
+@pytest.mark.parametrize("lacking", [None, "headers", "compiler", "triton", "capability"])
+def test_compiling_is_chosen_only_with_all_that_it_needs(lacking, monkeypatch, tmp_path):
+    (tmp_path / ("other.h" if lacking == "headers" else "Python.h")).touch()
+    with emulated("cuda", (6, 1) if lacking == "capability" else (7, 0)):
+        monkeypatch.setattr("sysconfig.get_path", lambda name: tmp_path)
+        monkeypatch.setattr("shutil.which", lambda name: None if lacking == "compiler" else name)
+        monkeypatch.setattr(devices, "find_spec", lambda name: lacking != "triton")
+        assert devices.can_compile(CUDA) == (lacking is None)
+        assert devices.can_compile(CPU) == (lacking not in ("headers", "compiler"))
+        assert not devices.can_compile(MPS)
+
+
+def test_a_size_is_held_against_the_memory_of_its_own_device():
+    with emulated("cuda"):
+        devices.require_memory(2**33, CUDA, "A batch", "Lower --batch.")
+        with pytest.raises(ss.InputError, match=r"at least 9\.0 GB of memory, and the GPU has 8\.6 GB\. Lower --batch"):
+            devices.require_memory(9e9, CUDA, "A batch", "Lower --batch.")
+    with pytest.raises(ss.InputError, match="this machine has"):
+        devices.require_memory(10**400, CPU, "A batch", "Lower --batch.")
