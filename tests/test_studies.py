@@ -5,10 +5,12 @@ import numpy as np
 import pytest
 import torch
 from exact import normal
+from matplotlib.figure import Figure
 from PIL import Image
 
 import sigmaspace as ss
 from sigmaspace.scoring.wasserstein import distance
+from sigmaspace.studies.figures import Lines, Result
 from sigmaspace.studies.study import STUDIES
 
 GAUSSIAN = ss.GaussianMixture([[0.0, 0.0]], 0.5)
@@ -97,3 +99,33 @@ def test_every_study_takes_a_trained_model_without_data(trained, tmp_path):
     results = ss.study(ss.load(trained), tmp_path, n=8, quiet=True)
     errors = column(results["solvers"], "error", solver="unipc")
     assert errors[-1] < errors[0] / 10
+
+
+def test_only_what_a_study_wrote_is_replaced(run, refused, tmp_path):
+    study = ["study", "--only", "decay", "--out", tmp_path]
+    run(*study)
+    assert "pass --overwrite" in refused(*study)
+    run(*study, "--overwrite")
+    (tmp_path / "decay.csv").write_text("mine")
+    assert "not even --overwrite" in refused(*study, "--overwrite")
+    assert (tmp_path / "decay.csv").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"n": 10**9}, "Lower -n"),
+        ({"n": 1}, "Raise -n"),
+        ({"seed": -1}, "--seed"),
+        ({"data": np.full((8, 2), 1e200)}, "standard deviations from"),
+    ],
+)
+def test_what_cannot_be_studied_is_refused(tmp_path, options, message):
+    with pytest.raises(ss.InputError, match=message):
+        ss.study(GAUSSIAN, tmp_path, only=["paths"], quiet=True, **options)
+
+
+def test_errors_that_are_all_zero_can_be_drawn():
+    result = Result([{"by": "a", "x": x, "y": 0.0} for x in (1, 2)], Lines("", "by", "x", ["y"], log=["x", "y"]))
+    result.draw(figure := Figure(), result.rows)
+    assert (figure.axes[0].get_xscale(), figure.axes[0].get_yscale()) == ("log", "linear")

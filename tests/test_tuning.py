@@ -11,6 +11,7 @@ from sigmaspace.maths.bands import Bands
 from sigmaspace.models.sampling import Sampling
 from sigmaspace.tuning.fitting import regress
 from sigmaspace.tuning.teachers import Teachers, levels
+from sigmaspace.tuning.tune import FIRST_SEED
 
 QUICK = {"teachers": 32, "trials": 2, "quiet": True}
 
@@ -62,6 +63,57 @@ def test_the_tuned_sampler_beats_the_untuned_on_new_noise():
     )
     assert ours < theirs / 2
     assert ours == pytest.approx(tuned.report["tuned"]["error"], rel=0.3)
+
+
+def bounded(mixture):
+    """A model that often strays past the bounds of its data, so that clamping matters."""
+    return ss.Model(mixture, ss.Codec((2,), dtype="uint8", mean=(128.0,), scale=(250.0,), bounds=(0, 255), step=1))
+
+
+@pytest.mark.parametrize(("evals", "teachers", "kept"), [(4, 64, "tuned"), (30, 4, "untuned")])
+@pytest.mark.parametrize("guided", [False, True])
+def test_sampling_delivers_the_errors_that_tuning_reports(tmp_path, evals, teachers, kept, guided):
+    model = bounded(MIXTURE)
+    guidance = {"guidance": 2, "guide": bounded(ss.GaussianMixture([[0.0, 0.0]], 0.6))} if guided else {}
+    report = ss.tune(model, evals, tmp_path / "tuned", teachers=teachers, trials=2, quiet=True, **guidance).report
+    seed = FIRST_SEED + report["teachers"]
+
+    def sample(**options):
+        return model.codec.encode(model.sample(report["held_out"], seed=seed, **guidance, **options))
+
+    def error(**options):
+        return float((sample(**options) - converged).square().mean(1).sqrt().mean())
+
+    converged = sample(solver="unipc-3", grid="geometric", steps=64)
+    rivals = [("unipc", "budget"), ("unipc-3", "budget"), ("dpmpp-2m", "rho")]
+    untuned = min(error(solver=solver, grid=grid, evals=evals) for solver, grid in rivals)
+    assert error(sampler=tmp_path / "tuned") == pytest.approx(report[kept]["error"], abs=1e-6)
+    assert untuned == pytest.approx(report["untuned"]["error"], abs=1e-6)
+    assert report["held_out_seed"] == seed
+
+
+@pytest.mark.parametrize(("teachers", "evals"), [(4, 1), (8, 12)])
+@pytest.mark.parametrize("scale", [[1], [1] * 6, [1] * 40, [1, 0, 1, 0], [0, 0]], ids=len)
+def test_few_teachers_are_enough_for_any_table(scale, teachers, evals):
+    """A Gaussian's ODE is linear, so even three teachers find it. Constant columns have a scale of zero."""
+    model = ss.Model(ss.GaussianMixture([[0.0] * len(scale)], 0.5), ss.Codec((len(scale),), scale=scale))
+    noise = normal(16, len(scale)).float()
+    tuned = ss.tune(model, evals, teachers=teachers, trials=2, quiet=True)
+    assert_close(model.sample(noise=noise, sampler=tuned), 0.5 * noise * torch.tensor(scale), rtol=0, atol=0.05)
+
+
+def test_tuning_replaces_no_file_but_a_tuned_sampler(own_run, refused):
+    tune = ["tune", own_run, "--evals", 2, "--teachers", 4, "--overwrite"]
+    (mine := own_run / "model.samplers/evals-2.safetensors").parent.mkdir(exist_ok=True)
+    mine.write_text("mine")
+    assert "not even --overwrite" in refused(*tune)
+    assert "the model itself" in refused(*tune, "--out", own_run / "model.safetensors")
+    assert mine.read_text() == "mine"
+
+
+def test_more_teachers_than_memory_holds_are_refused():
+    with pytest.raises(ss.InputError, match="Lower --teachers"):
+        ss.tune(ss.Model(MIXTURE, ss.Codec((2,))), 2, teachers=2**32)
 
 
 def test_sampling_finds_a_stored_sampler_and_falls_back_for_another_purpose(own_run, run, refused, tmp_path):

@@ -28,4 +28,6 @@ def test_a_mixture_is_known_by_its_components_and_code_with_no_name_is_not_known
 
 def test_a_digest_sees_values_types_and_shapes():
     parts = [np.zeros((2, 3)), np.zeros((3, 2)), np.eye(2, 3), torch.zeros(6), torch.zeros(6, dtype=torch.int32)]
-    assert len({digest({"part": part}) for part in [*parts, np.int64(1), torch.zeros(0), None]}) == 8
+    assert (
+        len({digest({"part": part}) for part in [*parts, np.int64(1), torch.zeros(0), torch.ones(()).expand(1)]}) == 8
+    )

@@ -8,7 +8,7 @@ import torch
 from exact import MIXTURE, normal, seeded
 
 import sigmaspace as ss
-from sigmaspace.scoring import features, metrics, wasserstein
+from sigmaspace.scoring import features, memorising, metrics, wasserstein
 
 
 def exact(mixture):
@@ -22,14 +22,44 @@ def test_frechet_is_exact_with_fewer_vectors_than_features():
     assert metrics.frechet(a, 3 * a - 2 * a.mean(0)) == pytest.approx(4 * float(a.var(0).sum()))
 
 
-def test_the_kernel_distance_is_its_definition(monkeypatch):
-    monkeypatch.setattr(metrics, "ROWS_AT_A_TIME", 4)
-    a, b = normal(9, 3), 1 + normal(7, 3, seed=1)
-
+def kernel_by_definition(a, b):
     def mean(x, y):
-        return np.mean([(u @ v / 3 + 1) ** 3 for i, u in enumerate(x) for j, v in enumerate(y) if x is not y or i != j])
+        pairs = (x @ y.T / x.shape[1] + 1) ** 3
+        return float((pairs[~torch.eye(len(x), dtype=bool)] if x is y else pairs).mean())
 
-    assert metrics.kernel(a, b) == pytest.approx(mean(a, a) + mean(b, b) - 2 * mean(a, b))
+    return mean(a, a) + mean(b, b) - 2 * mean(a, b)
+
+
+@pytest.mark.parametrize(("count", "width"), [(9, 3), (9, 40), (1200, 3)])
+def test_the_kernel_distance_is_its_definition(count, width):
+    a, b = normal(count, width), 1 + normal(count - 2, width, seed=1)
+    assert metrics.kernel(a, b) == pytest.approx(kernel_by_definition(a, b), rel=1e-9)
+
+
+def test_blocks_estimate_the_kernel_distance_without_bias(monkeypatch):
+    """Against a point mass at zero, only E (x'x' / d + 1)^3 - 1 is left. For random signs that is 3 / d."""
+    monkeypatch.setattr(metrics, "BLOCK", 20)
+    signs = normal(20_010, 40).sign()
+    assert metrics.kernel(signs, torch.zeros_like(signs)) == pytest.approx(3 / 40, abs=0.005)
+
+
+def test_blocks_have_one_size_and_leave_out_no_row(monkeypatch):
+    monkeypatch.setattr(metrics, "BLOCK", 10)
+    real = torch.arange(25.0)[:, None]
+    # The blocks start at rows 0, 8 and 15, and the one stray row lies in the last alone.
+    assert metrics.covered(real.where(real < 24, 1e3), real) == pytest.approx(1 - 1 / 30)
+    wide = normal(25, metrics.MOST_FOR_COVARIANCES + 1)
+    assert metrics.frechet(wide, wide + 2) == pytest.approx(4 * wide.shape[1])
+
+
+def test_the_nearest_training_example_is_that_of_a_full_search():
+    codec, training, samples = ss.Codec((3,)), normal(700, 3).float(), normal(50, 3, seed=1).float()
+    found = memorising.check(codec, samples.numpy(), training.numpy(), None)
+    distances, rows = torch.cdist(samples.double(), training.double()).min(1)
+    others = torch.cdist(training.double(), training.double()).fill_diagonal_(torch.inf).amin(1)
+    assert torch.equal(found.rows, rows)
+    torch.testing.assert_close(found.distances, 2 * distances / 3**0.5)
+    torch.testing.assert_close(found.usual, 2 * others[np.linspace(0, 699, 50).astype(int)] / 3**0.5)
 
 
 def test_a_dropped_mode_costs_recall_and_not_precision():
@@ -90,3 +120,30 @@ def test_dino_features_are_those_of_its_published_preprocessing():
         expected = AutoModel.from_pretrained(folder)(pixels.movedim(-1, 1)).last_hidden_state[:, 0]
         ours = features.extractor(None, ss.Codec.pixels((3, 224, 224)), torch.device("cpu"))(image)
     torch.testing.assert_close(ours, expected, rtol=0, atol=1e-3)
+
+
+@pytest.mark.parametrize("shape", [(10, 4, 4), (10, 20, 20, 3), (10, 9), (10,)])
+@pytest.mark.parametrize("crop", [[], ["--crop"]])
+def test_held_out_data_of_another_shape_is_refused(refused, trained, pictures, tmp_path, shape, crop):
+    np.save(tmp_path / "data.npy", pictures)
+    np.save(tmp_path / "other.npy", np.zeros(shape, np.uint8))
+    flags = ["--features", "values", "--held-out", tmp_path / "other.npy", *crop]
+    assert "the model's are uint8 of shape (8, 8)" in refused("evaluate", trained, tmp_path / "data.npy", *flags)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"seed": -1}, "--seed"),
+        ({"n": 10**9, "crop": True, "data": np.zeros((2, 1, 9, 9))}, "Lower -n"),
+        ({"crop": True, "data": np.full((2, 1, 9, 9), np.nan)}, "holds nan"),
+        ({"data": np.full((8, 1, 4, 4), 1e200)}, "standard deviations from"),
+        ({"data": np.full((8, 1, 4, 4), 1e200), "held_out": np.zeros((8, 1, 4, 4))}, "standard deviations from"),
+        ({"features": lambda x: 1e200 * x.flatten(1).double()}, "finite features"),
+        ({"features": lambda x: x.flatten(1)[:, :0]}, "finite features"),
+    ],
+)
+def test_what_cannot_be_evaluated_is_refused(options, message):
+    with pytest.raises(ss.InputError, match=message):
+        model = exact(ss.GaussianMixture(torch.zeros(1, 1, 4, 4), 1.0))
+        ss.evaluate(model, **{"data": np.zeros((8, 1, 4, 4)), **options}, evals=2, quiet=True)

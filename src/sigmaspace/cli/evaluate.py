@@ -4,6 +4,7 @@ from typing import Annotated
 
 from sigmaspace.cli import flags
 from sigmaspace.cli.flags import argument, flag
+from sigmaspace.errors import printable
 
 NOT_FOR_EVALUATING = ("model", "as_json", "ema", "device", "plugin")
 
@@ -37,4 +38,4 @@ def evaluate(
 
     options["grid"] = flags.grid_choice(grid)
     result = evaluation.evaluate(flags.open_model(model, device, plugin, ema=ema), **options)
-    print(json.dumps(result.as_json()) if as_json else result)
+    print(json.dumps(result.as_json()) if as_json else printable(result))

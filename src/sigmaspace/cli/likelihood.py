@@ -4,6 +4,7 @@ from typing import Annotated
 
 from sigmaspace.cli import flags
 from sigmaspace.cli.flags import flag
+from sigmaspace.errors import printable
 
 BOUND, ODE = "The bound (what is left out is chosen to make it tightest)", "The ODE"
 NOT_FOR_SCORING = ("model", "out", "as_json", "device", "plugin", "overwrite")
@@ -38,13 +39,14 @@ def likelihood(
     options = {name: value for name, value in locals().items() if name not in NOT_FOR_SCORING}
     from sigmaspace import cluster
     from sigmaspace.data.tables import write_table
-    from sigmaspace.files import refuse_existing
+    from sigmaspace.models.outputs import require_output_file
     from sigmaspace.scoring import likelihood
 
+    loaded = flags.open_model(model, device, plugin)
     if out:
-        refuse_existing(out, overwrite)
-    result = likelihood.likelihood(flags.open_model(model, device, plugin), rank=out is not None, **options)
+        require_output_file(out, overwrite, loaded, data, labels, given, *(plugin or ()))
+    result = likelihood.likelihood(loaded, rank=out is not None, **options)
     if cluster.rank() == 0:
         if out:
             write_table(result.per_example, out)
-        print(json.dumps(result.as_json()) if as_json else result)
+        print(json.dumps(result.as_json()) if as_json else printable(result))

@@ -3,6 +3,7 @@ from typing import Annotated
 
 from sigmaspace.cli import flags
 from sigmaspace.cli.flags import argument, flag
+from sigmaspace.errors import printable
 
 NAMES = "schedules, paths, decay, solvers, rho, loss, terms, steps, quality, churn or drift"
 
@@ -15,7 +16,7 @@ def study(
     data: Annotated[Path | None, flag("Real examples, best held out from training.")] = None,
     labels: flags.Labels = None,
     given: flags.Given = None,
-    only: Annotated[list[str] | None, flag(f"Run only these: {NAMES}. Commas part several.")] = None,
+    only: Annotated[list[str] | None, flag(f"Run only these: {NAMES}. Separate several with commas.")] = None,
     n: Annotated[
         int | None, flag("Samples for each figure. Default: what takes minutes.", None, "-n", "--count")
     ] = None,
@@ -42,4 +43,4 @@ def study(
         precision=precision,
         overwrite=overwrite,
     )
-    print(f"Wrote a figure and a CSV file in {out} for each of: {', '.join(results)}.")
+    print(f"Wrote a figure and a CSV file in {printable(out)} for each of: {', '.join(results)}.")

@@ -3,6 +3,7 @@ from typing import Annotated
 
 from sigmaspace.cli import flags
 from sigmaspace.cli.flags import flag
+from sigmaspace.errors import printable
 
 NOT_FOR_TUNING = ("model", "ema", "device", "plugin")
 
@@ -12,7 +13,7 @@ def tune(
     evals: Annotated[int, flag("The budget of denoiser calls for each sample.")],
     out: Annotated[Path | None, flag("Default: with the model, where sample finds it.", metavar="FILE")] = None,
     teachers: Annotated[int | None, flag("Converged trajectories to make. Default: what takes minutes.")] = None,
-    trials: Annotated[int | None, flag("Sets of levels to try. Default: likewise.")] = None,
+    trials: Annotated[int | None, flag("Sets of noise levels to try. Default: what takes minutes.")] = None,
     seed: Annotated[int, flag("Picks the teachers' noise. Default: 0.")] = 0,
     ema: flags.Ema = None,
     label: flags.Class = None,
@@ -33,4 +34,4 @@ def tune(
     loaded = flags.open_model(model, device, plugin, ema=ema)
     options["guide"] = guide and flags.open_model(guide, device)
     result = tune.tune(loaded, **options)
-    print(f"{result}\nWrote {result.path}.")
+    print(printable(f"{result}\nWrote {result.path}."))

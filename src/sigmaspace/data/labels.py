@@ -3,8 +3,10 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from decimal import Decimal
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -16,6 +18,14 @@ HEADINGS = ("label", "labels", "class", "category", "target")
 MOST_CLASSES = 50_000
 
 
+class Names(list[str]):
+    """A list that finds a name without a search."""
+
+    @cached_property
+    def indices(self) -> dict[str, int]:
+        return {name: index for index, name in enumerate(self)}
+
+
 @dataclass(frozen=True)
 class Classes:
     """Class names in index order, and how many training examples each had."""
@@ -23,16 +33,19 @@ class Classes:
     names: Sequence[str] = ()
     counts: Sequence[int] = ()
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "names", Names(self.names))
+
     def __len__(self) -> int:
         return len(self.names)
 
     def index(self, name: str | int) -> int:
         if not self.names:
             raise InputError(f"This model has no classes, so '{name}' cannot be asked for.")
-        if tidy(str(name)) not in self.names:
+        if (index := cast(Names, self.names).indices.get(tidy(str(name)))) is None:
             shown = ", ".join(self.names[:50]) + (", ..." if len(self) > 50 else "")
             raise InputError(f"This model has no class '{name}'. Choose from: {shown}.")
-        return self.names.index(tidy(str(name)))
+        return index
 
 
 def index_labels(labels: Any, count: int) -> tuple[np.ndarray, Classes]:
@@ -44,12 +57,17 @@ def index_labels(labels: Any, count: int) -> tuple[np.ndarray, Classes]:
     if labels.dtype.kind == "f":
         if (broken := ~np.isfinite(labels) | (labels != labels.round())).any():
             raise InputError(f"Label {broken.argmax()} is {labels[broken][0]}. Labels are names or whole numbers.")
+        if (huge := np.abs(labels, dtype=np.float64) >= 2.0**63).any():
+            raise InputError(f"Label {huge.argmax()} is {labels[huge][0]}, too large a number. Store it as text.")
         labels = labels.astype(np.int64)
+    if labels.dtype.kind in "cV":
+        raise InputError(f"The labels are of type {labels.dtype}. Labels are names or whole numbers.")
+    labels = np.char.decode(labels, "utf-8", "backslashreplace") if labels.dtype.kind == "S" else labels
     texts = [tidy(text) for text in labels.astype(str).tolist()]
     counts = Counter(texts)
     if len(counts) > MOST_CLASSES:
         raise InputError(f"The labels name {len(counts):,} classes, past the limit of {MOST_CLASSES:,}.")
-    names = sorted(counts, key=lambda name: (not name.isdecimal(), int(name) if name.isdecimal() else 0, name))
+    names = sorted(counts, key=lambda name: (not name.isdecimal(), Decimal(name) if name.isdecimal() else 0, name))
     indices = {name: index for index, name in enumerate(names)}
     return np.array([indices[text] for text in texts]), Classes(names, [counts[name] for name in names])
 

@@ -2,10 +2,11 @@
 
 import codecs
 import csv
+import io
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from sigmaspace.files import atomic
 
@@ -14,17 +15,26 @@ Row = Mapping[str, Any]
 FORMULA = re.compile(r"(?!-[\d.,]+$)[-=+@\t\r]")
 
 
-def write_rows(rows: Iterable[Iterable[Any]], path: Path) -> None:
-    """UTF-8 with commas. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-
+def _write(rows: Iterable[Iterable[Any]], file: BinaryIO) -> None:
     def cell(value: Any) -> Any:
         return f"'{value}" if isinstance(value, str) and FORMULA.match(value) else str(value)
 
+    csv.writer(codecs.getwriter("utf-8")(file, "backslashreplace")).writerows(map(cell, row) for row in rows)
+
+
+def write_rows(rows: Iterable[Iterable[Any]], path: Path) -> None:
+    """UTF-8 with commas. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     with atomic(path) as file:
-        csv.writer(codecs.getwriter("utf-8")(file, "backslashreplace")).writerows(map(cell, row) for row in rows)
+        _write(rows, file)
+
+
+def table_bytes(rows: Sequence[Row]) -> bytes:
+    """What `write_rows` would write, under a header. Figures keep seven digits."""
+    values = ([float(f"{one:.7g}") if isinstance(one, float) else one for one in row.values()] for row in rows)
+    _write([rows[0].keys(), *values], file := io.BytesIO())
+    return file.getvalue()
 
 
 def write_table(rows: Sequence[Row], path: Path) -> None:
-    """Figures keep seven digits."""
-    values = ([float(f"{one:.7g}") if isinstance(one, float) else one for one in row.values()] for row in rows)
-    write_rows([rows[0].keys(), *values], path)
+    with atomic(path) as file:
+        file.write(table_bytes(rows))

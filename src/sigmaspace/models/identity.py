@@ -22,7 +22,7 @@ def digest(*parts: Any) -> str:
 
     def spelt(part: Any) -> Any:
         if isinstance(part, torch.Tensor):
-            raw = part.detach().cpu().contiguous().reshape(-1).view(torch.uint8)
+            raw = part.detach().cpu().reshape(-1).clone(memory_format=torch.contiguous_format).view(torch.uint8)
             return [part.shape, str(part.dtype), hashlib.sha256(raw.numpy().data).hexdigest()]
         return fingerprint(part) if isinstance(part, np.ndarray) else part.item()
 

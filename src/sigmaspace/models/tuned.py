@@ -57,12 +57,13 @@ class TunedSampler:
         if not Path(path).is_file():
             raise InputError(f"{path} is not a file. Give the one that `sigmaspace tune` wrote.")
         content, tensors = tensorfile.read(Path(path), "sampler")
-        sampler = create("sampler", content["sampler"])
-        if tuned := content.get("tuned"):
-            coefficients = [tensors[f"step.{index}"] for index in range(sampler.steps)]
-            bands = Bands(tuple(tuned["shape"]), tensors["rotation"])
-            sampler = replace(sampler, solver=Tuned(bands, tensors["mean"], coefficients, tuned["opening"]))
-        return cls(sampler, content["evals"], content["purpose"], content["report"], Path(path))
+        with tensorfile.interpreting(Path(path)):
+            sampler = create("sampler", content["sampler"])
+            if tuned := content.get("tuned"):
+                coefficients = [tensors[f"step.{index}"] for index in range(sampler.steps)]
+                bands = Bands(tuple(tuned["shape"]), tensors["rotation"])
+                sampler = replace(sampler, solver=Tuned(bands, tensors["mean"], coefficients, tuned["opening"]))
+            return cls(sampler, int(content["evals"]), {**content["purpose"]}, {**content["report"]}, Path(path))
 
     def differences(self, purpose: Mapping[str, Any]) -> str:
         """In words, how another purpose differs from this one's. Empty if it does not."""
@@ -73,7 +74,8 @@ class TunedSampler:
         )
 
     def __str__(self) -> str:
-        lines = [f"On {self.report['held_out']} noises that nothing was fitted to, with {self.evals} evaluations:"]
+        seeds = f"{self.report['held_out']} held-out seed{'s' * (self.report['held_out'] > 1)}"
+        lines = [f"On {seeds}, with {self.evals} function evaluations (NFE):"]
         for name in ("tuned", "untuned"):
             error, high = self.report[name]["error"], self.report[name]["high_frequency"]
             lines.append(f"  {name:<8} error {error:.4f}" + (f", high-frequency amplitude {high:.1%}" if high else ""))

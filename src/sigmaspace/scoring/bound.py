@@ -22,6 +22,7 @@ SURVEY_LEVELS, SURVEY_ELEMENTS = 24, 2**14
 FEWEST_TO_CHOOSE_BY = 50
 BINS = 256
 STRATA = 4
+MOST_STEPS = 10**6
 #: Reduced precision is kept only if it moves the bound by less than this, in nats per dimension.
 LARGEST_BIAS = 0.001
 
@@ -166,6 +167,10 @@ def choose_bound(
 ) -> Bound:
     """The tightest bound that the given choices leave. Any choice gives a true bound."""
     require_positive(steps=steps, decoder_std=decoder_std)
+    if steps and steps > MOST_STEPS:
+        raise InputError(
+            f"A bound has at most {MOST_STEPS:,} steps. Leave out --steps for the limit of infinitely many."
+        )
     if decoder not in (None, *DECODERS) or (decoder == "vdm" and decoder_std):
         raise InputError("The decoder is vdm, which has no std of its own, or ddpm.")
     decoder, schedule = "ddpm" if decoder_std else decoder, examples.model.schedule

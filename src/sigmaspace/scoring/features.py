@@ -28,11 +28,18 @@ class Extractor(NamedTuple):
     name: str
     extract: Extract
 
-    def __call__(self, examples: Tensor) -> Tensor:
-        features = torch.cat([torch.as_tensor(self.extract(batch)).cpu() for batch in examples.split(BATCH)])
-        if features.ndim != 2 or len(features) != len(examples) or not features.isfinite().all():
-            raise InputError(f"{self.name} must give a row of finite features for each example, not {features.shape}.")
-        return features
+    def __call__(self, examples: Tensor, after_batch: Callable[[], object] = lambda: None) -> Tensor:
+        parts: list[Tensor] = []
+        for batch in examples.split(BATCH):
+            parts.append(part := torch.as_tensor(self.extract(batch)).cpu())
+            rows = part.ndim == 2 and part.shape == (len(batch), max(parts[0].shape[1], 1))
+            if not rows or part.is_complex() or not part.float().isfinite().all():
+                raise InputError(
+                    f"{self.name} must give a row of real, finite features for each example, "
+                    f"not {part.dtype} of shape {list(part.shape)}."
+                )
+            after_batch()
+        return torch.cat(parts)
 
 
 def extractor(choice: str | Extract | None, codec: Codec, device: torch.device) -> Extractor:
@@ -47,7 +54,14 @@ def extractor(choice: str | Extract | None, codec: Codec, device: torch.device) 
         return _dino(choice, codec, device)
     if not callable(function := load_plugin(Path(file)).get(name)):
         raise InputError(f"{file} has no function '{name}'. Give FILE.py:FUNCTION.")
-    return Extractor(choice, function)
+
+    def extract(examples: Tensor) -> Tensor:
+        try:
+            return torch.as_tensor(function(examples))
+        except Exception as error:
+            raise InputError(f"{choice} failed with {type(error).__name__}: {error}") from error
+
+    return Extractor(choice, extract)
 
 
 def _dino(name: str, codec: Codec, device: torch.device) -> Extractor:

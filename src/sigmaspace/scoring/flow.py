@@ -7,12 +7,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sigmaspace.errors import require_positive
+from sigmaspace.devices import require_memory
+from sigmaspace.errors import InputError, require_positive
 from sigmaspace.maths.driver import solve
 from sigmaspace.maths.solvers import Adaptive
 from sigmaspace.models.examples import Examples
 
 MOST_EXACT_DIMENSIONS = 16
+MOST_PROBES = 10**5
+LEAST_TOLERANCE = 1e-11
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,10 @@ class FlowLikelihood:
 
     def __post_init__(self) -> None:
         require_positive(probes=self.probes, tolerance=self.tolerance)
+        if self.tolerance < LEAST_TOLERANCE:
+            raise InputError(f"float32 cannot meet a tolerance under {LEAST_TOLERANCE:g}. Raise --tolerance.")
+        if self.probes and self.probes > MOST_PROBES:
+            raise InputError(f"The trace takes at most {MOST_PROBES:,} Hutchinson vectors. Lower --probes.")
 
     @property
     def exact_trace(self) -> bool:
@@ -63,6 +70,8 @@ class FlowLikelihood:
         if self.exact_trace:
             probes = torch.eye(y[0].numel()).reshape(-1, 1, *y.shape[1:]).expand(-1, *y.shape)
         else:
+            size = 16 * (self.probes or 1) * y.numel()
+            require_memory(size, y.device, "The Hutchinson vectors", "Lower --probes.")
             signs = torch.randint(2, (self.probes or 1, *y.shape), generator=generator) * 2 - 1
             probes = signs / math.sqrt(len(signs))
         probes = probes * varying

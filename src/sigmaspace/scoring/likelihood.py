@@ -10,11 +10,14 @@ import torch
 from torch import Tensor
 
 from sigmaspace import cluster
+from sigmaspace.data.codec import Codec
 from sigmaspace.data.tables import Row
 from sigmaspace.devices import evaluating
 from sigmaspace.errors import InputError, require_positive
 from sigmaspace.maths.denoiser import Denoise
-from sigmaspace.models.examples import Examples, as_model
+from sigmaspace.models.checkpointing import JobCache
+from sigmaspace.models.examples import Examples, as_model, require_seed
+from sigmaspace.models.identity import digest, identify
 from sigmaspace.models.model import Model
 from sigmaspace.models.reading import read_for
 from sigmaspace.progress import Progress
@@ -91,11 +94,12 @@ def likelihood(
     is drawn again until the Monte Carlo error is under `error`, or `most_draws` times. With `rank`,
     drawing goes on until each example's own error is small enough to rank them by. The options are
     the flags of `sigmaspace likelihood`: sigma_min and sigma_max; paper, steps, decoder and
-    decoder_std for the "elbo"; probes and tolerance for the "ode".
+    decoder_std for the "elbo"; probes and tolerance for the "ode". If it is stopped, the same call goes on.
     """
     if method not in MOST_DRAWS:
         raise InputError(f"There is no method '{method}'. Choose from: {', '.join(MOST_DRAWS)}.")
     require_positive(error=error, most_draws=most_draws)
+    require_seed(seed)
     options = {name: value for name, value in options.items() if value is not None and value is not False}
     foreign = {"probes", "tolerance"} if method == "elbo" else {"paper", "steps", "decoder", "decoder_std"}
     if ignored := sorted(foreign & options.keys()):
@@ -112,7 +116,9 @@ def likelihood(
         else:
             span = examples.span(options.pop("sigma_min", None), options.pop("sigma_max", None))
             estimator = FlowLikelihood(examples, *span, **options)
-        draws = _draw_enough(estimator, error, rank, max(most_draws or MOST_DRAWS[method], 2), seed, progress)
+        aims = error, rank, max(most_draws or MOST_DRAWS[method], 2), seed
+        with JobCache("likelihood", _identity(estimator, options, aims)) as cache:
+            draws = _draw_enough(estimator, *aims, progress, cache)
     means, variances = draws.means(), draws.variances()
     overall = [(float(mean), float(error)) for mean, error in zip(means.mean(0), draws.errors(), strict=True)]
     if estimator.examples.precision != examples.precision:
@@ -158,35 +164,55 @@ class Tally:
         """Of each column's mean over the examples."""
         return self.variances().sum(0).sqrt() / self.sums.shape[1]
 
-    def needed(self, error: float, rank: bool) -> int:
+    def needed(self, error: float, rank: bool, most: int) -> int:
         """How many draws would bring the mean's error to `error`, and, if asked, let the examples be ranked."""
-        spread = float(self.means()[:, 0].var()) if rank and self.sums.shape[1] > 1 else math.inf
-        each = max(SHARE_OF_SPREAD**2 * spread, error**2)
-        excess = max(float(self.errors()[0]) ** 2 / error**2, float(self.variances()[:, 0].mean()) / each)
-        return math.ceil(self.count * excess)
+        spread = float(self.means()[:, 0].std()) if rank and self.sums.shape[1] > 1 else math.inf
+        each = float(self.variances()[:, 0].mean().sqrt())
+        excess = max(float(self.errors()[0]) / error, each / max(SHARE_OF_SPREAD * spread, error))
+        return math.ceil(min(self.count * excess * excess, most))
+
+
+def _identity(estimator: Bound | FlowLikelihood, *choices: Any) -> str | None:
+    """Each process keeps its own share of the draws."""
+    examples, process = estimator.examples, [cluster.rank(), cluster.size()]
+    data = [examples.data.examples, examples.labels, examples.data.given and examples.data.given.examples]
+    model = identify(examples.model)
+    return model and digest(model, data, examples.precision, estimator.details, choices, process)
 
 
 def _draw_enough(
-    estimator: Bound | FlowLikelihood, error: float, rank: bool, most: int, seed: int, progress: Progress
+    estimator: Bound | FlowLikelihood,
+    error: float,
+    rank: bool,
+    most: int,
+    seed: int,
+    progress: Progress,
+    cache: JobCache,
 ) -> Tally:
+    """Draws come in rounds. A resumed job replays them all from its saved sums, so its processes stay in step."""
     count, shape = len(estimator.examples), estimator.examples.model.codec.shape
     tally, chunk = Tally(count, len(estimator.terms)), max(CHUNK_ELEMENTS // math.prod(shape), 1)
     wanted = 1 if estimator.exact else min(1 + math.ceil(FEWEST_REPEATS / count), most)
     while tally.count < wanted:
         repeats = min(wanted - tally.count, max(tally.count, 2, chunk // count))
-        starts, added = range(0, repeats * count, chunk), torch.zeros_like(tally.sums)
-        for start in starts[cluster.rank() :: cluster.size()]:
+        content, saved = cache.read(name := f"draws-{tally.count}-{tally.count + repeats}")
+        added, before = saved.get("sums", torch.zeros_like(tally.sums)), content.get("chunks", 0)
+        starts = range(0, repeats * count, chunk)[cluster.rank() :: cluster.size()]
+        for done, start in enumerate(starts[before:], before + 1):
             rows = torch.arange(start, min(start + chunk, repeats * count)) % count
             (state,) = np.random.SeedSequence([seed, tally.count, start]).generate_state(1).tolist()
             terms = estimator(rows, torch.Generator().manual_seed(state)) / math.log(2)
             values = torch.cat([terms.sum(1, keepdim=True), terms], dim=1)
             added.index_add_(1, rows, torch.stack([values, values**2]))
+            cache.put(name, {"chunks": done}, {"sums": added})
             progress.update((tally.count + (start + len(rows)) / count) / wanted)
-        if not cluster.total(added).isfinite().all():
-            raise InputError("Some scores are not finite. Try float32 precision, or a narrower range of levels.")
-        tally.sums, tally.count = tally.sums + added, tally.count + repeats
+        if not (total := cluster.total(added.clone())).isfinite().all():
+            raise InputError(
+                "Some scores are not finite. Try --precision float32, or a narrower range of noise levels."
+            )
+        tally.sums, tally.count = tally.sums + total, tally.count + repeats
         if not estimator.exact and (tally.count - 1) * count >= FEWEST_REPEATS:
-            wanted = min(tally.needed(error, rank), most)
+            wanted = tally.needed(error, rank, most)
     return tally
 
 
@@ -199,6 +225,18 @@ def _notes(examples: Examples) -> list[str]:
     if constant:
         names = ", ".join(model.codec.columns[index] for index in constant)
         notes.append(f"Left out, since they were constant in training: {names}.")
+    if names := ", ".join(model.codec.columns[index] for index in _with_point_masses(model.codec)):
+        notes.append(
+            f"Values that repeat exactly have no density, so the figure depends on --sigma-min. They are in: {names}."
+        )
     if model.classes:
         notes.append("Each example is scored " + ("with no class." if examples.labels is None else "given its class."))
     return notes
+
+
+def _with_point_masses(codec: Codec) -> list[int]:
+    """The real-valued channels that have some. Integers are scored by their probability instead."""
+    channels = set(codec.discrete.channels if codec.discrete else ())
+    channels |= set(np.flatnonzero(codec.limits.gaps().any(0)).tolist() if codec.limits else ())
+    channels -= {column for column, _, _ in codec.whole}
+    return [] if codec.bounds else [channel for channel in sorted(channels) if codec.scale[channel]]

@@ -13,11 +13,14 @@ from sigmaspace.data.statistics import chunks
 #: An example counts as a copy within this share of the usual distance from a new example to its nearest.
 COPY_WITHIN = 0.5
 LEAST_EXCESS = 0.1
+#: Each is searched for in all of the training data. With this many, three standard errors are under `LEAST_EXCESS`.
+MOST_QUERIES = 1000
+ROWS_AT_A_TIME = 256
 
 
 @dataclass(frozen=True)
 class Memorising:
-    """`distances` and `rows` say where each sample's nearest training example is. `usual` is for new examples."""
+    """`distances` and `rows` say where the first samples' nearest training examples are. `usual` is for new ones."""
 
     distances: Tensor
     rows: Tensor
@@ -53,19 +56,26 @@ class Memorising:
 
 def check(codec: Codec, samples: np.ndarray, training: np.ndarray, held_out: np.ndarray | None) -> Memorising:
     """With no `held_out` examples, training examples stand in, each with itself left out."""
-    others = training if held_out is None else held_out
+    samples, others = samples[:MOST_QUERIES], training if held_out is None else held_out
     chosen = np.linspace(0, len(others) - 1, min(len(samples), len(others))).astype(int)
-    distances, rows = nearest(codec, np.concatenate([samples, others[chosen]]), training)
-    usual = distances[len(samples) :, int(held_out is None)]
-    return Memorising(distances[: len(samples), 0], rows[: len(samples), 0], usual)
+    usual, _ = nearest(codec, others[chosen], training, torch.from_numpy(chosen) if held_out is None else None)
+    return Memorising(*nearest(codec, samples, training), usual)
 
 
-def nearest(codec: Codec, examples: np.ndarray, among: np.ndarray) -> tuple[Tensor, Tensor]:
-    """Each example's two least root-mean-square distances, in standard deviations, and their rows: [N, 2] each."""
+def nearest(codec: Codec, examples: np.ndarray, among: np.ndarray, own: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """Each example's least root-mean-square distance, in standard deviations, and its row: [N] each.
+
+    `own` has a row for each example that is left out of its search.
+    """
     queries = 2 * codec.encode(examples).flatten(1).double()
-    best, rows = torch.full([len(queries), 2], math.inf).double(), torch.zeros(len(queries), 2, dtype=torch.long)
-    for start, chunk in chunks(among, most=2**23 // len(queries)):
-        distances = torch.cdist(queries, 2 * codec.encode(chunk).flatten(1).double())
-        best, places = torch.cat([best, distances], dim=1).topk(2, largest=False)
-        rows = rows.gather(1, places.clamp(max=1)).where(places < 2, start + places - 2)
-    return best / math.sqrt(queries.shape[1]), rows
+    best, rows = queries.new_full([len(queries)], math.inf), torch.zeros(len(queries), dtype=torch.long)
+    for start, chunk in chunks(among, most=ROWS_AT_A_TIME):
+        candidates = 2 * codec.encode(chunk).flatten(1).double()
+        # |q - c|^2, but for |q|^2, which is the same along a row.
+        squares = torch.addmm(candidates.square().sum(1), queries, candidates.T, alpha=-2)
+        if own is not None:
+            inside = (start <= own) & (own < start + len(chunk))
+            squares[inside, own[inside] - start] = math.inf
+        least, places = squares.min(1)
+        best, rows = best.minimum(least), rows.where(best <= least, start + places)
+    return ((best + queries.square().sum(1)).clamp(min=0) / queries.shape[1]).sqrt(), rows

@@ -1,12 +1,27 @@
-"""Distances between two sets of feature vectors, a [N, d] and b [M, d]."""
+"""Distances between two sets of feature vectors, a [N, d] and b [M, d], whose rows are in random order.
+
+A measure that would compare every pair of rows is averaged over blocks of them, so that its cost is linear.
+"""
 
 import math
+from collections.abc import Callable
+from statistics import fmean
 
+import numpy as np
 import torch
 from torch import Tensor
 
 NEIGHBOURS = 3
-ROWS_AT_A_TIME = 1024
+BLOCK = 1000
+#: The most features for which a measure is exact at any count.
+MOST_FOR_MOMENTS, MOST_FOR_COVARIANCES = 32, 2048
+
+
+def _over_blocks(measure: Callable[[Tensor, Tensor], float], a: Tensor, b: Tensor) -> float:
+    """The mean over pairs of blocks. They overlap where they must, so that each has `BLOCK` rows if its set has."""
+    count = math.ceil(max(len(a), len(b)) / BLOCK)
+    starts = (np.linspace(0, max(len(x) - BLOCK, 0), count).round().astype(int) for x in (a, b))
+    return fmean(measure(a[i : i + BLOCK].double(), b[j : j + BLOCK].double()) for i, j in zip(*starts, strict=True))
 
 
 def frechet(a: Tensor, b: Tensor) -> float:
@@ -15,23 +30,51 @@ def frechet(a: Tensor, b: Tensor) -> float:
     With C = R'R, the last trace is the sum of the singular values of R_a R_b'. That needs no matrix
     square root, so it stays exact with fewer vectors than features.
     """
-    a, b = a.double(), b.double()
-    first, second = (torch.linalg.qr(x - x.mean(0), "r").R / math.sqrt(len(x) - 1) for x in (a, b))
-    spread = first.square().sum() + second.square().sum() - 2 * torch.linalg.svdvals(first @ second.T).sum()
-    return float(((a.mean(0) - b.mean(0)).square().sum() + spread).clamp(min=0))
+
+    def root(x: Tensor) -> Tensor:
+        centred = (x - x.mean(0)) / math.sqrt(len(x) - 1)
+        return torch.linalg.qr(centred, "r").R if len(x) > x.shape[1] else centred
+
+    def exact(a: Tensor, b: Tensor) -> float:
+        first, second = root(a), root(b)
+        spread = first.square().sum() + second.square().sum() - 2 * torch.linalg.svdvals(first @ second.T).sum()
+        return float(((a.mean(0) - b.mean(0)).square().sum() + spread).clamp(min=0))
+
+    return exact(a.double(), b.double()) if a.shape[1] <= MOST_FOR_COVARIANCES else _over_blocks(exact, a, b)
 
 
 def kernel(a: Tensor, b: Tensor) -> float:
-    """The unbiased squared maximum mean discrepancy under k(x, y) = (x'y / d + 1)^3. It can fall below zero."""
+    """KID: the unbiased squared maximum mean discrepancy under k(x, y) = (x'y / d + 1)^3. It can fall below zero."""
+    if a.shape[1] <= MOST_FOR_MOMENTS:
+        return _kernel_by_moments(a.double(), b.double())
+    return _over_blocks(_kernel_by_pairs, a, b)
 
-    def mean(x: Tensor, y: Tensor) -> Tensor:
-        total = torch.stack([((rows @ y.T / x.shape[1] + 1) ** 3).sum() for rows in x.split(ROWS_AT_A_TIME)]).sum()
-        if x is y:
-            return (total - ((x.square().mean(1) + 1) ** 3).sum()) / (len(x) * (len(x) - 1))
-        return total / (len(x) * len(y))
 
-    a, b = a.to(torch.float64, copy=True), b.double()
-    return float(mean(a, a) + mean(b, b) - 2 * mean(a, b))
+def _kernel_by_pairs(a: Tensor, b: Tensor) -> float:
+    return _discrepancy(a, b, *((x @ y.T).div_(x.shape[1]).add_(1).pow_(3).sum() for x, y in ((a, a), (b, b), (a, b))))
+
+
+def _kernel_by_moments(a: Tensor, b: Tensor) -> float:
+    first, second = _third_moments(a), _third_moments(b)
+    return _discrepancy(a, b, first @ first, second @ second, first @ second)
+
+
+def _third_moments(x: Tensor) -> Tensor:
+    """With z = (x / sqrt(d), 1) the kernel is (z'z)^3, so its sum over two sets is the dot product of these."""
+    z = torch.cat([x / math.sqrt(x.shape[1]), torch.ones_like(x[:, :1])], dim=1)
+    sums = z.new_zeros(z.shape[1], z.shape[1] ** 2)
+    for rows in z.split(BLOCK):
+        sums += rows.T @ (rows[:, :, None] * rows[:, None]).flatten(1)
+    return sums.flatten()
+
+
+def _discrepancy(a: Tensor, b: Tensor, within_a: Tensor, within_b: Tensor, across: Tensor) -> float:
+    """From the kernel's sums over all pairs. Each vector's pair with itself is taken out."""
+    first, second = (
+        (total - ((x.square().mean(1) + 1) ** 3).sum()) / (len(x) * (len(x) - 1))
+        for x, total in ((a, within_a), (b, within_b))
+    )
+    return float(first + second - 2 * across / (len(a) * len(b)))
 
 
 def covered(a: Tensor, b: Tensor) -> float:
@@ -39,16 +82,18 @@ def covered(a: Tensor, b: Tensor) -> float:
 
     With a for samples and b for data this is precision, and the other way round it is recall.
     """
-    a, b = a.double(), b.double()
-    radii = torch.cat([torch.cdist(rows, b).kthvalue(NEIGHBOURS + 1).values for rows in b.split(ROWS_AT_A_TIME)])
-    return float(
-        torch.cat([(torch.cdist(rows, b) <= radii).any(1) for rows in a.split(ROWS_AT_A_TIME)]).double().mean()
-    )
+
+    def exact(a: Tensor, b: Tensor) -> float:
+        radii = torch.cdist(b, b).topk(NEIGHBOURS + 1, largest=False).values[:, -1]
+        return float((torch.cdist(a, b) <= radii).any(1).double().mean())
+
+    return _over_blocks(exact, a, b)
 
 
 def marginal_distances(a: Tensor, b: Tensor) -> Tensor:
     """Each column's 1-Wasserstein distance, in standard deviations of b: [d]. The sets are of one size."""
-    return ((a.sort(0).values - b.sort(0).values).abs().mean(0) / b.std(0)).nan_to_num(0, 0)
+    first, second = (torch.from_numpy(np.sort(x.numpy(), axis=0)) for x in (a, b))  # many times quicker than torch's
+    return ((first - second).abs().mean(0) / b.std(0)).nan_to_num(0, 0)
 
 
 def correlation_errors(a: Tensor, b: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """A study's result, and the drawing of it."""
 
 import io
+import math
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -54,7 +55,7 @@ class Lines:
             axes.set(xlabel=self.x.replace("_", " "), ylabel=y.replace("_", " "))
             axes.grid(alpha=0.25)
             for column, axis, set_scale in ((self.x, axes.xaxis, axes.set_xscale), (y, axes.yaxis, axes.set_yscale)):
-                if column in self.log:
+                if column in self.log and any(0 < row[column] < math.inf for row in rows):
                     set_scale("log")
                     _label_plainly(axis)
         figure.legend(axes.get_lines(), series, loc="outside right center", frameon=False)

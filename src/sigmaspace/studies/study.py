@@ -9,19 +9,21 @@ import numpy as np
 import torch
 
 from sigmaspace.data.dataset import Dataset
-from sigmaspace.data.tables import Row, write_table
+from sigmaspace.data.tables import Row
 from sigmaspace.devices import evaluating, find_precision, nominal_flops
 from sigmaspace.errors import InputError, notify, require_positive
-from sigmaspace.files import atomic, refuse_existing
+from sigmaspace.files import paths_among
 from sigmaspace.maths.denoiser import Denoiser
 from sigmaspace.maths.mixture import GaussianMixture
-from sigmaspace.models.examples import Examples
+from sigmaspace.models.examples import FEWEST_IN_A_HALF, Examples, require_comparable, require_seed
+from sigmaspace.models.identity import digest, identify
 from sigmaspace.models.model import Model
 from sigmaspace.models.reading import read_for
-from sigmaspace.networks.sizing import cost
 from sigmaspace.progress import Progress
+from sigmaspace.registry import names_without_options
 from sigmaspace.studies import bounds, convergence, processes, quality
 from sigmaspace.studies.figures import Result
+from sigmaspace.studies.folder import StudyFolder
 from sigmaspace.studies.subject import Subject, example_mixture, mixture_model
 
 NOMINAL_SECONDS = 240
@@ -74,20 +76,33 @@ def study(
     """Write NAME.png and NAME.csv in the folder `out` for each study, and return each one's rows.
 
     `models` is a model, a mixture, several by name to be compared, or None for an example mixture.
-    The other arguments are the flags of `sigmaspace study`.
+    The other arguments are the flags of `sigmaspace study`. If it is stopped, the same call goes on,
+    and keeps the finished figures.
     """
     require_positive(n=n)
+    require_seed(seed)
+    if n == 1:
+        raise InputError("A distance between distributions needs more than one sample. Raise -n.")
+    if isinstance(models, Mapping) and not models:
+        raise InputError("There are no models to study. Give some, or None for an example mixture.")
     entries = models if isinstance(models, Mapping) else {"model": models} if models else {"mixture": example_mixture()}
     named = {name: mixture_model(one) if isinstance(one, GaussianMixture) else one for name, one in entries.items()}
     chosen = _chosen(only, named, data is not None)
-    for name in chosen:
-        for ending in (".png", ".csv"):
-            refuse_existing(Path(out, name + ending), overwrite)
     evaluations = sum(STUDIES[name].evaluations for name in chosen)
     count = n or affordable(list(named.values()), evaluations, precision, NOMINAL_SECONDS)
-    progress, done, results = Progress("Studying", quiet), 0, {}
-    with progress, evaluating(*named.values()):
-        subjects = _subjects(named, data, count, seed, precision, labels=labels, given=given)
+    first = next(iter(named.values()))
+    dataset = _read(first, data, labels, given)
+    folder = StudyFolder(Path(out), _identity(named, dataset, precision, chosen, count, seed))
+    results = folder.begin(chosen, overwrite, [*first.training_data, *paths_among(data, labels, given)])
+    progress, done = Progress("Studying", quiet), 0
+    with progress, evaluating(*named.values()), folder.cache:
+        dataset = dataset or _stand_in(first, count, seed, precision)
+        subjects = [
+            Subject.halving(name, Examples.of(model, dataset, precision), count, seed) for name, model in named.items()
+        ]
+        if results:
+            progress.say(f"Going on from a study that was stopped. Already finished: {', '.join(results)}.")
+            evaluations -= sum(STUDIES[name].evaluations for name in results)
         count = len(subjects[0].examples)
         progress.say(f"Distances compare {count:,} samples with as many examples. More (-n) lowers their floor.")
 
@@ -99,12 +114,10 @@ def study(
         for subject in subjects:
             subject.on_evaluation = advance
         for name in chosen:
-            result = STUDIES[name].run(subjects)
-            write_table(result.rows, Path(out, f"{name}.csv"))
-            with atomic(Path(out, f"{name}.png")) as file:
-                file.write(result.png())
-            results[name] = result.rows
-    return results
+            if name not in results:
+                folder.put(name, result := STUDIES[name].run(subjects))
+                results[name] = result.rows
+    return {name: results[name] for name in chosen}
 
 
 def _chosen(only: Sequence[str] | None, models: Mapping[str, Model], has_data: bool) -> list[str]:
@@ -128,25 +141,36 @@ def affordable(models: Sequence[Model], evaluations: int, precision: str | None,
     for model in models:
         if isinstance(model.denoiser, Denoiser):
             rate = nominal_flops(model.device, find_precision(precision, model.device, model.codec.shape))
-            seconds += evaluations * cost(model.denoiser, model.codec.shape) / rate
+            seconds += evaluations * model.cost() / rate
     most = min(MOST, MOST_ELEMENTS // int(np.prod(models[0].codec.shape)))
     return max(int(min(budget / seconds, most)), FEWEST)
 
 
-def _subjects(
-    models: Mapping[str, Model], data: Any, count: int, seed: int, precision: str | None, **reading: Any
-) -> list[Subject]:
-    first = next(iter(models.values()))
-    if data is None and (first.given or any(source is not None for source in reading.values())):
+def _read(model: Model, data: Any, labels: Any, given: Any) -> Dataset | None:
+    if data is None and (model.given or labels is not None or given is not None):
         raise InputError("Labels and conditions need the data that they belong to (--data).")
-    if data is not None:
-        dataset = read_for(first, data, resize=True, **reading)
-    elif isinstance(first.denoiser, GaussianMixture):
-        exact = first.denoiser.sample(2 * count, torch.Generator().manual_seed(seed + 1))
-        dataset = Dataset(exact.reshape(-1, *first.codec.shape).numpy())
-    else:
-        notify("No data was given (--data), so the model's own samples stand in for it.")
-        dataset = Dataset(first.sample(2 * count, seed=seed + count, precision=precision).numpy())
-    return [
-        Subject.halving(name, Examples.of(model, dataset, precision), count, seed) for name, model in models.items()
+    return None if data is None else read_for(model, data, labels, given, resize=True)
+
+
+def _stand_in(model: Model, count: int, seed: int, precision: str | None) -> Dataset:
+    """Twice `count` samples, in place of real data."""
+    require_comparable(count := max(count, FEWEST_IN_A_HALF), model.codec)
+    if isinstance(model.denoiser, GaussianMixture):
+        exact = model.denoiser.sample(2 * count, torch.Generator().manual_seed(seed + 1))
+        return Dataset(exact.reshape(-1, *model.codec.shape).numpy())
+    notify("No data was given (--data), so the model's own samples stand in for it.")
+    labels, names = None, None
+    if model.classes and not model.has_null_condition:
+        labels = np.random.default_rng(seed).integers(len(model.classes), size=2 * count)
+        names = [model.classes.names[index] for index in labels]
+    samples = model.sample(2 * count, seed=seed + count, label=names, precision=precision)
+    return Dataset(samples.numpy(), labels, model.classes)
+
+
+def _identity(models: Mapping[str, Model], data: Dataset | None, precision: str | None, *choices: Any) -> str | None:
+    known = [
+        (name, identify(one), find_precision(precision, one.device, one.codec.shape)) for name, one in models.items()
     ]
+    arrays = data and [data.examples, data.labels, data.classes.names, data.given and data.given.examples]
+    plugins = [names_without_options(kind) for kind in ("schedule", "solver")]
+    return digest(known, arrays, plugins, choices) if all(identity for _, identity, _ in known) else None

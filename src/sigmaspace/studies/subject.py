@@ -86,8 +86,9 @@ class Subject:
         )
 
     def distance_to_data(self, samples: Tensor) -> float:
-        """`samples` are standardised."""
-        return distance(self.model.codec.clamp(samples).to(self.examples), self.examples)
+        """`samples` are standardised. They are clamped and rounded, as those that a user gets are."""
+        codec = self.model.codec
+        return distance(codec.encode(codec.decode(samples)), self.examples)
 
     @cached_property
     def floor(self) -> float:

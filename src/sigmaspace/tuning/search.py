@@ -46,7 +46,8 @@ def require_sensible(evals: int, teachers: int | None, trials: int | None) -> No
 class Search:
     """The first `fitted` teachers are learnt from, and the first `searched` of them rank the levels.
 
-    `tried` keeps each trial's score, so that an interrupted search can be replayed.
+    `tried` keeps each trial's score, so that an interrupted search can be replayed. `clamp` says whether
+    `run` clamps each clean estimate, as the tuned sampler then must.
     """
 
     run: Pass
@@ -56,13 +57,15 @@ class Search:
     searched: int
     opening: bool = True
     tried: MutableMapping[str, float] = field(default_factory=dict)
+    clamp: bool = False
 
     def outcome(self, trials: int, rivals: Sequence[Sampler]) -> Outcome:
         sigmas = self._levels(self._best_point(trials))
         solver = Fitting.to(self.teachers[: self.fitted], self.opening)
         self.run(solver, sigmas, slice(self.fitted))
         levels = sigmas[:-1].tolist()
-        tuned = Sampler(solver.fitted, grids.Listed(levels), schedules.EDM(), levels[-1], levels[0], len(levels))
+        grid = grids.Listed(levels)
+        tuned = Sampler(solver.fitted, grid, schedules.EDM(), levels[-1], levels[0], len(levels), self.clamp)
         held_out = slice(self.fitted, len(self.teachers))
         ours, *theirs = (
             self.teachers[held_out].fidelity(self.run(sampler.solver, sampler.sigmas, held_out))
@@ -130,6 +133,6 @@ class Search:
 
 def untuned_rivals(default: Sampler, evals: int) -> list[Sampler]:
     """The deterministic samplers that do best without tuning."""
-    plain = replace(default, schedule=schedules.EDM(), clamp=False)
+    plain = replace(default, schedule=schedules.EDM())
     choices = [("unipc", "budget"), ("unipc-3", "budget"), ("dpmpp-2m", "rho")]
     return [plain.changed(evals=evals, solver=solver, grid=grid) for solver, grid in choices]

@@ -36,17 +36,17 @@ class Fidelity(NamedTuple):
 
 @dataclass(frozen=True)
 class Teachers:
-    """`states` [levels, N, ...] lie at `sigmas`, which end in zero. `clamp` is what decoding will do to a sample."""
+    """`states` [levels, N, ...] lie at `sigmas`, which end in zero. `delivered` clamps and rounds as decoding will."""
 
     sigmas: Tensor
     states: Tensor
-    clamp: Callable[[Tensor], Tensor]
+    delivered: Callable[[Tensor], Tensor]
 
     def __len__(self) -> int:
         return self.states.shape[1]
 
     def __getitem__(self, rows: slice) -> Self:
-        return type(self)(self.sigmas, self.states[:, rows], self.clamp)
+        return type(self)(self.sigmas, self.states[:, rows], self.delivered)
 
     @cached_property
     def bands(self) -> Bands:
@@ -71,8 +71,11 @@ class Teachers:
         return state
 
     def fidelity(self, samples: Tensor) -> Fidelity:
-        samples, converged = self.clamp(samples), self.clamp(self.states[-1])
+        if not samples.isfinite().all():
+            return Fidelity(torch.inf, None)
+        samples, converged = self.delivered(samples), self.delivered(self.states[-1])
         error = float(flat(samples - converged).square().mean(1).sqrt().mean().nan_to_num(torch.inf))
-        high = self.bands.radius >= HIGH_FREQUENCY
-        ours, theirs = (self.bands.analyse(x)[:, high].norm() for x in (samples, converged))
+        # An amplitude is the same in any rotation of the channels, so none is fitted, and one teacher is enough.
+        spectrum = Bands(tuple(samples.shape[1:]), torch.empty(0))
+        ours, theirs = (spectrum.analyse(x)[:, spectrum.radius >= HIGH_FREQUENCY].norm() for x in (samples, converged))
         return Fidelity(error, float(ours / theirs) if theirs > 0 else None)

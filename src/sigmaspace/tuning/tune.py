@@ -1,7 +1,5 @@
 """`tune`: fit a sampler to a model, keeping whatever is slow to make in a cache."""
 
-import hashlib
-import json
 import math
 import os
 from collections import UserDict
@@ -11,16 +9,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sigmaspace.devices import nominal_flops
+from sigmaspace.devices import nominal_flops, require_memory
 from sigmaspace.errors import InputError
-from sigmaspace.files import atomic, cache_folder, refuse_existing
+from sigmaspace.files import not_ours
 from sigmaspace.maths.denoiser import Denoiser
 from sigmaspace.maths.solvers import Solver
 from sigmaspace.models import tensorfile
+from sigmaspace.models.checkpointing import JobCache
 from sigmaspace.models.model import Model
+from sigmaspace.models.outputs import require_output_file
 from sigmaspace.models.sampling import SEEDS, Sampling
 from sigmaspace.models.tuned import TunedSampler, stored_path
-from sigmaspace.networks.sizing import cost
 from sigmaspace.progress import Progress
 from sigmaspace.tuning import teachers as teaching
 from sigmaspace.tuning.search import Search, require_sensible, untuned_rivals
@@ -57,55 +56,62 @@ def tune(
     interval, batch and precision.
     """
     require_sensible(evals, teachers, trials)
-    probe = Sampling(model, **options)
+    probe, elements = Sampling(model, **options), math.prod(model.codec.shape)
     rate = _evaluations_a_second(probe)
-    count = teachers or _teacher_count(rate, math.prod(model.codec.shape))
+    count = teachers or _teacher_count(rate, elements)
+    size = 2 * 4 * (teaching.STEPS + 1) * count * elements  # in float32, and once more while they are joined
+    require_memory(size, torch.device("cpu"), f"The trajectories of {count:,} teachers", "Lower --teachers.")
     sampling = Sampling(model, count, seed=(FIRST_SEED - seed * 2**16) % (SEEDS - count), **options)
     path = Path(out) if out else stored_path(model, evals, sampling.purpose)
     if path:
-        refuse_existing(path, overwrite)
+        if not out and path.is_file() and not tensorfile.is_ours(path):
+            raise not_ours(path)
+        require_output_file(path, overwrite, model, options.get("given"))
     fitted = count - max(round(count * HELD_OUT_SHARE), 1)
     affordable = SEARCH_SECONDS * rate / evals - count  # passes of one trajectory
     searched = min(max(int(affordable / 12), 16), fitted)
     trials = trials or min(max(int(affordable / searched), 1), MOST_TRIALS)
-    rivals = untuned_rivals(model.sampler, evals)
-    sigmas, cache = teaching.levels(model.sampler.sigma_min, model.sampler.sigma_max), _cache(sampling)
+    # Whether `sampling.solve` clamps is up to its sampler, so all that is scored here follows that one.
+    default, codec = sampling.sampler, model.codec
+    rivals = untuned_rivals(default, evals)
+    sigmas = teaching.levels(default.sigma_min, default.sigma_max)
+    cache = JobCache.of("teachers", sampling, sigmas)
     with Progress("Teachers", quiet) as progress:
-        converged = Teachers(sigmas, _teacher_states(sampling, sigmas, cache, progress), model.codec.clamp)
+        states = _teacher_states(sampling, sigmas, cache, progress)
     with Progress("Tuning", quiet) as progress:
         done, work = 0, trials * searched + fitted + (1 + len(rivals)) * (count - fitted)
 
         def run(solver: Solver, levels: Tensor, rows: slice) -> Tensor:
             nonlocal done
-            samples = sampling.solve(slice(*rows.indices(count)), levels, solver, converged.states[0, rows]).cpu()
+            samples = sampling.solve(slice(*rows.indices(count)), levels, solver).cpu()
             progress.update((done := done + len(samples)) / work)
             return samples
 
-        outcome = Search(run, converged, evals, fitted, searched, tried=Trials(cache / "trials.json")).outcome(
-            trials, rivals
-        )
-    result = TunedSampler(outcome.sampler, evals, sampling.purpose, outcome.report, path)
+        converged = Teachers(sigmas, states, lambda y: codec.encode(codec.decode(y)))
+        search = Search(run, converged, evals, fitted, searched, tried=Trials(cache), clamp=default.clamp)
+        outcome = search.outcome(trials, rivals)
+    report = {**outcome.report, "held_out_seed": sampling.seeds[fitted]}
+    result = TunedSampler(outcome.sampler, evals, sampling.purpose, report, path)
     if path:
         result.save(path, overwrite=True)
     return result
 
 
 class Trials(UserDict[str, float]):
-    """Scores that are written to a file as they come."""
+    """Scores that are saved as they come."""
 
-    def __init__(self, file: Path) -> None:
-        self.file, self.data = file, json.loads(file.read_bytes()) if file.exists() else {}
+    def __init__(self, cache: JobCache) -> None:
+        self.cache, self.data = cache, cache.read("trials")[0]
 
     def __setitem__(self, key: str, score: float) -> None:
         self.data[key] = score
-        with atomic(self.file) as file:
-            file.write(json.dumps(self.data).encode())
+        self.cache.put("trials", self.data, {}, at_once=True)
 
 
 def _evaluations_a_second(sampling: Sampling) -> float:
     """By count of operations, not by a timing, so that the result can be repeated."""
     model = sampling.model
-    operations = cost(model.denoiser, model.codec.shape) if isinstance(model.denoiser, Denoiser) else 1
+    operations = model.cost() if isinstance(model.denoiser, Denoiser) else 1
     return nominal_flops(model.device, sampling.precision) / (operations * (2 if sampling.purpose["guidance"] else 1))
 
 
@@ -114,24 +120,15 @@ def _teacher_count(rate: float, elements: int) -> int:
     return max(min(max(int(affordable) // 8 * 8, FEWEST_TEACHERS), MOST_ELEMENTS // elements), 4)
 
 
-def _cache(sampling: Sampling) -> Path:
-    """A folder for all that shapes the teachers."""
-    sampler = sampling.model.sampler
-    identity = [sampling.purpose, sampling.identity, sampling.precision, sampler.sigma_min, sampler.sigma_max]
-    return cache_folder() / "teachers" / hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:24]
-
-
-def _teacher_states(sampling: Sampling, sigmas: Tensor, cache: Path, progress: Progress) -> Tensor:
+def _teacher_states(sampling: Sampling, sigmas: Tensor, cache: JobCache, progress: Progress) -> Tensor:
     """[levels, teachers, ...], solved and saved a batch at a time."""
-    parts, count = [], len(sampling.seeds)
+    parts = []
     for rows in sampling.batches():
-        file = cache / f"{rows.start}-{rows.stop}.safetensors"
-        try:
-            parts.append(tensorfile.read(file, "teachers")[1]["states"])
-        except (FileNotFoundError, InputError):
-            parts.append(sampling.solve(rows, sigmas, teaching.SOLVER, trajectory=True).cpu())
-            tensorfile.write(file, "teachers", {}, {"states": parts[-1]})
-            progress.update(rows.stop / count)
-    if not (states := torch.cat(parts, dim=1)).isfinite().all():
-        raise InputError("The model's trajectories are not finite. Try float32 precision, or less guidance.")
-    return states
+        if not (saved := cache.read(name := f"{rows.start}-{rows.stop}")[1]):
+            saved = {"states": sampling.solve(rows, sigmas, teaching.SOLVER, trajectory=True).cpu()}
+            if not saved["states"].isfinite().all():
+                raise InputError("The model's trajectories are not finite. Try --precision float32, or less guidance.")
+            cache.put(name, {}, saved, at_once=True)
+            progress.update(rows.stop / len(sampling.seeds))
+        parts.append(saved["states"])
+    return torch.cat(parts, dim=1)

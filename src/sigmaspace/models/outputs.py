@@ -1,0 +1,28 @@
+"""Checking, before a long job on a model starts, that its result can be written and will lose nothing."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from sigmaspace.errors import InputError
+from sigmaspace.files import is_part_of, paths_among, refuse_existing
+
+if TYPE_CHECKING:
+    from sigmaspace.models.model import Model
+
+
+def require_writable(folder: Path) -> None:
+    """The folder need not exist yet."""
+    nearest = next(place for place in (folder.absolute(), *folder.absolute().parents) if place.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise InputError(f"{nearest} is not a folder that can be written in. Choose another place with --out.")
+
+
+def require_output_file(path: Path, overwrite: bool, model: "Model", *inputs: Any) -> None:
+    """Not even `overwrite` replaces the model, its training data, or those of the job's `inputs` that are paths."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a file with --out.")
+    if model.samplers and is_part_of(path, model.samplers.with_suffix(".safetensors")):
+        raise InputError(f"{path} is the model itself. Choose another place with --out.")
+    refuse_existing(path, overwrite, [*model.training_data, *paths_among(*inputs)])
+    require_writable(path.parent)
