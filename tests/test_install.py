@@ -1,5 +1,11 @@
 import subprocess
 import sys
+import tomllib
+from importlib.metadata import version
+from pathlib import Path
+
+import pytest
+from packaging.requirements import Requirement
 
 WITH_ONLY_THE_CORE = """
 import sys
@@ -29,3 +35,12 @@ def test_the_core_trains_and_samples_offline_and_a_missing_extra_says_what_to_in
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     assert [line[-1] for line in done.stdout.splitlines() if line.startswith("status")] == list("000111")
     assert [line.rpartition("pip install ")[2] for line in done.stderr.splitlines()[-3:]] == list(missing.values())
+
+
+@pytest.mark.parametrize(("name", "broken"), [("typer", "0.17.5"), ("safetensors", "0.4.4")])
+def test_the_floors_leave_out_the_releases_that_do_not_work(name, broken):
+    """`make test-floors` shows that the floors themselves work."""
+    project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
+    (wanted,) = (one for one in map(Requirement, project["dependencies"]) if one.name == name)
+    assert broken not in wanted.specifier
+    assert version(name) in wanted.specifier

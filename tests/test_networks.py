@@ -7,7 +7,7 @@ from torch.testing import assert_close
 
 import sigmaspace as ss
 from sigmaspace.networks import magnitude, sizing
-from sigmaspace.networks.layers import attend
+from sigmaspace.networks.layers import attend, convolution
 from sigmaspace.networks.patches import from_patches, to_patches
 from sigmaspace.registry import create
 
@@ -81,3 +81,17 @@ def test_half_precision_stays_inside_the_network(convert, within):
     half = getattr(model, convert)().sample(16, steps=7)
     assert 0 < (half - full).norm() < within * full.norm()
     assert torch.equal(torch.cat(times[:7]), torch.cat(times[7:]))
+
+
+@pytest.mark.parametrize("depth", [1, 2, 3])
+@pytest.mark.parametrize("make", [convolution, magnitude.Linear])
+def test_a_thin_volume_gives_the_weights_their_gradient_in_bfloat16(make, depth):
+    layer, x = make(3, 64, 64, 3).eval(), torch.randn(4, 64, depth, 4, 4, generator=seeded())
+    weight = layer.unit_weight() if make is magnitude.Linear else layer.weight
+    exact = torch.conv3d(x, weight, getattr(layer, "bias", None), padding=1)
+    (expected,) = torch.autograd.grad(exact, layer.weight, x)
+    for _ in range(5):
+        torch.full([2**17], torch.nan)  # the faulty kernel reads memory that it has not cleared
+        with torch.autocast("cpu", torch.bfloat16):
+            (gradient,) = torch.autograd.grad(layer(x), layer.weight, x.bfloat16())
+        assert (gradient - expected).norm() < 0.02 * expected.norm()

@@ -131,7 +131,7 @@ def find(kind: str, description: Mapping[str, Any]) -> type:
             f"This needs the {kind} '{name}' from the plugin {plugin}. "
             f"Pass --plugin {plugin}, or import it first in Python."
         )
-    raise InputError(f"There is no {kind} named '{name}'. Choose from: {', '.join(names(kind))}.")
+    raise InputError(f"There is no {kind} named '{name[:60]}'. Choose from: {', '.join(names(kind))}.")
 
 
 def create(kind: str, choice: Any, **context: Any) -> Any:

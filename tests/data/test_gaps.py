@@ -118,3 +118,10 @@ def test_inpainting_fills_declared_gaps_in_integers(trained, pictures, tmp_path)
         assert filled.dtype == np.uint8
         assert np.array_equal(filled[~LAND], bright[~LAND])
         assert filled[LAND].mean() > 125
+
+
+def test_a_codec_is_never_fitted_to_what_a_mask_hides():
+    sea = np.ma.masked_greater([[288.0, 1e20], [289.0, 287.0]], 1e10)
+    for use in (ss.Codec.fit, ss.Codec((2,)).encode):
+        with pytest.raises(ss.InputError, match="1 of its 4 values are missing"):
+            use(sea)

@@ -189,6 +189,13 @@ def test_sensors_in_their_own_units_get_a_scale_each_and_the_run_says_so(tmp_pat
     assert samples.std(0) == pytest.approx(stds, rel=0.15)
 
 
+@pytest.mark.parametrize("option", [{"flip": True}, {"crop": 6}, {"std": 1}, {"net": "diffusers"}], ids=str)
+def test_striped_pictures_stay_pictures_where_the_options_show_that_they_are(tmp_path, option):
+    stripes = random().normal([1, -1] * 4, 0.1, (16, 8, 8))
+    assert ss.Codec.fit(stripes).shape == (1, 8, 8)
+    assert ss.train(stripes, tmp_path, steps=1, batch=2, quiet=True, **option).codec.channel_axis == "none"
+
+
 def test_grey_pictures_in_floats_stay_pictures_and_the_run_says_so(tmp_path, run):
     clothes = read_array(Path(ss.__file__).parent / "fashion/images-idx3-ubyte.gz")[:300] / 255
     np.save(tmp_path / "clothes.npy", clothes)

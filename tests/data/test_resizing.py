@@ -1,3 +1,4 @@
+import json
 from importlib.resources import files
 from pathlib import Path
 
@@ -5,6 +6,7 @@ import numpy as np
 import pytest
 import tifffile
 from PIL import Image, ImageDraw, ImageOps
+from runs import metrics, stopping_at, train
 
 import sigmaspace as ss
 from sigmaspace.data.arrays import read_array
@@ -99,7 +101,25 @@ def test_conditions_that_are_label_maps_stay_so(tmp_path):
     assert "label maps" in str(notices[-1].message)
 
 
-def test_an_array_of_labels_reaches_a_network_of_another_size_unblended():
-    maps = FEW[REGIONS % 4]
-    given = Given(ss.Codec.fit(maps), (128, 128))
-    assert len(given.condition(maps)["maps"][:, 0].unique()) == len(FEW)
+def test_a_model_of_resized_label_maps_samples_and_edits_only_their_labels(tmp_path, run):
+    maps = save(tmp_path / "maps", FEW[REGIONS % 4])
+    printed = run("train", maps, "--out", tmp_path / "run", "--size", 16, "--steps", 3, "--batch", 4)
+    assert "--resample lanczos" in printed
+    model = ss.load(tmp_path / "run")
+    assert model.sample(8, steps=3).unique().tolist() == FEW.tolist()
+    with pytest.warns(ss.Notice, match="resized"):
+        filled = model.inpaint(maps, np.eye(16), evals=4).numpy()
+    assert np.array_equal(filled[:, np.eye(16) == 0], FEW[REGIONS % 4][:, 2::4, 2::4][:, np.eye(16) == 0])
+    run("train", maps, "--out", tmp_path / "blended", "--size", 16, "--steps", 1, "--resample", "lanczos")
+    assert ss.load(tmp_path / "blended").codec.extent[1] > FEW.max()
+
+
+def test_a_run_of_format_version_1_goes_on_with_its_blended_label_maps(tmp_path):
+    maps, record = save(tmp_path / "maps", FEW[REGIONS % 4]), tmp_path / "run/run.json"
+    with stopping_at(1):
+        train(maps, record.parent, size=16, resample="lanczos", steps=2, batch=4)
+    document = json.loads(record.read_text()) | {"version": 1}
+    del document["content"]["asked"]["resample"]
+    record.write_text(json.dumps(document))
+    train(maps, record.parent)
+    assert metrics(record.parent)[-1]["step"] == "2"

@@ -3,11 +3,12 @@
 import pytest
 import torch
 from emulation import emulated
+from jobs import JOBS
 from tiny import TABLE, train
 
 import sigmaspace as ss
-from sigmaspace.maths import calculus, learned
-from sigmaspace.models import sampling
+from sigmaspace.maths import calculus, denoiser, learned
+from sigmaspace.maths.tensors import levels_for
 from sigmaspace.networks import MLP
 
 CLIP = torch.nn.utils.clip_grad_norm_
@@ -30,7 +31,7 @@ def with_host_generator(batch, generator):
 
 
 MISTAKES = {
-    "levels left on the host": ("cuda", "mixes", (sampling, "levels_for", lambda sigma, x: sigma.expand(len(x)))),
+    "levels left on the host": ("cuda", "mixes", (denoiser, "levels_for", lambda sigma, x: levels_for(sigma, x).cpu())),
     "a tensor made on the host": ("mps", "mixes", after_the_network(lambda y: y + torch.zeros(y.shape))),
     "a host tensor indexed": ("cuda", "mixes", after_the_network(lambda y: y + torch.zeros(3)[y.argmax(1)].sum())),
     "the host's generator": ("cuda", "generator on the wrong device", (ss.Draws, "like", with_host_generator)),
@@ -52,6 +53,16 @@ def test_a_planted_mistake_fails(mistake, monkeypatch, tmp_path):
     options = {"recipe": recipe, "steps": 1, "net": "mlp:width=8,blocks=1"}
     with emulated(kind), pytest.raises((pytest.fail.Exception, RuntimeError), match=message):
         train(TABLE, tmp_path, device=kind, **options)
+
+
+@pytest.mark.parametrize("kind", ["cuda", "mps"])
+@pytest.mark.parametrize("job", JOBS, ids=lambda job: job.__name__)
+def test_a_planted_mix_up_fails_every_job_and_passes_on_the_cpu(job, kind, saved, monkeypatch, tmp_path):
+    source = saved("flow")
+    monkeypatch.setattr(*after_the_network(lambda y: y + torch.zeros(y.shape)))
+    ss.load(source, device="cpu").sample(1, steps=1)
+    with emulated(kind), pytest.raises(pytest.fail.Exception, match="mixes"):
+        job(ss.load(source, device=kind), tmp_path)
 
 
 def test_operators_and_moves_are_counted():

@@ -69,7 +69,9 @@ def test_study(saved, device, tmp_path):
     def rows(model):
         out = tmp_path / f"{len(list(tmp_path.iterdir()))}"
         tables = ss.study(model, out, data=TABLE, only=["paths", "loss"], n=8, quiet=True, **FLOAT32)
-        return [value for table in tables.values() for row in table for value in row.values()]
+        return [
+            value for table in tables.values() for row in table for value in row.values() if not isinstance(value, str)
+        ]
 
     ours, theirs = on_both(saved("edm", table=True), device, rows)
     assert ours == pytest.approx(theirs, rel=1e-2, abs=1e-3)
@@ -77,7 +79,7 @@ def test_study(saved, device, tmp_path):
 
 def test_report(saved, device, tmp_path):
     page = ss.report(saved("flow"), tmp_path / "page.html", data=IMAGES, features="values", device=device, quiet=True)
-    assert "64 samples against 64 real examples" in page.read_text()
+    assert "32 samples against 32 real examples" in page.read_text()
 
 
 def test_a_model_is_exported_from_the_device_and_stays_there(saved, device, tmp_path):

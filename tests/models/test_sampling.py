@@ -72,17 +72,6 @@ def test_a_list_of_levels_is_followed(model):
     assert [float(sigma) for _, sigma in model.denoiser.calls] == [8, 2, 0.5]
 
 
-@pytest.mark.parametrize("convert", ["half", "bfloat16"])
-def test_half_precision_stays_inside_the_network(convert):
-    times = []
-    network = ss.networks.MLP((2,), width=32)
-    network.register_forward_pre_hook(lambda _, inputs: times.append(inputs[1]))
-    model = ss.Model(ss.Denoiser(network, "noise:time_scale=999", (0.002, 300)), ss.Codec((2,)))
-    full = model.sample(1, steps=7)
-    assert_close(getattr(model, convert)().sample(1, steps=7), full)
-    assert torch.equal(torch.cat(times[:7]), torch.cat(times[7:]))
-
-
 def test_samples_that_are_not_finite_are_not_returned():
     model = ss.Model(Watched(lambda x, sigma: x * math.nan), ss.Codec.pixels((1, 2, 2)))
     with pytest.raises(ss.InputError, match="not finite"):

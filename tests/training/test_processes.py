@@ -13,11 +13,13 @@ from runs import assert_same_state, metrics, train
 import sigmaspace as ss
 
 OPTIONS = {"steps": 14, "batch": 8, "net": "unet:width=16", "device": "cpu", "precision": "float32"}
+CHUNK_ELEMENTS = 8 * 64
 WORK = f"""
 import os, signal, sys
 import numpy as np
 import sigmaspace as ss
 from sigmaspace.cli import main
+from sigmaspace.scoring import likelihood
 from sigmaspace.training.trainer import Trainer
 
 rank, step, draws = os.environ["RANK"], Trainer.step, []
@@ -47,7 +49,34 @@ else:
     command("train data.npy --out broken")
     command("sample whole --out folder -n 7 --seed 3 --steps 3")
     command("sample whole --out two.npy -n 2 --seed 3 --steps 3")
+    likelihood.CHUNK_ELEMENTS, score, chunks = {CHUNK_ELEMENTS}, likelihood.Bound.__call__, []
+    likelihood.Bound.__call__ = lambda bound, rows, *rest: chunks.append(rows) or score(bound, rows, *rest)
     command("likelihood whole data.npy --json --most-draws 8 --out scores.csv")
+    np.save("scored-" + rank, np.concatenate(chunks))
+"""
+#: A program with a process group of its own, which takes no host tensors, as NCCL's does not.
+USERS_PROGRAM = f"""
+import numpy as np, torch
+from torch import distributed
+import sigmaspace as ss
+
+distributed.init_process_group("gloo")
+collectives = {{name: getattr(distributed, name) for name in ("all_reduce", "broadcast")}}
+
+def refusing(collective):
+    def call(*arguments, **options):
+        assert any(isinstance(one, distributed.ProcessGroup) for one in (*arguments, *options.values()))
+        return collective(*arguments, **options)
+    return call
+
+for name, collective in collectives.items():
+    setattr(distributed, name, refusing(collective))
+model = ss.train("data.npy", "users", **{OPTIONS | {"steps": 2}})
+if distributed.get_rank() == 1:
+    print(ss.likelihood(model, "data.npy", most_draws=2, quiet=True).bits_per_dim)
+collectives["all_reduce"](count := torch.ones(1))
+assert count == 3
+distributed.destroy_process_group()
 """
 
 
@@ -95,8 +124,47 @@ def test_split_sampling_writes_each_seed_once(folder):
     assert np.abs(np.load(folder / "two.npy").astype(int) - expected[:2]).max() <= 1
 
 
-def test_split_likelihood_scores_each_example_once(folder):
+def test_split_likelihood_shares_the_draws_and_gives_one_processs_result(folder, monkeypatch):
+    monkeypatch.setattr("sigmaspace.scoring.likelihood.CHUNK_ELEMENTS", CHUNK_ELEMENTS)
     theirs = json.loads((folder / "printed").read_text().splitlines()[-1])
-    ours = ss.likelihood(ss.load(folder / "whole", device="cpu"), folder / "data.npy", most_draws=8, quiet=True)
-    assert theirs["bits_per_dim"] == pytest.approx(ours.bits_per_dim, abs=4 * ours.standard_error)
+    model = ss.load(folder / "whole", device="cpu")
+    ours = ss.likelihood(model, folder / "data.npy", most_draws=8, rank=True, precision="float32", quiet=True)
+    shares = [np.load(folder / f"scored-{rank}.npy") for rank in range(3)]
+    assert np.bincount(np.concatenate(shares)).tolist() == [8] * 64
+    assert min(map(len, shares)) > 8 * 64 / 4
+    assert theirs["bits_per_dim"] == pytest.approx(ours.bits_per_dim, rel=1e-6)
     assert len((folder / "scores.csv").read_text().splitlines()) == 65
+
+
+def test_a_users_process_group_is_left_alone_and_one_rank_can_score(folder):
+    (folder / "users.py").write_text(USERS_PROGRAM)
+    printed = torchrun(folder, "users.py")
+    alone = ss.likelihood(ss.load(folder / "users", device="cpu"), folder / "data.npy", most_draws=2, quiet=True)
+    assert float(printed) == pytest.approx(alone.bits_per_dim, rel=1e-4)
+
+
+GPUS = """
+import os, torch
+import sigmaspace as ss
+from sigmaspace import cluster
+
+torch.distributed.init_process_group("gloo")
+torch.cuda.device_count, torch.cuda.set_device = lambda: 3, lambda device: None
+for name in ("cuda", "cuda:0"):
+    try:
+        outcome = cluster.join(torch.device(name))
+    except ss.InputError as error:
+        outcome = error
+    with open(f"gpu-{os.environ['RANK']}", "a") as file:
+        print(outcome, file=file)
+torch.distributed.destroy_process_group()
+"""
+
+
+def test_each_process_gets_its_own_gpu_and_one_gpu_for_all_is_refused(tmp_path):
+    (tmp_path / "gpus.py").write_text(GPUS)
+    torchrun(tmp_path, "gpus.py")
+    for rank in range(3):
+        own, shared = (tmp_path / f"gpu-{rank}").read_text().splitlines()
+        assert own == f"cuda:{rank}"
+        assert "Pass --device cuda" in shared

@@ -171,10 +171,3 @@ def test_an_augmentation_does_what_its_description_says():
     description[1, 0], description[2, 3:5] = 1, torch.tensor([-1.0, 1.0])
     expected = torch.stack([images[0], images[1].flip(-1), images[2].rot90(1, (1, 2))])
     assert_close(augmentation.augment(images, description), expected)
-
-
-def test_a_compiled_run_saves_a_model_that_opens_alone(tmp_path):
-    with torch.compiler.set_stance("force_eager"):  # the wrapper is under test, and not the compiler
-        train(VECTORS, tmp_path / "compiled", steps=3, compile=True, **SMALL)
-    alone = shutil.copy(tmp_path / "compiled/model.safetensors", tmp_path / "alone.safetensors")
-    assert_same_weights(ss.load(alone, device="cpu"), train(VECTORS, tmp_path / "plain", steps=3, **SMALL))

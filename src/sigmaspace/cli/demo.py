@@ -4,6 +4,7 @@ from typing import Annotated
 
 from sigmaspace.cli import flags
 from sigmaspace.cli.flags import flag
+from sigmaspace.errors import printable
 
 CLOTHES = ("T-shirt", "trousers", "pullover", "dress", "coat", "sandal", "shirt", "trainer", "bag", "boot")
 ROWS = 6
@@ -31,4 +32,4 @@ def demo(
         samples = model.sample(ROWS * len(CLOTHES), label=ROWS * CLOTHES, guidance=2)
         with atomic(picture) as file:
             contact_sheet(samples.numpy()[..., None], columns=len(CLOTHES)).save(file, "PNG")
-    print(f"Open {picture}. Its columns are: {', '.join(CLOTHES)}.")
+    print(f"Open {printable(picture)}. Its columns are: {', '.join(CLOTHES)}.")

@@ -3,7 +3,7 @@ from typing import Annotated
 
 from sigmaspace.cli import flags
 from sigmaspace.cli.flags import argument, flag
-from sigmaspace.errors import InputError
+from sigmaspace.errors import InputError, printable
 
 KIND = "The edit (with none of these, empty cells are filled in)"
 NOT_FOR_SAMPLING = ("model", "data", "out", "mask", "strength", "towards", "ema", "device", "plugin", "overwrite")
@@ -48,4 +48,4 @@ def edit(
         else:
             job = editing.inpaint(loaded, data, mask, **options)
         write_samples(job, out, overwrite, loaded.training_data, data if is_table(data) and towards is None else None)
-    print(f"Wrote {len(job.seeds):,} results to {out}.")
+    print(f"Wrote {len(job.seeds):,} results to {printable(out)}.")

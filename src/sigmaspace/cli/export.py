@@ -3,6 +3,7 @@ from typing import Annotated
 
 from sigmaspace.cli import flags
 from sigmaspace.cli.flags import flag
+from sigmaspace.errors import printable
 
 
 def export(
@@ -17,4 +18,4 @@ def export(
     from sigmaspace.models import export
 
     export.export(flags.open_model(model, "cpu", plugin, ema=ema), out, precision=precision, overwrite=overwrite)
-    print(f"Wrote {out}.")
+    print(f"Wrote {printable(out)}.")

@@ -3,6 +3,7 @@ from typing import Annotated
 
 from sigmaspace.cli import flags
 from sigmaspace.cli.flags import argument, flag
+from sigmaspace.errors import printable
 
 
 def report(
@@ -19,4 +20,5 @@ def report(
     from sigmaspace.reports import report
 
     flags.load_plugins(plugin)
-    print(f"Open {report.report(run, out, data=data, features=features, n=n, device=device, overwrite=overwrite)}.")
+    page = report.report(run, out, data=data, features=features, n=n, device=device, overwrite=overwrite)
+    print(f"Open {printable(page)}.")

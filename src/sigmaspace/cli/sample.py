@@ -3,6 +3,7 @@ from typing import Annotated
 
 from sigmaspace.cli import flags
 from sigmaspace.cli.flags import flag
+from sigmaspace.errors import printable
 
 SAMPLER = "Sampler (a choice takes options as NAME:option=value,...)"
 NOT_FOR_SAMPLING = ("model", "out", "ema", "device", "plugin", "overwrite")
@@ -66,8 +67,8 @@ def sample(
         write_samples(sampling.job, out, overwrite, loaded.training_data)
     if cluster.rank():
         return
-    print(f"Wrote {len(sampling.seeds):,} samples to {out}, on {loaded.device} in {sampling.precision}.")
-    print(f"Sampler: {sampling.sampler}{f', from {sampling.tuned.path}' if sampling.tuned else ''}.")
+    print(f"Wrote {len(sampling.seeds):,} samples to {printable(out)}, on {loaded.device} in {sampling.precision}.")
+    print(printable(f"Sampler: {sampling.sampler}{f', from {sampling.tuned.path}' if sampling.tuned else ''}."))
     start, top = sampling.sampler.sigma_max, sigma_range_of(loaded.denoiser)[1]
     if sigma_max is None and grid is None and start < top / 2:
         print(f"It starts at sigma {start:.4g}, below the model's top of {top:.4g}. --sigma-max changes that.")

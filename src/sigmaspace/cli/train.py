@@ -4,7 +4,7 @@ from typing import Annotated
 
 from sigmaspace.cli import flags
 from sigmaspace.cli.flags import flag
-from sigmaspace.errors import Unfinished
+from sigmaspace.errors import Unfinished, printable
 
 DATA, DESIGN, FITTING = "Data", "Design (a choice takes options as NAME:option=value,...)", "Optimisation"
 SAVING = "Saving"
@@ -25,6 +25,9 @@ def train(
     columns: Annotated[str | None, flag("The columns of a table to use. Default: all.", DATA)] = None,
     classes: Annotated[bool | None, flag("Whether sub-folders are classes. Default: they are.", DATA)] = None,
     size: Annotated[str | None, flag("Resize and crop images to a side, or to HEIGHTxWIDTH.", DATA)] = None,
+    resample: Annotated[
+        str | None, flag("Resize by nearest, for label maps, or by lanczos. Default: by the data.", DATA)
+    ] = None,
     crop: Annotated[str | None, flag("Train on random patches of this side, or HEIGHTxWIDTH.", DATA)] = None,
     channels: Annotated[
         int | None, flag("Read images as 1, 3 or 4 (with alpha). Default: 1 if all are grey.", DATA)
@@ -93,5 +96,5 @@ def train(
     try:
         train.train(**options)
     except Unfinished as stopped:
-        print(stopped, file=sys.stderr)
+        print(printable(stopped), file=sys.stderr)
         sys.exit(UNFINISHED)

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from sigmaspace.errors import InputError, notify
+from sigmaspace.files import file_of
 
 IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 MOST_UNPACKED_BYTES = 2**33
@@ -16,7 +17,7 @@ NPY_MAGIC, GZIP_MAGIC, ZIP_MAGIC = b"\x93NUMPY", b"\x1f\x8b", b"PK\3\4"
 
 
 def holds_array(path: Path) -> bool:
-    return _start(_split_name(path)[0]).startswith((NPY_MAGIC, GZIP_MAGIC, ZIP_MAGIC, b"\0\0"))
+    return _start(file_of(path)).startswith((NPY_MAGIC, GZIP_MAGIC, ZIP_MAGIC, b"\0\0"))
 
 
 def read_array(path: Path) -> np.ndarray:
@@ -38,8 +39,8 @@ def read_array(path: Path) -> np.ndarray:
 
 
 def _split_name(path: Path) -> tuple[Path, str | None]:
-    file, colon, name = path.name.rpartition(":")
-    return (path.with_name(file), name) if colon and file.lower().endswith(".npz") else (path, None)
+    file = file_of(path)
+    return file, None if file == path else path.name.rpartition(":")[2]
 
 
 def _read_npz(path: Path, name: str | None) -> np.ndarray:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from sigmaspace.data import integers
 from sigmaspace.data.discrete import Discrete
+from sigmaspace.data.gaps import complete
 from sigmaspace.data.layout import find_channel_axis, model_shape
 from sigmaspace.data.limits import Limits
 from sigmaspace.data.statistics import chunks, moments, require_finite_numbers
@@ -84,7 +85,7 @@ class Codec:
         A table has `names`, and marks its integer columns in `whole`. Samples stay within `bounds`,
         (low, high), and take only the values seen if `discrete`. Both are guessed unless given.
         """
-        examples = np.asarray(examples)
+        examples = complete(examples)
         require_finite_numbers(examples)
         channel_axis = find_channel_axis(examples, channel_axis)
         shape = model_shape(examples.shape[1:], channel_axis)
@@ -165,7 +166,7 @@ class Codec:
 
     def encode(self, examples: Any) -> Tensor:
         """The user's examples [N, *data_shape] -> float32 [N, *shape]."""
-        examples = examples if isinstance(examples, Tensor) else _tensor(np.asarray(examples))
+        examples = examples if isinstance(examples, Tensor) else _tensor(complete(examples))
         if examples.shape[1:] != self.data_shape:
             raise InputError(f"The model's examples have shape {self.data_shape}, not {tuple(examples.shape[1:])}.")
         values = self._placed(examples)

@@ -14,7 +14,7 @@ from sigmaspace.data import spreadsheets
 from sigmaspace.data.arrays import holds_array, read_array
 from sigmaspace.data.decoding import MODES
 from sigmaspace.data.folders import holds_images, listing
-from sigmaspace.data.gaps import MASKED, as_array, declared_gaps, with_nan
+from sigmaspace.data.gaps import as_array, complete, with_nan
 from sigmaspace.data.images import read_images
 from sigmaspace.data.items import read_items
 from sigmaspace.data.labels import Classes, folder_labels, index_labels, read_labels
@@ -42,6 +42,11 @@ class Dataset:
 
     def __len__(self) -> int:
         return len(self.examples)
+
+    @property
+    def plain_notes(self) -> list[str]:
+        """The notes without their hints at flags, which only `train` has."""
+        return [re.sub(r" \(--[^()]*\)$", "", note) for note in self.notes]
 
 
 def is_table(source: Any) -> bool:
@@ -103,10 +108,8 @@ def read_dataset(
         data = Dataset(read_array(Path(source)) if isinstance(source, str | os.PathLike) else as_array(source))
     if data.examples.ndim == 0 or not data.examples.size:
         raise InputError(f"The data has shape {data.examples.shape}, and so holds no examples.")
-    if np.ma.is_masked(data.examples) and not missing:
-        raise declared_gaps(int(np.ma.count_masked(data.examples)), data.examples.size, MASKED)
     if np.ma.isMaskedArray(data.examples):
-        data.examples = with_nan(data.examples)
+        data.examples = with_nan(data.examples) if missing else complete(data.examples)
     if isinstance(labels, str | os.PathLike):
         labels = read_labels(Path(labels), len(data), None)
     if (labels := own if labels is None and classes else labels) is not None:

@@ -8,7 +8,6 @@ import torch
 from sigmaspace.errors import InputError
 
 MOST_AXES = 8
-MASKED = "the mask of a NumPy masked array"
 
 
 def as_array(values: Any) -> np.ndarray:
@@ -21,6 +20,13 @@ def as_array(values: Any) -> np.ndarray:
             "Give a dense array, or a list of examples that share one shape."
         ) from error
     return array if array.dtype.names is None and np.ma.is_masked(array) else np.asarray(array)
+
+
+def complete(values: Any) -> np.ndarray:
+    """A plain array, of values among which there may be no gap."""
+    if np.ma.is_masked(array := as_array(values)):
+        raise declared_gaps(int(np.ma.count_masked(array)), array.size, "the mask of a NumPy masked array")
+    return array
 
 
 def _keeping_masks(values: Any, depth: int) -> np.ndarray:

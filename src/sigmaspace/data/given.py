@@ -50,8 +50,7 @@ class Given:
         if self.name == "values":
             y = y.flatten(1)
         elif y.shape[2:] != self.grid:
-            smooth = ("linear", "bicubic", "trilinear")[len(self.grid) - 1]
-            y = functional.interpolate(y, tuple(self.grid), mode="nearest-exact" if self.codec.discrete else smooth)
+            y = functional.interpolate(y, tuple(self.grid), mode=("linear", "bicubic", "trilinear")[len(self.grid) - 1])
         return {self.name: torch.cat([y, torch.ones_like(y[:, :1])], dim=1)}
 
 
@@ -67,8 +66,8 @@ def read_given(
         return None
     size = "x".join(map(str, given.codec.shape[-2:])) if is_images(source) else None
     data = read_like(given.codec, source, size=size, classes=False, resample=resample)
-    for note in data.notes:
-        notify(f"--given: {note.removesuffix(' (--size)')}.")
+    for note in data.plain_notes:
+        notify(f"--given: {note}.")
     return (data if partners is None else paired(partners, data)).examples
 
 

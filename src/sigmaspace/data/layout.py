@@ -8,16 +8,14 @@ from sigmaspace.data.statistics import moments, spread_out
 from sigmaspace.errors import InputError
 
 AXES = ("first", "last", "none")
+ENDS = {"first": 1, "last": -1}
 MOST_COLOURS = 4
 #: An axis holds channels if this share of its neighbours differ by so many standard deviations.
 SHARE_OF_JUMPS, LEAST_JUMP, FEWEST_TO_COMPARE = 1 / 8, 5.0, 32
 
 
 def find_channel_axis(examples: np.ndarray, given: str | None) -> str:
-    """[N, D] is vectors. Otherwise the channels are an end axis of up to 4, or one whose entries differ in their units.
-
-    [N, H, W] with no such axis is grey images.
-    """
+    """[N, D] is vectors. Otherwise the channels are an end axis of up to 4. [N, H, W] with none is grey images."""
     if not 2 <= len(shape := examples.shape) <= 5 or 0 in shape:
         raise InputError(
             f"The data has shape {shape}. It needs at least one example, stacked along the first axis, "
@@ -29,10 +27,9 @@ def find_channel_axis(examples: np.ndarray, given: str | None) -> str:
         return given
     if len(shape) == 2:
         return "first"
-    ends = {"first": 1, "last": -1}
-    found = [name for name, axis in ends.items() if shape[axis] <= MOST_COLOURS]
+    found = [name for name, axis in ENDS.items() if shape[axis] <= MOST_COLOURS]
     if len(shape) == 3 and not found:
-        found = [name for name, axis in ends.items() if _differs_in_units(examples, axis)] or ["none"]
+        return "none"
     if len(found) == 1:
         return found[0]
     raise InputError(
@@ -40,6 +37,15 @@ def find_channel_axis(examples: np.ndarray, given: str | None) -> str:
     )
 
 
+def axis_of_units(examples: np.ndarray) -> str | None:
+    """For what would be read as grey images, the one axis whose entries differ in their units, if there is one."""
+    if examples.ndim != 3 or min(examples.shape[1:]) <= MOST_COLOURS or examples.dtype.kind not in "uif":
+        return None
+    found = [name for name, axis in ENDS.items() if _differs_in_units(examples, axis)]
+    return found[0] if len(found) == 1 else None
+
+
+@np.errstate(all="ignore")  # values that are not finite are refused later
 def _differs_in_units(examples: np.ndarray, axis: int) -> bool:
     """Neighbouring rows of pictures have much the same mean and spread, and sensors in their own units do not."""
     if examples.itemsize == 1:

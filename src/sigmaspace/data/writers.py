@@ -55,12 +55,8 @@ def _require_writable(job: Job, out: Path, overwrite: bool, data: Sequence[Path]
         raise InputError(f"{out} is not a folder. Samples go to a folder, or to a .npy, .csv or .png file.")
     if writer:
         refuse_existing(out, overwrite, data)
-    require_disk(
-        out.parent if writer else out,
-        count * (job.sample_bytes if writer else BLOCK_BYTES),
-        f"{count:,} samples",
-        "Lower -n.",
-    )
+    each = 2 * job.sample_bytes if writer else BLOCK_BYTES  # a file is made from a hidden copy
+    require_disk(out.parent if writer else out, count * each, f"{count:,} samples", "Lower -n.")
     if writer in (None, _write_sheet) and any(is_part_of(out, source) for source in data):
         notify(f"{out} is inside the folder of the training data, and will be read as part of it. Move it afterwards.")
 

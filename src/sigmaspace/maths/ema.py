@@ -18,6 +18,7 @@ def power_exponent(width: float) -> float:
     """The exponent g >= 0 of the profile tau^g whose relative width w has w^2 = (g+1) / ((g+2)^2 (g+3))."""
     if not 0 < width <= WIDEST:
         raise InputError(f"The EMA's width must be above 0 and at most {WIDEST:.4f}, not {width}.")
+    width = max(width, 1e-12)  # which is already under one step of any run
     # The largest root of g^3 + 7 g^2 + (16 - w^-2) g + 12 - w^-2, by Viete's formula.
     p, q = -(width**-2 + 1 / 3), 4 / 3 * width**-2 + 2 / 27
     return 2 * math.sqrt(-p / 3) * math.cos(math.acos(1.5 * q / p * math.sqrt(-3 / p)) / 3) - 7 / 3

@@ -111,8 +111,8 @@ def slerp(a: Tensor, b: Tensor, fraction: Tensor) -> Tensor:
 
 def _read(model: "Model", source: Any, options: dict[str, Any], missing: bool = False) -> Dataset:
     data = read_for(model, source, given=options.get("given"), resize=True, missing=missing, classes=False)
-    for note in data.notes:
-        notify(f"{note.removesuffix(' (--size)')}.")
+    for note in data.plain_notes:
+        notify(f"{note}.")
     return data
 
 

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from sigmaspace.data.given import read_given
 from sigmaspace.data.jobs import Job
-from sigmaspace.data.statistics import fingerprint, require_finite_numbers
+from sigmaspace.data.statistics import require_finite_numbers
 from sigmaspace.devices import autocast, batch_size, evaluating, find_precision, require_memory
 from sigmaspace.errors import InputError, require_positive
 from sigmaspace.maths.denoiser import Condition, Denoise, sigma_range_of
@@ -32,7 +32,7 @@ from sigmaspace.registry import describe
 if TYPE_CHECKING:
     from sigmaspace.models.model import Model
 
-DEFAULT_COUNT = 16
+DEFAULT_COUNT, MOST_SAMPLES = 16, 10**8
 SEEDS = 2**32  # torch's CPU generator ignores higher bits
 #: At the least, a solver holds this many tensors of the state's size, and each sample has a generator of this size.
 STATES_HELD, GENERATOR_BYTES = 8, 5000
@@ -87,6 +87,8 @@ class Sampling:
         self.starts = None if noise is None else _checked_starts(noise, model.codec.shape, n)
         self.given = read_given(model.given, given)
         count = n or next((len(rows) for rows in (self.starts, self.given) if rows is not None), DEFAULT_COUNT)
+        if count > MOST_SAMPLES:
+            raise InputError(f"One job makes at most {MOST_SAMPLES:,} samples, not {count:,}. Lower -n.")
         if not 0 <= seed <= SEEDS - count:
             raise InputError(f"Seeds run from 0 to {SEEDS - 1}, and {count:,} samples from seed {seed} do not fit.")
         self.seeds = range(seed, seed + count)
@@ -118,12 +120,6 @@ class Sampling:
             "guide": self.guide and weights_fingerprint(self.guide.denoiser),
             "interval": self.interval and list(self.interval),
         }
-
-    @property
-    def identity(self) -> list[Any]:
-        """The rest of what decides the starts and their conditions."""
-        conditions = [np.asarray(rows) for rows in (self.labels, self.given) if rows is not None]
-        return [self.seeds[0], fingerprint(*conditions)]
 
     def __iter__(self) -> Iterator[Tensor]:
         return self.part(range(len(self.seeds)))

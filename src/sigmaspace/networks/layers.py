@@ -17,8 +17,22 @@ FEW_TOKENS = 256
 Layer = TypeVar("Layer", bound=nn.Module)
 
 
+def convolve(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """A convolution over one to three axes that keeps their lengths."""
+    rank, margin = x.ndim - 2, weight.shape[-1] // 2
+    if rank == 3 and x.is_cpu and x.shape[2] == 2:
+        # Left to pad a depth of two itself, oneDNN's bfloat16 kernel gives the weights a wrong gradient (torch 2.13).
+        return functional.conv3d(functional.pad(x, (0, 0, 0, 0, margin, margin)), weight, bias, 1, (0, margin, margin))
+    return (functional.conv1d, functional.conv2d, functional.conv3d)[rank - 1](x, weight, bias, padding=margin)
+
+
+class Conv3d(nn.Conv3d):
+    def forward(self, x: Tensor) -> Tensor:
+        return convolve(x, self.weight, self.bias)
+
+
 def convolution(rank: int, inputs: int, outputs: int, kernel: int) -> nn.Module:
-    return (nn.Conv1d, nn.Conv2d, nn.Conv3d)[rank - 1](inputs, outputs, kernel, padding=kernel // 2)
+    return (nn.Conv1d, nn.Conv2d, Conv3d)[rank - 1](inputs, outputs, kernel, padding=kernel // 2)
 
 
 def zeroed(layer: Layer) -> Layer:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from sigmaspace.networks.embedding import FREQUENCIES, beside, fourier_features, labels_or_null
-from sigmaspace.networks.layers import attend_over_grid, over_grid
+from sigmaspace.networks.layers import attend_over_grid, convolve, over_grid
 
 RESIDUAL_SHARE = 0.3
 ACTIVATION_LIMIT = 256
@@ -44,7 +44,7 @@ class Linear(nn.Module):
 
     def __init__(self, rank: int, inputs: int, outputs: int, kernel: int = 1) -> None:
         super().__init__()
-        self.rank, self.kernel = rank, kernel
+        self.rank = rank
         self.weight = nn.Parameter(torch.randn(outputs, inputs, *[kernel] * rank))
 
     def unit_weight(self) -> Tensor:
@@ -57,10 +57,7 @@ class Linear(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         weight = self.unit_weight()
-        if self.rank == 0:
-            return functional.linear(x, weight)
-        convolve = (functional.conv1d, functional.conv2d, functional.conv3d)[self.rank - 1]
-        return convolve(x, weight, padding=self.kernel // 2)
+        return convolve(x, weight) if self.rank else functional.linear(x, weight)
 
 
 class Embedding(nn.Module):

@@ -140,7 +140,7 @@ def compare(
         seen, unseen = (examples.data.examples, None) if training is None else (training, examples.data.examples)
         whole = seen.shape[1:] == codec.data_shape and not examples.oversized
         copies = memorising.check(codec, samples, seen, unseen) if whole else None
-    return Evaluation(extract.name, scores, floor, copies, [*examples.data.notes, *notes], samples, sets[2])
+    return Evaluation(extract.name, scores, floor, copies, [*examples.data.plain_notes, *notes], samples, sets[2])
 
 
 def _samples(sampling: Sampling, cache: JobCache) -> np.ndarray:

@@ -9,9 +9,10 @@ from typing import Any
 from torch import nn
 
 from sigmaspace.errors import InputError, require_at_most, require_positive
+from sigmaspace.maths.grids import MOST_STEPS
 from sigmaspace.registry import describe, is_registered
 
-MOST_WORKERS = 1024
+MOST_WORKERS, LARGEST_RATE = 1024, 1e30
 #: These say where the data is, or how to run, and may differ when a run is resumed.
 FREE = (
     "labels",
@@ -66,6 +67,7 @@ class Options:
     columns: Sequence[str] | None = None
     classes: bool | None = None
     size: int | str | None = None
+    resample: str | None = None
     crop: int | str | None = None
     channels: int | None = None
     flip: bool | None = None
@@ -126,6 +128,9 @@ class Options:
         require_positive(**{name: getattr(self, name) for name in names})
         require_at_most(2**63 - 1, seed=self.seed, steps=self.steps, batch=self.batch, snapshots=self.snapshots)
         require_at_most(10**9, minutes=self.minutes)
+        require_at_most(MOST_STEPS, timesteps=self.timesteps)
+        if (self.lr or 0) > LARGEST_RATE:
+            raise InputError(f"lr can be at most {LARGEST_RATE:g}, not {self.lr:g}.")
         require_at_most(MOST_WORKERS, workers=self.workers)
         if self.minutes and self.steps:
             raise InputError("Give minutes or steps, not both.")

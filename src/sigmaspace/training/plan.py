@@ -14,14 +14,14 @@ from sigmaspace import cluster, registry
 from sigmaspace.data.codec import Codec
 from sigmaspace.data.dataset import Dataset, parse_size
 from sigmaspace.data.given import Given
-from sigmaspace.data.layout import cut
+from sigmaspace.data.layout import axis_of_units, cut
 from sigmaspace.data.statistics import principal_std, spread_out
-from sigmaspace.devices import can_compile, find_precision, memory, nominal_flops, require_memory, seeded
+from sigmaspace.devices import can_compile, evaluating, find_precision, memory, nominal_flops, require_memory, seeded
 from sigmaspace.errors import InputError
 from sigmaspace.maths import densities, preconditioning, recipes, schedules, weights
 from sigmaspace.maths.denoiser import Denoiser
 from sigmaspace.maths.learned import Learned
-from sigmaspace.maths.objectives import DenoisingLoss
+from sigmaspace.maths.objectives import DenoisingLoss, Draws
 from sigmaspace.maths.support import FourierFeatures
 from sigmaspace.models.model import Model
 from sigmaspace.networks import sizing
@@ -32,6 +32,7 @@ from sigmaspace.training.options import Options
 from sigmaspace.training.settings import MOST_HELD_OUT, Settings
 
 DEFAULT_MINUTES = 10.0
+NETWORKS = ("unet", "dit", "mlp")
 NOMINAL_STEP_SECONDS = 0.1
 # Five minutes on two cores suit a network of this cost. More compute is split evenly between size and examples.
 REFERENCE_COMPUTE, REFERENCE_COST = 4.8e13, 8e7
@@ -59,6 +60,8 @@ def plan(data: Dataset, options: Options, device: torch.device, start: Model | N
     recipe, seed = "from --init" if start else options.recipe or "edm", options.seed or 0
     with seeded(seed, torch.device("cpu")):
         model = _trainable(start) if start else _model(data, codec, recipe, options, affordable, memory(device))
+        if not start and _is_ours(options.net):
+            _require_computable(model)
         network, cost = model.denoiser.get_submodule("network"), model.cost()
     examples = compute / (3 * cost)
     batch = options.batch or max(_batch(examples, cost, codec, device), cluster.size())
@@ -90,7 +93,7 @@ def _codec(data: Dataset, options: Options) -> Codec:
     mean, std = (None if value is None else np.ravel(value).tolist() for value in (options.mean, options.std))
     if options.paper and data.examples.dtype == np.uint8:
         mean, std = mean or [127.5], std or [127.5 / 2]  # pixels in [-1, 1]
-    axis = data.channel_axis or options.channel_axis
+    axis = data.channel_axis or options.channel_axis or _guessed_axis(data, options)
     values: dict[str, Any] = {"mean": mean, "std": std, "bounds": options.bounds, "discrete": options.discrete}
     codec = Codec.fit(data.examples, axis, names=data.names, whole=data.whole, **values)
     if (crop := parse_size(options.crop)) and len(codec.shape) > 1:
@@ -98,6 +101,16 @@ def _codec(data: Dataset, options: Options) -> Codec:
         sides = crop if len(size) == 2 else [crop[0]] * len(size)
         return replace(codec, shape=(channels, *sides))
     return codec
+
+
+def _guessed_axis(data: Dataset, options: Options) -> str | None:
+    """None where the options show that pictures are meant, or a network of the user's own may expect them."""
+    pictures = options.flip or options.augment or options.crop or options.mean is not None or options.std is not None
+    return None if pictures or not _is_ours(options.net) else axis_of_units(data.examples)
+
+
+def _is_ours(network: str | nn.Module | None) -> bool:
+    return not network or (isinstance(network, str) and registry.parse(network)["name"] in NETWORKS)
 
 
 def _require_croppable(data: Dataset, codec: Codec, options: Options) -> None:
@@ -138,7 +151,8 @@ def _model(data: Dataset, codec: Codec, recipe: str, options: Options, flops: fl
     given = None
     if known := data.given:
         # A condition is never sampled, and may be asked for between or beyond the values that were seen.
-        plain = Codec.fit(known.examples, known.channel_axis, names=known.names, bounds=(None, None), discrete=False)
+        axis = known.channel_axis or _guessed_axis(known, options)
+        plain = Codec.fit(known.examples, axis, names=known.names, bounds=(None, None), discrete=False)
         given = Given(plain, codec.shape[1:])
     inputs = Counter({"values": DESCRIPTION * bool(options.augment)}) + Counter(
         {given.name: given.width} if given else {}
@@ -168,6 +182,17 @@ def _model(data: Dataset, codec: Codec, recipe: str, options: Options, flops: fl
     )
 
 
+@torch.no_grad()
+def _require_computable(model: Model) -> None:
+    """Options that are each allowed may not fit together, or the data. A user's own network keeps its traceback."""
+    y, remedy = torch.zeros(1, *model.codec.shape), "Check the options of --net and of the design's other flags."
+    try:
+        with evaluating(model):
+            model.objective(model.denoiser, y, Draws.like(y, torch.Generator()), **model.null_condition(1))
+    except (ArithmeticError, LookupError, RuntimeError) as error:
+        raise InputError(f"The loss cannot be computed with these choices: {error}. {remedy}") from error
+
+
 def _finest_visible(codec: Codec) -> float:
     """The noise level at which sampling may stop, for pictures. Neighbouring labels must stay well apart."""
     if codec.dtype != "uint8" or len(codec.shape) == 1:
@@ -189,7 +214,7 @@ def _network(
     wanted["options"] = sizing.suggest(wanted["name"], shape, flops, pixelwise) | wanted["options"]
     refusal = f"The network {registry.spell(wanted)} is too large to train in this memory. Choose a smaller --net."
     # Ours can be sized without any values. One of a user's own may need them, and is stopped as it is built.
-    for place in ["meta"] * (wanted["name"] in ("unet", "dit", "mlp")) + ["cpu"]:
+    for place in ["meta"] * (wanted["name"] in NETWORKS) + ["cpu"]:
         with torch.device(place), Allowance(room / BYTES_FOR_A_PARAMETER, refusal):
             network = registry.create("network", wanted, shape=shape, **context)
     return network

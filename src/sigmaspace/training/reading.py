@@ -24,7 +24,8 @@ def read(source: Any, labels: Any, given: Any, asked: Mapping[str, Any], start: 
     if start:
         return _for_model(start, source, labels, given, asked)
     options = {name: asked[name] for name in ("size", "crop", "channels", "columns", "classes") if name in asked}
-    data = read_dataset(source, labels, **options)
+    resample = asked.get("resample", "nearest" if asked.get("discrete") else None)
+    data = read_dataset(source, labels, resample=resample, **options)
     if names := asked.get("given_columns"):
         if given is not None:
             raise InputError("Give a condition from a file, or from columns, not both.")
@@ -34,11 +35,12 @@ def read(source: Any, labels: Any, given: Any, asked: Mapping[str, Any], start: 
             raise InputError("Every column is given, which leaves none to learn.")
         learnt, whole = [data.names[index] for index in rest], [data.whole[index] for index in rest]
         return Dataset(data.examples[:, rest], data.labels, data.classes, names=learnt, whole=whole, given=known)
-    return data if given is None else replace(data, given=read_partners(data, given))
+    return data if given is None else replace(data, given=read_partners(data, given, asked.get("resample")))
 
 
 def _for_model(model: Model, source: Any, labels: Any, given: Any, asked: Mapping[str, Any]) -> Dataset:
-    data = read_for(model, source, labels, given, resize=True, size=asked.get("size"), crop=asked.get("crop"))
+    options: dict[str, Any] = {name: asked.get(name) for name in ("size", "crop", "resample")}
+    data = read_for(model, source, labels, given, resize=True, **options)
     indices = labels_for(model, data)
     return replace(data, labels=None if indices is None else indices.numpy(), classes=model.classes)
 

@@ -78,6 +78,8 @@ class Run:
             tensorfile.check_header(self.record, document := json.loads(self.record.read_bytes()), "run")
             content = {part: dict(document["content"][part]) for part in PARTS}
             Settings(**content["settings"])
+            if document["version"] == 1 and len(content["data"]["shape"]) > 1:
+                content["asked"]["resample"] = "lanczos"  # which was the only method
         return content
 
     def write_record(self, content: Mapping[str, Any]) -> None:

@@ -37,7 +37,7 @@ class Trainer:
         self.loss_scale = LossScale(enabled=settings.precision == "float16")
         self.denoiser = compiled(cast(Denoiser, model.denoiser)) if settings.compile else model.denoiser
         self.share = cluster.share(settings.batch)
-        parts = math.ceil(len(self.share) / (micro_batch or memory.micro_batch(model, settings.precision)))
+        parts = len(self.share[:: micro_batch or memory.micro_batch(model, settings.precision)])
         self.micro_batch = math.ceil(len(self.share) / parts)
         self.steps = 0
 

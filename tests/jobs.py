@@ -1,0 +1,54 @@
+"""Each job that a saved model can do, at the smallest size. Each returns a tensor of its results."""
+
+import numpy as np
+import torch
+from tiny import FLOAT32, IMAGES, TABLE
+
+import sigmaspace as ss
+
+QUIET = {"quiet": True, **FLOAT32}
+
+
+def sample(model, folder):
+    return model.sample(3, seed=5, evals=4, **FLOAT32)
+
+
+def tune(model, folder):
+    tuned = ss.tune(model, 2, folder / "tuned.safetensors", teachers=16, trials=1, **QUIET)
+    return model.sample(3, sampler=tuned.path, **FLOAT32)
+
+
+def inpaint(model, folder):
+    mask = np.eye(6, dtype=bool)
+    filled = model.inpaint(IMAGES[:2], mask, evals=8, **FLOAT32)
+    assert np.array_equal(filled.reshape(2, 6, 6).numpy()[:, ~mask], IMAGES[:2, ~mask])
+    return filled
+
+
+def impute(model, folder):
+    return model.inpaint(np.where(np.eye(3), np.nan, TABLE[:3]), evals=16, **FLOAT32)
+
+
+def vary(model, folder):
+    return model.vary(IMAGES[:2], steps=2, **FLOAT32)
+
+
+def interpolate(model, folder):
+    return model.interpolate(IMAGES[:1], IMAGES[1:2], n=3, steps=2, **FLOAT32)
+
+
+def elbo(model, folder):
+    result = ss.likelihood(model, IMAGES, most_draws=2, **QUIET)
+    return torch.tensor([mean for mean, _ in result.terms.values()])
+
+
+def ode(model, folder):
+    result = ss.likelihood(model, IMAGES[:2], "ode", most_draws=2, probes=1, tolerance=0.1, **QUIET)
+    return torch.tensor([row["bits_per_dim"] for row in result.per_example])
+
+
+def evaluate(model, folder):
+    return torch.tensor(list(ss.evaluate(model, IMAGES, features="values", steps=2, **QUIET).scores.values()))
+
+
+JOBS = [sample, tune, inpaint, vary, interpolate, elbo, ode, evaluate]
