@@ -22,7 +22,8 @@ def saved(request, tmp_path, monkeypatch):
 def test_each_model_and_tuned_sampler_gives_the_samples_that_it_gave(saved):
     for case in saved["samples"]:
         samples = ss.load(case["model"], device="cpu").sample(2, precision="float32", **case["options"])
-        assert samples.double().numpy() == pytest.approx(np.array(case["values"]), abs=case["within"]), case["model"]
+        errors = np.array(samples.tolist(), object) - np.array(case["values"], object)  # exact for any integer
+        assert (abs(errors) <= case["within"]).all(), case["model"]
 
 
 def test_an_unfinished_run_ends_as_it_would_have(saved):
