@@ -157,7 +157,7 @@ def create(kind: str, choice: Any, **context: Any) -> Any:
         return cls(**options)
     except InputError:
         raise
-    except (TypeError, ValueError, ArithmeticError, RuntimeError) as error:
+    except (TypeError, ValueError, ArithmeticError, LookupError, RuntimeError) as error:
         raise InputError(
             f"The {kind} '{description['name']}' cannot be made from these options: {str(error).rstrip('.')}."
         ) from error

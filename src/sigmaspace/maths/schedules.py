@@ -97,7 +97,7 @@ class LinearBeta(Schedule):
 
     def _time_of_integral(self, integral: Tensor) -> Tensor:
         # The form of the quadratic's root that does not cancel near zero.
-        root = self.beta_min + (self.beta_min**2 + 2 * self.beta_d * integral).sqrt()
+        root = self.beta_min + (self.beta_min * self.beta_min + 2 * self.beta_d * integral).sqrt()
         return 2 * integral / root.clamp(min=torch.finfo(root.dtype).tiny)
 
 
@@ -138,6 +138,10 @@ class Cosine(VariancePreserving):
     t_min: float = 1e-4
     t_max: float = 0.992
     unbounded = True
+
+    def __post_init__(self) -> None:
+        if not self.offset > -1:
+            raise InputError(f"The cosine schedule's offset must be above -1, not {self.offset}.")
 
     def sigma(self, t: Tensor) -> Tensor:
         # cos^2 a(0) - cos^2 a(t), as a product that does not cancel near zero.
