@@ -10,6 +10,7 @@ PARTS = {
     "defaults": training.defaults,
     "recipes": training.recipes,
     "scaling": scaling.measure,
+    "scoring": scaling.scoring,
 }
 
 parser = argparse.ArgumentParser("bench", description="Measure sigmaspace beside its peers.")

@@ -5,8 +5,11 @@ import shutil
 import subprocess
 import sys
 import time
+import timeit
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, median
 
 import numpy as np
 import skimage.data
@@ -45,4 +48,33 @@ def measure() -> list[Row]:
         figures = watched("train", folder, "--steps", 12, "--out", run)
         waiting = fmean(row["waiting_for_data"] for row in Run(run).log.rows())
         rows.append({"Job": f"12 steps on {count:,} JPEGs of 512x512", **figures, "Waiting for data": f"{waiting:.1%}"})
+    return rows
+
+
+def scoring() -> list[Row]:
+    def table(rows: int) -> np.ndarray:
+        return np.random.default_rng(0).normal(size=(rows, 8))
+
+    def trained(rows: int, **options: object) -> ss.Model:
+        options |= {"steps": 20, "net": "mlp:width=64", "overwrite": True, "quiet": True}
+        return ss.train(table(rows), SCRATCH / "scoring", **options)
+
+    def evaluating(rows: int, n: int | None = None) -> Callable[[], object]:
+        return partial(ss.evaluate, trained(5000), table(rows), n=n, quiet=True)
+
+    def classes(count: int) -> Callable[[], object]:
+        model = trained(count, labels=np.arange(count))
+        return partial(ss.likelihood, model, table(count), labels=np.arange(count), most_draws=2, quiet=True)
+
+    jobs = {
+        "`evaluate` on that many rows": evaluating,
+        "`evaluate` on that many rows, with `-n` half of them": lambda rows: evaluating(rows, rows // 2),
+        "`likelihood` with that many classes": classes,
+    }
+    rows = []
+    for name, job in jobs.items():
+        tenth, whole = (median(timeit.repeat(job(count), number=1, repeat=3)) for count in (5_000, 50_000))
+        rows.append(
+            {"Job": name, "5,000": f"{tenth:.2f} s", "50,000": f"{whole:.2f} s", "Ratio": f"{whole / tenth:.1f}"}
+        )
     return rows

@@ -26,7 +26,7 @@ from sigmaspace.data.mapped import data_folder, require_room
 from sigmaspace.files import lock
 
 KEPT_DAYS = 30
-#: Version 0.1.0 named its entries by 24 digits. They are never served, but they are pruned.
+#: Format version 1 named its entries by 24 digits. They are never served, but they are pruned.
 OUR_FILE = re.compile(r"([0-9a-f]{16}-[0-9a-f]{32}|[0-9a-f]{24})\.(npy|sums|partial|([0-9a-f]{32}\.)?lock(\.lease)?)")
 CHECKSUM_BYTES = 4
 
