@@ -23,6 +23,7 @@ PARTIAL = re.compile(r"\.(?P<name>.+)\.(?P<process>\d{1,9})\.partial")
 BUSY_SECONDS = 10.0
 #: On a file system without locks, a lock that has not been renewed for this long is free.
 LEASE_SECONDS = 30.0
+UNSIGNED = "If an earlier release wrote it, which left no sign, remove it yourself this once."
 
 
 def cache_folder() -> Path:
@@ -172,7 +173,7 @@ class Ledger:
         written = self.written()
         for name in (existing := [name for name in names if (self.folder / name).exists()]):
             if name not in written:
-                raise not_ours(self.folder / name)
+                raise not_ours(self.folder / name, UNSIGNED)
         for name in existing:
             refuse_existing(self.folder / name, overwrite)
 
@@ -190,10 +191,10 @@ class Ledger:
                     shutil.copyfileobj(source, file)
 
 
-def not_ours(path: Path) -> InputError:
+def not_ours(path: Path, hint: str = "") -> InputError:
     return InputError(
         f"{path} is in the way, and has no sign that sigmaspace wrote it, so not even --overwrite replaces it. "
-        "Move it, or choose another place with --out."
+        f"Move it, or choose another place with --out. {hint}".strip()
     )
 
 

@@ -3,7 +3,7 @@ import warnings
 import numpy as np
 import pytest
 import tifffile
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFilter
 
 import sigmaspace as ss
 from sigmaspace.data.dataset import Dataset, read_dataset
@@ -55,6 +55,21 @@ def test_a_mask_marks_its_stroke_however_it_was_drawn(tmp_path, name, pixels, gu
     mask, printed = read(saved(tmp_path, pixels, name))
     assert np.array_equal(mask, STROKE)
     assert guess in printed and "--mask" in printed if guess else not printed
+
+
+@pytest.mark.parametrize("colour", ["white", "red", "grey", "pink"])
+@pytest.mark.parametrize("treatment", ["lossy", "blurred", "shrunk"])
+def test_a_soft_or_lossy_stroke_is_not_taken_for_a_picture(tmp_path, colour, treatment):
+    ImageDraw.Draw(image := Image.new("RGBA", (128, 128))).line([(10, 20), (110, 90), (30, 110)], colour, 7)
+    image = image.filter(ImageFilter.GaussianBlur(3)) if treatment == "blurred" else image
+    image = image.resize((50, 50), Image.Resampling.LANCZOS) if treatment == "shrunk" else image
+    image.save(path := tmp_path / ("mask.webp" if treatment == "lossy" else "mask.png"))
+    alpha = np.asarray(image)[..., 3]
+    assert np.array_equal(read(path, image.size)[0], alpha > alpha.max() / 2)
+
+
+def test_a_picture_that_is_mostly_erased_keeps_what_is_left(tmp_path):
+    assert np.array_equal(read(saved(tmp_path, np.dstack([PHOTO, painted(255, 0)])))[0], ~STROKE)
 
 
 @pytest.mark.parametrize("name", ["mask.png", "mask.gif"])

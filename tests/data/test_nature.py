@@ -12,6 +12,7 @@ from torch.testing import assert_close
 
 import sigmaspace as ss
 from sigmaspace.data.arrays import read_array
+from sigmaspace.data.layout import axis_of_units
 
 TINY = {"net": "mlp:width=32,blocks=2", "batch": 128}
 
@@ -96,9 +97,11 @@ def test_rain_is_learnt_with_its_exact_zeros_and_is_never_negative(tmp_path, run
         (-rain(300, 1), [0]),
         (273.15 + rain(300, 1).astype(np.float32), [np.float32(273.15)]),
         ((300 * rain(300, 1)).astype(np.uint16), [0]),
+        ((8 * rain(300, 1)).clip(0, 250).astype(np.uint8), [0]),
+        ((4 * rain(300, 1)).clip(0, 120).astype(np.int8), [0]),
         (random().normal(50, 60, (300, 1)).clip(0, 100), [0, 100]),
     ],
-    ids=["floor", "ceiling", "not-at-zero", "integers", "both-ends"],
+    ids=["floor", "ceiling", "not-at-zero", "integers", "uint8", "int8", "both-ends"],
 )
 def test_a_point_mass_on_a_bound_keeps_its_share(data, masses):
     samples = ideal(data)
@@ -146,6 +149,21 @@ def test_label_maps_keep_their_labels_and_each_is_as_easy_to_tell_apart(labels, 
     assert len(np.unique(everything(ss.Codec.fit(data, bounds=(None, None), discrete=False)))) > len(labels)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "first"), [("int64", 17 * 10**17 + 1), ("int64", -(2**62) - 1), ("uint64", 2**63 + 1)]
+)
+def test_labels_too_large_for_a_float_come_back_exactly(tmp_path, dtype, first):
+    labels = [first, 18 * 10**17 + 3, 19 * 10**17 + 7]
+    train(random().choice(np.array(labels, dtype), (300, 2)), tmp_path, steps=1, **TINY)
+    assert set(everything(ss.load(tmp_path).codec).ravel().tolist()) == set(labels)
+
+
+def test_bounds_are_rounded_as_the_data_was():
+    data = random().normal(size=(500, 1)).clip(-0.3, 0.3).astype(np.float32)
+    samples = everything(ss.Codec.fit(data, bounds=(-0.3, 0.3)))
+    assert (samples.min(), samples.max()) == (data.min(), data.max())
+
+
 def test_a_colour_label_map_keeps_its_colours():
     colours = np.array([[0, 0, 0], [0, 128, 0], [128, 0, 0], [224, 224, 192]], np.uint8)
     codec = ss.Codec.fit(data := colours[random().integers(0, 4, (20, 6, 6))])
@@ -172,7 +190,10 @@ def test_fine_tuning_is_not_held_to_the_first_datas_labels_or_bounds(tmp_path):
     before = train(first, tmp_path / "first", steps=1, **TINY).codec
     assert train(first[::2], tmp_path / "alike", init=tmp_path / "first", steps=1).codec == before
     samples = everything(train(first - 0.5, tmp_path / "other", init=tmp_path / "first", steps=1).codec)
-    assert samples[:, 0].min() < 0
+    assert samples[:, 0].min() == -0.5
+    assert np.unique(samples[:, 1]).tolist() == [-0.5, 0.5]
+    samples = everything(train(rain(400, 2), tmp_path / "rain", init=tmp_path / "first", steps=1).codec)
+    assert samples.min(0).tolist() == [0, 0]
     assert len(np.unique(samples[:, 1])) > 2
 
 
@@ -187,6 +208,19 @@ def test_sensors_in_their_own_units_get_a_scale_each_and_the_run_says_so(tmp_pat
     samples = (samples if axis == "last" else samples.swapaxes(1, 2)).reshape(-1, 6)
     assert (samples.mean(0) - means) / stds == pytest.approx(np.zeros(6), abs=0.15)
     assert samples.std(0) == pytest.approx(stds, rel=0.15)
+
+
+@pytest.mark.parametrize("large", [1, 6])
+def test_sensors_in_two_groups_are_channels(large):
+    is_large = np.arange(12) < large
+    assert (
+        axis_of_units(random().normal(np.where(is_large, 0, 20), np.where(is_large, 1000, 1), (300, 64, 12))) == "last"
+    )
+
+
+@pytest.mark.parametrize("profile", [abs(np.arange(16) - 8), (np.arange(16) - 7.5) ** 2, np.arange(16)])
+def test_a_field_with_a_steep_slope_is_a_picture(profile):
+    assert axis_of_units(random().normal(288 - 3 * profile[:, None], 0.3, (300, 16, 32))) is None
 
 
 @pytest.mark.parametrize("option", [{"flip": True}, {"crop": 6}, {"std": 1}, {"net": "diffusers"}], ids=str)

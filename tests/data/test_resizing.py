@@ -1,4 +1,5 @@
 import json
+from functools import partial
 from importlib.resources import files
 from pathlib import Path
 
@@ -10,8 +11,11 @@ from runs import metrics, stopping_at, train
 
 import sigmaspace as ss
 from sigmaspace.data.arrays import read_array
+from sigmaspace.data.conforming import read_like
 from sigmaspace.data.dataset import read_dataset
 from sigmaspace.data.given import Given, read_given, read_partners
+from sigmaspace.data.resizing import resized
+from sigmaspace.models.reading import read_for
 
 RANDOM = np.random.default_rng(0)
 #: Four maps of 40 regions, each around a random point.
@@ -77,7 +81,8 @@ def test_a_palette_of_classes_keeps_its_colours_when_sizes_differ(tmp_path):
 )
 def test_pictures_are_not_taken_for_labels(tmp_path, pictures):
     data = read_dataset(save(tmp_path, pictures()), size=12)
-    assert np.array_equal(data.examples, read_dataset(tmp_path, size=12, resample="lanczos").examples)
+    assert np.array_equal(data.examples, read_dataset(tmp_path, size=12, resample=data.resample).examples)
+    assert data.resample == ("lanczos" if data.examples.dtype == np.uint8 else "area")
     assert "--resample nearest" in data.notes[-1]
 
 
@@ -92,12 +97,64 @@ def test_either_method_can_be_asked_for_and_both_crop_alike(tmp_path, resample):
         read_dataset(tmp_path, resample="cubic")
 
 
+@pytest.mark.parametrize(
+    ("offset", "unit", "dtype"), [(0, 1, "float32"), (2e9, 16, "uint32"), (1e9, 1, "float64"), (0, 1e-60, "float64")]
+)
+def test_measurements_are_averaged_and_keep_their_floor_and_their_digits(tmp_path, offset, unit, dtype):
+    rain = RANDOM.integers(1, 50, REGIONS.shape) * (REGIONS < 12)
+    data = read_dataset(save(tmp_path, (offset + unit * rain).astype(dtype), "tif"), size=16)
+    means = rain.reshape(4, 16, 4, 16, 4).mean((2, 4))
+    assert (data.examples - offset) / unit == pytest.approx(means, abs=1e-5)
+    assert np.array_equal(data.examples == offset, means == 0)
+    assert "by averaging" in data.notes[-1]
+
+
+@pytest.mark.parametrize("size", [(7, 7), (5, 9), (13, 4)], ids=str)
+def test_averaging_weighs_each_pixel_by_its_area(size):
+    image = RANDOM.normal(size=(1, 18, 24, 2))
+    scale = min(18 / size[0], 24 / size[1])
+    fine = 2 * size[0] * size[1]  # so that every edge falls between two parts of a pixel
+    expected = image
+    for axis, new in enumerate(size, 1):
+        parts, kept = np.moveaxis(expected, axis, -1).repeat(fine, -1), round(new * scale * fine)
+        middle = parts[..., (parts.shape[-1] - kept) // 2 :][..., :kept]
+        expected = np.moveaxis(middle.reshape(*middle.shape[:-1], new, -1).mean(-1), -1, axis)
+    assert resized(image, size, "area") == pytest.approx(expected)
+
+
+def test_enlarging_by_area_is_linear():
+    enlarged = resized(np.array([0.0, 4, 8]).reshape(1, 1, 3, 1), (2, 6), "area")
+    assert enlarged[0, ..., 0].tolist() == 2 * [[0, 1, 3, 5, 7, 8]]
+
+
+@pytest.mark.parametrize("resample", [None, "lanczos", "nearest"])
+@pytest.mark.parametrize("order", [1, -1], ids=["photos-from-maps", "maps-from-photos"])
+def test_a_model_resizes_images_and_conditions_as_its_training_did(tmp_path, order, resample):
+    photos = save(tmp_path / "photos", RANDOM.integers(0, 256, REGIONS.shape, np.uint8))
+    data, given = [photos, save(tmp_path / "maps", FEW[REGIONS % 4])][::order]
+    train(data, tmp_path / "run", given=given, size=16, resample=resample, steps=1, batch=4)
+    model, read = ss.load(tmp_path / "run"), partial(read_dataset, size=16, resample=resample)
+    with pytest.warns(ss.Notice, match="resized"):
+        later, sampled = read_for(model, data, given=given, resize=True), read_given(model.given, given)
+    assert np.array_equal(later.examples, read(data).examples)
+    assert np.array_equal(later.given.examples, read(given).examples)
+    assert np.array_equal(sampled, read(given).examples)
+
+
+def test_a_model_of_format_version_1_resizes_by_lanczos(tmp_path):
+    codec = ss.load(Path(__file__).parents[1] / "saved/version-1/unet.safetensors").codec
+    maps = save(tmp_path, COLOURS[REGIONS % 4])
+    assert np.array_equal(
+        read_like(codec, maps, size=6).examples, read_dataset(maps, size=6, resample="lanczos").examples
+    )
+
+
 def test_conditions_that_are_label_maps_stay_so(tmp_path):
     photos = read_dataset(save(tmp_path / "photos", RANDOM.integers(0, 256, (4, 16, 16), np.uint8)))
     maps, expected = save(tmp_path / "maps", FEW[REGIONS % 4]), FEW[REGIONS % 4][:, 2::4, 2::4]
     assert np.array_equal(read_partners(photos, maps).examples, expected)
     with pytest.warns(UserWarning) as notices:
-        assert np.array_equal(read_given(Given(ss.Codec.pixels((1, 16, 16)), (16, 16)), maps), expected)
+        assert np.array_equal(read_given(Given(ss.Codec.pixels((1, 16, 16)).resizing(None), (16, 16)), maps), expected)
     assert "label maps" in str(notices[-1].message)
 
 
@@ -114,12 +171,15 @@ def test_a_model_of_resized_label_maps_samples_and_edits_only_their_labels(tmp_p
     assert ss.load(tmp_path / "blended").codec.extent[1] > FEW.max()
 
 
-def test_a_run_of_format_version_1_goes_on_with_its_blended_label_maps(tmp_path):
-    maps, record = save(tmp_path / "maps", FEW[REGIONS % 4]), tmp_path / "run/run.json"
+@pytest.mark.parametrize("as_condition", [False, True])
+def test_a_run_of_format_version_1_goes_on_with_its_blended_label_maps(tmp_path, as_condition):
+    maps = save(tmp_path / "maps", [FEW[one[:side, :side] % 4] for one, side in zip(REGIONS, [8, 16] * 2, strict=True)])
+    data, given = (RANDOM.normal(size=(4, 2)), {"given": maps}) if as_condition else (maps, {})
+    record = tmp_path / "run/run.json"
     with stopping_at(1):
-        train(maps, record.parent, size=16, resample="lanczos", steps=2, batch=4)
+        train(data, record.parent, resample="lanczos", steps=2, batch=4, **given)
     document = json.loads(record.read_text()) | {"version": 1}
     del document["content"]["asked"]["resample"]
     record.write_text(json.dumps(document))
-    train(maps, record.parent)
+    train(data, record.parent, **given)
     assert metrics(record.parent)[-1]["step"] == "2"

@@ -7,9 +7,11 @@ import torch
 from PIL import Image
 
 import sigmaspace as ss
+from sigmaspace.data.conforming import read_like
 from sigmaspace.data.dataset import read_dataset
 from sigmaspace.data.jobs import Job
 from sigmaspace.data.writers import write_samples
+from sigmaspace.models.sampling import Sampling
 
 LENGTHS = {"T": 6, "Z": 5, "C": 2, "Y": 7, "X": 9, "S": 3}
 PAGES = pytest.mark.parametrize("pages", [1, 5])
@@ -211,3 +213,12 @@ def test_what_sigmaspace_writes_reads_back(tmp_path, dtype, channels, size):
     examples = read_dataset(tmp_path, channels=channels if with_alpha else None).examples
     assert examples.dtype == dtype
     assert np.array_equal(examples, samples[..., 0] if channels == 1 else samples)
+
+
+@pytest.mark.parametrize("bands", [2, 4])
+def test_samples_of_8_bit_bands_are_read_back_whole(tmp_path, bands):
+    pixels = random(3, 8, 8, bands)
+    codec = ss.Codec.fit(pixels, "last")
+    model = ss.Model(ss.GaussianMixture(codec.encode(pixels), 0.01), codec)
+    write_samples(Sampling(model, 3).job, tmp_path / "samples", overwrite=False)
+    assert np.array_equal(read_like(codec, tmp_path / "samples").examples, model.sample(3))

@@ -193,6 +193,14 @@ def test_no_job_replaces_a_runs_training_data(refused, line):
     assert np.array_equal(np.load("vectors.npy"), VECTORS)
 
 
+def test_training_data_that_moved_with_its_run_is_not_replaced(refused):
+    Path("project").mkdir()
+    train(Path("vectors.npy").rename("project/vectors.npy"), "project/runs/first", steps=1, **SMALL)
+    Path("project").rename("moved")
+    assert "never replaced" in refused("sample", "moved/runs/first", "--out", "moved/vectors.npy", "--overwrite")
+    assert np.array_equal(np.load("moved/vectors.npy"), VECTORS)
+
+
 def test_a_report_does_not_replace_a_users_page(earlier, refused):
     put("run/report.html")
     assert "is in the way" in refused("report", "run", "--overwrite")

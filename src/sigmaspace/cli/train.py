@@ -26,7 +26,7 @@ def train(
     classes: Annotated[bool | None, flag("Whether sub-folders are classes. Default: they are.", DATA)] = None,
     size: Annotated[str | None, flag("Resize and crop images to a side, or to HEIGHTxWIDTH.", DATA)] = None,
     resample: Annotated[
-        str | None, flag("Resize by nearest, for label maps, or by lanczos. Default: by the data.", DATA)
+        str | None, flag("Resize by nearest (label maps), lanczos (pictures) or area. Default: by the data.", DATA)
     ] = None,
     crop: Annotated[str | None, flag("Train on random patches of this side, or HEIGHTxWIDTH.", DATA)] = None,
     channels: Annotated[

@@ -14,6 +14,7 @@ from sigmaspace.data.discrete import Discrete
 from sigmaspace.data.gaps import complete
 from sigmaspace.data.layout import find_channel_axis, model_shape
 from sigmaspace.data.limits import Limits
+from sigmaspace.data.resizing import Resample
 from sigmaspace.data.statistics import chunks, moments, require_finite_numbers
 from sigmaspace.errors import InputError, require_positive
 from sigmaspace.maths.support import Support
@@ -44,6 +45,7 @@ class Codec:
         origin: for integers too large for float64, what each channel's mean, limits and values are measured from.
         limits: the ends that samples keep to, beside those of their type.
         discrete: the channels whose samples take only the values that were seen.
+        resample: how images of another size are resized, which is as in training. With None it is guessed.
     """
 
     shape: tuple[int, ...]
@@ -59,6 +61,7 @@ class Codec:
     origin: tuple[int, ...] = ()
     limits: Limits | None = None
     discrete: Discrete | None = None
+    resample: Resample | None = "lanczos"
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -122,26 +125,40 @@ class Codec:
     def _constrained(
         self, examples: np.ndarray, bounds: Sequence[float | None] | None, discrete: bool | None, affine: bool
     ) -> Self:
-        """With the values that samples may take. The limits of 8-bit data are those of its type, unless given."""
+        """With the values that samples may take. The limits of 8-bit pictures are those of their type, unless given."""
         codec, count = self, examples.size // self.shape[0]
         if discrete is not False:
             options = {"asked": bool(discrete), "spaced": not affine, "on_grid": len(self.shape) > 1}
-            codec = replace(
-                self, discrete=Discrete.fit(lambda: self._by_channel(examples), count, self.step, **options)
-            )
-        if bounds is None and examples.itemsize == 1:
+            labels = Discrete.fit(lambda: self._by_channel(examples), count, self.step, **options)
+            codec = replace(self, discrete=self._exact(labels, examples) if labels and self.origin else labels)
+        if bounds is None and (self.dtype == "bool" or (self.dtype == "uint8" and len(self.shape) > 2)):
             return codec
-        given = None if bounds is None else checked_bounds(bounds) - np.array(self.origin or [0] * self.shape[0], float)
+        origin = np.array(self.origin or [0] * self.shape[0], float)
+        given = None if bounds is None else checked_bounds(bounds, self.dtype) - origin
         found = moments(self._by_channel(examples))
         limits = Limits.fit(self._by_channel(examples), found, self.step, given, gaps=not affine)
         return replace(codec, limits=limits.without(codec.discrete.channels if codec.discrete else ()))
 
+    def _exact(self, labels: Discrete, examples: np.ndarray) -> Discrete:
+        """With integers in place of the values that float64 rounded."""
+        exact: dict[int, dict[float, int]] = {channel: {} for channel in labels.channels}
+        for _, chunk in chunks(examples):
+            values = self.channels_first(_tensor(chunk)).numpy()
+            for channel, seen in exact.items():
+                offsets = [value - self.origin[channel] for value in np.unique(values[:, channel]).tolist()]
+                seen.update((float(offset), offset) for offset in offsets)
+        return labels._replace(values=tuple(tuple(sorted(seen.values())) for seen in exact.values()))
+
     def admitting(self, examples: np.ndarray) -> Self:
-        """This codec, without any limits or sets of values that these examples do not keep to."""
+        """This codec if these examples keep to its limits and sets of values, and otherwise one with their own."""
         plain = replace(self, limits=None, discrete=None)
-        limits = self.limits and self.limits.admits(moments(plain._by_channel(examples)))
-        discrete = self.discrete and self.discrete.admits(plain._by_channel(examples))
-        return replace(self, limits=self.limits if limits else None, discrete=self.discrete if discrete else None)
+        limits = not self.limits or self.limits.admits(moments(plain._by_channel(examples)))
+        discrete = not self.discrete or self.discrete.admits(plain._by_channel(examples))
+        return self if limits and discrete else plain._constrained(examples, None, None, affine=True)
+
+    def resizing(self, resample: Resample | None) -> Self:
+        """For a model whose training images were resized in this way, or with None, not at all."""
+        return replace(self, resample=resample or ("nearest" if self.discrete else None))
 
     def _by_channel(self, examples: np.ndarray) -> Iterator[np.ndarray]:
         """Float64 chunks [C, n] of examples of any size, as they are just before they are standardised."""
@@ -198,7 +215,8 @@ class Codec:
         for column, least, greatest in self.whole:
             values[:, column] = values[:, column].round().clamp(least, greatest) + 0.0  # never minus zero
         if self.origin:
-            values = integers.plus(values.round(), self.origin, dtype)
+            labels = dict(zip(self.discrete.channels, self.discrete.values, strict=True)) if self.discrete else {}
+            values = integers.plus(values.round(), self.origin, dtype, labels)
         elif self.bounds is not None:
             values = ((values / self.step).round() * self.step).clamp(*self.bounds)
         elif dtype.is_floating_point:
@@ -253,12 +271,13 @@ class Codec:
         return [scale or 1.0 for scale in self.scale]
 
 
-def checked_bounds(bounds: Sequence[float | None]) -> np.ndarray:
-    """[2, 1], with an infinity for None."""
+@np.errstate(over="ignore")
+def checked_bounds(bounds: Sequence[float | None], dtype: str = "float64") -> np.ndarray:
+    """[2, 1], with an infinity for None, and rounded as data of a float type would be."""
     ends = [endless if end is None else end for end, endless in zip(bounds, (-inf, inf), strict=False)]
     if len(bounds) != 2 or not ends[0] < ends[1]:
         raise InputError(f"--bounds takes a low end and then a higher one, such as 0,inf, and not {list(bounds)}.")
-    return np.array(ends, np.float64)[:, None]
+    return np.array(ends, dtype if np.dtype(dtype).kind == "f" else np.float64).astype(np.float64)[:, None]
 
 
 def _tensor(examples: np.ndarray) -> Tensor:

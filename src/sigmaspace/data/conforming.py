@@ -14,9 +14,9 @@ def read_like(codec: Codec, source: Any, labels: Any = None, missing: bool = Fal
     """Examples that the codec can encode. A table's columns are found by name. With `missing`, NaN is allowed."""
     if is_table(source) and codec.names:
         options["columns"] = codec.names
-    if is_images(source) and codec.dtype == "uint8" and codec.channel_axis == "last" and codec.shape[0] in (3, 4):
+    if is_images(source) and codec.dtype == "uint8" and codec.channel_axis == "last" and codec.shape[0] in (2, 3, 4):
         options["channels"] = codec.shape[0]
-    data = read_dataset(source, labels, missing=missing, **options)
+    data = read_dataset(source, labels, missing=missing, **{"resample": codec.resample, **options})
     if data.examples.shape == codec.data_shape and len(codec.shape) > 1:
         data.examples = data.examples[None]
     if is_table(source) and codec.bounds is not None and all(data.whole) and not np.isnan(data.examples).any():

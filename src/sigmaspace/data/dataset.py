@@ -27,7 +27,8 @@ class Dataset:
     """`examples` [N, ...] are in the user's own units and layout.
 
     `files` has each one's file, relative to its folder. A table has `names`, and marks its integer
-    columns in `whole`. `given` [N, ...] is what each example is conditioned on.
+    columns in `whole`. `given` [N, ...] is what each example is conditioned on. `resample` is the
+    method of resizing that was asked for or guessed, if any was.
     """
 
     examples: np.ndarray
@@ -39,6 +40,7 @@ class Dataset:
     names: Sequence[str] = ()
     whole: Sequence[bool] = ()
     given: "Dataset | None" = None
+    resample: Resample | None = None
 
     def __len__(self) -> int:
         return len(self.examples)
@@ -82,7 +84,7 @@ def read_dataset(
     refused. Without `resample`, one method of resizing is guessed for all of the images.
     """
     if resample not in (None, *get_args(Resample)):
-        raise InputError(f"--resample is nearest, for label maps, or lanczos, for pictures. '{resample}' is neither.")
+        raise InputError(f"--resample is nearest, lanczos or area, and not '{resample}'.")
     if labels is not None and not classes:
         raise InputError("Labels were given, and classes turned off. Leave out one of the two.")
     if isinstance(source, str | os.PathLike) and not (
@@ -157,7 +159,7 @@ def _read_images(
         elif labels is None and classes:
             labels = found.manifest_labels() if found.manifest else folder_labels(names)
         images = read_images(path, found, size, crop, channels, resample, missing)
-    data = Dataset(images.examples, channel_axis=images.channel_axis, notes=images.notes)
+    data = Dataset(images.examples, channel_axis=images.channel_axis, notes=images.notes, resample=images.resample)
     if images.owners is None:
         return data, labels
     data.files = [names[owner] for owner in images.owners]

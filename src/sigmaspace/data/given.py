@@ -54,9 +54,7 @@ class Given:
         return {self.name: torch.cat([y, torch.ones_like(y[:, :1])], dim=1)}
 
 
-def read_given(
-    given: Given | None, source: Any, partners: Dataset | None = None, resample: Resample | None = None
-) -> np.ndarray | None:
+def read_given(given: Given | None, source: Any, partners: Dataset | None = None) -> np.ndarray | None:
     """The conditions for a trained model, in the order of their `partners` if there are any."""
     if given is None or source is None:
         if given is not None:
@@ -65,7 +63,7 @@ def read_given(
             raise InputError("This model was trained with no condition, so it cannot be given one. Leave that out.")
         return None
     size = "x".join(map(str, given.codec.shape[-2:])) if is_images(source) else None
-    data = read_like(given.codec, source, size=size, classes=False, resample=resample)
+    data = read_like(given.codec, source, size=size, classes=False)
     for note in data.plain_notes:
         notify(f"--given: {note}.")
     return (data if partners is None else paired(partners, data)).examples

@@ -37,6 +37,7 @@ FILES_EXAMINED = 32
 GUESSES = {
     "nearest": "The images look like label maps, and were resized by nearest neighbour (--resample lanczos blends)",
     "lanczos": "The images look like pictures, and were resized by Lanczos (--resample nearest keeps labels)",
+    "area": "The images look like measurements, and were resized by averaging (--resample nearest keeps labels)",
 }
 Result = TypeVar("Result")
 Failures = dict[Path, Exception]
@@ -52,6 +53,7 @@ class Images(NamedTuple):
     owners: np.ndarray | None
     channel_axis: str
     notes: list[str]
+    resample: Resample | None
 
 
 def read_images(
@@ -108,6 +110,7 @@ def read_images(
             *(f"{times:,} of {len(files):,} images {note}" for note, times in notes.items() if times),
             *([GUESSES[guess]] if guess else []),
         ],
+        resample or guess,
     )
 
 
@@ -149,7 +152,7 @@ def _caveats(header: Header, count: int, asked: int | None, grey: bool, flat: bo
 
 
 def _guess_resample(files: Sequence[File], headers: Sequence[Header], channels: int) -> Resample:
-    """One choice for the whole set. Labels do not survive JPEG, so such files hold pictures."""
+    """One choice for the whole set. Labels do not survive JPEG, and Lanczos overshoots the bounds of deep data."""
 
     def examined() -> Iterator[np.ndarray]:
         for index in np.unique(np.linspace(0, len(files) - 1, FILES_EXAMINED).astype(int)):
@@ -159,7 +162,9 @@ def _guess_resample(files: Sequence[File], headers: Sequence[Header], channels: 
                 pixels = decode(file, channels)
                 yield pixels
 
-    return "nearest" if not any(header.lossy for header in headers) and look_like_labels(examined()) else "lanczos"
+    if not any(header.lossy for header in headers) and look_like_labels(examined()):
+        return "nearest"
+    return "lanczos" if headers[0].dtype == "uint8" else "area"
 
 
 def _gather(

@@ -1,6 +1,6 @@
 """The levels that integer data lies on, and exact arithmetic for integers past float64's 53 bits."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
@@ -49,14 +49,18 @@ def minus(values: Tensor, origin: Sequence[int]) -> Tensor:
     return (upper - upper_origin).double() * HALF + (bits % HALF - lower_origin).double()
 
 
-def plus(offsets: Tensor, origin: Sequence[int], dtype: torch.dtype) -> Tensor:
-    """The inverse of `minus`, for whole offsets, held within a 64-bit type."""
+def plus(offsets: Tensor, origin: Sequence[int], dtype: torch.dtype, labels: Mapping[int, Sequence[float]]) -> Tensor:
+    """The inverse of `minus`, for whole offsets, held within a 64-bit type. A channel's `labels` come back exactly."""
     offsets, (upper_origin, lower_origin) = offsets.clamp(-(2.0**65), 2.0**65), _halves(origin, offsets)
     lower = (offsets % HALF).long() + lower_origin
     upper = (offsets / HALF).floor().long() + upper_origin + lower // HALF
     least, most = (0, HALF - 1) if dtype == torch.uint64 else (-HALF // 2, HALF // 2 - 1)
     lower = (lower % HALF).masked_fill(upper < least, 0).masked_fill(upper > most, HALF - 1)
-    return (upper.clamp(least, most) << 32 | lower).view(dtype)
+    values = (upper.clamp(least, most) << 32 | lower).view(dtype)
+    for channel, seen in labels.items():
+        for label in seen:
+            values.numpy()[:, channel][offsets.numpy()[:, channel] == float(label)] = origin[channel] + int(label)
+    return values
 
 
 def _halves(origin: Sequence[int], like: Tensor) -> Tensor:

@@ -12,6 +12,10 @@ ENDS = {"first": 1, "last": -1}
 MOST_COLOURS = 4
 #: An axis holds channels if this share of its neighbours differ by so many standard deviations.
 SHARE_OF_JUMPS, LEAST_JUMP, FEWEST_TO_COMPARE = 1 / 8, 5.0, 32
+#: One jump is enough if it is this large, as between two groups of sensors.
+LEAST_SINGLE_JUMP = 20.0
+#: Steps in the mean that follow each other, and are within this ratio, are a slope.
+SLOPE_RATIO = 4.0
 
 
 def find_channel_axis(examples: np.ndarray, given: str | None) -> str:
@@ -51,10 +55,20 @@ def _differs_in_units(examples: np.ndarray, axis: int) -> bool:
     if examples.itemsize == 1:
         return False
     some = np.moveaxis(examples[spread_out(examples, 256)], axis, 0)
-    entries = moments([some.reshape(len(some), -1).astype(np.float64)])
-    mean, std = entries.mean[entries.std > 0], entries.std[entries.std > 0]
-    jumps = np.hypot(np.diff(mean), np.diff(std)) > LEAST_JUMP * np.minimum(std[1:], std[:-1])
-    return entries.count >= FEWEST_TO_COMPARE and jumps.sum() >= max(SHARE_OF_JUMPS * len(jumps), 1)
+    entries = moments([values := some.reshape(len(some), -1).astype(np.float64)])
+    jumps = _jumps(entries.mean[entries.std > 0], entries.std[entries.std > 0]) > LEAST_JUMP
+    # The margin of a picture is nearly constant, and so differs sharply from whatever is beside it.
+    busy = np.ptp(np.quantile(values, [0.25, 0.75], axis=1), axis=0) > 0
+    single = (_jumps(entries.mean[busy], entries.std[busy]) > LEAST_SINGLE_JUMP).any()
+    return entries.count >= FEWEST_TO_COMPARE and bool(single or jumps.sum() >= max(SHARE_OF_JUMPS * len(jumps), 1))
+
+
+def _jumps(mean: np.ndarray, std: np.ndarray) -> np.ndarray:
+    """How far each entry is from the next, in the smaller of their standard deviations. A slope does not count."""
+    steps = np.diff(mean)
+    alike = np.abs(np.log(steps[1:] / steps[:-1])) < np.log(SLOPE_RATIO)
+    steps[1:][alike], steps[:-1][alike] = 0, 0
+    return np.hypot(steps, np.diff(std)) / np.minimum(std[1:], std[:-1])
 
 
 def model_shape(example: tuple[int, ...], channel_axis: str) -> tuple[int, ...]:

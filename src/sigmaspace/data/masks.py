@@ -115,9 +115,15 @@ def _marked(colours: np.ndarray, alpha: np.ndarray) -> Reading:
         return painted, [] if strokes else ["what is white is filled in, and what is transparent is kept"]
     if is_white.any() and is_black.any() and (is_white | is_black).mean() > 0.8:
         return painted & _white(colours)[0], ["what is white is filled in, and what is black or transparent is kept"]
-    if strokes and (is_black.all() or _count_colours(paint) <= FEW_COLOURS):
+    if strokes and (is_black.all() or _is_flat(colours[alpha >= (1 - TOLERANCE) * alpha.max()], white)):
         return painted, ["the strokes on the transparent layer are filled in"]
     return ~painted, ["the transparent holes are filled in"]
+
+
+def _is_flat(paint: np.ndarray, white: float) -> bool:
+    """Whether pixels [n, 3] have a few colours, or mostly one that blurring or compression has shaded."""
+    distances = np.abs(paint - np.median(paint, axis=0)).max(-1)
+    return _count_colours(paint) <= FEW_COLOURS or (distances <= TOLERANCE * white).mean() > 0.8
 
 
 def _white(colours: np.ndarray) -> Reading:

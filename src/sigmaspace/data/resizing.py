@@ -1,13 +1,15 @@
-"""Resizing images to cover a size, cropped about their centre: pictures smoothly, and label maps by picking pixels."""
+"""Resizing images to cover a size, cropped about their centre, in a way that suits what their pixels hold."""
 
+import math
 from collections.abc import Iterable
+from functools import partial
 from typing import Literal
 
 import numpy as np
 from PIL import Image, ImageOps
 
 Size = tuple[int, int]
-Resample = Literal["nearest", "lanczos"]
+Resample = Literal["nearest", "lanczos", "area"]
 #: So few values are labels however they are arranged, provided that they repeat.
 FEW_VALUES, REPEATS = 16, 4
 #: An 8-bit set with more values than this spans its range, as pictures do.
@@ -26,11 +28,33 @@ def resized(pixels: np.ndarray, size: Size, resample: Resample) -> np.ndarray:
             for old, new in zip(pixels.shape[1:3], size, strict=True)
         )
         return pixels[:, rows[:, None], columns]
+    blend = _averaged if resample == "area" else partial(filtered, method=Image.Resampling.LANCZOS)
     if not np.ma.is_masked(pixels):
-        return cast(filtered(pixels, size, Image.Resampling.LANCZOS), pixels.dtype)
-    weight = filtered(~np.ma.getmaskarray(pixels), size, Image.Resampling.LANCZOS)
-    values = filtered(np.ma.filled(pixels, 0), size, Image.Resampling.LANCZOS) / weight.clip(0.5)
+        return cast(blend(pixels, size), pixels.dtype)
+    weight = blend(~np.ma.getmaskarray(pixels), size)
+    values = blend(np.ma.filled(pixels, 0), size) / weight.clip(0.5)
     return np.ma.MaskedArray(cast(values, pixels.dtype), weight <= 0.5)
+
+
+def _averaged(pixels: np.ndarray, size: Size) -> np.ndarray:
+    """The mean under each new pixel, in float64. Enlarging is linear, since a window is at least a pixel wide."""
+    scale = min(old / new for old, new in zip(pixels.shape[1:3], size, strict=True))
+    values, width = np.asarray(pixels), max(scale, 1)
+    for axis, new in enumerate(size, 1):
+        lines = np.moveaxis(values, axis, -1)
+        centres = lines.shape[-1] / 2 + (np.arange(new) + 0.5 - new / 2) * scale
+        starts = centres - width / 2
+        # Summing differences from the middle pixel keeps a flat region exactly as it is.
+        middle = lines[..., centres.astype(int)].astype(np.float64)
+        change = np.zeros_like(middle)
+        for offset in range(math.ceil(width) + 1):
+            index = np.floor(starts).astype(int) + offset
+            overlap = np.minimum(starts + width, index + 1) - np.maximum(starts, index)
+            covered = overlap > 1e-9
+            neighbours = lines[..., index.clip(0, lines.shape[-1] - 1)]
+            change += np.where(covered, neighbours - middle, 0) * overlap / width
+        values = np.moveaxis(middle + change, -1, axis)
+    return values
 
 
 def filtered(pixels: np.ndarray, size: Size, method: Image.Resampling) -> np.ndarray:

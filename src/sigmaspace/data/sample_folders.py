@@ -19,7 +19,7 @@ from sigmaspace import cluster
 from sigmaspace.data.codec import Codec
 from sigmaspace.data.jobs import Job
 from sigmaspace.data.pictures import channels_last, is_picture, to_image
-from sigmaspace.files import atomic, not_ours, refuse_existing, remove_partials
+from sigmaspace.files import UNSIGNED, atomic, not_ours, refuse_existing, remove_partials
 
 #: In the Software field of a PNG or a TIFF, which both have near their start.
 MARK, MARK_WITHIN = re.compile(rb"sigmaspace job ([0-9a-f]{24})"), 4096
@@ -33,7 +33,7 @@ def write_folder(job: Job, out: Path, overwrite: bool, data: Iterable[Path]) -> 
         unfinished = len(paths) < len(job.seeds)
         for path, mark in zip(paths, marks, strict=True):
             if mark is None:
-                raise not_ours(path)
+                raise not_ours(path, UNSIGNED)
             if not (unfinished and mark == identity):
                 refuse_existing(path, overwrite, data)
         remove_partials(out, lambda name: _is_among(name, job))

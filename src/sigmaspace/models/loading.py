@@ -54,15 +54,18 @@ def load(
 
 
 def training_data(run: Path) -> list[Path]:
-    """The files and folders that a run's record names."""
-    return paths_among(*_record(run).get("sources", {}).values())
+    """The files and folders that a run's record names, both where they were and where they would have moved with it."""
+    record = _record(run)
+    moved = [run.resolve() / path for path in paths_among(*record.get("relative_sources", ()))]
+    return [*paths_among(*record.get("sources", {}).values()), *moved]
 
 
 def _record(run: Path) -> dict[str, Any]:
     """Empty if there is none that can be read, since a model is worth opening without it."""
     try:
         content = json.loads((run / RUN_FILE).read_bytes())["content"]
-        return {part: dict(content[part]) for part in ("sources", "settings", "model")}
+        parts = {part: dict(content[part]) for part in ("sources", "settings", "model")}
+        return parts | {"relative_sources": list(content.get("relative_sources", ()))}
     except (OSError, *tensorfile.MALFORMED):
         return {}
 

@@ -32,15 +32,13 @@ def read_for(
         raise InputError("This model has no classes, so it cannot use labels. Leave them out.")
     if resize and is_images(source) and len(model.codec.shape) > 2 and not (options.get("size") or options.get("crop")):
         options["size"] = "x".join(map(str, model.codec.shape[-2:]))
-    if model.codec.discrete and "resample" not in options:
-        options["resample"] = "nearest"
     vectors = model.given is not None and model.given.name == "values"  # a dataset.json may hold them as labels
     data = read_like(model.codec, source, labels, **{"classes": bool(model.classes) or vectors, **options})
     if not conditions:
         return data
     if given is None and model.given:
         given = source if is_table(source) else data.given and data.given.examples
-    rows = read_given(model.given, given, data, options.get("resample"))
+    rows = read_given(model.given, given, data)
     data.given = None if rows is None else Dataset(rows)
     return data
 

@@ -95,7 +95,7 @@ def _codec(data: Dataset, options: Options) -> Codec:
         mean, std = mean or [127.5], std or [127.5 / 2]  # pixels in [-1, 1]
     axis = data.channel_axis or options.channel_axis or _guessed_axis(data, options)
     values: dict[str, Any] = {"mean": mean, "std": std, "bounds": options.bounds, "discrete": options.discrete}
-    codec = Codec.fit(data.examples, axis, names=data.names, whole=data.whole, **values)
+    codec = Codec.fit(data.examples, axis, names=data.names, whole=data.whole, **values).resizing(data.resample)
     if (crop := parse_size(options.crop)) and len(codec.shape) > 1:
         channels, *size = codec.shape
         sides = crop if len(size) == 2 else [crop[0]] * len(size)
@@ -153,7 +153,7 @@ def _model(data: Dataset, codec: Codec, recipe: str, options: Options, flops: fl
         # A condition is never sampled, and may be asked for between or beyond the values that were seen.
         axis = known.channel_axis or _guessed_axis(known, options)
         plain = Codec.fit(known.examples, axis, names=known.names, bounds=(None, None), discrete=False)
-        given = Given(plain, codec.shape[1:])
+        given = Given(plain.resizing(known.resample), codec.shape[1:])
     inputs = Counter({"values": DESCRIPTION * bool(options.augment)}) + Counter(
         {given.name: given.width} if given else {}
     )

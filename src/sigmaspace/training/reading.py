@@ -1,7 +1,7 @@
 """Reading the data of a run, and telling it from other data."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -78,3 +78,9 @@ def sources(data: Any, options: Options) -> dict[str, str | None]:
         for name, value in given.items()
         if value is not None
     }
+
+
+def relative_to(run: Path, sources: Iterable[Path]) -> list[str]:
+    """The way from a run to its data, which holds when both are moved together. Windows has none between drives."""
+    start, places = run.resolve(), [source.resolve() for source in sources]
+    return [Path(os.path.relpath(place, start)).as_posix() for place in places if place.drive == start.drive]

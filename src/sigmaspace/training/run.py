@@ -78,9 +78,9 @@ class Run:
             tensorfile.check_header(self.record, document := json.loads(self.record.read_bytes()), "run")
             content = {part: dict(document["content"][part]) for part in PARTS}
             Settings(**content["settings"])
-            if document["version"] == 1 and len(content["data"]["shape"]) > 1:
+            if document["version"] == 1 and (len(content["data"]["shape"]) > 1 or content["sources"].get("given")):
                 content["asked"]["resample"] = "lanczos"  # which was the only method
-        return content
+        return content | {"version": document["version"]}
 
     def write_record(self, content: Mapping[str, Any]) -> None:
         with atomic(self.record) as record:

@@ -31,6 +31,10 @@ from sigmaspace.training.summary import summary
 from sigmaspace.training.trainer import Trainer
 
 BUDGETS, ADJUSTABLE = ("minutes", "steps"), ("precision", "compile")
+READ_OTHERWISE = (
+    "If the files are TIFFs and have not changed, the release that started this run ignored their axes or tags, "
+    "which are now obeyed. Its model still opens. "
+)
 
 
 def train(data: Any, out: str | os.PathLike[str], **options: Any) -> Model:
@@ -57,8 +61,9 @@ def train(data: Any, out: str | os.PathLike[str], **options: Any) -> Model:
         dataset = reading.read(data, wanted.labels, wanted.given, asked, known or None)
         started, identity = time.monotonic(), reading.identity(dataset)
         if stored and (difference := reading.difference(stored["data"], identity)):
+            remedy = READ_OTHERWISE if stored["version"] == 1 and dataset.channel_axis else ""
             raise InputError(
-                f"{out} was trained on other data: {difference}. Choose another place, or pass --overwrite."
+                f"{out} was trained on other data: {difference}. {remedy}Choose another place, or pass --overwrite."
             )
         if stored:
             model = start or _rebuild(run, stored, wanted)
@@ -66,7 +71,7 @@ def train(data: Any, out: str | os.PathLike[str], **options: Any) -> Model:
         else:
             model, settings = plan(dataset, wanted, device, start)
         if start:
-            model.codec = model.codec.admitting(dataset.examples)
+            model.codec = model.codec.admitting(dataset.examples).resizing(dataset.resample)
         model.has_null_condition = settings.label_dropout > 0 or (dataset.labels is None and not dataset.given)
         if settings.batch < cluster.size():
             raise InputError(
@@ -75,6 +80,7 @@ def train(data: Any, out: str | os.PathLike[str], **options: Any) -> Model:
         record = {
             "data": identity,
             "sources": sources,
+            "relative_sources": reading.relative_to(run.folder, paths),
             "asked": asked,
             "settings": vars(settings),
             "model": model._describe(),
@@ -148,7 +154,10 @@ def _own_network(wanted: Options) -> nn.Module | None:
 def _initial_model(asked: dict[str, Any], wanted: Options, needed: bool) -> Model | None:
     if "init" not in asked or not needed:
         return None
-    return load(asked["init"], network=_own_network(wanted), device="cpu").requires_grad_(True)
+    model = load(asked["init"], network=_own_network(wanted), device="cpu").requires_grad_(True)
+    if model.given and "resample" in asked:
+        model.given = replace(model.given, codec=model.given.codec.resizing(asked["resample"]))
+    return model
 
 
 def _rebuild(run: Run, stored: dict[str, Any], wanted: Options) -> Model:
