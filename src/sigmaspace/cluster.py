@@ -32,6 +32,8 @@ def join(device: torch.device) -> torch.device:
     if device.type == "cuda":
         torch.cuda.set_device(device := _own_gpu() if device.index is None else device)
     if not distributed.is_initialized():
+        if unset := [name for name in ("RANK", "MASTER_ADDR", "MASTER_PORT") if name not in os.environ]:
+            raise InputError(f"WORLD_SIZE is set, but not {', '.join(unset)}. Start this with torchrun, or unset it.")
         distributed.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo", timeout=PATIENCE)
         atexit.register(distributed.destroy_process_group)
     if _host_group is None:

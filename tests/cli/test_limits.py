@@ -44,6 +44,8 @@ REFUSALS = {
     f"{TRAIN} --batch {BILLION}": "Lower --batch",
     f"{TRAIN} --recipe vdm --timesteps {10**30}": "timesteps can be at most",
     f"{TRAIN} --lr 1e300": "lr can be at most",
+    f"{TRAIN} --std 1e-25": "standardised data overflows",
+    f"{TRAIN} --mean 1e40": "standardised data overflows",
     f"{TRAIN} --seed -1": "seed must be zero or more",
     "train pictures.npy --steps 1 --net unet:dropout=1.5": "dropout must be",
     f"{SAMPLE} --steps {BILLION}": "at most 1,000,000",
@@ -66,6 +68,11 @@ def test_what_cannot_work_gets_one_short_message(line, refused, tmp_path):
     assert REFUSALS[line] in printed
     assert printed.count("\n") == 1 and len(printed) < 400
     assert not any(tmp_path.iterdir())
+
+
+def test_half_of_a_launchers_environment_is_named(refused, monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    assert "but not RANK" in refused("sample", "run", "--out", "samples.npy")
 
 
 @pytest.mark.parametrize("command", ["evaluate", "likelihood"])

@@ -3,6 +3,7 @@
 import pytest
 import torch
 from emulation import emulated
+from runs import metrics
 from tiny import IMAGES, train
 
 import sigmaspace as ss
@@ -46,6 +47,15 @@ def test_an_older_gpu_gets_a_precision_that_it_has(capability, chosen, tmp_path)
         assert devices.find_precision(None, CUDA, (3, 8, 8)) == chosen
         with pytest.raises(ss.InputError, match=r"compute capability 8\. Pass --precision float16"):
             train(IMAGES, tmp_path, precision="bf16")
+
+
+def test_a_run_that_moved_to_an_older_gpu_resumes_there_again_and_again(tmp_path):
+    with emulated("cuda", (8, 0)):
+        train(IMAGES, tmp_path, steps=5, precision="bf16")
+    with emulated("cuda", (7, 5)):
+        for steps in (10, 15):
+            ss.train(IMAGES, tmp_path, steps=steps, quiet=True)
+            assert metrics(tmp_path)[-1]["step"] == str(steps)
 
 
 def test_bfloat16_is_refused_on_an_older_mac(saved):

@@ -98,6 +98,47 @@ def test_a_latent_is_handed_over_to_or_from_a_stock_scheduler(pipeline, ours):
     assert_close(both(), expected, rtol=0, atol=1e-3)
 
 
+def test_a_refiner_that_starts_at_the_first_timestep_keeps_the_stock_scale(pipeline):
+    pipe, draw, _ = pipeline("refiner")
+    asked = {"image": 5 * torch.randn(2, 4, 8, 8), "denoising_start": 0.1, "output_type": "latent"}
+    expected = draw(5, **asked)
+    swap(pipe, solver="euler")
+    assert_close(draw(5, **asked), expected, rtol=1e-3, atol=1e-3)
+
+
+def test_asking_for_the_scale_of_the_noise_does_not_change_ddpms_pipeline(pipeline):
+    pipe, draw, _ = pipeline("ddpm")
+    pipe.scheduler = DiffusersScheduler.from_config(diffusers.EulerDiscreteScheduler().config)
+    expected = draw(4)
+    assert pipe.scheduler.init_noise_sigma > 100
+    assert torch.equal(draw(4), expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "factor", "options", "message"),
+    [
+        ("sd", torch.inf, {}, "not finite"),
+        ("panorama", 1, {"height": 8, "width": 16}, "copies of its scheduler"),
+        ("sd", 1, {"generator": None, "num_images_per_prompt": 2}, "Leave out generator, num_images_per_prompt"),
+    ],
+)
+def test_what_cannot_be_tuned_is_refused(pipeline, name, factor, options, message):
+    pipe, _, asked = pipeline(name)
+    prompts, stock = {key: factor * rows for key, rows in asked.items() if "embeds" in key}, pipe.scheduler
+    with pytest.raises(ss.InputError, match=message):
+        tune_pipeline(pipe, prompts, 3, teachers=4, trials=1, quiet=True, **options)
+    assert pipe.scheduler is stock
+
+
+def test_tuning_keeps_a_shift_that_was_set(pipeline):
+    pipe, _, asked = pipeline("sd3")
+    pipe.scheduler.set_shift(8.0)
+    pipe.scheduler.set_timesteps(3)
+    times = pipe.scheduler.sigmas[1:]
+    tuned = tune_pipeline(pipe, asked, 3, teachers=4, trials=1, quiet=True).tuned
+    assert tuned.purpose["sigmas"][1:] == pytest.approx((times / (1 - times)).tolist(), rel=1e-4)
+
+
 @pytest.mark.parametrize("name", ["ddpm", "dit", "sd", "flux", pytest.param("cogview4", marks=recent)])
 def test_tuning_brings_a_pipeline_nearer_to_its_converged_result(pipeline, name):
     pipe, draw, asked = pipeline(name)

@@ -272,6 +272,22 @@ def test_a_change_to_the_config_is_followed():
     assert_close(from_noise(ours), from_noise(stock), rtol=1e-3, atol=1e-3)
 
 
+def test_a_prediction_type_that_is_set_afterwards_is_followed():
+    stock, ours = pair("EulerDiscrete", SD, {}, solver="euler")
+    for scheduler in (stock, ours):
+        scheduler.register_to_config(**V)
+        scheduler.set_timesteps(5)
+    assert_close(from_noise(ours), from_noise(stock), rtol=1e-3, atol=1e-3)
+
+
+def test_a_misspelt_option_and_an_input_that_was_not_scaled_get_a_notice():
+    with pytest.warns(ss.Notice, match="no option sovler.* mean solver"):
+        _, ours = pair("EulerDiscrete", SD, {}, sovler="heun")
+    latent = torch.randn(2, 64, generator=seeded()) * ours.init_noise_sigma
+    with pytest.warns(ss.Notice, match="needs scale_model_input"):
+        ours.step(latent, ours.timesteps[0], latent)
+
+
 def exact_loop(scheduler, noise, steps, scaling=True):
     """The start x, its levels, and the end. Without `scaling` the loop is DiT's, which steps the network's input."""
     scheduler.set_timesteps(steps)

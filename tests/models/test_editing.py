@@ -121,3 +121,9 @@ def test_paired_images_are_matched_by_name_and_enlarged(tmp_path, pictures, run,
     assert "1 examples have no partner: 03. 1 conditions have no partner: three." in refused(
         *command, "--out", tmp_path / "other"
     )
+
+
+def test_inpainting_takes_its_labels_as_an_array(trained, pictures):
+    model, labels = ss.load(trained), ["dark", "bright"]
+    results = [model.inpaint(pictures[:2], np.eye(8), label=kind(labels), evals=4) for kind in (list, np.array)]
+    assert torch.equal(*results)

@@ -33,19 +33,23 @@ def edit(
     options = {name: value for name, value in locals().items() if name not in NOT_FOR_SAMPLING and value is not None}
     if sum(choice is not None for choice in (mask, strength, towards)) > 1:
         raise InputError("Give only one of --mask, --strength and --towards.")
+    from sigmaspace.data.arrays import read_array
     from sigmaspace.data.dataset import is_table
     from sigmaspace.data.writers import write_samples
     from sigmaspace.models import editing
     from sigmaspace.progress import Progress
 
     loaded = flags.open_model(model, device, plugin, ema=ema)
+    # Windows cannot replace a file that is mapped.
+    in_place = out.suffix.lower() == ".npy" and out.is_file() and data.is_file() and out.samefile(data)
+    examples = read_array(data).copy() if in_place else data
     with Progress("Editing") as progress:
         options["report"] = progress.update
         if strength is not None:
-            job = editing.vary(loaded, data, strength, **options)
+            job = editing.vary(loaded, examples, strength, **options)
         elif towards is not None:
-            job = editing.interpolate(loaded, data, towards, **options)
+            job = editing.interpolate(loaded, examples, towards, **options)
         else:
-            job = editing.inpaint(loaded, data, mask, **options)
+            job = editing.inpaint(loaded, examples, mask, **options)
         write_samples(job, out, overwrite, loaded.training_data, data if is_table(data) and towards is None else None)
     print(f"Wrote {len(job.seeds):,} results to {printable(out)}.")

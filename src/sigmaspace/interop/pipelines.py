@@ -21,6 +21,9 @@ from sigmaspace.tuning import teachers as teaching
 from sigmaspace.tuning.search import Search, require_sensible
 from sigmaspace.tuning.tune import FIRST_SEED
 
+#: A pipeline's arguments that tuning sets itself.
+OWN_ARGUMENTS = ("generator", "num_inference_steps", "batch_size")
+
 
 class Solved(Exception):
     """Stops a pipeline before it decodes its latents."""
@@ -101,18 +104,27 @@ def tune_pipeline(
         raise InputError("A tuned scheduler falls back on a deterministic solver of one evaluation a step. Use unipc.")
     if options.get("eta"):
         raise InputError("A tuned scheduler adds no noise. Leave out eta.")
+    several = ["num_images_per_prompt"] if options.get("num_images_per_prompt") not in (None, 1) else []
+    if own := [name for name in OWN_ARGUMENTS if name in options] + several:
+        raise InputError(f"Tuning runs its own batch of teachers, from its own seeds. Leave out {', '.join(own)}.")
+    if hasattr(original, "set_shift"):  # which does not change the config
+        for one in (recorder, scheduler):
+            one.set_shift(original.shift)
     fitted, done = teachers - max(teachers // 5, 1), 0
 
     def trajectories(solver: Solver, sigmas: Tensor | None, rows: slice) -> list[Tensor]:
         nonlocal done
         indices = range(teachers)[rows]
         recorder.record(solver, sigmas, len(indices))
+        states = recorder.states
         generators = [torch.Generator().manual_seed(FIRST_SEED + index) for index in indices]
         with contextlib.suppress(Solved):
             pipe(**_asking(accepted, prompts, indices), generator=generators, num_inference_steps=evals, **options)
-        done += len(indices) * len(recorder.states)
+        if recorder.states is not states:
+            raise InputError("A pipeline that steps copies of its scheduler, as the panorama's does, cannot be tuned.")
+        done += len(indices) * len(states)
         progress.update(done / (teachers * (teaching.STEPS + (evals + 1) * (trials + 1))))
-        return recorder.states
+        return states
 
     bar = getattr(pipe, "_progress_bar_config", {})
     pipe.set_progress_bar_config(disable=True)
@@ -120,6 +132,8 @@ def tune_pipeline(
     try:
         with Progress("Tuning", quiet) as progress:
             states = torch.stack(trajectories(teaching.SOLVER, None, slice(teachers)))
+            if not states.isfinite().all():
+                raise InputError("The pipeline's latents are not finite. Try a wider precision, or less guidance.")
             converged = teaching.Teachers(recorder.teachers_levels, states, lambda x: x)
             search = Search(lambda *orders: trajectories(*orders)[-1], converged, evals, fitted, fitted, opening=False)
             outcome = search.outcome(trials, [recorder.rival])

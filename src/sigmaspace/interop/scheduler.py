@@ -1,5 +1,6 @@
 """The second driver of the solvers, for when a diffusers pipeline owns the loop."""
 
+import difflib
 import json
 import os
 import sys
@@ -22,7 +23,7 @@ from sigmaspace.interop.trajectory import Trajectory, WithEta
 from sigmaspace.maths.driver import Noise
 from sigmaspace.maths.solvers import Churn, Solver
 from sigmaspace.maths.tensors import at_least_float32, per_example
-from sigmaspace.models.conventions import READABLE, arguments, stock_settings
+from sigmaspace.models.conventions import READABLE, Convention, arguments, stock_settings
 from sigmaspace.models.tuned import TunedSampler
 from sigmaspace.registry import create
 
@@ -65,7 +66,6 @@ class DiffusersScheduler(SchedulerMixin, ConfigMixin):  # type: ignore[misc]
     ) -> None:
         settings = stock_settings(config | ({"_class_name": source} if source else {}))
         self._stock = Stock(settings)
-        self.convention = self._stock.convention
         # A stock scheduler that is made from this config then gets what it would have got from the source's.
         defaults = {*config.get("_use_default_values", ()), *(self._stock.scheduler.config.keys() - config.keys())}
         settings = {key: value for key, value in {**self._stock.scheduler.config, **settings}.items() if key[0] != "_"}
@@ -74,7 +74,7 @@ class DiffusersScheduler(SchedulerMixin, ConfigMixin):  # type: ignore[misc]
         default = self.convention.sampler
         default = replace(default, schedule=self.convention.schedule) if self._stock.is_flow else default
         self.untuned = default.changed(solver=solver, grid=create("grid", grid, schedule=self.convention.schedule))
-        self._unscaled = False
+        self._unscaled = self._scales_input = False
         self._step_index: int | None = None
         self._trajectory: Trajectory | None = None
         self._generator: torch.Generator | None = None
@@ -95,6 +95,8 @@ class DiffusersScheduler(SchedulerMixin, ConfigMixin):  # type: ignore[misc]
                     f"{scheduler.config.source} has no setting {key}. Leave it out, or take the noise levels "
                     f"from a scheduler that has, such as source='{takers[0]}'."
                 )
+            if meant := difflib.get_close_matches(key, ["solver", "grid", *scheduler._stock.scheduler.config], 1, 0.8):
+                notify(f"DiffusersScheduler has no option {key}, and ignores it. Did you mean {meant[0]}?")
         return (scheduler, {}) if return_unused_kwargs else scheduler
 
     @classmethod
@@ -130,6 +132,10 @@ class DiffusersScheduler(SchedulerMixin, ConfigMixin):  # type: ignore[misc]
         return vars(self) | {"_pipeline": None}
 
     @property
+    def convention(self) -> Convention:
+        return self._stock.convention
+
+    @property
     def step_index(self) -> int | None:
         """The index in `timesteps` of the next evaluation, once there has been one."""
         return self._step_index
@@ -162,6 +168,7 @@ class DiffusersScheduler(SchedulerMixin, ConfigMixin):  # type: ignore[misc]
         self._stock.follow(self.config)
         self._levels = self._untuned_levels(num_inference_steps, timesteps, sigmas, mu)
         self._stopped_at, self._step_index, self.begin_index = self._step_index, None, 0
+        self._scales_input = False
         self._choose_table(timesteps is not None or (sigmas is not None and not self._stock.is_flow), mu)
         self.timesteps = self._table.timesteps.to(device, torch.float32 if self._is_tuned else None, copy=True)
         self.num_inference_steps = len(self._table.grid) - 1
@@ -169,7 +176,7 @@ class DiffusersScheduler(SchedulerMixin, ConfigMixin):  # type: ignore[misc]
         self.order = self._table.cost if timesteps is None and sigmas is None else 1
 
     def set_begin_index(self, begin_index: int = 0) -> None:
-        self.begin_index = begin_index
+        self.begin_index, self._unscaled = begin_index, self._stock.unscaled
         # A refiner goes on from where the last call stopped, on that call's levels.
         if begin_index and begin_index != self._stopped_at:
             self._leave_tuned_levels()
@@ -177,7 +184,7 @@ class DiffusersScheduler(SchedulerMixin, ConfigMixin):  # type: ignore[misc]
     def scale_model_input(self, sample: Tensor, timestep: Any = None) -> Tensor:
         if not self._stock.unscaled:
             return sample
-        index = self._index_of(timestep)
+        index, self._scales_input = self._index_of(timestep), True
         # A latent that is handed over midway is at the stock scheduler's scale too.
         self._unscaled |= index > 0 and not self._is_running
         return sample * self._table.c_in[index] if self._unscaled else sample
@@ -213,6 +220,8 @@ class DiffusersScheduler(SchedulerMixin, ConfigMixin):  # type: ignore[misc]
             raise InputError(f"DiffusersScheduler cannot honour {', '.join(refused)}. Keep the stock scheduler.")
         index, table = self._index_of(timestep), self._table
         prediction, latent = (self._state(tensor) for tensor in (model_output[:, : sample.shape[1]], sample))
+        if self._unscaled and not (self._scales_input or self._is_running):
+            self._check_scale(latent, index)
         # The solver's tensors are never the pipeline's, which may be edited in place.
         x = latent.clone() if self._unscaled else latent / table.c_in[index]
         if not self._is_running:
@@ -237,6 +246,13 @@ class DiffusersScheduler(SchedulerMixin, ConfigMixin):  # type: ignore[misc]
     @property
     def _is_running(self) -> bool:
         return self._step_index is not None and self._step_index < len(self._table.timesteps)
+
+    def _check_scale(self, latent: Tensor, index: int) -> None:
+        """A loop that skips `scale_model_input` has either unit noise, as DDPM's pipeline does, or a fault."""
+        if index == 0 and float(latent.square().mean()) * self._table.c_in[0] < 1:
+            self._unscaled = False
+        else:
+            notify(f"The latent is at {self._stock.name}'s scale, so the network needs scale_model_input(latent, t).")
 
     def _untuned_levels(self, steps: int | None, timesteps: Any, sigmas: Any, mu: float | None) -> Levels:
         # A flow's pipeline lists sigmas whether or not the user does, so a grid replaces those too.

@@ -44,7 +44,7 @@ class Stock:
         self.name, self.convention = settings["_class_name"], convention(settings)
         if self.name in OWN_LOOPS:
             raise InputError(f"{self.name}'s pipeline has a loop of its own. Open its checkpoint with sigmaspace.load.")
-        self.scheduler = stock(settings)
+        self.scheduler, self._settings = stock(settings), dict(settings)
         self.is_flow = isinstance(self.convention.schedule, schedules.Flow)
         if self.is_flow and not (self.name.startswith("FlowMatch") or self.scheduler.config.get("use_flow_sigmas")):
             raise InputError(f"In a {self.name}, prediction_type 'flow_prediction' needs use_flow_sigmas. Set it.")
@@ -54,6 +54,11 @@ class Stock:
     def follow(self, config: Mapping[str, Any]) -> None:
         """Take up changes to the config, which Stable Diffusion's constructor makes."""
         settings = {key: getattr(config, key) for key in self.scheduler.config if key in config and key[0] != "_"}
+        if settings.get("prediction_type") != self.scheduler.config.get("prediction_type"):
+            changed = Stock(self._settings | {"prediction_type": settings["prediction_type"]})
+            if changed.is_flow != self.is_flow:
+                raise InputError("prediction_type cannot change to or from a flow's. Make a new scheduler instead.")
+            self.convention = changed.convention
         # PNDM's Runge-Kutta steps are part of its solver.
         self.scheduler.register_to_config(
             **settings | ({"skip_prk_steps": True} if "skip_prk_steps" in settings else {})

@@ -34,7 +34,7 @@ SLIGHTEST_CHANGE = 0.02
 def inpaint(model: "Model", examples: Any, mask: Any, n: int = 1, evals: int | None = None, **options: Any) -> Job:
     require_positive(evals=evals)
     require_at_most(MOST_STEPS, evals=evals)
-    if ignored := sorted({"solver", "steps", "eta", "paper", "sampler"} & {key for key in options if options[key]}):
+    if ignored := [key for key in ("eta", "paper", "sampler", "solver", "steps") if options.get(key)]:
         raise InputError(f"Inpainting has a solver of its own. Leave out {', '.join(ignored)}, and set evals.")
     data, codec = _read(model, examples, options, missing=True), model.codec
     if not (unknown := read_mask(mask, data, codec)).any():

@@ -138,7 +138,9 @@ def _model(data: Dataset, codec: Codec, recipe: str, options: Options, flops: fl
     crops = cut(
         data.examples, rows, codec.data_shape, np.random.default_rng(0).random((len(rows), data.examples.ndim - 1))
     )
-    top = None if options.paper else recipes.top_level(principal_std(codec.encode(crops)))
+    if not (y := codec.encode(crops)).square().sum().isfinite():
+        raise InputError("With this --mean and --std, the standardised data overflows. Check them, or leave them out.")
+    top = None if options.paper else recipes.top_level(principal_std(y))
     overrides = ("schedule", "preconditioning", "density", "weight", "timesteps", "sigma_min", "sigma_max")
     design = recipes.design(
         recipe,

@@ -13,7 +13,7 @@ from torch import nn
 
 from sigmaspace import cluster
 from sigmaspace.data.dataset import Dataset
-from sigmaspace.devices import can_compile, find_device, find_precision, seeded, supports
+from sigmaspace.devices import ABBREVIATIONS, can_compile, find_device, find_precision, seeded, supports
 from sigmaspace.errors import InputError, require_extra
 from sigmaspace.files import copy_beside, file_of
 from sigmaspace.models import tensorfile
@@ -122,7 +122,7 @@ def _on_this_machine(
 ) -> Settings:
     """A precision that was chosen for one machine is chosen again, and so is one that this machine lacks."""
     named = asked.get("precision")
-    if wanted.precision is None and not supports(device, settings.precision):
+    if wanted.precision is None and named and not supports(device, ABBREVIATIONS.get(named, named)):
         named = None
     precision = find_precision(named, device, model.codec.shape)
     return replace(
