@@ -8,6 +8,7 @@ import atexit
 import json
 import os
 import zlib
+from collections import deque
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
@@ -22,6 +23,8 @@ PATIENCE = timedelta(hours=4)
 
 #: Carries all but CUDA tensors. The default group may be the user's, and NCCL refuses the rest.
 _host_group: "distributed.ProcessGroup | None" = None
+#: The group's latest work. If gloo's own thread frees it, that takes the GIL, and can deadlock with `leave`.
+_recent: deque[Any] = deque(maxlen=4)
 
 
 def join(device: torch.device) -> torch.device:
@@ -51,6 +54,13 @@ def leave() -> None:
     group, _host_group = _host_group, None
     if group is not None and distributed.is_initialized():
         distributed.destroy_process_group(group)
+    del group
+    _recent.clear()
+
+
+def _finish(work: Any) -> None:
+    _recent.append(work)
+    work.wait()
 
 
 def _own_gpu() -> torch.device:
@@ -88,7 +98,7 @@ def total(values: Tensor) -> Tensor:
     if size() > 1 and values.is_cuda:
         distributed.all_reduce(values)
     elif size() > 1:
-        distributed.all_reduce(on_host := values.cpu(), group=_host_group)
+        _finish(distributed.all_reduce(on_host := values.cpu(), group=_host_group, async_op=True))
         values.copy_(on_host)
     return values
 
@@ -120,6 +130,6 @@ def first_does(work: Callable[[], Any]) -> Any:
 def _broadcast(text: str) -> str:
     """The first process's text."""
     message = torch.tensor(list(text.encode()), dtype=torch.uint8)
-    distributed.broadcast(length := torch.tensor(len(message)), 0, _host_group)
-    distributed.broadcast(message.resize_(int(length)), 0, _host_group)
+    _finish(distributed.broadcast(length := torch.tensor(len(message)), 0, _host_group, async_op=True))
+    _finish(distributed.broadcast(message.resize_(int(length)), 0, _host_group, async_op=True))
     return message.numpy().tobytes().decode()

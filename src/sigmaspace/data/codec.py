@@ -1,7 +1,7 @@
 """Between the user's data and the standardised tensors that the mathematics sees."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from math import inf
 from typing import Any, Self
 
@@ -61,7 +61,7 @@ class Codec:
     origin: tuple[int, ...] = ()
     limits: Limits | None = None
     discrete: Discrete | None = None
-    resample: Resample | None = "lanczos"
+    resample: Resample | None = field(default="lanczos", compare=False)
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():

@@ -13,7 +13,7 @@ from sigmaspace.maths.denoiser import Denoise, Denoiser
 from sigmaspace.maths.learned import Learned
 from sigmaspace.maths.schedule import Schedule
 from sigmaspace.maths.support import Support
-from sigmaspace.maths.tensors import at_least_float32, flat, per_example
+from sigmaspace.maths.tensors import at_least_float32, flat, per_example, working_type
 from sigmaspace.maths.variational import prior_kl, step_kl, vdm_decoder
 from sigmaspace.registry import register
 
@@ -27,7 +27,7 @@ class Draws(NamedTuple):
     @classmethod
     def like(cls, batch: Tensor, generator: torch.Generator) -> "Draws":
         """Draws for a batch. Example j of n gets (u + j / n) mod 1, so every batch covers all levels evenly."""
-        dtype, device = torch.promote_types(batch.dtype, torch.float32), generator.device
+        dtype, device = working_type(batch), generator.device
         offset = torch.rand((), generator=generator, dtype=dtype, device=device)
         uniform = (offset + torch.arange(len(batch), dtype=dtype, device=device) / len(batch)) % 1
         noise = torch.randn(batch.shape, generator=generator, dtype=dtype, device=device)

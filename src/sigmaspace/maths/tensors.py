@@ -22,8 +22,13 @@ def flat(x: Tensor) -> Tensor:
     return x.reshape(len(x), -1)
 
 
+def working_type(x: Tensor) -> torch.dtype:
+    """x's type, or float32 if that is wider. torch 2.6 cannot load a program that calls `promote_types`."""
+    return x.dtype if x.dtype == torch.float64 or x.is_complex() else torch.float32
+
+
 def at_least_float32(x: Tensor) -> Tensor:
-    return x.to(torch.promote_types(x.dtype, torch.float32))
+    return x.to(working_type(x))
 
 
 def to_like(values: Tensor, like: Tensor) -> Tensor:
@@ -33,5 +38,9 @@ def to_like(values: Tensor, like: Tensor) -> Tensor:
 
 def levels_for(sigma: Tensor | float, x: Tensor) -> Tensor:
     """One noise level per example of x, on its device, in float32 or better."""
-    dtype = torch.promote_types(x.dtype, torch.float32)
-    return torch.as_tensor(sigma, dtype=dtype).to(x.device, non_blocking=x.is_cuda).reshape(-1).expand(x.shape[0])
+    return (
+        torch.as_tensor(sigma, dtype=working_type(x))
+        .to(x.device, non_blocking=x.is_cuda)
+        .reshape(-1)
+        .expand(x.shape[0])
+    )

@@ -51,9 +51,13 @@ class SeededNoise:
         return noise.to(like, non_blocking=like.is_cuda)
 
     def choose(self, counts: Sequence[int]) -> Tensor:
-        """An index for each sample, in proportion to `counts`."""
+        """An index for each sample, in proportion to `counts`: the winner of a race of exponential clocks.
+
+        This is `torch.multinomial`'s own method, whose random numbers differ between releases of torch.
+        """
         weights = torch.tensor(counts, dtype=torch.float32)
-        return torch.cat([torch.multinomial(weights, 1, generator=generator) for generator in self.generators])
+        uniforms = (torch.rand(len(counts), generator=generator, dtype=torch.float64) for generator in self.generators)
+        return torch.stack([(weights / -torch.log1p(-uniform).float()).argmax() for uniform in uniforms])
 
 
 class Sampling:

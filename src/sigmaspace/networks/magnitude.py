@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from sigmaspace.maths.tensors import working_type
 from sigmaspace.networks.embedding import FREQUENCIES, beside, fourier_features, labels_or_null
 from sigmaspace.networks.layers import attend_over_grid, convolve, over_grid
 
@@ -20,7 +21,7 @@ ACTIVATION_LIMIT = 256
 
 def normalise(x: Tensor, dim: int | tuple[int, ...] = -1) -> Tensor:
     """x / (RMS + 1e-4) along `dim`."""
-    norm = torch.linalg.vector_norm(x, dim=dim, keepdim=True, dtype=torch.promote_types(x.dtype, torch.float32))
+    norm = torch.linalg.vector_norm(x, dim=dim, keepdim=True, dtype=working_type(x))
     return x / (norm * math.sqrt(norm.numel() / x.numel()) + 1e-4).to(x.dtype)
 
 

@@ -59,7 +59,6 @@ class UNet(nn.Module):
             )
         kit = magnitude if magnitude_preserving else layers
         self.patch, self.multiple = patch, patch * 2 ** (len(multipliers) - 1)
-        self.pool = (functional.avg_pool1d, functional.avg_pool2d, functional.avg_pool3d)[rank - 1]
         self.join, self.maps = kit.join, maps
         #: Weights of unit size need longer steps than the usual small ones.
         self.learning_rate_scale = 15.0 if magnitude_preserving else 1.0
@@ -99,7 +98,7 @@ class UNet(nn.Module):
         h = self.stem(to_patches(beside(x, maps, self.maps), self.patch, self.multiple).movedim(-1, 1))
         skips = []
         for level, stage in enumerate(self.down):
-            h = stage(self.pool(h, 2) if level else h, embedding)
+            h = stage(halved(h) if level else h, embedding)
             skips.append(h)
         h = self.middle(h, embedding)
         for level, stage in enumerate(self.up):
@@ -118,3 +117,10 @@ class Stage(nn.Module):
         for block, attention in zip(self.blocks, self.attentions, strict=True):
             x = attention(block(x, embedding))
         return x
+
+
+def halved(h: Tensor) -> Tensor:
+    """The means of blocks of two a side. MPS cannot pool volumes in the oldest torch that we support."""
+    if h.ndim == 5 and h.is_mps:
+        return h.unflatten(4, (-1, 2)).unflatten(3, (-1, 2)).unflatten(2, (-1, 2)).mean(7).mean(5).mean(3)
+    return (functional.avg_pool1d, functional.avg_pool2d, functional.avg_pool3d)[h.ndim - 3](h, 2)
