@@ -34,7 +34,8 @@ def test_a_program_runs_without_sigmaspace_at_any_batch_size(trained, run, tmp_p
     expected = ss.load(trained, device="cpu").denoiser(torch.ones(2, 1, 8, 8), 0.7, label=torch.ones(2).long())
     assert_close(torch.tensor(json.loads(printed)), expected)
     with zipfile.ZipFile(program) as archive:
-        assert not any(archive.read(name).startswith((b"PK\3\4", b"\x80\x02")) for name in archive.namelist())
+        pickled = {name for name in archive.namelist() if archive.read(name).startswith((b"PK\3\4", b"\x80\x02"))}
+    assert pickled <= {"serialized_state_dict.pt", "serialized_constants.pt"}  # which only older torch's format has
 
 
 @pytest.mark.parametrize("recipe", ["vp", "iddpm", "flow", "vdm"])

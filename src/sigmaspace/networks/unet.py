@@ -102,7 +102,7 @@ class UNet(nn.Module):
             skips.append(h)
         h = self.middle(h, embedding)
         for level, stage in enumerate(self.up):
-            h = stage(self.join(functional.interpolate(h, scale_factor=2) if level else h, skips.pop()), embedding)
+            h = stage(self.join(doubled(h) if level else h, skips.pop()), embedding)
         return self.passthrough(x, embedding) + from_patches(self.head(h).movedim(1, -1), self.patch, x.shape[1:])
 
 
@@ -124,3 +124,10 @@ def halved(h: Tensor) -> Tensor:
     if h.ndim == 5 and h.is_mps:
         return h.unflatten(4, (-1, 2)).unflatten(3, (-1, 2)).unflatten(2, (-1, 2)).mean(7).mean(5).mean(3)
     return (functional.avg_pool1d, functional.avg_pool2d, functional.avg_pool3d)[h.ndim - 3](h, 2)
+
+
+def doubled(h: Tensor) -> Tensor:
+    """Each value as a block of two a side. MPS cannot enlarge volumes in the oldest torch that we support."""
+    if h.ndim == 5 and h.is_mps:
+        return h.repeat_interleave(2, 2).repeat_interleave(2, 3).repeat_interleave(2, 4)
+    return functional.interpolate(h, scale_factor=2)
