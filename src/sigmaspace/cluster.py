@@ -54,7 +54,7 @@ def leave() -> None:
     group, _host_group = _host_group, None
     if group is not None and distributed.is_initialized():
         distributed.destroy_process_group(group)
-    del group
+    del group  # its threads must end before their work is freed
     _recent.clear()
 
 

@@ -36,12 +36,13 @@ def edit(
     from sigmaspace.data.arrays import read_array
     from sigmaspace.data.dataset import is_table
     from sigmaspace.data.writers import write_samples
+    from sigmaspace.files import is_part_of
     from sigmaspace.models import editing
     from sigmaspace.progress import Progress
 
     loaded = flags.open_model(model, device, plugin, ema=ema)
     # Windows cannot replace a file that is mapped.
-    in_place = out.suffix.lower() == ".npy" and out.is_file() and data.is_file() and out.samefile(data)
+    in_place = out.suffix.lower() == ".npy" and data.is_file() and is_part_of(out, data)
     examples = read_array(data).copy() if in_place else data
     with Progress("Editing") as progress:
         options["report"] = progress.update

@@ -22,11 +22,7 @@ def resized(pixels: np.ndarray, size: Size, resample: Resample) -> np.ndarray:
     if pixels.shape[1:3] == size:
         return pixels
     if resample == "nearest":
-        scale = min(old / new for old, new in zip(pixels.shape[1:3], size, strict=True))
-        rows, columns = (
-            (old / 2 + (np.arange(new) + 0.5 - new / 2) * scale).astype(int)
-            for old, new in zip(pixels.shape[1:3], size, strict=True)
-        )
+        rows, columns = (centres.astype(int) for centres in _placement(pixels, size)[1])
         return pixels[:, rows[:, None], columns]
     blend = _averaged if resample == "area" else partial(filtered, method=Image.Resampling.LANCZOS)
     if not np.ma.is_masked(pixels):
@@ -36,14 +32,19 @@ def resized(pixels: np.ndarray, size: Size, resample: Resample) -> np.ndarray:
     return np.ma.MaskedArray(cast(values, pixels.dtype), weight <= 0.5)
 
 
+def _placement(pixels: np.ndarray, size: Size) -> tuple[float, list[np.ndarray]]:
+    """The side of a new pixel, and the centres of the new rows and columns, all in old pixels."""
+    lengths = list(zip(pixels.shape[1:3], size, strict=True))
+    scale = min(old / new for old, new in lengths)
+    return scale, [old / 2 + (np.arange(new) + 0.5 - new / 2) * scale for old, new in lengths]
+
+
 def _averaged(pixels: np.ndarray, size: Size) -> np.ndarray:
     """The mean under each new pixel, in float64. Enlarging is linear, since a window is at least a pixel wide."""
-    scale = min(old / new for old, new in zip(pixels.shape[1:3], size, strict=True))
+    scale, both_centres = _placement(pixels, size)
     values, width = np.asarray(pixels), max(scale, 1)
-    for axis, new in enumerate(size, 1):
-        lines = np.moveaxis(values, axis, -1)
-        centres = lines.shape[-1] / 2 + (np.arange(new) + 0.5 - new / 2) * scale
-        starts = centres - width / 2
+    for axis, centres in enumerate(both_centres, 1):
+        lines, starts = np.moveaxis(values, axis, -1), centres - width / 2
         # Summing differences from the middle pixel keeps a flat region exactly as it is.
         middle = lines[..., centres.astype(int)].astype(np.float64)
         change = np.zeros_like(middle)
