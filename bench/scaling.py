@@ -18,7 +18,7 @@ from PIL import Image
 import sigmaspace as ss
 from bench import data
 from bench.page import SCRATCH, Row
-from sigmaspace.training.run import Run
+from sigmaspace.training.run_folder import Run
 
 
 def watched(*arguments: object) -> Row:

@@ -10,7 +10,7 @@ from bench import data, peer
 from bench.page import DEVICE, PICTURES, SCRATCH, Row, plot
 from sigmaspace.data.pictures import channels_last, contact_sheet
 from sigmaspace.scoring import features, metrics, wasserstein
-from sigmaspace.training.run import Run
+from sigmaspace.training.run_folder import Run
 
 COUNT, EVALS = 1000, 20
 
@@ -24,7 +24,7 @@ class Judge:
         self.features = self.extract(self.real)
 
     def __call__(self, samples: torch.Tensor) -> Row:
-        frechet = metrics.frechet(self.extract(samples), self.features)
+        frechet = metrics.frechet_distance(self.extract(samples), self.features)
         patches = wasserstein.distance(self.codec.encode(samples), self.codec.encode(self.real))
         return {"Frechet distance": f"{frechet:.0f}", "Patch distance": f"{patches:.4f}"}
 

@@ -257,7 +257,7 @@ def _replacements(device, capability):
 @contextmanager
 def emulated(kind, capability=(8, 0)):
     """A machine whose only accelerator is "cuda" or "mps". Gives the counts of what runs on it."""
-    import torch._dynamo  # optimisers import it, and it must not find the device
+    import torch._dynamo  # optimizers import it, and it must not find the device
 
     device, operators = torch.device(kind, 0), Operators(kind)
     with ExitStack() as stack:

@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 from torch.testing import assert_close
 
 import sigmaspace as ss
-from sigmaspace.training.trainer import Trainer
+from sigmaspace.training.step import Trainer
 
 VECTORS = np.random.default_rng(0).normal(size=(512, 2))
 

@@ -13,7 +13,7 @@ from windows import windows_rules
 
 import sigmaspace as ss
 from sigmaspace import files
-from sigmaspace.training.trainer import Trainer
+from sigmaspace.training.step import Trainer
 
 SMALL = {"net": "mlp:width=32,blocks=1", "batch": 16}
 WITHOUT_FLOCK = """

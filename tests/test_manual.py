@@ -39,7 +39,7 @@ def small_world(tmp_path, monkeypatch):
     def brief(**options):
         return Options(**options | {"minutes": None, "steps": 2, "batch": 4})
 
-    monkeypatch.setattr("sigmaspace.training.train.Options", brief)
+    monkeypatch.setattr("sigmaspace.training.launch.Options", brief)
     monkeypatch.setattr("sigmaspace.scoring.features.DINO", "values")
     monkeypatch.setitem(MOST_DRAWS, "elbo", 2)
     for name in ("tuning.tune.TEACHING_SECONDS", "tuning.tune.SEARCH_SECONDS", "studies.study.NOMINAL_SECONDS"):

@@ -8,7 +8,7 @@ from torch.testing import assert_close
 
 import sigmaspace as ss
 from sigmaspace.maths.bands import Bands
-from sigmaspace.models.sampling import Sampling
+from sigmaspace.sampling.job import Sampling
 from sigmaspace.tuning.fitting import regress
 from sigmaspace.tuning.teachers import Teachers, levels
 from sigmaspace.tuning.tune import FIRST_SEED

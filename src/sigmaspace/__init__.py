@@ -9,15 +9,14 @@ from sigmaspace.registry import register
 if TYPE_CHECKING:
     from sigmaspace import networks
     from sigmaspace.data.codec import Codec
-    from sigmaspace.maths import densities, grids, guidance, preconditioning, schedules, solvers, variational, weights
+    from sigmaspace.maths import densities, grids, preconditioning, schedules, solvers, variational, weights
     from sigmaspace.maths.denoiser import Denoiser
-    from sigmaspace.maths.driver import solve
     from sigmaspace.maths.dynamics import Dynamics
     from sigmaspace.maths.ema import EMA
-    from sigmaspace.maths.learned import Learned
+    from sigmaspace.maths.integration import solve
     from sigmaspace.maths.mixture import GaussianMixture
     from sigmaspace.maths.objectives import DenoisingLoss, Draws, VariationalBound
-    from sigmaspace.maths.schedule import Schedule
+    from sigmaspace.maths.schedules import Learned, Schedule
     from sigmaspace.maths.solvers import Solver
     from sigmaspace.models.export import export
     from sigmaspace.models.loading import load
@@ -26,7 +25,7 @@ if TYPE_CHECKING:
     from sigmaspace.scoring.evaluation import evaluate
     from sigmaspace.scoring.likelihood import likelihood
     from sigmaspace.studies.study import study
-    from sigmaspace.training.train import train
+    from sigmaspace.training.launch import train
     from sigmaspace.tuning.tune import tune
 
 __all__ = [
@@ -69,16 +68,16 @@ __all__ = [
 # Each name is imported when first used, because importing torch takes seconds and `--help` should not.
 _HOMES = {
     "data.codec": ["Codec"],
-    "maths": ["densities", "grids", "guidance", "preconditioning", "schedules", "solvers", "variational", "weights"],
+    "maths": ["densities", "preconditioning", "schedules", "variational", "weights"],
     "maths.denoiser": ["Denoiser"],
-    "maths.driver": ["solve"],
+    "maths.integration": ["solve"],
     "maths.dynamics": ["Dynamics"],
     "maths.ema": ["EMA"],
     "maths.mixture": ["GaussianMixture"],
     "maths.objectives": ["DenoisingLoss", "Draws", "VariationalBound"],
-    "maths.learned": ["Learned"],
+    "maths.schedules": ["Learned"],
     "scoring.likelihood": ["likelihood"],
-    "maths.schedule": ["Schedule"],
+    "maths.schedules.base": ["Schedule"],
     "maths.solvers": ["Solver"],
     "models.export": ["export"],
     "reports.report": ["report"],
@@ -86,14 +85,22 @@ _HOMES = {
     "models.loading": ["load"],
     "models.model": ["Model"],
     "studies.study": ["study"],
-    "training.train": ["train"],
+    "training.launch": ["train"],
     "tuning.tune": ["tune"],
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name == "networks":
-        return importlib.import_module("sigmaspace.networks")
+    modules = {
+        "networks": "networks",
+        "grids": "recipes.default_grids",
+        "solvers": "recipes.default_solvers",
+        "guidance": "maths.guided_denoisers",
+    }
+    if name in __all__:
+        importlib.import_module("sigmaspace.recipes")
+    if name in modules:
+        return importlib.import_module(f"sigmaspace.{modules[name]}")
     for home, names in _HOMES.items():
         if name in names:
             return getattr(importlib.import_module(f"sigmaspace.{home}"), name)

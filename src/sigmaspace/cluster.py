@@ -72,11 +72,11 @@ def _own_gpu() -> torch.device:
 
 def _any_share_a_gpu(device: torch.device) -> bool:
     """A GPU is known by its machine's first rank, the GPUs that are visible, and its index among them."""
-    gpus = torch.zeros(size(), dtype=torch.int64)
+    gpus = torch.zeros(world_size(), dtype=torch.int64)
     if device.type == "cuda":
         machine = rank() - int(os.environ.get("LOCAL_RANK", 0))
         gpus[rank()] = zlib.crc32(f"{machine} {os.environ.get('CUDA_VISIBLE_DEVICES')} {device.index}".encode())
-    used = [gpu for gpu in total(gpus).tolist() if gpu]
+    used = [gpu for gpu in all_reduce(gpus).tolist() if gpu]
     return len(set(used)) < len(used)
 
 
@@ -84,33 +84,33 @@ def rank() -> int:
     return 0 if _host_group is None else distributed.get_rank()
 
 
-def size() -> int:
+def world_size() -> int:
     return 1 if _host_group is None else distributed.get_world_size()
 
 
 def share(count: int) -> range:
     """This process's part of `count` things, as one unbroken range."""
-    return range(count * rank() // size(), count * (rank() + 1) // size())
+    return range(count * rank() // world_size(), count * (rank() + 1) // world_size())
 
 
-def total(values: Tensor) -> Tensor:
+def all_reduce(values: Tensor) -> Tensor:
     """The sum over all processes, in place."""
-    if size() > 1 and values.is_cuda:
+    if world_size() > 1 and values.is_cuda:
         distributed.all_reduce(values)
-    elif size() > 1:
+    elif world_size() > 1:
         _finish(distributed.all_reduce(on_host := values.cpu(), group=_host_group, async_op=True))
         values.copy_(on_host)
     return values
 
 
-def wait() -> None:
+def barrier() -> None:
     """Until every process has come here."""
-    total(torch.zeros(1))
+    all_reduce(torch.zeros(1))
 
 
-def first_does(work: Callable[[], Any]) -> Any:
+def on_rank_zero(work: Callable[[], Any]) -> Any:
     """Only the first process works. All get its result, which must be JSON, and all fail if it fails."""
-    if size() == 1:
+    if world_size() == 1:
         return work()
     try:
         message = json.dumps({"result": work() if rank() == 0 else None})

@@ -1,8 +1,10 @@
 """How sigmaspace tells a user that something is amiss."""
 
+import difflib
 import importlib
 import re
 import warnings
+from collections.abc import Iterable
 from typing import Any
 
 #: All control characters but the tab and the line feed; those that reorder text; and bytes that were not text.
@@ -31,6 +33,12 @@ def printable(text: object) -> str:
 
 def notify(message: str) -> None:
     warnings.warn(printable(message), Notice, stacklevel=2)
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name, after a space. It is empty if no name is near."""
+    nearest = difflib.get_close_matches(name[:60].lower(), list(known), n=1)
+    return f" Did you mean '{nearest[0]}'?" if nearest else ""
 
 
 def require_extra(module: str, extra: str) -> Any:

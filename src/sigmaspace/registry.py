@@ -17,37 +17,73 @@ from pathlib import Path
 from types import UnionType
 from typing import Any, TypeVar
 
-from sigmaspace.errors import InputError
+from sigmaspace.errors import InputError, suggestion
 
 Class = TypeVar("Class", bound=type)
 
 DEEPEST, MOST_OF_A_COUNT = 8, 1_000_000
 
+#: What sigmaspace can pass to the constructor of each kind of choice, from the data and the other choices.
+CONTEXT = {
+    "network": ("shape", "classes", "noise_span", "maps", "values"),
+    "schedule": ("sigma_min", "sigma_max"),
+    "grid": ("schedule",),
+    "preconditioning": ("schedule", "sigma_min", "sigma_max"),
+    "weight": ("schedule", "sigma_min", "sigma_max", "preconditioning"),
+    "density": ("schedule", "sigma_min", "sigma_max", "preconditioning", "mean", "std"),
+    "objective": ("schedule", "sigma_min", "sigma_max", "preconditioning", "density", "weight", "support", "timesteps"),
+    "prior": ("sigma_data",),
+}
+#: A plugin of these kinds that declares no context is passed whatever its constructor names.
+MATCHED_BY_NAME = ("network", "schedule", "grid", "preconditioning", "weight", "density")
+
 _classes: dict[str, dict[str, type]] = defaultdict(dict)
 _names: dict[type, dict[str, str]] = {}
+_contexts: dict[type, Sequence[str]] = {}
+#: For each kind, the field's standard name for a choice that is saved under another.
+_standard_names: dict[str, dict[str, str]] = defaultdict(dict)
 
 
-def register(name: str) -> Callable[[Class], Class]:
-    """Class decorator that names a schedule, solver, network or any other choice.
+def register(
+    name: str, *, context: Sequence[str] | None = None, standard_name: str | None = None
+) -> Callable[[Class], Class]:
+    """Class decorator that gives a schedule, solver, network, codec or any other choice a name.
 
-    The constructor's arguments become its options, as in `--solver name:option=1`, and are saved
-    with a model. A network is also handed those of `shape`, `classes`, `noise_span`, `maps` and
-    `values` that it names.
+    The constructor's arguments become the choice's options, as in `--solver name:option=1`, and
+    are saved with a model. They may be JSON values, tensors, or other registered choices.
+
+    Args:
+        name: the name for flags and saved files.
+        context: the constructor's arguments that sigmaspace should supply, such as a network's
+            `shape` or an objective's `density`. If it is left out, a network, schedule, grid,
+            preconditioning, density or weight is given all that its constructor names, and any
+            other kind is given none.
+        standard_name: a second name, which is listed and printed in place of the first.
     """
 
     def decorate(cls: Class) -> Class:
-        kind = kind_of(cls)
+        kind, plugin = kind_of(cls), not cls.__module__.startswith("sigmaspace.")
         taken = _classes[kind].get(name)
         if taken is not None and "plugin" not in _names[taken]:
             raise InputError(f"sigmaspace already has a {kind} named '{name}'. Register yours under another name.")
+        _contexts[cls] = _context_of(cls, context, by_name=plugin and kind in MATCHED_BY_NAME)
         _classes[kind][name], _names[cls] = cls, {"name": name}
-        if not cls.__module__.startswith("sigmaspace."):
+        if standard_name:
+            _standard_names[kind][name] = standard_name
+        if plugin:
             _names[cls]["plugin"] = Path(inspect.stack(0)[1].filename).name
         if "__init__" in vars(cls) and "__dataclass_fields__" not in vars(cls):
             _remember_arguments(cls)
         return cls
 
     return decorate
+
+
+def _context_of(cls: type, declared: Sequence[str] | None, by_name: bool) -> Sequence[str]:
+    offered = CONTEXT.get(kind := kind_of(cls), ())
+    if unknown := [name for name in declared or () if name not in offered]:
+        raise InputError(f"A {kind} has no context '{unknown[0]}'. It can be given: {', '.join(offered) or 'nothing'}.")
+    return declared if declared is not None else offered if by_name else ()
 
 
 def _remember_arguments(cls: Any) -> None:
@@ -85,7 +121,18 @@ def kind_of(cls: type) -> str:
 
 
 def names(kind: str) -> list[str]:
-    return list(_classes[kind])
+    return [standard_name(kind, name) for name in _classes[kind]]
+
+
+def standard_name(kind: str, name: str) -> str:
+    """The name to show. A plugin that has taken a standard name keeps it."""
+    standard = _standard_names[kind].get(name, name)
+    return name if standard in _classes[kind] else standard
+
+
+def saved_name(kind: str, name: str) -> str:
+    """The name that a choice is registered and saved under, given either of its names."""
+    return next((saved for saved in _standard_names[kind] if standard_name(kind, saved) == name), name)
 
 
 def names_without_options(kind: str) -> list[str]:
@@ -98,7 +145,7 @@ def names_without_options(kind: str) -> list[str]:
 
 
 def parse(text: str, depth: int = 0) -> dict[str, Any]:
-    """'rho:rho=5' -> {'name': 'rho', 'options': {'rho': 5}}."""
+    """'karras:rho=5' -> {'name': 'karras', 'options': {'rho': 5}}."""
     name, _, listed = text.partition(":")
     options = {}
     for option in filter(None, re.split(r",\s*(?=\w+=)", listed)):
@@ -123,7 +170,7 @@ def _names_a_choice(key: str, value: str) -> bool:
 
 
 def find(kind: str, description: Mapping[str, Any]) -> type:
-    name = description["name"]
+    name = description["name"] if "plugin" in description else saved_name(kind, description["name"])
     if name in _classes[kind]:
         return _classes[kind][name]
     if plugin := description.get("plugin"):
@@ -131,26 +178,29 @@ def find(kind: str, description: Mapping[str, Any]) -> type:
             f"This needs the {kind} '{name}' from the plugin {plugin}. "
             f"Pass --plugin {plugin}, or import it first in Python."
         )
-    raise InputError(f"There is no {kind} named '{name[:60]}'. Choose from: {', '.join(names(kind))}.")
+    known = names(kind)
+    raise InputError(
+        f"There is no {kind} named '{name[:60]}'.{suggestion(name, known)} Choose from: {', '.join(known)}."
+    )
 
 
 def create(kind: str, choice: Any, **context: Any) -> Any:
     """The object that a text or a description stands for. An object stands for itself.
 
-    `context` holds values that are passed only if the class names them, and no option does.
+    Of `context`, the class is passed what it was registered to take, unless an option says otherwise.
     """
     if not isinstance(choice, str | Mapping):
         return choice
     description = parse(choice) if isinstance(choice, str) else choice
     cls = find(kind, description)
     accepted = inspect.signature(cls).parameters
-    options = {key: value for key, value in context.items() if key in accepted}
+    options = {key: value for key, value in context.items() if key in _contexts[cls] and key in accepted}
     for key, value in description["options"].items():
         if key not in accepted and not any(entry.kind is entry.VAR_KEYWORD for entry in accepted.values()):
-            known = ", ".join(accepted) or "none"
-            raise InputError(f"The {kind} '{description['name']}' has no option '{key}'. Its options: {known}.")
+            known, hint = ", ".join(accepted) or "none", suggestion(key, accepted)
+            raise InputError(f"The {kind} '{description['name']}' has no option '{key}'.{hint} Its options: {known}.")
         nested = key in _classes and isinstance(value, Mapping) and {"name", "options"} <= value.keys()
-        options[key] = create(key, value) if nested else value
+        options[key] = create(key, value) if nested else _with_tensors(value)
     try:
         for key in description["options"] if "plugin" not in _names[cls] else ():
             _require_type(key, options[key], accepted[key].annotation)
@@ -201,12 +251,48 @@ def describe(choice: Any) -> dict[str, Any]:
         for key, value in given.items()
     }
     try:
-        return {**_names[cls], "options": json.loads(json.dumps(options))}
+        return {**_names[cls], "options": json.loads(json.dumps(options, default=_tensor_as_json))}
     except TypeError as error:
         raise InputError(f"The options of {cls.__name__} cannot be saved: {error}.") from error
 
 
-def spell(description: Mapping[str, Any]) -> str:
+def _tensor_as_json(value: Any) -> Any:
+    """NumPy's numbers become Python's, and its arrays come back as arrays."""
+    library = type(value).__module__.partition(".")[0]
+    if library not in ("torch", "numpy") or not hasattr(value, "tolist"):
+        raise TypeError(f"a {type(value).__name__} is not a JSON value or a tensor")
+    if library == "numpy" and not value.ndim:
+        return value.tolist()
+    return {f"${library}": value.tolist(), "dtype": str(value.dtype).removeprefix("torch.")}
+
+
+def _with_tensors(value: Any) -> Any:
+    """The inverse of `_tensor_as_json`, at any depth."""
+    if isinstance(value, Mapping) and "$torch" in value:
+        import torch
+
+        return torch.tensor(value["$torch"], dtype=getattr(torch, value["dtype"]))
+    if isinstance(value, Mapping) and "$numpy" in value:
+        import numpy as np
+
+        return np.array(value["$numpy"], value["dtype"])
+    if isinstance(value, Mapping):
+        return {key: _with_tensors(one) for key, one in value.items()}
+    return [_with_tensors(one) for one in value] if isinstance(value, list) else value
+
+
+def as_text(description: Mapping[str, Any]) -> str:
+    """A description exactly as it can be typed: the inverse of `parse`."""
+
+    def typed(key: str, value: Any) -> str:
+        nested = key in _classes and isinstance(value, Mapping) and "options" in value
+        return as_text(value) if nested else json.dumps(value, separators=(",", ":"))
+
+    options = [f"{key}={typed(key, value)}" for key, value in description["options"].items()]
+    return ":".join(filter(None, [description["name"], ",".join(options)]))
+
+
+def spell(description: Mapping[str, Any], kind: str = "") -> str:
     """A description for people to read, close to what they would type."""
 
     def spell_value(value: Any) -> str:
@@ -217,4 +303,4 @@ def spell(description: Mapping[str, Any]) -> str:
         return f"{value:.4g}" if isinstance(value, float) else json.dumps(value)
 
     options = [f"{key}={spell_value(value)}" for key, value in description["options"].items() if value is not None]
-    return ":".join(filter(None, [description["name"], ",".join(options)]))
+    return ":".join(filter(None, [standard_name(kind, description["name"]), ",".join(options)]))

@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 from runs import VECTORS, train
 
-from sigmaspace.models.sampling import Sampling
+from sigmaspace.sampling.job import Sampling
 
 
 class Killed(BaseException):

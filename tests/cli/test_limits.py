@@ -10,7 +10,7 @@ from PIL import Image
 from safetensors.torch import save_file
 
 import sigmaspace as ss
-from sigmaspace.models import tensorfile
+from sigmaspace.core import tensorfile
 
 BILLION = 10**9
 

@@ -13,7 +13,7 @@ from PIL import Image
 import sigmaspace as ss
 from sigmaspace.data import folders, images, mapped
 from sigmaspace.data.dataset import read_dataset
-from sigmaspace.data.jobs import Job
+from sigmaspace.data.spooling import Job
 from sigmaspace.data.writers import write_samples
 
 DEEP = np.array([[0, 255, 256, 4095, 65535]] * 6, np.uint16)

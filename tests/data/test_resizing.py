@@ -10,12 +10,12 @@ from PIL import Image, ImageDraw, ImageOps
 from runs import metrics, stopping_at, train
 
 import sigmaspace as ss
+from sigmaspace.core.model_data import read_for
 from sigmaspace.data.arrays import read_array
 from sigmaspace.data.conforming import read_like
 from sigmaspace.data.dataset import read_dataset
 from sigmaspace.data.given import Given, read_given, read_partners
 from sigmaspace.data.resizing import resized
-from sigmaspace.models.reading import read_for
 
 RANDOM = np.random.default_rng(0)
 #: Four maps of 40 regions, each around a random point.

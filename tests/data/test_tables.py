@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sigmaspace as ss
-from sigmaspace.data import spreadsheets
+from sigmaspace.data import csv_reader
 from sigmaspace.data.dataset import read_dataset
 
 NAMES, VALUES = ["Größe", "count"], [[1.5, 2], [-1234.25, 30], [0.5, 4]]
@@ -23,7 +23,7 @@ def table(tmp_path, text, **options):
         "Größe,count\n1.5,2\n-1234.25,30\n0.5,4",
         "\ufeffGröße;count\r\n1,5;2\r\n\r\n;\r\n-1.234,25;30\r\n0,5;4\r\n",
         "Measured in May, by the lab\n\nGröße\tcount\n1.5\t2\n\u22121234.25\t30\n.5\t4\n",
-        'Survey,,\n,,\nGröße , count,\n1.5, 2,\n"-1,234.25",30,\n5e-1,4,\n',
+        'PilotEstimate,,\n,,\nGröße , count,\n1.5, 2,\n"-1,234.25",30,\n5e-1,4,\n',
         ",Größe,count\n0,1.5,2.0\n1,-1234.25,30.0\n2,0.5,4.0\n",
         "sep=;\nGro\u0308ße;count\n1,5;2\n-1 234,25;30\n0,5;4\n",
         '"Größe","count"\r"1,5","2"\r"-1234,25","30"\r"0,5","4"\r',
@@ -75,7 +75,7 @@ def test_columns_that_differ_only_in_case_can_both_be_named(tmp_path):
 def test_every_number_survives_either_spelling(tmp_path_factory, rows, marks):
     lines = [marks[0].join(repr(value).replace(".", marks[1]) for value in row) for row in [(0.5, 0.25), *rows]]
     (path := tmp_path_factory.mktemp("table") / "t.csv").write_text("\n".join([f"a{marks[0]}b", *lines]))
-    assert np.array_equal(spreadsheets.read_table(path).values[1:], rows)
+    assert np.array_equal(csv_reader.read_table(path).values[1:], rows)
 
 
 def test_samples_keep_the_names_and_the_integers_of_their_table(tmp_path, run):

@@ -9,9 +9,9 @@ from PIL import Image
 import sigmaspace as ss
 from sigmaspace.data.conforming import read_like
 from sigmaspace.data.dataset import read_dataset
-from sigmaspace.data.jobs import Job
+from sigmaspace.data.spooling import Job
 from sigmaspace.data.writers import write_samples
-from sigmaspace.models.sampling import Sampling
+from sigmaspace.sampling.job import Sampling
 
 LENGTHS = {"T": 6, "Z": 5, "C": 2, "Y": 7, "X": 9, "S": 3}
 PAGES = pytest.mark.parametrize("pages", [1, 5])

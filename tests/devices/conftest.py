@@ -8,7 +8,7 @@ import tiny
 def less_work():
     """Shrinks a bound's pilot estimate and a run's previews, whose sizes have no options."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("sigmaspace.scoring.bound.SURVEY_ELEMENTS", 2**7)
+        patch.setattr("sigmaspace.scoring.bound.PILOT_ELEMENTS", 2**7)
         patch.setattr("sigmaspace.training.previews.PREVIEW_STEPS", 3)
         yield
 

@@ -7,7 +7,8 @@ from jobs import JOBS
 from tiny import TABLE, train
 
 import sigmaspace as ss
-from sigmaspace.maths import calculus, denoiser, learned
+from sigmaspace.maths import calculus, denoiser
+from sigmaspace.maths.schedules import learned
 from sigmaspace.maths.tensors import levels_for
 from sigmaspace.networks import MLP
 

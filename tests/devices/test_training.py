@@ -9,7 +9,7 @@ from torch.testing import assert_close
 
 import sigmaspace as ss
 from sigmaspace.training.loss_scale import LossScale
-from sigmaspace.training.optimiser import make_optimisers
+from sigmaspace.training.optimizers import make_optimizers
 
 STEPS = 3
 #: The warm-up makes these steps short, and this rate makes up for it.
@@ -113,6 +113,6 @@ def test_complex_weights_which_the_fused_kernel_refuses_are_trained():
     layer = torch.nn.Linear(32, 32, dtype=torch.complex64)
     before = layer.weight.detach().clone()
     layer.weight.real.sum().backward()
-    for optimiser in make_optimisers("muon", layer, 0.1, "float32"):
+    for optimiser in make_optimizers("muon", layer, 0.1, "float32"):
         optimiser.step()
     assert_close(layer.weight.detach(), before - 0.1)

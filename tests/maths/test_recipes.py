@@ -6,7 +6,7 @@ from exact import double
 from torch.testing import assert_close
 
 import sigmaspace as ss
-from sigmaspace.maths.recipes import design
+from sigmaspace.recipes.design import design
 
 SIGMA = ss.schedules.IDDPM().sigmas[499]
 VP_TIME = (math.sqrt(0.1**2 + 2 * 19.9 * math.log(1 + SIGMA**2)) - 0.1) / 19.9

@@ -20,7 +20,7 @@ from exact import (
 from torch.testing import assert_close
 
 import sigmaspace as ss
-from sigmaspace.maths.driver import evaluation_levels
+from sigmaspace.maths.integration import evaluation_levels
 from sigmaspace.registry import create, names
 
 START = double(9.0, -4.0, 1.5)[:, None]

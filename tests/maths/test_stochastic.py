@@ -6,7 +6,7 @@ from exact import MEAN, ORACLE, STD, STOCHASTIC, double, normal, seeded
 from torch.testing import assert_close
 
 import sigmaspace as ss
-from sigmaspace.maths.driver import evaluation_levels
+from sigmaspace.maths.integration import evaluation_levels
 
 TWO_PEAKS = ss.GaussianMixture([[-0.8], [0.5]], [0.2, 0.3], [0.3, 0.7])
 COUNT = 8000

@@ -6,7 +6,7 @@ import torch
 from exact import MIXTURE, Zero
 
 import sigmaspace as ss
-from sigmaspace.models.identity import digest, identify
+from sigmaspace.core.identity import digest, identify
 
 
 def test_every_weight_and_every_choice_tells_models_apart(trained):

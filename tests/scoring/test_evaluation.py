@@ -17,9 +17,9 @@ def exact(mixture):
 
 def test_frechet_is_exact_with_fewer_vectors_than_features():
     a, shift = normal(50, 2048), normal(2048, seed=1)
-    assert metrics.frechet(a, a) == pytest.approx(0, abs=1e-8)
-    assert metrics.frechet(a, a + shift) == pytest.approx(float(shift @ shift))
-    assert metrics.frechet(a, 3 * a - 2 * a.mean(0)) == pytest.approx(4 * float(a.var(0).sum()))
+    assert metrics.frechet_distance(a, a) == pytest.approx(0, abs=1e-8)
+    assert metrics.frechet_distance(a, a + shift) == pytest.approx(float(shift @ shift))
+    assert metrics.frechet_distance(a, 3 * a - 2 * a.mean(0)) == pytest.approx(4 * float(a.var(0).sum()))
 
 
 def kernel_by_definition(a, b):
@@ -33,14 +33,14 @@ def kernel_by_definition(a, b):
 @pytest.mark.parametrize(("count", "width"), [(9, 3), (9, 40), (1200, 3)])
 def test_the_kernel_distance_is_its_definition(count, width):
     a, b = normal(count, width), 1 + normal(count - 2, width, seed=1)
-    assert metrics.kernel(a, b) == pytest.approx(kernel_by_definition(a, b), rel=1e-9)
+    assert metrics.kid(a, b) == pytest.approx(kernel_by_definition(a, b), rel=1e-9)
 
 
 def test_blocks_estimate_the_kernel_distance_without_bias(monkeypatch):
     """Against a point mass at zero, only E (x'x' / d + 1)^3 - 1 is left. For random signs that is 3 / d."""
     monkeypatch.setattr(metrics, "BLOCK", 20)
     signs = normal(20_010, 40).sign()
-    assert metrics.kernel(signs, torch.zeros_like(signs)) == pytest.approx(3 / 40, abs=0.005)
+    assert metrics.kid(signs, torch.zeros_like(signs)) == pytest.approx(3 / 40, abs=0.005)
 
 
 def test_blocks_have_one_size_and_leave_out_no_row(monkeypatch):
@@ -49,7 +49,7 @@ def test_blocks_have_one_size_and_leave_out_no_row(monkeypatch):
     # The blocks start at rows 0, 8 and 15, and the one stray row lies in the last alone.
     assert metrics.covered(real.where(real < 24, 1e3), real) == pytest.approx(1 - 1 / 30)
     wide = normal(25, metrics.MOST_FOR_COVARIANCES + 1)
-    assert metrics.frechet(wide, wide + 2) == pytest.approx(4 * wide.shape[1])
+    assert metrics.frechet_distance(wide, wide + 2) == pytest.approx(4 * wide.shape[1])
 
 
 def test_the_nearest_training_example_is_that_of_a_full_search():

@@ -10,8 +10,8 @@ from exact import MIXTURE, seeded
 
 import sigmaspace as ss
 from sigmaspace import cluster
-from sigmaspace.data.tables import table_bytes
-from sigmaspace.models import checkpointing
+from sigmaspace.data.csv_writer import table_bytes
+from sigmaspace.models import job_cache
 from sigmaspace.scoring import bound, likelihood
 from sigmaspace.studies.figures import Result
 
@@ -28,15 +28,15 @@ JOBS = {
 def own_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("SIGMASPACE_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(likelihood, "CHUNK_ELEMENTS", 128)
-    monkeypatch.setattr(bound, "SURVEY_ELEMENTS", 128)
+    monkeypatch.setattr(bound, "PILOT_ELEMENTS", 128)
     monkeypatch.setattr(Result, "png", lambda result: repr(result.rows).encode())  # drawing is slow
     return tmp_path / "cache"
 
 
 @pytest.fixture
 def always_saving(monkeypatch):
-    monkeypatch.setattr(checkpointing, "SAVE_SECONDS", 0)
-    monkeypatch.setattr(checkpointing, "SHARE_OF_TIME", np.inf)
+    monkeypatch.setattr(job_cache, "SAVE_SECONDS", 0)
+    monkeypatch.setattr(job_cache, "SHARE_OF_TIME", np.inf)
 
 
 @contextlib.contextmanager
@@ -65,8 +65,8 @@ def files(folder):
 def unbroken(job, *arguments):
     """A job's result and count of calls, with nothing to go on from."""
     with pytest.MonkeyPatch.context() as patch, calls() as made:
-        patch.setattr(checkpointing.JobCache, "read", lambda *_: ({}, {}))
-        patch.setattr(checkpointing.JobCache, "save", lambda *_: None)
+        patch.setattr(job_cache.JobCache, "read", lambda *_: ({}, {}))
+        patch.setattr(job_cache.JobCache, "save", lambda *_: None)
         return job(*arguments), len(made)
 
 
@@ -117,12 +117,12 @@ def test_teachers_are_not_served_to_weights_that_differ_in_their_middle_rows(tra
 
 def test_each_process_goes_on_from_its_own_draws(always_saving, monkeypatch):
     """Two processes take turns here. The second was stopped, and the first had got further."""
-    monkeypatch.setattr(cluster, "size", lambda: 2)
+    monkeypatch.setattr(cluster, "world_size", lambda: 2)
     shares = []
 
     def work(rank):
         monkeypatch.setattr(cluster, "rank", lambda: rank)
-        monkeypatch.setattr(cluster, "total", lambda sums: shares.append(sums.clone()) or sums.mul_(2))
+        monkeypatch.setattr(cluster, "all_reduce", lambda sums: shares.append(sums.clone()) or sums.mul_(2))
         ss.likelihood(MODEL, DATA, error=1e-9, most_draws=4, quiet=True)
 
     work(1)
@@ -138,7 +138,7 @@ def test_each_process_goes_on_from_its_own_draws(always_saving, monkeypatch):
 
 @pytest.mark.parametrize("job", ["likelihood", "evaluate"])
 def test_nothing_is_written_for_a_short_job(job, own_cache, monkeypatch):
-    monkeypatch.setattr(checkpointing, "SAVE_SECONDS", np.inf)
+    monkeypatch.setattr(job_cache, "SAVE_SECONDS", np.inf)
     JOBS[job](MODEL, DATA, 0)
     assert not own_cache.exists()
 
@@ -160,7 +160,7 @@ def test_a_job_finishes_though_its_cache_cannot_be_written(always_saving, own_ca
 
 
 def test_the_oldest_teachers_and_half_written_files_are_pruned(own_cache, monkeypatch):
-    monkeypatch.setattr(checkpointing, "MOST_BYTES", 250)
+    monkeypatch.setattr(job_cache, "MOST_BYTES", 250)
     for age, name in enumerate(["a" * 24, "b" * 24, "c" * 24, "mine"]):
         (folder := own_cache / "teachers" / name).mkdir(parents=True)
         (folder / "0-8.safetensors").write_bytes(bytes(100))

@@ -9,7 +9,7 @@ import torch
 from runs import VECTORS, metrics, stopping_at, train
 
 import sigmaspace as ss
-from sigmaspace.models import tensorfile
+from sigmaspace.core import tensorfile
 
 BRIEF = {"steps": 2, "batch": 8}
 LABELS = np.arange(len(VECTORS)) % 2

@@ -20,7 +20,7 @@ import numpy as np
 import sigmaspace as ss
 from sigmaspace.cli import main
 from sigmaspace.scoring import likelihood
-from sigmaspace.training.trainer import Trainer
+from sigmaspace.training.step import Trainer
 
 rank, step, draws = os.environ["RANK"], Trainer.step, []
 

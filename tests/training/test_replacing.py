@@ -13,7 +13,7 @@ from PIL import Image
 from runs import VECTORS, assert_same_weights, metrics, stopping_at, train
 
 import sigmaspace as ss
-from sigmaspace.training.trainer import Trainer
+from sigmaspace.training.step import Trainer
 
 SMALL = {"net": "mlp:width=32,blocks=1", "batch": 16}
 

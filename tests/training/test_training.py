@@ -9,9 +9,9 @@ from runs import VECTORS, assert_same_weights, metrics, train
 from torch.testing import assert_close
 
 import sigmaspace as ss
-from sigmaspace.training.optimiser import orthogonalise
+from sigmaspace.training.optimizers import orthogonalise
 from sigmaspace.training.settings import learning_rate_factor
-from sigmaspace.training.trainer import Trainer
+from sigmaspace.training.step import Trainer
 
 
 class Spoilt(ss.networks.MLP):

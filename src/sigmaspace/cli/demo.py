@@ -19,7 +19,7 @@ def demo(
     from sigmaspace.data.arrays import read_array
     from sigmaspace.data.pictures import contact_sheet
     from sigmaspace.files import RUN_FILE, atomic, not_ours
-    from sigmaspace.training.train import train
+    from sigmaspace.training.launch import train
 
     folder = Path(str(files("sigmaspace") / "fashion"))
     labels = [CLOTHES[index] for index in read_array(folder / "labels-idx1-ubyte.gz")]

@@ -37,8 +37,8 @@ def edit(
     from sigmaspace.data.dataset import is_table
     from sigmaspace.data.writers import write_samples
     from sigmaspace.files import is_part_of
-    from sigmaspace.models import editing
     from sigmaspace.progress import Progress
+    from sigmaspace.sampling import editing
 
     loaded = flags.open_model(model, device, plugin, ema=ema)
     # Windows cannot replace a file that is mapped.

@@ -38,8 +38,8 @@ def likelihood(
     """Score data under a model, in bits per dimension."""
     options = {name: value for name, value in locals().items() if name not in NOT_FOR_SCORING}
     from sigmaspace import cluster
-    from sigmaspace.data.tables import write_table
-    from sigmaspace.models.outputs import require_output_file
+    from sigmaspace.data.csv_writer import write_table
+    from sigmaspace.models.destinations import require_output_file
     from sigmaspace.scoring import likelihood
 
     loaded = flags.open_model(model, device, plugin)

@@ -52,8 +52,8 @@ def sample(
     from sigmaspace.data.arrays import read_array
     from sigmaspace.data.writers import write_samples
     from sigmaspace.maths.denoiser import sigma_range_of
-    from sigmaspace.models.sampling import Sampling
     from sigmaspace.progress import Progress
+    from sigmaspace.sampling.job import Sampling
 
     loaded = flags.open_model(model, device, plugin, ema=ema)
     options |= {

@@ -81,7 +81,7 @@ def train(
     Ctrl-C, SIGTERM and SIGUSR1 save the run, and exit with status 75.
     """
     options = dict(locals())
-    from sigmaspace.training import train
+    from sigmaspace.training import launch as train
 
     flags.load_plugins(options.pop("plugin"))
     options |= {

@@ -10,7 +10,7 @@ from typing import Any, get_args
 import numpy as np
 from torch.utils.data import Dataset as TorchDataset
 
-from sigmaspace.data import spreadsheets
+from sigmaspace.data import csv_reader
 from sigmaspace.data.arrays import holds_array, read_array
 from sigmaspace.data.decoding import MODES
 from sigmaspace.data.folders import holds_images, listing
@@ -55,7 +55,7 @@ def is_table(source: Any) -> bool:
     return (
         isinstance(source, str | os.PathLike)
         and Path(source).is_file()
-        and Path(source).suffix.lower() in spreadsheets.ENDINGS
+        and Path(source).suffix.lower() in csv_reader.ENDINGS
     )
 
 
@@ -101,7 +101,7 @@ def read_dataset(
             Path(source), labels, classes, parse_size(size), parse_size(crop), channels, resample, missing
         )
     elif is_table(source):
-        table = spreadsheets.read_table(Path(source), columns, missing)
+        table = csv_reader.read_table(Path(source), columns, missing)
         data = Dataset(table.values, names=table.names, whole=table.whole)
     elif isinstance(source, TorchDataset):
         examples, own = read_items(source)

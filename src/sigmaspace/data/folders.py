@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO, Any, NamedTuple
 
-from sigmaspace.data.outputs import Opener, written_by_runs
+from sigmaspace.data.run_pictures import Opener, written_by_runs
 from sigmaspace.errors import InputError
 
 EXTENSIONS = (".png", ".jpg", ".jpeg", ".webp", ".tif", ".tiff", ".bmp", ".gif")

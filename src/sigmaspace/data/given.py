@@ -11,9 +11,9 @@ from torch.nn import functional
 
 from sigmaspace.data.codec import Codec
 from sigmaspace.data.conforming import read_like
+from sigmaspace.data.csv_reader import tidy
 from sigmaspace.data.dataset import Dataset, is_images, read_dataset
 from sigmaspace.data.resizing import Resample
-from sigmaspace.data.spreadsheets import tidy
 from sigmaspace.errors import InputError, notify
 from sigmaspace.maths.denoiser import Condition
 

@@ -11,7 +11,7 @@ from typing import Any, cast
 import numpy as np
 
 from sigmaspace.data.arrays import holds_array, read_array
-from sigmaspace.data.spreadsheets import read_rows, tidy
+from sigmaspace.data.csv_reader import read_rows, tidy
 from sigmaspace.errors import InputError
 
 HEADINGS = ("label", "labels", "class", "category", "target")

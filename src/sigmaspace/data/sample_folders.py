@@ -17,8 +17,8 @@ from PIL.PngImagePlugin import PngInfo
 
 from sigmaspace import cluster
 from sigmaspace.data.codec import Codec
-from sigmaspace.data.jobs import Job
 from sigmaspace.data.pictures import channels_last, is_picture, to_image
+from sigmaspace.data.spooling import Job
 from sigmaspace.files import UNSIGNED, atomic, not_ours, refuse_existing, remove_partials
 
 #: In the Software field of a PNG or a TIFF, which both have near their start.
@@ -39,7 +39,7 @@ def write_folder(job: Job, out: Path, overwrite: bool, data: Iterable[Path]) -> 
         remove_partials(out, lambda name: _is_among(name, job))
         return identity, not unfinished and set(marks) == {identity}
 
-    (identity, afresh), share = cluster.first_does(prepare), cluster.share(len(job.seeds))
+    (identity, afresh), share = cluster.on_rank_zero(prepare), cluster.share(len(job.seeds))
 
     def is_made(index: int) -> bool:
         return not afresh and _job_of(out / _name(job.seeds[index], job.codec)) == identity
@@ -50,7 +50,7 @@ def write_folder(job: Job, out: Path, overwrite: bool, data: Iterable[Path]) -> 
         if not is_made(index):
             with atomic(out / _name(job.seeds[index], job.codec), sweep=False) as file:
                 _save(pixels, job.codec, f"sigmaspace job {identity}", file)
-    cluster.wait()
+    cluster.barrier()
 
 
 def _is_png(codec: Codec) -> bool:

@@ -12,11 +12,11 @@ from torch import Tensor
 
 from sigmaspace import cluster
 from sigmaspace.data.codec import Codec
-from sigmaspace.data.jobs import Job, spooled
+from sigmaspace.data.csv_reader import read_table
+from sigmaspace.data.csv_writer import write_rows
 from sigmaspace.data.pictures import channels_last, contact_sheet, is_picture, stretched
 from sigmaspace.data.sample_folders import write_folder
-from sigmaspace.data.spreadsheets import read_table
-from sigmaspace.data.tables import write_rows
+from sigmaspace.data.spooling import Job, spooled
 from sigmaspace.errors import InputError, notify
 from sigmaspace.files import atomic, is_part_of, refuse_existing, require_disk
 
@@ -32,13 +32,13 @@ def write_samples(job: Job, out: Path, overwrite: bool, data: Sequence[Path] = (
     Every refusal comes before the first is made, and a job that was killed goes on. Nothing of `data`
     is replaced. If the samples are edits of the rows of a `table`, a `.csv` file keeps its other columns.
     """
-    cluster.first_does(lambda: _require_writable(job, out, overwrite, data))
+    cluster.on_rank_zero(lambda: _require_writable(job, out, overwrite, data))
     if (writer := WRITERS.get(out.suffix.lower())) is None:
         write_folder(job, out, overwrite, data)
         return
     write = partial(_rewrite_table, table) if table and writer is _write_csv else writer
     with spooled(job, out) as batches:
-        cluster.first_does(lambda: write(batches, job.codec, len(job.seeds), out))
+        cluster.on_rank_zero(lambda: write(batches, job.codec, len(job.seeds), out))
 
 
 def _require_writable(job: Job, out: Path, overwrite: bool, data: Sequence[Path]) -> None:

@@ -13,10 +13,10 @@ from sigmaspace.errors import InputError
 from sigmaspace.interop.scheduler import DiffusersScheduler
 from sigmaspace.interop.trajectory import Trajectory
 from sigmaspace.maths import grids
-from sigmaspace.maths.sampler import Sampler
 from sigmaspace.maths.solvers import Solver
-from sigmaspace.models.tuned import TunedSampler
 from sigmaspace.progress import Progress
+from sigmaspace.recipes.sampler import Sampler
+from sigmaspace.sampling.tuned import TunedSampler
 from sigmaspace.tuning import teachers as teaching
 from sigmaspace.tuning.search import Search, require_sensible
 from sigmaspace.tuning.tune import FIRST_SEED

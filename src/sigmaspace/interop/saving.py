@@ -11,10 +11,10 @@ from typing import Any
 import huggingface_hub
 from huggingface_hub.errors import EntryNotFoundError
 
+from sigmaspace.core import tensorfile
 from sigmaspace.errors import InputError
 from sigmaspace.files import atomic
-from sigmaspace.models import tensorfile
-from sigmaspace.models.tuned import TunedSampler
+from sigmaspace.sampling.tuned import TunedSampler
 
 #: The config's key for the name of the tuned sampler's file.
 TUNED_KEY = "_tuned_file"

@@ -20,12 +20,12 @@ from sigmaspace.interop import saving
 from sigmaspace.interop.stock import Levels, Stock
 from sigmaspace.interop.timetable import Timetable
 from sigmaspace.interop.trajectory import Trajectory, WithEta
-from sigmaspace.maths.driver import Noise
+from sigmaspace.maths.integration import Noise
 from sigmaspace.maths.solvers import Churn, Solver
 from sigmaspace.maths.tensors import at_least_float32, per_example
 from sigmaspace.models.conventions import READABLE, Convention, arguments, stock_settings
-from sigmaspace.models.tuned import TunedSampler
 from sigmaspace.registry import create
+from sigmaspace.sampling.tuned import TunedSampler
 
 if not TYPE_CHECKING:
     require_extra("diffusers", "diffusers")

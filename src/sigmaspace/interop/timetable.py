@@ -7,8 +7,8 @@ from torch import Tensor
 
 from sigmaspace.errors import InputError
 from sigmaspace.interop.stock import Levels, Stock
-from sigmaspace.maths.driver import evaluation_levels
-from sigmaspace.maths.schedule import Schedule
+from sigmaspace.maths.integration import evaluation_levels
+from sigmaspace.maths.schedules import Schedule
 from sigmaspace.maths.solvers import Solver
 
 

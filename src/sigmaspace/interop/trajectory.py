@@ -9,8 +9,8 @@ from torch import Tensor
 
 from sigmaspace.errors import InputError, notify
 from sigmaspace.maths import solvers
-from sigmaspace.maths.driver import Noise
-from sigmaspace.maths.schedule import Schedule
+from sigmaspace.maths.integration import Noise
+from sigmaspace.maths.schedules import Schedule
 from sigmaspace.maths.solvers.base import Evaluations, Solver, Step
 from sigmaspace.maths.solvers.exponential import ExactStep
 

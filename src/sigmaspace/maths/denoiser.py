@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from sigmaspace.maths.preconditioning import Preconditioning
-from sigmaspace.maths.schedule import Schedule
+from sigmaspace.maths.schedules import Schedule
 from sigmaspace.maths.support import FourierFeatures
 from sigmaspace.maths.tensors import at_least_float32, levels_for, per_example
 from sigmaspace.registry import create

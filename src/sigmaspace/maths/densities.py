@@ -9,8 +9,7 @@ import torch
 from torch import Tensor
 
 from sigmaspace.errors import InputError, require_positive
-from sigmaspace.maths.schedule import Schedule
-from sigmaspace.maths.schedules import Table
+from sigmaspace.maths.schedules import Schedule, Table
 from sigmaspace.registry import register
 
 __all__ = ["Density", "Discrete", "LogNormal", "LogUniform", "Uniform"]
@@ -26,7 +25,7 @@ class Density:
         raise NotImplementedError
 
 
-@register("log-normal")
+@register("log-normal", context=["mean", "std"])
 @dataclass(frozen=True)
 class LogNormal(Density):
     """ln(sigma) ~ N(mean, std^2) (Karras et al. 2022). On the flow clock this is the logit-normal density."""
@@ -41,7 +40,7 @@ class LogNormal(Density):
         return (self.mean + self.std * math.sqrt(2) * (2 * u - 1).clamp(-1 + 1e-6, 1 - 1e-6).erfinv()).exp()
 
 
-@register("log-uniform")
+@register("log-uniform", context=["sigma_min", "sigma_max"])
 @dataclass(frozen=True)
 class LogUniform(Density):
     """ln(sigma) is uniform."""
@@ -56,7 +55,7 @@ class LogUniform(Density):
         return self.sigma_min * (u * math.log(self.sigma_max / self.sigma_min)).exp()
 
 
-@register("uniform")
+@register("uniform", context=["schedule", "sigma_min", "sigma_max"])
 @dataclass(frozen=True)
 class Uniform(Density):
     """A schedule's time is uniform, over its own range or between the given levels."""
@@ -81,7 +80,7 @@ class Uniform(Density):
         return self.schedule.time(ends).tolist()
 
 
-@register("discrete")
+@register("discrete", context=["schedule", "sigma_min", "sigma_max"])
 class Discrete(Uniform):
     """Every whole-numbered time is equally likely: the entries of a table."""
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from sigmaspace.maths.schedule import Schedule
+from sigmaspace.maths.schedules import Schedule
 
 
 @dataclass(frozen=True)

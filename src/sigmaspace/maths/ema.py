@@ -45,8 +45,9 @@ class EMA(Generic[Module]):
     optimiser step. The copy is held in float32 or better; buffers are copied, not averaged.
     """
 
-    def __init__(self, module: Module, width: float = 0.05) -> None:
-        self.module, self.exponent, self.steps = module, power_exponent(width), 0
+    def __init__(self, module: Module, sigma_rel: float = 0.05, *, width: float | None = None) -> None:
+        sigma_rel = sigma_rel if width is None else width  # its earlier name
+        self.module, self.exponent, self.steps = module, power_exponent(sigma_rel), 0
         self.average = copy.deepcopy(module).eval().requires_grad_(False)
         if any(parameter.itemsize < 4 for parameter in module.parameters()):
             self.average.float()

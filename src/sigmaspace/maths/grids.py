@@ -11,10 +11,8 @@ from torch import Tensor
 
 from sigmaspace.errors import InputError, require_at_most, require_positive
 from sigmaspace.maths import schedules
-from sigmaspace.maths.schedule import Schedule
+from sigmaspace.maths.schedules import Schedule
 from sigmaspace.registry import register
-
-__all__ = ["IDDPM", "VE", "VP", "Budget", "Geometric", "Grid", "Listed", "Pictures", "Rho", "Uniform"]
 
 MOST_STEPS = 1_000_000
 
@@ -42,9 +40,9 @@ class Grid:
         return torch.cat([levels, levels.new_zeros(1)])
 
 
-@register("rho")
+@register("rho", standard_name="karras")
 @dataclass(frozen=True)
-class Rho(Grid):
+class Karras(Grid):
     """Even in sigma^(1/rho) (Karras et al. 2022, arXiv 2206.00364, equation 5)."""
 
     rho: float = 7.0
@@ -65,40 +63,12 @@ class Geometric(Grid):
         return sigma_max * (ramp * math.log(sigma_min / sigma_max)).exp()
 
 
-@register("budget")
-@dataclass(frozen=True)
-class Budget(Grid):
-    """Nearly geometric, and stopping higher the fewer steps there are. It suits images of about unit size.
-
-    Fine detail is worth a step only once the coarse has enough, so the last level is 0.72 with five
-    steps, 0.15 with ten and 0.03 with twenty. The first steps, where the ODE is straightest, are longest.
-    """
-
-    def levels(self, ramp: Tensor, sigma_min: float, sigma_max: float) -> Tensor:
-        steps = len(ramp)
-        last = max(min(0.72 * (max(steps, 4) / 5) ** -2.3, sigma_max / 2), sigma_min)
-        return Geometric().levels(ramp + 0.42 * min(10 / steps, 1) ** 0.5 * ramp * (1 - ramp), last, sigma_max)
-
-
-@register("pictures")
-@dataclass(frozen=True)
-class Pictures(Grid):
-    """The rho grid with the low exponent that suits stochastic sampling of pictures, whose fine levels need few steps.
-
-    A higher top, or under twenty steps, raises the exponent, so that the last steps do not grow too long.
-    """
-
-    def levels(self, ramp: Tensor, sigma_min: float, sigma_max: float) -> Tensor:
-        rho = max(0.53 * math.log(sigma_max), 2) * max(20 / len(ramp), 1) ** 0.3
-        return Rho(rho).levels(ramp, sigma_min, sigma_max)
-
-
 @register("ve")
 class VE(Geometric):
     """Table 1's VE grid is geometric in t = sigma^2, and so in sigma."""
 
 
-@register("uniform")
+@register("uniform", context=["schedule"])
 @dataclass(frozen=True)
 class Uniform(Grid):
     """Even in a schedule's time."""

@@ -10,8 +10,7 @@ from sigmaspace.errors import require_positive
 from sigmaspace.maths import densities, weights
 from sigmaspace.maths.calculus import derivative
 from sigmaspace.maths.denoiser import Denoise, Denoiser
-from sigmaspace.maths.learned import Learned
-from sigmaspace.maths.schedule import Schedule
+from sigmaspace.maths.schedules import Learned, Schedule
 from sigmaspace.maths.support import Support
 from sigmaspace.maths.tensors import at_least_float32, flat, per_example, working_type
 from sigmaspace.maths.variational import prior_kl, step_kl, vdm_decoder

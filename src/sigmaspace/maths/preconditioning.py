@@ -12,11 +12,23 @@ from torch import Tensor
 
 from sigmaspace.errors import require_positive
 from sigmaspace.maths import schedules
-from sigmaspace.maths.schedule import Schedule
+from sigmaspace.maths.schedules import Schedule
 from sigmaspace.maths.tensors import levels_for, per_example
 from sigmaspace.registry import register
 
-__all__ = ["EDM", "Clean", "Flow", "FlowToData", "Noise", "Preconditioning", "ScaledScore", "Score", "V"]
+__all__ = [
+    "EDM",
+    "X0",
+    "Clean",
+    "Epsilon",
+    "Flow",
+    "FlowToData",
+    "Noise",
+    "Preconditioning",
+    "ScaledScore",
+    "Score",
+    "V",
+]
 
 
 class Preconditioning:
@@ -104,8 +116,8 @@ class OnSchedule(Preconditioning):
         return self.time_scale * self.schedule.timestep(sigma)
 
 
-@register("clean")
-class Clean(OnSchedule):
+@register("clean", standard_name="x0", context=["schedule"])
+class X0(OnSchedule):
     """F = y."""
 
     def c_skip(self, sigma: Tensor) -> Tensor:
@@ -115,15 +127,15 @@ class Clean(OnSchedule):
         return torch.ones_like(sigma)
 
 
-@register("noise")
-class Noise(OnSchedule):
+@register("noise", standard_name="epsilon", context=["schedule"])
+class Epsilon(OnSchedule):
     """F = noise (Ho et al. 2020, arXiv 2006.11239)."""
 
     def c_out(self, sigma: Tensor) -> Tensor:
         return -sigma
 
 
-@register("score")
+@register("score", context=["schedule"])
 class Score(OnSchedule):
     """F = the score of the scaled state s x, which by Tweedie's formula is (D - x) / (s sigma^2)."""
 
@@ -131,7 +143,7 @@ class Score(OnSchedule):
         return self.schedule.scale(sigma) * sigma**2
 
 
-@register("v")
+@register("v", context=["schedule"])
 class V(OnSchedule):
     """F = c noise - sigma c y, c = 1 / sqrt(1 + sigma^2) (Salimans and Ho 2022). The schedule gives only the time."""
 
@@ -145,7 +157,7 @@ class V(OnSchedule):
         return (1 + sigma**2).rsqrt()
 
 
-@register("flow")
+@register("flow", context=["schedule"])
 @dataclass(frozen=True)
 class Flow(OnSchedule):
     """F = noise - y, the straight path's velocity from data to noise. The schedule gives only the time."""
@@ -162,9 +174,13 @@ class Flow(OnSchedule):
         return 1 / (1 + sigma)
 
 
-@register("flow-to-data")
+@register("flow-to-data", context=["schedule"])
 class FlowToData(Flow):
     """F = y - noise, the same velocity on the opposite clock."""
 
     def c_out(self, sigma: Tensor) -> Tensor:
         return sigma / (1 + sigma)
+
+
+#: The earlier names of `X0` and `Epsilon`.
+Clean, Noise = X0, Epsilon

@@ -90,7 +90,7 @@ class Constant(Weight):
         return torch.ones_like(sigma)
 
 
-@register("native")
+@register("native", context=["preconditioning"])
 @dataclass(frozen=True)
 class Native(Weight):
     """1 / c_out^2: the plain error of a prediction type's own output."""

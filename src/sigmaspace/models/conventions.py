@@ -13,8 +13,9 @@ from torch import Tensor
 from sigmaspace.errors import InputError, require_extra
 from sigmaspace.maths import grids, preconditioning, schedules, solvers
 from sigmaspace.maths.preconditioning import Preconditioning
-from sigmaspace.maths.sampler import Sampler
-from sigmaspace.maths.schedule import Schedule
+from sigmaspace.maths.schedules import Schedule
+from sigmaspace.recipes import default_grids, default_solvers
+from sigmaspace.recipes.sampler import Sampler
 from sigmaspace.registry import register
 
 VP: tuple[str, ...] = (
@@ -49,7 +50,7 @@ EDM = {
 }
 FLOW = ("FlowMatchEulerDiscrete", "FlowMatchHeunDiscrete")
 READABLE = [f"{name}Scheduler" for name in (*VP, *EDM, *FLOW, "ScoreSdeVe")]
-PREDICTIONS = {"epsilon": preconditioning.Noise, "v_prediction": preconditioning.V, "sample": preconditioning.Clean}
+PREDICTIONS = {"epsilon": preconditioning.Epsilon, "v_prediction": preconditioning.V, "sample": preconditioning.X0}
 # Cosine and zero-SNR tables climb into the thousands, where a noise estimate's error is multiplied by sigma.
 HIGHEST_START = 160.0
 #: Stands for the end of the straight path, where sigma is infinite.
@@ -97,8 +98,8 @@ class Convention(NamedTuple):
     def sampler(self) -> Sampler:
         low, high = self.schedule.sigma_range
         # VE networks see pixels from 0 to 1, for which the budget's grid stops too high.
-        grid = grids.Rho() if isinstance(self.schedule, schedules.VE) else grids.Budget()
-        return Sampler(solvers.UniPCAuto(), grid, schedules.EDM(), low, min(high, self.highest_start), steps=20)
+        grid = grids.Karras() if isinstance(self.schedule, schedules.VE) else default_grids.Budget()
+        return Sampler(default_solvers.UniPCAuto(), grid, schedules.EDM(), low, min(high, self.highest_start), steps=20)
 
 
 @contextmanager
@@ -197,7 +198,7 @@ def _vp(name: str, config: Mapping[str, Any]) -> Convention:
         return meaning
     # Told ln(sigma) / 4, the network is not bound to the table.
     low, high = (end or tabled for end, tabled in zip(declared, table.sigma_range, strict=True))
-    euler = Sampler(solvers.Euler(), grids.Rho(), schedule := schedules.EDM(low, high), low, high, 25)
+    euler = Sampler(solvers.Euler(), grids.Karras(), schedule := schedules.EDM(low, high), low, high, 25)
     return meaning._replace(schedule=schedule, paper_sampler=euler, highest_start=high)
 
 
@@ -205,7 +206,7 @@ def _edm(config: Mapping[str, Any], angle: bool) -> Convention:
     if (kind := config["prediction_type"]) not in ("epsilon", "v_prediction"):
         raise InputError(f"The prediction type '{kind}' has no meaning for an EDM scheduler.")
     schedule, sigma_data = schedules.EDM(config["sigma_min"], config["sigma_max"]), config["sigma_data"]
-    heun = Sampler(solvers.Heun(), grids.Rho(config.get("rho", 7.0)), schedule, *schedule.sigma_range, 18)
+    heun = Sampler(solvers.Heun(), grids.Karras(config.get("rho", 7.0)), schedule, *schedule.sigma_range, 18)
     return Convention(schedule, DiffusersEDM(sigma_data, kind == "v_prediction", angle), sigma_data, heun)
 
 

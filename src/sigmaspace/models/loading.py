@@ -9,13 +9,13 @@ from typing import Any
 import torch
 from torch import nn
 
+from sigmaspace.core import tensorfile
 from sigmaspace.devices import channels_last, find_device, seeded
 from sigmaspace.errors import InputError
 from sigmaspace.files import RUN_FILE, cache_folder, paths_among
-from sigmaspace.models import tensorfile
-from sigmaspace.models.averaging import averaged
 from sigmaspace.models.imported import import_diffusers, is_diffusers_folder
 from sigmaspace.models.model import Model
+from sigmaspace.models.posthoc_ema import averaged
 from sigmaspace.networks.allowance import OVERHEAD, Allowance
 
 MODEL_FILE = "model.safetensors"

@@ -7,22 +7,22 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from sigmaspace.core import tensorfile
 from sigmaspace.data.codec import SIGMA_DATA, Codec
 from sigmaspace.data.given import Given
-from sigmaspace.data.jobs import require_room_for
 from sigmaspace.data.labels import Classes
+from sigmaspace.data.spooling import require_room_for
 from sigmaspace.devices import evaluating
 from sigmaspace.errors import InputError
 from sigmaspace.files import refuse_existing
 from sigmaspace.maths.denoiser import Condition, Denoiser, sigma_range_of
-from sigmaspace.maths.learned import Learned
-from sigmaspace.maths.recipes import best_sampler
-from sigmaspace.maths.sampler import Sampler
-from sigmaspace.maths.schedule import Schedule
-from sigmaspace.models import editing, tensorfile
-from sigmaspace.models.sampling import Sampling
+from sigmaspace.maths.schedules import Learned, Schedule
 from sigmaspace.networks import sizing
+from sigmaspace.recipes.design import best_sampler
+from sigmaspace.recipes.sampler import Sampler
 from sigmaspace.registry import create, describe, is_registered
+from sigmaspace.sampling import editing
+from sigmaspace.sampling.job import Sampling
 
 
 class Model(nn.Module):

@@ -12,7 +12,7 @@ from sigmaspace.registry import register
 MOST_LEVELS, MOST_LAYERS = 16, 32
 
 
-@register("diffusers")
+@register("diffusers", context=["shape"])
 class DiffusersUNet(nn.Module):
     """A UNet2DModel as F(x, c_noise), without the variances that some predict as well.
 

@@ -7,13 +7,13 @@ import torch
 from torch import Tensor, nn
 
 from sigmaspace.errors import InputError, require_positive
-from sigmaspace.networks.embedding import EDM_NOISE_SPAN, Embedding, beside
+from sigmaspace.networks.embedding import EDM_NOISE_SPAN, Embedding, concatenated
 from sigmaspace.networks.layers import ModulatedNorm, Passthrough, attend, zeroed
 from sigmaspace.networks.patches import from_patches, padded, to_patches
-from sigmaspace.registry import register
+from sigmaspace.registry import CONTEXT, register
 
 
-@register("dit")
+@register("dit", context=CONTEXT["network"])
 class DiT(nn.Module):
     """F(x, c_noise, label, maps, values): [B, C, *size] -> the same shape, by attention between patches of any rank.
 
@@ -57,7 +57,7 @@ class DiT(nn.Module):
         values: Tensor | None = None,
     ) -> Tensor:
         embedding = self.embedding(c_noise, label, values)
-        patches = to_patches(beside(x, maps, self.maps), self.patch, self.patch)
+        patches = to_patches(concatenated(x, maps, self.maps), self.patch, self.patch)
         tokens = self.lift(patches.flatten(1, -2))
         tokens = tokens + self.position.to(tokens.dtype)
         for block in self.blocks:

@@ -25,7 +25,7 @@ def labels_or_null(label: Tensor | None, classes: int, c_noise: Tensor) -> Tenso
     return torch.full_like(c_noise, classes, dtype=torch.long) if label is None else label
 
 
-def beside(x: Tensor, extra: Tensor | None, channels: int) -> Tensor:
+def concatenated(x: Tensor, extra: Tensor | None, channels: int) -> Tensor:
     """x [B, C, ...] with more channels after its own. Those that `extra` leaves out are zero, which means "none"."""
     if not channels:
         return x
@@ -50,5 +50,5 @@ class Embedding(nn.Module):
         if self.label is not None:
             embedding = embedding + self.label(labels_or_null(label, self.classes, c_noise))
         if self.vector is not None:
-            embedding = embedding + self.vector(beside(embedding[:, :0], values, self.values))
+            embedding = embedding + self.vector(concatenated(embedding[:, :0], values, self.values))
         return self.mix(embedding)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from sigmaspace.maths.tensors import working_type
-from sigmaspace.networks.embedding import FREQUENCIES, beside, fourier_features, labels_or_null
+from sigmaspace.networks.embedding import FREQUENCIES, concatenated, fourier_features, labels_or_null
 from sigmaspace.networks.layers import attend_over_grid, convolve, over_grid
 
 RESIDUAL_SHARE = 0.3
@@ -77,7 +77,7 @@ class Embedding(nn.Module):
             rows = functional.embedding(labels_or_null(label, self.classes, c_noise), self.label.unit_weight().T)
             embedding = blend(embedding, rows * math.sqrt(self.classes + 1), 0.5)
         if self.vector is not None:
-            embedding = blend(embedding, self.vector(beside(embedding[:, :0], values, self.values)), 0.5)
+            embedding = blend(embedding, self.vector(concatenated(embedding[:, :0], values, self.values)), 0.5)
         return silu(embedding)
 
 

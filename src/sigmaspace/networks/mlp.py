@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 
 from sigmaspace.errors import require_positive
-from sigmaspace.networks.embedding import EDM_NOISE_SPAN, Embedding, beside
+from sigmaspace.networks.embedding import EDM_NOISE_SPAN, Embedding, concatenated
 from sigmaspace.networks.layers import ModulatedNorm, Passthrough, zeroed
-from sigmaspace.registry import register
+from sigmaspace.registry import CONTEXT, register
 
 
-@register("mlp")
+@register("mlp", context=CONTEXT["network"])
 class MLP(nn.Module):
     """F(x, c_noise, label, maps, values): [B, *shape] -> the same shape, with each example flattened.
 
@@ -51,7 +51,7 @@ class MLP(nn.Module):
         values: Tensor | None = None,
     ) -> Tensor:
         embedding = self.embedding(c_noise, label, values)
-        h = self.lift(beside(x, maps, self.maps).flatten(1))
+        h = self.lift(concatenated(x, maps, self.maps).flatten(1))
         for norm, block in zip(self.norms, self.blocks, strict=True):
             h = h + block(norm(h, embedding))
         return self.passthrough(x, embedding) + self.project(h).reshape(x.shape)

@@ -7,12 +7,12 @@ from torch.nn import functional
 
 from sigmaspace.errors import InputError, require_positive
 from sigmaspace.networks import layers, magnitude
-from sigmaspace.networks.embedding import EDM_NOISE_SPAN, beside
+from sigmaspace.networks.embedding import EDM_NOISE_SPAN, concatenated
 from sigmaspace.networks.patches import from_patches, padded, to_patches
-from sigmaspace.registry import register
+from sigmaspace.registry import CONTEXT, register
 
 
-@register("unet")
+@register("unet", context=CONTEXT["network"])
 class UNet(nn.Module):
     """F(x, c_noise, label, maps, values): [B, C, *size] -> the same shape, with one to three spatial axes.
 
@@ -95,7 +95,7 @@ class UNet(nn.Module):
     ) -> Tensor:
         embedding = self.embedding(c_noise, label, values)
         # Patches have their channels innermost, so this view is already channels-last.
-        h = self.stem(to_patches(beside(x, maps, self.maps), self.patch, self.multiple).movedim(-1, 1))
+        h = self.stem(to_patches(concatenated(x, maps, self.maps), self.patch, self.multiple).movedim(-1, 1))
         skips = []
         for level, stage in enumerate(self.down):
             h = stage(halved(h) if level else h, embedding)

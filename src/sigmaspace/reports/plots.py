@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.figure import Figure
 
-from sigmaspace.data.tables import Row
-from sigmaspace.maths.schedule import Schedule
+from sigmaspace.data.csv_writer import Row
+from sigmaspace.maths.schedules import Schedule
 from sigmaspace.studies.figures import Lines, Result
 from sigmaspace.studies.processes import process_rows
 

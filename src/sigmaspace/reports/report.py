@@ -17,10 +17,10 @@ from PIL import Image
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.errors import InputError, require_positive
 from sigmaspace.files import atomic, not_ours, paths_among, refuse_existing
-from sigmaspace.models.averaging import by_step, step_of
-from sigmaspace.models.examples import Examples
 from sigmaspace.models.loading import load, training_data
 from sigmaspace.models.model import Model
+from sigmaspace.models.posthoc_ema import by_step, step_of
+from sigmaspace.models.scored_data import Examples
 from sigmaspace.progress import Progress
 from sigmaspace.reports import plots
 from sigmaspace.reports.command import command
@@ -30,9 +30,9 @@ from sigmaspace.studies import quality
 from sigmaspace.studies.figures import Result
 from sigmaspace.studies.study import affordable
 from sigmaspace.studies.subject import Subject
-from sigmaspace.training import reading
+from sigmaspace.training import training_data as reading
 from sigmaspace.training.previews import picture
-from sigmaspace.training.run import Run
+from sigmaspace.training.run_folder import Run
 from sigmaspace.training.settings import Settings
 from sigmaspace.training.summary import choices
 

@@ -11,13 +11,12 @@ from torch import Tensor
 from sigmaspace.errors import InputError, require_positive
 from sigmaspace.maths import grids, variational
 from sigmaspace.maths.calculus import interpolate
-from sigmaspace.maths.learned import Learned
-from sigmaspace.maths.schedules import Table
+from sigmaspace.maths.schedules import Learned, Table
 from sigmaspace.maths.tensors import levels_for, per_example
-from sigmaspace.models.examples import Examples
+from sigmaspace.models.scored_data import Examples
 
 DECODERS = ("vdm", "ddpm")
-SURVEY_LEVELS, SURVEY_ELEMENTS = 24, 2**14
+PILOT_LEVELS, PILOT_ELEMENTS = 24, 2**14
 #: Choices fitted to fewer examples would flatter them, so the model's own samples are surveyed instead.
 FEWEST_TO_CHOOSE_BY = 50
 BINS = 256
@@ -34,19 +33,17 @@ class Decoder(NamedTuple):
     std: float | None = None
 
 
-def _surveyed_count(examples: Examples) -> int:
-    return max(SURVEY_ELEMENTS // math.prod(examples.model.codec.shape), 4)
+def _pilot_count(examples: Examples) -> int:
+    return max(PILOT_ELEMENTS // math.prod(examples.model.codec.shape), 4)
 
 
-class Survey:
+class PilotEstimate:
     """A first look at a few examples, at each of some rising levels, with the same noise for all of them."""
 
-    def __init__(self, examples: Examples, low: float, high: float, seed: int, count: int = SURVEY_LEVELS) -> None:
+    def __init__(self, examples: Examples, low: float, high: float, seed: int, count: int = PILOT_LEVELS) -> None:
         self.examples, self.support = examples, examples.model.codec.support
         generator = torch.Generator().manual_seed(seed)
-        rows = torch.randperm(len(examples), generator=generator)[
-            torch.arange(_surveyed_count(examples)) % len(examples)
-        ]
+        rows = torch.randperm(len(examples), generator=generator)[torch.arange(_pilot_count(examples)) % len(examples)]
         self.y, condition = examples.batch(rows, generator)
         self.noise = torch.randn(self.y.shape, generator=generator)
         self.sigmas = grids.Geometric()(count, low, high)[:-1].flip(0)
@@ -184,30 +181,30 @@ def choose_bound(
             decoder, decoder_std = "ddpm", float(variational.posterior(first, first, second, first)[1].sqrt())
         else:
             steps, decoder = getattr(examples.model.objective, "timesteps", None), "vdm"
-    surveyed = examples
+    pilot_data = examples
     if len(examples) < FEWEST_TO_CHOOSE_BY:
-        surveyed = examples.imitated(_surveyed_count(examples), seed, evals=20, tuned=False)
-    survey = Survey(surveyed, low, high, seed)
+        pilot_data = examples.imitated(_pilot_count(examples), seed, evals=20, tuned=False)
+    pilot = PilotEstimate(pilot_data, low, high, seed)
     if check_precision and examples.precision != "float32":
-        precise = Survey(surveyed.at("float32"), low, high, seed)
-        if not abs(precise.diffusion[-1] - survey.diffusion[-1]) < LARGEST_BIAS:
-            examples, survey = examples.at("float32"), precise
-    if not survey.rates.isfinite().all():
+        precise = PilotEstimate(pilot_data.at("float32"), low, high, seed)
+        if not abs(precise.diffusion[-1] - pilot.diffusion[-1]) < LARGEST_BIAS:
+            examples, pilot = examples.at("float32"), precise
+    if not pilot.rates.isfinite().all():
         raise InputError("The denoiser returned values that are not finite, so the data cannot be scored.")
-    top = len(survey.sigmas) - 1
-    costs = [survey.reconstruction(index, decoder, decoder_std) for index in range(1 if paper or sigma_min else top)]
+    top = len(pilot.sigmas) - 1
+    costs = [pilot.reconstruction(index, decoder, decoder_std) for index in range(1 if paper or sigma_min else top)]
     _, first, last = min(
-        (cost + survey.diffusion[last] - survey.diffusion[first] + survey.prior[last], first, last)
+        (cost + pilot.diffusion[last] - pilot.diffusion[first] + pilot.prior[last], first, last)
         for first, (cost, _) in enumerate(costs)
         for last in range(top if paper or sigma_max else first + 1, top + 1)
     )
-    low, high = float(survey.sigmas[first]), float(survey.sigmas[last])
+    low, high = float(pilot.sigmas[first]), float(pilot.sigmas[last])
     levels = step_levels(schedule if steps else None, steps or BINS, low, high)
     tops, bottoms = levels[1:], levels[:-1]
     variance = variational.ddpm_variance(tops, bottoms) if paper and isinstance(schedule, Table) else None
     constants = variational.step_kl(torch.zeros_like(tops), tops, bottoms, variance)
     weights = variational.step_kl(torch.ones_like(tops), tops, bottoms, variance) - constants
-    expected = weights * survey.errors(tops)
-    # A tenth of the draws ignore the survey, in case it missed something.
+    expected = weights * pilot.errors(tops)
+    # A tenth of the draws ignore the pilot, in case it missed something.
     shares = 0.9 * expected / expected.sum() + 0.1 / len(expected)
     return Bound(examples, levels, shares, costs[first][1], weights if steps else None, float(constants.sum()))

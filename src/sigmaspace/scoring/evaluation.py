@@ -8,18 +8,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sigmaspace.core.model_data import read_for
 from sigmaspace.data.codec import Codec
 from sigmaspace.data.conforming import require_like
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.layout import model_shape
 from sigmaspace.data.pictures import is_picture
 from sigmaspace.errors import InputError, require_positive
-from sigmaspace.models.checkpointing import JobCache
-from sigmaspace.models.examples import FEWEST_IN_A_HALF, Examples, require_near, require_seed
+from sigmaspace.models.job_cache import JobCache
 from sigmaspace.models.model import Model
-from sigmaspace.models.reading import read_for
-from sigmaspace.models.sampling import Sampling
+from sigmaspace.models.scored_data import FEWEST_IN_A_HALF, Examples, require_near, require_seed
 from sigmaspace.progress import Progress
+from sigmaspace.sampling.job import Sampling
 from sigmaspace.scoring import memorising, metrics, wasserstein
 from sigmaspace.scoring.features import Extract, Extractor, extractor
 from sigmaspace.scoring.memorising import Memorising
@@ -181,8 +181,8 @@ def _scores(features: list[Tensor], values: list[Tensor], codec: Codec) -> tuple
 
 def _feature_scores(ours: Tensor, real: Tensor) -> Scores:
     return {
-        "frechet": metrics.frechet(ours, real),
-        "kernel": metrics.kernel(ours, real),
+        "frechet": metrics.frechet_distance(ours, real),
+        "kernel": metrics.kid(ours, real),
         "precision": metrics.covered(ours, real),
         "recall": metrics.covered(real, ours),
     }

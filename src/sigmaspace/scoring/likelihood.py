@@ -10,19 +10,19 @@ import torch
 from torch import Tensor
 
 from sigmaspace import cluster
+from sigmaspace.core.identity import digest, identify
+from sigmaspace.core.model_data import read_for
 from sigmaspace.data.codec import Codec
-from sigmaspace.data.tables import Row
+from sigmaspace.data.csv_writer import Row
 from sigmaspace.devices import evaluating
 from sigmaspace.errors import InputError, require_positive
 from sigmaspace.maths.denoiser import Denoise
-from sigmaspace.models.checkpointing import JobCache
-from sigmaspace.models.examples import Examples, as_model, require_seed
-from sigmaspace.models.identity import digest, identify
+from sigmaspace.models.job_cache import JobCache
 from sigmaspace.models.model import Model
-from sigmaspace.models.reading import read_for
+from sigmaspace.models.scored_data import Examples, as_model, require_seed
 from sigmaspace.progress import Progress
 from sigmaspace.scoring.bound import Bound, choose_bound
-from sigmaspace.scoring.flow import FlowLikelihood
+from sigmaspace.scoring.ode import ODELikelihood
 
 CHUNK_ELEMENTS = 2**16
 #: A variance is trusted once it rests on this many repeated draws.
@@ -110,12 +110,12 @@ def likelihood(
     examples = Examples.of(model, read_for(model, data, labels, given, size=size), precision)
     notes = [*examples.data.notes, *_notes(examples)]
     with evaluating(model), Progress("Scoring", quiet) as progress:
-        estimator: Bound | FlowLikelihood
+        estimator: Bound | ODELikelihood
         if method == "elbo":
             estimator = choose_bound(examples, seed=seed, check_precision=automatic, **options)
         else:
             span = examples.span(options.pop("sigma_min", None), options.pop("sigma_max", None))
-            estimator = FlowLikelihood(examples, *span, **options)
+            estimator = ODELikelihood(examples, *span, **options)
         aims = error, rank, max(most_draws or MOST_DRAWS[method], 2), seed
         with JobCache("likelihood", _identity(estimator, options, aims)) as cache:
             draws = _draw_enough(estimator, *aims, progress, cache)
@@ -147,7 +147,7 @@ def likelihood(
     )
 
 
-class Tally:
+class RunningMoments:
     """Running sums of independent draws. For each example, the columns are the total and then each term."""
 
     def __init__(self, examples: int, terms: int) -> None:
@@ -172,48 +172,48 @@ class Tally:
         return math.ceil(min(self.count * excess * excess, most))
 
 
-def _identity(estimator: Bound | FlowLikelihood, *choices: Any) -> str | None:
+def _identity(estimator: Bound | ODELikelihood, *choices: Any) -> str | None:
     """Each process keeps its own share of the draws."""
-    examples, process = estimator.examples, [cluster.rank(), cluster.size()]
+    examples, process = estimator.examples, [cluster.rank(), cluster.world_size()]
     data = [examples.data.examples, examples.labels, examples.data.given and examples.data.given.examples]
     model = identify(examples.model)
     return model and digest(model, data, examples.precision, estimator.details, choices, process)
 
 
 def _draw_enough(
-    estimator: Bound | FlowLikelihood,
+    estimator: Bound | ODELikelihood,
     error: float,
     rank: bool,
     most: int,
     seed: int,
     progress: Progress,
     cache: JobCache,
-) -> Tally:
+) -> RunningMoments:
     """Draws come in rounds. A resumed job replays them all from its saved sums, so its processes stay in step."""
     count, shape = len(estimator.examples), estimator.examples.model.codec.shape
-    tally, chunk = Tally(count, len(estimator.terms)), max(CHUNK_ELEMENTS // math.prod(shape), 1)
+    moments, chunk = RunningMoments(count, len(estimator.terms)), max(CHUNK_ELEMENTS // math.prod(shape), 1)
     wanted = 1 if estimator.exact else min(1 + math.ceil(FEWEST_REPEATS / count), most)
-    while tally.count < wanted:
-        repeats = min(wanted - tally.count, max(tally.count, 2, chunk // count))
-        content, saved = cache.read(name := f"draws-{tally.count}-{tally.count + repeats}")
-        added, before = saved.get("sums", torch.zeros_like(tally.sums)), content.get("chunks", 0)
-        starts = range(0, repeats * count, chunk)[cluster.rank() :: cluster.size()]
+    while moments.count < wanted:
+        repeats = min(wanted - moments.count, max(moments.count, 2, chunk // count))
+        content, saved = cache.read(name := f"draws-{moments.count}-{moments.count + repeats}")
+        added, before = saved.get("sums", torch.zeros_like(moments.sums)), content.get("chunks", 0)
+        starts = range(0, repeats * count, chunk)[cluster.rank() :: cluster.world_size()]
         for done, start in enumerate(starts[before:], before + 1):
             rows = torch.arange(start, min(start + chunk, repeats * count)) % count
-            (state,) = np.random.SeedSequence([seed, tally.count, start]).generate_state(1).tolist()
+            (state,) = np.random.SeedSequence([seed, moments.count, start]).generate_state(1).tolist()
             terms = estimator(rows, torch.Generator().manual_seed(state)) / math.log(2)
             values = torch.cat([terms.sum(1, keepdim=True), terms], dim=1)
             added.index_add_(1, rows, torch.stack([values, values**2]))
             cache.put(name, {"chunks": done}, {"sums": added})
-            progress.update((tally.count + (start + len(rows)) / count) / wanted)
-        if not (total := cluster.total(added.clone())).isfinite().all():
+            progress.update((moments.count + (start + len(rows)) / count) / wanted)
+        if not (total := cluster.all_reduce(added.clone())).isfinite().all():
             raise InputError(
                 "Some scores are not finite. Try --precision float32, or a narrower range of noise levels."
             )
-        tally.sums, tally.count = tally.sums + total, tally.count + repeats
-        if not estimator.exact and (tally.count - 1) * count >= FEWEST_REPEATS:
-            wanted = tally.needed(error, rank, most)
-    return tally
+        moments.sums, moments.count = moments.sums + total, moments.count + repeats
+        if not estimator.exact and (moments.count - 1) * count >= FEWEST_REPEATS:
+            wanted = moments.needed(error, rank, most)
+    return moments
 
 
 def _notes(examples: Examples) -> list[str]:

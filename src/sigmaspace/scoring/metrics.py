@@ -24,7 +24,7 @@ def _over_blocks(measure: Callable[[Tensor, Tensor], float], a: Tensor, b: Tenso
     return fmean(measure(a[i : i + BLOCK].double(), b[j : j + BLOCK].double()) for i, j in zip(*starts, strict=True))
 
 
-def frechet(a: Tensor, b: Tensor) -> float:
+def frechet_distance(a: Tensor, b: Tensor) -> float:
     """|m_a - m_b|^2 + tr(C_a + C_b - 2 sqrt(C_a C_b)), between Gaussians fitted to each set.
 
     With C = R'R, the last trace is the sum of the singular values of R_a R_b'. That needs no matrix
@@ -43,7 +43,7 @@ def frechet(a: Tensor, b: Tensor) -> float:
     return exact(a.double(), b.double()) if a.shape[1] <= MOST_FOR_COVARIANCES else _over_blocks(exact, a, b)
 
 
-def kernel(a: Tensor, b: Tensor) -> float:
+def kid(a: Tensor, b: Tensor) -> float:
     """KID: the unbiased squared maximum mean discrepancy under k(x, y) = (x'y / d + 1)^3. It can fall below zero."""
     if a.shape[1] <= MOST_FOR_MOMENTS:
         return _kernel_by_moments(a.double(), b.double())

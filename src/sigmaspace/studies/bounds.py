@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from sigmaspace.maths.variational import step_kl
-from sigmaspace.scoring.bound import Survey, step_levels
+from sigmaspace.scoring.bound import PilotEstimate, step_levels
 from sigmaspace.studies.figures import Lines, Result
 from sigmaspace.studies.subject import Subject
 
@@ -17,16 +17,16 @@ def terms(subjects: Sequence[Subject]) -> Result:
     """What each level adds to the diffusion term, and what the other two would be if the bound ended there."""
     rows = []
     for subject in subjects:
-        survey = _survey(subject)
+        pilot = _pilot(subject)
         rows += [
             {
                 "model": subject.name,
                 "sigma": float(sigma),
-                "reconstruction": BITS * survey.reconstruction(index)[0],
-                "diffusion_per_ln_sigma": BITS * float(survey.rates[index].mean()),
-                "prior": BITS * float(survey.prior[index]),
+                "reconstruction": BITS * pilot.reconstruction(index)[0],
+                "diffusion_per_ln_sigma": BITS * float(pilot.rates[index].mean()),
+                "prior": BITS * float(pilot.prior[index]),
             }
-            for index, sigma in enumerate(survey.sigmas)
+            for index, sigma in enumerate(pilot.sigmas)
         ]
     columns = ["reconstruction", "diffusion_per_ln_sigma", "prior"]
     return Result(rows, Lines("The bound's terms, in bits per dimension", "model", "sigma", columns, log=["sigma"]))
@@ -36,12 +36,12 @@ def steps(subjects: Sequence[Subject]) -> Result:
     """Every T shares one measured curve of error against level, so the points differ by T alone."""
     rows = []
     for subject in subjects:
-        survey = _survey(subject)
-        ends = survey.reconstruction(0)[0] + float(survey.prior[-1])
+        pilot = _pilot(subject)
+        ends = pilot.reconstruction(0)[0] + float(pilot.prior[-1])
 
-        def bound(count: int, survey: Survey = survey, ends: float = ends) -> float:
-            levels = step_levels(survey.examples.model.schedule, count, *survey.sigmas[[0, -1]].tolist())
-            return BITS * (ends + float(step_kl(survey.errors(levels[1:]), levels[1:], levels[:-1]).sum()))
+        def bound(count: int, pilot: PilotEstimate = pilot, ends: float = ends) -> float:
+            levels = step_levels(pilot.examples.model.schedule, count, *pilot.sigmas[[0, -1]].tolist())
+            return BITS * (ends + float(step_kl(pilot.errors(levels[1:]), levels[1:], levels[:-1]).sum()))
 
         limit = bound(10 * STEPS[-1])
         rows += [
@@ -52,5 +52,5 @@ def steps(subjects: Sequence[Subject]) -> Result:
     return Result(rows, Lines("The bound against its steps", "model", "T", columns, log=["T", "above_continuous"]))
 
 
-def _survey(subject: Subject) -> Survey:
-    return Survey(subject.source.at("float32"), *subject.trained_span, subject.seed, LEVELS)
+def _pilot(subject: Subject) -> PilotEstimate:
+    return PilotEstimate(subject.source.at("float32"), *subject.trained_span, subject.seed, LEVELS)

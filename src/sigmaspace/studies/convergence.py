@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from sigmaspace.maths import grids
-from sigmaspace.maths.driver import solve
-from sigmaspace.maths.sampler import Sampler
+from sigmaspace.maths.integration import solve
 from sigmaspace.maths.schedules import EDM
 from sigmaspace.maths.solvers import Solver
 from sigmaspace.maths.tensors import flat, per_example
+from sigmaspace.recipes.sampler import Sampler
 from sigmaspace.registry import create, names_without_options
 from sigmaspace.studies.figures import Lines, Result
 from sigmaspace.studies.subject import Subject
@@ -49,7 +49,7 @@ def solvers(subject: Subject) -> Result:
     for name in names_without_options("solver"):
         solver = create("solver", name)
         if solver.cost is not None and not solver.stochastic:
-            rows += [{"solver": name, **error(solver, grids.Rho(), budget)} for budget in BUDGETS]
+            rows += [{"solver": name, **error(solver, grids.Karras(), budget)} for budget in BUDGETS]
     title = "Distance from the ODE's converged solution"
     return Result(rows, Lines(title, "solver", "evaluations", ["error"], log=["evaluations", "error"]))
 
@@ -57,7 +57,7 @@ def solvers(subject: Subject) -> Result:
 def rho(subject: Subject) -> Result:
     error = _error_measure(subject)
     rows = [
-        {"solver": name, "rho": value, **error(create("solver", name), grids.Rho(value), RHO_BUDGET)}
+        {"solver": name, "rho": value, **error(create("solver", name), grids.Karras(value), RHO_BUDGET)}
         for name in ("euler", "heun", "dpmpp-2m", "unipc")
         for value in RHOS
     ]

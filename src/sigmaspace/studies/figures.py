@@ -11,7 +11,7 @@ import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
-from sigmaspace.data.tables import Row
+from sigmaspace.data.csv_writer import Row
 
 REAL_DATA = "real data"
 # Names of models are paths, in which a dollar sign is only a dollar sign.

@@ -7,10 +7,10 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from sigmaspace.data.tables import Row
+from sigmaspace.data.csv_writer import Row
 from sigmaspace.maths import grids
 from sigmaspace.maths.mixture import GaussianMixture
-from sigmaspace.maths.schedule import Schedule
+from sigmaspace.maths.schedules import Schedule
 from sigmaspace.registry import create, names_without_options
 from sigmaspace.studies.figures import Lines, Result, grouped
 from sigmaspace.studies.subject import Subject
@@ -50,7 +50,7 @@ def paths(subject: Subject) -> Result:
     """
     examples = subject.examples.flatten(1).double()
     axis = torch.linalg.svd(examples[:1024] - examples.mean(0), full_matrices=False).Vh[0]
-    sigmas = grids.Rho()(PATH_STEPS, *subject.span)[:-1]
+    sigmas = grids.Karras()(PATH_STEPS, *subject.span)[:-1]
     rows: list[Row] = []
     for equation, solver in EQUATIONS.items():
         positions = subject.solve(PATHS, sigmas, solver, trajectory=True).flatten(2).double() @ axis

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from matplotlib.figure import Figure
 
-from sigmaspace.data.tables import Row
+from sigmaspace.data.csv_writer import Row
 from sigmaspace.maths import grids, weights
 from sigmaspace.maths.densities import Uniform
-from sigmaspace.maths.driver import solve
+from sigmaspace.maths.integration import solve
 from sigmaspace.maths.objectives import squared_error
 from sigmaspace.maths.solvers import Churn
 from sigmaspace.maths.tensors import levels_for
@@ -80,7 +80,7 @@ def quality(subjects: Sequence[Subject]) -> Result:
 
 
 def churn(subject: Subject) -> Result:
-    sigmas = grids.Rho()(CHURN_STEPS, *subject.span)
+    sigmas = grids.Karras()(CHURN_STEPS, *subject.span)
 
     def measure(solver: Churn) -> float:
         return subject.distance_to_data(subject.solve(len(subject.examples), sigmas, solver))

@@ -8,22 +8,22 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from sigmaspace.core.identity import digest, identify
+from sigmaspace.core.model_data import read_for
+from sigmaspace.data.csv_writer import Row
 from sigmaspace.data.dataset import Dataset
-from sigmaspace.data.tables import Row
 from sigmaspace.devices import evaluating, find_precision, nominal_flops
 from sigmaspace.errors import InputError, notify, require_positive
 from sigmaspace.files import paths_among
 from sigmaspace.maths.denoiser import Denoiser
 from sigmaspace.maths.mixture import GaussianMixture
-from sigmaspace.models.examples import FEWEST_IN_A_HALF, Examples, require_comparable, require_seed
-from sigmaspace.models.identity import digest, identify
 from sigmaspace.models.model import Model
-from sigmaspace.models.reading import read_for
+from sigmaspace.models.scored_data import FEWEST_IN_A_HALF, Examples, require_comparable, require_seed
 from sigmaspace.progress import Progress
 from sigmaspace.registry import names_without_options
 from sigmaspace.studies import bounds, convergence, processes, quality
 from sigmaspace.studies.figures import Result
-from sigmaspace.studies.folder import StudyFolder
+from sigmaspace.studies.study_folder import StudyFolder
 from sigmaspace.studies.subject import Subject, example_mixture, mixture_model
 
 NOMINAL_SECONDS = 240

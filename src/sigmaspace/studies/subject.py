@@ -11,11 +11,11 @@ from torch import Tensor
 
 from sigmaspace.data.codec import Codec
 from sigmaspace.maths.denoiser import sigma_range_of
-from sigmaspace.maths.driver import solve
+from sigmaspace.maths.integration import solve
 from sigmaspace.maths.mixture import GaussianMixture
 from sigmaspace.maths.objectives import DenoisingLoss
-from sigmaspace.models.examples import Examples
 from sigmaspace.models.model import Model
+from sigmaspace.models.scored_data import Examples
 from sigmaspace.scoring.wasserstein import distance
 
 

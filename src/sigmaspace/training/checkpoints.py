@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from sigmaspace.core import tensorfile
 from sigmaspace.errors import InputError, notify
 from sigmaspace.files import copy_beside
-from sigmaspace.models import tensorfile
-from sigmaspace.models.averaging import CHECKPOINTS, by_step
-from sigmaspace.training.trainer import Trainer
+from sigmaspace.models.posthoc_ema import CHECKPOINTS, by_step
+from sigmaspace.training.step import Trainer
 
 KIND = "checkpoint"
 

@@ -14,10 +14,10 @@ from sigmaspace.training import replacing
 from sigmaspace.training.batches import batches, split
 from sigmaspace.training.monitor import Monitor
 from sigmaspace.training.options import Options
-from sigmaspace.training.run import Run
+from sigmaspace.training.run_folder import Run
 from sigmaspace.training.settings import is_falling
 from sigmaspace.training.signals import Stop
-from sigmaspace.training.trainer import Trainer
+from sigmaspace.training.step import Trainer
 
 LOG_STEPS, LOG_SECONDS = 20, 5
 LOOKS, LOOK_SECONDS = 16, 6
@@ -74,7 +74,7 @@ class Loop:
                 if spent >= 1:
                     return
                 if stopping:
-                    cluster.wait()  # a launcher kills the rest once one process has gone
+                    cluster.barrier()  # a launcher kills the rest once one process has gone
                     command = "The same command" + ", without --overwrite," * self.options.overwrite
                     raise Unfinished(f"Saved at step {trainer.steps:,}. {command} goes on from there.")
                 before = spent
@@ -84,7 +84,7 @@ class Loop:
     def _agreed(self) -> tuple[float, bool]:
         """The first process's clock, and whether any process was asked to stop."""
         mine = [(time.monotonic() - self.origin) * (cluster.rank() == 0), self.stop.asked]
-        now, asked = cluster.total(torch.tensor(mine, dtype=torch.float64)).tolist()
+        now, asked = cluster.all_reduce(torch.tensor(mine, dtype=torch.float64)).tolist()
         return now, asked > 0
 
     def _skipped(self, in_a_row: int) -> None:

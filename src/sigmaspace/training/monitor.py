@@ -14,8 +14,8 @@ from sigmaspace.errors import require_extra
 from sigmaspace.maths.objectives import Draws
 from sigmaspace.training.batches import Split, gather, standardised
 from sigmaspace.training.previews import preview
-from sigmaspace.training.run import Run
-from sigmaspace.training.trainer import Trainer
+from sigmaspace.training.run_folder import Run
+from sigmaspace.training.step import Trainer
 
 PROBE_ELEMENTS, FEWEST_PROBES, MOST_PROBES = 2**17, 8, 2048
 

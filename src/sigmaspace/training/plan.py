@@ -18,14 +18,15 @@ from sigmaspace.data.layout import axis_of_units, cut
 from sigmaspace.data.statistics import principal_std, spread_out
 from sigmaspace.devices import can_compile, evaluating, find_precision, memory, nominal_flops, require_memory, seeded
 from sigmaspace.errors import InputError
-from sigmaspace.maths import densities, preconditioning, recipes, schedules, weights
+from sigmaspace.maths import densities, preconditioning, schedules, weights
 from sigmaspace.maths.denoiser import Denoiser
-from sigmaspace.maths.learned import Learned
 from sigmaspace.maths.objectives import DenoisingLoss, Draws
+from sigmaspace.maths.schedules import Learned
 from sigmaspace.maths.support import FourierFeatures
 from sigmaspace.models.model import Model
 from sigmaspace.networks import sizing
 from sigmaspace.networks.allowance import Allowance
+from sigmaspace.recipes import design as recipes
 from sigmaspace.training.augmentation import DESCRIPTION
 from sigmaspace.training.memory import BYTES_FOR_A_PARAMETER
 from sigmaspace.training.options import Options
@@ -54,7 +55,7 @@ def plan(data: Dataset, options: Options, device: torch.device, start: Model | N
     minutes = None if options.steps else options.minutes or DEFAULT_MINUTES
     seconds = 60 * minutes if minutes else NOMINAL_STEP_SECONDS * (options.steps or 0)
     # A budget in steps gives one plan for any count of processes.
-    compute = nominal_flops(device, precision) * seconds * (cluster.size() if minutes else 1)
+    compute = nominal_flops(device, precision) * seconds * (cluster.world_size() if minutes else 1)
     # A network far larger than its data only learns it by heart sooner.
     affordable = min(REFERENCE_COST * math.sqrt(compute / REFERENCE_COMPUTE), 1000 * data.examples.size)
     recipe, seed = "from --init" if start else options.recipe or "edm", options.seed or 0
@@ -64,7 +65,7 @@ def plan(data: Dataset, options: Options, device: torch.device, start: Model | N
             _require_computable(model)
         network, cost = model.denoiser.get_submodule("network"), model.cost()
     examples = compute / (3 * cost)
-    batch = options.batch or max(_batch(examples, cost, codec, device), cluster.size())
+    batch = options.batch or max(_batch(examples, cost, codec, device), cluster.world_size())
     size = batch * (BATCH_COPIES * 4 * math.prod(codec.shape) + BYTES_FOR_AN_EXAMPLE)
     require_memory(size, device, f"A batch of {batch:,}", "Lower --batch.")
     rate = _learning_rate(network, options.steps or min(examples / batch, 200 * seconds), fine_tuning=bool(start))

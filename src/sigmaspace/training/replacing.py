@@ -10,7 +10,7 @@ from pathlib import Path
 
 from sigmaspace.errors import InputError
 from sigmaspace.files import atomic, is_part_of, move, not_ours
-from sigmaspace.training.run import Run
+from sigmaspace.training.run_folder import Run
 
 STARTED, READY = ".sigmaspace-started", ".sigmaspace-ready"
 

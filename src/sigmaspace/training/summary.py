@@ -14,7 +14,7 @@ from sigmaspace.models.model import Model
 from sigmaspace.registry import spell
 from sigmaspace.training.batches import split
 from sigmaspace.training.settings import Settings
-from sigmaspace.training.trainer import Trainer
+from sigmaspace.training.step import Trainer
 
 FROM_THE_DATA = ("shape", "classes", "noise_span", "maps", "values", "config")
 
@@ -29,7 +29,7 @@ def summary(data: Dataset, trainer: Trainer) -> list[str]:
         *([("--crop", _by(codec.data_shape))] if codec.data_shape != data.examples.shape[1:] else []),
         ("--holdout", f"{len(split(data, settings).held_out):,} examples"),
         *choices(trainer.model, settings),
-        ("--device", f"{trainer.device}, --micro-batch {trainer.micro_batch}, processes {cluster.size()}"),
+        ("--device", f"{trainer.device}, --micro-batch {trainer.micro_batch}, processes {cluster.world_size()}"),
     ]
     return [f"{name:<18} {text}" for name, text in rows]
 
@@ -52,7 +52,7 @@ def choices(model: Model, settings: Settings) -> list[tuple[str, str]]:
         ("--recipe", settings.recipe),
         *([("--schedule", spell(described["schedule"]))] if model.schedule else []),
         ("--sigma-min/max", f"{low:.4g} to {high:.4g}"),
-        ("--preconditioning", spell(described["preconditioning"])),
+        ("--preconditioning", spell(described["preconditioning"], "preconditioning")),
         *((f"--{name}", spell(objective[name])) for name in ("density", "weight") if objective.get(name)),
         ("--net", f"{network.get('class') or spell({**network, 'options': chosen})} ({parameters:,} parameters)"),
         ("--batch", f"{settings.batch}, --seed {settings.seed}"),

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from sigmaspace.maths.solvers import Step
-from sigmaspace.maths.solvers.tuned import Tuned
+from sigmaspace.maths.solvers.banded import Tuned
 from sigmaspace.tuning.teachers import Teachers
 
 FOLDS = 8

@@ -11,8 +11,8 @@ from torch import Tensor
 from sigmaspace.data.statistics import principal_std
 from sigmaspace.errors import InputError, require_positive
 from sigmaspace.maths import grids, schedules
-from sigmaspace.maths.sampler import Sampler
 from sigmaspace.maths.solvers import Solver
+from sigmaspace.recipes.sampler import Sampler
 from sigmaspace.tuning.fitting import Fitting
 from sigmaspace.tuning.teachers import Teachers
 

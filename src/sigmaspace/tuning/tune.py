@@ -9,18 +9,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from sigmaspace.core import tensorfile
 from sigmaspace.devices import nominal_flops, require_memory
 from sigmaspace.errors import InputError
 from sigmaspace.files import not_ours
 from sigmaspace.maths.denoiser import Denoiser
 from sigmaspace.maths.solvers import Solver
-from sigmaspace.models import tensorfile
-from sigmaspace.models.checkpointing import JobCache
+from sigmaspace.models.destinations import require_output_file
+from sigmaspace.models.job_cache import JobCache
 from sigmaspace.models.model import Model
-from sigmaspace.models.outputs import require_output_file
-from sigmaspace.models.sampling import SEEDS, Sampling
-from sigmaspace.models.tuned import TunedSampler, stored_path
 from sigmaspace.progress import Progress
+from sigmaspace.sampling.job import SEEDS, Sampling
+from sigmaspace.sampling.tuned import TunedSampler, stored_path
 from sigmaspace.tuning import teachers as teaching
 from sigmaspace.tuning.search import Search, require_sensible, untuned_rivals
 from sigmaspace.tuning.teachers import Teachers

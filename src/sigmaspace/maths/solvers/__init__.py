@@ -2,7 +2,7 @@
 
 from sigmaspace.maths.solvers.adaptive import Adaptive
 from sigmaspace.maths.solvers.base import Solver, Step
-from sigmaspace.maths.solvers.exponential import DDIM, DDPM, IPNDM, DPMpp2M, DPMpp3M, UniPC, UniPC3, UniPCAuto
+from sigmaspace.maths.solvers.exponential import DDIM, DDPM, IPNDM, DPMpp2M, DPMpp3M, UniPC, UniPC3
 from sigmaspace.maths.solvers.runge_kutta import RK2, Euler, Heun
 from sigmaspace.maths.solvers.stochastic import Churn, EulerMaruyama
 
@@ -22,5 +22,4 @@ __all__ = [
     "Step",
     "UniPC",
     "UniPC3",
-    "UniPCAuto",
 ]

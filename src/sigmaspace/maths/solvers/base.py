@@ -6,7 +6,7 @@ from typing import Any, ClassVar, TypeAlias
 
 from torch import Tensor
 
-from sigmaspace.maths.schedule import Schedule
+from sigmaspace.maths.schedules import Schedule
 
 #: Yields (x, sigma) to ask for an evaluation there, is sent (x, D(x; sigma)), and returns the new state.
 Evaluations: TypeAlias = Generator[tuple[Tensor, Tensor], tuple[Tensor, Tensor], Tensor]

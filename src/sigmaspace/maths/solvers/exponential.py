@@ -17,7 +17,7 @@ from sigmaspace.maths.solvers.runge_kutta import mix
 from sigmaspace.registry import register
 
 
-class Visit(NamedTuple):
+class Evaluation(NamedTuple):
     """A state that a solver passed through, and the denoiser's output there."""
 
     sigma: Tensor
@@ -25,15 +25,15 @@ class Visit(NamedTuple):
     denoised: Tensor
 
 
-def mean_denoised(visits: Sequence[Visit], sigma: Tensor, sigma_next: Tensor, eta: float = 0.0) -> Tensor:
-    """The constant that stands for D over a step, from its polynomial in ln(sigma) through the visits.
+def mean_denoised(history: Sequence[Evaluation], sigma: Tensor, sigma_next: Tensor, eta: float = 0.0) -> Tensor:
+    """The constant that stands for D over a step, from its polynomial in ln(sigma) through the history.
 
-    The exact step weights D by sigma^-(1 + eta), so that is the mean to take. Through two visits,
+    The exact step weights D by sigma^-(1 + eta), so that is the mean to take. Through two history,
     DPM-Solver++ and UniPC take the line's value halfway instead, which is steadier over long steps.
     """
     h = (sigma / sigma_next).log()
-    knots = [(sigma / visit.sigma).log() / h for visit in visits]
-    nodes, weights = quadrature(1 if len(visits) <= 2 else 16, h)
+    knots = [(sigma / evaluation.sigma).log() / h for evaluation in history]
+    nodes, weights = quadrature(1 if len(history) <= 2 else 16, h)
     weights = (weights.log() + (1 + eta) * h * nodes).softmax(0)
     shares = []
     for index, knot in enumerate(knots):
@@ -41,12 +41,12 @@ def mean_denoised(visits: Sequence[Visit], sigma: Tensor, sigma_next: Tensor, et
         for other in knots[:index] + knots[index + 1 :]:
             lagrange = lagrange * (nodes - other) / (knot - other)
         shares.append(lagrange.sum())
-    return mix(torch.stack(shares), [visit.denoised for visit in visits])
+    return mix(torch.stack(shares), [evaluation.denoised for evaluation in history])
 
 
-def usable(visits: Sequence[Visit], step: Step) -> Sequence[Visit]:
-    """Fewer visits just before the step to zero, where steps are long in ln(sigma) and polynomials swing."""
-    return visits[: len(step.sigmas) - 1 - step.index] if step.sigmas[-1] == 0 else visits
+def usable(history: Sequence[Evaluation], step: Step) -> Sequence[Evaluation]:
+    """Fewer history just before the step to zero, where steps are long in ln(sigma) and polynomials swing."""
+    return history[: len(step.sigmas) - 1 - step.index] if step.sigmas[-1] == 0 else history
 
 
 @dataclass(frozen=True)
@@ -69,8 +69,8 @@ class ExactStep(Solver):
 
     def step(self, x: Tensor, step: Step) -> Evaluations:
         x, denoised = yield x, step.sigma
-        visits = step.remember(Visit(step.sigma, x, denoised), keep=self.order)
-        denoised = mean_denoised(usable(visits, step), step.sigma, step.sigma_next, self.eta)
+        history = step.remember(Evaluation(step.sigma, x, denoised), keep=self.order)
+        denoised = mean_denoised(usable(history, step), step.sigma, step.sigma_next, self.eta)
         ratio = step.sigma_next / step.sigma
         x = denoised + ratio ** (1 + self.eta) * (x - denoised)
         if not self.stochastic:
@@ -126,17 +126,17 @@ class UniPC(Solver):
 
     def step(self, x: Tensor, step: Step) -> Evaluations:
         evaluated, denoised = yield x, step.sigma
-        visit = Visit(step.sigma, evaluated, denoised)
+        evaluation = Evaluation(step.sigma, evaluated, denoised)
         if step.history:
             # Adding the correction, not replacing the state, keeps any edit that the driver made.
-            corrected = self._cross(step.history[0], [visit, *step.history], step.sigma)
-            visit = visit._replace(x=evaluated + (corrected - x))
-        visits = step.remember(visit, keep=self.depth(len(step.sigmas) - 1))
-        return self._cross(visit, usable(visits, step), step.sigma_next)
+            corrected = self._cross(step.history[0], [evaluation, *step.history], step.sigma)
+            evaluation = evaluation._replace(x=evaluated + (corrected - x))
+        history = step.remember(evaluation, keep=self.depth(len(step.sigmas) - 1))
+        return self._cross(evaluation, usable(history, step), step.sigma_next)
 
     @staticmethod
-    def _cross(start: Visit, visits: Sequence[Visit], sigma_next: Tensor) -> Tensor:
-        denoised = mean_denoised(visits, start.sigma, sigma_next)
+    def _cross(start: Evaluation, history: Sequence[Evaluation], sigma_next: Tensor) -> Tensor:
+        denoised = mean_denoised(history, start.sigma, sigma_next)
         return denoised + sigma_next / start.sigma * (start.x - denoised)
 
 
@@ -148,14 +148,6 @@ class UniPC3(UniPC):
 
     def depth(self, steps: int) -> int:
         return 3
-
-
-@register("unipc-auto")
-class UniPCAuto(UniPC):
-    """UniPC-3 up to five steps, and UniPC-2 beyond. On a published checkpoint, those won at five and at ten."""
-
-    def depth(self, steps: int) -> int:
-        return 3 if steps <= 5 else 2
 
 
 ADAMS_BASHFORTH = [[1.0], [3 / 2, -1 / 2], [23 / 12, -16 / 12, 5 / 12], [55 / 24, -59 / 24, 37 / 24, -9 / 24]]

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from sigmaspace.maths.solvers.base import Evaluations, Solver, Step
-from sigmaspace.maths.solvers.exponential import Visit, mean_denoised
+from sigmaspace.maths.solvers.exponential import Evaluation, mean_denoised
 
 #: Langevin's step over sigma^2. It is stable below 2, since no direction is narrower than the noise.
 STEP_SIZE = 0.5
@@ -75,18 +75,21 @@ class Particles(Solver):
         particles, path, *earlier = step.history
         particles = path.where(known, particles)
         _, denoised = yield particles.flatten(0, 1), step.sigma
-        visit, rows = Visit(step.sigma, particles, denoised.view_as(particles)), torch.arange(len(x))[:, None]
+        evaluation, rows = Evaluation(step.sigma, particles, denoised.view_as(particles)), torch.arange(len(x))[:, None]
         uniform = torch.special.ndtr(step.noise(x[:, :1]))
         if step.sigma_next == 0:
-            return visit.denoised[rows, (uniform * self.count).long() % self.count][:, 0]
-        q, denoised = (step.sigma_next / step.sigma) ** 2, mean_denoised([visit, *earlier], step.sigma, step.sigma_next)
+            return evaluation.denoised[rows, (uniform * self.count).long() % self.count][:, 0]
+        q, denoised = (
+            (step.sigma_next / step.sigma) ** 2,
+            mean_denoised([evaluation, *earlier], step.sigma, step.sigma_next),
+        )
         mean, std = denoised + q * (particles - denoised), step.sigma_next * (1 - q).sqrt()
         path = y + q * (path - y) + std * step.noise(y)
         shares = (-(known * (path - mean) / std).square().sum(2) / 2).softmax(1)
         places = (uniform + torch.arange(self.count, device=x.device)) / self.count
         kept = rows, torch.searchsorted(shares.cumsum(1), places).clamp(max=self.count - 1)
         particles = mean[kept] + std * step.noise(mean)
-        step.history[:] = particles, path, visit._replace(denoised=visit.denoised[kept])
+        step.history[:] = particles, path, evaluation._replace(denoised=evaluation.denoised[kept])
         return particles[:, 0]
 
     last_step = step

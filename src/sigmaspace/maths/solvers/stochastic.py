@@ -86,7 +86,7 @@ class Churn(Solver):
         noise = step.noise(x)
         inside = self.s_tmin <= step.sigma <= (math.inf if self.s_tmax is None else self.s_tmax)
         gamma = min(self.s_churn / (len(step.sigmas) - 1), math.sqrt(2) - 1)
-        raised = ((1 + gamma) * step.sigma).clamp(max=step.schedule.reach[1])
+        raised = ((1 + gamma) * step.sigma).clamp(max=step.schedule.sigma_limits[1])
         if not inside or raised <= step.sigma:
             return x, step
         return x + self.s_noise * (raised**2 - step.sigma**2).sqrt() * noise, replace(step, sigma=raised)

@@ -10,17 +10,17 @@ import torch
 from torch import Tensor
 
 from sigmaspace import cluster
+from sigmaspace.core import tensorfile
+from sigmaspace.core.compiling import Compiled, compiled
 from sigmaspace.devices import autocast, channels_last, seeded
 from sigmaspace.maths.denoiser import Condition, Denoiser
 from sigmaspace.maths.ema import EMA
 from sigmaspace.maths.objectives import Draws
 from sigmaspace.maths.tensors import per_example
-from sigmaspace.models import tensorfile
-from sigmaspace.models.fast import Compiled, compiled
 from sigmaspace.models.model import Model
 from sigmaspace.training import augmentation, memory
 from sigmaspace.training.loss_scale import LossScale
-from sigmaspace.training.optimiser import make_optimisers, optimiser_state, restore_optimisers
+from sigmaspace.training.optimizers import make_optimizers, optimizer_state, restore_optimizers
 from sigmaspace.training.settings import Settings, learning_rate_factor
 
 LARGEST_GRADIENT_NORM = 1.0
@@ -33,7 +33,7 @@ class Trainer:
         self.ema = EMA(model, settings.ema)
         # A second profile lets any width be rebuilt from snapshots of the two.
         self.averages = [self.ema, *([EMA(model, 0.1 if settings.ema < 0.075 else 0.05)] if settings.snapshots else [])]
-        self.optimisers = make_optimisers(settings.optimiser, model, settings.lr, settings.precision)
+        self.optimizers = make_optimizers(settings.optimiser, model, settings.lr, settings.precision)
         self.loss_scale = LossScale(enabled=settings.precision == "float16")
         self.denoiser = compiled(cast(Denoiser, model.denoiser)) if settings.compile else model.denoiser
         self.share = cluster.share(settings.batch)
@@ -50,7 +50,7 @@ class Trainer:
         accumulate, network = partial(self._accumulate, batch, condition), getattr(self.denoiser, "network", None)
         # The backward pass is compiled when it first runs, so all of this may have to be done again.
         means = network.with_fallback(accumulate) if isinstance(network, Compiled) else accumulate()
-        if cluster.size() > 1:
+        if cluster.world_size() > 1:
             self._add_up(means)
         self.loss_scale.unscale(self.model)
         norm = torch.nn.utils.clip_grad_norm_(self.model.parameters(), LARGEST_GRADIENT_NORM)
@@ -58,7 +58,7 @@ class Trainer:
         finite = bool(np.isfinite(list(figures.values())).all())
         figures["learning_rate"] = settings.lr * learning_rate_factor(self.steps, spent)
         if finite:
-            for optimiser in self.optimisers:
+            for optimiser in self.optimizers:
                 optimiser.param_groups[0]["lr"] = figures["learning_rate"]
                 optimiser.step()
             for average in self.averages:
@@ -116,7 +116,9 @@ class Trainer:
         for parameter in self.model.parameters():
             parameter.grad = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
         parts = [*means.values(), *(cast(Tensor, parameter.grad) for parameter in self.model.parameters())]
-        totals = cluster.total(torch.cat([part.flatten() for part in parts])).split([part.numel() for part in parts])
+        totals = cluster.all_reduce(torch.cat([part.flatten() for part in parts])).split(
+            [part.numel() for part in parts]
+        )
         for part, total in zip(parts, totals, strict=True):
             part.copy_(total.view(part.shape))
 
@@ -125,7 +127,7 @@ class Trainer:
         return {f"average{index}:{name}": tensor for index, state in states for name, tensor in state.items()}
 
     def state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
-        parts = {"weights": self.model.state_dict(), "optimiser": optimiser_state(self.optimisers, self.model)}
+        parts = {"weights": self.model.state_dict(), "optimiser": optimizer_state(self.optimizers, self.model)}
         tensors = {f"{part}:{name}": tensor for part, named in parts.items() for name, tensor in named.items()}
         counters = {"steps": self.steps, "updates": self.ema.steps, "scaler": self.loss_scale.state()}
         return counters, tensors | self.averaged_weights()
@@ -136,6 +138,6 @@ class Trainer:
         for index, average in enumerate(self.averages):
             average.average.load_state_dict(tensorfile.part(tensors, f"average{index}"))
             average.steps = counters["updates"]
-        restore_optimisers(self.optimisers, self.model, tensorfile.part(tensors, "optimiser"))
+        restore_optimizers(self.optimizers, self.model, tensorfile.part(tensors, "optimiser"))
         self.loss_scale.restore(counters["scaler"])
         self.steps = counters["steps"]

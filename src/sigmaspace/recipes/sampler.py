@@ -7,8 +7,8 @@ from torch import Tensor
 
 from sigmaspace.errors import InputError, require_at_most, require_positive
 from sigmaspace.maths import grids
-from sigmaspace.maths.driver import evaluation_levels
-from sigmaspace.maths.schedule import Schedule
+from sigmaspace.maths.integration import evaluation_levels
+from sigmaspace.maths.schedules import Schedule
 from sigmaspace.maths.solvers import Churn, Solver
 from sigmaspace.registry import create, describe, is_registered, register, spell
 
@@ -56,7 +56,7 @@ class Sampler:
         if evals and steps:
             raise InputError("Give evals or steps, not both.")
         clock = create("schedule", schedule or self.schedule)
-        low, high = clock.reach
+        low, high = clock.sigma_limits
         if schedule is not None and grid is None and self.grid == grids.Uniform(self.schedule):
             grid = "uniform"  # a grid that followed the old clock follows the new one
         new = replace(
@@ -114,7 +114,7 @@ class Sampler:
 
     def __str__(self) -> str:
         solver, grid, clock = (
-            spell(describe(choice)) if is_registered(choice) else type(choice).__name__.lower()
+            spell(describe(choice), choice.kind) if is_registered(choice) else type(choice).__name__.lower()
             for choice in (self.solver, self.grid, self.schedule)
         )
         count = self.evaluations

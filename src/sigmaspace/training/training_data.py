@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from sigmaspace.core.model_data import labels_for, read_for
 from sigmaspace.data.dataset import Dataset, read_dataset
 from sigmaspace.data.given import read_partners
 from sigmaspace.data.statistics import fingerprint
 from sigmaspace.errors import InputError
 from sigmaspace.models.model import Model
-from sigmaspace.models.reading import labels_for, read_for
 from sigmaspace.training.options import Options
 
 

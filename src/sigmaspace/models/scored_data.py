@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sigmaspace.core.model_data import labels_for
 from sigmaspace.data.codec import Codec
 from sigmaspace.data.dataset import Dataset, read_dataset
 from sigmaspace.data.layout import cut
@@ -18,8 +19,7 @@ from sigmaspace.errors import InputError, require_positive
 from sigmaspace.maths.denoiser import Condition, Denoise, sigma_range_of
 from sigmaspace.maths.mixture import GaussianMixture
 from sigmaspace.models.model import Model
-from sigmaspace.models.reading import labels_for
-from sigmaspace.models.sampling import SEEDS, Sampling
+from sigmaspace.sampling.job import SEEDS, Sampling
 
 FEWEST_IN_A_HALF = 4
 WIDEST_SPAN = (1e-4, 1e3)  # for a denoiser that is valid at every level

@@ -10,10 +10,8 @@ from torch import Tensor
 
 from sigmaspace.errors import InputError, require_positive
 from sigmaspace.maths.calculus import interpolate, smooth_interpolate
-from sigmaspace.maths.schedule import Schedule
+from sigmaspace.maths.schedules.base import Schedule
 from sigmaspace.registry import register
-
-__all__ = ["EDM", "IDDPM", "VE", "VP", "Cosine", "Flow", "SubVP", "Table"]
 
 
 @register("edm")

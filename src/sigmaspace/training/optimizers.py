@@ -56,7 +56,7 @@ class Muon(torch.optim.Optimizer):
         return parameter.grad.lerp(average, momentum).to(self.dtype).movedim(1, -1)
 
 
-def make_optimisers(name: str, module: nn.Module, lr: float, precision: str) -> list[torch.optim.Optimizer]:
+def make_optimizers(name: str, module: nn.Module, lr: float, precision: str) -> list[torch.optim.Optimizer]:
     if name not in ("muon", "adam"):
         raise InputError(f"There is no optimiser named '{name}'. Choose from: muon, adam.")
     hidden: list[Tensor] = []
@@ -64,13 +64,13 @@ def make_optimisers(name: str, module: nn.Module, lr: float, precision: str) -> 
     for path, parameter in module.named_parameters():
         if parameter.requires_grad:
             (hidden if name == "muon" and _is_hidden_matrix(path, parameter) else rest).append(parameter)
-    optimisers: list[torch.optim.Optimizer] = []
+    optimizers: list[torch.optim.Optimizer] = []
     if rest:
         fused = all(parameter.is_floating_point() for parameter in rest)  # the kernel takes no complex numbers
-        optimisers.append(torch.optim.Adam(rest, lr, betas=(0.9, 0.99), fused=fused))
+        optimizers.append(torch.optim.Adam(rest, lr, betas=(0.9, 0.99), fused=fused))
     if hidden:
-        optimisers.append(Muon(hidden, lr, torch.bfloat16 if precision == "bfloat16" else torch.float32))
-    return optimisers
+        optimizers.append(Muon(hidden, lr, torch.bfloat16 if precision == "bfloat16" else torch.float32))
+    return optimizers
 
 
 def _is_hidden_matrix(path: str, parameter: Tensor) -> bool:
@@ -80,18 +80,18 @@ def _is_hidden_matrix(path: str, parameter: Tensor) -> bool:
     return matrix and not conditioning and min(parameter.shape[:2]) >= 32
 
 
-def optimiser_state(optimisers: list[torch.optim.Optimizer], module: nn.Module) -> dict[str, Tensor]:
-    """Every tensor that the optimisers keep, as '<parameter>/<name>'."""
+def optimizer_state(optimizers: list[torch.optim.Optimizer], module: nn.Module) -> dict[str, Tensor]:
+    """Every tensor that the optimizers keep, as '<parameter>/<name>'."""
     return {
         f"{path}/{name}": tensor
-        for optimiser in optimisers
+        for optimiser in optimizers
         for path, parameter in module.named_parameters()
         for name, tensor in optimiser.state.get(parameter, {}).items()
     }
 
 
-def restore_optimisers(optimisers: list[torch.optim.Optimizer], module: nn.Module, state: Mapping[str, Tensor]) -> None:
-    owners = {p: optimiser for optimiser in optimisers for group in optimiser.param_groups for p in group["params"]}
+def restore_optimizers(optimizers: list[torch.optim.Optimizer], module: nn.Module, state: Mapping[str, Tensor]) -> None:
+    owners = {p: optimiser for optimiser in optimizers for group in optimiser.param_groups for p in group["params"]}
     for key, tensor in state.items():
         path, name = key.split("/")
         parameter = module.get_parameter(path)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from sigmaspace.errors import InputError
 from sigmaspace.maths.denoiser import Denoise
-from sigmaspace.maths.guidance import Autoguidance, ClassifierFree, Interval
+from sigmaspace.maths.guided_denoisers import Autoguidance, ClassifierFree, Interval
 
 if TYPE_CHECKING:
     from sigmaspace.models.model import Model

@@ -6,9 +6,9 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from sigmaspace.core import tensorfile
 from sigmaspace.errors import InputError
 from sigmaspace.maths.ema import mixing_weights, power_exponent
-from sigmaspace.models import tensorfile
 
 SNAPSHOTS, CHECKPOINTS = "snapshots", "checkpoints"
 STEP_FILE = re.compile(r"step-\d{7,}(-plateau)?\.(safetensors|png)$")

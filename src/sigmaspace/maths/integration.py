@@ -9,7 +9,7 @@ from torch import Tensor
 
 from sigmaspace.errors import InputError
 from sigmaspace.maths.denoiser import Denoise
-from sigmaspace.maths.schedule import Schedule
+from sigmaspace.maths.schedules import Schedule
 from sigmaspace.maths.solvers.base import Evaluations, Solver, Step
 from sigmaspace.maths.tensors import at_least_float32, levels_for
 from sigmaspace.registry import create
@@ -53,13 +53,13 @@ def solve(
     sigmas = _checked(sigmas, schedule, x.dtype)
     states = [x] if trajectory else []
 
-    def arrive(state: Tensor, sigma: Tensor) -> None:
+    def after_step(state: Tensor, sigma: Tensor) -> None:
         if trajectory:
             states.append(state)
         if callback:
             callback(state, sigma)
 
-    requests = march(solver, x, sigmas, schedule, noise if callable(noise) else _gaussian(noise), arrive)
+    requests = integrate(solver, x, sigmas, schedule, noise if callable(noise) else _gaussian(noise), after_step)
     reply: Any = None
     while True:
         try:
@@ -72,13 +72,15 @@ def solve(
         reply = x, denoised.to(x.dtype)
 
 
-def march(solver: Solver, x: Tensor, sigmas: Tensor, schedule: Schedule, noise: Noise, arrive: Callback) -> Evaluations:
+def integrate(
+    solver: Solver, x: Tensor, sigmas: Tensor, schedule: Schedule, noise: Noise, after_step: Callback
+) -> Evaluations:
     """A solver's requests over a whole grid, for whoever owns the denoiser to answer."""
     history: list[Any] = []
     for index, (sigma, sigma_next) in enumerate(pairwise(sigmas)):
         take = solver.last_step if sigma_next == 0 else solver.step
         x = yield from take(x, Step(sigma, sigma_next, index, sigmas, schedule, noise, history))
-        arrive(x, sigma_next)
+        after_step(x, sigma_next)
     return x
 
 
@@ -118,7 +120,7 @@ def _checked(levels: Tensor | Sequence[float], schedule: Schedule, dtype: torch.
         before, after = sigmas[at : at + 2].tolist()
         raise InputError(f"sigmas must fall or rise strictly, but level {at} is {before:.6g} and the next {after:.6g}.")
     schedule.check()
-    low, high = schedule.reach
+    low, high = schedule.sigma_limits
     least, most = (float(end) for end in sigmas.detach()[sigmas > 0].aminmax())
     if least < low * (1 - 1e-5) or most > high * (1 + 1e-5):
         raise InputError(

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from sigmaspace.devices import require_memory
 from sigmaspace.errors import InputError, require_positive
-from sigmaspace.maths.driver import solve
+from sigmaspace.maths.integration import solve
 from sigmaspace.maths.solvers import Adaptive
-from sigmaspace.models.examples import Examples
+from sigmaspace.models.scored_data import Examples
 
 MOST_EXACT_DIMENSIONS = 16
 MOST_PROBES = 10**5
@@ -19,7 +19,7 @@ LEAST_TOLERANCE = 1e-11
 
 
 @dataclass(frozen=True)
-class FlowLikelihood:
+class ODELikelihood:
     """-ln p(y) for each element, by carrying y from `low` to `high` along dx / d(ln sigma) = x - D.
 
         ln p(y) = ln N(x_end; 0, high^2 + sigma_data^2) + integral of (d - trace of dD/dx) d(ln sigma)

@@ -59,19 +59,19 @@ def spooled(job: Job, out: Path) -> Iterator[Iterator[Tensor]]:
 
     Those files are kept until the block succeeds, and a job that was killed goes on from them.
     """
-    name, count = cluster.first_does(lambda: job.identity() or os.urandom(12).hex()), len(job.seeds)
-    ends = [count * rank // cluster.size() for rank in range(cluster.size() + 1)]
+    name, count = cluster.on_rank_zero(lambda: job.identity() or os.urandom(12).hex()), len(job.seeds)
+    ends = [count * rank // cluster.world_size() for rank in range(cluster.world_size() + 1)]
     shares = list(map(range, ends, ends[1:]))
     spools = [out.with_name(f".{out.name}.{name}-{job.seeds[0] + share.start}.partial") for share in shares]
-    cluster.first_does(lambda: _remove_spools(out, but=spools))
+    cluster.on_rank_zero(lambda: _remove_spools(out, but=spools))
     try:
         _fill(spools[cluster.rank()], job, shares[cluster.rank()])
     except InputError:
         spools[cluster.rank()].unlink()  # the same job would only fail again
         raise
-    cluster.wait()
+    cluster.barrier()
     yield (chunk for spool, share in zip(spools, shares, strict=True) for chunk in _read(spool, job, len(share)))
-    cluster.first_does(lambda: _remove_spools(out, but=[]))
+    cluster.on_rank_zero(lambda: _remove_spools(out, but=[]))
 
 
 def _fill(spool: Path, job: Job, indices: range) -> None:

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import nn
 
+from sigmaspace.core import tensorfile
 from sigmaspace.errors import InputError, notify
 from sigmaspace.files import refuse_existing
 from sigmaspace.maths.bands import Bands
-from sigmaspace.maths.sampler import Sampler
 from sigmaspace.maths.solvers import DDIM
-from sigmaspace.maths.solvers.tuned import Tuned
-from sigmaspace.models import tensorfile
+from sigmaspace.maths.solvers.banded import Tuned
+from sigmaspace.recipes.sampler import Sampler
 from sigmaspace.registry import create, describe
 
 if TYPE_CHECKING:

@@ -10,15 +10,15 @@ from typing import Any
 from PIL import Image
 
 from sigmaspace import files
+from sigmaspace.core import tensorfile
 from sigmaspace.errors import InputError
 from sigmaspace.files import RUN_FILE, atomic
-from sigmaspace.models import tensorfile
-from sigmaspace.models.averaging import SNAPSHOTS, STEP_FILE, by_step, step_of
 from sigmaspace.models.loading import MODEL_FILE
+from sigmaspace.models.posthoc_ema import SNAPSHOTS, STEP_FILE, by_step, step_of
 from sigmaspace.training.checkpoints import Checkpoints
 from sigmaspace.training.log import HEADER, Log
 from sigmaspace.training.settings import Settings
-from sigmaspace.training.trainer import Trainer
+from sigmaspace.training.step import Trainer
 
 #: How each kind of file begins, when a run wrote it.
 SIGNATURES = {".json": b'{"format": "run"', ".csv": HEADER, ".png": b"\x89PNG"}

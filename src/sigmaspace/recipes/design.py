@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 from sigmaspace.errors import InputError
 from sigmaspace.maths import grids, schedules, solvers
-from sigmaspace.maths.learned import Learned
 from sigmaspace.maths.objectives import DenoisingLoss, VariationalBound
 from sigmaspace.maths.preconditioning import Preconditioning
-from sigmaspace.maths.sampler import Sampler
-from sigmaspace.maths.schedule import Schedule
+from sigmaspace.maths.schedules import Learned, Schedule
 from sigmaspace.maths.support import Support
+from sigmaspace.recipes import default_grids
+from sigmaspace.recipes.sampler import Sampler
 from sigmaspace.registry import create
 
 
@@ -79,7 +79,7 @@ def best_sampler(sigma_range: tuple[float, float], finest: float = 0.0) -> Sampl
     Only pictures have a `finest` level, below which nothing can be seen.
     """
     low, high = sigma_range
-    grid, steps = (grids.Pictures(), 20) if finest else (grids.Rho(), 32)
+    grid, steps = (default_grids.Pictures(), 20) if finest else (grids.Karras(), 32)
     low = finest if low < finest < high else low
     return Sampler(solvers.DPMpp2M(eta=1.0), grid, schedules.EDM(), low, high, steps, clamp=True)
 
@@ -120,13 +120,13 @@ def design(
         recipe = _on_schedule(recipe, process)
     low, high = process.sigma_range
     if top is not None and schedule is None:
-        high = min(top, process.reach[1])
+        high = min(top, process.sigma_limits[1])
     if not learned:
         low, high = sigma_min or low, sigma_max or high
-    if not process.reach[0] <= low < high <= process.reach[1]:
+    if not process.sigma_limits[0] <= low < high <= process.sigma_limits[1]:
         raise InputError(
             f"The noise range {low:.4g} to {high:.4g} must rise, and lie within the schedule's, "
-            f"which is {process.reach[0]:.4g} to {process.reach[1]:.4g}."
+            f"which is {process.sigma_limits[0]:.4g} to {process.sigma_limits[1]:.4g}."
         )
     # A preconditioning never depends on learned parameters, and VP has the same scale.
     context: dict[str, Any] = {"schedule": schedules.VP() if learned else process, "sigma_min": low, "sigma_max": high}

@@ -10,11 +10,11 @@ from typing import Any, Self
 
 from torch import Tensor
 
+from sigmaspace.core import tensorfile
+from sigmaspace.core.identity import digest
 from sigmaspace.errors import InputError, notify
 from sigmaspace.files import cache_folder, remove_partials
-from sigmaspace.models import tensorfile
-from sigmaspace.models.identity import digest
-from sigmaspace.models.sampling import Sampling
+from sigmaspace.sampling.job import Sampling
 
 KIND = "cached result"
 #: Saves are at least this far apart, and take at most this share of a job's time.

@@ -53,7 +53,7 @@ class Schedule:
         return derivative(self.sigma, t)
 
     def time(self, sigma: Tensor) -> Tensor:
-        """The inverse of `sigma`. Levels beyond `reach` give the nearest time within it."""
+        """The inverse of `sigma`. Levels beyond `sigma_limits` give the nearest time within it."""
         times, sigmas = self._table
         return invert(self.sigma, sigma.clamp(float(sigmas[0]), float(sigmas[-1])), times, sigmas)
 
@@ -77,10 +77,13 @@ class Schedule:
         return bool(self.sigma(torch.zeros((), dtype=torch.float64)) == 0)
 
     @property
-    def reach(self) -> tuple[float, float]:
+    def sigma_limits(self) -> tuple[float, float]:
         """The least and greatest levels that have a time."""
         low, high = self.sigma_range
         return 0.0 if self.reaches_zero else low, math.inf if self.unbounded else high
+
+    #: The earlier name of `sigma_limits`.
+    reach = sigma_limits
 
     def check(self) -> None:
         """Refuse a schedule whose sigma does not rise, or whose s is not positive, saying where."""

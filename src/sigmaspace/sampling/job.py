@@ -11,23 +11,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sigmaspace.core.compiling import quickest
+from sigmaspace.core.identity import digest, identify
 from sigmaspace.data.given import read_given
-from sigmaspace.data.jobs import Job
+from sigmaspace.data.spooling import Job
 from sigmaspace.data.statistics import require_finite_numbers
 from sigmaspace.devices import autocast, batch_size, evaluating, find_precision, require_memory
 from sigmaspace.errors import InputError, require_positive
 from sigmaspace.maths.denoiser import Condition, Denoise, sigma_range_of
-from sigmaspace.maths.driver import solve
-from sigmaspace.maths.guidance import Interval
-from sigmaspace.maths.learned import Learned
-from sigmaspace.maths.sampler import Sampler
+from sigmaspace.maths.guided_denoisers import Interval
+from sigmaspace.maths.integration import solve
+from sigmaspace.maths.schedules import Learned
 from sigmaspace.maths.solvers import Solver
 from sigmaspace.maths.tensors import levels_for
-from sigmaspace.models import steering
-from sigmaspace.models.fast import quickest
-from sigmaspace.models.identity import digest, identify
-from sigmaspace.models.tuned import TunedSampler, first_that_fits, stored_for, weights_fingerprint
+from sigmaspace.recipes.sampler import Sampler
 from sigmaspace.registry import describe
+from sigmaspace.sampling import guidance as steering
+from sigmaspace.sampling.tuned import TunedSampler, first_that_fits, stored_for, weights_fingerprint
 
 if TYPE_CHECKING:
     from sigmaspace.models.model import Model

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from sigmaspace.data.tables import Row, table_bytes
+from sigmaspace.data.csv_writer import Row, table_bytes
 from sigmaspace.files import Ledger, refuse_existing
-from sigmaspace.models.checkpointing import JobCache
-from sigmaspace.models.outputs import require_writable
+from sigmaspace.models.destinations import require_writable
+from sigmaspace.models.job_cache import JobCache
 from sigmaspace.studies.figures import Result
 
 

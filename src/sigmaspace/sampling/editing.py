@@ -10,16 +10,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sigmaspace.core.model_data import read_for
 from sigmaspace.data.dataset import Dataset
-from sigmaspace.data.jobs import Job, require_room_for
 from sigmaspace.data.masks import read_mask
+from sigmaspace.data.spooling import Job, require_room_for
 from sigmaspace.errors import InputError, notify, require_at_most, require_positive
 from sigmaspace.maths import grids
 from sigmaspace.maths.grids import MOST_STEPS
 from sigmaspace.maths.solvers.inpainting import Langevin, Particles
 from sigmaspace.maths.tensors import flat, per_example
-from sigmaspace.models.reading import read_for
-from sigmaspace.models.sampling import Sampling
+from sigmaspace.sampling.job import Sampling
 
 if TYPE_CHECKING:
     from sigmaspace.models.model import Model
@@ -42,7 +42,7 @@ def inpaint(model: "Model", examples: Any, mask: Any, n: int = 1, evals: int | N
     on_grid = len(codec.shape) > 1
     evals = evals or INPAINTING_EVALS["grid" if on_grid else "vector"]
     levels = min(max(evals // 5, min(evals, 4)), MOST_INPAINTING_LEVELS)
-    sampling = _sampling(model, data, n, steps=levels, **{"grid": grids.Rho(), **options})
+    sampling = _sampling(model, data, n, steps=levels, **{"grid": grids.Karras(), **options})
     if not on_grid:
         sampling.require_room_for_states(evals // levels, "Lower --evals or --batch.")
     # Floats keep their own width, so that no known value is rounded.
@@ -87,7 +87,7 @@ def interpolate(model: "Model", first: Any, last: Any, n: int = 8, **options: An
     ends = _read(model, first, options), _read(model, last, options)
     if len(ends[0]) != len(ends[1]):
         raise InputError(f"Interpolation goes between pairs, and the ends hold {len(ends[0])} and {len(ends[1])}.")
-    options = {"solver": "heun", "grid": grids.Rho(), "clamp": False, **options}
+    options = {"solver": "heun", "grid": grids.Karras(), "clamp": False, **options}
     sampling = _sampling(model, ends[0], n, **options)
     inverted = cache(lambda: [_sampling(model, end, 1, **options).invert(end.examples) for end in ends])
 

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from sigmaspace.errors import InputError, require_positive
-from sigmaspace.maths.schedules import VariancePreserving
+from sigmaspace.maths.schedules.published import VariancePreserving
 from sigmaspace.maths.tensors import to_like
 from sigmaspace.registry import register
 
 
-@register("learned")
+@register("learned", context=["sigma_min", "sigma_max"])
 class Learned(VariancePreserving, nn.Module):
     """SNR(t) = exp(-gamma(t)), so sigma = exp(gamma / 2), for t from 0 to 1.
 

@@ -12,23 +12,24 @@ import torch
 from torch import nn
 
 from sigmaspace import cluster
+from sigmaspace.core import tensorfile
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.devices import ABBREVIATIONS, can_compile, find_device, find_precision, seeded, supports
 from sigmaspace.errors import InputError, require_extra
 from sigmaspace.files import copy_beside, file_of
-from sigmaspace.models import tensorfile
 from sigmaspace.models.loading import load
 from sigmaspace.models.model import Model
 from sigmaspace.progress import Progress
-from sigmaspace.training import reading, replacing
+from sigmaspace.training import replacing
+from sigmaspace.training import training_data as reading
 from sigmaspace.training.loop import Loop
 from sigmaspace.training.options import Options
 from sigmaspace.training.plan import plan
-from sigmaspace.training.run import Run
+from sigmaspace.training.run_folder import Run
 from sigmaspace.training.settings import Settings
 from sigmaspace.training.signals import stoppable
+from sigmaspace.training.step import Trainer
 from sigmaspace.training.summary import summary
-from sigmaspace.training.trainer import Trainer
 
 BUDGETS, ADJUSTABLE = ("minutes", "steps"), ("precision", "compile")
 READ_OTHERWISE = (
@@ -54,7 +55,7 @@ def train(data: Any, out: str | os.PathLike[str], **options: Any) -> Model:
         device, stop = cluster.join(find_device(wanted.device)), stack.enter_context(stoppable())
         sources = reading.sources(data, wanted)
         paths = [file_of(Path(source)) for source in sources.values() if source]
-        stored = cluster.first_does(lambda: _claim(run, stack, paths, wanted.overwrite))
+        stored = cluster.on_rank_zero(lambda: _claim(run, stack, paths, wanted.overwrite))
         asked = _merged(run, wanted.asked(), stored) if stored else wanted.asked()
         start = _initial_model(asked, wanted, needed=not stored or not any(run.checkpoints))
         known = start or (stored and "init" in asked and _rebuild(run, stored, wanted))
@@ -73,9 +74,9 @@ def train(data: Any, out: str | os.PathLike[str], **options: Any) -> Model:
         if start:
             model.codec = model.codec.admitting(dataset.examples).resizing(dataset.resample)
         model.has_null_condition = settings.label_dropout > 0 or (dataset.labels is None and not dataset.given)
-        if settings.batch < cluster.size():
+        if settings.batch < cluster.world_size():
             raise InputError(
-                f"A batch of {settings.batch} cannot be shared by {cluster.size()} processes. Start fewer."
+                f"A batch of {settings.batch} cannot be shared by {cluster.world_size()} processes. Start fewer."
             )
         record = {
             "data": identity,
@@ -87,20 +88,20 @@ def train(data: Any, out: str | os.PathLike[str], **options: Any) -> Model:
         }
         _agree_on(model.to(device), record)
         trainer, progress = Trainer(model, settings, device, wanted.micro_batch), Progress("Training", wanted.quiet)
-        replaced = run if not stored and cluster.first_does(run.record.exists) else None
+        replaced = run if not stored and cluster.on_rank_zero(run.record.exists) else None
         current = replacing.successor(run) if replaced else run
-        checkpoint = cluster.first_does(lambda: _open(current, stored, record, settings))
+        checkpoint = cluster.on_rank_zero(lambda: _open(current, stored, record, settings))
         seconds = run.checkpoints.restore(trainer, checkpoint) if checkpoint else 0.0
         if trainer.steps and settings.spent(trainer.steps, seconds) >= 1:
-            cluster.first_does(lambda: run.save_model(trainer))
+            cluster.on_rank_zero(lambda: run.save_model(trainer))
             progress.say(f"{out} is already finished, after {trainer.steps:,} steps. A larger budget extends it.")
         else:
             _announce(progress, dataset, trainer, announce_budget=not (stored or _budget(asked)))
             with progress:
                 Loop(trainer, dataset, current, wanted, progress, stop, started - seconds, replaced).spend(seconds)
-            cluster.wait()  # the others may go on to load what the first has saved
+            cluster.barrier()  # the others may go on to load what the first has saved
             progress.say(f"Finished {trainer.steps:,} steps. The model is in {out}, with samples in {run.preview}.")
-        cluster.first_does(lambda: run.replaced_model.unlink(missing_ok=True))
+        cluster.on_rank_zero(lambda: run.replaced_model.unlink(missing_ok=True))
     trainer.ema.average.samplers, trainer.ema.average.training_data = run.model.with_suffix(".samplers"), paths
     return trainer.ema.average
 
@@ -168,15 +169,15 @@ def _rebuild(run: Run, stored: dict[str, Any], wanted: Options) -> Model:
 @torch.no_grad()
 def _agree_on(model: Model, record: dict[str, Any]) -> None:
     """Every process starts from the first one's weights, and must have read and chosen the same."""
-    if cluster.size() == 1:
+    if cluster.world_size() == 1:
         return
     mine = json.loads(json.dumps({name: record[name] for name in ("data", "settings", "model")}))
-    if cluster.total(torch.tensor([int(cluster.first_does(lambda: mine) != mine)])):
+    if cluster.all_reduce(torch.tensor([int(cluster.on_rank_zero(lambda: mine) != mine)])):
         raise InputError(
             "The processes differ in their data or devices. Give each the same, and name --net and --batch."
         )
     for parameter in model.parameters():
-        parameter.copy_(cluster.total(parameter.contiguous() * (cluster.rank() == 0)))
+        parameter.copy_(cluster.all_reduce(parameter.contiguous() * (cluster.rank() == 0)))
 
 
 def _open(run: Run, stored: dict[str, Any] | None, record: dict[str, Any], settings: Settings) -> str | None:
