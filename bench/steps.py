@@ -12,7 +12,7 @@ from torch import Tensor
 
 import sigmaspace as ss
 from bench.page import DEVICE, Row, plot
-from sigmaspace.sampling.tuned import stored_for
+from sigmaspace.sampling.stored_samplers import stored_for
 
 CIFAR, BUDGETS, IMAGES = "google/ddpm-cifar10-32", (5, 10, 20), 16
 SCHEDULERS = {

@@ -8,7 +8,7 @@ from torch.testing import assert_close
 
 import sigmaspace as ss
 from sigmaspace.maths.bands import Bands
-from sigmaspace.sampling.job import Sampling
+from sigmaspace.sampling.job import SamplingJob
 from sigmaspace.tuning.fitting import regress
 from sigmaspace.tuning.teachers import Teachers, levels
 from sigmaspace.tuning.tune import FIRST_SEED
@@ -160,7 +160,7 @@ def test_the_loop_never_waits_for_the_device(own_run, options):
     model = ss.load(own_run, device="cpu")
     if "tuned" in options:
         ss.tune(model, 4, teachers=8, trials=1, quiet=True)
-    sampling, seen = Sampling(model, 2, evals=4, precision="float32", **options), []
+    sampling, seen = SamplingJob(model, 2, evals=4, precision="float32", **options), []
     model.to("meta").denoiser.register_forward_hook(lambda _, inputs, output: seen.append(output.device.type))
-    sampling.solve(slice(0, 2), sampling.sigmas, sampling.sampler.solver)
+    sampling.integrate(slice(0, 2), sampling.sigmas, sampling.sampler.solver)
     assert seen == ["meta"] * sampling.sampler.evaluations

@@ -8,42 +8,73 @@ from sigmaspace.registry import register
 
 if TYPE_CHECKING:
     from sigmaspace import networks
+    from sigmaspace.core.guidance import Guidance
+    from sigmaspace.core.tuned_sampler import TunedSampler
+    from sigmaspace.data import conditioners
     from sigmaspace.data.codec import Codec
-    from sigmaspace.maths import densities, grids, preconditioning, schedules, solvers, variational, weights
+    from sigmaspace.data.conditioners import Conditioner
+    from sigmaspace.data.source import Source
+    from sigmaspace.data.transform_codec import TransformCodec
+    from sigmaspace.maths import densities, preconditioning, priors, schedules, variational, weights
+    from sigmaspace.maths.batch import Batch
     from sigmaspace.maths.denoiser import Denoiser
     from sigmaspace.maths.dynamics import Dynamics
     from sigmaspace.maths.ema import EMA
     from sigmaspace.maths.integration import solve
     from sigmaspace.maths.mixture import GaussianMixture
-    from sigmaspace.maths.objectives import DenoisingLoss, Draws, VariationalBound
+    from sigmaspace.maths.objectives import DenoisingLoss, Draws, Objective, TrainingState, VariationalBound
+    from sigmaspace.maths.priors import Prior
     from sigmaspace.maths.schedules import Learned, Schedule
     from sigmaspace.maths.solvers import Solver
     from sigmaspace.models.export import export
     from sigmaspace.models.loading import load
     from sigmaspace.models.model import Model
+    from sigmaspace.options.sampling import SampleOptions
+    from sigmaspace.options.training import TrainOptions
+    from sigmaspace.recipes import default_grids as grids
+    from sigmaspace.recipes import default_solvers as solvers
+    from sigmaspace.recipes.sampler import Sampler
     from sigmaspace.reports.report import report
-    from sigmaspace.scoring.evaluation import evaluate
-    from sigmaspace.scoring.likelihood import likelihood
+    from sigmaspace.sampling import guidance
+    from sigmaspace.scoring.evaluation import Evaluation, evaluate
+    from sigmaspace.scoring.likelihood import Likelihood, likelihood
+    from sigmaspace.scoring.memorising import Memorising
     from sigmaspace.studies.study import study
     from sigmaspace.training.launch import train
     from sigmaspace.tuning.tune import tune
 
 __all__ = [
     "EMA",
+    "Batch",
     "Codec",
+    "Conditioner",
     "Denoiser",
     "DenoisingLoss",
     "Draws",
     "Dynamics",
+    "Evaluation",
     "GaussianMixture",
+    "Guidance",
     "InputError",
     "Learned",
+    "Likelihood",
+    "Memorising",
     "Model",
     "Notice",
+    "Objective",
+    "Prior",
+    "SampleOptions",
+    "Sampler",
     "Schedule",
     "Solver",
+    "Source",
+    "TrainOptions",
+    "TrainingState",
+    "TransformCodec",
+    "TunedSampler",
     "Unfinished",
     "VariationalBound",
+    "conditioners",
     "densities",
     "evaluate",
     "export",
@@ -53,6 +84,7 @@ __all__ = [
     "load",
     "networks",
     "preconditioning",
+    "priors",
     "register",
     "report",
     "schedules",
@@ -67,44 +99,61 @@ __all__ = [
 
 # Each name is imported when first used, because importing torch takes seconds and `--help` should not.
 _HOMES = {
+    "core.guidance": ["Guidance"],
+    "core.tuned_sampler": ["TunedSampler"],
     "data.codec": ["Codec"],
-    "maths": ["densities", "preconditioning", "schedules", "variational", "weights"],
+    "data.conditioners": ["Conditioner"],
+    "data.source": ["Source"],
+    "data.transform_codec": ["TransformCodec"],
+    "maths.batch": ["Batch"],
     "maths.denoiser": ["Denoiser"],
-    "maths.integration": ["solve"],
     "maths.dynamics": ["Dynamics"],
     "maths.ema": ["EMA"],
+    "maths.integration": ["solve"],
     "maths.mixture": ["GaussianMixture"],
-    "maths.objectives": ["DenoisingLoss", "Draws", "VariationalBound"],
-    "maths.schedules": ["Learned"],
-    "scoring.likelihood": ["likelihood"],
-    "maths.schedules.base": ["Schedule"],
+    "maths.objectives": ["DenoisingLoss", "Draws", "Objective", "TrainingState", "VariationalBound"],
+    "maths.priors": ["Prior"],
+    "maths.schedules": ["Learned", "Schedule"],
     "maths.solvers": ["Solver"],
     "models.export": ["export"],
-    "reports.report": ["report"],
-    "scoring.evaluation": ["evaluate"],
     "models.loading": ["load"],
     "models.model": ["Model"],
+    "options.sampling": ["SampleOptions"],
+    "options.training": ["TrainOptions"],
+    "recipes.sampler": ["Sampler"],
+    "reports.report": ["report"],
+    "scoring.evaluation": ["Evaluation", "evaluate"],
+    "scoring.likelihood": ["Likelihood", "likelihood"],
+    "scoring.memorising": ["Memorising"],
     "studies.study": ["study"],
     "training.launch": ["train"],
     "tuning.tune": ["tune"],
 }
+_MODULES = {
+    "conditioners": "data.conditioners",
+    "densities": "maths.densities",
+    "grids": "recipes.default_grids",
+    "guidance": "sampling.guidance",
+    "networks": "networks",
+    "preconditioning": "maths.preconditioning",
+    "priors": "maths.priors",
+    "schedules": "maths.schedules",
+    "solvers": "recipes.default_solvers",
+    "variational": "maths.variational",
+    "weights": "maths.weights",
+}
 
+# Hidden from type checkers, which would otherwise accept any misspelt name.
+if not TYPE_CHECKING:
 
-def __getattr__(name: str) -> Any:
-    modules = {
-        "networks": "networks",
-        "grids": "recipes.default_grids",
-        "solvers": "recipes.default_solvers",
-        "guidance": "maths.guided_denoisers",
-    }
-    if name in __all__:
-        importlib.import_module("sigmaspace.recipes")
-    if name in modules:
-        return importlib.import_module(f"sigmaspace.{modules[name]}")
-    for home, names in _HOMES.items():
-        if name in names:
-            return getattr(importlib.import_module(f"sigmaspace.{home}"), name)
-    raise AttributeError(f"module 'sigmaspace' has no attribute '{name}'")
+    def __getattr__(name: str) -> Any:
+        if name not in __all__:
+            raise AttributeError(f"module 'sigmaspace' has no attribute '{name}'")
+        importlib.import_module("sigmaspace.recipes")  # which registers the default solver and grids
+        if name in _MODULES:
+            return importlib.import_module(f"sigmaspace.{_MODULES[name]}")
+        home = next(home for home, names in _HOMES.items() if name in names)
+        return getattr(importlib.import_module(f"sigmaspace.{home}"), name)
 
 
 def __dir__() -> list[str]:

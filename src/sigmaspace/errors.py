@@ -12,18 +12,22 @@ CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud
 
 
 class InputError(ValueError):
-    """Input that sigmaspace cannot use. The message names the cause and the remedy."""
+    """Raised for input that sigmaspace cannot use. The message names the cause and the remedy."""
 
     def __str__(self) -> str:
         return printable(super().__str__())
 
 
+class UnknownOption(InputError, TypeError):
+    """A keyword, or a key of a config file, that names no option."""
+
+
 class Unfinished(KeyboardInterrupt):
-    """A signal stopped a run, which is saved. The same call goes on from there."""
+    """Raised when a signal stops a run, which is saved first. The same call resumes it."""
 
 
 class Notice(UserWarning):
-    """Something that a user should know, though the work goes on."""
+    """The category of sigmaspace's warnings, after which the work goes on."""
 
 
 def printable(text: object) -> str:
@@ -57,7 +61,7 @@ def require_positive(**values: float | None) -> None:
             raise InputError(f"{name} must be a finite number above zero, not {value}.")
 
 
-def require_at_most(most: int, **values: float | None) -> None:
+def require_at_most(most: float, **values: float | None) -> None:
     for name, value in values.items():
         if value is not None and value > most:
             raise InputError(f"{name} can be at most {most:,}, not {value:,}.")

@@ -45,7 +45,8 @@ def refuse_existing(path: Path, overwrite: bool, data: Iterable[Path] = ()) -> N
 
 def paths_among(*sources: object) -> list[Path]:
     """Those of some sources of data that are paths, and not in memory."""
-    return [Path(source) for source in sources if isinstance(source, str | os.PathLike)]
+    flat = [one for source in sources for one in (source.values() if isinstance(source, dict) else [source])]
+    return [Path(source) for source in flat if isinstance(source, str | os.PathLike)]
 
 
 def file_of(source: Path) -> Path:

@@ -8,6 +8,7 @@ import functools
 import inspect
 import json
 import math
+import os
 import re
 import runpy
 import typing
@@ -115,6 +116,24 @@ def load_plugin(file: Path) -> dict[str, Any]:
         raise InputError(f"The plugin {file} failed with {type(error).__name__}: {error}") from error
 
 
+def load_plugins(files: Any) -> list[Path]:
+    """Run the files that the `plugin` option names, and return them."""
+    paths = [Path(file) for file in ([files] if isinstance(files, str | os.PathLike) else files or ())]
+    for path in paths:
+        load_plugin(path)
+    return paths
+
+
+def load_function(text: str) -> Callable[..., Any] | None:
+    """The function that `FILE.py:FUNCTION` names, or None if the text has another form."""
+    file, _, name = text.rpartition(":")
+    if not file.endswith(".py"):
+        return None
+    if not callable(function := load_plugin(Path(file)).get(name)):
+        raise InputError(f"{file} has no function '{name}'. Give FILE.py:FUNCTION.")
+    return function
+
+
 def kind_of(cls: type) -> str:
     """Each kind's base class says what it is. Networks have none: any module will do."""
     return getattr(cls, "kind", "network")
@@ -215,21 +234,31 @@ def create(kind: str, choice: Any, **context: Any) -> Any:
 
 def _require_type(key: str, value: Any, annotation: Any) -> None:
     """Our own choices say what each option is, so a wrong one is named here, and not deep inside some formula."""
-    allowed = (
-        typing.get_args(annotation) if typing.get_origin(annotation) in (typing.Union, UnionType) else [annotation]
-    )
-    if not any(_is_a(value, one) for one in allowed):
+    if not has_type(value, annotation):
         raise TypeError(f"{key} cannot be {str(value)[:60]}")
-    if int in allowed and (value or 0) > MOST_OF_A_COUNT:
+    if annotation in (int, int | None) and (value or 0) > MOST_OF_A_COUNT:
         raise ValueError(f"{key} can be at most {MOST_OF_A_COUNT:,}")
 
 
-def _is_a(value: Any, annotation: Any) -> bool:
-    if (origin := typing.get_origin(annotation)) is Sequence:
-        return isinstance(value, list | tuple) and all(_is_a(one, *typing.get_args(annotation)) for one in value)
-    if annotation is float:
+def has_type(value: Any, annotation: Any) -> bool:
+    """Whether a value that was read from JSON or TOML suits an annotation."""
+    origin, arguments = typing.get_origin(annotation) or annotation, typing.get_args(annotation)
+    if origin in (typing.Union, UnionType):
+        return any(has_type(value, one) for one in arguments)
+    if origin is Sequence:
+        return isinstance(value, list | tuple) and all(has_type(one, *arguments) for one in value)
+    if origin is typing.Literal:
+        return value in arguments
+    if origin is float:
         return isinstance(value, int | float) and not math.isnan(value)
-    return isinstance(value, origin or annotation) or (annotation is bool and value in (0, 1))
+    if origin is Any or (origin is bool and value in (0, 1)):
+        return True
+    return isinstance(value, list | tuple if issubclass(origin, tuple) else origin)
+
+
+def takes(kind: str, choice: Any, name: str) -> bool:
+    """Whether `create` would pass this context to a choice."""
+    return isinstance(choice, str) and name in _contexts[find(kind, parse(choice))]
 
 
 def is_registered(choice: Any) -> bool:

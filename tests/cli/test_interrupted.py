@@ -11,8 +11,6 @@ import pytest
 from PIL import Image
 from runs import VECTORS, train
 
-from sigmaspace.sampling.job import Sampling
-
 
 class Killed(BaseException):
     pass

@@ -12,7 +12,7 @@ from PIL import Image
 
 import sigmaspace as ss
 from sigmaspace.data import images, mapped
-from sigmaspace.data.dataset import read_dataset
+from sigmaspace.data.reading import read_dataset
 
 FIRST, SECOND = np.random.default_rng(0).integers(0, 256, (2, 6, 8, 8), np.uint8)
 
@@ -108,7 +108,7 @@ def test_a_killed_job_is_taken_up_where_it_stopped(tmp_path, folder, decoded):
     program = """if True:
         import os, sys
         from sigmaspace.data import images, mapped
-        from sigmaspace.data.dataset import read_dataset
+        from sigmaspace.data.reading import read_dataset
         mapped.MOST_BYTES_IN_MEMORY, images.BLOCK_BYTES, decode = 0, 128, images.decode
         images.decode = lambda file, *rest: os._exit(9) if file.name.endswith("4.bmp") else decode(file, *rest)
         read_dataset(sys.argv[1])

@@ -7,8 +7,8 @@ import pytest
 from PIL import Image
 
 import sigmaspace as ss
-from sigmaspace.data.dataset import read_dataset
 from sigmaspace.data.pictures import contact_sheet
+from sigmaspace.data.reading import read_dataset
 
 PIXELS = np.arange(64, dtype=np.uint8).reshape(8, 8)
 links = pytest.mark.skipif(os.name == "nt", reason="Links need a privilege on Windows.")

@@ -4,7 +4,7 @@ import tifffile
 import torch
 
 import sigmaspace as ss
-from sigmaspace.data.dataset import read_dataset
+from sigmaspace.data.reading import read_dataset
 
 LAND = np.tri(8, k=-5, dtype=bool)  # 6 pixels
 SEA = np.ma.masked_array(np.where(LAND, 1e20, 288.0).astype(np.float32), LAND)

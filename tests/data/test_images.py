@@ -12,8 +12,8 @@ from PIL import Image
 
 import sigmaspace as ss
 from sigmaspace.data import folders, images, mapped
-from sigmaspace.data.dataset import read_dataset
-from sigmaspace.data.spooling import Job
+from sigmaspace.data.reading import read_dataset
+from sigmaspace.data.spooling import PendingSamples
 from sigmaspace.data.writers import write_samples
 
 DEEP = np.array([[0, 255, 256, 4095, 65535]] * 6, np.uint16)
@@ -59,7 +59,9 @@ def test_depth_and_channels_survive_reading_standardising_and_writing(tmp_path, 
     assert np.array_equal(data.examples[0], pixels)
     codec = ss.Codec.fit(data.examples, data.channel_axis)
     decoded = codec.decode(codec.encode(data.examples))
-    write_samples(Job(codec, range(1), 1, lambda indices: iter([decoded]), lambda: None), tmp_path / "out", False)
+    write_samples(
+        PendingSamples(codec, range(1), 1, lambda indices: iter([decoded]), lambda: None), tmp_path / "out", False
+    )
     assert np.allclose(read_dataset(tmp_path / "out", **options).examples[0], pixels, rtol=1e-7, atol=0)
 
 

@@ -12,7 +12,7 @@ from PIL import Image
 from torch.utils.data import Dataset, IterableDataset
 
 import sigmaspace as ss
-from sigmaspace.data.dataset import read_dataset
+from sigmaspace.data.reading import read_dataset
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (5, 6, 7), np.uint8)
 

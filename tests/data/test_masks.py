@@ -6,8 +6,9 @@ import tifffile
 from PIL import Image, ImageDraw, ImageFilter
 
 import sigmaspace as ss
-from sigmaspace.data.dataset import Dataset, read_dataset
+from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.masks import read_mask
+from sigmaspace.data.reading import read_dataset
 
 STROKE = np.zeros((16, 16), bool)
 STROKE[4:8, 2:12] = True

@@ -7,7 +7,7 @@ from PIL import Image
 
 import sigmaspace as ss
 from sigmaspace.data.csv_writer import write_table
-from sigmaspace.data.dataset import read_dataset
+from sigmaspace.data.reading import read_dataset
 
 PIXELS = np.arange(3 * 5 * 6, dtype=np.uint8).reshape(3, 5, 6)
 IDX = struct.pack(">HBB3I", 0, 8, 3, 3, 5, 6) + PIXELS.tobytes()

@@ -8,13 +8,12 @@ import pytest
 import tifffile
 from PIL import Image, ImageDraw, ImageOps
 from runs import metrics, stopping_at, train
+from sigmaspace.data.given import Given, read_given, read_partners
 
 import sigmaspace as ss
 from sigmaspace.core.model_data import read_for
 from sigmaspace.data.arrays import read_array
-from sigmaspace.data.conforming import read_like
-from sigmaspace.data.dataset import read_dataset
-from sigmaspace.data.given import Given, read_given, read_partners
+from sigmaspace.data.reading import read_dataset
 from sigmaspace.data.resizing import resized
 
 RANDOM = np.random.default_rng(0)
@@ -145,7 +144,7 @@ def test_a_model_of_format_version_1_resizes_by_lanczos(tmp_path):
     codec = ss.load(Path(__file__).parents[1] / "saved/version-1/unet.safetensors").codec
     maps = save(tmp_path, COLOURS[REGIONS % 4])
     assert np.array_equal(
-        read_like(codec, maps, size=6).examples, read_dataset(maps, size=6, resample="lanczos").examples
+        read_dataset(maps, like=codec, size=6).examples, read_dataset(maps, size=6, resample="lanczos").examples
     )
 
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import sigmaspace as ss
 from sigmaspace.data import csv_reader
-from sigmaspace.data.dataset import read_dataset
+from sigmaspace.data.reading import read_dataset
 
 NAMES, VALUES = ["Größe", "count"], [[1.5, 2], [-1234.25, 30], [0.5, 4]]
 

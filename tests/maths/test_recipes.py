@@ -28,7 +28,7 @@ TABLE_1 = {
 
 @pytest.mark.parametrize("name", TABLE_1)
 def test_a_recipe_is_its_column_of_table_1(name):
-    made = design(name, top=None)
+    made = design(name, None)
     parts = made.preconditioning
     values = [part(SIGMA) for part in (parts.c_skip, parts.c_out, parts.c_in, parts.c_noise, made.objective.weight)]
     assert_close(torch.stack(values), double(*TABLE_1[name]))
@@ -44,14 +44,14 @@ def test_a_recipe_is_its_column_of_table_1(name):
     ],
 )
 def test_the_papers_sampler_has_the_papers_constants(name, solver, span):
-    sampler = design(name, top=None).paper_sampler
+    sampler = design(name, None).paper_sampler
     assert type(sampler.solver).__name__ == solver
     assert sampler.sigmas[[-2, 0]].tolist() == pytest.approx(span, rel=1e-4)
 
 
 def test_edms_density_is_the_papers_unless_fitted_to_the_data():
-    assert design("edm", top=None).objective.density == ss.densities.LogNormal(-1.2, 1.2)
-    assert design("edm", top=400.0).objective.density.mean > design("edm", top=10.0).objective.density.mean
+    assert design("edm", None).objective.density == ss.densities.LogNormal(-1.2, 1.2)
+    assert design("edm", 400.0).objective.density.mean > design("edm", 10.0).objective.density.mean
 
 
 @pytest.mark.parametrize("override", [{"density": "log-uniform"}, {"weight": "min-snr"}, {"preconditioning": "v"}])

@@ -2,7 +2,6 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Annotated
 
-from sigmaspace.cli import flags
 from sigmaspace.cli.flags import flag
 from sigmaspace.errors import printable
 
@@ -13,7 +12,7 @@ ROWS = 6
 def demo(
     out: Annotated[Path, flag("The folder for the run and its picture. Default: demo.")] = Path("demo"),
     minutes: Annotated[float, flag("How long to train. Default: 1.")] = 1.0,
-    overwrite: flags.Overwrite = False,
+    overwrite: Annotated[bool, flag("Replace an earlier demo in the same place.", None, "--overwrite")] = False,
 ) -> None:
     """Train for a minute on the clothes that come with sigmaspace, and draw new ones."""
     from sigmaspace.data.arrays import read_array

@@ -1,21 +1,21 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from sigmaspace.cli import flags
-from sigmaspace.cli.flags import flag
+from sigmaspace.cli.flags import ModelSource, flag, open_model, with_flags
 from sigmaspace.errors import printable
+from sigmaspace.options.common import ExportOptions, PluginOptions, WeightsOptions
 
 
+@with_flags(ExportOptions, WeightsOptions, PluginOptions)
 def export(
-    model: flags.ModelSource,
+    model: ModelSource,
     out: Annotated[Path, flag("A .safetensors model, a .pt2 program for torch.export.load, or a diffusers folder.")],
-    precision: Annotated[str, flag("Of the weights: float32 (the default), float16 or bfloat16.")] = "float32",
-    ema: flags.Ema = None,
-    plugin: flags.Plugins = None,
-    overwrite: flags.Overwrite = False,
+    **options: Any,
 ) -> None:
     """Write a model for inference alone, with or without sigmaspace."""
     from sigmaspace.models import export
 
-    export.export(flags.open_model(model, "cpu", plugin, ema=ema), out, precision=precision, overwrite=overwrite)
+    options["device"] = "cpu"
+    loaded = open_model(model, options)
+    export.export(loaded, out, **options)
     print(f"Wrote {printable(out)}.")

@@ -1,17 +1,22 @@
-"""Flags that several commands share, and the reading of their values."""
+"""Commands, whose flags are made from the declarations of their options."""
 
-import csv
-import json
+import functools
+import inspect
+import typing
+from collections.abc import Callable
 from pathlib import Path
+from types import NoneType, UnionType
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from sigmaspace.errors import InputError
-from sigmaspace.registry import load_plugin
+from sigmaspace.options.common import LoadOptions
+from sigmaspace.options.declaration import Option, checked, declared, only
 
 if TYPE_CHECKING:
     from sigmaspace.models.model import Model
+
+Command = Callable[..., None]
 
 
 def flag(help: str, panel: str | None = None, *names: str, metavar: str | None = None) -> Any:
@@ -22,80 +27,61 @@ def argument(help: str) -> Any:
     return typer.Argument(help=help, show_default=False)
 
 
-SCHEDULES = "edm, vp, cosine, sub-vp, ve, flow, iddpm, learned, or a .npy or .txt file of betas"
-SOLVERS = "euler, heun, rk2, ddim, ddpm, dpmpp-2m, dpmpp-3m, unipc, unipc-3, ipndm, euler-maruyama or adaptive"
-GRIDS = "rho, budget, pictures, geometric, uniform, vp, ve, iddpm, or levels such as 80,10,1,0.1"
-
+DATA = "A folder or zip of images, or a TIFF, .npy, .npz, IDX or CSV file."
 ModelSource = Annotated[str, argument("A run, a model file, a diffusers folder or a Hub id.")]
-Data = Annotated[Path, argument("A folder or zip of images, a TIFF, .npy, .npz, IDX or CSV file.")]
 Samples = Annotated[Path, flag("A folder for one image each, or a .npy, .csv or .png file for all.")]
-Seed = Annotated[int, flag("Sample i uses this seed plus i. Default: 0.")]
-Evals = Annotated[int | None, flag("The most denoiser calls to spend on each sample.")]
-Size = Annotated[str | None, flag("Resize and crop images to a side, or to HEIGHTxWIDTH.")]
-Features = Annotated[str | None, flag("A DINOv2 id or folder, values, or FILE.py:FUNCTION. Default: by the data.")]
 Json = Annotated[bool, flag("Print one JSON object.", None, "--json")]
-Device = Annotated[str | None, flag("cuda, mps or cpu. Default: the first that is there.", "Machine")]
-Precision = Annotated[str | None, flag("float32, bfloat16 or float16. Default: the quickest.", "Machine")]
-Labels = Annotated[Path | None, flag("A CSV, .npy or IDX file with a class for each example.")]
-GUIDANCE = "Conditions and guidance"
-Class = Annotated[str | None, flag("The class to make. Default: any, as often as in the data.", GUIDANCE, "--class")]
-Given = Annotated[Path | None, flag("The paired images, or the rows, to condition on.", GUIDANCE)]
-Guidance = Annotated[float | None, flag("The guidance weight; 1 is none.", GUIDANCE)]
-Guide = Annotated[str | None, flag("A weaker model to guide away from (autoguidance).", GUIDANCE, metavar="MODEL")]
-Interval = Annotated[tuple[float, float] | None, flag("Guide only between these levels.", GUIDANCE, metavar="LOW HIGH")]
-Ema = Annotated[float | None, flag("Rebuild a run's average at this width; 0 is the raw weights.", metavar="WIDTH")]
-Batch = Annotated[int | None, flag("Samples at a time. It does not change their noise.", "Machine")]
-Compile = Annotated[bool | None, flag("Use torch.compile. Default: when the job repays it.", "Machine")]
-Overwrite = Annotated[bool, flag("Replace what is already there.", None, "--overwrite")]
-Plugins = Annotated[
-    list[Path] | None, flag("A Python file that registers schedules, solvers or networks.", None, metavar="FILE.py")
-]
 
 
-def load_plugins(files: list[Path] | None) -> None:
-    import sigmaspace.models.loading  # noqa: F401 (the built-in names come first, so that a clash is caught)
+def with_flags(*groups: Any, without: Any = None) -> Callable[[Command], Command]:
+    """Decorator that gives a command a flag for each option of some groups, and passes the given ones as keywords."""
+    hidden = declared(without) if without else {}
+    options = {name: option for name, option in declared(*groups).items() if option.spellings and name not in hidden}
 
-    for file in files or ():
-        load_plugin(file)
+    def decorate(command: Command) -> Command:
+        *own, _ = inspect.signature(command).parameters.values()
+
+        @functools.wraps(command)
+        def run(**values: Any) -> None:
+            named = {parameter.name: values.pop(parameter.name) for parameter in own}
+            given = {name: _value(options[name], value) for name, value in values.items() if value not in (None, [])}
+            command(**named, **checked(options, given, command.__name__))
+
+        parameters = [*own, *map(_parameter, options.values())]
+        typing.cast(Any, run).__signature__ = inspect.Signature(parameters)
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return run
+
+    return decorate
 
 
-def open_model(source: str, device: str | None, plugins: list[Path] | None = None, **options: Any) -> "Model":
-    """The model on this process's own device."""
+def _value(option: Option, value: Any) -> Any:
+    return option.gather(value) if option.gather else value
+
+
+def _parameter(option: Option) -> inspect.Parameter:
+    is_union = typing.get_origin(option.type) in (typing.Union, UnionType)
+    first, *others = [one for one in typing.get_args(option.type) if one is not NoneType] if is_union else [option.type]
+    is_plain = not others and first in (bool, int, float, tuple[float, float])
+    kind: Any = list[str] if option.gather else first if is_plain else str
+    names = option.spellings
+    if kind is bool and option.flags is None:
+        names = [f"{name}/--no-{name[2:]}" for name in names]
+    annotation = Annotated[kind | None, flag(option.described, option.title, *names, metavar=option.metavar)]
+    return inspect.Parameter(option.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+
+def open_model(source: str, options: dict[str, Any]) -> "Model":
+    """The model on this process's own device. It takes `load`'s options out of `options`, and opens any guide."""
     from sigmaspace import cluster
     from sigmaspace.devices import find_device
     from sigmaspace.models.loading import load
 
-    load_plugins(plugins)
-    return load(source, device=cluster.join(find_device(device)), **options)
-
-
-def numbers(text: str | None, name: str) -> list[float] | None:
-    try:
-        return None if text is None else [float(part) for part in text.replace(",", " ").split()]
-    except ValueError as error:
-        raise InputError(f"{name} must hold numbers, with commas or spaces between them: {error}.") from error
-
-
-def names(text: str | None) -> list[str] | None:
-    """Names with commas between them, quoted as in a CSV file if they hold one."""
-    return None if text is None else [name.strip() for name in next(csv.reader([text], skipinitialspace=True))]
-
-
-def schedule_choice(text: str | None) -> str | None:
-    """A file stands for the table of the betas in it."""
-    if text is None or Path(text).suffix.lower() not in (".npy", ".txt"):
-        return text
-    from sigmaspace.data.arrays import holds_array, read_array
-
-    file = Path(text)
-    betas = (
-        read_array(file).ravel().tolist()
-        if holds_array(file)
-        else numbers(file.read_text("utf-8-sig", "replace"), text)
-    )
-    return f"table:betas={json.dumps(betas)}"
-
-
-def grid_choice(text: str | None) -> str | None:
-    """Numbers stand for the list of those levels."""
-    return f"list:sigmas={json.dumps(numbers(text, '--grid'))}" if text and text[0] in "0123456789." else text
+    loading = only(LoadOptions, options)
+    for name in loading:
+        del options[name]
+    loading["device"] = device = cluster.join(find_device(loading.get("device")))
+    model = load(source, **loading)
+    if "guide" in options:
+        options["guide"] = load(options["guide"], device=device)
+    return model

@@ -1,19 +1,17 @@
-"""Cheaper evaluations for long jobs."""
+"""`torch.compile` for the jobs that are long enough to repay it."""
 
 from collections.abc import Callable
 from functools import cached_property
 from textwrap import shorten
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 
+from sigmaspace.core.base_model import BaseModel
 from sigmaspace.devices import can_compile, evaluating, nominal_flops
 from sigmaspace.errors import notify
 from sigmaspace.maths.denoiser import Denoise, Denoiser
-
-if TYPE_CHECKING:
-    from sigmaspace.models.model import Model
 
 #: Nominal seconds of work from which compiling about repays itself, even with nothing in its cache.
 COMPILE_FROM_SECONDS = {"cpu": 1200, "cuda": 300}
@@ -63,7 +61,7 @@ def compiled(denoiser: Denoiser) -> Denoiser:
     return Denoiser(Compiled(denoiser.network), denoiser.preconditioning, denoiser.span, denoiser.features)
 
 
-def quickest(model: "Model", precision: str, evaluations: int, compile: bool | None) -> Denoise:
+def quickest(model: BaseModel, precision: str, evaluations: int, compile: bool | None) -> Denoise:
     """The model's denoiser, compiled if asked, or if so many evaluations repay it."""
     denoiser, device = model.denoiser, model.device
     if not isinstance(denoiser, Denoiser):

@@ -2,19 +2,19 @@
 
 import hashlib
 import json
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 
+from sigmaspace.core.base_model import BaseModel
+from sigmaspace.core.description import describe_data, describe_model
+from sigmaspace.data.conditioners import Classes
 from sigmaspace.data.statistics import fingerprint
 from sigmaspace.errors import InputError
 from sigmaspace.maths.denoiser import Denoiser
 from sigmaspace.maths.mixture import GaussianMixture
 from sigmaspace.registry import describe, is_registered
-
-if TYPE_CHECKING:
-    from sigmaspace.models.model import Model
 
 
 def digest(*parts: Any) -> str:
@@ -29,7 +29,7 @@ def digest(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts, default=spelt, sort_keys=True).encode()).hexdigest()[:24]
 
 
-def identify(model: "Model") -> str | None:
+def identify(model: BaseModel) -> str | None:
     """A hash of all the weights and of every choice round them.
 
     It is None if some part has no registered name, since nothing then says what that part computes.
@@ -37,10 +37,33 @@ def identify(model: "Model") -> str | None:
     denoiser = model.denoiser
     try:
         if type(denoiser) is Denoiser and is_registered(denoiser.network):
-            return digest(model._describe(), model.state_dict())
+            return digest(describe_model(model), model.state_dict())
         if type(denoiser) is GaussianMixture:
-            choices = [describe(choice) for choice in (model.sampler, model.schedule, model.objective) if choice]
-            return digest(denoiser.means, denoiser.stds, denoiser.weights, vars(model.codec), model.sigma_data, choices)
+            choices = [
+                describe(choice) for choice in (model.sampler, model.schedule, model.objective, model.prior) if choice
+            ]
+            return digest(denoiser.means, denoiser.stds, denoiser.weights, describe_data(model), choices)
     except InputError:
         pass
     return None
+
+
+def same_data(first: BaseModel, second: BaseModel) -> bool:
+    """Whether two models share their space, and encode their conditions alike."""
+
+    def encoders(model: BaseModel) -> dict[str, Any]:
+        parts = {name: model.conditioners[name] for name in model.conditioners.from_data}
+        return {name: part.names if isinstance(part, Classes) else _comparable(part) for name, part in parts.items()}
+
+    return same_codec(first, second) and encoders(first) == encoders(second)
+
+
+def same_codec(first: BaseModel, second: BaseModel) -> bool:
+    ours, theirs = ((one.format, getattr(one, "latent", None), _comparable(one)) for one in (first.codec, second.codec))
+    return ours == theirs
+
+
+def _comparable(part: Any) -> Any:
+    """A part of a user's own may hold tensors, or lack an equality, so it is compared by its description."""
+    is_ours = type(part).__module__.startswith("sigmaspace.")
+    return describe(part) if is_registered(part) and not is_ours else part

@@ -1,50 +1,49 @@
 """Reading data for a model that already exists."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import torch
-from torch import Tensor
-
-from sigmaspace.data.conforming import read_like
-from sigmaspace.data.dataset import Dataset, is_images, is_table
-from sigmaspace.data.given import read_given
-from sigmaspace.errors import InputError
-
-if TYPE_CHECKING:
-    from sigmaspace.models.model import Model
+from sigmaspace.core.base_model import BaseModel
+from sigmaspace.data.conditioners.base import LABEL, UNNAMED
+from sigmaspace.data.conditions import by_name, paired, read_condition
+from sigmaspace.data.conforming import conformed
+from sigmaspace.data.dataset import Dataset
+from sigmaspace.data.reading import read_dataset
 
 
 def read_for(
-    model: "Model",
+    model: BaseModel,
     source: Any,
     labels: Any = None,
-    given: Any = None,
+    condition: Any = None,
     resize: bool = False,
     conditions: bool = True,
     **options: Any,
 ) -> Dataset:
-    """Examples of the model's own shape and depth. Sub-folders are classes only if the model has classes.
+    """Examples of the model's own shape and bit depth, with the conditions that it takes, unless `conditions` is false.
 
-    A table that the model is conditioned on some columns of supplies those too. With `resize`,
-    images are brought to the model's size, unless a size or a crop is asked for.
+    A table or an item supplies any condition that is not given. With `resize`, images are brought
+    to the model's size, unless a size or a crop is asked for.
     """
-    if labels is not None and not model.classes:
-        raise InputError("This model has no classes, so it cannot use labels. Leave them out.")
-    if resize and is_images(source) and len(model.codec.shape) > 2 and not (options.get("size") or options.get("crop")):
-        options["size"] = "x".join(map(str, model.codec.shape[-2:]))
-    vectors = model.given is not None and model.given.name == "values"  # a dataset.json may hold them as labels
-    data = read_like(model.codec, source, labels, **{"classes": bool(model.classes) or vectors, **options})
-    if not conditions:
-        return data
-    if given is None and model.given:
-        given = source if is_table(source) else data.given and data.given.examples
-    rows = read_given(model.given, given, data)
-    data.given = None if rows is None else Dataset(rows)
+    format, conditioners = model.codec.format, model.conditioners
+    given = by_name(condition, conditioners.from_data)
+    conditioners.require_known([*given, *([] if labels is None else [LABEL])])
+    own = [name for name in conditioners.from_data if conditions and name not in given]
+    unnamed = conditioners[UNNAMED].format if UNNAMED in own else None
+    options = {
+        "classes": LABEL in conditioners or bool(unnamed and len(unnamed.shape) == 1),  # a dataset.json holds vectors
+        "default_size": format.shape[-2:] if resize and len(format.shape) > 2 else None,
+        "condition_columns": unnamed and unnamed.names,
+        **options,
+    }
+    data = read_dataset(source, labels, like=format, condition_names=own, **options)
+    if LABEL not in conditioners:
+        data.labels = None
+    data.conditions = {
+        name: conformed(like, found) if (like := conditioners[name].format) else found
+        for name, found in data.conditions.items()
+        if name in own
+    }
+    if conditions:
+        data.conditions |= {name: paired(data, read_condition(one, conditioners[name])) for name, one in given.items()}
+        conditioners.require_given([LABEL, *data.conditions])
     return data
-
-
-def labels_for(model: "Model", data: Dataset) -> Tensor | None:
-    """The data's labels as the model's own indices, or None if either has no classes."""
-    if data.labels is None or not model.classes:
-        return None
-    return torch.tensor([model.classes.index(name) for name in data.classes.names])[data.labels]

@@ -1,4 +1,4 @@
-"""Between the user's data and the standardised tensors that the mathematics sees."""
+"""The affine codec, between the user's data and the standardised tensors that the mathematics sees."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -19,18 +19,23 @@ from sigmaspace.data.statistics import chunks, moments, require_finite_numbers
 from sigmaspace.errors import InputError, require_positive
 from sigmaspace.maths.support import Support
 from sigmaspace.maths.tensors import per_channel
+from sigmaspace.registry import register
 
 SIGMA_DATA = 0.5
 #: Differences of larger values, and samples beyond them, would overflow float64.
 LARGEST_VALUE = 1e300
 
 
+@register("affine")
 @dataclass(frozen=True)
 class Codec:
-    """y = (value - mean) / scale for each channel, with the channels moved first.
+    """The default codec, which standardises each channel and moves the channels first.
+
+        y = (value - mean) / scale
 
     `Codec(shape)` changes nothing. `Codec.fit(examples)` standardises. A fitted codec may first
     take away an `origin`, space `discrete` values evenly, and set a point mass on one of its `limits` apart.
+    For any other mapping, subclass `TransformCodec`.
 
     Attributes:
         shape: one example as a network sees it: (C, *size), or (columns,) for vectors.
@@ -38,7 +43,7 @@ class Codec:
         dtype: the NumPy type of the user's data.
         mean, scale: one value for each channel, or one for all. A scale of zero marks a constant.
         bounds: the least and greatest value that quantised data can take; None for real values.
-        step: the distance between the levels of quantised data.
+        step: the distance between neighbouring values of quantised data.
         extent: the least and greatest value seen, which pictures of the data are stretched to.
         names: a table's column names.
         whole: a table's integer columns, each as (index, least, greatest).
@@ -62,6 +67,9 @@ class Codec:
     limits: Limits | None = None
     discrete: Discrete | None = None
     resample: Resample | None = field(default="lanczos", compare=False)
+
+    kind = "codec"
+    elementwise = True
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -143,7 +151,7 @@ class Codec:
         """With integers in place of the values that float64 rounded."""
         exact: dict[int, dict[float, int]] = {channel: {} for channel in labels.channels}
         for _, chunk in chunks(examples):
-            values = self.channels_first(_tensor(chunk)).numpy()
+            values = self.channels_first(as_tensor(chunk)).numpy()
             for channel, seen in exact.items():
                 offsets = [value - self.origin[channel] for value in np.unique(values[:, channel]).tolist()]
                 seen.update((float(offset), offset) for offset in offsets)
@@ -162,7 +170,7 @@ class Codec:
 
     def _by_channel(self, examples: np.ndarray) -> Iterator[np.ndarray]:
         """Float64 chunks [C, n] of examples of any size, as they are just before they are standardised."""
-        return (self._placed(_tensor(one)).double().movedim(1, 0).flatten(1).numpy() for _, one in chunks(examples))
+        return (self._placed(as_tensor(one)).double().movedim(1, 0).flatten(1).numpy() for _, one in chunks(examples))
 
     @classmethod
     def pixels(cls, shape: Sequence[int]) -> "Codec":
@@ -171,8 +179,16 @@ class Codec:
         return cls(tuple(shape), axis, "uint8", (127.5,), (127.5,), bounds=(0, 255), step=1, extent=(0, 255))
 
     @property
+    def format(self) -> "Codec":
+        """The codec that describes the user's data, which for an affine codec is itself."""
+        return self
+
+    def with_format(self, format: "Codec") -> "Codec":
+        return format
+
+    @property
     def data_shape(self) -> tuple[int, ...]:
-        """One example as the user has it."""
+        """The shape of one example as the user has it."""
         channels, *size = self.shape
         return {"first": self.shape, "last": (*size, channels), "none": tuple(size)}[self.channel_axis]
 
@@ -182,12 +198,15 @@ class Codec:
         return self.names or [f"x{index}" for index in range(self.shape[0])]
 
     def encode(self, examples: Any) -> Tensor:
-        """The user's examples [N, *data_shape] -> float32 [N, *shape]."""
-        examples = examples if isinstance(examples, Tensor) else _tensor(complete(examples))
-        if examples.shape[1:] != self.data_shape:
-            raise InputError(f"The model's examples have shape {self.data_shape}, not {tuple(examples.shape[1:])}.")
+        """Turn the user's examples [N, *data_shape] into standardised float32 [N, *shape]."""
+        examples = examples if isinstance(examples, Tensor) else as_tensor(complete(examples))
+        self.require_shape(examples)
         values = self._placed(examples)
         return ((values - per_channel(self.mean, values)) / per_channel(self._divisors, values)).float()
+
+    def require_shape(self, examples: Tensor) -> None:
+        if examples.shape[1:] != self.data_shape:
+            raise InputError(f"The model's examples have shape {self.data_shape}, not {tuple(examples.shape[1:])}.")
 
     def _placed(self, examples: Tensor) -> Tensor:
         """All of encoding but the standardising."""
@@ -205,10 +224,33 @@ class Codec:
         """[N, *data_shape] -> [N, *shape]."""
         return {"first": values, "last": values.movedim(-1, 1), "none": values[:, None]}[self.channel_axis]
 
-    def decode(self, y: Tensor, *, noisy: bool = False) -> Tensor:
-        """[N, *shape] -> the user's own units, type and layout, on the CPU. A `noisy` state keeps only to its type."""
-        y, dtype = y.detach().cpu().double(), getattr(torch, self.dtype)
+    def as_users(self, values: Tensor) -> Tensor:
+        """[N, *shape] -> [N, *data_shape]."""
+        return values.movedim(1, -1) if self.channel_axis == "last" else values.reshape(-1, *self.data_shape)
+
+    def to_data(self, y: Tensor) -> Tensor:
+        """Turn [N, *shape] into floats in the user's units and layout, differentiably and on the same device."""
         values = y * per_channel(self.scale, y) + per_channel(self.mean, y)
+        values = self.limits.join(values) if self.limits else values
+        values = self.discrete.unplace(values) if self.discrete else values
+        return self.as_users(values + per_channel([*map(float, self.origin)], y) if self.origin else values)
+
+    def round(self, values: Tensor, *, noisy: bool = False) -> Tensor:
+        """Turn floats in the user's units and layout into the nearest examples of their type, on the CPU."""
+        values = values.detach().cpu().double()
+        plain = replace(self, limits=None, discrete=None) if noisy else self
+        return self._rounded(plain._placed(values).clone(), noisy)
+
+    def decode(self, y: Tensor, *, noisy: bool = False) -> Tensor:
+        """Turn [N, *shape] into examples of the user's own units, type and layout, on the CPU.
+
+        A `noisy` state is held only to its type, and not to the data's bounds or discrete values.
+        """
+        y = y.detach().cpu().double()
+        return self._rounded(y * per_channel(self.scale, y) + per_channel(self.mean, y), noisy)
+
+    def _rounded(self, values: Tensor, noisy: bool) -> Tensor:
+        dtype = getattr(torch, self.dtype)
         if not noisy:
             values = self.limits.restore(values) if self.limits else values
             values = self.discrete.restore(values) if self.discrete else values
@@ -221,10 +263,9 @@ class Codec:
             values = ((values / self.step).round() * self.step).clamp(*self.bounds)
         elif dtype.is_floating_point:
             values = values.clamp(torch.finfo(dtype).min, torch.finfo(dtype).max)
-        values = values.movedim(1, -1) if self.channel_axis == "last" else values.reshape(-1, *self.data_shape)
-        return values.to(dtype).contiguous()
+        return self.as_users(values).to(dtype).contiguous()
 
-    def spread(self, y: Tensor, generator: torch.Generator) -> Tensor:
+    def dequantise(self, y: Tensor, generator: torch.Generator) -> Tensor:
         """Spread integer columns evenly over the values that round to them, so that they have a density."""
         if not self.whole:
             return y
@@ -247,11 +288,12 @@ class Codec:
         if self.discrete:
             ends[:, self.discrete.channels] = np.transpose([(row[0], row[-1]) for row in self.discrete.places])
         for column, _, _ in self.whole:
-            ends[:, column] += -0.5, 0.5  # as far as `spread` reaches
+            ends[:, column] += -0.5, 0.5  # as far as `dequantise` moves a value
         return y.clamp(*(per_channel(side, y) for side in self._standardised(ends)))
 
     @property
     def support(self) -> Support:
+        """The values that the data can take, as `VariationalBound` needs them."""
         if self.bounds is None:
             return Support(self.scale)
         low, high = map(tuple, self._standardised(self._type_ends()))
@@ -280,8 +322,11 @@ def checked_bounds(bounds: Sequence[float | None], dtype: str = "float64") -> np
     return np.array(ends, dtype if np.dtype(dtype).kind == "f" else np.float64).astype(np.float64)[:, None]
 
 
-def _tensor(examples: np.ndarray) -> Tensor:
-    return torch.from_numpy(examples.astype(examples.dtype.newbyteorder("=")))
+def as_tensor(examples: Any, copy: bool = True) -> Tensor:
+    if isinstance(examples, Tensor):
+        return examples
+    array = np.asarray(examples)
+    return torch.from_numpy(array.astype(array.dtype.newbyteorder("="), copy=copy))
 
 
 def _tuples(value: Any) -> Any:

@@ -1,28 +1,21 @@
-"""Reading data that must have the shape and depth of some earlier data."""
-
-from typing import Any
+"""Checking that data has the shape and bit depth of a model's."""
 
 import numpy as np
 
 from sigmaspace.data.codec import Codec
-from sigmaspace.data.dataset import Dataset, is_images, is_table, read_dataset
+from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.statistics import chunks, require_finite_numbers
 from sigmaspace.errors import InputError
 
 
-def read_like(codec: Codec, source: Any, labels: Any = None, missing: bool = False, **options: Any) -> Dataset:
-    """Examples that the codec can encode. A table's columns are found by name. With `missing`, NaN is allowed."""
-    if is_table(source) and codec.names:
-        options["columns"] = codec.names
-    if is_images(source) and codec.dtype == "uint8" and codec.channel_axis == "last" and codec.shape[0] in (2, 3, 4):
-        options["channels"] = codec.shape[0]
-    data = read_dataset(source, labels, missing=missing, **{"resample": codec.resample, **options})
+def conformed(codec: Codec, data: Dataset, missing: bool = False, cropped: bool = False) -> Dataset:
+    """Examples that the codec can encode, once any crop is taken. With `missing`, NaN is allowed."""
     if data.examples.shape == codec.data_shape and len(codec.shape) > 1:
         data.examples = data.examples[None]
-    if is_table(source) and codec.bounds is not None and all(data.whole) and not np.isnan(data.examples).any():
+    if data.names and codec.bounds is not None and all(data.whole) and not np.isnan(data.examples).any():
         data.examples = data.examples.astype(np.int64)
-    if not options.get("crop"):
-        require_like(codec, data.examples, is_images(source), missing)
+    if not cropped:
+        require_like(codec, data.examples, data.form == "images", missing)
     return data
 
 

@@ -64,8 +64,49 @@ def read_rows(path: Path) -> tuple[dict[int, list[str]], str]:
     return rows, separator if any(separator in line for line in lines) else ","
 
 
-def read_table(path: Path, columns: Sequence[str] | None = None, missing: bool = False) -> Table:
-    """Every column, or the named ones in that order. With `missing`, an empty cell is NaN and not an error."""
+class Sheet(NamedTuple):
+    """A parsed file: its header, its rows by line number, and the name of each column that holds data."""
+
+    path: Path
+    separator: str
+    header: list[str]
+    rows: dict[int, list[str]]
+    names: dict[int, str]
+
+    def table(self, columns: Sequence[str] | None = None, missing: bool = False) -> Table:
+        """Every column, or the named ones in that order. With `missing`, an empty cell is NaN and not an error."""
+        path, separator, header, rows, names = self
+        used = list(names)
+        if columns is not None and (any(header) or len(columns) != len(used) or set(columns) == set(names.values())):
+            used = [_find(path, name, names) for name in columns]
+        elif columns is not None:
+            names = dict(zip(used, columns, strict=True))
+        if twice := [name for name, count in Counter(names[index] for index in used).items() if count > 1]:
+            raise InputError(f"The column '{twice[0]}' is named more than once. Name each once in --columns.")
+
+        cells = [[row[index].translate(SPELLING) for index in used] for row in rows.values()]
+        mark = _decimal_mark(path, (cell for row in cells for cell in row), separator)
+        values = np.array([[_number(cell, mark) for cell in row] for row in cells])
+        for row, column in np.argwhere(~np.isfinite(values)):
+            if not (missing and cells[row][column].lower() in MISSING):
+                line = list(rows)[row]
+                held = f"holds '{cell}', which is not a number" if (cell := rows[line][used[column]]) else "is empty"
+                raise InputError(
+                    f"In {path}, row {line} of the column '{names[used[column]]}' {held}. "
+                    "Put a number there, or name the columns to use with --columns."
+                )
+        kept = [index for index in range(len(header)) if index in names or any(row[index] for row in rows.values())]
+        return Table(
+            values,
+            [names[index] for index in used],
+            ((values == values.round()) | np.isnan(values)).all(0).tolist(),
+            [names.get(index, "") for index in kept],
+            [[row[index] for index in kept] for row in rows.values()],
+            [kept.index(index) for index in used],
+        )
+
+
+def read_sheet(path: Path) -> Sheet:
     rows, separator = read_rows(path)
     if not rows:
         raise InputError(f"{path} is empty.")
@@ -79,32 +120,7 @@ def read_table(path: Path, columns: Sequence[str] | None = None, missing: bool =
     names = {index: header[index] or f"x{place}" for place, index in enumerate(used)}
     if repeated := [name for name, count in Counter(names.values()).items() if count > 1]:
         raise InputError(f"{path} has several columns named '{repeated[0]}'. Give each its own name.")
-    if columns is not None and (any(header) or len(columns) != len(used) or set(columns) == set(names.values())):
-        used = [_find(path, name, names) for name in columns]
-    elif columns is not None:
-        names = dict(zip(used, columns, strict=True))
-    if twice := [name for name, count in Counter(names[index] for index in used).items() if count > 1]:
-        raise InputError(f"The column '{twice[0]}' is named more than once. Name each once in --columns.")
-    cells = [[row[index].translate(SPELLING) for index in used] for row in rows.values()]
-    mark = _decimal_mark(path, (cell for row in cells for cell in row), separator)
-    values = np.array([[_number(cell, mark) for cell in row] for row in cells])
-    for row, column in np.argwhere(~np.isfinite(values)):
-        if not (missing and cells[row][column].lower() in MISSING):
-            line = list(rows)[row]
-            held = f"holds '{cell}', which is not a number" if (cell := rows[line][used[column]]) else "is empty"
-            raise InputError(
-                f"In {path}, row {line} of the column '{names[used[column]]}' {held}. "
-                "Mend it, or name the columns to use with --columns."
-            )
-    kept = [index for index in range(width) if index in names or any(row[index] for row in rows.values())]
-    return Table(
-        values,
-        [names[index] for index in used],
-        ((values == values.round()) | np.isnan(values)).all(0).tolist(),
-        [names.get(index, "") for index in kept],
-        [[row[index] for index in kept] for row in rows.values()],
-        [kept.index(index) for index in used],
-    )
+    return Sheet(path, separator, header, rows, names)
 
 
 def _split_header(path: Path, rows: dict[int, list[str]]) -> tuple[list[str] | None, dict[int, list[str]]]:
@@ -121,7 +137,7 @@ def _split_header(path: Path, rows: dict[int, list[str]]) -> tuple[list[str] | N
     lines = list(rows)
     start = next((index for index, line in enumerate(lines) if wide(line) and numbers(line)), None)
     if start is None:
-        raise InputError(f"{path} holds no row of numbers. Its cells must be parted by commas, semicolons or tabs.")
+        raise InputError(f"{path} holds no row of numbers. Its cells must be separated by commas, semicolons or tabs.")
     first, above = rows[lines[start]], [line for line in lines[:start] if wide(line)]
     following = rows[lines[min(start + 1, len(lines) - 1)]]
     numbered = not above and (
@@ -132,7 +148,7 @@ def _split_header(path: Path, rows: dict[int, list[str]]) -> tuple[list[str] | N
         )
     )
     if len(above) > 1 and filled[above[-2]] >= filled[above[-1]] > 1:
-        raise InputError(f"Rows {above[-2]} and {above[-1]} of {path} both look like its header. Remove or mend one.")
+        raise InputError(f"Rows {above[-2]} and {above[-1]} of {path} both look like its header. Remove one of them.")
     header = lines[start] if numbered else above[-1] if above else None
     body = {line: rows[line] for line in (lines[start:] if header is None else lines[lines.index(header) + 1 :])}
     if not body:

@@ -51,13 +51,20 @@ class Discrete(NamedTuple):
 
     def place(self, values: Tensor) -> Tensor:
         """[B, C, ...], with each value at its place. Any other keeps its order among them."""
-        placed = values
-        for channel, seen, places in zip(self.channels, self.values, self.places, strict=True):
-            if seen != places:
-                placed, column = placed.clone() if placed is values else placed, values[:, channel]
-                knots, targets = (torch.tensor(row, dtype=values.dtype) for row in (seen, places))
-                placed[:, channel] = interpolate(column, knots, targets) + (column - column.clamp(seen[0], seen[-1]))
-        return placed
+        return self._mapped(values, self.values, self.places)
+
+    def unplace(self, values: Tensor) -> Tensor:
+        """The inverse of `place`, which is differentiable and rounds nothing."""
+        return self._mapped(values, self.places, self.values)
+
+    def _mapped(self, values: Tensor, starts: Sequence[Sequence[float]], ends: Sequence[Sequence[float]]) -> Tensor:
+        moved = values
+        for channel, start, end in zip(self.channels, starts, ends, strict=True):
+            if start != end:
+                moved, column = moved.clone() if moved is values else moved, values[:, channel]
+                knots, targets = (torch.tensor(row, dtype=values.dtype) for row in (start, end))
+                moved[:, channel] = interpolate(column, knots, targets) + (column - column.clamp(start[0], start[-1]))
+        return moved
 
     def restore(self, values: Tensor) -> Tensor:
         """The value of the nearest place, or of the nearest colour, for float64 [B, C, ...] on the CPU."""

@@ -22,6 +22,26 @@ def as_array(values: Any) -> np.ndarray:
     return array if array.dtype.names is None and np.ma.is_masked(array) else np.asarray(array)
 
 
+def as_column(values: Any) -> np.ndarray:
+    """An array with an entry for each example. Text is kept, and so are entries that differ in their length."""
+    try:
+        return np.atleast_1d(complete(values))
+    except InputError:
+        if not isinstance(values, list | tuple) or any(map(np.ma.is_masked, values)):
+            raise
+    return np.fromiter(values, object, len(values))
+
+
+def filled(examples: np.ndarray, present: np.ndarray) -> np.ndarray:
+    """Examples with each missing value replaced by another example's at that place, or else by any that is present."""
+    if not present.any():
+        raise InputError("The mask is false everywhere. It must be true where a value is present.")
+    donors = np.argsort(~present, axis=0, kind="stable")  # at each place, the examples that have a value come first
+    ranks = np.random.default_rng(0).integers(np.maximum(present.sum(0), 1), size=present.shape)
+    values = np.where(present, examples, np.take_along_axis(examples, np.take_along_axis(donors, ranks, 0), 0))
+    return np.where(present.any(0), values, np.resize(examples[present], examples.shape))
+
+
 def complete(values: Any) -> np.ndarray:
     """A plain array, of values among which there may be no gap."""
     if np.ma.is_masked(array := as_array(values)):
@@ -68,6 +88,6 @@ def with_nan(values: np.ndarray) -> np.ndarray:
 def declared_gaps(gaps: int, total: int, where: str) -> InputError:
     return InputError(
         f"The data declares gaps: {gaps:,} of its {total:,} values are missing, according to {where}. Training, "
-        "scoring and conditions need every value. Remove the examples that have gaps, or fill the gaps in: "
+        "scoring and conditions need every value. Remove the examples that have gaps, or impute them: "
         "`sigmaspace edit` does that with a model of the complete examples."
     )

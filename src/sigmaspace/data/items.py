@@ -1,32 +1,105 @@
-"""Reading a PyTorch Dataset."""
+"""Reading a PyTorch Dataset or DataLoader, whose items are examples, pairs or dicts."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-from torch.utils.data import IterableDataset
+import torch
+from torch.utils import data as torch_data
 
-from sigmaspace.data.gaps import as_array
+from sigmaspace.data.conditioners.base import LABEL
+from sigmaspace.data.dataset import Dataset
+from sigmaspace.data.gaps import as_array, as_column
+from sigmaspace.data.item_keys import EXAMPLE, Keys
 from sigmaspace.data.mapped import empty
+from sigmaspace.devices import seeded
 from sigmaspace.errors import InputError
 
 #: An IterableDataset has no length, and may have no end.
 MOST_ITERATED_ITEMS, MOST_ITERATED_BYTES = 2**23, 2**33
+Parts = dict[str, np.ndarray]
 
 
-def read_items(source: Any) -> tuple[np.ndarray, list[np.ndarray] | None]:
-    """The examples and their classes. Each item is read once, so its random transforms are drawn once."""
-    if isinstance(source, IterableDataset):
-        count, items = len(held := _iterated(source)), iter(held)
-    else:
-        with _asking_for("its length"):
-            count = len(source)
-        items = (_item(source, index) for index in range(count))
-    if not count:
+def holds_items(source: Any) -> bool:
+    """Any sequence of dicts counts, such as a list of them or one of Hugging Face's data sets."""
+    if isinstance(source, torch_data.Dataset | torch_data.DataLoader):
+        return True
+    try:
+        return not hasattr(source, "__array__") and len(source) > 0 and isinstance(source[0], Mapping)
+    except (TypeError, LookupError):
+        return False
+
+
+def read_items(
+    source: Any, columns: Sequence[str] | None, condition_columns: Sequence[str] | None, conditions: Collection[str]
+) -> tuple[Dataset, list[np.ndarray] | None]:
+    """The examples with their conditions, and their labels. Each item is read once, so random transforms are too."""
+    count, items = _items(source)
+    if (first := next(items, None)) is None:
         raise InputError("The Dataset holds no examples.")
-    labels, masks = [], {}
-    for index, (example, *label) in enumerate(items):
+    keys = Keys.of(first, columns, condition_columns, conditions) if isinstance(first, Mapping) else None
+    parts: Iterable[Parts] = map(keys.parts if keys else _parts, itertools.chain([first], items))
+    if count is None:
+        count = len(parts := _held(parts))
+    examples, others = _stacked(parts, count)
+    labels, data = others.pop(LABEL, None), Dataset(examples)
+    data.conditions = {name: Dataset(as_column(values)) for name, values in others.items()}
+    return keys.described(data) if keys else data, labels
+
+
+def _items(source: Any) -> tuple[int | None, Iterator[Any]]:
+    if isinstance(source, torch_data.DataLoader):
+        return _loader_items(source)
+    if isinstance(source, torch_data.IterableDataset):
+        return None, _iterated(source)
+    with _asking_for("its length"):
+        count = len(source)
+    return count, (_item(source, index) for index in range(count))
+
+
+def _loader_items(loader: torch_data.DataLoader[Any]) -> tuple[int | None, Iterator[Any]]:
+    """One pass over the loader's own examples, in an order that is the same at each launch, and with none dropped."""
+    batched, count = loader.batch_sampler is not None, None
+    if not isinstance(loader.dataset, torch_data.IterableDataset):
+        with _asking_for("its indices"), seeded(0, torch.device("cpu")):
+            indices = _indices(loader)
+        kept = {name: getattr(loader, name) for name in ("num_workers", "collate_fn", "worker_init_fn")}
+        count = len(indices) if loader.collate_fn is torch_data.default_collate else None
+        size = (loader.batch_size or 1) if batched else None
+        loader = torch_data.DataLoader(loader.dataset, size, sampler=indices, generator=torch.Generator(), **kept)
+    batches = _iterated(loader)
+    return count, (item for batch in batches for item in _unbatched(batch)) if batched else batches
+
+
+def _indices(loader: Any) -> list[Any]:
+    if isinstance(loader.sampler, torch_data.DistributedSampler):
+        return list(range(len(loader.dataset)))  # training divides each batch between the processes itself
+    if loader.batch_size is None and loader.batch_sampler is not None:
+        return sorted(index for batch in loader.batch_sampler for index in batch)
+    return sorted(loader.sampler)
+
+
+def _unbatched(batch: Any) -> Iterable[Any]:
+    if isinstance(batch, Mapping):
+        return (dict(zip(batch, row, strict=False)) for row in zip(*map(_rows, batch.values()), strict=False))
+    return zip(*batch, strict=False) if isinstance(batch, tuple | list) else batch
+
+
+def _rows(values: Any) -> Iterable[Any]:
+    """PyTorch collates a list of numbers into a list of tensors, and a dict into a dict of them."""
+    if isinstance(values, list) and values and all(torch.is_tensor(one) and one.ndim == 1 for one in values):
+        return torch.stack(values, dim=1) if len({len(one) for one in values}) == 1 else values
+    return _unbatched(values) if isinstance(values, Mapping) else values
+
+
+def _stacked(items: Iterable[Parts], count: int) -> tuple[np.ndarray, dict[str, list[np.ndarray]]]:
+    others: dict[str, list[np.ndarray]] = {}
+    masks = {}
+    for index, parts in enumerate(items):
+        if (example := parts.pop(EXAMPLE)).dtype.kind not in "buif":
+            raise InputError(f"Item {index} holds values of type {example.dtype}. An example must hold numbers.")
         if index == 0:
             examples = empty((count, *example.shape), example.dtype)
         if example.shape != examples.shape[1:]:
@@ -39,12 +112,13 @@ def read_items(source: Any) -> tuple[np.ndarray, list[np.ndarray] | None]:
             raise InputError(f"Item 0 is {examples.dtype}, which cannot hold item {index}. Give all items one type.")
         if np.ma.is_masked(example):
             masks[index] = np.ma.getmaskarray(example).copy()
-        labels.extend(label)
+        for name, value in parts.items():
+            others.setdefault(name, []).append(value)
     if masks:
         gaps = np.zeros(examples.shape, bool)
         gaps[list(masks)] = list(masks.values())
         examples = np.ma.MaskedArray(examples, gaps)
-    return examples, labels or None
+    return examples, others
 
 
 @contextmanager
@@ -57,28 +131,32 @@ def _asking_for(what: str) -> Iterator[None]:
         raise InputError(f"The Dataset failed to give {what}: {type(error).__name__}: {error}") from error
 
 
-def _item(source: Any, index: int) -> list[np.ndarray]:
+def _item(source: Any, index: int) -> Any:
     with _asking_for(f"item {index}"):
-        return _parts(source[index])
+        return source[index]
 
 
-def _iterated(source: Any) -> list[list[np.ndarray]]:
-    items: list[list[np.ndarray]] = []
+def _iterated(source: Any) -> Iterator[Any]:
     with _asking_for("its items"):
-        for item in source:
-            items.append(_parts(item))
-            if len(items) > MOST_ITERATED_ITEMS or len(items) * items[0][0].nbytes > MOST_ITERATED_BYTES:
-                raise InputError(
-                    f"An IterableDataset is read whole, and this one passes the limit of {MOST_ITERATED_ITEMS:,} "
-                    f"items or {MOST_ITERATED_BYTES >> 30} GiB. Give it an end, or use a Dataset that has a length."
-                )
-    return items
+        yield from source
 
 
-def _parts(item: Any) -> list[np.ndarray]:
+def _held(items: Iterable[Parts]) -> list[Parts]:
+    held: list[Parts] = []
+    for parts in items:
+        held.append(parts)
+        if len(held) > MOST_ITERATED_ITEMS or len(held) * held[0][EXAMPLE].nbytes > MOST_ITERATED_BYTES:
+            raise InputError(
+                f"An IterableDataset is read whole, and this one passes the limit of {MOST_ITERATED_ITEMS:,} items or "
+                f"{MOST_ITERATED_BYTES >> 30} GiB. Use a Dataset that has a length, or stream it as a sigmaspace.Source."
+            )
+    return held
+
+
+def _parts(item: Any) -> Parts:
     """Copies, since a Dataset may fill one buffer again and again."""
     paired = isinstance(item, tuple | list) and len(item) > 0 and as_array(item[0]).ndim > 0
     parts = [as_array(part).copy() for part in (item if paired else [item])]
     if len(parts) > 2 or parts[0].dtype.kind not in "buif":
-        raise InputError("Each item of a Dataset must be an example, or a pair of an example and its class.")
-    return parts
+        raise InputError("Each item of a Dataset must be an example, a pair of an example and its class, or a dict.")
+    return dict(zip((EXAMPLE, LABEL), parts, strict=False))

@@ -1,51 +1,20 @@
-"""Classes: their names, and which example has which."""
+"""Reading labels, and finding the classes that they name."""
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from decimal import Decimal
-from functools import cached_property
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from sigmaspace.data.arrays import holds_array, read_array
+from sigmaspace.data.conditioners.classes import Classes
 from sigmaspace.data.csv_reader import read_rows, tidy
 from sigmaspace.errors import InputError
 
 HEADINGS = ("label", "labels", "class", "category", "target")
 MOST_CLASSES = 50_000
-
-
-class Names(list[str]):
-    """A list that finds a name without a search."""
-
-    @cached_property
-    def indices(self) -> dict[str, int]:
-        return {name: index for index, name in enumerate(self)}
-
-
-@dataclass(frozen=True)
-class Classes:
-    """Class names in index order, and how many training examples each had."""
-
-    names: Sequence[str] = ()
-    counts: Sequence[int] = ()
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "names", Names(self.names))
-
-    def __len__(self) -> int:
-        return len(self.names)
-
-    def index(self, name: str | int) -> int:
-        if not self.names:
-            raise InputError(f"This model has no classes, so '{name}' cannot be asked for.")
-        if (index := cast(Names, self.names).indices.get(tidy(str(name)))) is None:
-            shown = ", ".join(self.names[:50]) + (", ..." if len(self) > 50 else "")
-            raise InputError(f"This model has no class '{name}'. Choose from: {shown}.")
-        return index
 
 
 def index_labels(labels: Any, count: int) -> tuple[np.ndarray, Classes]:
@@ -113,7 +82,7 @@ def _heading_in(row: list[str]) -> int | None:
 
 def _cell(path: Path, line: int, row: list[str], column: int) -> str:
     if column >= len(row) or not row[column]:
-        raise InputError(f"Line {line} of {path} has no label. Fill it in.")
+        raise InputError(f"Line {line} of {path} has no label. Give it one.")
     return row[column]
 
 

@@ -78,6 +78,11 @@ class Limits(NamedTuple):
         low, high, below, above = self._tensors(values)
         return values - below * (values <= low) + above * (values >= high)
 
+    def join(self, values: Tensor) -> Tensor:
+        """A differentiable inverse of `separate`, which closes each gap and clamps nothing."""
+        low, high, below, above = self._tensors(values)
+        return values + (low - values).clamp(min=0).minimum(below) - (values - high).clamp(min=0).minimum(above)
+
     def restore(self, values: Tensor) -> Tensor:
         """The inverse of `separate`. A value in the near half of a gap is no part of the mass, and is mirrored back."""
         low, high, below, above = self._tensors(values)

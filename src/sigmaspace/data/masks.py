@@ -1,4 +1,4 @@
-"""Which values of some examples are to be made anew."""
+"""Reading an inpainting mask, which says which values are to be sampled."""
 
 import os
 from collections import Counter
@@ -10,12 +10,13 @@ from PIL import Image
 
 from sigmaspace.data.codec import Codec
 from sigmaspace.data.colours import INVERTED, LUMA, full_scale
-from sigmaspace.data.dataset import Dataset, is_images, read_dataset
+from sigmaspace.data.conditions import paired
+from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.decoding import decode
 from sigmaspace.data.folders import File, listing
 from sigmaspace.data.gaps import as_array
-from sigmaspace.data.given import paired
 from sigmaspace.data.images import Failures, failure_report, for_each, header_of
+from sigmaspace.data.reading import form_of, read_dataset
 from sigmaspace.data.resizing import Size, filtered
 from sigmaspace.data.tiff import Unsupported
 from sigmaspace.errors import InputError, notify
@@ -35,7 +36,7 @@ def read_mask(source: Any, data: Dataset, codec: Codec) -> np.ndarray:
     unknown = np.isnan(data.examples)
     if source is None:
         return unknown
-    mask = _from_images(Path(source), data, codec) if is_images(source) else _from_array(source)
+    mask = _from_images(Path(source), data, codec) if form_of(source) == "images" else _from_array(source)
     for shape, channels in ((codec.data_shape, ()), (codec.shape[1:], -1 if codec.channel_axis == "last" else 1)):
         if shape and mask.shape in (shape, (1, *shape), (len(data), *shape)):
             return unknown | np.expand_dims(mask.reshape(-1, *shape), channels)

@@ -18,38 +18,38 @@ from PIL.PngImagePlugin import PngInfo
 from sigmaspace import cluster
 from sigmaspace.data.codec import Codec
 from sigmaspace.data.pictures import channels_last, is_picture, to_image
-from sigmaspace.data.spooling import Job
+from sigmaspace.data.spooling import PendingSamples
 from sigmaspace.files import UNSIGNED, atomic, not_ours, refuse_existing, remove_partials
 
 #: In the Software field of a PNG or a TIFF, which both have near their start.
 MARK, MARK_WITHIN = re.compile(rb"sigmaspace job ([0-9a-f]{24})"), 4096
 
 
-def write_folder(job: Job, out: Path, overwrite: bool, data: Iterable[Path]) -> None:
+def write_folder(samples: PendingSamples, out: Path, overwrite: bool, data: Iterable[Path]) -> None:
     def prepare() -> tuple[str, bool]:
-        identity = job.identity() or os.urandom(12).hex()
-        paths = [path for path in out.glob("*") if _is_among(path.name, job)]
+        identity = samples.identity() or os.urandom(12).hex()
+        paths = [path for path in out.glob("*") if _is_among(path.name, samples)]
         marks = [_job_of(path) for path in paths]
-        unfinished = len(paths) < len(job.seeds)
+        unfinished = len(paths) < len(samples.seeds)
         for path, mark in zip(paths, marks, strict=True):
             if mark is None:
                 raise not_ours(path, UNSIGNED)
             if not (unfinished and mark == identity):
                 refuse_existing(path, overwrite, data)
-        remove_partials(out, lambda name: _is_among(name, job))
+        remove_partials(out, lambda name: _is_among(name, samples))
         return identity, not unfinished and set(marks) == {identity}
 
-    (identity, afresh), share = cluster.on_rank_zero(prepare), cluster.share(len(job.seeds))
+    (identity, afresh), share = cluster.on_rank_zero(prepare), cluster.share(len(samples.seeds))
 
     def is_made(index: int) -> bool:
-        return not afresh and _job_of(out / _name(job.seeds[index], job.codec)) == identity
+        return not afresh and _job_of(out / _name(samples.seeds[index], samples.codec)) == identity
 
-    rest = job.after(share, sum(1 for _ in itertools.takewhile(is_made, share)))
-    samples = (pixels for batch in job.part(rest) for pixels in channels_last(batch, job.codec))
-    for index, pixels in zip(rest, samples, strict=True):
+    rest = samples.after(share, sum(1 for _ in itertools.takewhile(is_made, share)))
+    images = (pixels for batch in samples.part(rest) for pixels in channels_last(batch, samples.codec))
+    for index, pixels in zip(rest, images, strict=True):
         if not is_made(index):
-            with atomic(out / _name(job.seeds[index], job.codec), sweep=False) as file:
-                _save(pixels, job.codec, f"sigmaspace job {identity}", file)
+            with atomic(out / _name(samples.seeds[index], samples.codec), sweep=False) as file:
+                _save(pixels, samples.codec, f"sigmaspace job {identity}", file)
     cluster.barrier()
 
 
@@ -62,10 +62,10 @@ def _name(seed: int, codec: Codec) -> str:
     return f"{seed:06}.{'png' if _is_png(codec) else 'tif'}"
 
 
-def _is_among(name: str, job: Job) -> bool:
+def _is_among(name: str, samples: PendingSamples) -> bool:
     """In any letter case, which some file systems ignore."""
     stem = name.partition(".")[0]
-    return stem.isdecimal() and int(stem) in job.seeds and name.lower() == _name(int(stem), job.codec)
+    return stem.isdecimal() and int(stem) in samples.seeds and name.lower() == _name(int(stem), samples.codec)
 
 
 def _job_of(path: Path) -> str | None:

@@ -20,8 +20,8 @@ from sigmaspace.errors import InputError
 
 
 @dataclass(frozen=True)
-class Job:
-    """Samples that are yet to be made, one for each of `seeds`, in the form that `codec` describes.
+class PendingSamples:
+    """Samples that are yet to be made, one for each of `seeds`, in the format that `codec` describes.
 
     `part(indices)` yields those samples, `batch` at a time. Jobs of one `identity()` make the same sample
     from the same seed. It is None if nothing says what the model computes.
@@ -54,45 +54,45 @@ def require_room_for(count: int, bytes_each: int) -> None:
 
 
 @contextmanager
-def spooled(job: Job, out: Path) -> Iterator[Iterator[Tensor]]:
+def spooled(samples: PendingSamples, out: Path) -> Iterator[Iterator[Tensor]]:
     """All of a job's samples in chunks, once each process has written its share to a hidden file beside `out`.
 
     Those files are kept until the block succeeds, and a job that was killed goes on from them.
     """
-    name, count = cluster.on_rank_zero(lambda: job.identity() or os.urandom(12).hex()), len(job.seeds)
+    name, count = cluster.on_rank_zero(lambda: samples.identity() or os.urandom(12).hex()), len(samples.seeds)
     ends = [count * rank // cluster.world_size() for rank in range(cluster.world_size() + 1)]
     shares = list(map(range, ends, ends[1:]))
-    spools = [out.with_name(f".{out.name}.{name}-{job.seeds[0] + share.start}.partial") for share in shares]
+    spools = [out.with_name(f".{out.name}.{name}-{samples.seeds[0] + share.start}.partial") for share in shares]
     cluster.on_rank_zero(lambda: _remove_spools(out, but=spools))
     try:
-        _fill(spools[cluster.rank()], job, shares[cluster.rank()])
+        _fill(spools[cluster.rank()], samples, shares[cluster.rank()])
     except InputError:
         spools[cluster.rank()].unlink()  # the same job would only fail again
         raise
     cluster.barrier()
-    yield (chunk for spool, share in zip(spools, shares, strict=True) for chunk in _read(spool, job, len(share)))
+    yield (chunk for spool, share in zip(spools, shares, strict=True) for chunk in _read(spool, samples, len(share)))
     cluster.on_rank_zero(lambda: _remove_spools(out, but=[]))
 
 
-def _fill(spool: Path, job: Job, indices: range) -> None:
+def _fill(spool: Path, samples: PendingSamples, indices: range) -> None:
     spool.parent.mkdir(parents=True, exist_ok=True)
     spool.touch()
-    rest = job.after(indices, spool.stat().st_size // job.sample_bytes)
+    rest = samples.after(indices, spool.stat().st_size // samples.sample_bytes)
     with spool.open("r+b") as file:
-        file.seek((len(indices) - len(rest)) * job.sample_bytes)
-        for batch in job.part(rest):
+        file.seek((len(indices) - len(rest)) * samples.sample_bytes)
+        for batch in samples.part(rest):
             file.write(batch.numpy().tobytes())
             file.flush()
             os.fsync(file.fileno())
 
 
-def _read(spool: Path, job: Job, count: int) -> Iterator[Tensor]:
-    elements = math.prod(job.codec.shape)
+def _read(spool: Path, samples: PendingSamples, count: int) -> Iterator[Tensor]:
+    elements = math.prod(samples.codec.shape)
     for first in range(0, count, rows := max(CHUNK_ELEMENTS // elements, 1)):
         values = np.fromfile(
-            spool, job.codec.dtype, min(rows, count - first) * elements, offset=first * job.sample_bytes
+            spool, samples.codec.dtype, min(rows, count - first) * elements, offset=first * samples.sample_bytes
         )
-        yield torch.from_numpy(values.reshape(-1, *job.codec.data_shape))
+        yield torch.from_numpy(values.reshape(-1, *samples.codec.data_shape))
 
 
 def _remove_spools(out: Path, but: list[Path]) -> None:

@@ -1,6 +1,7 @@
 """What the defaults need to know about the data."""
 
 import hashlib
+import json
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -25,7 +26,7 @@ class Moments(NamedTuple):
 
 def chunks(examples: np.ndarray, most: int = CHUNK_ELEMENTS) -> Iterator[tuple[int, np.ndarray]]:
     """Pieces small enough to copy, with where each starts, so that a mapped file is never held whole."""
-    size = max(min(CHUNK_ELEMENTS // examples[0].size, most), 1)
+    size = max(min(CHUNK_ELEMENTS // max(examples[:1].size, 1), most), 1)
     return ((start, examples[start : start + size]) for start in range(0, len(examples), size))
 
 
@@ -37,7 +38,7 @@ def require_finite_numbers(examples: np.ndarray) -> None:
             where = np.argwhere(~finite)[0].tolist()
             raise InputError(
                 f"The data holds {chunk[tuple(where)]} at index {[start + where[0], *where[1:]]}. "
-                "Remove or fill in every value that is not finite."
+                "Remove or impute every value that is not finite."
             )
 
 
@@ -77,5 +78,13 @@ def fingerprint(*arrays: np.ndarray) -> str:
     for array in arrays:
         digest.update(f"{array.shape} {array.dtype.name}".encode())
         for _, chunk in chunks(array):
-            digest.update(chunk.tobytes())
+            digest.update(_as_json(chunk) if array.dtype == object else chunk.tobytes())
     return digest.hexdigest()
+
+
+def _as_json(objects: np.ndarray) -> bytes:
+    """The bytes of an array of objects are only their addresses."""
+    try:
+        return json.dumps(objects, default=lambda value: value.tolist(), sort_keys=True).encode()
+    except (AttributeError, TypeError) as error:
+        raise InputError(f"A condition must be made of numbers, text, arrays, lists and dicts: {error}.") from error

@@ -12,11 +12,11 @@ from torch import Tensor
 
 from sigmaspace import cluster
 from sigmaspace.data.codec import Codec
-from sigmaspace.data.csv_reader import read_table
+from sigmaspace.data.csv_reader import read_sheet
 from sigmaspace.data.csv_writer import write_rows
 from sigmaspace.data.pictures import channels_last, contact_sheet, is_picture, stretched
 from sigmaspace.data.sample_folders import write_folder
-from sigmaspace.data.spooling import Job, spooled
+from sigmaspace.data.spooling import PendingSamples, spooled
 from sigmaspace.errors import InputError, notify
 from sigmaspace.files import atomic, is_part_of, refuse_existing, require_disk
 
@@ -26,23 +26,25 @@ OTHER_ENDINGS = (".jpg", ".jpeg", ".npz", ".pt", ".tif", ".txt")
 BLOCK_BYTES = 4096
 
 
-def write_samples(job: Job, out: Path, overwrite: bool, data: Sequence[Path] = (), table: Path | None = None) -> None:
+def write_samples(
+    samples: PendingSamples, out: Path, overwrite: bool, data: Sequence[Path] = (), table: Path | None = None
+) -> None:
     """Make a job's samples, and write them to a `.npy`, `.csv` or `.png` file, or to a folder of images.
 
     Every refusal comes before the first is made, and a job that was killed goes on. Nothing of `data`
     is replaced. If the samples are edits of the rows of a `table`, a `.csv` file keeps its other columns.
     """
-    cluster.on_rank_zero(lambda: _require_writable(job, out, overwrite, data))
+    cluster.on_rank_zero(lambda: _require_writable(samples, out, overwrite, data))
     if (writer := WRITERS.get(out.suffix.lower())) is None:
-        write_folder(job, out, overwrite, data)
+        write_folder(samples, out, overwrite, data)
         return
     write = partial(_rewrite_table, table) if table and writer is _write_csv else writer
-    with spooled(job, out) as batches:
-        cluster.on_rank_zero(lambda: write(batches, job.codec, len(job.seeds), out))
+    with spooled(samples, out) as batches:
+        cluster.on_rank_zero(lambda: write(batches, samples.codec, len(samples.seeds), out))
 
 
-def _require_writable(job: Job, out: Path, overwrite: bool, data: Sequence[Path]) -> None:
-    writer, codec, count = WRITERS.get(out.suffix.lower()), job.codec, len(job.seeds)
+def _require_writable(samples: PendingSamples, out: Path, overwrite: bool, data: Sequence[Path]) -> None:
+    writer, codec, count = WRITERS.get(out.suffix.lower()), samples.codec, len(samples.seeds)
     if (writer is None and len(codec.shape) < 3) or (writer is _write_sheet and not is_picture(codec)):
         raise InputError(f"Samples of shape {codec.data_shape} are not pictures. Write them to a .npy or .csv file.")
     if writer is _write_csv and len(codec.data_shape) != 1:
@@ -55,7 +57,7 @@ def _require_writable(job: Job, out: Path, overwrite: bool, data: Sequence[Path]
         raise InputError(f"{out} is not a folder. Samples go to a folder, or to a .npy, .csv or .png file.")
     if writer:
         refuse_existing(out, overwrite, data)
-    each = 2 * job.sample_bytes if writer else BLOCK_BYTES  # a file is made from a hidden copy
+    each = 2 * samples.sample_bytes if writer else BLOCK_BYTES  # a file is made from a hidden copy
     require_disk(out.parent if writer else out, count * each, f"{count:,} samples", "Lower -n.")
     if writer in (None, _write_sheet) and any(is_part_of(out, source) for source in data):
         notify(f"{out} is inside the folder of the training data, and will be read as part of it. Move it afterwards.")
@@ -77,7 +79,7 @@ def _write_csv(batches: Iterable[Tensor], codec: Codec, count: int, out: Path) -
 
 def _rewrite_table(source: Path, batches: Iterable[Tensor], codec: Codec, count: int, out: Path) -> None:
     """A table's results, as many for each row, beside the columns of its file that the model does not know."""
-    table = read_table(source, codec.names or None, missing=True)
+    table = read_sheet(source).table(codec.names or None, missing=True)
     rows = [list[Any](row) for row in table.cells for _ in range(count // len(table.cells))]
     for row, cells in zip(rows, _cells(batches, codec), strict=True):
         for place, cell in zip(table.places, cells, strict=True):

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from sigmaspace.core.tuned_sampler import TunedSampler
 from sigmaspace.errors import InputError
 from sigmaspace.interop.scheduler import DiffusersScheduler
 from sigmaspace.interop.trajectory import Trajectory
@@ -16,7 +17,6 @@ from sigmaspace.maths import grids
 from sigmaspace.maths.solvers import Solver
 from sigmaspace.progress import Progress
 from sigmaspace.recipes.sampler import Sampler
-from sigmaspace.sampling.tuned import TunedSampler
 from sigmaspace.tuning import teachers as teaching
 from sigmaspace.tuning.search import Search, require_sensible
 from sigmaspace.tuning.tune import FIRST_SEED

@@ -12,9 +12,9 @@ import huggingface_hub
 from huggingface_hub.errors import EntryNotFoundError
 
 from sigmaspace.core import tensorfile
+from sigmaspace.core.tuned_sampler import TunedSampler
 from sigmaspace.errors import InputError
 from sigmaspace.files import atomic
-from sigmaspace.sampling.tuned import TunedSampler
 
 #: The config's key for the name of the tuned sampler's file.
 TUNED_KEY = "_tuned_file"

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
+from sigmaspace.core.tuned_sampler import TunedSampler
 from sigmaspace.errors import InputError, notify, require_extra, require_positive
 from sigmaspace.files import atomic
 from sigmaspace.interop import saving
@@ -25,7 +26,6 @@ from sigmaspace.maths.solvers import Churn, Solver
 from sigmaspace.maths.tensors import at_least_float32, per_example
 from sigmaspace.models.conventions import READABLE, Convention, arguments, stock_settings
 from sigmaspace.registry import create
-from sigmaspace.sampling.tuned import TunedSampler
 
 if not TYPE_CHECKING:
     require_extra("diffusers", "diffusers")

@@ -1,4 +1,4 @@
-"""A network and a preconditioning, joined into D(x; sigma)."""
+"""A network and a preconditioning, joined into the denoiser D(x; sigma)."""
 
 import math
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from typing import TypeAlias
 import torch
 from torch import Tensor, nn
 
-from sigmaspace.maths.preconditioning import Preconditioning
+from sigmaspace.maths.preconditioning import Operator, Preconditioning
 from sigmaspace.maths.schedules import Schedule
 from sigmaspace.maths.support import FourierFeatures
 from sigmaspace.maths.tensors import at_least_float32, levels_for, per_example
@@ -15,16 +15,23 @@ from sigmaspace.registry import create
 
 #: Any callable (x [B, ...], sigma [B], **condition) -> the estimate of clean data, shaped like x.
 Denoise: TypeAlias = Callable[..., Tensor]
-#: What a denoiser is told beside x and sigma, each [B, ...].
+#: The keyword arguments of a denoiser, each [B, ...].
 Condition: TypeAlias = dict[str, Tensor]
 
 
 class Denoiser(nn.Module):
-    """D(x; sigma) = c_skip x + c_out F(c_in x; c_noise), where F is `network(x, c_noise, **condition)`.
+    """A network with a preconditioning, which together estimate clean data from noisy data.
 
-    The coefficients stay in float32 or better, whatever the network computes in. `sigma_range` holds
-    the levels that the network is good for, or a learned schedule whose ends they follow. Any
-    `features` reach the network as the first channels of the condition `maps`.
+        D(x; sigma) = c_skip x + c_out F(c_in x; c_noise)
+
+    Call it as `denoiser(x, sigma, **condition)`, with x [B, ...] and sigma [B]. The coefficients
+    stay in float32 or better, whatever the network computes in.
+
+    Args:
+        network: the module F, which is called as `network(x, c_noise, **condition)`.
+        preconditioning: what the network predicts, such as "edm", "epsilon", "x0" or "v".
+        sigma_range: the noise levels that the network is valid for, or a learned schedule that sets them.
+        features: extra input channels, which reach the network at the start of its `maps` argument.
     """
 
     def __init__(
@@ -37,29 +44,53 @@ class Denoiser(nn.Module):
         super().__init__()
         self.network = network
         self.preconditioning: Preconditioning = create("preconditioning", preconditioning)
+        # Saved files hold a learned schedule's parameters under the name `span`.
         self.span, self.features = sigma_range, features
 
     @property
     def sigma_range(self) -> tuple[float, float]:
+        """The lowest and the highest noise level that it is valid for."""
         return self.span.sigma_range if isinstance(self.span, Schedule) else self.span
 
     def forward(self, x: Tensor, sigma: Tensor | float, **condition: Tensor) -> Tensor:
+        if isinstance(self.preconditioning, Operator):
+            sigma = levels_for(sigma, x)
+            return self.preconditioning.output(*self._prediction_and_skip(x, sigma, condition), sigma)
         return self.preconditioning.to_denoised(self.predict(x, sigma, **condition), x, sigma)
 
     def predict(self, x: Tensor, sigma: Tensor | float, **condition: Tensor) -> Tensor:
         """The network's own output F, at the unscaled state x."""
-        sigma = levels_for(sigma, x)
-        scaled = per_example(self.preconditioning.c_in(sigma), x) * x
-        c_noise = self.preconditioning.c_noise(sigma)
-        weights = next(self.network.parameters(), scaled)
+        return self._prediction_and_skip(x, levels_for(sigma, x), condition)[0]
+
+    def squared_error(self, y: Tensor, noise: Tensor, sigma: Tensor, **condition: Tensor) -> Tensor:
+        """(D(y + sigma noise; sigma) - y)^2 for each element.
+
+        It is computed as c_out^2 (F - target)^2, which keeps its precision at small sigma.
+        """
+        x, preconditioning = y + per_example(sigma, y) * noise, self.preconditioning
+        if isinstance(preconditioning, Operator):
+            return preconditioning.error(*self._prediction_and_skip(x, sigma, condition), y, sigma)
+        error = self.predict(x, sigma, **condition) - preconditioning.target(y, noise, sigma)
+        return (per_example(preconditioning.c_out(sigma), y) * error).square()
+
+    def _prediction_and_skip(self, x: Tensor, sigma: Tensor, condition: Condition) -> tuple[Tensor, Tensor]:
+        """An operator's skip may be costly, so it is computed once. Scalar coefficients need only x."""
+        preconditioning, maps = self.preconditioning, [self.features(x, sigma)] if self.features else []
+        if isinstance(preconditioning, Operator):
+            skip = preconditioning.skip(x, sigma, **condition)
+            scaled, extra = preconditioning.network_input(x, skip, sigma).tensor_split([x.shape[1]], dim=1)
+            maps += [extra] if extra.shape[1] else []
+        else:
+            skip, scaled = x, per_example(preconditioning.c_in(sigma), x) * x
+        c_noise, weights = preconditioning.c_noise(sigma), next(self.network.parameters(), scaled)
         if c_noise.itemsize > weights.itemsize:
             c_noise = c_noise.float()
-        if self.features is not None:
-            maps = [self.features(x, sigma), *([condition["maps"]] if "maps" in condition else [])]
+        if maps:
+            maps += [condition["maps"]] if "maps" in condition else []
             condition = {**condition, "maps": torch.cat(maps, dim=1)}
-        return at_least_float32(self.network(scaled.to(weights.dtype), c_noise, **condition))
+        return at_least_float32(self.network(scaled.to(weights.dtype), c_noise, **condition)), skip
 
 
 def sigma_range_of(denoiser: Denoise) -> tuple[float, float]:
-    """The levels that a denoiser is valid for. A bare function is taken to be valid for all."""
+    """The noise levels that a denoiser is valid for. A bare function is taken to be valid for all."""
     return getattr(denoiser, "sigma_range", (0.0, math.inf))

@@ -1,6 +1,6 @@
-"""Guidance: denoisers made of other denoisers. Each is D_guide + weight (D_main - D_guide)."""
+"""Guided denoisers, each of which is made of other denoisers."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import torch
@@ -8,9 +8,7 @@ from torch import Tensor
 
 from sigmaspace.errors import InputError
 from sigmaspace.maths.denoiser import Denoise, sigma_range_of
-from sigmaspace.maths.tensors import levels_for, per_example
-
-__all__ = ["Autoguidance", "ClassifierFree", "Interval"]
+from sigmaspace.maths.tensors import flat, levels_for, per_example
 
 
 def _shared_range(*denoisers: Denoise) -> tuple[float, float]:
@@ -20,7 +18,9 @@ def _shared_range(*denoisers: Denoise) -> tuple[float, float]:
 
 @dataclass(frozen=True)
 class ClassifierFree:
-    """The guide is the same denoiser with `null` for its condition (Ho and Salimans 2022, arXiv 2207.12598).
+    """A denoiser with classifier-free guidance, or CFG (Ho and Salimans 2022, arXiv 2207.12598).
+
+        D = D_null + weight (D_condition - D_null)
 
     `null` maps each condition to be dropped to the value that stands for none. Both halves run as
     one batch. A weight of 1 is no guidance.
@@ -47,7 +47,12 @@ class ClassifierFree:
 
 @dataclass(frozen=True)
 class Autoguidance:
-    """The guide is a weaker model of the same data, so no labels are needed (Karras et al. 2024, arXiv 2406.02507)."""
+    """A denoiser that is guided away from a weaker model of the same data (Karras et al. 2024, arXiv 2406.02507).
+
+        D = D_guide + weight (D_main - D_guide)
+
+    It needs no labels.
+    """
 
     denoiser: Denoise
     weight: float
@@ -62,10 +67,39 @@ class Autoguidance:
 
 
 @dataclass(frozen=True)
-class Interval:
-    """`guided` where low < sigma <= high, and `plain` elsewhere (Kynkaanniemi et al. 2024, arXiv 2404.07724).
+class Tilted:
+    """A denoiser of p(y) exp(r(y)), given one of p(y) and the gradient g of the reward r.
 
-    It decides at each evaluation, and outside the interval the guide is not run.
+        D' = D + t V g(D)        V = sigma^2 dD/dx = Cov[y | x]
+
+    With t = 1 this is classifier guidance on the denoised estimate, which is exact for Gaussian
+    data and a linear reward, and overshoots where the reward curves. So t is the best step along
+    d = V g under a secant estimate of that curvature: t = g'd / (g'd + (g(D) - g(D + d))'d). That
+    is also exact for a Gaussian measurement of one direction. It costs one backward pass.
+    """
+
+    denoiser: Denoise
+    gradient: Callable[[Tensor], Tensor]
+
+    def __call__(self, x: Tensor, sigma: Tensor | float, **condition: Tensor) -> Tensor:
+        sigma = levels_for(sigma, x)
+        with torch.enable_grad():
+            x = x.detach().requires_grad_()
+            tracked = self.denoiser(x, sigma, **condition)
+        g = self.gradient(denoised := tracked.detach())
+        step = per_example(sigma**2, x) * torch.autograd.grad(tracked, x, g)[0]
+        # A network's Jacobian need not be positive definite, and a reward may be undefined at the trial point.
+        gain = flat(g * step).sum(1).abs()
+        curvature = flat((g - self.gradient(denoised + step)) * step).sum(1).nan_to_num(torch.inf).clamp(min=0)
+        return denoised + per_example(gain / (gain + curvature).clamp(min=1e-30), x) * step
+
+
+@dataclass(frozen=True)
+class Interval:
+    """A denoiser that is guided only in an interval of noise levels (Kynkaanniemi et al. 2024, arXiv 2404.07724).
+
+    It is `guided` where low < sigma <= high, and `plain` elsewhere. It decides at each
+    evaluation, and outside the interval the guide is not run.
     """
 
     guided: Denoise

@@ -1,84 +1,151 @@
-"""What training minimises."""
+"""Objectives: what training minimises."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from sigmaspace.errors import require_positive
+from sigmaspace.errors import InputError, require_positive
 from sigmaspace.maths import densities, weights
+from sigmaspace.maths.batch import Batch
 from sigmaspace.maths.calculus import derivative
 from sigmaspace.maths.denoiser import Denoise, Denoiser
+from sigmaspace.maths.priors import Isotropic, Prior
 from sigmaspace.maths.schedules import Learned, Schedule
 from sigmaspace.maths.support import Support
-from sigmaspace.maths.tensors import at_least_float32, flat, per_example, working_type
-from sigmaspace.maths.variational import prior_kl, step_kl, vdm_decoder
+from sigmaspace.maths.tensors import at_least_float32, per_example, working_type
+from sigmaspace.maths.variational import step_kl, vdm_decoder
 from sigmaspace.registry import register
 
 
 class Draws(NamedTuple):
-    """All of an objective's randomness: `uniform` [B] picks the levels, and `noise` [B, ...] is unit Gaussian."""
+    """All of an objective's random numbers, which are passed in so that a run can be repeated exactly.
+
+    Attributes:
+        uniform: a number from 0 to 1 for each example [B], which picks its noise level.
+        noise: unit Gaussian noise, shaped like the batch.
+    """
 
     uniform: Tensor
     noise: Tensor
 
     @classmethod
     def like(cls, batch: Tensor, generator: torch.Generator) -> "Draws":
-        """Draws for a batch. Example j of n gets (u + j / n) mod 1, so every batch covers all levels evenly."""
+        """Stratified draws for a batch: example j of n gets (u + j / n) mod 1, so each batch covers all noise levels."""
         dtype, device = working_type(batch), generator.device
         offset = torch.rand((), generator=generator, dtype=dtype, device=device)
         uniform = (offset + torch.arange(len(batch), dtype=dtype, device=device) / len(batch)) % 1
         noise = torch.randn(batch.shape, generator=generator, dtype=dtype, device=device)
         return cls(uniform.to(batch.device), noise.to(batch.device))
 
+    def rows(self, index: slice | Tensor) -> "Draws":
+        """The draws of the examples that a slice, or a tensor of indices, selects."""
+        return Draws(self.uniform[index], self.noise[index])
+
+
+class TrainingState(NamedTuple):
+    """What an objective may use of the run, beside the denoiser that it trains.
+
+    Attributes:
+        ema: the denoiser with the EMA of the weights so far. Its weights take no gradient.
+        teacher: the frozen denoiser that the run started from, if the objective sets `needs_teacher`.
+        prior: the model's prior.
+        progress: the fraction of the budget that is spent, from 0 to 1.
+    """
+
+    ema: Denoise
+    teacher: Denoise | None = None
+    prior: Prior | None = None
+    progress: float = 0.0
+
 
 def squared_error(denoiser: Denoise, y: Tensor, noise: Tensor, sigma: Tensor, **condition: Tensor) -> Tensor:
-    """(D(y + sigma noise; sigma) - y)^2, for y [B, ...] and sigma [B], shaped like y.
-
-    For a network it is computed as c_out^2 (F - target)^2, which keeps its precision at small sigma.
-    """
+    """(D(y + sigma noise; sigma) - y)^2 of any denoiser, for y [B, ...] and sigma [B], shaped like y."""
     y = at_least_float32(y)
-    x = y + per_example(sigma, y) * noise
-    if not isinstance(denoiser, Denoiser):
-        return (denoiser(x, sigma, **condition) - y).square()
-    error = denoiser.predict(x, sigma, **condition) - denoiser.preconditioning.target(y, noise, sigma)
-    return (per_example(denoiser.preconditioning.c_out(sigma), y) * error).square()
+    if isinstance(denoiser, Denoiser):
+        return denoiser.squared_error(y, noise, sigma, **condition)
+    return (denoiser(y + per_example(sigma, y) * noise, sigma, **condition) - y).square()
 
 
-@register("denoising")
-class DenoisingLoss(nn.Module):
-    """lambda(sigma) |D(y + sigma noise; sigma) - y|^2 per element, with sigma drawn from a density.
+class Objective(nn.Module):
+    """A training loss. A subclass defines `loss`, and any parameters that it has are trained too.
 
-    The defaults are EDM's (Karras et al. 2022, arXiv 2206.00364, equation 8). Calling it gives named
-    terms, each [B], of which "loss" is the one to minimise. A learned weight adds "plain_loss".
+    In a loop of your own, `objective(denoiser, y, draws, **condition)` returns the named terms,
+    of which "loss" is the one to minimise.
     """
 
-    kind = "objective"
+    kind: ClassVar[str] = "objective"
+    #: Whether `state.teacher` must be there. Training then needs a model to start from (`init`).
+    needs_teacher: ClassVar[bool] = False
+
+    def loss(
+        self, denoiser: Denoise, batch: Batch, draws: Draws, state: TrainingState
+    ) -> Tensor | Mapping[str, Tensor]:
+        """The loss of each example, [B]. A mapping gives it as "loss", beside other terms [B] that are only logged."""
+        raise NotImplementedError
+
+    def forward(
+        self,
+        denoiser: Denoise,
+        batch: Tensor | Batch,
+        draws: Draws,
+        training_state: TrainingState | None = None,
+        **condition: Tensor,
+    ) -> dict[str, Tensor]:
+        batch = batch if isinstance(batch, Batch) else Batch(batch, condition)
+        result = self.loss(denoiser, batch, draws, training_state or TrainingState(ema=denoiser))
+        terms = dict(result) if isinstance(result, Mapping) else {"loss": result}
+        if "loss" not in terms or any(getattr(term, "shape", None) != batch.y.shape[:1] for term in terms.values()):
+            raise InputError(
+                f"{type(self).__name__}.loss must return one value for each example: a tensor of shape [B], or a "
+                "mapping of such tensors with the key 'loss'. batch.mean(values) averages over the other axes."
+            )
+        return terms
+
+
+@register("denoising", context=["density", "weight"])
+class DenoisingLoss(Objective):
+    """Denoising score matching: the weighted squared error of the denoiser, at random noise levels.
+
+        lambda(sigma) |D(y + sigma noise; sigma) - y|^2 per element
+
+    The defaults are EDM's (Karras et al. 2022, arXiv 2206.00364, equation 8). With a learned
+    weight, the term "plain_loss" holds the loss under EDM's weight.
+
+    Args:
+        density: the distribution that sigma is drawn from.
+        weight: lambda(sigma).
+    """
 
     def __init__(self, density: densities.Density | None = None, weight: weights.Weight | None = None) -> None:
         super().__init__()
         self.density, self.weight = density or densities.LogNormal(), weight or weights.EDM()
 
-    def forward(self, denoiser: Denoise, batch: Tensor, draws: Draws, **condition: Tensor) -> dict[str, Tensor]:
+    def loss(self, denoiser: Denoise, batch: Batch, draws: Draws, state: TrainingState) -> dict[str, Tensor]:
         sigma, weight = self.density.quantile(draws.uniform), self.weight
-        error = flat(squared_error(denoiser, batch, draws.noise, sigma, **condition)).mean(1)
+        error = batch.mean(squared_error(denoiser, batch.y, draws.noise, sigma, **batch.condition))
         if isinstance(weight, weights.Learned):
             return {"loss": weight(sigma) * error + weight.uncertainty(sigma), "plain_loss": weight.base(sigma) * error}
         return {"loss": weight(sigma) * error}
 
 
-@register("variational")
-class VariationalBound(nn.Module):
-    """The negative bound on the log-likelihood, in bits per dimension (Kingma et al. 2021, arXiv 2107.00630).
+@register("variational", context=["schedule", "support", "timesteps"])
+class VariationalBound(Objective):
+    """The negative evidence lower bound (ELBO), in bits per dimension (Kingma et al. 2021, arXiv 2107.00630).
 
     Its terms are "reconstruction", "prior" and "diffusion", and "loss" is their sum. With T
     `timesteps` the last is T (SNR(t - 1/T) - SNR(t)) (D - y)^2 / 2, and in continuous time it is
     -SNR'(t) (D - y)^2 / 2. Only a learned schedule's ends then move the mean, so its shape is
     given the gradient of the mean square instead, which lowers the variance.
-    """
 
-    kind = "objective"
+    Args:
+        schedule: the forward process, which may be learned.
+        support: the values that the data can take, from `codec.support`.
+        timesteps: T, or None for continuous time.
+        sigma_data: that of the isotropic prior, which is used outside `train`.
+    """
 
     def __init__(
         self, schedule: Schedule, support: Support, timesteps: int | None = None, sigma_data: float = 0.5
@@ -87,16 +154,18 @@ class VariationalBound(nn.Module):
         require_positive(timesteps=timesteps)
         self.schedule, self.support, self.timesteps, self.sigma_data = schedule, support, timesteps, sigma_data
 
-    def forward(self, denoiser: Denoise, batch: Tensor, draws: Draws, **condition: Tensor) -> dict[str, Tensor]:
-        y, support = at_least_float32(batch), self.support
-        sigma, weight, shaping = self._levels(draws.uniform)
-        low, high = self._sigma(y.new_tensor([0, 1]))
+    def loss(self, denoiser: Denoise, batch: Batch, draws: Draws, state: TrainingState) -> dict[str, Tensor]:
+        if batch.mask is not None:
+            raise InputError("The variational bound needs every value. Use the denoising objective for masked data.")
+        y, noise, condition = at_least_float32(batch.y), draws.noise, batch.condition
+        sigma, weight, shaping = self._noise_levels(draws.uniform)
+        sigma_min, sigma_max = self._sigma(y.new_tensor([0, 1]))
         nats = {
-            "reconstruction": vdm_decoder(y, draws.noise, low, support),
-            "prior": prior_kl(y, high, self.sigma_data),
-            "diffusion": per_example(weight, y) * squared_error(denoiser, y, draws.noise, sigma, **condition),
+            "reconstruction": vdm_decoder(y, noise, sigma_min, self.support),
+            "prior": (state.prior or Isotropic(self.sigma_data)).kl(y, noise, sigma_max, **condition),
+            "diffusion": per_example(weight, y) * squared_error(denoiser, y, noise, sigma, **condition),
         }
-        terms = {name: support.mean(term) / math.log(2) for name, term in nats.items()}
+        terms = {name: self.support.per_dimension(term, y) / math.log(2) for name, term in nats.items()}
         twice = 2 * terms["diffusion"].detach()
         for tensor in shaping:
             tensor.register_hook(lambda gradient: twice * gradient)
@@ -105,8 +174,8 @@ class VariationalBound(nn.Module):
     def _sigma(self, fraction: Tensor) -> Tensor:
         return self.schedule.sigma(self.schedule.t_min + fraction * (self.schedule.t_max - self.schedule.t_min))
 
-    def _levels(self, uniform: Tensor) -> tuple[Tensor, Tensor, list[Tensor]]:
-        """Each example's level, the weight on its squared error, and the tensors that lead only to the shape."""
+    def _noise_levels(self, uniform: Tensor) -> tuple[Tensor, Tensor, list[Tensor]]:
+        """Each example's sigma, the weight on its squared error, and the tensors that lead only to the shape."""
         if count := self.timesteps:
             step = (uniform * count).floor().clamp(max=count - 1)
             sigma, previous = self._sigma((step + 1) / count), self._sigma(step / count)

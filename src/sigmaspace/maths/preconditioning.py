@@ -12,6 +12,7 @@ from torch import Tensor
 
 from sigmaspace.errors import require_positive
 from sigmaspace.maths import schedules
+from sigmaspace.maths.batch import Batch
 from sigmaspace.maths.schedules import Schedule
 from sigmaspace.maths.tensors import levels_for, per_example
 from sigmaspace.registry import register
@@ -24,6 +25,7 @@ __all__ = [
     "Flow",
     "FlowToData",
     "Noise",
+    "Operator",
     "Preconditioning",
     "ScaledScore",
     "Score",
@@ -32,20 +34,30 @@ __all__ = [
 
 
 class Preconditioning:
-    """Four coefficients, each an elementwise function of sigma alone."""
+    """A prediction type, given by four coefficients that are elementwise functions of sigma.
+
+        D(x; sigma) = c_skip x + c_out F(c_in x; c_noise)
+
+    A subclass defines `c_out`, and any of the others that it changes. For a preconditioning that
+    acts on x as a whole, subclass `Operator`.
+    """
 
     kind: ClassVar[str] = "preconditioning"
 
     def c_skip(self, sigma: Tensor) -> Tensor:
+        """The factor on x in the skip connection. The default is 1."""
         return torch.ones_like(sigma)
 
     def c_out(self, sigma: Tensor) -> Tensor:
+        """The factor on the network's output."""
         raise NotImplementedError
 
     def c_in(self, sigma: Tensor) -> Tensor:
+        """The factor on the network's input. The default is 1."""
         return torch.ones_like(sigma)
 
     def c_noise(self, sigma: Tensor) -> Tensor:
+        """The number that tells the network the noise level. The default is ln(sigma) / 4."""
         return sigma.log() / 4
 
     def to_denoised(self, prediction: Tensor, x: Tensor, sigma: Tensor | float) -> Tensor:
@@ -68,7 +80,10 @@ class Preconditioning:
 @register("edm")
 @dataclass(frozen=True)
 class EDM(Preconditioning):
-    """Gives F's input and target unit variance, for data whose root mean square is `sigma_data`."""
+    """EDM's preconditioning, which gives the network's input and target unit variance (Karras et al. 2022).
+
+    `sigma_data` is the root mean square of the standardised data.
+    """
 
     sigma_data: float = 0.5
 
@@ -85,10 +100,62 @@ class EDM(Preconditioning):
         return (sigma**2 + self.sigma_data**2).rsqrt()
 
 
+class Operator(Preconditioning):
+    """A preconditioning made of operators on x, which may hold tensors and may be fitted to the data.
+
+        skip = skip(x, sigma)        D = output(F(network_input(x, skip, sigma); c_noise), skip, sigma)
+
+    The defaults are EDM's, so a subclass overrides only what differs. For example, `skip` can be
+    the exact denoiser of a Gaussian, which leaves the network to learn the rest. Tensors are
+    [B, C, ...] in the model's space, and sigma is [B].
+    """
+
+    #: The root mean square of the standardised data, for the default coefficients.
+    sigma_data: float = 0.5
+
+    def fit(self, examples: Batch) -> "Operator":
+        """Return the preconditioning to use for these encoded training examples. By default that is this one."""
+        return self
+
+    def skip(self, x: Tensor, sigma: Tensor, **condition: Tensor) -> Tensor:
+        """The estimate of the clean data before the network has any say. It is computed once in an evaluation."""
+        return per_example(self.c_skip(sigma), x) * x
+
+    def network_input(self, x: Tensor, skip: Tensor, sigma: Tensor) -> Tensor:
+        """What the network sees. Channels beyond those of x reach it through its `maps` argument."""
+        return per_example(self.c_in(sigma), x) * x
+
+    def output(self, prediction: Tensor, skip: Tensor, sigma: Tensor) -> Tensor:
+        """The denoised output D, from the network's output."""
+        return skip + per_example(self.c_out(sigma), skip) * prediction
+
+    def error(self, prediction: Tensor, skip: Tensor, y: Tensor, sigma: Tensor) -> Tensor:
+        """The training error of each element, which the loss weight multiplies. The default is (D - y)^2."""
+        return (self.output(prediction, skip, sigma) - y).square()
+
+    def c_skip(self, sigma: Tensor) -> Tensor:
+        return EDM(self.sigma_data).c_skip(sigma)
+
+    def c_out(self, sigma: Tensor) -> Tensor:
+        return EDM(self.sigma_data).c_out(sigma)
+
+    def c_in(self, sigma: Tensor) -> Tensor:
+        return EDM(self.sigma_data).c_in(sigma)
+
+    def to_denoised(self, prediction: Tensor, x: Tensor, sigma: Tensor | float) -> Tensor:
+        return self.output(prediction, self.skip(x, sigma := levels_for(sigma, x)), sigma)
+
+    def from_denoised(self, denoised: Tensor, x: Tensor, sigma: Tensor | float) -> Tensor:
+        return (denoised - self.skip(x, sigma := levels_for(sigma, x))) / per_example(self.c_out(sigma), x)
+
+    def target(self, y: Tensor, noise: Tensor, sigma: Tensor) -> Tensor:
+        return self.from_denoised(y, y + per_example(sigma, y) * noise, sigma)
+
+
 @register("scaled-score")
 @dataclass(frozen=True)
 class ScaledScore(Preconditioning):
-    """F = sigma times the score of the unscaled state, as VE networks predict."""
+    """The network predicts sigma times the score of the unscaled state, as VE networks do."""
 
     def c_out(self, sigma: Tensor) -> Tensor:
         return sigma
@@ -118,7 +185,7 @@ class OnSchedule(Preconditioning):
 
 @register("clean", standard_name="x0", context=["schedule"])
 class X0(OnSchedule):
-    """F = y."""
+    """x0 prediction: the network predicts the clean data y. diffusers calls this "sample"."""
 
     def c_skip(self, sigma: Tensor) -> Tensor:
         return torch.zeros_like(sigma)
@@ -129,7 +196,7 @@ class X0(OnSchedule):
 
 @register("noise", standard_name="epsilon", context=["schedule"])
 class Epsilon(OnSchedule):
-    """F = noise (Ho et al. 2020, arXiv 2006.11239)."""
+    """Epsilon prediction: the network predicts the noise (Ho et al. 2020, arXiv 2006.11239)."""
 
     def c_out(self, sigma: Tensor) -> Tensor:
         return -sigma
@@ -137,7 +204,7 @@ class Epsilon(OnSchedule):
 
 @register("score", context=["schedule"])
 class Score(OnSchedule):
-    """F = the score of the scaled state s x, which by Tweedie's formula is (D - x) / (s sigma^2)."""
+    """The network predicts the score of the scaled state s x, which by Tweedie's formula is (D - x) / (s sigma^2)."""
 
     def c_out(self, sigma: Tensor) -> Tensor:
         return self.schedule.scale(sigma) * sigma**2
@@ -145,7 +212,10 @@ class Score(OnSchedule):
 
 @register("v", context=["schedule"])
 class V(OnSchedule):
-    """F = c noise - sigma c y, c = 1 / sqrt(1 + sigma^2) (Salimans and Ho 2022). The schedule gives only the time."""
+    """v prediction: F = c noise - sigma c y, with c = 1 / sqrt(1 + sigma^2) (Salimans and Ho 2022).
+
+    The schedule gives only the time.
+    """
 
     def c_skip(self, sigma: Tensor) -> Tensor:
         return 1 / (1 + sigma**2)
@@ -160,7 +230,7 @@ class V(OnSchedule):
 @register("flow", context=["schedule"])
 @dataclass(frozen=True)
 class Flow(OnSchedule):
-    """F = noise - y, the straight path's velocity from data to noise. The schedule gives only the time."""
+    """Flow matching: the network predicts the velocity noise - y. The schedule gives only the time."""
 
     schedule: Schedule = field(default_factory=schedules.Flow)
 
@@ -176,7 +246,7 @@ class Flow(OnSchedule):
 
 @register("flow-to-data", context=["schedule"])
 class FlowToData(Flow):
-    """F = y - noise, the same velocity on the opposite clock."""
+    """Flow matching with time running from noise to data: the network predicts y - noise."""
 
     def c_out(self, sigma: Tensor) -> Tensor:
         return sigma / (1 + sigma)

@@ -1,4 +1,4 @@
-"""Which values the data can take, in the standardised frame."""
+"""Which values the data can take, in the model's space."""
 
 import math
 from collections.abc import Sequence
@@ -18,8 +18,8 @@ class Support:
 
     Attributes:
         scale: the size of one standardised unit in the data's own units. Zero marks a constant.
-        width: the distance between the levels of quantised data; None for real values.
-        low, high: its first and last level.
+        width: the distance between neighbouring values of quantised data; None for real values.
+        low, high: its least and greatest value.
     """
 
     kind = "support"
@@ -43,6 +43,10 @@ class Support:
         varying = self.varying(values)
         return flat(values.where(varying, 0)).mean(1) / varying.to(values).mean()
 
+    def per_dimension(self, nats: Tensor, like: Tensor) -> Tensor:
+        """The same from values for each element of a batch `like`, or from totals for each example [B]."""
+        return self.mean(nats) if nats.ndim > 1 else nats / (like[0].numel() * self.varying(like).to(nats).mean())
+
     @property
     def log_scale(self) -> float:
         """The log-determinant for each element: what decoding adds to a real value's nats."""
@@ -55,7 +59,7 @@ class Support:
 class FourierFeatures:
     """Extra inputs that show a network the fine structure of quantised data (Kingma et al. 2021, section 5).
 
-    For each channel: the sine and cosine of x at periods of one and two levels, which fade as noise
+    For each channel: the sine and cosine of x at periods of one and two quantisation steps, which fade as noise
     makes them meaningless, and x's distance from each bound in units of sigma. 16-bit activations
     could not recover any of these from x. [B, C, ...] -> [B, 6 C, ...].
     """

@@ -37,6 +37,6 @@ def to_like(values: Tensor, like: Tensor) -> Tensor:
 
 
 def levels_for(sigma: Tensor | float, x: Tensor) -> Tensor:
-    """One noise level per example of x, on its device, in float32 or better."""
+    """One noise level sigma per example of x, on its device, in float32 or better."""
     levels = torch.as_tensor(sigma, dtype=working_type(x))
     return levels.to(x.device, non_blocking=x.is_cuda).reshape(-1).expand(x.shape[0])

@@ -2,13 +2,11 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from sigmaspace.core.base_model import BaseModel
 from sigmaspace.errors import InputError
 from sigmaspace.files import is_part_of, paths_among, refuse_existing
-
-if TYPE_CHECKING:
-    from sigmaspace.models.model import Model
 
 
 def require_writable(folder: Path) -> None:
@@ -18,7 +16,7 @@ def require_writable(folder: Path) -> None:
         raise InputError(f"{nearest} is not a folder that can be written in. Choose another place with --out.")
 
 
-def require_output_file(path: Path, overwrite: bool, model: "Model", *inputs: Any) -> None:
+def require_output_file(path: Path, overwrite: bool, model: BaseModel, *inputs: Any) -> None:
     """Not even `overwrite` replaces the model, its training data, or those of the job's `inputs` that are paths."""
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name a file with --out.")

@@ -4,25 +4,35 @@ import copy
 import json
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import torch
 from torch import Tensor, nn
 
+from sigmaspace.data.codec import Codec
+from sigmaspace.data.conditioners.base import UNNAMED
 from sigmaspace.devices import PRECISIONS, find_precision
 from sigmaspace.errors import InputError
 from sigmaspace.files import atomic, refuse_existing
 from sigmaspace.maths.denoiser import Denoiser
 from sigmaspace.models.diffusers_folder import write_pipeline
 from sigmaspace.models.model import Model
+from sigmaspace.options.common import ExportOptions
+from sigmaspace.options.declaration import accepts, with_defaults
+from sigmaspace.registry import describe
 
 
-def export(model: Model, out: str | os.PathLike[str], *, precision: str = "float32", overwrite: bool = False) -> None:
-    """Write a `.safetensors` model file, a `.pt2` program of the denoiser, or else a diffusers folder.
+@accepts(ExportOptions)
+def export(model: Model, out: str | os.PathLike[str], **options: Unpack[ExportOptions]) -> None:
+    """Write a model for inference alone, in a form that suits another program.
 
-    The program is `torch.export`'s, and runs without sigmaspace. `precision` is that of the network's weights.
-    In a folder, `overwrite` replaces only the files of an earlier export.
+    Args:
+        model: the model to write.
+        out: a `.safetensors` model file; a `.pt2` program of the denoiser, which `torch.export.load`
+            runs without sigmaspace; or else a folder for a diffusers pipeline.
     """
+    options = with_defaults(ExportOptions, options)
+    precision, overwrite = options["precision"], options["overwrite"]
     if not isinstance(model.denoiser, Denoiser):
         raise InputError(f"Only a sigmaspace.Denoiser can be exported, not a {type(model.denoiser).__name__}.")
     path, cpu = Path(out), torch.device("cpu")
@@ -38,28 +48,35 @@ def export(model: Model, out: str | os.PathLike[str], *, precision: str = "float
         _write_program(plain, path)
     elif path.is_file() or path.suffix.lower() in (".pt", ".pth", ".onnx", ".ckpt", ".bin"):
         raise InputError(f"{path} is not a .safetensors file, a .pt2 file or a folder, which are what can be exported.")
+    elif not isinstance(model.codec, Codec):
+        raise InputError("diffusers has no place for a codec of your own. Export a .safetensors or a .pt2 file.")
     else:
         write_pipeline(plain.denoiser, model.codec, path, overwrite)
 
 
 class Program(nn.Module):
-    """D(x, sigma), and then the labels and what is given, for a model that takes them."""
+    """D(x, sigma, ...), with each of the model's conditions in turn.
+
+    Arrays and images are in the user's units. Any other condition is as its conditioner encodes it.
+    """
 
     def __init__(self, model: Model) -> None:
         super().__init__()
-        self.denoiser, self.classes, self.given = model.denoiser, model.classes, model.given
+        self.denoiser, self.conditioners = model.denoiser, model.conditioners
 
-    def forward(self, x: Tensor, sigma: Tensor, *rest: Tensor) -> Tensor:
-        condition = {"label": rest[0]} if self.classes else {}
-        return self.denoiser(x, sigma, **condition, **(self.given.condition(rest[-1]) if self.given else {}))
+    def forward(self, x: Tensor, sigma: Tensor, *conditions: Any) -> Tensor:
+        named, encoded = zip(self.conditioners.from_data, conditions, strict=True), {}
+        for name, values in named:
+            encoded[name] = self.conditioners[name].encode(values) if self.conditioners[name].format else values
+        return self.denoiser(x, sigma, **self.conditioners.arguments(encoded, x.shape[0], x.device))
 
 
 def _write_program(model: Model, path: Path) -> None:
     inputs = {"x": torch.zeros(2, *model.codec.shape), "sigma": torch.ones(2)}
-    if model.classes:
-        inputs["label"] = torch.zeros(2, dtype=torch.long)
-    if model.given:
-        inputs["given"] = torch.zeros(2, *model.given.codec.data_shape)
+    for name in model.conditioners.from_data:
+        format, null = model.conditioners[name].format, model.conditioners[name].null()
+        example = torch.zeros(2, *format.data_shape) if format else torch.stack([null, null])
+        inputs["given" if name == UNNAMED else name] = example
     program, arguments = Program(model), tuple(inputs.values())
     program(*arguments)  # fills any cached table with real values, which tracing would not
     shapes: Any = torch.export.ShapesCollection()
@@ -72,7 +89,8 @@ def _write_program(model: Model, path: Path) -> None:
     exported._example_inputs = None  # they would be pickled
     facts = {
         "inputs": list(inputs),
-        "codec": vars(model.codec),
+        "codec": vars(getattr(model.codec, "latent", model.codec)),
+        **({} if isinstance(model.codec, Codec) else {"transform": describe(model.codec)}),
         "classes": model.classes.names,
         "sigma_data": model.sigma_data,
         "sigmas": model.sampler.sigmas.tolist(),

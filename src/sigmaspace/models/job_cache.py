@@ -14,7 +14,7 @@ from sigmaspace.core import tensorfile
 from sigmaspace.core.identity import digest
 from sigmaspace.errors import InputError, notify
 from sigmaspace.files import cache_folder, remove_partials
-from sigmaspace.sampling.job import Sampling
+from sigmaspace.sampling.job import SamplingJob
 
 KIND = "cached result"
 #: Saves are at least this far apart, and take at most this share of a job's time.
@@ -35,9 +35,9 @@ class JobCache:
         self.next_save, self.pruned = time.monotonic() + SAVE_SECONDS, False
 
     @classmethod
-    def of(cls, job: str, sampling: Sampling, *inputs: Any) -> Self:
+    def of(cls, job: str, sampling: SamplingJob, *inputs: Any) -> Self:
         """For work that depends on these samples' settings, and on `inputs`."""
-        identity = sampling.job.identity()
+        identity = sampling.samples().identity()
         return cls(job, identity and digest(identity, sampling.seeds[0], sampling.precision, inputs))
 
     def __enter__(self) -> Self:

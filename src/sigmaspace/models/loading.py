@@ -4,12 +4,13 @@ import json
 import os
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import torch
 from torch import nn
 
 from sigmaspace.core import tensorfile
+from sigmaspace.core.description import build_model
 from sigmaspace.devices import channels_last, find_device, seeded
 from sigmaspace.errors import InputError
 from sigmaspace.files import RUN_FILE, cache_folder, paths_among
@@ -17,26 +18,23 @@ from sigmaspace.models.imported import import_diffusers, is_diffusers_folder
 from sigmaspace.models.model import Model
 from sigmaspace.models.posthoc_ema import averaged
 from sigmaspace.networks.allowance import OVERHEAD, Allowance
+from sigmaspace.options.common import LoadOptions
+from sigmaspace.options.declaration import accepts
+from sigmaspace.registry import load_plugins
 
 MODEL_FILE = "model.safetensors"
 
 
-def load(
-    source: str | os.PathLike[str],
-    *,
-    network: nn.Module | None = None,
-    ema: float | None = None,
-    device: str | torch.device | None = None,
-) -> Model:
-    """Open a run, a model file, a diffusers folder or a Hub id, ready to sample. No code in it is run.
+@accepts(LoadOptions)
+def load(source: str | os.PathLike[str], *, network: nn.Module | None = None, **options: Unpack[LoadOptions]) -> Model:
+    """Open a model, ready to sample. No code in its files is run.
 
     Args:
-        source: a path, or an id such as "google/ddpm-cifar10-32".
-        network: for a model saved with a network of your own, a module to load its weights into.
-        ema: for a run, the width of the average to rebuild from its snapshots; 0 for the raw weights.
-        device: "cuda", "mps" or "cpu". By default, the first of those that is there.
+        source: a run, a model file, a diffusers folder, or a Hub id such as "google/ddpm-cifar10-32".
+        network: for a model that was saved with an unregistered network, a module to load the weights into.
     """
-    target = find_device(device)
+    load_plugins(options.get("plugin"))
+    target, ema = find_device(options.get("device")), options.get("ema")
     # Building a network draws its first weights, which must not move the user's random state.
     with seeded(0, torch.device("cpu")):
         model = _open(Path(source), network) if Path(source).exists() else _from_hub(os.fspath(source), network)
@@ -74,7 +72,7 @@ def _open(path: Path, network: nn.Module | None) -> Model:
     if path.is_dir():
         if is_diffusers_folder(path):
             if network is not None:
-                raise InputError("A diffusers checkpoint brings its own network. Leave out `network`.")
+                raise InputError("A diffusers checkpoint brings its own network. Remove `network`.")
             return import_diffusers(path)
         if not (path / MODEL_FILE).exists():
             cause = "has not saved a model yet" if (path / RUN_FILE).exists() else "is not a run or a diffusers folder"
@@ -85,7 +83,7 @@ def _open(path: Path, network: nn.Module | None) -> Model:
     elements = 2 * sum(tensor.numel() + OVERHEAD for tensor in weights.values()) + 2**24
     refusal = f"{path} is damaged: it describes a network far larger than its weights. Copy it again."
     with tensorfile.interpreting(path), Allowance(elements, refusal):
-        model = Model._build(description, network)
+        model = build_model(Model, description, network)
     try:
         model.load_state_dict(weights)
     except RuntimeError as error:

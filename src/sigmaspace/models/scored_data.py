@@ -1,28 +1,36 @@
-"""Examples that a model is judged by."""
+"""The data that a model is scored on, or compared with."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from sigmaspace.core.model_data import labels_for
+from sigmaspace.core.base_model import BaseModel
+from sigmaspace.core.evaluator import Evaluator
 from sigmaspace.data.codec import Codec
-from sigmaspace.data.dataset import Dataset, read_dataset
+from sigmaspace.data.conditioners.base import LABEL
+from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.layout import cut
+from sigmaspace.data.reading import read_dataset
 from sigmaspace.data.statistics import chunks
-from sigmaspace.devices import autocast, batch_size, find_precision, require_memory
+from sigmaspace.data.transform_codec import TransformCodec
+from sigmaspace.devices import find_precision, require_memory
 from sigmaspace.errors import InputError, require_positive
 from sigmaspace.maths.denoiser import Condition, Denoise, sigma_range_of
 from sigmaspace.maths.mixture import GaussianMixture
 from sigmaspace.models.model import Model
-from sigmaspace.sampling.job import SEEDS, Sampling
+from sigmaspace.options.sampling import JobOptions
+from sigmaspace.sampling.conditioning import Conditioning
+from sigmaspace.sampling.job import SamplingJob
+from sigmaspace.sampling.noise import SEEDS
 
 FEWEST_IN_A_HALF = 4
-WIDEST_SPAN = (1e-4, 1e3)  # for a denoiser that is valid at every level
+WIDEST_RANGE = (1e-4, 1e3)  # for a denoiser that is valid at every noise level
+CPU = torch.device("cpu")
 FARTHEST = 1e15
 BYTES_FOR_A_VALUE, BYTES_FOR_PROJECTIONS = 32, 4096
 
@@ -59,43 +67,46 @@ def as_model(model: Model | Denoise, data: Any) -> Model:
 
 
 @dataclass(frozen=True)
-class Examples:
-    """Data that a model is to denoise, a batch at a time. Tensors come and go on the CPU."""
+class ScoredData:
+    """Data that a model is to denoise, with its conditions. Tensors come and go on the CPU."""
 
-    model: Model
+    model: BaseModel
     data: Dataset
-    labels: Tensor | None
     precision: str
 
     @classmethod
-    def of(cls, model: Model, data: Dataset, precision: str | None = None) -> Self:
-        require_near(model.codec, data.examples)
-        return cls(model, data, labels_for(model, data), find_precision(precision, model.device, model.codec.shape))
+    def of(cls, model: BaseModel, data: Dataset, precision: str | None = None) -> Self:
+        require_near(model.codec.format, data.examples)
+        if LABEL not in model.conditioners:
+            data = replace(data, labels=None)
+        elif data.labels is not None:
+            model.conditioners[LABEL].encode(np.array(data.classes.names))  # refuses a class that the model lacks
+        return cls(model, data, find_precision(precision, model.device, model.codec.shape))
 
     def __len__(self) -> int:
         return len(self.data.examples)
 
+    @property
+    def evaluator(self) -> Evaluator:
+        return Evaluator.of(self.model, self.precision)
+
     def batch(self, rows: Tensor, generator: torch.Generator) -> tuple[Tensor, Condition]:
-        """Standardised examples, with constant channels at their constant, and their condition."""
+        """Encoded examples, with constant channels at their constant, and the denoiser's keyword arguments."""
         codec = self.model.codec
-        y = codec.spread(codec.encode(self.data.examples[rows.numpy()]), generator)
+        y = codec.dequantise(codec.encode(self.data.examples[rows.numpy()]), generator)
         return y * codec.support.varying(y), self.condition(rows)
 
     def condition(self, rows: Tensor) -> Condition:
-        condition = {} if self.labels is None else {"label": self.labels[rows]}
-        if self.model.classes and self.labels is None:
+        conditioners = self.model.conditioners
+        if LABEL in conditioners and self.data.labels is None:
             self.model.require_null_condition("Scoring without classes", "Give them with --labels.")
-            condition["label"] = torch.full([len(rows)], len(self.model.classes))
-        if self.model.given and self.data.given:
-            condition |= self.model.given.condition(self.data.given.examples[rows.numpy()])
-        return condition
+        return conditioners.arguments(conditioners.encode(self.data.conditions_of(rows.numpy())), len(rows), CPU)
 
-    def steering(self, rows: Tensor) -> dict[str, Any]:
-        """The options that make `sample` use these examples' conditions."""
-        names = (
-            None if self.labels is None else [self.model.classes.names[index] for index in self.labels[rows].tolist()]
-        )
-        return {"label": names, "given": self.data.given and self.data.given.examples[rows.numpy()]}
+    def log_det(self, rows: Tensor) -> Tensor:
+        """What a codec's transform adds to each example's log-density, for each dimension."""
+        if not isinstance(codec := self.model.codec, TransformCodec):
+            return torch.zeros(len(rows))
+        return codec.log_det(values := codec.values(self.data.examples[rows.numpy()])) / values[0].numel()
 
     @property
     def names(self) -> Sequence[str | int]:
@@ -105,70 +116,44 @@ class Examples:
         """These rows alone. Examples that are larger than the model's give a random patch each."""
         data, chosen = self.data, rows.numpy()
         corners = np.random.default_rng(seed).random((len(chosen), data.examples.ndim - 1))
-        part = Dataset(
-            cut(data.examples, chosen, self.model.codec.data_shape, corners),
-            files=data.files and [data.files[row] for row in chosen],
-            given=data.given and Dataset(data.given.examples[chosen]),
-        )
-        return replace(self, data=part, labels=None if self.labels is None else self.labels[rows])
+        part = data.with_examples(cut(data.examples, chosen, self.model.codec.format.data_shape, corners), chosen)
+        return replace(self, data=replace(part, files=data.files and [data.files[row] for row in chosen]))
 
     def halves(self, count: int, seed: int) -> tuple[Self, Self]:
         """Two random sets of up to `count` examples that share none. Large examples may give many patches each."""
         if len(self) < 2 * FEWEST_IN_A_HALF and not self.oversized:
             raise InputError(f"This needs at least {2 * FEWEST_IN_A_HALF} examples, and the data has {len(self)}.")
         count = count if self.oversized else min(count, len(self) // 2)
-        require_comparable(count, self.model.codec)
+        require_comparable(count, self.model.codec.format)
         rows = torch.from_numpy(np.resize(np.random.default_rng(seed).permutation(len(self)), 2 * count))
         return self.subset(rows[:count], seed), self.subset(rows[count:], seed + 1)
 
     @property
     def oversized(self) -> bool:
-        return self.data.examples.shape[1:] != self.model.codec.data_shape
+        return self.data.examples.shape[1:] != self.model.codec.format.data_shape
 
     def at(self, precision: str) -> Self:
         return replace(self, precision=precision)
 
-    def sampling(self, count: int, seed: int, **options: Any) -> Sampling:
+    def sampling(self, count: int, **options: Unpack[JobOptions]) -> SamplingJob:
         """The job that samples under these examples' conditions, in turn."""
-        steering = self.steering(torch.arange(count) % len(self))
-        return Sampling(self.model, count, seed=seed, precision=self.precision, **steering, **options)
+        conditioning = Conditioning(self.model, self.data.conditions_of(np.arange(count) % len(self)))
+        options["precision"] = self.precision
+        return SamplingJob(self.model, count, conditioning, **options)
 
-    def imitated(self, count: int, seed: int, **options: Any) -> Self:
+    def imitated(self, count: int, seed: int, evals: int, tuned: bool = True) -> Self:
         """The model's own samples in place of these examples, under the same conditions."""
-        rows, sampling = torch.arange(count) % len(self), self.sampling(count, seed % (SEEDS - count + 1), **options)
-        given = self.data.given and Dataset(self.data.given.examples[rows.numpy()])
-        data = Dataset(torch.cat(list(sampling)).numpy(), given=given)
-        return replace(self, data=data, labels=None if self.labels is None else self.labels[rows])
+        samples = self.sampling(count, seed=seed % (SEEDS - count + 1), evals=evals, tuned=tuned).samples().run()
+        return replace(self, data=self.data.with_examples(samples.numpy(), np.arange(count) % len(self)))
 
-    def span(self, sigma_min: float | None, sigma_max: float | None) -> tuple[float, float]:
-        """The given levels, or else the widest that the model is valid for."""
+    def sigma_range(self, sigma_min: float | None, sigma_max: float | None) -> tuple[float, float]:
+        """The given noise levels, or else the widest that the model is valid for."""
         require_positive(sigma_min=sigma_min, sigma_max=sigma_max)
         least, most = sigma_range_of(self.model.denoiser)
-        low, high = sigma_min or least or WIDEST_SPAN[0], sigma_max or (most if most < np.inf else WIDEST_SPAN[1])
+        low, high = sigma_min or least or WIDEST_RANGE[0], sigma_max or (most if most < np.inf else WIDEST_RANGE[1])
         if not least * 0.999 <= low < high <= most * 1.001:
-            raise InputError(f"The ends {low:.4g} and {high:.4g} must rise, and lie within {least:.4g} to {most:.4g}.")
+            raise InputError(
+                f"sigma_min and sigma_max, {low:.4g} and {high:.4g}, must rise, "
+                f"and lie within {least:.4g} to {most:.4g}."
+            )
         return low, high
-
-    def denoise(self, x: Tensor, sigma: Tensor, condition: Condition) -> Tensor:
-        device, parts = self.model.device, []
-        for rows in torch.arange(len(x)).split(batch_size(device, x.shape[1:])):
-            given = {name: value[rows].to(device) for name, value in condition.items()}
-            with autocast(device, self.precision):
-                parts.append(self.model.denoiser(x[rows].to(device), sigma[rows].to(device), **given).cpu())
-        return torch.cat(parts)
-
-    def denoise_with_diagonal(
-        self, x: Tensor, sigma: Tensor, condition: Condition, probes: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """D, and the sum over probes e [P, B, ...] of e (e' dD/dx), whose elements add up to the trace."""
-        parts = []
-        for rows in torch.arange(len(x)).split(batch_size(self.model.device, x.shape[1:])):
-            with torch.enable_grad():
-                point = x[rows].requires_grad_()
-                denoised = self.denoise(point, sigma[rows], {name: value[rows] for name, value in condition.items()})
-                diagonal = torch.zeros_like(point)
-                for probe in probes:
-                    diagonal += probe[rows] * torch.autograd.grad(denoised, point, probe[rows], retain_graph=True)[0]
-            parts.append(torch.stack([denoised.detach(), diagonal]))
-        denoised, diagonal = torch.cat(parts, dim=1)
-        return denoised, diagonal

@@ -6,17 +6,17 @@ from typing import Any, NamedTuple
 
 from sigmaspace.errors import InputError
 from sigmaspace.maths import grids, schedules, solvers
-from sigmaspace.maths.objectives import DenoisingLoss, VariationalBound
+from sigmaspace.maths.objectives import Objective, VariationalBound
 from sigmaspace.maths.preconditioning import Preconditioning
 from sigmaspace.maths.schedules import Learned, Schedule
 from sigmaspace.maths.support import Support
 from sigmaspace.recipes import default_grids
 from sigmaspace.recipes.sampler import Sampler
-from sigmaspace.registry import create
+from sigmaspace.registry import create, find, parse, takes
 
 
 class Recipe(NamedTuple):
-    """Choices, spelt as on the command line. The solver, grid, clock, steps and span are the paper's sampler.
+    """Choices, under the names that they are saved with. The fields from `solver` on are the paper's sampler.
 
     With no density and weight, the objective is the variational bound.
     """
@@ -28,25 +28,30 @@ class Recipe(NamedTuple):
     solver: str
     grid: str
     steps: int
-    clock: str | None = None
-    span: tuple[float, float] = (0.0, math.inf)
+    solver_schedule: str | None = None
+    sigma_range: tuple[float, float] = (0.0, math.inf)
 
 
 RECIPES = {
     "edm": Recipe("edm", "edm", "log-normal", "edm", "heun", "rho", 18),
     "vp": Recipe(
-        "vp", "noise:time_scale=999", "uniform", "snr", "euler", "uniform", 1000, span=(0.0104859928, math.inf)
+        "vp", "noise:time_scale=999", "uniform", "snr", "euler", "uniform", 1000, sigma_range=(0.0104859928, math.inf)
     ),
     "ve": Recipe("ve", "scaled-score", "log-uniform", "snr", "euler", "ve", 1000),
-    "iddpm": Recipe("iddpm", "noise:time_scale=1", "discrete", "snr", "euler", "iddpm", 100, "edm", span=(0.0, 80.21)),
+    "iddpm": Recipe(
+        "iddpm", "noise:time_scale=1", "discrete", "snr", "euler", "iddpm", 100, "edm", sigma_range=(0.0, 80.21)
+    ),
     "flow": Recipe("flow", "flow:time_scale=1", "uniform", "native:preconditioning=flow", "euler", "uniform", 100),
     "vdm": Recipe("learned", "edm", None, None, "ddpm", "uniform", 1000),
 }
 
+#: The options of `train` that replace a choice of the recipe.
+OVERRIDES = ("schedule", "preconditioning", "objective", "density", "weight", "timesteps", "sigma_min", "sigma_max")
+
 # At five times the data's largest standard deviation, the start is within 2% of its true spread.
-TOP_OVER_PRINCIPAL_STD = 5.0
-LOWEST_TOP = 5.0
-# The log-normal density holds all but 0.4% of its draws between this level and the top.
+SIGMA_MAX_OVER_PRINCIPAL_STD = 5.0
+LEAST_SIGMA_MAX = 5.0
+# The log-normal density holds all but 0.4% of its draws between this noise level and sigma_max.
 FINEST_DETAIL, STDS_ACROSS = 0.012, 5.7
 # A learned schedule starts at this fraction of a bin, as VDM's does, where noise all but never changes a value.
 SHARE_OF_A_BIN = 0.165
@@ -62,21 +67,21 @@ class Design:
 
     schedule: Schedule
     preconditioning: Preconditioning
-    objective: Any
+    objective: Objective
     sigma_range: tuple[float, float]
     sampler: Sampler
     paper_sampler: Sampler
 
 
-def top_level(principal_std: float) -> float:
-    """A noise level that drowns standardised data, given its spread along its first principal component."""
-    return float(f"{max(TOP_OVER_PRINCIPAL_STD * principal_std, LOWEST_TOP):.3g}")
+def sigma_max_for(principal_std: float) -> float:
+    """A noise level that hides standardised data, given its spread along its first principal component."""
+    return float(f"{max(SIGMA_MAX_OVER_PRINCIPAL_STD * principal_std, LEAST_SIGMA_MAX):.3g}")
 
 
-def best_sampler(sigma_range: tuple[float, float], finest: float = 0.0) -> Sampler:
+def default_sampler(sigma_range: tuple[float, float], finest: float = 0.0) -> Sampler:
     """What suits briefly trained networks: fresh noise at each step washes out their earlier errors.
 
-    Only pictures have a `finest` level, below which nothing can be seen.
+    Only pictures have a `finest` noise level, below which nothing can be seen.
     """
     low, high = sigma_range
     grid, steps = (default_grids.Pictures(), 20) if finest else (grids.Karras(), 32)
@@ -86,11 +91,12 @@ def best_sampler(sigma_range: tuple[float, float], finest: float = 0.0) -> Sampl
 
 def design(
     name: str,
-    top: float | None,
+    data_sigma_max: float | None,
     *,
     finest: float = 0.0,
     schedule: Any = None,
     preconditioning: Any = None,
+    objective: Any = None,
     density: Any = None,
     weight: Any = None,
     sigma_min: float | None = None,
@@ -100,15 +106,21 @@ def design(
 ) -> Design:
     """A recipe with some choices replaced.
 
-    `top` is the noise level that drowns the data, or None for the paper's constants. Sampling stops
-    at `finest` by default. A given schedule brings its own range, density and grid.
+    `data_sigma_max` is the noise level that hides the data, or None for the paper's constants. Sampling
+    stops at `finest` by default. A given schedule brings its own range, density and grid.
     """
     if name not in RECIPES:
         raise InputError(f"There is no recipe named '{name}'. Choose from: {', '.join(RECIPES)}.")
     recipe, support = RECIPES[name], support or Support()
-    variational = recipe.density is None
-    finest_bin = max(SHARE_OF_A_BIN * min(support.width), FINEST_IN_FLOAT32) if top and support.width else None
-    start_ends = {"sigma_min": sigma_min or finest_bin, "sigma_max": sigma_max or top}
+    objective = objective or ("denoising" if recipe.density else "variational")
+    chosen = find("objective", parse(objective)) if isinstance(objective, str) else type(objective)
+    if not issubclass(chosen, Objective):
+        raise InputError(f"An objective must be a subclass of sigmaspace.Objective, not a {chosen.__name__}.")
+    variational = issubclass(chosen, VariationalBound)
+    finest_bin = (
+        max(SHARE_OF_A_BIN * min(support.width), FINEST_IN_FLOAT32) if data_sigma_max and support.width else None
+    )
+    start_ends = {"sigma_min": sigma_min or finest_bin, "sigma_max": sigma_max or data_sigma_max}
     process: Schedule = create("schedule", schedule or recipe.schedule, **{k: v for k, v in start_ends.items() if v})
     process.check()
     learned = isinstance(process, Learned)
@@ -116,11 +128,14 @@ def design(
         raise InputError("A learned schedule, and timesteps, belong to the variational bound. Use the vdm recipe.")
     if variational and (density or weight or ((sigma_min or sigma_max) and not learned)):
         raise InputError("The variational bound takes its density, weight and range from its schedule. Change that.")
+    for option, value in {"density": density, "weight": weight, "timesteps": timesteps}.items():
+        if value and not takes("objective", objective, option):
+            raise InputError(f"The objective {chosen.__name__} takes no {option}. Remove --{option}.")
     if schedule is not None:
         recipe = _on_schedule(recipe, process)
     low, high = process.sigma_range
-    if top is not None and schedule is None:
-        high = min(top, process.sigma_limits[1])
+    if data_sigma_max is not None and schedule is None:
+        high = min(data_sigma_max, process.sigma_limits[1])
     if not learned:
         low, high = sigma_min or low, sigma_max or high
     if not process.sigma_limits[0] <= low < high <= process.sigma_limits[1]:
@@ -131,32 +146,33 @@ def design(
     # A preconditioning never depends on learned parameters, and VP has the same scale.
     context: dict[str, Any] = {"schedule": schedules.VP() if learned else process, "sigma_min": low, "sigma_max": high}
     ends = math.log(min(FINEST_DETAIL, high / 100)), math.log(high)
-    log_normal = {"mean": round(sum(ends) / 2, 2), "std": round((ends[1] - ends[0]) / STDS_ACROSS, 2)} if top else {}
+    log_normal = (
+        {"mean": round(sum(ends) / 2, 2), "std": round((ends[1] - ends[0]) / STDS_ACROSS, 2)} if data_sigma_max else {}
+    )
     context["preconditioning"] = create("preconditioning", preconditioning or recipe.preconditioning, **context)
-    objective: Any
-    if variational:
-        objective = VariationalBound(process, support, timesteps)
-    else:
-        density = create("density", density or recipe.density, **context, **log_normal)
-        objective = DenoisingLoss(density, create("weight", weight or recipe.weight, **context))
+    if not variational:
+        context["density"] = create("density", density or recipe.density or "log-normal", **context, **log_normal)
+        context["weight"] = create("weight", weight or recipe.weight or "edm", **context)
+    objective = create("objective", objective, **context | {"schedule": process}, support=support, timesteps=timesteps)
+
     paper_sampler = Sampler(
         create("solver", recipe.solver),
         create("grid", recipe.grid, schedule=process),
-        create("schedule", recipe.clock or process),
-        ANY_LEVEL[0] if learned else max(low, recipe.span[0]),
-        ANY_LEVEL[1] if learned else min(high, recipe.span[1]),
+        create("schedule", recipe.solver_schedule or process),
+        ANY_LEVEL[0] if learned else max(low, recipe.sigma_range[0]),
+        ANY_LEVEL[1] if learned else min(high, recipe.sigma_range[1]),
         timesteps or recipe.steps,
     )
-    start = sigma_max or min(high, top or recipe.span[1])
-    sampler = best_sampler((low, start if start > low else high), 0.0 if sigma_min else finest)
+    start = sigma_max or min(high, data_sigma_max or recipe.sigma_range[1])
+    sampler = default_sampler((low, start if start > low else high), 0.0 if sigma_min else finest)
     if schedule is not None:
         sampler = replace(sampler, grid=paper_sampler.grid, schedule=process)
     return Design(process, context["preconditioning"], objective, (low, high), sampler, paper_sampler)
 
 
 def _on_schedule(recipe: Recipe, schedule: Schedule) -> Recipe:
-    """Uniform time gives a density and a grid, but for the two clocks that were never meant to be even."""
+    """Uniform time gives a density and a grid, but for the two schedules whose time was never meant to be uniform."""
     uneven = {schedules.EDM: RECIPES["edm"], schedules.VE: RECIPES["ve"]}.get(type(schedule))
     even = "discrete" if isinstance(schedule, schedules.Table) else "uniform"
     density, grid = (uneven.density, uneven.grid) if uneven else (even, "uniform")
-    return recipe._replace(density=density, grid=grid, clock=None, span=(0.0, math.inf))
+    return recipe._replace(density=density, grid=grid, solver_schedule=None, sigma_range=(0.0, math.inf))

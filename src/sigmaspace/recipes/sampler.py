@@ -1,4 +1,4 @@
-"""A whole way of sampling: a solver, a grid, a clock and a range."""
+"""`Sampler`: a solver, with the grid and the range of noise levels that it runs on."""
 
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
@@ -16,7 +16,16 @@ from sigmaspace.registry import create, describe, is_registered, register, spell
 @register("sampler")
 @dataclass(frozen=True)
 class Sampler:
-    """`clamp` holds each clean estimate inside the data's bounds, where it has any."""
+    """A complete way of sampling. `model.sampler` is one, and `sample(sampler=...)` takes one.
+
+    Attributes:
+        solver: the rule for each step.
+        grid: the spacing of the noise levels.
+        schedule: the time parameterisation that the solver steps in.
+        sigma_min, sigma_max: the last noise level before zero, and the first.
+        steps: the number of steps.
+        clamp: whether each x0 estimate is clamped to the data's bounds, where it has any.
+    """
 
     kind = "sampler"
     solver: Solver
@@ -29,11 +38,12 @@ class Sampler:
 
     @property
     def sigmas(self) -> Tensor:
+        """The falling noise levels, which end in zero: [steps + 1]."""
         return self.grid(self.steps, self.sigma_min, self.sigma_max)
 
     @property
     def evaluations(self) -> int | None:
-        """Denoiser calls for each sample; None for an adaptive solver."""
+        """The function evaluations (NFE) for each sample, or None for an adaptive solver."""
         return None if self.solver.cost is None else len(evaluation_levels(self.sigmas, self.solver, self.schedule))
 
     def changed(
@@ -50,20 +60,20 @@ class Sampler:
         eta: float | None = None,
         **churn: float | None,
     ) -> Self:
-        """This sampler with some choices replaced, and the rest kept. `churn` holds Churn's options."""
+        """This sampler with some choices replaced, and the rest kept. The options are `Model.sample`'s."""
         require_positive(evals=evals, steps=steps, sigma_min=sigma_min, sigma_max=sigma_max)
         require_at_most(grids.MOST_STEPS, evals=evals, steps=steps)
         if evals and steps:
             raise InputError("Give evals or steps, not both.")
-        clock = create("schedule", schedule or self.schedule)
-        low, high = clock.sigma_limits
+        parameterisation = create("schedule", schedule or self.schedule)
+        low, high = parameterisation.sigma_limits
         if schedule is not None and grid is None and self.grid == grids.Uniform(self.schedule):
-            grid = "uniform"  # a grid that followed the old clock follows the new one
+            grid = "uniform"  # a grid that followed the old schedule follows the new one
         new = replace(
             self,
             solver=self._solver(solver, eta, {key: value for key, value in churn.items() if value is not None}),
-            grid=create("grid", grid or self.grid, schedule=clock),
-            schedule=clock,
+            grid=create("grid", grid or self.grid, schedule=parameterisation),
+            schedule=parameterisation,
             sigma_min=sigma_min or max(self.sigma_min, low),
             sigma_max=sigma_max or min(self.sigma_max, high),
             steps=steps or self.steps,
@@ -71,12 +81,12 @@ class Sampler:
         )
         if schedule is not None and not new.solver.clocked and not isinstance(new.grid, grids.Uniform):
             raise InputError(
-                f"{type(new.solver).__name__} is the same on every clock, so a schedule would change nothing. "
-                "Add the uniform grid to space the levels by it, or take euler, heun, rk2 or euler-maruyama."
+                f"{type(new.solver).__name__} does not depend on the time parameterisation, so a schedule would change nothing. "
+                "Add the uniform grid to space the noise levels by it, or take euler, heun, rk2 or euler-maruyama."
             )
         if isinstance(new.grid, grids.Listed):
             if sigma_min or sigma_max:
-                raise InputError("A list of levels sets its own range. Leave out sigma_min and sigma_max.")
+                raise InputError("A list of noise levels sets its own range. Remove sigma_min and sigma_max.")
             levels = new.grid.sigmas
             new = replace(new, steps=steps or len(levels), sigma_min=levels[-1], sigma_max=levels[0])
         elif new.solver.cost is None and not steps:
@@ -113,13 +123,13 @@ class Sampler:
         raise InputError(f"This solver and grid need more than {evals} evaluations. Raise the budget.")
 
     def __str__(self) -> str:
-        solver, grid, clock = (
+        solver, grid, parameterisation = (
             spell(describe(choice), choice.kind) if is_registered(choice) else type(choice).__name__.lower()
             for choice in (self.solver, self.grid, self.schedule)
         )
         count = self.evaluations
-        effort = "adaptive steps" if count is None else f"{self.steps} steps ({count} evaluations)"
+        effort = "adaptive steps" if count is None else f"{self.steps} steps ({count} NFE)"
         return (
             f"{solver}, {effort} from sigma {self.sigma_max:.4g} to {self.sigma_min:.4g}, "
-            f"grid {grid}, clock {clock.partition(':')[0]}{', clamped' if self.clamp else ''}"
+            f"grid {grid}, schedule {parameterisation.partition(':')[0]}{', clamped' if self.clamp else ''}"
         )

@@ -2,72 +2,72 @@
 
 import base64
 import io
+import json
 import math
 import os
 from collections.abc import Mapping
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import jinja2
 import numpy as np
 import torch
 from PIL import Image
 
+from sigmaspace.data.codec import Codec
+from sigmaspace.data.conditioners.base import LABEL
 from sigmaspace.data.dataset import Dataset
-from sigmaspace.errors import InputError, require_positive
+from sigmaspace.errors import InputError
 from sigmaspace.files import atomic, not_ours, paths_among, refuse_existing
 from sigmaspace.models.loading import load, training_data
 from sigmaspace.models.model import Model
 from sigmaspace.models.posthoc_ema import by_step, step_of
-from sigmaspace.models.scored_data import Examples
+from sigmaspace.models.scored_data import ScoredData
+from sigmaspace.options.declaration import accepts
+from sigmaspace.options.scoring import ReportOptions
 from sigmaspace.progress import Progress
+from sigmaspace.registry import load_plugins
 from sigmaspace.reports import plots
-from sigmaspace.reports.command import command
 from sigmaspace.scoring.evaluation import Evaluation, compare
-from sigmaspace.scoring.features import VALUES, Extract, extractor
+from sigmaspace.scoring.features import VALUES, extractor
 from sigmaspace.studies import quality
 from sigmaspace.studies.figures import Result
 from sigmaspace.studies.study import affordable
 from sigmaspace.studies.subject import Subject
-from sigmaspace.training import training_data as reading
 from sigmaspace.training.previews import picture
+from sigmaspace.training.reproducing import command
 from sigmaspace.training.run_folder import Run
-from sigmaspace.training.settings import Settings
+from sigmaspace.training.settings import settings_from, spent
 from sigmaspace.training.summary import choices
+from sigmaspace.training.training_data import difference, open_source
 
 NOMINAL_SECONDS, EVALUATIONS_FOR_A_SAMPLE, MOST_IMAGES = 40, 48, 500
 SIGNATURE = b" sigmaspace</title>"
 ON_A_SHEET, PREVIEWS, NEIGHBOURS = 36, 6, 8
 
 
+@accepts(ReportOptions)
 @torch.no_grad()
 def report(
-    run: str | os.PathLike[str],
-    out: str | os.PathLike[str] | None = None,
-    *,
-    data: Any = None,
-    features: str | Extract | None = None,
-    n: int | None = None,
-    network: torch.nn.Module | None = None,
-    device: Any = None,
-    overwrite: bool = False,
-    quiet: bool = False,
+    run: str | os.PathLike[str], out: str | os.PathLike[str] | None = None, **options: Unpack[ReportOptions]
 ) -> Path:
-    """Write one self-contained HTML page about a run, which may still be going, and return its path.
+    """Write one self-contained HTML page about a run, and return its path.
 
-    `data` is the training data, if it has moved or came from memory. `features` and `n` are as for
-    `evaluate`, and `network` as for `load`.
+    Args:
+        run: the run's folder. Training may still be going on.
+        out: the page to write. The default is report.html in the run's folder.
     """
-    require_positive(n=n)
+    load_plugins(options.get("plugin"))
+    data, features, n = options.get("data"), options.get("features"), options.get("n")
     folder = Run(Path(run))
     if not folder.record.exists():
         raise InputError(f"{run} is not a run: it has no {folder.record.name}. Give the folder that train wrote.")
     path, record, metrics = Path(out or folder.folder / "report.html"), folder.stored(), folder.log.rows()
     if out is None and path.is_file() and SIGNATURE not in path.read_bytes():
         raise not_ours(path)
-    refuse_existing(path, overwrite, [*training_data(folder.folder), *paths_among(data)])
-    settings = Settings(**record["settings"])
+    refuse_existing(path, options.get("overwrite", False), [*training_data(folder.folder), *paths_among(data)])
+    settings = settings_from(record["asked"], record["settings"])
     last: Mapping[str, Any] = metrics[-1] if metrics else {"step": 0, "seconds": 0}
     previews = by_step(folder.previews, "png")
     shown = [
@@ -77,7 +77,7 @@ def report(
         "name": folder.folder.resolve().name,
         "steps": int(last["step"]),
         "minutes": last["seconds"] / 60,
-        "spent": settings.spent(last["step"], last["seconds"]),
+        "spent": spent(settings, last["step"], last["seconds"]),
         "command": command(record, folder.folder),
         "previews": [(step_of(file), _embedded(file.read_bytes())) for file in shown],
         "losses": metrics and _embedded(plots.losses(metrics)),
@@ -86,14 +86,14 @@ def report(
     if not folder.model.exists():
         page["notes"].append("The run has not saved a model yet.")
     else:
-        model = load(folder.folder, network=network, device=device)
+        model = load(folder.folder, network=options.get("network"), device=options.get("device"))
         page |= {
             "settings": choices(model, settings),
             "schedule": model.schedule and _embedded(plots.schedule(model.schedule)),
         }
         if dataset := _training_data(record, data, model, page["notes"]):
-            with Progress("Measuring", quiet) as progress:
-                page |= _measured(Examples.of(model, dataset), features, n, progress, page["notes"])
+            with Progress("Measuring", options.get("quiet", False)) as progress:
+                page |= _measured(ScoredData.of(model, dataset), features, n, progress, page["notes"])
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     template = environment.from_string((files("sigmaspace.reports") / "report.html").read_text("utf-8"))
     with atomic(path) as file:
@@ -105,16 +105,17 @@ def _training_data(record: Mapping[str, Any], data: Any, model: Model, notes: li
     """Data that was asked for must be readable. The rest of a page is worth having without what the run remembers."""
     sources, asked = record["sources"], record["asked"]
     try:
-        if data is None and not sources["data"]:
+        if data is None and not (data_path := record.get("source") or sources["data"]):
             raise InputError("It came from memory.")
-        source, start = sources["data"] if data is None else data, model if "init" in asked else None
-        dataset = reading.read(source, sources.get("labels"), sources.get("given"), asked, start)
-        if model.given and not dataset.given:
+        start = model if "init" in asked else None
+        source = open_source(
+            data_path if data is None else data, sources.get("labels"), sources.get("condition"), asked, start
+        )
+        if set(model.conditioners.from_data) - {LABEL, *(dataset := source.dataset()).conditions}:
             raise InputError("Its conditions came from memory.")
-        if difference := reading.difference(
-            record["data"], reading.identity(dataset) | {"labels": record["data"]["labels"]}
-        ):
-            raise InputError(f"The run was trained on other data: {difference}.")
+        identity = json.loads(json.dumps(source.identity())) | {"labels": record["data"].get("labels")}
+        if found := difference(record["data"], identity):
+            raise InputError(f"The run was trained on other data: {found}.")
     except InputError as error:
         if data is not None:
             raise
@@ -123,8 +124,10 @@ def _training_data(record: Mapping[str, Any], data: Any, model: Model, notes: li
     return dataset
 
 
-def _measured(examples: Examples, features: Any, n: int | None, progress: Progress, notes: list[str]) -> dict[str, Any]:
-    model, codec = examples.model, examples.model.codec
+def _measured(
+    examples: ScoredData, features: Any, n: int | None, progress: Progress, notes: list[str]
+) -> dict[str, Any]:
+    model, codec = examples.model, examples.model.codec.format
     try:
         extract = extractor(features, codec, model.device)
     except InputError as error:
@@ -135,7 +138,7 @@ def _measured(examples: Examples, features: Any, n: int | None, progress: Progre
     most = MOST_IMAGES if len(codec.shape) > 1 else math.inf
     count = n or int(min(affordable([model], EVALUATIONS_FOR_A_SAMPLE, None, NOMINAL_SECONDS), most))
     try:
-        result = compare(examples, None, extract, count, progress)
+        result = compare(examples, None, extract, count, progress, {})
     except InputError as error:
         notes.append(f"Nothing is measured. {error}")
         return {}
@@ -146,29 +149,29 @@ def _measured(examples: Examples, features: Any, n: int | None, progress: Progre
     }
     if len(codec.shape) > 1:
         sets = {"Samples": result.samples, "Real data": result.reference}
-        return page | {"sheets": {title: _sheet(one[:ON_A_SHEET], model) for title, one in sets.items()}}
+        return page | {"sheets": {title: _sheet(one[:ON_A_SHEET], codec) for title, one in sets.items()}}
     figures = {"Histograms": plots.histograms} | ({"Pairs of columns": plots.pairs} if codec.shape[0] > 1 else {})
     values = [one.astype(np.float64) for one in (result.samples, result.reference)]
     return page | {"columns": {title: _embedded(plot(codec.columns, *values)) for title, plot in figures.items()}}
 
 
-def _neighbours(result: Evaluation, examples: Examples) -> list[dict[str, Any]]:
+def _neighbours(result: Evaluation, examples: ScoredData) -> list[dict[str, Any]]:
     """The samples that come nearest to a training example, each with that example."""
     if not (found := result.memorising):
         return []
-    model, names, entries = examples.model, examples.names, []
+    format, names, entries = examples.model.codec.format, examples.names, []
     for index in found.distances.argsort()[:NEIGHBOURS].tolist():
         row = int(found.rows[index])
         pair = np.stack([result.samples[index], examples.data.examples[row]])
-        shown = {"picture": _sheet(pair, model)} if len(model.codec.shape) > 1 else {"rows": pair[:, :8].tolist()}
+        shown = {"picture": _sheet(pair, format)} if len(format.shape) > 1 else {"rows": pair[:, :8].tolist()}
         entries.append(
-            {"name": names[row], "distance": float(found.distances[index]), "columns": model.codec.columns[:8], **shown}
+            {"name": names[row], "distance": float(found.distances[index]), "columns": format.columns[:8], **shown}
         )
     return entries
 
 
-def _sheet(examples: np.ndarray, model: Model) -> str:
-    return _embedded(picture(torch.from_numpy(examples.astype(model.codec.dtype)), model.codec))
+def _sheet(examples: np.ndarray, format: Codec) -> str:
+    return _embedded(picture(torch.from_numpy(examples.astype(format.dtype)), format))
 
 
 def _embedded(content: Result | Image.Image | bytes) -> str:

@@ -1,51 +1,168 @@
-"""What steers a sample: its class, what it is given, and guidance."""
+"""Guidance: ways to steer sampling, and the guided denoisers that they are made of."""
 
-from typing import TYPE_CHECKING, Any
+import math
+import numbers
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from sigmaspace.core.base_model import BaseModel
+from sigmaspace.core.guidance import Guidance
+from sigmaspace.core.identity import same_data
 from sigmaspace.errors import InputError
 from sigmaspace.maths.denoiser import Denoise
-from sigmaspace.maths.guided_denoisers import Autoguidance, ClassifierFree, Interval
+from sigmaspace.maths.guided_denoisers import Autoguidance, ClassifierFree, Interval, Tilted
+from sigmaspace.registry import create, describe, is_registered, load_function, register
 
-if TYPE_CHECKING:
-    from sigmaspace.models.model import Model
+__all__ = ["CFG", "Autoguidance", "ClassifierFree", "Guidance", "Interval", "Reward"]
 
 STRONGEST_GUIDANCE = 1e6
 
 
-def label_indices(model: "Model", label: Any, count: int) -> Tensor | None:
-    if label is None:
-        return None
-    names = np.asarray(label).reshape(-1).tolist()
-    if len(names) not in (1, count):
-        raise InputError(f"Give one class, or one for each of the {count} samples, not {len(names)}.")
-    return torch.tensor([model.classes.index(name) for name in names]).expand(count)
-
-
-def guided(
-    model: "Model", denoiser: Denoise, weight: float | None, guide: "Model | None", interval: tuple[float, float] | None
-) -> Denoise:
-    """`denoiser` is the model's, or a quicker form of it."""
-    if weight is None and (guide is not None or interval is not None):
-        raise InputError("A guide or an interval has no effect without a guidance weight. Give one, such as 2.")
-    if weight is None or weight == 1:
-        return denoiser
+def _require_moderate(weight: float) -> None:
     if not abs(weight) <= STRONGEST_GUIDANCE:
         raise InputError(
             f"The guidance weight must be finite, and at most {STRONGEST_GUIDANCE:g} in size, not {weight}."
         )
-    null = ({"label": len(model.classes)} if model.classes else {}) | ({model.given.name: 0} if model.given else {})
-    steered: Denoise
-    if guide is not None:
-        if (guide.codec, guide.given, list(guide.classes.names)) != (model.codec, model.given, [*model.classes.names]):
-            raise InputError("The guide must be trained on the same data and classes as the model, and is not.")
-        steered = Autoguidance(denoiser, weight, guide.denoiser)
-    elif null:
+
+
+@register("cfg")
+@dataclass(frozen=True)
+class CFG(Guidance):
+    """Classifier-free guidance on all of a model's conditions, which is what `guidance=weight` means."""
+
+    weight: float
+
+    def __post_init__(self) -> None:
+        _require_moderate(self.weight)
+
+    def wrap(self, denoiser: Denoise, model: BaseModel) -> Denoise:
+        if not model.conditioners.from_data:
+            raise InputError("This model has no classes to guide towards. Give a weaker model as its guide (--guide).")
         model.require_null_condition("Classifier-free guidance", "Give a weaker model as its guide (--guide).")
-        steered = ClassifierFree(denoiser, weight, null)
-    else:
-        raise InputError("This model has no classes to guide towards. Give a weaker model as its guide (--guide).")
-    return steered if interval is None else Interval(steered, denoiser, *interval)
+        return ClassifierFree(denoiser, self.weight, model.null_condition(1))
+
+
+@dataclass(frozen=True)
+class ByWeakerModel(Guidance):
+    weight: float
+    guide: BaseModel
+
+    def wrap(self, denoiser: Denoise, model: BaseModel) -> Denoise:
+        if not same_data(model, self.guide):
+            raise InputError("The guide must be trained on the same data and classes as the model, and is not.")
+        return Autoguidance(denoiser, self.weight, self.guide.denoiser)
+
+
+class Reward(Guidance):
+    """Guidance by a reward or a classifier, towards p(y) exp(weight r(y)). It is what `guidance=function` means.
+
+    The reward's gradient is taken at the x0 estimate and passed back through the denoiser, so each
+    step costs two function evaluations. The result is exact for Gaussian data with a linear reward,
+    or with a Gaussian measurement of one direction, and is approximate otherwise.
+
+    Args:
+        function: takes a batch of floats in the data's own units and layout, on the model's device. It
+            returns each example's reward or log-probability [B], or else the gradient of that, shaped like the batch.
+        weight: a factor on the reward.
+    """
+
+    passes = 2
+
+    def __init__(self, function: Callable[[Tensor], Tensor], weight: float = 1.0) -> None:
+        _require_moderate(weight)
+        self.function, self.weight = function, weight
+
+    def wrap(self, denoiser: Denoise, model: BaseModel) -> Denoise:
+        def gradient(y: Tensor) -> Tensor:
+            with torch.enable_grad(), torch.autocast(y.device.type, enabled=False):
+                data = model.codec.to_data(y := y.detach().requires_grad_())
+                return self.weight * torch.autograd.grad(data, y, self._gradient(data.detach().requires_grad_()))[0]
+
+        return Tilted(denoiser, gradient)
+
+    def _gradient(self, data: Tensor) -> Tensor:
+        result = self.function(data)
+        shape = getattr(result, "shape", None)
+        if shape in ((), (len(data),), (len(data), 1)) and shape != data.shape:
+            if not result.requires_grad:
+                raise InputError(
+                    "The guidance function's result has no gradient. Compute it from its argument with "
+                    "differentiable torch operations, or return the gradient itself."
+                )
+            return torch.autograd.grad(result.sum(), data, allow_unused=True, materialize_grads=True)[0]
+        if shape != data.shape or not torch.is_tensor(result) or shape[1:] == (1,):
+            raise InputError(
+                f"The guidance function must return a tensor of shape [{len(data)}], with each example's reward, "
+                f"not {list(shape) if shape is not None else type(result).__name__}. For examples of several "
+                "values, it may return the reward's gradient, shaped like them."
+            )
+        return result.detach().to(data)
+
+
+@dataclass(frozen=True)
+class Guiding:
+    """All of a job's guidance: the `wrappers` in order from the innermost, and the `interval` that they act in."""
+
+    wrappers: Sequence[Guidance]
+    guide: BaseModel | None
+    interval: tuple[float, float] | None
+
+    @classmethod
+    def of(cls, guidance: Any, guide: BaseModel | None, interval: tuple[float, float] | None) -> Self:
+        asked = [] if guidance is None else guidance if isinstance(guidance, list | tuple) else [guidance]
+        wrappers = [_as_guidance(one) for one in asked]
+        if (guide is not None and not any(isinstance(one, CFG) for one in wrappers)) or (interval and not wrappers):
+            raise InputError("A guide or an interval has no effect without a guidance weight. Give one, such as 2.")
+        if sum(isinstance(one, Reward) for one in wrappers) > 1:
+            raise InputError("Only one reward can guide at a time. Add the rewards up in one function.")
+        wrappers = [one for one in wrappers if not isinstance(one, CFG) or one.weight != 1]
+        if guide is not None:
+            wrappers = [ByWeakerModel(one.weight, guide) if isinstance(one, CFG) else one for one in wrappers]
+        return cls(wrappers, guide, interval)
+
+    @property
+    def passes(self) -> int:
+        return math.prod(one.passes for one in self.wrappers)
+
+    def guided(self, denoiser: Denoise, model: BaseModel) -> Denoise:
+        guided = denoiser
+        for wrapper in self.wrappers:
+            guided = wrapper.wrap(guided, model)
+        return Interval(guided, denoiser, *self.interval) if self.interval and self.wrappers else guided
+
+    @property
+    def is_named(self) -> bool:
+        """Whether `described` says what it computes, and so means the same in another process."""
+        return all(isinstance(one, ByWeakerModel) or is_registered(one) for one in self.wrappers)
+
+    @property
+    def described(self) -> Any:
+        """None for no guidance, a number for a plain weight, and otherwise JSON."""
+        parts = [_described(one) for one in self.wrappers]
+        return parts[0] if len(parts) == 1 else parts or None
+
+
+def _as_guidance(choice: Any) -> Guidance:
+    if isinstance(choice, numbers.Real) or getattr(choice, "ndim", None) == 0:
+        return CFG(choice if isinstance(choice, int) else float(choice))
+    if isinstance(choice, str):
+        function = load_function(choice)
+        return Reward(function) if function else create("guidance", choice)
+    if not (isinstance(choice, Guidance) or callable(choice)):
+        raise InputError(f"guidance must be a weight, a function or a Guidance, not a {type(choice).__name__}.")
+    return choice if isinstance(choice, Guidance) else Reward(choice)
+
+
+def _described(wrapper: Guidance) -> Any:
+    if isinstance(wrapper, CFG | ByWeakerModel):
+        return wrapper.weight
+    if is_registered(wrapper):
+        return describe(wrapper)
+    # Nothing tells two bare functions apart but their identity.
+    function, weight = (wrapper.function, wrapper.weight) if type(wrapper) is Reward else (wrapper, 1)
+    return f"{getattr(function, '__name__', type(function).__name__)}-{weight:g}-{os.getpid()}-{id(function)}"

@@ -1,187 +1,148 @@
-"""One sampling job: its sampler, seeds, conditions and batches."""
+"""One sampling job, which joins a sampler, conditions and guidance, and makes its samples a batch at a time."""
 
 import math
 import os
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any, Unpack
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from sigmaspace.core.base_model import BaseModel
 from sigmaspace.core.compiling import quickest
+from sigmaspace.core.evaluator import Evaluator
 from sigmaspace.core.identity import digest, identify
-from sigmaspace.data.given import read_given
-from sigmaspace.data.spooling import Job
+from sigmaspace.data.arrays import read_array
+from sigmaspace.data.spooling import PendingSamples
 from sigmaspace.data.statistics import require_finite_numbers
-from sigmaspace.devices import autocast, batch_size, evaluating, find_precision, require_memory
+from sigmaspace.devices import evaluating, find_precision, require_memory
 from sigmaspace.errors import InputError, require_positive
-from sigmaspace.maths.denoiser import Condition, Denoise, sigma_range_of
-from sigmaspace.maths.guided_denoisers import Interval
+from sigmaspace.maths.denoiser import Condition, sigma_range_of
 from sigmaspace.maths.integration import solve
-from sigmaspace.maths.schedules import Learned
 from sigmaspace.maths.solvers import Solver
-from sigmaspace.maths.tensors import levels_for
-from sigmaspace.recipes.sampler import Sampler
+from sigmaspace.options.declaration import with_defaults
+from sigmaspace.options.sampling import JobOptions
 from sigmaspace.registry import describe
-from sigmaspace.sampling import guidance as steering
-from sigmaspace.sampling.tuned import TunedSampler, first_that_fits, stored_for, weights_fingerprint
-
-if TYPE_CHECKING:
-    from sigmaspace.models.model import Model
+from sigmaspace.sampling.conditioning import Conditioning
+from sigmaspace.sampling.guidance import Guiding
+from sigmaspace.sampling.noise import SEEDS, SeededNoise
+from sigmaspace.sampling.sampler_choice import choose_sampler
+from sigmaspace.sampling.stored_samplers import purpose_of
 
 DEFAULT_COUNT, MOST_SAMPLES = 16, 10**8
-SEEDS = 2**32  # torch's CPU generator ignores higher bits
 #: At the least, a solver holds this many tensors of the state's size, and each sample has a generator of this size.
 STATES_HELD, GENERATOR_BYTES = 8, 5000
 
-
-class SeededNoise:
-    """A random stream for each sample, on the CPU, so that neither its batch nor its device changes it."""
-
-    def __init__(self, seeds: Sequence[int]) -> None:
-        self.generators = [torch.Generator().manual_seed(seed) for seed in seeds]
-
-    def __call__(self, like: Tensor) -> Tensor:
-        noise = torch.empty(like.shape, pin_memory=like.is_cuda)
-        for row, generator in zip(noise, self.generators, strict=True):
-            row.normal_(generator=generator)
-        return noise.to(like, non_blocking=like.is_cuda)
-
-    def choose(self, counts: Sequence[int]) -> Tensor:
-        """An index for each sample, in proportion to `counts`: the winner of a race of exponential clocks.
-
-        This is `torch.multinomial`'s own method, whose random numbers differ between releases of torch.
-        """
-        weights = torch.tensor(counts, dtype=torch.float32)
-        uniforms = (torch.rand(len(counts), generator=generator, dtype=torch.float64) for generator in self.generators)
-        return torch.stack([(weights / -torch.log1p(-uniform).float()).argmax() for uniform in uniforms])
+#: Makes the first state of some samples, from their unit noise and their denoiser's keyword arguments.
+Start = Callable[[Tensor, Condition], Tensor]
+#: Makes the decoded samples of some rows, and calls its second argument with the fraction that is done.
+Make = Callable[[slice, Callable[[float], object]], Tensor]
 
 
-class Sampling:
-    """Checks its options at once, and yields decoded batches when iterated. `Model.sample` lists the options."""
+class SamplingJob:
+    """It checks its options at once, and does no work until it is asked for samples."""
 
     def __init__(
         self,
-        model: "Model",
+        model: BaseModel,
         n: int | None = None,
-        *,
-        seed: int = 0,
-        noise: Any = None,
-        label: str | int | Sequence[str | int] | None = None,
-        given: Any = None,
-        guidance: float | None = None,
-        guide: "Model | None" = None,
-        interval: tuple[float, float] | None = None,
-        sampler: TunedSampler | str | os.PathLike[str] | None = None,
-        tuned: bool = True,
-        paper: bool = False,
-        batch: int | None = None,
-        precision: str | None = None,
-        compile: bool | None = None,
-        trajectory: bool = False,
-        report: Callable[[float], object] = lambda fraction_done: None,
-        **sampler_options: Any,
+        conditioning: Conditioning | None = None,
+        **options: Unpack[JobOptions],
     ) -> None:
-        require_positive(n=n, batch=batch)
-        self.model, self.trajectory, self.report = model, trajectory, report
-        self.guidance, self.guide, self.interval = None if guidance == 1 else guidance, guide, interval
-        self.starts = None if noise is None else _checked_starts(noise, model.codec.shape, n)
-        self.given = read_given(model.given, given)
-        count = n or next((len(rows) for rows in (self.starts, self.given) if rows is not None), DEFAULT_COUNT)
-        if count > MOST_SAMPLES:
-            raise InputError(f"One job makes at most {MOST_SAMPLES:,} samples, not {count:,}. Lower -n.")
-        if not 0 <= seed <= SEEDS - count:
-            raise InputError(f"Seeds run from 0 to {SEEDS - 1}, and {count:,} samples from seed {seed} do not fit.")
-        self.seeds = range(seed, seed + count)
-        self.labels = steering.label_indices(model, label, count)
-        sampler_options = {name: value for name, value in sampler_options.items() if value is not None}
-        self.tuned = self._tuned(sampler, tuned, {**sampler_options, **({"paper": True} if paper else {})})
-        if sampler is not None and not self.tuned:
-            sampler_options["evals"] = _loaded(sampler).evals
-        self.sampler = self.tuned.sampler if self.tuned else _sampler(model, paper, sampler_options)
-        self.sigmas = self.sampler.sigmas.detach()
+        require_positive(n=n)
+        options = with_defaults(JobOptions, options)
+        self.model, self.report = model, options.get("progress") or (lambda done: None)
+        self.starts = _checked_starts(options["noise"], model.codec.shape, n) if "noise" in options else None
+        self.conditioning = conditioning or Conditioning.of(model, options.get("label"), options.get("condition"))
+        count = n or (self.conditioning.count if self.starts is None else len(self.starts)) or DEFAULT_COUNT
+        self.seeds = _seeds(options["seed"], count)
+        self.conditioning.require_count(count)
+
+        self.guiding = Guiding.of(
+            options.get("guidance", model.guidance), options.get("guide"), options.get("interval")
+        )
+        self.sampler, self.tuned = choose_sampler(model, options, self.guiding.passes, lambda: self.purpose)
+        self.sigmas, cost = self.sampler.sigmas.detach(), self.sampler.solver.cost
+        precision = options.get("precision", "auto")
+        # An adaptive solver would take rounding noise for its own error.
+        precision = "float32" if cost is None and precision == "auto" else precision
         self.precision = find_precision(precision, model.device, model.codec.shape)
-        if self.sampler.solver.cost is None and precision in (None, "auto"):
-            self.precision = "float32"  # rounding noise would be taken for the solver's own error
-        self.batch = batch or batch_size(model.device, model.codec.shape)
-        self.require_room_for_states(len(self.sigmas) if trajectory else 1, "Lower --batch.")
-        evaluations = count * self.sampler.steps * (self.sampler.solver.cost or 1)
-        denoiser = quickest(model, self.precision, evaluations, compile)
-        self.denoiser = steering.guided(model, denoiser, guidance, guide, interval)
-        _require_within(self.sigmas, self.denoiser)
+        denoiser = quickest(model, self.precision, count * self.sampler.steps * (cost or 1), options.get("compile"))
+        guided = self.guiding.guided(denoiser, model)
+        self.evaluator = Evaluator.of(model, self.precision, options.get("batch"), guided)
+        self.require_room_for_states(1, "Lower --batch.")
+        for one in (denoiser, guided):
+            _require_within(self.sigmas, *sigma_range_of(one))
 
     @cached_property
     def purpose(self) -> dict[str, Any]:
-        """What a tuned sampler must have been fitted for, to serve this job."""
-        return {
-            "weights": weights_fingerprint(self.model.denoiser),
-            "ema": self.model.ema,
-            "shape": list(self.model.codec.shape),
-            "guidance": self.guidance,
-            "guide": self.guide and weights_fingerprint(self.guide.denoiser),
-            "interval": self.interval and list(self.interval),
-        }
+        return purpose_of(self.model, self.guiding)
 
-    def __iter__(self) -> Iterator[Tensor]:
-        return self.part(range(len(self.seeds)))
+    def samples(self, trajectory: bool = False) -> PendingSamples:
+        def make(rows: slice, report: Callable[[float], object]) -> Tensor:
+            return self.decoded(self.integrate(rows, trajectory=trajectory, report=report), rows, trajectory)
 
-    def part(self, indices: range) -> Iterator[Tensor]:
-        """Only these samples, as one process of several makes them."""
-        return self.job.part(indices)
+        return self.made_by(make)
 
-    @property
-    def job(self) -> Job:
-        def make(rows: slice, span: Sequence[float]) -> Tensor:
-            return self.decoded(self.solve(rows, self.sigmas, self.sampler.solver, None, self.trajectory, span), rows)
-
-        return self.job_of(make)
-
-    def job_of(self, make: Callable[[slice, Sequence[float]], Tensor], *inputs: Any) -> Job:
-        """A job whose batches come from `make(rows, span)`, which depends on these settings and on `inputs`."""
+    def made_by(self, make: Make, *inputs: Any) -> PendingSamples:
+        """Samples whose batches come from `make`, which depends on this job's settings and on `inputs`."""
 
         def part(indices: range) -> Iterator[Tensor]:
-            return (make(rows, self.span(rows, indices)) for rows in self.batches(indices))
+            for rows in self.batches(indices):
+                before, size = rows.start - indices.start, rows.stop - rows.start
+                yield make(rows, lambda done: self.report((before + done * size) / len(indices)))  # noqa: B023 (used at once)
 
-        return Job(self.model.codec, self.seeds, self.batch, part, lambda: self._job_identity(inputs))
-
-    def _job_identity(self, inputs: Sequence[Any]) -> str | None:
-        """A hash of all that decides a seed's sample, but for the device, the precision and the batch."""
-        models = [identify(model) for model in (self.model, self.guide) if model]
-        try:
-            sampler = self.tuned.path.read_bytes().hex() if self.tuned and self.tuned.path else describe(self.sampler)
-        except InputError:
-            return None
-        labels = self.labels if self.labels is None or self.labels.stride(0) else int(self.labels[0])
-        by_place = inputs or any(isinstance(one, np.ndarray | Tensor) for one in (self.starts, self.given, labels))
-        settings = [sampler, self.guidance, self.interval, labels, self.starts, self.given, inputs]
-        return digest(models, settings, self.seeds[0] if by_place else None) if all(models) else None
-
-    def require_room_for_states(self, copies: int, remedy: str) -> None:
-        size = (
-            STATES_HELD * 4 * copies * (batch := min(self.batch, len(self.seeds))) * math.prod(self.model.codec.shape)
-        )
-        require_memory(size + GENERATOR_BYTES * batch, self.model.device, f"A batch of {batch:,}", remedy)
-
-    def invert(self, examples: Any) -> Tensor:
-        if self.sampler.solver.stochastic:
-            raise InputError("Inversion needs a deterministic solver, such as heun.")
-        y, rising = self.model.codec.encode(examples), self.sigmas[:-1].flip(0)
-        ends = [self.solve(rows, rising, self.sampler.solver, y[rows], self.trajectory) for rows in self.batches()]
-        return torch.cat(ends, dim=1 if self.trajectory else 0).cpu() / self.start_std
+        format, batch = self.model.codec.format, self.evaluator.batch
+        return PendingSamples(format, self.seeds, batch, part, lambda: self._identity(inputs))
 
     def batches(self, indices: range | None = None) -> Iterator[slice]:
-        indices = range(len(self.seeds)) if indices is None else indices
-        return (slice(first, min(first + self.batch, indices.stop)) for first in indices[:: self.batch])
+        indices, size = range(len(self.seeds)) if indices is None else indices, self.evaluator.batch
+        return (slice(first, min(first + size, indices.stop)) for first in indices[::size])
 
-    def span(self, rows: slice, indices: range | None = None) -> list[float]:
-        """The fractions of the job at which a batch starts and ends."""
-        indices = indices or range(len(self.seeds))
-        return [(row - indices.start) / len(indices) for row in (rows.start, rows.stop)]
+    @torch.no_grad()
+    def integrate(
+        self,
+        rows: slice,
+        sigmas: Tensor | None = None,
+        solver: Solver | None = None,
+        *,
+        start: Start | None = None,
+        trajectory: bool = False,
+        report: Callable[[float], object] = lambda done: None,
+    ) -> Tensor:
+        """The final states of these samples, in the model's space. What is not given is the job's own."""
+        model, streams = self.model, SeededNoise(self.seeds[rows])
+        sigmas = self.sigmas if sigmas is None else sigmas
+        # The noise is drawn even when it is given, so that giving it changes no later noise.
+        noise = streams(torch.empty(len(streams.generators), *model.codec.shape))
+        noise = noise if self.starts is None else torch.from_numpy(np.array(self.starts[rows], dtype=np.float32))
+        noise, condition = noise.to(model.device), self.conditioning.arguments(rows, streams)
+        x = start(noise, condition) if start else model.prior.sample(noise, sigmas[0], streams, **condition)
 
-    def decoded(self, states: Tensor, rows: slice) -> Tensor:
+        def denoise(x: Tensor, sigma: Tensor) -> Tensor:
+            particles = len(x) // len(noise)  # a solver may evaluate several for each sample
+            repeated = {k: v.repeat_interleave(particles, 0) for k, v in condition.items()} if particles > 1 else {}
+            denoised = self.evaluator(x, sigma, **repeated or condition)
+            return model.codec.clamp(denoised) if self.sampler.clamp else denoised
+
+        fractions = iter(np.linspace(0, 1, len(sigmas))[1:].tolist())
+        with evaluating(model, *filter(None, [self.guiding.guide])):
+            return solve(
+                denoise,
+                x.to(model.device),
+                sigmas,
+                solver or self.sampler.solver,
+                self.sampler.schedule,
+                noise=streams,
+                callback=lambda x, sigma: report(next(fractions)),
+                trajectory=trajectory,
+                host_sigma=True,
+            )
+
+    def decoded(self, states: Tensor, rows: slice, trajectory: bool = False) -> Tensor:
         if not states.isfinite().all():
             seeds = self.seeds[rows]
             raise InputError(
@@ -189,104 +150,40 @@ class Sampling:
                 "Try float32 precision, more steps or less guidance."
             )
         decode = self.model.codec.decode
-        if not self.trajectory:
+        if not trajectory:
             return decode(states)
         return torch.stack([*(decode(state, noisy=True) for state in states[:-1]), decode(states[-1])])
 
-    @torch.no_grad()
-    def solve(
-        self,
-        rows: slice,
-        sigmas: Tensor,
-        solver: Solver,
-        start: Tensor | Callable[[Tensor], Tensor] | None = None,
-        trajectory: bool = False,
-        progress: Sequence[float] = (),
-    ) -> Tensor:
-        """The standardised states of these samples. `start` is their first, or a function of their unit noise.
+    def require_room_for_states(self, copies: int, remedy: str) -> None:
+        batch = min(self.evaluator.batch, len(self.seeds))
+        size = batch * (STATES_HELD * 4 * copies * math.prod(self.model.codec.shape) + GENERATOR_BYTES)
+        require_memory(size, self.model.device, f"A batch of {batch:,}", remedy)
 
-        `progress` is the span of the whole job that they stand for.
-        """
-        model, streams = self.model, SeededNoise(self.seeds[rows])
-        # The start and the class are drawn even when given, so that giving them changes no later noise.
-        unit = streams(torch.empty(len(streams.generators), *model.codec.shape))
-        if self.starts is not None:
-            unit = torch.from_numpy(np.array(self.starts[rows], dtype=np.float32))
-        start = unit * self._start_std(sigmas) if start is None else start(unit) if callable(start) else start
-        condition, clamp = self._condition(rows, streams), self.sampler.clamp
-
-        def denoise(x: Tensor, sigma: Tensor) -> Tensor:
-            # A solver may evaluate several particles for each sample.
-            parts, own = [], {name: rows.repeat_interleave(len(x) // len(rows), 0) for name, rows in condition.items()}
-            for part in self.batches(range(len(x))):
-                levels = sigma[part] if sigma.ndim else sigma
-                # An interval decides on the host, so that a GPU is never waited for.
-                levels = levels if isinstance(self.denoiser, Interval) else levels_for(levels, x[part])
-                with autocast(model.device, self.precision):
-                    parts.append(self.denoiser(x[part], levels, **{k: v[part] for k, v in own.items()}))
-            return model.codec.clamp(torch.cat(parts)) if clamp else torch.cat(parts)
-
-        fractions = iter(np.linspace(progress[0], progress[1], len(sigmas))[1:] if progress else ())
-        with evaluating(model, *filter(None, [self.guide])):
-            return solve(
-                denoise,
-                start.to(model.device),
-                sigmas,
-                solver,
-                self.sampler.schedule,
-                noise=streams,
-                callback=(lambda x, sigma: self.report(next(fractions))) if progress else None,
-                trajectory=trajectory,
-                host_sigma=True,
-            )
-
-    @property
-    def start_std(self) -> float:
-        return self._start_std(self.sigmas)
-
-    def _start_std(self, sigmas: Tensor) -> float:
-        return math.hypot(float(sigmas[0]), self.model.sigma_data)
-
-    def _condition(self, rows: slice, streams: SeededNoise) -> Condition:
-        model, condition = self.model, Condition()
-        if model.classes:
-            drawn = streams.choose(model.classes.counts)
-            condition["label"] = drawn if self.labels is None else self.labels[rows]
-        if model.given and self.given is not None:
-            condition |= model.given.condition(self.given[np.arange(rows.start, rows.stop) % len(self.given)])
-        return {name: value.to(model.device) for name, value in condition.items()}
-
-    def _tuned(self, sampler: Any, look: bool, options: dict[str, Any]) -> TunedSampler | None:
-        """The given sampler, or else one that is stored with the model, if it was fitted for this job."""
-        evals, others = options.get("evals"), sorted(options.keys() - {"evals"})
-        if sampler is None:
-            candidates = stored_for(self.model, evals) if look and evals and not others else []
-        elif others:
-            raise InputError(f"A tuned sampler makes every choice itself. Leave out {', '.join(others)}.")
-        elif (candidates := [_loaded(sampler)])[0].evals > (evals or math.inf):
-            raise InputError(f"The sampler was tuned for {candidates[0].evals} evaluations, which is over {evals}.")
-        return first_that_fits(candidates, self.purpose) if candidates else None
+    def _identity(self, inputs: Sequence[Any]) -> str | None:
+        """A hash of all that decides a seed's sample, but for the device, the precision and the batch."""
+        guiding, given = self.guiding, self.conditioning.given
+        models = [identify(model) for model in (self.model, guiding.guide) if model]
+        try:
+            sampler = self.tuned.path.read_bytes().hex() if self.tuned and self.tuned.path else describe(self.sampler)
+        except InputError:
+            return None
+        by_place = inputs or self.starts is not None or any(len(values) > 1 for values in given.values())
+        settings = [sampler, guiding.described, guiding.interval, given, self.starts, inputs]
+        return (
+            digest(models, settings, self.seeds[0] if by_place else None) if all(models) and guiding.is_named else None
+        )
 
 
-def _loaded(sampler: Any) -> TunedSampler:
-    return sampler if isinstance(sampler, TunedSampler) else TunedSampler.load(sampler)
-
-
-def _sampler(model: "Model", paper: bool, options: dict[str, Any]) -> Sampler:
-    base = model.paper_sampler if paper else model.sampler
-    if base is None:
-        raise InputError("This model follows no recipe, so it has no paper's sampler. Name a solver and a grid.")
-    if options.get("clamp") and not model.codec.bounded:
-        raise InputError("This model's data has no bounds to clamp to. Remove --clamp, or train with --bounds.")
-    if options.get("schedule") == "learned":
-        if not isinstance(model.schedule, Learned):
-            raise InputError("This model has no learned schedule. Name another, or train with the vdm recipe.")
-        options = {**options, "schedule": model.schedule}
-    sampler = base.changed(**options)
-    return replace(sampler, clamp=sampler.clamp and model.codec.bounded)
+def _seeds(first: int, count: int) -> range:
+    if count > MOST_SAMPLES:
+        raise InputError(f"One job makes at most {MOST_SAMPLES:,} samples, not {count:,}. Lower -n.")
+    if not 0 <= first <= SEEDS - count:
+        raise InputError(f"Seeds run from 0 to {SEEDS - 1}, and {count:,} samples from seed {first} do not fit.")
+    return range(first, first + count)
 
 
 def _checked_starts(noise: Any, shape: tuple[int, ...], count: int | None) -> np.ndarray:
+    noise = read_array(Path(noise)) if isinstance(noise, str | os.PathLike) else noise
     starts = noise.numpy(force=True) if isinstance(noise, Tensor) else np.asarray(noise)
     if starts.shape[1:] != shape or not len(starts) or starts.dtype.kind != "f":
         raise InputError(
@@ -299,11 +196,11 @@ def _checked_starts(noise: Any, shape: tuple[int, ...], count: int | None) -> np
     return starts
 
 
-def _require_within(sigmas: Tensor, denoiser: Denoise) -> None:
-    low, high = sigma_range_of(denoiser)
+def _require_within(sigmas: Tensor, low: float, high: float) -> None:
     most, least = float(sigmas[0]), float(sigmas[-2])
     # The slack admits the range as this message prints it.
     if least < low * 0.999 or most > high * 1.001:
         raise InputError(
-            f"The levels run from {most:.4g} to {least:.4g}, but this model is valid only from {high:.4g} to {low:.4g}."
+            f"The noise levels run from {most:.4g} to {least:.4g}, "
+            f"but this model is valid only from {high:.4g} to {low:.4g}. Change --sigma-max or --sigma-min."
         )

@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from sigmaspace.errors import InputError, require_positive
+from sigmaspace.errors import InputError
 from sigmaspace.maths import grids, variational
 from sigmaspace.maths.calculus import interpolate
 from sigmaspace.maths.schedules import Learned, Table
 from sigmaspace.maths.tensors import levels_for, per_example
-from sigmaspace.models.scored_data import Examples
+from sigmaspace.models.scored_data import ScoredData
 
 DECODERS = ("vdm", "ddpm")
 PILOT_LEVELS, PILOT_ELEMENTS = 24, 2**14
-#: Choices fitted to fewer examples would flatter them, so the model's own samples are surveyed instead.
+#: Choices fitted to fewer examples would flatter them, so the model's own samples are used instead.
 FEWEST_TO_CHOOSE_BY = 50
 BINS = 256
 STRATA = 4
@@ -33,22 +33,22 @@ class Decoder(NamedTuple):
     std: float | None = None
 
 
-def _pilot_count(examples: Examples) -> int:
+def _pilot_count(examples: ScoredData) -> int:
     return max(PILOT_ELEMENTS // math.prod(examples.model.codec.shape), 4)
 
 
 class PilotEstimate:
-    """A first look at a few examples, at each of some rising levels, with the same noise for all of them."""
+    """A pilot estimate of the bound's terms from a few examples, at rising noise levels that share one noise."""
 
-    def __init__(self, examples: Examples, low: float, high: float, seed: int, count: int = PILOT_LEVELS) -> None:
+    def __init__(self, examples: ScoredData, low: float, high: float, seed: int, count: int = PILOT_LEVELS) -> None:
         self.examples, self.support = examples, examples.model.codec.support
         generator = torch.Generator().manual_seed(seed)
         rows = torch.randperm(len(examples), generator=generator)[torch.arange(_pilot_count(examples)) % len(examples)]
-        self.y, condition = examples.batch(rows, generator)
+        self.y, self.condition = examples.batch(rows, generator)
         self.noise = torch.randn(self.y.shape, generator=generator)
         self.sigmas = grids.Geometric()(count, low, high)[:-1].flip(0)
         starts = [(self.y + sigma * self.noise, levels_for(sigma, self.y)) for sigma in self.sigmas]
-        self.denoised = [examples.denoise(x, sigma, condition) for x, sigma in starts]
+        self.denoised = [examples.evaluator(x, sigma, **self.condition) for x, sigma in starts]
         #: The diffusion term for each unit of ln(sigma): [levels, examples].
         self.rates = (
             torch.stack([self.support.mean((d - self.y) ** 2) for d in self.denoised]) / self.sigmas[:, None] ** 2
@@ -62,8 +62,8 @@ class PilotEstimate:
     @cached_property
     def prior(self) -> Tensor:
         """The prior term, were the bound to end at each level."""
-        terms = [variational.prior_kl(self.y, sigma, self.examples.model.sigma_data) for sigma in self.sigmas]
-        return torch.stack([self.support.mean(term).mean() for term in terms])
+        terms = [self.examples.model.prior.kl(self.y, self.noise, sigma, **self.condition) for sigma in self.sigmas]
+        return torch.stack([self.support.per_dimension(term, self.y).mean() for term in terms])
 
     def reconstruction(self, index: int, name: str | None = None, std: float | None = None) -> tuple[float, Decoder]:
         """The least reconstruction term at one level, and the decoder that gives it."""
@@ -87,11 +87,11 @@ class Bound:
     """An unbiased estimator of the bound's terms, in nats per dimension.
 
     The diffusion term is a sum over the intervals between `levels`. With `weights` each is one step,
-    which costs its weight times the error at its top, plus a share of `constant`. Without them it
+    which costs its weight times the error at its upper end, plus a share of `constant`. Without them it
     is the integral of (D - y)^2 / sigma^3. Intervals are drawn in proportion to `shares`.
     """
 
-    examples: Examples
+    examples: ScoredData
     levels: Tensor
     shares: Tensor
     decoder: Decoder
@@ -118,7 +118,7 @@ class Bound:
 
         def denoised(sigma: Tensor, noise: Tensor) -> Tensor:
             sigma = levels_for(sigma, y)
-            return self.examples.denoise(y + per_example(sigma, y) * noise, sigma, condition).double()
+            return self.examples.evaluator(y + per_example(sigma, y) * noise, sigma, **condition).double()
 
         noise, *noises = torch.randn(STRATA + 1, *y.shape, generator=generator)
         if self.decoder.std is None:
@@ -129,18 +129,18 @@ class Bound:
         for stratum, noise in enumerate(noises):
             sigma, weight = self._draw((stratum + torch.rand(len(y), generator=generator).double()) / STRATA)
             diffusion += weight * support.mean((denoised(sigma, noise) - y) ** 2) / STRATA
-        prior = variational.prior_kl(y.double(), self.levels[-1], model.sigma_data)
-        return torch.stack([support.mean(reconstruction), support.mean(prior), diffusion], dim=1)
+        prior = support.per_dimension(model.prior.kl(y.double(), noise.double(), self.levels[-1], **condition), y)
+        return torch.stack([support.mean(reconstruction) - self.examples.log_det(rows), prior, diffusion], dim=1)
 
     def _draw(self, uniform: Tensor) -> tuple[Tensor, Tensor]:
         """Levels, and the weights that make their squared errors unbiased."""
         cumulative = self.shares.cumsum(0)
         index = torch.searchsorted(cumulative, uniform).clamp(max=len(cumulative) - 1)
-        top, share = self.levels[index + 1], self.shares[index]
+        upper, share = self.levels[index + 1], self.shares[index]
         if self.weights is not None:
-            return top, self.weights[index] / share
-        width = (top / self.levels[index]).log()
-        sigma = top * (width * (uniform - cumulative[index]) / share).exp()
+            return upper, self.weights[index] / share
+        width = (upper / self.levels[index]).log()
+        sigma = upper * (width * (uniform - cumulative[index]) / share).exp()
         return sigma, width / (share * sigma**2)
 
 
@@ -151,7 +151,7 @@ def step_levels(schedule: Any, steps: int, low: float, high: float) -> Tensor:
 
 
 def choose_bound(
-    examples: Examples,
+    examples: ScoredData,
     *,
     seed: int,
     check_precision: bool,
@@ -163,18 +163,15 @@ def choose_bound(
     sigma_max: float | None = None,
 ) -> Bound:
     """The tightest bound that the given choices leave. Any choice gives a true bound."""
-    require_positive(steps=steps, decoder_std=decoder_std)
     if steps and steps > MOST_STEPS:
-        raise InputError(
-            f"A bound has at most {MOST_STEPS:,} steps. Leave out --steps for the limit of infinitely many."
-        )
+        raise InputError(f"A bound has at most {MOST_STEPS:,} steps. Remove --steps for the limit of infinitely many.")
     if decoder not in (None, *DECODERS) or (decoder == "vdm" and decoder_std):
         raise InputError("The decoder is vdm, which has no std of its own, or ddpm.")
     decoder, schedule = "ddpm" if decoder_std else decoder, examples.model.schedule
-    low, high = examples.span(sigma_min, sigma_max)
+    low, high = examples.sigma_range(sigma_min, sigma_max)
     if paper:
         if steps or decoder or sigma_min or sigma_max:
-            raise InputError("The paper's bound has its own steps, decoder and ends. Leave those out.")
+            raise InputError("The paper's bound has its own steps, decoder and ends. Remove those flags.")
         if isinstance(schedule, Table):
             steps = int(((schedule.sigmas > low * 1.000001) & (schedule.sigmas <= high * 1.000001)).sum())
             first, second = step_levels(schedule, steps, low, high)[:2]
@@ -191,20 +188,20 @@ def choose_bound(
             examples, pilot = examples.at("float32"), precise
     if not pilot.rates.isfinite().all():
         raise InputError("The denoiser returned values that are not finite, so the data cannot be scored.")
-    top = len(pilot.sigmas) - 1
-    costs = [pilot.reconstruction(index, decoder, decoder_std) for index in range(1 if paper or sigma_min else top)]
+    highest = len(pilot.sigmas) - 1
+    costs = [pilot.reconstruction(index, decoder, decoder_std) for index in range(1 if paper or sigma_min else highest)]
     _, first, last = min(
         (cost + pilot.diffusion[last] - pilot.diffusion[first] + pilot.prior[last], first, last)
         for first, (cost, _) in enumerate(costs)
-        for last in range(top if paper or sigma_max else first + 1, top + 1)
+        for last in range(highest if paper or sigma_max else first + 1, highest + 1)
     )
     low, high = float(pilot.sigmas[first]), float(pilot.sigmas[last])
     levels = step_levels(schedule if steps else None, steps or BINS, low, high)
-    tops, bottoms = levels[1:], levels[:-1]
-    variance = variational.ddpm_variance(tops, bottoms) if paper and isinstance(schedule, Table) else None
-    constants = variational.step_kl(torch.zeros_like(tops), tops, bottoms, variance)
-    weights = variational.step_kl(torch.ones_like(tops), tops, bottoms, variance) - constants
-    expected = weights * pilot.errors(tops)
+    uppers, lowers = levels[1:], levels[:-1]
+    variance = variational.ddpm_variance(uppers, lowers) if paper and isinstance(schedule, Table) else None
+    constants = variational.step_kl(torch.zeros_like(uppers), uppers, lowers, variance)
+    weights = variational.step_kl(torch.ones_like(uppers), uppers, lowers, variance) - constants
+    expected = weights * pilot.errors(uppers)
     # A tenth of the draws ignore the pilot, in case it missed something.
     shares = 0.9 * expected / expected.sum() + 0.1 / len(expected)
     return Bound(examples, levels, shares, costs[first][1], weights if steps else None, float(constants.sum()))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import torch
@@ -14,14 +14,17 @@ from sigmaspace.data.conforming import require_like
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.layout import model_shape
 from sigmaspace.data.pictures import is_picture
-from sigmaspace.errors import InputError, require_positive
+from sigmaspace.errors import InputError
 from sigmaspace.models.job_cache import JobCache
 from sigmaspace.models.model import Model
-from sigmaspace.models.scored_data import FEWEST_IN_A_HALF, Examples, require_near, require_seed
+from sigmaspace.models.scored_data import FEWEST_IN_A_HALF, ScoredData, require_near, require_seed
+from sigmaspace.options.declaration import accepts, only
+from sigmaspace.options.sampling import JobOptions
+from sigmaspace.options.scoring import EvaluateOptions
 from sigmaspace.progress import Progress
-from sigmaspace.sampling.job import Sampling
+from sigmaspace.sampling.job import SamplingJob
 from sigmaspace.scoring import memorising, metrics, wasserstein
-from sigmaspace.scoring.features import Extract, Extractor, extractor
+from sigmaspace.scoring.features import Extractor, extractor
 from sigmaspace.scoring.memorising import Memorising
 
 ENOUGH = 1000
@@ -29,14 +32,21 @@ COUNTS = {"grid": ENOUGH, "vector": 5000}
 FEWEST_TO_FIND_COPIES = 64
 MOST_CORRELATED = 256
 
+TITLES = {"frechet": "Frechet distance", "kernel": "KID (MMD)", "sliced_wasserstein": "sliced Wasserstein"}
 Scores = dict[str, float]
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """`scores` has each measure's figure for the model, and `floor` what as many real examples score.
+    """The result of `evaluate`. Print it for a table.
 
-    `memorising` is None for a model of patches, whose copies could lie anywhere in an example.
+    Attributes:
+        extractor: the features that the samples were compared in.
+        scores: each measure's figure for the model. "frechet" is the Frechet distance, and "kernel" is KID (MMD).
+        floor: what as many real examples score, which is the best to hope for.
+        memorising: the check for copies of training examples. It is None for a model of patches.
+        notes: what the figures should be read with.
+        samples, reference: the samples, and the real examples that they were compared with.
     """
 
     extractor: str
@@ -48,6 +58,7 @@ class Evaluation:
     reference: np.ndarray = field(repr=False)
 
     def as_json(self) -> dict[str, Any]:
+        """The figures, as `--json` prints them."""
         return {
             "extractor": self.extractor,
             "samples": len(self.reference),
@@ -62,46 +73,43 @@ class Evaluation:
     def heading(self) -> str:
         return f"{len(self.reference):,} samples against {len(self.reference):,} real examples, in {self.extractor}."
 
+    @property
+    def rows(self) -> list[tuple[str, float, float]]:
+        return [(TITLES.get(key, key.replace("_", " ")), one, self.floor[key]) for key, one in self.scores.items()]
+
     def __str__(self) -> str:
         lines = [self.heading, f"{'':<20}{'model':>10}{'real data':>12}"]
-        lines += [f"{name:<20}{score:>10.4g}{self.floor[name]:>12.4g}" for name, score in self.scores.items()]
+        lines += [f"{name:<20}{score:>10.4g}{floor:>12.4g}" for name, score, floor in self.rows]
         return "\n".join([*lines, *([str(self.memorising)] if self.memorising else []), *self.notes])
 
 
-def evaluate(
-    model: Model,
-    data: Any,
-    *,
-    held_out: Any = None,
-    features: str | Extract | None = None,
-    n: int | None = None,
-    labels: Any = None,
-    given: Any = None,
-    crop: bool = False,
-    precision: str | None = None,
-    quiet: bool = False,
-    **options: Any,
-) -> Evaluation:
-    """Compare `n` samples with as many examples of the training `data`, or of `held_out` if there is any.
+@accepts(EvaluateOptions)
+def evaluate(model: Model, data: Any, **options: Unpack[EvaluateOptions]) -> Evaluation:
+    """Measure how near a model's samples come to real data, and check whether they are copies of it.
 
-    `features` is "values", a DINOv2 model's id or folder, or a function from examples to [B, d].
-    `labels` and `given` belong to the examples that are compared, and the samples are made under
-    them. The other options, such as seed, evals and guidance, are `sample`'s. If it is stopped, the
-    same call goes on from the samples that it had made.
+    The samples are made under the labels and conditions of the examples that they are compared
+    with. If the call is stopped, the same call goes on from the samples that it had made.
+
+    Args:
+        model: the model to sample.
+        data: the data that it was trained on. Samples are compared with it, unless there is `held_out` data.
     """
-    require_positive(n=n)
-    chosen = extractor(features, model.codec, model.device)
-    compared = _read(model, data if held_out is None else held_out, crop, labels=labels, given=given)
+    format, held_out, crop = model.codec.format, options.get("held_out"), options.get("crop", False)
+    extract = extractor(options.get("features"), format, model.device)
+    labelled = {name: options.get(name) for name in ("labels", "condition")}
+    compared = _read(model, data if held_out is None else held_out, crop, **labelled)
     training = None if held_out is None else _read(model, data, crop, conditions=False).examples
     if training is not None:
-        require_near(model.codec, training)
-    with Progress("Evaluating", quiet) as progress:
-        return compare(Examples.of(model, compared, precision), training, chosen, n, progress, **options)
+        require_near(format, training)
+    sampling = only(JobOptions, options)
+    with Progress("Evaluating", options.get("quiet", False)) as progress:
+        examples = ScoredData.of(model, compared, options.get("precision"))
+        return compare(examples, training, extract, options.get("n"), progress, sampling)
 
 
 def _read(model: Model, source: Any, crop: bool, **options: Any) -> Dataset:
     """With `crop`, examples may be larger than the model's along every axis but their channels."""
-    codec = model.codec
+    codec = model.codec.format
     data = read_for(model, source, resize=True, crop="x".join(map(str, codec.shape[-2:])) if crop else None, **options)
     if crop:
         whole, patch = model_shape(data.examples.shape[1:] or (0,), codec.channel_axis), codec.shape
@@ -112,24 +120,22 @@ def _read(model: Model, source: Any, crop: bool, **options: Any) -> Dataset:
 
 @torch.no_grad()
 def compare(
-    examples: Examples,
+    examples: ScoredData,
     training: np.ndarray | None,
     extract: Extractor,
     n: int | None,
     progress: Progress,
-    seed: int = 0,
-    **options: Any,
+    options: JobOptions,
 ) -> Evaluation:
     """`examples` are held out from `training`, or are the training data if that is None."""
-    codec = examples.model.codec
+    codec, seed = examples.model.codec.format, options.get("seed", 0)
     if n and n < FEWEST_IN_A_HALF:
         raise InputError(f"The measures need at least {FEWEST_IN_A_HALF} samples, not {n}.")
     require_seed(seed)
     reference, rest = examples.halves(n or COUNTS["grid" if len(codec.shape) > 1 else "vector"], seed)
     count = len(reference)
-    sampling = rest.sampling(
-        max(count, FEWEST_TO_FIND_COPIES), seed, report=lambda done: progress.update(0.6 * done), **options
-    )
+    options["progress"] = lambda done: progress.update(0.6 * done)
+    sampling = rest.sampling(max(count, FEWEST_TO_FIND_COPIES), **options)
     with JobCache.of("evaluate", sampling, len(sampling.seeds)) as cache:
         samples = _samples(sampling, cache)
         sets, features = [samples[:count], rest.data.examples, reference.data.examples], []
@@ -143,17 +149,17 @@ def compare(
     return Evaluation(extract.name, scores, floor, copies, [*examples.data.plain_notes, *notes], samples, sets[2])
 
 
-def _samples(sampling: Sampling, cache: JobCache) -> np.ndarray:
+def _samples(sampling: SamplingJob, cache: JobCache) -> np.ndarray:
     """Batches are saved under their first sample's index, as bytes, since safetensors lacks some integer types."""
     batches, done = [], 0
     while saved := cache.read(str(done))[1]:
         batches.append(saved["samples"])
         done += len(batches[-1])
-    for batch in sampling.part(range(done, len(sampling.seeds))):
+    for batch in sampling.samples().part(range(done, len(sampling.seeds))):
         batches.append(batch.clone(memory_format=torch.contiguous_format).view(torch.uint8))
         cache.put(str(done), {}, {"samples": batches[-1]})
         done += len(batch)
-    return torch.cat(batches).numpy().view(sampling.model.codec.dtype)
+    return torch.cat(batches).numpy().view(sampling.model.codec.format.dtype)
 
 
 def _scores(features: list[Tensor], values: list[Tensor], codec: Codec) -> tuple[Scores, Scores, list[str]]:

@@ -1,7 +1,6 @@
 """The features that samples and data are compared in."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import NamedTuple
 
 import torch
@@ -11,7 +10,7 @@ from torch.nn import functional
 from sigmaspace.data.codec import Codec
 from sigmaspace.data.pictures import channels_last, is_picture, stretched
 from sigmaspace.errors import InputError, require_extra
-from sigmaspace.registry import load_plugin
+from sigmaspace.registry import load_function
 
 DINO, VALUES = "facebook/dinov2-small", "values"
 #: ImageNet's, which DINOv2 was trained with.
@@ -49,11 +48,8 @@ def extractor(choice: str | Extract | None, codec: Codec, device: torch.device) 
     choice = choice or (DINO if is_picture(codec) and codec.bounds else VALUES)
     if choice == VALUES:
         return Extractor("the standardised values", lambda examples: 2 * codec.encode(examples).flatten(1))
-    file, _, name = choice.rpartition(":")
-    if not file.endswith(".py"):
+    if not (function := load_function(choice)):
         return _dino(choice, codec, device)
-    if not callable(function := load_plugin(Path(file)).get(name)):
-        raise InputError(f"{file} has no function '{name}'. Give FILE.py:FUNCTION.")
 
     def extract(examples: Tensor) -> Tensor:
         try:

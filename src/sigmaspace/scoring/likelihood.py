@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import torch
@@ -14,12 +14,15 @@ from sigmaspace.core.identity import digest, identify
 from sigmaspace.core.model_data import read_for
 from sigmaspace.data.codec import Codec
 from sigmaspace.data.csv_writer import Row
+from sigmaspace.data.transform_codec import TransformCodec
 from sigmaspace.devices import evaluating
-from sigmaspace.errors import InputError, require_positive
+from sigmaspace.errors import InputError
 from sigmaspace.maths.denoiser import Denoise
 from sigmaspace.models.job_cache import JobCache
 from sigmaspace.models.model import Model
-from sigmaspace.models.scored_data import Examples, as_model, require_seed
+from sigmaspace.models.scored_data import ScoredData, as_model
+from sigmaspace.options.declaration import accepts, flag, with_defaults
+from sigmaspace.options.scoring import BoundOptions, LikelihoodOptions, ODEOptions
 from sigmaspace.progress import Progress
 from sigmaspace.scoring.bound import Bound, choose_bound
 from sigmaspace.scoring.ode import ODELikelihood
@@ -34,13 +37,16 @@ MOST_DRAWS = {"elbo": 1024, "ode": 16}
 
 @dataclass(frozen=True)
 class Likelihood:
-    """Figures are in bits per dimension.
+    """The result of `likelihood`, with its figures in bits per dimension. Print it for a summary.
 
     Attributes:
+        method: "elbo" or "ode".
+        bits_per_dim: the negative log-likelihood, averaged over the examples.
         standard_error: the Monte Carlo error of `bits_per_dim`, for these examples.
         sampling_error: how far the figure might move with other examples from the same source.
         terms: each term of the bound, as (mean, standard error).
         details: the decoder, the ends, the precision and the count of draws that were used.
+        notes: what the figure should be read with.
         per_example: a row for each example, with its name, figure and standard error.
     """
 
@@ -54,6 +60,7 @@ class Likelihood:
     per_example: Sequence[Row]
 
     def as_json(self) -> dict[str, Any]:
+        """All but `per_example`, as `--json` prints it."""
         headline = {
             name: getattr(self, name) for name in ("method", "bits_per_dim", "standard_error", "sampling_error")
         }
@@ -71,60 +78,55 @@ class Likelihood:
         return "\n".join([*lines, *self.notes])
 
 
+@accepts(LikelihoodOptions)
 @torch.no_grad()
 def likelihood(
-    model: Model | Denoise,
-    data: Any,
-    method: str = "elbo",
-    *,
-    labels: Any = None,
-    given: Any = None,
-    size: int | str | None = None,
-    error: float = 0.01,
-    most_draws: int | None = None,
-    rank: bool = False,
-    seed: int = 0,
-    precision: str | None = None,
-    quiet: bool = False,
-    **options: Any,
+    model: Model | Denoise, data: Any, method: str = "elbo", **options: Unpack[LikelihoodOptions]
 ) -> Likelihood:
-    """The negative log-likelihood of `data`: a code length if it is quantised, or else a density in its own units.
+    """Estimate the negative log-likelihood of some data, in bits per dimension.
 
-    `model` may be any denoiser, such as a mixture, which then scores the data as it is. Each example
-    is drawn again until the Monte Carlo error is under `error`, or `most_draws` times. With `rank`,
-    drawing goes on until each example's own error is small enough to rank them by. The options are
-    the flags of `sigmaspace likelihood`: sigma_min and sigma_max; paper, steps, decoder and
-    decoder_std for the "elbo"; probes and tolerance for the "ode". If it is stopped, the same call goes on.
+    It is a code length if the data is quantised, and otherwise a density in the data's own units.
+    If the call is stopped, the same call goes on.
+
+    Args:
+        model: a `Model`, or any denoiser, such as a mixture, which then scores the data as it is.
+        data: a path, an array, or anything else that `train` reads.
+        method: "elbo" for the variational bound, or "ode" for the probability-flow ODE.
     """
     if method not in MOST_DRAWS:
         raise InputError(f"There is no method '{method}'. Choose from: {', '.join(MOST_DRAWS)}.")
-    require_positive(error=error, most_draws=most_draws)
-    require_seed(seed)
-    options = {name: value for name, value in options.items() if value is not None and value is not False}
-    foreign = {"probes", "tolerance"} if method == "elbo" else {"paper", "steps", "decoder", "decoder_std"}
-    if ignored := sorted(foreign & options.keys()):
-        raise InputError(f"The method {method} has no use for {', '.join(ignored)}. Leave that out.")
-    model, automatic = as_model(model, data), precision in (None, "auto")
+    own, foreign = (BoundOptions, ODEOptions) if method == "elbo" else (ODEOptions, BoundOptions)
+    if ignored := sorted(name for name in foreign.__annotations__ if options.get(name)):
+        raise InputError(f"The method {method} has no use for {', '.join(map(flag, ignored))}. Remove it.")
+    options = with_defaults(LikelihoodOptions, options)
+    choices: dict[str, Any] = {name: one for name, one in options.items() if name in own.__annotations__}
+    low, high, error, seed = options.get("sigma_min"), options.get("sigma_max"), options["error"], options["seed"]
+    model, automatic = as_model(model, data), options.get("precision", "auto") == "auto"
+    _require_density(model)
     # The adaptive solver would take rounding noise for its own error.
-    precision = "float32" if automatic and method == "ode" else precision
-    examples = Examples.of(model, read_for(model, data, labels, given, size=size), precision)
+    precision = "float32" if automatic and method == "ode" else options.get("precision")
+    dataset = read_for(model, data, options.get("labels"), options.get("condition"), size=options.get("size"))
+    examples = ScoredData.of(model, dataset, precision)
     notes = [*examples.data.notes, *_notes(examples)]
-    with evaluating(model), Progress("Scoring", quiet) as progress:
+
+    with evaluating(model), Progress("Scoring", options["quiet"]) as progress:
         estimator: Bound | ODELikelihood
         if method == "elbo":
-            estimator = choose_bound(examples, seed=seed, check_precision=automatic, **options)
+            estimator = choose_bound(
+                examples, seed=seed, check_precision=automatic, sigma_min=low, sigma_max=high, **choices
+            )
         else:
-            span = examples.span(options.pop("sigma_min", None), options.pop("sigma_max", None))
-            estimator = ODELikelihood(examples, *span, **options)
-        aims = error, rank, max(most_draws or MOST_DRAWS[method], 2), seed
-        with JobCache("likelihood", _identity(estimator, options, aims)) as cache:
+            estimator = ODELikelihood(examples, *examples.sigma_range(low, high), **choices)
+        aims = error, options["rank"], max(options.get("max_draws") or MOST_DRAWS[method], 2), seed
+        with JobCache("likelihood", _identity(estimator, choices, low, high, aims)) as cache:
             draws = _draw_enough(estimator, *aims, progress, cache)
+
     means, variances = draws.means(), draws.variances()
     overall = [(float(mean), float(error)) for mean, error in zip(means.mean(0), draws.errors(), strict=True)]
     if estimator.examples.precision != examples.precision:
         notes.append(f"{examples.precision} biased the bound, so float32 was used.")
     if overall[0][1] > error:
-        notes.append(f"The cap of {draws.count:,} draws was reached before the error fell to {error:g} (--most-draws).")
+        notes.append(f"The cap of {draws.count:,} draws was reached before the error fell to {error:g} (--max-draws).")
     terms = estimator.terms if method == "elbo" else ()
     return Likelihood(
         method,
@@ -148,7 +150,7 @@ def likelihood(
 
 
 class RunningMoments:
-    """Running sums of independent draws. For each example, the columns are the total and then each term."""
+    """The running moments of independent draws. For each example, the columns are the total and then each term."""
 
     def __init__(self, examples: int, terms: int) -> None:
         self.sums, self.count = torch.zeros(2, examples, 1 + terms, dtype=torch.float64), 0
@@ -175,7 +177,7 @@ class RunningMoments:
 def _identity(estimator: Bound | ODELikelihood, *choices: Any) -> str | None:
     """Each process keeps its own share of the draws."""
     examples, process = estimator.examples, [cluster.rank(), cluster.world_size()]
-    data = [examples.data.examples, examples.labels, examples.data.given and examples.data.given.examples]
+    data = [examples.data.examples, examples.data.conditions_of(slice(None))]
     model = identify(examples.model)
     return model and digest(model, data, examples.precision, estimator.details, choices, process)
 
@@ -216,21 +218,30 @@ def _draw_enough(
     return moments
 
 
-def _notes(examples: Examples) -> list[str]:
-    model = examples.model
-    constant = [index for index, scale in enumerate(model.codec.scale) if not scale]
-    if len(constant) == len(model.codec.scale):
+def _require_density(model: Model) -> None:
+    if isinstance(codec := model.codec, TransformCodec):
+        format, name = codec.format, type(codec).__name__
+        if format.bounds or format.whole:
+            raise InputError(f"Integers have no density under the codec {name}. Only real values can be scored.")
+        if math.prod(codec.shape) != math.prod(format.shape) or not all(codec.latent.scale):
+            raise InputError(f"The codec {name} is not one to one, so the model gives the data no likelihood.")
+
+
+def _notes(examples: ScoredData) -> list[str]:
+    model, format = examples.model, examples.model.codec.format
+    constant = [index for index, scale in enumerate(format.scale) if not scale]
+    if len(constant) == len(format.scale):
         raise InputError("This model's data was constant, so there is nothing to score.")
     notes = []
     if constant:
-        names = ", ".join(model.codec.columns[index] for index in constant)
+        names = ", ".join(format.columns[index] for index in constant)
         notes.append(f"Left out, since they were constant in training: {names}.")
-    if names := ", ".join(model.codec.columns[index] for index in _with_point_masses(model.codec)):
+    if names := ", ".join(format.columns[index] for index in _with_point_masses(format)):
         notes.append(
             f"Values that repeat exactly have no density, so the figure depends on --sigma-min. They are in: {names}."
         )
     if model.classes:
-        notes.append("Each example is scored " + ("with no class." if examples.labels is None else "given its class."))
+        notes.append(f"Each example is scored {'with no' if examples.data.labels is None else 'given its'} class.")
     return notes
 
 

@@ -20,7 +20,12 @@ ROWS_AT_A_TIME = 256
 
 @dataclass(frozen=True)
 class Memorising:
-    """`distances` and `rows` say where the first samples' nearest training examples are. `usual` is for new ones."""
+    """The check of whether samples are copies of training examples, which is memorisation.
+
+    Attributes:
+        distances, rows: the distance from each of the first samples to its nearest training example, and its row.
+        usual: the same distances for examples that are new.
+    """
 
     distances: Tensor
     rows: Tensor
@@ -33,6 +38,7 @@ class Memorising:
 
     @property
     def flagged(self) -> bool:
+        """Whether clearly more samples are copies than new examples are."""
         ours, theirs = self.copies
         error = math.sqrt(ours * (1 - ours) / len(self.distances) + theirs * (1 - theirs) / len(self.usual))
         return ours - theirs > max(LEAST_EXCESS, 3 * error)

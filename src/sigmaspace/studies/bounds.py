@@ -53,4 +53,4 @@ def steps(subjects: Sequence[Subject]) -> Result:
 
 
 def _pilot(subject: Subject) -> PilotEstimate:
-    return PilotEstimate(subject.source.at("float32"), *subject.trained_span, subject.seed, LEVELS)
+    return PilotEstimate(subject.source.at("float32"), *subject.trained_range, subject.seed, LEVELS)

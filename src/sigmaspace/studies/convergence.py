@@ -68,7 +68,7 @@ def rho(subject: Subject) -> Result:
 def _error_measure(subject: Subject) -> Callable[[Solver, grids.Grid, int], dict[str, float]]:
     """Each sample's root-mean-square distance from its converged solution, averaged. Rounding would hide it, so
     the network runs in float32."""
-    count, (low, high) = max(len(subject.examples) // SHARE_OF_SAMPLES, 2), subject.span
+    count, (low, high) = max(len(subject.examples) // SHARE_OF_SAMPLES, 2), subject.sigma_range
     converged = subject.solve(count, grids.Geometric()(REFERENCE_STEPS, low, high), "unipc-3", precision="float32")
 
     def error(solver: Solver, grid: grids.Grid, budget: int) -> dict[str, float]:

@@ -50,7 +50,7 @@ def paths(subject: Subject) -> Result:
     """
     examples = subject.examples.flatten(1).double()
     axis = torch.linalg.svd(examples[:1024] - examples.mean(0), full_matrices=False).Vh[0]
-    sigmas = grids.Karras()(PATH_STEPS, *subject.span)[:-1]
+    sigmas = grids.Karras()(PATH_STEPS, *subject.sigma_range)[:-1]
     rows: list[Row] = []
     for equation, solver in EQUATIONS.items():
         positions = subject.solve(PATHS, sigmas, solver, trajectory=True).flatten(2).double() @ axis

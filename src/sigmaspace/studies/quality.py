@@ -9,9 +9,9 @@ from matplotlib.figure import Figure
 
 from sigmaspace.data.csv_writer import Row
 from sigmaspace.maths import grids, weights
-from sigmaspace.maths.densities import Uniform
+from sigmaspace.maths.densities import Density, Uniform
 from sigmaspace.maths.integration import solve
-from sigmaspace.maths.objectives import squared_error
+from sigmaspace.maths.objectives import VariationalBound, squared_error
 from sigmaspace.maths.solvers import Churn
 from sigmaspace.maths.tensors import levels_for
 from sigmaspace.scoring.wasserstein import distance
@@ -29,7 +29,7 @@ CHURN_VARIANTS: dict[str, dict[str, Any]] = {
     f"all levels, S_noise {S_NOISE}": {"s_noise": S_NOISE},
     f"sigma 0.05 to 1, S_noise {S_NOISE}": {"s_tmin": 0.05, "s_tmax": 1.0, "s_noise": S_NOISE},
 }
-DRIFT_SIGMA, DRIFT_ROUNDS, DRIFT_LOOKS = 0.2, 64, 8
+DRIFT_SIGMA, DRIFT_ROUNDS, DRIFT_MEASUREMENTS = 0.2, 64, 8
 
 
 def loss(subjects: Sequence[Subject]) -> Result:
@@ -38,18 +38,24 @@ def loss(subjects: Sequence[Subject]) -> Result:
     for subject in subjects:
         y, objective = subject.examples, subject.model.objective
         noise = torch.randn(y.shape, generator=subject.generator()).to(y)
-        sigmas = grids.Geometric()(LOSS_LEVELS, *subject.trained_span)[:-1].flip(0)
+        sigmas = grids.Geometric()(LOSS_LEVELS, *subject.trained_range)[:-1].flip(0)
         densities = torch.full_like(sigmas, math.nan)
-        if objective is not None:
-            density = getattr(objective, "density", None) or Uniform(objective.schedule)
+        density = (
+            Uniform(objective.schedule)
+            if isinstance(objective, VariationalBound)
+            else getattr(objective, "density", None)
+        )
+        if isinstance(density, Density):
             drawn = density.quantile((torch.arange(2**16, dtype=torch.float64) + 0.5) / 2**16).log()
             half = float(sigmas[1].log() - sigmas[0].log()) / 2
             densities = ((drawn - sigmas.log()[:, None]).abs() < half).double().mean(1) / (2 * half)
-        for sigma, density in zip(sigmas, densities.tolist(), strict=True):
+        for sigma, share in zip(sigmas, densities.tolist(), strict=True):
             error = squared_error(subject.denoise, y, noise, levels_for(sigma, y)).mean()
             weighted = float(weights.EDM()(sigma) * error)
-            rows.append({"model": subject.name, "sigma": float(sigma), "loss": weighted, "training_density": density})
-    lines = Lines("The loss at each level, and where training spent its draws", "model", "sigma", ["loss"], ["sigma"])
+            rows.append({"model": subject.name, "sigma": float(sigma), "loss": weighted, "training_density": share})
+    lines = Lines(
+        "The loss at each noise level, and where training spent its draws", "model", "sigma", ["loss"], ["sigma"]
+    )
 
     def draw(figure: Figure, rows: Sequence[Row]) -> None:
         lines(figure, rows)
@@ -80,7 +86,7 @@ def quality(subjects: Sequence[Subject]) -> Result:
 
 
 def churn(subject: Subject) -> Result:
-    sigmas = grids.Karras()(CHURN_STEPS, *subject.span)
+    sigmas = grids.Karras()(CHURN_STEPS, *subject.sigma_range)
 
     def measure(solver: Churn) -> float:
         return subject.distance_to_data(subject.solve(len(subject.examples), sigmas, solver))
@@ -98,7 +104,7 @@ def churn(subject: Subject) -> Result:
 
 def drift(subject: Subject) -> Result:
     """Noise is added and removed again and again at one level, which should leave the distribution as it is."""
-    low, high = subject.span
+    low, high = subject.sigma_range
     sigma = min(max(DRIFT_SIGMA, low), high / 2)
     raised, rows = math.sqrt(2) * sigma, []
     for s_noise in (1.0, S_NOISE):
@@ -111,7 +117,7 @@ def drift(subject: Subject) -> Result:
         for done in range(DRIFT_ROUNDS + 1):
             if done:
                 x = solve(subject.denoise, noisy(x, s_noise * math.sqrt(raised**2 - sigma**2)), [raised, sigma])
-            if done % (DRIFT_ROUNDS // DRIFT_LOOKS) == 0:
+            if done % (DRIFT_ROUNDS // DRIFT_MEASUREMENTS) == 0:
                 spread = float((x.var(0).mean() / marginal.var(0).mean()).sqrt())
                 figures = {"rounds": done, "distance": distance(x, marginal), "relative_spread": spread}
                 rows.append({"noise": f"S_noise {s_noise:g}", **figures})

@@ -3,22 +3,26 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 import torch
 
-from sigmaspace.core.identity import digest, identify
+from sigmaspace.core.base_model import BaseModel
+from sigmaspace.core.identity import digest, identify, same_codec
 from sigmaspace.core.model_data import read_for
+from sigmaspace.data.conditioners.base import LABEL
 from sigmaspace.data.csv_writer import Row
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.devices import evaluating, find_precision, nominal_flops
-from sigmaspace.errors import InputError, notify, require_positive
+from sigmaspace.errors import InputError, notify
 from sigmaspace.files import paths_among
 from sigmaspace.maths.denoiser import Denoiser
 from sigmaspace.maths.mixture import GaussianMixture
 from sigmaspace.models.model import Model
-from sigmaspace.models.scored_data import FEWEST_IN_A_HALF, Examples, require_comparable, require_seed
+from sigmaspace.models.scored_data import FEWEST_IN_A_HALF, ScoredData, require_comparable
+from sigmaspace.options.declaration import accepts, with_defaults
+from sigmaspace.options.scoring import StudyOptions
 from sigmaspace.progress import Progress
 from sigmaspace.registry import names_without_options
 from sigmaspace.studies import bounds, convergence, processes, quality
@@ -58,47 +62,43 @@ STUDIES = {
 }
 
 
+@accepts(StudyOptions)
 @torch.no_grad()
 def study(
     models: Mapping[str, Model | GaussianMixture] | Model | GaussianMixture | None,
     out: str | os.PathLike[str],
-    *,
-    data: Any = None,
-    labels: Any = None,
-    given: Any = None,
-    only: Sequence[str] | None = None,
-    n: int | None = None,
-    seed: int = 0,
-    precision: str | None = None,
-    overwrite: bool = False,
-    quiet: bool = False,
+    **options: Unpack[StudyOptions],
 ) -> dict[str, Sequence[Row]]:
-    """Write NAME.png and NAME.csv in the folder `out` for each study, and return each one's rows.
+    """Draw what schedules, solvers and churn do, or compare models, and return each study's rows of numbers.
 
-    `models` is a model, a mixture, several by name to be compared, or None for an example mixture.
-    The other arguments are the flags of `sigmaspace study`. If it is stopped, the same call goes on,
-    and keeps the finished figures.
+    If the call is stopped, the same call goes on, and keeps the finished figures.
+
+    Args:
+        models: a model, a mixture, several by name to be compared, or None for an example mixture.
+        out: the folder for each study's NAME.png and NAME.csv.
     """
-    require_positive(n=n)
-    require_seed(seed)
+    options = with_defaults(StudyOptions, options)
+    data, labels, condition = options.get("data"), options.get("labels"), options.get("condition")
+    n, seed, precision = options.get("n"), options["seed"], options.get("precision")
     if n == 1:
         raise InputError("A distance between distributions needs more than one sample. Raise -n.")
     if isinstance(models, Mapping) and not models:
         raise InputError("There are no models to study. Give some, or None for an example mixture.")
     entries = models if isinstance(models, Mapping) else {"model": models} if models else {"mixture": example_mixture()}
     named = {name: mixture_model(one) if isinstance(one, GaussianMixture) else one for name, one in entries.items()}
-    chosen = _chosen(only, named, data is not None)
+    chosen = _chosen(options.get("only"), named, data is not None)
     evaluations = sum(STUDIES[name].evaluations for name in chosen)
     count = n or affordable(list(named.values()), evaluations, precision, NOMINAL_SECONDS)
     first = next(iter(named.values()))
-    dataset = _read(first, data, labels, given)
+    dataset = _read(first, data, labels, condition)
     folder = StudyFolder(Path(out), _identity(named, dataset, precision, chosen, count, seed))
-    results = folder.begin(chosen, overwrite, [*first.training_data, *paths_among(data, labels, given)])
-    progress, done = Progress("Studying", quiet), 0
+    results = folder.begin(chosen, options["overwrite"], [*first.training_data, *paths_among(data, labels, condition)])
+    progress, done = Progress("Studying", options["quiet"]), 0
     with progress, evaluating(*named.values()), folder.cache:
         dataset = dataset or _stand_in(first, count, seed, precision)
         subjects = [
-            Subject.halving(name, Examples.of(model, dataset, precision), count, seed) for name, model in named.items()
+            Subject.halving(name, ScoredData.of(model, dataset, precision), count, seed)
+            for name, model in named.items()
         ]
         if results:
             progress.say(f"Going on from a study that was stopped. Already finished: {', '.join(results)}.")
@@ -130,12 +130,12 @@ def _chosen(only: Sequence[str] | None, models: Mapping[str, Model], has_data: b
             raise InputError(f"The study '{name}' takes one model, and there are {len(models)}.")
     if others and not has_data:
         raise InputError("Models are compared on data. Give some, best held out from their training (--data).")
-    if any(other.codec != first.codec for other in others) and set(chosen) - {"schedules", "quality"}:
-        raise InputError("These models standardise data differently, so their levels differ. Use --only quality.")
+    if any(not same_codec(other, first) for other in others) and set(chosen) - {"schedules", "quality"}:
+        raise InputError("These models standardise data differently, so their noise levels differ. Use --only quality.")
     return chosen
 
 
-def affordable(models: Sequence[Model], evaluations: int, precision: str | None, budget: float) -> int:
+def affordable(models: Sequence[BaseModel], evaluations: int, precision: str | None, budget: float) -> int:
     """As many samples as take `budget` nominal seconds."""
     seconds = 1e-9
     for model in models:
@@ -146,15 +146,15 @@ def affordable(models: Sequence[Model], evaluations: int, precision: str | None,
     return max(int(min(budget / seconds, most)), FEWEST)
 
 
-def _read(model: Model, data: Any, labels: Any, given: Any) -> Dataset | None:
-    if data is None and (model.given or labels is not None or given is not None):
+def _read(model: Model, data: Any, labels: Any, condition: Any) -> Dataset | None:
+    if data is None and (set(model.conditioners.from_data) - {LABEL} or labels is not None or condition is not None):
         raise InputError("Labels and conditions need the data that they belong to (--data).")
-    return None if data is None else read_for(model, data, labels, given, resize=True)
+    return None if data is None else read_for(model, data, labels, condition, resize=True)
 
 
 def _stand_in(model: Model, count: int, seed: int, precision: str | None) -> Dataset:
     """Twice `count` samples, in place of real data."""
-    require_comparable(count := max(count, FEWEST_IN_A_HALF), model.codec)
+    require_comparable(count := max(count, FEWEST_IN_A_HALF), model.codec.format)
     if isinstance(model.denoiser, GaussianMixture):
         exact = model.denoiser.sample(2 * count, torch.Generator().manual_seed(seed + 1))
         return Dataset(exact.reshape(-1, *model.codec.shape).numpy())
@@ -163,7 +163,7 @@ def _stand_in(model: Model, count: int, seed: int, precision: str | None) -> Dat
     if model.classes and not model.has_null_condition:
         labels = np.random.default_rng(seed).integers(len(model.classes), size=2 * count)
         names = [model.classes.names[index] for index in labels]
-    samples = model.sample(2 * count, seed=seed + count, label=names, precision=precision)
+    samples = model.sample(2 * count, seed=seed + count, label=names, precision=precision or "auto")
     return Dataset(samples.numpy(), labels, model.classes)
 
 
@@ -171,6 +171,6 @@ def _identity(models: Mapping[str, Model], data: Dataset | None, precision: str 
     known = [
         (name, identify(one), find_precision(precision, one.device, one.codec.shape)) for name, one in models.items()
     ]
-    arrays = data and [data.examples, data.labels, data.classes.names, data.given and data.given.examples]
+    arrays = data and [data.examples, data.conditions_of(slice(None))]
     plugins = [names_without_options(kind) for kind in ("schedule", "solver")]
     return digest(known, arrays, plugins, choices) if all(identity for _, identity, _ in known) else None

@@ -1,6 +1,5 @@
 """What is studied: a model, and real examples to hold it against."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,13 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from sigmaspace.core.base_model import BaseModel
 from sigmaspace.data.codec import Codec
 from sigmaspace.maths.denoiser import sigma_range_of
 from sigmaspace.maths.integration import solve
 from sigmaspace.maths.mixture import GaussianMixture
 from sigmaspace.maths.objectives import DenoisingLoss
 from sigmaspace.models.model import Model
-from sigmaspace.models.scored_data import Examples
+from sigmaspace.models.scored_data import ScoredData
 from sigmaspace.scoring.wasserstein import distance
 
 
@@ -34,17 +34,17 @@ class Subject:
     """`source` and `rest` are two halves of the real data. `on_evaluation` is told how many examples each call had."""
 
     name: str
-    source: Examples
-    rest: Examples
+    source: ScoredData
+    rest: ScoredData
     seed: int
     on_evaluation: Callable[[int], object] = lambda count: None
 
     @classmethod
-    def halving(cls, name: str, examples: Examples, count: int, seed: int) -> "Subject":
+    def halving(cls, name: str, examples: ScoredData, count: int, seed: int) -> "Subject":
         return cls(name, *examples.halves(count, seed), seed)
 
     @property
-    def model(self) -> Model:
+    def model(self) -> BaseModel:
         return self.source.model
 
     @cached_property
@@ -57,14 +57,14 @@ class Subject:
         return self.model.codec.encode(self.rest.data.examples)
 
     @property
-    def span(self) -> tuple[float, float]:
-        """The levels between which the model is sampled."""
+    def sigma_range(self) -> tuple[float, float]:
+        """The noise levels between which the model is sampled."""
         return self.model.sampler.sigma_min, self.model.sampler.sigma_max
 
     @property
-    def trained_span(self) -> tuple[float, float]:
+    def trained_range(self) -> tuple[float, float]:
         low, high = sigma_range_of(self.model.denoiser)
-        return low or self.span[0], min(high, 10 * self.span[1])
+        return low or self.sigma_range[0], min(high, 10 * self.sigma_range[1])
 
     def generator(self) -> torch.Generator:
         """The same stream each time, so that all settings and all models meet the same noise."""
@@ -74,13 +74,18 @@ class Subject:
         """Row i is denoised with the condition of example i. Tensors come and go on the CPU."""
         self.on_evaluation(len(x))
         condition = self.source.condition(torch.arange(len(x)) % len(self.source))
-        return self.source.at(precision or self.source.precision).denoise(x, sigma, condition)
+        return self.source.at(precision or self.source.precision).evaluator(x, sigma, **condition)
 
     def solve(self, count: int, sigmas: Tensor, *choices: Any, precision: str | None = None, **options: Any) -> Tensor:
         """`sigmaspace.solve` from the same starts each time."""
         generator = self.generator()
         starts = torch.randn(count, *self.model.codec.shape, generator=generator).to(self.examples)
-        starts = starts * math.hypot(float(sigmas[0]), self.model.sigma_data)
+
+        def randn_like(x: Tensor) -> Tensor:
+            return torch.randn(x.shape, generator=generator).to(x)
+
+        condition = self.source.condition(torch.arange(count) % len(self.source))
+        starts = self.model.prior.sample(starts, sigmas[0], randn_like, **condition)
         return solve(
             lambda x, sigma: self.denoise(x, sigma, precision), starts, sigmas, *choices, noise=generator, **options
         )

@@ -1,13 +1,15 @@
-"""Augmentation that the network is told of (Karras et al. 2022, appendix F.2)."""
+"""Non-leaking augmentation, whose labels the network is given (Karras et al. 2022, appendix F.2)."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-#: The length of the vector that describes one image's augmentation. All zeros is none, as in sampling.
-DESCRIPTION = 9
+from sigmaspace.data.conditioners.base import Conditioners
+from sigmaspace.maths.batch import Batch
+
 SCALE_STD, STRETCH_STD, SHIFT_STD = 0.2, 0.2, 0.125
 
 
@@ -21,11 +23,11 @@ def draw_augmentation(count: int, probability: float, generator: torch.Generator
     return torch.cat([flips, torch.stack(middle, dim=1), on[:, 5:] * normal[:, 2:]], dim=1)
 
 
-def augment(images: Tensor, description: Tensor) -> Tensor:
-    """Images [B, C, H, W], transformed as described. Those with an empty description come back exactly."""
+def augment(images: Tensor, labels: Tensor) -> Tensor:
+    """Images [B, C, H, W], transformed as their labels say. Those whose labels are zero come back exactly."""
     if images.is_mps:  # whose grid_sample refuses the bicubic mode in releases that we support
-        return augment(images.cpu(), description.cpu()).to(images.device)
-    flips, (scale, cos, sin, a, b), shift = description[:, :2], description[:, 2:7].unbind(1), description[:, 7:]
+        return augment(images.cpu(), labels.cpu()).to(images.device)
+    flips, (scale, cos, sin, a, b), shift = labels[:, :2], labels[:, 2:7].unbind(1), labels[:, 7:]
     rotation = torch.stack([cos + 1, -sin, sin, cos + 1], dim=1).reshape(-1, 2, 2)
     # A stretch along half the angle of (a, b), and its inverse across that.
     amount, angle = math.log(2) * STRETCH_STD * a.hypot(b), b.atan2(a)
@@ -36,4 +38,11 @@ def augment(images: Tensor, description: Tensor) -> Tensor:
     theta = torch.cat([matrix * sides / sides[:, None], 2 * SHIFT_STD * shift[..., None]], dim=2)
     grid = functional.affine_grid(theta, list(images.shape), align_corners=False)
     moved = functional.grid_sample(images, grid, "bicubic", "reflection", align_corners=False)
-    return moved.where(description.any(1)[:, None, None, None], images)
+    return moved.where(labels.any(1)[:, None, None, None], images)
+
+
+def moved(batch: Batch, conditioners: Conditioners, move: Callable[[Tensor], Tensor]) -> Batch:
+    """A batch after a geometric change, which its mask and the conditions that lie on its grid undergo too."""
+    on_grid = {name: move(one) for name, one in batch.condition.items() if conditioners[name].argument == "maps"}
+    mask = None if batch.mask is None else move(batch.mask.float()) > 0.5
+    return Batch(move(batch.y), {**batch.condition, **on_grid}, mask)

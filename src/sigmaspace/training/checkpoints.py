@@ -1,4 +1,4 @@
-"""A run's checkpoints: the newest few, and the last one before its learning rate began to fall."""
+"""A run's checkpoints: the newest few, and the last one before its learning rate began to decay."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -8,6 +8,7 @@ from sigmaspace.core import tensorfile
 from sigmaspace.errors import InputError, notify
 from sigmaspace.files import copy_beside
 from sigmaspace.models.posthoc_ema import CHECKPOINTS, by_step
+from sigmaspace.training.settings import budget
 from sigmaspace.training.step import Trainer
 
 KIND = "checkpoint"
@@ -21,12 +22,12 @@ class Checkpoints:
         """Newest first."""
         return reversed(by_step(self.folder))
 
-    def save(self, trainer: Trainer, seconds: float, falling: bool, keep: int, plateau: bool = False) -> None:
-        """Older ones go only once this one is whole. `falling` says whether any step had a lowered learning rate."""
+    def save(self, trainer: Trainer, seconds: float, decaying: bool, keep: int, plateau: bool = False) -> None:
+        """Older ones go only once this one is whole. `decaying` says whether any step had a lowered learning rate."""
         counters, tensors = trainer.state()
         path = self.folder / f"step-{trainer.steps:07}{'-plateau' if plateau else ''}.safetensors"
-        budget = trainer.settings.budget if falling else None
-        tensorfile.write(path, KIND, {**counters, "seconds": seconds, "budget": budget}, tensors)
+        made_for = budget(trainer.settings) if decaying else None
+        tensorfile.write(path, KIND, {**counters, "seconds": seconds, "budget": made_for}, tensors)
         ours = [file for file in self if tensorfile.is_ours(file)]
         plateaus = [file for file in ours if "plateau" in file.name]
         for old in {*ours[keep:], *plateaus[1:]} - {*plateaus[:1]}:

@@ -6,104 +6,149 @@ import time
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack, cast
 
 import torch
 from torch import nn
 
-from sigmaspace import cluster
+from sigmaspace import cluster, registry
 from sigmaspace.core import tensorfile
+from sigmaspace.core.description import build_model, describe_model
+from sigmaspace.data.conditioners import Augmentation
+from sigmaspace.data.conditioners.arrays import Standardised
+from sigmaspace.data.conditioners.base import AUGMENTATION
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.devices import ABBREVIATIONS, can_compile, find_device, find_precision, seeded, supports
 from sigmaspace.errors import InputError, require_extra
-from sigmaspace.files import copy_beside, file_of
+from sigmaspace.files import copy_beside, file_of, paths_among
 from sigmaspace.models.loading import load
 from sigmaspace.models.model import Model
+from sigmaspace.options.config_file import read_config
+from sigmaspace.options.declaration import accepts, checked, declared
+from sigmaspace.options.training import Places, TrainOptions
 from sigmaspace.progress import Progress
-from sigmaspace.training import replacing
-from sigmaspace.training import training_data as reading
+from sigmaspace.training import replacing, training_data
+from sigmaspace.training.fitted_parts import fit_again
 from sigmaspace.training.loop import Loop
-from sigmaspace.training.options import Options
 from sigmaspace.training.plan import plan
 from sigmaspace.training.run_folder import Run
-from sigmaspace.training.settings import Settings
+from sigmaspace.training.settings import (
+    BUDGETS,
+    OPTIONS,
+    Settings,
+    budget,
+    changes_on_resuming,
+    recorded,
+    require_consistent,
+    settings_from,
+    spent,
+)
 from sigmaspace.training.signals import stoppable
 from sigmaspace.training.step import Trainer
 from sigmaspace.training.summary import summary
 
-BUDGETS, ADJUSTABLE = ("minutes", "steps"), ("precision", "compile")
 READ_OTHERWISE = (
     "If the files are TIFFs and have not changed, the release that started this run ignored their axes or tags, "
     "which are now obeyed. Its model still opens. "
 )
 
 
-def train(data: Any, out: str | os.PathLike[str], **options: Any) -> Model:
-    """Train on `data`, keep the run in the folder `out`, and return its averaged model.
+@accepts(TrainOptions)
+def train(data: Any = None, out: str | os.PathLike[str] | None = None, **options: Unpack[TrainOptions]) -> Model:
+    """Train a model, keep the run in a folder, and return the model with its EMA weights.
 
-    `data` is a path, as on the command line, or an array, a tensor or a PyTorch Dataset. The options
-    are the flags of `sigmaspace train`, such as `minutes=5`, `recipe="flow"` or `labels=...`. Where
-    a flag takes a name, the option also takes an object, and `net` takes any module. `quiet=True`
-    prints nothing. The same call again resumes the run, or returns its model if it is finished. A
-    signal saves the run and raises `Unfinished`.
+    The same call again resumes the run, or returns its model if it is finished. A signal saves the
+    run and raises `Unfinished`. An option that takes the name of a choice also takes the object itself.
+
+    Args:
+        data: a path, an array, a tensor, a PyTorch Dataset or DataLoader, or a `Source`.
+        out: the run's folder. This and `data` may come from the config file instead.
     """
-    wanted, run = Options(**options), Run(Path(out))
-    if wanted.tensorboard:
+    data, out, options = _with_config(data, out, options)
+    require_consistent(options)
+    plugins = registry.load_plugins(options.get("plugin"))
+    if options.get("tensorboard"):
         require_extra("torch.utils.tensorboard", "tensorboard")
+    run, places = Run(Path(out)), training_data.places(data, options.get("labels"), options.get("condition"))
+    paths = [file_of(path) for path in paths_among(*places.values())]
+
     with ExitStack() as stack:
         stack.callback(cluster.leave)
-        device, stop = cluster.join(find_device(wanted.device)), stack.enter_context(stoppable())
-        sources = reading.sources(data, wanted)
-        paths = [file_of(Path(source)) for source in sources.values() if source]
-        stored = cluster.on_rank_zero(lambda: _claim(run, stack, paths, wanted.overwrite))
-        asked = _merged(run, wanted.asked(), stored) if stored else wanted.asked()
-        start = _initial_model(asked, wanted, needed=not stored or not any(run.checkpoints))
-        known = start or (stored and "init" in asked and _rebuild(run, stored, wanted))
-        dataset = reading.read(data, wanted.labels, wanted.given, asked, known or None)
-        started, identity = time.monotonic(), reading.identity(dataset)
-        if stored and (difference := reading.difference(stored["data"], identity)):
-            remedy = READ_OTHERWISE if stored["version"] == 1 and dataset.channel_axis else ""
-            raise InputError(
-                f"{out} was trained on other data: {difference}. {remedy}Choose another place, or pass --overwrite."
-            )
-        if stored:
-            model = start or _rebuild(run, stored, wanted)
-            settings = _on_this_machine(Settings(**stored["settings"] | _budget(asked)), asked, wanted, model, device)
+        device, stop = cluster.join(find_device(options.get("device"))), stack.enter_context(stoppable())
+        stored = cluster.on_rank_zero(lambda: _claim(run, stack, paths, options.get("overwrite", False)))
+        asked = recorded(options)
+        asked = stored["asked"] | changes_on_resuming(run.folder, asked, stored) if stored else asked
+        fresh = not stored or not any(run.checkpoints)
+        start = (
+            _initial_model(options.get("init", asked["init"]), asked, options) if "init" in asked and fresh else None
+        )
+        model = start or (_rebuilt(run, stored, options) if stored else None)
+
+        known = model if "init" in asked else None
+        source = training_data.open_source(data, options.get("labels"), options.get("condition"), asked, known)
+        started, dataset, identity = time.monotonic(), source.dataset(), json.loads(json.dumps(source.identity()))
+        if stored and model:
+            _require_same_data(run, stored, identity, dataset)
+            settings = _resumed_settings(stored, asked, options, model, device)
         else:
-            model, settings = plan(dataset, wanted, device, start)
+            model, settings = plan(source, dataset, options, device, start)
+        training, held_out = training_data.split(source, model.codec.format, settings, device)
         if start:
-            model.codec = model.codec.admitting(dataset.examples).resizing(dataset.resample)
-        model.has_null_condition = settings.label_dropout > 0 or (dataset.labels is None and not dataset.given)
-        if settings.batch < cluster.world_size():
-            raise InputError(
-                f"A batch of {settings.batch} cannot be shared by {cluster.world_size()} processes. Start fewer."
+            model.codec = model.codec.with_format(
+                model.codec.format.admitting(dataset.examples).resizing(dataset.resample)
             )
+        elif stored and fresh:
+            fit_again(model, training, dataset)
+        model.has_null_condition = settings["label_dropout"] > 0 or not dataset.condition_names
+
         record = {
             "data": identity,
-            "sources": sources,
-            "relative_sources": reading.relative_to(run.folder, paths),
+            "sources": places,
+            "source": registry.as_text(registry.describe(source)) if registry.is_registered(source) else None,
+            "relative_sources": training_data.relative_to(run.folder, paths),
+            "plugins": [str(path.absolute()) for path in plugins] or (stored or {}).get("plugins", []),
             "asked": asked,
-            "settings": vars(settings),
-            "model": model._describe(),
+            "settings": recorded(settings),
+            "model": describe_model(model),
         }
         _agree_on(model.to(device), record)
-        trainer, progress = Trainer(model, settings, device, wanted.micro_batch), Progress("Training", wanted.quiet)
+        trainer, progress = Trainer(model, settings, device), Progress("Training", settings["quiet"])
         replaced = run if not stored and cluster.on_rank_zero(run.record.exists) else None
         current = replacing.successor(run) if replaced else run
         checkpoint = cluster.on_rank_zero(lambda: _open(current, stored, record, settings))
         seconds = run.checkpoints.restore(trainer, checkpoint) if checkpoint else 0.0
-        if trainer.steps and settings.spent(trainer.steps, seconds) >= 1:
+
+        if trainer.steps and spent(settings, trainer.steps, seconds) >= 1:
             cluster.on_rank_zero(lambda: run.save_model(trainer))
             progress.say(f"{out} is already finished, after {trainer.steps:,} steps. A larger budget extends it.")
         else:
-            _announce(progress, dataset, trainer, announce_budget=not (stored or _budget(asked)))
+            progress.say(*summary(dataset, source, held_out, trainer))
+            if trainer.steps:
+                progress.say(f"Resuming from step {trainer.steps:,}.")
+            elif not stored and not any(name in asked for name in BUDGETS):
+                progress.say("No budget was given, so this run takes ten minutes.")
             with progress:
-                Loop(trainer, dataset, current, wanted, progress, stop, started - seconds, replaced).spend(seconds)
+                Loop(trainer, training, held_out, current, progress, stop, started - seconds, replaced).run(seconds)
             cluster.barrier()  # the others may go on to load what the first has saved
             progress.say(f"Finished {trainer.steps:,} steps. The model is in {out}, with samples in {run.preview}.")
         cluster.on_rank_zero(lambda: run.replaced_model.unlink(missing_ok=True))
     trainer.ema.average.samplers, trainer.ema.average.training_data = run.model.with_suffix(".samplers"), paths
     return trainer.ema.average
+
+
+def _with_config(data: Any, out: Any, options: TrainOptions) -> tuple[Any, Any, TrainOptions]:
+    """What is given wins over the config file. A budget of either kind replaces the file's."""
+    if path := options.get("config"):
+        keys = declared(Places) | {name: option for name, option in OPTIONS.items() if option.spellings}
+        found = read_config(Path(path), {name: option for name, option in keys.items() if name != "config"})
+        data, out = found.get("data") if data is None else data, out or found.get("out")
+        replaced = {"data", "out", *options, *(BUDGETS if any(name in options for name in BUDGETS) else ())}
+        kept = checked(OPTIONS, {name: one for name, one in found.items() if name not in replaced}, str(path))
+        options = cast(TrainOptions, kept | options)
+    if data is None or out is None:
+        missing = "the data to train on" if data is None else "a folder for the run (--out)"
+        raise InputError(f"Give {missing}, or a config file that names it.")
+    return data, out, options
 
 
 def _claim(run: Run, stack: ExitStack, sources: list[Path], overwrite: bool) -> dict[str, Any] | None:
@@ -118,60 +163,58 @@ def _claim(run: Run, stack: ExitStack, sources: list[Path], overwrite: bool) -> 
     return None
 
 
-def _on_this_machine(
-    settings: Settings, asked: dict[str, Any], wanted: Options, model: Model, device: torch.device
+def _require_same_data(run: Run, stored: dict[str, Any], identity: dict[str, Any], data: Dataset) -> None:
+    if difference := training_data.difference(stored["data"], identity):
+        remedy = READ_OTHERWISE if stored["version"] == 1 and data.channel_axis else ""
+        raise InputError(
+            f"{run.folder} was trained on other data: {difference}. {remedy}Choose another place, or pass --overwrite."
+        )
+
+
+def _resumed_settings(
+    stored: dict[str, Any], asked: dict[str, Any], options: TrainOptions, model: Model, device: torch.device
 ) -> Settings:
     """A precision that was chosen for one machine is chosen again, and so is one that this machine lacks."""
+    changed = {name: one for name, one in (asked | options).items() if OPTIONS[name].on_resume != "fixed"}
     named = asked.get("precision")
-    if wanted.precision is None and named and not supports(device, ABBREVIATIONS.get(named, named)):
+    if "precision" not in options and named and not supports(device, ABBREVIATIONS.get(named, named)):
         named = None
-    precision = find_precision(named, device, model.codec.shape)
-    return replace(
-        settings, precision=precision, compile=asked.get("compile", settings.compile and can_compile(device))
-    )
+    machine = {
+        "precision": find_precision(named, device, model.codec.shape),
+        "compile": asked.get("compile", stored["settings"]["compile"] and can_compile(device)),
+    }
+    return settings_from(stored["asked"], stored["settings"], changed, machine)
 
 
-def _budget(asked: dict[str, Any]) -> dict[str, Any]:
-    return {name: asked[name] for name in BUDGETS if name in asked}
+def _own_network(options: TrainOptions) -> nn.Module | None:
+    return network if isinstance(network := options.get("net"), nn.Module) else None
 
 
-def _merged(run: Run, asked: dict[str, Any], stored: dict[str, Any]) -> dict[str, Any]:
-    """What the first launch asked for. Of the rest, only a larger budget and what suits the machine are allowed."""
-    for name, value in asked.items():
-        had = stored["asked"].get(name, stored["settings"].get(name))
-        if value != had and name not in ADJUSTABLE and not (name in BUDGETS and had is not None and value > had):
-            flag = f"--{name.replace('_', '-')}"
-            raise InputError(
-                f"{run.folder} was started {f'without {flag}' if had is None else f'with {flag} {had}'}, and cannot go "
-                f"on with {flag} {value}. Remove that flag, choose another place, or pass --overwrite to start afresh."
-            )
-    return stored["asked"] | {name: asked[name] for name in (*BUDGETS, *ADJUSTABLE) if name in asked}
-
-
-def _own_network(wanted: Options) -> nn.Module | None:
-    return wanted.net if isinstance(wanted.net, nn.Module) else None
-
-
-def _initial_model(asked: dict[str, Any], wanted: Options, needed: bool) -> Model | None:
-    if "init" not in asked or not needed:
-        return None
-    model = load(asked["init"], network=_own_network(wanted), device="cpu").requires_grad_(True)
-    if model.given and "resample" in asked:
-        model.given = replace(model.given, codec=model.given.codec.resizing(asked["resample"]))
+def _initial_model(source: Any, asked: dict[str, Any], options: TrainOptions) -> Model:
+    model = load(source, network=_own_network(options), device="cpu").requires_grad_(True)
+    for name, conditioner in model.conditioners.items():
+        if isinstance(conditioner, Standardised) and "resample" in asked:
+            model.conditioners[name] = replace(conditioner, codec=conditioner.codec.resizing(asked["resample"]))
     return model
 
 
-def _rebuild(run: Run, stored: dict[str, Any], wanted: Options) -> Model:
+def _rebuilt(run: Run, stored: dict[str, Any], options: TrainOptions) -> Model:
     with tensorfile.interpreting(run.record), seeded(stored["settings"]["seed"], torch.device("cpu")):
-        return Model._build(stored["model"], _own_network(wanted))
+        model = build_model(Model, stored["model"], _own_network(options))
+    if stored["settings"].get("augment"):
+        model.conditioners.setdefault(AUGMENTATION, Augmentation())  # which format version 1 did not record
+    return model
 
 
 @torch.no_grad()
 def _agree_on(model: Model, record: dict[str, Any]) -> None:
     """Every process starts from the first one's weights, and must have read and chosen the same."""
+    if (batch := record["settings"]["batch"]) < cluster.world_size():
+        raise InputError(f"A batch of {batch} cannot be shared by {cluster.world_size()} processes. Start fewer.")
     if cluster.world_size() == 1:
         return
     mine = json.loads(json.dumps({name: record[name] for name in ("data", "settings", "model")}))
+    mine["settings"].pop("init", None)  # each machine has its own path to it
     if cluster.all_reduce(torch.tensor([int(cluster.on_rank_zero(lambda: mine) != mine)])):
         raise InputError(
             "The processes differ in their data or devices. Give each the same, and name --net and --batch."
@@ -181,17 +224,9 @@ def _agree_on(model: Model, record: dict[str, Any]) -> None:
 
 
 def _open(run: Run, stored: dict[str, Any] | None, record: dict[str, Any], settings: Settings) -> str | None:
-    """Write the record, and return the name of the checkpoint to go on from."""
-    if stored and (had := Settings(**stored["settings"])).budget != settings.budget and run.model.exists():
-        copy_beside(run.model, f"model-{had.budget:g}-{'minutes' if had.minutes else 'steps'}.safetensors")
-    checkpoint = run.go_back(settings.budget)
+    """Write the record, and return the name of the checkpoint to resume from."""
+    if stored and budget(had := stored["settings"]) != budget(settings) and run.model.exists():
+        copy_beside(run.model, f"model-{budget(had):g}-{'minutes' if had.get('minutes') else 'steps'}.safetensors")
+    checkpoint = run.go_back(budget(settings))
     run.write_record(record)
     return checkpoint
-
-
-def _announce(progress: Progress, data: Dataset, trainer: Trainer, announce_budget: bool) -> None:
-    progress.say(*summary(data, trainer))
-    if trainer.steps:
-        progress.say(f"Resuming from step {trainer.steps:,}.")
-    elif announce_budget:
-        progress.say("No budget was given, so this run takes ten minutes.")

@@ -1,4 +1,4 @@
-"""Spending a run's budget."""
+"""The training loop, which steps until the budget is spent, and logs and saves on the way."""
 
 import math
 import time
@@ -7,82 +7,81 @@ from dataclasses import dataclass
 import torch
 
 from sigmaspace import cluster
-from sigmaspace.data.dataset import Dataset
+from sigmaspace.data.source import Source
 from sigmaspace.errors import InputError, Unfinished
 from sigmaspace.progress import Progress
 from sigmaspace.training import replacing
-from sigmaspace.training.batches import batches, split
+from sigmaspace.training.batches import training_batches
 from sigmaspace.training.monitor import Monitor
-from sigmaspace.training.options import Options
 from sigmaspace.training.run_folder import Run
-from sigmaspace.training.settings import is_falling
+from sigmaspace.training.settings import is_decaying, spent
 from sigmaspace.training.signals import Stop
 from sigmaspace.training.step import Trainer
 
 LOG_STEPS, LOG_SECONDS = 20, 5
-LOOKS, LOOK_SECONDS = 16, 6
+VALIDATIONS, VALIDATION_SECONDS = 16, 6
 CHECKPOINTS, CHECKPOINT_SECONDS = 8, 120
 MOST_SKIPS_IN_A_ROW = 20
 
 
 @dataclass
 class Loop:
-    """Every process steps, and only the first one writes. `origin` is the clock's reading at the run's time zero.
+    """Every process steps, and only rank zero writes. `origin` is the time at which the run's budget began.
 
     A run that is to take the place of a `replaced` one does so once it has saved something that it learnt.
     """
 
     trainer: Trainer
-    data: Dataset
-    run: Run
-    options: Options
+    training: Source
+    held_out: Source | None
+    folder: Run
     progress: Progress
     stop: Stop
     origin: float
     replaced: Run | None = None
 
-    def spend(self, seconds: float) -> None:
+    def run(self, seconds: float) -> None:
         """Step until the budget is gone. `seconds` of it were spent before this launch."""
         trainer, settings, first = self.trainer, self.trainer.settings, cluster.rank() == 0
-        rows, (now, _) = split(self.data, settings), self._agreed()
-        board = (self.replaced or self.run).folder / "tensorboard" if self.options.tensorboard and first else None
-        self.monitor = Monitor(trainer, self.data, rows, board, now)
-        self.saved = self.looked = now
-        self.began = before = settings.spent(trainer.steps, seconds)
+        now, _ = self._agreed()
+        board = (self.replaced or self.folder).folder / "tensorboard" if settings["tensorboard"] and first else None
+        self.monitor = Monitor(trainer, self.training, self.held_out, board, now)
+        self.saved = self.validated = now
+        self.began = before = spent(settings, trainer.steps, seconds)
         # Even a budget that setting up has used takes one step.
-        spent, skips = min(settings.spent(trainer.steps, now), max(before, 0.99)), 0
+        done, skips = min(spent(settings, trainer.steps, now), max(before, 0.99)), 0
         self.stop.deferred = True
-        if first and not trainer.steps and is_falling(spent):
-            self._save(0.0, falling=False, plateau=True)
-        upcoming = batches(self.data, rows.training, trainer.model, settings, trainer.steps, self.options.workers or 1)
+        if first and not trainer.steps and is_decaying(done):
+            self._save(0.0, decaying=False, plateau=True)
+        upcoming = training_batches(self.training, trainer.model, settings, trainer.steps)
         try:
             while True:
                 asked = time.monotonic()
-                batch, condition = next(upcoming)
+                batch = next(upcoming)
                 self.monitor.waited += time.monotonic() - asked
-                self.monitor.window.append(figures := trainer.step(batch, condition, spent))
+                self.monitor.window.append(figures := trainer.step(batch, done))
                 if skips := 0 if figures else skips + 1:
                     self._skipped(skips)
-                fell, (now, stopping) = is_falling(spent), self._agreed()
-                spent = settings.spent(trainer.steps, now)
+                decayed, (now, stopping) = is_decaying(done), self._agreed()
+                done = spent(settings, trainer.steps, now)
                 if first:
-                    self._write(now, before, spent, fell, stopping, sound=not skips)
-                if spent >= 1 and not trainer.ema.steps:
+                    self._write(now, before, done, decayed, stopping, sound=not skips)
+                if done >= 1 and not trainer.ema.steps:
                     raise InputError(
                         "No step was finite, so nothing was learnt. Lower --lr, or use --precision float32."
                     )
-                if spent >= 1:
+                if done >= 1:
                     return
                 if stopping:
                     cluster.barrier()  # a launcher kills the rest once one process has gone
-                    command = "The same command" + ", without --overwrite," * self.options.overwrite
+                    command = "The same command" + ", without --overwrite," * settings["overwrite"]
                     raise Unfinished(f"Saved at step {trainer.steps:,}. {command} goes on from there.")
-                before = spent
+                before = done
         finally:
             self.monitor.close()
 
     def _agreed(self) -> tuple[float, bool]:
-        """The first process's clock, and whether any process was asked to stop."""
+        """Rank zero's time, and whether any process was asked to stop."""
         mine = [(time.monotonic() - self.origin) * (cluster.rank() == 0), self.stop.asked]
         now, asked = cluster.all_reduce(torch.tensor(mine, dtype=torch.float64)).tolist()
         return now, asked > 0
@@ -95,38 +94,45 @@ class Loop:
                 "is from before that. Start a new run with a lower --lr, or with --precision float32."
             )
 
-    def _write(self, now: float, before: float, spent: float, fell: bool, stopping: bool, sound: bool) -> None:
+    def _write(self, now: float, before: float, done: float, decayed: bool, stopping: bool, sound: bool) -> None:
         """Whatever is due after a step. The checkpoint goes last, so that nothing before it can be missing."""
-        trainer, monitor, done = self.trainer, self.monitor, spent >= 1
+        trainer, settings, monitor, finished = self.trainer, self.trainer.settings, self.monitor, done >= 1
 
         def passed(marks: int) -> bool:
-            return math.floor(min(spent, 1) * marks) > math.floor(before * marks)
+            return math.floor(min(done, 1) * marks) > math.floor(before * marks)
 
-        look = done or (passed(LOOKS) and now - self.looked > LOOK_SECONDS)
-        due = look or stopping or len(monitor.window) >= LOG_STEPS or now - monitor.logged > LOG_SECONDS
-        if due and any(monitor.window):
-            self.progress.update(spent, monitor.log(self.run, now, look), since=self.began)
-        if look:
-            monitor.draw_preview(self.run)
-            self.looked = now + 10 * (time.monotonic() - self.origin - now)  # looking takes a tenth at most
-        if passed(trainer.settings.snapshots):
-            self.run.save_snapshot(trainer)
-        plateau = not fell and is_falling(spent)
-        every = self.options.save_every
+        validate = finished or (passed(VALIDATIONS) and now - self.validated > VALIDATION_SECONDS)
+        due = validate or stopping or len(monitor.window) >= LOG_STEPS or now - monitor.logged > LOG_SECONDS
+        if figures := due and any(monitor.window) and monitor.log(self.folder, now, done, validate):
+            status = "step {step:,}  loss {loss:.4f}  {examples_per_second:,.0f} examples/s".format(**figures)
+            self.progress.update(done, status, since=self.began)
+        if validate:
+            monitor.draw_preview(self.folder)
+            self.validated = now + 10 * (time.monotonic() - self.origin - now)  # so that it takes a tenth at most
+        if passed(settings["snapshots"]):
+            self.folder.save_snapshot(trainer)
+        plateau, every = not decayed and is_decaying(done), settings.get("save_every")
         periodic = trainer.steps % every == 0 if every else passed(CHECKPOINTS) or now - self.saved > CHECKPOINT_SECONDS
-        if done or stopping or plateau or (periodic and sound):
-            self._save(now, fell, plateau)
+        if saved := finished or stopping or plateau or (periodic and sound):
+            self._save(now, decayed, plateau)
+        if figures and (callback := settings.get("callback")):
+            try:
+                callback(figures)
+            except BaseException:
+                if sound and not saved:  # a logger that fails, or that stops the run, costs no training
+                    self._save(now, decayed, plateau=False)
+                raise
 
-    def _save(self, now: float, falling: bool, plateau: bool) -> None:
+    def _save(self, now: float, decaying: bool, plateau: bool) -> None:
         try:
-            self.run.checkpoints.save(self.trainer, now, falling, self.options.keep or 3, plateau)
-            self.run.save_model(self.trainer)
+            self.folder.checkpoints.save(self.trainer, now, decaying, self.trainer.settings["keep"], plateau)
+            self.folder.save_model(self.trainer)
             if self.replaced and self.trainer.ema.steps:
                 replacing.take_over(self.replaced)
-                self.run, self.replaced = self.replaced, None
+                self.folder, self.replaced = self.replaced, None
         except OSError as error:
             raise InputError(
-                f"Step {self.trainer.steps:,} could not be saved in {self.run.folder}: {error.strerror}. "
+                f"Step {self.trainer.steps:,} could not be saved in {self.folder.folder}: {error.strerror}. "
                 "Earlier checkpoints are sound. Once that is put right, the same command goes on from the last one."
             ) from error
         self.saved = now

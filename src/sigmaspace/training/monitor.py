@@ -1,30 +1,34 @@
-"""What a run shows of itself: metrics, the held-out loss, and previews."""
+"""What a run shows of itself: metrics, the validation loss, and previews."""
 
 import math
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from sigmaspace.data.dataset import Dataset
-from sigmaspace.devices import autocast, batch_size
+from sigmaspace.core.evaluator import Evaluator
+from sigmaspace.data.conditioners.base import LABEL
+from sigmaspace.data.source import Source
 from sigmaspace.errors import require_extra
-from sigmaspace.maths.objectives import Draws
-from sigmaspace.training.batches import Split, gather, standardised
-from sigmaspace.training.previews import preview
+from sigmaspace.maths.objectives import Draws, Objective
+from sigmaspace.training.batches import encoded, for_denoiser
+from sigmaspace.training.previews import preview, preview_count
 from sigmaspace.training.run_folder import Run
 from sigmaspace.training.step import Trainer
 
-PROBE_ELEMENTS, FEWEST_PROBES, MOST_PROBES = 2**17, 8, 2048
+VALIDATION_ELEMENTS, FEWEST_VALIDATED, MOST_VALIDATED = 2**17, 8, 2048
 
 
 class Monitor:
     """Collects the figures of steps, and writes their means as one row. `origin` is the run's time at its start."""
 
-    def __init__(self, trainer: Trainer, data: Dataset, split: Split, tensorboard: Path | None, origin: float) -> None:
-        self.trainer, self.data, self.split = trainer, data, split
+    def __init__(
+        self, trainer: Trainer, training: Source, held_out: Source | None, tensorboard: Path | None, origin: float
+    ) -> None:
+        self.trainer, self.training, self.held_out = trainer, training, held_out
         self.window: list[dict[str, float] | None] = []
         self.logged, self.waited = origin, 0.0
         self.board: Any = None
@@ -32,32 +36,35 @@ class Monitor:
             writer = require_extra("torch.utils.tensorboard", "tensorboard").SummaryWriter
             self.board = writer(tensorboard, purge_step=trainer.steps + 1)
 
-    def log(self, run: Run, now: float, look: bool) -> str:
-        """Write a row, and return it in words. To `look` is to measure the held-out loss too."""
+    def log(self, run: Run, now: float, progress: float, validate: bool) -> dict[str, float]:
+        """Write a row, and return the figures that it has."""
         trainer, taken, lapse = self.trainer, [figures for figures in self.window if figures], now - self.logged
-        look = look and len(self.split.held_out) > 0
+        held_out, batch = self.held_out if validate else None, trainer.settings["batch"]
         row: dict[str, Any] = {
             "step": trainer.steps,
-            "examples": trainer.steps * trainer.settings.batch,
+            "examples": trainer.steps * batch,
             "seconds": now,
             **{name: fmean(figures[name] for figures in taken) for name in taken[0]},
-            "held_out_loss": self._loss(self.split.held_out) if look else None,
-            "seen_loss": self._loss(self.split.training) if look else None,
-            "examples_per_second": len(self.window) * trainer.settings.batch / lapse,
+            "held_out_loss": None if held_out is None else self._loss(held_out, progress),
+            "seen_loss": None if held_out is None else self._loss(self.training, progress),
+            "examples_per_second": len(self.window) * batch / lapse,
             "waiting_for_data": self.waited / lapse,
             "skipped": len(self.window) - len(taken),
         }
         run.log.append(row)
         self.window, self.logged, self.waited = [], now, 0.0
-        for name, value in row.items() if self.board else ():
-            if value is not None and name != "step":
-                self.board.add_scalar(name, value, trainer.steps)
-        return f"step {trainer.steps:,}  loss {row['loss']:.4f}  {row['examples_per_second']:,.0f} examples/s"
+        figures = {name: value for name, value in row.items() if value is not None}
+        for name in figures.keys() - {"step"} if self.board else ():
+            self.board.add_scalar(name, figures[name], trainer.steps)
+        return figures
 
     def draw_preview(self, run: Run) -> None:
-        trainer, rows = self.trainer, np.concatenate([self.split.held_out, self.split.training[:512]])[:512]
-        given = self.data.given.examples[rows] if self.data.given else None
-        picture = preview(trainer.ema.average, trainer.settings.precision, given)
+        trainer, model, conditions = self.trainer, self.trainer.ema.average, {}
+        if names := [name for name in model.conditioners.from_data if name != LABEL or not model.classes]:
+            source = self.training if self.held_out is None else self.held_out
+            found = source.head(preview_count(model.codec.format)).condition
+            conditions = {name: found[name] for name in names if name in found}
+        picture = preview(model, trainer.settings["precision"], conditions)
         run.save_preview(picture, trainer.steps)
         if self.board:
             self.board.add_image("preview", np.asarray(picture.convert("RGB")), trainer.steps, dataformats="HWC")
@@ -67,19 +74,17 @@ class Monitor:
             self.board.close()
 
     @torch.no_grad()
-    def _loss(self, rows: Any) -> float:
-        """The averaged model's loss, with the same draws at every look and for both sets of examples."""
+    def _loss(self, source: Source, progress: float) -> float:
+        """The EMA model's loss, with the same random numbers each time and for both sets of examples."""
         trainer, model = self.trainer, self.trainer.ema.average
-        count = min(max(PROBE_ELEMENTS // math.prod(model.codec.shape), FEWEST_PROBES), MOST_PROBES)
-        random, generator = np.random.default_rng(0), torch.Generator(trainer.device).manual_seed(0)
-        uniform = random.random((count, self.data.examples.ndim - 1))
-        y, condition = standardised(
-            gather(self.data, model, np.resize(random.permutation(rows), count), uniform), model, trainer.device
-        )
-        y, draws, losses = model.codec.spread(y, generator), Draws.like(y, generator), []
-        for part in torch.arange(count, device=trainer.device).split(batch_size(trainer.device, model.codec.shape)):
-            given = {name: value[part] for name, value in condition.items()}
-            with autocast(trainer.device, trainer.settings.precision):
-                terms = model.objective(model.denoiser, y[part], Draws(*(d[part] for d in draws)), **given)
-            losses.append(terms.get("plain_loss", terms["loss"]))
-        return float(torch.cat(losses).mean())
+        count = min(max(VALIDATION_ELEMENTS // math.prod(model.codec.shape), FEWEST_VALIDATED), MOST_VALIDATED)
+        batch = encoded(source.head(count), model.codec, model.conditioners, trainer.device)
+        generator = torch.Generator(trainer.device).manual_seed(0)
+        batch = for_denoiser(batch._replace(y=model.codec.dequantise(batch.y, generator)), model.conditioners)
+        draws, state = Draws.like(batch.y, generator), trainer.training_state(progress)
+
+        def losses(rows: slice) -> Tensor:
+            terms = cast(Objective, model.objective)(model.denoiser, batch.rows(rows), draws.rows(rows), state)
+            return terms.get("plain_loss", terms["loss"])
+
+        return float(Evaluator.of(model, trainer.settings["precision"]).map(losses, len(batch.y)).mean())

@@ -7,8 +7,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from sigmaspace.errors import InputError
-
 # A quintic that pushes every singular value in (0, 1] to near 1 in five applications (Jordan et al. 2024).
 NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 
@@ -57,8 +55,6 @@ class Muon(torch.optim.Optimizer):
 
 
 def make_optimizers(name: str, module: nn.Module, lr: float, precision: str) -> list[torch.optim.Optimizer]:
-    if name not in ("muon", "adam"):
-        raise InputError(f"There is no optimiser named '{name}'. Choose from: muon, adam.")
     hidden: list[Tensor] = []
     rest: list[Tensor] = []
     for path, parameter in module.named_parameters():
@@ -84,14 +80,14 @@ def optimizer_state(optimizers: list[torch.optim.Optimizer], module: nn.Module) 
     """Every tensor that the optimizers keep, as '<parameter>/<name>'."""
     return {
         f"{path}/{name}": tensor
-        for optimiser in optimizers
+        for optimizer in optimizers
         for path, parameter in module.named_parameters()
-        for name, tensor in optimiser.state.get(parameter, {}).items()
+        for name, tensor in optimizer.state.get(parameter, {}).items()
     }
 
 
 def restore_optimizers(optimizers: list[torch.optim.Optimizer], module: nn.Module, state: Mapping[str, Tensor]) -> None:
-    owners = {p: optimiser for optimiser in optimizers for group in optimiser.param_groups for p in group["params"]}
+    owners = {p: optimizer for optimizer in optimizers for group in optimizer.param_groups for p in group["params"]}
     for key, tensor in state.items():
         path, name = key.split("/")
         parameter = module.get_parameter(path)

@@ -1,6 +1,7 @@
 """A picture of what a model makes, whatever the shape of its data."""
 
 import math
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -8,21 +9,28 @@ from torch import Tensor
 
 from sigmaspace.data.codec import Codec
 from sigmaspace.data.pictures import channels_last, contact_sheet, stretched
+from sigmaspace.maths.grids import Karras
+from sigmaspace.maths.solvers import DPMpp2M
 from sigmaspace.models.model import Model
 
 PREVIEW_ELEMENTS = 2**15
 PREVIEW_STEPS = 14
 
 
-def preview(model: Model, precision: str, given: np.ndarray | None) -> Image.Image:
+def preview_count(format: Codec) -> int:
+    elements = math.prod(format.shape)
+    count = 512 if len(format.shape) == 1 else min(max(math.isqrt(PREVIEW_ELEMENTS // elements), 2), 6) ** 2
+    return 1 if elements > 16 * PREVIEW_ELEMENTS else count
+
+
+def preview(model: Model, precision: str, condition: dict[str, Any]) -> Image.Image:
     """Samples from the same seeds each time, so that previews differ only by what was learnt."""
-    shape = model.codec.shape
-    count = 512 if len(shape) == 1 else min(max(math.isqrt(PREVIEW_ELEMENTS // math.prod(shape)), 2), 6) ** 2
-    count = 1 if math.prod(shape) > 16 * PREVIEW_ELEMENTS else count
+    format, solver, grid = model.codec.format, DPMpp2M(eta=1.0), Karras(rho=3)
+    count = preview_count(format)
     samples = model.sample(
-        count, solver="dpmpp-2m:eta=1", grid="rho:rho=3", steps=PREVIEW_STEPS, given=given, precision=precision
+        count, solver=solver, grid=grid, steps=PREVIEW_STEPS, condition=condition, precision=precision
     )
-    return picture(samples, model.codec)
+    return picture(samples, format)
 
 
 def picture(examples: Tensor, codec: Codec) -> Image.Image:

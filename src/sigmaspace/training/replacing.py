@@ -10,6 +10,7 @@ from pathlib import Path
 
 from sigmaspace.errors import InputError
 from sigmaspace.files import atomic, is_part_of, move, not_ours
+from sigmaspace.training.reproducing import write_config
 from sigmaspace.training.run_folder import Run
 
 STARTED, READY = ".sigmaspace-started", ".sigmaspace-ready"
@@ -55,6 +56,7 @@ def recover(run: Run) -> None:
         for path in list(run.files()):
             if path not in (run.record, run.model, run.replaced_model) and run.wrote(path):
                 path.unlink()
+        write_config(run.folder, ready.stored())
         move(ready.record, run.record)
     for path in list(ready.files()):
         (target := run.folder / path.relative_to(ready.folder)).parent.mkdir(exist_ok=True)

@@ -17,13 +17,18 @@ from sigmaspace.models.loading import MODEL_FILE
 from sigmaspace.models.posthoc_ema import SNAPSHOTS, STEP_FILE, by_step, step_of
 from sigmaspace.training.checkpoints import Checkpoints
 from sigmaspace.training.log import HEADER, Log
-from sigmaspace.training.settings import Settings
+from sigmaspace.training.reproducing import write_config
+from sigmaspace.training.settings import OPTIONS, budget
 from sigmaspace.training.step import Trainer
 
 #: How each kind of file begins, when a run wrote it.
 SIGNATURES = {".json": b'{"format": "run"', ".csv": HEADER, ".png": b"\x89PNG"}
 PARTS = ("data", "sources", "asked", "settings", "model")
-KEPT_FILE = re.compile(r"(model|metrics)-.+\.(safetensors|csv)")
+REQUIRED_SETTINGS = {"seed", "batch", "optimizer", "lr", "precision", "compile", "holdout"}
+KEPT_FILE = re.compile(r"(model|metrics)-.+\.(safetensors|csv)|config(-\d+)?\.toml")
+
+
+STANDARD_NAMES = {alias: name for name, option in OPTIONS.items() for alias in option.aliases}
 
 
 class Run:
@@ -76,15 +81,28 @@ class Run:
         """What the first launch recorded."""
         with tensorfile.interpreting(self.record):
             tensorfile.check_header(self.record, document := json.loads(self.record.read_bytes()), "run")
-            content = {part: dict(document["content"][part]) for part in PARTS}
-            Settings(**content["settings"])
-            if document["version"] == 1 and (len(content["data"]["shape"]) > 1 or content["sources"].get("given")):
-                content["asked"]["resample"] = "lanczos"  # which was the only method
+            content = {**document["content"], **{part: dict(document["content"][part]) for part in PARTS}}
+            for part in ("sources", "asked", "settings"):  # format version 1 has the earlier names of options
+                content[part] = {STANDARD_NAMES.get(name, name): one for name, one in content[part].items()}
+            if document["version"] == 1:
+                content["settings"]["most_held_out"] = 1000
+                if len(content["data"]["shape"]) > 1 or content["sources"].get("condition"):
+                    content["asked"]["resample"] = "lanczos"  # which was the only method
+            settings = content["settings"] = {name: one for name, one in content["settings"].items() if one is not None}
+            if "init" in content["asked"]:
+                settings.pop("recipe", None)
+            if not (
+                budget(settings) > 0
+                and settings.keys() >= REQUIRED_SETTINGS
+                and content["asked"].keys() <= OPTIONS.keys()
+            ):
+                raise ValueError("its settings are incomplete or unknown")
         return content | {"version": document["version"]}
 
     def write_record(self, content: Mapping[str, Any]) -> None:
         with atomic(self.record) as record:
             record.write(json.dumps({"format": "run", "version": tensorfile.VERSION, "content": content}).encode())
+        write_config(self.folder, content)
 
     def go_back(self, budget: float) -> str | None:
         """Choose the checkpoint to go on from, and drop what was written after it."""

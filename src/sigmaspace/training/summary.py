@@ -1,64 +1,90 @@
 """What a run chose, in words, each with the flag that overrides it."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from typing import Any, cast
 
 import numpy as np
 
 from sigmaspace import cluster
+from sigmaspace.core import summary as words
+from sigmaspace.core.base_model import BaseModel
+from sigmaspace.core.summary import by, choice, some
 from sigmaspace.data.codec import SIGMA_DATA, Codec
+from sigmaspace.data.conditioners.base import LABEL, UNNAMED
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.discrete import Discrete
 from sigmaspace.data.limits import Limits
-from sigmaspace.maths.denoiser import sigma_range_of
-from sigmaspace.models.model import Model
-from sigmaspace.registry import spell
-from sigmaspace.training.batches import split
-from sigmaspace.training.settings import Settings
+from sigmaspace.data.source import ArraySource, Source
+from sigmaspace.maths.denoiser import Denoiser
+from sigmaspace.maths.objectives import DenoisingLoss
+from sigmaspace.maths.priors import Isotropic
+from sigmaspace.options.declaration import flag
+from sigmaspace.training.reproducing import as_flags
+from sigmaspace.training.settings import OPTIONS, Settings, plain, recorded
 from sigmaspace.training.step import Trainer
 
-FROM_THE_DATA = ("shape", "classes", "noise_span", "maps", "values", "config")
+Rows = list[tuple[str, str]]
 
 
-def summary(data: Dataset, trainer: Trainer) -> list[str]:
-    codec, settings = trainer.model.codec, trainer.settings
-    shape = _by(data.examples.shape[1:]) + " columns" * (len(codec.shape) == 1)
+def summary(data: Dataset, source: Source, held_out: Source | None, trainer: Trainer) -> list[str]:
+    format = trainer.model.codec.format
+    shape = by(data.examples.shape[1:]) + " columns" * (len(format.shape) == 1)
+    count = f"{len(data):,}" if isinstance(source, ArraySource) else f"{choice(source)}, a stream of"
+    held = f"{len(held_out.rows):,}" if isinstance(held_out, ArraySource) else "0" if held_out is None else "its own"
     rows = [
-        ("data", f"{len(data):,} examples of {shape}, {codec.dtype}"),
+        ("data", f"{count} examples of {shape}, {format.dtype}"),
         *(("", note) for note in data.notes),
-        *([("--channel-axis", _reading(codec))] if len(codec.shape) > 1 and not data.channel_axis else []),
-        *([("--crop", _by(codec.data_shape))] if codec.data_shape != data.examples.shape[1:] else []),
-        ("--holdout", f"{len(split(data, settings).held_out):,} examples"),
-        *choices(trainer.model, settings),
+        *([("--channel-axis", _reading(format))] if len(format.shape) > 1 and not data.channel_axis else []),
+        ("--holdout", f"{held} examples"),
+        *choices(trainer.model, trainer.settings),
         ("--device", f"{trainer.device}, --micro-batch {trainer.micro_batch}, processes {cluster.world_size()}"),
     ]
     return [f"{name:<18} {text}" for name, text in rows]
 
 
-def choices(model: Model, settings: Settings) -> list[tuple[str, str]]:
-    codec, described = model.codec, model._describe()
-    network, objective = described["network"], described["objective"]["options"]
-    chosen = {key: value for key, value in network.get("options", {}).items() if value and key not in FROM_THE_DATA}
-    parameters = sum(parameter.numel() for parameter in model.parameters())
-    low, high = sigma_range_of(model.denoiser)
-    origin = np.array(codec.origin or [0] * codec.shape[0], np.float64)
+def choices(model: BaseModel, settings: Settings) -> Rows:
+    """The model's parts as they came out, and then every other setting under its heading of `--help`."""
+    rows, lines = [*_data_rows(model), *_model_rows(model, settings)], defaultdict(list)
+    hidden = {"holdout", "sigma_min", "sigma_max", *([] if model.conditioners.from_data else ["label_dropout"])}
+    for name, value in recorded(settings).items():
+        option = OPTIONS.get(name)
+        if not option or name in hidden or flag(name) in dict(rows) or (option.inherited and "init" in settings):
+            continue
+        if value or value != option.default or name == "seed":
+            lines[(option.title or "Run").partition(" (")[0].lower()].append(as_flags(name, plain(option, value)))
+    return rows + [(title, ", ".join(" ".join(flags)[:80] for flags in line)) for title, line in lines.items()]
+
+
+def _data_rows(model: BaseModel) -> Rows:
+    format, standardising = model.codec.format, getattr(model.codec, "latent", model.codec.format)
+    origin = np.array(format.origin or [0] * format.shape[0], np.float64)
+    means = np.add(standardising.mean, origin if standardising is format else 0)
+    names = {LABEL: "--labels", UNNAMED: "--condition"}
+    conditions = [(name, words.conditioner(model.conditioners[name])) for name in model.conditioners.from_data]
     return [
-        *([("--columns", _some(codec.names))] if codec.names else []),
-        *([("--given", _some(model.given.codec.names) or _by(model.given.codec.data_shape))] if model.given else []),
-        *([("classes", f"{len(model.classes)}: {_some(model.classes.names)}")] if model.classes else []),
-        ("--mean", _some([f"{mean:.4g}" for mean in np.add(codec.mean, origin)])),
-        ("--std", _some([f"{scale * SIGMA_DATA:.4g}" for scale in codec.scale])),
-        *([("--bounds", _bounds(codec, codec.limits, origin))] if codec.limits else []),
-        *([("--discrete", _discrete(codec, codec.discrete))] if codec.discrete else []),
-        ("--recipe", settings.recipe),
-        *([("--schedule", spell(described["schedule"]))] if model.schedule else []),
-        ("--sigma-min/max", f"{low:.4g} to {high:.4g}"),
-        ("--preconditioning", spell(described["preconditioning"], "preconditioning")),
-        *((f"--{name}", spell(objective[name])) for name in ("density", "weight") if objective.get(name)),
-        ("--net", f"{network.get('class') or spell({**network, 'options': chosen})} ({parameters:,} parameters)"),
-        ("--batch", f"{settings.batch}, --seed {settings.seed}"),
-        ("--optimiser", f"{settings.optimiser}, --lr {settings.lr:g}, --ema {settings.ema:g}"),
-        ("--precision", f"{settings.precision}, --{'' if settings.compile else 'no-'}compile"),
-        ("--steps", f"{settings.steps:,}") if settings.steps else ("--minutes", f"{settings.minutes:g}"),
+        *([("--columns", some(format.names))] if format.names else []),
+        *((names.get(name, "--condition"), text if name in names else f"{name}: {text}") for name, text in conditions),
+        *([("--codec", f"{choice(model.codec)}, to {by(model.codec.shape)}")] if model.codec is not format else []),
+        ("--mean", some([f"{mean:.4g}" for mean in means])),
+        ("--std", some([f"{scale * SIGMA_DATA:.4g}" for scale in standardising.scale])),
+        *([("--bounds", _bounds(format, format.limits, origin))] if format.limits else []),
+        *([("--discrete", _discrete(format, format.discrete))] if format.discrete else []),
+    ]
+
+
+def _model_rows(model: BaseModel, settings: Settings) -> Rows:
+    denoiser, objective = cast(Denoiser, model.denoiser), model.objective
+    parts: dict[str, Any] = {"schedule": model.schedule, "preconditioning": denoiser.preconditioning}
+    if type(objective) is DenoisingLoss:
+        parts |= {"density": objective.density, "weight": objective.weight}
+    else:
+        parts["objective"] = objective
+    parts |= {} if isinstance(model.prior, Isotropic) else {"prior": model.prior}
+    return [
+        *([] if "init" in settings else [("--recipe", settings["recipe"])]),
+        ("--sigma-min/max", "{:.4g} to {:.4g}".format(*denoiser.sigma_range)),
+        *((flag(name), choice(part)) for name, part in parts.items() if part is not None),
+        ("--net", words.network(model)),
     ]
 
 
@@ -67,7 +93,7 @@ def _reading(codec: Codec) -> str:
     channels, *size = codec.shape
     kind = {1: "a signal", 2: "an image", 3: "a volume"}.get(len(size), "an array")
     parts = "with no channels and one scale" if codec.channel_axis == "none" else f"with {channels} channels"
-    return f"{codec.channel_axis}: each example is read as {kind} of {_by(size)}, {parts}"
+    return f"{codec.channel_axis}: each example is read as {kind} of {by(size)}, {parts}"
 
 
 def _bounds(codec: Codec, limits: Limits, origin: np.ndarray) -> str:
@@ -77,23 +103,15 @@ def _bounds(codec: Codec, limits: Limits, origin: np.ndarray) -> str:
         for channel, (low, high) in enumerate(limits.values().T)
         if np.isfinite([low, high]).any()
     ]
-    return _some(texts)
+    return some(texts)
 
 
 def _discrete(codec: Codec, discrete: Discrete) -> str:
     if discrete.colours:
         return f"samples take only the {len(discrete.colours)} colours seen (--no-discrete allows any)"
     counts = [f"{_name(codec, c)}{len(seen)}" for c, seen in zip(discrete.channels, discrete.values, strict=True)]
-    return f"samples take only the values seen, which number {_some(counts)} (--no-discrete allows any)"
+    return f"samples take only the values seen, which number {some(counts)} (--no-discrete allows any)"
 
 
 def _name(codec: Codec, channel: int) -> str:
     return f"{codec.columns[channel]}: " if codec.shape[0] > 1 else ""
-
-
-def _by(shape: Sequence[int]) -> str:
-    return "x".join(map(str, shape))
-
-
-def _some(texts: Sequence[str]) -> str:
-    return ", ".join([*texts[:10], *(["..."] if len(texts) > 10 else [])])

@@ -1,4 +1,4 @@
-"""Reading the data of a run, and telling it from other data."""
+"""Opening the data of a run as a source, and telling it from other data."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -7,77 +7,110 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
-from sigmaspace.core.model_data import labels_for, read_for
-from sigmaspace.data.dataset import Dataset, read_dataset
-from sigmaspace.data.given import read_partners
-from sigmaspace.data.statistics import fingerprint
+from sigmaspace import registry
+from sigmaspace.core.base_model import BaseModel
+from sigmaspace.core.model_data import read_for
+from sigmaspace.data.codec import Codec
+from sigmaspace.data.conditioners import Conditioner
+from sigmaspace.data.conditioners.base import LABEL, UNNAMED
+from sigmaspace.data.conditions import by_name, paired, read_condition, read_partners
+from sigmaspace.data.dataset import Dataset
+from sigmaspace.data.reading import read_dataset
+from sigmaspace.data.source import ArraySource, Source
 from sigmaspace.errors import InputError
-from sigmaspace.models.model import Model
-from sigmaspace.training.options import Options
+from sigmaspace.options.declaration import flag
+from sigmaspace.training.settings import Settings
+
+READING_OPTIONS = ("size", "crop", "channels", "columns", "classes", "condition_columns", "resample")
 
 
-def read(source: Any, labels: Any, given: Any, asked: Mapping[str, Any], start: Model | None) -> Dataset:
+def as_source(data: Any) -> Source | None:
+    """The user's own source, if `data` is one or names a registered one."""
+    if isinstance(data, str) and data.partition(":")[0] in registry.names("source") and not Path(data).exists():
+        return registry.create("source", data)
+    return data if isinstance(data, Source) else None
+
+
+def open_source(data: Any, labels: Any, condition: Any, asked: Mapping[str, Any], start: BaseModel | None) -> Source:
     """The data as a run's options shape it, or as the model that it starts from needs it."""
-    if asked.get("crop") and (given is not None or (start and start.given)):
+    if (source := as_source(data)) is not None:
+        given = [name for name, one in (("labels", labels), ("condition", condition)) if one is not None]
+        if unused := [*given, *(name for name in READING_OPTIONS if name in asked)]:
+            raise InputError(f"A Source makes its own batches and conditions. Remove {', '.join(map(flag, unused))}.")
+        return source
+    if asked.get("crop") and ((condition is not None and "conditioner" not in asked) or (start and start.given)):
         raise InputError("Crops cannot be paired with a condition. Cut the pairs first, or use --size.")
+    options = {name: asked[name] for name in READING_OPTIONS if name in asked}
     if start:
-        return _for_model(start, source, labels, given, asked)
-    options = {name: asked[name] for name in ("size", "crop", "channels", "columns", "classes") if name in asked}
-    resample = asked.get("resample", "nearest" if asked.get("discrete") else None)
-    data = read_dataset(source, labels, resample=resample, **options)
-    if names := asked.get("given_columns"):
-        if given is not None:
-            raise InputError("Give a condition from a file, or from columns, not both.")
-        known = read_dataset(source, columns=names)
-        rest = [index for index, name in enumerate(data.names) if name.casefold() not in map(str.casefold, names)]
-        if not rest:
-            raise InputError("Every column is given, which leaves none to learn.")
-        learnt, whole = [data.names[index] for index in rest], [data.whole[index] for index in rest]
-        return Dataset(data.examples[:, rest], data.labels, data.classes, names=learnt, whole=whole, given=known)
-    return data if given is None else replace(data, given=read_partners(data, given, asked.get("resample")))
+        dataset = _with_models_classes(read_for(start, data, labels, condition, resize=True, **options), start)
+    else:
+        options.setdefault("resample", "nearest" if asked.get("discrete") else None)
+        dataset = _read(data, labels, condition, asked, options)
+    return ArraySource(dataset, np.arange(len(dataset)))
 
 
-def _for_model(model: Model, source: Any, labels: Any, given: Any, asked: Mapping[str, Any]) -> Dataset:
-    options: dict[str, Any] = {name: asked.get(name) for name in ("size", "crop", "resample")}
-    data = read_for(model, source, labels, given, resize=True, **options)
-    indices = labels_for(model, data)
-    return replace(data, labels=None if indices is None else indices.numpy(), classes=model.classes)
+def _read(data: Any, labels: Any, condition: Any, asked: Mapping[str, Any], options: dict[str, Any]) -> Dataset:
+    chosen = chosen_conditioners(asked.get("conditioner"), condition if isinstance(condition, Mapping) else ())
+    given = by_name(condition, chosen)
+    if UNNAMED in given and asked.get("condition_columns"):
+        raise InputError("Give a condition from a file, or from columns, not both.")
+    dataset = read_dataset(data, given.pop(LABEL, labels), condition_names=chosen.keys() - given.keys(), **options)
+    for name, source in given.items():
+        source = Path(source) if isinstance(source, str) else source
+        found = (
+            read_condition(source, chosen[name])
+            if name in chosen
+            else read_partners(dataset, source, asked.get("resample"))
+        )
+        dataset.conditions[name] = paired(dataset, found)
+    return dataset
 
 
-def identity(data: Dataset) -> dict[str, Any]:
-    def hashed(array: np.ndarray | None) -> str | None:
-        return None if array is None else fingerprint(array)
+def chosen_conditioners(choice: Any, names: Iterable[str]) -> dict[str, Conditioner]:
+    """The `conditioner` option by the name of each condition. One without a name is for the only one of `names`."""
+    choice = registry.create("conditioner", choice) if isinstance(choice, Mapping) and "options" in choice else choice
+    return {name: registry.create("conditioner", one) for name, one in by_name(choice, names).items()}
 
-    return {
-        "count": len(data),
-        "shape": list(data.examples.shape[1:]),
-        "type": data.examples.dtype.name,
-        "columns": list(data.names),
-        "values": hashed(data.examples),
-        "labels": hashed(data.labels),
-        "conditions": hashed(data.given.examples if data.given else None),
-    }
+
+def _with_models_classes(data: Dataset, model: BaseModel) -> Dataset:
+    """A run's fingerprint is of the indices that its model gives the classes."""
+    if data.labels is None or not model.classes:
+        return data
+    indices = model.classes.encode(np.array(data.classes.names)).numpy()
+    return replace(data, labels=indices[data.labels], classes=model.classes)
+
+
+def split(source: Source, format: Codec, settings: Settings, device: torch.device) -> tuple[Source, Source | None]:
+    """The sources to train and to validate on."""
+    if isinstance(source, ArraySource):
+        source = replace(source, window=format.data_shape, workers=settings["workers"], pinned=device.type == "cuda")
+    return source.split(settings["holdout"], settings.get("most_held_out"))
 
 
 def difference(then: Mapping[str, Any], now: Mapping[str, Any]) -> str | None:
     """The first way in which two identities differ, in words."""
-    for name, had in then.items():
-        if had != now[name] and name in ("values", "labels", "conditions"):
-            return f"it had {'no' if had is None else 'other' if now[name] else 'its own'} {name}"
-        if had != now[name]:
-            return f"the {name} of its examples was {had}, and is now {now[name]}"
+    for name in {**then, **now}:
+        had, has = then.get(name), now.get(name)
+        if had != has and name in ("values", "labels", "conditions"):
+            return f"it had {'no' if had is None else 'other' if has else 'its own'} {name}"
+        if had != has:
+            return f"the {name} of its examples was {had}, and is now {has}"
     return None
 
 
-def sources(data: Any, options: Options) -> dict[str, str | None]:
-    """Where the data was, for a report. What came from memory has no path."""
-    given = {"data": data, "labels": options.labels, "given": options.given}
-    return {
-        name: str(Path(value).absolute()) if isinstance(value, str | os.PathLike) else None
-        for name, value in given.items()
-        if value is not None
-    }
+def places(data: Any, labels: Any, condition: Any) -> dict[str, Any]:
+    """Where the data was, for a report and a config file. What came from memory has no path."""
+
+    def place(value: Any) -> Any:
+        return str(Path(value).absolute()) if isinstance(value, str | os.PathLike) else None
+
+    found = {"data": None if as_source(data) is not None else place(data)}
+    found |= {} if labels is None else {"labels": place(labels)}
+    if isinstance(condition, Mapping):
+        return found | {"condition": {name: place(one) for name, one in condition.items()}}
+    return found if condition is None else found | {"condition": place(condition)}
 
 
 def relative_to(run: Path, sources: Iterable[Path]) -> list[str]:

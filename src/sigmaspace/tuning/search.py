@@ -1,4 +1,4 @@
-"""The search for a tuned sampler's levels, and its trial against the untuned ones."""
+"""The search for a tuned sampler's noise levels, and its trial against the untuned ones."""
 
 import math
 from collections.abc import Callable, MutableMapping, Sequence
@@ -18,7 +18,7 @@ from sigmaspace.tuning.teachers import Teachers
 
 #: Runs a solver over some levels, from the starts of some teachers, and returns the samples.
 Pass = Callable[[Solver, Tensor, slice], Tensor]
-#: ln(top), ln(bottom), and two bends of the even spacing between them.
+#: The logarithms of the first and the last noise level, and two bends of the even spacing between them.
 Point = tuple[float, ...]
 MOST_EVALS = 40
 FIRST_MOVES = (0.5, 0.4, 0.25, 0.4)
@@ -47,7 +47,7 @@ class Search:
     """The first `fitted` teachers are learnt from, and the first `searched` of them rank the levels.
 
     `tried` keeps each trial's score, so that an interrupted search can be replayed. `clamp` says whether
-    `run` clamps each clean estimate, as the tuned sampler then must.
+    `run` clamps each x0 estimate, as the tuned sampler then must.
     """
 
     run: Pass
@@ -101,24 +101,24 @@ class Search:
         """The ODE starts to bend near the data's largest spread. Few steps cannot afford its finest detail."""
         samples = self.teachers.states[-1]
         spread = max(principal_std(samples - samples.mean(0)), 1e-6)
-        top = 1.6 * spread * (self.evals / 5) ** 0.6
+        first = 1.6 * spread * (self.evals / 5) ** 0.6
         return self._allowed(
-            (math.log(top), math.log(float(samples.std()) / 2 * (self.evals / 5) ** -1.5 + 1e-9), 0, 0)
+            (math.log(first), math.log(float(samples.std()) / 2 * (self.evals / 5) ** -1.5 + 1e-9), 0, 0)
         )
 
     def _allowed(self, point: Point) -> Point:
         highest, lowest = self.teachers.sigmas[[0, -2]].log().tolist()
         margin = (highest - lowest) / 100
-        top = min(max(point[0], lowest + 2 * margin), highest - margin * (1 if self.opening else 5))
-        bottom = min(max(point[1], lowest), top - margin)
+        first = min(max(point[0], lowest + 2 * margin), highest - margin * (1 if self.opening else 5))
+        last = min(max(point[1], lowest), first - margin)
         # These limits keep the levels falling.
         bend = min(max(point[2], -0.9), 0.9)
-        return top, bottom, bend, min(max(point[3], abs(bend) - 0.95), 0.95)
+        return first, last, bend, min(max(point[3], abs(bend) - 0.95), 0.95)
 
     def _levels(self, point: Point) -> Tensor:
-        top, bottom, bend, twist = point
+        first, last, bend, twist = point
         u = torch.linspace(0, 1, self.evals - (not self.opening), dtype=torch.float64)
-        levels = (top + (bottom - top) * (u + u * (1 - u) * (bend + twist * (1 - 2 * u)))).exp()
+        levels = (first + (last - first) * (u + u * (1 - u) * (bend + twist * (1 - 2 * u)))).exp()
         return torch.cat([self.teachers.sigmas[:1], levels, levels.new_zeros(1)])
 
     def _score(self, point: Point) -> float:

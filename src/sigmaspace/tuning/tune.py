@@ -4,12 +4,13 @@ import math
 import os
 from collections import UserDict
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 import torch
 from torch import Tensor
 
 from sigmaspace.core import tensorfile
+from sigmaspace.core.tuned_sampler import TunedSampler
 from sigmaspace.devices import nominal_flops, require_memory
 from sigmaspace.errors import InputError
 from sigmaspace.files import not_ours
@@ -18,9 +19,13 @@ from sigmaspace.maths.solvers import Solver
 from sigmaspace.models.destinations import require_output_file
 from sigmaspace.models.job_cache import JobCache
 from sigmaspace.models.model import Model
+from sigmaspace.options.declaration import accepts, only, with_defaults
+from sigmaspace.options.sampling import JobOptions, TuneOptions
 from sigmaspace.progress import Progress
-from sigmaspace.sampling.job import SEEDS, Sampling
-from sigmaspace.sampling.tuned import TunedSampler, stored_path
+from sigmaspace.sampling.job import SamplingJob
+from sigmaspace.sampling.noise import SEEDS
+from sigmaspace.sampling.sampler_choice import calls_within
+from sigmaspace.sampling.stored_samplers import stored_path
 from sigmaspace.tuning import teachers as teaching
 from sigmaspace.tuning.search import Search, require_sensible, untuned_rivals
 from sigmaspace.tuning.teachers import Teachers
@@ -35,45 +40,45 @@ HELD_OUT_SHARE = 1 / 8
 FIRST_SEED = SEEDS - 2**20
 
 
+@accepts(TuneOptions)
 @torch.no_grad()
 def tune(
-    model: Model,
-    evals: int,
-    out: str | os.PathLike[str] | None = None,
-    *,
-    teachers: int | None = None,
-    trials: int | None = None,
-    seed: int = 0,
-    overwrite: bool = False,
-    quiet: bool = False,
-    **options: Any,
+    model: Model, evals: int, out: str | os.PathLike[str] | None = None, **options: Unpack[TuneOptions]
 ) -> TunedSampler:
-    """Fit the levels and coefficients of a sampler with `evals` evaluations to the model's own ODE.
+    """Fit a sampler's noise levels and coefficients to a model's own ODE, for a small budget of evaluations.
 
-    It is written to `out`, or else stored with a loaded model, where `sample(evals=...)` finds it.
-    `teachers` converged trajectories are learnt from, and `trials` sets of levels are tried; both
-    default to what takes a few minutes. The options are `sample`'s label, given, guidance, guide,
-    interval, batch and precision.
+    It needs no data, and leaves the weights alone. It learns from converged trajectories, the teachers.
+
+    Args:
+        model: the model to fit a sampler to.
+        evals: the budget of function evaluations (NFE) for each sample.
+        out: the file to write. By default it is stored with the model, where `sample(evals=...)` finds it.
     """
+    options = with_defaults(TuneOptions, options)
+    teachers, trials, seed, quiet = options.get("teachers"), options.get("trials"), options["seed"], options["quiet"]
     require_sensible(evals, teachers, trials)
-    probe, elements = Sampling(model, **options), math.prod(model.codec.shape)
+    settings = only(JobOptions, options)
+    del settings["seed"]
+    probe, elements = SamplingJob(model, **settings), math.prod(model.codec.shape)
+    calls = calls_within(evals, probe.guiding.passes)
     rate = _evaluations_a_second(probe)
     count = teachers or _teacher_count(rate, elements)
     size = 2 * 4 * (teaching.STEPS + 1) * count * elements  # in float32, and once more while they are joined
     require_memory(size, torch.device("cpu"), f"The trajectories of {count:,} teachers", "Lower --teachers.")
-    sampling = Sampling(model, count, seed=(FIRST_SEED - seed * 2**16) % (SEEDS - count), **options)
+    settings["seed"] = (FIRST_SEED - seed * 2**16) % (SEEDS - count)
+    sampling = SamplingJob(model, count, **settings)
     path = Path(out) if out else stored_path(model, evals, sampling.purpose)
     if path:
         if not out and path.is_file() and not tensorfile.is_ours(path):
             raise not_ours(path)
-        require_output_file(path, overwrite, model, options.get("given"))
+        require_output_file(path, options["overwrite"], model, options.get("condition"))
     fitted = count - max(round(count * HELD_OUT_SHARE), 1)
-    affordable = SEARCH_SECONDS * rate / evals - count  # passes of one trajectory
+    affordable = SEARCH_SECONDS * rate / calls - count  # passes of one trajectory
     searched = min(max(int(affordable / 12), 16), fitted)
     trials = trials or min(max(int(affordable / searched), 1), MOST_TRIALS)
-    # Whether `sampling.solve` clamps is up to its sampler, so all that is scored here follows that one.
+    # Whether `sampling.integrate` clamps is up to its sampler, so all that is scored here follows that one.
     default, codec = sampling.sampler, model.codec
-    rivals = untuned_rivals(default, evals)
+    rivals = untuned_rivals(default, calls)
     sigmas = teaching.levels(default.sigma_min, default.sigma_max)
     cache = JobCache.of("teachers", sampling, sigmas)
     with Progress("Teachers", quiet) as progress:
@@ -83,12 +88,12 @@ def tune(
 
         def run(solver: Solver, levels: Tensor, rows: slice) -> Tensor:
             nonlocal done
-            samples = sampling.solve(slice(*rows.indices(count)), levels, solver).cpu()
+            samples = sampling.integrate(slice(*rows.indices(count)), levels, solver).cpu()
             progress.update((done := done + len(samples)) / work)
             return samples
 
         converged = Teachers(sigmas, states, lambda y: codec.encode(codec.decode(y)))
-        search = Search(run, converged, evals, fitted, searched, tried=Trials(cache), clamp=default.clamp)
+        search = Search(run, converged, calls, fitted, searched, tried=Trials(cache), clamp=default.clamp)
         outcome = search.outcome(trials, rivals)
     report = {**outcome.report, "held_out_seed": sampling.seeds[fitted]}
     result = TunedSampler(outcome.sampler, evals, sampling.purpose, report, path)
@@ -108,7 +113,7 @@ class Trials(UserDict[str, float]):
         self.cache.put("trials", self.data, {}, at_once=True)
 
 
-def _evaluations_a_second(sampling: Sampling) -> float:
+def _evaluations_a_second(sampling: SamplingJob) -> float:
     """By count of operations, not by a timing, so that the result can be repeated."""
     model = sampling.model
     operations = model.cost() if isinstance(model.denoiser, Denoiser) else 1
@@ -120,12 +125,12 @@ def _teacher_count(rate: float, elements: int) -> int:
     return max(min(max(int(affordable) // 8 * 8, FEWEST_TEACHERS), MOST_ELEMENTS // elements), 4)
 
 
-def _teacher_states(sampling: Sampling, sigmas: Tensor, cache: JobCache, progress: Progress) -> Tensor:
+def _teacher_states(sampling: SamplingJob, sigmas: Tensor, cache: JobCache, progress: Progress) -> Tensor:
     """[levels, teachers, ...], solved and saved a batch at a time."""
     parts = []
     for rows in sampling.batches():
         if not (saved := cache.read(name := f"{rows.start}-{rows.stop}")[1]):
-            saved = {"states": sampling.solve(rows, sigmas, teaching.SOLVER, trajectory=True).cpu()}
+            saved = {"states": sampling.integrate(rows, sigmas, teaching.SOLVER, trajectory=True).cpu()}
             if not saved["states"].isfinite().all():
                 raise InputError("The model's trajectories are not finite. Try --precision float32, or less guidance.")
             cache.put(name, {}, saved, at_once=True)

@@ -1,18 +1,14 @@
-"""A tuned sampler's file, what it was fitted for, and where a model keeps it."""
+"""A tuned sampler, and its file."""
 
-import hashlib
 import json
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-import torch
-from torch import nn
+from typing import Any
 
 from sigmaspace.core import tensorfile
-from sigmaspace.errors import InputError, notify
+from sigmaspace.errors import InputError
 from sigmaspace.files import refuse_existing
 from sigmaspace.maths.bands import Bands
 from sigmaspace.maths.solvers import DDIM
@@ -20,19 +16,17 @@ from sigmaspace.maths.solvers.banded import Tuned
 from sigmaspace.recipes.sampler import Sampler
 from sigmaspace.registry import create, describe
 
-if TYPE_CHECKING:
-    from sigmaspace.models.model import Model
-
 
 @dataclass(frozen=True)
 class TunedSampler:
-    """What `tune` found.
+    """The result of `tune`. Pass it to `sample` as `sampler`, and print it to see how well it does.
 
     Attributes:
         sampler: the tuned sampler, or an untuned one if that was better.
-        evals: the budget.
+        evals: the budget of function evaluations.
         purpose: the weights, EMA, shape and guidance that it was fitted for.
         report: the error and high-frequency amplitude of both, on noise that neither was fitted to.
+        path: the file that it is in, if any.
     """
 
     sampler: Sampler
@@ -42,6 +36,7 @@ class TunedSampler:
     path: Path | None = None
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write it to a safetensors file."""
         refuse_existing(Path(path), overwrite)
         solver, sampler, tensors = self.sampler.solver, self.sampler, {}
         content = {"evals": self.evals, "purpose": self.purpose, "report": self.report}
@@ -54,6 +49,7 @@ class TunedSampler:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "TunedSampler":
+        """Open a file that `save` or `tune` wrote."""
         if not Path(path).is_file():
             raise InputError(f"{path} is not a file. Give the one that `sigmaspace tune` wrote.")
         content, tensors = tensorfile.read(Path(path), "sampler")
@@ -81,41 +77,3 @@ class TunedSampler:
             lines.append(f"  {name:<8} error {error:.4f}" + (f", high-frequency amplitude {high:.1%}" if high else ""))
         kept = "tuned" if isinstance(self.sampler.solver, Tuned) else "untuned"
         return "\n".join([*lines, f"The best untuned is {self.report['untuned']['sampler']}.", f"Kept the {kept} one."])
-
-
-def weights_fingerprint(module: Any) -> str:
-    """A hash of the first and last slice of every tensor, which any training changes. It takes milliseconds."""
-    digest = hashlib.sha256()
-    state = module.state_dict() if isinstance(module, nn.Module) else {}
-    tensors = state or {
-        name: value for name, value in getattr(module, "__dict__", {}).items() if torch.is_tensor(value)
-    }
-    for _, tensor in sorted(tensors.items()):
-        ends = tensor if tensor.ndim < 2 or not state else torch.stack([tensor[0], tensor[-1]])
-        digest.update(ends.float().numpy(force=True).tobytes())
-    # Nothing tells two bare functions apart but their identity.
-    return digest.hexdigest()[:24] if tensors else f"{os.getpid()}-{id(module)}"
-
-
-def stored_path(model: "Model", evals: int, purpose: Mapping[str, Any]) -> Path | None:
-    """Each budget, guidance and EMA has a file of its own."""
-    parts = [f"{name}-{purpose[name]:g}" for name in ("guidance", "ema") if purpose[name] is not None]
-    return model.samplers and model.samplers / ("-".join([f"evals-{evals}", *parts]) + ".safetensors")
-
-
-def stored_for(model: "Model", evals: int) -> list[TunedSampler]:
-    found = []
-    for path in sorted(model.samplers.glob(f"evals-{evals}[.-]*")) if model.samplers else ():
-        try:
-            found.append(TunedSampler.load(path))
-        except InputError as error:
-            notify(f"{error} It is passed over.")
-    return found
-
-
-def first_that_fits(candidates: list[TunedSampler], purpose: Mapping[str, Any]) -> TunedSampler | None:
-    if fitting := [candidate for candidate in candidates if not candidate.differences(purpose)]:
-        return fitting[0]
-    name, differences = candidates[0].path or "The sampler", candidates[0].differences(purpose)
-    notify(f"{name} was tuned for {differences}, so the untuned default is used. Tune again to replace it.")
-    return None

@@ -1,0 +1,101 @@
+"""The parts of a model, which is all that sampling, scoring and saving need to know of it."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from sigmaspace.core.guidance import Guidance
+from sigmaspace.data.codec import SIGMA_DATA
+from sigmaspace.data.conditioners import Classes, Conditioner
+from sigmaspace.data.conditioners.base import LABEL, UNNAMED, Conditioners
+from sigmaspace.data.transform_codec import AnyCodec
+from sigmaspace.devices import evaluating
+from sigmaspace.errors import InputError
+from sigmaspace.maths.denoiser import Condition, sigma_range_of
+from sigmaspace.maths.objectives import Objective
+from sigmaspace.maths.priors import Isotropic, Prior
+from sigmaspace.maths.schedules import Schedule
+from sigmaspace.networks import sizing
+from sigmaspace.recipes.design import default_sampler
+from sigmaspace.recipes.sampler import Sampler
+
+
+class BaseModel(nn.Module):
+    def __init__(
+        self,
+        denoiser: nn.Module,
+        codec: AnyCodec,
+        *,
+        classes: Classes | Sequence[str] | None = None,
+        given: Conditioner | None = None,
+        conditioners: Mapping[str, Conditioner] | None = None,
+        prior: Prior | None = None,
+        sigma_data: float | None = None,
+        sampler: Sampler | None = None,
+        paper_sampler: Sampler | None = None,
+        schedule: Schedule | None = None,
+        objective: Objective | None = None,
+        guidance: Guidance | None = None,
+    ) -> None:
+        super().__init__()
+        if not hasattr(codec, "format"):
+            raise InputError(f"The codec {type(codec).__name__} is not fitted yet. Pass codec.fitted_to(examples).")
+        self.denoiser, self.codec, self.guidance = denoiser, codec, guidance
+        named = {LABEL: classes if isinstance(classes, Classes) else Classes(classes or ()), UNNAMED: given}
+        self.conditioners = Conditioners({name: one for name, one in named.items() if one}, **conditioners or {})
+        self.sigma_data = sigma_data or getattr(getattr(denoiser, "preconditioning", None), "sigma_data", SIGMA_DATA)
+        self.prior = prior or Isotropic(self.sigma_data)
+        low, high = sigma_range_of(denoiser)
+        #: The samplers as they are saved, before they are cut to the denoiser's range.
+        self.saved_sampler = sampler or default_sampler((low or 0.002, 80.0 if high == torch.inf else high))
+        self.saved_paper_sampler, self.schedule, self.objective = paper_sampler, schedule, objective
+        #: False if training never dropped the conditions, so that the network cannot do without them.
+        self.has_null_condition = True
+        #: The folder of its tuned samplers, and the EMA length that `load` was asked for.
+        self.samplers: Path | None = None
+        self.ema: float | None = None
+        #: The files and folders that its run was trained on, which nothing that it writes may replace.
+        self.training_data: list[Path] = []
+
+    @property
+    def sampler(self) -> Sampler:
+        """The default sampler, within the denoiser's range of noise levels."""
+        return self.saved_sampler.inside(*sigma_range_of(self.denoiser))
+
+    @property
+    def paper_sampler(self) -> Sampler | None:
+        """The sampler of the paper that the model follows, if it follows one."""
+        return self.saved_paper_sampler and self.saved_paper_sampler.inside(*sigma_range_of(self.denoiser))
+
+    @property
+    def classes(self) -> Classes:
+        """The model's classes, with their `names`. It is empty if the model has none."""
+        return found if isinstance(found := self.conditioners.get(LABEL), Classes) else Classes()
+
+    @property
+    def given(self) -> Conditioner | None:
+        """The conditioner of the condition that has no name, if there is one."""
+        return self.conditioners.get(UNNAMED)
+
+    @property
+    def device(self) -> torch.device:
+        """The device that its weights are on."""
+        return next((parameter.device for parameter in self.parameters()), torch.device("cpu"))
+
+    def require_null_condition(self, what: str, remedy: str) -> None:
+        if not self.has_null_condition:
+            raise InputError(
+                f"{what} needs the model without its class or condition, which it never learnt, "
+                f"since it was trained with --label-dropout 0. {remedy}"
+            )
+
+    def null_condition(self, count: int) -> Condition:
+        """The denoiser's keyword arguments for `count` examples with no condition, on the model's device."""
+        return self.conditioners.arguments({}, count, self.device)
+
+    def cost(self) -> float:
+        """The floating-point operations in one function evaluation for one example."""
+        with evaluating(self):
+            return sizing.cost(self.denoiser, self.codec.shape, **self.null_condition(1))

@@ -1,0 +1,95 @@
+"""The interface of a conditioner, and the set of them that a model has."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sigmaspace.data.codec import Codec
+from sigmaspace.errors import InputError, suggestion
+from sigmaspace.maths.denoiser import Condition
+
+#: The names of the class, of a condition that was given no name, and of the augmentation labels.
+LABEL, UNNAMED, AUGMENTATION = "label", "condition", "augmentation"
+
+
+class Conditioner:
+    """Turns one named condition, such as a class, a caption or a paired image, into a tensor for the network.
+
+    A subclass defines `encode` and `null`. It is not trained, and its output has one fixed shape.
+    Training, classifier-free guidance, editing and scoring then work with it as they do with a class.
+
+    Attributes:
+        argument: the network's keyword that receives the tensor. The built-in networks take "values",
+            a vector that joins the embedding of the noise level; "maps", channels that are
+            concatenated with x; and "label", an index. A network of your own may take any.
+            Conditioners that share a keyword are concatenated along axis 1.
+    """
+
+    kind: ClassVar[str] = "conditioner"
+    argument: ClassVar[str] = "values"
+
+    def fit(self, conditions: np.ndarray) -> "Conditioner":
+        """Return the conditioner to use for the training data's conditions. By default that is this one."""
+        return self
+
+    def encode(self, conditions: np.ndarray) -> Tensor:
+        """Turn an array with one condition for each example, as the user gave them, into a tensor [B, ...]."""
+        raise NotImplementedError
+
+    def null(self) -> Tensor:
+        """The tensor that stands for no condition, for one example. Classifier-free guidance guides away from it."""
+        raise NotImplementedError
+
+    def example(self, generator: torch.Generator) -> Any:
+        """Draw a condition for a sample that is given none. The default, None, means that one must be given."""
+        return None
+
+    @property
+    def format(self) -> Codec | None:
+        """The shape and type that conditions are read as and checked against, if they are arrays or images."""
+        return None
+
+
+class Conditioners(dict[str, Conditioner]):
+    """A model's conditioners by name, in the order in which they are concatenated."""
+
+    @property
+    def from_data(self) -> list[str]:
+        """The conditions that come with the data, which training sometimes drops and guidance strengthens."""
+        return [name for name in self if name != AUGMENTATION]
+
+    def require_known(self, names: Iterable[str]) -> None:
+        for name in names:
+            if name in self.from_data:
+                continue
+            if name == LABEL:
+                raise InputError("This model has no classes, so it cannot be given one. Remove --class or --labels.")
+            if not (others := [other for other in self.from_data if other != LABEL]):
+                raise InputError("This model was trained with no condition, so it takes none. Remove --condition.")
+            raise InputError(
+                f"This model has no condition named '{name}'.{suggestion(name, others)} It has: {', '.join(others)}."
+            )
+
+    def require_given(self, names: Iterable[str]) -> None:
+        """Refuse if a condition is not among `names`, and cannot be drawn."""
+        for name in self.keys() - set(names):
+            if self[name].example(torch.Generator()) is None:
+                format = self[name].format
+                shape = f" of shape {format.data_shape}" if format else ""
+                what = f"a condition{shape}" if name == UNNAMED else f"the condition '{name}'{shape}"
+                raise InputError(f"This model must be given {what}. Pass --condition.")
+
+    def encode(self, conditions: Mapping[str, Any]) -> dict[str, Tensor]:
+        return {name: self[name].encode(values) for name, values in conditions.items()}
+
+    def arguments(self, encoded: Mapping[str, Tensor], count: int, device: torch.device) -> Condition:
+        """The denoiser's keyword arguments for `count` examples. A condition that is left out is null."""
+        parts = defaultdict(list)
+        for name, conditioner in self.items():
+            values = encoded[name] if name in encoded else (null := conditioner.null()).expand(count, *null.shape)
+            parts[conditioner.argument].append(values.to(device))
+        return {argument: torch.cat(rest, dim=1) if rest[1:] else rest[0] for argument, rest in parts.items()}

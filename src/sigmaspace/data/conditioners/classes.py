@@ -1,0 +1,65 @@
+"""Conditioning on a class."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sigmaspace.data.conditioners.base import Conditioner
+from sigmaspace.data.csv_reader import tidy
+from sigmaspace.errors import InputError
+from sigmaspace.registry import register
+
+
+@register("classes")
+@dataclass(frozen=True)
+class Classes(Conditioner):
+    """A class, which reaches the network as an index in `label`. The index after the last is the null class.
+
+    Attributes:
+        names: the names of the classes, in the order of their indices.
+        counts: how often each is drawn for samples that are given no class. By default they are equally likely.
+    """
+
+    names: Sequence[str] = ()
+    counts: Sequence[int] = ()
+
+    argument = "label"
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "names", [str(name) for name in self.names])
+        object.__setattr__(self, "counts", list(self.counts) or [1] * len(self.names))
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def index(self, name: str | int) -> int:
+        """The index of the class that has this name."""
+        if not self.names:
+            raise InputError(f"This model has no classes, so '{name}' cannot be asked for.")
+        if (index := self._indices.get(str(name))) is None and (index := self._indices.get(tidy(str(name)))) is None:
+            shown = ", ".join(self.names[:50]) + (", ..." if len(self) > 50 else "")
+            raise InputError(f"This model has no class '{name}'. Choose from: {shown}.")
+        return index
+
+    def encode(self, conditions: np.ndarray) -> Tensor:
+        return torch.from_numpy(np.array([self.index(name) for name in conditions.reshape(-1).tolist()], np.int64))
+
+    def null(self) -> Tensor:
+        return torch.tensor(len(self))
+
+    def example(self, generator: torch.Generator) -> str:
+        """The winner of a race of exponential variables, as in `torch.multinomial`, whose stream varies by release."""
+        uniform = torch.rand(len(self), generator=generator, dtype=torch.float64)
+        return self.names[int((self._weights / -torch.log1p(-uniform).float()).argmax())]
+
+    @cached_property
+    def _indices(self) -> dict[str, int]:
+        return {name: index for index, name in enumerate(self.names)}
+
+    @cached_property
+    def _weights(self) -> Tensor:
+        return torch.tensor(self.counts, dtype=torch.float32)

@@ -1,0 +1,80 @@
+"""Reading conditions, and pairing them with their examples."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sigmaspace.data.conditioners.base import LABEL, UNNAMED, Conditioner
+from sigmaspace.data.csv_reader import tidy
+from sigmaspace.data.dataset import Dataset
+from sigmaspace.data.gaps import as_column
+from sigmaspace.data.reading import read_dataset
+from sigmaspace.data.resizing import Resample
+from sigmaspace.errors import InputError, notify
+
+DATA_FILE = re.compile(r"(?i)\.(txt|csv|tsv|npy|npz(:\w+)?|zip)$")
+
+
+def by_name(condition: Any, known: Iterable[str] = ()) -> dict[str, Any]:
+    """The `condition` option as a mapping. One without a name is for the only condition, other than the class."""
+    if condition is None or isinstance(condition, Mapping):
+        return {name: one for name, one in (condition or {}).items() if one is not None}
+    names = [name for name in known if name != LABEL]
+    return {names[0] if len(names) == 1 else UNNAMED: condition}
+
+
+def read_condition(source: Any, conditioner: Conditioner) -> Dataset:
+    """Conditions in the form that a conditioner takes. Unless it has a format, a `.txt` file has one on each line."""
+    if format := conditioner.format:
+        data = read_dataset(source, like=format, default_size=format.shape[-2:], classes=False)
+        for note in data.plain_notes:
+            notify(f"--condition: {note}.")
+        return data
+    if not _names_a_file(source):
+        data = Dataset(as_column(source))
+    elif Path(source).suffix.lower() == ".txt":
+        data = Dataset(as_column(Path(source).read_text("utf-8-sig", "replace").rstrip("\n").split("\n")))
+    else:
+        data = read_dataset(source, classes=False)
+    if not len(data):
+        raise InputError("The list of conditions is empty. Give at least one.")
+    return data
+
+
+def _names_a_file(source: Any) -> bool:
+    """Other text is one condition, such as a caption."""
+    if not isinstance(source, str):
+        return isinstance(source, os.PathLike)
+    return bool(DATA_FILE.search(source)) or (bool(os.path.dirname(source)) and os.path.exists(source))  # noqa: PTH110, PTH120 (Path drops a last slash, and fails on long text)
+
+
+def read_partners(data: Dataset, source: Any, resample: Resample | None = None) -> Dataset:
+    """Conditions to train with, which have no conditioner yet. Images are brought to the size of the examples."""
+    size = data.examples.shape[-3:-1] if data.channel_axis == "last" else data.examples.shape[-2:]
+    return read_dataset(source, default_size=data.channel_axis and size, classes=False, resample=resample)
+
+
+def paired(data: Dataset, others: Dataset) -> Dataset:
+    """`others` in the order of `data`. Files pair by their path without its ending, and rows by their place."""
+    if data.files is None or others.files is None or len(data) == len(others) == 1:
+        if len(data) != len(others):
+            raise InputError(f"There are {len(data):,} examples, but {len(others):,} conditions. Give one for each.")
+        return others
+    ours, theirs = ([tidy(file.with_suffix("").as_posix()) for file in side.files or ()] for side in (data, others))
+    rows = {stem: row for row, stem in enumerate(theirs)}
+    lonely = [("examples", sorted(set(ours) - set(theirs))), ("conditions", sorted(set(theirs) - set(ours)))]
+    if faults := [
+        f"{len(stems):,} {side} have no partner: {', '.join(stems[:10])}." for side, stems in lonely if stems
+    ]:
+        raise InputError(" ".join([*faults, "A pair must share its name, but for the ending."]))
+    for stem, file in zip(theirs, others.files, strict=True):
+        if file != others.files[rows[stem]]:
+            raise InputError(f"Several conditions are named {stem}, with different endings. Keep one.")
+    if len(rows) != len(theirs) and ours != theirs:
+        raise InputError("A file of conditions holds several volumes, but not as many as its partner. Make them agree.")
+    return others if ours == theirs else replace(others, examples=others.examples[np.array([rows[s] for s in ours])])

@@ -1,0 +1,179 @@
+"""Reading whatever the user points at, in one pass."""
+
+import os
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, get_args
+
+import numpy as np
+
+from sigmaspace.data import csv_reader
+from sigmaspace.data.arrays import holds_array, read_array
+from sigmaspace.data.codec import Codec
+from sigmaspace.data.conditioners.base import UNNAMED
+from sigmaspace.data.conforming import conformed
+from sigmaspace.data.dataset import Dataset, Form
+from sigmaspace.data.decoding import MODES
+from sigmaspace.data.folders import holds_images, listing
+from sigmaspace.data.gaps import as_array, complete, with_nan
+from sigmaspace.data.images import read_images
+from sigmaspace.data.items import holds_items, read_items
+from sigmaspace.data.labels import folder_labels, index_labels, read_labels
+from sigmaspace.data.resizing import Resample, Size
+from sigmaspace.errors import InputError
+
+
+@dataclass(frozen=True)
+class Request:
+    """How to read some data.
+
+    Attributes:
+        labels: a file or a sequence. Without it, the classes are the data's own, unless `classes` is false.
+        condition_names: the keys of an item that hold conditions.
+        missing: whether gaps become NaN. Otherwise they are refused.
+        like: the format that the examples must have. A table's columns are then found by its names.
+        default_size: what images are resized to if there is no `size` or `crop`. Other data ignores it.
+    """
+
+    labels: Any = None
+    classes: bool = True
+    size: int | str | None = None
+    crop: int | str | None = None
+    channels: int | None = None
+    resample: Resample | None = None
+    columns: Sequence[str] | None = None
+    condition_columns: Sequence[str] | None = None
+    condition_names: Collection[str] = ()
+    missing: bool = False
+    like: Codec | None = None
+    default_size: Sequence[int] | None = None
+
+
+def form_of(source: Any) -> Form:
+    if not isinstance(source, str | os.PathLike):
+        return "items" if holds_items(source) else "array"
+    if holds_images(path := Path(source)):
+        return "images"
+    if path.is_file() and path.suffix.lower() in csv_reader.ENDINGS:
+        return "table"
+    if not holds_array(path):
+        raise InputError(f"{source} is not a folder or zip of images, nor a TIFF, .npy, .npz, IDX or CSV file.")
+    return "array"
+
+
+def read_dataset(source: Any, labels: Any = None, **options: Any) -> Dataset:
+    """Read images, a table, an array or its file, a PyTorch Dataset or a DataLoader. The options are `Request`'s."""
+    request = _suited(Request(labels, **options), form := form_of(source))
+    data, labels = READERS[form](source, request)
+    data.form = form
+    if data.examples.ndim == 0 or not data.examples.size:
+        raise InputError(f"The data has shape {data.examples.shape}, and so holds no examples.")
+    if np.ma.isMaskedArray(data.examples):
+        data.examples = with_nan(data.examples) if request.missing else complete(data.examples)
+    if isinstance(labels, str | os.PathLike):
+        labels = read_labels(Path(labels), len(data), None)
+    if labels is not None:
+        data.labels, data.classes = index_labels(_complete(labels), len(data))
+    return conformed(request.like, data, request.missing, bool(request.crop)) if request.like else data
+
+
+def _suited(request: Request, form: Form) -> Request:
+    """Refuse the options that this form of data has no use for, and add those that a format implies."""
+    if request.resample not in (None, *get_args(Resample)):
+        raise InputError(f"--resample is nearest, lanczos or area, and not '{request.resample}'.")
+    if request.labels is not None and not request.classes:
+        raise InputError("Both --labels and --no-classes were given. Remove one of them.")
+    if form != "images" and (request.size is not None or request.channels is not None):
+        raise InputError("Only images can be resized or converted. Remove --size and --channels.")
+    like = request.like
+    if form in ("images", "array") and not like and (request.columns is not None or request.condition_columns):
+        raise InputError("Only a CSV file, or items that are dicts, have named columns. Remove --columns.")
+    if form == "images" and request.default_size and not (request.size or request.crop):
+        request = replace(request, size="x".join(map(str, request.default_size)))
+    if not like:
+        return request
+    colour = like.dtype == "uint8" and like.channel_axis == "last" and like.shape[0] in (2, 3, 4)
+    return replace(
+        request,
+        columns=like.names or request.columns,
+        channels=like.shape[0] if colour else request.channels,
+        resample=request.resample or like.resample,
+    )
+
+
+def parse_size(size: int | str | None) -> Size | None:
+    if size is None:
+        return None
+    if not (match := re.fullmatch(r"([1-9]\d{0,17})(?:[xX]([1-9]\d{0,17}))?", str(size))):
+        raise InputError(f"A size is one side, such as 64, or height by width, such as 48x64. '{size}' is neither.")
+    return int(match[1]), int(match[2] or match[1])
+
+
+def _complete(labels: Any) -> np.ndarray:
+    labels = np.atleast_1d(as_array(labels))
+    if labels.dtype.names or labels.dtype.kind in "Vc":
+        raise InputError(f"The labels have type {labels.dtype}. Labels are names or whole numbers.")
+    unset = sum(as_array(label).tolist() is None for label in labels.flat) if labels.dtype == object else 0
+    if gaps := int(np.ma.count_masked(labels)) + unset:
+        raise InputError(
+            f"The labels declare gaps: {gaps:,} of {labels.size:,} are masked or None. "
+            "Give each example a class, or remove those examples."
+        )
+    return labels
+
+
+def _from_array(source: Any, request: Request) -> tuple[Dataset, Any]:
+    examples = read_array(Path(source)) if isinstance(source, str | os.PathLike) else as_array(source)
+    return Dataset(examples), request.labels
+
+
+def _from_items(source: Any, request: Request) -> tuple[Dataset, Any]:
+    data, own = read_items(source, request.columns, request.condition_columns, request.condition_names)
+    return data, own if request.labels is None and request.classes else request.labels
+
+
+def _from_table(source: Any, request: Request) -> tuple[Dataset, Any]:
+    sheet = csv_reader.read_sheet(Path(source))
+    table, conditions = sheet.table(request.columns, request.missing), {}
+    if names := request.condition_columns:
+        known = sheet.table(names)
+        conditions[UNNAMED] = Dataset(known.values, names=known.names, whole=known.whole, form="table")
+    taken = [] if request.like else [name.casefold() for name in names or ()]
+    if not (rest := [index for index, name in enumerate(table.names) if name.casefold() not in taken]):
+        raise InputError("Every column is a condition, which leaves none to learn. Name fewer in --condition-columns.")
+    learnt, whole = [table.names[index] for index in rest], [table.whole[index] for index in rest]
+    values = table.values[:, rest] if taken else table.values
+    return Dataset(values, names=learnt, whole=whole, conditions=conditions), request.labels
+
+
+def _from_images(source: Any, request: Request) -> tuple[Dataset, Any]:
+    path, labels, size, crop = Path(source), request.labels, parse_size(request.size), parse_size(request.crop)
+    if request.channels not in (None, *MODES):
+        raise InputError(f"Images are read with 1, 2, 3 or 4 channels, not {request.channels}.")
+    with listing(path) as found:
+        names = [image.name for image in found.images]
+        if isinstance(labels, str | os.PathLike) and len(names) > 1:
+            labels = read_labels(Path(labels), len(names), names)  # first, since decoding takes long
+        elif labels is None and request.classes:
+            labels = found.manifest_labels() if found.manifest else folder_labels(names)
+        images = read_images(path, found, size, crop, request.channels, request.resample, request.missing)
+    data = Dataset(images.examples, channel_axis=images.channel_axis, notes=images.notes, resample=images.resample)
+    if images.owners is None:
+        return data, labels
+    data.files = [names[owner] for owner in images.owners]
+    if isinstance(labels, str | os.PathLike):
+        labels = read_labels(Path(labels), len(names), names)
+    if labels is None:
+        return data, None
+    if len(labels := _complete(labels)) != len(names):
+        raise InputError(f"There are {len(names):,} images, but {len(labels):,} labels. Give one for each.")
+    if found.manifest and labels.ndim == 2 and labels.dtype.kind in "buif":
+        data.conditions[UNNAMED] = Dataset(labels[images.owners].astype(np.float64))
+        return data, None
+    return data, labels[images.owners]
+
+
+#: Each gives the examples, and their labels as a sequence or a file.
+READERS = {"images": _from_images, "table": _from_table, "items": _from_items, "array": _from_array}

@@ -1,0 +1,158 @@
+"""Sources: where training examples come from."""
+
+import functools
+import itertools
+import math
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from sigmaspace.data.codec import as_tensor
+from sigmaspace.data.conditioners.base import LABEL
+from sigmaspace.data.dataset import Dataset
+from sigmaspace.data.gaps import as_array, as_column, filled
+from sigmaspace.data.labels import index_labels
+from sigmaspace.data.layout import cut
+from sigmaspace.data.statistics import fingerprint
+from sigmaspace.errors import InputError
+from sigmaspace.maths.batch import Batch
+
+#: A stream's defaults are fitted to this many values, within these counts of examples.
+HEAD_ELEMENTS, FEWEST_IN_HEAD, MOST_IN_HEAD = 2**25, 64, 4096
+
+
+class Source:
+    """A stream of training examples, such as a simulator or a set of shards. Pass one to `train` as its data.
+
+    A subclass defines `batches`. Its batches are in the data's own units and layout, as arrays
+    or tensors, and may have conditions and a mask.
+    """
+
+    kind: ClassVar[str] = "source"
+
+    def batches(self, size: int, seed: int, first_step: int, share: slice) -> Iterator[Batch]:
+        """Yield the batch of each step from `first_step` on, without end.
+
+        A step's batch has `size` examples, of which this process needs the rows `share`. It should
+        depend only on the seed and the step, so that a resumed run sees what an unbroken one does.
+        """
+        raise NotImplementedError
+
+    def head(self, count: int) -> Batch:
+        """Up to `count` typical examples, which are the same each time, for statistics, validation and previews."""
+        return next(iter(self.batches(count, 0, 0, slice(0, count))))
+
+    def identity(self) -> dict[str, Any]:
+        """JSON that tells this data from other data, which a run refuses to resume on. The default hashes a few."""
+        return _identity(_as_dataset(self.head(FEWEST_IN_HEAD)))
+
+    def split(self, share: float, most: int | None) -> "tuple[Source, Source | None]":
+        """A source to train on, and one with this share of the examples, up to `most`, to validate on.
+
+        By default nothing is held out.
+        """
+        return self, None
+
+    def dataset(self) -> Dataset:
+        """The examples that the codec, the conditioners and the defaults are fitted to."""
+        elements = math.prod(_as_dataset(self.head(2)).examples.shape[1:])
+        return _as_dataset(self.head(min(max(HEAD_ELEMENTS // elements, FEWEST_IN_HEAD), MOST_IN_HEAD)))
+
+
+@dataclass(frozen=True, eq=False)
+class ArraySource(Source):
+    """Some `rows` of data that has been read. Each epoch holds each of them once.
+
+    Attributes:
+        window: the shape of the random crop that is taken from each example, if there is one.
+        workers: threads that fetch batches ahead.
+        pinned: whether batches are put in pinned memory, for a CUDA device.
+    """
+
+    data: Dataset
+    rows: np.ndarray
+    window: Sequence[int] | None = None
+    workers: int = 1
+    pinned: bool = False
+
+    def batches(self, size: int, seed: int, first_step: int, share: slice) -> Iterator[Batch]:
+        @functools.lru_cache(maxsize=2)
+        def order(epoch: int) -> np.ndarray:
+            return np.random.default_rng([seed, 0, epoch]).permutation(self.rows)
+
+        def fetch(step: int) -> Batch:
+            epochs, places = np.divmod(step * size + np.arange(size)[share], len(self.rows))
+            chosen = np.concatenate([order(int(epoch))[places[epochs == epoch]] for epoch in np.unique(epochs)])
+            corners = np.random.default_rng([seed, 2, step]).random((size, self.data.examples.ndim - 1))
+            batch = self._gathered(chosen, corners[share])
+            return batch._replace(y=batch.y.pin_memory()) if self.pinned else batch
+
+        with ThreadPoolExecutor(self.workers) as pool:
+            upcoming = deque(pool.submit(fetch, first_step + ahead) for ahead in range(self.workers))
+            for step in itertools.count(first_step + self.workers):
+                upcoming.append(pool.submit(fetch, step))
+                yield upcoming.popleft().result()
+
+    def head(self, count: int) -> Batch:
+        """Exactly `count`. With fewer rows they repeat, each time with another crop."""
+        random = np.random.default_rng(0)
+        corners = random.random((count, self.data.examples.ndim - 1))
+        return self._gathered(np.resize(random.permutation(self.rows), count), corners)
+
+    def identity(self) -> dict[str, Any]:
+        return _identity(self.data)
+
+    def split(self, share: float, most: int | None) -> "tuple[ArraySource, ArraySource | None]":
+        """The same rows whatever the seed, so that runs compare. The tiles of one file stay together."""
+        files = self.data.files
+        owners = self.rows if files is None else np.unique(list(map(str, files)), return_inverse=True)[1]
+        count = int(owners.max()) + 1
+        held = np.isin(owners, np.random.default_rng(0).permutation(count)[: int(share * count)][:most])
+        return replace(self, rows=self.rows[~held]), replace(self, rows=self.rows[held]) if held.any() else None
+
+    def dataset(self) -> Dataset:
+        return self.data
+
+    def _gathered(self, rows: np.ndarray, corners: np.ndarray) -> Batch:
+        examples = cut(self.data.examples, rows, self.window or self.data.examples.shape[1:], corners)
+        return Batch(as_tensor(examples, copy=False), self.data.conditions_of(rows))
+
+
+def checked(batch: Any) -> Batch:
+    """What a user's source gave, with its conditions as arrays."""
+    if not isinstance(batch, Batch):
+        raise InputError(f"A source must give sigmaspace.Batch objects, not a {type(batch).__name__}.")
+    condition = {name: as_column(values) for name, values in batch.condition.items()}
+    if uneven := [name for name, values in condition.items() if len(values) != len(batch.y)]:
+        raise InputError(f"A batch of {len(batch.y)} examples has {len(condition[uneven[0]])} of '{uneven[0]}'.")
+    if batch.mask is not None and tuple(np.shape(batch.mask)) != tuple(np.shape(batch.y)):
+        raise InputError(f"A batch's mask must have the shape of its examples, not {list(np.shape(batch.mask))}.")
+    return batch._replace(condition=condition)
+
+
+def _as_dataset(batch: Batch) -> Dataset:
+    """Values that are missing are replaced by others from the same place, so that statistics ignore them."""
+    batch = checked(batch)
+    examples, conditions = as_array(batch.y), dict(batch.condition)
+    data = Dataset(examples if batch.mask is None else filled(examples, as_array(batch.mask) != 0))
+    if LABEL in conditions:
+        data.labels, data.classes = index_labels(conditions.pop(LABEL), len(data))
+    data.conditions = {name: Dataset(values) for name, values in conditions.items()}
+    return data
+
+
+def _identity(data: Dataset) -> dict[str, Any]:
+    conditions = [data.conditions[name].examples for name in sorted(data.conditions)]
+    return {
+        "count": len(data),
+        "shape": list(data.examples.shape[1:]),
+        "type": data.examples.dtype.name,
+        "columns": list(data.names),
+        "values": fingerprint(data.examples),
+        "labels": None if data.labels is None else fingerprint(data.labels),
+        "conditions": fingerprint(*conditions) if conditions else None,
+    }

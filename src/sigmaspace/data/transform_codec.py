@@ -1,0 +1,125 @@
+"""Codecs of a user's own, which transform the data before it is standardised."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any, ClassVar, Self, TypeAlias
+
+import torch
+from torch import Tensor
+
+from sigmaspace.data.codec import Codec, as_tensor
+from sigmaspace.data.gaps import complete
+from sigmaspace.errors import InputError
+from sigmaspace.maths.support import Support
+
+#: Examples are transformed this many at a time while the codec is fitted.
+CHUNK = 64
+
+
+class TransformCodec:
+    """A codec that maps the data to another space, such as logarithms, principal components or latents.
+
+    A subclass defines `transform` and `inverse`. They take float32 tensors [B, C, ...], with the
+    channels first, on any device. sigmaspace reads the data, standardises the result of `transform`,
+    and rounds the result of `inverse` to the data's own type and bounds.
+
+    Attributes:
+        elementwise: set this to True if each value is transformed alone. Inpainting, masks, flips and
+            augmentation need that.
+        format: once it is fitted, the affine codec that describes the user's data.
+        latent: once it is fitted, the affine codec that standardises the result of `transform`.
+    """
+
+    kind: ClassVar[str] = "codec"
+    elementwise: ClassVar[bool] = False
+    format: Codec
+    latent: Codec
+
+    def fit(self, values: Tensor) -> "TransformCodec":
+        """Return the codec to use for these training examples. By default that is this one."""
+        return self
+
+    def transform(self, values: Tensor) -> Tensor:
+        """Map examples in the data's units to the model's space. The shape may change, but starts with [B, C]."""
+        raise NotImplementedError
+
+    def inverse(self, z: Tensor) -> Tensor:
+        """Map back to the data's units. It must be differentiable for guidance by a reward."""
+        raise NotImplementedError
+
+    def log_det(self, values: Tensor) -> Tensor:
+        """ln |det J| of `transform` for each example, [B]. Only likelihoods need it."""
+        raise InputError(f"A likelihood needs the Jacobian of the codec {type(self).__name__}. Define its `log_det`.")
+
+    def fitted_to(
+        self,
+        examples: Any,
+        format: Codec | None = None,
+        *,
+        mean: Sequence[float] | None = None,
+        std: Sequence[float] | None = None,
+    ) -> "TransformCodec":
+        """A codec that is ready for a `Model`. `train` calls this, so only a loop of your own needs to.
+
+        `mean` and `std` replace those that are measured on the transformed examples.
+        """
+        format = format or Codec.fit(examples)
+        values = format.channels_first(as_tensor(examples)).float()
+        codec, name = self.fit(values), type(self).__name__
+        with torch.no_grad():
+            z = torch.cat([codec.transform(part) for part in values.split(CHUNK)])
+            back = codec.inverse(z[:2].float())
+        if z.ndim < 2 or len(z) != len(values) or not z.isfinite().all():
+            raise InputError(f"{name}.transform must give finite values of shape [B, C, ...] for all of the data.")
+        if back.shape != values[:2].shape:
+            raise InputError(f"{name}.inverse gives the shape {list(back.shape[1:])}, not {list(values.shape[1:])}.")
+        latent = Codec.fit(z.float(), "first", mean=mean, std=std, bounds=(None, None), discrete=False)
+        return codec.with_format(format, latent)
+
+    def with_format(self, format: Codec, latent: Codec | None = None) -> Self:
+        codec = copy.copy(self)
+        vars(codec).update(format=format, latent=latent or self.latent)  # a subclass may be a frozen dataclass
+        return codec
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of one example in the model's space."""
+        return self.latent.shape
+
+    def values(self, examples: Any) -> Tensor:
+        """The user's examples [N, ...], as `transform` takes them."""
+        examples = examples if isinstance(examples, Tensor) else as_tensor(complete(examples))
+        self.format.require_shape(examples)
+        return self.format.channels_first(examples).float()
+
+    def encode(self, examples: Any) -> Tensor:
+        """Turn the user's examples [N, ...] into standardised float32 [N, *shape]."""
+        return self.latent.encode(self.transform(self.values(examples)))
+
+    def to_data(self, y: Tensor) -> Tensor:
+        """Turn [N, *shape] into floats in the user's units and layout, differentiably and on the same device."""
+        return self.format.as_users(self.inverse(self.latent.to_data(y)))
+
+    def decode(self, y: Tensor, *, noisy: bool = False) -> Tensor:
+        """Turn [N, *shape] into examples of the user's own type, on the CPU."""
+        with torch.no_grad():
+            values = self.to_data(y.float())
+        if not noisy and not values.isfinite().all():
+            raise InputError(f"{type(self).__name__}.inverse gave values that are not finite. It must take any input.")
+        return self.format.round(values, noisy=noisy)
+
+    # The model's space is real-valued and has no bounds, whatever the data's has.
+    bounded = False
+
+    def clamp(self, y: Tensor) -> Tensor:
+        return y
+
+    def dequantise(self, y: Tensor, generator: torch.Generator) -> Tensor:
+        return y
+
+    @property
+    def support(self) -> Support:
+        return self.latent.support
+
+
+AnyCodec: TypeAlias = Codec | TransformCodec

@@ -1,0 +1,37 @@
+"""A batch of examples, with their conditions."""
+
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from sigmaspace.maths.tensors import flat
+
+
+class Batch(NamedTuple):
+    """Some examples, their named conditions, and a mask of the values that are present.
+
+    A `Source` yields batches in the user's own units and layout, as arrays or tensors. An
+    `Objective` receives them encoded, and calls `denoiser(x, sigma, **batch.condition)`.
+
+    Attributes:
+        y: the clean examples, [B, ...].
+        condition: each condition by its name, with one entry for each example. Classes are named "label".
+        mask: true where a value of `y` is present, and shaped like it. None means that all are present.
+    """
+
+    y: Any
+    condition: Mapping[str, Any] = MappingProxyType({})
+    mask: Any = None
+
+    def rows(self, index: Any) -> "Batch":
+        """The examples that a slice, or an array of indices, selects."""
+        condition = {name: values[index] for name, values in self.condition.items()}
+        return Batch(self.y[index], condition, None if self.mask is None else self.mask[index])
+
+    def mean(self, values: Tensor) -> Tensor:
+        """Each example's mean of `values` [B, ...] over the elements that are present: [B]."""
+        if self.mask is None:
+            return flat(values).mean(1)
+        return flat(values.where(self.mask, 0)).sum(1) / flat(self.mask).sum(1).clamp(min=1)

@@ -1,0 +1,1 @@
+"""Each option of each command, declared once. Nothing here imports torch, so that `--help` is instant."""

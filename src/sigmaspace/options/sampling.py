@@ -1,0 +1,140 @@
+"""The options of sampling, editing and tuning."""
+
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, TypeAlias, TypedDict
+
+from sigmaspace.options import common, values
+from sigmaspace.options.common import COUNT_FLAGS, GRIDS, SCHEDULES, SOLVERS, PathLike
+from sigmaspace.options.declaration import Option, titled
+from sigmaspace.options.lazy_types import Grid, Guidance, Model, Sampler, Schedule, Solver, Tensor, TunedSampler
+from sigmaspace.options.values import positive
+
+OneGuidance: TypeAlias = float | str | Guidance | Callable[[Tensor], Tensor]
+
+
+@titled("Sampler (a choice takes options as NAME:option=value,...)")
+class SamplerOptions(TypedDict, total=False):
+    steps: Annotated[int | None, Option("The number of solver steps, in place of a budget of evaluations.")]
+    paper: Annotated[bool, Option("Use the sampler of the model's paper.", default=False, flags=["--paper"])]
+    solver: Annotated[str | Solver | None, Option(f"The solver: {SOLVERS}.")]
+    grid: Annotated[str | Grid | None, Option(f"The spacing of the noise levels: {GRIDS}.", parse=values.grid)]
+    schedule: Annotated[
+        str | Schedule | None,
+        Option(f"The time parameterisation that the solver steps in: {SCHEDULES}.", parse=values.schedule),
+    ]
+    sigma_min: Annotated[float | None, Option("The last noise level before zero.")]
+    sigma_max: Annotated[float | None, Option("The first noise level.")]
+    eta: Annotated[float | None, Option("The fresh noise in each step: 0 solves the ODE, and 1 is ancestral sampling.")]
+    s_churn: Annotated[float | None, Option("The amount of churn, as in EDM's stochastic sampler.")]
+    s_tmin: Annotated[float | None, Option("The lowest noise level that is churned.")]
+    s_tmax: Annotated[float | None, Option("The highest noise level that is churned.")]
+    s_noise: Annotated[float | None, Option("The factor on churn's noise. Default: 1.")]
+    clamp: Annotated[
+        bool | None, Option("Clamp each x0 estimate to the data's bounds. Default: as the model's sampler does.")
+    ]
+    sampler: Annotated[
+        PathLike | Sampler | TunedSampler | None,
+        Option("A file that tune wrote, or in Python a Sampler or a TunedSampler.", metavar="FILE"),
+    ]
+    tuned: Annotated[
+        bool, Option("Use a tuned sampler, if the model has one for this budget of evaluations.", default=True)
+    ]
+    noise: Annotated[
+        Any,
+        Option(
+            "Unit Gaussian noise to start from, shaped as the model's space is, with channels first.",
+            metavar="FILE.npy",
+            is_path=True,
+        ),
+    ]
+
+
+@titled("Conditioning and guidance")
+class GuidanceOptions(TypedDict, total=False):
+    guidance: Annotated[
+        OneGuidance | Sequence[OneGuidance] | None,
+        Option(
+            "The weight of classifier-free guidance, where 1 is none; a reward function, or FILE.py:FUNCTION; a Guidance, or its name; or in Python a list of these.",
+            parse=values.number_or_text,
+            metavar="WEIGHT",
+        ),
+    ]
+    guide: Annotated[Model | None, Option("A weaker model to guide away from (autoguidance).", metavar="MODEL")]
+    interval: Annotated[
+        tuple[float, float] | None, Option("Guide only between these two noise levels.", metavar="LOW HIGH")
+    ]
+
+
+@titled("Conditioning and guidance")
+class ConditionOptions(TypedDict, total=False):
+    label: Annotated[
+        str | int | Sequence[str | int] | None,
+        Option(
+            "The class, or in Python one for each sample. Default: for sampling, drawn as often as in the data; for editing, none.",
+            flags=["--class", "--label"],
+            metavar="NAME",
+        ),
+    ]
+    condition: Annotated[
+        Any,
+        Option(
+            "The conditions, which the samples take in turn: images, an array or a table. Several are given as NAME=VALUE, or in Python as a dict.",
+            aliases=["given"],
+            gather=values.by_name,
+            metavar="FILE",
+        ),
+    ]
+
+
+class SpeedOptions(TypedDict, total=False):
+    batch: Annotated[
+        int | None,
+        Option(
+            "The samples to make at a time, which does not change their noise.", check=positive(), title=common.MACHINE
+        ),
+    ]
+    precision: common.Precision
+    compile: common.Compile
+
+
+class BudgetOptions(TypedDict, total=False):
+    seed: Annotated[int, Option("Sample i uses this seed plus i.", default=0)]
+    evals: Annotated[
+        int | None, Option("The most function evaluations (NFE) to spend on each sample.", aliases=["nfe"])
+    ]
+
+
+class JobOptions(BudgetOptions, SamplerOptions, ConditionOptions, GuidanceOptions, SpeedOptions, total=False):
+    progress: Annotated[
+        Callable[[float], object] | None,
+        Option(
+            "A function that is called after each step with the fraction that is done.", aliases=["report"], flags=()
+        ),
+    ]
+
+
+class SampleOptions(JobOptions, total=False):
+    """The options of `Model.sample` and `Model.invert`."""
+
+    trajectory: Annotated[
+        bool, Option("Return the state at every noise level, along a new first axis.", default=False, flags=())
+    ]
+
+
+class EditOptions(JobOptions, total=False):
+    """The options of `Model.inpaint`, `Model.sdedit` and `Model.interpolate`."""
+
+    n: Annotated[
+        int | None,
+        Option("The results for each example. Default: 1, or 8 frames of an interpolation.", flags=COUNT_FLAGS),
+    ]
+
+
+class TuneOptions(SamplerOptions, ConditionOptions, GuidanceOptions, SpeedOptions, common.OutputOptions, total=False):
+    """The options of `tune`."""
+
+    teachers: Annotated[
+        int | None, Option("The converged ODE trajectories to learn from. Default: as many as take a few minutes.")
+    ]
+    trials: Annotated[int | None, Option("The grids of noise levels to try. Default: as many as take a few minutes.")]
+    seed: Annotated[int, Option("The seed of the teachers' noise.", default=0)]

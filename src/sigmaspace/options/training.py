@@ -1,0 +1,328 @@
+"""The options of `train`.
+
+A new one needs only a line here. It is then a keyword, a flag and a key of the config file. It is
+recorded with a run, printed in its summary, and can be read as `settings["name"]`.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Annotated, Any, TypedDict
+
+from sigmaspace.options import common, values
+from sigmaspace.options.common import GRIDS, SCHEDULES, SOLVERS, PathLike
+from sigmaspace.options.declaration import Option, titled
+from sigmaspace.options.lazy_types import (
+    Codec,
+    Conditioner,
+    Density,
+    Grid,
+    Module,
+    Objective,
+    Preconditioning,
+    Prior,
+    Schedule,
+    Solver,
+    TransformCodec,
+    Weight,
+)
+from sigmaspace.options.values import LARGEST_INTEGER, fraction, positive, zero_or_more
+
+
+class Places(TypedDict, total=False):
+    """`train`'s first two arguments, which a config file may hold too."""
+
+    data: Annotated[Any, Option("The training data.", is_path=True)]
+    out: Annotated[PathLike, Option("The run's folder.", is_path=True)]
+
+
+class RunOptions(TypedDict, total=False):
+    config: Annotated[
+        PathLike | None,
+        Option(
+            "A TOML file of options, named as in Python. Flags and keywords win over it.",
+            metavar="FILE.toml",
+            on_resume="free",
+        ),
+    ]
+    minutes: Annotated[
+        float | None,
+        Option(
+            "The budget in minutes. Default: 10, or that of the run being resumed.",
+            check=positive(10**9),
+            on_resume="growing",
+        ),
+    ]
+    steps: Annotated[
+        int | None,
+        Option(
+            "The budget in steps, with which one seed always gives one result.",
+            check=positive(LARGEST_INTEGER),
+            on_resume="growing",
+        ),
+    ]
+    seed: common.Seed
+    init: Annotated[
+        PathLike | None,
+        Option("Fine-tune this model, which may be a diffusers checkpoint.", metavar="MODEL", is_path=True),
+    ]
+    plugin: common.Plugins
+    overwrite: common.Overwrite
+    quiet: common.Quiet
+
+
+@titled("Data")
+class DataOptions(TypedDict, total=False):
+    columns: Annotated[
+        Sequence[str] | None,
+        Option(
+            "The columns of a table to learn, separated by commas. Default: all.", parse=values.names, inherited=True
+        ),
+    ]
+    size: common.Size
+    resample: Annotated[
+        str | None,
+        Option(
+            "How to resize: nearest, lanczos or area. Default: nearest for label maps, lanczos for other 8-bit images, and area for deeper ones."
+        ),
+    ]
+    crop: Annotated[
+        int | str | None, Option("Train on random patches of this side, or of HEIGHTxWIDTH.", metavar="SIZE")
+    ]
+    channels: Annotated[
+        int | None,
+        Option("Read images with 1, 3 or 4 channels. Default: 1 if all are grey, and otherwise 3.", inherited=True),
+    ]
+    channel_axis: Annotated[str | None, Option("Where an array has its channels: first, last or none.", inherited=True)]
+    flip: Annotated[bool, Option("Mirror half of the examples left to right.", default=False)]
+    augment: Annotated[
+        float,
+        Option(
+            "The probability of each of EDM's augmentations, such as 0.12.", default=0.0, check=fraction, inherited=True
+        ),
+    ]
+    holdout: Annotated[
+        float, Option("The fraction of the data to validate on. Default: 0.02, up to 1,000 examples.", check=fraction)
+    ]
+    codec: Annotated[
+        str | Codec | TransformCodec | None,
+        Option(
+            "The map from the data to the model's space. Default: affine, which standardises.",
+            kind="codec",
+            inherited=True,
+        ),
+    ]
+    mean: Annotated[
+        Sequence[float] | float | None,
+        Option(
+            "The mean to subtract: one value, or one for each channel. Default: the data's.",
+            parse=values.numbers("--mean"),
+            inherited=True,
+        ),
+    ]
+    std: Annotated[
+        Sequence[float] | float | None,
+        Option(
+            "The standard deviation to standardise by: one value, or one for each channel. Default: the data's.",
+            parse=values.numbers("--std"),
+            inherited=True,
+        ),
+    ]
+    bounds: Annotated[
+        Sequence[float | None] | None,
+        Option(
+            "The bounds that samples stay within, such as 0,inf, or none. Default: those that the data suggests.",
+            parse=values.bounds,
+            metavar="LOW,HIGH",
+            inherited=True,
+        ),
+    ]
+    discrete: Annotated[
+        bool | None,
+        Option("Whether samples take only the values in the data. Default: if there are at most 40.", inherited=True),
+    ]
+
+
+@titled("Conditioning")
+class ConditioningOptions(TypedDict, total=False):
+    labels: common.Labels
+    classes: Annotated[
+        bool | None,
+        Option("Whether sub-folders, or the labels of items, are classes. Default: they are.", inherited=True),
+    ]
+    condition: common.Conditions
+    condition_columns: Annotated[
+        Sequence[str] | None,
+        Option(
+            "The columns of a table to condition on, separated by commas.",
+            aliases=["given_columns"],
+            parse=values.names,
+            inherited=True,
+        ),
+    ]
+    conditioner: Annotated[
+        str | Conditioner | Mapping[str, str | Conditioner] | None,
+        Option(
+            "How the condition is encoded for the network. Several are given as NAME=CHOICE, or in Python as a dict. Default: images are concatenated, and numbers embedded.",
+            gather=values.by_name,
+            kind="conditioner",
+            inherited=True,
+        ),
+    ]
+    label_dropout: Annotated[
+        float,
+        Option("How often the conditions are dropped, for classifier-free guidance.", default=0.1, check=fraction),
+    ]
+
+
+@titled("Model (a choice takes options as NAME:option=value,...)")
+class ModelOptions(TypedDict, total=False):
+    recipe: Annotated[
+        str, Option("The published design to follow: edm, vp, ve, iddpm, flow or vdm.", default="edm", inherited=True)
+    ]
+    paper: Annotated[
+        bool, Option("Use the paper's constants, and do not fit them to the data.", default=False, inherited=True)
+    ]
+    net: Annotated[
+        str | Module | None,
+        Option(
+            "The network: unet, dit, mlp or diffusers, as in unet:width=64. Default: an mlp for vectors and otherwise a unet, sized for the budget.",
+            aliases=["network"],
+            kind="network",
+        ),
+    ]
+    schedule: Annotated[
+        str | Schedule | None,
+        Option(
+            f"The noise schedule, which brings its own density and grid: {SCHEDULES}.",
+            parse=values.schedule,
+            kind="schedule",
+            inherited=True,
+        ),
+    ]
+    preconditioning: Annotated[
+        str | Preconditioning | None,
+        Option(
+            "What the network predicts: edm, epsilon, x0, v, score, scaled-score, flow or flow-to-data.",
+            kind="preconditioning",
+            inherited=True,
+        ),
+    ]
+    objective: Annotated[
+        str | Objective | None,
+        Option("The loss: denoising, or variational (the ELBO). Default: the recipe's.", kind="objective"),
+    ]
+    density: Annotated[
+        str | Density | None,
+        Option(
+            "The distribution of training noise levels: log-normal, log-uniform, uniform or discrete.",
+            kind="density",
+            inherited=True,
+        ),
+    ]
+    weight: Annotated[
+        str | Weight | None,
+        Option("The loss weighting: edm, snr, min-snr, constant, native or learned.", kind="weight", inherited=True),
+    ]
+    prior: Annotated[
+        str | Prior | None,
+        Option("The distribution that sampling starts from. Default: isotropic.", kind="prior", inherited=True),
+    ]
+    timesteps: Annotated[
+        int | None,
+        Option("The number of steps T in the ELBO. Default: continuous time.", check=positive(10**6), inherited=True),
+    ]
+    sigma_min: Annotated[
+        float | None, Option("The lowest noise level. Default: the schedule's.", check=positive(), inherited=True)
+    ]
+    sigma_max: Annotated[
+        float | None,
+        Option(
+            "The highest noise level. Default: five times the data's spread along its first principal component.",
+            check=positive(),
+            inherited=True,
+        ),
+    ]
+    solver: Annotated[
+        str | Solver | None,
+        Option(f"The solver that the model samples with by default: {SOLVERS}.", kind="solver", inherited=True),
+    ]
+    grid: Annotated[
+        str | Grid | None,
+        Option(
+            f"The grid that the model samples on by default: {GRIDS}.", parse=values.grid, kind="grid", inherited=True
+        ),
+    ]
+
+
+@titled("Optimisation")
+class OptimisationOptions(TypedDict, total=False):
+    batch: Annotated[
+        int,
+        Option(
+            "The batch size, over all processes. Default: one that leaves a few thousand steps.",
+            check=positive(LARGEST_INTEGER),
+        ),
+    ]
+    optimizer: Annotated[
+        str,
+        Option(
+            "The optimizer: muon or adam. Default: muon, or adam for fine-tuning.",
+            aliases=["optimiser"],
+            check=values.one_of("muon", "adam"),
+        ),
+    ]
+    lr: Annotated[
+        float,
+        Option("The peak learning rate. Default: lower for larger networks and longer runs.", check=positive(1e30)),
+    ]
+    ema: Annotated[
+        float,
+        Option("The EMA length, as a fraction of the run.", default=0.05, aliases=["sigma_rel"], metavar="SIGMA_REL"),
+    ]
+
+
+@titled("Saving and logging")
+class SavingOptions(TypedDict, total=False):
+    snapshots: Annotated[int, Option("How many snapshots to keep for post-hoc EMA.", default=16, check=zero_or_more)]
+    save_every: Annotated[
+        int | None,
+        Option("The steps between checkpoints. Default: those of two minutes.", check=positive(), on_resume="free"),
+    ]
+    keep: Annotated[
+        int, Option("How many of the newest checkpoints to keep.", default=3, check=positive(), on_resume="free")
+    ]
+    tensorboard: Annotated[bool, Option("Log to RUN/tensorboard too.", default=False, on_resume="free")]
+    callback: Annotated[
+        Callable[[dict[str, float]], object] | None,
+        Option("A function that is called with the figures of each row of metrics.csv.", flags=(), on_resume="free"),
+    ]
+
+
+@titled(common.MACHINE)
+class MachineOptions(TypedDict, total=False):
+    device: common.DeviceOption
+    precision: common.Precision
+    compile: common.Compile
+    micro_batch: Annotated[
+        int | None,
+        Option(
+            "The examples in one pass of gradient accumulation. Default: as many as fit in memory.",
+            check=positive(),
+            on_resume="free",
+        ),
+    ]
+    workers: Annotated[
+        int, Option("The threads that fetch batches.", default=1, check=positive(1024), on_resume="free")
+    ]
+
+
+class TrainOptions(
+    RunOptions,
+    DataOptions,
+    ConditioningOptions,
+    ModelOptions,
+    OptimisationOptions,
+    SavingOptions,
+    MachineOptions,
+    total=False,
+):
+    """The options of `train`."""

@@ -1,0 +1,99 @@
+"""Checking the values of options, and reading them from text."""
+
+import csv
+import json
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from sigmaspace.errors import InputError, require_at_most, require_positive
+
+Check = Callable[[str, Any], None]
+LARGEST_INTEGER = 2**63 - 1
+
+
+def positive(most: float | None = None) -> Check:
+    def check(name: str, value: float) -> None:
+        require_positive(**{name: value})
+        if most is not None:
+            require_at_most(most, **{name: value})
+
+    return check
+
+
+def zero_or_more(name: str, value: int) -> None:
+    if value < 0:
+        raise InputError(f"{name} must be zero or more, not {value}.")
+    require_at_most(LARGEST_INTEGER, **{name: value})
+
+
+def fraction(name: str, value: float) -> None:
+    if not 0 <= value < 1:
+        raise InputError(f"{name} is a fraction from 0 to below 1, not {value}.")
+
+
+def one_of(*choices: str) -> Check:
+    def check(name: str, value: str) -> None:
+        if value not in choices:
+            raise InputError(f"There is no {name} named '{value}'. Choose from: {', '.join(choices)}.")
+
+    return check
+
+
+def numbers(what: str) -> Callable[[str], list[float]]:
+    def parse(text: str) -> list[float]:
+        try:
+            return [float(part) for part in text.replace(",", " ").split()]
+        except ValueError as error:
+            raise InputError(f"{what} must hold numbers, separated by commas or spaces: {error}.") from error
+
+    return parse
+
+
+def bounds(text: str) -> list[Any]:
+    return [None, None] if text == "none" else numbers("--bounds")(text)
+
+
+def names(text: str) -> list[str]:
+    """Names separated by commas, and quoted as in a CSV file if they hold one."""
+    return [name.strip() for name in next(csv.reader([text], skipinitialspace=True))]
+
+
+def by_name(texts: list[str]) -> str | dict[str, str]:
+    """One value, or several as NAME=VALUE."""
+    pairs = [re.fullmatch(r"(?s)(\w+)=(.*)", text) for text in texts]
+    if all(pairs) and not Path(texts[0][:255]).exists():
+        return {pair[1]: pair[2] for pair in pairs if pair}
+    return texts[-1]
+
+
+def is_betas_file(text: str) -> bool:
+    return Path(text).suffix.lower() in (".npy", ".txt")
+
+
+def schedule(text: str) -> str:
+    """A file stands for the table of the betas in it."""
+    if not is_betas_file(text):
+        return text
+    from sigmaspace.data.arrays import holds_array, read_array
+
+    file = Path(text)
+    betas = (
+        read_array(file).ravel().tolist()
+        if holds_array(file)
+        else numbers(text)(file.read_text("utf-8-sig", "replace"))
+    )
+    return f"table:betas={json.dumps(betas)}"
+
+
+def grid(text: str) -> str:
+    """Numbers stand for the list of those noise levels."""
+    return f"list:sigmas={json.dumps(numbers('--grid')(text))}" if re.match(r"[0-9.]", text) else text
+
+
+def number_or_text(text: str) -> float | str:
+    try:
+        return float(text)
+    except ValueError:
+        return text

@@ -1,0 +1,57 @@
+"""The conditions of each sample of a job."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from sigmaspace.core.base_model import BaseModel
+from sigmaspace.data.conditioners.base import LABEL
+from sigmaspace.data.conditions import by_name, read_condition
+from sigmaspace.data.gaps import as_column
+from sigmaspace.errors import InputError
+from sigmaspace.maths.denoiser import Condition
+from sigmaspace.sampling.noise import SeededNoise
+
+
+@dataclass(frozen=True)
+class Conditioning:
+    """The samples take the `given` conditions in turn, each `repeats` times. Any other is drawn, or else null."""
+
+    model: BaseModel
+    given: dict[str, np.ndarray]
+    repeats: int = 1
+    draws: bool = True
+
+    @classmethod
+    def of(cls, model: BaseModel, label: Any, condition: Any, repeats: int = 1, draws: bool = True) -> Self:
+        conditioners = model.conditioners
+        sources = by_name(condition, conditioners.from_data)
+        label = sources.pop(LABEL, None) if label is None else label
+        conditioners.require_known([*sources, *([] if label is None else [LABEL])])
+        given = {name: read_condition(source, conditioners[name]).examples for name, source in sources.items()}
+        if label is not None:
+            given[LABEL] = as_column(label).reshape(-1)
+            conditioners[LABEL].encode(given[LABEL])  # so that an unknown class is refused before any work
+        conditioners.require_given(given)
+        return cls(model, given, repeats, draws)
+
+    @property
+    def count(self) -> int | None:
+        """How many samples the conditions are for. One class is for any number."""
+        return max((len(one) for name, one in self.given.items() if name != LABEL or len(one) > 1), default=None)
+
+    def require_count(self, count: int) -> None:
+        if LABEL in self.given and (labels := len(self.given[LABEL])) != 1 and labels * self.repeats != count:
+            raise InputError(f"Give one class, or one for each of the {count // self.repeats} samples, not {labels}.")
+
+    def arguments(self, rows: slice, streams: SeededNoise) -> Condition:
+        """The denoiser's keyword arguments for these samples."""
+        conditioners, places = self.model.conditioners, np.arange(rows.start, rows.stop) // self.repeats
+        conditions = {name: values[places % len(values)] for name, values in self.given.items()}
+        for name in conditioners.from_data:
+            # A condition is drawn even when it is given, so that giving it changes no later noise.
+            drawn = [conditioners[name].example(generator) for generator in streams.generators]
+            if self.draws and name not in conditions:
+                conditions[name] = as_column(drawn)
+        return conditioners.arguments(conditioners.encode(conditions), len(places), self.model.device)

@@ -1,0 +1,226 @@
+"""Building a new model for some data: its codec, conditioners, design and network."""
+
+import inspect
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from sigmaspace import registry
+from sigmaspace.data.codec import SIGMA_DATA, Codec, as_tensor
+from sigmaspace.data.conditioners import Augmentation, Conditioner
+from sigmaspace.data.conditioners.arrays import for_arrays
+from sigmaspace.data.conditioners.base import AUGMENTATION, LABEL, Conditioners
+from sigmaspace.data.dataset import Dataset
+from sigmaspace.data.layout import axis_of_units, cut
+from sigmaspace.data.reading import parse_size
+from sigmaspace.data.source import Source
+from sigmaspace.data.statistics import principal_std, spread_out
+from sigmaspace.data.transform_codec import AnyCodec, TransformCodec
+from sigmaspace.errors import InputError
+from sigmaspace.maths.denoiser import Denoiser
+from sigmaspace.maths.preconditioning import Operator, Preconditioning
+from sigmaspace.maths.schedules import Learned
+from sigmaspace.maths.support import FourierFeatures
+from sigmaspace.models.model import Model
+from sigmaspace.networks import sizing
+from sigmaspace.networks.allowance import Allowance
+from sigmaspace.recipes.design import OVERRIDES, design, sigma_max_for
+from sigmaspace.training.fitted_parts import fitting_examples
+from sigmaspace.training.memory import BYTES_FOR_A_PARAMETER
+from sigmaspace.training.settings import Settings
+from sigmaspace.training.training_data import chosen_conditioners
+
+NETWORKS = ("unet", "dit", "mlp")
+# 8-bit pictures gain nothing visible from sampling below this noise level, which is about three grey levels.
+FINEST_VISIBLE = 0.02
+EXAMPLES_FOR_STATISTICS, EXAMPLES_FOR_A_CODEC = 1024, 16384
+
+
+def new_codec(data: Dataset, settings: Settings) -> AnyCodec:
+    choice = settings.get("codec")
+    chosen = None if choice == "affine" else registry.create("codec", choice)
+    if isinstance(chosen, Codec):
+        return chosen
+    mean, std = (None if one is None else np.ravel(one).tolist() for one in (settings.get("mean"), settings.get("std")))
+    if settings["paper"] and data.examples.dtype == np.uint8 and not chosen:
+        mean, std = mean or [127.5], std or [127.5 / 2]  # pixels in [-1, 1]
+    axis = data.channel_axis or settings.get("channel_axis") or _guessed_axis(data, settings)
+    values: dict[str, Any] = {"bounds": settings.get("bounds"), "discrete": settings.get("discrete")}
+    values |= {} if chosen else {"mean": mean, "std": std}
+    format = Codec.fit(data.examples, axis, names=data.names, whole=data.whole, **values).resizing(data.resample)
+    if (crop := parse_size(settings.get("crop"))) and len(format.shape) > 1:
+        channels, *size = format.shape
+        format = replace(format, shape=(channels, *(crop if len(size) == 2 else [crop[0]] * len(size))))
+    if chosen is None:
+        return format
+    if not isinstance(chosen, TransformCodec):
+        raise InputError(f"A codec must be a subclass of sigmaspace.TransformCodec, not a {type(chosen).__name__}.")
+    require_croppable(data, format, settings)
+    return chosen.fitted_to(_some(data, format, EXAMPLES_FOR_A_CODEC), format, mean=mean, std=std)
+
+
+def _guessed_axis(data: Dataset, settings: Settings) -> str | None:
+    """None where the options show that pictures are meant, or a network of the user's own may expect them."""
+    pictures = settings["flip"] or settings["augment"] or any(name in settings for name in ("crop", "mean", "std"))
+    return None if pictures or not is_built_in(settings.get("net")) else axis_of_units(data.examples)
+
+
+def is_built_in(network: str | nn.Module | None) -> bool:
+    return not network or (isinstance(network, str) and registry.parse(network)["name"] in NETWORKS)
+
+
+def require_croppable(data: Dataset, codec: AnyCodec, settings: Settings) -> None:
+    format, whole, moved = codec.format, data.examples.shape[1:], settings["flip"] or settings["augment"]
+    rank = len(format.shape) - 1
+    if ((settings.get("crop") or settings["flip"]) and not rank) or (settings["augment"] and rank != 2):
+        raise InputError(
+            f"Examples of shape {whole} cannot be cropped, flipped or augmented so. Remove --crop, --flip or --augment."
+        )
+    if len(whole) != len(format.data_shape) or (np.array(format.data_shape) > whole).any():
+        raise InputError(f"Examples of shape {whole} hold no crop of shape {format.data_shape}. Lower --crop.")
+    if moved and not codec.elementwise:
+        raise InputError(f"--flip and --augment need an elementwise codec, and {type(codec).__name__} is not.")
+
+
+def _some(data: Dataset, format: Codec, most: int) -> np.ndarray:
+    """Evenly spaced examples, or a crop of each."""
+    rows = spread_out(data.examples, most)
+    corners = np.random.default_rng(0).random((len(rows), data.examples.ndim - 1))
+    return cut(data.examples, rows, format.data_shape, corners)
+
+
+def new_conditioners(data: Dataset, codec: AnyCodec, settings: Settings) -> Conditioners:
+    chosen, conditioners = chosen_conditioners(settings.get("conditioner"), data.conditions), Conditioners()
+    if idle := sorted(chosen.keys() - set(data.condition_names)):
+        raise InputError(f"The data has no condition '{idle[0]}' for that conditioner. Give it with --condition.")
+    if AUGMENTATION in data.conditions:
+        raise InputError(f"The name '{AUGMENTATION}' is taken by --augment. Give the condition another.")
+    for name, values in data.conditions_of(slice(None)).items():
+        if name in chosen:
+            conditioners[name] = chosen[name].fit(values)
+        else:
+            conditioners[name] = data.classes if name == LABEL else _for_numbers(name, data, codec, settings)
+        _require_null_like_encoded(conditioners[name], values[:2])
+    arguments = [conditioner.argument for conditioner in conditioners.values()]
+    if arguments.count("label") > 1:
+        raise InputError("Only one condition can be the network's `label`. Encode the others as `values`.")
+    if "maps" in arguments and settings.get("crop"):
+        raise InputError("Crops cannot be paired with a condition. Cut the pairs first, or use --size.")
+    return Conditioners(conditioners | ({AUGMENTATION: Augmentation()} if settings["augment"] else {}))
+
+
+def _for_numbers(name: str, data: Dataset, codec: AnyCodec, settings: Settings) -> Conditioner:
+    if (known := data.conditions[name]).examples.dtype.kind in "OSU":
+        raise InputError(
+            f"The condition '{name}' does not hold numbers. Give it a conditioner (--conditioner), "
+            "or give classes as --labels."
+        )
+    axis = known.channel_axis or _guessed_axis(known, settings)
+    # A condition is never sampled, and may be asked for between or beyond the values that were seen.
+    plain = Codec.fit(known.examples, axis, names=known.names, bounds=(None, None), discrete=False)
+    return for_arrays(plain.resizing(known.resample), codec.shape[1:])
+
+
+def _require_null_like_encoded(conditioner: Conditioner, values: np.ndarray) -> None:
+    if not isinstance(conditioner, Conditioner):
+        raise InputError(f"A conditioner's `fit` must return a Conditioner, not a {type(conditioner).__name__}.")
+    encoded, wanted = conditioner.encode(values), [len(values), *conditioner.null().shape]
+    if not torch.is_tensor(encoded) or list(encoded.shape) != wanted:
+        raise InputError(
+            f"For {len(values)} conditions, {type(conditioner).__name__}.encode must give a tensor of shape {wanted}, "
+            f"to match its `null`, and not {list(as_tensor(encoded).shape)}."
+        )
+
+
+def new_model(
+    training: Source, data: Dataset, codec: AnyCodec, settings: Settings, flops: float, room: int
+) -> tuple[Model, str | None]:
+    """A model whose network costs about `flops` and fits in `room` bytes, and that network as `--net` would name it."""
+    if not (y := codec.encode(_some(data, codec.format, EXAMPLES_FOR_STATISTICS))).square().sum().isfinite():
+        raise InputError("With this --mean and --std, the standardised data overflows. Correct them, or remove them.")
+    overrides: dict[str, Any] = {name: settings.get(name) for name in OVERRIDES}
+    made = design(
+        settings["recipe"],
+        None if settings["paper"] else sigma_max_for(principal_std(y)),
+        finest=_finest_visible(codec),
+        support=codec.support,
+        **overrides,
+    )
+    conditioners, preconditioning = new_conditioners(data, codec, settings), made.preconditioning
+    prior = registry.create(
+        "prior", settings.get("prior"), sigma_data=getattr(preconditioning, "sigma_data", SIGMA_DATA)
+    )
+    arguments, extra = conditioners.arguments({}, 1, y.device), 0
+    if prior or isinstance(preconditioning, Operator):
+        examples = fitting_examples(training, data, codec, conditioners)
+        prior = prior and prior.fit(examples)
+        preconditioning = preconditioning.fit(examples) if isinstance(preconditioning, Operator) else preconditioning
+        extra = _extra_channels(preconditioning, y[:1], arguments)
+
+    pixelwise = settings["recipe"] == "vdm"
+    features = FourierFeatures(codec.support) if pixelwise and codec.support.width else None
+    widths = {name: arguments[name].shape[1] if name in arguments else 0 for name in ("maps", "values")}
+    context = {
+        "classes": int(arguments.get("label", 0)),
+        "noise_span": preconditioning.c_noise(torch.tensor(made.sigma_range, dtype=torch.float64)).tolist(),
+        "maps": widths["maps"] + extra + (features.per_channel * codec.shape[0] if features else 0),
+        "values": widths["values"],
+    }
+    network, spelt = _network(settings.get("net"), codec.shape, flops, room, pixelwise, **context)
+    for name in [*arguments, *["maps"] * bool(extra)]:
+        if not _takes(network, name):
+            remedy = "use --no-classes" if name == "label" else "train without --condition and --augment"
+            raise InputError(
+                f"{type(network).__name__}.forward takes no `{name}`, which this model needs. Add it, or {remedy}."
+            )
+    sigma_range = made.schedule if isinstance(made.schedule, Learned) else made.sigma_range
+    grid = registry.create("grid", settings.get("grid"), schedule=made.schedule)
+    model = Model(
+        Denoiser(network, preconditioning, sigma_range, features if _takes(network, "maps") else None),
+        codec,
+        conditioners=conditioners,
+        prior=prior,
+        sampler=made.sampler.changed(solver=settings.get("solver"), grid=grid),
+        paper_sampler=made.paper_sampler,
+        schedule=made.schedule,
+        objective=made.objective,
+    )
+    return model, spelt
+
+
+def _extra_channels(preconditioning: Preconditioning, x: torch.Tensor, condition: dict[str, torch.Tensor]) -> int:
+    if not isinstance(preconditioning, Operator):
+        return 0
+    sigma = torch.ones(1)
+    return preconditioning.network_input(x, preconditioning.skip(x, sigma, **condition), sigma).shape[1] - x.shape[1]
+
+
+def _finest_visible(codec: AnyCodec) -> float:
+    """The noise level at which sampling may stop, for pictures. Neighbouring labels must stay well apart."""
+    if not isinstance(codec, Codec) or codec.dtype != "uint8" or len(codec.shape) == 1:
+        return 0.0
+    spacings = [row[1] - row[0] for row in codec.discrete.places if len(row) > 1] if codec.discrete else []
+    return min([FINEST_VISIBLE, *(spacing / max(codec.scale) / 4 for spacing in spacings)])
+
+
+def _network(
+    choice: str | nn.Module | None, shape: tuple[int, ...], flops: float, room: int, pixelwise: bool, **context: Any
+) -> tuple[nn.Module, str | None]:
+    if isinstance(choice, nn.Module):
+        return choice, None
+    wanted = registry.parse(choice or ("mlp" if len(shape) == 1 else "unet"))
+    wanted["options"] = sizing.suggest(wanted["name"], shape, flops, pixelwise) | wanted["options"]
+    refusal = f"The network {registry.spell(wanted)} is too large to train in this memory. Choose a smaller --net."
+    # Ours can be sized without any values. One of a user's own may need them, and is stopped as it is built.
+    for place in ["meta"] * (wanted["name"] in NETWORKS) + ["cpu"]:
+        with torch.device(place), Allowance(room / BYTES_FOR_A_PARAMETER, refusal):
+            network = registry.create("network", wanted, shape=shape, **context)
+    return network, registry.as_text(wanted)
+
+
+def _takes(network: nn.Module, name: str) -> bool:
+    parameters = inspect.signature(network.forward).parameters.values()
+    return any(entry.name == name or entry.kind is entry.VAR_KEYWORD for entry in parameters)

@@ -1,0 +1,72 @@
+"""The parts of a model that are fitted to the data before training, and the check that they can be saved."""
+
+from collections.abc import Iterator
+from typing import cast
+
+import torch
+from torch import Tensor, nn
+
+from sigmaspace.core.base_model import BaseModel
+from sigmaspace.core.description import build_model, describe_model
+from sigmaspace.data.codec import as_tensor
+from sigmaspace.data.conditioners.base import Conditioners
+from sigmaspace.data.dataset import Dataset
+from sigmaspace.data.source import ArraySource, Source, checked
+from sigmaspace.data.statistics import spread_out
+from sigmaspace.data.transform_codec import AnyCodec
+from sigmaspace.devices import seeded
+from sigmaspace.errors import InputError
+from sigmaspace.maths.batch import Batch
+from sigmaspace.maths.denoiser import Denoiser
+from sigmaspace.maths.preconditioning import Operator
+from sigmaspace.training.batches import encoded, for_denoiser
+
+MOST_EXAMPLES = 16384
+CPU = torch.device("cpu")
+
+
+def fitting_examples(training: Source, data: Dataset, codec: AnyCodec, conditioners: Conditioners) -> Batch:
+    """As many encoded training examples as are cheap to hold, with none that is held out."""
+    count = len(spread_out(data.examples, MOST_EXAMPLES))
+    count = min(count, len(training.rows)) if isinstance(training, ArraySource) else count
+    return for_denoiser(encoded(training.head(count), codec, conditioners, CPU), conditioners)
+
+
+def fit_again(model: BaseModel, training: Source, data: Dataset) -> None:
+    """A part that is a module keeps what it learnt in its buffers, which only a checkpoint holds."""
+    for part in (model.prior, cast(Denoiser, model.denoiser).preconditioning):
+        if isinstance(part, nn.Module) and (fit := getattr(part, "fit", None)):
+            part.load_state_dict(fit(fitting_examples(training, data, model.codec, model.conditioners)).state_dict())
+
+
+@torch.no_grad()
+def require_savable(model: BaseModel, training: Source) -> None:
+    """Refuse now, and not after training, a part that would forget what it learnt when the model is loaded."""
+    remedy = (
+        "Only a constructor's arguments and a module's buffers are saved, "
+        "so `fit` should return a new object that has what it learnt among its arguments."
+    )
+    batch = checked(training.head(2))
+    with seeded(0, CPU):
+        expected = list(_outputs(model, batch))
+    twin = build_model(BaseModel, describe_model(model), cast(Denoiser, model.denoiser).network)
+    try:
+        twin.load_state_dict(model.state_dict())
+        with seeded(0, CPU):
+            found = [values for _, values in _outputs(twin, batch)]
+    except (AttributeError, TypeError, LookupError, RuntimeError) as error:
+        raise InputError(f"This model would fail once it was saved and loaded: {error}. {remedy}") from error
+    for (part, before), after in zip(expected, found, strict=True):
+        if before.shape != after.shape or not torch.allclose(before, after.to(before), atol=1e-6, equal_nan=True):
+            raise InputError(f"{type(part).__name__} would give other results once it was saved and loaded. {remedy}")
+
+
+def _outputs(model: BaseModel, batch: Batch) -> Iterator[tuple[object, Tensor]]:
+    yield model.codec, (y := model.codec.encode(as_tensor(batch.y))).nan_to_num()
+    for name, values in model.conditioners.encode(batch.condition).items():
+        yield model.conditioners[name], values
+    x, sigma, condition = torch.randn_like(y), torch.ones(len(y)), model.null_condition(len(y))
+    yield model.prior, model.prior.sample(x, sigma[0], torch.randn_like, **condition)
+    if isinstance(operator := cast(Denoiser, model.denoiser).preconditioning, Operator):
+        skip = operator.skip(x, sigma, **condition)
+        yield operator, torch.cat([operator.network_input(x, skip, sigma), operator.output(x, skip, sigma)], dim=1)
