@@ -119,7 +119,7 @@ def test_a_file_of_betas_is_a_schedule(run):
         ("train vectors.npy --density discrete", "needs a table"),
         ("train vectors.npy --label-dropout 0.2", "no classes"),
         ("train vectors.npy --device cuda:99", "no device 'cuda:99'"),
-        ("train vectors.npy --ema 0.5", "width must be"),
+        ("train vectors.npy --ema 0.5", "EMA length (sigma_rel) must be"),
         ("train vectors.npy --plugin missing.py", "does not exist"),
         ("sample missing", "missing does not exist"),
         ("sample vectors.npy", "not a sigmaspace model"),

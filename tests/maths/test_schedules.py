@@ -86,7 +86,7 @@ def test_a_sigma_that_falls_is_refused_saying_where():
         def sigma(self, t):
             return t * (1.2 - t)
 
-    with pytest.raises(ss.InputError, match=r"Hump, sigma must rise with t, and that fails from t = 0\.(6|59)"):
+    with pytest.raises(ss.InputError, match=r"Hump, sigma must increase with t, and that fails from t = 0\.(6|59)"):
         Hump().check()
 
 
@@ -107,5 +107,5 @@ def test_a_grid_falls_strictly_to_zero_in_the_steps_asked(name, steps):
 
 
 def test_a_table_too_coarse_for_the_steps_says_so():
-    with pytest.raises(ss.InputError, match="fewer than 1001 distinct levels"):
+    with pytest.raises(ss.InputError, match="fewer than 1001 distinct noise levels"):
         ss.grids.IDDPM()(1001)

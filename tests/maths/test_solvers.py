@@ -165,14 +165,14 @@ def test_any_rank_is_solved(shape):
 @pytest.mark.parametrize(
     ("sigmas", "options", "message"),
     [
-        ([1.0], {}, "at least two levels"),
-        ([2, 2, 0], {}, "fall or rise strictly"),
+        ([1.0], {}, "at least two noise levels"),
+        ([2, 2, 0], {}, "strictly decreasing or increasing"),
         ([0, 1], {}, "Start an inversion at sigma_min"),
         ([math.nan, 1], {}, "finite"),
         ([1, 0], {"solver": "hoyn"}, "no solver named 'hoyn'. Choose from: .*heun"),
         ([1, 0], {"solver": "heun:eta=1"}, "'heun' has no option 'eta'"),
         ([1, 0], {"solver": "churn:solver=unipc"}, "UniPC cannot use churn"),
-        ([1, 2], {"solver": "ddpm"}, "levels must fall"),
+        ([1, 2], {"solver": "ddpm"}, "noise levels must decrease"),
         ([1, 0.001], {"schedule": "iddpm"}, "covers only 0.0064"),
     ],
 )

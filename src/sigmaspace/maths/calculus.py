@@ -10,11 +10,11 @@ Function = Callable[[Tensor], Tensor]
 
 
 def derivative(function: Function, t: Tensor) -> Tensor:
-    """d function / dt by autograd. It can be differentiated in turn when t can."""
+    """Return d function / dt by autograd. The result is differentiable if t requires a gradient."""
     tracked = t.requires_grad and torch.is_grad_enabled()
     with torch.inference_mode(False), torch.enable_grad():
         t = t if tracked else t.detach().clone().requires_grad_()
-        # Adding 0 t gives a constant function a slope.
+        # Adding 0 * t keeps a constant function in the autograd graph.
         (slope,) = torch.autograd.grad((function(t) + 0 * t).sum(), t, create_graph=tracked)
     return slope
 
@@ -27,29 +27,29 @@ def _gauss_legendre(count: int) -> list[list[float]]:
 
 
 def quadrature(count: int, like: Tensor) -> tuple[Tensor, Tensor]:
-    """Gauss-Legendre nodes and weights on [0, 1], from the Jacobi matrix (Golub and Welsch 1969)."""
+    """Return Gauss-Legendre nodes and weights on [0, 1], from the Jacobi matrix (Golub and Welsch 1969)."""
     nodes, weights = like.new_tensor(_gauss_legendre(count))
     return nodes, weights
 
 
 def integral(function: Function, t: Tensor) -> Tensor:
-    """The integral of a smooth function from 0 to each t."""
+    """Integrate a smooth function from 0 to each t."""
     nodes, weights = quadrature(64, t)
     return t * (function(t[..., None] * nodes) * weights).sum(-1)
 
 
 def bracket(knots: Tensor, x: Tensor) -> Tensor:
-    """The index of the interval between rising knots that holds each x; the first or last if none does."""
+    """Return the index of the interval between increasing knots that holds each x, or of the nearest one."""
     return (torch.searchsorted(knots, x.detach().contiguous()) - 1).clamp(0, len(knots) - 2)
 
 
 def _take(table: Tensor, index: Tensor) -> Tensor:
-    """table[index]. Indexing would bring a 0-d index to the host, and `Tensor.take` has no MPS kernel."""
+    """Return table[index]. Indexing would copy a 0-d index to the host, and `Tensor.take` has no MPS kernel."""
     return table.gather(0, index.flatten()).reshape(index.shape)
 
 
 def interpolate(x: Tensor, knots: Tensor, values: Tensor) -> Tensor:
-    """Linear interpolation between rising knots, constant beyond them."""
+    """Interpolate linearly between increasing knots, and hold the end values beyond them."""
     knots, values = (table.to(x, non_blocking=x.is_cuda) for table in (knots, values))
     x = x.clamp(knots[0], knots[-1])
     left = bracket(knots, x)
@@ -58,9 +58,9 @@ def interpolate(x: Tensor, knots: Tensor, values: Tensor) -> Tensor:
 
 
 def smooth_interpolate(t: Tensor, values: Tensor) -> Tensor:
-    """A cubic through rising values at t = 0, 1, 2, ... that rises throughout and has no corners.
+    """Interpolate increasing values at t = 0, 1, 2, ... with a monotone cubic that has a continuous derivative.
 
-    The slope at an entry is the harmonic mean of the rises on its two sides (Fritsch and Butland 1984).
+    The slope at a knot is the harmonic mean of the differences on its two sides (Fritsch and Butland 1984).
     """
     rises = values.diff()
     slopes = torch.cat([rises[:1], 2 / (1 / rises[1:] + 1 / rises[:-1]), rises[-1:]])
@@ -72,10 +72,10 @@ def smooth_interpolate(t: Tensor, values: Tensor) -> Tensor:
 
 
 def invert(function: Function, target: Tensor, times: Tensor, values: Tensor) -> Tensor:
-    """The t at which a rising function equals `target`, given its `values` at closely spaced `times`.
+    """Solve function(t) = target for an increasing function, given its `values` at closely spaced `times`.
 
-    Bisection narrows the table's interval until Newton's method is sure to converge in it. Only the
-    last iteration is tracked, which gives the implicit function's gradient.
+    Bisection narrows the table's interval until Newton's method is sure to converge in it. Autograd records only the
+    last iteration, which gives the gradient of the implicit function.
     """
     with torch.no_grad():
         left = bracket(values.to(target), target)

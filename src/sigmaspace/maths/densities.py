@@ -1,4 +1,4 @@
-"""Which noise levels training visits, and how often."""
+"""Distributions of the noise level during training, p(sigma)."""
 
 import math
 from dataclasses import dataclass
@@ -16,19 +16,26 @@ __all__ = ["Density", "Discrete", "LogNormal", "LogUniform", "Uniform"]
 
 
 class Density:
-    """A distribution over sigma, given by its quantile function so that the draws can be stratified."""
+    """Base class for distributions of the training noise level.
+
+    A subclass defines the quantile function rather than a sampler, so that a batch's draws can be stratified.
+    """
 
     kind: ClassVar[str] = "density"
 
     def quantile(self, u: Tensor) -> Tensor:
-        """The level below which a fraction u of the draws lie, elementwise for u in [0, 1]."""
+        """Return the noise level at quantile u (the inverse CDF), elementwise for u in [0, 1]."""
         raise NotImplementedError
 
 
 @register("log-normal", context=["mean", "std"])
 @dataclass(frozen=True)
 class LogNormal(Density):
-    """ln(sigma) ~ N(mean, std^2) (Karras et al. 2022). On the flow clock this is the logit-normal density."""
+    """EDM's log-normal distribution of noise levels, ln(sigma) ~ N(mean, std^2).
+
+    See Karras et al. 2022 (arXiv 2206.00364), where the parameters are P_mean and P_std. In flow matching's time, t =
+    sigma / (1 + sigma), this is the logit-normal distribution.
+    """
 
     mean: float = -1.2
     std: float = 1.2
@@ -43,7 +50,7 @@ class LogNormal(Density):
 @register("log-uniform", context=["sigma_min", "sigma_max"])
 @dataclass(frozen=True)
 class LogUniform(Density):
-    """ln(sigma) is uniform."""
+    """A distribution in which ln(sigma) is uniform from `sigma_min` to `sigma_max`."""
 
     sigma_min: float = 0.02
     sigma_max: float = 100.0
@@ -58,7 +65,10 @@ class LogUniform(Density):
 @register("uniform", context=["schedule", "sigma_min", "sigma_max"])
 @dataclass(frozen=True)
 class Uniform(Density):
-    """A schedule's time is uniform, over its own range or between the given levels."""
+    """A distribution in which a schedule's time t is uniform.
+
+    It covers the schedule's `sigma_range`, unless `sigma_min` or `sigma_max` replaces one end.
+    """
 
     schedule: Schedule
     sigma_min: float | None = None
@@ -67,7 +77,10 @@ class Uniform(Density):
     def __post_init__(self) -> None:
         require_positive(sigma_min=self.sigma_min, sigma_max=self.sigma_max)
         if not self._times[0] < self._times[1]:
-            raise InputError(f"The schedule has no times from sigma = {self.sigma_min} to {self.sigma_max}.")
+            raise InputError(
+                f"The schedule has no times from sigma = {self.sigma_min} to {self.sigma_max}. Choose sigma_min below "
+                "sigma_max, within the schedule's sigma_range."
+            )
 
     def quantile(self, u: Tensor) -> Tensor:
         first, last = self._times
@@ -82,7 +95,7 @@ class Uniform(Density):
 
 @register("discrete", context=["schedule", "sigma_min", "sigma_max"])
 class Discrete(Uniform):
-    """Every whole-numbered time is equally likely: the entries of a table."""
+    """A uniform distribution over the integer timesteps of a `Table` schedule, as in DDPM."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.schedule, Table):

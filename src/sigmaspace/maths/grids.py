@@ -1,4 +1,4 @@
-"""Where a sampler stops: falling noise levels, as plain tensors."""
+"""Grids: the decreasing noise levels that a sampler steps through, also called sigmas or time steps."""
 
 import math
 from collections.abc import Sequence
@@ -18,15 +18,19 @@ MOST_STEPS = 1_000_000
 
 
 class Grid:
-    """`grid(steps, sigma_min, sigma_max)` is `steps` falling levels and then zero: float64, [steps + 1]."""
+    """Base class for the discretisations of the noise level that samplers use.
+
+    A subclass defines `levels`. Call the grid to get the `sigmas` for `sigmaspace.solve`.
+    """
 
     kind: ClassVar[str] = "grid"
 
     def levels(self, ramp: Tensor, sigma_min: float, sigma_max: float) -> Tensor:
-        """The level at each point of a ramp, from sigma_max at 0 to sigma_min at 1."""
+        """Map each point of `ramp` [steps] to a noise level, from sigma_max at 0 to sigma_min at 1."""
         raise NotImplementedError
 
     def __call__(self, steps: int, sigma_min: float = 0.002, sigma_max: float = 80.0) -> Tensor:
+        """Return `steps` decreasing noise levels followed by zero, in float64: [steps + 1]."""
         require_positive(steps=steps, sigma_min=sigma_min, sigma_max=sigma_max)
         require_at_most(MOST_STEPS, steps=steps)
         if sigma_min >= sigma_max:
@@ -34,8 +38,8 @@ class Grid:
         levels = self.levels(torch.linspace(0, 1, steps, dtype=torch.float64), sigma_min, sigma_max)
         if not (levels.diff() < 0).all():
             raise InputError(
-                f"The grid {type(self).__name__} has fewer than {steps} distinct levels from "
-                f"{sigma_max:.4g} to {sigma_min:.4g}. Take fewer steps, or another grid."
+                f"The grid {type(self).__name__} has fewer than {steps} distinct noise levels from {sigma_max:.4g} to "
+                f"{sigma_min:.4g}. Use fewer steps, or another grid."
             )
         return torch.cat([levels, levels.new_zeros(1)])
 
@@ -43,7 +47,13 @@ class Grid:
 @register("rho", standard_name="karras")
 @dataclass(frozen=True)
 class Karras(Grid):
-    """Even in sigma^(1/rho) (Karras et al. 2022, arXiv 2206.00364, equation 5)."""
+    """The Karras grid of EDM, which is uniform in sigma^(1/rho).
+
+        sigma_i = (sigma_max^(1/rho) + i / (N - 1) (sigma_min^(1/rho) - sigma_max^(1/rho)))^rho
+
+    See Karras et al. 2022 (arXiv 2206.00364), equation 5. This is `get_sigmas_karras` in k-diffusion and
+    `use_karras_sigmas` in diffusers.
+    """
 
     rho: float = 7.0
 
@@ -57,7 +67,10 @@ class Karras(Grid):
 @register("geometric")
 @dataclass(frozen=True)
 class Geometric(Grid):
-    """Even in ln(sigma)."""
+    """A grid that is uniform in ln(sigma), and so in log-SNR.
+
+    This is `get_sigmas_exponential` in k-diffusion and `use_exponential_sigmas` in diffusers.
+    """
 
     def levels(self, ramp: Tensor, sigma_min: float, sigma_max: float) -> Tensor:
         return sigma_max * (ramp * math.log(sigma_min / sigma_max)).exp()
@@ -65,13 +78,13 @@ class Geometric(Grid):
 
 @register("ve")
 class VE(Geometric):
-    """Table 1's VE grid is geometric in t = sigma^2, and so in sigma."""
+    """The variance-exploding (VE) grid of Karras et al. 2022, Table 1, which is the same as `Geometric`."""
 
 
 @register("uniform", context=["schedule"])
 @dataclass(frozen=True)
 class Uniform(Grid):
-    """Even in a schedule's time."""
+    """A grid that is uniform in the time t of a given schedule."""
 
     schedule: Schedule
 
@@ -83,7 +96,7 @@ class Uniform(Grid):
 @register("vp")
 @dataclass(frozen=True)
 class VP(Grid):
-    """Even in the time of the linear VP schedule."""
+    """The variance-preserving (VP) grid, which is uniform in the time of the linear-beta VP schedule."""
 
     beta_d: float = 19.9
     beta_min: float = 0.1
@@ -95,7 +108,7 @@ class VP(Grid):
 @register("iddpm")
 @dataclass(frozen=True)
 class IDDPM(Grid):
-    """Evenly spaced entries of the iDDPM table, among those inside the range."""
+    """A grid of evenly spaced timesteps of the iDDPM cosine table, among those from sigma_min to sigma_max."""
 
     size: int = 1000
 
@@ -103,14 +116,17 @@ class IDDPM(Grid):
         table = schedules.IDDPM(self.size).sigmas.flip(0)
         inside = table[(table >= sigma_min * (1 - 1e-9)) & (table <= sigma_max * (1 + 1e-9))]
         if not len(inside):
-            raise InputError(f"The iDDPM table has no level from {sigma_max:.4g} to {sigma_min:.4g}. Widen the range.")
+            raise InputError(
+                f"The iDDPM table has no noise level from {sigma_max:.4g} to {sigma_min:.4g}. Lower sigma_min or raise "
+                "sigma_max."
+            )
         return inside[(ramp * (len(inside) - 1) + 0.5).floor().long()]
 
 
 @register("list")
 @dataclass(frozen=True)
 class Listed(Grid):
-    """A user's own falling levels. The final zero may be left out."""
+    """A grid of explicitly listed, strictly decreasing noise levels, with or without the final zero."""
 
     sigmas: Sequence[float]
 
@@ -118,10 +134,13 @@ class Listed(Grid):
         sigmas = [float(sigma) for sigma in self.sigmas]
         sigmas = sigmas[:-1] if sigmas[-1:] == [0] else sigmas
         if not sigmas or not all(high > low for high, low in pairwise([math.inf, *sigmas, 0])):
-            raise InputError(f"A list of levels must be positive and fall strictly, unlike {sigmas}.")
+            raise InputError(f"A list of noise levels must be positive and strictly decreasing, unlike {sigmas}.")
         object.__setattr__(self, "sigmas", tuple(sigmas))
 
     def levels(self, ramp: Tensor, sigma_min: float, sigma_max: float) -> Tensor:
         if len(ramp) != len(self.sigmas):
-            raise InputError(f"A list of {len(self.sigmas)} levels cannot make {len(ramp)} steps. Leave out the count.")
+            raise InputError(
+                f"A list of {len(self.sigmas)} noise levels cannot make {len(ramp)} steps. Omit the number of steps, "
+                "which the list determines."
+            )
         return ramp.new_tensor(self.sigmas)

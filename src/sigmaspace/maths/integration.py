@@ -1,4 +1,4 @@
-"""The one loop that runs every solver."""
+"""The integration loop that drives every solver."""
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
@@ -30,27 +30,30 @@ def solve(
     trajectory: bool = False,
     host_sigma: bool = False,
 ) -> Tensor:
-    """Carry the unscaled state x [B, ...] from the level sigmas[0] to sigmas[-1].
+    """Integrate the probability-flow ODE or an SDE from the noise level sigmas[0] to sigmas[-1].
 
-    Falling levels sample; rising ones invert data into noise. The result is differentiable, and in
-    float32 or better.
+    Decreasing noise levels generate samples. Increasing ones invert data into noise, as in DDIM inversion.
 
     Args:
-        denoiser: any callable (x, sigma [B]) -> the estimate of clean data.
-        x: the start.
-        sigmas: levels that fall or rise strictly. Only the last may be zero.
-        solver: a name such as "heun" or "ddim:eta=0.5", or a Solver.
-        schedule: the clock that Runge-Kutta and Euler-Maruyama steps are taken in.
-        noise: for a stochastic solver, a generator, or a function like `torch.randn_like`. Without
-            one, the noise is fresh each time. The global random state is never used.
-        callback: called with (x, sigma) after each step.
-        trajectory: return the state at every level, [len(sigmas), B, ...].
-        host_sigma: hand the denoiser each level as one number on the host, to branch on without
-            waiting for a GPU. An adaptive solver still gives one for each sample.
+        denoiser: Any callable that maps (x [B, ...], sigma [B]) to the x0 prediction D(x; sigma).
+        x: The initial unscaled state y + sigmas[0] noise, [B, ...].
+        sigmas: Strictly decreasing or strictly increasing noise levels. Only the last may be zero.
+        solver: A `Solver`, or a name such as "heun" or "ddim:eta=0.5".
+        schedule: The time parameterisation in which Runge-Kutta and Euler-Maruyama solvers take their steps.
+        noise: The source of a stochastic solver's noise: a generator, or a function like `torch.randn_like`. By default
+            each call draws different noise. The global random state is never used.
+        callback: A function that is called with (x, sigma) after each step.
+        trajectory: Whether to return the state at every noise level.
+        host_sigma: Whether to pass sigma to the denoiser as a scalar on the CPU, so that it can branch on sigma without
+            synchronising with the GPU. An adaptive solver still passes one value per sample.
+
+    Returns:
+        The final state [B, ...], or with `trajectory` all states [len(sigmas), B, ...]. The result is differentiable,
+            and in at least float32.
     """
     x = at_least_float32(x)
     solver, schedule = create("solver", solver), create("schedule", schedule)
-    sigmas = _checked(sigmas, schedule, x.dtype)
+    sigmas = _validated_sigmas(sigmas, schedule, x.dtype)
     states = [x] if trajectory else []
 
     def after_step(state: Tensor, sigma: Tensor) -> None:
@@ -68,14 +71,17 @@ def solve(
             return torch.stack(states) if trajectory else finished.value
         denoised = denoiser(x, sigma if host_sigma else levels_for(sigma, x))
         if denoised.shape != x.shape:
-            raise InputError(f"The denoiser returned shape {tuple(denoised.shape)} for x of shape {tuple(x.shape)}.")
+            raise InputError(
+                f"The denoiser returned shape {tuple(denoised.shape)} for x of shape {tuple(x.shape)}. It must return "
+                "the shape of x."
+            )
         reply = x, denoised.to(x.dtype)
 
 
 def integrate(
     solver: Solver, x: Tensor, sigmas: Tensor, schedule: Schedule, noise: Noise, after_step: Callback
 ) -> Evaluations:
-    """A solver's requests over a whole grid, for whoever owns the denoiser to answer."""
+    """Run a solver over a whole grid, yielding each of its requests for a function evaluation to the caller."""
     history: list[Any] = []
     for index, (sigma, sigma_next) in enumerate(pairwise(sigmas)):
         take = solver.last_step if sigma_next == 0 else solver.step
@@ -87,10 +93,13 @@ def integrate(
 def evaluation_levels(
     sigmas: Tensor | Sequence[float], solver: Solver | str = "heun", schedule: Schedule | str = "edm"
 ) -> list[float]:
-    """Every level at which a fixed-grid solver will evaluate the denoiser, in order, churn included."""
+    """List the noise level of each function evaluation (NFE) of a fixed-grid solver, in order and with churn."""
     chosen = create("solver", solver)
     if chosen.cost is None:
-        raise InputError("An adaptive solver chooses its levels as it goes, so they cannot be listed.")
+        raise InputError(
+            "An adaptive solver chooses its noise levels as it runs, so they cannot be listed. Use a fixed-grid "
+            "solver, such as heun."
+        )
     levels = []
 
     def record(x: Tensor, sigma: Tensor) -> Tensor:
@@ -108,24 +117,29 @@ def evaluation_levels(
     return levels
 
 
-def _checked(levels: Tensor | Sequence[float], schedule: Schedule, dtype: torch.dtype) -> Tensor:
-    """The levels in the state's precision, and on the host, so that branching on them never stalls a GPU."""
+def _validated_sigmas(levels: Tensor | Sequence[float], schedule: Schedule, dtype: torch.dtype) -> Tensor:
+    """Validate the noise levels, and return them on the CPU so that branching on them never stalls a GPU."""
     sigmas = torch.as_tensor(levels, dtype=dtype, device="cpu")
     if sigmas.ndim != 1 or len(sigmas) < 2:
-        raise InputError(f"sigmas must list at least two levels, and has shape {tuple(sigmas.shape)}.")
+        raise InputError(f"sigmas must list at least two noise levels, but has shape {tuple(sigmas.shape)}.")
     if not (sigmas.isfinite().all() and (sigmas[:-1] > 0).all() and sigmas[-1] >= 0):
-        raise InputError("sigmas must be finite and positive, but for a final zero. Start an inversion at sigma_min.")
+        raise InputError(
+            "sigmas must be finite and positive, except for a final zero. Start an inversion at sigma_min."
+        )
     if (stalled := sigmas.diff() * (sigmas[-1] - sigmas[0]).sign() <= 0).any():
         at = int(stalled.nonzero()[0])
         before, after = sigmas[at : at + 2].tolist()
-        raise InputError(f"sigmas must fall or rise strictly, but level {at} is {before:.6g} and the next {after:.6g}.")
+        raise InputError(
+            f"sigmas must be strictly decreasing or increasing, but sigmas[{at}] is {before:.6g} and the next is "
+            f"{after:.6g}."
+        )
     schedule.check()
     low, high = schedule.sigma_limits
     least, most = (float(end) for end in sigmas.detach()[sigmas > 0].aminmax())
     if least < low * (1 - 1e-5) or most > high * (1 + 1e-5):
         raise InputError(
-            f"The levels run from {least:.5g} to {most:.5g}, but the schedule {type(schedule).__name__} "
-            f"covers only {low:.5g} to {high:.5g}. Narrow the grid, or use the edm schedule."
+            f"The noise levels run from {least:.5g} to {most:.5g}, but the schedule {type(schedule).__name__} covers "
+            f"only {low:.5g} to {high:.5g}. Keep sigma_min and sigma_max within that range, or use the edm schedule."
         )
     return sigmas
 

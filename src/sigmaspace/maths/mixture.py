@@ -1,4 +1,4 @@
-"""A distribution whose denoiser is known exactly."""
+"""Gaussian mixtures, whose ideal denoiser has a closed form."""
 
 import math
 from collections.abc import Sequence
@@ -12,18 +12,18 @@ from sigmaspace.maths.tensors import flat, levels_for
 
 
 class GaussianMixture(nn.Module):
-    """The ideal denoiser E[y | x] for y ~ sum_k w_k N(m_k, c_k^2 I).
+    """The ideal denoiser E[y | x] of a mixture of isotropic Gaussians, y ~ sum_k w_k N(m_k, c_k^2 I).
 
         D(x; sigma) = sum_k r_k(x) [m_k + c_k^2 (x - m_k) / (c_k^2 + sigma^2)]
 
-    where r_k is component k's responsibility for x. With every c_k = 0 this is the ideal denoiser of
-    a finite data set (Karras et al. 2022, appendix B.3). It computes in the precision of x, and
-    takes memory in proportion to batch times components times dimension.
+    Here r_k(x) is the posterior probability of component k. With every c_k = 0 this is the ideal denoiser of a finite
+    data set (Karras et al. 2022, arXiv 2206.00364, appendix B.3). It computes in the precision of x, and its memory use
+    is proportional to batch size times components times dimension.
 
     Args:
-        means: [K, ...].
-        stds: [K], or one for all.
-        weights: [K], in any units; equal if not given.
+        means: The means m_k, [K, ...].
+        stds: The standard deviations c_k, [K], or one number for all components.
+        weights: The weights w_k, [K], which need not sum to 1. They are equal by default.
     """
 
     def __init__(
@@ -44,24 +44,25 @@ class GaussianMixture(nn.Module):
         self.stds, self.weights = stds.expand(count), weights / weights.sum()
 
     def forward(self, x: Tensor, sigma: Tensor | float) -> Tensor:
+        """Return the exact x0 prediction for x [B, ...] at the noise level sigma, a number or [B]."""
         offsets, variances, log_joint = self._components(x, sigma)
         shrinkage = self.stds.to(variances) ** 2 / variances
         estimates = flat(self.means).to(offsets) + shrinkage[..., None] * offsets
         return (log_joint.softmax(1)[..., None] * estimates).sum(1).reshape(x.shape)
 
     def log_density(self, x: Tensor, sigma: Tensor | float = 0.0) -> Tensor:
-        """ln p(x; sigma), the density of y + sigma noise: [B, ...] -> [B]."""
+        """Return the log density ln p(x; sigma) of y + sigma noise at x [B, ...], as [B]."""
         return self._components(x, sigma)[2].logsumexp(1)
 
     def sample(self, count: int, generator: torch.Generator, sigma: float = 0.0) -> Tensor:
-        """Exact draws of y + sigma noise: float64, [count, ...]."""
+        """Draw exact samples of y + sigma noise, in float64: [count, ...]."""
         chosen = torch.multinomial(self.weights, count, replacement=True, generator=generator)
         noise = torch.randn(count, self.means[0].numel(), generator=generator, dtype=torch.float64)
         spread = (self.stds[chosen, None] ** 2 + sigma**2).sqrt()
         return self.means[chosen] + (spread * noise).reshape(count, *self.means.shape[1:])
 
     def _components(self, x: Tensor, sigma: Tensor | float) -> tuple[Tensor, Tensor, Tensor]:
-        """x - m_k [B, K, d], the variances c_k^2 + sigma^2 [B, K], and ln(w_k N_k(x)) [B, K]."""
+        """Return x - m_k [B, K, d], the variances c_k^2 + sigma^2 [B, K], and ln(w_k N_k(x)) [B, K]."""
         sigma = levels_for(sigma, x)
         offsets = flat(x)[:, None] - flat(self.means).to(sigma)
         variances = self.stds.to(sigma) ** 2 + sigma[:, None] ** 2

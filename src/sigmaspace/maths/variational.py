@@ -1,4 +1,4 @@
-"""The terms of the variational bound (Kingma et al. 2021, arXiv 2107.00630; Luo 2022, arXiv 2208.11970).
+"""The terms of the variational bound, or ELBO (Kingma et al. 2021, arXiv 2107.00630; Luo 2022, arXiv 2208.11970).
 
 States are unscaled, x = y + sigma noise, so SNR = 1 / sigma^2. Each term is elementwise, in nats.
 """
@@ -13,32 +13,44 @@ from sigmaspace.maths.support import Support
 
 __all__ = ["ddpm_decoder", "ddpm_variance", "posterior", "prior_kl", "step_kl", "vdm_decoder"]
 
-MOST_NEIGHBOURS = 16
+MAX_NEIGHBOURS = 16
 
 
 def posterior(x: Tensor, y: Tensor, sigma: Tensor, sigma_previous: Tensor) -> tuple[Tensor, Tensor]:
-    """The mean and variance of q(x_previous | x, y), where x is at `sigma` and x_previous at the lower level.
+    """Return the mean and variance of the forward process's posterior q(x_previous | x, y).
 
-        mean = y + q^2 (x - y)        variance = sigma_previous^2 (1 - q^2)        q = sigma_previous / sigma
+    x is at the noise level `sigma`, and x_previous at the lower `sigma_previous`. With r = sigma_previous / sigma,
 
-    For a process with a scale s, divide its state by s(t) first, and multiply the mean by s(t - 1)
-    and the variance by its square. With D in place of y this is the ancestral sampler's step.
+        mean = y + r^2 (x - y)
+        variance = sigma_previous^2 (1 - r^2)
+
+    For a process with a scale s, first divide its state by s(t), then multiply the mean by s(t - 1) and the variance by
+    s(t - 1)^2. With the x0 prediction in place of y, this is a step of DDPM's ancestral sampler.
     """
-    return y + (sigma_previous / sigma) ** 2 * (x - y), sigma_previous**2 * _removed(sigma, sigma_previous)
+    return y + (sigma_previous / sigma) ** 2 * (x - y), sigma_previous**2 * _removed_fraction(sigma, sigma_previous)
 
 
 def ddpm_variance(sigma: Tensor, sigma_previous: Tensor) -> Tensor:
-    """DDPM's larger choice for a step's variance, beta_t, in the unscaled frame."""
-    return _removed(sigma, sigma_previous) * sigma**2 * (1 + sigma_previous**2) / (1 + sigma**2)
+    """Return beta_t, the larger of DDPM's two reverse-step variances (`fixed_large`), for the unscaled state."""
+    return _removed_fraction(sigma, sigma_previous) * sigma**2 * (1 + sigma_previous**2) / (1 + sigma**2)
 
 
 def step_kl(error: Tensor, sigma: Tensor, sigma_previous: Tensor, variance: Tensor | None = None) -> Tensor:
-    """KL(q(x_previous | x, y) || p), where p has the posterior's mean with D for y, and `error` is (D - y)^2.
+    """Return one step's diffusion loss, KL(q(x_previous | x, y) || p(x_previous | x)).
 
-    Unless p is given another `variance`, this is (SNR_previous - SNR) (D - y)^2 / 2. It is the same
-    whatever the network predicts, since every type is read as D first.
+    The mean of p is the posterior's, with the x0 prediction D in place of y. If p also has the posterior's variance,
+
+        KL = (SNR_previous - SNR) (D - y)^2 / 2
+
+    This holds for every prediction type, since each is converted to D first.
+
+    Args:
+        error: The squared error (D - y)^2.
+        sigma: The noise level of x.
+        sigma_previous: The lower noise level of x_previous.
+        variance: The variance of p, if it differs from the posterior's.
     """
-    removed = _removed(sigma, sigma_previous)
+    removed = _removed_fraction(sigma, sigma_previous)
     if variance is None:
         return removed / sigma_previous**2 * error / 2
     ratio = sigma_previous**2 * removed / variance
@@ -46,36 +58,40 @@ def step_kl(error: Tensor, sigma: Tensor, sigma_previous: Tensor, variance: Tens
 
 
 def prior_kl(y: Tensor, sigma: Tensor, sigma_data: float) -> Tensor:
-    """KL(N(y, sigma^2) || N(0, sigma^2 + sigma_data^2)): the cost of starting where samplers start."""
+    """Return the prior loss KL(N(y, sigma^2) || N(0, sigma^2 + sigma_data^2)), usually taken at sigma_max."""
     return ((y**2 - sigma_data**2) / (sigma**2 + sigma_data**2) + ((sigma_data / sigma) ** 2).log1p()) / 2
 
 
 def vdm_decoder(y: Tensor, noise: Tensor, sigma: Tensor, support: Support) -> Tensor:
-    """-ln p(y | x) with no network, for one level `sigma`: p is proportional to exp(-(x - y)^2 / 2 sigma^2).
+    """Return VDM's reconstruction loss -ln p(y | x) at x = y + sigma noise, which needs no network.
 
-    Quantised data gets a softmax over its levels. Real values get that Gaussian's expected cost.
+        p(y | x) is proportional to exp(-(x - y)^2 / (2 sigma^2))
+
+    For quantised data, p is a softmax over the quantisation levels that `support` describes. For continuous data, the
+    loss is the entropy of that Gaussian. See Kingma et al. 2021 (arXiv 2107.00630).
     """
     if support.width is None:
         return (sigma.log() + math.log(2 * math.pi * math.e) / 2 + support.log_scale).expand_as(y)
     width, low, high = support.lattice(y)
     spread = sigma / width
-    # An endless lattice has a larger normaliser, so it keeps the bound true where the sum would be long.
-    endless = noise**2 / 2 + (spread * math.sqrt(2 * math.pi)).log()
-    reach = (5 * spread.detach()).ceil() + 1
-    count = int(reach.clamp(max=MOST_NEIGHBOURS).max())
-    # Levels are counted from the true one, and those round the nearest to x are summed.
+    # An infinite lattice has a larger normaliser, so it keeps the bound valid where the sum would be too long.
+    unbounded = noise**2 / 2 + (spread * math.sqrt(2 * math.pi)).log()
+    radius = (5 * spread.detach()).ceil() + 1
+    count = int(radius.clamp(max=MAX_NEIGHBOURS).max())
+    # Quantisation levels are indexed from the true one, and the sum covers those around the one nearest to x.
     first, last = (((bound - y) / width).round()[..., None] for bound in (low, high))
     nearest = (spread * noise).detach().round()[..., None].clamp(first, last)
     levels = nearest + torch.arange(-count, count + 1, device=y.device)
     logits = -((noise[..., None] - levels / spread[..., None]) ** 2) / 2
     summed = noise**2 / 2 + logits.masked_fill((levels < first) | (levels > last), -math.inf).logsumexp(-1)
-    return summed.where(reach <= MOST_NEIGHBOURS, endless)
+    return summed.where(radius <= MAX_NEIGHBOURS, unbounded)
 
 
 def ddpm_decoder(y: Tensor, denoised: Tensor, std: Tensor | float, support: Support) -> Tensor:
-    """-ln p(y | x) for a Gaussian centred on D(x; sigma) (Ho et al. 2020, equation 13).
+    """Return DDPM's reconstruction loss -ln p(y | x), for a Gaussian centred on the x0 prediction `denoised`.
 
-    For quantised data it is integrated over each level's bin, and the two end bins are open.
+    For quantised data the Gaussian is integrated over each quantisation bin, and the two end bins extend to infinity
+    (Ho et al. 2020, equation 13).
     """
     distance = (y - denoised) / std
     if support.width is None:
@@ -83,11 +99,11 @@ def ddpm_decoder(y: Tensor, denoised: Tensor, std: Tensor | float, support: Supp
     width, low, high = support.lattice(y)
     below = (distance - width / 2 / std).masked_fill(y < low + width / 2, -math.inf)
     above = (distance + width / 2 / std).masked_fill(y > high - width / 2, math.inf)
-    # The normal's lower tail keeps its precision, so bins above the mean are mirrored into it.
+    # The normal CDF is precise in its lower tail, so bins above the mean are mirrored into it.
     outer, inner = log_ndtr(below.minimum(-above)), log_ndtr(above.minimum(-below))
     return -(inner + (-(outer - inner).expm1()).log())
 
 
-def _removed(sigma: Tensor, sigma_previous: Tensor) -> Tensor:
-    """1 - sigma_previous^2 / sigma^2: the share of the noise's variance that a step removes."""
+def _removed_fraction(sigma: Tensor, sigma_previous: Tensor) -> Tensor:
+    """Return 1 - sigma_previous^2 / sigma^2, the fraction of the noise variance that a step removes."""
     return -(2 * (sigma_previous / sigma).log()).expm1()

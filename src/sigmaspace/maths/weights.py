@@ -1,4 +1,4 @@
-"""Loss weights: lambda(sigma) in lambda |D - y|^2."""
+"""Loss weightings: lambda(sigma) in the denoising loss lambda(sigma) |D(x; sigma) - y|^2."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -15,18 +15,25 @@ __all__ = ["EDM", "SNR", "Constant", "Learned", "MinSNR", "Native", "Weight"]
 
 
 class Weight:
-    """An elementwise function of sigma. It weights the clean estimate's error, whatever the network predicts."""
+    """Base class for loss weightings lambda(sigma).
+
+    The weight multiplies the squared error of the x0 prediction, whatever the network's prediction type.
+    """
 
     kind: ClassVar[str] = "weight"
 
     def __call__(self, sigma: Tensor) -> Tensor:
+        """Return the loss weight at each noise level, elementwise."""
         raise NotImplementedError
 
 
 @register("edm")
 @dataclass(frozen=True)
 class EDM(Weight):
-    """(sigma^2 + sigma_data^2) / (sigma sigma_data)^2 (Karras et al. 2022, arXiv 2206.00364)."""
+    """EDM's loss weighting, lambda = (sigma^2 + sigma_data^2) / (sigma sigma_data)^2.
+
+    See Karras et al. 2022 (arXiv 2206.00364), Table 1.
+    """
 
     sigma_data: float = 0.5
 
@@ -39,10 +46,12 @@ class EDM(Weight):
 
 @register("learned")
 class Learned(Weight, nn.Module):
-    """EDM's weight, divided by a learned estimate exp(u) of the weighted loss at each level.
+    """EDM2's uncertainty weighting, which divides EDM's weight by a learned estimate of the loss.
 
-    The loss gains the term u(sigma), whose optimum is then the log of that loss (Karras et al. 2024,
-    arXiv 2312.02696, appendix B.2). u is linear in fixed Fourier features of ln(sigma).
+        loss = lambda_EDM(sigma) exp(-u(sigma)) |D - y|^2 + u(sigma)
+
+    The optimal u is the log of the EDM-weighted loss at that noise level (Karras et al. 2024, arXiv 2312.02696,
+    appendix B.2). Here u is linear in fixed Fourier features of ln(sigma).
     """
 
     def __init__(self, sigma_data: float = 0.5) -> None:
@@ -50,6 +59,7 @@ class Learned(Weight, nn.Module):
         self.base, self.amplitudes = EDM(sigma_data), nn.Parameter(torch.zeros(2, 16))
 
     def uncertainty(self, sigma: Tensor) -> Tensor:
+        """Return the learned log-variance u(sigma), elementwise."""
         angles = sigma.log()[..., None] * torch.arange(self.amplitudes.shape[1], device=sigma.device) / 8
         cosines, sines = to_like(self.amplitudes, sigma)
         return (cosines * angles.cos() + sines * angles.sin()).sum(-1)
@@ -61,7 +71,7 @@ class Learned(Weight, nn.Module):
 @register("snr")
 @dataclass(frozen=True)
 class SNR(Weight):
-    """1 / sigma^2: the plain error of the noise estimate, as in DDPM and score matching."""
+    """The SNR weighting lambda = 1 / sigma^2, which gives DDPM's unweighted epsilon-prediction loss."""
 
     def __call__(self, sigma: Tensor) -> Tensor:
         return sigma**-2
@@ -70,7 +80,10 @@ class SNR(Weight):
 @register("min-snr")
 @dataclass(frozen=True)
 class MinSNR(Weight):
-    """min(1 / sigma^2, gamma) (Hang et al. 2023, arXiv 2303.09556)."""
+    """The Min-SNR-gamma weighting, lambda = min(1 / sigma^2, gamma).
+
+    See Hang et al. 2023 (arXiv 2303.09556).
+    """
 
     gamma: float = 5.0
 
@@ -84,7 +97,7 @@ class MinSNR(Weight):
 @register("constant")
 @dataclass(frozen=True)
 class Constant(Weight):
-    """1: the plain error of the clean estimate."""
+    """The constant weighting lambda = 1, which gives the unweighted x0-prediction loss."""
 
     def __call__(self, sigma: Tensor) -> Tensor:
         return torch.ones_like(sigma)
@@ -93,7 +106,7 @@ class Constant(Weight):
 @register("native", context=["preconditioning"])
 @dataclass(frozen=True)
 class Native(Weight):
-    """1 / c_out^2: the plain error of a prediction type's own output."""
+    """The weighting lambda = 1 / c_out^2, which gives the unweighted error of the network's own output."""
 
     preconditioning: Preconditioning
 

@@ -1,4 +1,7 @@
-"""Grids: the noise levels at which a sampler stops. Two of them have constants that were fitted to benchmarks."""
+"""Grids: the decreasing noise levels that a sampler steps through.
+
+The constants of `Budget` and `Pictures` were fitted to benchmarks.
+"""
 
 import math
 from dataclasses import dataclass
@@ -17,10 +20,11 @@ Rho = Karras
 @register("budget")
 @dataclass(frozen=True)
 class Budget(Grid):
-    """Nearly geometric, and stopping higher the fewer steps there are. It suits images of about unit size.
+    """A nearly geometric grid for few-step sampling, whose lowest noise level rises as the steps get fewer.
 
-    Fine detail is worth a step only once the coarse has enough, so the last level is 0.72 with five
-    steps, 0.15 with ten and 0.03 with twenty. The first steps, where the ODE is straightest, are longest.
+    It suits images with values of order 1. Fine detail is worth a step only once the coarse structure has enough, so
+    the last nonzero noise level is 0.72 with five steps, 0.15 with ten and 0.03 with twenty. The first steps, where the
+    ODE's trajectories are straightest, are the longest.
     """
 
     def levels(self, ramp: Tensor, sigma_min: float, sigma_max: float) -> Tensor:
@@ -32,9 +36,11 @@ class Budget(Grid):
 @register("pictures")
 @dataclass(frozen=True)
 class Pictures(Grid):
-    """The rho grid with the low exponent that suits stochastic sampling of pictures, whose fine levels need few steps.
+    """A Karras grid with a low rho, for stochastic sampling of images, which needs few steps at low noise.
 
-    A higher top, or under twenty steps, raises the exponent, so that the last steps do not grow too long.
+        rho = max(0.53 ln(sigma_max), 2) max(20 / steps, 1)^0.3
+
+    rho grows with sigma_max, and below twenty steps, so that the last steps do not become too long.
     """
 
     def levels(self, ramp: Tensor, sigma_min: float, sigma_max: float) -> Tensor:

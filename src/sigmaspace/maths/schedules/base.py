@@ -1,4 +1,4 @@
-"""The forward process, and all that follows from half of its definition."""
+"""The base class of noise schedules, which derives a whole forward process from sigma(t) or g(t)."""
 
 import math
 from functools import cached_property
@@ -12,73 +12,78 @@ from sigmaspace.maths.calculus import derivative, integral, invert
 
 
 class Schedule:
-    """The process x = s(t) (y + sigma(t) noise), which solves dx = f(t) x dt + g(t) dw.
+    """Base class for noise schedules, which define the forward process x = s(t) (y + sigma(t) noise).
 
-    Time runs from data to noise. A subclass defines `sigma` (and `s`, unless it is 1), or else `g`
-    (and `f`, unless it is 0), elementwise on tensors. The rest follows (Karras et al. 2022,
-    arXiv 2206.00364, appendix B):
+    The process solves the SDE dx = f(t) x dt + g(t) dw, with time running from data to noise. A subclass defines either
+    `sigma` (and `s`, unless it is 1) or `g` (and `f`, unless it is 0), elementwise on tensors. The other pair is
+    derived (Karras et al. 2022, arXiv 2206.00364, appendix B):
 
         s = exp(integral of f)        sigma^2 = integral of g^2 / s^2
         f = s' / s                    g = s sqrt(2 sigma sigma')
 
-    Training and sampling use the times from `t_min` to `t_max`.
+    Attributes:
+        t_min: The earliest time that training and sampling use.
+        t_max: The latest time that training and sampling use.
     """
 
     kind: ClassVar[str] = "schedule"
     t_min: float = 1e-3
     t_max: float = 1.0
-    #: Whether `time` is a formula that holds for every sigma, past `t_max` too.
+    #: Whether `time` has a closed form that holds for every sigma, even beyond `t_max`.
     unbounded: ClassVar[bool] = False
 
     def s(self, t: Tensor) -> Tensor:
-        """The scale of the signal."""
+        """Return the signal scale s(t), which is sqrt(alpha_bar) in DDPM's notation."""
         return integral(self.f, t).exp() if self._defines("f") else torch.ones_like(t)
 
     def sigma(self, t: Tensor) -> Tensor:
-        """The noise level, relative to the signal."""
+        """Return the noise level sigma(t) relative to the signal, so that SNR = 1 / sigma^2."""
         if not self._defines("g"):
             raise InputError(f"The schedule {type(self).__name__} must define sigma(t) or g(t).")
         return integral(lambda u: (self.g(u) / self.s(u)) ** 2, t).sqrt()
 
     def f(self, t: Tensor) -> Tensor:
-        """The drift coefficient, s' / s."""
+        """Return the forward SDE's drift coefficient, f(t) = s' / s."""
         return derivative(self.s, t) / self.s(t)
 
     def g(self, t: Tensor) -> Tensor:
-        """The diffusion coefficient, s sqrt(2 sigma sigma')."""
+        """Return the forward SDE's diffusion coefficient, g(t) = s sqrt(2 sigma sigma')."""
         return self.s(t) * (2 * self.sigma(t) * self.sigma_slope(t)).sqrt()
 
     def sigma_slope(self, t: Tensor) -> Tensor:
-        """sigma'(t)."""
+        """Return the time derivative of the noise level, sigma'(t)."""
         return derivative(self.sigma, t)
 
     def time(self, sigma: Tensor) -> Tensor:
-        """The inverse of `sigma`. Levels beyond `sigma_limits` give the nearest time within it."""
+        """Return the time t of each noise level, which inverts `sigma`.
+
+        Noise levels outside `sigma_limits` are clamped to it.
+        """
         times, sigmas = self._table
         return invert(self.sigma, sigma.clamp(float(sigmas[0]), float(sigmas[-1])), times, sigmas)
 
     def timestep(self, sigma: Tensor) -> Tensor:
-        """The time that a network trained on this process is told."""
+        """Return the timestep that a network trained on this schedule receives at each noise level."""
         return self.time(sigma)
 
     def scale(self, sigma: Tensor) -> Tensor:
-        """s as a function of sigma."""
+        """Return the signal scale s as a function of the noise level."""
         return self.s(self.time(sigma)) * torch.ones_like(sigma)
 
     @property
     def sigma_range(self) -> tuple[float, float]:
-        """sigma(t_min) and sigma(t_max)."""
+        """The pair (sigma_min, sigma_max), which are the noise levels at `t_min` and `t_max`."""
         low, high = self.sigma(torch.tensor([self.t_min, self.t_max], dtype=torch.float64)).tolist()
         return low, high
 
     @property
     def reaches_zero(self) -> bool:
-        """Whether the process starts from clean data at t = 0."""
+        """Whether sigma(0) = 0, so that the process starts from clean data."""
         return bool(self.sigma(torch.zeros((), dtype=torch.float64)) == 0)
 
     @property
     def sigma_limits(self) -> tuple[float, float]:
-        """The least and greatest levels that have a time."""
+        """The lowest and highest noise levels that `time` can invert, which may lie outside `sigma_range`."""
         low, high = self.sigma_range
         return 0.0 if self.reaches_zero else low, math.inf if self.unbounded else high
 
@@ -86,7 +91,7 @@ class Schedule:
     reach = sigma_limits
 
     def check(self) -> None:
-        """Refuse a schedule whose sigma does not rise, or whose s is not positive, saying where."""
+        """Raise `InputError`, naming the time, unless sigma is positive and increasing and s is positive."""
         _ = self._table
 
     @cached_property
@@ -94,7 +99,7 @@ class Schedule:
         return self._tabulate()
 
     def _tabulate(self) -> tuple[Tensor, Tensor]:
-        """Closely spaced times and their levels: the start for root finding, and the test of validity."""
+        """Validate the schedule, and tabulate closely spaced times and their noise levels for root finding."""
         name = type(self).__name__
         if not self.t_min < self.t_max:
             raise InputError(f"The schedule {name} needs t_min below t_max, not {self.t_min} and {self.t_max}.")
@@ -103,7 +108,7 @@ class Schedule:
             sigmas = self.sigma(times) * torch.ones_like(times)
             faults = {
                 "sigma must be finite and positive": ~(sigmas.isfinite() & (sigmas > 0)),
-                "sigma must rise with t": sigmas.diff() <= 0,
+                "sigma must increase with t": sigmas.diff() <= 0,
                 "s must be positive": ~(self.s(times) * torch.ones_like(times) > 0),
             }
             for rule, broken in faults.items():

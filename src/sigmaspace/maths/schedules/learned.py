@@ -15,13 +15,20 @@ from sigmaspace.registry import register
 
 @register("learned", context=["sigma_min", "sigma_max"])
 class Learned(VariancePreserving, nn.Module):
-    """SNR(t) = exp(-gamma(t)), so sigma = exp(gamma / 2), for t from 0 to 1.
+    """The learned variance-preserving noise schedule of Variational Diffusion Models (VDM).
+
+    For t from 0 to 1, SNR(t) = exp(-gamma(t)) and so sigma = exp(gamma / 2), where
 
         gamma(t) = gamma_0 + (gamma_1 - gamma_0) (h(t) - h(0)) / (h(1) - h(0))
         h(t) = t + mean over j of a_j sigmoid(c_j (t - m_j))
 
-    Every a_j and c_j is positive, so the network h rises. `ends` holds gamma_0 and gamma_1, which
-    start at the given levels. The shape starts nearly straight.
+    Every a_j and c_j is positive, so h is monotonic. It starts nearly linear. The parameter `ends` holds gamma_0 and
+    gamma_1. See Kingma et al. 2021 (arXiv 2107.00630).
+
+    Args:
+        sigma_min: The initial noise level at t = 0.
+        sigma_max: The initial noise level at t = 1.
+        units: The number of sigmoids in h.
     """
 
     t_min = 0.0
@@ -32,17 +39,18 @@ class Learned(VariancePreserving, nn.Module):
         if sigma_min >= sigma_max:
             raise InputError(f"sigma_min ({sigma_min:.4g}) must be below sigma_max ({sigma_max:.4g}).")
         self.ends = nn.Parameter(2 * torch.tensor([sigma_min, sigma_max]).log())
-        # Logarithms let a few hundred steps of Adam change the shape several times over.
+        # Stored as logarithms, these can change severalfold within a few hundred Adam steps.
         self.log_heights = nn.Parameter(torch.full([units], math.log(4)))
         self.log_steepness = nn.Parameter(torch.full([units], math.log(20)))
         self.centres = nn.Parameter(torch.linspace(-0.15, 1.15, units))
 
     def shape(self, t: Tensor) -> Tensor:
-        """The fraction of the way from gamma_0 to gamma_1: exactly 0 at t = 0, and 1 at t = 1."""
+        """Return gamma(t) normalised to run from exactly 0 at t = 0 to exactly 1 at t = 1."""
         before, after = self._rise(torch.zeros_like(t), t), self._rise(t, torch.ones_like(t))
         return before / (before + after)
 
     def gamma(self, t: Tensor) -> Tensor:
+        """Return the negative log-SNR, gamma(t) = 2 ln(sigma(t))."""
         first, last = to_like(self.ends, t)
         return torch.lerp(first, last, self.shape(t))
 
@@ -50,7 +58,7 @@ class Learned(VariancePreserving, nn.Module):
         return (self.gamma(t) / 2).exp()
 
     def _rise(self, start: Tensor, end: Tensor) -> Tensor:
-        """h(end) - h(start), with each difference of sigmoids as a product, which does not cancel."""
+        """Return h(end) - h(start), writing each difference of sigmoids as a product to avoid cancellation."""
         heights, steepness = to_like(self.log_heights, end).exp(), to_like(self.log_steepness, end).exp()
         centres = to_like(self.centres, end)
         low, high = (steepness * (t[..., None] - centres) for t in (start, end))
@@ -58,9 +66,9 @@ class Learned(VariancePreserving, nn.Module):
 
     @property
     def _table(self) -> tuple[Tensor, Tensor]:
-        """Never cached, since the parameters move."""
+        """The table is never cached, since training changes the parameters."""
         return self._tabulate()
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        """Follow a model to another device, but not to half precision."""
+        """Move to the model's device, but keep the dtype when the model is cast to half precision."""
         return super()._apply(lambda tensor: tensor.to(fn(tensor).device), recurse)

@@ -1,4 +1,4 @@
-"""The published forward processes."""
+"""Noise schedules from the literature: EDM, VE, VP, sub-VP, cosine, flow matching and discrete DDPM."""
 
 import math
 from collections.abc import Sequence
@@ -17,7 +17,10 @@ from sigmaspace.registry import register
 @register("edm")
 @dataclass(frozen=True)
 class EDM(Schedule):
-    """sigma = t, s = 1 (Karras et al. 2022, arXiv 2206.00364)."""
+    """EDM's noise schedule, sigma(t) = t and s(t) = 1.
+
+    See Karras et al. 2022 (arXiv 2206.00364).
+    """
 
     t_min: float = 0.002
     t_max: float = 80.0
@@ -33,7 +36,10 @@ class EDM(Schedule):
 @register("ve")
 @dataclass(frozen=True)
 class VE(Schedule):
-    """Variance exploding: sigma = sqrt(t), s = 1 (Song et al. 2021, on the clock of EDM's Table 1)."""
+    """The variance-exploding (VE) noise schedule, sigma(t) = sqrt(t) and s(t) = 1.
+
+    This is the process of Song et al. 2021 (arXiv 2011.13456), in the time parameterisation of EDM's Table 1.
+    """
 
     t_min: float = 0.02**2
     t_max: float = 100.0**2
@@ -49,7 +55,12 @@ class VE(Schedule):
 @register("flow")
 @dataclass(frozen=True)
 class Flow(Schedule):
-    """Flow matching's straight path x = (1 - t) y + t noise: s = 1 - t, sigma = t / (1 - t)."""
+    """The linear path of flow matching and rectified flow, x = (1 - t) y + t noise.
+
+    As a schedule, it has
+
+        s(t) = 1 - t        sigma(t) = t / (1 - t)
+    """
 
     t_min: float = 1e-3
     t_max: float = 0.999
@@ -69,7 +80,7 @@ class Flow(Schedule):
 
 
 class VariancePreserving(Schedule):
-    """s = 1 / sqrt(1 + sigma^2), which keeps data of unit variance at unit variance."""
+    """Base class for variance-preserving schedules, in which s = 1 / sqrt(1 + sigma^2)."""
 
     def s(self, t: Tensor) -> Tensor:
         return self.scale(self.sigma(t))
@@ -80,7 +91,7 @@ class VariancePreserving(Schedule):
 
 @dataclass(frozen=True)
 class LinearBeta(Schedule):
-    """beta(t) = beta_d t + beta_min, whose integral is B(t), and s = exp(-B / 2)."""
+    """Base class for schedules with beta(t) = beta_d t + beta_min and s = exp(-B / 2), where B is beta's integral."""
 
     beta_d: float = 19.9
     beta_min: float = 0.1
@@ -94,14 +105,20 @@ class LinearBeta(Schedule):
         return self.beta_d * t**2 / 2 + self.beta_min * t
 
     def _time_of_integral(self, integral: Tensor) -> Tensor:
-        # The form of the quadratic's root that does not cancel near zero.
+        # This form of the quadratic formula avoids cancellation near zero.
         root = self.beta_min + (self.beta_min * self.beta_min + 2 * self.beta_d * integral).sqrt()
         return 2 * integral / root.clamp(min=torch.finfo(root.dtype).tiny)
 
 
 @register("vp")
 class VP(LinearBeta, VariancePreserving):
-    """DDPM in continuous time: sigma = sqrt(exp(B) - 1) (Song et al. 2021, arXiv 2011.13456)."""
+    """The variance-preserving (VP) noise schedule, which is DDPM's linear schedule in continuous time.
+
+        B(t) = beta_d t^2 / 2 + beta_min t
+        s(t) = exp(-B / 2)        sigma(t) = sqrt(exp(B) - 1)
+
+    See Song et al. 2021 (arXiv 2011.13456).
+    """
 
     def sigma(self, t: Tensor) -> Tensor:
         return self._integral(t).expm1().sqrt()
@@ -113,7 +130,13 @@ class VP(LinearBeta, VariancePreserving):
 @register("sub-vp")
 @dataclass(frozen=True)
 class SubVP(LinearBeta):
-    """VP's scale with less noise: sigma = 2 sinh(B / 2) (Song et al. 2021, arXiv 2011.13456)."""
+    """The sub-VP noise schedule, which has VP's signal scale and less noise.
+
+        B(t) = beta_d t^2 / 2 + beta_min t
+        s(t) = exp(-B / 2)        sigma(t) = 2 sinh(B / 2)
+
+    See Song et al. 2021 (arXiv 2011.13456).
+    """
 
     t_min: float = 1e-3
 
@@ -127,9 +150,12 @@ class SubVP(LinearBeta):
 @register("cosine")
 @dataclass(frozen=True)
 class Cosine(VariancePreserving):
-    """s = cos(a(t)) / cos(a(0)), a = (pi / 2) (t + offset) / (1 + offset) (Nichol and Dhariwal 2021).
+    """The cosine noise schedule of improved DDPM, in continuous time.
 
-    sigma is infinite at t = 1, so the range stops at `t_max`, where it is 80.
+        s(t) = cos(a(t)) / cos(a(0))        a(t) = (pi / 2) (t + offset) / (1 + offset)
+
+    It is variance preserving (Nichol and Dhariwal 2021). Since sigma is infinite at t = 1, the default `t_max` stops
+    where sigma is about 80.
     """
 
     offset: float = 0.008
@@ -142,7 +168,7 @@ class Cosine(VariancePreserving):
             raise InputError(f"The cosine schedule's offset must be above -1, not {self.offset}.")
 
     def sigma(self, t: Tensor) -> Tensor:
-        # cos^2 a(0) - cos^2 a(t), as a product that does not cancel near zero.
+        # cos^2 a(0) - cos^2 a(t) is written as a product to avoid cancellation near zero.
         rate = math.pi / 2 / (1 + self.offset)
         return ((rate * t).sin() * (rate * (t + 2 * self.offset)).sin()).sqrt() / (rate * (1 - t)).sin()
 
@@ -157,10 +183,13 @@ class Cosine(VariancePreserving):
 @register("table")
 @dataclass(frozen=True)
 class Table(VariancePreserving):
-    """DDPM's discrete process: 1 + sigma_i^2 = 1 / product of (1 - beta_j) for j <= i (Ho et al. 2020).
+    """A discrete variance-preserving noise schedule, given by a table of betas as in DDPM.
 
-    Time is the index i, and index 0 is already noisy. Between entries the clock is smooth, since
-    corners would cost Heun its order, while a network's timestep is linear in ln(sigma), as is usual.
+        1 / (1 + sigma_i^2) = alpha_bar_i = product of (1 - beta_j) for j <= i
+
+    Time is the index i, and index 0 is already noisy (Ho et al. 2020). Between entries sigma(t) is interpolated
+    smoothly, since kinks would cost Heun's method its second order. The network's `timestep` is instead linear in
+    ln(sigma) between entries, as is conventional.
     """
 
     betas: Sequence[float]
@@ -178,7 +207,7 @@ class Table(VariancePreserving):
 
     @cached_property
     def sigmas(self) -> Tensor:
-        """The table's levels, rising, in float64."""
+        """The noise level of each timestep, in increasing order and in float64."""
         with torch.inference_mode(False):
             return (-torch.tensor(self.betas, dtype=torch.float64)).log1p().cumsum(0).neg().expm1().sqrt()
 
@@ -192,9 +221,11 @@ class Table(VariancePreserving):
 @register("iddpm")
 @dataclass(frozen=True)
 class IDDPM(Table):
-    """The cosine table: beta_i = 1 - max(a_(i+1) / a_i, c1), a_i = sin^2(pi (M - i) / (2 M (1 + c2))).
+    """The discrete cosine noise schedule of improved DDPM (iDDPM), with M = `size` timesteps.
 
-    Entry i is EDM's u_j with j = M - 1 - i (Karras et al. 2022, Table 1), and M is `size`.
+        beta_i = 1 - max(a_(i+1) / a_i, c1)        a_i = sin^2(pi (M - i) / (2 M (1 + c2)))
+
+    Entry i is u_j with j = M - 1 - i in Table 1 of Karras et al. 2022 (arXiv 2206.00364).
     """
 
     betas: Sequence[float] = field(init=False, repr=False)

@@ -1,4 +1,4 @@
-"""Rules for moving between noise levels. `sigmaspace.solve` drives any of them."""
+"""ODE and SDE solvers, each a rule for one step between noise levels. `sigmaspace.solve` runs any of them."""
 
 from sigmaspace.maths.solvers.adaptive import Adaptive
 from sigmaspace.maths.solvers.base import Solver, Step

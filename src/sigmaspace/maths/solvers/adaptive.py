@@ -1,4 +1,4 @@
-"""An error-controlled solver, for reference solutions."""
+"""An adaptive-step ODE solver, for reference solutions."""
 
 from dataclasses import dataclass
 
@@ -23,16 +23,20 @@ DORMAND_PRINCE = Tableau(
     ],
     weights=[71 / 57600, 0, -71 / 16695, 71 / 1920, -17253 / 339200, 22 / 525, -1 / 40],
 )
-MOST_ATTEMPTS = 2000
+MAX_ATTEMPTS = 2000
 
 
 @register("adaptive")
 @dataclass(frozen=True)
 class Adaptive(Solver):
-    """Dormand-Prince 5(4) on dx / d(ln sigma) = x - D, between each pair of levels.
+    """The adaptive Dormand-Prince 5(4) ODE solver, also called dopri5 or RK45.
 
-    Each sample has its own step, which keeps its root-mean-square error within
-    `tolerance` (1 + |x|), so its result does not depend on the others in its batch.
+    Between each pair of noise levels it integrates
+
+        dx / d(ln sigma) = x - D(x; sigma)
+
+    Each sample has its own step size, which keeps its root-mean-square local error within `tolerance` (1 + |x|), so its
+    result does not depend on the rest of the batch. The number of function evaluations (NFE) is not known in advance.
     """
 
     tolerance: float = 1e-4
@@ -47,7 +51,7 @@ class Adaptive(Solver):
         size = step.history[0] if step.history else torch.full_like(end, 0.3)
         x, denoised = yield x, step.sigma
         slope = x - denoised
-        for _ in range(MOST_ATTEMPTS):
+        for _ in range(MAX_ATTEMPTS):
             h = remaining.clamp(-size, size)
             slopes = [slope]
             for row in DORMAND_PRINCE.stages:
@@ -57,7 +61,10 @@ class Adaptive(Solver):
             error = per_example(h, x) * mix(DORMAND_PRINCE.weights, slopes) / (self.tolerance * (1 + trial.abs()))
             excess = flat(error.detach()).square().mean(1).sqrt()
             if not excess.isfinite().all():
-                raise InputError("The denoiser returned values that are not finite, so the ODE cannot be solved.")
+                raise InputError(
+                    "The denoiser returned values that are not finite, so the ODE cannot be solved. Check its "
+                    "weights, or use a higher precision."
+                )
             accepted = excess <= 1
             x, slope = trial.where(per_example(accepted, x), x), slopes[-1].where(per_example(accepted, x), slope)
             remaining = remaining - h * accepted
@@ -66,5 +73,6 @@ class Adaptive(Solver):
                 step.remember(size, keep=1)
                 return x
         raise InputError(
-            f"A tolerance of {self.tolerance} was not met in {MOST_ATTEMPTS} steps. Raise it, or the precision."
+            f"A tolerance of {self.tolerance} was not met in {MAX_ATTEMPTS} steps. Raise the tolerance, or use a "
+            "higher precision."
         )

@@ -11,13 +11,16 @@ from sigmaspace.maths.solvers.base import Evaluations, Solver, Step
 
 @dataclass(frozen=True, eq=False)
 class Tuned(Solver):
-    """Each next state is a linear mix, band by band, of the data's mean, the state, and every D so far.
+    """A linear multistep solver with fitted coefficients for each step and frequency band.
+
+    Each new state is a linear combination of the data mean, the current state and all x0 predictions so far.
 
     Attributes:
-        bands: the basis in which the mixing is done.
-        mean: the data's mean in that basis, [d].
-        coefficients: for each step, [terms, bands].
-        opening: whether the first step evaluates nothing. So high up, the ODE is all but linear.
+        bands: The basis in which the terms are combined.
+        mean: The data mean in that basis, [d].
+        coefficients: One tensor [terms, bands] for each step.
+        opening: Whether the first step is analytic and skips its function evaluation. Near sigma_max the ODE is almost
+            linear.
     """
 
     bands: Bands
@@ -35,7 +38,7 @@ class Tuned(Solver):
             x, denoised = yield x, step.sigma
             step.history.append(self.bands.analyse(denoised))
         state = self.bands.analyse(x)
-        # Differences are far less alike than the outputs themselves, which keeps the coefficients small.
+        # Differences are far less collinear than the predictions themselves, which keeps the coefficients small.
         changes = [new - old for old, new in zip(step.history, step.history[1:], strict=False)]
         mean = self.mean.to(state, non_blocking=x.is_cuda).expand_as(state)
         terms = torch.stack([mean, state, *step.history[-1:], *changes])
@@ -45,5 +48,5 @@ class Tuned(Solver):
     last_step = step
 
     def weights(self, terms: Tensor, step: Step) -> Tensor:
-        """[terms, bands], for terms [terms, B, d]."""
+        """Return this step's coefficients [terms, bands] for terms [terms, B, d]."""
         return self.coefficients[step.index]

@@ -1,4 +1,4 @@
-"""What a solver is: a rule for one step, which asks for evaluations and never makes them."""
+"""The solver interface: a rule for one step, which requests function evaluations and never calls the denoiser."""
 
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
@@ -8,63 +8,78 @@ from torch import Tensor
 
 from sigmaspace.maths.schedules import Schedule
 
-#: Yields (x, sigma) to ask for an evaluation there, is sent (x, D(x; sigma)), and returns the new state.
+#: Yields (x, sigma) to request a function evaluation, is sent (x, D(x; sigma)), and returns the new state.
 Evaluations: TypeAlias = Generator[tuple[Tensor, Tensor], tuple[Tensor, Tensor], Tensor]
 
 
 @dataclass(frozen=True)
 class Step:
-    """One interval of a grid, and what a solver may use to cross it. States are unscaled throughout."""
+    """One interval of a grid of noise levels, with everything that a solver may use to step across it.
+
+    States are always unscaled: x = y + sigma noise.
+
+    Attributes:
+        sigma: The noise level at the start of the step.
+        sigma_next: The noise level at its end.
+        index: The position of the step in the grid, from 0.
+        sigmas: The whole grid.
+        schedule: The time parameterisation, for solvers that step in t.
+        noise: A function that draws standard normal noise shaped like its argument.
+        history: A list in which the solver keeps what it needs from earlier steps.
+    """
 
     sigma: Tensor
     sigma_next: Tensor
     index: int
-    #: The whole grid.
     sigmas: Tensor
-    #: The clock, for solvers that step in one.
     schedule: Schedule
-    #: Draws unit Gaussian noise shaped like its argument.
     noise: Callable[[Tensor], Tensor]
-    #: Whatever the solver chose to keep from earlier steps.
     history: list[Any]
 
     def remember(self, item: Any, keep: int) -> list[Any]:
-        """Put an item first in the history, and return the newest `keep` items."""
+        """Insert an item at the front of `history`, keep the newest `keep` items, and return them."""
         self.history[:] = [item, *self.history][:keep]
         return self.history
 
 
 class Solver:
-    """A subclass declares its `order` and `cost`, and writes `step` as a generator.
+    """Base class for ODE and SDE solvers, which are also called samplers.
 
-    `x, denoised = yield x, sigma` asks whoever drives the solver for an evaluation. The driver sends
-    x back too, since it may have edited it.
+    A subclass declares its `order` and `cost`, and writes `step` as a generator. It requests a function evaluation,
+    which is one call of the denoiser, with
+
+        x, denoised = yield x, sigma
+
+    The driver, such as `sigmaspace.solve`, sends back x along with the x0 prediction, since it may have edited x.
+
+    Attributes:
+        order: The order of convergence. Without added noise, the error falls as steps^-order.
+        cost: The number of function evaluations (NFE) per step, or None for an adaptive solver.
+        multistep: Whether it reuses evaluations from earlier steps, which rules out churn.
+        clocked: Whether its result depends on the time parameterisation, `Step.schedule`.
     """
 
     kind: ClassVar[str] = "solver"
-    #: The error falls as steps^-order, when no noise is added.
     order: ClassVar[int] = 1
-    #: Evaluations in a step; None if that depends on the denoiser.
     cost: ClassVar[int | None] = 1
-    #: Whether it uses evaluations from earlier steps, which noise added in between would spoil.
     multistep: ClassVar[bool] = False
-    #: Whether its result depends on the schedule.
     clocked: ClassVar[bool] = True
 
     @property
     def stochastic(self) -> bool:
+        """Whether the solver adds noise as it steps."""
         return False
 
     @property
     def example_shape(self) -> tuple[int, ...]:
-        """The one shape that it works on, if it is bound to any."""
+        """The shape of one example if the solver works on only that shape, and otherwise ()."""
         return ()
 
     def step(self, x: Tensor, step: Step) -> Evaluations:
-        """Move x from step.sigma to step.sigma_next, both above zero."""
+        """Advance x from `step.sigma` to `step.sigma_next`, which are both above zero."""
         raise NotImplementedError
 
     def last_step(self, x: Tensor, step: Step) -> Evaluations:
-        """Move x to sigma = 0, which by default is the denoiser's output."""
+        """Advance x to sigma = 0, by default by returning the x0 prediction."""
         _, denoised = yield x, step.sigma
         return denoised

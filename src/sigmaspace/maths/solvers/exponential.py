@@ -1,6 +1,7 @@
-"""Solvers that integrate the linear part exactly, and so are the same on every clock.
+"""Exponential integrators: DDIM, DDPM, DPM-Solver++, UniPC and iPNDM.
 
-Each is the exact step for a constant denoiser, handed a better and better constant.
+They integrate the linear part of the ODE exactly, so they do not depend on the time parameterisation. Each takes the
+step that is exact for a constant x0 prediction, and they differ in how they estimate that constant.
 """
 
 from collections.abc import Sequence
@@ -18,7 +19,7 @@ from sigmaspace.registry import register
 
 
 class Evaluation(NamedTuple):
-    """A state that a solver passed through, and the denoiser's output there."""
+    """A state that a solver passed through, with its noise level and its x0 prediction."""
 
     sigma: Tensor
     x: Tensor
@@ -26,34 +27,41 @@ class Evaluation(NamedTuple):
 
 
 def mean_denoised(history: Sequence[Evaluation], sigma: Tensor, sigma_next: Tensor, eta: float = 0.0) -> Tensor:
-    """The constant that stands for D over a step, from its polynomial in ln(sigma) through the history.
+    """Return the weighted mean of D over a step, from its Lagrange polynomial in ln(sigma) through the history.
 
-    The exact step weights D by sigma^-(1 + eta), so that is the mean to take. Through two history,
-    DPM-Solver++ and UniPC take the line's value halfway instead, which is steadier over long steps.
+    The exact solution weights D by sigma^-(1 + eta). With only two evaluations, DPM-Solver++ and UniPC instead take the
+    line's value at the midpoint, which is more stable over long steps.
     """
     h = (sigma / sigma_next).log()
     knots = [(sigma / evaluation.sigma).log() / h for evaluation in history]
     nodes, weights = quadrature(1 if len(history) <= 2 else 16, h)
     weights = (weights.log() + (1 + eta) * h * nodes).softmax(0)
-    shares = []
+    coefficients = []
     for index, knot in enumerate(knots):
         lagrange = weights
         for other in knots[:index] + knots[index + 1 :]:
             lagrange = lagrange * (nodes - other) / (knot - other)
-        shares.append(lagrange.sum())
-    return mix(torch.stack(shares), [evaluation.denoised for evaluation in history])
+        coefficients.append(lagrange.sum())
+    return mix(torch.stack(coefficients), [evaluation.denoised for evaluation in history])
 
 
 def usable(history: Sequence[Evaluation], step: Step) -> Sequence[Evaluation]:
-    """Fewer history just before the step to zero, where steps are long in ln(sigma) and polynomials swing."""
+    """Lower the order in the last steps before sigma = 0, like diffusers' `lower_order_final`.
+
+    Those steps are long in ln(sigma), so polynomial extrapolation would overshoot.
+    """
     return history[: len(step.sigmas) - 1 - step.index] if step.sigmas[-1] == 0 else history
 
 
 @dataclass(frozen=True)
 class ExactStep(Solver):
-    """x' = D + q^(1 + eta) (x - D) + sigma' sqrt(1 - q^(2 eta)) z, where q = sigma' / sigma.
+    """Base class for exponential integrators of the reverse SDE, in which `eta` scales the added noise.
 
-    This solves the reverse SDE with beta = eta sigma' / sigma exactly while D is constant.
+    With q = sigma_next / sigma and standard normal z, a step is
+
+        x_next = D + q^(1 + eta) (x - D) + sigma_next sqrt(1 - q^(2 eta)) z
+
+    For a constant D, this solves the SDE of `Dynamics` with beta = eta sigma' / sigma exactly.
     """
 
     eta: float = 0.0
@@ -76,35 +84,60 @@ class ExactStep(Solver):
         if not self.stochastic:
             return x
         if ratio > 1:
-            raise InputError("With eta, the levels must fall. To run the SDE forward, use euler-maruyama.")
+            raise InputError(
+                "With eta above 0, the noise levels must decrease. Set eta=0, or use euler-maruyama to run the SDE "
+                "forward."
+            )
         return x + step.sigma_next * (-(2 * self.eta * ratio.log()).expm1()).sqrt() * step.noise(x)
 
 
 @register("ddim")
 class DDIM(ExactStep):
-    """D is frozen over the step. eta = 0 is DDIM (Song et al. 2021, arXiv 2010.02502), and eta = 1 is DDPM."""
+    """The first-order DDIM sampler, which holds the x0 prediction D constant over each step.
+
+    With q = sigma_next / sigma and standard normal z, a step is
+
+        x_next = D + q^(1 + eta) (x - D) + sigma_next sqrt(1 - q^(2 eta)) z
+
+    eta = 0 is deterministic DDIM (Song et al. 2021, arXiv 2010.02502; `DDIMScheduler` in diffusers), and eta = 1 is
+    DDPM. Values in between add a different amount of noise than the paper's eta does.
+    """
 
 
 @register("ddpm")
 @dataclass(frozen=True)
 class DDPM(DDIM):
-    """The ancestral sampler: each step draws from the posterior q(x' | x, y = D) (Ho et al. 2020)."""
+    """DDPM's ancestral sampler, which draws each step from the posterior q(x_next | x, y = D).
+
+    See Ho et al. 2020. This is `DDPMScheduler` in diffusers. It is also the same step as Euler ancestral ("Euler a"):
+    `sample_euler_ancestral` in k-diffusion and `EulerAncestralDiscreteScheduler` in diffusers.
+    """
 
     eta: float = 1.0
 
 
 @register("dpmpp-2m")
 class DPMpp2M(ExactStep):
-    """DPM-Solver++ (Lu et al. 2022, arXiv 2211.01095), with D + (D - D_previous) h / (2 h_previous) for D."""
+    """DPM-Solver++(2M), a second-order multistep solver with one function evaluation (NFE) per step.
+
+    It takes DDIM's step with an extrapolated x0 prediction, where h is the step's length in ln(sigma):
+
+        D + (D - D_previous) h / (2 h_previous)
+
+    See Lu et al. 2022 (arXiv 2211.01095). This is "DPM++ 2M": `sample_dpmpp_2m` in k-diffusion and
+    `DPMSolverMultistepScheduler` in diffusers. With eta = 1 it is "DPM++ 2M SDE", `sample_dpmpp_2m_sde`.
+    """
 
     order, multistep = 2, True
 
 
 @register("dpmpp-3m")
 class DPMpp3M(ExactStep):
-    """DPM-Solver++ with a parabola through the last three evaluations.
+    """DPM-Solver++(3M), a third-order multistep solver that fits a parabola to the last three x0 predictions.
 
-    Its first step has only one. That costs the order nothing from the top of the range, where D barely moves.
+    Its counterparts are `sample_dpmpp_3m_sde` in k-diffusion and `DPMSolverMultistepScheduler` with `solver_order=3` in
+    diffusers. The first step is first order, which does not lower the overall order when sampling starts at sigma_max,
+    where D barely changes.
     """
 
     order, multistep = 3, True
@@ -113,15 +146,16 @@ class DPMpp3M(ExactStep):
 @register("unipc")
 @dataclass(frozen=True)
 class UniPC(Solver):
-    """UniPC-2 (Zhao et al. 2023, arXiv 2302.04867): DPM-Solver++, with each step redone once its end is evaluated.
+    """UniPC-2, a predictor-corrector solver of third order with one function evaluation (NFE) per step.
 
-    The correction reuses the evaluation that the next step needs anyway, and gains an order for free.
+    It predicts with DPM-Solver++(2M), then corrects each step with the evaluation that the next step needs anyway (Zhao
+    et al. 2023, arXiv 2302.04867). Its counterpart in diffusers is `UniPCMultistepScheduler`.
     """
 
     order, multistep, clocked = 3, True, False
 
     def depth(self, steps: int) -> int:
-        """How many evaluations it predicts from."""
+        """Return how many past evaluations the predictor uses on a grid of `steps` steps."""
         return 2
 
     def step(self, x: Tensor, step: Step) -> Evaluations:
@@ -129,20 +163,23 @@ class UniPC(Solver):
         evaluation = Evaluation(step.sigma, evaluated, denoised)
         if step.history:
             # Adding the correction, not replacing the state, keeps any edit that the driver made.
-            corrected = self._cross(step.history[0], [evaluation, *step.history], step.sigma)
+            corrected = self._advance(step.history[0], [evaluation, *step.history], step.sigma)
             evaluation = evaluation._replace(x=evaluated + (corrected - x))
         history = step.remember(evaluation, keep=self.depth(len(step.sigmas) - 1))
-        return self._cross(evaluation, usable(history, step), step.sigma_next)
+        return self._advance(evaluation, usable(history, step), step.sigma_next)
 
     @staticmethod
-    def _cross(start: Evaluation, history: Sequence[Evaluation], sigma_next: Tensor) -> Tensor:
+    def _advance(start: Evaluation, history: Sequence[Evaluation], sigma_next: Tensor) -> Tensor:
         denoised = mean_denoised(history, start.sigma, sigma_next)
         return denoised + sigma_next / start.sigma * (start.x - denoised)
 
 
 @register("unipc-3")
 class UniPC3(UniPC):
-    """UniPC that predicts from three evaluations."""
+    """UniPC-3, the fourth-order UniPC whose predictor uses the last three function evaluations.
+
+    Its counterpart in diffusers is `UniPCMultistepScheduler` with `solver_order=3`.
+    """
 
     order = 4
 
@@ -156,9 +193,11 @@ ADAMS_BASHFORTH = [[1.0], [3 / 2, -1 / 2], [23 / 12, -16 / 12, 5 / 12], [55 / 24
 @register("ipndm")
 @dataclass(frozen=True)
 class IPNDM(Solver):
-    """DDIM with an Adams-Bashforth mix of the last four noise estimates (Zhang and Chen 2023, arXiv 2204.13902).
+    """The improved pseudo-numerical method (iPNDM), an Adams-Bashforth solver on epsilon predictions.
 
-    The coefficients are those for even steps, as in the paper, so on other grids its order is two.
+    It takes DDIM's step with a combination of the last four epsilon predictions (Zhang and Chen 2023, arXiv
+    2204.13902), and differs from PLMS only in its first steps. As in the paper, the coefficients are those for equal
+    steps, so on other grids it is second order.
     """
 
     order, multistep, clocked = 2, True, False

@@ -1,4 +1,4 @@
-"""Sampling the unknown part of an example, given the rest."""
+"""Solvers for inpainting and imputation, which sample the unknown part of an example given the known part."""
 
 import math
 from dataclasses import dataclass
@@ -9,21 +9,23 @@ from torch import Tensor
 from sigmaspace.maths.solvers.base import Evaluations, Solver, Step
 from sigmaspace.maths.solvers.exponential import Evaluation, mean_denoised
 
-#: Langevin's step over sigma^2. It is stable below 2, since no direction is narrower than the noise.
+#: The Langevin step size divided by sigma^2. It is stable below 2, since the variance is at least sigma^2 in every
+#: direction.
 STEP_SIZE = 0.5
 
 
 @dataclass(frozen=True, eq=False)
 class Langevin(Solver):
-    """For images. The known part is held at y + sigma noise, with one noise throughout, and the rest follows the ODE.
+    """Inpainting by replacement with Langevin corrector steps, for images.
 
-    That alone would sample the wrong distribution. So at each level the rest also takes `corrections`
-    Langevin steps, whose stationary distribution is its conditional given the known part:
+    The known part is held at y + sigma noise, with the same noise throughout, and the rest follows the ODE. Replacement
+    alone samples the wrong distribution. So at each noise level the unknown part also takes `corrections` Langevin
+    steps, whose stationary distribution is its conditional given the known part:
 
-        x' = x + a (D - x) + sigma sqrt(2 a) (z + z') / 2
+        x_next = x + a (D - x) + sigma sqrt(2 a) (z + z_next) / 2
 
-    Sharing each noise z between two steps, as Leimkuhler and Matthews do, makes a Gaussian's variance
-    exact at any step size. `y` and the boolean `known` are shaped like x.
+    Sharing each noise z between two steps (the Leimkuhler-Matthews method) makes a Gaussian's variance exact at any
+    step size a. `y` and the boolean mask `known` are shaped like x.
     """
 
     y: Tensor
@@ -51,11 +53,14 @@ class Langevin(Solver):
 
 @dataclass(frozen=True, eq=False)
 class Particles(Solver):
-    """For vectors [B, d]: a particle filter, which in few dimensions also gives each mode its true share.
+    """Imputation of vectors [B, d] by a particle filter, which in low dimensions also weights modes correctly.
 
-    The known part follows a path drawn from the forward process, given y. Each of `count` particles
-    takes the reverse SDE's step N(D + q (x - D), sigma'^2 (1 - q)), q = (sigma' / sigma)^2, and they
-    are resampled by how likely that step makes the known part's next point.
+    The known part follows a path drawn from the forward process given y. Each of the `count` particles takes the
+    reverse SDE's step
+
+        N(D + q (x - D), sigma_next^2 (1 - q))        q = (sigma_next / sigma)^2
+
+    and the particles are resampled by the likelihood of the known part's next point under that step.
     """
 
     y: Tensor
@@ -85,9 +90,9 @@ class Particles(Solver):
         )
         mean, std = denoised + q * (particles - denoised), step.sigma_next * (1 - q).sqrt()
         path = y + q * (path - y) + std * step.noise(y)
-        shares = (-(known * (path - mean) / std).square().sum(2) / 2).softmax(1)
-        places = (uniform + torch.arange(self.count, device=x.device)) / self.count
-        kept = rows, torch.searchsorted(shares.cumsum(1), places).clamp(max=self.count - 1)
+        weights = (-(known * (path - mean) / std).square().sum(2) / 2).softmax(1)
+        positions = (uniform + torch.arange(self.count, device=x.device)) / self.count
+        kept = rows, torch.searchsorted(weights.cumsum(1), positions).clamp(max=self.count - 1)
         particles = mean[kept] + std * step.noise(mean)
         step.history[:] = particles, path, evaluation._replace(denoised=evaluation.denoised[kept])
         return particles[:, 0]

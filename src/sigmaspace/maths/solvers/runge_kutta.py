@@ -1,4 +1,4 @@
-"""Runge-Kutta steps in a schedule's own clock: Algorithm 1 of Karras et al. 2022 (arXiv 2206.00364)."""
+"""Runge-Kutta solvers in a schedule's time parameterisation (Karras et al. 2022, arXiv 2206.00364, Algorithm 1)."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from sigmaspace.registry import register
 
 
 class Tableau(NamedTuple):
-    """Butcher's coefficients. Row i of `stages` mixes slopes 0..i into the point of slope i + 1."""
+    """A Butcher tableau. Row i of `stages` combines slopes 0..i into the point at which slope i + 1 is evaluated."""
 
     stages: Sequence[Sequence[float]]
     weights: Sequence[float]
@@ -28,7 +28,7 @@ def mix(weights: Sequence[float] | Tensor, terms: Sequence[Tensor]) -> Tensor:
 
 
 def runge_kutta(tableau: Tableau, x: Tensor, step: Step) -> Evaluations:
-    """One explicit step of the probability-flow ODE, taken in the scaled state s(t) x."""
+    """Take one explicit Runge-Kutta step of the probability-flow ODE in the scaled state s(t) x."""
     schedule, ode = step.schedule, Dynamics(step.schedule)
     t, t_next = schedule.time(step.sigma), schedule.time(step.sigma_next)
     x, denoised = yield x, step.sigma
@@ -45,10 +45,14 @@ def runge_kutta(tableau: Tableau, x: Tensor, step: Step) -> Evaluations:
 
 
 class RungeKutta(Solver):
-    """Ends with an Euler step if its clock reaches zero, since the slope there is 0 / 0."""
+    """Base class for explicit Runge-Kutta solvers of the probability-flow ODE.
+
+    If the schedule reaches sigma = 0, the last step is an Euler step, since the slope there is 0 / 0.
+    """
 
     @property
     def tableau(self) -> Tableau:
+        """The solver's Butcher tableau."""
         raise NotImplementedError
 
     def step(self, x: Tensor, step: Step) -> Evaluations:
@@ -61,7 +65,11 @@ class RungeKutta(Solver):
 @register("euler")
 @dataclass(frozen=True)
 class Euler(RungeKutta):
-    """One slope a step. On the `edm` clock it is DDIM."""
+    """Euler's method, a first-order solver with one function evaluation (NFE) per step.
+
+    In the `edm` time parameterisation it equals DDIM, and is `sample_euler` in k-diffusion and `EulerDiscreteScheduler`
+    in diffusers. In the `flow` one it is `FlowMatchEulerDiscreteScheduler`.
+    """
 
     tableau = EULER
 
@@ -69,7 +77,11 @@ class Euler(RungeKutta):
 @register("heun")
 @dataclass(frozen=True)
 class Heun(RungeKutta):
-    """The mean of the slopes at the two ends of the step."""
+    """Heun's method, EDM's second-order solver with two function evaluations (NFE) per step.
+
+    It averages the slopes at the two ends of the step (Karras et al. 2022, arXiv 2206.00364, Algorithm 1). In the `edm`
+    time parameterisation it is `sample_heun` in k-diffusion and `HeunDiscreteScheduler` in diffusers.
+    """
 
     order, cost = 2, 2
     tableau = Tableau(stages=[[1]], weights=[1 / 2, 1 / 2])
@@ -78,9 +90,9 @@ class Heun(RungeKutta):
 @register("rk2")
 @dataclass(frozen=True)
 class RK2(RungeKutta):
-    """The general second-order step, whose second slope is at fraction `alpha` of it.
+    """The general second-order Runge-Kutta solver, which evaluates its second slope at fraction `alpha` of the step.
 
-    alpha = 1 is Heun, 1/2 the midpoint rule and 2/3 Ralston's.
+    alpha = 1 is Heun's method, 1/2 the midpoint method and 2/3 Ralston's method.
     """
 
     alpha: float = 0.5
@@ -88,7 +100,7 @@ class RK2(RungeKutta):
 
     def __post_init__(self) -> None:
         if not 0 < self.alpha <= 1:
-            raise InputError(f"alpha is a fraction of the step, above 0 and at most 1, not {self.alpha}.")
+            raise InputError(f"alpha is a fraction of the step, so it must be above 0 and at most 1, not {self.alpha}.")
 
     @property
     def tableau(self) -> Tableau:

@@ -1,4 +1,4 @@
-"""The general SDE, and churn (Karras et al. 2022, arXiv 2206.00364, section 4)."""
+"""Stochastic samplers: Euler-Maruyama, and EDM's churn (Karras et al. 2022, arXiv 2206.00364, section 4)."""
 
 import math
 from collections.abc import Callable
@@ -16,9 +16,13 @@ from sigmaspace.registry import register
 @register("euler-maruyama")
 @dataclass(frozen=True)
 class EulerMaruyama(Solver):
-    """The SDE of `Dynamics` in a schedule's clock: in reverse if the levels fall, forward if they rise.
+    """The Euler-Maruyama solver for the SDE of `Dynamics`, in a schedule's time parameterisation.
 
-    `beta` is a number or a function of t. Without it, beta = eta sigma' / sigma.
+    It runs the reverse SDE if the noise levels decrease, and the forward SDE if they increase.
+
+    Attributes:
+        eta: Sets beta = eta sigma' / sigma. Zero gives the probability-flow ODE, and 1 the SDE of Song et al. 2021.
+        beta: The rate at which noise is replaced, as a number or a function of t. It is an alternative to `eta`.
     """
 
     eta: float = 1.0
@@ -47,10 +51,22 @@ class EulerMaruyama(Solver):
 @register("churn")
 @dataclass(frozen=True)
 class Churn(Solver):
-    """Algorithm 2: add noise to raise the level, then take another solver's step from there.
+    """EDM's stochastic sampler, which adds noise before each step of a deterministic solver.
 
-    For s_tmin <= sigma <= s_tmax, the level rises to sigma+ = (1 + gamma) sigma, with
-    gamma = min(s_churn / steps, sqrt(2) - 1), by noise of std s_noise sqrt(sigma+^2 - sigma^2).
+    The noise level is first raised from sigma to sigma_hat, with standard normal z:
+
+        sigma_hat = (1 + gamma) sigma        gamma = min(s_churn / steps, sqrt(2) - 1)
+        x_hat = x + s_noise sqrt(sigma_hat^2 - sigma^2) z
+
+    See Karras et al. 2022 (arXiv 2206.00364), Algorithm 2. The parameters have the same names in k-diffusion's
+    `sample_euler` and `sample_heun`.
+
+    Attributes:
+        s_churn: The total amount of churn, which is divided among the steps.
+        s_tmin: The lowest noise level at which noise is added.
+        s_tmax: The highest noise level at which noise is added, or None for no limit.
+        s_noise: A multiplier of the added noise's standard deviation.
+        solver: The deterministic single-step solver that steps from sigma_hat.
     """
 
     s_churn: float = 40.0
@@ -76,13 +92,13 @@ class Churn(Solver):
         return self.s_churn > 0
 
     def step(self, x: Tensor, step: Step) -> Evaluations:
-        return self.solver.step(*self._raised(x, step))
+        return self.solver.step(*self._add_churn(x, step))
 
     def last_step(self, x: Tensor, step: Step) -> Evaluations:
-        return self.solver.last_step(*self._raised(x, step))
+        return self.solver.last_step(*self._add_churn(x, step))
 
-    def _raised(self, x: Tensor, step: Step) -> tuple[Tensor, Step]:
-        # Drawn even when unused, so that a step's noise does not depend on the limits.
+    def _add_churn(self, x: Tensor, step: Step) -> tuple[Tensor, Step]:
+        # The noise is drawn even when unused, so that a step's noise does not depend on s_tmin and s_tmax.
         noise = step.noise(x)
         inside = self.s_tmin <= step.sigma <= (math.inf if self.s_tmax is None else self.s_tmax)
         gamma = min(self.s_churn / (len(step.sigmas) - 1), math.sqrt(2) - 1)
