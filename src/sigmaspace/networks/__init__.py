@@ -1,4 +1,7 @@
-"""Networks F(x, c_noise, label). Our own start by outputting zero."""
+"""Network architectures for the raw network F(x, c_noise, label) inside a denoiser.
+
+`UNet`, `DiT` and `MLP` are initialised to output zero.
+"""
 
 from sigmaspace.networks.diffusers_unet import DiffusersUNet
 from sigmaspace.networks.dit import DiT

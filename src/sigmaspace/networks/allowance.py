@@ -1,4 +1,4 @@
-"""Stopping the building of a network that is too large, before its memory is taken."""
+"""A limit on a network's size, which stops its construction before the memory is allocated."""
 
 import math
 from collections.abc import Callable
@@ -10,12 +10,12 @@ from torch.overrides import TorchFunctionMode
 from sigmaspace.errors import InputError
 
 FACTORIES = (torch.empty, torch.zeros, torch.ones, torch.full, torch.rand, torch.randn)
-#: What a tensor and its module cost beside their values, as a count of values. It ends a billion tiny layers.
+#: The fixed cost of a tensor and its module, counted in elements, so that a billion tiny layers are refused too.
 OVERHEAD = 10_000
 
 
 class Allowance(TorchFunctionMode):
-    """A context in which new tensors may hold `elements` values in all. The one that would pass that is refused."""
+    """A context in which new tensors may hold `elements` values in total. Exceeding that raises `InputError`."""
 
     def __init__(self, elements: float, refusal: str) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""diffusers' U-Net: what its checkpoints hold, and the one network that can be exported to it."""
+"""A wrapper for diffusers' U-Net, the one network that can be loaded from and exported to its checkpoints."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,16 +8,19 @@ from torch import Tensor, nn
 from sigmaspace.errors import InputError, require_extra
 from sigmaspace.registry import register
 
-#: Far beyond any published network. Even one without weights takes time to build.
-MOST_LEVELS, MOST_LAYERS = 16, 32
+#: These are far beyond any published network. Even a network without weights takes time to build.
+MAX_LEVELS, MAX_LAYERS = 16, 32
 
 
 @register("diffusers", context=["shape"])
 class DiffusersUNet(nn.Module):
-    """A UNet2DModel as F(x, c_noise), without the variances that some predict as well.
+    """A diffusers `UNet2DModel` as a network F(x, c_noise).
 
-    It follows `config`, or else has up to three levels, the first of `width` channels. `origin` holds the
-    `pipeline` name and the `scheduler` settings of the checkpoint that it came from, for exporting it again.
+    Args:
+        shape: The shape (C, H, W) of one example.
+        width: The channels at the first U-Net level, a multiple of 8. `config` overrides it.
+        config: The `UNet2DModel` config. By default the U-Net has up to three resolution levels.
+        origin: The `pipeline` name and `scheduler` config of the checkpoint that it came from, for exporting.
     """
 
     def __init__(
@@ -29,10 +32,13 @@ class DiffusersUNet(nn.Module):
     ) -> None:
         super().__init__()
         if len(shape) != 3 or width % 8:
-            raise InputError(f"diffusers' U-Net needs images and a width in eights, not {tuple(shape)} and {width}.")
+            raise InputError(
+                "diffusers' U-Net needs images of shape (C, H, W) and a width that is a multiple of 8, not shape "
+                f"{tuple(shape)} and width {width}."
+            )
         channels, height, breadth = shape
         levels = 1 + sum(height % side == breadth % side == 0 for side in (2, 4))
-        plain: dict[str, Any] = {
+        default_config: dict[str, Any] = {
             "sample_size": height if height == breadth else [height, breadth],
             "in_channels": channels,
             "out_channels": channels,
@@ -42,12 +48,13 @@ class DiffusersUNet(nn.Module):
             "layers_per_block": 1,
             "norm_num_groups": width // 8,
         }
-        config, self.origin = config or plain, origin
-        if len(config.get("block_out_channels", ())) > MOST_LEVELS or config.get("layers_per_block", 2) > MOST_LAYERS:
+        config, self.origin = config or default_config, origin
+        if len(config.get("block_out_channels", ())) > MAX_LEVELS or config.get("layers_per_block", 2) > MAX_LAYERS:
             raise InputError(
-                f"The U-Net can have at most {MOST_LEVELS} block_out_channels and {MOST_LAYERS} layers_per_block."
+                f"The U-Net can have at most {MAX_LEVELS} block_out_channels and {MAX_LAYERS} layers_per_block."
             )
         self.unet = require_extra("diffusers", "diffusers").UNet2DModel.from_config(config)
 
     def forward(self, x: Tensor, c_noise: Tensor) -> Tensor:
+        """Map x [B, C, H, W] and c_noise [B] to an output shaped like x, dropping any predicted variances."""
         return self.unet(x, c_noise.float()).sample[:, : x.shape[1]]

@@ -15,10 +15,19 @@ from sigmaspace.registry import CONTEXT, register
 
 @register("dit", context=CONTEXT["network"])
 class DiT(nn.Module):
-    """F(x, c_noise, label, maps, values): [B, C, *size] -> the same shape, by attention between patches of any rank.
+    """A diffusion transformer (DiT) over patches of data with any number of spatial axes.
 
-    `shape`, `classes`, `noise_span`, `maps` and `values` are as for the U-Net. There are `blocks` blocks of `width`
-    channels, and each token is a patch of side `patch`.
+    See Peebles and Xie 2023 (arXiv 2212.09748).
+
+    Args:
+        shape: The shape (C, *size) of one example. It is padded internally to a multiple of `patch`.
+        classes: The number of class labels, or 0 for no class conditioning.
+        noise_span: The values of c_noise at sigma_min and sigma_max.
+        maps: The number of channels for conditioning by concatenation.
+        values: The length of the vector for conditioning by embedding.
+        width: The hidden size of each token.
+        blocks: The number of transformer blocks.
+        patch: The side of the patch that forms one token.
     """
 
     def __init__(
@@ -36,13 +45,13 @@ class DiT(nn.Module):
         super().__init__()
         channels, *size = shape
         if not size:
-            raise InputError(f"A DiT needs a spatial axis, and shape {tuple(shape)} has none. Use the mlp.")
+            raise InputError(f"A DiT needs a spatial axis, and shape {tuple(shape)} has none. Use the mlp (--net mlp).")
         require_positive(width=width, blocks=blocks, patch=patch)
         self.patch, self.maps = patch, maps
         folded, grid = channels * patch ** len(size), [length // patch for length in padded(size, patch)]
         self.embedding = Embedding(width, classes, noise_span, values)
         self.lift = nn.Linear((channels + maps) * patch ** len(size), width)
-        self.position = nn.Parameter(waves(grid, width))
+        self.position = nn.Parameter(initial_positions(grid, width))
         self.blocks = nn.ModuleList(TransformerBlock(width) for _ in range(blocks))
         self.norm = ModulatedNorm(width)
         self.project = zeroed(nn.Linear(width, folded))
@@ -56,6 +65,10 @@ class DiT(nn.Module):
         maps: Tensor | None = None,
         values: Tensor | None = None,
     ) -> Tensor:
+        """Map x [B, C, *size] and c_noise [B] to an output shaped like x.
+
+        The optional conditions are `label` [B], `maps` [B, maps, *size] and `values` [B, values].
+        """
         embedding = self.embedding(c_noise, label, values)
         patches = to_patches(concatenated(x, maps, self.maps), self.patch, self.patch)
         tokens = self.lift(patches.flatten(1, -2))
@@ -67,7 +80,7 @@ class DiT(nn.Module):
 
 
 class TransformerBlock(nn.Module):
-    """Attention, then a perceptron, each behind a norm that the embedding scales and shifts."""
+    """Self-attention and then an MLP, each preceded by an adaptive layer norm (adaLN)."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -81,8 +94,8 @@ class TransformerBlock(nn.Module):
         return tokens + self.perceptron(self.norms[1](tokens, embedding))
 
 
-def waves(grid: Sequence[int], width: int) -> Tensor:
-    """Plane waves of random direction and phase, [tokens, width], so that neighbours start alike."""
-    angles = torch.empty(math.prod(grid), width)  # first, so that an allowance sees its size
+def initial_positions(grid: Sequence[int], width: int) -> Tensor:
+    """Return initial position embeddings [tokens, width]: random plane waves, so neighbours start alike."""
+    angles = torch.empty(math.prod(grid), width)  # first, so that `Allowance` checks its size
     cells = torch.cartesian_prod(*(torch.arange(float(length)) for length in grid)).reshape(-1, len(grid))
     return (angles.copy_(cells @ torch.randn(len(grid), width)) * 0.7 + 2 * math.pi * torch.rand(width)).cos()

@@ -1,4 +1,4 @@
-"""How a network is told the noise level, the class and any other condition."""
+"""Embeddings of the noise level, the class label and other conditions."""
 
 from collections.abc import Sequence
 
@@ -10,10 +10,10 @@ EDM_NOISE_SPAN = (-1.55, 1.1)  # ln(sigma) / 4 at sigma = 0.002 and 80
 
 
 def fourier_features(c_noise: Tensor, span: Sequence[float]) -> Tensor:
-    """[B] -> [B, 2 FREQUENCIES]: sines and cosines of c_noise, measured as a fraction of `span`.
+    """Return Fourier features [B, 2 FREQUENCIES] of c_noise [B], after mapping the range `span` to [0, 1].
 
-    The span makes one set of frequencies suit every recipe's c_noise, be it ln(sigma) / 4 or 999 t.
-    The frequencies are not a buffer, which `.half()` would round.
+    Normalising lets one set of frequencies suit every recipe's c_noise, whether ln(sigma) / 4 or 999 t. The frequencies
+    are not a buffer, which `.half()` would round.
     """
     fraction = (c_noise.float() - span[0]) / (span[1] - span[0])
     angles = fraction[:, None] * torch.linspace(0, 6, FREQUENCIES, device=c_noise.device).exp2()
@@ -21,12 +21,12 @@ def fourier_features(c_noise: Tensor, span: Sequence[float]) -> Tensor:
 
 
 def labels_or_null(label: Tensor | None, classes: int, c_noise: Tensor) -> Tensor:
-    """Index `classes` is the null class, which stands for "no label"."""
+    """Return the labels, or else the null class of classifier-free guidance, whose index is `classes`."""
     return torch.full_like(c_noise, classes, dtype=torch.long) if label is None else label
 
 
 def concatenated(x: Tensor, extra: Tensor | None, channels: int) -> Tensor:
-    """x [B, C, ...] with more channels after its own. Those that `extra` leaves out are zero, which means "none"."""
+    """Concatenate `channels` conditioning channels to x [B, C, ...]. Those that `extra` lacks are zero (null)."""
     if not channels:
         return x
     given = [] if extra is None else [extra.to(x.dtype)]
@@ -35,7 +35,7 @@ def concatenated(x: Tensor, extra: Tensor | None, channels: int) -> Tensor:
 
 
 class Embedding(nn.Module):
-    """(c_noise [B], label [B] or None, values [B, values] or None) -> [B, width]."""
+    """Embeds c_noise [B], an optional label [B] and an optional vector [B, values] as one vector [B, width]."""
 
     def __init__(self, width: int, classes: int, noise_span: Sequence[float], values: int) -> None:
         super().__init__()

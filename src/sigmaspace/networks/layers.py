@@ -1,4 +1,4 @@
-"""The ordinary layers of the networks, for one, two or three spatial dimensions."""
+"""The networks' standard layers, for one, two or three spatial dimensions."""
 
 import math
 from collections.abc import Callable
@@ -18,7 +18,7 @@ Layer = TypeVar("Layer", bound=nn.Module)
 
 
 def convolve(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """A convolution over one to three axes that keeps their lengths."""
+    """Convolve over one to three spatial axes with "same" padding."""
     rank, margin = x.ndim - 2, weight.shape[-1] // 2
     if rank == 3 and x.is_cpu and x.shape[2] == 2:
         # Left to pad a depth of two itself, oneDNN's bfloat16 kernel gives the weights a wrong gradient (torch 2.13).
@@ -36,7 +36,7 @@ def convolution(rank: int, inputs: int, outputs: int, kernel: int) -> nn.Module:
 
 
 def zeroed(layer: Layer) -> Layer:
-    """A layer that starts by outputting zero, so that its block starts as the identity."""
+    """Zero-initialise a layer, so that its residual block starts as the identity."""
     for parameter in layer.parameters():
         nn.init.zeros_(parameter)
     return layer
@@ -49,12 +49,12 @@ def group_norm(channels: int) -> nn.GroupNorm:
 
 
 def over_grid(vectors: Tensor, like: Tensor) -> Tensor:
-    """[B, C] -> [B, C, 1, ...], to broadcast over the grid of `like`."""
+    """Reshape [B, C] to [B, C, 1, ...], to broadcast over the spatial axes of `like`."""
     return vectors.reshape(*vectors.shape, *[1] * (like.ndim - 2))
 
 
 def attend(qkv: Tensor, normalise: Callable[[Tensor], Tensor] | None = None) -> Tensor:
-    """Multi-head self-attention: [B, tokens, 3 C] -> [B, tokens, C]."""
+    """Apply multi-head self-attention: [B, tokens, 3 C] -> [B, tokens, C]."""
     channels = qkv.shape[-1] // 3
     heads = math.gcd(channels, max(channels // HEAD_WIDTH, 1))
     parts = qkv.unflatten(-1, (3, heads, -1)).permute(2, 0, 3, 1, 4)
@@ -68,7 +68,7 @@ def attend(qkv: Tensor, normalise: Callable[[Tensor], Tensor] | None = None) -> 
 
 
 def attend_over_grid(qkv: Tensor, normalise: Callable[[Tensor], Tensor] | None = None) -> Tensor:
-    """[B, 3 C, *grid] -> [B, C, *grid]."""
+    """Apply self-attention across spatial positions: [B, 3 C, *grid] -> [B, C, *grid]."""
     tokens = attend(qkv.movedim(1, -1).flatten(1, -2).contiguous(), normalise)
     return tokens.unflatten(1, qkv.shape[2:]).movedim(-1, 1)
 
@@ -78,7 +78,7 @@ def join(x: Tensor, skip: Tensor) -> Tensor:
 
 
 class Stem(nn.Module):
-    """Lifts patches to the network's width, and adds a learned map of position."""
+    """The input convolution, which projects patches to the network's width and adds a learned position embedding."""
 
     def __init__(self, inputs: int, width: int, grid: list[int]) -> None:
         super().__init__()
@@ -91,7 +91,7 @@ class Stem(nn.Module):
 
 
 class Block(nn.Module):
-    """Two convolutions on a residual branch, scaled and shifted by the embedding between them."""
+    """A residual block of two convolutions, with the embedding's scale and shift (AdaGN) between them."""
 
     def __init__(self, rank: int, inputs: int, outputs: int, embedding: int, dropout: float) -> None:
         super().__init__()
@@ -122,7 +122,7 @@ class Head(nn.Sequential):
 
 
 class ModulatedNorm(nn.Module):
-    """A layer norm over the last axis, whose scale and shift come from the embedding."""
+    """Adaptive layer norm (adaLN) over the last axis, whose scale and shift come from the embedding."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -134,10 +134,10 @@ class ModulatedNorm(nn.Module):
 
 
 class Passthrough(nn.Module):
-    """The input times a gain that depends on the noise level.
+    """A skip connection from input to output, with a learned gain that depends on the noise level.
 
-    Most prediction targets hold a multiple of the input. Adding it here spares the layers from
-    carrying it through patches and 16-bit activations.
+    Most prediction targets contain a multiple of the input. Adding it here spares the layers from carrying it through
+    patches and 16-bit activations.
     """
 
     def __init__(self, embedding: int, channels: int) -> None:

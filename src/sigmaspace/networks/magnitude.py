@@ -1,7 +1,7 @@
-"""Magnitude-preserving layers (Karras et al. 2024, arXiv 2312.02696, appendix B).
+"""EDM2's magnitude-preserving layers (Karras et al. 2024, arXiv 2312.02696, appendix B).
 
-Each maps activations of unit mean square to the same, so the network needs no normalisation of
-activations and no biases. The names and signatures are those of `layers`, which these replace.
+Each layer preserves the unit mean square of its activations, so the network needs no group normalisation and no biases.
+The names and signatures match those in `layers`, which these replace.
 """
 
 import math
@@ -20,7 +20,7 @@ ACTIVATION_LIMIT = 256
 
 
 def normalise(x: Tensor, dim: int | tuple[int, ...] = -1) -> Tensor:
-    """x / (RMS + 1e-4) along `dim`."""
+    """Return x / (RMS + 1e-4) along `dim`."""
     norm = torch.linalg.vector_norm(x, dim=dim, keepdim=True, dtype=working_type(x))
     return x / (norm * math.sqrt(norm.numel() / x.numel()) + 1e-4).to(x.dtype)
 
@@ -30,18 +30,18 @@ def silu(x: Tensor) -> Tensor:
 
 
 def blend(a: Tensor, b: Tensor, share: float) -> Tensor:
-    """((1 - t) a + t b) / sqrt((1 - t)^2 + t^2), where t is b's share."""
+    """Return the magnitude-preserving sum ((1 - t) a + t b) / sqrt((1 - t)^2 + t^2), where t is `share`."""
     return torch.lerp(a, b.to(a.dtype), share) / math.hypot(1 - share, share)
 
 
 def join(x: Tensor, skip: Tensor) -> Tensor:
-    """Concatenation in which both sides carry half of the energy, whatever their widths."""
+    """Concatenate channels so that each input carries half of the energy, whatever their widths."""
     half = (x.shape[1] + skip.shape[1]) / 2
     return torch.cat([x * math.sqrt(half / x.shape[1]), skip * math.sqrt(half / skip.shape[1])], dim=1)
 
 
 class Linear(nn.Module):
-    """A linear map (rank 0) or a convolution in which each output's weights have unit length."""
+    """A linear layer (rank 0) or a convolution in which each output's weights are normalised to unit length."""
 
     def __init__(self, rank: int, inputs: int, outputs: int, kernel: int = 1) -> None:
         super().__init__()
@@ -51,7 +51,7 @@ class Linear(nn.Module):
     def unit_weight(self) -> Tensor:
         fan_in = tuple(range(1, self.weight.ndim))
         if self.training:
-            # Holding the stored length fixed holds the effective learning rate fixed. Writing through
+            # Forced weight normalisation keeps the effective learning rate fixed. Writing through
             # `.data` lets a caller run two forward passes before one backward pass.
             self.weight.data.copy_(normalise(self.weight.detach(), fan_in))
         return normalise(self.weight, fan_in) / math.sqrt(self.weight[0].numel())
@@ -82,7 +82,7 @@ class Embedding(nn.Module):
 
 
 class Stem(nn.Module):
-    """A constant channel stands in for the biases; a learned map gives position."""
+    """The input convolution, with a constant channel in place of biases and a learned position embedding."""
 
     def __init__(self, inputs: int, width: int, grid: list[int]) -> None:
         super().__init__()
@@ -95,7 +95,7 @@ class Stem(nn.Module):
 
 
 class Block(nn.Module):
-    """An encoder block normalises each pixel on entry. A decoder block, which narrows, does not."""
+    """A residual block. Encoder blocks apply pixel norm on entry, and decoder blocks, which narrow, do not."""
 
     def __init__(self, rank: int, inputs: int, outputs: int, embedding: int, dropout: float) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""A residual perceptron, for vectors."""
+"""A residual multilayer perceptron, for vectors."""
 
 import math
 from collections.abc import Sequence
@@ -13,10 +13,16 @@ from sigmaspace.registry import CONTEXT, register
 
 @register("mlp", context=CONTEXT["network"])
 class MLP(nn.Module):
-    """F(x, c_noise, label, maps, values): [B, *shape] -> the same shape, with each example flattened.
+    """A residual multilayer perceptron (MLP) for vectors and tables, which flattens each example.
 
-    `shape`, `classes`, `noise_span`, `maps` and `values` are as for the U-Net. There are `blocks` residual blocks of
-    `width` units.
+    Args:
+        shape: The shape (C, *size) of one example.
+        classes: The number of class labels, or 0 for no class conditioning.
+        noise_span: The values of c_noise at sigma_min and sigma_max.
+        maps: The number of channels for conditioning by concatenation.
+        values: The length of the vector for conditioning by embedding.
+        width: The number of hidden units.
+        blocks: The number of residual blocks.
     """
 
     def __init__(
@@ -50,6 +56,10 @@ class MLP(nn.Module):
         maps: Tensor | None = None,
         values: Tensor | None = None,
     ) -> Tensor:
+        """Map x [B, C, *size] and c_noise [B] to an output shaped like x.
+
+        The optional conditions are `label` [B], `maps` [B, maps, *size] and `values` [B, values].
+        """
         embedding = self.embedding(c_noise, label, values)
         h = self.lift(concatenated(x, maps, self.maps).flatten(1))
         for norm, block in zip(self.norms, self.blocks, strict=True):

@@ -1,4 +1,4 @@
-"""Folding a grid of any rank into patches, and back."""
+"""Patchifying data with any number of spatial axes (space-to-depth), and the inverse."""
 
 import math
 from collections.abc import Sequence
@@ -8,12 +8,12 @@ from torch.nn import functional
 
 
 def padded(size: Sequence[int], multiple: int) -> list[int]:
-    """Each length, rounded up to a multiple."""
+    """Round each length up to a multiple."""
     return [math.ceil(length / multiple) * multiple for length in size]
 
 
 def to_patches(x: Tensor, patch: int, multiple: int) -> Tensor:
-    """[B, C, *size] -> [B, *grid, C patch^rank], after zero-padding each length to `multiple`."""
+    """Patchify [B, C, *size] into [B, *grid, C patch^rank], after zero-padding each length to `multiple`."""
     batch, channels, *size = x.shape
     full = padded(size, multiple)
     if full != size:
@@ -27,7 +27,7 @@ def to_patches(x: Tensor, patch: int, multiple: int) -> Tensor:
 
 
 def from_patches(patches: Tensor, patch: int, shape: Sequence[int]) -> Tensor:
-    """[B, *grid, C patch^rank] -> [B, *shape], where shape is (C, *size). Drops the padding."""
+    """Unpatchify [B, *grid, C patch^rank] into [B, *shape], where shape is (C, *size), and drop the padding."""
     batch, *grid, _ = patches.shape
     rank = len(grid)
     x = patches.reshape(batch, *grid, shape[0], *[patch] * rank)

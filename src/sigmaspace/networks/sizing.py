@@ -1,4 +1,4 @@
-"""How large a network to build, and of what form, for a shape of data and a cost per example."""
+"""Choosing a network's size and architecture from the data's shape and a FLOP budget per example."""
 
 import math
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ REFERENCE_WIDTH = 64
 
 
 def cost(network: nn.Module, shape: Sequence[int], **condition: torch.Tensor) -> float:
-    """Floating-point operations in one forward pass of one example, through a network or a denoiser."""
+    """Count the FLOPs in one forward pass of one example through a network or a denoiser."""
     device = next(network.parameters(), torch.empty(0)).device
     with torch.no_grad(), FlopCounterMode(display=False) as counter:
         network(torch.zeros(1, *shape, device=device), torch.ones(1, device=device), **condition)
@@ -25,9 +25,10 @@ def cost(network: nn.Module, shape: Sequence[int], **condition: torch.Tensor) ->
 
 
 def suggest(name: str, shape: Sequence[int], flops: float, pixelwise: bool = False) -> dict[str, Any]:
-    """Options for a built-in network whose forward pass costs about `flops`. Empty for any other network.
+    """Return options for a built-in network whose forward pass costs about `flops`, or {} for any other network.
 
-    A likelihood is mostly won between neighbouring pixels, so `pixelwise` gives up width before it folds them.
+    Likelihood depends mostly on correlations between neighbouring pixels, so `pixelwise` reduces the width before it
+    enlarges the patches.
     """
     if name == "mlp":
         wanted = min(max(4 * math.prod(shape), 128), 1024)
@@ -40,14 +41,14 @@ def suggest(name: str, shape: Sequence[int], flops: float, pixelwise: bool = Fal
 
 
 def _unet(shape: Sequence[int], flops: float, pixelwise: bool) -> dict[str, Any]:
-    """The finest patch that leaves a useful width. Folding pixels into channels is the cheapest saving."""
+    """Choose the smallest patch that leaves a useful width. Larger patches are the cheapest way to save FLOPs."""
     channels, *size = shape
     for patch in (1, 2, 4, 8):
         halvings = next(n for n in range(len(MULTIPLIERS)) if _cells(size, patch * 2**n) <= COARSEST_CELLS or n == 9)
         options = {"patch": patch, "multipliers": MULTIPLIERS[: max(halvings + 1, 2)], "blocks": 1}
         width = _width_for(UNet, shape, flops, options)
         useful = 32 if patch > 1 else 10 if pixelwise else 64
-        # A larger patch would hold more values than the first level has channels to carry.
+        # A larger patch would hold more values than the first U-Net level has channels.
         if width >= useful or channels * (2 * patch) ** len(size) > 64 or _cells(size, patch) < 256:
             break
     if width > 128:
@@ -69,7 +70,7 @@ def _cells(size: Sequence[int], stride: int) -> int:
 
 
 def _width_for(network: type[nn.Module], shape: Sequence[int], flops: float, options: dict[str, Any]) -> float:
-    """Cost grows as the square of the width."""
+    """Return the width that costs `flops`, assuming that the cost grows as the square of the width."""
     with torch.device("meta"):
         reference = cost(network(shape, width=REFERENCE_WIDTH, **options), shape)
     return REFERENCE_WIDTH * math.sqrt(flops / reference)

@@ -14,21 +14,21 @@ from sigmaspace.registry import CONTEXT, register
 
 @register("unet", context=CONTEXT["network"])
 class UNet(nn.Module):
-    """F(x, c_noise, label, maps, values): [B, C, *size] -> the same shape, with one to three spatial axes.
+    """A U-Net for signals, images and volumes, with one to three spatial axes.
 
     Args:
-        shape: (C, *size) of one example. Any size works: it is padded inside.
-        classes: how many labels there are; 0 for an unconditional network.
-        noise_span: the values of c_noise at the two ends of the noise range.
-        maps: channels of a condition that lies on the same grid as x.
-        values: the length of a condition that is a vector.
-        width: channels at the first level.
-        multipliers: each level's channels, as multiples of `width`. Each level halves the grid.
-        blocks: residual blocks on each side of each level.
-        patch: side of the patches that are folded into channels before the first level.
-        attention: how many of the coarsest levels have self-attention, beside the middle.
-        dropout: probability of dropping an activation inside a block.
-        magnitude_preserving: use EDM2's layers.
+        shape: The shape (C, *size) of one example. Any size works, since it is padded internally.
+        classes: The number of class labels, or 0 for no class conditioning.
+        noise_span: The values of c_noise at sigma_min and sigma_max, which normalise the noise embedding's input.
+        maps: The number of channels for conditioning by concatenation, such as those of a paired image.
+        values: The length of the vector for conditioning by embedding, which joins the noise level's embedding.
+        width: The number of channels at the first U-Net level.
+        multipliers: The channels of each U-Net level, as multiples of `width`. Each level halves the resolution.
+        blocks: The number of residual blocks per U-Net level, in both the encoder and the decoder.
+        patch: The side of the patches that are folded into channels before the first U-Net level.
+        attention: How many of the lowest-resolution levels have self-attention. The middle block always has it.
+        dropout: The dropout probability inside residual blocks.
+        magnitude_preserving: Whether to use EDM2's magnitude-preserving layers (Karras et al. 2024).
     """
 
     def __init__(
@@ -51,16 +51,18 @@ class UNet(nn.Module):
         channels, *size = shape
         rank = len(size)
         if not 1 <= rank <= 3:
-            raise InputError(f"A U-Net needs 1 to 3 spatial axes, and shape {tuple(shape)} has {rank}. Use the mlp.")
+            raise InputError(
+                f"A U-Net needs 1 to 3 spatial axes, and shape {tuple(shape)} has {rank}. Use the mlp (--net mlp)."
+            )
         require_positive(width=width, blocks=blocks, patch=patch, multipliers=min(multipliers, default=0))
         if not 0 <= dropout < 1 or attention < 0:
             raise InputError(
-                f"dropout must be from 0 to below 1, and attention zero or more: not {dropout}, {attention}."
+                f"dropout must be at least 0 and below 1, and attention at least 0, not {dropout} and {attention}."
             )
         kit = magnitude if magnitude_preserving else layers
         self.patch, self.multiple = patch, patch * 2 ** (len(multipliers) - 1)
         self.join, self.maps = kit.join, maps
-        #: Weights of unit size need longer steps than the usual small ones.
+        #: Magnitude-preserving weights have unit variance, so they need a higher learning rate.
         self.learning_rate_scale = 15.0 if magnitude_preserving else 1.0
         folded, embedding = channels * patch**rank, 2 * width
         widths = [width * multiplier for multiplier in multipliers]
@@ -93,21 +95,25 @@ class UNet(nn.Module):
         maps: Tensor | None = None,
         values: Tensor | None = None,
     ) -> Tensor:
+        """Map x [B, C, *size] and c_noise [B] to an output shaped like x.
+
+        The optional conditions are `label` [B], `maps` [B, maps, *size] and `values` [B, values].
+        """
         embedding = self.embedding(c_noise, label, values)
         # Patches have their channels innermost, so this view is already channels-last.
         h = self.stem(to_patches(concatenated(x, maps, self.maps), self.patch, self.multiple).movedim(-1, 1))
         skips = []
         for level, stage in enumerate(self.down):
-            h = stage(halved(h) if level else h, embedding)
+            h = stage(downsample(h) if level else h, embedding)
             skips.append(h)
         h = self.middle(h, embedding)
         for level, stage in enumerate(self.up):
-            h = stage(self.join(doubled(h) if level else h, skips.pop()), embedding)
+            h = stage(self.join(upsample(h) if level else h, skips.pop()), embedding)
         return self.passthrough(x, embedding) + from_patches(self.head(h).movedim(1, -1), self.patch, x.shape[1:])
 
 
 class Stage(nn.Module):
-    """The blocks on one side of one level, each followed by its attention, if any."""
+    """The encoder's or the decoder's residual blocks at one U-Net level, each followed by optional attention."""
 
     def __init__(self, blocks: list[nn.Module], attentions: list[nn.Module]) -> None:
         super().__init__()
@@ -119,15 +125,15 @@ class Stage(nn.Module):
         return x
 
 
-def halved(h: Tensor) -> Tensor:
-    """The means of blocks of two a side. MPS cannot pool volumes in the oldest torch that we support."""
+def downsample(h: Tensor) -> Tensor:
+    """Downsample by 2 with average pooling. MPS has no 3D pooling in the oldest supported torch."""
     if h.ndim == 5 and h.is_mps:
         return h.unflatten(4, (-1, 2)).unflatten(3, (-1, 2)).unflatten(2, (-1, 2)).mean(7).mean(5).mean(3)
     return (functional.avg_pool1d, functional.avg_pool2d, functional.avg_pool3d)[h.ndim - 3](h, 2)
 
 
-def doubled(h: Tensor) -> Tensor:
-    """Each value as a block of two a side. MPS cannot enlarge volumes in the oldest torch that we support."""
+def upsample(h: Tensor) -> Tensor:
+    """Upsample by 2 with nearest neighbours. MPS has no 3D upsampling in the oldest supported torch."""
     if h.ndim == 5 and h.is_mps:
         return h.repeat_interleave(2, 2).repeat_interleave(2, 3).repeat_interleave(2, 4)
     return functional.interpolate(h, scale_factor=2)
