@@ -119,7 +119,12 @@ def test_asking_for_the_scale_of_the_noise_does_not_change_ddpms_pipeline(pipeli
     [
         ("sd", torch.inf, {}, "not finite"),
         ("panorama", 1, {"height": 8, "width": 16}, "copies of its scheduler"),
-        ("sd", 1, {"generator": None, "num_images_per_prompt": 2}, "Leave out generator, num_images_per_prompt"),
+        (
+            "sd",
+            1,
+            {"generator": None, "num_images_per_prompt": 2},
+            "Remove these arguments: generator, num_images_per_prompt",
+        ),
     ],
 )
 def test_what_cannot_be_tuned_is_refused(pipeline, name, factor, options, message):

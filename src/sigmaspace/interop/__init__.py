@@ -1,4 +1,4 @@
-"""sigmaspace's samplers inside diffusers' pipelines. This needs the diffusers extra."""
+"""Adapters that run sigmaspace's solvers inside diffusers pipelines. They need the diffusers extra."""
 
 from sigmaspace.interop.pipelines import tune_pipeline
 from sigmaspace.interop.scheduler import DiffusersScheduler

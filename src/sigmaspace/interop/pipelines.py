@@ -1,4 +1,4 @@
-"""Tuning a sampler to a whole diffusers pipeline, which is run as it stands, guidance and all."""
+"""Tuning a sampler to a whole diffusers pipeline, which runs unmodified, including its guidance."""
 
 import contextlib
 import inspect
@@ -21,8 +21,8 @@ from sigmaspace.tuning import teachers as teaching
 from sigmaspace.tuning.search import Search, require_sensible
 from sigmaspace.tuning.tune import FIRST_SEED
 
-#: A pipeline's arguments that tuning sets itself.
-OWN_ARGUMENTS = ("generator", "num_inference_steps", "batch_size")
+#: The pipeline arguments that tuning sets itself.
+RESERVED_ARGUMENTS = ("generator", "num_inference_steps", "batch_size")
 
 
 class Solved(Exception):
@@ -30,24 +30,27 @@ class Solved(Exception):
 
 
 class Recorder(DiffusersScheduler):
-    """Runs a given solver on given levels, whatever the pipeline asks for, and keeps every state."""
+    """A scheduler that runs a given solver and grid, whatever the pipeline asks for, and records every state."""
 
-    orders: tuple[Solver, Tensor | None] = (teaching.SOLVER, None)
+    request: tuple[Solver, Tensor | None] = (teaching.SOLVER, None)
 
     def record(self, solver: Solver, sigmas: Tensor | None, count: int) -> None:
-        """With no `sigmas`, the levels are the teachers'."""
-        self.orders, self.count, self.states = (solver, sigmas), count, list[Tensor]()
+        """Start a new recording of `count` samples. Without `sigmas`, it uses the teachers' grid."""
+        self.request, self.count, self.states = (solver, sigmas), count, list[Tensor]()
 
     @property
-    def rival(self) -> Sampler:
-        """What the pipeline would do untuned."""
+    def baseline(self) -> Sampler:
+        """The sampler that the pipeline would use without tuning."""
         return self.untuned.changed(grid=grids.Listed(self._levels.sigmas[:-1].tolist()))
 
     @property
-    def teachers_levels(self) -> Tensor:
-        """Stock levels may start well below the model's top, the more so the fewer they are. A flow's do not."""
-        top = float(self._levels.sigmas[0]) if self._stock.is_flow else self.untuned.sigma_max
-        return teaching.levels(self.untuned.sigma_min, top)
+    def teacher_sigmas(self) -> Tensor:
+        """The teachers' grid, which starts at the model's sigma_max, or for a flow model at the first stock level.
+
+        Other stock grids may start well below sigma_max, especially with few steps.
+        """
+        sigma_max = float(self._levels.sigmas[0]) if self._stock.is_flow else self.untuned.sigma_max
+        return teaching.levels(self.untuned.sigma_min, sigma_max)
 
     def step(
         self,
@@ -58,7 +61,7 @@ class Recorder(DiffusersScheduler):
         return_dict: bool = True,
         **_: Any,
     ) -> Any:
-        # DiT's pipeline steps a copy of its latents for each half of guidance.
+        # DiT's pipeline steps two copies of its latents, one for each branch of classifier-free guidance.
         result = super().step(model_output[: self.count], timestep, sample[: self.count], use_clipped_model_output=True)
         assert self._trajectory
         self.states.append(self._trajectory.x.cpu())
@@ -68,9 +71,9 @@ class Recorder(DiffusersScheduler):
         return type(result)(*results) if return_dict else results
 
     def _choose_table(self, listed: bool, mu: float | None) -> None:
-        solver, sigmas = self.orders
+        solver, sigmas = self.request
         self.replaced = {"mu": mu, "sigmas": self._levels.sigmas.tolist()}
-        self._use(solver, self.teachers_levels if sigmas is None else sigmas, tuned=True)
+        self._use(solver, self.teacher_sigmas if sigmas is None else sigmas, tuned=True)
 
     def _begin(self, first: int, x: Tensor, eta: float | None) -> Trajectory:
         self.states.append(x.cpu())
@@ -90,23 +93,40 @@ def tune_pipeline(
     quiet: bool = False,
     **options: Any,
 ) -> DiffusersScheduler:
-    """Give the pipeline a scheduler that is tuned for `num_inference_steps=evals`, and return it.
+    """Tune a few-step sampler to a diffusers pipeline, and install it as the pipeline's scheduler.
 
-    `prompts` are texts, class labels, or None for a pipeline that takes neither. They may also be
-    the pipeline's own arguments, such as `prompt_embeds`, with a row for each prompt. `options` go to
-    the pipeline, and should be the size and guidance that it will be used with. All `teachers` run
-    as one batch, and a fifth of them are held out. `scheduler.tuned` reports their error.
+    The sampler's noise levels and coefficients are fitted to teachers, which are converged ODE trajectories of the
+    pipeline itself.
+
+    Args:
+        pipe: The pipeline, which must start from pure noise.
+        prompts: Texts, class labels, or None for an unconditional pipeline. A mapping gives the pipeline's own
+            arguments instead, such as `prompt_embeds`, with one row per prompt.
+        evals: The number of function evaluations (NFE). Call the pipeline with `num_inference_steps=evals`.
+        teachers: The number of teacher trajectories. They run as one batch, and a fifth of them are held out.
+        trials: The number of grids to try.
+        quiet: Whether to hide the progress bar.
+        **options: Arguments for the pipeline. Give the image size and guidance scale that it will be used with.
+
+    Returns:
+        The new scheduler, whose `tuned` attribute reports the error on the held-out teachers.
     """
     require_sensible(evals, teachers, trials)
     original, accepted = pipe.scheduler, inspect.signature(pipe.__call__).parameters
     recorder, scheduler = Recorder.from_config(original.config), DiffusersScheduler.from_config(original.config)
     if scheduler.untuned.solver.stochastic or scheduler.untuned.solver.cost != 1:
-        raise InputError("A tuned scheduler falls back on a deterministic solver of one evaluation a step. Use unipc.")
+        raise InputError(
+            "A tuned scheduler needs a deterministic fallback solver with one function evaluation (NFE) per step. "
+            "Give the pipeline a scheduler with solver='unipc'."
+        )
     if options.get("eta"):
-        raise InputError("A tuned scheduler adds no noise. Leave out eta.")
+        raise InputError("A tuned scheduler is deterministic. Remove the eta argument.")
     several = ["num_images_per_prompt"] if options.get("num_images_per_prompt") not in (None, 1) else []
-    if own := [name for name in OWN_ARGUMENTS if name in options] + several:
-        raise InputError(f"Tuning runs its own batch of teachers, from its own seeds. Leave out {', '.join(own)}.")
+    if own := [name for name in RESERVED_ARGUMENTS if name in options] + several:
+        raise InputError(
+            "Tuning chooses the batch, seeds and steps of its teachers itself. Remove these arguments: "
+            f"{', '.join(own)}."
+        )
     if hasattr(original, "set_shift"):  # which does not change the config
         for one in (recorder, scheduler):
             one.set_shift(original.shift)
@@ -119,9 +139,17 @@ def tune_pipeline(
         states = recorder.states
         generators = [torch.Generator().manual_seed(FIRST_SEED + index) for index in indices]
         with contextlib.suppress(Solved):
-            pipe(**_asking(accepted, prompts, indices), generator=generators, num_inference_steps=evals, **options)
+            pipe(
+                **_prompt_arguments(accepted, prompts, indices),
+                generator=generators,
+                num_inference_steps=evals,
+                **options,
+            )
         if recorder.states is not states:
-            raise InputError("A pipeline that steps copies of its scheduler, as the panorama's does, cannot be tuned.")
+            raise InputError(
+                "A pipeline that steps copies of its scheduler, as the panorama pipeline does, cannot be tuned. Use "
+                "DiffusersScheduler without tuning."
+            )
         done += len(indices) * len(states)
         progress.update(done / (teachers * (teaching.STEPS + (evals + 1) * (trials + 1))))
         return states
@@ -133,10 +161,12 @@ def tune_pipeline(
         with Progress("Tuning", quiet) as progress:
             states = torch.stack(trajectories(teaching.SOLVER, None, slice(teachers)))
             if not states.isfinite().all():
-                raise InputError("The pipeline's latents are not finite. Try a wider precision, or less guidance.")
-            converged = teaching.Teachers(recorder.teachers_levels, states, lambda x: x)
-            search = Search(lambda *orders: trajectories(*orders)[-1], converged, evals, fitted, fitted, opening=False)
-            outcome = search.outcome(trials, [recorder.rival])
+                raise InputError(
+                    "The pipeline's latents are not finite. Use a higher precision, or a lower guidance_scale."
+                )
+            converged = teaching.Teachers(recorder.teacher_sigmas, states, lambda x: x)
+            search = Search(lambda *args: trajectories(*args)[-1], converged, evals, fitted, fitted, opening=False)
+            outcome = search.outcome(trials, [recorder.baseline])
     finally:
         pipe.scheduler = original
         pipe.set_progress_bar_config(**bar)
@@ -147,8 +177,8 @@ def tune_pipeline(
     return scheduler
 
 
-def _asking(accepted: Mapping[str, Any], prompts: Any, indices: range) -> dict[str, Any]:
-    """The pipeline's arguments for these teachers, which take the prompts in turn."""
+def _prompt_arguments(accepted: Mapping[str, Any], prompts: Any, indices: range) -> dict[str, Any]:
+    """Return the pipeline's arguments for these teachers, cycling through the prompts."""
     if isinstance(prompts, Mapping):
         return {name: rows[torch.tensor(indices) % len(rows)] for name, rows in prompts.items()}
     prompts = [prompts] if isinstance(prompts, str) else list(prompts or ())

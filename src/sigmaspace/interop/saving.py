@@ -1,4 +1,4 @@
-"""A scheduler's folder, laid out so that diffusers' download from the Hub accepts it and fetches all of it."""
+"""Saving and loading a scheduler's folder, in a layout that diffusers downloads completely from the Hub."""
 
 import hashlib
 import json
@@ -18,25 +18,26 @@ from sigmaspace.sampling.tuned import TunedSampler
 
 #: The config's key for the name of the tuned sampler's file.
 TUNED_KEY = "_tuned_file"
-#: Where the tuned sampler is if the config has no such key.
+#: The tuned sampler's file name if the config has no such key.
 UNNAMED_FILE = "tuned.safetensors"
-#: diffusers runs this file, if it is trusted to, when the module of that name has not been imported.
+#: With `trust_remote_code`, diffusers runs this file if the module of the same name has not been imported.
 LOADER_FILE = "sigmaspace.interop.scheduler.py"
 LOADER = b"from sigmaspace.interop import DiffusersScheduler  # noqa: F401\n"
 HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "revision", "token")
 
 
 def file_name(tuned: TunedSampler | None) -> str | None:
-    """Each tuning has its own name, so the earlier one is whole until the config names the next.
+    """Return a file name unique to this tuning, so that the previous file stays valid until the config changes.
 
-    diffusers would take a .safetensors file for a network's weights, and then fetch neither it nor the config.
+    The suffix is not .safetensors, which diffusers would take for network weights, and then download neither the file
+    nor the config.
     """
     facts = tuned and json.dumps([tuned.purpose, tuned.report], sort_keys=True).encode()
     return f"tuned-{hashlib.sha256(facts).hexdigest()[:12]}.sampler" if facts else None
 
 
 def write_companions(folder: Path, tuned: TunedSampler | None) -> None:
-    """All but the config, under names that nothing else has."""
+    """Write the loader and the tuned sampler, under names that no other file has."""
     if not (folder / LOADER_FILE).exists():
         with atomic(folder / LOADER_FILE) as file:
             file.write(LOADER)
@@ -45,7 +46,7 @@ def write_companions(folder: Path, tuned: TunedSampler | None) -> None:
 
 
 def saved_sampler(config_file: Path) -> Path | None:
-    """The tuned sampler that belongs to a saved config, if sigmaspace wrote both."""
+    """Return the path of a saved config's tuned sampler, if sigmaspace wrote both."""
     with suppress(OSError, ValueError, TypeError):
         if name := _named_by(dict(json.loads(config_file.read_bytes()))):
             tensorfile.describe(config_file.with_name(name), "sampler")
@@ -56,7 +57,7 @@ def saved_sampler(config_file: Path) -> Path | None:
 def read_tuned(
     config: Mapping[str, Any], source: str | os.PathLike[str], subfolder: str | None, options: Mapping[str, Any]
 ) -> TunedSampler | None:
-    """From beside the config, in a folder or on the Hub."""
+    """Load the tuned sampler that a config names, from the config's folder or from the Hub."""
     if not (name := _named_by(config)):
         return None
     path = Path(source)
@@ -69,7 +70,8 @@ def read_tuned(
         return TunedSampler.load(file)
     if TUNED_KEY in config:
         raise InputError(
-            f"The scheduler of {source} was saved with the tuning {name}, which is missing. Copy that too."
+            f"The scheduler of {source} was saved with the tuned sampler {name}, which is missing. Copy that file into "
+            "the scheduler's folder."
         )
     return None
 

@@ -1,4 +1,4 @@
-"""What diffusers' own scheduler would do, in everything but the solver."""
+"""Queries to the stock diffusers scheduler, which decides everything except the solver."""
 
 import inspect
 from collections.abc import Mapping
@@ -14,20 +14,20 @@ from sigmaspace.maths.calculus import interpolate
 from sigmaspace.maths.tensors import flat, per_example
 from sigmaspace.models.conventions import convention, keeps_latent_unscaled, refusing, stock
 
-#: Stands for pure noise. Its flow time is exact in float32, and a larger one would lose digits to cancellation.
+#: A finite stand-in for pure noise. Its flow time is exact in float32, and a larger value would lose digits.
 INFINITE_SIGMA = 4095.0
 OWN_LOOPS = ("ScoreSdeVeScheduler", "RePaintScheduler")
 
 
 class Levels(NamedTuple):
-    """The noise levels of n steps.
+    """The noise levels and timesteps of n steps.
 
     Attributes:
-        sigmas: [n + 1], of x = y + sigma noise. The last may be zero, or repeat the one before.
-        timesteps: [n], what the network is told. They need not agree with `sigmas`, since some are rounded.
-        stated: [n + 1], `sigmas` as the stock scheduler states them, which for a flow is as times.
-        init_noise_sigma: the stock scheduler's, if the levels are its own.
-        shift: how much higher the levels are than their timesteps say.
+        sigmas: The noise levels of x = y + sigma noise, [n + 1]. The last may be zero, or repeat the one before.
+        timesteps: The network's timesteps, [n]. Some are rounded, so they need not match `sigmas` exactly.
+        stated: The stock scheduler's own form of `sigmas`, [n + 1], which for flow matching is the time t.
+        init_noise_sigma: The stock scheduler's value, if the noise levels are its own.
+        shift: The ratio of the noise levels to those that the timesteps imply.
     """
 
     sigmas: Tensor
@@ -38,26 +38,33 @@ class Levels(NamedTuple):
 
 
 class Stock:
-    """A scheduler of diffusers', which is asked for its noise levels and never takes a step."""
+    """A stock diffusers scheduler, which supplies the noise levels and never takes a step."""
 
     def __init__(self, settings: Mapping[str, Any]) -> None:
         self.name, self.convention = settings["_class_name"], convention(settings)
         if self.name in OWN_LOOPS:
-            raise InputError(f"{self.name}'s pipeline has a loop of its own. Open its checkpoint with sigmaspace.load.")
+            raise InputError(
+                f"{self.name}'s pipeline has its own sampling loop, so its scheduler cannot be replaced. Open its "
+                "checkpoint with sigmaspace.load."
+            )
         self.scheduler, self._settings = stock(settings), dict(settings)
         self.is_flow = isinstance(self.convention.schedule, schedules.Flow)
         if self.is_flow and not (self.name.startswith("FlowMatch") or self.scheduler.config.get("use_flow_sigmas")):
-            raise InputError(f"In a {self.name}, prediction_type 'flow_prediction' needs use_flow_sigmas. Set it.")
+            raise InputError(
+                f"In a {self.name}, prediction_type 'flow_prediction' needs use_flow_sigmas. Set use_flow_sigmas=True."
+            )
         self.is_ddim = self.name.startswith("DDIM")
         self.unscaled = keeps_latent_unscaled(self.scheduler)
 
     def follow(self, config: Mapping[str, Any]) -> None:
-        """Take up changes to the config, which Stable Diffusion's constructor makes."""
+        """Apply later changes to the config, such as those that Stable Diffusion's constructor makes."""
         settings = {key: getattr(config, key) for key in self.scheduler.config if key in config and key[0] != "_"}
         if settings.get("prediction_type") != self.scheduler.config.get("prediction_type"):
             changed = Stock(self._settings | {"prediction_type": settings["prediction_type"]})
             if changed.is_flow != self.is_flow:
-                raise InputError("prediction_type cannot change to or from a flow's. Make a new scheduler instead.")
+                raise InputError(
+                    "prediction_type cannot change to or from flow matching. Make a new scheduler with from_config."
+                )
             self.convention = changed.convention
         # PNDM's Runge-Kutta steps are part of its solver.
         self.scheduler.register_to_config(
@@ -65,7 +72,7 @@ class Stock:
         )
 
     def levels(self, steps: int | None, timesteps: Any, sigmas: Any, mu: float | None) -> Levels:
-        """The stock scheduler's levels. Listed ones that it would not take are read as noise levels."""
+        """Return the stock scheduler's noise levels. Listed values that it does not accept are converted here."""
         listed = {"timesteps": timesteps, "sigmas": sigmas}
         asked: dict[str, Any] = {
             name: np.array([float(value) for value in values]) for name, values in listed.items() if values is not None
@@ -87,20 +94,20 @@ class Stock:
         if not (levels.sigmas.isfinite().all() and (drops[:-1] > 0).all() and levels.sigmas[-1] >= 0):
             chosen = [key for key, value in scheduler.config.items() if key.startswith(("use_", "rescale")) and value]
             raise InputError(
-                f"The {len(drops)} noise levels of this {' with '.join([self.name, *chosen])} do not fall strictly "
-                "from noise to data. Take fewer steps, change those settings, or give a grid."
+                f"The {len(drops)} noise levels of this {' with '.join([self.name, *chosen])} are not strictly "
+                "decreasing. Use fewer steps, change those settings, or give a grid."
             )
         return levels._replace(shift=self._shift(levels)) if self.is_flow and "timesteps" in asked else levels
 
     def own(self, sigmas: Tensor, shift: float = 1.0) -> Levels:
-        """Levels of our choosing, stated as the stock scheduler would state them."""
+        """Express custom noise levels in the stock scheduler's timesteps and sigmas."""
         exact = sigmas.float().double()
         timesteps = self.convention.preconditioning.c_noise(exact[:-1] / shift)
         stated = schedules.Flow().time(exact) if self.is_flow else exact
         return Levels(exact.float(), timesteps.float(), stated.float(), shift=shift)
 
     def sigma_at(self, timesteps: Tensor) -> Tensor:
-        """The inverse of c_noise, on the host."""
+        """Return the noise level of each timestep, on the CPU. This inverts c_noise."""
         schedule, timesteps = self.convention.schedule, timesteps.cpu().double()
         if self.is_flow:
             return schedule.sigma(timesteps / self.scheduler.config.num_train_timesteps).clamp(max=INFINITE_SIGMA)
@@ -111,7 +118,7 @@ class Stock:
         return interpolate(timesteps, self.convention.preconditioning.c_noise(knots), knots.log()).exp()
 
     def clip(self, denoised: Tensor) -> Tensor:
-        """`thresholding` (Saharia et al. 2022, arXiv 2205.11487) or `clip_sample`, if the stock scheduler has it."""
+        """Apply dynamic thresholding (Saharia et al. 2022, arXiv 2205.11487) or `clip_sample`, as configured."""
         config = self.scheduler.config
         if config.get("thresholding"):
             limits = flat(denoised).abs().quantile(config.dynamic_thresholding_ratio, dim=1)
@@ -128,7 +135,7 @@ class Stock:
         return asked.keys() <= inspect.signature(self.scheduler.set_timesteps).parameters.keys()
 
     def _read(self, scheduler: Any) -> Levels:
-        """One level for each step, without those that the stock solver adds for its own stages."""
+        """Read one noise level per step, without those that the stock solver adds for its intermediate stages."""
         timesteps = scheduler.timesteps[:: scheduler.order]
         if self.name == "PNDMScheduler":  # it lists its second timestep twice
             timesteps = torch.cat([timesteps[:1], timesteps[2:]])
@@ -141,12 +148,12 @@ class Stock:
         sigmas = schedules.Flow().sigma(stated.double()) if self.is_flow else stated.double()
         if self.is_flow or sigmas[0].isinf():
             sigmas[0] = sigmas[0].clamp(max=max(INFINITE_SIGMA, 2 * float(sigmas[1])))
-        if self.name.startswith("Cosine"):  # its stand-in tells the time otherwise
+        if self.name.startswith("Cosine"):  # its substitute scheduler has a different c_noise
             timesteps = self.own(sigmas).timesteps
         stated = stated if self.is_flow else sigmas
         return Levels(sigmas.float(), timesteps, stated.float(), float(getattr(scheduler, "init_noise_sigma", 1.0)))
 
     def _shift(self, levels: Levels) -> float:
-        """CogView4 shifts its levels, and tells its network the timesteps from before that."""
+        """Measure the shift of a model such as CogView4, whose network gets the timesteps from before the shift."""
         ratios = (levels.sigmas[:-1] / self.sigma_at(levels.timesteps))[levels.sigmas[:-1] < INFINITE_SIGMA]
         return float(ratios.median()) if len(ratios) else 1.0

@@ -1,4 +1,4 @@
-"""Every evaluation that a solver will ask of a pipeline, listed in advance as diffusers requires."""
+"""The timesteps of all of a solver's function evaluations (NFE), listed in advance as diffusers requires."""
 
 from typing import Any
 
@@ -13,22 +13,24 @@ from sigmaspace.maths.solvers import Solver
 
 
 class Timetable:
-    """The evaluations of `solver` over `grid`. One at any of the untuned `levels` keeps its timestep and stated sigma.
+    """The function evaluations of `solver` over `grid`.
+
+    An evaluation at one of the untuned noise `levels` keeps the stock scheduler's timestep and sigma.
 
     Attributes:
-        timesteps: one for each evaluation, on the host.
-        sigmas, stated, c_in: one for each evaluation, and one for the end.
+        timesteps: One timestep per evaluation, on the CPU.
+        sigmas, stated, c_in: One value per evaluation, and one for the final state.
     """
 
     def __init__(self, stock: Stock, levels: Levels, solver: Solver, grid: Tensor, schedule: Schedule) -> None:
         self.solver, self.cost, self.grid = solver, solver.cost or 1, grid.float()
         evaluated = evaluation_levels([*self.grid[:-1].tolist(), 0.0], solver, schedule)
-        # A stock scheduler's own start is valid, even at zero SNR.
+        # A stock scheduler's first noise level is always valid, even at zero terminal SNR.
         high = max(stock.convention.schedule.sigma_range[1], float(levels.sigmas[0]) if levels.init_noise_sigma else 0)
         if max(evaluated) > 1.001 * high:
             raise InputError(
-                f"The levels reach {max(evaluated):.4g}, but this model is valid only up to {high:.4g}. "
-                "Lower them, or with churn set s_tmax."
+                f"The noise levels go up to {max(evaluated):.4g}, but this model is valid only up to sigma_max = "
+                f"{high:.4g}. Lower the grid's noise levels, or with churn set s_tmax."
             )
         own = stock.own(torch.tensor([*evaluated, self.grid[-1]]), levels.shift)
         nearest = torch.searchsorted(-levels.sigmas[:-1], -own.sigmas[:-1]).clamp(max=len(levels.timesteps) - 1)
@@ -40,7 +42,7 @@ class Timetable:
         self.c_in: list[float] = stock.convention.preconditioning.c_in(own.sigmas.double()).tolist()
 
     def index(self, timestep: Any, expected: int) -> int:
-        """The evaluation nearest to a timestep. Of equals, it is the expected one, or else one that begins a step."""
+        """Return the evaluation nearest to a timestep. Ties go to the expected one, then to one that begins a step."""
         gaps = (self.timesteps.double() - float(torch.as_tensor(timestep).max())).abs()
         nearest = (gaps == gaps.min()).nonzero()[:, 0].tolist()
         return min(nearest, key=lambda index: (index != expected, index % self.cost))

@@ -1,4 +1,4 @@
-"""A solver's way down the noise levels, one evaluation at a time."""
+"""Running a solver one function evaluation at a time, as a diffusers pipeline's loop requires."""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -17,10 +17,11 @@ from sigmaspace.maths.solvers.exponential import ExactStep
 
 @dataclass
 class Trajectory:
-    """Pipelines deep-copy their scheduler midway, and a generator cannot be copied. So none is kept.
+    """A solver's progress through a grid, in a form that can be deep-copied.
 
-    Each evaluation replays the current step from its start, with the replies and the noise that it has had so far.
-    `x` and `history` are as they were at `sigmas[index]`.
+    Pipelines copy their scheduler midway, and a Python generator cannot be copied. So each evaluation replays the
+    current step from its start, with the replies and the noise recorded so far. `x` and `history` are as they were at
+    `sigmas[index]`.
     """
 
     solver: Solver
@@ -37,21 +38,21 @@ class Trajectory:
         return self.index == len(self.sigmas) - 1
 
     def advance(self, x: Tensor, denoised: Tensor, noise: Noise) -> Tensor:
-        """Take an evaluation, and return the point to evaluate next, or else the end."""
+        """Record an evaluation, and return the next point to evaluate, or else the final state."""
         self.replies.append((x, denoised))
         while not self.finished:
             history = list(self.history)
             sigma, sigma_next = self.sigmas[self.index : self.index + 2]
             step = Step(sigma, sigma_next, self.index, self.sigmas, self.schedule, self._replayed(noise), history)
-            requests = self._cross(step)
+            requests = self._take_step(step)
             try:
                 x, _ = next(requests)
                 for reply in self.replies:
                     x, _ = requests.send(reply)
                 return x
-            except StopIteration as crossed:
+            except StopIteration as stop:
                 self.x, self.index, self.history, self.replies, self.draws = (
-                    crossed.value,
+                    stop.value,
                     self.index + 1,
                     history,
                     [],
@@ -59,8 +60,8 @@ class Trajectory:
                 )
         return self.x
 
-    def _cross(self, step: Step) -> Evaluations:
-        """A last step costs one evaluation, as pipelines expect, even if it ends above zero or has no length."""
+    def _take_step(self, step: Step) -> Evaluations:
+        """Take one step. The last costs one evaluation, as pipelines expect, even if it ends above zero or is empty."""
         if step.index < len(self.sigmas) - 2 or (self.solver.cost == 1 and 0 < step.sigma_next < step.sigma):
             return (yield from self.solver.step(self.x, step))
         denoised = yield from self.solver.last_step(self.x, replace(step, sigma_next=torch.zeros_like(step.sigma)))
@@ -81,9 +82,10 @@ class Trajectory:
 
 @dataclass(frozen=True)
 class WithEta(Solver):
-    """A solver that adds DDIM's noise, eta sigma' sqrt(1 - q^2) with q = sigma' / sigma (arXiv 2010.02502, eq. 16).
+    """A solver that adds noise according to the DDIM paper's eta (arXiv 2010.02502, equation 16).
 
-    The solver's own eta adds sigma' sqrt(1 - q^(2 eta)), so it is converted at each step.
+    With q = sigma_next / sigma, that noise has the standard deviation eta sigma_next sqrt(1 - q^2). The solver's own
+    eta gives sigma_next sqrt(1 - q^(2 eta)), so eta is converted at each step.
     """
 
     solver: ExactStep
