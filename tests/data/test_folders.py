@@ -31,7 +31,7 @@ def test_a_folder_is_read_once_whatever_links_lead_to_it(tmp_path, link, target)
     save(tmp_path, "data/cat/a.png", "data/dog/b.png", "elsewhere/c.png")
     (tmp_path / "data" / link).symlink_to(target)
     assert names(tmp_path / "data") == ["cat/a.png", "dog/b.png"]
-    assert read_dataset(tmp_path / "data").notes == [f"Links to a folder that is already read were passed over: {link}"]
+    assert read_dataset(tmp_path / "data").notes == [f"Links to a folder that is already read were skipped: {link}"]
 
 
 @links
@@ -54,7 +54,7 @@ def test_the_pictures_of_a_run_are_not_data(trained, tmp_path, place, recorded, 
         (data / place / "run.json").unlink()
     source = shutil.make_archive(data, "zip", tmp_path, "data") if zipped else data
     assert names(source) == ["cat/a.png", "dog/b.png"]
-    assert "Pictures that belong to a run were passed over" in read_dataset(source).notes[0]
+    assert "Images that belong to a run were skipped" in read_dataset(source).notes[0]
 
 
 def test_a_run_inside_the_data_is_passed_over_whole_but_its_samples_can_be_named(trained, tmp_path):
@@ -81,4 +81,4 @@ def test_images_of_a_format_that_is_not_read_are_named(tmp_path):
     (tmp_path / "b.HEIC").touch()
     with pytest.raises(ss.InputError, match=r"no images.*b\.HEIC"):
         read_dataset(tmp_path)
-    assert read_dataset(save(tmp_path, "a.png")).notes[0].endswith("passed over: b.HEIC")
+    assert read_dataset(save(tmp_path, "a.png")).notes[0].endswith("skipped: b.HEIC")

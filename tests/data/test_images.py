@@ -107,7 +107,7 @@ def test_input_past_a_limit_is_refused_before_it_is_decoded(tmp_path, monkeypatc
     with zipfile.ZipFile(tmp_path / "bomb.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("a.png", bytes(2000))
     monkeypatch.setattr(folders, "MOST_BYTES_IN_A_MEMBER", 1999)
-    with pytest.raises(ss.InputError, match="passes the limit"):
+    with pytest.raises(ss.InputError, match="exceeds the limit"):
         read_dataset(tmp_path / "bomb.zip")
 
 

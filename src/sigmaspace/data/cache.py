@@ -1,8 +1,8 @@
-"""Large decoded data, kept on disk for the next job.
+"""An on-disk cache of large decoded data sets.
 
-An entry is `SOURCE-CONTENT.npy`, with a checksum for each block of its rows in `SOURCE-CONTENT.sums`. A block that
-fails its checksum is decoded in place, which fills a new entry, resumes after a kill and repairs damage alike.
-Nothing is renamed. Each job holds a lock of its own while it maps an entry, and such an entry is never removed.
+An entry is `SOURCE-CONTENT.npy`, with a checksum for each block of rows in `SOURCE-CONTENT.sums`. A block that fails
+its checksum is decoded in place. That one rule fills a new entry, resumes an interrupted one and repairs a damaged one,
+and nothing is renamed. Each job holds its own lock while it has an entry mapped, and a locked entry is never removed.
 """
 
 import hashlib
@@ -26,7 +26,7 @@ from sigmaspace.data.mapped import data_folder, require_room
 from sigmaspace.files import lock
 
 KEPT_DAYS = 30
-#: Format version 1 named its entries by 24 digits. They are never served, but they are pruned.
+#: Format version 1 named its entries with 24 hex digits. They are never read, but they are pruned.
 OUR_FILE = re.compile(r"([0-9a-f]{16}-[0-9a-f]{32}|[0-9a-f]{24})\.(npy|sums|partial|([0-9a-f]{32}\.)?lock(\.lease)?)")
 CHECKSUM_BYTES = 4
 
@@ -39,9 +39,10 @@ def cached(
     source: Any,
     content: Any,
 ) -> np.ndarray:
-    """A mapped array whose block `i` has `rows[i]` rows and is `decode(i)`.
+    """Return a memory-mapped array whose block `i` has `rows[i]` rows and equals `decode(i)`.
 
-    `content` must determine every value. An entry of the same `source` with other content is superseded. Both are JSON.
+    `content` must determine every value. An entry with the same `source` and other content is superseded. Both must be
+    JSON-serialisable.
     """
     folder, origin, key = data_folder(), _hash(source)[:16], _hash([shape, np.dtype(dtype).str, rows, content])[:32]
     with ExitStack() as in_use:
@@ -74,7 +75,7 @@ def _complete(
     require_room(starts[-1] - path.stat().st_size)
 
     def checksum(index: int, block: bytes) -> bytes:
-        # The seed fails a sound block that belongs to another entry or place.
+        # Seeding the CRC rejects an intact block that belongs to another entry or position.
         return zlib.crc32(block, zlib.crc32(f"{path.stem} {index}".encode())).to_bytes(CHECKSUM_BYTES)
 
     with path.open("r+b") as data, path.with_suffix(".sums").open("r+b") as sums:
@@ -96,7 +97,7 @@ def _complete(
 
 
 def _prune(folder: Path, current: str, origin: str) -> None:
-    """Remove entries that are superseded, unused for long or without data, and the locks of jobs that have died."""
+    """Remove superseded, long-unused and empty entries, and the locks of jobs that have died."""
     entries = defaultdict(list)
     for file in folder.iterdir():
         if match := OUR_FILE.fullmatch(file.name):

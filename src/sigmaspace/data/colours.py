@@ -1,4 +1,4 @@
-"""What the samples of a pixel mean, and converting them to grey or RGB at any depth."""
+"""Colour spaces and channel layouts, and conversion to grey or RGB at any bit depth."""
 
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ LUMA = (0.299, 0.587, 0.114)
 JPEG = (COMPRESSION.OJPEG, COMPRESSION.JPEG, COMPRESSION.JPEG_LOSSY, COMPRESSION.ALT_JPEG)
 GREY = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.MASK, PHOTOMETRIC.CFA, PHOTOMETRIC.LINEAR_RAW)
 SUPPORTED = (*GREY, PHOTOMETRIC.RGB, PHOTOMETRIC.PALETTE, PHOTOMETRIC.SEPARATED, PHOTOMETRIC.YCBCR)
-#: How many samples of a pixel make its colour, if more than one.
+#: The number of colour samples per pixel, where it is more than one.
 COLOUR_SAMPLES: dict[int, int] = {
     PHOTOMETRIC.RGB: 3,
     PHOTOMETRIC.YCBCR: 3,
@@ -24,7 +24,7 @@ CONVERSIONS: dict[int, str] = {PHOTOMETRIC.MINISWHITE: INVERTED, PHOTOMETRIC.SEP
 
 
 class Channels(NamedTuple):
-    """A pixel is 1 or 3 `colours`, and then `extras`: alpha, or further bands."""
+    """The channels of a pixel: 1 or 3 `colours`, followed by `extras`, which are alpha or further bands."""
 
     colours: int
     extras: int = 0
@@ -37,17 +37,17 @@ class Channels(NamedTuple):
 
     @property
     def bands(self) -> bool:
-        """Whether the channels are more than those of a picture."""
+        """Whether there are channels other than colour and alpha, as in a multispectral image."""
         return self.extras > self.alpha
 
 
 def full_scale(dtype: np.dtype) -> float:
-    """The value of white, and of an opaque pixel."""
+    """Return the value of white, which is also the alpha of an opaque pixel."""
     return np.iinfo(dtype).max if dtype.kind in "iu" else 1
 
 
 def with_channels(pixels: np.ndarray, stored: Channels, channels: int) -> np.ndarray:
-    """1 to 4 channels are grey, grey with alpha, RGB and RGBA."""
+    """Convert pixels to 1 (grey), 2 (grey and alpha), 3 (RGB) or 4 (RGBA) channels."""
     if channels == pixels.shape[-1]:
         return pixels
     values, white = np.asarray(pixels), full_scale(pixels.dtype)
@@ -66,7 +66,7 @@ def with_channels(pixels: np.ndarray, stored: Channels, channels: int) -> np.nda
 
 
 def from_photometric(values: np.ndarray, photometric: int, channels: Channels, page: TiffPage) -> np.ndarray:
-    """The values of a TIFF page as grey, with black lowest, or as RGB, followed by any extra samples."""
+    """Convert a TIFF page's values to grey, with black lowest, or to RGB, followed by any extra samples."""
     if photometric == PHOTOMETRIC.PALETTE:
         palette = np.transpose(page.tags["ColorMap"].value)
         palette = palette >> 8 if palette.max() > 255 else palette  # some programs write 8 bits in place of 16
@@ -89,7 +89,7 @@ def from_photometric(values: np.ndarray, photometric: int, channels: Channels, p
 
 
 def has_own_ycbcr(page: TiffPage) -> bool:
-    """Whether an 8-bit page's YCbCr is other than JPEG's."""
+    """Return whether an 8-bit page's YCbCr coefficients or ranges differ from JPEG's."""
     return not np.allclose(np.concatenate(_ycbcr_tags(page, 255)), [*LUMA, 0, 255, 128, 255, 128, 255])
 
 

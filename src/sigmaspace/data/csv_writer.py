@@ -1,4 +1,4 @@
-"""Writing tables of results."""
+"""Writing tables of results as CSV."""
 
 import codecs
 import csv
@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 from sigmaspace.files import atomic
 
 Row = Mapping[str, Any]
-#: What a spreadsheet would run. A plain negative number is no formula.
+#: Matches text that a spreadsheet would run as a formula. A plain negative number does not match.
 FORMULA = re.compile(r"(?!-[\d.,]+$)[-=+@\t\r]")
 
 
@@ -23,13 +23,13 @@ def _write(rows: Iterable[Iterable[Any]], file: BinaryIO) -> None:
 
 
 def write_rows(rows: Iterable[Iterable[Any]], path: Path) -> None:
-    """UTF-8 with commas. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    """Write rows as UTF-8 CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     with atomic(path) as file:
         _write(rows, file)
 
 
 def table_bytes(rows: Sequence[Row]) -> bytes:
-    """What `write_rows` would write, under a header. Figures keep seven digits."""
+    """Return the rows as CSV with a header, rounding floats to seven significant digits."""
     values = ([float(f"{one:.7g}") if isinstance(one, float) else one for one in row.values()] for row in rows)
     _write([rows[0].keys(), *values], file := io.BytesIO())
     return file.getvalue()

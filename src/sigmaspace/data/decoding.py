@@ -1,4 +1,4 @@
-"""One image file, as a viewer would show it, and at its full depth."""
+"""Decoding one image file as a viewer would show it, at its full bit depth."""
 
 import math
 from collections.abc import Iterator
@@ -16,18 +16,18 @@ from sigmaspace.data.pictures import to_image
 from sigmaspace.data.resizing import Resample, Size, resized
 from sigmaspace.data.tiff import MAGIC, Tiff, Unsupported
 
-#: Raise this whenever a file would decode to other pixels, so that the cache does not serve the old ones.
+#: Increment this whenever a file would decode to different pixels, which invalidates the cache.
 REVISION = 2
 FORMATS = ("PNG", "JPEG", "WEBP", "TIFF", "BMP", "GIF")
 PILLOW_CODECS = "NONE CCITTRLE CCITTFAX3 CCITTFAX4 LZW OJPEG JPEG ADOBE_DEFLATE DEFLATE PACKBITS"
-MOST_PIXELS_IN_A_FILE, MOST_BYTES_IN_A_FILE = 2**27, 2**33
+MAX_FILE_PIXELS, MAX_FILE_BYTES = 2**27, 2**33
 MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 
 
 class Header(NamedTuple):
-    """A file gives `frames` examples, each `pages` deep. `channels` is how many it has unless others are asked for."""
+    """An image file's metadata. The file holds `frames` examples, each `pages` deep, by default with `channels`."""
 
-    size: Size  # height and width, once upright
+    size: Size  # height and width, after applying the orientation tag
     dtype: str
     channels: int
     caveats: tuple[str, ...] = ()
@@ -40,7 +40,7 @@ class Header(NamedTuple):
 
 
 def decoders() -> list[str]:
-    """All that decides which pixels a file gives."""
+    """Return the versions of everything that affects decoded pixels, for the cache key."""
     return [str(REVISION), version("pillow"), version("tifffile")]
 
 
@@ -67,7 +67,7 @@ def read_header(file: IO[bytes]) -> Header:
 
 
 def decode(file: IO[bytes], channels: int, size: Size | None = None, resample: Resample = "lanczos") -> np.ndarray:
-    """[frames * pages, H, W, channels], at the given size if there is one. It is a masked array if there are gaps."""
+    """Decode a file to [frames * pages, H, W, channels], resized if `size` is given. Missing values are masked."""
     smooth = size if resample == "lanczos" else None
     with _as_tiff(file) as found:
         if found is None or (_suits_pillow(found, file) and not found.count_gaps()):
@@ -89,24 +89,24 @@ def _as_tiff(file: IO[bytes]) -> Iterator[Tiff | None]:
     with tifffile.TiffFile(file, _multifile=False) as opened:  # an OME file may name other files
         found = Tiff(opened)
         shape = (found.frames * found.depth, *found.size)
-        _require_moderate(*shape)
-        if math.prod(shape) * found.first.channels.total * found.dtype.itemsize > MOST_BYTES_IN_A_FILE:
-            raise ValueError(f"it is past the limit of {MOST_BYTES_IN_A_FILE >> 30} GiB of pixels in a file")
+        _check_pixel_limit(*shape)
+        if math.prod(shape) * found.first.channels.total * found.dtype.itemsize > MAX_FILE_BYTES:
+            raise ValueError(f"it is past the limit of {MAX_FILE_BYTES >> 30} GiB of pixels in a file")
         yield found
 
 
-def _require_moderate(*sides: int) -> None:
-    if math.prod(sides) > MOST_PIXELS_IN_A_FILE:
-        raise ValueError(f"it is past the limit of {MOST_PIXELS_IN_A_FILE:,} pixels in a file")
+def _check_pixel_limit(*sides: int) -> None:
+    if math.prod(sides) > MAX_FILE_PIXELS:
+        raise ValueError(f"it is past the limit of {MAX_FILE_PIXELS:,} pixels in a file")
 
 
 def _is_picture(found: Tiff) -> bool:
-    """One page of 8 bits, which is read as a PNG of it would be."""
+    """Return whether the file is a single 8-bit page, which is read as the equivalent PNG would be."""
     return found.frames * found.depth == 1 and found.dtype == np.uint8 and not found.first.channels.bands
 
 
 def _suits_pillow(found: Tiff, file: IO[bytes]) -> bool:
-    """Pillow has a few old codecs and colour spaces that tifffile lacks, but it can be trusted only with pictures."""
+    """Return whether to use Pillow, which has codecs that tifffile lacks but is reliable only for 8-bit images."""
     first, page, stored = found.first, found.first.page, found.first.channels
     plain = _is_picture(found) and page.treeindex == (0,) and first.size == (page.imagelength, page.imagewidth)
     if not plain or getattr(page.compression, "name", None) not in PILLOW_CODECS.split():
@@ -127,16 +127,16 @@ def _suits_pillow(found: Tiff, file: IO[bytes]) -> bool:
 
 
 def _tiff_pixels(found: Tiff, channels: int) -> np.ndarray:
-    """Bands are kept as they are, except that red, green and blue can be read without the rest."""
+    """Return the pixels. Multiband images keep their bands, except that RGB can be read without the rest."""
     stored = found.first.channels
     if channels != stored.total and (channels not in MODES or (stored.bands and (stored.colours, channels) != (3, 3))):
-        raise Unsupported(f"it has {stored.total} channels, which cannot be made {channels} (--channels)")
+        raise Unsupported(f"it has {stored.total} channels, which cannot be converted to {channels} (--channels)")
     return with_channels(found.pixels(), stored, channels)
 
 
 def _pillow_header(file: IO[bytes]) -> Header:
     with Image.open(file, formats=FORMATS) as image:
-        _require_moderate(*image.size)  # first, since looking for a PNG's EXIF decodes it
+        _check_pixel_limit(*image.size)  # first, since looking for a PNG's EXIF decodes it
         deep = image.mode.startswith("I;16")
         caveats = {
             "have several frames, of which only the first is used": getattr(image, "n_frames", 1) > 1,
@@ -161,7 +161,7 @@ def _pillow_header(file: IO[bytes]) -> Header:
 def _pillow_pixels(file: IO[bytes], channels: int, size: Size | None) -> np.ndarray:
     with Image.open(file, formats=FORMATS) as opened:
         if size:
-            opened.draft(None, (2 * max(size), 2 * max(size)))  # a large JPEG decodes far sooner at reduced size
+            opened.draft(None, (2 * max(size), 2 * max(size)))  # a large JPEG decodes far faster at reduced size
         image = ImageOps.exif_transpose(opened)
     if image.mode.startswith("I;16"):
         grey = np.asarray(image, np.uint16)[None, ..., None]
@@ -170,7 +170,7 @@ def _pillow_pixels(file: IO[bytes], channels: int, size: Size | None) -> np.ndar
         alpha = (grey != image.info["transparency"]) * np.uint16(65535)
         return with_channels(np.concatenate([grey, alpha], -1), Channels(1, 1, alpha=True), channels)
     if channels not in MODES:
-        raise Unsupported(f"it cannot be given {channels} channels, as other files have")
+        raise Unsupported(f"it cannot be converted to {channels} channels to match the other files")
     if image.has_transparency_data and channels != 4:
         image = image.convert("RGBA")
         if channels != 2:
@@ -179,7 +179,7 @@ def _pillow_pixels(file: IO[bytes], channels: int, size: Size | None) -> np.ndar
 
 
 def _fitted(image: Image.Image, size: Size | None) -> np.ndarray:
-    """[1, H, W, C]. Pillow resizes an 8-bit picture sooner than `resized` does, and weighs its colours by alpha."""
+    """Resize to [1, H, W, C]. For 8-bit images Pillow is faster than `resized`, and weights colours by alpha."""
     if size not in (None, image.size[::-1]):
         image = ImageOps.fit(image, size[::-1], Image.Resampling.LANCZOS)
     return np.atleast_3d(np.asarray(image))[None]

@@ -17,25 +17,25 @@ from sigmaspace.errors import InputError
 EXTENSIONS = (".png", ".jpg", ".jpeg", ".webp", ".tif", ".tiff", ".bmp", ".gif")
 OTHER_IMAGES = (".avif", ".exr", ".heic", ".heif", ".jfif", ".jp2", ".jxl", ".pbm", ".pgm", ".ppm", ".tga")
 MANIFEST = "dataset.json"
-MOST_UNPACKED_BYTES, MOST_BYTES_IN_A_MEMBER = 2**40, 2**30
+MAX_UNPACKED_BYTES, MOST_BYTES_IN_A_MEMBER = 2**40, 2**30
 
 
 class File(NamedTuple):
-    """`name` is relative to the folder or zip."""
+    """A file in a folder or zip, with its `name` relative to that folder or zip."""
 
     name: Path
     open: Opener
 
     def digest(self) -> str:
-        """A hash of the contents. Sizes and times can stay the same when the contents do not."""
+        """Hash the contents, since a file can change without a change in its size or modification time."""
         with self.open() as file:
             return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
 
 
 class Listing(NamedTuple):
-    """The images in order of name, and the `dataset.json` of EDM's tools if there is one.
+    """The images of a data set, sorted by name, and the `dataset.json` of EDM's tools if there is one.
 
-    `notes` say what was passed over. `alone` is true for one image file, bare or zipped.
+    `notes` say what was skipped. `alone` is true for a single image file, zipped or not.
     """
 
     images: list[File]
@@ -44,14 +44,14 @@ class Listing(NamedTuple):
     alone: bool = False
 
     def manifest_labels(self) -> list[Any] | None:
-        """A class or a vector for each image, if the manifest has labels."""
+        """Return a class or a vector for each image, if the manifest has labels."""
         if self.manifest is None:
             return None
         try:
             with self.manifest.open() as file:
                 labels = dict(json.load(file)["labels"] or ())
             return [labels[image.name.as_posix()] for image in self.images] if labels else None
-        except Exception as error:  # any JSON at all, perhaps in a damaged zip
+        except Exception as error:  # the JSON may have any structure, and the zip may be damaged
             raise InputError(
                 f"{MANIFEST} must hold 'labels': null, or a [name, label] pair for every image. It fails at {error}."
             ) from error
@@ -63,7 +63,7 @@ def holds_images(path: Path) -> bool:
 
 @contextmanager
 def listing(path: Path) -> Iterator[Listing]:
-    """Hidden files and the pictures of sigmaspace's own runs are passed over."""
+    """List the images at a path, skipping hidden files and the images that sigmaspace's own runs wrote."""
     if path.is_dir():
         names, notes = _walk(path)
         yield _images(path, {name: partial(_open, path / name) for name in names}, notes)
@@ -94,7 +94,7 @@ def _open(path: Path) -> IO[bytes]:
 
 
 def _walk(root: Path) -> tuple[list[Path], list[str]]:
-    """Every file, and notes on links. Each folder is read once, under its own name rather than a link's."""
+    """Return every file, and notes on symbolic links. Each folder is read once, preferably under its real name."""
     home, waiting, seen = root.resolve(), deque([Path()]), set()
     files: dict[Path, str] = {}  # each with its real path
     repeated, broken = [], []
@@ -108,7 +108,10 @@ def _walk(root: Path) -> tuple[list[Path], list[str]]:
             with os.scandir(root / folder) as scan:
                 entries = sorted(scan, key=lambda entry: entry.name)
         except OSError as error:
-            raise InputError(f"{root / folder} cannot be listed: {error.strerror}. Allow that, or move it.") from error
+            raise InputError(
+                f"{root / folder} cannot be listed: {error.strerror}. Give it read permission, or move it out of the "
+                "data."
+            ) from error
         for entry in entries:
             name = folder / entry.name
             if not entry.is_symlink() and not entry.is_dir():
@@ -121,8 +124,8 @@ def _walk(root: Path) -> tuple[list[Path], list[str]]:
     uses = Counter(files[name] for name in files if _is_image(name))
     shared = [name for name in files if _is_image(name) and uses[files[name]] > 1]
     return list(files), [
-        *_note("Links to a folder that is already read were passed over", repeated),
-        *_note("Some links lead nowhere", broken),
+        *_note("Links to a folder that is already read were skipped", repeated),
+        *_note("Some symbolic links are broken", broken),
         *_note("Links make these names share their files, and each name counts as an image", shared),
     ]
 
@@ -136,12 +139,17 @@ def _members(path: Path, archive: zipfile.ZipFile) -> tuple[dict[Path, Opener], 
         if _is_image(Path(*parts)) or (parts[-1] == MANIFEST and not _is_hidden(*parts))
     ]
     sizes = [info.file_size for _, info in wanted]
-    if sum(sizes) > MOST_UNPACKED_BYTES or max(sizes, default=0) > MOST_BYTES_IN_A_MEMBER:
-        raise InputError(f"Unpacked, {path} passes the limit of 1 TiB in all, or of 1 GiB for one file.")
+    if sum(sizes) > MAX_UNPACKED_BYTES or max(sizes, default=0) > MOST_BYTES_IN_A_MEMBER:
+        raise InputError(
+            f"Unpacked, {path} exceeds the limit of 1 TiB in total, or of 1 GiB for one file. Unzip it, and give the "
+            "folder instead."
+        )
     # Zipping a folder puts everything under its name.
-    top = tuple(os.path.commonprefix([parts[:-1] for parts, _ in wanted]))  # noqa: RUF071 (whole parts)
+    prefix = tuple(os.path.commonprefix([parts[:-1] for parts, _ in wanted]))  # noqa: RUF071 (whole parts)
     files: dict[Path, Opener] = {
-        Path(*parts[len(top) :]): partial(archive.open, info) for parts, info in members if parts[: len(top)] == top
+        Path(*parts[len(prefix) :]): partial(archive.open, info)
+        for parts, info in members
+        if parts[: len(prefix)] == prefix
     }
     twice = [Path(*parts) for parts, times in Counter(parts for parts, _ in wanted).items() if times > 1]
     return files, _note("Of names that occur more than once in the zip, the last was read", twice)
@@ -153,11 +161,11 @@ def _images(path: Path, files: dict[Path, Opener], notes: list[str]) -> Listing:
     others = [name for name in files if name.suffix.lower() in OTHER_IMAGES and not _is_hidden(*name.parts)]
     notes = [
         *notes,
-        *_note("Pictures that belong to a run were passed over", list(outputs)),
-        *_note("Images with an ending that is not read were passed over", others),
+        *_note("Images that belong to a run were skipped", list(outputs)),
+        *_note("Images with an unsupported extension were skipped", others),
     ]
     if not (images := [File(name, files[name]) for name in names if name not in outputs]):
-        message = f"There are no images in {path}. These endings count: {', '.join(EXTENSIONS)}."
+        message = f"There are no images in {path}. The supported extensions are: {', '.join(EXTENSIONS)}."
         raise InputError(" ".join([message, *(f"{note}." for note in notes)]))
     manifest = Path(MANIFEST)
     return Listing(images, File(manifest, files[manifest]) if manifest in files else None, notes)

@@ -24,15 +24,15 @@ from sigmaspace.data.resizing import Resample, Size, look_like_labels
 from sigmaspace.data.tiff import Unsupported
 from sigmaspace.errors import InputError
 
-MOST_PIXELS = 1024 * 1024  # of an example, after resizing
-MOST_PIXELS_KEPT = 512 * 512  # without being asked
+MAX_PIXELS = 1024 * 1024  # of an example, after resizing
+MAX_UNRESIZED_PIXELS = 512 * 512  # larger images are scaled down by default
 AUTOMATIC_SIDE = 64
-#: Images of mixed sizes are stored as overlapping tiles of this many crops a side.
-CROPS_IN_A_TILE = 4
+#: Images of mixed sizes are stored as overlapping tiles, each this many crops wide and high.
+CROPS_PER_TILE = 4
 FILES_AT_A_TIME = 4096
-#: A kill loses at most this much decoded data.
+#: An interrupted job loses at most this much decoded data.
 BLOCK_BYTES = 2**25
-#: How many files decide whether a set holds label maps.
+#: How many files are examined to decide whether a data set holds label maps.
 FILES_EXAMINED = 32
 GUESSES = {
     "nearest": "The images look like label maps, and were resized by nearest neighbour (--resample lanczos blends)",
@@ -44,9 +44,10 @@ Failures = dict[Path, Exception]
 
 
 class Images(NamedTuple):
-    """`examples` is [N, pages, H, W, C], without the pages or channels if there is one.
+    """Decoded images. `examples` is [N, pages, H, W, C], without the page or channel axis if its length is 1.
 
-    `owners` index the files. They are None for a stack that was named alone, whose pages or volumes are the examples.
+    `owners` gives each example's file index. It is None for a single multi-page file, whose pages or volumes are the
+    examples.
     """
 
     examples: np.ndarray
@@ -65,9 +66,12 @@ def read_images(
     resample: Resample | None,
     missing: bool,
 ) -> Images:
-    """With a `crop` and no `size`, nothing is resized, and a file may give several examples."""
-    if (asked := size or crop) and math.prod(asked) > MOST_PIXELS:
-        raise InputError(f"A size of {asked[0]}x{asked[1]} is past the limit of {MOST_PIXELS:,} pixels.")
+    """Decode the listed images. With `crop` and no `size`, nothing is resized and a file may give several examples."""
+    if (asked := size or crop) and math.prod(asked) > MAX_PIXELS:
+        raise InputError(
+            f"A size of {asked[0]}x{asked[1]} is past the limit of {MAX_PIXELS:,} pixels. Lower "
+            f"{'--size' if size else '--crop'}."
+        )
     source = [os.fspath(path.resolve()), size, crop, channels, resample]
     failures: Failures = {}
     readable = for_each(lambda index: header_of(found.images[index]), found.images, failures)
@@ -121,7 +125,7 @@ def _require_alike(files: Sequence[File], headers: Sequence[Header], channels: i
     for field, what in fields.items():
         if len(kinds := {getattr(header, field): file for file, header in zip(files, headers, strict=True)}) > 1:
             listed = " and ".join(f"{file.name} has {kind}" for kind, file in kinds.items())
-            raise InputError(f"The images differ in {what}: {listed}. Make them agree.")
+            raise InputError(f"The images differ in {what}: {listed}. Convert them to one format.")
     gapped = [file.name for file, header in zip(files, headers, strict=True) if header.gaps]
     if gapped and not missing:
         total = sum(math.prod((one.frames, one.pages, *one.size, one.channels)) for one in headers)
@@ -131,13 +135,13 @@ def _require_alike(files: Sequence[File], headers: Sequence[Header], channels: i
 
 
 def _caveats(header: Header, count: int, asked: int | None, grey: bool, flat: bool) -> Iterator[str]:
-    """What a user should know about how a file was read."""
+    """Yield notes for the user on how a file was read."""
     stored = header.stored
     yield from header.caveats
     if stored.alpha and count in (1, 3):
-        yield "had transparency, and were laid on white (--channels 4 keeps it)"
+        yield "had transparency, and were composited on white (--channels 4 keeps it)"
     elif stored.alpha and asked is None:
-        yield f"have alpha, which was kept as a channel (--channels {stored.colours} lays them on white)"
+        yield f"have alpha, which was kept as a channel (--channels {stored.colours} composites them on white)"
     if stored.bands and count < header.channels:
         yield f"have {header.channels} bands, of which only red, green and blue were read (--channels)"
     if header.channels == 1 and not grey:
@@ -152,11 +156,11 @@ def _caveats(header: Header, count: int, asked: int | None, grey: bool, flat: bo
 
 
 def _guess_resample(files: Sequence[File], headers: Sequence[Header], channels: int) -> Resample:
-    """One choice for the whole set. Labels do not survive JPEG, and Lanczos overshoots the bounds of deep data."""
+    """Choose one resampling method for the data set. JPEG rules out label maps, and Lanczos can overshoot."""
 
     def examined() -> Iterator[np.ndarray]:
         for index in np.unique(np.linspace(0, len(files) - 1, FILES_EXAMINED).astype(int)):
-            # A damaged file is named later, with all the others.
+            # A damaged file is reported later, together with the others.
             with suppress(Exception), files[index].open() as file, warnings.catch_warnings():
                 warnings.simplefilter("ignore", Image.DecompressionBombWarning)
                 pixels = decode(file, channels)
@@ -177,7 +181,7 @@ def _gather(
     source: Any,
     options: Any,
 ) -> np.ndarray:
-    """The `rows` examples of each file, in one array: in memory, or if it is large, from the cache."""
+    """Gather the `rows` examples of each file into one array, in memory or, if it is large, in the cache."""
     firsts = [0, *itertools.accumulate(rows)]
     digests: dict[int, str] = {}
 
@@ -193,9 +197,9 @@ def _gather(
         for_each(store, files[start:stop], failures)
         return examples
 
-    def sound_block(index: int) -> np.ndarray:
+    def checked_block(index: int) -> np.ndarray:
         examples = block(*edges[index : index + 2])
-        if failures:  # name the rest too, and keep nothing more
+        if failures:  # find the other damaged files too, but cache nothing more
             for start, stop in itertools.pairwise(edges[index + 1 :]):
                 block(start, stop)
             raise failure_report(failures)
@@ -203,21 +207,21 @@ def _gather(
 
     if not is_large((firsts[-1], *shape), dtype):
         edges = [0, len(files)]
-        return sound_block(0)
+        return checked_block(0)
     block_rows = max(BLOCK_BYTES // (math.prod(shape) * dtype.itemsize), 1)
     edges = [*np.unique(np.array(firsts[:-1]) // block_rows, return_index=True)[1].tolist(), len(files)]
     if not failures:
         digests = for_each(lambda index: files[index].digest(), files, failures)
     if failures:
         digests = {}
-        return sound_block(0)
+        return checked_block(0)
     counts = [firsts[stop] - firsts[start] for start, stop in itertools.pairwise(edges)]
     content = [decoders(), options, list(digests.values())]
-    return cached((firsts[-1], *shape), dtype, counts, sound_block, source, content)
+    return cached((firsts[-1], *shape), dtype, counts, checked_block, source, content)
 
 
 def for_each(read: Callable[[int], Result], files: Sequence[File], failures: Failures) -> dict[int, Result]:
-    """Read in parallel, and go on past damaged files so that all of them can be named at once."""
+    """Read files in parallel, and continue past damaged ones so that all of them can be reported at once."""
     results = {}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", Image.DecompressionBombWarning)
@@ -228,7 +232,7 @@ def for_each(read: Callable[[int], Result], files: Sequence[File], failures: Fai
                 for index, future in enumerate(futures, first):
                     try:
                         results[index] = future.result()
-                    except Exception as error:  # each codec has its own ways to fail
+                    except Exception as error:  # each codec raises its own exception types
                         failures[files[index].name] = error.with_traceback(None)
         finally:
             pool.shutdown(cancel_futures=True)
@@ -257,20 +261,23 @@ def header_of(file: File) -> Header:
 
 
 def _automatic_size(sizes: Sequence[Size]) -> Size:
-    """The images' own size if they share a moderate one. Otherwise their median shape, made small."""
+    """Return the images' size if they share a moderate one, and otherwise their median shape, scaled down."""
     height, width = (statistics.median_low(lengths) for lengths in zip(*sizes, strict=True))
-    if len(set(sizes)) == 1 and height * width <= MOST_PIXELS_KEPT:
+    if len(set(sizes)) == 1 and height * width <= MAX_UNRESIZED_PIXELS:
         return height, width
     shrink = min(AUTOMATIC_SIDE / min(height, width), 1)
     return round(height * shrink), round(width * shrink)
 
 
 def _tiling(files: Sequence[File], sizes: Sequence[Size], crop: Size) -> tuple[Size, list[list[Size]]]:
-    """One size of tile, and each image's corners for it. Tiles overlap, so that every crop lies whole in one."""
+    """Return one tile size, and each image's tile corners. Tiles overlap, so that every crop fits inside one."""
     for file, (height, width) in zip(files, sizes, strict=True):
         if height < crop[0] or width < crop[1]:
-            raise InputError(f"{file.name} is {height}x{width}, too small for crops of {crop[0]}x{crop[1]}. Remove it.")
-    height, width = (min(CROPS_IN_A_TILE * side, *lengths) for side, *lengths in zip(crop, *sizes, strict=True))
+            raise InputError(
+                f"{file.name} is {height}x{width}, too small for crops of {crop[0]}x{crop[1]}. Remove it, or lower "
+                "--crop."
+            )
+    height, width = (min(CROPS_PER_TILE * side, *lengths) for side, *lengths in zip(crop, *sizes, strict=True))
 
     def starts(length: int, tile: int, side: int) -> list[int]:
         count = 1 + math.ceil((length - tile) / max(tile - side, side // 2, 1))

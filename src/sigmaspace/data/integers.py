@@ -1,4 +1,4 @@
-"""The levels that integer data lies on, and exact arithmetic for integers past float64's 53 bits."""
+"""The quantisation levels of integer data, and exact arithmetic for integers beyond float64's 53 bits."""
 
 from collections.abc import Mapping, Sequence
 
@@ -13,9 +13,9 @@ HALF = 2**32
 
 
 def lattice(examples: np.ndarray, low: int, high: int) -> tuple[tuple[float, float] | None, float]:
-    """The bounds and the spacing of the values that data from `low` to `high` can take; (None, 0) for real values.
+    """Return the bounds and spacing of the quantisation levels of data from `low` to `high`; (None, 0) for floats.
 
-    Integers span their type, unless they run exactly from the first to the last of 2^b evenly spaced
+    Integers cover the range of their dtype, unless they run exactly from the first to the last of 2^b evenly spaced
     levels, as 4-bit data does when it is stored as 0 to 15, or as multiples of 17.
     """
     if examples.dtype.kind == "f":
@@ -29,7 +29,7 @@ def lattice(examples: np.ndarray, low: int, high: int) -> tuple[tuple[float, flo
 
 
 def is_large(low: int, high: int) -> bool:
-    """With room for samples to pass the data's ends."""
+    """Return whether float64 may be inexact, allowing a margin for samples beyond the data's range."""
     return max(-low, high) > EXACT // 64
 
 
@@ -42,7 +42,7 @@ def _common_divisor(examples: np.ndarray) -> int:
 
 
 def minus(values: Tensor, origin: Sequence[int]) -> Tensor:
-    """Integers [B, C, ...] less each channel's origin, in float64. Taken by halves, no difference overflows."""
+    """Subtract each channel's origin from integers [B, C, ...], in float64. 32-bit halves prevent overflow."""
     bits = values.view(torch.int64) if values.dtype == torch.uint64 else values.long()
     upper = (bits >> 32) % HALF if values.dtype == torch.uint64 else bits >> 32
     upper_origin, lower_origin = _halves(origin, values)
@@ -50,7 +50,7 @@ def minus(values: Tensor, origin: Sequence[int]) -> Tensor:
 
 
 def plus(offsets: Tensor, origin: Sequence[int], dtype: torch.dtype, labels: Mapping[int, Sequence[float]]) -> Tensor:
-    """The inverse of `minus`, for whole offsets, held within a 64-bit type. A channel's `labels` come back exactly."""
+    """Invert `minus` for integer offsets, clamping to a 64-bit dtype. A channel's `labels` are restored exactly."""
     offsets, (upper_origin, lower_origin) = offsets.clamp(-(2.0**65), 2.0**65), _halves(origin, offsets)
     lower = (offsets % HALF).long() + lower_origin
     upper = (offsets / HALF).floor().long() + upper_origin + lower // HALF

@@ -1,4 +1,4 @@
-"""The axes of examples: which holds the channels, and windows along the rest."""
+"""Finding the channel axis of an array of examples, and cropping along the other axes."""
 
 from collections.abc import Sequence
 
@@ -9,17 +9,20 @@ from sigmaspace.errors import InputError
 
 AXES = ("first", "last", "none")
 ENDS = {"first": 1, "last": -1}
-MOST_COLOURS = 4
-#: An axis holds channels if this share of its neighbours differ by so many standard deviations.
-SHARE_OF_JUMPS, LEAST_JUMP, FEWEST_TO_COMPARE = 1 / 8, 5.0, 32
+MAX_COLOURS = 4
+#: An axis holds channels if this fraction of its neighbouring entries differ by this many standard deviations.
+JUMP_FRACTION, MIN_JUMP, MIN_COUNT = 1 / 8, 5.0, 32
 #: One jump is enough if it is this large, as between two groups of sensors.
-LEAST_SINGLE_JUMP = 20.0
-#: Steps in the mean that follow each other, and are within this ratio, are a slope.
+MIN_SINGLE_JUMP = 20.0
+#: Consecutive changes in the mean that are within this ratio of each other count as a slope, not as jumps.
 SLOPE_RATIO = 4.0
 
 
 def find_channel_axis(examples: np.ndarray, given: str | None) -> str:
-    """[N, D] is vectors. Otherwise the channels are an end axis of up to 4. [N, H, W] with none is grey images."""
+    """Return the channel axis: the `given` one, or else a first or last axis of length at most 4.
+
+    [N, D] is read as vectors, and [N, H, W] without such an axis as grey images.
+    """
     if not 2 <= len(shape := examples.shape) <= 5 or 0 in shape:
         raise InputError(
             f"The data has shape {shape}. It needs at least one example, stacked along the first axis, "
@@ -27,11 +30,11 @@ def find_channel_axis(examples: np.ndarray, given: str | None) -> str:
         )
     if given is not None:
         if given not in AXES:
-            raise InputError(f"The channel axis is one of {', '.join(AXES)}, not '{given}'.")
+            raise InputError(f"--channel-axis must be one of {', '.join(AXES)}, not '{given}'.")
         return given
     if len(shape) == 2:
         return "first"
-    found = [name for name, axis in ENDS.items() if shape[axis] <= MOST_COLOURS]
+    found = [name for name, axis in ENDS.items() if shape[axis] <= MAX_COLOURS]
     if len(shape) == 3 and not found:
         return "none"
     if len(found) == 1:
@@ -42,8 +45,8 @@ def find_channel_axis(examples: np.ndarray, given: str | None) -> str:
 
 
 def axis_of_units(examples: np.ndarray) -> str | None:
-    """For what would be read as grey images, the one axis whose entries differ in their units, if there is one."""
-    if examples.ndim != 3 or min(examples.shape[1:]) <= MOST_COLOURS or examples.dtype.kind not in "uif":
+    """For an array that looks like grey images, return the one axis whose entries differ in units, if any."""
+    if examples.ndim != 3 or min(examples.shape[1:]) <= MAX_COLOURS or examples.dtype.kind not in "uif":
         return None
     found = [name for name, axis in ENDS.items() if _differs_in_units(examples, axis)]
     return found[0] if len(found) == 1 else None
@@ -51,20 +54,20 @@ def axis_of_units(examples: np.ndarray) -> str | None:
 
 @np.errstate(all="ignore")  # values that are not finite are refused later
 def _differs_in_units(examples: np.ndarray, axis: int) -> bool:
-    """Neighbouring rows of pictures have much the same mean and spread, and sensors in their own units do not."""
+    """Neighbouring rows of an image have similar means and spreads, but sensors with different units do not."""
     if examples.itemsize == 1:
         return False
     some = np.moveaxis(examples[spread_out(examples, 256)], axis, 0)
     entries = moments([values := some.reshape(len(some), -1).astype(np.float64)])
-    jumps = _jumps(entries.mean[entries.std > 0], entries.std[entries.std > 0]) > LEAST_JUMP
-    # The margin of a picture is nearly constant, and so differs sharply from whatever is beside it.
-    busy = np.ptp(np.quantile(values, [0.25, 0.75], axis=1), axis=0) > 0
-    single = (_jumps(entries.mean[busy], entries.std[busy]) > LEAST_SINGLE_JUMP).any()
-    return entries.count >= FEWEST_TO_COMPARE and bool(single or jumps.sum() >= max(SHARE_OF_JUMPS * len(jumps), 1))
+    jumps = _jumps(entries.mean[entries.std > 0], entries.std[entries.std > 0]) > MIN_JUMP
+    # An image's margin is nearly constant, and so differs sharply from the rows next to it.
+    varying = np.ptp(np.quantile(values, [0.25, 0.75], axis=1), axis=0) > 0
+    single = (_jumps(entries.mean[varying], entries.std[varying]) > MIN_SINGLE_JUMP).any()
+    return entries.count >= MIN_COUNT and bool(single or jumps.sum() >= max(JUMP_FRACTION * len(jumps), 1))
 
 
 def _jumps(mean: np.ndarray, std: np.ndarray) -> np.ndarray:
-    """How far each entry is from the next, in the smaller of their standard deviations. A slope does not count."""
+    """Return the distance from each entry to the next, in the smaller of their standard deviations, ignoring slopes."""
     steps = np.diff(mean)
     alike = np.abs(np.log(steps[1:] / steps[:-1])) < np.log(SLOPE_RATIO)
     steps[1:][alike], steps[:-1][alike] = 0, 0
@@ -72,12 +75,12 @@ def _jumps(mean: np.ndarray, std: np.ndarray) -> np.ndarray:
 
 
 def model_shape(example: tuple[int, ...], channel_axis: str) -> tuple[int, ...]:
-    """One example's shape with its channels first."""
+    """Return one example's shape with its channels first."""
     return {"first": example, "last": (example[-1], *example[:-1]), "none": (1, *example)}[channel_axis]
 
 
 def cut(examples: np.ndarray, rows: np.ndarray, shape: Sequence[int], uniform: np.ndarray) -> np.ndarray:
-    """A window of the given shape from each of these examples, placed by `uniform` [rows, axes]."""
+    """Crop a window of the given shape from each of these examples, at positions `uniform` [rows, axes] in [0, 1)."""
     if examples.shape[1:] == tuple(shape):
         return examples[rows]
     corners = (uniform * (np.subtract(examples.shape[1:], shape) + 1)).astype(int)

@@ -1,4 +1,4 @@
-"""Room for decoded data: memory if it is small, and otherwise a mapped file."""
+"""Storage for decoded data: memory if it is small, and otherwise a memory-mapped file."""
 
 import math
 import tempfile
@@ -17,7 +17,7 @@ def is_large(shape: tuple[int, ...], dtype: Any) -> bool:
 
 
 def empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-    """An array to fill. A large one lies in a file that goes with it."""
+    """Allocate an uninitialised array. A large one is backed by a temporary file that is deleted with it."""
     if not is_large(shape, dtype):
         return np.empty(shape, dtype)
     require_room(math.prod(shape) * np.dtype(dtype).itemsize)
@@ -31,6 +31,6 @@ def data_folder() -> Path:
 
 
 def require_room(size: int) -> None:
-    """Writing to a mapped file on a full disk kills the process."""
+    """Check for free disk space, since writing to a memory-mapped file on a full disk kills the process."""
     remedy = "Lower --size, or set SIGMASPACE_CACHE to a folder on a larger disk."
-    require_disk(data_folder(), size, "Decoded, the data", remedy)
+    require_disk(data_folder(), size, "The decoded data", remedy)

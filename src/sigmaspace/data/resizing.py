@@ -1,4 +1,4 @@
-"""Resizing images to cover a size, cropped about their centre, in a way that suits what their pixels hold."""
+"""Resizing and centre-cropping images, with a resampling method that suits their contents."""
 
 import math
 from collections.abc import Iterable
@@ -10,15 +10,15 @@ from PIL import Image, ImageOps
 
 Size = tuple[int, int]
 Resample = Literal["nearest", "lanczos", "area"]
-#: So few values are labels however they are arranged, provided that they repeat.
+#: An image set with this few distinct values holds labels, provided that the values repeat.
 FEW_VALUES, REPEATS = 16, 4
-#: An 8-bit set with more values than this spans its range, as pictures do.
-MOST_8_BIT_LABELS = 200
-MOST_PIXELS_EXAMINED = 2**20
+#: An 8-bit set with more distinct values than this holds ordinary images, not labels.
+MAX_8_BIT_LABELS = 200
+MAX_PIXELS_EXAMINED = 2**20
 
 
 def resized(pixels: np.ndarray, size: Size, resample: Resample) -> np.ndarray:
-    """[pages, H, W, C] at another size, in the same type. What lies under a masked array's gaps reaches no pixel."""
+    """Resize and centre-crop [pages, H, W, C], keeping the dtype. Masked values do not affect the result."""
     if pixels.shape[1:3] == size:
         return pixels
     if resample == "nearest":
@@ -33,14 +33,14 @@ def resized(pixels: np.ndarray, size: Size, resample: Resample) -> np.ndarray:
 
 
 def _placement(pixels: np.ndarray, size: Size) -> tuple[float, list[np.ndarray]]:
-    """The side of a new pixel, and the centres of the new rows and columns, all in old pixels."""
+    """Return the side of a new pixel, and the centres of the new rows and columns, all in old pixels."""
     lengths = list(zip(pixels.shape[1:3], size, strict=True))
     scale = min(old / new for old, new in lengths)
     return scale, [old / 2 + (np.arange(new) + 0.5 - new / 2) * scale for old, new in lengths]
 
 
 def _averaged(pixels: np.ndarray, size: Size) -> np.ndarray:
-    """The mean under each new pixel, in float64. Enlarging is linear, since a window is at least a pixel wide."""
+    """Resize by area averaging, in float64. Enlarging is bilinear, since the window is at least a pixel wide."""
     scale, both_centres = _placement(pixels, size)
     values, width = np.asarray(pixels), max(scale, 1)
     for axis, centres in enumerate(both_centres, 1):
@@ -59,28 +59,28 @@ def _averaged(pixels: np.ndarray, size: Size) -> np.ndarray:
 
 
 def filtered(pixels: np.ndarray, size: Size, method: Image.Resampling) -> np.ndarray:
-    """[pages, H, W, C] through one of Pillow's filters, as floats."""
+    """Resize [pages, H, W, C] with one of Pillow's filters, as floats."""
     planes = np.moveaxis(pixels, -1, 1).astype(np.float32)
     fitted = [[np.asarray(ImageOps.fit(Image.fromarray(one), size[::-1], method)) for one in page] for page in planes]
     return np.moveaxis(np.array(fitted, np.float64), 1, -1)
 
 
 def cast(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """Floats as the nearest values of a type."""
+    """Convert floats to the nearest values of a dtype."""
     if dtype.kind in "iu":
         values = values.round().clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
     return values > 0.5 if dtype.kind == "b" else values.astype(dtype)
 
 
 def look_like_labels(images: Iterable[np.ndarray]) -> bool:
-    """Whether a set's images, each [pages, H, W, C], hold a few values, or regions of one value with sharp borders."""
+    """Guess whether images [pages, H, W, C] are label maps: few values, or flat regions with sharp borders."""
     seen: set[bytes] = set()
     pixels = borders = sharp = gradual = 0
-    for image in map(_part_of, images):
+    for image in map(_subsample, images):
         values = np.ascontiguousarray(image).view(f"V{image.shape[-1] * image.itemsize}")[..., 0]
         distinct, codes = np.unique(values, return_inverse=True)
         seen.update(distinct.tolist())
-        if image.itemsize == 1 and len(seen) > MOST_8_BIT_LABELS:
+        if image.itemsize == 1 and len(seen) > MAX_8_BIT_LABELS:
             return False
         codes, pixels = codes.reshape(values.shape), pixels + values.size
         flat = _in_flat_square(codes)
@@ -91,20 +91,20 @@ def look_like_labels(images: Iterable[np.ndarray]) -> bool:
             gradual += int((across & (np.abs(np.diff(image.astype(np.float64), axis=axis)).max(-1) <= 1)).sum())
     if len(seen) <= FEW_VALUES:
         return pixels >= REPEATS * len(seen)
-    # Antialiasing and noise leave lone pixels along borders, and a smooth gradient moves one level at a time.
+    # Antialiasing and noise leave lone pixels along borders, and a gradient moves one quantisation level at a time.
     return sharp >= 0.7 * borders and gradual <= 0.9 * borders
 
 
-def _part_of(image: np.ndarray) -> np.ndarray:
-    """The middle of evenly spaced pages."""
-    side = int(MOST_PIXELS_EXAMINED**0.5)
+def _subsample(image: np.ndarray) -> np.ndarray:
+    """Return the centre crops of evenly spaced pages."""
+    side = int(MAX_PIXELS_EXAMINED**0.5)
     top, left = (max(length - side, 0) // 2 for length in image.shape[1:3])
     middle = image[:, top : top + side, left : left + side]
-    return np.nan_to_num(np.ma.filled(middle[:: -(-middle[..., 0].size // MOST_PIXELS_EXAMINED)], 0))
+    return np.nan_to_num(np.ma.filled(middle[:: -(-middle[..., 0].size // MAX_PIXELS_EXAMINED)], 0))
 
 
 def _in_flat_square(codes: np.ndarray) -> np.ndarray:
-    """Which pixels of [pages, H, W] lie in a square of 2x2 equal ones."""
+    """Return which pixels of [pages, H, W] lie in a 2x2 square of equal values."""
     corner = codes[:, :-1, :-1]
     flat = (corner == codes[:, 1:, :-1]) & (corner == codes[:, :-1, 1:]) & (corner == codes[:, 1:, 1:])
     flat = np.pad(flat, [(0, 0), (1, 1), (1, 1)])

@@ -1,4 +1,4 @@
-"""Telling the pictures that a run wrote from data that lies beside them."""
+"""Distinguishing the images that a training run wrote from the data in the same folder."""
 
 import json
 import re
@@ -13,24 +13,25 @@ from sigmaspace.data.pictures import SHEET_SIDE
 from sigmaspace.files import RUN_FILE, Ledger
 
 PREVIEW = re.compile(r"previews/step-\d{7,}\.png")
-#: Any of these makes a `preview.png` beside it a run's, though the run has no record.
-SIGNS = (".lock", ".sigmaspace.jsonl", "metrics.csv", "model.safetensors")
-MOST_RECORD_BYTES = 2**26
+#: Any of these files marks a `preview.png` next to it as a run's, even if there is no `run.json`.
+RUN_MARKERS = (".lock", ".sigmaspace.jsonl", "metrics.csv", "model.safetensors")
+MAX_RECORD_BYTES = 2**26
 SHEET_BORDER = 128
 Opener = Callable[[], IO[bytes]]
 
 
 def written_by_runs(files: Mapping[Path, Opener], images: Collection[Path], root: Path | None) -> set[Path]:
-    """The images that belong to runs. Names are relative to `root`, which is None in a zip.
+    """Return the images that belong to runs. Names are relative to `root`, which is None in a zip.
 
-    A run inside the data is passed over whole. Where a run and its data share a folder, only what sigmaspace wrote is.
+    A run folder inside the data is skipped entirely. If a run and its data share a folder, only the files that
+    sigmaspace wrote are skipped.
     """
     records = {name.parent: _record(files[name]) for name in files if name.name == RUN_FILE}
     runs = {folder for folder, record in records.items() if record is not None}
     for name in images:
         if PREVIEW.fullmatch("/".join(name.parts[-2:])):
             runs.add(name.parent.parent)
-        elif name.name == "preview.png" and any(name.with_name(sign) in files for sign in SIGNS):
+        elif name.name == "preview.png" and any(name.with_name(marker) in files for marker in RUN_MARKERS):
             runs.add(name.parent)
     outputs = set()
     for run in sorted(runs):
@@ -46,17 +47,17 @@ def written_by_runs(files: Mapping[Path, Opener], images: Collection[Path], root
 
 
 def _record(opener: Opener) -> dict[str, Any] | None:
-    """None for a file that only shares the name."""
+    """Read a run's record, or return None for an unrelated file of the same name."""
     try:
         with opener() as file:
-            document = json.loads(file.read(MOST_RECORD_BYTES))
+            document = json.loads(file.read(MAX_RECORD_BYTES))
         return dict(document["content"]) if document["format"] == "run" else None
-    except Exception:  # anyone's file, perhaps in a damaged zip
+    except Exception:  # the file may hold anything, and the zip may be damaged
         return None
 
 
 def _holds_its_data(run: Path, record: Mapping[str, Any]) -> bool:
-    """By the last part of the path alone, since the folder may have moved."""
+    """Compare only the last component of the path, since the folder may have moved."""
     sources = record.get("sources")
     return isinstance(sources, dict) and re.split(r"[/\\]", str(sources.get("data")))[-1] == run.name
 
@@ -68,12 +69,12 @@ def _is_output(name: Path, opener: Opener) -> bool:
 
 
 def _is_sheet(opener: Opener) -> bool:
-    """A contact sheet may have any name, but it always has its grey frame."""
+    """Recognise a contact sheet of samples by its grey border, since it may have any name."""
     try:
         with opener() as file, Image.open(file, formats=["PNG"]) as image:
             if max(image.size) < SHEET_SIDE:
                 return False
             pixels = np.asarray(image)
-    except Exception:  # it is named among the damaged files
+    except Exception:  # it is reported later, with the other damaged files
         return False
     return bool((pixels[[0, -1]] == SHEET_BORDER).all() and (pixels[:, [0, -1]] == SHEET_BORDER).all())

@@ -1,4 +1,4 @@
-"""A TIFF file as its own metadata describes it: its axes, its colours and its gaps."""
+"""Reading a TIFF file according to its metadata: its axes, colour space and missing values."""
 
 import itertools
 import math
@@ -16,11 +16,11 @@ MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 CHANNEL_AXES = "CES"
 #: The kinds of file, as tifffile names them, whose metadata arranges their pages.
 WITH_AXES = "shaped imagej ome lsm mmstack ndtiff fluoview stk sis scn qpi scanimage nih mdgel"
-CUT_SHORT = "it was cut short, or some of its pages are missing"
+TRUNCATED = "it was cut short, or some of its pages are missing"
 
 
 class Unsupported(ValueError):
-    """A file that may well be sound, in a form that cannot be read."""
+    """A file that may be valid, but is in a form that cannot be read."""
 
 
 class Series:
@@ -37,7 +37,7 @@ class Series:
         self.photometric = self._photometric(stored)
         self.is_mask = self.page.is_mask or self.photometric == PHOTOMETRIC.MASK
         samples = COLOUR_SAMPLES.get(self.photometric, 1)
-        # RGB with a fourth sample that no tag explains has alpha, as viewers take it.
+        # An untagged fourth sample after RGB is alpha, as image viewers assume.
         first = (*self.page.extrasamples, self.photometric == PHOTOMETRIC.RGB and EXTRASAMPLE.UNASSALPHA)[0]
         alpha = stored == self._length("S") == samples + 1 and first != EXTRASAMPLE.UNSPECIFIED
         self.channels = Channels(
@@ -48,7 +48,7 @@ class Series:
         return math.prod(length for axis, length in zip(self.axes, self.shape, strict=True) if axis in axes)
 
     def _photometric(self, stored: int) -> int:
-        """Where channels lie on pages of their own, a palette is only how each is displayed."""
+        """Return the colour space. If each channel has its own page, a palette affects only display and is ignored."""
         tag = self.page.tags.valueof("PhotometricInterpretation", PHOTOMETRIC.MINISBLACK)
         other_inks = tag == PHOTOMETRIC.SEPARATED and self.page.tags.valueof("InkSet", 1) != 1
         whole_pixels = stored == self.page.samplesperpixel >= COLOUR_SAMPLES.get(tag, 1)
@@ -64,24 +64,24 @@ class Series:
             raise Unsupported(f"its {page.bitspersample}-bit {_name(page.sampleformat)} samples are not supported")
 
     def stored(self) -> np.ndarray:
-        """The values in the file, as [images, H, W, channels]."""
+        """Return the stored values as [images, H, W, channels]."""
         # tifffile puts zeros for a page that is missing, and some codecs pad a strip that is short.
         if self.page.parent.is_ome or self.page.compression != COMPRESSION.NONE:
             end = self.page.parent.filehandle.size
             for page in self.source if isinstance(self.source, tifffile.TiffPageSeries) else [self.page]:
                 if page is None or any(np.add(page.dataoffsets, page.databytecounts) > end):
-                    raise ValueError(CUT_SHORT)
+                    raise ValueError(TRUNCATED)
         try:
             values = self.source.asarray()
         except (NotImplementedError, ImportError) as error:
             raise Unsupported(f"its compression, {_name(self.page.compression)}, is not supported: {error}") from error
         if values.size != math.prod(self.shape):
-            raise ValueError(CUT_SHORT)
+            raise ValueError(TRUNCATED)
         order = sorted(range(len(self.axes)), key=lambda index: ("ZYX" + CHANNEL_AXES).find(self.axes[index]))
         return values.reshape(self.shape).transpose(order).reshape(self.images, *self.size, -1)
 
     def no_data(self, values: np.ndarray) -> np.ndarray:
-        """Where stored values equal the GDAL_NODATA tag."""
+        """Return where the stored values equal the GDAL_NODATA tag."""
         if (text := self.page.tags.valueof("GDAL_NODATA")) is None or not str(text).strip():
             return np.zeros(values.shape, bool)
         try:
@@ -99,9 +99,9 @@ class Series:
 
 
 class Tiff:
-    """The images of an open file: `frames` examples, each `depth` pages deep.
+    """The images of an open TIFF file: `frames` examples, each `depth` pages deep.
 
-    Only a file with both Z and a sequence has several frames. Otherwise its one stack is the depth.
+    Only a file with both a Z axis and a sequence axis has several frames. Otherwise all its pages form the depth.
     """
 
     def __init__(self, file: tifffile.TiffFile) -> None:
@@ -116,12 +116,12 @@ class Tiff:
         self.series = [series for series in images if series.size == first.size]
         self.masks = {} if images is found else _masks_of(found)
         self.declares_gaps = bool(self.masks) or any("GDAL_NODATA" in series.page.tags for series in self.series)
-        if len({(one.depth, one.channels.total, one.page.dtype, _is_turned(one)) for one in self.series}) > 1:
+        if len({(one.depth, one.channels.total, one.page.dtype, _is_transposed(one)) for one in self.series}) > 1:
             raise Unsupported("its pages differ in their channels, bit depth or orientation")
         count = sum(series.images for series in self.series)
         self.depth = first.depth if first.depth > 1 else count
         self.frames = count // self.depth
-        self.size = first.size[::-1] if _is_turned(first) else first.size
+        self.size = first.size[::-1] if _is_transposed(first) else first.size
         named = "".join(
             axis for axis, length in zip(first.axes, first.shape, strict=True) if length > 1 or axis in "YX"
         )
@@ -136,7 +136,7 @@ class Tiff:
 
     @property
     def dtype(self) -> np.dtype:
-        """Palettes and samples of under 8 bits become 8-bit. A stack of 1-bit pages stays boolean."""
+        """The decoded dtype. Palettes and samples of under 8 bits become 8-bit, but a 1-bit stack stays boolean."""
         page, single = self.first.page, self.frames * self.depth == 1
         narrow = self.first.photometric == PHOTOMETRIC.PALETTE or (single and page.dtype == bool)
         return np.dtype(np.uint8 if narrow else page.dtype)
@@ -145,7 +145,7 @@ class Tiff:
         return int(np.ma.count_masked(self.pixels())) if self.declares_gaps else 0
 
     def pixels(self) -> np.ndarray:
-        """[frames * depth, H, W, channels], upright. It is a masked array if the file has gaps."""
+        """Return [frames * depth, H, W, channels] with the orientation applied and any missing values masked."""
         parts = []
         for series in self.series:
             series.require_supported()
@@ -161,7 +161,7 @@ class Tiff:
         return np.ma.concatenate(parts) if gapped else np.concatenate([np.asarray(part) for part in parts])
 
     def _hidden(self, series: Series) -> np.ndarray | bool:
-        """Where a transparency mask is zero."""
+        """Return where the transparency mask is zero."""
         if (mask := self.masks.get(series)) is None:
             return False
         if mask.size != series.size or mask.images not in (1, series.images):
@@ -171,29 +171,29 @@ class Tiff:
 
 
 def _require_all_pages(file: tifffile.TiffFile) -> None:
-    """tifffile reads what it can of a file that was cut short, and only logs the rest."""
+    """Refuse a truncated file, which tifffile would read in part with only a log message."""
     if not file.pages:
         raise ValueError("it has no pages, or was cut short")
     file.filehandle.seek(file.pages.next_page_offset or 0)
     if file.filehandle.read(file.tiff.offsetsize) != bytes(file.tiff.offsetsize):
-        raise ValueError(CUT_SHORT)
+        raise ValueError(TRUNCATED)
 
 
 def _pages(file: tifffile.TiffFile) -> list[tifffile.TiffPage]:
-    """Each page, followed by those that hang from it."""
+    """List each page, followed by its SubIFDs."""
     pages = [file.pages[index].aspage() for index in range(len(file.pages))]
     return [one.aspage() for page in pages for one in (page, *(page.pages or ())) if one.shape]
 
 
 def _masks_of(found: list[Series]) -> dict[Series, Series]:
-    """Each image's transparency mask. They pair in order if there are as many, and otherwise each follows its own."""
+    """Pair images with transparency masks: in order if the counts match, and otherwise with the following page."""
     images, masks = ([series for series in found if series.is_mask == wanted] for wanted in (False, True))
     if len(images) == len(masks):
         return dict(zip(images, masks, strict=True))
     return {image: mask for image, mask in itertools.pairwise(found) if mask.is_mask}
 
 
-def _is_turned(series: Series) -> bool:
+def _is_transposed(series: Series) -> bool:
     return series.page.tags.valueof("Orientation", 1) >= 5
 
 
