@@ -1,7 +1,7 @@
-"""Several processes, as `torchrun` starts them.
+"""Distributed training across the processes that `torchrun` starts.
 
-They share work only between `join` and `leave`. At any other time, each function here acts as in a single process,
-so a process group of the user's own is never drawn into a call that only some of its processes make.
+The processes cooperate only between `join` and `leave`. At any other time each function here behaves as in a single
+process, so a user's own process group never enters a collective that only some of its ranks call.
 """
 
 import atexit
@@ -18,17 +18,17 @@ from torch import Tensor, distributed
 
 from sigmaspace.errors import InputError
 
-#: How long the others wait for the first process, which may be decoding a large data set.
-PATIENCE = timedelta(hours=4)
+#: How long the other ranks wait for rank zero, which may be decoding a large data set.
+TIMEOUT = timedelta(hours=4)
 
-#: Carries all but CUDA tensors. The default group may be the user's, and NCCL refuses the rest.
+#: A gloo group for everything except CUDA tensors. The default group may be the user's, and NCCL takes only CUDA.
 _host_group: "distributed.ProcessGroup | None" = None
-#: The group's latest work. If gloo's own thread frees it, that takes the GIL, and can deadlock with `leave`.
+#: Keeps the latest work handles alive. Freeing one on gloo's thread takes the GIL, and can deadlock with `leave`.
 _recent: deque[Any] = deque(maxlen=4)
 
 
 def join(device: torch.device) -> torch.device:
-    """Start sharing work with the other processes, if there are any, and return this one's own device."""
+    """Join the process group, if there are other processes, and return this rank's device."""
     global _host_group
     if int(os.environ.get("WORLD_SIZE", 1)) == 1 and not (distributed.is_available() and distributed.is_initialized()):
         return device
@@ -36,11 +36,13 @@ def join(device: torch.device) -> torch.device:
         torch.cuda.set_device(device := _own_gpu() if device.index is None else device)
     if not distributed.is_initialized():
         if unset := [name for name in ("RANK", "MASTER_ADDR", "MASTER_PORT") if name not in os.environ]:
-            raise InputError(f"WORLD_SIZE is set, but not {', '.join(unset)}. Start this with torchrun, or unset it.")
-        distributed.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo", timeout=PATIENCE)
+            raise InputError(
+                f"WORLD_SIZE is set, but not {', '.join(unset)}. Launch with torchrun, or unset WORLD_SIZE."
+            )
+        distributed.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo", timeout=TIMEOUT)
         atexit.register(distributed.destroy_process_group)
     if _host_group is None:
-        _host_group = distributed.new_group(backend="gloo", timeout=PATIENCE)
+        _host_group = distributed.new_group(backend="gloo", timeout=TIMEOUT)
         atexit.register(leave)
     if _any_share_a_gpu(device):
         leave()
@@ -49,7 +51,7 @@ def join(device: torch.device) -> torch.device:
 
 
 def leave() -> None:
-    """Stop sharing work. A process that still waits for this one gets an error at once."""
+    """Leave the process group. A rank that is still waiting for this one gets an error at once."""
     global _host_group
     group, _host_group = _host_group, None
     if group is not None and distributed.is_initialized():
@@ -66,12 +68,15 @@ def _finish(work: Any) -> None:
 def _own_gpu() -> torch.device:
     index = int(os.environ["LOCAL_RANK"]) if "LOCAL_RANK" in os.environ else torch.cuda.current_device()
     if index >= torch.cuda.device_count():
-        raise InputError(f"There are more processes than the {torch.cuda.device_count()} GPUs here. Start fewer.")
+        raise InputError(
+            f"There are more processes than the {torch.cuda.device_count()} GPUs here. Lower torchrun's "
+            "--nproc-per-node."
+        )
     return torch.device("cuda", index)
 
 
 def _any_share_a_gpu(device: torch.device) -> bool:
-    """A GPU is known by its machine's first rank, the GPUs that are visible, and its index among them."""
+    """A GPU is identified by its node's first rank, the visible devices, and its index among them."""
     gpus = torch.zeros(world_size(), dtype=torch.int64)
     if device.type == "cuda":
         machine = rank() - int(os.environ.get("LOCAL_RANK", 0))
@@ -89,12 +94,12 @@ def world_size() -> int:
 
 
 def share(count: int) -> range:
-    """This process's part of `count` things, as one unbroken range."""
+    """Return this rank's contiguous shard of `count` items."""
     return range(count * rank() // world_size(), count * (rank() + 1) // world_size())
 
 
 def all_reduce(values: Tensor) -> Tensor:
-    """The sum over all processes, in place."""
+    """Sum a tensor over all ranks, in place."""
     if world_size() > 1 and values.is_cuda:
         distributed.all_reduce(values)
     elif world_size() > 1:
@@ -104,12 +109,12 @@ def all_reduce(values: Tensor) -> Tensor:
 
 
 def barrier() -> None:
-    """Until every process has come here."""
+    """Wait until every rank has reached this call."""
     all_reduce(torch.zeros(1))
 
 
 def on_rank_zero(work: Callable[[], Any]) -> Any:
-    """Only the first process works. All get its result, which must be JSON, and all fail if it fails."""
+    """Run `work` on rank zero only, and give every rank its JSON-serialisable result or its failure."""
     if world_size() == 1:
         return work()
     try:
@@ -123,12 +128,12 @@ def on_rank_zero(work: Callable[[], Any]) -> Any:
     if "refusal" in outcome:
         raise InputError(outcome["refusal"])
     if "failure" in outcome:
-        raise RuntimeError(f"The first process failed with {outcome['failure']}.")
+        raise RuntimeError(f"Rank zero failed with {outcome['failure']}.")
     return outcome["result"]
 
 
 def _broadcast(text: str) -> str:
-    """The first process's text."""
+    """Broadcast rank zero's text to all ranks."""
     message = torch.tensor(list(text.encode()), dtype=torch.uint8)
     _finish(distributed.broadcast(length := torch.tensor(len(message)), 0, _host_group, async_op=True))
     _finish(distributed.broadcast(message.resize_(int(length)), 0, _host_group, async_op=True))

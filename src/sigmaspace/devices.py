@@ -1,4 +1,4 @@
-"""Where to compute, and in what precision."""
+"""Choosing the device and the precision, and checking memory."""
 
 import math
 import os
@@ -22,7 +22,7 @@ ABBREVIATIONS = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
 
 
 def find_device(name: str | torch.device | None = None) -> torch.device:
-    """The named device, or else the best that works: CUDA, then MPS, then the CPU."""
+    """Return the named device, or else the best usable one: CUDA, then MPS, then the CPU."""
     counts = {"cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available()), "cpu": 1}
     present = [kind for kind, count in counts.items() if count]
     if name in (None, "auto"):
@@ -40,7 +40,7 @@ def find_device(name: str | torch.device | None = None) -> torch.device:
 
 
 def _why_unusable(device: torch.device) -> str | None:
-    """The cause and the remedy, for a GPU that PyTorch counts but cannot compute on."""
+    """Return the cause and the remedy if PyTorch detects the GPU but cannot compute on it."""
     if device.type != "cuda":
         return None
     if not torch.cuda.is_available():
@@ -61,7 +61,7 @@ def _why_unusable(device: torch.device) -> str | None:
 
 
 def supports(device: torch.device, precision: str) -> bool:
-    """Whether the device can compute in this precision. bfloat16 needs compute capability 8, or macOS 14."""
+    """Return whether the device supports this precision. bfloat16 needs compute capability 8, or macOS 14."""
     if precision != "bfloat16" or device.type == "cpu":
         return True
     if device.type == "mps":
@@ -70,9 +70,9 @@ def supports(device: torch.device, precision: str) -> bool:
 
 
 def find_precision(name: str | None, device: torch.device, shape: Sequence[int]) -> str:
-    """The named precision, or else 16 bits where the device is quick at them.
+    """Return the named precision, or else a 16-bit one if the device is fast at it.
 
-    Networks for vectors are too small to gain, so they keep float32.
+    Networks for vectors are too small to benefit, so they default to float32.
     """
     if name is not None and name != "auto":
         name = ABBREVIATIONS.get(name, name)
@@ -91,18 +91,18 @@ def find_precision(name: str | None, device: torch.device, shape: Sequence[int])
 
 
 def batch_size(device: torch.device, shape: Sequence[int]) -> int:
-    """How many examples to denoise at a time, when no gradient is kept."""
+    """Return how many examples to denoise at a time without gradients."""
     return min(max(BATCH_ELEMENTS[device.type] // math.prod(shape), 1), 4096)
 
 
 def autocast(device: torch.device, precision: str) -> AbstractContextManager[object]:
-    """Mixed precision. It reaches only matrix products and convolutions, so sigma's arithmetic keeps float32."""
+    """Return a mixed-precision context. It affects only matmuls and convolutions, so sigma stays in float32."""
     return nullcontext() if precision == "float32" else torch.autocast(device.type, PRECISIONS[precision])
 
 
 @contextmanager
 def evaluating(*modules: nn.Module) -> Iterator[None]:
-    """Turn dropout and the like off for a while, and leave a user's training loop as it was."""
+    """Put modules in eval mode temporarily, and restore each submodule's own mode afterwards."""
     training = [part for module in modules for part in module.modules() if part.training]
     for part in training:
         part.training = False
@@ -126,7 +126,7 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
 
 
 def channels_last(network: nn.Module) -> None:
-    """Lay convolution weights out as the fast kernels want them. Activations then follow."""
+    """Convert convolution weights to the channels-last layout of the fast kernels. Activations then follow."""
     layouts = {4: torch.channels_last, 5: torch.channels_last_3d}
     for parameter in network.parameters():
         if parameter.ndim in layouts:
@@ -134,7 +134,7 @@ def channels_last(network: nn.Module) -> None:
 
 
 def nominal_flops(device: torch.device, precision: str) -> float:
-    """Roughly the operations a second that training sustains. It is not a timing, so plans are repeatable."""
+    """Estimate the FLOP/s that training sustains. Nothing is timed, so that plans are reproducible."""
     if device.type == "cuda":
         per_unit, units = 1e11, torch.cuda.get_device_properties(device).multi_processor_count
     elif device.type == "mps":
@@ -145,7 +145,7 @@ def nominal_flops(device: torch.device, precision: str) -> float:
 
 
 def can_compile(device: torch.device) -> bool:
-    """Whether `torch.compile` has a compiler and Python's headers, and on CUDA also Triton and a GPU that it knows."""
+    """Check that `torch.compile` has a compiler and Python's headers, and on CUDA Triton and a supported GPU."""
     if not Path(sysconfig.get_path("include"), "Python.h").exists():
         return False
     if device.type == "cuda":
@@ -155,14 +155,14 @@ def can_compile(device: torch.device) -> bool:
 
 
 def memory(device: torch.device) -> int:
-    """All of the device's memory, in bytes. An Apple GPU shares the host's."""
+    """Return the device's total memory in bytes. An Apple GPU shares the host's."""
     if device.type == "cuda":
         return torch.cuda.get_device_properties(device).total_memory
     return psutil.virtual_memory().total
 
 
 def require_memory(size_in_bytes: float, device: torch.device, what: str, remedy: str) -> None:
-    """Refuse what could not fit even in an empty device. `what` starts a sentence, and `remedy` is a whole one."""
+    """Refuse a size above the device's total memory. `what` starts the message, and `remedy` is a whole sentence."""
     if size_in_bytes > (total := memory(device)):
         owner = "the GPU" if device.type == "cuda" else "this machine"
         needed = min(size_in_bytes, 1e21) / 1e9  # a user's integer may be past the range of a float

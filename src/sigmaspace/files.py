@@ -1,4 +1,4 @@
-"""Writing files so that nothing is lost."""
+"""Atomic writes, file locks, and protection against overwriting a user's files."""
 
 import errno
 import hashlib
@@ -19,42 +19,42 @@ from sigmaspace.errors import InputError
 
 RUN_FILE = "run.json"
 PARTIAL = re.compile(r"\.(?P<name>.+)\.(?P<process>\d{1,9})\.partial")
-#: How long to wait for a program that has a file open, which on Windows keeps it from being replaced.
+#: How long to wait for a program that has a file open, which on Windows prevents replacing it.
 BUSY_SECONDS = 10.0
 #: On a file system without locks, a lock that has not been renewed for this long is free.
 LEASE_SECONDS = 30.0
-UNSIGNED = "If an earlier release wrote it, which left no sign, remove it yourself this once."
+UNSIGNED = "An earlier release kept no record of its files, so if it wrote this one, remove it yourself."
 
 
 def cache_folder() -> Path:
-    """Where decoded data, teachers and the samplers of Hub models are kept."""
+    """Return the folder that caches decoded data, teacher trajectories and the tuned samplers of Hub models."""
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     return Path(os.environ.get("SIGMASPACE_CACHE") or home / "sigmaspace")
 
 
 def refuse_existing(path: Path, overwrite: bool, data: Iterable[Path] = ()) -> None:
-    """`data` holds the files and folders of examples, which not even `overwrite` replaces."""
+    """Refuse an existing path unless `overwrite` is true. A path that is part of `data` is always refused."""
     if not path.exists():
         return
     for source in data:
         if is_part_of(path, file_of(source)):
-            raise InputError(f"{path} is part of the data, which is never replaced. Choose another place with --out.")
+            raise InputError(f"{path} is part of the data, which is never replaced. Choose another path with --out.")
     if not overwrite:
-        raise InputError(f"{path} already exists. Choose another place, or pass --overwrite to replace it.")
+        raise InputError(f"{path} already exists. Choose another path, or pass --overwrite to replace it.")
 
 
 def paths_among(*sources: object) -> list[Path]:
-    """Those of some sources of data that are paths, and not in memory."""
+    """Return the data sources that are paths rather than objects in memory."""
     return [Path(source) for source in sources if isinstance(source, str | os.PathLike)]
 
 
 def file_of(source: Path) -> Path:
-    """The file that a source such as `FILE.npz:NAME` is in."""
+    """Return the file of a source such as `FILE.npz:NAME`."""
     return source.with_name(re.sub(r"(?i)(?<=\.npz):[^:]*$", "", source.name)) if source.name else source
 
 
 def is_part_of(path: Path, source: Path) -> bool:
-    """Whether a path is `source` by any name, or lies inside it. A run inside a folder of data is no part of it."""
+    """Return whether a path is `source`, under any name, or lies inside it. A run folder inside it does not count."""
     for place in (path, *path.resolve().parents) if source.exists() else ():
         if place.exists() and place.samefile(source):
             return True
@@ -64,18 +64,20 @@ def is_part_of(path: Path, source: Path) -> bool:
 
 
 def require_disk(folder: Path, size: int, what: str, remedy: str) -> None:
-    """Refuse to start on `size` bytes that would not fit in a folder, which may not exist yet."""
+    """Refuse to write `size` bytes that would not fit in a folder, which need not exist yet."""
     nearest = next(place for place in (folder.absolute(), *folder.absolute().parents) if place.exists())
     if size > (free := shutil.disk_usage(nearest).free):
-        raise InputError(f"{what} would take {size / 2**30:,.1f} GiB, and {nearest} has {free / 2**30:,.1f}. {remedy}")
+        raise InputError(
+            f"{what} would take {size / 2**30:,.1f} GiB, and {nearest} has {free / 2**30:,.1f} GiB free. {remedy}"
+        )
 
 
 @contextmanager
 def atomic(path: Path, sweep: bool = True) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once it is whole, and leaves no trace otherwise.
+    """Open a temporary file that replaces `path` on success, and is deleted on failure.
 
-    What a killed job left of the same file is removed. A writer of many files turns `sweep` off,
-    and calls `remove_partials` once.
+    Temporary files that a killed job left for the same path are removed. When writing many files, turn `sweep` off and
+    call `remove_partials` once.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     if sweep:
@@ -92,7 +94,7 @@ def atomic(path: Path, sweep: bool = True) -> Iterator[BinaryIO]:
 
 
 def copy_beside(path: Path, name: str) -> Path:
-    """Keep a copy of a file under this name, with a number added if other contents have it."""
+    """Copy a file to `name` in the same folder, adding a number if a different file already has that name."""
     content, copy = path.read_bytes(), path.with_name(name)
     for number in itertools.count(2):
         if not copy.exists() or (copy.is_file() and copy.read_bytes() == content):
@@ -104,7 +106,7 @@ def copy_beside(path: Path, name: str) -> Path:
 
 
 def move(source: Path, target: Path) -> None:
-    """Rename a file over another. On Windows this waits for whoever is reading that one."""
+    """Rename a file over another. On Windows this waits for any program that has the target open."""
     deadline = time.monotonic() + BUSY_SECONDS
     while True:
         try:
@@ -117,7 +119,7 @@ def move(source: Path, target: Path) -> None:
 
 
 def remove_partials(folder: Path, wanted: Callable[[str], object]) -> None:
-    """Remove what jobs that have died left of `atomic` files whose names are `wanted`."""
+    """Remove the temporary `atomic` files that dead processes left, for the file names that `wanted` accepts."""
     for file in folder.glob(".*.partial"):
         if (match := PARTIAL.fullmatch(file.name)) and wanted(match["name"]) and not _is_running(int(match["process"])):
             with suppress(OSError):
@@ -125,7 +127,7 @@ def remove_partials(folder: Path, wanted: Callable[[str], object]) -> None:
 
 
 def _is_running(process: int) -> bool:
-    """Windows cannot be asked this way, but it refuses to remove a file that a running process has open."""
+    """This is always false on Windows, which is safe because Windows refuses to remove a file that is open."""
     try:
         return os.name == "posix" and os.kill(process, 0) is None  # type: ignore[func-returns-value]
     except OSError as error:
@@ -141,26 +143,27 @@ def lock(path: Path, wait: bool = True) -> Iterator[None]:
         except OSError as error:
             if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
                 raise
-            # Only watching a lease for its whole term shows that a holder on another machine has died.
+            # Only waiting out a whole lease shows that its holder on another machine has died.
             timeout = -1 if wait else 1.5 * LEASE_SECONDS
             stack.enter_context(SoftFileLease(f"{path}.lease", lease_duration=LEASE_SECONDS, timeout=timeout))
         yield
 
 
 class Ledger:
-    """Which files of a folder sigmaspace wrote, and for which job. A file that has changed since is the user's.
+    """A record of which files in a folder sigmaspace wrote, and for which job.
 
-    Names are relative to the folder. The ledger is a hidden file in it, with a line of JSON for each file written.
+    A file that has changed since then counts as the user's. Names are relative to the folder. The ledger is a hidden
+    file in the folder, with one line of JSON for each file written.
     """
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.file = folder, folder / ".sigmaspace.jsonl"
 
     def written(self) -> dict[str, str]:
-        """The job of each file that is still as sigmaspace wrote it."""
+        """Map each file that is still as sigmaspace wrote it to its job."""
         jobs: dict[str, dict[str, str]] = {}
         for line in self.file.read_bytes().splitlines() if self.file.exists() else ():
-            with suppress(ValueError, TypeError):  # a line that a kill cut short
+            with suppress(ValueError, TypeError):  # a line that a crash truncated
                 name, digest, job = json.loads(line)
                 if (file := self.folder / name).is_file() and file.resolve().is_relative_to(self.folder.resolve()):
                     jobs.setdefault(name, {})[digest] = job
@@ -169,7 +172,7 @@ class Ledger:
     def require_replaceable(self, names: Iterable[str], overwrite: bool) -> None:
         """Refuse if any of these files exists, unless sigmaspace wrote it and `overwrite` is true."""
         if self.folder.is_file():
-            raise InputError(f"{self.folder} is a file, and this needs a folder. Choose another place with --out.")
+            raise InputError(f"{self.folder} is a file, but the output needs a folder. Choose another path with --out.")
         written = self.written()
         for name in (existing := [name for name in names if (self.folder / name).exists()]):
             if name not in written:
@@ -178,7 +181,7 @@ class Ledger:
             refuse_existing(self.folder / name, overwrite)
 
     def put(self, name: str, content: bytes | Path, job: str = "") -> None:
-        """Write a file atomically, from bytes or from another file. Its line goes first, so a kill orphans nothing."""
+        """Write a file atomically, from bytes or another file. It is recorded first, so a crash leaves no orphan."""
         digest = hashlib.sha256(content).hexdigest() if isinstance(content, bytes) else _digest(content)
         self.folder.mkdir(parents=True, exist_ok=True)
         with self.file.open("a") as ledger:
@@ -193,8 +196,8 @@ class Ledger:
 
 def not_ours(path: Path, hint: str = "") -> InputError:
     return InputError(
-        f"{path} is in the way, and has no sign that sigmaspace wrote it, so not even --overwrite replaces it. "
-        f"Move it, or choose another place with --out. {hint}".strip()
+        f"{path} is in the way, and there is no record that sigmaspace wrote it, so not even --overwrite "
+        f"replaces it. Move it, or choose another path with --out. {hint}".strip()
     )
 
 

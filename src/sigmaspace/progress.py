@@ -1,4 +1,4 @@
-"""Progress: a live bar on a terminal, and a line now and then in a log."""
+"""Progress reporting: a live bar on a terminal, and periodic lines in a log."""
 
 import time
 from datetime import timedelta
@@ -14,7 +14,7 @@ LINE_SECONDS = 15
 
 
 class Progress:
-    """Shows how much of a job is done, and how long is left, on standard error. All text is shown as it is."""
+    """Shows a job's progress and remaining time on standard error. Text is never interpreted as markup."""
 
     def __init__(self, title: str, quiet: bool = False) -> None:
         self.title = title
@@ -46,7 +46,7 @@ class Progress:
         self.console.print(printable("\n".join(lines)))
 
     def update(self, done: float, status: str = "", since: float = 0.0) -> None:
-        """`done` is a fraction of the job, of which `since` was done before this began."""
+        """Report that the fraction `done` of the job is complete, of which `since` was complete before resuming."""
         now, done = time.monotonic(), min(done, 1.0)
         left = timedelta(seconds=round((now - self.start) * (1 - done) / max(done - since, 1e-6)))
         text = "  ".join(filter(None, [f"{done:4.0%}", printable(status), f"{left} left"]))

@@ -17,14 +17,14 @@ from sigmaspace.files import atomic
 
 VERSION = 2
 KEY = "sigmaspace"
-#: What follows the first eight bytes of our files.
+#: The bytes that follow the eight-byte header length in a sigmaspace file.
 SIGNATURE = b'{"__metadata__":{"sigmaspace":'
 #: What reading JSON of the wrong form may raise.
 MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
 
 
 class Damaged(InputError):
-    """A file that is not as it was written."""
+    """A file that is corrupt or truncated."""
 
 
 def write(path: Path, kind: str, content: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:
@@ -48,17 +48,17 @@ def read(path: Path, kind: str) -> tuple[dict[str, Any], dict[str, Tensor]]:
 
 
 def describe(path: Path, kind: str) -> dict[str, Any]:
-    """The content alone, unchecked."""
+    """Read only the JSON content, without verifying the checksum."""
     return _document(path, kind)["content"]
 
 
 def part(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
-    """The tensors named 'prefix:...'."""
+    """Return the tensors named 'prefix:NAME', keyed by NAME."""
     return {name.partition(":")[2]: tensor for name, tensor in tensors.items() if name.startswith(f"{prefix}:")}
 
 
 def is_ours(path: Path) -> bool:
-    """Whether a file begins as one of ours does, however damaged the rest."""
+    """Return whether a file is empty or begins as a sigmaspace file does, even if the rest is damaged."""
     with path.open("rb") as file:
         start = file.read(8 + len(SIGNATURE))
     return start[8:] == SIGNATURE or not start
@@ -66,7 +66,7 @@ def is_ours(path: Path) -> bool:
 
 @contextmanager
 def interpreting(path: Path) -> Iterator[None]:
-    """Round code that takes a file's content at its word, so that content of the wrong form is named as such."""
+    """Wrap code that trusts a file's content, so that malformed content is reported as a damaged file."""
     try:
         yield
     except InputError:

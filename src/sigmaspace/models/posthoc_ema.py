@@ -1,4 +1,4 @@
-"""Rebuilding any length of average from a run's snapshots."""
+"""Post-hoc EMA: reconstructing any EMA length from a run's snapshots (Karras et al. 2024, arXiv 2312.02696)."""
 
 import re
 from pathlib import Path
@@ -24,28 +24,29 @@ def by_step(folder: Path, ending: str = "safetensors") -> list[Path]:
 
 
 def averaged(run: Path, width: float) -> dict[str, Tensor]:
-    """The weights that an average of this width would have had at the last snapshot. Zero gives the raw weights."""
+    """Reconstruct the weights for the EMA length (sigma_rel) `width` at the last snapshot. Zero gives raw weights."""
     if width == 0 and (checkpoints := by_step(run / CHECKPOINTS)):
         return tensorfile.part(tensorfile.read(checkpoints[-1], "checkpoint")[1], "weights")
     if width == 0 or not (files := by_step(run / SNAPSHOTS)):
         raise InputError(
-            f"{run} has no {SNAPSHOTS if width else CHECKPOINTS} to rebuild from. Give a whole run's folder."
+            f"{run} has no {SNAPSHOTS if width else CHECKPOINTS}, which post-hoc EMA needs. Give the complete folder "
+            "of a training run."
         )
-    # Steps that were skipped can leave two snapshots at one count of updates.
+    # Skipped optimiser steps can leave two snapshots with the same update count.
     described = {
         content["updates"]: (file, content)
         for file in files
         if (content := tensorfile.describe(file, "snapshot"))["updates"]
     }
     profiles = [(updates, exponent) for updates, (_, content) in described.items() for exponent in content["exponents"]]
-    shares = iter(mixing_weights(profiles, (max(described), power_exponent(width))).tolist())
+    coefficients = iter(mixing_weights(profiles, (max(described), power_exponent(width))).tolist())
     total: dict[str, Tensor] = {}
     for file, content in described.values():
         tensors = tensorfile.read(file, "snapshot")[1]
         for index in range(len(content["exponents"])):
-            share, weights = next(shares), tensorfile.part(tensors, f"average{index}")
+            coefficient, weights = next(coefficients), tensorfile.part(tensors, f"average{index}")
             for name, tensor in weights.items():
                 total[name] = (
-                    total.get(name, 0) + share * tensor.double() if torch.is_floating_point(tensor) else tensor
+                    total.get(name, 0) + coefficient * tensor.double() if torch.is_floating_point(tensor) else tensor
                 )
     return total

@@ -1,6 +1,6 @@
 """Distances between two sets of feature vectors, a [N, d] and b [M, d], whose rows are in random order.
 
-A measure that would compare every pair of rows is averaged over blocks of them, so that its cost is linear.
+A metric that would compare every pair of rows is averaged over blocks of rows, so that its cost is linear.
 """
 
 import math
@@ -13,21 +13,23 @@ from torch import Tensor
 
 NEIGHBOURS = 3
 BLOCK = 1000
-#: The most features for which a measure is exact at any count.
-MOST_FOR_MOMENTS, MOST_FOR_COVARIANCES = 32, 2048
+#: Up to these numbers of features, KID and the Frechet distance are computed exactly rather than over blocks.
+MAX_FEATURES_FOR_MOMENTS, MOST_FOR_COVARIANCES = 32, 2048
 
 
 def _over_blocks(measure: Callable[[Tensor, Tensor], float], a: Tensor, b: Tensor) -> float:
-    """The mean over pairs of blocks. They overlap where they must, so that each has `BLOCK` rows if its set has."""
+    """Average a metric over pairs of blocks, which overlap if needed so that each has `BLOCK` rows where possible."""
     count = math.ceil(max(len(a), len(b)) / BLOCK)
     starts = (np.linspace(0, max(len(x) - BLOCK, 0), count).round().astype(int) for x in (a, b))
     return fmean(measure(a[i : i + BLOCK].double(), b[j : j + BLOCK].double()) for i, j in zip(*starts, strict=True))
 
 
 def frechet_distance(a: Tensor, b: Tensor) -> float:
-    """|m_a - m_b|^2 + tr(C_a + C_b - 2 sqrt(C_a C_b)), between Gaussians fitted to each set.
+    """Return the Frechet distance between Gaussians fitted to each set, which on Inception features is FID.
 
-    With C = R'R, the last trace is the sum of the singular values of R_a R_b'. That needs no matrix
+        |m_a - m_b|^2 + tr(C_a + C_b - 2 sqrt(C_a C_b))
+
+    With C = R'R, the trace of the square root is the sum of the singular values of R_a R_b'. That needs no matrix
     square root, so it stays exact with fewer vectors than features.
     """
 
@@ -44,23 +46,23 @@ def frechet_distance(a: Tensor, b: Tensor) -> float:
 
 
 def kid(a: Tensor, b: Tensor) -> float:
-    """KID: the unbiased squared maximum mean discrepancy under k(x, y) = (x'y / d + 1)^3. It can fall below zero."""
-    if a.shape[1] <= MOST_FOR_MOMENTS:
-        return _kernel_by_moments(a.double(), b.double())
-    return _over_blocks(_kernel_by_pairs, a, b)
+    """Return KID, the unbiased squared MMD with the kernel k(x, y) = (x'y / d + 1)^3. It can be negative."""
+    if a.shape[1] <= MAX_FEATURES_FOR_MOMENTS:
+        return _kid_by_moments(a.double(), b.double())
+    return _over_blocks(_kid_by_pairs, a, b)
 
 
-def _kernel_by_pairs(a: Tensor, b: Tensor) -> float:
-    return _discrepancy(a, b, *((x @ y.T).div_(x.shape[1]).add_(1).pow_(3).sum() for x, y in ((a, a), (b, b), (a, b))))
+def _kid_by_pairs(a: Tensor, b: Tensor) -> float:
+    return _squared_mmd(a, b, *((x @ y.T).div_(x.shape[1]).add_(1).pow_(3).sum() for x, y in ((a, a), (b, b), (a, b))))
 
 
-def _kernel_by_moments(a: Tensor, b: Tensor) -> float:
+def _kid_by_moments(a: Tensor, b: Tensor) -> float:
     first, second = _third_moments(a), _third_moments(b)
-    return _discrepancy(a, b, first @ first, second @ second, first @ second)
+    return _squared_mmd(a, b, first @ first, second @ second, first @ second)
 
 
 def _third_moments(x: Tensor) -> Tensor:
-    """With z = (x / sqrt(d), 1) the kernel is (z'z)^3, so its sum over two sets is the dot product of these."""
+    """Return the third moments of z = (x / sqrt(d), 1), whose dot product sums the kernel (z'z)^3 over two sets."""
     z = torch.cat([x / math.sqrt(x.shape[1]), torch.ones_like(x[:, :1])], dim=1)
     sums = z.new_zeros(z.shape[1], z.shape[1] ** 2)
     for rows in z.split(BLOCK):
@@ -68,8 +70,8 @@ def _third_moments(x: Tensor) -> Tensor:
     return sums.flatten()
 
 
-def _discrepancy(a: Tensor, b: Tensor, within_a: Tensor, within_b: Tensor, across: Tensor) -> float:
-    """From the kernel's sums over all pairs. Each vector's pair with itself is taken out."""
+def _squared_mmd(a: Tensor, b: Tensor, within_a: Tensor, within_b: Tensor, across: Tensor) -> float:
+    """Return the unbiased squared MMD from the kernel's sums over all pairs, by removing the diagonal terms."""
     first, second = (
         (total - ((x.square().mean(1) + 1) ** 3).sum()) / (len(x) * (len(x) - 1))
         for x, total in ((a, within_a), (b, within_b))
@@ -78,9 +80,9 @@ def _discrepancy(a: Tensor, b: Tensor, within_a: Tensor, within_b: Tensor, acros
 
 
 def covered(a: Tensor, b: Tensor) -> float:
-    """The share of a that lies nearer to some vector of b than that vector's third neighbour in b does.
+    """Return the fraction of a that lies within the k-nearest-neighbour radius of some vector of b, with k = 3.
 
-    With a for samples and b for data this is precision, and the other way round it is recall.
+    With samples as a and data as b this is precision, and the other way round it is recall.
     """
 
     def exact(a: Tensor, b: Tensor) -> float:
@@ -91,12 +93,12 @@ def covered(a: Tensor, b: Tensor) -> float:
 
 
 def marginal_distances(a: Tensor, b: Tensor) -> Tensor:
-    """Each column's 1-Wasserstein distance, in standard deviations of b: [d]. The sets are of one size."""
+    """Return each column's 1-Wasserstein distance in standard deviations of b, [d]. The sets must be of equal size."""
     first, second = (torch.from_numpy(np.sort(x.numpy(), axis=0)) for x in (a, b))  # many times quicker than torch's
     return ((first - second).abs().mean(0) / b.std(0)).nan_to_num(0, 0)
 
 
 def correlation_errors(a: Tensor, b: Tensor) -> Tensor:
-    """How far each pair of columns' correlation in a is from that in b: [d (d - 1) / 2]."""
+    """Return the absolute difference between a's and b's correlation for each pair of columns, [d (d - 1) / 2]."""
     difference = a.T.double().corrcoef().nan_to_num(0) - b.T.double().corrcoef().nan_to_num(0)
     return difference.abs()[tuple(torch.triu_indices(a.shape[1], a.shape[1], 1))]

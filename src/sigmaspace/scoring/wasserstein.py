@@ -1,4 +1,4 @@
-"""How far apart two sets of examples are, for data of any shape and with nothing to download."""
+"""The sliced Wasserstein distance, which compares examples of any shape without a pretrained network."""
 
 import numpy as np
 import torch
@@ -7,11 +7,11 @@ from torch.nn import functional
 
 DIRECTIONS = 256
 PATCH_SIDE = 5
-MOST_PATCHES = 2**14
+MAX_PATCHES = 2**14
 
 
 def sliced_wasserstein(a: Tensor, b: Tensor) -> float:
-    """The mean, over fixed random unit directions, of the 1-Wasserstein distance between the projections.
+    """Return the mean 1-Wasserstein distance between projections onto fixed random unit directions.
 
     `a` and `b` are [N, d] (Rabin et al. 2011).
     """
@@ -22,10 +22,10 @@ def sliced_wasserstein(a: Tensor, b: Tensor) -> float:
 
 
 def distance(a: Tensor, b: Tensor) -> float:
-    """The sliced Wasserstein distance between two sets [N, C, *size] of standardised examples.
+    """Return the sliced Wasserstein distance between two sets [N, C, *size] of standardised examples.
 
-    A projection of a whole image is nearly Gaussian, however poor the image. So data on a grid is
-    compared by its small patches, at each halving of its size, and the distances are averaged.
+    A projection of a whole image is nearly Gaussian, however poor the image. So spatial data is compared by small
+    patches at each scale of an image pyramid, and the distances are averaged.
     """
     if a.ndim == 2 or min(a.shape[2:]) < PATCH_SIDE:
         return sliced_wasserstein(a.flatten(1), b.flatten(1))
@@ -38,11 +38,11 @@ def distance(a: Tensor, b: Tensor) -> float:
 
 
 def _patches(x: Tensor) -> Tensor:
-    """[N, C, *size] -> [patches, C side^rank], from places that depend only on the shape."""
+    """Extract [patches, C side^rank] from [N, C, *size], at positions that depend only on the shape."""
     rank, generator = x.ndim - 2, torch.Generator().manual_seed(0)
     for axis in range(2, 2 + rank):
         x = x.unfold(axis, PATCH_SIDE, 1)
     x = x.movedim(1, 1 + rank)
-    count = min(MOST_PATCHES, 8 * x.shape[: 1 + rank].numel())
-    places = [torch.randint(length, (count,), generator=generator) for length in x.shape[: 1 + rank]]
-    return x[tuple(places)].flatten(1)
+    count = min(MAX_PATCHES, 8 * x.shape[: 1 + rank].numel())
+    positions = [torch.randint(length, (count,), generator=generator) for length in x.shape[: 1 + rank]]
+    return x[tuple(positions)].flatten(1)

@@ -1,4 +1,4 @@
-"""A study's result, and the drawing of it."""
+"""A study's table of results, and its plot."""
 
 import io
 import math
@@ -14,7 +14,7 @@ from matplotlib.ticker import FuncFormatter, NullFormatter
 from sigmaspace.data.csv_writer import Row
 
 REAL_DATA = "real data"
-# Names of models are paths, in which a dollar sign is only a dollar sign.
+# Model names are paths, so a dollar sign in them must not start mathtext.
 STYLE: dict[Any, Any] = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "font.size": 9}
 
 
@@ -34,7 +34,7 @@ class Result:
 
 @dataclass(frozen=True)
 class Lines:
-    """A panel for each column in `ys`, against the column `x`, with a line for each value of `by`."""
+    """A line plot with one panel per column in `ys`, against the column `x`, and one line per value of `by`."""
 
     title: str
     by: str
@@ -66,7 +66,7 @@ def grouped(rows: Sequence[Row], column: str) -> dict[str, list[Row]]:
 
 
 def _label_plainly(axis: Any) -> None:
-    """Plain numbers on a logarithmic axis, and more of them if it spans little."""
+    """Label a logarithmic axis with plain numbers, and label minor ticks too if its range is narrow."""
     low, high = axis.get_view_interval()
     digits = "123468" if high < 10 * low else "125" if high < 200 * low else ""
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))

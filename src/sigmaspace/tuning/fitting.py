@@ -1,4 +1,4 @@
-"""Fitting a tuned solver's coefficients by least squares, one step after another, on its own states."""
+"""Fitting a tuned solver's coefficients to teacher trajectories by least squares, one step at a time."""
 
 from dataclasses import dataclass
 
@@ -15,9 +15,9 @@ RIDGES = (1e-7, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1.0, 1e6)
 
 @dataclass(frozen=True, eq=False)
 class Fitting(Tuned):
-    """A tuned solver that finds each step's coefficients as it takes it, from the teachers' own starts.
+    """A tuned solver that fits each step's coefficients as it takes the step, from the teachers' initial noise.
 
-    One fit thus costs one sampling pass, and each step learns to mend the errors of those before it.
+    A fit thus costs one sampling pass, and each step learns to correct the errors of the steps before it.
     """
 
     teachers: Teachers
@@ -33,22 +33,24 @@ class Fitting(Tuned):
     def weights(self, terms: Tensor, step: Step) -> Tensor:
         target = self.bands.analyse(self.teachers.at(float(step.sigma_next)))
         if terms.shape[1] != len(target):
-            return torch.zeros(len(terms), int(self.bands.index.max()) + 1)  # a dry run, which only lists the levels
+            return torch.zeros(
+                len(terms), int(self.bands.index.max()) + 1
+            )  # a dry run, which only lists the noise levels
         self.coefficients.append(regress(terms.cpu(), target, self.bands.index))
         return self.coefficients[-1]
 
 
 def regress(terms: Tensor, target: Tensor, band: Tensor) -> Tensor:
-    """The weights [terms, bands] that best mix terms [terms, N, d] into target [N, d], given each coordinate's band.
+    """Fit the weights [terms, bands] that best combine terms [terms, N, d] into target [N, d].
 
-    A band with few coordinates would overfit, so each is drawn towards the weights that suit all
-    bands at once, as strongly as cross-validation over the examples says.
+    `band` [d] gives each coordinate's band. A band with few coordinates would overfit, so ridge regression shrinks each
+    towards the weights shared by all bands, with a strength chosen by cross-validation over the examples.
     """
     columns = torch.cat([terms, target[None]]).transpose(0, 1)
     blocks = (columns[:, :, band == index].double() for index in range(int(band.max()) + 1))
     grams = torch.stack([block @ block.mT for block in blocks], dim=1).nan_to_num(0)  # [N, bands, terms + 1, terms + 1]
     common = _ridge(grams.sum((0, 1)), grams.new_zeros(len(terms)), 1e-12)
-    # Dividing by each example's error minimises the mean error, which a few stray trajectories do not rule.
+    # Reweighting by each example's error minimises the mean unsquared error, which is robust to outliers.
     errors = _squared_error(grams.sum(1), common).clamp(min=0).sqrt()
     grams = grams / (errors + 0.1 * errors.mean() + 1e-30)[:, None, None, None]
     common = _ridge(grams.sum((0, 1)), common, 1e-12)
@@ -59,7 +61,7 @@ def regress(terms: Tensor, target: Tensor, band: Tensor) -> Tensor:
 
 
 def _ridge(gram: Tensor, prior: Tensor, strength: Tensor | float) -> Tensor:
-    """Least squares from the Gram matrix of [terms, target], with a penalty on leaving `prior`."""
+    """Solve ridge regression towards `prior`, given the Gram matrix of [terms, target]."""
     inner, right = gram[..., :-1, :-1], gram[..., :-1, -1]
     scale = inner.diagonal(dim1=-2, dim2=-1)
     penalty = strength * scale + 1e-15 * scale.amax(-1, keepdim=True) + 1e-100

@@ -1,4 +1,4 @@
-"""Converged solutions of a model's ODE, and how far other samples are from them."""
+"""Teachers, which are converged trajectories of a model's probability-flow ODE, and the error against them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from sigmaspace.maths.tensors import flat
 
 STEPS = 64
 SOLVER = solvers.UniPC3()
-#: Frequencies count as high from this fraction of the highest.
+#: Frequencies count as high from this fraction of the Nyquist frequency.
 HIGH_FREQUENCY = 0.5
 
 
@@ -24,10 +24,12 @@ def levels(sigma_min: float, sigma_max: float) -> Tensor:
 
 
 class Fidelity(NamedTuple):
-    """`error` is each sample's root-mean-square distance from its converged solution, averaged.
+    """How closely samples match the converged ODE solutions from the same noise.
 
-    `high_frequency` is their amplitude in the upper half of the spectrum, as a share of the
-    converged solutions'. Blur lowers it. It is None for data that is not on a grid.
+    Attributes:
+        error: The mean over samples of the root-mean-square distance from the converged solution.
+        high_frequency: The samples' amplitude in the upper half of the spectrum, relative to the converged solutions'.
+            Blur lowers it. It is None for data without spatial axes.
     """
 
     error: float
@@ -36,7 +38,13 @@ class Fidelity(NamedTuple):
 
 @dataclass(frozen=True)
 class Teachers:
-    """`states` [levels, N, ...] lie at `sigmas`, which end in zero. `delivered` clamps and rounds as decoding will."""
+    """Converged ODE trajectories, to which a few-step solver is fitted.
+
+    Attributes:
+        sigmas: The noise levels, which end in zero.
+        states: The states at those noise levels, [len(sigmas), N, ...].
+        delivered: A function that clamps and rounds samples as decoding will.
+    """
 
     sigmas: Tensor
     states: Tensor
@@ -54,20 +62,20 @@ class Teachers:
 
     @cached_property
     def mean(self) -> Tensor:
-        """The data's mean, from the denoiser's output at the top, which varies far less than samples do."""
+        """The data mean, estimated from the x0 predictions at sigma_max, which vary far less than samples do."""
         ratio = self.sigmas[1] / self.sigmas[0]
         return ((self.states[1].double() - ratio * self.states[0].double()) / (1 - ratio)).mean(0, keepdim=True).float()
 
     def at(self, sigma: float) -> Tensor:
-        """The states at any level, by a cubic in ln(sigma) through the four nearest."""
+        """Interpolate the states at any noise level, by a cubic in ln(sigma) through the four nearest."""
         if sigma == 0:
             return self.states[-1]
         knots, x = -self.sigmas[:-1].log(), -self.sigmas.new_tensor(sigma).log()
         first = min(max(int(bracket(knots, x)) - 1, 0), len(knots) - 4)
         near, state = range(first, first + 4), torch.zeros_like(self.states[0])
         for i in near:
-            share = torch.stack([(x - knots[j]) / (knots[i] - knots[j]) for j in near if j != i]).prod()
-            state += float(share * ((1 + sigma**2) / (1 + self.sigmas[i] ** 2)).sqrt()) * self.states[i]
+            weight = torch.stack([(x - knots[j]) / (knots[i] - knots[j]) for j in near if j != i]).prod()
+            state += float(weight * ((1 + sigma**2) / (1 + self.sigmas[i] ** 2)).sqrt()) * self.states[i]
         return state
 
     def fidelity(self, samples: Tensor) -> Fidelity:
@@ -75,7 +83,7 @@ class Teachers:
             return Fidelity(torch.inf, None)
         samples, converged = self.delivered(samples), self.delivered(self.states[-1])
         error = float(flat(samples - converged).square().mean(1).sqrt().mean().nan_to_num(torch.inf))
-        # An amplitude is the same in any rotation of the channels, so none is fitted, and one teacher is enough.
+        # The amplitude is invariant to rotating the channels, so no rotation is fitted and one teacher is enough.
         spectrum = Bands(tuple(samples.shape[1:]), torch.empty(0))
         ours, theirs = (spectrum.analyse(x)[:, spectrum.radius >= HIGH_FREQUENCY].norm() for x in (samples, converged))
         return Fidelity(error, float(ours / theirs) if theirs > 0 else None)
