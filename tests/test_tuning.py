@@ -1,4 +1,5 @@
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -133,7 +134,7 @@ def test_sampling_finds_a_stored_sampler_and_falls_back_for_another_purpose(own_
 
 
 def test_an_interrupted_tuning_goes_on_and_a_second_budget_reuses_the_teachers(own_run, monkeypatch):
-    model, solve, taught = ss.load(own_run), Sampling.solve, []
+    model, solve, taught = ss.load(own_run), SamplingJob.integrate, []
 
     def counting(sampling, rows, *arguments, trajectory=False):
         taught.extend([rows.start] * trajectory)
@@ -141,7 +142,7 @@ def test_an_interrupted_tuning_goes_on_and_a_second_budget_reuses_the_teachers(o
             raise KeyboardInterrupt
         return solve(sampling, rows, *arguments, trajectory=trajectory)
 
-    monkeypatch.setattr(Sampling, "solve", counting)
+    monkeypatch.setattr(SamplingJob, "integrate", counting)
     options = {"teachers": 16, "trials": 1, "batch": 8, "seed": 9, "quiet": True}
     with pytest.raises(KeyboardInterrupt):
         ss.tune(model, 2, **options)
@@ -161,6 +162,7 @@ def test_the_loop_never_waits_for_the_device(own_run, options):
     if "tuned" in options:
         ss.tune(model, 4, teachers=8, trials=1, quiet=True)
     sampling, seen = SamplingJob(model, 2, evals=4, precision="float32", **options), []
+    sampling.evaluator = replace(sampling.evaluator, device=torch.device("meta"))
     model.to("meta").denoiser.register_forward_hook(lambda _, inputs, output: seen.append(output.device.type))
     sampling.integrate(slice(0, 2), sampling.sigmas, sampling.sampler.solver)
     assert seen == ["meta"] * sampling.sampler.evaluations

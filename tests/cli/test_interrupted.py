@@ -36,7 +36,7 @@ def solved(monkeypatch):
     class Solved(list):
         fatal = None
 
-    solved, solve = Solved(), Sampling.solve
+    solved, solve = Solved(), SamplingJob.integrate
 
     def counting(sampling, rows, sigmas, *arguments, **options):
         if sigmas[-1] == 0:
@@ -45,7 +45,7 @@ def solved(monkeypatch):
             solved.append(rows.start)
         return solve(sampling, rows, sigmas, *arguments, **options)
 
-    monkeypatch.setattr(Sampling, "solve", counting)
+    monkeypatch.setattr(SamplingJob, "integrate", counting)
     return solved
 
 

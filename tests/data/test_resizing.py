@@ -8,11 +8,11 @@ import pytest
 import tifffile
 from PIL import Image, ImageDraw, ImageOps
 from runs import metrics, stopping_at, train
-from sigmaspace.data.given import Given, read_given, read_partners
 
 import sigmaspace as ss
 from sigmaspace.core.model_data import read_for
 from sigmaspace.data.arrays import read_array
+from sigmaspace.data.conditions import read_condition, read_partners
 from sigmaspace.data.reading import read_dataset
 from sigmaspace.data.resizing import resized
 
@@ -134,9 +134,12 @@ def test_a_model_resizes_images_and_conditions_as_its_training_did(tmp_path, ord
     train(data, tmp_path / "run", given=given, size=16, resample=resample, steps=1, batch=4)
     model, read = ss.load(tmp_path / "run"), partial(read_dataset, size=16, resample=resample)
     with pytest.warns(ss.Notice, match="resized"):
-        later, sampled = read_for(model, data, given=given, resize=True), read_given(model.given, given)
+        later, sampled = (
+            read_for(model, data, condition=given, resize=True),
+            read_condition(given, model.given).examples,
+        )
     assert np.array_equal(later.examples, read(data).examples)
-    assert np.array_equal(later.given.examples, read(given).examples)
+    assert np.array_equal(later.conditions["condition"].examples, read(given).examples)
     assert np.array_equal(sampled, read(given).examples)
 
 
@@ -153,7 +156,8 @@ def test_conditions_that_are_label_maps_stay_so(tmp_path):
     maps, expected = save(tmp_path / "maps", FEW[REGIONS % 4]), FEW[REGIONS % 4][:, 2::4, 2::4]
     assert np.array_equal(read_partners(photos, maps).examples, expected)
     with pytest.warns(UserWarning) as notices:
-        assert np.array_equal(read_given(Given(ss.Codec.pixels((1, 16, 16)).resizing(None), (16, 16)), maps), expected)
+        conditioner = ss.conditioners.Paired(ss.Codec.pixels((1, 16, 16)).resizing(None), (16, 16))
+        assert np.array_equal(read_condition(maps, conditioner).examples, expected)
     assert "label maps" in str(notices[-1].message)
 
 

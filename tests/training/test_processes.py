@@ -25,7 +25,7 @@ from sigmaspace.training.step import Trainer
 rank, step, draws = os.environ["RANK"], Trainer.step, []
 
 def watched(trainer, batch, *rest):
-    draws.append(batch.flatten(1)[0].numpy())
+    draws.append(batch.y.flatten(1)[0].numpy())
     if (trainer.steps, rank, stop) == (8, "2", True):
         signal.raise_signal(signal.SIGUSR1)
     return step(trainer, batch, *rest)

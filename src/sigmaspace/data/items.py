@@ -148,7 +148,7 @@ def _held(items: Iterable[Parts]) -> list[Parts]:
         if len(held) > MOST_ITERATED_ITEMS or len(held) * held[0][EXAMPLE].nbytes > MOST_ITERATED_BYTES:
             raise InputError(
                 f"An IterableDataset is read whole, and this one passes the limit of {MOST_ITERATED_ITEMS:,} items or "
-                f"{MOST_ITERATED_BYTES >> 30} GiB. Use a Dataset that has a length, or stream it as a sigmaspace.Source."
+                f"{MOST_ITERATED_BYTES >> 30} GiB. Use a Dataset with a length, or stream it as a sigmaspace.Source."
             )
     return held
 

@@ -33,7 +33,7 @@ class Draws(NamedTuple):
 
     @classmethod
     def like(cls, batch: Tensor, generator: torch.Generator) -> "Draws":
-        """Stratified draws for a batch: example j of n gets (u + j / n) mod 1, so each batch covers all noise levels."""
+        """Stratified draws for a batch: example j of n gets (u + j / n) mod 1, so a batch covers all noise levels."""
         dtype, device = working_type(batch), generator.device
         offset = torch.rand((), generator=generator, dtype=dtype, device=device)
         uniform = (offset + torch.arange(len(batch), dtype=dtype, device=device) / len(batch)) % 1

@@ -60,7 +60,8 @@ Labels: TypeAlias = Annotated[
 Conditions: TypeAlias = Annotated[
     Any,
     Option(
-        "The condition of each example: images of the same names, or an array or table with a row for each. Several are given as NAME=FILE, or in Python as a dict.",
+        "The condition of each example: images of the same names, or an array or table with a row for each. Several "
+        "are given as NAME=FILE, or in Python as a dict.",
         aliases=["given"],
         gather=values.by_name,
         metavar="FILE",
@@ -74,7 +75,8 @@ Size: TypeAlias = Annotated[
 Features: TypeAlias = Annotated[
     str | Callable[[Tensor], Tensor] | None,
     Option(
-        "The features to compare in: a DINOv2 model's id or folder, values, or FILE.py:FUNCTION. Default: DINOv2 for pictures, and the standardised values for other data."
+        "The features to compare in: a DINOv2 model's id or folder, values, or FILE.py:FUNCTION. Default: DINOv2 for "
+        "pictures, and the standardised values for other data."
     ),
 ]
 

@@ -54,7 +54,8 @@ class GuidanceOptions(TypedDict, total=False):
     guidance: Annotated[
         OneGuidance | Sequence[OneGuidance] | None,
         Option(
-            "The weight of classifier-free guidance, where 1 is none; a reward function, or FILE.py:FUNCTION; a Guidance, or its name; or in Python a list of these.",
+            "The weight of classifier-free guidance, where 1 is none; a reward function, or FILE.py:FUNCTION; a "
+            "Guidance, or its name; or in Python a list of these.",
             parse=values.number_or_text,
             metavar="WEIGHT",
         ),
@@ -70,7 +71,8 @@ class ConditionOptions(TypedDict, total=False):
     label: Annotated[
         str | int | Sequence[str | int] | None,
         Option(
-            "The class, or in Python one for each sample. Default: for sampling, drawn as often as in the data; for editing, none.",
+            "The class, or in Python one for each sample. Default: for sampling, drawn as often as in the data; for "
+            "editing, none.",
             flags=["--class", "--label"],
             metavar="NAME",
         ),
@@ -78,7 +80,8 @@ class ConditionOptions(TypedDict, total=False):
     condition: Annotated[
         Any,
         Option(
-            "The conditions, which the samples take in turn: images, an array or a table. Several are given as NAME=VALUE, or in Python as a dict.",
+            "The conditions, which the samples take in turn: images, an array or a table. Several are given as "
+            "NAME=VALUE, or in Python as a dict.",
             aliases=["given"],
             gather=values.by_name,
             metavar="FILE",

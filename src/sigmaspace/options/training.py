@@ -81,7 +81,8 @@ class DataOptions(TypedDict, total=False):
     resample: Annotated[
         str | None,
         Option(
-            "How to resize: nearest, lanczos or area. Default: nearest for label maps, lanczos for other 8-bit images, and area for deeper ones."
+            "How to resize: nearest, lanczos or area. Default: nearest for label maps, lanczos for other 8-bit "
+            "images, and area for deeper ones."
         ),
     ]
     crop: Annotated[
@@ -161,7 +162,8 @@ class ConditioningOptions(TypedDict, total=False):
     conditioner: Annotated[
         str | Conditioner | Mapping[str, str | Conditioner] | None,
         Option(
-            "How the condition is encoded for the network. Several are given as NAME=CHOICE, or in Python as a dict. Default: images are concatenated, and numbers embedded.",
+            "How the condition is encoded for the network. Several are given as NAME=CHOICE, or in Python as a dict. "
+            "Default: images are concatenated, and numbers embedded.",
             gather=values.by_name,
             kind="conditioner",
             inherited=True,
@@ -184,7 +186,8 @@ class ModelOptions(TypedDict, total=False):
     net: Annotated[
         str | Module | None,
         Option(
-            "The network: unet, dit, mlp or diffusers, as in unet:width=64. Default: an mlp for vectors and otherwise a unet, sized for the budget.",
+            "The network: unet, dit, mlp or diffusers, as in unet:width=64. Default: an mlp for vectors and "
+            "otherwise a unet, sized for the budget.",
             aliases=["network"],
             kind="network",
         ),

@@ -81,8 +81,9 @@ class Sampler:
         )
         if schedule is not None and not new.solver.clocked and not isinstance(new.grid, grids.Uniform):
             raise InputError(
-                f"{type(new.solver).__name__} does not depend on the time parameterisation, so a schedule would change nothing. "
-                "Add the uniform grid to space the noise levels by it, or take euler, heun, rk2 or euler-maruyama."
+                f"{type(new.solver).__name__} does not depend on the time parameterisation, so a schedule would "
+                "change nothing. Add the uniform grid to space the noise levels by it, "
+                "or take euler, heun, rk2 or euler-maruyama."
             )
         if isinstance(new.grid, grids.Listed):
             if sigma_min or sigma_max:
