@@ -44,7 +44,7 @@ def test_the_page_stands_alone_and_names_stay_text(reported):
     assert all(picture["src"].startswith("data:image/png") for picture in page.pictures)
     shown = {picture["alt"] for picture in page.pictures}
     assert {"Samples", "Samples at step 6", "The loss over training", "The loss against sigma", "The schedule"} < shown
-    assert f"2: {NASTY}, plain" in page.texts
+    assert f"2 classes: {NASTY}, plain" in page.texts
     assert any(text.startswith("A sample, and example") and NASTY in text for text in page.texts)
 
 

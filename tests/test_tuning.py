@@ -1,5 +1,4 @@
 import shutil
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,6 +7,7 @@ from exact import MIXTURE, ORACLE, normal, seeded, transported
 from torch.testing import assert_close
 
 import sigmaspace as ss
+from sigmaspace.core.evaluator import Evaluator
 from sigmaspace.maths.bands import Bands
 from sigmaspace.sampling.job import SamplingJob
 from sigmaspace.tuning.fitting import regress
@@ -123,7 +123,7 @@ def test_sampling_finds_a_stored_sampler_and_falls_back_for_another_purpose(own_
     assert "--overwrite" in refused(*tune)
     sample = ["sample", own_run, "--evals", 3, "--out", tmp_path / "s.npy", "--overwrite"]
     printed = run(*sample, "--guidance", 2)
-    assert "(3 evaluations)" in printed
+    assert "(3 NFE)" in printed
     assert "evals-3-guidance-2.safetensors" in printed
     assert "tuned for guidance 2.0, not None, so the untuned default is used" in run(*sample)
     assert np.array_equal(np.load(tmp_path / "s.npy"), ss.load(own_run).sample(16, evals=3, tuned=False))
@@ -162,7 +162,7 @@ def test_the_loop_never_waits_for_the_device(own_run, options):
     if "tuned" in options:
         ss.tune(model, 4, teachers=8, trials=1, quiet=True)
     sampling, seen = SamplingJob(model, 2, evals=4, precision="float32", **options), []
-    sampling.evaluator = replace(sampling.evaluator, device=torch.device("meta"))
     model.to("meta").denoiser.register_forward_hook(lambda _, inputs, output: seen.append(output.device.type))
+    sampling.evaluator = Evaluator.of(model, "float32", denoiser=sampling.guiding.guided(model.denoiser, model))
     sampling.integrate(slice(0, 2), sampling.sigmas, sampling.sampler.solver)
     assert seen == ["meta"] * sampling.sampler.evaluations

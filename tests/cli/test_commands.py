@@ -51,7 +51,7 @@ def test_a_folder_of_images_becomes_a_folder_of_samples(run, tmp_path, pictures)
         Image.fromarray(picture[:, :6]).save(folder / f"{index}.png")
     printed = run("train", "data", "--out", "run", "--steps", 3)
     assert "8 examples of 8x6, uint8" in printed
-    assert "2: [dark], bright" in printed
+    assert "2 classes: [dark], bright" in printed
     assert "already finished" in run("train", "data", "--out", "run")
     run("sample", "run", "--out", "made", "-n", 2, "--seed", 5, "--class", "[dark]", "--guidance", 2)
     assert sorted(path.name for path in (tmp_path / "made").iterdir()) == ["000005.png", "000006.png"]
@@ -82,7 +82,7 @@ def test_arrays_and_tables_hold_the_samples_in_full(run):
 def test_the_network_is_called_as_often_as_asked(run, trained, monkeypatch, flags, calls):
     forward, made = ss.networks.UNet.forward, []
     monkeypatch.setattr(ss.networks.UNet, "forward", lambda *args, **kwargs: made.append(1) or forward(*args, **kwargs))
-    assert f"({calls} evaluations)" in run("sample", trained, "--out", "s.npy", "-n", 2, *flags.split())
+    assert f"({calls} NFE)" in run("sample", trained, "--out", "s.npy", "-n", 2, *flags.split())
     assert len(made) == calls
 
 
@@ -94,7 +94,7 @@ def test_a_plugin_is_named_by_the_model_and_never_imported_by_it(run, tmp_path):
     assert without.returncode == 1
     assert "Pass --plugin mine.py" in without.stderr
     assert "Traceback" not in without.stderr
-    assert "clock square" in run("sample", "run", "--out", "s.npy", "--plugin", "mine.py")
+    assert "schedule square." in run("sample", "run", "--out", "s.npy", "--plugin", "mine.py")
     assert ss.load("run").denoiser.network.gain == 2
 
 

@@ -11,6 +11,8 @@ import pytest
 from PIL import Image
 from runs import VECTORS, train
 
+from sigmaspace.sampling.job import SamplingJob
+
 
 class Killed(BaseException):
     pass
@@ -38,8 +40,8 @@ def solved(monkeypatch):
 
     solved, solve = Solved(), SamplingJob.integrate
 
-    def counting(sampling, rows, sigmas, *arguments, **options):
-        if sigmas[-1] == 0:
+    def counting(sampling, rows, sigmas=None, *arguments, **options):
+        if sigmas is None:  # an inversion has its own
             if rows.start == solved.fatal:
                 raise Killed
             solved.append(rows.start)

@@ -83,7 +83,7 @@ def stream(items):
         (torch.eye(2).to_sparse(), "dense array"),
         (Dataset(), "failed to give its length"),
         (dataset(lambda index: [[1.0]][index]), "failed to give item 1: IndexError"),
-        (dataset(lambda index: {"image": PIXELS}), "must be an example"),
+        (dataset(lambda index: {"left": PIXELS, "right": PIXELS}), "keys left, right holds the example"),
         (dataset(lambda index: (PIXELS, 0, "a.png")), "must be an example"),
         (dataset(lambda index: None), "must be an example"),
         (dataset(lambda index: ()), "holds no examples"),

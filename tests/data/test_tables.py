@@ -75,7 +75,7 @@ def test_columns_that_differ_only_in_case_can_both_be_named(tmp_path):
 def test_every_number_survives_either_spelling(tmp_path_factory, rows, marks):
     lines = [marks[0].join(repr(value).replace(".", marks[1]) for value in row) for row in [(0.5, 0.25), *rows]]
     (path := tmp_path_factory.mktemp("table") / "t.csv").write_text("\n".join([f"a{marks[0]}b", *lines]))
-    assert np.array_equal(csv_reader.read_table(path).values[1:], rows)
+    assert np.array_equal(csv_reader.read_sheet(path).table().values[1:], rows)
 
 
 def test_samples_keep_the_names_and_the_integers_of_their_table(tmp_path, run):

@@ -87,7 +87,7 @@ def test_an_interpolation_runs_from_one_input_to_the_other():
 
 @pytest.mark.parametrize(
     ("flags", "message"),
-    [("", "nothing to fill in"), ("--strength 2", "at most 1"), ("--strength 0.5 --mask m.npy", "only one of")],
+    [("", "nothing to inpaint"), ("--strength 2", "at most 1"), ("--strength 0.5 --mask m.npy", "only one of")],
 )
 def test_an_unclear_edit_is_refused(gaussian, table, refused, tmp_path, flags, message):
     assert message in refused("edit", gaussian, table, "--out", tmp_path / "s.csv", *flags.split())
@@ -116,7 +116,7 @@ def test_paired_images_are_matched_by_name_and_enlarged(tmp_path, pictures, run,
     run(*command, "--batch", 16, "--out", tmp_path / "run")
     samples = ss.load(tmp_path / "run").sample(given=tmp_path / "small")
     assert torch.equal(samples.double().mean((1, 2)) > 125, torch.arange(16) >= 8)
-    assert "--given" in refused("sample", tmp_path / "run", "--out", tmp_path / "s.npy")
+    assert "--condition" in refused("sample", tmp_path / "run", "--out", tmp_path / "s.npy")
     (tmp_path / "small/03.tif").rename(tmp_path / "small/three.tif")
     assert "1 examples have no partner: 03. 1 conditions have no partner: three." in refused(
         *command, "--out", tmp_path / "other"

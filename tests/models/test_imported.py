@@ -122,7 +122,7 @@ def test_a_small_error_is_not_blown_up_at_the_end_of_a_cosine_table(tmp_path, ru
     noise = torch.randn(4000, *model.codec.shape, generator=torch.Generator().manual_seed(0))
     samples = model.sample(noise=(noise - noise.mean()) / noise.std(), steps=20)
     assert (float(samples.mean()), float(samples.std())) == pytest.approx((MEAN, STD), abs=0.025)
-    assert "starts at sigma 160, below the model's top of 2.029e+04" in run(
+    assert "starts at sigma 160, below the model's highest, 2.029e+04" in run(
         "sample", tmp_path, "--out", tmp_path / "s.npy"
     )
 

@@ -125,13 +125,13 @@ def test_the_command_ranks_an_outlier_by_its_file_name(run, trained, pictures, t
     [
         (np.zeros((2, 8, 9), np.uint8), "", "uint8 of shape (8, 9), but the model's are uint8 of shape (8, 8)"),
         (np.zeros((2, 8, 8), np.uint16), "", "uint16 of shape (8, 8), but the model's are uint8"),
-        (np.zeros((2, 8, 8), np.uint8), "--method ode --steps 10", "no use for steps"),
+        (np.zeros((2, 8, 8), np.uint8), "--method ode --steps 10", "no use for --steps"),
         (np.zeros((2, 8, 8), np.uint8), "--sigma-min 1e-6", "lie within 0.002"),
         (np.zeros((2, 8, 8), np.uint8), "--paper --decoder vdm", "its own steps, decoder and ends"),
         (np.zeros((2, 8, 8), np.uint8), "--seed -1", "Give another with --seed"),
         (np.zeros((2, 8, 8), np.uint8), f"--seed {10**30}", "Give another with --seed"),
         (np.zeros((2, 8, 8), np.uint8), "--steps 1000000000", "at most 1,000,000 steps"),
-        (np.zeros((2, 8, 8), np.uint8), "--method ode --probes 1000000000", "Lower --probes"),
+        (np.zeros((2, 8, 8), np.uint8), "--method ode --probes 1000000000", "Lower --hutchinson-vectors"),
         (np.zeros((2, 8, 8), np.uint8), "--method ode --tolerance 1e-20", "Raise --tolerance"),
     ],
 )

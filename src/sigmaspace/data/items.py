@@ -37,10 +37,11 @@ def read_items(
 ) -> tuple[Dataset, list[np.ndarray] | None]:
     """The examples with their conditions, and their labels. Each item is read once, so random transforms are too."""
     count, items = _items(source)
-    if (first := next(items, None)) is None:
+    if not (head := list(itertools.islice(items, 1))):
         raise InputError("The Dataset holds no examples.")
+    (first,) = head
     keys = Keys.of(first, columns, condition_columns, conditions) if isinstance(first, Mapping) else None
-    parts: Iterable[Parts] = map(keys.parts if keys else _parts, itertools.chain([first], items))
+    parts: Iterable[Parts] = map(keys.parts if keys else _parts, itertools.chain(head, items))
     if count is None:
         count = len(parts := _held(parts))
     examples, others = _stacked(parts, count)
@@ -148,7 +149,7 @@ def _held(items: Iterable[Parts]) -> list[Parts]:
         if len(held) > MOST_ITERATED_ITEMS or len(held) * held[0][EXAMPLE].nbytes > MOST_ITERATED_BYTES:
             raise InputError(
                 f"An IterableDataset is read whole, and this one passes the limit of {MOST_ITERATED_ITEMS:,} items or "
-                f"{MOST_ITERATED_BYTES >> 30} GiB. Use a Dataset with a length, or stream it as a sigmaspace.Source."
+                f"{MOST_ITERATED_BYTES >> 30} GiB. Give it an end, or stream it as a sigmaspace.Source."
             )
     return held
 

@@ -35,11 +35,6 @@ FARTHEST = 1e15
 BYTES_FOR_A_VALUE, BYTES_FOR_PROJECTIONS = 32, 4096
 
 
-def require_seed(seed: int) -> None:
-    if not 0 <= seed < 2**63:
-        raise InputError(f"The seed must be from 0 to 2^63 - 1, not {seed}. Give another with --seed.")
-
-
 def require_comparable(count: int, codec: Codec) -> None:
     """Refuse more samples than memory holds, with as many examples, their features and their projections."""
     size = count * (BYTES_FOR_A_VALUE * math.prod(codec.shape) + BYTES_FOR_PROJECTIONS)

@@ -47,7 +47,7 @@ Plugins: TypeAlias = Annotated[
         on_resume="free",
     ),
 ]
-Seed: TypeAlias = Annotated[int, Option("The seed of all random numbers.", default=0, check=values.zero_or_more)]
+Seed: TypeAlias = Annotated[int, Option("The seed of all random numbers.", default=0, check=values.seed)]
 Labels: TypeAlias = Annotated[
     Any,
     Option(

@@ -101,7 +101,7 @@ class SpeedOptions(TypedDict, total=False):
 
 
 class BudgetOptions(TypedDict, total=False):
-    seed: Annotated[int, Option("Sample i uses this seed plus i.", default=0)]
+    seed: Annotated[int, Option("Sample i uses this seed plus i.", default=0, check=values.seed)]
     evals: Annotated[
         int | None, Option("The most function evaluations (NFE) to spend on each sample.", aliases=["nfe"])
     ]

@@ -28,6 +28,11 @@ def zero_or_more(name: str, value: int) -> None:
     require_at_most(LARGEST_INTEGER, **{name: value})
 
 
+def seed(name: str, value: int) -> None:
+    if not 0 <= value <= LARGEST_INTEGER:
+        raise InputError(f"The {name} must be from 0 to 2^63 - 1, not {value}. Give another with --seed.")
+
+
 def fraction(name: str, value: float) -> None:
     if not 0 <= value < 1:
         raise InputError(f"{name} is a fraction from 0 to below 1, not {value}.")

@@ -17,7 +17,7 @@ from sigmaspace.data.pictures import is_picture
 from sigmaspace.errors import InputError
 from sigmaspace.models.job_cache import JobCache
 from sigmaspace.models.model import Model
-from sigmaspace.models.scored_data import FEWEST_IN_A_HALF, ScoredData, require_near, require_seed
+from sigmaspace.models.scored_data import FEWEST_IN_A_HALF, ScoredData, require_near
 from sigmaspace.options.declaration import accepts, only
 from sigmaspace.options.sampling import JobOptions
 from sigmaspace.options.scoring import EvaluateOptions
@@ -131,7 +131,6 @@ def compare(
     codec, seed = examples.model.codec.format, options.get("seed", 0)
     if n and n < FEWEST_IN_A_HALF:
         raise InputError(f"The measures need at least {FEWEST_IN_A_HALF} samples, not {n}.")
-    require_seed(seed)
     reference, rest = examples.halves(n or COUNTS["grid" if len(codec.shape) > 1 else "vector"], seed)
     count = len(reference)
     options["progress"] = lambda done: progress.update(0.6 * done)

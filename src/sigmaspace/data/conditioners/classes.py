@@ -30,7 +30,7 @@ class Classes(Conditioner):
     argument = "label"
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "names", [str(name) for name in self.names])
+        object.__setattr__(self, "names", [name if isinstance(name, str) else str(name) for name in self.names])
         object.__setattr__(self, "counts", list(self.counts) or [1] * len(self.names))
 
     def __len__(self) -> int:
