@@ -1,6 +1,14 @@
 site_name: sigmaspace
 site_dir: build/site
-theme: readthedocs
+theme:
+  name: readthedocs
+  highlightjs: false  # it comes from a CDN, so codehilite colours the code instead
+markdown_extensions:
+  - codehilite: {noclasses: true, guess_lang: false}
+  - pymdownx.arithmatex: {generic: true, inline_syntax: [dollar], block_syntax: [dollar]}
+hooks: [docs/hooks/equations.py]
+extra_css: [site.css]
+exclude_docs: /hooks/
 use_directory_urls: false
 validation:
   anchors: warn
