@@ -1,0 +1,54 @@
+"""Runs the examples on a page of the manual."""
+
+import re
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from sigmaspace.scoring.likelihood import MOST_DRAWS
+from sigmaspace.training import launch
+
+
+def examples(page):
+    return re.findall(r"(?s)(?<!<!-- needs a download -->\n)```(sh|python)\n(.*?)```", page.read_text("utf-8"))
+
+
+def run_examples(page, run):
+    """A page's examples run in order, and share their files and variables."""
+    names = {"__name__": "example"}
+    for language, code in examples(page):
+        if language == "python":
+            exec(code, names)
+        for line in code.splitlines() if language == "sh" else ():
+            run(*shlex.split(line, comments=True)[1:])
+
+
+@pytest.fixture
+def small_world(tmp_path, monkeypatch):
+    """A working folder with the files that the examples name, and the smallest budget for every job."""
+    monkeypatch.chdir(tmp_path)
+    random = np.random.default_rng(0)
+    for name in [f"{kind}/{index}.png" for kind in ("cat", "dog") for index in range(4)]:
+        image = Image.fromarray(random.integers(0, 256, (8, 8, 3), np.uint8))
+        for path, side in ((Path("photos", name), 8), (Path("thumbnails", name), 4)):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            image.resize((side, side)).save(path)
+    Image.fromarray(np.tri(8, dtype=bool)).save("mask.png")
+    rows = [f"{random.normal(1.7, 0.1):.2f},{random.normal(70, 9):.1f},{index % 3}" for index in range(16)]
+    Path("people.csv").write_text("\n".join(["height,weight,children", *rows]))
+    Path("gaps.csv").write_text("height,weight,children\n1.75,,2\n")
+
+    train = launch.train
+
+    def train_briefly(*arguments, **options):
+        return train(*arguments, **options | {"minutes": None, "steps": 2, "batch": 4})
+
+    # Both `ss.train` and the command look the function up here at each call.
+    monkeypatch.setattr(launch, "train", train_briefly)
+    monkeypatch.setattr("sigmaspace.scoring.features.DINO", "values")
+    monkeypatch.setitem(MOST_DRAWS, "elbo", 2)
+    for name in ("tuning.tune.TEACHING_SECONDS", "tuning.tune.SEARCH_SECONDS", "studies.study.NOMINAL_SECONDS"):
+        monkeypatch.setattr(f"sigmaspace.{name}", 0)
