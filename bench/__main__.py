@@ -1,16 +1,18 @@
 import argparse
+from pkgutil import resolve_name
 
-from bench import evaluations, scaling, steps, training
 from bench.page import publish
 
+# A part is imported only when it runs, so one that has no peers needs none installed.
 PARTS = {
-    "steps": steps.measure,
-    "evaluations": evaluations.measure,
-    "training": training.beside_diffusers,
-    "defaults": training.defaults,
-    "recipes": training.recipes,
-    "scaling": scaling.measure,
-    "scoring": scaling.scoring,
+    "steps": "bench.steps:measure",
+    "evaluations": "bench.evaluations:measure",
+    "training": "bench.training:beside_diffusers",
+    "defaults": "bench.training:defaults",
+    "recipes": "bench.training:recipes",
+    "scaling": "bench.scaling:measure",
+    "scoring": "bench.scaling:scoring",
+    "release": "bench.release:measure",
 }
 
 parser = argparse.ArgumentParser("bench", description="Measure sigmaspace beside its peers.")
@@ -19,4 +21,4 @@ parts = parser.parse_args().parts or list(PARTS)
 if unknown := set(parts) - set(PARTS):
     parser.error(f"There is no part named {unknown.pop()}.")
 for part in parts:
-    publish(part, PARTS[part]())
+    publish(part, resolve_name(PARTS[part])())

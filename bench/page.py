@@ -4,6 +4,7 @@ import os
 import platform
 import re
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 
 import torch
@@ -23,7 +24,8 @@ def machine() -> str:
     name = next(iter(re.findall(r"model name\s*: (.*)", described)), platform.processor())
     cpu = f"{os.cpu_count()} cores of an {name} ({torch.backends.cpu.get_cpu_capability()})"
     where = torch.cuda.get_device_name() if DEVICE.type == "cuda" else cpu if DEVICE.type == "cpu" else "an Apple GPU"
-    versions = ", ".join(f"{package} {version(package)}" for package in ("torch", "diffusers", "azula"))
+    installed = filter(find_spec, ("torch", "diffusers", "azula"))
+    versions = ", ".join(f"{package} {version(package)}" for package in installed)
     return f"Measured on {where}, where the quickest precision is {PRECISION}, with {versions}."
 
 
