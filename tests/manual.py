@@ -2,7 +2,9 @@
 
 import re
 import shlex
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,13 +19,16 @@ def examples(page):
 
 
 def run_examples(page, run):
-    """A page's examples run in order, and share their files and variables."""
+    """A page's examples run in order, and share their files and variables, which are returned."""
     names = {"__name__": "example"}
+    for name, content in re.findall(r"(?s)<!-- file: (\S+) -->\n```\w+\n(.*?)```", page.read_text("utf-8")):
+        Path(name).write_text(content, "utf-8")
     for language, code in examples(page):
         if language == "python":
             exec(code, names)
         for line in code.splitlines() if language == "sh" else ():
             run(*shlex.split(line, comments=True)[1:])
+    return names
 
 
 @pytest.fixture
@@ -40,6 +45,10 @@ def small_world(tmp_path, monkeypatch):
     rows = [f"{random.normal(1.7, 0.1):.2f},{random.normal(70, 9):.1f},{index % 3}" for index in range(16)]
     Path("people.csv").write_text("\n".join(["height,weight,children", *rows]))
     Path("gaps.csv").write_text("height,weight,children\n1.75,,2\n")
+
+    wandb = SimpleNamespace(logged=[], init=lambda **_: wandb, finish=lambda: None)
+    wandb.log = lambda figures, step: wandb.logged.append((step, figures))
+    monkeypatch.setitem(sys.modules, "wandb", wandb)
 
     train = launch.train
 

@@ -14,7 +14,7 @@ RELEASE = Path(__file__).parent / "released" / "041156b"
 RELEASED = json.loads((RELEASE / "interface.json").read_text("utf-8"))
 #: Parameters whose position has a new name. The released name must still be accepted as a keyword.
 RENAMED = {("EMA", "width"): "sigma_rel"}
-#: Attributes that the release had without documenting them, and that have since gone.
+#: Instance attributes that were never documented, and so were not promised.
 GONE = ["networks.UNet.pool", "interop.DiffusersScheduler.is_flow"]
 small_world = manual.small_world
 
@@ -53,13 +53,6 @@ def test_the_released_classes_keep_their_attributes():
         present = {*interface.attributes(cls), *dir(cls)}
         lost += [f"{name}.{attribute}" for attribute in attributes if attribute not in present]
     assert [name for name in lost if name not in GONE] == []
-
-
-@pytest.mark.xfail(strict=True, raises=AssertionError, reason="removed since the release")
-@pytest.mark.parametrize("name", GONE)
-def test_an_undocumented_attribute_is_kept(name):
-    owner, _, attribute = name.rpartition(".")
-    assert attribute in interface.attributes(interface.find(owner))
 
 
 def test_the_released_functions_take_the_same_parameters():

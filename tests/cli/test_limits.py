@@ -54,7 +54,7 @@ REFUSALS = {
     f"{SAMPLE} -n {BILLION // 10} --batch {BILLION}": "Lower --batch",
     f"{SAMPLE} --seed -1": "Seeds run from 0",
     f"{SAMPLE} --solver heun --s-churn 1 --s-tmin nan": "s_tmin",
-    f"edit run rows.npy --strength 0.5 -n {BILLION}": "memory",
+    f"edit run rows.npy --strength 0.5 -n {BILLION}": "Lower -n",
     f"tune run --evals 3 --teachers {BILLION}": "Lower --teachers",
     f"study run -n {BILLION}": "Lower -n",
     "study run --seed -1": "seed must be",

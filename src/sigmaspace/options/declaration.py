@@ -54,11 +54,6 @@ class Option:
     title: str | None = None
 
     @property
-    def spellings(self) -> Sequence[str]:
-        """Its flags, with the standard one first."""
-        return [flag(name) for name in (self.name, *self.aliases)] if self.flags is None else self.flags
-
-    @property
     def described(self) -> str:
         if self.default is None or self.default is False:
             return self.help
@@ -69,7 +64,7 @@ class Option:
         return re.sub(r"\b(typing|collections\.abc)\.", "", inspect.formatannotation(self.type))
 
 
-def flag(name: str) -> str:
+def flag_for(name: str) -> str:
     return f"--{name.replace('_', '-')}"
 
 
@@ -97,7 +92,7 @@ def standard_names(options: Mapping[str, Option], given: Mapping[str, Any], owne
     values: dict[str, Any] = {}
     for alias, value in given.items():
         if alias not in names:
-            flags = {flag.strip("-"): name for name, option in options.items() for flag in option.flags or ()}
+            flags = {one.strip("-"): name for name, option in options.items() for one in option.flags or ()}
             raise UnknownOption(f"{owner} has no option '{alias[:60]}'.{suggestion(flags.get(alias, alias), names)}")
         if value is not None and values.setdefault(name := names[alias], value) is not value:
             raise InputError(f"{' and '.join([name, *options[name].aliases])} are one option. Give only one of them.")

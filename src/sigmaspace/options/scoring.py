@@ -117,7 +117,10 @@ class StudyOptions(LabelledOptions, common.OutputOptions, total=False):
     only: Annotated[
         Sequence[str] | None,
         Option(
-            f"The studies to run, separated by commas: {STUDIES}. Default: all.", parse=values.names, gather=",".join
+            f"The studies to run, separated by commas: {STUDIES}. Default: all.",
+            parse=values.names,
+            gather=",".join,
+            metavar="NAMES",
         ),
     ]
     n: Annotated[

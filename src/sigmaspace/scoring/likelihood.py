@@ -21,7 +21,7 @@ from sigmaspace.maths.denoiser import Denoise
 from sigmaspace.models.job_cache import JobCache
 from sigmaspace.models.model import Model
 from sigmaspace.models.scored_data import ScoredData, as_model
-from sigmaspace.options.declaration import accepts, flag, with_defaults
+from sigmaspace.options.declaration import accepts, flag_for, with_defaults
 from sigmaspace.options.scoring import BoundOptions, LikelihoodOptions, ODEOptions
 from sigmaspace.progress import Progress
 from sigmaspace.scoring.bound import Bound, choose_bound
@@ -97,7 +97,7 @@ def likelihood(
         raise InputError(f"There is no method '{method}'. Choose from: {', '.join(MOST_DRAWS)}.")
     own, foreign = (BoundOptions, ODEOptions) if method == "elbo" else (ODEOptions, BoundOptions)
     if ignored := sorted(name for name in foreign.__annotations__ if options.get(name)):
-        raise InputError(f"The method {method} has no use for {', '.join(map(flag, ignored))}. Remove it.")
+        raise InputError(f"The method {method} has no use for {', '.join(map(flag_for, ignored))}. Remove it.")
     options = with_defaults(LikelihoodOptions, options)
     choices: dict[str, Any] = {name: one for name, one in options.items() if name in own.__annotations__}
     low, high, error, seed = options.get("sigma_min"), options.get("sigma_max"), options["error"], options["seed"]

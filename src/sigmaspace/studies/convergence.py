@@ -44,7 +44,7 @@ def decay() -> Result:
 
 
 def solvers(subject: Subject) -> Result:
-    """Every named deterministic solver on the rho grid, a plugin's included."""
+    """Every named deterministic solver on the karras grid, a plugin's included."""
     error, rows = _error_measure(subject), []
     for name in names_without_options("solver"):
         solver = create("solver", name)
@@ -61,7 +61,7 @@ def rho(subject: Subject) -> Result:
         for name in ("euler", "heun", "dpmpp-2m", "unipc")
         for value in RHOS
     ]
-    title = f"The grid's exponent, at {RHO_BUDGET} evaluations"
+    title = f"The exponent of the karras grid, at {RHO_BUDGET} NFE"
     return Result(rows, Lines(title, "solver", "rho", ["error"], log=["rho", "error"]))
 
 

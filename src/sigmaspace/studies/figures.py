@@ -14,6 +14,7 @@ from matplotlib.ticker import FuncFormatter, NullFormatter
 from sigmaspace.data.csv_writer import Row
 
 REAL_DATA = "real data"
+LABELS = {"evaluations": "function evaluations (NFE)", "sigma": "noise level (sigma)"}
 # Model names are paths, so a dollar sign in them must not start mathtext.
 STYLE: dict[Any, Any] = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "font.size": 9}
 
@@ -52,7 +53,7 @@ class Lines:
                 style |= {"color": "grey", "linestyle": "--", "marker": ""} if name == REAL_DATA else {}
                 style |= {"linestyle": ":"} if index >= 10 else {}  # the colours repeat from here
                 axes.plot([row[self.x] for row in points], [row[y] for row in points], **style)
-            axes.set(xlabel=self.x.replace("_", " "), ylabel=y.replace("_", " "))
+            axes.set(xlabel=LABELS.get(self.x, self.x.replace("_", " ")), ylabel=y.replace("_", " "))
             axes.grid(alpha=0.25)
             for column, axis, set_scale in ((self.x, axes.xaxis, axes.set_xscale), (y, axes.yaxis, axes.set_yscale)):
                 if column in self.log and any(0 < row[column] < math.inf for row in rows):

@@ -53,9 +53,7 @@ def loss(subjects: Sequence[Subject]) -> Result:
             error = squared_error(subject.denoise, y, noise, levels_for(sigma, y)).mean()
             weighted = float(weights.EDM()(sigma) * error)
             rows.append({"model": subject.name, "sigma": float(sigma), "loss": weighted, "training_density": share})
-    lines = Lines(
-        "The loss at each noise level, and where training spent its draws", "model", "sigma", ["loss"], ["sigma"]
-    )
+    lines = Lines("The loss at each noise level, and the training density", "model", "sigma", ["loss"], ["sigma"])
 
     def draw(figure: Figure, rows: Sequence[Row]) -> None:
         lines(figure, rows)

@@ -139,7 +139,7 @@ def train(data: Any = None, out: str | os.PathLike[str] | None = None, **options
 def _with_config(data: Any, out: Any, options: TrainOptions) -> tuple[Any, Any, TrainOptions]:
     """What is given wins over the config file. A budget of either kind replaces the file's."""
     if path := options.get("config"):
-        keys = declared(Places) | {name: option for name, option in OPTIONS.items() if option.spellings}
+        keys = declared(Places) | {name: option for name, option in OPTIONS.items() if option.flags != ()}
         found = read_config(Path(path), {name: option for name, option in keys.items() if name != "config"})
         data, out = found.get("data") if data is None else data, out or found.get("out")
         replaced = {"data", "out", *options, *(BUDGETS if any(name in options for name in BUDGETS) else ())}

@@ -13,7 +13,7 @@ import tomli_w
 
 from sigmaspace.errors import printable
 from sigmaspace.files import atomic
-from sigmaspace.options.declaration import flag
+from sigmaspace.options.declaration import flag_for
 from sigmaspace.training.settings import OPTIONS, plain
 
 
@@ -65,15 +65,15 @@ def command(record: Mapping[str, Any], folder: Path) -> str:
 
 def as_flags(name: str, value: Any) -> list[str]:
     if isinstance(value, bool):
-        return [flag(name if value else f"no_{name}")]
+        return [flag_for(name if value else f"no_{name}")]
     if isinstance(value, dict):
         value = [f"{key}={one or key.upper()}" for key, one in value.items()]
     if isinstance(value, list) and OPTIONS[name].gather:
-        return [word for one in value for word in (flag(name), one)]
+        return [word for one in value for word in (flag_for(name), one)]
     if isinstance(value, list):
         csv.writer(line := io.StringIO(), lineterminator="").writerow(value)
         value = line.getvalue()
-    return [flag(name), name.upper() if value is None else str(value)]
+    return [flag_for(name), name.upper() if value is None else str(value)]
 
 
 def _plugins(description: Any) -> Iterator[str]:

@@ -10,7 +10,7 @@ from typing import Any, cast
 from torch import nn
 
 from sigmaspace.errors import InputError
-from sigmaspace.options.declaration import Option, declared, flag, with_defaults
+from sigmaspace.options.declaration import Option, declared, flag_for, with_defaults
 from sigmaspace.options.training import TrainOptions
 from sigmaspace.registry import as_text, describe, is_registered, saved_name
 
@@ -31,7 +31,7 @@ def require_consistent(options: TrainOptions) -> None:
         raise InputError("Give minutes or steps, not both.")
     fixed = [name for name in options if OPTIONS[name].inherited] + ["net"] * isinstance(options.get("net"), str)
     if "init" in options and fixed:
-        raise InputError(f"The model to start from fixes {', '.join(fixed)}. Remove {', '.join(map(flag, fixed))}.")
+        raise InputError(f"The model to start from fixes {', '.join(fixed)}. Remove {', '.join(map(flag_for, fixed))}.")
 
 
 def recorded(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -61,9 +61,9 @@ def changes_on_resuming(folder: Path, asked: Mapping[str, Any], stored: Mapping[
         if option.on_resume == "adjustable" or (option.on_resume == "growing" and had is not None and value >= had):
             changes[name] = value
         elif _canonical(option, value) not in (_canonical(option, had), _canonical(option, settings.get(name))):
-            before = f"without {flag(name)}" if had is None else f"with {flag(name)} {plain(option, had)}"
+            before = f"without {flag_for(name)}" if had is None else f"with {flag_for(name)} {plain(option, had)}"
             raise InputError(
-                f"{folder} was started {before}, and cannot go on with {flag(name)} {plain(option, value)}. "
+                f"{folder} was started {before}, and cannot go on with {flag_for(name)} {plain(option, value)}. "
                 "Remove that flag, choose another place, or pass --overwrite to start afresh."
             )
     return changes

@@ -18,7 +18,7 @@ from sigmaspace.data.source import ArraySource, Source
 from sigmaspace.maths.denoiser import Denoiser
 from sigmaspace.maths.objectives import DenoisingLoss
 from sigmaspace.maths.priors import Isotropic
-from sigmaspace.options.declaration import flag
+from sigmaspace.options.declaration import flag_for
 from sigmaspace.training.reproducing import as_flags
 from sigmaspace.training.settings import OPTIONS, Settings, plain, recorded
 from sigmaspace.training.step import Trainer
@@ -48,7 +48,7 @@ def choices(model: BaseModel, settings: Settings) -> Rows:
     hidden = {"holdout", "sigma_min", "sigma_max", *([] if model.conditioners.from_data else ["label_dropout"])}
     for name, value in recorded(settings).items():
         option = OPTIONS.get(name)
-        if not option or name in hidden or flag(name) in dict(rows) or (option.inherited and "init" in settings):
+        if not option or name in hidden or flag_for(name) in dict(rows) or (option.inherited and "init" in settings):
             continue
         if value or value != option.default or name == "seed":
             lines[(option.title or "Run").partition(" (")[0].lower()].append(as_flags(name, plain(option, value)))
@@ -83,7 +83,7 @@ def _model_rows(model: BaseModel, settings: Settings) -> Rows:
     return [
         *([] if "init" in settings else [("--recipe", settings["recipe"])]),
         ("--sigma-min/max", "{:.4g} to {:.4g}".format(*denoiser.sigma_range)),
-        *((flag(name), choice(part)) for name, part in parts.items() if part is not None),
+        *((flag_for(name), choice(part)) for name, part in parts.items() if part is not None),
         ("--net", words.network(model)),
     ]
 

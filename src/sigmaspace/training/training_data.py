@@ -20,7 +20,7 @@ from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.reading import read_dataset
 from sigmaspace.data.source import ArraySource, Source
 from sigmaspace.errors import InputError
-from sigmaspace.options.declaration import flag
+from sigmaspace.options.declaration import flag_for
 from sigmaspace.training.settings import Settings
 
 READING_OPTIONS = ("size", "crop", "channels", "columns", "classes", "condition_columns", "resample")
@@ -38,7 +38,9 @@ def open_source(data: Any, labels: Any, condition: Any, asked: Mapping[str, Any]
     if (source := as_source(data)) is not None:
         given = [name for name, one in (("labels", labels), ("condition", condition)) if one is not None]
         if unused := [*given, *(name for name in READING_OPTIONS if name in asked)]:
-            raise InputError(f"A Source makes its own batches and conditions. Remove {', '.join(map(flag, unused))}.")
+            raise InputError(
+                f"A Source makes its own batches and conditions. Remove {', '.join(map(flag_for, unused))}."
+            )
         return source
     if asked.get("crop") and ((condition is not None and "conditioner" not in asked) or (start and start.given)):
         raise InputError("Crops cannot be paired with a condition. Cut the pairs first, or use --size.")
