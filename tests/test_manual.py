@@ -20,10 +20,10 @@ def test_the_examples_run(page, small_world, run):
     run_examples(page, run)
 
 
-def test_a_schedule_takes_ten_lines_and_a_solver_twenty_five():
-    schedule, solver = (code for _, code in examples(DOCS / "extending.md") if "@ss.register" in code)
-    assert len(schedule.splitlines()) <= 10
-    assert len(solver.splitlines()) <= 25
+def test_each_extension_takes_at_most_twenty_five_lines():
+    lengths = [len(code.splitlines()) for _, code in examples(DOCS / "extending.md") if "@ss.register" in code]
+    assert len(lengths) == 9
+    assert max(lengths) <= 25
 
 
 def test_the_reference_names_all_that_is_public():

@@ -314,8 +314,10 @@ def as_text(description: Mapping[str, Any]) -> str:
     """A description exactly as it can be typed: the inverse of `parse`."""
 
     def typed(key: str, value: Any) -> str:
-        nested = key in _classes and isinstance(value, Mapping) and "options" in value
-        return as_text(value) if nested else json.dumps(value, separators=(",", ":"))
+        if key in _classes and isinstance(value, Mapping) and value.get("options") == {}:
+            return value["name"]
+        # An equals sign inside a text would be taken for the start of the next option.
+        return json.dumps(value, separators=(",", ":")).replace("=", r"\u003d")
 
     options = [f"{key}={typed(key, value)}" for key, value in description["options"].items()]
     return ":".join(filter(None, [description["name"], ",".join(options)]))

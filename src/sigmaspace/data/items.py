@@ -1,8 +1,9 @@
 """Reading a PyTorch Dataset or DataLoader, whose items are examples, pairs or dicts."""
 
 import itertools
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -36,11 +37,20 @@ def read_items(
     source: Any, columns: Sequence[str] | None, condition_columns: Sequence[str] | None, conditions: Collection[str]
 ) -> tuple[Dataset, list[np.ndarray] | None]:
     """The examples with their conditions, and their labels. Each item is read once, so random transforms are too."""
-    count, items = _items(source)
+    # A loader draws seeds, which must neither differ between launches nor move the user's random state.
+    with seeded(0, torch.device("cpu")) if isinstance(source, torch_data.DataLoader) else nullcontext():
+        return _read(
+            *_items(source),
+            partial(Keys.of, columns=columns, condition_columns=condition_columns, conditions=conditions),
+        )
+
+
+def _read(
+    count: int | None, items: Iterator[Any], keys_of: Callable[[Any], Keys]
+) -> tuple[Dataset, list[np.ndarray] | None]:
     if not (head := list(itertools.islice(items, 1))):
         raise InputError("The Dataset holds no examples.")
-    (first,) = head
-    keys = Keys.of(first, columns, condition_columns, conditions) if isinstance(first, Mapping) else None
+    keys = keys_of(head[0]) if isinstance(head[0], Mapping) else None
     parts: Iterable[Parts] = map(keys.parts if keys else _parts, itertools.chain(head, items))
     if count is None:
         count = len(parts := _held(parts))
@@ -64,12 +74,12 @@ def _loader_items(loader: torch_data.DataLoader[Any]) -> tuple[int | None, Itera
     """One pass over the loader's own examples, in an order that is the same at each launch, and with none dropped."""
     batched, count = loader.batch_sampler is not None, None
     if not isinstance(loader.dataset, torch_data.IterableDataset):
-        with _asking_for("its indices"), seeded(0, torch.device("cpu")):
+        with _asking_for("its indices"):
             indices = _indices(loader)
         kept = {name: getattr(loader, name) for name in ("num_workers", "collate_fn", "worker_init_fn")}
         count = len(indices) if loader.collate_fn is torch_data.default_collate else None
         size = (loader.batch_size or 1) if batched else None
-        loader = torch_data.DataLoader(loader.dataset, size, sampler=indices, generator=torch.Generator(), **kept)
+        loader = torch_data.DataLoader(loader.dataset, size, sampler=indices, **kept)
     batches = _iterated(loader)
     return count, (item for batch in batches for item in _unbatched(batch)) if batched else batches
 
@@ -85,7 +95,8 @@ def _indices(loader: Any) -> list[Any]:
 def _unbatched(batch: Any) -> Iterable[Any]:
     if isinstance(batch, Mapping):
         return (dict(zip(batch, row, strict=False)) for row in zip(*map(_rows, batch.values()), strict=False))
-    return zip(*batch, strict=False) if isinstance(batch, tuple | list) else batch
+    columns = isinstance(batch, tuple | list) and not isinstance(batch[0], Mapping | tuple | list)
+    return zip(*batch, strict=False) if columns else batch
 
 
 def _rows(values: Any) -> Iterable[Any]:

@@ -44,7 +44,9 @@ class Source:
 
     def head(self, count: int) -> Batch:
         """Up to `count` typical examples, which are the same each time, for statistics, validation and previews."""
-        return next(iter(self.batches(count, 0, 0, slice(0, count))))
+        for batch in self.batches(count, 0, 0, slice(0, count)):
+            return batch
+        raise InputError(f"{type(self).__name__}.batches gave no batch. It must yield one for each step.")
 
     def identity(self) -> dict[str, Any]:
         """JSON that tells this data from other data, which a run refuses to resume on. The default hashes a few."""

@@ -23,7 +23,8 @@ def read_config(path: Path, options: Mapping[str, Option]) -> dict[str, Any]:
     given = standard_names(options, content, f"The config file {path}")
     for name, value in given.items():
         option = options[name]
-        if not (has_type(value, option.type) or (isinstance(value, str) and option.parse)):
+        fits = has_type(value, option.type) and (not isinstance(value, bool) or option.type in (bool, bool | None))
+        if not (fits or (isinstance(value, str) and option.parse)):
             raise InputError(f"In {path}, {name} must be of type {option.type_name}, not {str(value)[:60]!r}.")
         if option.is_path or (option.kind == "schedule" and is_betas_file(value)):
             given[name] = _from_folder(

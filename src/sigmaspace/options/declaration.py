@@ -28,6 +28,7 @@ class Option:
         parse: turns a value that is given as text into the value itself.
         gather: makes the flag repeatable, and turns the list of its texts into the value.
         aliases: other names for the keyword and the flag.
+        known_as: what other tools call it. These are not accepted, but lead to its name.
         flags: the flags, if they are not the names. With none, the option is only for Python.
         is_path: whether text names a file, which in a config file is relative to that file.
         kind: the kind of registered choice that it takes.
@@ -42,6 +43,7 @@ class Option:
     parse: Callable[[str], Any] | None = None
     gather: Callable[[list[str]], Any] | None = None
     aliases: Sequence[str] = ()
+    known_as: Sequence[str] = ()
     flags: Sequence[str] | None = None
     metavar: str | None = None
     is_path: bool = False
@@ -92,8 +94,8 @@ def standard_names(options: Mapping[str, Option], given: Mapping[str, Any], owne
     values: dict[str, Any] = {}
     for alias, value in given.items():
         if alias not in names:
-            flags = {one.strip("-"): name for name, option in options.items() for one in option.flags or ()}
-            raise UnknownOption(f"{owner} has no option '{alias[:60]}'.{suggestion(flags.get(alias, alias), names)}")
+            meant = (name for name, one in options.items() if alias in one.known_as)
+            raise UnknownOption(f"{owner} has no option '{alias[:60]}'.{suggestion(next(meant, alias), names)}")
         if value is not None and values.setdefault(name := names[alias], value) is not value:
             raise InputError(f"{' and '.join([name, *options[name].aliases])} are one option. Give only one of them.")
     return values

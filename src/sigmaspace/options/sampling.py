@@ -14,7 +14,13 @@ OneGuidance: TypeAlias = float | str | Guidance | Callable[[Tensor], Tensor]
 
 @titled("Sampler (a choice takes options as NAME:option=value,...)")
 class SamplerOptions(TypedDict, total=False):
-    steps: Annotated[int | None, Option("The number of solver steps, in place of a budget of evaluations.")]
+    steps: Annotated[
+        int | None,
+        Option(
+            "The number of solver steps, in place of a budget of evaluations.",
+            known_as=["num_inference_steps", "num_steps"],
+        ),
+    ]
     paper: Annotated[bool, Option("Use the sampler of the model's paper.", default=False, flags=["--paper"])]
     solver: Annotated[str | Solver | None, Option(f"The solver: {SOLVERS}.")]
     grid: Annotated[str | Grid | None, Option(f"The spacing of the noise levels: {GRIDS}.", parse=values.grid)]
@@ -74,6 +80,7 @@ class ConditionOptions(TypedDict, total=False):
             "The class, or in Python one for each sample. Default: for sampling, drawn as often as in the data; for "
             "editing, none.",
             flags=["--class", "--label"],
+            known_as=["class", "classes", "class_labels"],
             metavar="NAME",
         ),
     ]

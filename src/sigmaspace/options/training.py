@@ -275,7 +275,11 @@ class OptimisationOptions(TypedDict, total=False):
     ]
     lr: Annotated[
         float,
-        Option("The peak learning rate. Default: lower for larger networks and longer runs.", check=positive(1e30)),
+        Option(
+            "The peak learning rate. Default: lower for larger networks and longer runs.",
+            check=positive(1e30),
+            known_as=["learning_rate"],
+        ),
     ]
     ema: Annotated[
         float,

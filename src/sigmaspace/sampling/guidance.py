@@ -87,21 +87,22 @@ class Reward(Guidance):
 
     def _gradient(self, data: Tensor) -> Tensor:
         result = self.function(data)
-        shape = getattr(result, "shape", None)
-        if shape in ((), (len(data),), (len(data), 1)) and shape != data.shape:
-            if not result.requires_grad:
-                raise InputError(
-                    "The guidance function's result has no gradient. Compute it from its argument with "
-                    "differentiable torch operations, or return the gradient itself."
-                )
-            return torch.autograd.grad(result.sum(), data, allow_unused=True, materialize_grads=True)[0]
-        if shape != data.shape or not torch.is_tensor(result) or shape[1:] == (1,):
+        shape = tuple(result.shape) if torch.is_tensor(result) else None
+        if shape == data.shape and shape[1:] != (1,):
+            return result.detach().to(data)
+        # For examples of one value, [B, 1] could be either a reward or a gradient.
+        if shape not in ((), (len(data),), (len(data), 1)) or shape == data.shape:
             raise InputError(
                 f"The guidance function must return a tensor of shape [{len(data)}], with each example's reward, "
-                f"not {list(shape) if shape is not None else type(result).__name__}. For examples of several "
-                "values, it may return the reward's gradient, shaped like them."
+                f"not {type(result).__name__ if shape is None else list(shape)}. For examples of several values, "
+                "it may return the reward's gradient, shaped like them."
             )
-        return result.detach().to(data)
+        if not result.requires_grad:
+            raise InputError(
+                "The guidance function's result has no gradient. Compute it from its argument with "
+                "differentiable torch operations, or return the gradient itself."
+            )
+        return torch.autograd.grad(result.sum(), data, materialize_grads=True)[0]
 
 
 @dataclass(frozen=True)

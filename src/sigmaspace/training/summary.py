@@ -46,9 +46,14 @@ def choices(model: BaseModel, settings: Settings) -> Rows:
     """The model's parts as they came out, and then every other setting under its heading of `--help`."""
     rows, lines = [*_data_rows(model), *_model_rows(model, settings)], defaultdict(list)
     hidden = {"holdout", "sigma_min", "sigma_max", *([] if model.conditioners.from_data else ["label_dropout"])}
-    for name, value in recorded(settings).items():
-        option = OPTIONS.get(name)
-        if not option or name in hidden or flag_for(name) in dict(rows) or (option.inherited and "init" in settings):
+    values = recorded(settings)
+    for name, option in OPTIONS.items():
+        if (
+            (value := values.get(name)) is None
+            or name in hidden
+            or flag_for(name) in dict(rows)
+            or (option.inherited and "init" in settings)
+        ):
             continue
         if value or value != option.default or name == "seed":
             lines[(option.title or "Run").partition(" (")[0].lower()].append(as_flags(name, plain(option, value)))

@@ -88,7 +88,10 @@ def split(source: Source, format: Codec, settings: Settings, device: torch.devic
     """The sources to train and to validate on."""
     if isinstance(source, ArraySource):
         source = replace(source, window=format.data_shape, workers=settings["workers"], pinned=device.type == "cuda")
-    return source.split(settings["holdout"], settings.get("most_held_out"))
+    training, held_out = source.split(settings["holdout"], most := settings.get("most_held_out"))
+    if settings["holdout"] and most is None and held_out is None and not isinstance(source, ArraySource):
+        raise InputError(f"{type(source).__name__} holds nothing out. Define its `split`, or remove --holdout.")
+    return training, held_out
 
 
 def difference(then: Mapping[str, Any], now: Mapping[str, Any]) -> str | None:

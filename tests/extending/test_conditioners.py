@@ -1,0 +1,109 @@
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from runs import train
+from torch import nn
+
+import sigmaspace as ss
+
+RANDOM = np.random.default_rng(0)
+SIGNS = RANDOM.choice([-1, 1], (512, 2))
+POINTS = 3.0 * SIGNS + 0.3 * RANDOM.normal(size=SIGNS.shape)
+CAPTIONS = [f"{'right' if x > 0 else 'left'} {'up' if y > 0 else 'down'}" for x, y in SIGNS]
+SMALL = {"net": "mlp:width=32,blocks=2", "batch": 128, "lr": 0.01}
+
+
+def share_in(samples, *signs):
+    return float((samples.sign() == torch.tensor(signs)).all(1).float().mean())
+
+
+def test_captions_steer_a_loaded_model_and_no_caption_gives_every_corner(parts):
+    train(POINTS, "run", condition=CAPTIONS, conditioner="words", steps=250, **SMALL)
+    model = ss.load("run", device="cpu")
+    assert model.conditioners["condition"].vocabulary == ["down", "left", "right", "up"]
+    assert share_in(model.sample(200, condition="left up"), -1, 1) > 0.95
+    assert share_in(model.sample(200, condition="right down", guidance=2), 1, -1) > 0.99
+    assert share_in(model.sample(400, condition="left up", guidance=0), -1, 1) == pytest.approx(0.25, abs=0.1)
+    right, wrong = (
+        ss.likelihood(model, POINTS[:64], condition=one, max_draws=8, quiet=True)
+        for one in (CAPTIONS[:64], CAPTIONS[64:128])
+    )
+    assert right.bits_per_dim < wrong.bits_per_dim - 0.3
+
+
+def test_a_class_and_several_named_conditions_work_together(parts):
+    sides = [caption.split()[0] for caption in CAPTIONS]
+    condition, labels = {"side": sides, "height": POINTS[:, 1:]}, RANDOM.choice(["a", "b"], len(POINTS))
+    train(POINTS, "run", labels=labels, condition=condition, conditioner={"side": "words"}, steps=200, **SMALL)
+    model = ss.load("run", device="cpu")
+    assert share_in(model.sample(100, label="a", condition={"side": "left", "height": [[3.0]]}), -1, 1) > 0.95
+    with pytest.raises(ss.InputError, match=r"no condition named 'hieght'\. Did you mean 'height'"):
+        model.sample(condition={"side": "left", "hieght": [[3.0]]})
+    with pytest.raises(ss.InputError, match="must be given the condition 'side'"):
+        model.sample(condition={"height": [[3.0]]})
+
+
+def test_the_command_reads_captions_from_a_file_or_a_flag(parts, plugin, run):
+    np.save("points.npy", POINTS[:16])
+    Path("captions.txt").write_text("\n".join(CAPTIONS[:16]) + "\n")
+    Path("two.txt").write_text("left up\nright down\n")
+    flags = ["--condition", "captions.txt", "--conditioner", "words", "--plugin", plugin]
+    run("train", "points.npy", "--out", "run", "--steps", 20, "--lr", 0.01, *flags)
+    run("sample", "run", "--out", "both.npy", "--condition", "two.txt", "--plugin", plugin)
+    run("sample", "run", "--out", "one.npy", "--condition", "right down", "--seed", 1, "--plugin", plugin)
+    assert np.load("both.npy")[1:] == pytest.approx(np.load("one.npy"), abs=1e-4)
+    run("edit", "run", "points.npy", "--strength", 0.3, "--out", "edited.npy", "--condition", "captions.txt")
+    run("report", "run", "-n", 8)
+    assert "Nothing is measured" not in Path("run/report.html").read_text()
+
+
+def test_a_sequence_of_tokens_reaches_a_network_under_its_own_keyword(tmp_path):
+    @ss.register("characters")
+    @dataclass(frozen=True)
+    class Characters(ss.Conditioner):
+        argument = "tokens"
+
+        def encode(self, words):
+            return torch.tensor([list(word.ljust(10).encode()) for word in words])
+
+        def null(self):
+            return torch.zeros(10, dtype=torch.long)
+
+    class Reader(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.embedding, self.seen = nn.Embedding(128, 2), []
+
+        def forward(self, x, c_noise, tokens):
+            self.seen.append(tokens)
+            return self.embedding(tokens).mean(1)
+
+    options = {"condition": CAPTIONS, "conditioner": Characters(), "steps": 2, "batch": 4}
+    with pytest.raises(ss.InputError, match=r"MLP\.forward takes no `tokens`"):
+        train(POINTS, tmp_path / "refused", **options)
+    train(POINTS, tmp_path / "run", net=Reader(), **options)
+    ss.load(tmp_path / "run", network=(network := Reader()), device="cpu").sample(1, condition="up", guidance=2)
+    assert network.seen[-1].tolist() == [list(b"up        "), [0] * 10]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"condition": CAPTIONS}, "does not hold numbers. Give it a conditioner"),
+        ({"conditioner": "words"}, "no condition 'condition' for that conditioner"),
+        ({"condition": CAPTIONS[1:], "conditioner": "words"}, "512 examples, but 511 conditions"),
+        ({"condition": CAPTIONS, "conditioner": "word"}, "Did you mean 'words'"),
+    ],
+)
+def test_conditions_that_cannot_be_encoded_are_refused(parts, options, message):
+    with pytest.raises(ss.InputError, match=message):
+        train(POINTS, "run", steps=1, **options)
+
+
+def test_a_null_of_the_wrong_shape_is_named(parts):
+    parts.Words.null = lambda self: torch.zeros(1)
+    with pytest.raises(ss.InputError, match=r"must give a tensor of shape \[2, 1\], to match its `null`"):
+        train(POINTS, "run", steps=1, condition=CAPTIONS, conditioner="words")
