@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test test-floors lint docs bench
+.PHONY: demo test test-floors lint docs reference bench
 
 demo: $(VENV)/.installed
 	$(BIN)/sigmaspace demo
@@ -29,6 +29,9 @@ lint: $(VENV)/.installed-dev
 
 docs: $(VENV)/.installed-dev
 	$(BIN)/mkdocs build --strict
+
+reference: $(VENV)/.installed-dev
+	$(BIN)/python docs/hooks/reference.py docs/reference.md
 
 # The peers get an environment of their own. PARTS="steps scaling" runs only those.
 bench: .venv-bench/.installed

@@ -1,14 +1,10 @@
-"""The examples of the manual run, at the smallest budgets, and its reference is complete."""
+"""The examples of the manual run, at the smallest budgets."""
 
 from pathlib import Path
 
 import manual
 import pytest
 from manual import examples, run_examples
-
-import sigmaspace as ss
-from sigmaspace import registry
-from sigmaspace.cli import app
 
 DOCS = Path(__file__).parents[1] / "docs"
 PAGES = [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))]
@@ -24,13 +20,3 @@ def test_a_schedule_takes_ten_lines_and_a_solver_twenty_five():
     schedule, solver = (code for _, code in examples(DOCS / "extending.md") if "@ss.register" in code)
     assert len(schedule.splitlines()) <= 10
     assert len(solver.splitlines()) <= 25
-
-
-def test_the_reference_names_all_that_is_public():
-    text = (DOCS / "reference.md").read_text("utf-8")
-    modules = (ss.schedules, ss.preconditioning, ss.densities, ss.weights, ss.grids, ss.solvers, ss.networks)
-    classes = [getattr(module, name) for module in modules for name in module.__all__]
-    ours = [registry._names[cls]["name"] for cls in classes if cls in registry._names]
-    wanted = [*(f"`ss.{name}" for name in ss.__all__), *(f"`{name}`" for name in ours)]
-    wanted += [f"`{command.callback.__name__}" for command in app.registered_commands]
-    assert [name for name in wanted if name not in text] == []
