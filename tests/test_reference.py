@@ -63,9 +63,9 @@ def test_every_option_is_listed_with_its_function():
             assert all(f"`{other}`" in row[0] for other in [*option.aliases, *(option.flags or ())])
 
 
-def test_every_built_in_choice_is_listed_with_its_options():
+def test_every_public_choice_is_listed_with_its_options():
     for cls, names in registry._names.items():
-        if "plugin" not in names:
+        if cls in PUBLIC.values():
             rows = section(f"{registry.kind_of(cls).capitalize()} choices")
             row = re.search(rf"(?m)^\| [^|]*`{names['name']}`.*", rows)
             assert row, f"{names['name']} is missing"

@@ -200,10 +200,12 @@ def section(title: str, introduction: Iterable[str], paths: list[str]) -> Iterat
 def choices() -> Iterator[str]:
     for kind, classes in sorted(registry._classes.items()):
         rows = [
-            (typed_name(cls), link(cls, cls.__name__) if cls in HOMES else "Not public", code(parameters(cls)))
+            (typed_name(cls), link(cls, cls.__name__), code(name for name in parameters(cls) if name != "*"))
             for cls in classes.values()
+            if cls in HOMES
         ]
-        yield from [f"### {kind.capitalize()} choices", table(["Name", "Class", "Options"], sorted(rows))]
+        if rows:
+            yield from [f"### {kind.capitalize()} choices", table(["Name", "Class", "Options"], sorted(rows))]
     yield "### Context"
     yield f"A choice can be given these arguments from the data and the other choices. See {link(ss.register)}."
     yield table(["Kind", "Arguments"], [(kind, code(names)) for kind, names in registry.CONTEXT.items()])
