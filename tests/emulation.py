@@ -151,6 +151,8 @@ class Calls(TorchFunctionMode):
             name in ("as_tensor", "tensor") and isinstance(arguments[0], Tensor) and options.get("device")
         ):
             return self._convert(name, arguments[0], arguments[1:], options)
+        if name == "__deepcopy__":  # it copies the storage, which no operator sees
+            return placed(function(*arguments, **options), on_device(arguments[0]))
         if name == "_parse_to":
             return function(*arguments, **options)
         given = any(map(on_device, tensors_in([*arguments, *options.values()])))

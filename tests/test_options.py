@@ -114,6 +114,7 @@ def test_the_standard_and_the_earlier_names_are_one_option_or_choice(tmp_path):
     assert torch.equal(standard.sample(2, nfe=3, given=VECTORS), standard.sample(2, evals=3, condition=VECTORS))
     with pytest.raises(ss.InputError, match="evals and nfe are one option"):
         standard.sample(nfe=3, evals=4)
+    assert ss.tune(standard, nfe=2, condition=VECTORS[:8], teachers=8, trials=1, quiet=True).evals == 2
 
 
 def test_a_plugin_that_already_had_a_standard_name_keeps_it(tmp_path, monkeypatch):

@@ -94,7 +94,7 @@ def test_what_a_masked_array_hides_does_not_decide():
     hidden = np.tri(16, k=-12, dtype=bool)
     mask, printed = read(np.ma.masked_array(STROKE, hidden))
     assert np.array_equal(mask, STROKE | hidden)
-    assert "declared gaps are filled in too" in printed
+    assert "declared gaps are inpainted too" in printed
 
 
 def test_each_mask_of_a_folder_is_judged_alone_and_paired_by_name(tmp_path):

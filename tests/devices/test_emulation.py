@@ -9,7 +9,7 @@ from tiny import TABLE, train
 import sigmaspace as ss
 from sigmaspace.maths import calculus, denoiser
 from sigmaspace.maths.schedules import learned
-from sigmaspace.maths.tensors import levels_for
+from sigmaspace.maths.tensors import batched_sigma
 from sigmaspace.networks import MLP
 
 CLIP = torch.nn.utils.clip_grad_norm_
@@ -32,7 +32,11 @@ def with_host_generator(batch, generator):
 
 
 MISTAKES = {
-    "levels left on the host": ("cuda", "mixes", (denoiser, "levels_for", lambda sigma, x: levels_for(sigma, x).cpu())),
+    "levels left on the host": (
+        "cuda",
+        "mixes",
+        (denoiser, "batched_sigma", lambda sigma, x: batched_sigma(sigma, x).cpu()),
+    ),
     "a tensor made on the host": ("mps", "mixes", after_the_network(lambda y: y + torch.zeros(y.shape))),
     "a host tensor indexed": ("cuda", "mixes", after_the_network(lambda y: y + torch.zeros(3)[y.argmax(1)].sum())),
     "the host's generator": ("cuda", "generator on the wrong device", (ss.Draws, "like", with_host_generator)),

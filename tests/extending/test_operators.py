@@ -51,7 +51,7 @@ def test_a_prior_with_no_inverse_refuses_inversion(model):
 
 
 def test_the_default_estimate_of_the_kl_divergence_is_unbiased():
-    prior, y, sigma = ss.priors.Isotropic(), torch.full([100_000, 1], 0.7), torch.tensor(0.8)
+    prior, y, sigma = ss.priors.Isotropic(), torch.full([100_000, 1], 0.7), 0.8
     noise = torch.randn(y.shape, generator=torch.Generator().manual_seed(0))
     exact = torch.distributions.kl_divergence(*map(torch.distributions.Normal, (0.7, 0.0), (0.8, math.hypot(0.8, 0.5))))
     assert ss.Prior.kl(prior, y, noise, sigma).mean() == pytest.approx(float(exact), abs=0.01)

@@ -11,7 +11,7 @@ from sigmaspace.core.base_model import BaseModel
 from sigmaspace.devices import autocast, batch_size
 from sigmaspace.maths.denoiser import Condition, Denoise
 from sigmaspace.maths.guided_denoisers import Interval
-from sigmaspace.maths.tensors import levels_for
+from sigmaspace.maths.tensors import batched_sigma
 
 
 @dataclass(frozen=True)
@@ -56,5 +56,5 @@ class Evaluator:
     def _denoised(self, x: Tensor, sigma: Tensor, condition: Condition, rows: slice) -> Tensor:
         x, sigma = x.to(self.device), sigma[rows] if sigma.ndim else sigma
         # A guidance interval branches on sigma, which stays on the host so that a GPU is never waited for.
-        sigma = sigma if isinstance(self.denoiser, Interval) else levels_for(sigma, x)
+        sigma = sigma if isinstance(self.denoiser, Interval) else batched_sigma(sigma, x)
         return self.denoiser(x, sigma, **{name: values[rows].to(self.device) for name, values in condition.items()})

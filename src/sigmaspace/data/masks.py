@@ -99,7 +99,7 @@ def _with_gaps(marked: np.ndarray, gaps: np.ndarray) -> Reading:
         return marked, []
     if (marked | gaps).all() and not gaps.all():
         return ~gaps, ["the declared gaps are taken for the background, and are kept"]
-    return marked | gaps, ["the declared gaps are filled in too"]
+    return marked | gaps, ["the declared gaps are inpainted too"]
 
 
 def _marked(colours: np.ndarray, alpha: np.ndarray) -> Reading:
@@ -113,12 +113,12 @@ def _marked(colours: np.ndarray, alpha: np.ndarray) -> Reading:
     is_white, is_black = paint.min(-1) >= (1 - TOLERANCE) * white, paint.max(-1) <= TOLERANCE * white
     strokes = painted.mean() <= 0.5
     if is_white.all():
-        return painted, [] if strokes else ["what is white is filled in, and what is transparent is kept"]
+        return painted, [] if strokes else ["what is white is inpainted, and what is transparent is kept"]
     if is_white.any() and is_black.any() and (is_white | is_black).mean() > 0.8:
-        return painted & _white(colours)[0], ["what is white is filled in, and what is black or transparent is kept"]
+        return painted & _white(colours)[0], ["what is white is inpainted, and what is black or transparent is kept"]
     if strokes and (is_black.all() or _is_flat(colours[alpha >= (1 - TOLERANCE) * alpha.max()], white)):
-        return painted, ["the strokes on the transparent layer are filled in"]
-    return ~painted, ["the transparent holes are filled in"]
+        return painted, ["the strokes on the transparent layer are inpainted"]
+    return ~painted, ["the transparent holes are inpainted"]
 
 
 def _is_flat(paint: np.ndarray, white: float) -> bool:
@@ -135,9 +135,9 @@ def _white(colours: np.ndarray) -> Reading:
     if count == 0 or (count == 1 and (has_white or not lit.all())):
         return lit, []
     if count <= FEW_COLOURS and not has_white and not lit.all():
-        return lit, ["all that is not black is filled in"]
+        return lit, ["all that is not black is inpainted"]
     brightness = colours @ np.array(LUMA, np.float32)
-    return brightness > brightness.max() / 2, ["all that is over half as bright as the brightest pixel is filled in"]
+    return brightness > brightness.max() / 2, ["all that is over half as bright as the brightest pixel is inpainted"]
 
 
 def _count_colours(colours: np.ndarray) -> int:

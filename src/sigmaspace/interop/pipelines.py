@@ -45,12 +45,12 @@ class Recorder(DiffusersScheduler):
 
     @property
     def teacher_sigmas(self) -> Tensor:
-        """The teachers' grid, which starts at the model's sigma_max, or for a flow model at the first stock level.
+        """The teachers' grid. It starts at sigma_max, or for a flow model at the first stock noise level.
 
         Other stock grids may start well below sigma_max, especially with few steps.
         """
         sigma_max = float(self._levels.sigmas[0]) if self._stock.is_flow else self.untuned.sigma_max
-        return teaching.levels(self.untuned.sigma_min, sigma_max)
+        return teaching.grid(self.untuned.sigma_min, sigma_max)
 
     def step(
         self,

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from sigmaspace.maths.preconditioning import Operator, Preconditioning
 from sigmaspace.maths.schedules import Schedule
 from sigmaspace.maths.support import FourierFeatures
-from sigmaspace.maths.tensors import at_least_float32, levels_for, per_example
+from sigmaspace.maths.tensors import at_least_float32, batched_sigma, per_example
 from sigmaspace.registry import create
 
 #: Any callable (x [B, ...], sigma [B], **condition) -> the estimate of clean data, shaped like x.
@@ -54,13 +54,13 @@ class Denoiser(nn.Module):
 
     def forward(self, x: Tensor, sigma: Tensor | float, **condition: Tensor) -> Tensor:
         if isinstance(self.preconditioning, Operator):
-            sigma = levels_for(sigma, x)
+            sigma = batched_sigma(sigma, x)
             return self.preconditioning.output(*self._prediction_and_skip(x, sigma, condition), sigma)
         return self.preconditioning.to_denoised(self.predict(x, sigma, **condition), x, sigma)
 
     def predict(self, x: Tensor, sigma: Tensor | float, **condition: Tensor) -> Tensor:
         """The network's own output F, at the unscaled state x."""
-        return self._prediction_and_skip(x, levels_for(sigma, x), condition)[0]
+        return self._prediction_and_skip(x, batched_sigma(sigma, x), condition)[0]
 
     def squared_error(self, y: Tensor, noise: Tensor, sigma: Tensor, **condition: Tensor) -> Tensor:
         """(D(y + sigma noise; sigma) - y)^2 for each element.

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from sigmaspace.errors import InputError
 from sigmaspace.maths.denoiser import Denoise, sigma_range_of
-from sigmaspace.maths.tensors import flat, levels_for, per_example
+from sigmaspace.maths.tensors import batched_sigma, flat, per_example
 
 
 def _shared_range(*denoisers: Denoise) -> tuple[float, float]:
@@ -41,7 +41,7 @@ class ClassifierFree:
             name: torch.cat([value, torch.zeros_like(value) + self.null[name] if name in self.null else value])
             for name, value in condition.items()
         }
-        main, guide = self.denoiser(torch.cat([x, x]), levels_for(sigma, x).repeat(2), **both).chunk(2)
+        main, guide = self.denoiser(torch.cat([x, x]), batched_sigma(sigma, x).repeat(2), **both).chunk(2)
         return torch.lerp(guide, main, self.weight)
 
 
@@ -82,7 +82,7 @@ class Tilted:
     gradient: Callable[[Tensor], Tensor]
 
     def __call__(self, x: Tensor, sigma: Tensor | float, **condition: Tensor) -> Tensor:
-        sigma = levels_for(sigma, x)
+        sigma = batched_sigma(sigma, x)
         with torch.enable_grad():
             x = x.detach().requires_grad_()
             tracked = self.denoiser(x, sigma, **condition)
@@ -117,7 +117,7 @@ class Interval:
 
     def __call__(self, x: Tensor, sigma: Tensor | float, **condition: Tensor) -> Tensor:
         inside = torch.as_tensor((self.low < sigma) & (sigma <= self.high))
-        sigma = levels_for(sigma, x)
+        sigma = batched_sigma(sigma, x)
         if not inside.any():
             return self.plain(x, sigma, **condition)
         guided = self.guided(x, sigma, **condition)

@@ -11,7 +11,7 @@ from sigmaspace.errors import InputError
 from sigmaspace.maths.denoiser import Denoise
 from sigmaspace.maths.schedules import Schedule
 from sigmaspace.maths.solvers.base import Evaluations, Solver, Step
-from sigmaspace.maths.tensors import at_least_float32, levels_for
+from sigmaspace.maths.tensors import at_least_float32, batched_sigma
 from sigmaspace.registry import create
 
 Noise = Callable[[Tensor], Tensor]
@@ -69,7 +69,7 @@ def solve(
             x, sigma = requests.send(reply)
         except StopIteration as finished:
             return torch.stack(states) if trajectory else finished.value
-        denoised = denoiser(x, sigma if host_sigma else levels_for(sigma, x))
+        denoised = denoiser(x, sigma if host_sigma else batched_sigma(sigma, x))
         if denoised.shape != x.shape:
             raise InputError(
                 f"The denoiser returned shape {tuple(denoised.shape)} for x of shape {tuple(x.shape)}. It must return "

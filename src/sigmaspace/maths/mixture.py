@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from sigmaspace.errors import InputError
-from sigmaspace.maths.tensors import flat, levels_for
+from sigmaspace.maths.tensors import batched_sigma, flat
 
 
 class GaussianMixture(nn.Module):
@@ -63,7 +63,7 @@ class GaussianMixture(nn.Module):
 
     def _components(self, x: Tensor, sigma: Tensor | float) -> tuple[Tensor, Tensor, Tensor]:
         """Return x - m_k [B, K, d], the variances c_k^2 + sigma^2 [B, K], and ln(w_k N_k(x)) [B, K]."""
-        sigma = levels_for(sigma, x)
+        sigma = batched_sigma(sigma, x)
         offsets = flat(x)[:, None] - flat(self.means).to(sigma)
         variances = self.stds.to(sigma) ** 2 + sigma[:, None] ** 2
         log_normal = -(offsets.square().sum(-1) / variances + offsets.shape[-1] * (2 * math.pi * variances).log()) / 2

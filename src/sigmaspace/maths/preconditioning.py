@@ -14,7 +14,7 @@ from sigmaspace.errors import require_positive
 from sigmaspace.maths import schedules
 from sigmaspace.maths.batch import Batch
 from sigmaspace.maths.schedules import Schedule
-from sigmaspace.maths.tensors import levels_for, per_example
+from sigmaspace.maths.tensors import batched_sigma, per_example
 from sigmaspace.registry import register
 
 __all__ = [
@@ -62,12 +62,12 @@ class Preconditioning:
 
     def to_denoised(self, prediction: Tensor, x: Tensor, sigma: Tensor | float) -> Tensor:
         """D = c_skip x + c_out F. `prediction` and the unscaled `x` are [B, ...]; sigma is [B]."""
-        sigma = per_example(levels_for(sigma, x), x)
+        sigma = per_example(batched_sigma(sigma, x), x)
         return self.c_skip(sigma) * x + self.c_out(sigma) * prediction
 
     def from_denoised(self, denoised: Tensor, x: Tensor, sigma: Tensor | float) -> Tensor:
         """F = (D - c_skip x) / c_out: any denoiser's output, read as this type."""
-        sigma = per_example(levels_for(sigma, x), x)
+        sigma = per_example(batched_sigma(sigma, x), x)
         return (denoised - self.c_skip(sigma) * x) / self.c_out(sigma)
 
     def target(self, y: Tensor, noise: Tensor, sigma: Tensor) -> Tensor:
@@ -143,10 +143,10 @@ class Operator(Preconditioning):
         return EDM(self.sigma_data).c_in(sigma)
 
     def to_denoised(self, prediction: Tensor, x: Tensor, sigma: Tensor | float) -> Tensor:
-        return self.output(prediction, self.skip(x, sigma := levels_for(sigma, x)), sigma)
+        return self.output(prediction, self.skip(x, sigma := batched_sigma(sigma, x)), sigma)
 
     def from_denoised(self, denoised: Tensor, x: Tensor, sigma: Tensor | float) -> Tensor:
-        return (denoised - self.skip(x, sigma := levels_for(sigma, x))) / per_example(self.c_out(sigma), x)
+        return (denoised - self.skip(x, sigma := batched_sigma(sigma, x))) / per_example(self.c_out(sigma), x)
 
     def target(self, y: Tensor, noise: Tensor, sigma: Tensor) -> Tensor:
         return self.from_denoised(y, y + per_example(sigma, y) * noise, sigma)

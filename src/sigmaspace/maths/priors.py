@@ -19,8 +19,8 @@ class Prior:
     """The model's distribution p(x; sigma) of x = y + sigma noise at the first noise level.
 
     A subclass defines `sample`, and `log_prob` if it is to be scored. The closer it is to the
-    noisy data, the lower `sigma_max` can be. In each method, `sigma` is a 0-d tensor and the
-    other tensors are [B, ...] in the model's space, on any device and in any precision.
+    noisy data, the lower `sigma_max` can be. In each method, `sigma` is a number, and the
+    tensors are [B, ...] in the model's space, on any device and in any precision.
     """
 
     kind: ClassVar[str] = "prior"
@@ -30,23 +30,23 @@ class Prior:
         return self
 
     def sample(
-        self, noise: Tensor, sigma: Tensor, randn_like: Callable[[Tensor], Tensor], **condition: Tensor
+        self, noise: Tensor, sigma: float, randn_like: Callable[[Tensor], Tensor], **condition: Tensor
     ) -> Tensor:
         """Turn unit Gaussian `noise` into a draw of x. `randn_like` draws more from each sample's own stream."""
         raise NotImplementedError
 
-    def to_noise(self, x: Tensor, sigma: Tensor, **condition: Tensor) -> Tensor:
+    def to_noise(self, x: Tensor, sigma: float, **condition: Tensor) -> Tensor:
         """The inverse of `sample`, which inversion and interpolation need."""
         raise InputError(f"The prior {type(self).__name__} cannot be inverted. Define its `to_noise` method.")
 
-    def log_prob(self, x: Tensor, sigma: Tensor, **condition: Tensor) -> Tensor:
+    def log_prob(self, x: Tensor, sigma: float, **condition: Tensor) -> Tensor:
         """ln p(x; sigma), for each example [B], or for each element if the elements are independent."""
         raise InputError(f"The prior {type(self).__name__} gives no likelihood. Define its `log_prob` method.")
 
-    def kl(self, y: Tensor, noise: Tensor, sigma: Tensor, **condition: Tensor) -> Tensor:
+    def kl(self, y: Tensor, noise: Tensor, sigma: float, **condition: Tensor) -> Tensor:
         """KL(N(y, sigma^2) || p), shaped as `log_prob` is. By default it is an unbiased estimate from `noise`."""
         log_p = self.log_prob(y + sigma * noise, sigma, **condition)
-        log_q = -(noise**2 + math.log(2 * math.pi)) / 2 - sigma.log()
+        log_q = -(noise**2 + math.log(2 * math.pi)) / 2 - math.log(sigma)
         return (log_q if log_p.ndim > 1 else log_q.flatten(1).sum(1)) - log_p
 
 
@@ -61,18 +61,18 @@ class Isotropic(Prior):
         require_positive(sigma_data=self.sigma_data)
 
     def sample(
-        self, noise: Tensor, sigma: Tensor, randn_like: Callable[[Tensor], Tensor], **condition: Tensor
+        self, noise: Tensor, sigma: float, randn_like: Callable[[Tensor], Tensor], **condition: Tensor
     ) -> Tensor:
         return noise * self._std(sigma)
 
-    def to_noise(self, x: Tensor, sigma: Tensor, **condition: Tensor) -> Tensor:
+    def to_noise(self, x: Tensor, sigma: float, **condition: Tensor) -> Tensor:
         return x / self._std(sigma)
 
-    def log_prob(self, x: Tensor, sigma: Tensor, **condition: Tensor) -> Tensor:
+    def log_prob(self, x: Tensor, sigma: float, **condition: Tensor) -> Tensor:
         return -((x / self._std(sigma)) ** 2 + math.log(2 * math.pi)) / 2 - math.log(self._std(sigma))
 
-    def kl(self, y: Tensor, noise: Tensor, sigma: Tensor, **condition: Tensor) -> Tensor:
-        return prior_kl(y, sigma, self.sigma_data)
+    def kl(self, y: Tensor, noise: Tensor, sigma: float, **condition: Tensor) -> Tensor:
+        return prior_kl(y, y.new_tensor(sigma), self.sigma_data)
 
-    def _std(self, sigma: Tensor) -> float:
-        return math.hypot(float(sigma), self.sigma_data)
+    def _std(self, sigma: float) -> float:
+        return math.hypot(sigma, self.sigma_data)

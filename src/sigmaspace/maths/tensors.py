@@ -36,7 +36,7 @@ def to_like(values: Tensor, like: Tensor) -> Tensor:
     return (values.to(like.device) if values.is_mps else values).to(like)
 
 
-def levels_for(sigma: Tensor | float, x: Tensor) -> Tensor:
+def batched_sigma(sigma: Tensor | float, x: Tensor) -> Tensor:
     """One noise level sigma per example of x, on its device, in float32 or better."""
-    levels = torch.as_tensor(sigma, dtype=working_type(x))
-    return levels.to(x.device, non_blocking=x.is_cuda).reshape(-1).expand(x.shape[0])
+    sigmas = torch.as_tensor(sigma, dtype=working_type(x))
+    return sigmas.to(x.device, non_blocking=x.is_cuda).reshape(-1).expand(x.shape[0])

@@ -126,10 +126,11 @@ def only(group: type[Group], given: Mapping[str, Any]) -> Group:
     return cast(Group, {name: value for name, value in given.items() if name in group.__annotations__})
 
 
-def accepts(group: Any) -> Callable[[Function], Function]:
+def accepts(group: Any, **other_names: str) -> Callable[[Function], Function]:
     """Decorator for a function that takes `**options: Unpack[group]`.
 
     It checks the keywords of each call, and lists them in the function's signature and docstring, for `help`.
+    `other_names` are aliases of the function's own parameters, such as nfe="evals".
     """
     options = declared(group)
 
@@ -141,8 +142,9 @@ def accepts(group: Any) -> Callable[[Function], Function]:
         @functools.wraps(function)
         def checking(*arguments: Any, **keywords: Any) -> Any:
             named = {name: keywords.pop(name) for name in own_names if name in keywords}
+            aliased = {name: keywords.pop(alias) for alias, name in other_names.items() if alias in keywords}
             known = {name: Option("") for name in own_names} | options  # so that these are suggested too
-            return function(*arguments, **named, **checked(known, keywords, function.__name__))
+            return function(*arguments, **named, **aliased, **checked(known, keywords, function.__name__))
 
         keywords = [
             inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=option.default, annotation=option.type)

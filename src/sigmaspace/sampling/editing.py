@@ -104,7 +104,7 @@ def invert(job: SamplingJob, examples: Any, trajectory: bool = False) -> Tensor:
 
         states = job.integrate(rows, rising, start=start, trajectory=trajectory)
         states = states if trajectory else states[None]
-        return torch.stack([prior.to_noise(x, rising[-1], **conditions[0]) for x in states]).cpu()
+        return torch.stack([prior.to_noise(x, float(rising[-1]), **conditions[0]) for x in states]).cpu()
 
     noise = torch.cat([inverted(rows) for rows in job.batches()], dim=1)
     return noise if trajectory else noise[0]
@@ -125,7 +125,7 @@ def interpolate(model: BaseModel, first: Any, last: Any, **options: Unpack[EditO
         noise = slerp(a[indices // n], b[indices // n], indices % n / (n - 1)).to(model.device)
 
         def start(_: Tensor, condition: Condition) -> Tensor:
-            return model.prior.sample(noise, job.sigmas[0], SeededNoise(job.seeds[rows]), **condition)
+            return model.prior.sample(noise, float(job.sigmas[0]), SeededNoise(job.seeds[rows]), **condition)
 
         return job.decoded(job.integrate(rows, start=start, report=report), rows)
 

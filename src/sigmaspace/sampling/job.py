@@ -120,7 +120,7 @@ class SamplingJob:
         noise = streams(torch.empty(len(streams.generators), *model.codec.shape))
         noise = noise if self.starts is None else torch.from_numpy(np.array(self.starts[rows], dtype=np.float32))
         noise, condition = noise.to(model.device), self.conditioning.arguments(rows, streams)
-        x = start(noise, condition) if start else model.prior.sample(noise, sigmas[0], streams, **condition)
+        x = start(noise, condition) if start else model.prior.sample(noise, float(sigmas[0]), streams, **condition)
 
         def denoise(x: Tensor, sigma: Tensor) -> Tensor:
             particles = len(x) // len(noise)  # a solver may evaluate several for each sample

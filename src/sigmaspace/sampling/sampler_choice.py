@@ -20,10 +20,9 @@ def choose_sampler(
 ) -> tuple[Sampler, TunedSampler | None]:
     """Each call of the denoiser costs `passes` evaluations. `purpose` says what a tuned sampler must be fitted for."""
     changes: dict[str, Any] = dict(only(SamplerOptions, options))
-    given, look, paper, evals = *map(changes.pop, ("sampler", "tuned", "paper"), [None] * 3), options.get("evals")
-    changes.pop("noise", None)
-    candidates = []
-    if given is None and look and evals and not changes and not paper:
+    given, use_tuned, paper, _ = (changes.pop(name, None) for name in ("sampler", "tuned", "paper", "noise"))
+    evals, candidates = options.get("evals"), []
+    if given is None and use_tuned and evals and not changes and not paper:
         candidates = stored_for(model, evals)
     elif given is not None and not isinstance(given, Sampler):
         if ignored := sorted([*changes, *["paper"] * paper]):

@@ -57,7 +57,7 @@ def stored_for(model: BaseModel, evals: int) -> list[TunedSampler]:
         try:
             found.append(TunedSampler.load(path))
         except InputError as error:
-            notify(f"{error} It is passed over.")
+            notify(f"{error} It is skipped.")
     return found
 
 

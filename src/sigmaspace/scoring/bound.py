@@ -12,7 +12,7 @@ from sigmaspace.errors import InputError
 from sigmaspace.maths import grids, variational
 from sigmaspace.maths.calculus import interpolate
 from sigmaspace.maths.schedules import Learned, Table
-from sigmaspace.maths.tensors import levels_for, per_example
+from sigmaspace.maths.tensors import batched_sigma, per_example
 from sigmaspace.models.scored_data import ScoredData
 
 DECODERS = ("vdm", "ddpm")
@@ -47,26 +47,27 @@ class PilotEstimate:
         self.y, self.condition = examples.batch(rows, generator)
         self.noise = torch.randn(self.y.shape, generator=generator)
         self.sigmas = grids.Geometric()(count, low, high)[:-1].flip(0)
-        starts = [(self.y + sigma * self.noise, levels_for(sigma, self.y)) for sigma in self.sigmas]
+        starts = [(self.y + sigma * self.noise, batched_sigma(sigma, self.y)) for sigma in self.sigmas]
         self.denoised = [examples.evaluator(x, sigma, **self.condition) for x, sigma in starts]
-        #: The diffusion term for each unit of ln(sigma): [levels, examples].
+        #: The diffusion term for each unit of ln(sigma): [noise levels, examples].
         self.rates = (
             torch.stack([self.support.mean((d - self.y) ** 2) for d in self.denoised]) / self.sigmas[:, None] ** 2
         )
 
     @cached_property
     def diffusion(self) -> Tensor:
-        """The diffusion term from the lowest level up to each."""
+        """The diffusion term from the lowest noise level up to each."""
         return torch.cat([torch.zeros(1), torch.cumulative_trapezoid(self.rates.mean(1), self.sigmas.log())])
 
     @cached_property
     def prior(self) -> Tensor:
-        """The prior term, were the bound to end at each level."""
-        terms = [self.examples.model.prior.kl(self.y, self.noise, sigma, **self.condition) for sigma in self.sigmas]
+        """The prior term, were the bound to end at each noise level."""
+        kl = self.examples.model.prior.kl
+        terms = [kl(self.y, self.noise, sigma, **self.condition) for sigma in self.sigmas.tolist()]
         return torch.stack([self.support.per_dimension(term, self.y).mean() for term in terms])
 
     def reconstruction(self, index: int, name: str | None = None, std: float | None = None) -> tuple[float, Decoder]:
-        """The least reconstruction term at one level, and the decoder that gives it."""
+        """The least reconstruction term at one noise level, and the decoder that gives it."""
         y, sigma, denoised = self.y.double(), self.sigmas[index], self.denoised[index].double()
         spread = max(float(sigma * self.rates[index].mean().sqrt()), 1e-12)
         stds = [std] if std else [float(f"{spread * 1.07**power:.3g}") for power in range(-12, 4)]
@@ -78,7 +79,7 @@ class PilotEstimate:
         return min((float(self.support.mean(cost).mean()), decoder) for decoder, cost in costs.items())
 
     def errors(self, sigmas: Tensor) -> Tensor:
-        """The mean squared error at any levels, by interpolation."""
+        """The mean squared error at any noise levels, by interpolation."""
         return interpolate(sigmas.log(), self.sigmas.log(), self.rates.mean(1).clamp(min=1e-30).log()).exp() * sigmas**2
 
 
@@ -86,13 +87,13 @@ class PilotEstimate:
 class Bound:
     """An unbiased estimator of the bound's terms, in nats per dimension.
 
-    The diffusion term is a sum over the intervals between `levels`. With `weights` each is one step,
+    The diffusion term is a sum over the intervals between `sigmas`. With `weights` each is one step,
     which costs its weight times the error at its upper end, plus a share of `constant`. Without them it
     is the integral of (D - y)^2 / sigma^3. Intervals are drawn in proportion to `shares`.
     """
 
     examples: ScoredData
-    levels: Tensor
+    sigmas: Tensor
     shares: Tensor
     decoder: Decoder
     weights: Tensor | None = None
@@ -106,18 +107,18 @@ class Bound:
         return {
             "decoder": self.decoder.name,
             "decoder_std": self.decoder.std,
-            "sigma_min": float(self.levels[0]),
-            "sigma_max": float(self.levels[-1]),
+            "sigma_min": float(self.sigmas[0]),
+            "sigma_max": float(self.sigmas[-1]),
             "steps": None if self.weights is None else len(self.weights),
         }
 
     def __call__(self, rows: Tensor, generator: torch.Generator) -> Tensor:
         """One draw for each of these examples: [rows, terms]."""
         (y, condition), model = self.examples.batch(rows, generator), self.examples.model
-        support, low = model.codec.support, self.levels[0]
+        support, low, high = model.codec.support, self.sigmas[0], float(self.sigmas[-1])
 
         def denoised(sigma: Tensor, noise: Tensor) -> Tensor:
-            sigma = levels_for(sigma, y)
+            sigma = batched_sigma(sigma, y)
             return self.examples.evaluator(y + per_example(sigma, y) * noise, sigma, **condition).double()
 
         noise, *noises = torch.randn(STRATA + 1, *y.shape, generator=generator)
@@ -129,23 +130,23 @@ class Bound:
         for stratum, noise in enumerate(noises):
             sigma, weight = self._draw((stratum + torch.rand(len(y), generator=generator).double()) / STRATA)
             diffusion += weight * support.mean((denoised(sigma, noise) - y) ** 2) / STRATA
-        prior = support.per_dimension(model.prior.kl(y.double(), noise.double(), self.levels[-1], **condition), y)
+        prior = support.per_dimension(model.prior.kl(y.double(), noise.double(), high, **condition), y)
         return torch.stack([support.mean(reconstruction) - self.examples.log_det(rows), prior, diffusion], dim=1)
 
     def _draw(self, uniform: Tensor) -> tuple[Tensor, Tensor]:
         """Levels, and the weights that make their squared errors unbiased."""
         cumulative = self.shares.cumsum(0)
         index = torch.searchsorted(cumulative, uniform).clamp(max=len(cumulative) - 1)
-        upper, share = self.levels[index + 1], self.shares[index]
+        upper, share = self.sigmas[index + 1], self.shares[index]
         if self.weights is not None:
             return upper, self.weights[index] / share
-        width = (upper / self.levels[index]).log()
+        width = (upper / self.sigmas[index]).log()
         sigma = upper * (width * (uniform - cumulative[index]) / share).exp()
         return sigma, width / (share * sigma**2)
 
 
-def step_levels(schedule: Any, steps: int, low: float, high: float) -> Tensor:
-    """The rising levels of a bound with T steps: even in time if the model has steps of its own, or else geometric."""
+def step_sigmas(schedule: Any, steps: int, low: float, high: float) -> Tensor:
+    """The rising noise levels of a bound with T steps. They are geometric, unless the model has steps of its own."""
     grid = grids.Uniform(schedule) if isinstance(schedule, Table | Learned) else grids.Geometric()
     return grid(steps + 1, low, high)[:-1].flip(0)
 
@@ -174,7 +175,7 @@ def choose_bound(
             raise InputError("The paper's bound has its own steps, decoder and ends. Remove those flags.")
         if isinstance(schedule, Table):
             steps = int(((schedule.sigmas > low * 1.000001) & (schedule.sigmas <= high * 1.000001)).sum())
-            first, second = step_levels(schedule, steps, low, high)[:2]
+            first, second = step_sigmas(schedule, steps, low, high)[:2]
             decoder, decoder_std = "ddpm", float(variational.posterior(first, first, second, first)[1].sqrt())
         else:
             steps, decoder = getattr(examples.model.objective, "timesteps", None), "vdm"
@@ -196,12 +197,12 @@ def choose_bound(
         for last in range(highest if paper or sigma_max else first + 1, highest + 1)
     )
     low, high = float(pilot.sigmas[first]), float(pilot.sigmas[last])
-    levels = step_levels(schedule if steps else None, steps or BINS, low, high)
-    uppers, lowers = levels[1:], levels[:-1]
+    sigmas = step_sigmas(schedule if steps else None, steps or BINS, low, high)
+    uppers, lowers = sigmas[1:], sigmas[:-1]
     variance = variational.ddpm_variance(uppers, lowers) if paper and isinstance(schedule, Table) else None
     constants = variational.step_kl(torch.zeros_like(uppers), uppers, lowers, variance)
     weights = variational.step_kl(torch.ones_like(uppers), uppers, lowers, variance) - constants
     expected = weights * pilot.errors(uppers)
     # A tenth of the draws ignore the pilot, in case it missed something.
     shares = 0.9 * expected / expected.sum() + 0.1 / len(expected)
-    return Bound(examples, levels, shares, costs[first][1], weights if steps else None, float(constants.sum()))
+    return Bound(examples, sigmas, shares, costs[first][1], weights if steps else None, float(constants.sum()))

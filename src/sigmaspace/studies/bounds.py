@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from sigmaspace.maths.variational import step_kl
-from sigmaspace.scoring.bound import PilotEstimate, step_levels
+from sigmaspace.scoring.bound import PilotEstimate, step_sigmas
 from sigmaspace.studies.figures import Lines, Result
 from sigmaspace.studies.subject import Subject
 
@@ -14,7 +14,7 @@ BITS = 1 / math.log(2)
 
 
 def terms(subjects: Sequence[Subject]) -> Result:
-    """What each level adds to the diffusion term, and what the other two would be if the bound ended there."""
+    """What each noise level adds to the diffusion term, and what the other two would be if the bound ended there."""
     rows = []
     for subject in subjects:
         pilot = _pilot(subject)
@@ -33,15 +33,15 @@ def terms(subjects: Sequence[Subject]) -> Result:
 
 
 def steps(subjects: Sequence[Subject]) -> Result:
-    """Every T shares one measured curve of error against level, so the points differ by T alone."""
+    """Every T shares one measured curve of error against noise level, so the points differ by T alone."""
     rows = []
     for subject in subjects:
         pilot = _pilot(subject)
         ends = pilot.reconstruction(0)[0] + float(pilot.prior[-1])
 
         def bound(count: int, pilot: PilotEstimate = pilot, ends: float = ends) -> float:
-            levels = step_levels(pilot.examples.model.schedule, count, *pilot.sigmas[[0, -1]].tolist())
-            return BITS * (ends + float(step_kl(pilot.errors(levels[1:]), levels[1:], levels[:-1]).sum()))
+            sigmas = step_sigmas(pilot.examples.model.schedule, count, *pilot.sigmas[[0, -1]].tolist())
+            return BITS * (ends + float(step_kl(pilot.errors(sigmas[1:]), sigmas[1:], sigmas[:-1]).sum()))
 
         limit = bound(10 * STEPS[-1])
         rows += [

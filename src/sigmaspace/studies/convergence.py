@@ -36,8 +36,8 @@ def decay() -> Result:
     rows = []
     for name in ("euler", "heun"):
         for evaluations in (8, 16, 32, 64, 128, 256, 512):
-            levels = torch.linspace(1, 2, evaluations // create("solver", name).cost + 1, dtype=torch.float64)
-            error = abs(float(solve(denoiser, levels.new_ones(1), levels, name)) - math.exp(-2))
+            sigmas = torch.linspace(1, 2, evaluations // create("solver", name).cost + 1, dtype=torch.float64)
+            error = abs(float(solve(denoiser, sigmas.new_ones(1), sigmas, name)) - math.exp(-2))
             rows.append({"solver": name, "evaluations": evaluations, "error": error})
     title = "dx = -2 x dt: Euler's error has slope -1, and Heun's -2"
     return Result(rows, Lines(title, "solver", "evaluations", ["error"], log=["evaluations", "error"]))

@@ -13,7 +13,7 @@ from sigmaspace.maths.densities import Density, Uniform
 from sigmaspace.maths.integration import solve
 from sigmaspace.maths.objectives import VariationalBound, squared_error
 from sigmaspace.maths.solvers import Churn
-from sigmaspace.maths.tensors import levels_for
+from sigmaspace.maths.tensors import batched_sigma
 from sigmaspace.scoring.wasserstein import distance
 from sigmaspace.studies.figures import REAL_DATA, Lines, Result, grouped
 from sigmaspace.studies.subject import Subject
@@ -24,16 +24,16 @@ CHURN_STEPS = 16
 CHURNS = (0, 1, 2, 4, 7)  # 16 steps reach the cap of sqrt(2) - 1 at 6.6
 S_NOISE = 1.007
 CHURN_VARIANTS: dict[str, dict[str, Any]] = {
-    "all levels": {},
+    "all noise levels": {},
     "sigma 0.05 to 1": {"s_tmin": 0.05, "s_tmax": 1.0},
-    f"all levels, S_noise {S_NOISE}": {"s_noise": S_NOISE},
+    f"all noise levels, S_noise {S_NOISE}": {"s_noise": S_NOISE},
     f"sigma 0.05 to 1, S_noise {S_NOISE}": {"s_tmin": 0.05, "s_tmax": 1.0, "s_noise": S_NOISE},
 }
 DRIFT_SIGMA, DRIFT_ROUNDS, DRIFT_MEASUREMENTS = 0.2, 64, 8
 
 
 def loss(subjects: Sequence[Subject]) -> Result:
-    """The error at each level under EDM's weight, whatever a model was trained with, so that models compare."""
+    """The error at each noise level under EDM's weight, whatever a model was trained with, so that models compare."""
     rows = []
     for subject in subjects:
         y, objective = subject.examples, subject.model.objective
@@ -50,7 +50,7 @@ def loss(subjects: Sequence[Subject]) -> Result:
             half = float(sigmas[1].log() - sigmas[0].log()) / 2
             densities = ((drawn - sigmas.log()[:, None]).abs() < half).double().mean(1) / (2 * half)
         for sigma, share in zip(sigmas, densities.tolist(), strict=True):
-            error = squared_error(subject.denoise, y, noise, levels_for(sigma, y)).mean()
+            error = squared_error(subject.denoise, y, noise, batched_sigma(sigma, y)).mean()
             weighted = float(weights.EDM()(sigma) * error)
             rows.append({"model": subject.name, "sigma": float(sigma), "loss": weighted, "training_density": share})
     lines = Lines("The loss at each noise level, and the training density", "model", "sigma", ["loss"], ["sigma"])
@@ -101,7 +101,7 @@ def churn(subject: Subject) -> Result:
 
 
 def drift(subject: Subject) -> Result:
-    """Noise is added and removed again and again at one level, which should leave the distribution as it is."""
+    """Noise is added and removed again and again at one noise level, which should leave the distribution as it is."""
     low, high = subject.sigma_range
     sigma = min(max(DRIFT_SIGMA, low), high / 2)
     raised, rows = math.sqrt(2) * sigma, []

@@ -85,7 +85,7 @@ class Subject:
             return torch.randn(x.shape, generator=generator).to(x)
 
         condition = self.source.condition(torch.arange(count) % len(self.source))
-        starts = self.model.prior.sample(starts, sigmas[0], randn_like, **condition)
+        starts = self.model.prior.sample(starts, float(sigmas[0]), randn_like, **condition)
         return solve(
             lambda x, sigma: self.denoise(x, sigma, precision), starts, sigmas, *choices, noise=generator, **options
         )

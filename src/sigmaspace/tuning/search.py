@@ -16,7 +16,7 @@ from sigmaspace.recipes.sampler import Sampler
 from sigmaspace.tuning.fitting import Fitting
 from sigmaspace.tuning.teachers import Teachers
 
-#: Runs a solver over some levels, from the starts of some teachers, and returns the samples.
+#: Runs a solver over some noise levels, from the starts of some teachers, and returns the samples.
 Pass = Callable[[Solver, Tensor, slice], Tensor]
 #: The logarithms of the first and the last noise level, and two bends of the even spacing between them.
 Point = tuple[float, ...]
@@ -44,7 +44,7 @@ def require_sensible(evals: int, teachers: int | None, trials: int | None) -> No
 
 @dataclass
 class Search:
-    """The first `fitted` teachers are learnt from, and the first `searched` of them rank the levels.
+    """The first `fitted` teachers are learnt from, and the first `searched` of them rank the noise levels.
 
     `tried` keeps each trial's score, so that an interrupted search can be replayed. `clamp` says whether
     `run` clamps each x0 estimate, as the tuned sampler then must.
@@ -111,7 +111,7 @@ class Search:
         margin = (highest - lowest) / 100
         first = min(max(point[0], lowest + 2 * margin), highest - margin * (1 if self.opening else 5))
         last = min(max(point[1], lowest), first - margin)
-        # These limits keep the levels falling.
+        # These limits keep the noise levels falling.
         bend = min(max(point[2], -0.9), 0.9)
         return first, last, bend, min(max(point[3], abs(bend) - 0.95), 0.95)
 

@@ -19,7 +19,7 @@ SOLVER = solvers.UniPC3()
 HIGH_FREQUENCY = 0.5
 
 
-def levels(sigma_min: float, sigma_max: float) -> Tensor:
+def grid(sigma_min: float, sigma_max: float) -> Tensor:
     return grids.Geometric()(STEPS, sigma_min, sigma_max)
 
 

@@ -33,14 +33,14 @@ from sigmaspace.tuning.teachers import Teachers
 #: Nominal seconds at the speed of training, which sampling more than doubles.
 TEACHING_SECONDS, SEARCH_SECONDS = 620, 300
 FEWEST_TEACHERS, MOST_TEACHERS, MOST_TRIALS = 16, 1024, 40
-#: Of all the teachers' states at one level: enough for a fit, and the most that memory is asked to hold.
+#: Of all the teachers' states at one noise level: enough for a fit, and the most that memory is asked to hold.
 ENOUGH_ELEMENTS, MOST_ELEMENTS = 2**19, 2**23
 HELD_OUT_SHARE = 1 / 8
 #: Far from the seeds that people sample with.
 FIRST_SEED = SEEDS - 2**20
 
 
-@accepts(TuneOptions)
+@accepts(TuneOptions, nfe="evals")
 @torch.no_grad()
 def tune(
     model: Model, evals: int, out: str | os.PathLike[str] | None = None, **options: Unpack[TuneOptions]
@@ -51,7 +51,7 @@ def tune(
 
     Args:
         model: the model to fit a sampler to.
-        evals: the budget of function evaluations (NFE) for each sample.
+        evals: the budget of function evaluations (NFE) for each sample. It is also named `nfe`.
         out: the file to write. By default it is stored with the model, where `sample(evals=...)` finds it.
     """
     options = with_defaults(TuneOptions, options)
@@ -79,16 +79,16 @@ def tune(
     # Whether `sampling.integrate` clamps is up to its sampler, so all that is scored here follows that one.
     default, codec = sampling.sampler, model.codec
     rivals = untuned_rivals(default, calls)
-    sigmas = teaching.levels(default.sigma_min, default.sigma_max)
+    sigmas = teaching.grid(default.sigma_min, default.sigma_max)
     cache = JobCache.of("teachers", sampling, sigmas)
     with Progress("Teachers", quiet) as progress:
         states = _teacher_states(sampling, sigmas, cache, progress)
     with Progress("Tuning", quiet) as progress:
         done, work = 0, trials * searched + fitted + (1 + len(rivals)) * (count - fitted)
 
-        def run(solver: Solver, levels: Tensor, rows: slice) -> Tensor:
+        def run(solver: Solver, grid: Tensor, rows: slice) -> Tensor:
             nonlocal done
-            samples = sampling.integrate(slice(*rows.indices(count)), levels, solver).cpu()
+            samples = sampling.integrate(slice(*rows.indices(count)), grid, solver).cpu()
             progress.update((done := done + len(samples)) / work)
             return samples
 
@@ -126,7 +126,7 @@ def _teacher_count(rate: float, elements: int) -> int:
 
 
 def _teacher_states(sampling: SamplingJob, sigmas: Tensor, cache: JobCache, progress: Progress) -> Tensor:
-    """[levels, teachers, ...], solved and saved a batch at a time."""
+    """[noise levels, teachers, ...], solved and saved a batch at a time."""
     parts = []
     for rows in sampling.batches():
         if not (saved := cache.read(name := f"{rows.start}-{rows.stop}")[1]):

@@ -8,7 +8,7 @@ from torch import Tensor
 from sigmaspace.errors import InputError, require_positive
 from sigmaspace.maths.solvers.base import Evaluations, Solver, Step
 from sigmaspace.maths.solvers.runge_kutta import Tableau, mix
-from sigmaspace.maths.tensors import flat, levels_for, per_example
+from sigmaspace.maths.tensors import batched_sigma, flat, per_example
 from sigmaspace.registry import register
 
 # Dormand and Prince (1980). The last stage is the fifth-order result; the weights give its error.
@@ -46,8 +46,8 @@ class Adaptive(Solver):
         require_positive(tolerance=self.tolerance)
 
     def step(self, x: Tensor, step: Step) -> Evaluations:
-        end = levels_for(step.sigma_next, x).log()
-        remaining = end - levels_for(step.sigma, x).log()
+        end = batched_sigma(step.sigma_next, x).log()
+        remaining = end - batched_sigma(step.sigma, x).log()
         size = step.history[0] if step.history else torch.full_like(end, 0.3)
         x, denoised = yield x, step.sigma
         slope = x - denoised
