@@ -33,19 +33,19 @@ def train_and_sample(data: np.ndarray, seconds: float, count: int, evals: int) -
 
 
 def _fit(unet: diffusers.UNet2DModel, noising: diffusers.DDPMScheduler, data: torch.Tensor, seconds: float) -> int:
-    optimiser = torch.optim.AdamW(unet.parameters(), RATE, (0.9, 0.99), fused=True)
+    optimizer = torch.optim.AdamW(unet.parameters(), RATE, (0.9, 0.99), fused=True)
     average, steps, began = EMAModel(unet.parameters(), use_ema_warmup=True, power=0.75), 0, time.monotonic()
     while (spent := (time.monotonic() - began) / seconds) < 1:
         steps += 1
-        optimiser.param_groups[0]["lr"] = RATE * min(steps / WARMUP_STEPS, 1) * min((1 - spent) / 0.6, 1)
+        optimizer.param_groups[0]["lr"] = RATE * min(steps / WARMUP_STEPS, 1) * min((1 - spent) / 0.6, 1)
         y = data[torch.randint(len(data), [BATCH])].to(DEVICE)
         noise, t = torch.randn_like(y), torch.randint(1000, [BATCH], device=DEVICE)
         with autocast(DEVICE, PRECISION):
             output = unet(noising.add_noise(y, noise, t), t).sample
         (output - noising.get_velocity(y, noise, t)).square().mean().backward()
         torch.nn.utils.clip_grad_norm_(unet.parameters(), 1.0)
-        optimiser.step()
-        optimiser.zero_grad()
+        optimizer.step()
+        optimizer.zero_grad()
         average.step(unet.parameters())
     average.copy_to(unet.parameters())
     return steps

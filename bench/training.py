@@ -62,7 +62,7 @@ def defaults(seconds: float = 60, count: int = 500) -> list[Row]:
     models = {"the defaults": train("crops")[0]}
     chosen = Run(SCRATCH / "crops").stored()
     rate, width = chosen["settings"]["lr"], chosen["model"]["network"]["options"]["width"]
-    changes = {"lr": 2 * rate, "net": f"unet:width={width + 16}", "optimiser": "adam", "weight": "learned"}
+    changes = {"lr": 2 * rate, "net": f"unet:width={width + 16}", "optimizer": "adam", "weight": "learned"}
     models |= {f"`--{flag} {value}`": train(f"crops-{flag}", **{flag: value})[0] for flag, value in changes.items()}
     models["`--ema 0.15`"] = ss.load(SCRATCH / "crops", ema=0.15)
     samples = {f"sigmaspace, {name}": model.sample(count, evals=EVALS) for name, model in models.items()}

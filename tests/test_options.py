@@ -15,6 +15,7 @@ from runs import VECTORS, assert_same_weights, train
 
 import sigmaspace as ss
 from sigmaspace import registry
+from sigmaspace.options import values
 
 SMALL = {"net": "mlp:width=16,blocks=1", "batch": 8, "steps": 2}
 NEW_OPTION = """
@@ -142,3 +143,33 @@ def test_a_sampler_can_be_given_whole(trained):
     sampler = ss.Sampler(ss.solvers.Heun(), ss.grids.Karras(), ss.schedules.EDM(), 0.05, 4.0, steps=3)
     spelt = {"solver": "heun", "grid": "karras", "sigma_min": 0.05, "sigma_max": 4, "steps": 3, "clamp": False}
     assert torch.equal(model.sample(2, sampler=sampler), model.sample(2, **spelt))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"batch": 8.5}, "batch must be a whole number"),
+        ({"callback": 3}, "callback must be a function"),
+        ({"codec": ss.Codec.fit(VECTORS), "mean": 0}, "already fitted. Remove mean"),
+        ({"labels": [0] * 512, "condition": {"label": [1] * 512}}, "both as labels and as the condition"),
+    ],
+)
+def test_options_that_cannot_work_are_refused_before_training(tmp_path, options, message):
+    with pytest.raises(ss.InputError, match=message):
+        train(VECTORS, tmp_path, steps=1, **options)
+
+
+def test_an_option_of_load_or_a_path_for_a_guide_is_sent_to_load(tmp_path):
+    model = train(VECTORS, tmp_path, steps=1e0)
+    with pytest.raises(ss.InputError, match="Give it to `load` instead"):
+        model.sample(ema=0.1)
+    with pytest.raises(ss.InputError, match=r"Open one with sigmaspace\.load"):
+        model.sample(guide=str(tmp_path), guidance=2)
+
+
+def test_no_value_of_a_repeated_flag_is_dropped_silently():
+    assert values.by_name(["body-mass=a.npy", "age=b.npy"]) == {"body-mass": "a.npy", "age": "b.npy"}
+    with pytest.raises(ss.InputError, match="both with and without a name"):
+        values.by_name(["mass=a.npy", "b.npy"])
+    with pytest.warns(ss.Notice, match="Only the last"):
+        assert values.by_name(["a.npy", "b.npy"]) == "b.npy"

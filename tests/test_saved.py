@@ -21,7 +21,8 @@ def saved(request, tmp_path, monkeypatch):
 
 def test_each_model_and_tuned_sampler_gives_the_samples_that_it_gave(saved):
     for case in saved["samples"]:
-        samples = ss.load(case["model"], device="cpu").sample(2, precision="float32", **case["options"])
+        model = ss.load(case["model"], device="cpu", plugin=case.get("plugin"))
+        samples = model.sample(2, precision="float32", **case["options"])
         errors = np.array(samples.tolist(), object) - np.array(case["values"], object)  # exact for any integer
         assert (abs(errors) <= case["within"]).all(), case["model"]
 
@@ -31,3 +32,11 @@ def test_an_unfinished_run_ends_as_it_would_have(saved):
     for width, expected in saved["resumed"].items():
         samples = ss.load("run", ema=float(width), device="cpu").sample(2, solver="heun")
         assert samples.numpy() == pytest.approx(np.array(expected), abs=1e-3)
+
+
+@pytest.mark.parametrize("saved", VERSIONS[1:], ids=lambda folder: folder.name, indirect=True)
+@pytest.mark.parametrize("out", ["plugin-run", "repeated"])
+def test_a_run_of_a_users_own_parts_resumes_and_repeats_from_its_config(saved, out):
+    model = ss.train(config="plugin-run/config.toml", out=out, quiet=True)
+    samples = model.sample(2, solver="heun", condition="odd")
+    assert samples.numpy() == pytest.approx(np.array(saved["from_config"]), abs=1e-3)

@@ -163,6 +163,6 @@ def test_the_loop_never_waits_for_the_device(own_run, options):
         ss.tune(model, 4, teachers=8, trials=1, quiet=True)
     sampling, seen = SamplingJob(model, 2, evals=4, precision="float32", **options), []
     model.to("meta").denoiser.register_forward_hook(lambda _, inputs, output: seen.append(output.device.type))
-    sampling.evaluator = Evaluator.of(model, "float32", denoiser=sampling.guiding.guided(model.denoiser, model))
+    sampling.evaluator = Evaluator.of(model, "float32", 2, sampling.guiding.guided(model.denoiser, model))
     sampling.integrate(slice(0, 2), sampling.sigmas, sampling.sampler.solver)
     assert seen == ["meta"] * sampling.sampler.evaluations

@@ -30,7 +30,7 @@ GROUPS = {
 #: Methods that serve only the package, and are not promised to users.
 INTERNAL = {
     "BaseModel": "require_null_condition",
-    "Codec": "with_format resizing admitting as_users channels_first require_shape dequantise format bounded",
+    "Codec": "with_format resizing admitting as_users channels_first require_shape dequantise spread format bounded",
     "Conditioner": "format",
     "Evaluation": "rows heading",
     "RungeKutta": "tableau",
@@ -192,7 +192,8 @@ def entry(one: Any) -> Iterator[str]:
 def section(title: str, introduction: Iterable[str], paths: list[str]) -> Iterator[str]:
     here = [PUBLIC[path] for path in paths if HOMES[PUBLIC[path]] == path]
     yield from [f"## {title}", *introduction, ", ".join(link(one, one.__name__) for one in here)]
-    yield from (f"`{path}` is another name for {link(PUBLIC[path])}." for path in paths if PUBLIC[path] not in here)
+    aliases = [path for path in paths if HOMES[PUBLIC[path]] != path]
+    yield from (f"`{path}` is another name for {link(PUBLIC[path])}." for path in aliases)
     for one in here:
         yield from entry(one)
 

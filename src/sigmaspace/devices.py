@@ -16,6 +16,7 @@ from torch import nn
 
 from sigmaspace.errors import InputError, notify
 
+CPU = torch.device("cpu")
 PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 BATCH_ELEMENTS = {"cpu": 2**16, "mps": 2**18, "cuda": 2**20}
 ABBREVIATIONS = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}

@@ -178,7 +178,7 @@ def parse(text: str, depth: int = 0) -> dict[str, Any]:
         except (ValueError, RecursionError):
             raise InputError(
                 f"Cannot read the option '{option[:60]}' of '{name}'. "
-                "Write option=value, with a number, true, false or a [list]."
+                'Write option=value, with a number, true, false, a [list] or a "text" in double quotes.'
             ) from None
     return {"name": name, "options": options}
 
@@ -208,6 +208,8 @@ def create(kind: str, choice: Any, **context: Any) -> Any:
 
     Of `context`, the class is passed what it was registered to take, unless an option says otherwise.
     """
+    if isinstance(choice, type):
+        raise InputError(f"The {kind} must be an object, not a class. Pass {choice.__name__}() instead.")
     if not isinstance(choice, str | Mapping):
         return choice
     description = parse(choice) if isinstance(choice, str) else choice
@@ -247,6 +249,8 @@ def has_type(value: Any, annotation: Any) -> bool:
         return any(has_type(value, one) for one in arguments)
     if origin is Sequence:
         return isinstance(value, list | tuple) and all(has_type(one, *arguments) for one in value)
+    if origin is Mapping and arguments:
+        return isinstance(value, Mapping) and all(has_type(one, arguments[1]) for one in value.values())
     if origin is typing.Literal:
         return value in arguments
     if origin is float:
@@ -254,6 +258,14 @@ def has_type(value: Any, annotation: Any) -> bool:
     if origin is Any or (origin is bool and value in (0, 1)):
         return True
     return isinstance(value, list | tuple if issubclass(origin, tuple) else origin)
+
+
+def fitted(choice: Any, examples: Any) -> Any:
+    """The result of a choice's `fit`, which must be a choice of the same kind."""
+    result, kind = choice.fit(examples), kind_of(type(choice))
+    if getattr(result, "kind", None) != kind:
+        raise InputError(f"{type(choice).__name__}.fit must return the fitted {kind}, and returned {result!r:.60}.")
+    return result
 
 
 def takes(kind: str, choice: Any, name: str) -> bool:

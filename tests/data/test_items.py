@@ -32,6 +32,8 @@ class Stream(torch_data.IterableDataset):
         DataLoader(DICTS, batch_size=3, shuffle=True),
         DataLoader(Stream(), batch_size=3),
         DataLoader(DICTS, batch_size=3, collate_fn=list),
+        DataLoader([item | {"tags": ["a", "b"], "image": item["image"].tolist()} for item in DICTS], batch_size=4),
+        DataLoader(DICTS, batch_size=3, collate_fn=lambda items: torch_data.default_collate(items)),
         DICTS,
         [{"pixel_values": Image.fromarray(item["image"]), "y": item["label"], "box": [1, 2]} for item in DICTS],
     ],
@@ -49,6 +51,12 @@ def test_a_loader_keeps_its_subset_and_its_collate_function():
 
     loader = DataLoader(PAIRS, 2, sampler=torch_data.SubsetRandomSampler([7, 2, 5]), collate_fn=doubled)
     assert np.array_equal(read_dataset(loader).examples, 2 * IMAGES[[2, 5, 7]].astype(int))
+
+
+def test_a_collated_batch_whose_parts_differ_in_length_is_refused():
+    items = [item | {"tags": ["a", "b"]} for item in DICTS]
+    with pytest.raises(ss.InputError, match="one entry for each example"):
+        read_dataset(DataLoader(items, 4, collate_fn=lambda some: torch_data.default_collate(some)))
 
 
 def test_a_run_on_a_shuffled_loader_resumes(tmp_path):
@@ -78,7 +86,7 @@ def test_keys_are_chosen_for_the_example_and_the_conditions(tmp_path):
     data = read_dataset(
         DataLoader(items, 4), columns=["sharp"], condition_columns=["blurred"], condition_names=["caption"]
     )
-    assert np.array_equal(data.conditions["condition"].examples, IMAGES[:, ::2, ::2])
+    assert np.array_equal(data.conditions["blurred"].examples, IMAGES[:, ::2, ::2])
     assert data.conditions["caption"].examples.tolist() == ["a" * index for index in range(10)]
 
 

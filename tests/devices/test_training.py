@@ -35,7 +35,7 @@ def use_the_hosts_noise(patch):
         return like(batch, torch.Generator().manual_seed(generator.initial_seed()))
 
     patch.setattr(ss.Draws, "like", on_the_host)
-    patch.setattr(ss.Codec, "spread", lambda codec, y, generator: y)
+    patch.setattr(ss.Codec, "dequantise", lambda codec, y, generator: y)
 
 
 def answer(model):

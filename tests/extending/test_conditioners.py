@@ -107,3 +107,41 @@ def test_a_null_of_the_wrong_shape_is_named(parts):
     parts.Words.null = lambda self: torch.zeros(1)
     with pytest.raises(ss.InputError, match=r"must give a tensor of shape \[2, 1\], to match its `null`"):
         train(POINTS, "run", steps=1, condition=CAPTIONS, conditioner="words")
+
+
+@pytest.mark.parametrize("form", ["table", "items"])
+def test_columns_with_a_conditioner_keep_their_names_and_are_found_again(parts, plugin, run, form):
+    rows = [{"x": x, "caption": text, "y": y} for (x, y), text in zip(POINTS.tolist(), CAPTIONS, strict=True)]
+    Path("points.csv").write_text("x,Caption,y\n" + "".join("{x},{caption},{y}\n".format(**row) for row in rows))
+    data = "points.csv" if form == "table" else torch.utils.data.DataLoader(rows, 32)
+    options = {"condition_columns": ["caption", "y"], "conditioner": {"caption": "words"}}
+    model = train(data, "run", steps=100, **options, **SMALL)
+    assert (list(model.conditioners), model.codec.names) == (["caption", "y"], ("x",))
+    run("sample", "run", "--out", "left.npy", "-n", 50, "--condition", "caption=left up", "--condition", "y=3")
+    assert np.load("left.npy").mean() == pytest.approx(-3, abs=0.3)
+    samples = model.sample(condition={"caption": "points.csv", "y": "points.csv"})
+    assert (samples[:, 0].sign().numpy() == SIGNS[:, 0]).mean() > 0.98
+    scores = ss.evaluate(model, data, n=16, evals=2, quiet=True).scores
+    condition = {"caption": CAPTIONS, "y": POINTS[:, 1]}
+    assert scores == ss.evaluate(model, POINTS[:, :1], condition=condition, n=16, evals=2, quiet=True).scores
+
+
+def test_one_conditioner_is_for_the_one_condition_column(parts):
+    items = [{"image": point, "text": text} for point, text in zip(POINTS, CAPTIONS, strict=True)]
+    model = train(items, "run", condition_columns=["text"], conditioner="classes", steps=2)
+    assert model.conditioners["text"].names == sorted(set(CAPTIONS))
+    assert torch.equal(model.sample(2, condition="left up"), model.sample(2, condition={"text": "left up"}))
+
+
+@pytest.mark.parametrize("ages", [np.arange(512) % 90, np.arange(512)[:, None] % 90, np.linspace(0, 90, 512)])
+def test_a_single_number_is_a_condition_however_it_is_written(tmp_path, ages):
+    model = train(POINTS, tmp_path, condition={"age": ages}, steps=20, **SMALL)
+    first, *others = (model.sample(2, condition={"age": age}) for age in (30, "30", [[30 + 0 * ages.max()]]))
+    assert all(torch.equal(first, other) for other in others)
+    assert not torch.equal(first, model.sample(2, condition=60))
+
+
+def test_a_column_that_is_named_condition_is_read_like_any_other(parts):
+    np.savetxt("points.csv", POINTS, delimiter=",", header="x,condition", comments="")
+    model = train("points.csv", "run", condition_columns=["condition"], steps=2)
+    assert torch.equal(model.sdedit("points.csv"), model.sdedit(POINTS[:, :1], condition=POINTS[:, 1:]))

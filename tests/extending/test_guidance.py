@@ -96,7 +96,7 @@ def test_a_registered_wrapper_is_saved_as_the_default_and_named_on_the_command_l
 def test_the_command_takes_a_function_from_a_file_and_tunes_for_a_wrapper(parts, run):
     model = train(VECTORS, "run", steps=4)
     Path("reward.py").write_text("def right(rows):\n    return 2 * rows[:, 0]\n")
-    assert "counts as 2" in run("sample", "run", "--out", "right.npy", "--guidance", "reward.py:right")
+    assert "multiplies that NFE by 2" in run("sample", "run", "--out", "right.npy", "--guidance", "reward.py:right")
     assert np.array_equal(np.load("right.npy"), model.sample(guidance=lambda rows: 2 * rows[:, 0]))
     run("tune", "run", "--evals", 3, "--teachers", 4, "--trials", 1, "--guidance", "cool")
     assert "model.samplers" in run("sample", "run", "--out", "a.npy", "--evals", 3, "--guidance", "cool")
@@ -115,9 +115,46 @@ def test_the_command_takes_a_function_from_a_file_and_tunes_for_a_wrapper(parts,
         (lambda rows: rows.detach().numpy()[:, 0], "must return a tensor of shape"),
         (lambda rows: rows.repeat(1, 2), r"must return a tensor of shape \[3\]"),
         ([lambda rows: rows[:, 0]] * 2, "Only one reward"),
+        (ss.Guidance, "an object, not a class"),
         ({"weight": 2}, "must be a weight, a function or a Guidance"),
     ],
 )
 def test_guidance_that_cannot_work_is_refused(model, guidance, message):
     with pytest.raises(ss.InputError, match=message):
         model.sample(3, guidance=guidance)
+
+
+def test_weights_and_lists_are_saved_as_the_default_and_the_flag_repeats(parts, plugin, run):
+    model = train(VECTORS, "run", steps=4, labels=VECTORS[:, 0] > 0)
+    for guidance in (2, "cool", [2.0, parts.Cool()]):
+        model.guidance = guidance
+        model.save("saved.safetensors", overwrite=True)
+        assert torch.equal(ss.load("saved.safetensors", device="cpu").sample(4), model.sample(4, guidance=guidance))
+    assert "guidance: 2.0, cool:factor=1.05" in repr(model)
+    run("sample", "run", "--out", "both.npy", "-n", 4, "--guidance", 5, "--guidance", 2, "--guidance", "cool")
+    assert np.array_equal(np.load("both.npy"), model.sample(4))
+    with pytest.warns(ss.Notice, match="guidance is not part of this export"):
+        ss.export(model, "denoiser.pt2")
+    train(VECTORS, "fine", init="saved.safetensors", steps=2, labels=VECTORS[:, 0] > 0, label_dropout=0)
+    model.guidance = parts.heavy
+    with pytest.raises(ss.InputError, match="only if it is a weight or a registered Guidance"):
+        model.save("function.safetensors")
+
+
+def test_a_sampler_that_is_tuned_for_a_reward_serves_only_that_reward(parts, run):
+    model, flags = train(VECTORS, "run", steps=4), ["--evals", 4, "--guidance", "reward.py:right"]
+    tuned = ss.tune(model, 4, teachers=4, trials=1, guidance=parts.heavy, quiet=True)
+    assert tuned.path is None
+    assert torch.equal(*(model.sample(2, guidance=parts.heavy, sampler=one) for one in (tuned, tuned.sampler)))
+    Path("reward.py").write_text("def right(rows):\n    return rows[:, 0]\n")
+    run("tune", "run", "--teachers", 4, "--trials", 1, *flags)
+    assert ", from run/model.samplers" in run("sample", "run", "--out", "a.npy", *flags).replace("\\", "/")
+    Path("reward.py").write_text("def right(rows):\n    return -rows[:, 0]\n")
+    assert ", from run/model.samplers" not in run("sample", "run", "--out", "b.npy", *flags).replace("\\", "/")
+
+
+def test_a_reward_works_in_inference_mode(trained):
+    model, options = ss.load(trained, device="cpu"), {"guidance": [2, lambda images: images.mean((1, 2))], "evals": 4}
+    with torch.inference_mode():
+        samples = model.sample(2, **options)
+    assert torch.equal(samples, model.sample(2, **options))

@@ -1,5 +1,6 @@
 """With a fitted Gaussian as its skip and its prior, a model whose network has learnt nothing is exact."""
 
+import json
 import math
 import shutil
 
@@ -51,7 +52,7 @@ def test_a_prior_with_no_inverse_refuses_inversion(model):
 
 
 def test_the_default_estimate_of_the_kl_divergence_is_unbiased():
-    prior, y, sigma = ss.priors.Isotropic(), torch.full([100_000, 1], 0.7), 0.8
+    prior, y, sigma = ss.priors.Isotropic(), torch.full([100_000, 1], 0.7), torch.tensor(0.8)
     noise = torch.randn(y.shape, generator=torch.Generator().manual_seed(0))
     exact = torch.distributions.kl_divergence(*map(torch.distributions.Normal, (0.7, 0.0), (0.8, math.hypot(0.8, 0.5))))
     assert ss.Prior.kl(prior, y, noise, sigma).mean() == pytest.approx(float(exact), abs=0.01)
@@ -130,3 +131,21 @@ def test_all_of_the_manuals_parts_work_together_on_each_device(parts, device):
         ss.likelihood(one, data[:2], "ode", condition=captions[:2], tolerance=0.01, quiet=True) for one in (there, here)
     )
     assert next(scores).bits_per_dim == pytest.approx(next(scores).bits_per_dim, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("option", "name"),
+    [("prior", "Gaussian"), ("preconditioning", "Wiener"), ("codec", "Log"), ("conditioner", "Words")],
+)
+def test_a_fit_that_returns_nothing_is_named(parts, option, name):
+    (cls := getattr(parts, name)).fit = lambda self, examples: None
+    with pytest.raises(ss.InputError, match=f"{name}.fit must return the fitted {option}, and returned None"):
+        train(DATA, "run", condition=DATA, steps=1, **{option: cls()})
+
+
+def test_an_export_records_the_prior_or_refuses_it(model):
+    ss.export(model, "denoiser.pt2")
+    torch.export.load("denoiser.pt2", extra_files=(extra := {"sigmaspace.json": ""}))
+    assert json.loads(extra["sigmaspace.json"])["prior"]["options"]["axes"]["$torch"] == model.prior.axes.tolist()
+    with pytest.raises(ss.InputError, match="no place for a codec or a prior"):
+        ss.export(model, "pipeline")

@@ -89,3 +89,35 @@ def test_a_source_that_breaks_its_contract_is_told_how(tmp_path, batches, option
     source = type("Broken", (ss.Source,), {"batches": lambda self, size, *_: batches(size)})()
     with pytest.raises(ss.InputError, match=message):
         train(source, tmp_path, steps=3, **SMALL, **options)
+
+
+def test_a_class_that_the_head_misses_can_be_declared(tmp_path):
+    class Rare(Simulator):
+        def head(self, count):
+            return super().head(count)._replace(condition={"label": ["common"] * count})
+
+    source = Rare(lambda random, size: ss.Batch(random.normal(size=(size, 2)), {"label": ["rare"] * size}))
+    with pytest.raises(ss.InputError, match="Define its `class_names`"):
+        train(source, tmp_path / "refused", steps=2, **SMALL)
+    source.class_names = lambda: ["common", "rare"]
+    assert train(source, tmp_path / "run", steps=2, **SMALL).classes.names == ["common", "rare"]
+
+
+def test_any_json_is_an_identity(tmp_path):
+    source = Simulator(lambda random, size: ss.Batch(random.normal(size=(size, 2))))
+    source.identity = lambda: "first"
+    assert_same_weights(*(train(source, tmp_path, steps=2, **SMALL) for _ in range(2)))
+    source.identity = lambda: "second"
+    with pytest.raises(ss.InputError, match="was first, and is now second"):
+        train(source, tmp_path, steps=2, **SMALL)
+
+
+def test_a_source_is_scored_by_its_head_and_must_fit_the_model_that_it_fine_tunes(parts):
+    model, head = train(parts.Waves(), "run", steps=2, **SMALL), parts.Waves().head(4096)
+    options = {"n": 16, "evals": 2, "quiet": True}
+    scores = ss.evaluate(model, parts.Waves(), **options).scores
+    assert scores == ss.evaluate(model, head.y, condition=head.condition, **options).scores
+    with pytest.raises(ss.InputError, match=r"shape \(16,\)"):
+        train(parts.Waves(length=8), "short", init="run", steps=2)
+    with pytest.raises(ss.InputError, match="needs the condition 'frequency'"):
+        train(Simulator(lambda random, size: ss.Batch(np.zeros((size, 16)))), "bare", init="run", steps=2)

@@ -127,6 +127,16 @@ def test_the_ends_get_the_gradient_of_the_mean_and_the_shape_that_of_the_mean_sq
     assert_close(schedule.centres.grad, square)
 
 
+def test_the_last_end_gets_the_gradient_of_the_prior_term():
+    """With v = sigma^2, d KL(N(y, v) || N(0, v + s^2)) / d ln(v) is -(v y^2 + s^4) / (2 (v + s^2)^2)."""
+    schedule, y = learned(0), torch.full([4, 1], 0.7, dtype=torch.float64)
+    objective = ss.VariationalBound(schedule, ss.Codec((1,)).support)
+    objective(lambda x, sigma: x, y, ss.Draws.like(y, torch.Generator()))["prior"].mean().backward()
+    v = float(schedule.ends[1].detach().exp())
+    exact = -(v * 0.7**2 + 0.5**4) / (2 * (v + 0.5**2) ** 2) / math.log(2)
+    assert schedule.ends.grad.tolist() == pytest.approx([0, exact])
+
+
 def test_learning_the_shape_lowers_the_variance_and_leaves_the_mean():
     schedule = learned(0)
     optimiser = torch.optim.Adam([schedule.log_heights, schedule.log_steepness, schedule.centres], 0.03)

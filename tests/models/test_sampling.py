@@ -121,7 +121,7 @@ def test_guidance_acts_only_in_its_interval_and_against_a_different_guide(traine
         ({"interval": (1, 2)}, "no effect without a guidance weight"),
         ({"label": "cat"}, "has no classes"),
         ({"noise": torch.zeros(2, 3)}, r"shape \[N, 2\]"),
-        ({"seed": -1}, "Seeds run from 0"),
+        ({"seed": -1}, "seed must be from 0"),
         ({"paper": True}, "follows no recipe"),
     ],
 )

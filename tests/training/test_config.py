@@ -105,8 +105,10 @@ def test_a_config_that_the_user_has_edited_is_never_replaced():
 
 def test_what_came_from_memory_is_named_and_must_be_passed_again(refused):
     model = train(VECTORS, "run", labels=VECTORS[:, 0] > 0, steps=2)
-    assert "must be passed again: data, labels." in Path("run/config.toml").read_text()
-    assert "Give the data to train on" in refused("train", "--config", "run/config.toml", "--out", "again")
+    assert tomllib.loads(Path("run/config.toml").read_text())["from_python"] == ["data", "labels"]
+    with pytest.raises(ss.InputError, match="was given labels from Python"):
+        train(VECTORS, "again", config="run/config.toml")
+    assert "given data, labels from Python" in refused("train", "--config", "run/config.toml", "--out", "again")
     assert_same_weights(train(VECTORS, "again", labels=VECTORS[:, 0] > 0, config="run/config.toml"), model)
 
 

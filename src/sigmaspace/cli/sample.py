@@ -23,10 +23,11 @@ def sample(model: ModelSource, out: Samples, n: Count = None, **options: Any) ->
         write_samples(job.samples(), out, overwrite, loaded.training_data)
     if cluster.rank():
         return
-    print(f"Wrote {len(job.seeds):,} samples to {printable(out)}, on {loaded.device} in {job.precision}.")
+    count = f"{len(job.seeds):,} samples" if len(job.seeds) > 1 else "1 sample"
+    print(f"Wrote {count} to {printable(out)}, on {loaded.device} in {job.precision}.")
     print(printable(f"Sampler: {job.sampler}{f', from {job.tuned.path}' if job.tuned else ''}."))
     if job.guiding.passes > 1:
-        print(f"With this guidance, each of those evaluations counts as {job.guiding.passes}.")
+        print(f"This guidance multiplies that NFE by {job.guiding.passes}.")
     start, highest = job.sampler.sigma_max, sigma_range_of(loaded.denoiser)[1]
     if not options.keys() & {"sigma_max", "grid"} and start < highest / 2:
         print(f"It starts at sigma {start:.4g}, below the model's highest, {highest:.4g}. --sigma-max changes that.")

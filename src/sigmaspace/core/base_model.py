@@ -37,14 +37,15 @@ class BaseModel(nn.Module):
         paper_sampler: Sampler | None = None,
         schedule: Schedule | None = None,
         objective: Objective | None = None,
-        guidance: Guidance | None = None,
+        guidance: float | Guidance | Sequence[float | Guidance] | None = None,
     ) -> None:
         super().__init__()
         if not hasattr(codec, "format"):
             raise InputError(f"The codec {type(codec).__name__} is not fitted yet. Pass codec.fitted_to(examples).")
         self.denoiser, self.codec, self.guidance = denoiser, codec, guidance
-        named = {LABEL: classes if isinstance(classes, Classes) else Classes(classes or ()), UNNAMED: given}
-        self.conditioners = Conditioners({name: one for name, one in named.items() if one}, **conditioners or {})
+        self.conditioners = Conditioners()
+        self.classes, self.given = classes or (), given
+        self.conditioners.update(conditioners or {})
         self.sigma_data = sigma_data or getattr(getattr(denoiser, "preconditioning", None), "sigma_data", SIGMA_DATA)
         self.prior = prior or Isotropic(self.sigma_data)
         low, high = sigma_range_of(denoiser)
@@ -74,10 +75,18 @@ class BaseModel(nn.Module):
         """The model's classes, with their `names`. It is empty if the model has none."""
         return found if isinstance(found := self.conditioners.get(LABEL), Classes) else Classes()
 
+    @classes.setter
+    def classes(self, classes: Classes | Sequence[str]) -> None:
+        self.conditioners.put(LABEL, classes if isinstance(classes, Classes) else Classes(classes))
+
     @property
     def given(self) -> Conditioner | None:
         """The conditioner of the condition that has no name, if there is one."""
         return self.conditioners.get(UNNAMED)
+
+    @given.setter
+    def given(self, conditioner: Conditioner | None) -> None:
+        self.conditioners.put(UNNAMED, conditioner)
 
     @property
     def device(self) -> torch.device:

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from torch import nn
 
 from sigmaspace.core.base_model import BaseModel
+from sigmaspace.core.guidance import build_guidance, describe_guidance
 from sigmaspace.data.codec import Codec
 from sigmaspace.data.conditioners import Classes
 from sigmaspace.data.conditioners.arrays import for_arrays
@@ -31,7 +32,6 @@ def describe_model(model: BaseModel) -> dict[str, Any]:
         "paper_sampler": model.saved_paper_sampler,
         "schedule": model.schedule or learned,
         "objective": model.objective,
-        "guidance": model.guidance,
     }
     return {
         "network": describe(network) if is_registered(network) else {"class": type(network).__name__},
@@ -40,6 +40,7 @@ def describe_model(model: BaseModel) -> dict[str, Any]:
         **describe_data(model),
         "has_null_condition": model.has_null_condition,
         **{name: describe(choice) for name, choice in choices.items() if choice is not None},
+        **({} if model.guidance is None else {"guidance": describe_guidance(model.guidance)}),
     }
 
 
@@ -93,7 +94,7 @@ def build_model(cls: type[Model], description: Mapping[str, Any], network: nn.Mo
         paper_sampler=create("sampler", shared(description.get("paper_sampler"))),
         schedule=schedule,
         objective=create("objective", shared(description.get("objective"))),
-        guidance=create("guidance", description.get("guidance")),
+        guidance=build_guidance(description.get("guidance")),
     )
     model.has_null_condition = description.get("has_null_condition", True)
     return model

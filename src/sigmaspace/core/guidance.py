@@ -1,8 +1,11 @@
-"""The interface of guidance."""
+"""The interface of guidance, and how a model's default guidance is saved."""
 
+from numbers import Real
 from typing import Any, ClassVar
 
+from sigmaspace.errors import InputError
 from sigmaspace.maths.denoiser import Denoise
+from sigmaspace.registry import create, describe, is_registered
 
 
 class Guidance:
@@ -21,3 +24,24 @@ class Guidance:
     def wrap(self, denoiser: Denoise, model: Any) -> Denoise:
         """Return the guided form of `denoiser(x, sigma, **condition)`, which is in the space of the `Model`."""
         raise NotImplementedError
+
+
+def describe_guidance(choice: Any) -> Any:
+    """A weight is saved as a number, a `Guidance` as its description, and several as a list."""
+    if isinstance(choice, list | tuple):
+        return [describe_guidance(one) for one in choice]
+    if isinstance(choice, Real):
+        return float(choice)
+    if isinstance(choice, str) and ".py:" not in choice:
+        choice = create("guidance", choice)
+    if not is_registered(choice):
+        raise InputError(
+            "A model's default guidance is saved only if it is a weight or a registered Guidance. "
+            "Register a subclass of sigmaspace.Guidance or sigmaspace.guidance.Reward, or set model.guidance to None."
+        )
+    return describe(choice)
+
+
+def build_guidance(description: Any) -> Any:
+    is_list = isinstance(description, list)
+    return [build_guidance(one) for one in description] if is_list else create("guidance", description)

@@ -8,6 +8,8 @@ from sigmaspace.data.conditions import by_name, paired, read_condition
 from sigmaspace.data.conforming import conformed
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.reading import read_dataset
+from sigmaspace.data.source import Source
+from sigmaspace.errors import InputError
 
 
 def read_for(
@@ -21,7 +23,7 @@ def read_for(
 ) -> Dataset:
     """Examples of the model's own shape and bit depth, with the conditions that it takes, unless `conditions` is false.
 
-    A table or an item supplies any condition that is not given. With `resize`, images are brought
+    A table, an item or a source supplies any condition that is not given. With `resize`, images are brought
     to the model's size, unless a size or a crop is asked for.
     """
     format, conditioners = model.codec.format, model.conditioners
@@ -29,13 +31,18 @@ def read_for(
     conditioners.require_known([*given, *([] if labels is None else [LABEL])])
     own = [name for name in conditioners.from_data if conditions and name not in given]
     unnamed = conditioners[UNNAMED].format if UNNAMED in own else None
+    vector = unnamed.names if unnamed else ()
     options = {
         "classes": LABEL in conditioners or bool(unnamed and len(unnamed.shape) == 1),  # a dataset.json holds vectors
         "default_size": format.shape[-2:] if resize and len(format.shape) > 2 else None,
-        "condition_columns": unnamed and unnamed.names,
+        "condition_columns": vector,
         **options,
     }
-    data = read_dataset(source, labels, like=format, condition_names=own, **options)
+    if isinstance(source, Source):
+        data = conformed(format, _complete_head(source))
+    else:
+        named = [name for name in own if name != UNNAMED or not vector]
+        data = read_dataset(source, labels, like=format, condition_names=named, **options)
     if LABEL not in conditioners:
         data.labels = None
     data.conditions = {
@@ -44,6 +51,13 @@ def read_for(
         if name in own
     }
     if conditions:
-        data.conditions |= {name: paired(data, read_condition(one, conditioners[name])) for name, one in given.items()}
+        for name, one in given.items():
+            data.conditions[name] = paired(data, read_condition(name, one, conditioners[name]))
         conditioners.require_given([LABEL, *data.conditions])
     return data
+
+
+def _complete_head(source: Source) -> Dataset:
+    if source.head(2).mask is not None:
+        raise InputError(f"This needs every value, and {type(source).__name__} has a mask. Give complete examples.")
+    return source.dataset()

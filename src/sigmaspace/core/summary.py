@@ -20,7 +20,7 @@ def model_summary(model: BaseModel) -> str:
         "preconditioning": is_network and choice(denoiser.preconditioning),
         "sigma_range": f"{low:.4g} to {high:.4g}",
         "sampler": str(model.sampler),
-        "guidance": model.guidance and choice(model.guidance),
+        "guidance": model.guidance is not None and guidance(model.guidance),
         "device": str(model.device),
     }
     return "\n".join([f"{type(model).__name__}(", *(f"  {name}: {text}" for name, text in rows.items() if text), ")"])
@@ -29,6 +29,12 @@ def model_summary(model: BaseModel) -> str:
 def choice(part: Any) -> str:
     """Its name and options, or its class if it is not registered."""
     return spell(describe(part), kind_of(type(part))) if is_registered(part) else type(part).__name__
+
+
+def guidance(part: Any) -> str:
+    if isinstance(part, list | tuple):
+        return ", ".join(map(guidance, part))
+    return str(part) if isinstance(part, int | float | str) else getattr(part, "__name__", None) or choice(part)
 
 
 def network(model: BaseModel) -> str:

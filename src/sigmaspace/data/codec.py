@@ -273,6 +273,8 @@ class Codec:
         widths = [1 / scale if scale and index in columns else 0.0 for index, scale in enumerate(self.scale)]
         return y + per_channel(widths, y) * (torch.rand(y.shape, generator=generator, device=y.device) - 0.5)
 
+    spread = dequantise
+
     @property
     def bounded(self) -> bool:
         """Whether `clamp` does anything."""

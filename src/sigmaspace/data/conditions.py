@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from sigmaspace.data.codec import Codec
 from sigmaspace.data.conditioners.base import LABEL, UNNAMED, Conditioner
-from sigmaspace.data.csv_reader import tidy
+from sigmaspace.data.csv_reader import read_sheet, tidy
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.gaps import as_column
 from sigmaspace.data.reading import read_dataset
@@ -28,9 +29,17 @@ def by_name(condition: Any, known: Iterable[str] = ()) -> dict[str, Any]:
     return {names[0] if len(names) == 1 else UNNAMED: condition}
 
 
-def read_condition(source: Any, conditioner: Conditioner) -> Dataset:
-    """Conditions in the form that a conditioner takes. Unless it has a format, a `.txt` file has one on each line."""
-    if format := conditioner.format:
+def read_condition(name: str, source: Any, conditioner: Conditioner) -> Dataset:
+    """Conditions in the form that a conditioner takes.
+
+    A table that has a column of this name gives that column. Unless the conditioner has a format, a
+    `.txt` file has one condition on each line.
+    """
+    format = conditioner.format
+    if name != UNNAMED and _is_table(source) and (sheet := read_sheet(Path(source))).has(name):
+        source = sheet.column(name)
+    if format:
+        source = _typed_numbers(source, format)
         data = read_dataset(source, like=format, default_size=format.shape[-2:], classes=False)
         for note in data.plain_notes:
             notify(f"--condition: {note}.")
@@ -44,6 +53,23 @@ def read_condition(source: Any, conditioner: Conditioner) -> Dataset:
     if not len(data):
         raise InputError("The list of conditions is empty. Give at least one.")
     return data
+
+
+def _is_table(source: Any) -> bool:
+    return _names_a_file(source) and Path(source).suffix.lower() in (".csv", ".tsv")
+
+
+def _typed_numbers(source: Any, format: Codec) -> Any:
+    """A number, or text such as "1.5,2" that names no file, is one condition. In a list, 30 stands for 30.0."""
+    if isinstance(source, list) and format.bounds is None and (listed := as_column(source)).dtype.kind == "i":
+        return listed.astype(np.float64)
+    if not isinstance(source, int | float | str) or os.path.exists(str(source)):  # noqa: PTH110 (Path fails on long text)
+        return source
+    try:
+        numbers = np.array(str(source).split(","), np.float64 if format.bounds is None else np.int64)
+        return numbers.reshape(1, *format.data_shape)
+    except ValueError:
+        return source
 
 
 def _names_a_file(source: Any) -> bool:

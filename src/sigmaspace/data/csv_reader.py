@@ -73,6 +73,16 @@ class Sheet(NamedTuple):
     rows: dict[int, list[str]]
     names: dict[int, str]
 
+    def has(self, name: str) -> bool:
+        return name.casefold() in (one.casefold() for one in self.names.values())
+
+    def column(self, name: str) -> np.ndarray:
+        """One column, as numbers if it holds no text, and otherwise as text."""
+        index = _find(self.path, name, self.names)
+        cells = [row[index] for row in self.rows.values()]
+        is_text = any(cell.lower() not in MISSING and not NUMBER.fullmatch(cell.translate(SPELLING)) for cell in cells)
+        return np.array(cells) if is_text else self.table([name]).values[:, 0]
+
     def table(self, columns: Sequence[str] | None = None, missing: bool = False) -> Table:
         """Every column, or the named ones in that order. With `missing`, an empty cell is NaN and not an error."""
         path, separator, header, rows, names = self

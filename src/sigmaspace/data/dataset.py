@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -53,6 +53,12 @@ class Dataset:
         """Every condition of these examples, as the user gave it. A class is its name."""
         classes = {} if self.labels is None else {LABEL: self._class_names[self.labels[rows]]}
         return classes | {name: condition.examples[rows] for name, condition in self.conditions.items()}
+
+    def with_classes(self, classes: Classes) -> "Dataset":
+        """The same data, whose labels are now indices into these classes."""
+        if self.labels is None:
+            return self
+        return replace(self, labels=classes.encode(np.array(self.classes.names)).numpy()[self.labels], classes=classes)
 
     def with_examples(self, examples: np.ndarray, rows: np.ndarray) -> "Dataset":
         """Other examples, which have the labels and conditions of these rows."""

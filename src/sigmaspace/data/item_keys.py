@@ -34,22 +34,24 @@ class Keys:
         condition_columns: Sequence[str] | None,
         conditions: Collection[str],
     ) -> Self:
+        """Condition columns that are single numbers make one vector. Any others are each named by their key."""
         if unknown := [key for key in (*(columns or ()), *(condition_columns or ())) if key not in item]:
             raise InputError(f"The items have no key '{unknown[0]}'. Their keys: {', '.join(map(str, item))}.")
         ranks = {key: _rank(value) for key, value in item.items()}
-        named = {name: [name] for name in (UNNAMED, *conditions) if name in item and name != LABEL}
-        named |= {UNNAMED: list(condition_columns)} if condition_columns else {}
-        rest = [key for key in item if not any(key in keys for keys in named.values())]
+        chosen = list(condition_columns or ())
+        vector = chosen if all(ranks[key] == 0 and key not in conditions for key in chosen) else []
+        named = [key for key in (UNNAMED, *conditions, *chosen) if key in item and key not in (LABEL, *vector)]
+        rest = [key for key in item if key not in (*named, *vector)]
         example = [key for key in columns if key in rest] if columns else _example_keys(rest, ranks)
         if not example or (example[1:] and any(ranks[key] != 0 for key in example)):
             raise InputError(
                 f"It is not clear which of the keys {', '.join(map(str, item))} holds the example. "
-                "Name one array, or several single numbers, with columns=[...]."
+                "Give items that hold only one array, or in `train` name the example's keys with columns=[...]."
             )
         is_row, parts = ranks[example[0]] == 0, dict[str, str | list[str]]()
         parts[EXAMPLE] = example if is_row else example[0]
-        for name, keys in named.items():
-            parts[name] = keys if name == UNNAMED and condition_columns and ranks[keys[0]] == 0 else keys[0]
+        parts |= {key: key for key in named}
+        parts |= {UNNAMED: vector} if vector else {}
         labels = [key for key in LABEL_KEYS + TARGET_KEYS * (not is_row) if key in rest and not ranks[key]]
         parts |= {LABEL: labels[0]} if labels and labels[0] not in example else {}
         return cls(parts, [str(key) for key in rest if key not in example and key != parts.get(LABEL)])

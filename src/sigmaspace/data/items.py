@@ -72,16 +72,22 @@ def _items(source: Any) -> tuple[int | None, Iterator[Any]]:
 
 def _loader_items(loader: torch_data.DataLoader[Any]) -> tuple[int | None, Iterator[Any]]:
     """One pass over the loader's own examples, in an order that is the same at each launch, and with none dropped."""
-    batched, count = loader.batch_sampler is not None, None
+    batched, indices = loader.batch_sampler is not None, None
     if not isinstance(loader.dataset, torch_data.IterableDataset):
         with _asking_for("its indices"):
             indices = _indices(loader)
-        kept = {name: getattr(loader, name) for name in ("num_workers", "collate_fn", "worker_init_fn")}
-        count = len(indices) if loader.collate_fn is torch_data.default_collate else None
-        size = (loader.batch_size or 1) if batched else None
-        loader = torch_data.DataLoader(loader.dataset, size, sampler=indices, **kept)
-    batches = _iterated(loader)
-    return count, (item for batch in batches for item in _unbatched(batch)) if batched else batches
+    # PyTorch's own collating transposes lists, which cannot always be undone, so the items are taken without it.
+    plain = loader.collate_fn is torch_data.default_collate
+    again = torch_data.DataLoader(
+        loader.dataset,
+        (loader.batch_size or 1) if batched else None,
+        sampler=indices,
+        num_workers=loader.num_workers,
+        collate_fn=list if plain and batched else loader.collate_fn,
+        worker_init_fn=loader.worker_init_fn,
+    )
+    batches, count = _iterated(again), len(indices) if plain and indices is not None else None
+    return count, itertools.chain.from_iterable(batches if plain else map(_unbatched, batches)) if batched else batches
 
 
 def _indices(loader: Any) -> list[Any]:
@@ -92,18 +98,22 @@ def _indices(loader: Any) -> list[Any]:
     return sorted(loader.sampler)
 
 
-def _unbatched(batch: Any) -> Iterable[Any]:
+def _unbatched(batch: Any) -> Sequence[Any]:
+    """The items of a batch that a user's own `collate_fn` made."""
     if isinstance(batch, Mapping):
-        return (dict(zip(batch, row, strict=False)) for row in zip(*map(_rows, batch.values()), strict=False))
-    columns = isinstance(batch, tuple | list) and not isinstance(batch[0], Mapping | tuple | list)
-    return zip(*batch, strict=False) if columns else batch
+        columns = [_unbatched(one) if isinstance(one, Mapping) else one for one in batch.values()]
+        return [dict(zip(batch, row, strict=True)) for row in _rows(columns)]
+    holds_columns = isinstance(batch, tuple | list) and not isinstance(batch[0], Mapping | tuple | list)
+    return _rows(batch) if holds_columns else batch
 
 
-def _rows(values: Any) -> Iterable[Any]:
-    """PyTorch collates a list of numbers into a list of tensors, and a dict into a dict of them."""
-    if isinstance(values, list) and values and all(torch.is_tensor(one) and one.ndim == 1 for one in values):
-        return torch.stack(values, dim=1) if len({len(one) for one in values}) == 1 else values
-    return _unbatched(values) if isinstance(values, Mapping) else values
+def _rows(columns: Sequence[Any]) -> list[tuple[Any, ...]]:
+    try:
+        return list(zip(*columns, strict=True))
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            "Each part of a batch must have one entry for each example. Change the DataLoader's collate_fn."
+        ) from error
 
 
 def _stacked(items: Iterable[Parts], count: int) -> tuple[np.ndarray, dict[str, list[np.ndarray]]]:

@@ -12,7 +12,7 @@ import numpy as np
 from sigmaspace.data import csv_reader
 from sigmaspace.data.arrays import holds_array, read_array
 from sigmaspace.data.codec import Codec
-from sigmaspace.data.conditioners.base import UNNAMED
+from sigmaspace.data.conditioners.base import LABEL, UNNAMED
 from sigmaspace.data.conforming import conformed
 from sigmaspace.data.dataset import Dataset, Form
 from sigmaspace.data.decoding import MODES
@@ -31,7 +31,7 @@ class Request:
 
     Attributes:
         labels: a file or a sequence. Without it, the classes are the data's own, unless `classes` is false.
-        condition_names: the keys of an item that hold conditions.
+        condition_names: the keys of an item, or the columns of a table, that each hold a named condition.
         missing: whether gaps become NaN. Otherwise they are refused.
         like: the format that the examples must have. A table's columns are then found by its names.
         default_size: what images are resized to if there is no `size` or `crop`. Other data ignores it.
@@ -136,16 +136,30 @@ def _from_items(source: Any, request: Request) -> tuple[Dataset, Any]:
 
 def _from_table(source: Any, request: Request) -> tuple[Dataset, Any]:
     sheet = csv_reader.read_sheet(Path(source))
-    table, conditions = sheet.table(request.columns, request.missing), {}
-    if names := request.condition_columns:
-        known = sheet.table(names)
+    vector = list(request.condition_columns or ())
+    named = [name for name in request.condition_names if name != LABEL and sheet.has(name)]
+    if set(vector) & set(named):  # as in items, a column with its own conditioner gives each of them a name
+        named, vector = list(dict.fromkeys([*vector, *named])), []
+    conditions = {name: Dataset(sheet.column(name)) for name in named}
+    if vector:
+        known = sheet.table(vector)
         conditions[UNNAMED] = Dataset(known.values, names=known.names, whole=known.whole, form="table")
-    taken = [] if request.like else [name.casefold() for name in names or ()]
-    if not (rest := [index for index, name in enumerate(table.names) if name.casefold() not in taken]):
-        raise InputError("Every column is a condition, which leaves none to learn. Name fewer in --condition-columns.")
-    learnt, whole = [table.names[index] for index in rest], [table.whole[index] for index in rest]
-    values = table.values[:, rest] if taken else table.values
+    columns = request.columns
+    if named and not request.like:
+        columns = _without(named, columns or list(sheet.names.values()))
+    table = sheet.table(columns, request.missing)  # with the vector's columns, which may settle the decimal mark
+    learnt = table.names if request.like else _without(vector, table.names)
+    rest = [table.names.index(name) for name in learnt]
+    values = table.values[:, rest] if vector else table.values
+    whole = [table.whole[index] for index in rest]
     return Dataset(values, names=learnt, whole=whole, conditions=conditions), request.labels
+
+
+def _without(conditions: Sequence[str], columns: Sequence[str]) -> list[str]:
+    taken = {name.casefold() for name in conditions}
+    if not (rest := [name for name in columns if name.casefold() not in taken]):
+        raise InputError("Every column is a condition, which leaves none to learn. Name fewer in --condition-columns.")
+    return rest
 
 
 def _from_images(source: Any, request: Request) -> tuple[Dataset, Any]:

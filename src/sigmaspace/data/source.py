@@ -12,6 +12,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from sigmaspace.data.codec import as_tensor
+from sigmaspace.data.conditioners import Classes
 from sigmaspace.data.conditioners.base import LABEL
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.gaps import as_array, as_column, filled
@@ -48,7 +49,11 @@ class Source:
             return batch
         raise InputError(f"{type(self).__name__}.batches gave no batch. It must yield one for each step.")
 
-    def identity(self) -> dict[str, Any]:
+    def class_names(self) -> Sequence[str | int]:
+        """Every class that a batch may hold. By default they are found in `head`, which can miss a rare one."""
+        return ()
+
+    def identity(self) -> Any:
         """JSON that tells this data from other data, which a run refuses to resume on. The default hashes a few."""
         return _identity(_as_dataset(self.head(FEWEST_IN_HEAD)))
 
@@ -62,7 +67,9 @@ class Source:
     def dataset(self) -> Dataset:
         """The examples that the codec, the conditioners and the defaults are fitted to."""
         elements = math.prod(_as_dataset(self.head(2)).examples.shape[1:])
-        return _as_dataset(self.head(min(max(HEAD_ELEMENTS // elements, FEWEST_IN_HEAD), MOST_IN_HEAD)))
+        data = _as_dataset(self.head(min(max(HEAD_ELEMENTS // elements, FEWEST_IN_HEAD), MOST_IN_HEAD)))
+        classes = Classes([str(name) for name in self.class_names()])
+        return data.with_classes(classes) if classes else data
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,6 +11,7 @@ from sigmaspace.data.codec import Codec, as_tensor
 from sigmaspace.data.gaps import complete
 from sigmaspace.errors import InputError
 from sigmaspace.maths.support import Support
+from sigmaspace.registry import fitted
 
 #: Examples are transformed this many at a time while the codec is fitted.
 CHUNK = 64
@@ -65,7 +66,7 @@ class TransformCodec:
         """
         format = format or Codec.fit(examples)
         values = format.channels_first(as_tensor(examples)).float()
-        codec, name = self.fit(values), type(self).__name__
+        codec, name = fitted(self, values), type(self).__name__
         with torch.no_grad():
             z = torch.cat([codec.transform(part) for part in values.split(CHUNK)])
             back = codec.inverse(z[:2].float())

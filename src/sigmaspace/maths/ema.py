@@ -22,9 +22,7 @@ def power_exponent(sigma_rel: float) -> float:
         sigma_rel^2 = (g + 1) / ((g + 2)^2 (g + 3))
     """
     if not 0 < sigma_rel <= MAX_SIGMA_REL:
-        raise InputError(
-            f"The EMA length (sigma_rel) must be above 0 and at most {MAX_SIGMA_REL:.4f}, not {sigma_rel}."
-        )
+        raise InputError(f"The EMA length (sigma_rel) must be above 0 and at most 0.2886, not {sigma_rel}.")
     sigma_rel = max(sigma_rel, 1e-12)  # avoids overflow, and is still under one step of any run
     # The largest root of g^3 + 7 g^2 + (16 - w^-2) g + 12 - w^-2, with w = sigma_rel, by Viete's formula.
     p, q = -(sigma_rel**-2 + 1 / 3), 4 / 3 * sigma_rel**-2 + 2 / 27

@@ -19,8 +19,9 @@ class Prior:
     """The model's distribution p(x; sigma) of x = y + sigma noise at the first noise level.
 
     A subclass defines `sample`, and `log_prob` if it is to be scored. The closer it is to the
-    noisy data, the lower `sigma_max` can be. In each method, `sigma` is a number, and the
-    tensors are [B, ...] in the model's space, on any device and in any precision.
+    noisy data, the lower `sigma_max` can be. Tensors are [B, ...] in the model's space, on any
+    device and in any precision. `sigma` is a number in sampling, and a 0-d tensor in `log_prob`
+    and `kl`, since training on the ELBO may learn it.
     """
 
     kind: ClassVar[str] = "prior"
@@ -39,14 +40,14 @@ class Prior:
         """The inverse of `sample`, which inversion and interpolation need."""
         raise InputError(f"The prior {type(self).__name__} cannot be inverted. Define its `to_noise` method.")
 
-    def log_prob(self, x: Tensor, sigma: float, **condition: Tensor) -> Tensor:
+    def log_prob(self, x: Tensor, sigma: Tensor, **condition: Tensor) -> Tensor:
         """ln p(x; sigma), for each example [B], or for each element if the elements are independent."""
         raise InputError(f"The prior {type(self).__name__} gives no likelihood. Define its `log_prob` method.")
 
-    def kl(self, y: Tensor, noise: Tensor, sigma: float, **condition: Tensor) -> Tensor:
+    def kl(self, y: Tensor, noise: Tensor, sigma: Tensor, **condition: Tensor) -> Tensor:
         """KL(N(y, sigma^2) || p), shaped as `log_prob` is. By default it is an unbiased estimate from `noise`."""
         log_p = self.log_prob(y + sigma * noise, sigma, **condition)
-        log_q = -(noise**2 + math.log(2 * math.pi)) / 2 - math.log(sigma)
+        log_q = -(noise**2 + math.log(2 * math.pi)) / 2 - sigma.log()
         return (log_q if log_p.ndim > 1 else log_q.flatten(1).sum(1)) - log_p
 
 
@@ -68,11 +69,12 @@ class Isotropic(Prior):
     def to_noise(self, x: Tensor, sigma: float, **condition: Tensor) -> Tensor:
         return x / self._std(sigma)
 
-    def log_prob(self, x: Tensor, sigma: float, **condition: Tensor) -> Tensor:
-        return -((x / self._std(sigma)) ** 2 + math.log(2 * math.pi)) / 2 - math.log(self._std(sigma))
+    def log_prob(self, x: Tensor, sigma: Tensor, **condition: Tensor) -> Tensor:
+        std = self._std(float(sigma))
+        return -((x / std) ** 2 + math.log(2 * math.pi)) / 2 - math.log(std)
 
-    def kl(self, y: Tensor, noise: Tensor, sigma: float, **condition: Tensor) -> Tensor:
-        return prior_kl(y, y.new_tensor(sigma), self.sigma_data)
+    def kl(self, y: Tensor, noise: Tensor, sigma: Tensor, **condition: Tensor) -> Tensor:
+        return prior_kl(y, sigma, self.sigma_data)
 
     def _std(self, sigma: float) -> float:
         return math.hypot(sigma, self.sigma_data)

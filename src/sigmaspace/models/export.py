@@ -12,9 +12,10 @@ from torch import Tensor, nn
 from sigmaspace.data.codec import Codec
 from sigmaspace.data.conditioners.base import UNNAMED
 from sigmaspace.devices import PRECISIONS, find_precision
-from sigmaspace.errors import InputError
+from sigmaspace.errors import InputError, notify
 from sigmaspace.files import atomic, refuse_existing
 from sigmaspace.maths.denoiser import Denoiser
+from sigmaspace.maths.priors import Isotropic
 from sigmaspace.models.diffusers_folder import write_pipeline
 from sigmaspace.models.model import Model
 from sigmaspace.options.common import ExportOptions
@@ -48,10 +49,12 @@ def export(model: Model, out: str | os.PathLike[str], **options: Unpack[ExportOp
         _write_program(plain, path)
     elif path.is_file() or path.suffix.lower() in (".pt", ".pth", ".onnx", ".ckpt", ".bin"):
         raise InputError(f"{path} is not a .safetensors file, a .pt2 file or a folder, which are what can be exported.")
-    elif not isinstance(model.codec, Codec):
-        raise InputError("diffusers has no place for a codec of your own. Export a .safetensors or a .pt2 file.")
+    elif not isinstance(model.codec, Codec) or not isinstance(model.prior, Isotropic):
+        raise InputError("diffusers has no place for a codec or a prior of your own. Export a .safetensors file.")
     else:
         write_pipeline(plain.denoiser, model.codec, path, overwrite)
+    if model.guidance is not None and path.suffix.lower() != ".safetensors":
+        notify("The model's default guidance is not part of this export. Only a .safetensors file keeps it.")
 
 
 class Program(nn.Module):
@@ -91,6 +94,7 @@ def _write_program(model: Model, path: Path) -> None:
         "inputs": list(inputs),
         "codec": vars(getattr(model.codec, "latent", model.codec)),
         **({} if isinstance(model.codec, Codec) else {"transform": describe(model.codec)}),
+        "prior": describe(model.prior),
         "classes": model.classes.names,
         "sigma_data": model.sigma_data,
         "sigmas": model.sampler.sigmas.tolist(),

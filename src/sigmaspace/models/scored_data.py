@@ -18,7 +18,7 @@ from sigmaspace.data.layout import cut
 from sigmaspace.data.reading import read_dataset
 from sigmaspace.data.statistics import chunks
 from sigmaspace.data.transform_codec import TransformCodec
-from sigmaspace.devices import find_precision, require_memory
+from sigmaspace.devices import CPU, find_precision, require_memory
 from sigmaspace.errors import InputError, require_positive
 from sigmaspace.maths.denoiser import Condition, Denoise, sigma_range_of
 from sigmaspace.maths.mixture import GaussianMixture
@@ -30,7 +30,6 @@ from sigmaspace.sampling.noise import SEEDS
 
 FEWEST_IN_A_HALF = 4
 WIDEST_RANGE = (1e-4, 1e3)  # for a denoiser that is valid at every noise level
-CPU = torch.device("cpu")
 FARTHEST = 1e15
 BYTES_FOR_A_VALUE, BYTES_FOR_PROJECTIONS = 32, 4096
 

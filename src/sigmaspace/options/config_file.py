@@ -41,6 +41,6 @@ def _from_folder(folder: Path, value: Any, may_be_name: bool, in_lists: bool) ->
         return [_from_folder(folder, one, may_be_name, in_lists) for one in value]
     if not isinstance(value, str):
         return value
-    path = folder / Path(value).expanduser()
+    path = folder / os.path.expanduser(value)  # noqa: PTH111 (Path raises for an unknown user)
     is_name = may_be_name and (re.match(r"[\w-]+:\w+=", value) or not file_of(path).exists())
     return value if is_name else os.fspath(path)

@@ -17,6 +17,9 @@ from sigmaspace.errors import InputError, UnknownOption, suggestion
 Group = TypeVar("Group")
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+#: The keywords that each public function accepts.
+_options_of: dict[str, list[str]] = {}
+
 
 @dataclass(frozen=True)
 class Option:
@@ -95,7 +98,9 @@ def standard_names(options: Mapping[str, Option], given: Mapping[str, Any], owne
     for alias, value in given.items():
         if alias not in names:
             meant = (name for name, one in options.items() if alias in one.known_as)
-            raise UnknownOption(f"{owner} has no option '{alias[:60]}'.{suggestion(next(meant, alias), names)}")
+            hint = suggestion(next(meant, alias), names)
+            hint = " Give it to `load` instead." if alias in _options_of.get("load", ()) else hint
+            raise UnknownOption(f"{owner} has no option '{alias[:60]}'.{hint}")
         if value is not None and values.setdefault(name := names[alias], value) is not value:
             raise InputError(f"{' and '.join([name, *options[name].aliases])} are one option. Give only one of them.")
     return values
@@ -110,6 +115,10 @@ def checked(options: Mapping[str, Option], given: Mapping[str, Any], owner: str)
             value = option.parse(value)
         elif isinstance(value, str) and option.type in (int, float, bool, int | None, float | None, bool | None):
             raise InputError(f"{name} must be of type {option.type_name}, not the text '{value[:60]}'.")
+        elif isinstance(value, float) and option.type in (int, int | None):
+            if not value.is_integer():
+                raise InputError(f"{name} must be a whole number, not {value}.")
+            value = int(value)
         if option.check:
             option.check(name, value)
         values[name] = value
@@ -138,6 +147,7 @@ def accepts(group: Any, **other_names: str) -> Callable[[Function], Function]:
         signature = inspect.signature(function)
         *own, _ = signature.parameters.values()
         own_names = [parameter.name for parameter in own]
+        _options_of[function.__name__] = [name for one in options.values() for name in (one.name, *one.aliases)]
 
         @functools.wraps(function)
         def checking(*arguments: Any, **keywords: Any) -> Any:

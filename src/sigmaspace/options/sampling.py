@@ -61,8 +61,9 @@ class GuidanceOptions(TypedDict, total=False):
         OneGuidance | Sequence[OneGuidance] | None,
         Option(
             "The weight of classifier-free guidance, where 1 is none; a reward function, or FILE.py:FUNCTION; a "
-            "Guidance, or its name; or in Python a list of these.",
+            "Guidance, or its name; or several of these, by repeating the flag or as a list. Default: the model's own.",
             parse=values.number_or_text,
+            gather=values.guidances,
             metavar="WEIGHT",
         ),
     ]
@@ -87,8 +88,8 @@ class ConditionOptions(TypedDict, total=False):
     condition: Annotated[
         Any,
         Option(
-            "The conditions, which the samples take in turn: images, an array or a table. Several are given as "
-            "NAME=VALUE, or in Python as a dict.",
+            "The conditions, which the samples take in turn: images, an array, a table, numbers or a text. Several are "
+            "given as NAME=VALUE, or in Python as a dict.",
             aliases=["given"],
             gather=values.by_name,
             metavar="FILE",

@@ -27,11 +27,12 @@ from sigmaspace.options.lazy_types import (
 from sigmaspace.options.values import LARGEST_INTEGER, fraction, positive, zero_or_more
 
 
-class Places(TypedDict, total=False):
-    """`train`'s first two arguments, which a config file may hold too."""
+class ConfigKeys(TypedDict, total=False):
+    """What a config file may hold beside the options."""
 
     data: Annotated[Any, Option("The training data.", is_path=True)]
     out: Annotated[PathLike, Option("The run's folder.", is_path=True)]
+    from_python: Annotated[Sequence[str], Option("The options that no file can hold, which must be passed again.")]
 
 
 class RunOptions(TypedDict, total=False):
@@ -300,7 +301,12 @@ class SavingOptions(TypedDict, total=False):
     tensorboard: Annotated[bool, Option("Log to RUN/tensorboard too.", default=False, on_resume="free")]
     callback: Annotated[
         Callable[[dict[str, float]], object] | None,
-        Option("A function that is called with the figures of each row of metrics.csv.", flags=(), on_resume="free"),
+        Option(
+            "A function that is called with the figures of each row of metrics.csv.",
+            check=values.function,
+            flags=(),
+            on_resume="free",
+        ),
     ]
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from sigmaspace.errors import InputError, require_at_most, require_positive
+from sigmaspace.errors import InputError, notify, require_at_most, require_positive
 
 Check = Callable[[str, Any], None]
 LARGEST_INTEGER = 2**63 - 1
@@ -36,6 +36,11 @@ def seed(name: str, value: int) -> None:
 def fraction(name: str, value: float) -> None:
     if not 0 <= value < 1:
         raise InputError(f"{name} is a fraction from 0 to below 1, not {value}.")
+
+
+def function(name: str, value: Any) -> None:
+    if not callable(value):
+        raise InputError(f"{name} must be a function, not {str(value)[:60]!r}.")
 
 
 def one_of(*choices: str) -> Check:
@@ -67,10 +72,21 @@ def names(text: str) -> list[str]:
 
 def by_name(texts: list[str]) -> str | dict[str, str]:
     """One value, or several as NAME=VALUE."""
-    pairs = [re.fullmatch(r"(?s)(\w+)=(.*)", text) for text in texts]
-    if all(pairs) and not Path(texts[0][:255]).exists():
+    pairs = [not Path(text[:255]).exists() and re.fullmatch(r"(?s)([\w-]+)=(.*)", text) for text in texts]
+    if all(pairs):
         return {pair[1]: pair[2] for pair in pairs if pair}
+    if any(pairs):
+        raise InputError("A flag was repeated both with and without a name. Write each of them as NAME=VALUE.")
+    if texts[1:]:
+        notify(f"Only the last value of a repeated flag is used: {texts[-1]}. To give several, write NAME=VALUE.")
     return texts[-1]
+
+
+def guidances(texts: list[str]) -> list[float | str]:
+    """Each adds to the earlier ones, except that a weight replaces an earlier weight."""
+    values = [number_or_text(text) for text in texts]
+    weights = [index for index, value in enumerate(values) if isinstance(value, float)]
+    return [value for index, value in enumerate(values) if index not in weights[:-1]]
 
 
 def is_betas_file(text: str) -> bool:

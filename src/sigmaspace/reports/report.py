@@ -2,7 +2,6 @@
 
 import base64
 import io
-import json
 import math
 import os
 from collections.abc import Mapping
@@ -40,7 +39,7 @@ from sigmaspace.training.reproducing import command
 from sigmaspace.training.run_folder import Run
 from sigmaspace.training.settings import settings_from, spent
 from sigmaspace.training.summary import choices
-from sigmaspace.training.training_data import difference, open_source
+from sigmaspace.training.training_data import difference, identity_of, open_source
 
 NOMINAL_SECONDS, EVALUATIONS_FOR_A_SAMPLE, MOST_IMAGES = 40, 48, 500
 SIGNATURE = b" sigmaspace</title>"
@@ -113,7 +112,7 @@ def _training_data(record: Mapping[str, Any], data: Any, model: Model, notes: li
         )
         if set(model.conditioners.from_data) - {LABEL, *(dataset := source.dataset()).conditions}:
             raise InputError("Its conditions came from memory.")
-        identity = json.loads(json.dumps(source.identity())) | {"labels": record["data"].get("labels")}
+        identity = identity_of(source) | {"labels": record["data"].get("labels")}
         if found := difference(record["data"], identity):
             raise InputError(f"The run was trained on other data: {found}.")
     except InputError as error:

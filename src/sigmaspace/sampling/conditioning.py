@@ -29,7 +29,7 @@ class Conditioning:
         sources = by_name(condition, conditioners.from_data)
         label = sources.pop(LABEL, None) if label is None else label
         conditioners.require_known([*sources, *([] if label is None else [LABEL])])
-        given = {name: read_condition(source, conditioners[name]).examples for name, source in sources.items()}
+        given = {name: read_condition(name, one, conditioners[name]).examples for name, one in sources.items()}
         if label is not None:
             given[LABEL] = as_column(label).reshape(-1)
             conditioners[LABEL].encode(given[LABEL])  # so that an unknown class is refused before any work

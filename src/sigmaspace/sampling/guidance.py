@@ -2,9 +2,10 @@
 
 import math
 import numbers
-import os
+import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Self
 
 import torch
@@ -43,7 +44,7 @@ class CFG(Guidance):
     def wrap(self, denoiser: Denoise, model: BaseModel) -> Denoise:
         if not model.conditioners.from_data:
             raise InputError("This model has no classes to guide towards. Give a weaker model as its guide (--guide).")
-        model.require_null_condition("Classifier-free guidance", "Give a weaker model as its guide (--guide).")
+        model.require_null_condition("Classifier-free guidance", "Give a weaker --guide, or --guidance 1.")
         return ClassifierFree(denoiser, self.weight, model.null_condition(1))
 
 
@@ -105,6 +106,15 @@ class Reward(Guidance):
         return torch.autograd.grad(result.sum(), data, materialize_grads=True)[0]
 
 
+class FromFile(Reward):
+    """A reward that was given as FILE.py:FUNCTION, and so can be recognised by another process."""
+
+    def __init__(self, function: Callable[[Tensor], Tensor], text: str) -> None:
+        super().__init__(function)
+        file, _, name = text.rpartition(":")
+        self.name = f"{name}-{zlib.crc32(Path(file).read_bytes()):08x}"
+
+
 @dataclass(frozen=True)
 class Guiding:
     """All of a job's guidance: the `wrappers` in order from the innermost, and the `interval` that they act in."""
@@ -117,6 +127,8 @@ class Guiding:
     def of(cls, guidance: Any, guide: BaseModel | None, interval: tuple[float, float] | None) -> Self:
         asked = [] if guidance is None else guidance if isinstance(guidance, list | tuple) else [guidance]
         wrappers = [_as_guidance(one) for one in asked]
+        if not isinstance(guide, BaseModel | None):
+            raise InputError(f"guide must be a model, not {guide!r:.60}. Open one with sigmaspace.load.")
         if (guide is not None and not any(isinstance(one, CFG) for one in wrappers)) or (interval and not wrappers):
             raise InputError("A guide or an interval has no effect without a guidance weight. Give one, such as 2.")
         if sum(isinstance(one, Reward) for one in wrappers) > 1:
@@ -139,7 +151,7 @@ class Guiding:
     @property
     def is_named(self) -> bool:
         """Whether `described` says what it computes, and so means the same in another process."""
-        return all(isinstance(one, ByWeakerModel) or is_registered(one) for one in self.wrappers)
+        return all(isinstance(one, ByWeakerModel | FromFile) or is_registered(one) for one in self.wrappers)
 
     @property
     def described(self) -> Any:
@@ -153,9 +165,11 @@ def _as_guidance(choice: Any) -> Guidance:
         return CFG(choice if isinstance(choice, int) else float(choice))
     if isinstance(choice, str):
         function = load_function(choice)
-        return Reward(function) if function else create("guidance", choice)
+        return FromFile(function, choice) if function else create("guidance", choice)
+    if isinstance(choice, type):
+        return create("guidance", choice)  # which refuses a class
     if not (isinstance(choice, Guidance) or callable(choice)):
-        raise InputError(f"guidance must be a weight, a function or a Guidance, not a {type(choice).__name__}.")
+        raise InputError(f"guidance must be a weight, a function or a Guidance, not {choice!r:.60}.")
     return choice if isinstance(choice, Guidance) else Reward(choice)
 
 
@@ -164,6 +178,7 @@ def _described(wrapper: Guidance) -> Any:
         return wrapper.weight
     if is_registered(wrapper):
         return describe(wrapper)
-    # Nothing tells two bare functions apart but their identity.
+    if isinstance(wrapper, FromFile):
+        return wrapper.name
     function, weight = (wrapper.function, wrapper.weight) if type(wrapper) is Reward else (wrapper, 1)
-    return f"{getattr(function, '__name__', type(function).__name__)}-{weight:g}-{os.getpid()}-{id(function)}"
+    return f"{getattr(function, '__name__', type(function).__name__)}-{weight:g}"

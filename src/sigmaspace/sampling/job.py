@@ -102,6 +102,7 @@ class SamplingJob:
         indices, size = range(len(self.seeds)) if indices is None else indices, self.evaluator.batch
         return (slice(first, min(first + size, indices.stop)) for first in indices[::size])
 
+    @torch.inference_mode(False)  # in which a reward could have no gradient
     @torch.no_grad()
     def integrate(
         self,

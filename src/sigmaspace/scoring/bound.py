@@ -62,8 +62,7 @@ class PilotEstimate:
     @cached_property
     def prior(self) -> Tensor:
         """The prior term, were the bound to end at each noise level."""
-        kl = self.examples.model.prior.kl
-        terms = [kl(self.y, self.noise, sigma, **self.condition) for sigma in self.sigmas.tolist()]
+        terms = [self.examples.model.prior.kl(self.y, self.noise, sigma, **self.condition) for sigma in self.sigmas]
         return torch.stack([self.support.per_dimension(term, self.y).mean() for term in terms])
 
     def reconstruction(self, index: int, name: str | None = None, std: float | None = None) -> tuple[float, Decoder]:
@@ -115,7 +114,7 @@ class Bound:
     def __call__(self, rows: Tensor, generator: torch.Generator) -> Tensor:
         """One draw for each of these examples: [rows, terms]."""
         (y, condition), model = self.examples.batch(rows, generator), self.examples.model
-        support, low, high = model.codec.support, self.sigmas[0], float(self.sigmas[-1])
+        support, low, high = model.codec.support, self.sigmas[0], self.sigmas[-1]
 
         def denoised(sigma: Tensor, noise: Tensor) -> Tensor:
             sigma = batched_sigma(sigma, y)

@@ -85,5 +85,5 @@ class ODELikelihood:
 
         start = torch.stack([y, torch.zeros_like(y)], dim=1)
         x, divergence = solve(joint, start, [self.low, self.high], Adaptive(self.tolerance)).double().unbind(1)
-        prior = support.per_dimension(model.prior.log_prob(x, self.high, **condition), x)
+        prior = support.per_dimension(model.prior.log_prob(x, x.new_tensor(self.high), **condition), x)
         return (support.mean(units - divergence) - prior - self.examples.log_det(rows))[:, None]

@@ -9,6 +9,7 @@ from sigmaspace import cluster
 from sigmaspace.core.base_model import BaseModel
 from sigmaspace.data.codec import as_tensor
 from sigmaspace.data.conditioners.base import Conditioners
+from sigmaspace.data.conditioners.classes import UnknownClass
 from sigmaspace.data.source import Source, checked
 from sigmaspace.data.transform_codec import AnyCodec
 from sigmaspace.errors import InputError
@@ -48,7 +49,11 @@ def training_batches(source: Source, model: BaseModel, settings: Settings, first
     """This process's share of each batch from `first_step` on."""
     share, name, device = cluster.share(settings["batch"]), type(source).__name__, model.device
     for raw in source.batches(settings["batch"], settings["seed"], first_step, slice(share.start, share.stop)):
-        if len((batch := encoded(raw, model.codec, model.conditioners, device)).y) != len(share):
+        try:
+            batch = encoded(raw, model.codec, model.conditioners, device)
+        except UnknownClass as error:
+            raise InputError(f"{name}.batches gave a new class. Define its `class_names`. {error}") from error
+        if len(batch.y) != len(share):
             raise InputError(f"{name}.batches gave {len(batch.y)} examples, where its `share` has {len(share)}.")
         yield batch
     raise InputError(f"{name}.batches came to an end. It must go on for as long as training does.")

@@ -11,7 +11,7 @@ from torch import nn
 from sigmaspace import registry
 from sigmaspace.data.codec import SIGMA_DATA, Codec, as_tensor
 from sigmaspace.data.conditioners import Augmentation, Conditioner
-from sigmaspace.data.conditioners.arrays import for_arrays
+from sigmaspace.data.conditioners.arrays import as_rows, for_arrays
 from sigmaspace.data.conditioners.base import AUGMENTATION, LABEL, Conditioners
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.layout import axis_of_units, cut
@@ -28,21 +28,23 @@ from sigmaspace.models.model import Model
 from sigmaspace.networks import sizing
 from sigmaspace.networks.allowance import Allowance
 from sigmaspace.recipes.design import OVERRIDES, design, sigma_max_for
-from sigmaspace.training.fitted_parts import fitting_examples
+from sigmaspace.training.fitted_parts import MOST_EXAMPLES, fitting_examples
 from sigmaspace.training.memory import BYTES_FOR_A_PARAMETER
 from sigmaspace.training.settings import Settings
-from sigmaspace.training.training_data import chosen_conditioners
+from sigmaspace.training.training_data import PAIRED_CROPS, chosen_conditioners
 
 NETWORKS = ("unet", "dit", "mlp")
 # 8-bit pictures gain nothing visible from sampling below this noise level, which is about three grey levels.
 FINEST_VISIBLE = 0.02
-EXAMPLES_FOR_STATISTICS, EXAMPLES_FOR_A_CODEC = 1024, 16384
+EXAMPLES_FOR_STATISTICS = 1024
 
 
 def new_codec(data: Dataset, settings: Settings) -> AnyCodec:
     choice = settings.get("codec")
     chosen = None if choice == "affine" else registry.create("codec", choice)
     if isinstance(chosen, Codec):
+        if unused := [name for name in ("mean", "std", "bounds", "discrete", "channel_axis") if name in settings]:
+            raise InputError(f"The codec that was given is already fitted. Remove {', '.join(unused)}.")
         return chosen
     mean, std = (None if one is None else np.ravel(one).tolist() for one in (settings.get("mean"), settings.get("std")))
     if settings["paper"] and data.examples.dtype == np.uint8 and not chosen:
@@ -59,7 +61,7 @@ def new_codec(data: Dataset, settings: Settings) -> AnyCodec:
     if not isinstance(chosen, TransformCodec):
         raise InputError(f"A codec must be a subclass of sigmaspace.TransformCodec, not a {type(chosen).__name__}.")
     require_croppable(data, format, settings)
-    return chosen.fitted_to(_some(data, format, EXAMPLES_FOR_A_CODEC), format, mean=mean, std=std)
+    return chosen.fitted_to(_some(data, format, MOST_EXAMPLES), format, mean=mean, std=std)
 
 
 def _guessed_axis(data: Dataset, settings: Settings) -> str | None:
@@ -100,7 +102,7 @@ def new_conditioners(data: Dataset, codec: AnyCodec, settings: Settings) -> Cond
         raise InputError(f"The name '{AUGMENTATION}' is taken by --augment. Give the condition another.")
     for name, values in data.conditions_of(slice(None)).items():
         if name in chosen:
-            conditioners[name] = chosen[name].fit(values)
+            conditioners[name] = registry.fitted(chosen[name], values)
         else:
             conditioners[name] = data.classes if name == LABEL else _for_numbers(name, data, codec, settings)
         _require_null_like_encoded(conditioners[name], values[:2])
@@ -108,7 +110,7 @@ def new_conditioners(data: Dataset, codec: AnyCodec, settings: Settings) -> Cond
     if arguments.count("label") > 1:
         raise InputError("Only one condition can be the network's `label`. Encode the others as `values`.")
     if "maps" in arguments and settings.get("crop"):
-        raise InputError("Crops cannot be paired with a condition. Cut the pairs first, or use --size.")
+        raise InputError(PAIRED_CROPS)
     return Conditioners(conditioners | ({AUGMENTATION: Augmentation()} if settings["augment"] else {}))
 
 
@@ -118,6 +120,7 @@ def _for_numbers(name: str, data: Dataset, codec: AnyCodec, settings: Settings) 
             f"The condition '{name}' does not hold numbers. Give it a conditioner (--conditioner), "
             "or give classes as --labels."
         )
+    known = replace(known, examples=as_rows(known.examples))
     axis = known.channel_axis or _guessed_axis(known, settings)
     # A condition is never sampled, and may be asked for between or beyond the values that were seen.
     plain = Codec.fit(known.examples, axis, names=known.names, bounds=(None, None), discrete=False)
@@ -125,8 +128,6 @@ def _for_numbers(name: str, data: Dataset, codec: AnyCodec, settings: Settings) 
 
 
 def _require_null_like_encoded(conditioner: Conditioner, values: np.ndarray) -> None:
-    if not isinstance(conditioner, Conditioner):
-        raise InputError(f"A conditioner's `fit` must return a Conditioner, not a {type(conditioner).__name__}.")
     encoded, wanted = conditioner.encode(values), [len(values), *conditioner.null().shape]
     if not torch.is_tensor(encoded) or list(encoded.shape) != wanted:
         raise InputError(
@@ -156,8 +157,9 @@ def new_model(
     arguments, extra = conditioners.arguments({}, 1, y.device), 0
     if prior or isinstance(preconditioning, Operator):
         examples = fitting_examples(training, data, codec, conditioners)
-        prior = prior and prior.fit(examples)
-        preconditioning = preconditioning.fit(examples) if isinstance(preconditioning, Operator) else preconditioning
+        prior = prior and registry.fitted(prior, examples)
+        if isinstance(preconditioning, Operator):
+            preconditioning = registry.fitted(preconditioning, examples)
         extra = _extra_channels(preconditioning, y[:1], arguments)
 
     pixelwise = settings["recipe"] == "vdm"

@@ -14,7 +14,7 @@ from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.source import ArraySource, Source, checked
 from sigmaspace.data.statistics import spread_out
 from sigmaspace.data.transform_codec import AnyCodec
-from sigmaspace.devices import seeded
+from sigmaspace.devices import CPU, seeded
 from sigmaspace.errors import InputError
 from sigmaspace.maths.batch import Batch
 from sigmaspace.maths.denoiser import Denoiser
@@ -22,7 +22,6 @@ from sigmaspace.maths.preconditioning import Operator
 from sigmaspace.training.batches import encoded, for_denoiser
 
 MOST_EXAMPLES = 16384
-CPU = torch.device("cpu")
 
 
 def fitting_examples(training: Source, data: Dataset, codec: AnyCodec, conditioners: Conditioners) -> Batch:

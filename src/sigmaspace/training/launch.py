@@ -25,7 +25,7 @@ from sigmaspace.models.loading import load
 from sigmaspace.models.model import Model
 from sigmaspace.options.config_file import read_config
 from sigmaspace.options.declaration import accepts, checked, declared
-from sigmaspace.options.training import Places, TrainOptions
+from sigmaspace.options.training import ConfigKeys, TrainOptions
 from sigmaspace.progress import Progress
 from sigmaspace.training import replacing, training_data
 from sigmaspace.training.fitted_parts import fit_again
@@ -86,7 +86,7 @@ def train(data: Any = None, out: str | os.PathLike[str] | None = None, **options
 
         known = model if "init" in asked else None
         source = training_data.open_source(data, options.get("labels"), options.get("condition"), asked, known)
-        started, dataset, identity = time.monotonic(), source.dataset(), json.loads(json.dumps(source.identity()))
+        started, dataset, identity = time.monotonic(), source.dataset(), training_data.identity_of(source)
         if stored and model:
             _require_same_data(run, stored, identity, dataset)
             settings = _resumed_settings(stored, asked, options, model, device)
@@ -139,10 +139,13 @@ def train(data: Any = None, out: str | os.PathLike[str] | None = None, **options
 def _with_config(data: Any, out: Any, options: TrainOptions) -> tuple[Any, Any, TrainOptions]:
     """What is given wins over the config file. A budget of either kind replaces the file's."""
     if path := options.get("config"):
-        keys = declared(Places) | {name: option for name, option in OPTIONS.items() if option.flags != ()}
+        keys = declared(ConfigKeys) | {name: option for name, option in OPTIONS.items() if option.flags != ()}
         found = read_config(Path(path), {name: option for name, option in keys.items() if name != "config"})
         data, out = found.get("data") if data is None else data, out or found.get("out")
-        replaced = {"data", "out", *options, *(BUDGETS if any(name in options for name in BUDGETS) else ())}
+        given = [*options, *["data"] * (data is not None)]
+        if absent := [name for name in found.get("from_python", ()) if name not in given]:
+            raise InputError(f"The run that wrote {path} was given {', '.join(absent)} from Python. Pass that again.")
+        replaced = {*declared(ConfigKeys), *options, *(BUDGETS if any(name in options for name in BUDGETS) else ())}
         kept = checked(OPTIONS, {name: one for name, one in found.items() if name not in replaced}, str(path))
         options = cast(TrainOptions, kept | options)
     if data is None or out is None:

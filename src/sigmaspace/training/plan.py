@@ -11,7 +11,16 @@ from sigmaspace import cluster, registry
 from sigmaspace.data.conditioners.base import LABEL
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.source import ArraySource, Source
-from sigmaspace.devices import can_compile, evaluating, find_precision, memory, nominal_flops, require_memory, seeded
+from sigmaspace.devices import (
+    CPU,
+    can_compile,
+    evaluating,
+    find_precision,
+    memory,
+    nominal_flops,
+    require_memory,
+    seeded,
+)
 from sigmaspace.errors import InputError
 from sigmaspace.maths import densities, preconditioning, schedules, weights
 from sigmaspace.maths.denoiser import Denoiser
@@ -32,7 +41,6 @@ COMPILE_FROM_SECONDS = {"cpu": 1800, "cuda": 480}
 BATCH_ELEMENTS = {"cpu": 2**21, "mps": 2**21, "cuda": 2**23}
 #: A whole batch is held at once, with its noise and its indices, however small the micro-batch.
 BATCH_COPIES, BYTES_FOR_AN_EXAMPLE = 4, 64
-CPU = torch.device("cpu")
 
 
 def plan(

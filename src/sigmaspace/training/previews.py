@@ -24,11 +24,11 @@ def preview_count(format: Codec) -> int:
 
 
 def preview(model: Model, precision: str, condition: dict[str, Any]) -> Image.Image:
-    """Samples from the same seeds each time, so that previews differ only by what was learnt."""
+    """Unguided samples from the same seeds each time, so that previews differ only by what was learnt."""
     format, solver, grid = model.codec.format, DPMpp2M(eta=1.0), Karras(rho=3)
     count = preview_count(format)
     samples = model.sample(
-        count, solver=solver, grid=grid, steps=PREVIEW_STEPS, condition=condition, precision=precision
+        count, solver=solver, grid=grid, steps=PREVIEW_STEPS, condition=condition, guidance=1, precision=precision
     )
     return picture(samples, format)
 

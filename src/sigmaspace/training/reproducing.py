@@ -39,11 +39,12 @@ def write_config(folder: Path, record: Mapping[str, Any]) -> None:
     options = options_of(record)
     absent = [name for name, one in options.items() if one is None or (isinstance(one, dict) and None in one.values())]
     notes = ["To repeat this run: sigmaspace train --config THIS_FILE --out NEW_RUN"]
-    notes += [f"These came from Python, and must be passed again: {', '.join(absent)}."] if absent else []
+    notes += ["What is listed in from_python must be passed again."] if absent else []
     if not options.get("plugin") and (files := sorted(set(_plugins(record["model"])))):
         notes.append(f"It needs what is registered in {', '.join(files)}.")
     body = "".join(f"# {printable(note)}\n" for note in notes)
-    body += tomli_w.dumps({name: value for name, value in options.items() if name not in absent})
+    written = {name: value for name, value in options.items() if name not in absent}
+    body += tomli_w.dumps({"from_python": absent, **written} if absent else written)
     content = _signed(body.encode("utf-8", "backslashreplace"))
     for path in (folder / f"config{f'-{number}' * (number > 1)}.toml" for number in itertools.count(1)):
         if not path.exists() or (path.is_file() and (old := path.read_bytes()) == _signed(old.partition(b"\n")[2])):

@@ -79,7 +79,9 @@ def plain(option: Option, value: Any) -> Any:
 
 
 def _canonical(option: Option, value: Any) -> Any:
-    if not (isinstance(value := plain(option, value), str) and option.kind):
+    if isinstance(value := plain(option, value), str) and option.is_path:
+        return os.path.realpath(value)
+    if not (isinstance(value, str) and option.kind):
         return value
     name, _, options = value.partition(":")
     return saved_name(option.kind, name), options

@@ -64,15 +64,17 @@ def _data_rows(model: BaseModel) -> Rows:
     format, standardising = model.codec.format, getattr(model.codec, "latent", model.codec.format)
     origin = np.array(format.origin or [0] * format.shape[0], np.float64)
     means = np.add(standardising.mean, origin if standardising is format else 0)
+    own_space = model.codec is not format
+    after = " (of the codec's result)" * own_space
     names = {LABEL: "--labels", UNNAMED: "--condition"}
     conditions = [(name, words.conditioner(model.conditioners[name])) for name in model.conditioners.from_data]
     return [
         *([("--columns", some(format.names))] if format.names else []),
         *((names.get(name, "--condition"), text if name in names else f"{name}: {text}") for name, text in conditions),
-        *([("--codec", f"{choice(model.codec)}, to {by(model.codec.shape)}")] if model.codec is not format else []),
-        ("--mean", some([f"{mean:.4g}" for mean in means])),
-        ("--std", some([f"{scale * SIGMA_DATA:.4g}" for scale in standardising.scale])),
-        *([("--bounds", _bounds(format, format.limits, origin))] if format.limits else []),
+        *([("--codec", f"{choice(model.codec)}, to {by(model.codec.shape)}")] if own_space else []),
+        ("--mean", some([f"{mean:.4g}" for mean in means]) + after),
+        ("--std", some([f"{scale * SIGMA_DATA:.4g}" for scale in standardising.scale]) + after),
+        *([("--bounds", _bounds(format, format.limits, origin, not own_space))] if format.limits else []),
         *([("--discrete", _discrete(format, format.discrete))] if format.discrete else []),
     ]
 
@@ -101,10 +103,11 @@ def _reading(codec: Codec) -> str:
     return f"{codec.channel_axis}: each example is read as {kind} of {by(size)}, {parts}"
 
 
-def _bounds(codec: Codec, limits: Limits, origin: np.ndarray) -> str:
+def _bounds(codec: Codec, limits: Limits, origin: np.ndarray, keeps_masses: bool) -> str:
+    masses = keeps_masses & (np.add(limits.gap_below, limits.gap_above) > 0)
     texts = [
         f"{_name(codec, channel)}{low + origin[channel]:.6g} to {high + origin[channel]:.6g}"
-        + " (with a point mass on a bound)" * bool(limits.gap_below[channel] or limits.gap_above[channel])
+        + " (with a point mass on a bound)" * bool(masses[channel])
         for channel, (low, high) in enumerate(limits.values().T)
         if np.isfinite([low, high]).any()
     ]

@@ -1,5 +1,6 @@
 """Opening the data of a run as a source, and telling it from other data."""
 
+import json
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -12,23 +13,24 @@ import torch
 from sigmaspace import registry
 from sigmaspace.core.base_model import BaseModel
 from sigmaspace.core.model_data import read_for
-from sigmaspace.data.codec import Codec
+from sigmaspace.data.codec import Codec, as_tensor
 from sigmaspace.data.conditioners import Conditioner
 from sigmaspace.data.conditioners.base import LABEL, UNNAMED
 from sigmaspace.data.conditions import by_name, paired, read_condition, read_partners
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.reading import read_dataset
-from sigmaspace.data.source import ArraySource, Source
+from sigmaspace.data.source import ArraySource, Source, checked
 from sigmaspace.errors import InputError
 from sigmaspace.options.declaration import flag_for
 from sigmaspace.training.settings import Settings
 
 READING_OPTIONS = ("size", "crop", "channels", "columns", "classes", "condition_columns", "resample")
+PAIRED_CROPS = "Crops cannot be paired with a condition. Cut the pairs first, or use --size."
 
 
 def as_source(data: Any) -> Source | None:
     """The user's own source, if `data` is one or names a registered one."""
-    if isinstance(data, str) and data.partition(":")[0] in registry.names("source") and not Path(data).exists():
+    if isinstance(data, str) and data.partition(":")[0] in registry.names("source") and not Path(data[:255]).exists():
         return registry.create("source", data)
     return data if isinstance(data, Source) else None
 
@@ -41,28 +43,42 @@ def open_source(data: Any, labels: Any, condition: Any, asked: Mapping[str, Any]
             raise InputError(
                 f"A Source makes its own batches and conditions. Remove {', '.join(map(flag_for, unused))}."
             )
+        if start:
+            _require_fitting(source, start)
         return source
     if asked.get("crop") and ((condition is not None and "conditioner" not in asked) or (start and start.given)):
-        raise InputError("Crops cannot be paired with a condition. Cut the pairs first, or use --size.")
+        raise InputError(PAIRED_CROPS)
     options = {name: asked[name] for name in READING_OPTIONS if name in asked}
     if start:
-        dataset = _with_models_classes(read_for(start, data, labels, condition, resize=True, **options), start)
+        dataset = read_for(start, data, labels, condition, resize=True, **options)
+        # A run's fingerprint is of the indices that its model gives the classes.
+        dataset = dataset.with_classes(start.classes) if start.classes else dataset
     else:
         options.setdefault("resample", "nearest" if asked.get("discrete") else None)
         dataset = _read(data, labels, condition, asked, options)
     return ArraySource(dataset, np.arange(len(dataset)))
 
 
+def _require_fitting(source: Source, model: BaseModel) -> None:
+    batch = checked(source.head(2))
+    model.codec.format.require_shape(as_tensor(batch.y))
+    model.conditioners.require_known(batch.condition)
+    if lacking := [name for name in model.conditioners.from_data if name not in (LABEL, *batch.condition)]:
+        raise InputError(f"The model needs the condition '{lacking[0]}'. Add it to {type(source).__name__}'s batches.")
+
+
 def _read(data: Any, labels: Any, condition: Any, asked: Mapping[str, Any], options: dict[str, Any]) -> Dataset:
-    chosen = chosen_conditioners(asked.get("conditioner"), condition if isinstance(condition, Mapping) else ())
-    given = by_name(condition, chosen)
+    names = condition if isinstance(condition, Mapping) else asked.get("condition_columns", ())
+    given = by_name(condition, chosen := chosen_conditioners(asked.get("conditioner"), names))
+    if LABEL in given and labels is not None:
+        raise InputError(f"The classes are given both as labels and as the condition '{LABEL}'. Remove one of them.")
     if UNNAMED in given and asked.get("condition_columns"):
         raise InputError("Give a condition from a file, or from columns, not both.")
     dataset = read_dataset(data, given.pop(LABEL, labels), condition_names=chosen.keys() - given.keys(), **options)
     for name, source in given.items():
         source = Path(source) if isinstance(source, str) else source
         found = (
-            read_condition(source, chosen[name])
+            read_condition(name, source, chosen[name])
             if name in chosen
             else read_partners(dataset, source, asked.get("resample"))
         )
@@ -76,14 +92,6 @@ def chosen_conditioners(choice: Any, names: Iterable[str]) -> dict[str, Conditio
     return {name: registry.create("conditioner", one) for name, one in by_name(choice, names).items()}
 
 
-def _with_models_classes(data: Dataset, model: BaseModel) -> Dataset:
-    """A run's fingerprint is of the indices that its model gives the classes."""
-    if data.labels is None or not model.classes:
-        return data
-    indices = model.classes.encode(np.array(data.classes.names)).numpy()
-    return replace(data, labels=indices[data.labels], classes=model.classes)
-
-
 def split(source: Source, format: Codec, settings: Settings, device: torch.device) -> tuple[Source, Source | None]:
     """The sources to train and to validate on."""
     if isinstance(source, ArraySource):
@@ -92,6 +100,12 @@ def split(source: Source, format: Codec, settings: Settings, device: torch.devic
     if settings["holdout"] and most is None and held_out is None and not isinstance(source, ArraySource):
         raise InputError(f"{type(source).__name__} holds nothing out. Define its `split`, or remove --holdout.")
     return training, held_out
+
+
+def identity_of(source: Source) -> dict[str, Any]:
+    """As it will be once it is read back from the run's record."""
+    identity = json.loads(json.dumps(source.identity()))
+    return identity if isinstance(identity, dict) else {"identity": identity}
 
 
 def difference(then: Mapping[str, Any], now: Mapping[str, Any]) -> str | None:

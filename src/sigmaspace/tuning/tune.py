@@ -67,7 +67,8 @@ def tune(
     require_memory(size, torch.device("cpu"), f"The trajectories of {count:,} teachers", "Lower --teachers.")
     settings["seed"] = (FIRST_SEED - seed * 2**16) % (SEEDS - count)
     sampling = SamplingJob(model, count, **settings)
-    path = Path(out) if out else stored_path(model, evals, sampling.purpose)
+    # A later job could not tell a bare function from another of its name, so its sampler is only returned.
+    path = Path(out) if out else stored_path(model, evals, sampling.purpose) if sampling.guiding.is_named else None
     if path:
         if not out and path.is_file() and not tensorfile.is_ours(path):
             raise not_ours(path)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,6 +20,11 @@ MOST_VALUES = 4096
 AUGMENTATION_LABELS = 9
 
 
+def as_rows(conditions: Any) -> Any:
+    """A single number for each example is a vector of one float."""
+    return conditions[:, None] * 1.0 if conditions.ndim == 1 else conditions
+
+
 @dataclass(frozen=True)
 class Standardised(Conditioner):
     """Its output has unit variance, like x. It ends in a one, so that all zeros can stand for no condition."""
@@ -30,7 +36,7 @@ class Standardised(Conditioner):
         return self.codec
 
     def encode(self, conditions: np.ndarray | Tensor) -> Tensor:
-        values = self._arranged(2 * self.codec.encode(conditions))
+        values = self._arranged(2 * self.codec.encode(as_rows(conditions)))
         return torch.cat([values, torch.ones_like(values[:, :1])], dim=1)
 
     def _arranged(self, values: Tensor) -> Tensor:

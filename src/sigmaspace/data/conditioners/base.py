@@ -20,7 +20,7 @@ class Conditioner:
     """Turns one named condition, such as a class, a caption or a paired image, into a tensor for the network.
 
     A subclass defines `encode` and `null`. It is not trained, and its output has one fixed shape.
-    Training, classifier-free guidance, editing and scoring then work with it as they do with a class.
+    Training, classifier-free guidance, editing and scoring then work with it.
 
     Attributes:
         argument: the network's keyword that receives the tensor. The built-in networks take "values",
@@ -61,6 +61,13 @@ class Conditioners(dict[str, Conditioner]):
     def from_data(self) -> list[str]:
         """The conditions that come with the data, which training sometimes drops and guidance strengthens."""
         return [name for name in self if name != AUGMENTATION]
+
+    def put(self, name: str, conditioner: Conditioner | None) -> None:
+        """None, or no classes, removes the condition."""
+        if conditioner:
+            self[name] = conditioner
+        else:
+            self.pop(name, None)
 
     def require_known(self, names: Iterable[str]) -> None:
         for name in names:

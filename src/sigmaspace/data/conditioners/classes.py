@@ -1,5 +1,6 @@
 """Conditioning on a class."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,6 +13,10 @@ from sigmaspace.data.conditioners.base import Conditioner
 from sigmaspace.data.csv_reader import tidy
 from sigmaspace.errors import InputError
 from sigmaspace.registry import register
+
+
+class UnknownClass(InputError):
+    """A name that is not one of a model's classes."""
 
 
 @register("classes")
@@ -42,8 +47,13 @@ class Classes(Conditioner):
             raise InputError(f"This model has no classes, so '{name}' cannot be asked for.")
         if (index := self._indices.get(str(name))) is None and (index := self._indices.get(tidy(str(name)))) is None:
             shown = ", ".join(self.names[:50]) + (", ..." if len(self) > 50 else "")
-            raise InputError(f"This model has no class '{name}'. Choose from: {shown}.")
+            raise UnknownClass(f"This model has no class '{name}'. Choose from: {shown}.")
         return index
+
+    def fit(self, conditions: np.ndarray) -> "Classes":
+        """If no names were given, they are those in the data."""
+        counts = Counter(sorted(tidy(str(name)) for name in conditions.reshape(-1).tolist()))
+        return self if self.names else Classes(list(counts), list(counts.values()))
 
     def encode(self, conditions: np.ndarray) -> Tensor:
         return torch.from_numpy(np.array([self.index(name) for name in conditions.reshape(-1).tolist()], np.int64))
