@@ -64,7 +64,7 @@ def scoring() -> list[Row]:
 
     def classes(count: int) -> Callable[[], object]:
         model = trained(count, labels=np.arange(count))
-        return partial(ss.likelihood, model, table(count), labels=np.arange(count), most_draws=2, quiet=True)
+        return partial(ss.likelihood, model, table(count), labels=np.arange(count), max_draws=2, quiet=True)
 
     jobs = {
         "`evaluate` on that many rows": evaluating,

@@ -11,7 +11,7 @@ from sigmaspace.core.evaluator import Evaluator
 from sigmaspace.maths.bands import Bands
 from sigmaspace.sampling.job import SamplingJob
 from sigmaspace.tuning.fitting import regress
-from sigmaspace.tuning.teachers import Teachers, levels
+from sigmaspace.tuning.teachers import Teachers, grid
 from sigmaspace.tuning.tune import FIRST_SEED
 
 QUICK = {"teachers": 32, "trials": 2, "quiet": True}
@@ -36,7 +36,7 @@ def test_regression_finds_each_bands_own_weights():
 
 
 def test_teachers_are_exact_between_their_levels():
-    sigmas, x = levels(0.002, 80), 80 * normal(4, 1).float()
+    sigmas, x = grid(0.002, 80), 80 * normal(4, 1).float()
     teachers = Teachers(sigmas, torch.stack([transported(x, 80, sigma) for sigma in sigmas]), lambda x: x)
     for sigma in (50.0, 0.7, 0.01):
         assert_close(teachers.at(sigma), transported(x, 80, sigma), rtol=1e-4, atol=1e-4)

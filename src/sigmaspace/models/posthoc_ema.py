@@ -23,13 +23,13 @@ def by_step(folder: Path, ending: str = "safetensors") -> list[Path]:
     return sorted(found, key=lambda path: (step_of(path), path.name))
 
 
-def averaged(run: Path, width: float) -> dict[str, Tensor]:
-    """Reconstruct the weights for the EMA length (sigma_rel) `width` at the last snapshot. Zero gives raw weights."""
-    if width == 0 and (checkpoints := by_step(run / CHECKPOINTS)):
+def averaged(run: Path, sigma_rel: float) -> dict[str, Tensor]:
+    """Reconstruct the weights for the EMA length `sigma_rel` at the last snapshot. Zero gives raw weights."""
+    if sigma_rel == 0 and (checkpoints := by_step(run / CHECKPOINTS)):
         return tensorfile.part(tensorfile.read(checkpoints[-1], "checkpoint")[1], "weights")
-    if width == 0 or not (files := by_step(run / SNAPSHOTS)):
+    if sigma_rel == 0 or not (files := by_step(run / SNAPSHOTS)):
         raise InputError(
-            f"{run} has no {SNAPSHOTS if width else CHECKPOINTS}, which post-hoc EMA needs. Give the complete folder "
+            f"{run} has no {SNAPSHOTS if sigma_rel else CHECKPOINTS}, which post-hoc EMA needs. Give the complete folder "
             "of a training run."
         )
     # Skipped optimiser steps can leave two snapshots with the same update count.
@@ -39,7 +39,7 @@ def averaged(run: Path, width: float) -> dict[str, Tensor]:
         if (content := tensorfile.describe(file, "snapshot"))["updates"]
     }
     profiles = [(updates, exponent) for updates, (_, content) in described.items() for exponent in content["exponents"]]
-    coefficients = iter(mixing_weights(profiles, (max(described), power_exponent(width))).tolist())
+    coefficients = iter(mixing_weights(profiles, (max(described), power_exponent(sigma_rel))).tolist())
     total: dict[str, Tensor] = {}
     for file, content in described.values():
         tensors = tensorfile.read(file, "snapshot")[1]
