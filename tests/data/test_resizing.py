@@ -136,7 +136,7 @@ def test_a_model_resizes_images_and_conditions_as_its_training_did(tmp_path, ord
     with pytest.warns(ss.Notice, match="resized"):
         later, sampled = (
             read_for(model, data, condition=given, resize=True),
-            read_condition(given, model.given).examples,
+            read_condition("condition", given, model.given).examples,
         )
     assert np.array_equal(later.examples, read(data).examples)
     assert np.array_equal(later.conditions["condition"].examples, read(given).examples)
@@ -157,7 +157,7 @@ def test_conditions_that_are_label_maps_stay_so(tmp_path):
     assert np.array_equal(read_partners(photos, maps).examples, expected)
     with pytest.warns(UserWarning) as notices:
         conditioner = ss.conditioners.Paired(ss.Codec.pixels((1, 16, 16)).resizing(None), (16, 16))
-        assert np.array_equal(read_condition(maps, conditioner).examples, expected)
+        assert np.array_equal(read_condition("condition", maps, conditioner).examples, expected)
     assert "label maps" in str(notices[-1].message)
 
 

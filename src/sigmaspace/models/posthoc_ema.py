@@ -29,8 +29,8 @@ def averaged(run: Path, sigma_rel: float) -> dict[str, Tensor]:
         return tensorfile.part(tensorfile.read(checkpoints[-1], "checkpoint")[1], "weights")
     if sigma_rel == 0 or not (files := by_step(run / SNAPSHOTS)):
         raise InputError(
-            f"{run} has no {SNAPSHOTS if sigma_rel else CHECKPOINTS}, which post-hoc EMA needs. Give the complete folder "
-            "of a training run."
+            f"{run} has no {SNAPSHOTS if sigma_rel else CHECKPOINTS}, which post-hoc EMA needs. "
+            "Give the complete folder of a training run."
         )
     # Skipped optimiser steps can leave two snapshots with the same update count.
     described = {
