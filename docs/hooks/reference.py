@@ -31,7 +31,8 @@ GROUPS = {
 INTERNAL = {
     "BaseModel": "require_null_condition",
     "Codec": "with_format resizing admitting as_users channels_first require_shape dequantise spread format bounded",
-    "Conditioner": "format",
+    "Classes": "examples",
+    "Conditioner": "examples format",
     "Evaluation": "rows heading",
     "RungeKutta": "tableau",
     "Sampler": "inside",

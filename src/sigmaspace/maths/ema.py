@@ -70,6 +70,7 @@ class EMA(Generic[Module]):
         self.average = copy.deepcopy(module).eval().requires_grad_(False)
         if any(parameter.itemsize < 4 for parameter in module.parameters()):
             self.average.float()
+        self._has_buffers = bool(list(module.buffers()))  # looking for them at each step slows a small network
 
     @torch.no_grad()
     def update(self) -> None:
@@ -79,5 +80,6 @@ class EMA(Generic[Module]):
         averages: list[Tensor] = list(self.average.parameters())
         weights = [new.to(old.dtype) for old, new in zip(averages, self.module.parameters(), strict=True)]
         torch._foreach_lerp_(averages, weights, rate)
-        for old, new in zip(self.average.buffers(), self.module.buffers(), strict=True):
-            old.copy_(new)
+        if self._has_buffers:
+            for old, new in zip(self.average.buffers(), self.module.buffers(), strict=True):
+                old.copy_(new)

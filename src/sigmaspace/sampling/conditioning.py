@@ -51,7 +51,7 @@ class Conditioning:
         conditions = {name: values[places % len(values)] for name, values in self.given.items()}
         for name in conditioners.from_data:
             # A condition is drawn even when it is given, so that giving it changes no later noise.
-            drawn = [conditioners[name].example(generator) for generator in streams.generators]
+            drawn = conditioners[name].examples(streams.generators)
             if self.draws and name not in conditions:
                 conditions[name] = as_column(drawn)
         return conditioners.arguments(conditioners.encode(conditions), len(places), self.model.device)

@@ -36,7 +36,7 @@ class Trainer:
         self.model, self.settings, self.device = model.to(device).train(), settings, device
         self.objective, precision = cast(Objective, model.objective), settings["precision"]
         channels_last(model)
-        self.ema = EMA(model, settings["ema"])
+        self.parameters, self.ema = list(model.parameters()), EMA(model, settings["ema"])
         # Post-hoc EMA rebuilds any length from snapshots of two.
         second = [EMA(model, 0.1 if settings["ema"] < 0.075 else 0.05)] if settings["snapshots"] else []
         self.averages = [self.ema, *second]
@@ -64,7 +64,7 @@ class Trainer:
         if cluster.world_size() > 1:
             self._all_reduce(means)
         self.loss_scale.unscale(self.model)
-        norm = torch.nn.utils.clip_grad_norm_(self.model.parameters(), LARGEST_GRADIENT_NORM)
+        norm = torch.nn.utils.clip_grad_norm_(self.parameters, LARGEST_GRADIENT_NORM)
         figures = dict(zip([*means, "gradient_norm"], torch.stack([*means.values(), norm]).tolist(), strict=True))
         finite = bool(np.isfinite(list(figures.values())).all())
         figures["learning_rate"] = self.settings["lr"] * learning_rate_factor(self.steps, progress)
@@ -83,7 +83,8 @@ class Trainer:
         settings, size, means = self.settings, self.settings["batch"], dict[str, Tensor]()
         for_draws, for_network = np.random.SeedSequence([settings["seed"], 1, self.steps]).generate_state(2).tolist()
         batch, draws = self._randomised(batch, torch.Generator(self.device).manual_seed(for_draws))
-        self.model.zero_grad()
+        for parameter in self.parameters:
+            parameter.grad = None
         for first in range(0, len(batch.y), self.micro_batch):
             rows, state = slice(first, first + self.micro_batch), self.training_state(progress)
             with seeded(for_network + self.share[first], self.device), autocast(self.device, settings["precision"]):
@@ -115,9 +116,9 @@ class Trainer:
 
     def _all_reduce(self, means: dict[str, Tensor]) -> None:
         """Sum over processes in one buffer of fixed layout. DDP's buckets move, which makes a resumed run differ."""
-        for parameter in self.model.parameters():
+        for parameter in self.parameters:
             parameter.grad = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
-        parts = [*means.values(), *(cast(Tensor, parameter.grad) for parameter in self.model.parameters())]
+        parts = [*means.values(), *(cast(Tensor, parameter.grad) for parameter in self.parameters)]
         totals = cluster.all_reduce(torch.cat([part.flatten() for part in parts])).split(
             [part.numel() for part in parts]
         )

@@ -1,7 +1,7 @@
 """The interface of a conditioner, and the set of them that a model has."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -47,6 +47,10 @@ class Conditioner:
     def example(self, generator: torch.Generator) -> Any:
         """Draw a condition for a sample that is given none. The default, None, means that one must be given."""
         return None
+
+    def examples(self, generators: Sequence[torch.Generator]) -> list[Any]:
+        """One `example` from each sample's own generator."""
+        return [self.example(generator) for generator in generators]
 
     @property
     def format(self) -> Codec | None:

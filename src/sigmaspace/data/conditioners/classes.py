@@ -14,6 +14,8 @@ from sigmaspace.data.csv_reader import tidy
 from sigmaspace.errors import InputError
 from sigmaspace.registry import register
 
+DRAWS_AT_ONCE = 2**18
+
 
 class UnknownClass(InputError):
     """A name that is not one of a model's classes."""
@@ -62,9 +64,16 @@ class Classes(Conditioner):
         return torch.tensor(len(self))
 
     def example(self, generator: torch.Generator) -> str:
-        """The winner of a race of exponential variables, as in `torch.multinomial`, whose stream varies by release."""
-        uniform = torch.rand(len(self), generator=generator, dtype=torch.float64)
-        return self.names[int((self._weights / -torch.log1p(-uniform).float()).argmax())]
+        """Draw a class, as often as its count says."""
+        return self.examples([generator])[0]
+
+    def examples(self, generators: Sequence[torch.Generator]) -> list[str]:
+        """Each wins a race of exponential variables, as in `torch.multinomial`, whose stream varies by release."""
+        size, step, winners = len(self), max(DRAWS_AT_ONCE // len(self), 1), []
+        for first in range(0, len(generators), step):
+            draws = [torch.rand(size, generator=one, dtype=torch.float64) for one in generators[first : first + step]]
+            winners += (self._weights / -torch.log1p(-torch.stack(draws)).float()).argmax(1).tolist()
+        return [self.names[index] for index in winners]
 
     @cached_property
     def _indices(self) -> dict[str, int]:
