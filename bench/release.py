@@ -9,18 +9,20 @@ import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from statistics import median
+from statistics import quantiles
 
 from bench.page import ROOT, SCRATCH, Row
 
 RELEASE, FOLDER = "041156b", SCRATCH / "release"
+#: Many short rounds keep each pair close in time, on a machine whose speed drifts.
+ROUNDS = 30
 #: `count` is the steps of training, or the number of samples.
 CASES = {
-    "Train an MLP for {:,} steps": {"job": "train", "net": "mlp", "count": 600},
-    "Train a U-Net for {:,} steps": {"job": "train", "net": "unet", "count": 50},
-    "Sample {:,} vectors": {"job": "sample", "net": "mlp", "count": 16384},
-    "Sample {:,} images": {"job": "sample", "net": "unet", "count": 128},
-    "Sample {:,} images with guidance 2": {"job": "sample", "net": "unet", "count": 64, "guidance": 2},
+    "Train an MLP for {:,} steps": {"job": "train", "net": "mlp", "count": 300},
+    "Train a U-Net for {:,} steps": {"job": "train", "net": "unet", "count": 20},
+    "Sample {:,} vectors": {"job": "sample", "net": "mlp", "count": 4096},
+    "Sample {:,} images": {"job": "sample", "net": "unet", "count": 64},
+    "Sample {:,} images with guidance 2": {"job": "sample", "net": "unet", "count": 32, "guidance": 2},
 }
 
 
@@ -55,27 +57,26 @@ def timer(source: Path, folder: Path) -> Iterator[Callable[[dict], float]]:
 
 
 def summary(values: list[float], unit: str) -> str:
-    return f"{median(values):.2f}{unit} ({min(values):.2f} to {max(values):.2f})"
+    low, middle, high = quantiles(values, n=4, method="inclusive")
+    return f"{middle:.2f}{unit} ({low:.2f} to {high:.2f})"
 
 
-def measure(rounds: int = 5, scale: float = 1.0) -> list[Row]:
-    """`scale` multiplies the size of every case."""
+def measure() -> list[Row]:
     sources = {f"Release {RELEASE}": released_source(), "Working tree": ROOT / "src"}
-    cases = {name: case | {"count": max(round(scale * case["count"]), 2)} for name, case in CASES.items()}
-    times = {name: {version: [] for version in sources} for name in cases}
+    times = {name: {version: [] for version in sources} for name in CASES}
     with ExitStack() as stack:
         timers = [(version, stack.enter_context(timer(path, FOLDER / version))) for version, path in sources.items()]
-        for case in cases.values():
+        for case in CASES.values():
             for _, seconds in timers:
-                seconds(case | {"count": max(case["count"] // 4, 2)})  # untimed, because imports are lazy
-        for _ in range(rounds):
-            for name, case in cases.items():
+                seconds(case | {"count": case["count"] // 4})  # untimed, because imports are lazy
+        for _ in range(ROUNDS):
+            for name, case in CASES.items():
                 for version, seconds in timers:
                     times[name][version].append(seconds(case))
             timers.reverse()  # so that neither always goes first
     return [
         {
-            "Case": name.format(cases[name]["count"]),
+            "Case": name.format(CASES[name]["count"]),
             **{version: summary(values, " s") for version, values in measured.items()},
             "Speed": summary([then / now for then, now in zip(*measured.values(), strict=True)], "x"),
         }
