@@ -38,7 +38,7 @@ def test_a_new_training_option_takes_one_declaration_and_the_code_that_uses_it(t
     page = (Path(__file__).parents[1] / "docs/architecture.md").read_text("utf-8")
     edits = {
         "options/training.py": ("    lr: ", f"    {re.search('clip_norm: .*', page)[0]}\n    lr: "),
-        "training/step.py": ("parameters(), LARGEST_GRADIENT_NORM", 'parameters(), self.settings["clip_norm"]'),
+        "training/step.py": ("parameters, LARGEST_GRADIENT_NORM", 'parameters, self.settings["clip_norm"]'),
     }
     for name, (old, new) in edits.items():
         text = (package / name).read_text("utf-8")
