@@ -169,6 +169,7 @@ def test_an_option_of_load_or_a_path_for_a_guide_is_sent_to_load(tmp_path):
 
 def test_no_value_of_a_repeated_flag_is_dropped_silently():
     assert values.by_name(["body-mass=a.npy", "age=b.npy"]) == {"body-mass": "a.npy", "age": "b.npy"}
+    assert values.by_name(["é" * 300]) == "é" * 300  # too long for a file's name
     with pytest.raises(ss.InputError, match="both with and without a name"):
         values.by_name(["mass=a.npy", "b.npy"])
     with pytest.warns(ss.Notice, match="Only the last"):

@@ -49,6 +49,11 @@ def paths_among(*sources: object) -> list[Path]:
     return [Path(source) for source in flat if isinstance(source, str | os.PathLike)]
 
 
+def names_a_path(text: str) -> bool:
+    """Whether some text is the path of something that exists. `Path.exists` raises if it is too long to be one."""
+    return os.path.exists(text)  # noqa: PTH110
+
+
 def file_of(source: Path) -> Path:
     """Return the file of a source such as `FILE.npz:NAME`."""
     return source.with_name(re.sub(r"(?i)(?<=\.npz):[^:]*$", "", source.name)) if source.name else source

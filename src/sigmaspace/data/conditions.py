@@ -17,6 +17,7 @@ from sigmaspace.data.gaps import as_column
 from sigmaspace.data.reading import read_dataset
 from sigmaspace.data.resizing import Resample
 from sigmaspace.errors import InputError, notify
+from sigmaspace.files import names_a_path
 
 DATA_FILE = re.compile(r"(?i)\.(txt|csv|tsv|npy|npz(:\w+)?|zip)$")
 
@@ -36,7 +37,8 @@ def read_condition(name: str, source: Any, conditioner: Conditioner) -> Dataset:
     `.txt` file has one condition on each line.
     """
     format = conditioner.format
-    if name != UNNAMED and _is_table(source) and (sheet := read_sheet(Path(source))).has(name):
+    by_column = name != UNNAMED and not (format and format.names)
+    if by_column and _is_table(source) and (sheet := read_sheet(Path(source))).has(name):
         source = sheet.column(name)
     if format:
         source = _typed_numbers(source, format)
@@ -63,7 +65,7 @@ def _typed_numbers(source: Any, format: Codec) -> Any:
     """A number, or text such as "1.5,2" that names no file, is one condition. In a list, 30 stands for 30.0."""
     if isinstance(source, list) and format.bounds is None and (listed := as_column(source)).dtype.kind == "i":
         return listed.astype(np.float64)
-    if not isinstance(source, int | float | str) or os.path.exists(str(source)):  # noqa: PTH110 (Path fails on long text)
+    if not isinstance(source, int | float | str) or names_a_path(str(source)):
         return source
     try:
         numbers = np.array(str(source).split(","), np.float64 if format.bounds is None else np.int64)
@@ -76,7 +78,7 @@ def _names_a_file(source: Any) -> bool:
     """Other text is one condition, such as a caption."""
     if not isinstance(source, str):
         return isinstance(source, os.PathLike)
-    return bool(DATA_FILE.search(source)) or (bool(os.path.dirname(source)) and os.path.exists(source))  # noqa: PTH110, PTH120 (Path drops a last slash, and fails on long text)
+    return bool(DATA_FILE.search(source)) or (bool(os.path.dirname(source)) and names_a_path(source))  # noqa: PTH120 (Path drops a last slash)
 
 
 def read_partners(data: Dataset, source: Any, resample: Resample | None = None) -> Dataset:

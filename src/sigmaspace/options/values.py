@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from sigmaspace.errors import InputError, notify, require_at_most, require_positive
+from sigmaspace.files import names_a_path
 
 Check = Callable[[str, Any], None]
 LARGEST_INTEGER = 2**63 - 1
@@ -72,7 +73,7 @@ def names(text: str) -> list[str]:
 
 def by_name(texts: list[str]) -> str | dict[str, str]:
     """One value, or several as NAME=VALUE."""
-    pairs = [not Path(text[:255]).exists() and re.fullmatch(r"(?s)([\w-]+)=(.*)", text) for text in texts]
+    pairs = [not names_a_path(text) and re.fullmatch(r"(?s)([\w-]+)=(.*)", text) for text in texts]
     if all(pairs):
         return {pair[1]: pair[2] for pair in pairs if pair}
     if any(pairs):

@@ -21,6 +21,7 @@ from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.reading import read_dataset
 from sigmaspace.data.source import ArraySource, Source, checked
 from sigmaspace.errors import InputError
+from sigmaspace.files import names_a_path
 from sigmaspace.options.declaration import flag_for
 from sigmaspace.training.settings import Settings
 
@@ -30,7 +31,7 @@ PAIRED_CROPS = "Crops cannot be paired with a condition. Cut the pairs first, or
 
 def as_source(data: Any) -> Source | None:
     """The user's own source, if `data` is one or names a registered one."""
-    if isinstance(data, str) and data.partition(":")[0] in registry.names("source") and not Path(data[:255]).exists():
+    if isinstance(data, str) and data.partition(":")[0] in registry.names("source") and not names_a_path(data):
         return registry.create("source", data)
     return data if isinstance(data, Source) else None
 
