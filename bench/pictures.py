@@ -1,4 +1,4 @@
-"""The pictures of the manual's task pages. `python -m bench.pictures` redraws them, in about five minutes on a CPU."""
+"""The pictures of the manual's task pages. `python -m bench.pictures` redraws them."""
 
 import argparse
 from importlib.resources import files

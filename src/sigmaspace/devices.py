@@ -29,7 +29,7 @@ def find_device(name: str | torch.device | None = None) -> torch.device:
     if name in (None, "auto"):
         if problem := _why_unusable(best := torch.device(present[0])):
             notify(f"The GPU cannot be used, so this runs on the CPU. {problem} --device cpu hides this notice.")
-            return torch.device("cpu")
+            return CPU
         return best
     kind, _, index = str(name).partition(":")
     if kind not in present or (index and not (index.isdecimal() and int(index) < counts[kind])):

@@ -11,7 +11,7 @@ from sigmaspace.data.codec import SIGMA_DATA
 from sigmaspace.data.conditioners import Classes, Conditioner
 from sigmaspace.data.conditioners.base import LABEL, UNNAMED, Conditioners
 from sigmaspace.data.transform_codec import AnyCodec
-from sigmaspace.devices import evaluating
+from sigmaspace.devices import CPU, evaluating
 from sigmaspace.errors import InputError
 from sigmaspace.maths.denoiser import Condition, sigma_range_of
 from sigmaspace.maths.objectives import Objective
@@ -91,7 +91,7 @@ class BaseModel(nn.Module):
     @property
     def device(self) -> torch.device:
         """The device that its weights are on."""
-        return next((parameter.device for parameter in self.parameters()), torch.device("cpu"))
+        return next((parameter.device for parameter in self.parameters()), CPU)
 
     def require_null_condition(self, what: str, remedy: str) -> None:
         if not self.has_null_condition:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from sigmaspace.data.codec import Codec
+from sigmaspace.data.conditioners.arrays import as_rows
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.statistics import chunks, require_finite_numbers
 from sigmaspace.errors import InputError
@@ -12,8 +13,8 @@ def conformed(codec: Codec, data: Dataset, missing: bool = False, cropped: bool 
     """Examples that the codec can encode, once any crop is taken. With `missing`, NaN is allowed."""
     if data.examples.shape == codec.data_shape and len(codec.shape) > 1:
         data.examples = data.examples[None]
-    if data.examples.ndim == 1 and codec.shape == (1,) and codec.bounds is None:
-        data.examples = data.examples[:, None] * 1.0
+    if codec.shape == (1,) and codec.bounds is None:
+        data.examples = as_rows(data.examples)
     if data.names and codec.bounds is not None and all(data.whole) and not np.isnan(data.examples).any():
         data.examples = data.examples.astype(np.int64)
     if not cropped:

@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
 from torch.utils import data as torch_data
 
 from sigmaspace.data.conditioners.base import LABEL
@@ -15,7 +14,7 @@ from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.gaps import as_array, as_column
 from sigmaspace.data.item_keys import EXAMPLE, Keys
 from sigmaspace.data.mapped import empty
-from sigmaspace.devices import seeded
+from sigmaspace.devices import CPU, seeded
 from sigmaspace.errors import InputError
 
 #: An IterableDataset has no length, and may have no end.
@@ -38,7 +37,7 @@ def read_items(
 ) -> tuple[Dataset, list[np.ndarray] | None]:
     """The examples with their conditions, and their labels. Each item is read once, so random transforms are too."""
     # A loader draws seeds, which must neither differ between launches nor move the user's random state.
-    with seeded(0, torch.device("cpu")) if isinstance(source, torch_data.DataLoader) else nullcontext():
+    with seeded(0, CPU) if isinstance(source, torch_data.DataLoader) else nullcontext():
         return _read(
             *_items(source),
             partial(Keys.of, columns=columns, condition_columns=condition_columns, conditions=conditions),

@@ -15,7 +15,7 @@ from torch import Tensor
 from sigmaspace import cluster
 from sigmaspace.data.codec import Codec
 from sigmaspace.data.statistics import CHUNK_ELEMENTS
-from sigmaspace.devices import require_memory
+from sigmaspace.devices import CPU, require_memory
 from sigmaspace.errors import InputError
 
 
@@ -50,7 +50,7 @@ class PendingSamples:
 def require_room_for(count: int, bytes_each: int) -> None:
     """Batches and their concatenation are held at once."""
     remedy = "Ask for fewer at a time, or write them to disk with the command."
-    require_memory(2 * count * bytes_each, torch.device("cpu"), f"{count:,} samples", remedy)
+    require_memory(2 * count * bytes_each, CPU, f"{count:,} samples", remedy)
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from sigmaspace.data.codec import Codec
 from sigmaspace.data.conditioners.base import UNNAMED
-from sigmaspace.devices import PRECISIONS, find_precision
+from sigmaspace.devices import CPU, PRECISIONS, find_precision
 from sigmaspace.errors import InputError, notify
 from sigmaspace.files import atomic, refuse_existing
 from sigmaspace.maths.denoiser import Denoiser
@@ -36,11 +36,11 @@ def export(model: Model, out: str | os.PathLike[str], **options: Unpack[ExportOp
     precision, overwrite = options["precision"], options["overwrite"]
     if not isinstance(model.denoiser, Denoiser):
         raise InputError(f"Only a sigmaspace.Denoiser can be exported, not a {type(model.denoiser).__name__}.")
-    path, cpu = Path(out), torch.device("cpu")
+    path = Path(out)
     if path.suffix.lower() in (".safetensors", ".pt2"):
         refuse_existing(path, overwrite, model.training_data)
-    plain: Any = copy.deepcopy(model).to(cpu).eval().requires_grad_(False)
-    plain.denoiser.network.to(PRECISIONS[find_precision(precision, cpu, model.codec.shape)])
+    plain: Any = copy.deepcopy(model).to(CPU).eval().requires_grad_(False)
+    plain.denoiser.network.to(PRECISIONS[find_precision(precision, CPU, model.codec.shape)])
     for parameter in plain.parameters():
         parameter.data = parameter.data.clone(memory_format=torch.contiguous_format)
     if path.suffix.lower() == ".safetensors":

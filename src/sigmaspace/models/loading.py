@@ -6,12 +6,11 @@ import re
 from pathlib import Path
 from typing import Any, Unpack
 
-import torch
 from torch import nn
 
 from sigmaspace.core import tensorfile
 from sigmaspace.core.description import build_model
-from sigmaspace.devices import channels_last, find_device, seeded
+from sigmaspace.devices import CPU, channels_last, find_device, seeded
 from sigmaspace.errors import InputError
 from sigmaspace.files import RUN_FILE, cache_folder, paths_among
 from sigmaspace.models.imported import import_diffusers, is_diffusers_folder
@@ -36,7 +35,7 @@ def load(source: str | os.PathLike[str], *, network: nn.Module | None = None, **
     load_plugins(options.get("plugin"))
     target, ema = find_device(options.get("device")), options.get("ema")
     # Building a network draws its first weights, which must not move the user's random state.
-    with seeded(0, torch.device("cpu")):
+    with seeded(0, CPU):
         model = _open(Path(source), network) if Path(source).exists() else _from_hub(os.fspath(source), network)
     path = Path(source)
     if ema is not None:

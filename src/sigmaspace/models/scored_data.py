@@ -37,7 +37,7 @@ BYTES_FOR_A_VALUE, BYTES_FOR_PROJECTIONS = 32, 4096
 def require_comparable(count: int, codec: Codec) -> None:
     """Refuse more samples than memory holds, with as many examples, their features and their projections."""
     size = count * (BYTES_FOR_A_VALUE * math.prod(codec.shape) + BYTES_FOR_PROJECTIONS)
-    require_memory(size, torch.device("cpu"), f"Comparing {count:,} samples", "Lower -n.")
+    require_memory(size, CPU, f"Comparing {count:,} samples", "Lower -n.")
 
 
 def require_near(codec: Codec, examples: np.ndarray) -> None:

@@ -18,7 +18,7 @@ from sigmaspace.data.conditioners import Augmentation
 from sigmaspace.data.conditioners.arrays import Standardised
 from sigmaspace.data.conditioners.base import AUGMENTATION
 from sigmaspace.data.dataset import Dataset
-from sigmaspace.devices import ABBREVIATIONS, can_compile, find_device, find_precision, seeded, supports
+from sigmaspace.devices import ABBREVIATIONS, CPU, can_compile, find_device, find_precision, seeded, supports
 from sigmaspace.errors import InputError, require_extra
 from sigmaspace.files import copy_beside, file_of, paths_among
 from sigmaspace.models.loading import load
@@ -202,7 +202,7 @@ def _initial_model(source: Any, asked: dict[str, Any], options: TrainOptions) ->
 
 
 def _rebuilt(run: Run, stored: dict[str, Any], options: TrainOptions) -> Model:
-    with tensorfile.interpreting(run.record), seeded(stored["settings"]["seed"], torch.device("cpu")):
+    with tensorfile.interpreting(run.record), seeded(stored["settings"]["seed"], CPU):
         model = build_model(Model, stored["model"], _own_network(options))
     if stored["settings"].get("augment"):
         model.conditioners.setdefault(AUGMENTATION, Augmentation())  # which format version 1 did not record

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from sigmaspace.core import tensorfile
 from sigmaspace.core.tuned_sampler import TunedSampler
-from sigmaspace.devices import nominal_flops, require_memory
+from sigmaspace.devices import CPU, nominal_flops, require_memory
 from sigmaspace.errors import InputError
 from sigmaspace.files import not_ours
 from sigmaspace.maths.denoiser import Denoiser
@@ -64,7 +64,7 @@ def tune(
     rate = _evaluations_a_second(probe)
     count = teachers or _teacher_count(rate, elements)
     size = 2 * 4 * (teaching.STEPS + 1) * count * elements  # in float32, and once more while they are joined
-    require_memory(size, torch.device("cpu"), f"The trajectories of {count:,} teachers", "Lower --teachers.")
+    require_memory(size, CPU, f"The trajectories of {count:,} teachers", "Lower --teachers.")
     settings["seed"] = (FIRST_SEED - seed * 2**16) % (SEEDS - count)
     sampling = SamplingJob(model, count, **settings)
     # A later job could not tell a bare function from another of its name, so its sampler is only returned.

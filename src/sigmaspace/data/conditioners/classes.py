@@ -54,8 +54,10 @@ class Classes(Conditioner):
 
     def fit(self, conditions: np.ndarray) -> "Classes":
         """If no names were given, they are those in the data."""
+        if self.names:
+            return self
         counts = Counter(sorted(tidy(str(name)) for name in conditions.reshape(-1).tolist()))
-        return self if self.names else Classes(list(counts), list(counts.values()))
+        return Classes(list(counts), list(counts.values()))
 
     def encode(self, conditions: np.ndarray) -> Tensor:
         return torch.from_numpy(np.array([self.index(name) for name in conditions.reshape(-1).tolist()], np.int64))
