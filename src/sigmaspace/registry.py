@@ -33,7 +33,7 @@ CONTEXT = {
     "weight": ("schedule", "sigma_min", "sigma_max", "preconditioning"),
     "density": ("schedule", "sigma_min", "sigma_max", "preconditioning", "mean", "std"),
     "objective": ("schedule", "sigma_min", "sigma_max", "preconditioning", "density", "weight", "support", "timesteps"),
-    "prior": ("sigma_data",),
+    "prior": ("sigma_data", "sigma_max"),
 }
 #: A plugin of these kinds that declares no context is passed whatever its constructor names.
 MATCHED_BY_NAME = ("network", "schedule", "grid", "preconditioning", "weight", "density")

@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
+from sigmaspace.closed_form.parts import MixturePrior
 from sigmaspace.core.guidance import Guidance
 from sigmaspace.data.codec import SIGMA_DATA
 from sigmaspace.data.conditioners import Classes, Conditioner
@@ -48,6 +49,8 @@ class BaseModel(nn.Module):
         self.conditioners.update(conditioners or {})
         self.sigma_data = sigma_data or getattr(getattr(denoiser, "preconditioning", None), "sigma_data", SIGMA_DATA)
         self.prior = prior or Isotropic(self.sigma_data)
+        if isinstance(prior, MixturePrior):
+            prior.borrow_from(getattr(denoiser, "preconditioning", None))
         low, high = sigma_range_of(denoiser)
         #: The samplers as they are saved, before they are cut to the denoiser's range.
         self.saved_sampler = sampler or default_sampler((low or 0.002, 80.0 if high == torch.inf else high))

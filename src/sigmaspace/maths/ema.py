@@ -44,6 +44,12 @@ def mixing_weights(profiles: Sequence[tuple[int, float]], wanted: tuple[int, flo
     return weights / weights.sum()
 
 
+def constants(module: nn.Module) -> set[str]:
+    """The names of the buffers of those parts that declare themselves `constant`, such as a fitted mixture."""
+    parts = [(path, part) for path, part in module.named_modules() if getattr(part, "constant", False) is True]
+    return {name for path, part in parts for name, _ in part.named_buffers(path)}
+
+
 class EMA(Generic[Module]):
     """A power-function exponential moving average (EMA) of a module's weights, as in EDM2.
 
@@ -70,7 +76,8 @@ class EMA(Generic[Module]):
         self.average = copy.deepcopy(module).eval().requires_grad_(False)
         if any(parameter.itemsize < 4 for parameter in module.parameters()):
             self.average.float()
-        self._has_buffers = bool(list(module.buffers()))  # looking for them at each step slows a small network
+        # Looking for buffers at each step would slow a small network.
+        self._buffers = [name for name, _ in module.named_buffers() if name not in constants(module)]
 
     @torch.no_grad()
     def update(self) -> None:
@@ -80,6 +87,5 @@ class EMA(Generic[Module]):
         averages: list[Tensor] = list(self.average.parameters())
         weights = [new.to(old.dtype) for old, new in zip(averages, self.module.parameters(), strict=True)]
         torch._foreach_lerp_(averages, weights, rate)
-        if self._has_buffers:
-            for old, new in zip(self.average.buffers(), self.module.buffers(), strict=True):
-                old.copy_(new)
+        for name in self._buffers:
+            self.average.get_buffer(name).copy_(self.module.get_buffer(name))

@@ -36,8 +36,14 @@ class Prior:
         """Turn unit Gaussian `noise` into a draw of x. `randn_like` draws more from each sample's own stream."""
         raise NotImplementedError
 
+    def from_noise(
+        self, noise: Tensor, sigma: float, randn_like: Callable[[Tensor], Tensor], **condition: Tensor
+    ) -> Tensor:
+        """The x that the user's own `noise` stands for. Define it if `sample` depends on more than its noise."""
+        return self.sample(noise, sigma, randn_like, **condition)
+
     def to_noise(self, x: Tensor, sigma: float, **condition: Tensor) -> Tensor:
-        """The inverse of `sample`, which inversion and interpolation need."""
+        """The inverse of `from_noise`, which inversion and interpolation need."""
         raise InputError(f"The prior {type(self).__name__} cannot be inverted. Define its `to_noise` method.")
 
     def log_prob(self, x: Tensor, sigma: Tensor, **condition: Tensor) -> Tensor:

@@ -13,6 +13,7 @@ from sigmaspace.core.description import build_model
 from sigmaspace.devices import CPU, channels_last, find_device, seeded
 from sigmaspace.errors import InputError
 from sigmaspace.files import RUN_FILE, cache_folder, paths_among
+from sigmaspace.maths.ema import constants
 from sigmaspace.models.imported import import_diffusers, is_diffusers_folder
 from sigmaspace.models.model import Model
 from sigmaspace.models.posthoc_ema import averaged
@@ -39,7 +40,7 @@ def load(source: str | os.PathLike[str], *, network: nn.Module | None = None, **
         model = _open(Path(source), network) if Path(source).exists() else _from_hub(os.fspath(source), network)
     path = Path(source)
     if ema is not None:
-        model.load_state_dict(averaged(path, ema))
+        model.load_state_dict({name: model.get_buffer(name) for name in constants(model)} | averaged(path, ema))
         model.ema = ema
     home = path if path.exists() else cache_folder() / "hub" / os.fspath(source).replace("/", "--")
     model.samplers = (home if home.is_file() else home / MODEL_FILE).with_suffix(".samplers")

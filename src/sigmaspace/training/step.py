@@ -17,7 +17,7 @@ from sigmaspace.data.conditioners.base import AUGMENTATION
 from sigmaspace.devices import autocast, channels_last, seeded
 from sigmaspace.maths.batch import Batch
 from sigmaspace.maths.denoiser import Denoiser
-from sigmaspace.maths.ema import EMA
+from sigmaspace.maths.ema import EMA, constants
 from sigmaspace.maths.objectives import Draws, Objective, TrainingState
 from sigmaspace.maths.tensors import per_example
 from sigmaspace.models.model import Model
@@ -127,7 +127,8 @@ class Trainer:
 
     def averaged_weights(self) -> dict[str, Tensor]:
         states = enumerate(average.average.state_dict() for average in self.averages)
-        return {f"average{index}:{name}": tensor for index, state in states for name, tensor in state.items()}
+        fixed = constants(self.model)
+        return {f"average{index}:{name}": state[name] for index, state in states for name in state if name not in fixed}
 
     def state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         parts = {"weights": self.model.state_dict(), "optimiser": optimizer_state(self.optimizers, self.model)}
@@ -138,9 +139,10 @@ class Trainer:
 
     def restore(self, counters: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:
         """Go on from a `state`, whatever its device, precision and compilation were."""
-        self.model.load_state_dict(tensorfile.part(tensors, "weights"))
+        self.model.load_state_dict(weights := tensorfile.part(tensors, "weights"))
+        fixed = {name: weights[name] for name in constants(self.model)}
         for index, average in enumerate(self.averages):
-            average.average.load_state_dict(tensorfile.part(tensors, f"average{index}"))
+            average.average.load_state_dict(fixed | tensorfile.part(tensors, f"average{index}"))
             average.steps = counters["updates"]
         restore_optimizers(self.optimizers, self.model, tensorfile.part(tensors, "optimiser"))
         if self.teacher:

@@ -1,0 +1,132 @@
+"""A closed-form density whose mean follows a vector or a paired image."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sigmaspace.closed_form.density import Constant, MixtureDensity
+from sigmaspace.maths.bands import Bands
+from sigmaspace.maths.batch import Batch
+from sigmaspace.maths.tensors import per_example
+
+#: A vector predicts at most this many coordinates, from the lowest frequency up.
+MOST_PREDICTED = 1024
+#: Conditions that are wider than this are left to the network.
+MOST_VALUES, MOST_MAPS = 1024, 64
+
+
+class Regression(Constant):
+    """The linear prediction of an example from the network's `maps` and `values`, by ridge regression.
+
+    The channels of `maps` are mixed by one matrix in each band of spatial frequency, which can
+    sharpen, smooth or colour them. `values` predict what then remains of the lowest frequencies.
+
+    Attributes:
+        filters: the matrix of each frequency, [frequencies, maps, channels].
+        slopes: what each value adds to each predicted coordinate, [values, predicted].
+        predicted: the indices of those coordinates.
+    """
+
+    filters: Tensor
+    slopes: Tensor
+    predicted: Tensor
+
+    def __init__(self, shape: Sequence[int], maps: int, values: int) -> None:
+        super().__init__()
+        self.shape, self.maps, self.values = tuple(shape), maps, values
+        self.register_buffer("predicted", self._basis(shape[0]).radius.argsort(stable=True)[:MOST_PREDICTED].clone())
+        self.register_buffer("filters", torch.zeros(math.prod(shape[1:]), maps, shape[0]))
+        self.register_buffer("slopes", torch.zeros(values, len(self.predicted)))
+
+    @classmethod
+    def fit(cls, examples: Batch) -> "Regression | None":
+        """None if there is no condition that it can use."""
+        y, condition = examples.y, examples.condition
+        maps, values = condition.get("maps", y[:, :0]), condition.get("values", y.flatten(1)[:, :0])
+        usable = maps.shape[2:] == y.shape[2:] and maps.shape[1] <= MOST_MAPS, values.shape[1:] <= (MOST_VALUES,)
+        fit = cls(y.shape[1:], maps.shape[1] * usable[0], values.shape[1] * (usable[1] and values.ndim == 2))
+        if fit.maps:
+            inputs, targets, rings = fit._frequencies(maps), fit._frequencies(y), fit._basis(1).index
+            for ring in rings.unique():
+                pairs = ((one - one.mean(0))[:, rings == ring].flatten(0, 1) for one in (inputs, targets))
+                fit.filters[rings == ring] = _ridge(*pairs)
+        if fit.values:
+            remainder = fit._basis(y.shape[1]).analyse(y - fit(y, **condition))[:, fit.predicted]
+            fit.slopes.copy_(_ridge(values - values.float().mean(0), remainder - remainder.mean(0)))
+        return fit if fit.maps or fit.values else None
+
+    def forward(self, x: Tensor, maps: Tensor | None = None, values: Tensor | None = None, **others: Tensor) -> Tensor:
+        """The prediction, shaped like x."""
+        u = torch.zeros_like(x).flatten(1)
+        if self.maps and maps is not None:
+            u = torch.einsum("bfm,fmc->bcf", self._frequencies(maps.to(x)), self.filters).flatten(1)
+        if self.values and values is not None:
+            u = u.index_add(1, self.predicted, values.to(x) @ self.slopes)
+        return self._basis(self.shape[0]).synthesise(u)
+
+    def _basis(self, channels: int) -> Bands:
+        return Bands((channels, *self.shape[1:]), torch.empty(0))
+
+    def _frequencies(self, x: Tensor) -> Tensor:
+        """[B, C, *size] -> [B, frequencies, C]."""
+        return self._basis(x.shape[1]).analyse(x).unflatten(1, (x.shape[1], -1)).mT
+
+
+def _ridge(inputs: Tensor, targets: Tensor) -> Tensor:
+    """The penalty is that of a prior under which the inputs together explain half of the targets."""
+    gram = (inputs.T @ inputs).double()
+    penalty = gram.trace() / len(inputs) + 1e-9
+    return torch.linalg.solve(gram + penalty * torch.eye(len(gram)), (inputs.T @ targets).double()).float()
+
+
+class ConditionalDensity(Constant):
+    """p(x | condition) is the `residual` density at x less the regression's prediction.
+
+    A null condition predicts nothing at all, and its examples have the `marginal` density.
+    """
+
+    def __init__(self, regression: Regression, residual: MixtureDensity, marginal: MixtureDensity) -> None:
+        super().__init__()
+        self.regression, self.residual, self.marginal = regression, residual, marginal
+
+    @property
+    def sizes(self) -> dict[str, Any]:
+        widths = {"maps": self.regression.maps, "values": self.regression.values}
+        return self.residual.sizes | {"regression": widths, "marginal": self.marginal.sizes}
+
+    def score(self, x: Tensor, sigma: Tensor, **condition: Tensor) -> Tensor:
+        mean = self.regression(x, **condition)
+        given = self.residual.score(x - mean, sigma, **condition)
+        return _either(mean, given, self.marginal.score(x, sigma, **condition))
+
+    def log_prob(self, x: Tensor, sigma: Tensor, **condition: Tensor) -> Tensor:
+        mean = self.regression(x, **condition)
+        given = self.residual.log_prob(x - mean, sigma, **condition)
+        return _either(mean, given, self.marginal.log_prob(x, sigma, **condition))
+
+    def sample(self, noise: Tensor, sigma: float, uniform: Tensor, **condition: Tensor) -> Tensor:
+        mean = self.regression(noise, **condition)
+        given = mean + self.residual.sample(noise, sigma, uniform, **condition)
+        return _either(mean, given, self.marginal.sample(noise, sigma, uniform, **condition))
+
+    def gaussian_error(self, sigma: Tensor) -> Tensor:
+        return self.marginal.gaussian_error(sigma)
+
+
+def _either(mean: Tensor, given: Tensor, null: Tensor) -> Tensor:
+    return given.where(per_example((mean != 0).flatten(1).any(1), given), null)
+
+
+ClosedForm = MixtureDensity | ConditionalDensity
+
+
+def of_sizes(sizes: Mapping[str, Any]) -> ClosedForm:
+    """The density that has these `sizes`, ready for its saved tensors."""
+    density = MixtureDensity(**{name: size for name, size in sizes.items() if name not in ("regression", "marginal")})
+    if "regression" not in sizes:
+        return density
+    regression = Regression(sizes["shape"], **sizes["regression"])
+    return ConditionalDensity(regression, density, MixtureDensity(**sizes["marginal"]))

@@ -1,0 +1,214 @@
+"""Fitting a closed-form density to a stream of examples, and sizing it by held-out likelihood."""
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from sigmaspace.closed_form.clustering import LEAST_VARIANCE, clusters, fit_components, likeliest, log_weights
+from sigmaspace.closed_form.components import Components
+from sigmaspace.closed_form.conditional import ClosedForm, ConditionalDensity, Regression
+from sigmaspace.closed_form.density import SPECTRUM_BINS, MixtureDensity
+from sigmaspace.errors import InputError
+from sigmaspace.maths.bands import Bands
+from sigmaspace.maths.batch import Batch
+
+MOST_COORDINATES, FEW_COORDINATES = 1024, 128
+MOST_COMPONENTS, MOST_RANK, MOST_ELEMENTS = 160, 64, 2**23
+#: Components start with at least the first count of examples each. Fewer are tried until each has the second.
+EXAMPLES_IN_A_COMPONENT = 64, 400
+HELD_OUT_SHARE, MOST_HELD_OUT = 0.1, 1024
+#: The likelihood is taken with this much noise, since finer detail is the network's work.
+SCORING_SIGMA = 0.1
+#: An estimate from few examples is pulled towards its fallback, which counts as this many.
+PRIOR_EXAMPLES = 16
+#: A condition is used if its linear prediction explains this share of the held-out variance.
+LEAST_EXPLAINED = 0.02
+
+
+class Limits(NamedTuple):
+    """The most operations in one evaluation, and the count and rank of the components where these are fixed."""
+
+    flops: float
+    components: int | None = None
+    rank: int | None = None
+
+
+@torch.no_grad()
+def fit_closed_form(batches: Iterable[Batch], limits: Limits) -> ClosedForm:
+    """Fit to encoded batches, which are in random order on the CPU.
+
+    The first batch, which should be large, gives the basis and the regression. Of the others only the
+    leading coordinates are kept, so that memory does not grow with the size of an example.
+    """
+    first = next(stream := iter(batches))
+    if len(first.y) < 2:
+        raise InputError("A mixture needs at least two examples. Use --preconditioning edm.")
+    if (regression := _useful_regression(first)) is None:
+        return _fit_mixture(first, stream, limits)
+    residuals = (one._replace(y=one.y - regression(one.y, **one.condition)) for one in itertools.chain([first], stream))
+    marginal = _fit_mixture(first, iter(()), Limits(limits.flops / 4, components=1))
+    return ConditionalDensity(regression, _fit_mixture(next(residuals), residuals, limits), marginal)
+
+
+def _held_out_count(count: int) -> int:
+    return min(math.ceil(HELD_OUT_SHARE * count), MOST_HELD_OUT)
+
+
+def _useful_regression(examples: Batch) -> Regression | None:
+    count = _held_out_count(len(examples.y))
+    seen, (y, condition, _) = examples.rows(slice(-count)), examples.rows(slice(-count, None))
+    if (regression := Regression.fit(seen)) is None:
+        return None
+    plain = y - seen.y.mean(0)
+    remainder = plain - regression(y, **condition) + regression(seen.y, **seen.condition).mean(0)
+    return regression if remainder.square().sum() < (1 - LEAST_EXPLAINED) * plain.square().sum() else None
+
+
+def _fit_mixture(first: Batch, others: Iterator[Batch], limits: Limits) -> MixtureDensity:
+    bands = Bands.fit(first.y[: 2**20 // math.prod(first.y.shape[2:]) + 2])
+    origin, spectrum = _moments(u := bands.analyse(first.y), bands.index)
+    leading = spectrum.argsort(descending=True, stable=True)[:MOST_COORDINATES]
+    sums, kept, labels = torch.zeros(2, len(origin)), [], []
+    for batch in itertools.chain([first], others):
+        u = (u if batch is first else bands.analyse(batch.y)) - origin
+        kept.append(u.index_select(1, leading))
+        labels.append(_labels(batch))
+        sums += torch.stack([u.sum(0), u.square_().sum(0)])
+    points, label = torch.cat(kept), torch.cat(labels)
+    mean, square = sums / len(points)
+    centre, spectrum = _shrunk(origin + mean, square - mean**2, len(points), bands.index)
+    classes = int(label.max()) + 1 if label.any() else 0
+    best = Search(points.add_((origin - centre)[leading]), label, classes, spectrum[leading]).best(limits)
+
+    count, rank, size = best.components.directions.shape
+    density = MixtureDensity(bands.shape, size, count, rank, classes)
+    density.components, density.log_weights, density.leading = best.components, best.log_weights, leading[:size].clone()
+    density.centre, density.spectrum, density.histogram = centre, spectrum, _histogram(spectrum)
+    density.rotation = bands.rotation.reshape(density.rotation.shape).contiguous()
+    return density
+
+
+def _labels(batch: Batch) -> Tensor:
+    """A `label` of a user's own conditioner need not be an index, and is then left to the network."""
+    label = batch.condition.get("label")
+    is_index = label is not None and label.ndim == 1 and label.dtype == torch.long
+    return label if label is not None and is_index else torch.zeros(len(batch.y), dtype=torch.long)
+
+
+def _moments(u: Tensor, band: Tensor) -> tuple[Tensor, Tensor]:
+    mean = u.mean(0)
+    return _shrunk(mean, (u - mean).square_().mean(0), len(u), band)
+
+
+def _shrunk(mean: Tensor, variance: Tensor, count: int, band: Tensor) -> tuple[Tensor, Tensor]:
+    """Each coordinate borrows from its band, so that the mean of a few pictures does not keep their detail.
+
+    The mean is shrunk by the James-Stein factor of the band, and the variance towards the band's mean.
+    """
+
+    def in_band(values: Tensor) -> Tensor:
+        return (band.bincount(values.double()) / band.bincount()).float()[band]
+
+    variance = variance.clamp(min=0) * count / max(count - 1, 1)
+    typical = in_band(variance)
+    kept = (1 - typical / count / in_band(mean**2).clamp(min=1e-30)).clamp(min=0)
+    return kept * mean, variance.lerp(typical, PRIOR_EXAMPLES / (PRIOR_EXAMPLES + count)).clamp(min=LEAST_VARIANCE)
+
+
+def _histogram(spectrum: Tensor) -> Tensor:
+    edges = torch.linspace(*map(float, spectrum.log().aminmax()), SPECTRUM_BINS + 1)[1:-1]  # type: ignore[call-overload]
+    bins = torch.bucketize(spectrum.log(), edges)
+    counts = bins.bincount(minlength=SPECTRUM_BINS)
+    means = bins.bincount(spectrum.double(), SPECTRUM_BINS) / counts.clamp(min=1)
+    return torch.stack([means, counts / len(spectrum)]).float()
+
+
+class Candidate(NamedTuple):
+    """`gain` is the held-out log likelihood, in nats for an example, over that of independent coordinates."""
+
+    gain: float
+    components: Components
+    log_weights: Tensor
+
+
+@dataclass
+class Search:
+    """The points' coordinates are in order of falling variance, and the last points are held out."""
+
+    points: Tensor
+    labels: Tensor
+    classes: int
+    spectrum: Tensor
+
+    def __post_init__(self) -> None:
+        self.generator, count = torch.Generator().manual_seed(0), _held_out_count(len(self.points))
+        self.points, self.held_out = self.points[:-count], self.points[-count:]
+        self.labels, self.held_labels = self.labels[:-count], self.labels[-count:]
+
+    def best(self, limits: Limits) -> Candidate:
+        elements = min(limits.flops / 4, MOST_ELEMENTS)
+        candidates = [*self._gaussians(elements, limits.rank)] if limits.components in (None, 1) else []
+        candidates += self._mixtures(elements, limits) if limits.components != 1 else []
+        return max(candidates, key=lambda candidate: candidate.gain)
+
+    def _gaussians(self, elements: float, rank: int | None) -> Iterator[Candidate]:
+        """One Gaussian of full rank, on more and more coordinates for as long as that helps."""
+        (count, size), gain = self.points.shape, -math.inf
+        sizes = [size] if rank else {min(one, size, int(math.sqrt(elements)) + 1) for one in (1, 16, 64, 256, 1024)}
+        for width in sorted(sizes):
+            yield (found := self._fitted(torch.zeros(count, dtype=torch.long), width, rank or width))
+            if found.gain < gain - 1 or count < 4 * width:
+                return
+            gain = found.gain
+
+    def _mixtures(self, elements: float, limits: Limits) -> Iterator[Candidate]:
+        """The most components that the limits allow, and then fewer for as long as that helps."""
+        (count, size), (fewest, enough), gain = self.points.shape, EXAMPLES_IN_A_COMPONENT, -math.inf
+        affordable = elements / size / min(limits.rank or MOST_RANK, size)
+        components = limits.components or int(min(affordable, count / fewest, MOST_COMPONENTS))
+        while components > 1:
+            assigned = clusters(self.points, self.labels, components, self.generator)
+            rank = limits.rank or min(max(count // components // 4, min(size, 8)), MOST_RANK)
+            found = [self._fitted(assigned, width, rank) for width in sorted({size, min(size, FEW_COORDINATES)})]
+            yield (best := max(found, key=lambda candidate: candidate.gain))
+            if limits.components or best.gain < gain or count / components >= enough:
+                return
+            gain, components = best.gain, components // 3
+
+    def _fitted(self, assigned: Tensor, width: int, rank: int) -> Candidate:
+        components = fit_components(self.points[:, :width], assigned, rank, self.generator)
+        weights, u = log_weights(assigned, self.labels, self.classes), self.held_out[:, :width]
+        _correct_variances(components, u, likeliest(components, u, SCORING_SIGMA, weights, self.held_labels, least=0))
+        noisy = u + SCORING_SIGMA * self.noise[:, :width]
+        mixed = components.log_densities(noisy, u.new_full((1,), SCORING_SIGMA)) + weights[self.held_labels]
+        variance = self.spectrum[:width] + SCORING_SIGMA**2
+        independent = -(noisy**2 / variance + (2 * math.pi * variance).log()).sum(1) / 2
+        return Candidate(float((mixed.logsumexp(1) - independent).mean()), components, weights)
+
+    @property
+    def noise(self) -> Tensor:
+        return torch.randn(self.held_out.shape, generator=torch.Generator().manual_seed(1))
+
+
+def _correct_variances(components: Components, held_out: Tensor, assigned: Tensor) -> None:
+    """PCA overstates its directions' variances and understates the floor, since it chose them on the same points.
+
+    So the variances of each rank, and the floors, are scaled to the variance of held-out points.
+    """
+    _, rank, size = components.directions.shape
+    along, lengths = torch.empty(len(held_out), rank), torch.empty(len(held_out))
+    for index in assigned.unique():
+        centred = held_out[assigned == index] - components.means[index]
+        along[assigned == index] = (centred @ components.directions[index].T).square()
+        lengths[assigned == index] = centred.square().sum(1)
+    trust = len(held_out) / (len(held_out) + PRIOR_EXAMPLES)
+    components.variances *= 1 + trust * (along.sum(0) / components.variances[assigned].sum(0) - 1)
+    if rank < size:
+        components.floors *= (lengths.sum() - along.sum()) / (size - rank) / components.floors[assigned].sum()
+    components.floors.clamp_(min=LEAST_VARIANCE)
+    components.variances.clamp_(min=components.floors[:, None] if rank < size else LEAST_VARIANCE)

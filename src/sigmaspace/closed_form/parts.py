@@ -1,0 +1,205 @@
+"""The closed-form density as a preconditioning, and as a prior."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from sigmaspace.closed_form.conditional import ClosedForm, of_sizes
+from sigmaspace.closed_form.fitting import Limits, fit_closed_form
+from sigmaspace.errors import InputError, require_positive
+from sigmaspace.maths.batch import Batch
+from sigmaspace.maths.grids import Geometric
+from sigmaspace.maths.integration import solve
+from sigmaspace.maths.preconditioning import Operator, Preconditioning
+from sigmaspace.maths.priors import Isotropic, Prior
+from sigmaspace.maths.tensors import batched_sigma, per_example
+from sigmaspace.registry import describe, register
+
+DEFAULT_FLOPS = 2e7
+FLOW_STEPS = 32
+
+
+class Fitted(nn.Module):
+    """What the two parts share. `sizes` is set by fitting, and gives the shapes of the saved tensors."""
+
+    def __init__(
+        self,
+        components: int | None,
+        rank: int | None,
+        examples: int | None,
+        flops: float | None,
+        sizes: Mapping[str, Any] | None,
+    ) -> None:
+        super().__init__()
+        require_positive(components=components, rank=rank, examples=examples, flops=flops)
+        self.limits = Limits(flops or DEFAULT_FLOPS, components, rank)
+        self.fitted = of_sizes(sizes) if sizes else None
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The constructor's arguments."""
+        return describe(self)["options"]
+
+    @property
+    def density(self) -> ClosedForm:
+        if self.fitted is None:
+            raise InputError(f"This {type(self).__name__} is not fitted yet. Use the result of its `fit`.")
+        return self.fitted
+
+    def fit(self, examples: Batch) -> Self:
+        """Return it fitted to these encoded examples, which are in random order. The last tenth is held out."""
+        return self.fit_stream([examples])
+
+    def fit_stream(self, batches: Iterable[Batch]) -> Self:
+        """As `fit`, for more examples than memory holds. The first batch should be the largest."""
+        on_host = (
+            Batch(y.float().cpu(), {name: values.cpu() for name, values in condition.items()})
+            for y, condition, _ in batches
+        )
+        density = fit_closed_form(on_host, self.limits)
+        result = self.changed(sizes=density.sizes)
+        result.fitted = density
+        return result
+
+    def changed(self, **options: Any) -> Self:
+        """A new one, unfitted, with some of the constructor's arguments replaced."""
+        return type(self)(**self.options | options)
+
+    def _evaluated(self, method: str, x: Tensor, *arguments: Any, **condition: Tensor) -> Tensor:
+        """A method of the density, in its own precision and on its own device. The result is like x."""
+        like = next(self.density.buffers())
+        arguments = tuple(one.to(like) if torch.is_tensor(one) else one for one in (x, *arguments))
+        condition = {name: values.to(like.device) for name, values in condition.items()}
+        if not torch.is_autocast_enabled(like.device.type):
+            return getattr(self.density, method)(*arguments, **condition).to(x)
+        with torch.autocast(like.device.type, enabled=False):
+            return getattr(self.density, method)(*arguments, **condition).to(x)
+
+    def denoised(self, x: Tensor, sigma: Tensor, **condition: Tensor) -> Tensor:
+        """The exact denoiser M = x + sigma^2 score (Tweedie's formula)."""
+        return x + per_example(sigma, x) ** 2 * self._evaluated("score", x, sigma, **condition)
+
+
+@register("mixture")
+class MixturePreconditioning(Fitted, Operator):
+    """The network corrects the exact denoiser M of a Gaussian mixture that was fitted to the data.
+
+        D(x; sigma) = M + c_out F((x - M) / sigma, M / sigma_data; c_noise)
+
+    EDM's skip is M for one isotropic Gaussian. c_out is the error of denoising each frequency
+    alone. Classes have their own weights of the components, and a vector or a paired image moves
+    the mean by linear regression. See Wang and Vastola 2024 (arXiv 2412.09726) for how much of a
+    network's early training this replaces.
+
+    Args:
+        components: how many Gaussians. By default the held-out likelihood decides.
+        rank: the directions in which each has a variance of its own. By default up to 64.
+        examples: how many training examples `train` fits it to. By default the budget decides.
+        flops: the most operations in one evaluation. By default the budget decides.
+        plain_input: whether the network sees c_in x alone, as under EDM's preconditioning.
+        sizes: the sizes that fitting chose.
+    """
+
+    def __init__(
+        self,
+        components: int | None = None,
+        rank: int | None = None,
+        examples: int | None = None,
+        flops: float | None = None,
+        plain_input: bool = False,
+        sizes: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__(components, rank, examples, flops, sizes)
+        self.plain_input = plain_input
+
+    def skip(self, x: Tensor, sigma: Tensor, **condition: Tensor) -> Tensor:
+        return self.denoised(x, sigma, **condition)
+
+    def network_input(self, x: Tensor, skip: Tensor, sigma: Tensor) -> Tensor:
+        if self.plain_input:
+            return super().network_input(x, skip, sigma)
+        return torch.cat([(x - skip) / per_example(sigma, x), skip / self.sigma_data], dim=1)
+
+    def c_out(self, sigma: Tensor) -> Tensor:
+        return self._evaluated("gaussian_error", sigma)
+
+
+@register("mixture", context=["sigma_data", "sigma_max"])
+class MixturePrior(Fitted, Prior):
+    """A Gaussian mixture with noise added, which lets sampling start at a low noise level.
+
+    From `sigma_max` up, where noise hides the data, it is the isotropic prior. Below that, `sample`
+    draws from the mixture exactly, and `from_noise` follows the mixture's own ODE down from
+    `sigma_max`, so that one unit Gaussian still stands for one sample. A model with the mixture
+    preconditioning lends it that mixture, unless it has been fitted itself.
+
+    Args:
+        components, rank, examples, flops, sizes: as in `MixturePreconditioning`.
+        sigma_data: the root mean square of the standardised data.
+        sigma_max: the noise level that hides the data.
+    """
+
+    def __init__(
+        self,
+        components: int | None = None,
+        rank: int | None = None,
+        examples: int | None = None,
+        flops: float | None = None,
+        sigma_data: float = 0.5,
+        sigma_max: float = 80.0,
+        sizes: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__(components, rank, examples, flops, sizes)
+        require_positive(sigma_max=sigma_max)
+        self.isotropic, self.sigma_max = Isotropic(sigma_data), sigma_max
+        # A list hides the lender from torch, which would otherwise save its tensors twice.
+        self.lender: list[Fitted] = []
+
+    def borrow_from(self, preconditioning: Preconditioning | None) -> None:
+        self.lender = [preconditioning] if isinstance(preconditioning, Fitted) else []
+
+    @property
+    def density(self) -> ClosedForm:
+        return self.lender[0].density if self.fitted is None and self.lender else super().density
+
+    def sample(
+        self, noise: Tensor, sigma: float, randn_like: Callable[[Tensor], Tensor], **condition: Tensor
+    ) -> Tensor:
+        if self._is_hidden(sigma):
+            return self.isotropic.sample(noise, sigma, randn_like)
+        uniform = torch.special.ndtr(randn_like(noise.flatten(1)[:, :1]))[:, 0]
+        return self._evaluated("sample", noise, sigma, uniform, **condition)
+
+    def from_noise(
+        self, noise: Tensor, sigma: float, randn_like: Callable[[Tensor], Tensor], **condition: Tensor
+    ) -> Tensor:
+        top = sigma if self._is_hidden(sigma) else self.sigma_max
+        return self._flowed(self.isotropic.sample(noise, top, randn_like), top, sigma, condition)
+
+    def to_noise(self, x: Tensor, sigma: float, **condition: Tensor) -> Tensor:
+        top = sigma if self._is_hidden(sigma) else self.sigma_max
+        return self.isotropic.to_noise(self._flowed(x, sigma, top, condition), top)
+
+    def log_prob(self, x: Tensor, sigma: Tensor, **condition: Tensor) -> Tensor:
+        if self._is_hidden(float(sigma.detach())):
+            return self.isotropic.log_prob(x, sigma)
+        return self._evaluated("log_prob", x, batched_sigma(sigma, x), **condition)
+
+    def kl(self, y: Tensor, noise: Tensor, sigma: Tensor, **condition: Tensor) -> Tensor:
+        if self._is_hidden(float(sigma.detach())):
+            return self.isotropic.kl(y, noise, sigma)
+        return super().kl(y, noise, sigma, **condition)
+
+    def _is_hidden(self, sigma: float) -> bool:
+        """The slack admits a noise level that was rounded to float32, or as it is printed."""
+        return sigma > 0.999 * self.sigma_max
+
+    def _flowed(self, x: Tensor, start: float, end: float, condition: Mapping[str, Tensor]) -> Tensor:
+        if math.isclose(start, end):
+            return x
+        falling = Geometric()(FLOW_STEPS + 1, min(start, end), max(start, end))[:-1]
+        sigmas = falling if start > end else falling.flip(0)
+        return solve(lambda x, sigma: self.denoised(x, sigma, **condition), x, sigmas, "heun")

@@ -1,0 +1,77 @@
+"""Where the mixture is the default, and fitting it to a run's data within the budget."""
+
+import math
+from collections.abc import Iterator
+from typing import TypeVar
+
+import torch
+
+from sigmaspace.closed_form.parts import Fitted
+from sigmaspace.data.conditioners.base import Conditioners
+from sigmaspace.data.source import ArraySource, Source, checked
+from sigmaspace.data.transform_codec import AnyCodec
+from sigmaspace.devices import CPU
+from sigmaspace.maths.batch import Batch
+from sigmaspace.maths.tensors import per_example
+from sigmaspace.training.augmentation import moved
+from sigmaspace.training.batches import encoded, for_denoiser
+from sigmaspace.training.settings import Settings
+
+Part = TypeVar("Part", bound=Fitted)
+
+#: Fitting runs on the host, whose nominal speed is this, and may take this share of the budget.
+HOST_FLOPS, SHARE_OF_THE_BUDGET = 8e10, 0.1
+#: Its operations for each example: for each value, with reading and transforms, and for each leading coordinate.
+FLOPS_FOR_A_VALUE, FLOPS_FOR_A_COORDINATE = 400, 3000
+FEWEST_EXAMPLES, MOST_EXAMPLES = 64, 2**16
+#: Fitting takes its examples in batches of about this many values.
+BATCH_ELEMENTS = 2**22
+#: An evaluation of the mixture may cost this share of the network's, or else this many operations.
+SHARE_OF_THE_NETWORK, LEAST_FLOPS = 0.5, 2e7
+
+
+def suits(settings: Settings, training: Source) -> bool:
+    """Whether the mixture is the default. It is for EDM's design, on enough examples that have all their values."""
+    named = any(name in settings for name in ("preconditioning", "prior", "objective", "schedule"))
+    for_diffusers = str(settings.get("net")).partition(":")[0] == "diffusers"  # whose pipelines have no place for it
+    if named or for_diffusers or settings["paper"] or settings["recipe"] != "edm":
+        return False
+    return _available(training) >= FEWEST_EXAMPLES and checked(training.head(2)).mask is None
+
+
+def within_budget(part: Part, shape: tuple[int, ...], training: Source, seconds: float, flops: float) -> Part:
+    """The part with the limits that it lacks, for a run of these nominal seconds and a network of this cost."""
+    size = math.prod(shape)
+    each = FLOPS_FOR_A_VALUE * size + FLOPS_FOR_A_COORDINATE * min(size, 1024)
+    affordable = min(max(SHARE_OF_THE_BUDGET * seconds * HOST_FLOPS / each, 4 * FEWEST_EXAMPLES), MOST_EXAMPLES)
+    limits = {
+        "examples": int(min(affordable, _available(training))),
+        "flops": float(f"{max(SHARE_OF_THE_NETWORK * flops, LEAST_FLOPS):.2g}"),
+    }
+    return part.changed(**{name: limit for name, limit in limits.items() if part.options[name] is None})
+
+
+def fitted(part: Part, training: Source, codec: AnyCodec, conditioners: Conditioners, settings: Settings) -> Part:
+    count = int(min(part.options["examples"], _available(training)))
+    return part.fit_stream(_examples(training, count, codec, conditioners, settings["flip"]))
+
+
+def _available(training: Source) -> float:
+    """An example that came twice could be both fitted and held out. A large picture holds many separate crops."""
+    if not isinstance(training, ArraySource):
+        return math.inf
+    whole = training.data.examples.shape[1:]
+    return len(training.rows) * (math.prod(whole) // math.prod(training.window or whole))
+
+
+def _examples(training: Source, count: int, codec: AnyCodec, conditioners: Conditioners, flip: bool) -> Iterator[Batch]:
+    """Examples as training will see them, but for its augmentations. They are the same for every seed."""
+    generator, size = torch.Generator().manual_seed(0), max(BATCH_ELEMENTS // math.prod(codec.format.shape), 64)
+    size = min(size, count)
+    for done, raw in zip(range(0, count, size), training.batches(size, 0, 0, slice(0, size)), strict=False):
+        batch = encoded(raw, codec, conditioners, CPU).rows(slice(count - done))
+        batch = batch._replace(y=codec.dequantise(batch.y, generator))
+        if flip:
+            flipped = torch.rand(len(batch.y), generator=generator) < 0.5
+            batch = moved(batch, conditioners, lambda x: x.flip(-1).where(per_example(flipped, x), x))  # noqa: B023 (used at once)
+        yield for_denoiser(batch, conditioners)
