@@ -8,6 +8,7 @@ from sigmaspace.registry import register
 
 if TYPE_CHECKING:
     from sigmaspace import networks
+    from sigmaspace.closed_form.parts import MixturePreconditioning, MixturePrior
     from sigmaspace.core.guidance import Guidance
     from sigmaspace.core.tuned_sampler import TunedSampler
     from sigmaspace.data import conditioners
@@ -59,6 +60,8 @@ __all__ = [
     "Learned",
     "Likelihood",
     "Memorising",
+    "MixturePreconditioning",
+    "MixturePrior",
     "Model",
     "Notice",
     "Objective",
@@ -99,6 +102,7 @@ __all__ = [
 
 # Each name is imported when first used, because importing torch takes seconds and `--help` should not.
 _HOMES = {
+    "closed_form.parts": ["MixturePreconditioning", "MixturePrior"],
     "core.guidance": ["Guidance"],
     "core.tuned_sampler": ["TunedSampler"],
     "data.codec": ["Codec"],

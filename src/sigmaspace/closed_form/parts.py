@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
@@ -24,6 +24,8 @@ FLOW_STEPS = 32
 
 class Fitted(nn.Module):
     """What the two parts share. `sizes` is set by fitting, and gives the shapes of the saved tensors."""
+
+    kind: ClassVar[str]
 
     def __init__(
         self,
@@ -59,10 +61,11 @@ class Fitted(nn.Module):
             Batch(y.float().cpu(), {name: values.cpu() for name, values in condition.items()})
             for y, condition, _ in batches
         )
-        density = fit_closed_form(on_host, self.limits)
-        result = self.changed(sizes=density.sizes)
-        result.fitted = density
-        return result
+        return self.changed(sizes=None).adopt(fit_closed_form(on_host, self.limits))
+
+    def adopt(self, density: ClosedForm) -> Self:
+        self.fitted, vars(self)["_arguments"]["sizes"] = density, density.sizes
+        return self
 
     def changed(self, **options: Any) -> Self:
         """A new one, unfitted, with some of the constructor's arguments replaced."""

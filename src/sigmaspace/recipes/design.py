@@ -4,10 +4,11 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from sigmaspace.closed_form.parts import MixturePreconditioning
 from sigmaspace.errors import InputError
 from sigmaspace.maths import grids, schedules, solvers
 from sigmaspace.maths.objectives import Objective, VariationalBound
-from sigmaspace.maths.preconditioning import Preconditioning
+from sigmaspace.maths.preconditioning import EDM, Preconditioning
 from sigmaspace.maths.schedules import Learned, Schedule
 from sigmaspace.maths.support import Support
 from sigmaspace.recipes import default_grids
@@ -149,7 +150,10 @@ def design(
     log_normal = (
         {"mean": round(sum(ends) / 2, 2), "std": round((ends[1] - ends[0]) / STDS_ACROSS, 2)} if data_sigma_max else {}
     )
-    context["preconditioning"] = create("preconditioning", preconditioning or recipe.preconditioning, **context)
+    prediction = create("preconditioning", preconditioning or recipe.preconditioning, **context)
+    is_mixture = isinstance(prediction, MixturePreconditioning)
+    # A mixture is not fitted yet, and would be saved again with each choice that held it.
+    context["preconditioning"] = EDM(prediction.sigma_data) if is_mixture else prediction
     if not variational:
         context["density"] = create("density", density or recipe.density or "log-normal", **context, **log_normal)
         context["weight"] = create("weight", weight or recipe.weight or "edm", **context)
@@ -167,7 +171,7 @@ def design(
     sampler = default_sampler((low, start if start > low else high), 0.0 if sigma_min else finest)
     if schedule is not None:
         sampler = replace(sampler, grid=paper_sampler.grid, schedule=process)
-    return Design(process, context["preconditioning"], objective, (low, high), sampler, paper_sampler)
+    return Design(process, prediction, objective, (low, high), sampler, paper_sampler)
 
 
 def _on_schedule(recipe: Recipe, schedule: Schedule) -> Recipe:

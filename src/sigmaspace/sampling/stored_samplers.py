@@ -36,7 +36,7 @@ def weights_fingerprint(module: Any) -> str:
         name: value for name, value in getattr(module, "__dict__", {}).items() if torch.is_tensor(value)
     }
     for _, tensor in sorted(tensors.items()):
-        ends = tensor if tensor.ndim < 2 or not state else torch.stack([tensor[0], tensor[-1]])
+        ends = tensor if tensor.ndim < 2 or not state else torch.cat([tensor[:1], tensor[-1:]])
         hashed.update(ends.float().numpy(force=True).tobytes())
     # Nothing tells two bare functions apart but their identity.
     return hashed.hexdigest()[:24] if tensors else f"{os.getpid()}-{id(module)}"

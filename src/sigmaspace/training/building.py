@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from sigmaspace import registry
+from sigmaspace.closed_form.parts import Fitted, MixturePreconditioning
 from sigmaspace.data.codec import SIGMA_DATA, Codec, as_tensor
 from sigmaspace.data.conditioners import Augmentation, Conditioner
 from sigmaspace.data.conditioners.arrays import as_rows, for_arrays
@@ -28,7 +29,8 @@ from sigmaspace.models.model import Model
 from sigmaspace.networks import sizing
 from sigmaspace.networks.allowance import Allowance
 from sigmaspace.recipes.design import OVERRIDES, design, sigma_max_for
-from sigmaspace.training.fitted_parts import MOST_EXAMPLES, fitting_examples
+from sigmaspace.training import mixture
+from sigmaspace.training.fitted_parts import MOST_EXAMPLES, fitted_part
 from sigmaspace.training.memory import BYTES_FOR_A_PARAMETER
 from sigmaspace.training.settings import Settings
 from sigmaspace.training.training_data import PAIRED_CROPS, chosen_conditioners
@@ -137,30 +139,42 @@ def _require_null_like_encoded(conditioner: Conditioner, values: np.ndarray) -> 
 
 
 def new_model(
-    training: Source, data: Dataset, codec: AnyCodec, settings: Settings, flops: float, room: int
-) -> tuple[Model, str | None]:
-    """A model whose network costs about `flops` and fits in `room` bytes, and that network as `--net` would name it."""
+    training: Source, data: Dataset, codec: AnyCodec, settings: Settings, flops: float, seconds: float, room: int
+) -> tuple[Model, dict[str, str]]:
+    """A model for a run of these nominal `seconds`, whose network costs about `flops` and fits in `room` bytes.
+
+    With it come the parts that were sized for the budget, as their flags would name them.
+    """
     if not (y := codec.encode(_some(data, codec.format, EXAMPLES_FOR_STATISTICS))).square().sum().isfinite():
         raise InputError("With this --mean and --std, the standardised data overflows. Correct them, or remove them.")
     overrides: dict[str, Any] = {name: settings.get(name) for name in OVERRIDES}
+    overrides |= {"preconditioning": "mixture"} if mixture.suits(settings, training) else {}
+    hiding = sigma_max_for(principal_std(y))
     made = design(
         settings["recipe"],
-        None if settings["paper"] else sigma_max_for(principal_std(y)),
+        None if settings["paper"] else hiding,
         finest=_finest_visible(codec),
         support=codec.support,
         **overrides,
     )
     conditioners, preconditioning = new_conditioners(data, codec, settings), made.preconditioning
-    prior = registry.create(
-        "prior", settings.get("prior"), sigma_data=getattr(preconditioning, "sigma_data", SIGMA_DATA)
-    )
-    arguments, extra = conditioners.arguments({}, 1, y.device), 0
-    if prior or isinstance(preconditioning, Operator):
-        examples = fitting_examples(training, data, codec, conditioners)
-        prior = prior and registry.fitted(prior, examples)
-        if isinstance(preconditioning, Operator):
-            preconditioning = registry.fitted(preconditioning, examples)
-        extra = _extra_channels(preconditioning, y[:1], arguments)
+    planned: dict[str, str] = {}
+
+    def fitted(part: Any) -> Any:
+        if isinstance(part, Fitted):
+            part = mixture.within_budget(part, codec.shape, training, seconds, flops)
+            planned[part.kind] = mixture.as_typed(part)
+        return fitted_part(part, training, data, codec, conditioners, settings)
+
+    if isinstance(preconditioning, MixturePreconditioning) and not is_built_in(settings.get("net")):
+        preconditioning = preconditioning.changed(plain_input=True)
+    preconditioning = fitted(preconditioning) if isinstance(preconditioning, Operator) else preconditioning
+    lends, sigma_data = isinstance(preconditioning, Fitted), getattr(preconditioning, "sigma_data", SIGMA_DATA)
+    named = settings.get("prior", "mixture" if lends and not settings["paper"] else None)
+    prior = registry.create("prior", named, sigma_data=sigma_data, sigma_max=hiding)
+    prior = prior if prior is None or (lends and named == "mixture") else fitted(prior)
+    arguments = conditioners.arguments({}, 1, y.device)
+    extra = _extra_channels(preconditioning, y[:1], arguments)
 
     pixelwise = settings["recipe"] == "vdm"
     features = FourierFeatures(codec.support) if pixelwise and codec.support.width else None
@@ -190,7 +204,7 @@ def new_model(
         schedule=made.schedule,
         objective=made.objective,
     )
-    return model, spelt
+    return model, planned | ({"net": spelt} if spelt else {})
 
 
 def _extra_channels(preconditioning: Preconditioning, x: torch.Tensor, condition: dict[str, torch.Tensor]) -> int:

@@ -1,11 +1,13 @@
 """The parts of a model that are fitted to the data before training, and the check that they can be saved."""
 
 from collections.abc import Iterator
-from typing import cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
+from sigmaspace import registry
+from sigmaspace.closed_form.parts import Fitted
 from sigmaspace.core.base_model import BaseModel
 from sigmaspace.core.description import build_model, describe_model
 from sigmaspace.data.codec import as_tensor
@@ -19,23 +21,33 @@ from sigmaspace.errors import InputError
 from sigmaspace.maths.batch import Batch
 from sigmaspace.maths.denoiser import Denoiser
 from sigmaspace.maths.preconditioning import Operator
+from sigmaspace.training import mixture
 from sigmaspace.training.batches import encoded, for_denoiser
+from sigmaspace.training.settings import Settings
 
 MOST_EXAMPLES = 16384
 
 
-def fitting_examples(training: Source, data: Dataset, codec: AnyCodec, conditioners: Conditioners) -> Batch:
-    """As many encoded training examples as are cheap to hold, with none that is held out."""
+def fitted_part(
+    part: Any, training: Source, data: Dataset, codec: AnyCodec, conditioners: Conditioners, settings: Settings
+) -> Any:
+    """A preconditioning or a prior, fitted to as many training examples as are cheap to hold."""
+    if isinstance(part, Fitted):
+        return mixture.fitted(part, training, codec, conditioners, settings)
     count = len(spread_out(data.examples, MOST_EXAMPLES))
     count = min(count, len(training.rows)) if isinstance(training, ArraySource) else count
-    return for_denoiser(encoded(training.head(count), codec, conditioners, CPU), conditioners)
+    return registry.fitted(part, for_denoiser(encoded(training.head(count), codec, conditioners, CPU), conditioners))
 
 
-def fit_again(model: BaseModel, training: Source, data: Dataset) -> None:
+def fit_again(model: BaseModel, training: Source, data: Dataset, settings: Settings) -> None:
     """A part that is a module keeps what it learnt in its buffers, which only a checkpoint holds."""
     for part in (model.prior, cast(Denoiser, model.denoiser).preconditioning):
-        if isinstance(part, nn.Module) and (fit := getattr(part, "fit", None)):
-            part.load_state_dict(fit(fitting_examples(training, data, model.codec, model.conditioners)).state_dict())
+        if isinstance(part, nn.Module) and hasattr(part, "fit") and part.state_dict():
+            fit = fitted_part(part, training, data, model.codec, model.conditioners, settings)
+            if isinstance(part, Fitted):
+                part.adopt(fit.density)  # whose sizes may differ, if this is another machine
+            else:
+                part.load_state_dict(fit.state_dict())
 
 
 @torch.no_grad()

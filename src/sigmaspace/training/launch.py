@@ -21,6 +21,7 @@ from sigmaspace.data.dataset import Dataset
 from sigmaspace.devices import ABBREVIATIONS, CPU, can_compile, find_device, find_precision, seeded, supports
 from sigmaspace.errors import InputError, require_extra
 from sigmaspace.files import copy_beside, file_of, paths_among
+from sigmaspace.maths.ema import constants
 from sigmaspace.models.loading import load
 from sigmaspace.models.model import Model
 from sigmaspace.options.config_file import read_config
@@ -98,7 +99,7 @@ def train(data: Any = None, out: str | os.PathLike[str] | None = None, **options
                 model.codec.format.admitting(dataset.examples).resizing(dataset.resample)
             )
         elif stored and fresh:
-            fit_again(model, training, dataset)
+            fit_again(model, training, dataset, settings)
         model.has_null_condition = settings["label_dropout"] > 0 or not dataset.condition_names
 
         record = {
@@ -222,8 +223,8 @@ def _agree_on(model: Model, record: dict[str, Any]) -> None:
         raise InputError(
             "The processes differ in their data or devices. Give each the same, and name --net and --batch."
         )
-    for parameter in model.parameters():
-        parameter.copy_(cluster.all_reduce(parameter.contiguous() * (cluster.rank() == 0)))
+    for tensor in (*model.parameters(), *map(model.get_buffer, sorted(constants(model)))):
+        tensor.copy_(cluster.all_reduce(tensor.contiguous() * (cluster.rank() == 0)))
 
 
 def _open(run: Run, stored: dict[str, Any] | None, record: dict[str, Any], settings: Settings) -> str | None:

@@ -13,6 +13,7 @@ from sigmaspace.data.transform_codec import AnyCodec
 from sigmaspace.devices import CPU
 from sigmaspace.maths.batch import Batch
 from sigmaspace.maths.tensors import per_example
+from sigmaspace.registry import as_text, describe
 from sigmaspace.training.augmentation import moved
 from sigmaspace.training.batches import encoded, for_denoiser
 from sigmaspace.training.settings import Settings
@@ -32,7 +33,7 @@ SHARE_OF_THE_NETWORK, LEAST_FLOPS = 0.5, 2e7
 
 def suits(settings: Settings, training: Source) -> bool:
     """Whether the mixture is the default. It is for EDM's design, on enough examples that have all their values."""
-    named = any(name in settings for name in ("preconditioning", "prior", "objective", "schedule"))
+    named = any(name in settings for name in ("preconditioning", "objective", "schedule"))
     for_diffusers = str(settings.get("net")).partition(":")[0] == "diffusers"  # whose pipelines have no place for it
     if named or for_diffusers or settings["paper"] or settings["recipe"] != "edm":
         return False
@@ -49,6 +50,13 @@ def within_budget(part: Part, shape: tuple[int, ...], training: Source, seconds:
         "flops": float(f"{max(SHARE_OF_THE_NETWORK * flops, LEAST_FLOPS):.2g}"),
     }
     return part.changed(**{name: limit for name, limit in limits.items() if part.options[name] is None})
+
+
+def as_typed(part: Fitted) -> str:
+    """What fits the same mixture again, whatever the budget and the machine."""
+    description = describe(part)
+    options = {name: value for name, value in description["options"].items() if value and name != "sizes"}
+    return as_text(description | {"options": options})
 
 
 def fitted(part: Part, training: Source, codec: AnyCodec, conditioners: Conditioners, settings: Settings) -> Part:

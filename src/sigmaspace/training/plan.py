@@ -70,8 +70,8 @@ def plan(
             planned["init"] = init.absolute() if (init := Path(settings["init"] or "")).exists() else settings["init"]
         else:
             training, _ = split(source, codec.format, settings, CPU)
-            model, net = new_model(training, data, codec, settings, affordable, memory(device))
-            planned |= {"net": net} if net else {}
+            model, sized = new_model(training, data, codec, settings, affordable, seconds, memory(device))
+            planned |= sized
             _require_sound(model, training, settings)
         network, cost = model.denoiser.get_submodule("network"), model.cost()
 
