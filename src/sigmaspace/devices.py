@@ -9,16 +9,22 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import psutil
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from sigmaspace.errors import InputError, notify
 
 CPU = torch.device("cpu")
 PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
-BATCH_ELEMENTS = {"cpu": 2**16, "mps": 2**18, "cuda": 2**20}
+#: A CPU is quickest on a batch that stays in its cache, and a GPU gains nothing beyond the second size.
+CPU_BATCH_ELEMENTS, MOST_BATCH_ELEMENTS = 2**16, 2**25
+#: What a wide U-Net holds for each value of its input, without a backward pass and with one.
+BYTES_FOR_A_VALUE, BYTES_WITH_GRADIENTS = 2**11, 2**14
+#: The share of a GPU's memory that a batch may take. An Apple GPU's memory is also the host's.
+BATCH_SHARE = {"cuda": 1 / 2, "mps": 1 / 8}
 ABBREVIATIONS = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
 
 
@@ -91,9 +97,40 @@ def find_precision(name: str | None, device: torch.device, shape: Sequence[int])
     return "bfloat16" if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else "float32"
 
 
-def batch_size(device: torch.device, shape: Sequence[int]) -> int:
-    """Return how many examples to denoise at a time without gradients."""
-    return min(max(BATCH_ELEMENTS[device.type] // math.prod(shape), 1), 4096)
+def batch_size(device: torch.device, shape: Sequence[int], gradients: bool = False) -> int:
+    """Return how many examples to denoise at a time. On a GPU that follows from its memory."""
+    elements = CPU_BATCH_ELEMENTS
+    if device.type != "cpu":
+        each = BYTES_WITH_GRADIENTS if gradients else BYTES_FOR_A_VALUE
+        elements = min(int(BATCH_SHARE[device.type] * memory(device) / each), MOST_BATCH_ELEMENTS)
+    return min(max(elements // math.prod(shape), 1), 4096)
+
+
+def send(tensor: Tensor, device: torch.device) -> Tensor:
+    """Move a tensor to the device. A copy from pinned memory to CUDA is queued, so the host does not wait for it."""
+    if device.type != "cuda" or not tensor.is_cpu or tensor.requires_grad:
+        return tensor.to(device)
+    return (tensor.contiguous() if 0 in tensor.stride() else tensor).pin_memory().to(device, non_blocking=True)
+
+
+@contextmanager
+def cuda_kernels(device: torch.device, *, tf32: bool, search: bool = False) -> Iterator[None]:
+    """Set whether CUDA may round float32 products to TF32, and whether cuDNN times its kernels to choose among them."""
+    if device.type != "cuda":
+        yield
+        return
+    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+    before = _uses_tf32(matmul, matmul), _uses_tf32(cudnn, getattr(cudnn, "conv", None)), cudnn.benchmark
+    matmul.allow_tf32, cudnn.allow_tf32, cudnn.benchmark = tf32, tf32, search or cudnn.benchmark
+    try:
+        yield
+    finally:
+        matmul.allow_tf32, cudnn.allow_tf32, cudnn.benchmark = before
+
+
+def _uses_tf32(backend: Any, operator: Any) -> bool:
+    """From torch 2.9, `allow_tf32` cannot be read once a program has set `fp32_precision`."""
+    return operator.fp32_precision == "tf32" if hasattr(operator, "fp32_precision") else backend.allow_tf32
 
 
 def autocast(device: torch.device, precision: str) -> AbstractContextManager[object]:

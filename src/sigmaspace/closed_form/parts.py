@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import nullcontext
 from typing import Any, ClassVar, Self
 
 import torch
@@ -9,13 +10,14 @@ from torch import Tensor, nn
 
 from sigmaspace.closed_form.conditional import ClosedForm, of_sizes
 from sigmaspace.closed_form.fitting import Limits, fit_closed_form
+from sigmaspace.devices import cuda_kernels, send
 from sigmaspace.errors import InputError, require_positive
 from sigmaspace.maths.batch import Batch
 from sigmaspace.maths.grids import Geometric
 from sigmaspace.maths.integration import solve
 from sigmaspace.maths.preconditioning import Operator, Preconditioning
 from sigmaspace.maths.priors import Isotropic, Prior
-from sigmaspace.maths.tensors import batched_sigma, per_example
+from sigmaspace.maths.tensors import batched_sigma, per_example, to_like
 from sigmaspace.registry import describe, register
 
 DEFAULT_FLOPS = 2e7
@@ -74,16 +76,20 @@ class Fitted(nn.Module):
     def _evaluated(self, method: str, x: Tensor, *arguments: Any, **condition: Tensor) -> Tensor:
         """A method of the density, in its own precision and on its own device. The result is like x."""
         like = next(self.density.buffers())
-        arguments = tuple(one.to(like) if torch.is_tensor(one) else one for one in (x, *arguments))
-        condition = {name: values.to(like.device) for name, values in condition.items()}
-        if not torch.is_autocast_enabled(like.device.type):
-            return getattr(self.density, method)(*arguments, **condition).to(x)
-        with torch.autocast(like.device.type, enabled=False):
-            return getattr(self.density, method)(*arguments, **condition).to(x)
+        arguments = tuple(_like(one, like) if torch.is_tensor(one) else one for one in (x, *arguments))
+        condition = {name: send(values, like.device) for name, values in condition.items()}
+        # Its log densities are small differences of large sums, which a rounded product would spoil.
+        mixed = torch.is_autocast_enabled(kind := like.device.type)
+        with torch.autocast(kind, enabled=False) if mixed else nullcontext(), cuda_kernels(like.device, tf32=False):
+            return to_like(getattr(self.density, method)(*arguments, **condition), x)
 
     def denoised(self, x: Tensor, sigma: Tensor, **condition: Tensor) -> Tensor:
         """The exact denoiser M = x + sigma^2 score (Tweedie's formula)."""
         return x + per_example(sigma, x) ** 2 * self._evaluated("score", x, sigma, **condition)
+
+
+def _like(values: Tensor, like: Tensor) -> Tensor:
+    return send(values.to(like.dtype), like.device) if values.is_cpu else to_like(values, like)
 
 
 @register("mixture")

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from sigmaspace.core.base_model import BaseModel
-from sigmaspace.devices import autocast, batch_size
+from sigmaspace.devices import autocast, batch_size, send
 from sigmaspace.maths.denoiser import Condition, Denoise
 from sigmaspace.maths.guided_denoisers import Interval
 from sigmaspace.maths.tensors import batched_sigma
@@ -24,9 +24,16 @@ class Evaluator:
     batch: int
 
     @classmethod
-    def of(cls, model: BaseModel, precision: str, batch: int | None = None, denoiser: Denoise | None = None) -> Self:
-        """`denoiser` is a guided or compiled form of the model's own."""
-        batch = batch or batch_size(model.device, model.codec.shape)
+    def of(
+        cls,
+        model: BaseModel,
+        precision: str,
+        batch: int | None = None,
+        denoiser: Denoise | None = None,
+        gradients: bool = False,
+    ) -> Self:
+        """`denoiser` is a guided or compiled form of the model's own. A backward pass needs smaller batches."""
+        batch = batch or batch_size(model.device, model.codec.shape, gradients)
         return cls(model.denoiser if denoiser is None else denoiser, model.device, precision, batch)
 
     def map(self, function: Callable[[slice], Tensor], count: int) -> Tensor:
@@ -54,7 +61,7 @@ class Evaluator:
         return denoised, diagonal
 
     def _denoised(self, x: Tensor, sigma: Tensor, condition: Condition, rows: slice) -> Tensor:
-        x, sigma = x.to(self.device), sigma[rows] if sigma.ndim else sigma
+        x, sigma = send(x, self.device), sigma[rows] if sigma.ndim else sigma
         # A guidance interval branches on sigma, which stays on the host so that a GPU is never waited for.
         sigma = sigma if isinstance(self.denoiser, Interval) else batched_sigma(sigma, x)
-        return self.denoiser(x, sigma, **{name: values[rows].to(self.device) for name, values in condition.items()})
+        return self.denoiser(x, sigma, **{name: send(values[rows], self.device) for name, values in condition.items()})

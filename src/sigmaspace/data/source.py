@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
@@ -88,16 +88,25 @@ class ArraySource(Source):
     workers: int = 1
     pinned: bool = False
 
-    def batches(self, size: int, seed: int, first_step: int, share: slice) -> Iterator[Batch]:
+    def indices(self, size: int, seed: int, share: slice) -> Callable[[int], np.ndarray]:
+        """A function that gives the rows of the data that are in a step's batch."""
+
         @functools.lru_cache(maxsize=2)
         def order(epoch: int) -> np.ndarray:
             return np.random.default_rng([seed, 0, epoch]).permutation(self.rows)
 
-        def fetch(step: int) -> Batch:
+        def of_step(step: int) -> np.ndarray:
             epochs, places = np.divmod(step * size + np.arange(size)[share], len(self.rows))
-            chosen = np.concatenate([order(int(epoch))[places[epochs == epoch]] for epoch in np.unique(epochs)])
+            return np.concatenate([order(int(epoch))[places[epochs == epoch]] for epoch in np.unique(epochs)])
+
+        return of_step
+
+    def batches(self, size: int, seed: int, first_step: int, share: slice) -> Iterator[Batch]:
+        indices = self.indices(size, seed, share)
+
+        def fetch(step: int) -> Batch:
             corners = np.random.default_rng([seed, 2, step]).random((size, self.data.examples.ndim - 1))
-            batch = self._gathered(chosen, corners[share])
+            batch = self._gathered(indices(step), corners[share])
             return batch._replace(y=batch.y.pin_memory()) if self.pinned else batch
 
         with ThreadPoolExecutor(self.workers) as pool:

@@ -18,7 +18,7 @@ from sigmaspace.data.layout import cut
 from sigmaspace.data.reading import read_dataset
 from sigmaspace.data.statistics import chunks
 from sigmaspace.data.transform_codec import TransformCodec
-from sigmaspace.devices import CPU, find_precision, require_memory
+from sigmaspace.devices import CPU, find_precision, require_memory, send
 from sigmaspace.errors import InputError, require_positive
 from sigmaspace.maths.denoiser import Condition, Denoise, sigma_range_of
 from sigmaspace.maths.mixture import GaussianMixture
@@ -62,7 +62,7 @@ def as_model(model: Model | Denoise, data: Any) -> Model:
 
 @dataclass(frozen=True)
 class ScoredData:
-    """Data that a model is to denoise, with its conditions. Tensors come and go on the CPU."""
+    """Data that a model is to denoise, with its conditions."""
 
     model: BaseModel
     data: Dataset
@@ -84,11 +84,17 @@ class ScoredData:
     def evaluator(self) -> Evaluator:
         return Evaluator.of(self.model, self.precision)
 
+    @property
+    def device(self) -> torch.device:
+        """Where a likelihood is summed. That takes float64, which MPS lacks."""
+        return self.model.device if self.model.device.type == "cuda" else CPU
+
     def batch(self, rows: Tensor, generator: torch.Generator) -> tuple[Tensor, Condition]:
-        """Encoded examples, with constant channels at their constant, and the denoiser's keyword arguments."""
+        """Encoded examples on `device`, with constant channels at their constant, and the denoiser's arguments."""
         codec = self.model.codec
         y = codec.dequantise(codec.encode(self.data.examples[rows.numpy()]), generator)
-        return y * codec.support.varying(y), self.condition(rows)
+        condition = {name: send(values, self.device) for name, values in self.condition(rows).items()}
+        return send(y * codec.support.varying(y), self.device), condition
 
     def condition(self, rows: Tensor) -> Condition:
         conditioners = self.model.conditioners
@@ -99,8 +105,9 @@ class ScoredData:
     def log_det(self, rows: Tensor) -> Tensor:
         """What a codec's transform adds to each example's log-density, for each dimension."""
         if not isinstance(codec := self.model.codec, TransformCodec):
-            return torch.zeros(len(rows))
-        return codec.log_det(values := codec.values(self.data.examples[rows.numpy()])) / values[0].numel()
+            return torch.zeros(len(rows), device=self.device)
+        values = codec.values(self.data.examples[rows.numpy()])
+        return send(codec.log_det(values) / values[0].numel(), self.device)
 
     @property
     def names(self) -> Sequence[str | int]:

@@ -33,6 +33,14 @@ Compile: TypeAlias = Annotated[
         "Use torch.compile. Default: only if the job is long enough to repay it.", title=MACHINE, on_resume="adjustable"
     ),
 ]
+CudaGraphs: TypeAlias = Annotated[
+    bool,
+    Option(
+        "Replay the network's kernels from a CUDA graph. Default: for small built-in networks.",
+        title=MACHINE,
+        on_resume="free",
+    ),
+]
 Overwrite: TypeAlias = Annotated[
     bool, Option("Replace an earlier result in the same place.", default=False, flags=["--overwrite"], on_resume="free")
 ]

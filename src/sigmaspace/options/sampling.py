@@ -106,6 +106,7 @@ class SpeedOptions(TypedDict, total=False):
     ]
     precision: common.Precision
     compile: common.Compile
+    cuda_graphs: common.CudaGraphs
 
 
 class BudgetOptions(TypedDict, total=False):

@@ -315,6 +315,7 @@ class MachineOptions(TypedDict, total=False):
     device: common.DeviceOption
     precision: common.Precision
     compile: common.Compile
+    cuda_graphs: common.CudaGraphs
     micro_batch: Annotated[
         int | None,
         Option(

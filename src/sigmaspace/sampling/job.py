@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Unpack
@@ -14,11 +15,12 @@ from torch import Tensor
 from sigmaspace.core.base_model import BaseModel
 from sigmaspace.core.compiling import quickest
 from sigmaspace.core.evaluator import Evaluator
+from sigmaspace.core.graphs import GraphedDenoiser, suits_a_graph
 from sigmaspace.core.identity import digest, identify
 from sigmaspace.data.arrays import read_array
 from sigmaspace.data.spooling import PendingSamples
 from sigmaspace.data.statistics import require_finite_numbers
-from sigmaspace.devices import evaluating, find_precision, require_memory
+from sigmaspace.devices import cuda_kernels, evaluating, find_precision, require_memory, send
 from sigmaspace.errors import InputError, require_positive
 from sigmaspace.maths.denoiser import Condition, sigma_range_of
 from sigmaspace.maths.integration import solve
@@ -35,6 +37,7 @@ from sigmaspace.sampling.stored_samplers import purpose_of
 DEFAULT_COUNT, MOST_SAMPLES = 16, 10**8
 #: At the least, a solver holds this many tensors of the state's size, and each sample has a generator of this size.
 STATES_HELD, GENERATOR_BYTES = 8, 5000
+FEWEST_CALLS_FOR_A_GRAPH = 40
 
 #: Makes the first state of some samples, from their unit noise and their denoiser's keyword arguments.
 Start = Callable[[Tensor, Condition], Tensor]
@@ -71,8 +74,14 @@ class SamplingJob:
         precision = "float32" if cost is None and precision == "auto" else precision
         self.precision = find_precision(precision, model.device, model.codec.shape)
         denoiser = quickest(model, self.precision, count * self.sampler.steps * (cost or 1), options.get("compile"))
+        self.evaluator = Evaluator.of(model, self.precision, options.get("batch"), gradients=self.guiding.passes > 1)
+        batch = min(self.evaluator.batch, count)
+        repeated = count // batch * self.sampler.steps >= FEWEST_CALLS_FOR_A_GRAPH
+        graphs = options.get("cuda_graphs", None if repeated and cost else False)
+        if model.device.type == "cuda" and (suits_a_graph(model, self.precision, batch) if graphs is None else graphs):
+            denoiser = GraphedDenoiser(denoiser)
         guided = self.guiding.guided(denoiser, model)
-        self.evaluator = Evaluator.of(model, self.precision, options.get("batch"), guided)
+        self.evaluator = replace(self.evaluator, denoiser=guided)
         self.require_room_for_states(1, "Lower --batch.")
         for one in (denoiser, guided):
             _require_within(self.sigmas, *sigma_range_of(one))
@@ -118,9 +127,9 @@ class SamplingJob:
         model, streams = self.model, SeededNoise(self.seeds[rows])
         sigmas = self.sigmas if sigmas is None else sigmas
         # The noise is drawn even when it is given, so that giving it changes no later noise.
-        noise = streams(torch.empty(len(streams.generators), *model.codec.shape))
+        noise = streams(torch.empty(len(streams.generators), *model.codec.shape, device=model.device))
         noise = noise if self.starts is None else torch.from_numpy(np.array(self.starts[rows], dtype=np.float32))
-        noise, condition = noise.to(model.device), self.conditioning.arguments(rows, streams)
+        noise, condition = send(noise, model.device), self.conditioning.arguments(rows, streams)
         x = start(noise, condition) if start else model.prior.sample(noise, float(sigmas[0]), streams, **condition)
 
         def denoise(x: Tensor, sigma: Tensor) -> Tensor:
@@ -130,10 +139,12 @@ class SamplingJob:
             return model.codec.clamp(denoised) if self.sampler.clamp else denoised
 
         fractions = iter(np.linspace(0, 1, len(sigmas))[1:].tolist())
-        with evaluating(model, *filter(None, [self.guiding.guide])):
+        # An adaptive solver would take TF32's rounding for its own error too.
+        kernels = cuda_kernels(model.device, tf32=(solver or self.sampler.solver).cost is not None)
+        with evaluating(model, *filter(None, [self.guiding.guide])), kernels:
             return solve(
                 denoise,
-                x.to(model.device),
+                send(x, model.device),
                 sigmas,
                 solver or self.sampler.solver,
                 self.sampler.schedule,

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from sigmaspace.devices import send
 from sigmaspace.errors import InputError
 from sigmaspace.maths import grids, variational
 from sigmaspace.maths.calculus import interpolate
@@ -44,7 +45,8 @@ class PilotEstimate:
         self.examples, self.support = examples, examples.model.codec.support
         generator = torch.Generator().manual_seed(seed)
         rows = torch.randperm(len(examples), generator=generator)[torch.arange(_pilot_count(examples)) % len(examples)]
-        self.y, self.condition = examples.batch(rows, generator)
+        y, self.condition = examples.batch(rows, generator)
+        self.y = y.cpu()  # it is small, and many choices branch on it
         self.noise = torch.randn(self.y.shape, generator=generator)
         self.sigmas = grids.Geometric()(count, low, high)[:-1].flip(0)
         starts = [(self.y + sigma * self.noise, batched_sigma(sigma, self.y)) for sigma in self.sigmas]
@@ -120,15 +122,15 @@ class Bound:
             sigma = batched_sigma(sigma, y)
             return self.examples.evaluator(y + per_example(sigma, y) * noise, sigma, **condition).double()
 
-        noise, *noises = torch.randn(STRATA + 1, *y.shape, generator=generator)
+        noise, *noises = send(torch.randn(STRATA + 1, *y.shape, generator=generator), y.device)
         if self.decoder.std is None:
             reconstruction = variational.vdm_decoder(y.double(), noise.double(), low, support)
         else:
             reconstruction = variational.ddpm_decoder(y.double(), denoised(low, noise), self.decoder.std, support)
-        diffusion = torch.full([len(y)], self.constant, dtype=torch.float64)
+        diffusion = torch.full([len(y)], self.constant, dtype=torch.float64, device=y.device)
         for stratum, noise in enumerate(noises):
             sigma, weight = self._draw((stratum + torch.rand(len(y), generator=generator).double()) / STRATA)
-            diffusion += weight * support.mean((denoised(sigma, noise) - y) ** 2) / STRATA
+            diffusion += send(weight, y.device) * support.mean((denoised(sigma, noise) - y) ** 2) / STRATA
         prior = support.per_dimension(model.prior.kl(y.double(), noise.double(), high, **condition), y)
         return torch.stack([support.mean(reconstruction) - self.examples.log_det(rows), prior, diffusion], dim=1)
 

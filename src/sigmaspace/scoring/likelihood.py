@@ -15,7 +15,7 @@ from sigmaspace.core.model_data import read_for
 from sigmaspace.data.codec import Codec
 from sigmaspace.data.csv_writer import Row
 from sigmaspace.data.transform_codec import TransformCodec
-from sigmaspace.devices import evaluating
+from sigmaspace.devices import batch_size, cuda_kernels, evaluating, send
 from sigmaspace.errors import InputError
 from sigmaspace.maths.denoiser import Denoise
 from sigmaspace.models.job_cache import JobCache
@@ -109,7 +109,7 @@ def likelihood(
     examples = ScoredData.of(model, dataset, precision)
     notes = [*examples.data.notes, *_notes(examples)]
 
-    with evaluating(model), Progress("Scoring", options["quiet"]) as progress:
+    with evaluating(model), cuda_kernels(model.device, tf32=False), Progress("Scoring", options["quiet"]) as progress:
         estimator: Bound | ODELikelihood
         if method == "elbo":
             estimator = choose_bound(
@@ -176,10 +176,16 @@ class RunningMoments:
 
 def _identity(estimator: Bound | ODELikelihood, *choices: Any) -> str | None:
     """Each process keeps its own share of the draws."""
-    examples, process = estimator.examples, [cluster.rank(), cluster.world_size()]
+    examples, process = estimator.examples, [cluster.rank(), cluster.world_size(), _chunk(estimator.examples)]
     data = [examples.data.examples, examples.data.conditions_of(slice(None))]
     model = identify(examples.model)
     return model and digest(model, data, examples.precision, estimator.details, choices, process)
+
+
+def _chunk(examples: ScoredData) -> int:
+    """How many examples are drawn for at a time. A GPU takes more, up to an eighth of its batch, for the float64."""
+    shape = examples.model.codec.shape
+    return max(CHUNK_ELEMENTS // math.prod(shape), batch_size(examples.device, shape) // 8, 1)
 
 
 def _draw_enough(
@@ -192,23 +198,23 @@ def _draw_enough(
     cache: JobCache,
 ) -> RunningMoments:
     """Draws come in rounds. A resumed job replays them all from its saved sums, so its processes stay in step."""
-    count, shape = len(estimator.examples), estimator.examples.model.codec.shape
-    moments, chunk = RunningMoments(count, len(estimator.terms)), max(CHUNK_ELEMENTS // math.prod(shape), 1)
+    count, device = len(estimator.examples), estimator.examples.device
+    moments, chunk = RunningMoments(count, len(estimator.terms)), _chunk(estimator.examples)
     wanted = 1 if estimator.exact else min(1 + math.ceil(FEWEST_REPEATS / count), most)
     while moments.count < wanted:
         repeats = min(wanted - moments.count, max(moments.count, 2, chunk // count))
         content, saved = cache.read(name := f"draws-{moments.count}-{moments.count + repeats}")
-        added, before = saved.get("sums", torch.zeros_like(moments.sums)), content.get("chunks", 0)
+        added, before = send(saved.get("sums", torch.zeros_like(moments.sums)), device), content.get("chunks", 0)
         starts = range(0, repeats * count, chunk)[cluster.rank() :: cluster.world_size()]
         for done, start in enumerate(starts[before:], before + 1):
             rows = torch.arange(start, min(start + chunk, repeats * count)) % count
             (state,) = np.random.SeedSequence([seed, moments.count, start]).generate_state(1).tolist()
             terms = estimator(rows, torch.Generator().manual_seed(state)) / math.log(2)
             values = torch.cat([terms.sum(1, keepdim=True), terms], dim=1)
-            added.index_add_(1, rows, torch.stack([values, values**2]))
+            added.index_add_(1, send(rows, device), torch.stack([values, values**2]))
             cache.put(name, {"chunks": done}, {"sums": added})
             progress.update((moments.count + (start + len(rows)) / count) / wanted)
-        if not (total := cluster.all_reduce(added.clone())).isfinite().all():
+        if not (total := cluster.all_reduce(added.to("cpu", copy=True))).isfinite().all():
             raise InputError(
                 "Some scores are not finite. Try --precision float32, or a narrower range of noise levels."
             )

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sigmaspace.devices import require_memory
+from sigmaspace.core.evaluator import Evaluator
+from sigmaspace.devices import require_memory, send
 from sigmaspace.errors import InputError
 from sigmaspace.maths.integration import solve
 from sigmaspace.maths.solvers import Adaptive
@@ -67,23 +68,26 @@ class ODELikelihood:
         varying, units = support.varying(y), torch.tensor(support.log_scale)
         if support.width is not None:
             width = support.lattice(y)[0]
-            y, units = y + varying * width * (torch.rand(y.shape, generator=generator) - 0.5), -width.log()
+            y, units = (
+                y + varying * width * send(torch.rand(y.shape, generator=generator) - 0.5, y.device),
+                -width.log(),
+            )
         if self.exact_trace:
-            vectors = torch.eye(y[0].numel()).reshape(-1, 1, *y.shape[1:]).expand(-1, *y.shape)
+            vectors = torch.eye(y[0].numel(), device=y.device).reshape(-1, 1, *y.shape[1:]).expand(-1, *y.shape)
         else:
             size = 16 * (self.hutchinson_vectors or 1) * y.numel()
             require_memory(size, y.device, "The Hutchinson vectors", "Lower --hutchinson-vectors.")
             signs = torch.randint(2, (self.hutchinson_vectors or 1, *y.shape), generator=generator) * 2 - 1
-            vectors = signs / math.sqrt(len(signs))
-        vectors = vectors * varying
+            vectors = send(signs / math.sqrt(len(signs)), y.device)
+        vectors, evaluator = vectors * varying, Evaluator.of(model, self.examples.precision, gradients=True)
 
         def joint(state: Tensor, sigma: Tensor) -> Tensor:
             """x and its running divergence, as a denoiser of both, so that the solver controls the error of both."""
             x, divergence = state.unbind(1)
-            denoised, diagonal = self.examples.evaluator.with_diagonal(x, sigma, condition, vectors)
+            denoised, diagonal = evaluator.with_diagonal(x, sigma, condition, vectors)
             return torch.stack([denoised.where(varying, x), divergence - (1 - diagonal) * varying], dim=1)
 
         start = torch.stack([y, torch.zeros_like(y)], dim=1)
         x, divergence = solve(joint, start, [self.low, self.high], Adaptive(self.tolerance)).double().unbind(1)
-        prior = support.per_dimension(model.prior.log_prob(x, x.new_tensor(self.high), **condition), x)
+        prior = support.per_dimension(model.prior.log_prob(x, torch.tensor(self.high, dtype=x.dtype), **condition), x)
         return (support.mean(units - divergence) - prior - self.examples.log_det(rows))[:, None]

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from sigmaspace.data.conditioners.base import Conditioners
+from sigmaspace.devices import send
 from sigmaspace.maths.batch import Batch
 
 SCALE_STD, STRETCH_STD, SHIFT_STD = 0.2, 0.2, 0.125
@@ -32,9 +33,9 @@ def augment(images: Tensor, labels: Tensor) -> Tensor:
     # A stretch along half the angle of (a, b), and its inverse across that.
     amount, angle = math.log(2) * STRETCH_STD * a.hypot(b), b.atan2(a)
     shear = torch.stack([angle.cos(), angle.sin(), angle.sin(), -angle.cos()], dim=1).reshape(-1, 2, 2)
-    stretch = amount.cosh()[:, None, None] * torch.eye(2).to(images) + amount.sinh()[:, None, None] * shear
+    stretch = amount.cosh()[:, None, None] * torch.eye(2, device=images.device) + amount.sinh()[:, None, None] * shear
     matrix = (SCALE_STD * scale).exp2()[:, None, None] * rotation @ stretch * (1 - 2 * flips)[:, None]
-    sides = images.new_tensor(images.shape[:1:-1])  # the grid's unit differs between the axes
+    sides = send(torch.tensor(images.shape[:1:-1]), images.device)  # the grid's unit differs between the axes
     theta = torch.cat([matrix * sides / sides[:, None], 2 * SHIFT_STD * shift[..., None]], dim=2)
     grid = functional.affine_grid(theta, list(images.shape), align_corners=False)
     moved = functional.grid_sample(images, grid, "bicubic", "reflection", align_corners=False)

@@ -1,30 +1,32 @@
 """Taking a source's batches to the model's space and device."""
 
+import itertools
+import math
 from collections.abc import Iterator
+from functools import partial
 
+import numpy as np
 import torch
-from torch import Tensor
 
-from sigmaspace import cluster
+from sigmaspace import cluster, devices
 from sigmaspace.core.base_model import BaseModel
 from sigmaspace.data.codec import as_tensor
 from sigmaspace.data.conditioners.base import Conditioners
 from sigmaspace.data.conditioners.classes import UnknownClass
-from sigmaspace.data.source import Source, checked
+from sigmaspace.data.source import ArraySource, Source, checked
 from sigmaspace.data.transform_codec import AnyCodec
 from sigmaspace.errors import InputError
 from sigmaspace.maths.batch import Batch
 from sigmaspace.training.settings import Settings
 
+#: Encoded data stays on a GPU if it takes at most this share of its memory. It is sent this many values at a time.
+RESIDENT_SHARE, ELEMENTS_AT_A_TIME = 0.1, 2**24
+
 
 @torch.no_grad()
 def encoded(batch: Batch, codec: AnyCodec, conditioners: Conditioners, device: torch.device) -> Batch:
     """Its conditions keep their own names. A value that is missing becomes the mean."""
-
-    def send(tensor: Tensor) -> Tensor:
-        return tensor.to(device, non_blocking=device.type == "cuda")
-
-    batch = checked(batch)
+    batch, send = checked(batch), partial(devices.send, device=device)
     conditioners.require_known(batch.condition)
     condition = {name: send(values) for name, values in conditioners.encode(batch.condition).items()}
     # Bytes travel as they are and are standardised on the device. Wider types need the CPU's float64.
@@ -48,6 +50,10 @@ def for_denoiser(batch: Batch, conditioners: Conditioners) -> Batch:
 def training_batches(source: Source, model: BaseModel, settings: Settings, first_step: int) -> Iterator[Batch]:
     """This process's share of each batch from `first_step` on."""
     share, name, device = cluster.share(settings["batch"]), type(source).__name__, model.device
+    if isinstance(source, ArraySource) and (whole := _resident(source, model)):
+        indices = source.indices(settings["batch"], settings["seed"], slice(share.start, share.stop))
+        for step in itertools.count(first_step):
+            yield whole.rows(devices.send(torch.from_numpy(indices(step)), device))
     for raw in source.batches(settings["batch"], settings["seed"], first_step, slice(share.start, share.stop)):
         try:
             batch = encoded(raw, model.codec, model.conditioners, device)
@@ -57,3 +63,20 @@ def training_batches(source: Source, model: BaseModel, settings: Settings, first
             raise InputError(f"{name}.batches gave {len(batch.y)} examples, where its `share` has {len(share)}.")
         yield batch
     raise InputError(f"{name}.batches came to an end. It must go on for as long as training does.")
+
+
+def _resident(source: ArraySource, model: BaseModel) -> Batch | None:
+    """All of the data, encoded on the GPU. None if it is too large for that, or is cropped anew each time."""
+    data, device = source.data, model.device
+    nulls = [model.conditioners[name].null() for name in data.condition_names]
+    elements = math.prod(model.codec.shape) + sum(null.numel() for null in nulls)
+    if device.type != "cuda" or data.examples.shape[1:] != model.codec.format.data_shape:
+        return None
+    if 4 * elements * len(data) > RESIDENT_SHARE * devices.memory(device):
+        return None
+    parts = [
+        encoded(Batch(data.examples[rows], data.conditions_of(rows)), model.codec, model.conditioners, device)
+        for rows in np.array_split(np.arange(len(data)), math.ceil(len(data) * elements / ELEMENTS_AT_A_TIME))
+    ]
+    condition = {name: torch.cat([part.condition[name] for part in parts]) for name in parts[0].condition}
+    return Batch(torch.cat([part.y for part in parts]), condition)

@@ -10,6 +10,7 @@ from sigmaspace.files import copy_beside
 from sigmaspace.models.posthoc_ema import CHECKPOINTS, by_step
 from sigmaspace.training.settings import budget
 from sigmaspace.training.step import Trainer
+from sigmaspace.training.writer import Writer
 
 KIND = "checkpoint"
 
@@ -22,12 +23,15 @@ class Checkpoints:
         """Newest first."""
         return reversed(by_step(self.folder))
 
-    def save(self, trainer: Trainer, seconds: float, decaying: bool, keep: int, plateau: bool = False) -> None:
+    def save(self, trainer: Trainer, writer: Writer, seconds: float, decaying: bool, plateau: bool) -> None:
         """Older ones go only once this one is whole. `decaying` says whether any step had a lowered learning rate."""
         counters, tensors = trainer.state()
         path = self.folder / f"step-{trainer.steps:07}{'-plateau' if plateau else ''}.safetensors"
         made_for = budget(trainer.settings) if decaying else None
-        tensorfile.write(path, KIND, {**counters, "seconds": seconds, "budget": made_for}, tensors)
+        content = {**counters, "seconds": seconds, "budget": made_for}
+        writer.write(path, KIND, content, tensors, then=lambda: self._prune(trainer.settings["keep"]))
+
+    def _prune(self, keep: int) -> None:
         ours = [file for file in self if tensorfile.is_ours(file)]
         plateaus = [file for file in ours if "plateau" in file.name]
         for old in {*ours[keep:], *plateaus[1:]} - {*plateaus[:1]}:

@@ -47,6 +47,7 @@ from sigmaspace.training.settings import (
 from sigmaspace.training.signals import stoppable
 from sigmaspace.training.step import Trainer
 from sigmaspace.training.summary import summary
+from sigmaspace.training.writer import Writer
 
 READ_OTHERWISE = (
     "If the files are TIFFs and have not changed, the release that started this run ignored their axes or tags, "
@@ -120,7 +121,7 @@ def train(data: Any = None, out: str | os.PathLike[str] | None = None, **options
         seconds = run.checkpoints.restore(trainer, checkpoint) if checkpoint else 0.0
 
         if trainer.steps and spent(settings, trainer.steps, seconds) >= 1:
-            cluster.on_rank_zero(lambda: run.save_model(trainer))
+            cluster.on_rank_zero(lambda: run.save_model(trainer, Writer()))
             progress.say(f"{out} is already finished, after {trainer.steps:,} steps. A larger budget extends it.")
         else:
             progress.say(*summary(dataset, source, held_out, trainer))

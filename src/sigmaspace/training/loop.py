@@ -2,13 +2,17 @@
 
 import math
 import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
 
 import torch
 
 from sigmaspace import cluster
 from sigmaspace.data.source import Source
+from sigmaspace.devices import cuda_kernels
 from sigmaspace.errors import InputError, Unfinished
+from sigmaspace.maths.objectives import VariationalBound
 from sigmaspace.progress import Progress
 from sigmaspace.training import replacing
 from sigmaspace.training.batches import training_batches
@@ -17,10 +21,11 @@ from sigmaspace.training.run_folder import Run
 from sigmaspace.training.settings import is_decaying, spent
 from sigmaspace.training.signals import Stop
 from sigmaspace.training.step import Trainer
+from sigmaspace.training.writer import MOST_PENDING, Writer
 
 LOG_STEPS, LOG_SECONDS = 20, 5
 VALIDATIONS, VALIDATION_SECONDS = 16, 6
-CHECKPOINTS, CHECKPOINT_SECONDS = 8, 120
+CHECKPOINTS, CHECKPOINT_SECONDS, FEWEST_SECONDS_BETWEEN_CHECKPOINTS = 8, 120, 20
 MOST_SKIPS_IN_A_ROW = 20
 
 
@@ -44,29 +49,32 @@ class Loop:
         """Step until the budget is gone. `seconds` of it were spent before this launch."""
         trainer, settings, first = self.trainer, self.trainer.settings, cluster.rank() == 0
         now, _ = self._agreed()
+        self.writer, self.skips = Writer(background=trainer.runs_ahead), 0
         board = (self.replaced or self.folder).folder / "tensorboard" if settings["tensorboard"] and first else None
         self.monitor = Monitor(trainer, self.training, self.held_out, board, now)
         self.saved = self.validated = now
         self.began = before = spent(settings, trainer.steps, seconds)
         # Even a budget that setting up has used takes one step.
-        done, skips = min(spent(settings, trainer.steps, now), max(before, 0.99)), 0
+        done = min(spent(settings, trainer.steps, now), max(before, 0.99))
         self.stop.deferred = True
-        if first and not trainer.steps and is_decaying(done):
-            self._save(0.0, decaying=False, plateau=True)
         upcoming = training_batches(self.training, trainer.model, settings, trainer.steps)
-        try:
+        with closing(self.monitor), closing(self.writer), self._kernels():
+            if first and not trainer.steps and is_decaying(done):
+                self._save(0.0, decaying=False, plateau=True)
             while True:
                 asked = time.monotonic()
                 batch = next(upcoming)
                 self.monitor.waited += time.monotonic() - asked
-                self.monitor.window.append(figures := trainer.step(batch, done))
-                if skips := 0 if figures else skips + 1:
-                    self._skipped(skips)
+                trainer.step(batch, done)
+                if not trainer.runs_ahead or trainer.steps % LOG_STEPS == 0:  # when every process reads alike
+                    self._read()
+                    self._require_finite_steps()
                 decayed, (now, stopping) = is_decaying(done), self._agreed()
-                done = spent(settings, trainer.steps, now)
+                if (done := spent(settings, trainer.steps, now)) >= 1:
+                    self._read()
                 if first:
-                    self._write(now, before, done, decayed, stopping, sound=not skips)
-                if done >= 1 and not trainer.ema.steps:
+                    self._write(now, before, done, decayed, stopping)
+                if done >= 1 and not trainer.has_learnt:
                     raise InputError(
                         "No step was finite, so nothing was learnt. Lower --lr, or use --precision float32."
                     )
@@ -77,8 +85,15 @@ class Loop:
                     command = "The same command" + ", without --overwrite," * settings["overwrite"]
                     raise Unfinished(f"Saved at step {trainer.steps:,}. {command} goes on from there.")
                 before = done
-        finally:
-            self.monitor.close()
+
+    def _kernels(self) -> AbstractContextManager[None]:
+        """Gradient noise drowns TF32's rounding, but for a bound, whose finest noise levels are below it.
+
+        Only a budget in minutes lets a timing choose cuDNN's kernels.
+        """
+        trainer, settings = self.trainer, self.trainer.settings
+        tf32 = not isinstance(trainer.objective, VariationalBound)
+        return cuda_kernels(trainer.device, tf32=tf32, search=bool(settings.get("minutes")))
 
     def _agreed(self) -> tuple[float, bool]:
         """Rank zero's time, and whether any process was asked to stop."""
@@ -86,15 +101,22 @@ class Loop:
         now, asked = cluster.all_reduce(torch.tensor(mine, dtype=torch.float64)).tolist()
         return now, asked > 0
 
-    def _skipped(self, in_a_row: int) -> None:
-        self.progress.say(f"Step {self.trainer.steps:,} was skipped: its loss or gradient is not finite.")
-        if in_a_row == MOST_SKIPS_IN_A_ROW:
+    def _read(self) -> None:
+        found = self.trainer.read()
+        self.monitor.window += found
+        for step, figures in enumerate(found, self.trainer.steps - len(found) + 1):
+            self.skips = 0 if figures else self.skips + 1
+            if self.skips:
+                self.progress.say(f"Step {step:,} was skipped: its loss or gradient is not finite.")
+
+    def _require_finite_steps(self) -> None:
+        if self.skips >= MOST_SKIPS_IN_A_ROW:
             raise InputError(
-                f"{in_a_row} steps in a row were not finite, so training stopped. Any checkpoint that was kept "
+                f"{self.skips} steps in a row were not finite, so training stopped. Any checkpoint that was kept "
                 "is from before that. Start a new run with a lower --lr, or with --precision float32."
             )
 
-    def _write(self, now: float, before: float, done: float, decayed: bool, stopping: bool, sound: bool) -> None:
+    def _write(self, now: float, before: float, done: float, decayed: bool, stopping: bool) -> None:
         """Whatever is due after a step. The checkpoint goes last, so that nothing before it can be missing."""
         trainer, settings, monitor, finished = self.trainer, self.trainer.settings, self.monitor, done >= 1
 
@@ -102,7 +124,13 @@ class Loop:
             return math.floor(min(done, 1) * marks) > math.floor(before * marks)
 
         validate = finished or (passed(VALIDATIONS) and now - self.validated > VALIDATION_SECONDS)
-        due = validate or stopping or len(monitor.window) >= LOG_STEPS or now - monitor.logged > LOG_SECONDS
+        due = validate or stopping or trainer.steps % LOG_STEPS == 0 or now - monitor.logged > LOG_SECONDS
+        plateau, every = not decayed and is_decaying(done), settings.get("save_every")
+        spaced = not settings.get("minutes") or now - self.saved > FEWEST_SECONDS_BETWEEN_CHECKPOINTS
+        regular = (passed(CHECKPOINTS) and spaced) or now - self.saved > CHECKPOINT_SECONDS
+        periodic = trainer.steps % every == 0 if every else regular
+        if due or plateau or periodic:
+            self._read()
         if figures := due and any(monitor.window) and monitor.log(self.folder, now, done, validate):
             status = "step {step:,}  loss {loss:.4f}  {examples_per_second:,.0f} examples/s".format(**figures)
             self.progress.update(done, status, since=self.began)
@@ -110,29 +138,35 @@ class Loop:
             monitor.draw_preview(self.folder)
             self.validated = now + 10 * (time.monotonic() - self.origin - now)  # so that it takes a tenth at most
         if passed(settings["snapshots"]):
-            self.folder.save_snapshot(trainer)
-        plateau, every = not decayed and is_decaying(done), settings.get("save_every")
-        periodic = trainer.steps % every == 0 if every else passed(CHECKPOINTS) or now - self.saved > CHECKPOINT_SECONDS
-        if saved := finished or stopping or plateau or (periodic and sound):
+            self.folder.save_snapshot(trainer, self.writer)
+        if saved := finished or stopping or plateau or (periodic and not self.skips):
             self._save(now, decayed, plateau)
+        with self._saving():
+            self.writer.check(most_pending=0 if finished or stopping else MOST_PENDING)
         if figures and (callback := settings.get("callback")):
             try:
                 callback(figures)
             except BaseException:
-                if sound and not saved:  # a logger that fails, or that stops the run, costs no training
+                if not self.skips and not saved:  # a logger that fails, or that stops the run, costs no training
                     self._save(now, decayed, plateau=False)
                 raise
 
     def _save(self, now: float, decaying: bool, plateau: bool) -> None:
-        try:
-            self.folder.checkpoints.save(self.trainer, now, decaying, self.trainer.settings["keep"], plateau)
-            self.folder.save_model(self.trainer)
-            if self.replaced and self.trainer.ema.steps:
+        with self._saving():
+            self.folder.checkpoints.save(self.trainer, self.writer, now, decaying, plateau)
+            self.folder.save_model(self.trainer, self.writer)
+            if self.replaced and self.trainer.has_learnt:
+                self.writer.check(most_pending=0)
                 replacing.take_over(self.replaced)
                 self.folder, self.replaced = self.replaced, None
+        self.saved = now
+
+    @contextmanager
+    def _saving(self) -> Iterator[None]:
+        try:
+            yield
         except OSError as error:
             raise InputError(
                 f"Step {self.trainer.steps:,} could not be saved in {self.folder.folder}: {error.strerror}. "
                 "Earlier checkpoints are sound. Once that is put right, the same command goes on from the last one."
             ) from error
-        self.saved = now

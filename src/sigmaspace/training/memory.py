@@ -7,6 +7,7 @@ from torch import Tensor
 
 from sigmaspace.devices import autocast, evaluating, memory
 from sigmaspace.models.model import Model
+from sigmaspace.training.batches import RESIDENT_SHARE
 
 MOST_ON_THE_HOST = 2**31
 #: Gradients of activations, and kernels' scratch space, come on top of what the backward pass keeps.
@@ -37,7 +38,7 @@ def micro_batch(model: Model, precision: str) -> int:
 
     if device.type == "cuda":
         parameters = sum(parameter.numel() for parameter in model.parameters())
-        room = 0.8 * memory(device) - BYTES_FOR_A_PARAMETER * parameters
+        room = (0.9 - RESIDENT_SHARE) * memory(device) - BYTES_FOR_A_PARAMETER * parameters
     else:
         room = MOST_ON_THE_HOST / int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     return max(int(room / (OVERHEAD * max(needed(2) - needed(1), 1))), 1)

@@ -11,6 +11,7 @@ from PIL import Image
 
 from sigmaspace import files
 from sigmaspace.core import tensorfile
+from sigmaspace.core.description import describe_model
 from sigmaspace.errors import InputError
 from sigmaspace.files import RUN_FILE, atomic
 from sigmaspace.models.loading import MODEL_FILE
@@ -20,6 +21,7 @@ from sigmaspace.training.log import HEADER, Log
 from sigmaspace.training.reproducing import write_config
 from sigmaspace.training.settings import OPTIONS, budget
 from sigmaspace.training.step import Trainer
+from sigmaspace.training.writer import Writer
 
 #: How each kind of file begins, when a run wrote it.
 SIGNATURES = {".json": b'{"format": "run"', ".csv": HEADER, ".png": b"\x89PNG"}
@@ -121,15 +123,15 @@ class Run:
         for folder in (self.folder, self.checkpoints.folder, self.snapshots, self.previews):
             files.remove_partials(folder, lambda name: name in named or STEP_FILE.match(name) or KEPT_FILE.match(name))
 
-    def save_model(self, trainer: Trainer) -> None:
+    def save_model(self, trainer: Trainer, writer: Writer) -> None:
         if self.model.exists() and not self.wrote(self.model):
             raise files.not_ours(self.model)
-        trainer.ema.average.save(self.model, overwrite=True)
+        writer.write(self.model, "model", describe_model(trainer.ema.average), trainer.ema.average.state_dict())
 
-    def save_snapshot(self, trainer: Trainer) -> None:
+    def save_snapshot(self, trainer: Trainer, writer: Writer) -> None:
         content = {"updates": trainer.ema.steps, "exponents": [average.exponent for average in trainer.averages]}
         path = self.snapshots / f"step-{trainer.steps:07}.safetensors"
-        tensorfile.write(path, "snapshot", content, trainer.averaged_weights())
+        writer.write(path, "snapshot", content, trainer.averaged_weights())
 
     def save_preview(self, picture: Image.Image, steps: int) -> None:
         for path in (self.previews / f"step-{steps:07}.png", self.preview):

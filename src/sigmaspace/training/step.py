@@ -13,12 +13,14 @@ from torch import Tensor
 from sigmaspace import cluster
 from sigmaspace.core import tensorfile
 from sigmaspace.core.compiling import Compiled, compiled
+from sigmaspace.core.graphs import Graphed, suits_a_graph
 from sigmaspace.data.conditioners.base import AUGMENTATION
 from sigmaspace.devices import autocast, channels_last, seeded
+from sigmaspace.maths import densities, weights
 from sigmaspace.maths.batch import Batch
 from sigmaspace.maths.denoiser import Denoiser
 from sigmaspace.maths.ema import EMA, constants
-from sigmaspace.maths.objectives import Draws, Objective, TrainingState
+from sigmaspace.maths.objectives import DenoisingLoss, Draws, Objective, TrainingState
 from sigmaspace.maths.tensors import per_example
 from sigmaspace.models.model import Model
 from sigmaspace.training import memory
@@ -29,6 +31,7 @@ from sigmaspace.training.optimizers import make_optimizers, optimizer_state, res
 from sigmaspace.training.settings import Settings, learning_rate_factor
 
 LARGEST_GRADIENT_NORM = 1.0
+PLAIN_LOSS = densities.LogNormal, weights.EDM
 
 
 class Trainer:
@@ -42,21 +45,33 @@ class Trainer:
         self.averages = [self.ema, *second]
         self.teacher = copy.deepcopy(self.ema.average.denoiser) if self.objective.needs_teacher else None
         self.optimizers = make_optimizers(settings["optimizer"], model, settings["lr"], precision)
-        self.loss_scale = LossScale(enabled=precision == "float16")
+        self.loss_scale = LossScale(precision == "float16", device)
         self.denoiser = compiled(cast(Denoiser, model.denoiser)) if settings["compile"] else model.denoiser
         self.nulls = {name: model.conditioners[name].null().to(device) for name in model.conditioners.from_data}
         self.share = cluster.share(settings["batch"])
         parts = len(self.share[:: settings.get("micro_batch") or memory.micro_batch(model, precision)])
         self.micro_batch = math.ceil(len(self.share) / parts)
-        self.steps = 0
+        wanted = settings.get("cuda_graphs", self._suits_a_graph()) and device.type == "cuda" and parts == 1
+        self.graphed = Graphed(self._means_and_gradients) if wanted and type(self.objective) is DenoisingLoss else None
+        #: Whether the host queues work for an accelerator, and so reads a step's figures only later.
+        self.runs_ahead = device.type != "cpu"
+        self.steps, self.has_learnt = 0, False
+        self.unread: list[tuple[list[str], Tensor, float]] = []
+
+    def _suits_a_graph(self) -> bool:
+        loss, dropouts = self.objective, [part for part in self.model.modules() if isinstance(part, torch.nn.Dropout)]
+        plain = type(loss) is DenoisingLoss and (type(loss.density), type(loss.weight)) == PLAIN_LOSS
+        repeatable = not any(dropout.p for dropout in dropouts)
+        return plain and repeatable and suits_a_graph(self.model, self.settings["precision"], 3 * len(self.share))
 
     def training_state(self, progress: float) -> TrainingState:
         return TrainingState(self.ema.average.denoiser, self.teacher, self.model.prior, min(progress, 1.0))
 
-    def step(self, batch: Batch, progress: float) -> dict[str, float] | None:
+    def step(self, batch: Batch, progress: float) -> None:
         """Take a step on this process's share of an encoded batch, with a fraction `progress` of the budget spent.
 
-        Returns its figures, or None if it was not finite.
+        A step that is not finite is skipped. An accelerator is not asked which those are, and takes them with a zero
+        gradient.
         """
         accumulate, network = partial(self._accumulate, batch, progress), getattr(self.denoiser, "network", None)
         # The backward pass is compiled when it first runs, so all of this may have to be done again.
@@ -65,33 +80,65 @@ class Trainer:
             self._all_reduce(means)
         self.loss_scale.unscale(self.model)
         norm = torch.nn.utils.clip_grad_norm_(self.parameters, LARGEST_GRADIENT_NORM)
-        figures = dict(zip([*means, "gradient_norm"], torch.stack([*means.values(), norm]).tolist(), strict=True))
-        finite = bool(np.isfinite(list(figures.values())).all())
-        figures["learning_rate"] = self.settings["lr"] * learning_rate_factor(self.steps, progress)
-        if finite:
+        figures = torch.stack([*means.values(), norm])
+        finite, rate = figures.isfinite().all(), self.settings["lr"] * learning_rate_factor(self.steps, progress)
+        if self.runs_ahead:
+            spoilt = ~finite
+            for gradient in (parameter.grad for parameter in self.parameters if parameter.grad is not None):
+                gradient.masked_fill_(spoilt, 0)
+        if self.runs_ahead or finite:
             for optimizer in self.optimizers:
-                optimizer.param_groups[0]["lr"] = figures["learning_rate"]
+                optimizer.param_groups[0]["lr"] = rate
                 optimizer.step()
             for average in self.averages:
                 average.update()
         self.loss_scale.update(finite)
         self.steps += 1
-        return figures if finite else None
+        self.unread.append(([*means, "gradient_norm"], figures, rate))
+
+    def read(self) -> list[dict[str, float] | None]:
+        """The figures of each step since the last call, or None for one that was skipped. This waits for the device."""
+        unread, self.unread = self.unread, []
+        values = iter(torch.cat([figures for _, figures, _ in unread]).tolist() if unread else ())
+        steps = [dict(zip(names, values, strict=False), learning_rate=rate) for names, _, rate in unread]
+        found = [figures if all(map(math.isfinite, figures.values())) else None for figures in steps]
+        self.has_learnt |= any(found)
+        return found
 
     def _accumulate(self, batch: Batch, progress: float) -> dict[str, Tensor]:
         """This share's part of the whole batch's gradient, and of each term's mean."""
-        settings, size, means = self.settings, self.settings["batch"], dict[str, Tensor]()
+        settings, means = self.settings, dict[str, Tensor]()
         for_draws, for_network = np.random.SeedSequence([settings["seed"], 1, self.steps]).generate_state(2).tolist()
         batch, draws = self._randomised(batch, torch.Generator(self.device).manual_seed(for_draws))
+        if self.graphed and batch.mask is None:
+            with seeded(for_network + self.share[0], self.device):
+                means = dict(self.graphed(y=batch.y, **draws._asdict(), **batch.condition))
+            for index, parameter in enumerate(self.parameters):
+                parameter.grad = means.pop(str(index), None)
+            return means
+        self._forget_gradients()
+        for first in range(0, len(batch.y), self.micro_batch):
+            rows = slice(first, first + self.micro_batch)
+            with seeded(for_network + self.share[first], self.device):
+                parts = self._backward(batch.rows(rows), draws.rows(rows), progress)
+            means = {name: means.get(name, 0) + part for name, part in parts.items()}
+        return means
+
+    def _backward(self, batch: Batch, draws: Draws, progress: float) -> dict[str, Tensor]:
+        with autocast(self.device, self.settings["precision"]):
+            terms = self.objective(self.denoiser, batch, draws, self.training_state(progress))
+        (terms["loss"].sum() / self.settings["batch"] * self.loss_scale.factor).backward()
+        return {name: term.detach().sum() / self.settings["batch"] for name, term in terms.items()}
+
+    def _means_and_gradients(self, y: Tensor, uniform: Tensor, noise: Tensor, **condition: Tensor) -> dict[str, Tensor]:
+        """A whole pass as a function of tensors, for a graph. Each gradient is named by its parameter's index."""
+        self._forget_gradients()
+        means = self._backward(Batch(y, condition), Draws(uniform, noise), progress=0.0)
+        return means | {str(index): one.grad for index, one in enumerate(self.parameters) if one.grad is not None}
+
+    def _forget_gradients(self) -> None:
         for parameter in self.parameters:
             parameter.grad = None
-        for first in range(0, len(batch.y), self.micro_batch):
-            rows, state = slice(first, first + self.micro_batch), self.training_state(progress)
-            with seeded(for_network + self.share[first], self.device), autocast(self.device, settings["precision"]):
-                terms = self.objective(self.denoiser, batch.rows(rows), draws.rows(rows), state)
-            (terms["loss"].sum() / size * self.loss_scale.factor).backward()
-            means = {name: means.get(name, 0) + term.detach().sum() / size for name, term in terms.items()}
-        return means
 
     def _randomised(self, batch: Batch, generator: torch.Generator) -> tuple[Batch, Draws]:
         """Everything is drawn for the whole batch, so that no example's draws depend on how the batch is shared."""
@@ -139,8 +186,8 @@ class Trainer:
 
     def restore(self, counters: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:
         """Go on from a `state`, whatever its device, precision and compilation were."""
-        self.model.load_state_dict(weights := tensorfile.part(tensors, "weights"))
-        fixed = {name: weights[name] for name in constants(self.model)}
+        self.model.load_state_dict(own := tensorfile.part(tensors, "weights"))
+        fixed = {name: own[name] for name in constants(self.model)}
         for index, average in enumerate(self.averages):
             average.average.load_state_dict(fixed | tensorfile.part(tensors, f"average{index}"))
             average.steps = counters["updates"]
@@ -148,4 +195,4 @@ class Trainer:
         if self.teacher:
             self.teacher.load_state_dict(tensorfile.part(tensors, "teacher"))
         self.loss_scale.restore(counters["scaler"])
-        self.steps = counters["steps"]
+        self.steps, self.has_learnt = counters["steps"], counters["updates"] > 0

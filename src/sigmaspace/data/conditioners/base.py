@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from sigmaspace.data.codec import Codec
+from sigmaspace.devices import send
 from sigmaspace.errors import InputError, suggestion
 from sigmaspace.maths.denoiser import Condition
 
@@ -102,5 +103,5 @@ class Conditioners(dict[str, Conditioner]):
         parts = defaultdict(list)
         for name, conditioner in self.items():
             values = encoded[name] if name in encoded else (null := conditioner.null()).expand(count, *null.shape)
-            parts[conditioner.argument].append(values.to(device))
+            parts[conditioner.argument].append(send(values, device))
         return {argument: torch.cat(rest, dim=1) if rest[1:] else rest[0] for argument, rest in parts.items()}

@@ -1,0 +1,58 @@
+"""Writing a run's tensors, which on an accelerator goes on beside the training."""
+
+from collections import deque
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from sigmaspace.core import tensorfile
+
+#: A snapshot, a checkpoint and a model, each of which holds a copy of its tensors until it is written.
+MOST_PENDING = 3
+
+
+class Writer:
+    """Files are written in the order that they were given, and none after one that failed.
+
+    Training on the CPU leaves no core idle, so there a `background` thread would gain nothing.
+    """
+
+    def __init__(self, background: bool = False) -> None:
+        self.thread = ThreadPoolExecutor(1) if background else None
+        self.pending: deque[Future[None]] = deque()
+
+    def write(
+        self,
+        path: Path,
+        kind: str,
+        content: Mapping[str, Any],
+        tensors: Mapping[str, Tensor],
+        then: Callable[[], None] = lambda: None,
+    ) -> None:
+        """Write the tensors as they are now, and call `then` once the file is whole."""
+        self.check(most_pending=MOST_PENDING - 1)
+        previous = self.pending[-1] if self.pending else None
+        kept = {name: tensor.detach().clone() for name, tensor in tensors.items()} if self.thread else tensors
+
+        def work() -> None:
+            if previous:
+                previous.result()
+            tensorfile.write(path, kind, content, kept)
+            then()
+
+        if self.thread:
+            self.pending.append(self.thread.submit(work))
+        else:
+            work()
+
+    def check(self, most_pending: int) -> None:
+        """Wait until at most so many files are unwritten, and raise the error of any that failed."""
+        while self.pending and (len(self.pending) > most_pending or self.pending[0].done()):
+            self.pending.popleft().result()
+
+    def close(self) -> None:
+        if self.thread:
+            self.thread.shutdown()
