@@ -2,11 +2,14 @@
 
 A tensor is on the device if its storage is marked so. `Calls` sees what Python asks of torch: it reports the device,
 and carries out moves. `Operators` sees every operator that then runs, in backward passes too: it passes the mark on,
-and applies the `CHECKS`. Real kernels' faults, autocast's lists for each device, Triton and NCCL are out of its sight.
+and applies the `CHECKS`. Both count the times that the host would wait for the device. A CUDA graph is a list of the
+operators that ran while it was captured, which are run again on the same tensors.
+
+Real kernels' faults, autocast's lists for each device, Triton and NCCL are out of its sight.
 """
 
 from collections import Counter
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from types import SimpleNamespace
 from unittest import mock
@@ -17,7 +20,7 @@ from mps_kernels import runs_on_mps
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 aten = torch.ops.aten
 #: Operators that take indices from the host.
@@ -25,6 +28,8 @@ INDEXING = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
 #: Elementwise operators take one number from the host as a 0-d tensor, but for these. A few others take one too.
 REFUSE_HOST_SCALARS = {aten.lerp, aten.lerp_, aten.clamp, aten.clamp_, aten.addcmul, aten.addcdiv}
 ACCEPT_HOST_SCALARS = {aten.fill_, aten.masked_fill, aten.masked_fill_, aten.index_fill_}
+#: Operators whose result, or its size, the host must wait for.
+WAITING = {aten._local_scalar_dense, aten.equal, aten.nonzero, aten.masked_select, aten._unique2, aten.bincount}
 
 
 def on_device(tensor):
@@ -91,14 +96,32 @@ def missing_kernel(operation):
 CHECKS = [mixed_devices, float64_on_mps, missing_kernel]
 
 
+def waits(operator, arguments, options):
+    family = operator.overloadpacket
+    if family in INDEXING:
+        return any(index.dtype == torch.bool or not on_device(index) for index in tensors_in(arguments[1]))
+    if family is aten.copy_:
+        return on_device(arguments[0]) != on_device(arguments[1]) and not any(arguments[2:])
+    return family in WAITING or (operator is aten.repeat_interleave.Tensor and "output_size" not in options)
+
+
 class Operators(TorchDispatchMode):
-    """`counts` has how often each operator ran on the device, and each move "to host" or "to device"."""
+    """`counts` has how often each operator ran on the device, each move "to host" or "to device", and the "waits"."""
 
     def __init__(self, kind):
         super().__init__()
         self.kind, self.counts = kind, Counter()
         #: Whether the Python call in progress named a device or the host, and whether it was given device tensors.
         self.named, self.given_device_tensors = None, False
+        self.capturing = None
+
+    def wait(self):
+        self.counts["waits"] += 1
+        self.refuse_if_capturing("Waiting for the device")
+
+    def refuse_if_capturing(self, what):
+        if self.capturing is not None:
+            raise RuntimeError(f"{what} is not permitted while a graph is captured.")
 
     @classmethod
     def _should_skip_dynamo(cls):
@@ -113,8 +136,12 @@ class Operators(TorchDispatchMode):
             inputs, there = [], self.named  # any inputs only lend their shapes, as in zeros_like
         else:
             there = any(map(on_device, inputs)) if inputs else self.given_device_tensors and not backward
+        if self.capturing is not None and (there or backward):
+            self.capturing.append((operator, arguments, options, result))
         if there:
             self.counts[operator] += 1
+            if waits(operator, arguments, options):
+                self.wait()
             operation = Operation(self.kind, operator, arguments, inputs, list(tensors_in([result])), backward)
             for check in CHECKS:
                 if problem := check(operation):
@@ -130,6 +157,7 @@ class Move(torch.autograd.Function):
     @staticmethod
     def forward(context, tensor, operators):
         context.operators, there = operators, not on_device(tensor)
+        operators.refuse_if_capturing("A copy between the host and the device")
         operators.counts["to device" if there else "to host"] += 1
         return placed(tensor.clone(), there)
 
@@ -160,6 +188,8 @@ class Calls(TorchFunctionMode):
         there = given if named is None else named
         if name in ("numpy", "__array__") and given and not options.get("force"):
             pytest.fail("A device tensor cannot become a NumPy array.")
+        if name in ("numpy", "tolist") and given:
+            self.operators.wait()
         if (generator := options.get("generator")) and self._is_ours(generator.device) != there:
             pytest.fail(f"{name} was given a generator on the wrong device.")
         if named:
@@ -186,6 +216,7 @@ class Calls(TorchFunctionMode):
 
     def _convert(self, name, tensor, arguments, options):
         """`Tensor.to` and its relatives."""
+        queued = options.get("non_blocking", False)
         kept = {key: options.pop(key) for key in ("copy", "memory_format") if key in options}
         if name in ("cpu", "cuda"):
             there, dtype = self._is_ours(name), None
@@ -199,11 +230,13 @@ class Calls(TorchFunctionMode):
         if self.device.type == "mps" and there and tensor.dtype == torch.float64 and tensor.requires_grad:
             pytest.fail("The gradient of a move from the host uses float64, which MPS lacks.")
         # The type changes where the tensor is, so a move from MPS to float64 in one call fails as it does there.
-        return self._move(tensor.to(dtype or tensor.dtype, **kept), there)
+        return self._move(tensor.to(dtype or tensor.dtype, **kept), there, queued)
 
-    def _move(self, tensor, there):
+    def _move(self, tensor, there, queued=False):
         if bool(there) == on_device(tensor):
             return tensor
+        if not (there and queued):
+            self.operators.wait()
         if self.device.type == "mps" and tensor.dtype == torch.float64:
             pytest.fail("A move to the device uses float64, which MPS lacks.")
         return Move.apply(tensor, self.operators)
@@ -228,7 +261,35 @@ class Generator(torch.Generator):
         return self.claimed
 
 
-def _replacements(device, capability):
+class Graph(list):
+    def __init__(self, operators):
+        self.operators = operators
+
+    @contextmanager
+    def capture(self, **options):
+        self.operators.capturing = self
+        try:
+            yield
+        finally:
+            self.operators.capturing = None
+
+    def replay(self):
+        self.operators.counts["replays"] += 1
+        with torch.no_grad(), torch.autocast("cpu", enabled=False), torch._C.DisableTorchFunction():
+            with _disable_current_modes():
+                for operator, arguments, options, result in self:
+                    self._run_again(operator, arguments, options, result)
+
+    @staticmethod
+    def _run_again(operator, arguments, options, result):
+        if operator.is_view or torch.Tag.inplace_view in operator.tags or operator is aten._unsafe_view.default:
+            return
+        again = operator(*arguments, **options)
+        for old, new in zip(tensors_in([result]), tensors_in([again]), strict=True):
+            old.copy_(new)
+
+
+def _replacements(device, capability, operators):
     """The parts of torch that ask the driver, or that read a tensor's device in C++."""
     autocast, group = torch.autocast, torch._C._group_tensors_by_device_and_dtype
 
@@ -236,7 +297,7 @@ def _replacements(device, capability):
         groups = group(lists, *rest).items()
         return {(device if on_device(parts[0][0][0]) else host, dtype): parts for (host, dtype), parts in groups}
 
-    cuda = device.type == "cuda"
+    cuda, stream = device.type == "cuda", SimpleNamespace(wait_stream=lambda other: None)
     properties = SimpleNamespace(multi_processor_count=1, total_memory=2**33, major=capability[0], minor=capability[1])
     return {
         "torch.Generator": Generator,
@@ -253,6 +314,12 @@ def _replacements(device, capability):
         "torch.cuda.get_device_capability": lambda device=None: capability,
         "torch.cuda.get_device_properties": lambda device=None: properties,
         "torch.cuda.is_current_stream_capturing": lambda: False,
+        "torch.cuda.CUDAGraph": lambda: Graph(operators),
+        "torch.cuda.graph": Graph.capture,
+        "torch.cuda.Stream": lambda: stream,
+        "torch.cuda.current_stream": lambda device=None: stream,
+        "torch.cuda.stream": nullcontext,
+        "torch.cuda.device": nullcontext,
     }
 
 
@@ -263,7 +330,7 @@ def emulated(kind, capability=(8, 0)):
 
     device, operators = torch.device(kind, 0), Operators(kind)
     with ExitStack() as stack:
-        for name, replacement in _replacements(device, capability).items():
+        for name, replacement in _replacements(device, capability, operators).items():
             stack.enter_context(mock.patch(name, replacement))
         # Attention would otherwise choose a kernel that is the CPU's own.
         for context in (sdpa_kernel(SDPBackend.MATH), operators, Calls(device, operators)):

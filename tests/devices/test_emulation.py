@@ -22,7 +22,7 @@ class TakesInBackward(torch.autograd.Function):
 
 def after_the_network(change):
     forward = MLP.forward
-    return MLP, "forward", lambda *arguments: change(forward(*arguments))
+    return MLP, "forward", lambda *arguments, **maps: change(forward(*arguments, **maps))
 
 
 def with_host_generator(batch, generator):

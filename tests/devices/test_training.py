@@ -103,7 +103,7 @@ def test_the_loss_scale_follows_torchs_own():
         theirs.scale(weight * (1.0 if finite else torch.inf)).backward()
         theirs.unscale_(optimiser)
         theirs.update()
-        ours.update(finite)
+        ours.update(torch.tensor(finite))
         assert ours.state().items() <= theirs.state_dict().items()
     (restored := LossScale(enabled=True)).restore(theirs.state_dict())
     assert (restored.factor, restored.finite_steps) == (2.0**11, 3)

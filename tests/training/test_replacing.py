@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from runs import VECTORS, assert_same_weights, metrics, stopping_at, train
 
@@ -108,6 +109,7 @@ def test_a_replacement_that_fails_leaves_the_earlier_run_as_it_was(earlier, monk
 
     def step(trainer, *_):
         trainer.steps += 1
+        trainer.unread.append((["loss"], torch.tensor([torch.nan]), 0.0))
         if failure == "kill":
             raise Killed
 

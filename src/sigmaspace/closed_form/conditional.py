@@ -46,8 +46,9 @@ class Regression(Constant):
         """None if there is no condition that it can use."""
         y, condition = examples.y, examples.condition
         maps, values = condition.get("maps", y[:, :0]), condition.get("values", y.flatten(1)[:, :0])
-        usable = maps.shape[2:] == y.shape[2:] and maps.shape[1] <= MOST_MAPS, values.shape[1:] <= (MOST_VALUES,)
-        fit = cls(y.shape[1:], maps.shape[1] * usable[0], values.shape[1] * (usable[1] and values.ndim == 2))
+        on_grid = maps.ndim == y.ndim and maps.shape[2:] == y.shape[2:]
+        channels = maps.shape[1] if on_grid and maps.shape[1] <= (MOST_MAPS if y.ndim > 2 else MOST_VALUES) else 0
+        fit = cls(y.shape[1:], channels, values.shape[1] if values.ndim == 2 and values.shape[1] <= MOST_VALUES else 0)
         if fit.maps:
             inputs, targets, rings = fit._frequencies(maps), fit._frequencies(y), fit._basis(1).index
             for ring in rings.unique():
@@ -55,7 +56,7 @@ class Regression(Constant):
                 fit.filters[rings == ring] = _ridge(*pairs)
         if fit.values:
             remainder = fit._basis(y.shape[1]).analyse(y - fit(y, **condition))[:, fit.predicted]
-            fit.slopes.copy_(_ridge(values - values.float().mean(0), remainder - remainder.mean(0)))
+            fit.slopes.copy_(_ridge(values.float() - values.float().mean(0), remainder - remainder.mean(0)))
         return fit if fit.maps or fit.values else None
 
     def forward(self, x: Tensor, maps: Tensor | None = None, values: Tensor | None = None, **others: Tensor) -> Tensor:

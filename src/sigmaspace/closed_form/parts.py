@@ -75,7 +75,7 @@ class Fitted(nn.Module):
 
     def _evaluated(self, method: str, x: Tensor, *arguments: Any, **condition: Tensor) -> Tensor:
         """A method of the density, in its own precision and on its own device. The result is like x."""
-        like = next(self.density.buffers())
+        like = next(buffer for buffer in self.density.buffers() if buffer.is_floating_point())
         arguments = tuple(_like(one, like) if torch.is_tensor(one) else one for one in (x, *arguments))
         condition = {name: send(values, like.device) for name, values in condition.items()}
         # Its log densities are small differences of large sums, which a rounded product would spoil.

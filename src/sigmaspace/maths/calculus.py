@@ -66,7 +66,8 @@ def smooth_interpolate(t: Tensor, values: Tensor) -> Tensor:
     slopes = torch.cat([rises[:1], 2 / (1 / rises[1:] + 1 / rises[:-1]), rises[-1:]])
     t = t.clamp(0, len(rises))
     left = t.detach().long().clamp(max=len(rises) - 1)
-    start, rise, first, last = (_take(table.to(t), left) for table in (values, rises, slopes, slopes[1:]))
+    tables = (table.to(t, non_blocking=t.is_cuda) for table in (values, rises, slopes, slopes[1:]))
+    start, rise, first, last = (_take(table, left) for table in tables)
     u = t - left
     return start + u * rise + u * (1 - u) * ((1 - u) * (first - rise) - u * (last - rise))
 

@@ -15,7 +15,7 @@ from sigmaspace.maths.denoiser import Denoise, Denoiser
 from sigmaspace.maths.priors import Isotropic, Prior
 from sigmaspace.maths.schedules import Learned, Schedule
 from sigmaspace.maths.support import Support
-from sigmaspace.maths.tensors import at_least_float32, per_example, working_type
+from sigmaspace.maths.tensors import at_least_float32, constant, per_example, working_type
 from sigmaspace.maths.variational import step_kl, vdm_decoder
 from sigmaspace.registry import register
 
@@ -159,7 +159,7 @@ class VariationalBound(Objective):
             raise InputError("The variational bound needs every value. Use the denoising objective for masked data.")
         y, noise, condition = at_least_float32(batch.y), draws.noise, batch.condition
         sigma, weight, shaping = self._noise_levels(draws.uniform)
-        sigma_min, sigma_max = self._sigma(y.new_tensor([0, 1]))
+        sigma_min, sigma_max = self._sigma(constant([0, 1], y))
         nats = {
             "reconstruction": vdm_decoder(y, noise, sigma_min, self.support),
             "prior": (state.prior or Isotropic(self.sigma_data)).kl(y, noise, sigma_max, **condition),

@@ -13,8 +13,7 @@ def per_example(values: Tensor, like: Tensor) -> Tensor:
 
 def per_channel(values: Sequence[float], like: Tensor) -> Tensor:
     """A value for each channel -> [C, 1, ..., 1], to broadcast against `like` [B, C, ...]."""
-    column = torch.tensor(values, dtype=like.dtype).reshape(-1, *[1] * (like.ndim - 2))
-    return column.to(like.device, non_blocking=like.is_cuda)
+    return constant(values, like).reshape(-1, *[1] * (like.ndim - 2))
 
 
 def flat(x: Tensor) -> Tensor:
@@ -25,6 +24,11 @@ def flat(x: Tensor) -> Tensor:
 def working_type(x: Tensor) -> torch.dtype:
     """x's type, or float32 if that is wider. torch 2.6 cannot load a program that calls `promote_types`."""
     return x.dtype if x.dtype == torch.float64 or x.is_complex() else torch.float32
+
+
+def constant(values: Sequence[float], like: Tensor) -> Tensor:
+    """`like.new_tensor(values)`, without waiting for a GPU."""
+    return torch.tensor(values, dtype=like.dtype).to(like.device, non_blocking=like.is_cuda)
 
 
 def at_least_float32(x: Tensor) -> Tensor:

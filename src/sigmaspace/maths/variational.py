@@ -77,12 +77,9 @@ def vdm_decoder(y: Tensor, noise: Tensor, sigma: Tensor, support: Support) -> Te
     # An infinite lattice has a larger normaliser, so it keeps the bound valid where the sum would be too long.
     unbounded = noise**2 / 2 + (spread * math.sqrt(2 * math.pi)).log()
     radius = (5 * spread.detach()).ceil() + 1
-    # The count is found on the host, where a likelihood keeps its sigma, so that a GPU is not waited for.
-    count = (
-        min(math.ceil(5 * float(sigma.detach().max()) / min(support.width)) + 1, MAX_NEIGHBOURS)
-        if sigma.is_cpu
-        else MAX_NEIGHBOURS
-    )
+    # A sigma that is on a GPU would have to be waited for, so it takes the most.
+    widest = float(sigma.detach().max()) / min(support.width) if sigma.is_cpu else math.inf
+    count = math.ceil(min(5 * widest + 1, MAX_NEIGHBOURS))
     # Quantisation levels are indexed from the true one, and the sum covers those around the one nearest to x.
     first, last = (((bound - y) / width).round()[..., None] for bound in (low, high))
     nearest = (spread * noise).detach().round()[..., None].clamp(first, last)

@@ -72,7 +72,7 @@ class SamplingJob:
         precision = options.get("precision", "auto")
         # An adaptive solver would take rounding noise for its own error.
         precision = "float32" if cost is None and precision == "auto" else precision
-        self.precision = find_precision(precision, model.device, model.codec.shape)
+        self.precision, self.tf32 = find_precision(precision, model.device, model.codec.shape), precision == "auto"
         denoiser = quickest(model, self.precision, count * self.sampler.steps * (cost or 1), options.get("compile"))
         self.evaluator = Evaluator.of(model, self.precision, options.get("batch"), gradients=self.guiding.passes > 1)
         batch = min(self.evaluator.batch, count)
@@ -139,9 +139,7 @@ class SamplingJob:
             return model.codec.clamp(denoised) if self.sampler.clamp else denoised
 
         fractions = iter(np.linspace(0, 1, len(sigmas))[1:].tolist())
-        # An adaptive solver would take TF32's rounding for its own error too.
-        kernels = cuda_kernels(model.device, tf32=(solver or self.sampler.solver).cost is not None)
-        with evaluating(model, *filter(None, [self.guiding.guide])), kernels:
+        with evaluating(model, *filter(None, [self.guiding.guide])), cuda_kernels(model.device, tf32=self.tf32):
             return solve(
                 denoise,
                 send(x, model.device),

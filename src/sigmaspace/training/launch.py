@@ -3,7 +3,7 @@
 import json
 import os
 import time
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack, cast
@@ -18,10 +18,20 @@ from sigmaspace.data.conditioners import Augmentation
 from sigmaspace.data.conditioners.arrays import Standardised
 from sigmaspace.data.conditioners.base import AUGMENTATION
 from sigmaspace.data.dataset import Dataset
-from sigmaspace.devices import ABBREVIATIONS, CPU, can_compile, find_device, find_precision, seeded, supports
+from sigmaspace.devices import (
+    ABBREVIATIONS,
+    CPU,
+    can_compile,
+    cuda_kernels,
+    find_device,
+    find_precision,
+    seeded,
+    supports,
+)
 from sigmaspace.errors import InputError, require_extra
 from sigmaspace.files import copy_beside, file_of, paths_among
 from sigmaspace.maths.ema import constants
+from sigmaspace.maths.objectives import VariationalBound
 from sigmaspace.models.loading import load
 from sigmaspace.models.model import Model
 from sigmaspace.options.config_file import read_config
@@ -129,13 +139,22 @@ def train(data: Any = None, out: str | os.PathLike[str] | None = None, **options
                 progress.say(f"Resuming from step {trainer.steps:,}.")
             elif not stored and not any(name in asked for name in BUDGETS):
                 progress.say("No budget was given, so this run takes ten minutes.")
-            with progress:
+            with progress, _kernels(trainer, asked):
                 Loop(trainer, training, held_out, current, progress, stop, started - seconds, replaced).run(seconds)
             cluster.barrier()  # the others may go on to load what the first has saved
             progress.say(f"Finished {trainer.steps:,} steps. The model is in {out}, with samples in {run.preview}.")
         cluster.on_rank_zero(lambda: run.replaced_model.unlink(missing_ok=True))
     trainer.ema.average.samplers, trainer.ema.average.training_data = run.model.with_suffix(".samplers"), paths
     return trainer.ema.average
+
+
+def _kernels(trainer: Trainer, asked: dict[str, Any]) -> AbstractContextManager[None]:
+    """Gradient noise drowns TF32's rounding, but the finest noise levels of a bound are below it.
+
+    Only a budget in minutes lets a timing choose cuDNN's kernels.
+    """
+    tf32 = asked.get("precision", "auto") == "auto" and not isinstance(trainer.objective, VariationalBound)
+    return cuda_kernels(trainer.device, tf32=tf32, search=bool(trainer.settings.get("minutes")))
 
 
 def _with_config(data: Any, out: Any, options: TrainOptions) -> tuple[Any, Any, TrainOptions]:

@@ -3,16 +3,14 @@
 import math
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
 import torch
 
 from sigmaspace import cluster
 from sigmaspace.data.source import Source
-from sigmaspace.devices import cuda_kernels
 from sigmaspace.errors import InputError, Unfinished
-from sigmaspace.maths.objectives import VariationalBound
 from sigmaspace.progress import Progress
 from sigmaspace.training import replacing
 from sigmaspace.training.batches import training_batches
@@ -58,7 +56,7 @@ class Loop:
         done = min(spent(settings, trainer.steps, now), max(before, 0.99))
         self.stop.deferred = True
         upcoming = training_batches(self.training, trainer.model, settings, trainer.steps)
-        with closing(self.monitor), closing(self.writer), self._kernels():
+        with closing(self.monitor), closing(self.writer):
             if first and not trainer.steps and is_decaying(done):
                 self._save(0.0, decaying=False, plateau=True)
             while True:
@@ -85,15 +83,6 @@ class Loop:
                     command = "The same command" + ", without --overwrite," * settings["overwrite"]
                     raise Unfinished(f"Saved at step {trainer.steps:,}. {command} goes on from there.")
                 before = done
-
-    def _kernels(self) -> AbstractContextManager[None]:
-        """Gradient noise drowns TF32's rounding, but for a bound, whose finest noise levels are below it.
-
-        Only a budget in minutes lets a timing choose cuDNN's kernels.
-        """
-        trainer, settings = self.trainer, self.trainer.settings
-        tf32 = not isinstance(trainer.objective, VariationalBound)
-        return cuda_kernels(trainer.device, tf32=tf32, search=bool(settings.get("minutes")))
 
     def _agreed(self) -> tuple[float, bool]:
         """Rank zero's time, and whether any process was asked to stop."""
