@@ -275,10 +275,10 @@ class Graph(list):
 
     def replay(self):
         self.operators.counts["replays"] += 1
-        with torch.no_grad(), torch.autocast("cpu", enabled=False), torch._C.DisableTorchFunction():
-            with _disable_current_modes():
-                for operator, arguments, options, result in self:
-                    self._run_again(operator, arguments, options, result)
+        plain = torch.autocast("cpu", enabled=False)
+        with torch.no_grad(), plain, torch._C.DisableTorchFunction(), _disable_current_modes():
+            for operator, arguments, options, result in self:
+                self._run_again(operator, arguments, options, result)
 
     @staticmethod
     def _run_again(operator, arguments, options, result):

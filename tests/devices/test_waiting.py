@@ -137,7 +137,7 @@ def test_a_full_disk_stops_a_run_that_writes_in_the_background(gpu, monkeypatch,
         raise OSError(28, "No space left on device")
 
     monkeypatch.setattr(tensorfile, "write", full)
-    with pytest.raises(ss.InputError, match="could not be saved.*No space left"):
+    with pytest.raises(ss.InputError, match=r"could not be saved.*No space left"):
         train(TABLE, tmp_path, device="cuda", steps=4)
 
 

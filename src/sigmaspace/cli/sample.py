@@ -12,6 +12,7 @@ Count = Annotated[int | None, flag("How many. Default: 16, or all of --noise or 
 def sample(model: ModelSource, out: Samples, n: Count = None, **options: Any) -> None:
     """Sample a model."""
     from sigmaspace import cluster
+    from sigmaspace.closed_form.parts import MixturePrior
     from sigmaspace.data.writers import write_samples
     from sigmaspace.maths.denoiser import sigma_range_of
     from sigmaspace.progress import Progress
@@ -30,4 +31,5 @@ def sample(model: ModelSource, out: Samples, n: Count = None, **options: Any) ->
         print(f"This guidance multiplies that NFE by {job.guiding.passes}.")
     start, highest = job.sampler.sigma_max, sigma_range_of(loaded.denoiser)[1]
     if not options.keys() & {"sigma_max", "grid"} and start < highest / 2:
-        print(f"It starts at sigma {start:.4g}, below the model's highest, {highest:.4g}. --sigma-max changes that.")
+        begins = "It starts from its mixture" if isinstance(loaded.prior, MixturePrior) else "It starts"
+        print(f"{begins} at sigma {start:.4g}, below the model's highest, {highest:.4g}. --sigma-max changes that.")

@@ -33,12 +33,14 @@ class MixtureDensity(Constant):
 
     The coordinates are those of `Bands`, which is orthonormal, so noise stays white in them. An image
     of any size thus costs two transforms, and a mixture in a bounded number of dimensions. A class
-    has its own weights of the shared components. x is [B, *shape] and sigma is [B].
+    has its own weights of the shared components, and a shift that gives it its own mean.
+    x is [B, *shape] and sigma is [B].
 
     Attributes:
         centre, spectrum: the mean and the variance of every coordinate, [d].
         leading: the indices of the coordinates that the mixture is on, [coordinates].
         log_weights: the components' weights for each class, and last for none, [classes + 1, components].
+        shifts: what each class adds to the components' means, [classes + 1, coordinates].
         histogram: the spectrum in bins, as their mean variances and their shares of the coordinates, [2, bins].
     """
 
@@ -47,6 +49,7 @@ class MixtureDensity(Constant):
     spectrum: Tensor
     leading: Tensor
     log_weights: Tensor
+    shifts: Tensor
     histogram: Tensor
 
     def __init__(self, shape: Sequence[int], coordinates: int, components: int, rank: int, classes: int) -> None:
@@ -58,6 +61,7 @@ class MixtureDensity(Constant):
         self.register_buffer("spectrum", torch.ones(size))
         self.register_buffer("leading", torch.arange(coordinates))
         self.register_buffer("log_weights", torch.zeros(classes + 1, components))
+        self.register_buffer("shifts", torch.zeros(classes + 1, coordinates))
         self.register_buffer("histogram", torch.ones(2, SPECTRUM_BINS))
 
     @property
@@ -69,23 +73,25 @@ class MixtureDensity(Constant):
 
     def score(self, x: Tensor, sigma: Tensor, label: Tensor | None = None, **others: Tensor) -> Tensor:
         """The gradient of ln p(x; sigma). By Tweedie's formula, the exact denoiser is x + sigma^2 times this."""
-        u = self._bands.analyse(x) - self.centre
-        mixed = self.components.score(u.index_select(1, self.leading), sigma, self._log_weights(label))
+        u, (log_weights, shift) = self._bands.analyse(x) - self.centre, self._of_class(label)
+        mixed = self.components.score(u.index_select(1, self.leading) - shift, sigma, log_weights)
         return self._bands.synthesise((-u / (self.spectrum + sigma[:, None] ** 2)).index_copy(1, self.leading, mixed))
 
     def log_prob(self, x: Tensor, sigma: Tensor, label: Tensor | None = None, **others: Tensor) -> Tensor:
         """ln p(x; sigma), [B]."""
         u, variance = self._bands.analyse(x) - self.centre, self.spectrum + sigma[:, None] ** 2
         independent = -(u**2 / variance + (2 * math.pi * variance).log()) / 2
-        mixed = self.components.log_densities(u.index_select(1, self.leading), sigma) + self._log_weights(label)
+        log_weights, shift = self._of_class(label)
+        mixed = self.components.log_densities(u.index_select(1, self.leading) - shift, sigma) + log_weights
         return independent.index_fill(1, self.leading, 0).sum(1) + mixed.logsumexp(1)
 
     def sample(
         self, noise: Tensor, sigma: float, uniform: Tensor, label: Tensor | None = None, **others: Tensor
     ) -> Tensor:
         """A draw of x from unit Gaussian `noise`, and a number from 0 to 1 that picks each one's component."""
-        white, bounds = self._bands.analyse(noise), self._log_weights(label).exp().cumsum(-1)[..., :-1]
-        mixed = self.components.sample(white[:, self.leading], sigma, (bounds < uniform[:, None]).sum(1))
+        white, (log_weights, shift) = self._bands.analyse(noise), self._of_class(label)
+        chosen = (log_weights.exp().cumsum(-1)[..., :-1] < uniform[:, None]).sum(1)
+        mixed = self.components.sample(white[:, self.leading], sigma, chosen) + shift
         u = (white * (self.spectrum + sigma**2).sqrt()).index_copy(1, self.leading, mixed)
         return self._bands.synthesise(u + self.centre)
 
@@ -98,7 +104,8 @@ class MixtureDensity(Constant):
     def _bands(self) -> Bands:
         return Bands(self.shape, self.rotation)
 
-    def _log_weights(self, label: Tensor | None) -> Tensor:
-        """A class that the fit never saw counts as none."""
+    def _of_class(self, label: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The log weights and the shift. A class that the fit never saw counts as none."""
         classes = len(self.log_weights) - 1
-        return self.log_weights[label.clamp(max=classes)] if classes and label is not None else self.log_weights[-1]
+        row = label.clamp(max=classes) if classes and label is not None else classes
+        return self.log_weights[row], self.shifts[row]

@@ -22,6 +22,7 @@ MOST_COMPONENTS, MOST_RANK, MOST_ELEMENTS = 160, 64, 2**23
 #: Components start with at least the first count of examples each. Fewer are tried until each has the second.
 EXAMPLES_IN_A_COMPONENT = 64, 400
 HELD_OUT_SHARE, MOST_HELD_OUT = 0.1, 1024
+MOST_FOR_A_GAUSSIAN = 20_000
 #: The likelihood is taken with this much noise, since finer detail is the network's work.
 SCORING_SIGMA = 0.1
 #: An estimate from few examples is pulled towards its fallback, which counts as this many.
@@ -89,8 +90,18 @@ def _fit_mixture(first: Batch, others: Iterator[Batch], limits: Limits) -> Mixtu
     density = MixtureDensity(bands.shape, size, count, rank, classes)
     density.components, density.log_weights, density.leading = best.components, best.log_weights, leading[:size].clone()
     density.centre, density.spectrum, density.histogram = centre, spectrum, _histogram(spectrum)
+    density.shifts[:classes] = _shifts(points[:, :size], label, best)[:classes]
     density.rotation = bands.rotation.reshape(density.rotation.shape).contiguous()
     return density
+
+
+def _shifts(points: Tensor, labels: Tensor, mixture: "Candidate") -> Tensor:
+    """What each class's mean differs by from its components', shrunk by the James-Stein factor."""
+    sizes = labels.bincount()[:, None].clamp(min=1)
+    means = points.new_zeros(len(sizes), points.shape[1]).index_add_(0, labels, points) / sizes
+    shifts = means - mixture.log_weights[: len(sizes)].exp() @ mixture.components.means
+    chance = points[:MOST_HELD_OUT].var(0).sum() / sizes
+    return shifts * (1 - chance / shifts.square().sum(1, keepdim=True).clamp(min=1e-30)).clamp(min=0)
 
 
 def _labels(batch: Batch) -> Tensor:
@@ -161,7 +172,11 @@ class Search:
         (count, size), gain = self.points.shape, -math.inf
         sizes = [size] if rank else {min(one, size, int(math.sqrt(elements)) + 1) for one in (1, 16, 64, 256, 1024)}
         for width in sorted(sizes):
-            yield (found := self._fitted(torch.zeros(count, dtype=torch.long), width, rank or width))
+            yield (
+                found := self._fitted(
+                    torch.zeros(min(count, MOST_FOR_A_GAUSSIAN), dtype=torch.long), width, rank or width
+                )
+            )
             if found.gain < gain - 1 or count < 4 * width:
                 return
             gain = found.gain
@@ -181,8 +196,9 @@ class Search:
             gain, components = best.gain, components // 3
 
     def _fitted(self, assigned: Tensor, width: int, rank: int) -> Candidate:
-        components = fit_components(self.points[:, :width], assigned, rank, self.generator)
-        weights, u = log_weights(assigned, self.labels, self.classes), self.held_out[:, :width]
+        """The fit to as many of the points as are `assigned`."""
+        components = fit_components(self.points[: len(assigned), :width], assigned, rank, self.generator)
+        weights, u = log_weights(assigned, self.labels[: len(assigned)], self.classes), self.held_out[:, :width]
         _correct_variances(components, u, likeliest(components, u, SCORING_SIGMA, weights, self.held_labels, least=0))
         noisy = u + SCORING_SIGMA * self.noise[:, :width]
         mixed = components.log_densities(noisy, u.new_full((1,), SCORING_SIGMA)) + weights[self.held_labels]

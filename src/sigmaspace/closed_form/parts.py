@@ -13,11 +13,12 @@ from sigmaspace.closed_form.fitting import Limits, fit_closed_form
 from sigmaspace.devices import cuda_kernels, send
 from sigmaspace.errors import InputError, require_positive
 from sigmaspace.maths.batch import Batch
+from sigmaspace.maths.denoiser import Denoise, Denoiser
 from sigmaspace.maths.grids import Geometric
 from sigmaspace.maths.integration import solve
 from sigmaspace.maths.preconditioning import Operator, Preconditioning
 from sigmaspace.maths.priors import Isotropic, Prior
-from sigmaspace.maths.tensors import batched_sigma, per_example, to_like
+from sigmaspace.maths.tensors import at_least_float32, batched_sigma, per_example, to_like
 from sigmaspace.registry import describe, register
 
 DEFAULT_FLOPS = 2e7
@@ -73,6 +74,14 @@ class Fitted(nn.Module):
         """A new one, unfitted, with some of the constructor's arguments replaced."""
         return type(self)(**self.options | options)
 
+    def __str__(self) -> str:
+        if self.fitted is None:
+            return "mixture"
+        count, rank, size = (self.fitted.sizes[name] for name in ("components", "rank", "coordinates"))
+        gaussians = "one Gaussian" if count == 1 else f"{count} Gaussians"
+        follows = ", whose mean follows the condition" * ("regression" in self.fitted.sizes)
+        return f"mixture ({gaussians} of rank {rank} in {size:,} coordinate{'s' * (size > 1)}{follows})"
+
     def _evaluated(self, method: str, x: Tensor, *arguments: Any, **condition: Tensor) -> Tensor:
         """A method of the density, in its own precision and on its own device. The result is like x."""
         like = next(buffer for buffer in self.density.buffers() if buffer.is_floating_point())
@@ -86,6 +95,24 @@ class Fitted(nn.Module):
     def denoised(self, x: Tensor, sigma: Tensor, **condition: Tensor) -> Tensor:
         """The exact denoiser M = x + sigma^2 score (Tweedie's formula)."""
         return x + per_example(sigma, x) ** 2 * self._evaluated("score", x, sigma, **condition)
+
+
+def boosted(denoiser: Denoise, boost: float) -> Denoise:
+    """M + boost (D - M). It is autoguidance (Karras et al. 2024, arXiv 2406.02507) by the mixture, at no cost."""
+    if boost == 1:
+        return denoiser
+    if not (isinstance(denoiser, Denoiser) and isinstance(denoiser.preconditioning, MixturePreconditioning)):
+        raise InputError("Only a model with the mixture preconditioning can be boosted. Remove --boost.")
+    return Denoiser(Amplified(denoiser.network, boost), denoiser.preconditioning, denoiser.span, denoiser.features)
+
+
+class Amplified(nn.Module):
+    def __init__(self, network: nn.Module, factor: float) -> None:
+        super().__init__()
+        self.network, self.factor = network, factor
+
+    def forward(self, x: Tensor, c_noise: Tensor, **condition: Tensor) -> Tensor:
+        return self.factor * at_least_float32(self.network(x, c_noise, **condition))
 
 
 def _like(values: Tensor, like: Tensor) -> Tensor:

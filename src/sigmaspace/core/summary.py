@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from sigmaspace.closed_form.parts import Fitted
 from sigmaspace.core.base_model import BaseModel
 from sigmaspace.data.conditioners import Classes, Conditioner
 from sigmaspace.maths.denoiser import Denoiser, sigma_range_of
@@ -28,6 +29,8 @@ def model_summary(model: BaseModel) -> str:
 
 def choice(part: Any) -> str:
     """Its name and options, or its class if it is not registered."""
+    if isinstance(part, Fitted):
+        return str(part)
     return spell(describe(part), kind_of(type(part))) if is_registered(part) else type(part).__name__
 
 

@@ -1,6 +1,7 @@
 """Reading a diffusers checkpoint as a model."""
 
 import json
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -14,9 +15,10 @@ from sigmaspace.data.codec import Codec
 from sigmaspace.errors import InputError
 from sigmaspace.maths.denoiser import Denoiser
 from sigmaspace.maths.schedules import VE
-from sigmaspace.models.conventions import convention, refusing, stock_settings
+from sigmaspace.models.conventions import Convention, convention, refusing, stock_settings
 from sigmaspace.models.model import Model
 from sigmaspace.networks.diffusers_unet import DiffusersUNet
+from sigmaspace.recipes.sampler import Starts
 
 STEM = "diffusion_pytorch_model"
 #: Single files, and the indexes of sharded ones, with full precision first.
@@ -28,6 +30,8 @@ WEIGHTS = [
 #: The names that attention's tensors have in older checkpoints.
 OLD_NAMES = {"query": "to_q", "key": "to_k", "value": "to_v", "proj_attn": "to_out.0"}
 LONGEST_SIDE = 4096
+#: The first noise level of one step, for 32x32 images from -1 to 1. Each further step adds as much.
+START_FOR_A_STEP = 4.0
 Fetch = Callable[..., object]
 
 
@@ -64,10 +68,20 @@ def import_diffusers(folder: Path, fetch: Fetch | None = None) -> Model:
         Denoiser(network, meaning.preconditioning, meaning.schedule.sigma_range),
         replace(codec, mean=(0.0,), scale=(255.0,)) if is_ve else codec,
         sigma_data=meaning.sigma_data,
-        sampler=meaning.sampler,
+        sampler=replace(meaning.sampler, starts=_starts(codec.shape, meaning)),
         paper_sampler=meaning.paper_sampler,
         schedule=meaning.schedule,
     )
+
+
+def _starts(shape: tuple[int, ...], meaning: Convention) -> Starts:
+    """One to three steps begin lower, since an epsilon prediction's error is multiplied by sigma.
+
+    Larger images have a larger spread along their first principal component. VE networks see half the contrast.
+    """
+    unit = START_FOR_A_STEP * (math.prod(shape[1:]) / 32**2) ** 0.25 / (2 if isinstance(meaning.schedule, VE) else 1)
+    low = meaning.sampler.sigma_min
+    return [(steps, max(round(steps * unit, 2), low), low) for steps in (1, 2, 3)]
 
 
 def _read_json(file: Path) -> dict[str, Any]:

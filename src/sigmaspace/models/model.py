@@ -63,7 +63,8 @@ class Model(BaseModel):
         `sample(noise=noise, solver="heun", clamp=False)` gives the examples back.
         """
         chosen: JobOptions = {"solver": "heun", "clamp": False, **only(JobOptions, options)}
-        return editing.invert(SamplingJob(self, len(examples), **chosen), examples, options.get("trajectory", False))
+        job = SamplingJob(self, len(examples), keep_sigma_max=True, **chosen)
+        return editing.invert(job, examples, options.get("trajectory", False))
 
     @accepts(EditOptions)
     def inpaint(self, examples: Any, mask: Any = None, **options: Unpack[EditOptions]) -> Tensor:

@@ -29,7 +29,7 @@ class SamplerOptions(TypedDict, total=False):
         Option(f"The time parameterisation that the solver steps in: {SCHEDULES}.", parse=values.schedule),
     ]
     sigma_min: Annotated[float | None, Option("The last noise level before zero.")]
-    sigma_max: Annotated[float | None, Option("The first noise level.")]
+    sigma_max: Annotated[float | None, Option("The first noise level. Default: lower for fewer steps.")]
     eta: Annotated[float | None, Option("The fresh noise in each step: 0 solves the ODE, and 1 is ancestral sampling.")]
     s_churn: Annotated[float | None, Option("The amount of churn, as in EDM's stochastic sampler.")]
     s_tmin: Annotated[float | None, Option("The lowest noise level that is churned.")]
@@ -37,6 +37,10 @@ class SamplerOptions(TypedDict, total=False):
     s_noise: Annotated[float | None, Option("The factor on churn's noise. Default: 1.")]
     clamp: Annotated[
         bool | None, Option("Clamp each x0 estimate to the data's bounds. Default: as the model's sampler does.")
+    ]
+    boost: Annotated[
+        float | None,
+        Option("A factor on what the network adds to a model's mixture, where 1 is none. Default: the model's own."),
     ]
     sampler: Annotated[
         PathLike | Sampler | TunedSampler | None,

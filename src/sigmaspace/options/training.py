@@ -205,7 +205,8 @@ class ModelOptions(TypedDict, total=False):
     preconditioning: Annotated[
         str | Preconditioning | None,
         Option(
-            "What the network predicts: edm, epsilon, x0, v, score, scaled-score, flow or flow-to-data.",
+            "What the network predicts: mixture, edm, epsilon, x0, v, score, scaled-score, flow or flow-to-data. "
+            "Default: the recipe's, which for edm is mixture.",
             kind="preconditioning",
             inherited=True,
         ),
@@ -228,7 +229,12 @@ class ModelOptions(TypedDict, total=False):
     ]
     prior: Annotated[
         str | Prior | None,
-        Option("The distribution that sampling starts from. Default: isotropic.", kind="prior", inherited=True),
+        Option(
+            "The distribution that sampling starts from: isotropic or mixture. Default: the preconditioning's mixture, "
+            "if it has one.",
+            kind="prior",
+            inherited=True,
+        ),
     ]
     timesteps: Annotated[
         int | None,
@@ -253,6 +259,13 @@ class ModelOptions(TypedDict, total=False):
         str | Grid | None,
         Option(
             f"The grid that the model samples on by default: {GRIDS}.", parse=values.grid, kind="grid", inherited=True
+        ),
+    ]
+    boost: Annotated[
+        float | None,
+        Option(
+            "The boost that the model samples with by default, where 1 is none. Default: chosen on held-out data.",
+            check=positive(),
         ),
     ]
 

@@ -11,7 +11,6 @@ from sigmaspace.maths.objectives import Objective, VariationalBound
 from sigmaspace.maths.preconditioning import EDM, Preconditioning
 from sigmaspace.maths.schedules import Learned, Schedule
 from sigmaspace.maths.support import Support
-from sigmaspace.recipes import default_grids
 from sigmaspace.recipes.sampler import Sampler
 from sigmaspace.registry import create, find, parse, takes
 
@@ -54,6 +53,10 @@ SIGMA_MAX_OVER_PRINCIPAL_STD = 5.0
 LEAST_SIGMA_MAX = 5.0
 # The log-normal density holds all but 0.4% of its draws between this noise level and sigma_max.
 FINEST_DETAIL, STDS_ACROSS = 0.012, 5.7
+# A mixture is all but exact above this fraction of the noise level that hides the data.
+MIXTURE_EXACT_FROM = 0.1
+# With an isotropic prior, one step starts at this fraction of that noise level, and each further step adds as much.
+START_FOR_A_STEP = 0.054
 # A learned schedule starts at this fraction of a bin, as VDM's does, where noise all but never changes a value.
 SHARE_OF_A_BIN = 0.165
 # Less noise than this is lost when it is added to standardised data in float32.
@@ -79,15 +82,26 @@ def sigma_max_for(principal_std: float) -> float:
     return float(f"{max(SIGMA_MAX_OVER_PRINCIPAL_STD * principal_std, LEAST_SIGMA_MAX):.3g}")
 
 
-def default_sampler(sigma_range: tuple[float, float], finest: float = 0.0) -> Sampler:
-    """What suits briefly trained networks: fresh noise at each step washes out their earlier errors.
+def default_sampler(sigma_range: tuple[float, float], finest: float = 0.0, eta: float = 1.0) -> Sampler:
+    """Fresh noise at each step washes out a briefly trained network's earlier errors.
 
-    Only pictures have a `finest` noise level, below which nothing can be seen.
+    With an exact denoiser, samples have the data's spread in every direction, to within a few percent. Only pictures
+    have a `finest` noise level, below which nothing can be seen.
     """
     low, high = sigma_range
-    grid, steps = (default_grids.Pictures(), 20) if finest else (grids.Karras(), 32)
     low = finest if low < finest < high else low
-    return Sampler(solvers.DPMpp2M(eta=1.0), grid, schedules.EDM(), low, high, steps, clamp=True)
+    return Sampler(
+        solvers.DPMpp2M(eta), grids.Geometric(), schedules.EDM(), low, high, 20 if finest else 32, clamp=True
+    )
+
+
+def with_starts(sampler: Sampler, hiding: float) -> Sampler:
+    """A few steps cannot afford the ends of the range. `hiding` is the noise level that hides the data."""
+    low, high, unit = sampler.sigma_min, sampler.sigma_max, START_FOR_A_STEP * hiding
+    rows = [(1, unit, unit), (3, 3 * unit, min(unit, 0.4)), (6, high, 0.15), (sampler.steps, high, low)]
+    return replace(
+        sampler, starts=[(steps, round(first, 4), round(min(last, first), 4) or low) for steps, first, last in rows]
+    )
 
 
 def design(
@@ -95,6 +109,7 @@ def design(
     data_sigma_max: float | None,
     *,
     finest: float = 0.0,
+    conditional: bool = False,
     schedule: Any = None,
     preconditioning: Any = None,
     objective: Any = None,
@@ -108,7 +123,8 @@ def design(
     """A recipe with some choices replaced.
 
     `data_sigma_max` is the noise level that hides the data, or None for the paper's constants. Sampling
-    stops at `finest` by default. A given schedule brings its own range, density and grid.
+    stops at `finest` by default. `conditional` says that there are conditions other than a class, which may
+    matter at any noise level. A given schedule brings its own range, density and grid.
     """
     if name not in RECIPES:
         raise InputError(f"There is no recipe named '{name}'. Choose from: {', '.join(RECIPES)}.")
@@ -146,14 +162,15 @@ def design(
         )
     # A preconditioning never depends on learned parameters, and VP has the same scale.
     context: dict[str, Any] = {"schedule": schedules.VP() if learned else process, "sigma_min": low, "sigma_max": high}
-    ends = math.log(min(FINEST_DETAIL, high / 100)), math.log(high)
-    log_normal = (
-        {"mean": round(sum(ends) / 2, 2), "std": round((ends[1] - ends[0]) / STDS_ACROSS, 2)} if data_sigma_max else {}
-    )
     prediction = create("preconditioning", preconditioning or recipe.preconditioning, **context)
     is_mixture = isinstance(prediction, MixturePreconditioning)
     # A mixture is not fitted yet, and would be saved again with each choice that held it.
     context["preconditioning"] = EDM(prediction.sigma_data) if is_mixture else prediction
+    top = min(max(MIXTURE_EXACT_FROM * high, LEAST_SIGMA_MAX), high) if is_mixture and not conditional else high
+    ends = math.log(min(FINEST_DETAIL, top / 100)), math.log(top)
+    log_normal = (
+        {"mean": round(sum(ends) / 2, 2), "std": round((ends[1] - ends[0]) / STDS_ACROSS, 2)} if data_sigma_max else {}
+    )
     if not variational:
         context["density"] = create("density", density or recipe.density or "log-normal", **context, **log_normal)
         context["weight"] = create("weight", weight or recipe.weight or "edm", **context)
@@ -168,9 +185,13 @@ def design(
         timesteps or recipe.steps,
     )
     start = sigma_max or min(high, data_sigma_max or recipe.sigma_range[1])
-    sampler = default_sampler((low, start if start > low else high), 0.0 if sigma_min else finest)
+    sampler = default_sampler(
+        (low, start if start > low else high), 0.0 if sigma_min else finest, 0.5 if is_mixture else 1.0
+    )
     if schedule is not None:
         sampler = replace(sampler, grid=paper_sampler.grid, schedule=process)
+    elif data_sigma_max and not (sigma_min or sigma_max):
+        sampler = with_starts(sampler, data_sigma_max)
     return Design(process, prediction, objective, (low, high), sampler, paper_sampler)
 
 

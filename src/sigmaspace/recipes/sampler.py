@@ -1,8 +1,12 @@
 """`Sampler`: a solver, with the grid and the range of noise levels that it runs on."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any, Self
+from itertools import pairwise
+from typing import Any, Self, TypeAlias
 
+import numpy as np
 from torch import Tensor
 
 from sigmaspace.errors import InputError, require_at_most, require_positive
@@ -11,6 +15,11 @@ from sigmaspace.maths.integration import evaluation_levels
 from sigmaspace.maths.schedules import Schedule
 from sigmaspace.maths.solvers import Churn, Solver
 from sigmaspace.registry import create, describe, is_registered, register, spell
+
+#: Rows of a count of steps, the first noise level for that count, and the last.
+Starts: TypeAlias = Sequence[Sequence[float]]
+#: So few steps cannot afford to begin at sigma_max, whatever is lost by beginning lower.
+FEW_STEPS = 4
 
 
 @register("sampler")
@@ -25,6 +34,9 @@ class Sampler:
         sigma_min, sigma_max: the last noise level before zero, and the first.
         steps: the number of steps.
         clamp: whether each x0 estimate is clamped to the data's bounds, where it has any.
+        starts: narrower ranges for smaller budgets, as rows of (steps, first sigma, last sigma), which are
+            interpolated in their logarithms. More steps than the last row's take the whole range.
+        boost: a factor on the network's correction to a mixture preconditioning, D = M + boost (D - M).
     """
 
     kind = "sampler"
@@ -35,10 +47,35 @@ class Sampler:
     sigma_max: float
     steps: int
     clamp: bool = False
+    starts: Starts = ()
+    boost: float = 1.0
+
+    def __post_init__(self) -> None:
+        require_positive(boost=self.boost)
+        rows = tuple(map(tuple, self.starts))
+        sound = all(len(row) == 3 and row[0] >= 1 and math.inf > row[1] >= row[2] > 0 for row in rows)
+        if not sound or any(fewer[0] >= more[0] for fewer, more in pairwise(rows)):
+            raise InputError(
+                "starts must be rows of rising steps, each with its first sigma and a last that is no higher."
+            )
+        object.__setattr__(self, "starts", rows)
+
+    def narrowed(self, keep_sigma_max: bool = False) -> Self:
+        """This sampler on the range that `starts` gives its steps, which is what `sample` runs.
+
+        With `keep_sigma_max`, only four steps or fewer begin lower. Guidance and given noise need that.
+        """
+        if not self.starts or self.steps > self.starts[-1][0] or self.solver.cost is None:
+            return replace(self, starts=())
+        steps, *ends = np.log(self.starts).T
+        first, last = (float(f"{math.exp(np.interp(math.log(self.steps), steps, end)):.6g}") for end in ends)
+        first = self.sigma_max if keep_sigma_max and self.steps > FEW_STEPS else min(first, self.sigma_max)
+        first = first if first > self.sigma_min else self.sigma_max
+        return replace(self, starts=(), sigma_min=max(min(last, first / 2), self.sigma_min), sigma_max=first)
 
     @property
     def sigmas(self) -> Tensor:
-        """The falling noise levels, which end in zero: [steps + 1]."""
+        """The falling noise levels of the whole range, which end in zero: [steps + 1]."""
         return self.grid(self.steps, self.sigma_min, self.sigma_max)
 
     @property
@@ -58,6 +95,7 @@ class Sampler:
         sigma_max: float | None = None,
         clamp: bool | None = None,
         eta: float | None = None,
+        boost: float | None = None,
         **churn: float | None,
     ) -> Self:
         """This sampler with some choices replaced, and the rest kept. The options are `Model.sample`'s."""
@@ -69,6 +107,7 @@ class Sampler:
         low, high = parameterisation.sigma_limits
         if schedule is not None and grid is None and self.grid == grids.Uniform(self.schedule):
             grid = "uniform"  # a grid that followed the old schedule follows the new one
+        starts = () if sigma_max or grid is not None or schedule is not None else self.starts
         new = replace(
             self,
             solver=self._solver(solver, eta, {key: value for key, value in churn.items() if value is not None}),
@@ -78,6 +117,8 @@ class Sampler:
             sigma_max=sigma_max or min(self.sigma_max, high),
             steps=steps or self.steps,
             clamp=self.clamp if clamp is None else clamp,
+            starts=[(count, max(first, sigma_min), sigma_min) for count, first, _ in starts] if sigma_min else starts,
+            boost=self.boost if boost is None else boost,
         )
         if schedule is not None and not new.solver.clocked and not isinstance(new.grid, grids.Uniform):
             raise InputError(
@@ -130,7 +171,15 @@ class Sampler:
         )
         count = self.evaluations
         effort = "adaptive steps" if count is None else f"{self.steps} steps ({count} NFE)"
+        used = self.narrowed()
+        levels = (
+            f"at sigma {used.sigma_max:.4g}"
+            if count == self.steps == 1
+            else f"from sigma {used.sigma_max:.4g} to {used.sigma_min:.4g}"
+        )
         return (
-            f"{solver}, {effort} from sigma {self.sigma_max:.4g} to {self.sigma_min:.4g}, "
+            f"{solver}, {effort} {levels}, "
             f"grid {grid}, schedule {parameterisation.partition(':')[0]}{', clamped' if self.clamp else ''}"
+            + f", boost {self.boost:g}"
+            * (self.boost != 1)
         )

@@ -125,7 +125,7 @@ def interpolate(model: BaseModel, first: Any, last: Any, **options: Unpack[EditO
         noise = slerp(a[indices // n], b[indices // n], indices % n / (n - 1)).to(model.device)
 
         def start(_: Tensor, condition: Condition) -> Tensor:
-            return model.prior.sample(noise, float(job.sigmas[0]), SeededNoise(job.seeds[rows]), **condition)
+            return model.prior.from_noise(noise, float(job.sigmas[0]), SeededNoise(job.seeds[rows]), **condition)
 
         return job.decoded(job.integrate(rows, start=start, report=report), rows)
 

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sigmaspace.closed_form.parts import boosted
 from sigmaspace.core.base_model import BaseModel
 from sigmaspace.core.compiling import quickest
 from sigmaspace.core.evaluator import Evaluator
@@ -46,13 +47,17 @@ Make = Callable[[slice, Callable[[float], object]], Tensor]
 
 
 class SamplingJob:
-    """It checks its options at once, and does no work until it is asked for samples."""
+    """It checks its options at once, and does no work until it is asked for samples.
+
+    Its `sampler` is the `chosen` one on the range that suits its steps. An inversion asks to `keep_sigma_max`.
+    """
 
     def __init__(
         self,
         model: BaseModel,
         n: int | None = None,
         conditioning: Conditioning | None = None,
+        keep_sigma_max: bool = False,
         **options: Unpack[JobOptions],
     ) -> None:
         require_positive(n=n)
@@ -67,13 +72,15 @@ class SamplingJob:
         self.guiding = Guiding.of(
             options.get("guidance", model.guidance), options.get("guide"), options.get("interval")
         )
-        self.sampler, self.tuned = choose_sampler(model, options, self.guiding.passes, lambda: self.purpose)
+        self.chosen, self.tuned = choose_sampler(model, options, self.guiding.passes, lambda: self.purpose)
+        self.sampler = self.chosen.narrowed(keep_sigma_max or self.starts is not None or bool(self.guiding.wrappers))
         self.sigmas, cost = self.sampler.sigmas.detach(), self.sampler.solver.cost
         precision = options.get("precision", "auto")
         # An adaptive solver would take rounding noise for its own error.
         precision = "float32" if cost is None and precision == "auto" else precision
         self.precision, self.tf32 = find_precision(precision, model.device, model.codec.shape), precision == "auto"
         denoiser = quickest(model, self.precision, count * self.sampler.steps * (cost or 1), options.get("compile"))
+        denoiser = boosted(denoiser, self.sampler.boost)
         self.evaluator = Evaluator.of(model, self.precision, options.get("batch"), gradients=self.guiding.passes > 1)
         batch = min(self.evaluator.batch, count)
         repeated = count // batch * self.sampler.steps >= FEWEST_CALLS_FOR_A_GRAPH
@@ -130,7 +137,8 @@ class SamplingJob:
         noise = streams(torch.empty(len(streams.generators), *model.codec.shape, device=model.device))
         noise = noise if self.starts is None else torch.from_numpy(np.array(self.starts[rows], dtype=np.float32))
         noise, condition = send(noise, model.device), self.conditioning.arguments(rows, streams)
-        x = start(noise, condition) if start else model.prior.sample(noise, float(sigmas[0]), streams, **condition)
+        begin = model.prior.sample if self.starts is None else model.prior.from_noise
+        x = start(noise, condition) if start else begin(noise, float(sigmas[0]), streams, **condition)
 
         def denoise(x: Tensor, sigma: Tensor) -> Tensor:
             particles = len(x) // len(noise)  # a solver may evaluate several for each sample

@@ -21,6 +21,7 @@ from sigmaspace.data.source import Source
 from sigmaspace.data.statistics import principal_std, spread_out
 from sigmaspace.data.transform_codec import AnyCodec, TransformCodec
 from sigmaspace.errors import InputError
+from sigmaspace.maths.bands import Bands
 from sigmaspace.maths.denoiser import Denoiser
 from sigmaspace.maths.preconditioning import Operator, Preconditioning
 from sigmaspace.maths.schedules import Learned
@@ -36,9 +37,9 @@ from sigmaspace.training.settings import Settings
 from sigmaspace.training.training_data import PAIRED_CROPS, chosen_conditioners
 
 NETWORKS = ("unet", "dit", "mlp")
-# 8-bit pictures gain nothing visible from sampling below this noise level, which is about three grey levels.
+# Sampling of 8-bit pictures stops at this noise level, or at a quarter of their weakest band's spread if that is less.
 FINEST_VISIBLE = 0.02
-EXAMPLES_FOR_STATISTICS = 1024
+EXAMPLES_FOR_STATISTICS, ELEMENTS_FOR_BANDS = 1024, 2**20
 
 
 def new_codec(data: Dataset, settings: Settings) -> AnyCodec:
@@ -153,7 +154,8 @@ def new_model(
     made = design(
         settings["recipe"],
         None if settings["paper"] else hiding,
-        finest=_finest_visible(codec),
+        finest=_finest_visible(codec, y),
+        conditional=bool(set(data.condition_names) - {LABEL}),
         support=codec.support,
         **overrides,
     )
@@ -214,12 +216,16 @@ def _extra_channels(preconditioning: Preconditioning, x: torch.Tensor, condition
     return preconditioning.network_input(x, preconditioning.skip(x, sigma, **condition), sigma).shape[1] - x.shape[1]
 
 
-def _finest_visible(codec: AnyCodec) -> float:
-    """The noise level at which sampling may stop, for pictures. Neighbouring labels must stay well apart."""
+def _finest_visible(codec: AnyCodec, y: torch.Tensor) -> float:
+    """The noise level at which sampling may stop, for pictures like y. Neighbouring labels must stay well apart."""
     if not isinstance(codec, Codec) or codec.dtype != "uint8" or len(codec.shape) == 1:
         return 0.0
     spacings = [row[1] - row[0] for row in codec.discrete.places if len(row) > 1] if codec.discrete else []
-    return min([FINEST_VISIBLE, *(spacing / max(codec.scale) / 4 for spacing in spacings)])
+    bands = Bands.fit(y := y[: max(ELEMENTS_FOR_BANDS // y[0].numel(), 2)])
+    weakest = (bands.index.bincount(bands.analyse(y).square().mean(0).double()) / bands.index.bincount()).min().sqrt()
+    # A band that varies by less than a grey level is mostly rounding.
+    detail = float(f"{max(float(weakest), 1 / (max(codec.scale) or 1)) / 4:.2g}")
+    return min([FINEST_VISIBLE, detail, *(spacing / max(codec.scale) / 4 for spacing in spacings)])
 
 
 def _network(

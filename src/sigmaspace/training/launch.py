@@ -142,6 +142,8 @@ def train(data: Any = None, out: str | os.PathLike[str] | None = None, **options
             with progress, _kernels(trainer, asked):
                 Loop(trainer, training, held_out, current, progress, stop, started - seconds, replaced).run(seconds)
             cluster.barrier()  # the others may go on to load what the first has saved
+            if trainer.calibration:
+                progress.say(str(trainer.calibration))
             progress.say(f"Finished {trainer.steps:,} steps. The model is in {out}, with samples in {run.preview}.")
         cluster.on_rank_zero(lambda: run.replaced_model.unlink(missing_ok=True))
     trainer.ema.average.samplers, trainer.ema.average.training_data = run.model.with_suffix(".samplers"), paths

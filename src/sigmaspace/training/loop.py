@@ -14,9 +14,10 @@ from sigmaspace.errors import InputError, Unfinished
 from sigmaspace.progress import Progress
 from sigmaspace.training import replacing
 from sigmaspace.training.batches import training_batches
+from sigmaspace.training.calibration import Calibration, Calibrator
 from sigmaspace.training.monitor import Monitor
 from sigmaspace.training.run_folder import Run
-from sigmaspace.training.settings import is_decaying, spent
+from sigmaspace.training.settings import closing_share, is_decaying, spent
 from sigmaspace.training.signals import Stop
 from sigmaspace.training.step import Trainer
 from sigmaspace.training.writer import MOST_PENDING, Writer
@@ -25,6 +26,8 @@ LOG_STEPS, LOG_SECONDS = 20, 5
 VALIDATIONS, VALIDATION_SECONDS = 16, 6
 CHECKPOINTS, CHECKPOINT_SECONDS, FEWEST_SECONDS_BETWEEN_CHECKPOINTS = 8, 120, 20
 MOST_SKIPS_IN_A_ROW = 20
+#: A step costs about this many forward passes of its batch.
+PASSES_IN_A_STEP = 3
 
 
 @dataclass
@@ -70,6 +73,7 @@ class Loop:
                 decayed, (now, stopping) = is_decaying(done), self._agreed()
                 if (done := spent(settings, trainer.steps, now)) >= 1:
                     self._read()
+                    self._calibrate()
                 if first:
                     self._write(now, before, done, decayed, stopping)
                 if done >= 1 and not trainer.has_learnt:
@@ -89,6 +93,14 @@ class Loop:
         mine = [(time.monotonic() - self.origin) * (cluster.rank() == 0), self.stop.asked]
         now, asked = cluster.all_reduce(torch.tensor(mine, dtype=torch.float64)).tolist()
         return now, asked > 0
+
+    def _calibrate(self) -> None:
+        trainer, settings = self.trainer, self.trainer.settings
+        if settings.get("calibrates") and trainer.has_learnt:
+            passes = closing_share(settings) * PASSES_IN_A_STEP * trainer.steps * settings["batch"]
+            calibrator, boost = Calibrator(trainer.ema.average, settings["precision"], passes), settings.get("boost")
+            found = cluster.on_rank_zero(lambda: calibrator.calibration(self.training, self.held_out, boost))
+            trainer.adopt(Calibration(*found))
 
     def _read(self) -> None:
         found = self.trainer.read()

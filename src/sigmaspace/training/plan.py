@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from sigmaspace import cluster, registry
+from sigmaspace.closed_form.parts import boosted
 from sigmaspace.data.conditioners.base import LABEL
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.source import ArraySource, Source
@@ -28,6 +29,7 @@ from sigmaspace.maths.objectives import DenoisingLoss, Draws, Objective
 from sigmaspace.models.model import Model
 from sigmaspace.options.training import TrainOptions
 from sigmaspace.training.building import is_built_in, new_codec, new_model, require_croppable
+from sigmaspace.training.calibration import can_be_calibrated
 from sigmaspace.training.fitted_parts import require_savable
 from sigmaspace.training.settings import Settings, settings_from
 from sigmaspace.training.training_data import split
@@ -74,6 +76,10 @@ def plan(
             planned |= sized
             _require_sound(model, training, settings)
         network, cost = model.denoiser.get_submodule("network"), model.cost()
+    if boost := settings.get("boost"):
+        boosted(model.denoiser, boost)  # which refuses a model that has no mixture
+        model.saved_sampler = model.saved_sampler.changed(boost=boost)
+    planned |= {"calibrates": True} if can_be_calibrated(model) else {}
 
     examples = compute / (3 * cost)
     batch = settings.get("batch") or max(_batch(examples, cost, codec.shape, device), cluster.world_size())

@@ -9,9 +9,10 @@ from torch import Tensor
 
 from sigmaspace.data.codec import Codec
 from sigmaspace.data.pictures import channels_last, contact_sheet, stretched
-from sigmaspace.maths.grids import Karras
+from sigmaspace.maths.grids import Geometric, Listed
 from sigmaspace.maths.solvers import DPMpp2M
 from sigmaspace.models.model import Model
+from sigmaspace.options.sampling import JobOptions
 
 PREVIEW_ELEMENTS = 2**15
 PREVIEW_STEPS = 14
@@ -25,11 +26,11 @@ def preview_count(format: Codec) -> int:
 
 def preview(model: Model, precision: str, condition: dict[str, Any]) -> Image.Image:
     """Unguided samples from the same seeds each time, so that previews differ only by what was learnt."""
-    format, solver, grid = model.codec.format, DPMpp2M(eta=1.0), Karras(rho=3)
-    count = preview_count(format)
-    samples = model.sample(
-        count, solver=solver, grid=grid, steps=PREVIEW_STEPS, condition=condition, guidance=1, precision=precision
-    )
+    format, sampler = model.codec.format, model.sampler
+    if not isinstance(sampler.solver, DPMpp2M) or isinstance(sampler.grid, Listed):
+        sampler = sampler.changed(solver=DPMpp2M(eta=1.0), grid=Geometric())
+    options: JobOptions = {"condition": condition, "guidance": 1, "precision": precision}
+    samples = model.sample(preview_count(format), sampler=sampler.changed(steps=PREVIEW_STEPS), **options)
     return picture(samples, format)
 
 

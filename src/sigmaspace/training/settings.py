@@ -19,11 +19,15 @@ BUDGETS = ("minutes", "steps")
 #: The learning rate decays over this last fraction of the budget.
 DECAY_FRACTION = 0.6
 WARMUP_STEPS = 30
+#: Fitting the sampler takes this share of a run's work, and of a budget in minutes at most these seconds.
+CLOSING_SHARE, MOST_CLOSING_SECONDS = 0.03, 20
 
 
 class Settings(TrainOptions, total=False):
     #: The default fraction of held-out examples is capped. Runs of format version 1 capped any fraction.
     most_held_out: int | None
+    #: Whether the run ends by fitting its sampler.
+    calibrates: bool
 
 
 def require_consistent(options: TrainOptions) -> None:
@@ -92,8 +96,13 @@ def budget(settings: Mapping[str, Any]) -> float:
 
 
 def spent(settings: Settings, steps: int, seconds: float) -> float:
-    """The fraction of the budget that is gone."""
-    return (seconds / 60 if settings.get("minutes") else steps) / budget(settings)
+    """The fraction of the budget for steps that is gone."""
+    return (seconds / 60 / (1 - closing_share(settings)) if settings.get("minutes") else steps) / budget(settings)
+
+
+def closing_share(settings: Settings) -> float:
+    most = MOST_CLOSING_SECONDS / 60 / minutes if (minutes := settings.get("minutes")) else 1
+    return min(CLOSING_SHARE, most) if settings.get("calibrates") else 0.0
 
 
 def is_decaying(progress: float) -> bool:

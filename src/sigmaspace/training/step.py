@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
@@ -26,6 +27,7 @@ from sigmaspace.models.model import Model
 from sigmaspace.training import memory
 from sigmaspace.training.augmentation import augment, draw_augmentation, moved
 from sigmaspace.training.batches import for_denoiser
+from sigmaspace.training.calibration import Calibration
 from sigmaspace.training.loss_scale import LossScale
 from sigmaspace.training.optimizers import make_optimizers, optimizer_state, restore_optimizers
 from sigmaspace.training.settings import Settings, learning_rate_factor
@@ -56,6 +58,7 @@ class Trainer:
         #: Whether the host queues work for an accelerator, and so reads a step's figures only later.
         self.runs_ahead = device.type != "cpu"
         self.steps, self.has_learnt = 0, False
+        self.calibration: Calibration | None = None
         self.unread: list[tuple[list[str], Tensor, float]] = []
 
     def _suits_a_graph(self) -> bool:
@@ -172,6 +175,11 @@ class Trainer:
         for part, total in zip(parts, totals, strict=True):
             part.copy_(total.view(part.shape))
 
+    def adopt(self, calibration: Calibration) -> None:
+        """Give the EMA model the sampler that was fitted to it."""
+        self.calibration = calibration
+        self.ema.average.saved_sampler = replace(self.ema.average.saved_sampler, **calibration._asdict())
+
     def averaged_weights(self) -> dict[str, Tensor]:
         states = enumerate(average.average.state_dict() for average in self.averages)
         fixed = constants(self.model)
@@ -181,7 +189,8 @@ class Trainer:
         parts = {"weights": self.model.state_dict(), "optimiser": optimizer_state(self.optimizers, self.model)}
         parts |= {"teacher": self.teacher.state_dict()} if self.teacher else {}
         tensors = {f"{part}:{name}": tensor for part, named in parts.items() for name, tensor in named.items()}
-        counters = {"steps": self.steps, "updates": self.ema.steps, "scaler": self.loss_scale.state()}
+        counters: dict[str, Any] = {"steps": self.steps, "updates": self.ema.steps, "scaler": self.loss_scale.state()}
+        counters |= {"calibration": self.calibration._asdict()} if self.calibration else {}
         return counters, tensors | self.averaged_weights()
 
     def restore(self, counters: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:
@@ -194,5 +203,7 @@ class Trainer:
         restore_optimizers(self.optimizers, self.model, tensorfile.part(tensors, "optimiser"))
         if self.teacher:
             self.teacher.load_state_dict(tensorfile.part(tensors, "teacher"))
+        if "calibration" in counters:
+            self.adopt(Calibration(**counters["calibration"]))
         self.loss_scale.restore(counters["scaler"])
         self.steps, self.has_learnt = counters["steps"], counters["updates"] > 0

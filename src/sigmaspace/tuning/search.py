@@ -47,7 +47,8 @@ class Search:
     """The first `fitted` teachers are learnt from, and the first `searched` of them rank the noise levels.
 
     `tried` keeps each trial's score, so that an interrupted search can be replayed. `clamp` says whether
-    `run` clamps each x0 estimate, as the tuned sampler then must.
+    `run` clamps each x0 estimate, as the tuned sampler then must. `guess` is the first and the last noise level to
+    try after the teachers' first.
     """
 
     run: Pass
@@ -58,6 +59,7 @@ class Search:
     opening: bool = True
     tried: MutableMapping[str, float] = field(default_factory=dict)
     clamp: bool = False
+    guess: Sequence[float] | None = None
 
     def outcome(self, trials: int, rivals: Sequence[Sampler]) -> Outcome:
         sigmas = self._levels(self._best_point(trials))
@@ -99,6 +101,8 @@ class Search:
 
     def _first_point(self) -> Point:
         """The ODE starts to bend near the data's largest spread. Few steps cannot afford its finest detail."""
+        if self.guess:
+            return self._allowed((*map(math.log, self.guess), 0, 0))
         samples = self.teachers.states[-1]
         spread = max(principal_std(samples - samples.mean(0)), 1e-6)
         first = 1.6 * spread * (self.evals / 5) ** 0.6

@@ -3,12 +3,14 @@
 import math
 import os
 from collections import UserDict
+from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
 import torch
 from torch import Tensor
 
+from sigmaspace.closed_form.parts import MixturePrior
 from sigmaspace.core import tensorfile
 from sigmaspace.core.tuned_sampler import TunedSampler
 from sigmaspace.devices import CPU, nominal_flops, require_memory
@@ -78,8 +80,13 @@ def tune(
     searched = min(max(int(affordable / 12), 16), fitted)
     trials = trials or min(max(int(affordable / searched), 1), MOST_TRIALS)
     # Whether `sampling.integrate` clamps is up to its sampler, so all that is scored here follows that one.
-    default, codec = sampling.sampler, model.codec
-    rivals = untuned_rivals(default, calls)
+    default, codec = sampling.chosen, model.codec
+    plain = default.changed(evals=calls, solver="unipc-auto") if default.starts else default
+    low_start = plain.narrowed(keep_sigma_max=bool(sampling.guiding.wrappers))
+    # A mixture's draws at two noise levels are different samples, so its teachers begin where the budget does.
+    from_mixture = isinstance(model.prior, MixturePrior) and low_start.sigma_max < default.sigma_max
+    default = replace(default, starts=(), sigma_max=low_start.sigma_max if from_mixture else default.sigma_max)
+    rivals = untuned_rivals(default, calls) + [low_start] * (low_start.sigma_max < plain.sigma_max)
     sigmas = teaching.grid(default.sigma_min, default.sigma_max)
     cache = JobCache.of("teachers", sampling, sigmas)
     with Progress("Teachers", quiet) as progress:
@@ -94,10 +101,11 @@ def tune(
             return samples
 
         converged = Teachers(sigmas, states, lambda y: codec.encode(codec.decode(y)))
-        search = Search(run, converged, calls, fitted, searched, tried=Trials(cache), clamp=default.clamp)
+        guess = low_start.sigmas[[min(1, calls - 1), -2]].tolist() if from_mixture else None
+        search = Search(run, converged, calls, fitted, searched, not from_mixture, Trials(cache), default.clamp, guess)
         outcome = search.outcome(trials, rivals)
     report = {**outcome.report, "held_out_seed": sampling.seeds[fitted]}
-    result = TunedSampler(outcome.sampler, evals, sampling.purpose, report, path)
+    result = TunedSampler(replace(outcome.sampler, boost=default.boost), evals, sampling.purpose, report, path)
     if path:
         result.save(path, overwrite=True)
     return result

@@ -1,0 +1,141 @@
+"""Fitting a model's default sampler to what its network has learnt beyond its mixture."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple, cast
+
+import torch
+from torch import Tensor
+
+from sigmaspace.closed_form.parts import MixturePreconditioning, MixturePrior
+from sigmaspace.core.base_model import BaseModel
+from sigmaspace.core.evaluator import Evaluator
+from sigmaspace.data.source import ArraySource, Source, checked
+from sigmaspace.devices import send
+from sigmaspace.maths.batch import Batch
+from sigmaspace.maths.denoiser import Denoiser
+from sigmaspace.maths.grids import Geometric
+from sigmaspace.maths.tensors import flat
+from sigmaspace.recipes.sampler import Sampler, Starts
+from sigmaspace.sampling.conditioning import Conditioning
+from sigmaspace.sampling.job import SamplingJob
+from sigmaspace.training.batches import encoded, for_denoiser
+
+#: The gain is measured at this many noise levels from the lowest given here, on a count of examples within these.
+LEVELS, LOWEST_LEVEL, FEWEST_FOR_GAINS, MOST_FOR_GAINS = 12, 0.02, 4, 256
+#: Sampling starts this many standard deviations above the mean of the gain, for each unit of ln(steps).
+STDS_FOR_LOG_STEPS = 0.72
+#: From this many steps, sampling covers the whole range.
+STEPS_FOR_THE_WHOLE_RANGE = 1000
+TRIAL_BOOST, MOST_BOOST, TRIAL_STEPS = 1.25, 1.5, 10
+#: Fewer examples than the first count could not tell one boost from another.
+FEWEST_FOR_A_BOOST, MOST_FOR_A_BOOST = 64, 512
+#: Structure is measured at these multiples of the noise level where the gain is centred.
+STRUCTURE_LEVELS = (0.3, 1.0)
+#: Far from the seeds that people sample with.
+FIRST_SEED = 2**31
+
+
+class Calibration(NamedTuple):
+    """The fields of a `Sampler` that a run chooses."""
+
+    starts: Starts
+    boost: float
+
+    def __str__(self) -> str:
+        (_, one_step, _), (steps, first, _), *_ = self.starts
+        start = f"Sampling starts from the mixture at sigma {one_step:g} for one step, and at {first:g} for {steps:g}"
+        return f"{start}, with --boost {self.boost:g}."
+
+
+def can_be_calibrated(model: BaseModel) -> bool:
+    mixed = isinstance(getattr(model.denoiser, "preconditioning", None), MixturePreconditioning)
+    lent = isinstance(model.prior, MixturePrior) and model.prior.fitted is None
+    return mixed and lent and bool(model.sampler.starts) and model.sampler.solver.cost is not None
+
+
+@dataclass
+class Calibrator:
+    """It takes about so many forward `passes`, and draws the same random numbers each time."""
+
+    model: BaseModel
+    precision: str
+    passes: float
+
+    @torch.no_grad()
+    def calibration(self, training: Source, held_out: Source | None, boost: float | None) -> Calibration:
+        """A `boost` that is given is kept."""
+        starts = self._starts(training)
+        return Calibration(starts, boost or self._boost(held_out, replace(self.model.sampler, starts=starts)))
+
+    def _starts(self, training: Source) -> Starts:
+        """Steps are spent where the network gains on the mixture, which can be sampled exactly above that.
+
+        The gain is |M - y|^2 - |D - y|^2, and is summarised by its mean and its standard deviation over ln(sigma).
+        A network that has gained nothing leaves the sampler as it is.
+        """
+        sampler, count = self.model.sampler, int(min(max(self.passes / 8 / LEVELS, FEWEST_FOR_GAINS), MOST_FOR_GAINS))
+        low, high, batch = sampler.sigma_min, sampler.sigma_max, self._encoded(training.head(count))
+        sigmas = Geometric()(LEVELS, min(max(LOWEST_LEVEL, low), high / 10), high)[:-1]
+        gains = torch.tensor([self._gain(batch, float(sigma)) for sigma in sigmas], dtype=torch.float64)
+        if not gains.sum() > 0:
+            return sampler.starts
+        shares, logs = gains / gains.sum(), sigmas.log()
+        mean = float(shares @ logs)
+        std = max(float(shares @ (logs - mean) ** 2) ** 0.5, 1.0)
+        one_step = _rounded(math.exp(mean))
+        first = _rounded(min(math.exp(mean + STDS_FOR_LOG_STEPS * math.log(sampler.steps) * std), high))
+        return (1, one_step, one_step), (sampler.steps, first, low), (STEPS_FOR_THE_WHOLE_RANGE, high, low)
+
+    def _gain(self, batch: Batch, sigma: float) -> float:
+        """It equals |D - M|^2 if D is exact. The lesser of the two leaves out both an error of D's and luck."""
+        ours, mixtures = self._denoised(batch, sigma)
+        gain = (mixtures - batch.y).square().mean() - (ours - batch.y).square().mean()
+        return float(gain.minimum((ours - mixtures).square().mean()).clamp(min=0))
+
+    def _boost(self, held_out: Source | None, sampler: Sampler) -> float:
+        """The boost at which samples have as much structure beyond the mixture's as held-out examples do.
+
+        A briefly trained network adds too little. It stays 1 unless the shortfall is over its standard error.
+        """
+        cost = 2 * TRIAL_STEPS + 3 * len(STRUCTURE_LEVELS)
+        available = len(held_out.rows) if isinstance(held_out, ArraySource) else math.inf
+        count = int(min(self.passes * 7 / 8 / cost, available, MOST_FOR_A_BOOST))
+        if held_out is None or count < FEWEST_FOR_A_BOOST or len(self.model.codec.shape) == 1:
+            return 1.0
+        raw, centre = checked(held_out.head(count)), sampler.starts[0][1]
+        real, conditioning = self._encoded(raw), Conditioning(self.model, dict(raw.condition))
+
+        def structure(boost: float) -> Tensor:
+            trial = sampler.changed(steps=TRIAL_STEPS, boost=boost)
+            options = {"sampler": trial, "seed": FIRST_SEED, "guidance": 1, "precision": self.precision}
+            job = SamplingJob(self.model, len(real.y), conditioning, **options)  # type: ignore[arg-type]
+            return self._structure(real._replace(y=torch.cat([job.integrate(rows) for rows in job.batches()])), centre)
+
+        wanted, plain = self._structure(real, centre), structure(1.0)
+        shortfall = float(wanted.mean() - plain.mean())
+        if not shortfall > float(((wanted.var() + plain.var()) / len(wanted)).sqrt()):
+            return 1.0
+        slope = float(structure(TRIAL_BOOST).mean() - plain.mean()) / (TRIAL_BOOST - 1)
+        return min(round(1 + shortfall / slope, 2), MOST_BOOST) if slope > 0 else 1.0
+
+    def _structure(self, batch: Batch, centre: float) -> Tensor:
+        """For each example, the root mean square of D - M once noise is added, summed over some noise levels."""
+        pairs = (self._denoised(batch, factor * centre) for factor in STRUCTURE_LEVELS)
+        return torch.stack([flat(ours - theirs).square().mean(1).sqrt() for ours, theirs in pairs]).sum(0)
+
+    def _denoised(self, batch: Batch, sigma: float) -> tuple[Tensor, Tensor]:
+        """D and M."""
+        noise = torch.randn(batch.y.shape, generator=torch.Generator().manual_seed(0))
+        x, ours = batch.y + sigma * send(noise, self.model.device), Evaluator.of(self.model, self.precision)
+        mixture = cast(MixturePreconditioning, cast(Denoiser, self.model.denoiser).preconditioning)
+        theirs = replace(ours, denoiser=mixture.denoised)
+        return ours(x, torch.tensor(sigma), **batch.condition), theirs(x, torch.tensor(sigma), **batch.condition)
+
+    def _encoded(self, raw: Batch) -> Batch:
+        model = self.model
+        return for_denoiser(encoded(raw, model.codec, model.conditioners, model.device), model.conditioners)
+
+
+def _rounded(sigma: float) -> float:
+    return float(f"{sigma:.2g}")
