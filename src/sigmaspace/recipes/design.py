@@ -53,8 +53,9 @@ SIGMA_MAX_OVER_PRINCIPAL_STD = 5.0
 LEAST_SIGMA_MAX = 5.0
 # The log-normal density holds all but 0.4% of its draws between this noise level and sigma_max.
 FINEST_DETAIL, STDS_ACROSS = 0.012, 5.7
-# A mixture is all but exact above this fraction of the noise level that hides the data.
-MIXTURE_EXACT_FROM = 0.1
+# A mixture is all but exact above this fraction of the noise level that hides the data, so the density ends there.
+# It begins at a thousandth of that, within these limits.
+MIXTURE_EXACT_FROM, FINEST_BESIDE_A_MIXTURE = 0.1, (0.008, 0.02)
 # With an isotropic prior, one step starts at this fraction of that noise level, and each further step adds as much.
 START_FOR_A_STEP = 0.054
 # A learned schedule starts at this fraction of a bin, as VDM's does, where noise all but never changes a value.
@@ -166,11 +167,7 @@ def design(
     is_mixture = isinstance(prediction, MixturePreconditioning)
     # A mixture is not fitted yet, and would be saved again with each choice that held it.
     context["preconditioning"] = EDM(prediction.sigma_data) if is_mixture else prediction
-    top = min(max(MIXTURE_EXACT_FROM * high, LEAST_SIGMA_MAX), high) if is_mixture and not conditional else high
-    ends = math.log(min(FINEST_DETAIL, top / 100)), math.log(top)
-    log_normal = (
-        {"mean": round(sum(ends) / 2, 2), "std": round((ends[1] - ends[0]) / STDS_ACROSS, 2)} if data_sigma_max else {}
-    )
+    log_normal = _log_normal(high, beside_a_mixture=is_mixture and not conditional) if data_sigma_max else {}
     if not variational:
         context["density"] = create("density", density or recipe.density or "log-normal", **context, **log_normal)
         context["weight"] = create("weight", weight or recipe.weight or "edm", **context)
@@ -193,6 +190,15 @@ def design(
     elif data_sigma_max and not (sigma_min or sigma_max):
         sampler = with_starts(sampler, data_sigma_max)
     return Design(process, prediction, objective, (low, high), sampler, paper_sampler)
+
+
+def _log_normal(sigma_max: float, beside_a_mixture: bool) -> dict[str, float]:
+    low, high = FINEST_DETAIL, sigma_max
+    if beside_a_mixture:
+        high = min(max(MIXTURE_EXACT_FROM * sigma_max, LEAST_SIGMA_MAX), sigma_max)
+        low = min(max(high / 1000, FINEST_BESIDE_A_MIXTURE[0]), FINEST_BESIDE_A_MIXTURE[1])
+    ends = math.log(min(low, high / 100)), math.log(high)
+    return {"mean": round(sum(ends) / 2, 2), "std": round((ends[1] - ends[0]) / STDS_ACROSS, 2)}
 
 
 def _on_schedule(recipe: Recipe, schedule: Schedule) -> Recipe:

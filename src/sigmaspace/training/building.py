@@ -1,7 +1,9 @@
 """Building a new model for some data: its codec, conditioners, design and network."""
 
 import inspect
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -187,7 +189,8 @@ def new_model(
         "maps": widths["maps"] + extra + (features.per_channel * codec.shape[0] if features else 0),
         "values": widths["values"],
     }
-    network, spelt = _network(settings.get("net"), codec.shape, flops, room, pixelwise, **context)
+    suggest = partial(sizing.suggest, shape=codec.shape, flops=flops, pixelwise=pixelwise, corrects=lends)
+    network, spelt = _network(settings.get("net"), codec.shape, room, suggest, **context)
     for name in [*arguments, *["maps"] * bool(extra)]:
         if not _takes(network, name):
             remedy = "use --no-classes" if name == "label" else "train without --condition and --augment"
@@ -229,12 +232,16 @@ def _finest_visible(codec: AnyCodec, y: torch.Tensor) -> float:
 
 
 def _network(
-    choice: str | nn.Module | None, shape: tuple[int, ...], flops: float, room: int, pixelwise: bool, **context: Any
+    choice: str | nn.Module | None,
+    shape: tuple[int, ...],
+    room: int,
+    suggest: Callable[[str], dict[str, Any]],
+    **context: Any,
 ) -> tuple[nn.Module, str | None]:
     if isinstance(choice, nn.Module):
         return choice, None
     wanted = registry.parse(choice or ("mlp" if len(shape) == 1 else "unet"))
-    wanted["options"] = sizing.suggest(wanted["name"], shape, flops, pixelwise) | wanted["options"]
+    wanted["options"] = suggest(wanted["name"]) | wanted["options"]
     refusal = f"The network {registry.spell(wanted)} is too large to train in this memory. Choose a smaller --net."
     # Ours can be sized without any values. One of a user's own may need them, and is stopped as it is built.
     for place in ["meta"] * (wanted["name"] in NETWORKS) + ["cpu"]:

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from sigmaspace import cluster, registry
-from sigmaspace.closed_form.parts import boosted
+from sigmaspace.closed_form.parts import MixturePreconditioning, boosted
 from sigmaspace.data.conditioners.base import LABEL
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.source import ArraySource, Source
@@ -31,6 +31,7 @@ from sigmaspace.options.training import TrainOptions
 from sigmaspace.training.building import is_built_in, new_codec, new_model, require_croppable
 from sigmaspace.training.calibration import can_be_calibrated
 from sigmaspace.training.fitted_parts import require_savable
+from sigmaspace.training.optimizers import NARROWEST, NARROWEST_BESIDE_A_MIXTURE, affordable_block
 from sigmaspace.training.settings import Settings, settings_from
 from sigmaspace.training.training_data import split
 
@@ -81,16 +82,20 @@ def plan(
         model.saved_sampler = model.saved_sampler.changed(boost=boost)
     planned |= {"calibrates": True} if can_be_calibrated(model) else {}
 
-    examples = compute / (3 * cost)
-    batch = settings.get("batch") or max(_batch(examples, cost, codec.shape, device), cluster.world_size())
+    examples, corrects = compute / (3 * cost), isinstance(model.denoiser.preconditioning, MixturePreconditioning)
+    batch = settings.get("batch") or max(_batch(examples, cost, codec.shape, device, corrects), cluster.world_size())
     size = batch * (BATCH_COPIES * 4 * math.prod(codec.shape) + BYTES_FOR_AN_EXAMPLE)
     require_memory(size, device, f"A batch of {batch:,}", "Lower --batch.")
     chosen = {
         "batch": batch,
         "optimizer": "adam" if start else "muon",
-        "lr": _learning_rate(network, steps or min(examples / batch, 200 * seconds), fine_tuning=bool(start)),
+        "lr": _learning_rate(network, steps or min(examples / batch, 200 * seconds), bool(start), corrects),
         "compile": seconds >= COMPILE_FROM_SECONDS.get(device.type, math.inf) and can_compile(device),
     }
+    # A design that was asked for by name keeps Muon as it was published.
+    if corrects or not (settings["paper"] or "preconditioning" in settings):
+        narrowest = NARROWEST_BESIDE_A_MIXTURE if corrects else NARROWEST
+        planned["muon"] = {"narrowest": narrowest, "block": affordable_block(model, narrowest, 3 * cost * batch)}
     return model, settings_from(chosen, settings, planned)
 
 
@@ -132,15 +137,20 @@ def _require_sound(model: Model, training: Source, settings: Settings) -> None:
         raise InputError(f"The loss cannot be computed with these choices: {error}. {remedy}") from error
 
 
-def _batch(examples: float, cost: float, shape: tuple[int, ...], device: torch.device) -> int:
-    """A power of two that leaves a few thousand steps and outweighs a step's overhead. Large examples need fewer."""
-    wanted = min(max(examples / 2500, 3.2e9 / cost, 8), 256 if device.type == "cpu" else 512)
+def _batch(examples: float, cost: float, shape: tuple[int, ...], device: torch.device, corrects: bool) -> int:
+    """A power of two that leaves a few thousand steps and outweighs a step's overhead. Large examples need fewer.
+
+    A network that `corrects` a mixture learns local detail, of which one example holds much.
+    """
+    wanted = max(examples / 2500, 3.2e9 / cost, 8) / (2.5 if corrects else 1)
+    wanted = min(wanted, 256 if device.type == "cpu" else 512)
     fits = max(BATCH_ELEMENTS[device.type] // math.prod(shape), 1)
     return min(2 ** round(math.log2(wanted)), 2 ** int(math.log2(fits)))
 
 
-def _learning_rate(network: nn.Module, steps: float, fine_tuning: bool) -> float:
+def _learning_rate(network: nn.Module, steps: float, fine_tuning: bool, corrects: bool) -> float:
     """Lower for larger networks, for longer runs, and for weights that are already good."""
     size = sum(parameter.numel() for parameter in network.parameters())
-    rate = (4e-4 if fine_tuning else 4e-3) * min(4e5 / size, 1) ** 0.25 * min(3000 / steps, 1) ** 0.25
+    most = 4 if corrects else 1  # a correction starts near its target, and bears a higher rate
+    rate = (4e-4 if fine_tuning else 4e-3) * min(4e5 / size, most) ** 0.25 * min(3000 / steps, most) ** 0.25
     return float(f"{rate * getattr(network, 'learning_rate_scale', 1.0):.2g}")

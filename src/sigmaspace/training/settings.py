@@ -28,6 +28,8 @@ class Settings(TrainOptions, total=False):
     most_held_out: int | None
     #: Whether the run ends by fitting its sampler.
     calibrates: bool
+    #: The `narrowest` layer that Muon takes, and the `block` that it orthogonalises in.
+    muon: dict[str, Any]
 
 
 def require_consistent(options: TrainOptions) -> None:

@@ -46,7 +46,9 @@ class Trainer:
         second = [EMA(model, 0.1 if settings["ema"] < 0.075 else 0.05)] if settings["snapshots"] else []
         self.averages = [self.ema, *second]
         self.teacher = copy.deepcopy(self.ema.average.denoiser) if self.objective.needs_teacher else None
-        self.optimizers = make_optimizers(settings["optimizer"], model, settings["lr"], precision)
+        self.optimizers = make_optimizers(
+            settings["optimizer"], model, settings["lr"], precision, **settings.get("muon", {})
+        )
         self.loss_scale = LossScale(precision == "float16", device)
         self.denoiser = compiled(cast(Denoiser, model.denoiser)) if settings["compile"] else model.denoiser
         self.nulls = {name: model.conditioners[name].null().to(device) for name in model.conditioners.from_data}
