@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from sigmaspace.scoring.likelihood import Likelihood, likelihood
     from sigmaspace.scoring.memorising import Memorising
     from sigmaspace.studies.study import study
+    from sigmaspace.training.distill import distill
     from sigmaspace.training.launch import train
     from sigmaspace.tuning.tune import tune
 
@@ -79,6 +80,7 @@ __all__ = [
     "VariationalBound",
     "conditioners",
     "densities",
+    "distill",
     "evaluate",
     "export",
     "grids",
@@ -130,6 +132,7 @@ _HOMES = {
     "scoring.likelihood": ["Likelihood", "likelihood"],
     "scoring.memorising": ["Memorising"],
     "studies.study": ["study"],
+    "training.distill": ["distill"],
     "training.launch": ["train"],
     "tuning.tune": ["tune"],
 }

@@ -1,4 +1,6 @@
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -26,8 +28,14 @@ def train(
         raise typer.BadParameter("Give it, or a --config file that has it.", param_hint="--out" if data else "DATA")
     from sigmaspace.training import launch
 
-    try:
+    with exiting_if_unfinished():
         launch.train(data, out, **options)
+
+
+@contextmanager
+def exiting_if_unfinished() -> Iterator[None]:
+    try:
+        yield
     except Unfinished as stopped:
         print(printable(stopped), file=sys.stderr)
         sys.exit(UNFINISHED)

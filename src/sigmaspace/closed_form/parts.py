@@ -204,7 +204,7 @@ class MixturePrior(Fitted, Prior):
     def sample(
         self, noise: Tensor, sigma: float, randn_like: Callable[[Tensor], Tensor], **condition: Tensor
     ) -> Tensor:
-        if self._is_hidden(sigma):
+        if self.is_hidden(sigma):
             return self.isotropic.sample(noise, sigma, randn_like)
         uniform = torch.special.ndtr(randn_like(noise.flatten(1)[:, :1]))[:, 0]
         return self._evaluated("sample", noise, sigma, uniform, **condition)
@@ -212,25 +212,25 @@ class MixturePrior(Fitted, Prior):
     def from_noise(
         self, noise: Tensor, sigma: float, randn_like: Callable[[Tensor], Tensor], **condition: Tensor
     ) -> Tensor:
-        top = sigma if self._is_hidden(sigma) else self.sigma_max
+        top = sigma if self.is_hidden(sigma) else self.sigma_max
         return self._flowed(self.isotropic.sample(noise, top, randn_like), top, sigma, condition)
 
     def to_noise(self, x: Tensor, sigma: float, **condition: Tensor) -> Tensor:
-        top = sigma if self._is_hidden(sigma) else self.sigma_max
+        top = sigma if self.is_hidden(sigma) else self.sigma_max
         return self.isotropic.to_noise(self._flowed(x, sigma, top, condition), top)
 
     def log_prob(self, x: Tensor, sigma: Tensor, **condition: Tensor) -> Tensor:
-        if self._is_hidden(float(sigma.detach())):
+        if self.is_hidden(float(sigma.detach())):
             return self.isotropic.log_prob(x, sigma)
         return self._evaluated("log_prob", x, batched_sigma(sigma, x), **condition)
 
     def kl(self, y: Tensor, noise: Tensor, sigma: Tensor, **condition: Tensor) -> Tensor:
-        if self._is_hidden(float(sigma.detach())):
+        if self.is_hidden(float(sigma.detach())):
             return self.isotropic.kl(y, noise, sigma)
         return super().kl(y, noise, sigma, **condition)
 
-    def _is_hidden(self, sigma: float) -> bool:
-        """The slack admits a noise level that was rounded to float32, or as it is printed."""
+    def is_hidden(self, sigma: float) -> bool:
+        """Whether the prior is isotropic at this noise level. The slack admits one that was rounded."""
         return sigma > 0.999 * self.sigma_max
 
     def _flowed(self, x: Tensor, start: float, end: float, condition: Mapping[str, Tensor]) -> Tensor:

@@ -20,6 +20,7 @@ from sigmaspace.maths.priors import Isotropic, Prior
 from sigmaspace.maths.schedules import Schedule
 from sigmaspace.networks import sizing
 from sigmaspace.recipes.design import default_sampler
+from sigmaspace.recipes.distillation import Distillation
 from sigmaspace.recipes.sampler import Sampler
 
 
@@ -95,6 +96,18 @@ class BaseModel(nn.Module):
     def device(self) -> torch.device:
         """The device that its weights are on."""
         return next((parameter.device for parameter in self.parameters()), CPU)
+
+    @property
+    def is_distilled(self) -> bool:
+        """Whether `distill` made it, so that it only samples, in one or two steps."""
+        return isinstance(self.objective, Distillation)
+
+    def require_denoiser(self, what: str) -> None:
+        if self.is_distilled:
+            raise InputError(
+                f"{what} needs a denoiser, and this model is distilled: it only samples, in one or two steps. "
+                "Use the model that it was distilled from."
+            )
 
     def require_null_condition(self, what: str, remedy: str) -> None:
         if not self.has_null_condition:

@@ -55,7 +55,7 @@ class Source:
 
     def identity(self) -> Any:
         """JSON that tells this data from other data, which a run refuses to resume on. The default hashes a few."""
-        return _identity(_as_dataset(self.head(FEWEST_IN_HEAD)))
+        return _identity(as_dataset(self.head(FEWEST_IN_HEAD)))
 
     def split(self, share: float, most: int | None) -> "tuple[Source, Source | None]":
         """A source to train on, and one with this share of the examples, up to `most`, to validate on.
@@ -66,8 +66,8 @@ class Source:
 
     def dataset(self) -> Dataset:
         """The examples that the codec, the conditioners and the defaults are fitted to."""
-        elements = math.prod(_as_dataset(self.head(2)).examples.shape[1:])
-        data = _as_dataset(self.head(min(max(HEAD_ELEMENTS // elements, FEWEST_IN_HEAD), MOST_IN_HEAD)))
+        elements = math.prod(as_dataset(self.head(2)).examples.shape[1:])
+        data = as_dataset(self.head(min(max(HEAD_ELEMENTS // elements, FEWEST_IN_HEAD), MOST_IN_HEAD)))
         classes = Classes([str(name) for name in self.class_names()])
         return data.with_classes(classes) if classes else data
 
@@ -152,7 +152,7 @@ def checked(batch: Any) -> Batch:
     return batch._replace(condition=condition)
 
 
-def _as_dataset(batch: Batch) -> Dataset:
+def as_dataset(batch: Batch) -> Dataset:
     """Values that are missing are replaced by others from the same place, so that statistics ignore them."""
     batch = checked(batch)
     examples, conditions = as_array(batch.y), dict(batch.condition)

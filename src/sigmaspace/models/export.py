@@ -9,6 +9,7 @@ from typing import Any, Unpack
 import torch
 from torch import Tensor, nn
 
+from sigmaspace.closed_form.parts import MixturePrior
 from sigmaspace.data.codec import Codec
 from sigmaspace.data.conditioners.base import UNNAMED
 from sigmaspace.devices import CPU, PRECISIONS, find_precision
@@ -39,6 +40,8 @@ def export(model: Model, out: str | os.PathLike[str], **options: Unpack[ExportOp
     path = Path(out)
     if path.suffix.lower() in (".safetensors", ".pt2"):
         refuse_existing(path, overwrite, model.training_data)
+    if path.suffix.lower() != ".safetensors":
+        model.require_denoiser("Any export but a .safetensors file")
     plain: Any = copy.deepcopy(model).to(CPU).eval().requires_grad_(False)
     plain.denoiser.network.to(PRECISIONS[find_precision(precision, CPU, model.codec.shape)])
     for parameter in plain.parameters():
@@ -74,6 +77,11 @@ class Program(nn.Module):
         return self.denoiser(x, sigma, **self.conditioners.arguments(encoded, x.shape[0], x.device))
 
 
+def _starts_hidden(model: Model) -> bool:
+    """At the noise level that hides the data, a mixture prior is the isotropic one, which needs no tensors."""
+    return isinstance(model.prior, MixturePrior) and model.prior.is_hidden(model.sampler.sigma_max)
+
+
 def _write_program(model: Model, path: Path) -> None:
     inputs = {"x": torch.zeros(2, *model.codec.shape), "sigma": torch.ones(2)}
     for name in model.conditioners.from_data:
@@ -94,7 +102,7 @@ def _write_program(model: Model, path: Path) -> None:
         "inputs": list(inputs),
         "codec": vars(getattr(model.codec, "latent", model.codec)),
         **({} if isinstance(model.codec, Codec) else {"transform": describe(model.codec)}),
-        "prior": describe(model.prior),
+        "prior": describe(Isotropic(model.sigma_data) if _starts_hidden(model) else model.prior),
         "classes": model.classes.names,
         "sigma_data": model.sigma_data,
         "sigmas": model.sampler.sigmas.tolist(),

@@ -62,6 +62,7 @@ class Model(BaseModel):
         The solver is heun unless another is given. With the same options,
         `sample(noise=noise, solver="heun", clamp=False)` gives the examples back.
         """
+        self.require_denoiser("Inversion")
         chosen: JobOptions = {"solver": "heun", "clamp": False, **only(JobOptions, options)}
         job = SamplingJob(self, len(examples), keep_sigma_max=True, **chosen)
         return editing.invert(job, examples, options.get("trajectory", False))

@@ -15,6 +15,7 @@ from sigmaspace.options.lazy_types import (
     Conditioner,
     Density,
     Grid,
+    Model,
     Module,
     Objective,
     Preconditioning,
@@ -35,15 +36,7 @@ class ConfigKeys(TypedDict, total=False):
     from_python: Annotated[Sequence[str], Option("The options that no file can hold, which must be passed again.")]
 
 
-class RunOptions(TypedDict, total=False):
-    config: Annotated[
-        PathLike | None,
-        Option(
-            "A TOML file of options, named as in Python. Flags and keywords win over it.",
-            metavar="FILE.toml",
-            on_resume="free",
-        ),
-    ]
+class BudgetOptions(TypedDict, total=False):
     minutes: Annotated[
         float | None,
         Option(
@@ -61,8 +54,19 @@ class RunOptions(TypedDict, total=False):
         ),
     ]
     seed: common.Seed
-    init: Annotated[
+
+
+class RunOptions(BudgetOptions, total=False):
+    config: Annotated[
         PathLike | None,
+        Option(
+            "A TOML file of options, named as in Python. Flags and keywords win over it.",
+            metavar="FILE.toml",
+            on_resume="free",
+        ),
+    ]
+    init: Annotated[
+        PathLike | Model | None,
         Option("Fine-tune this model, which may be a diffusers checkpoint.", metavar="MODEL", is_path=True),
     ]
     plugin: common.Plugins
@@ -282,7 +286,7 @@ class OptimisationOptions(TypedDict, total=False):
     optimizer: Annotated[
         str,
         Option(
-            "The optimizer: muon or adam. Default: muon, or adam for fine-tuning.",
+            "The optimizer: muon or adam. Default: muon, or adam for fine-tuning and for distilling a large model.",
             aliases=["optimiser"],
             check=values.one_of("muon", "adam"),
         ),
@@ -302,8 +306,12 @@ class OptimisationOptions(TypedDict, total=False):
 
 
 @titled("Saving and logging")
-class SavingOptions(TypedDict, total=False):
+class SnapshotOptions(TypedDict, total=False):
     snapshots: Annotated[int, Option("How many snapshots to keep for post-hoc EMA.", default=16, check=zero_or_more)]
+
+
+@titled("Saving and logging")
+class SavingOptions(TypedDict, total=False):
     save_every: Annotated[
         int | None,
         Option("The steps between checkpoints. Default: those of two minutes.", check=positive(), on_resume="free"),
@@ -348,6 +356,7 @@ class TrainOptions(
     ConditioningOptions,
     ModelOptions,
     OptimisationOptions,
+    SnapshotOptions,
     SavingOptions,
     MachineOptions,
     total=False,

@@ -38,8 +38,9 @@ from sigmaspace.training.previews import picture
 from sigmaspace.training.reproducing import command
 from sigmaspace.training.run_folder import Run
 from sigmaspace.training.settings import settings_from, spent
+from sigmaspace.training.student import NoData
 from sigmaspace.training.summary import choices
-from sigmaspace.training.training_data import difference, identity_of, open_source
+from sigmaspace.training.training_data import as_source, difference, identity_of, open_source
 
 NOMINAL_SECONDS, EVALUATIONS_FOR_A_SAMPLE, MOST_IMAGES = 40, 48, 500
 SIGNATURE = b" sigmaspace</title>"
@@ -106,6 +107,8 @@ def _training_data(record: Mapping[str, Any], data: Any, model: Model, notes: li
     try:
         if data is None and not (data_path := record.get("source") or sources["data"]):
             raise InputError("It came from memory.")
+        if data is None and isinstance(as_source(data_path), NoData):
+            raise InputError("The run had none.")
         start = model if "init" in asked else None
         source = open_source(
             data_path if data is None else data, sources.get("labels"), sources.get("condition"), asked, start
@@ -113,7 +116,7 @@ def _training_data(record: Mapping[str, Any], data: Any, model: Model, notes: li
         if set(model.conditioners.from_data) - {LABEL, *(dataset := source.dataset()).conditions}:
             raise InputError("Its conditions came from memory.")
         identity = identity_of(source) | {"labels": record["data"].get("labels")}
-        if found := difference(record["data"], identity):
+        if record["data"] != NoData().identity() and (found := difference(record["data"], identity)):
             raise InputError(f"The run was trained on other data: {found}.")
     except InputError as error:
         if data is not None:
@@ -141,11 +144,12 @@ def _measured(
     except InputError as error:
         notes.append(f"Nothing is measured. {error}")
         return {}
-    page = {
+    page: dict[str, Any] = {
         "evaluation": result,
-        "loss_by_level": _embedded(quality.loss([Subject.halving("this run", examples, max(count // 2, 4), 0)])),
         "neighbours": _neighbours(result, examples),
     }
+    if not model.is_distilled:
+        page["loss_by_level"] = _embedded(quality.loss([Subject.halving("this run", examples, max(count // 2, 4), 0)]))
     if len(codec.shape) > 1:
         sets = {"Samples": result.samples, "Real data": result.reference}
         return page | {"sheets": {title: _sheet(one[:ON_A_SHEET], codec) for title, one in sets.items()}}

@@ -140,6 +140,7 @@ def slerp(a: Tensor, b: Tensor, fraction: Tensor) -> Tensor:
 
 
 def _read(model: BaseModel, source: Any, options: EditOptions, missing: bool = False) -> Dataset:
+    model.require_denoiser("Editing")
     data = read_for(model, source, condition=options.get("condition"), resize=True, missing=missing, classes=False)
     for note in data.plain_notes:
         notify(f"{note}.")

@@ -143,6 +143,9 @@ class Guiding:
         return math.prod(one.passes for one in self.wrappers)
 
     def guided(self, denoiser: Denoise, model: BaseModel) -> Denoise:
+        for one in (model, self.guide) if self.wrappers else ():
+            if one is not None:
+                one.require_denoiser("Guidance")
         guided = denoiser
         for wrapper in self.wrappers:
             guided = wrapper.wrap(guided, model)

@@ -9,7 +9,7 @@ from sigmaspace.core.base_model import BaseModel
 from sigmaspace.core.tuned_sampler import TunedSampler
 from sigmaspace.errors import InputError
 from sigmaspace.maths.schedules import Learned
-from sigmaspace.options.declaration import only
+from sigmaspace.options.declaration import flag_for, only
 from sigmaspace.options.sampling import JobOptions, SamplerOptions
 from sigmaspace.recipes.sampler import Sampler
 from sigmaspace.sampling.stored_samplers import first_that_fits, stored_for
@@ -22,6 +22,8 @@ def choose_sampler(
     changes: dict[str, Any] = dict(only(SamplerOptions, options))
     given, use_tuned, paper, _ = (changes.pop(name, None) for name in ("sampler", "tuned", "paper", "noise"))
     evals, candidates = options.get("evals"), []
+    if model.is_distilled:
+        return _of_distilled(model, evals, changes | ({} if given is None else {"sampler": given}), paper), None
     if given is None and use_tuned and evals and not changes and not paper:
         candidates = stored_for(model, evals)
     elif given is not None and not isinstance(given, Sampler):
@@ -37,6 +39,16 @@ def choose_sampler(
     if base is None:
         raise InputError("This model follows no recipe, so it has no paper's sampler. Name a solver and a grid.")
     return _changed(model, base, {**changes, "evals": evals and calls_within(evals, passes)}), None
+
+
+def _of_distilled(model: BaseModel, evals: int | None, changes: dict[str, Any], paper: bool) -> Sampler:
+    """It has learnt only its own noise levels."""
+    most = model.sampler.steps
+    if refused := sorted({*changes, *["paper"] * paper} - {"steps", "clamp"}):
+        raise InputError(f"A distilled model has a sampler of its own. Remove {', '.join(map(flag_for, refused))}.")
+    if changes.get("steps", most) > most:
+        raise InputError(f"A distilled model takes one step or two, not {changes['steps']}. Lower --steps.")
+    return _changed(model, model.sampler, {**changes, "evals": evals and min(evals, most)})
 
 
 def calls_within(evals: int, passes: int) -> int:

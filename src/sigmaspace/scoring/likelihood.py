@@ -225,6 +225,7 @@ def _draw_enough(
 
 
 def _require_density(model: Model) -> None:
+    model.require_denoiser("A likelihood")
     if isinstance(codec := model.codec, TransformCodec):
         format, name = codec.format, type(codec).__name__
         if format.bounds or format.whole:

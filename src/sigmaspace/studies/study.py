@@ -86,6 +86,8 @@ def study(
         raise InputError("There are no models to study. Give some, or None for an example mixture.")
     entries = models if isinstance(models, Mapping) else {"model": models} if models else {"mixture": example_mixture()}
     named = {name: mixture_model(one) if isinstance(one, GaussianMixture) else one for name, one in entries.items()}
+    for model in named.values():
+        model.require_denoiser("A study")
     chosen = _chosen(options.get("only"), named, data is not None)
     evaluations = sum(STUDIES[name].evaluations for name in chosen)
     count = n or affordable(list(named.values()), evaluations, precision, NOMINAL_SECONDS)

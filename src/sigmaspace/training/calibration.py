@@ -13,7 +13,6 @@ from sigmaspace.core.evaluator import Evaluator
 from sigmaspace.data.source import ArraySource, Source, checked
 from sigmaspace.devices import send
 from sigmaspace.maths.batch import Batch
-from sigmaspace.maths.denoiser import Denoiser
 from sigmaspace.maths.grids import Geometric
 from sigmaspace.maths.tensors import flat
 from sigmaspace.recipes.sampler import Sampler, Starts
@@ -22,7 +21,9 @@ from sigmaspace.sampling.job import SamplingJob
 from sigmaspace.training.batches import encoded, for_denoiser
 
 #: The gain is measured at this many noise levels from the lowest given here, on a count of examples within these.
-LEVELS, LOWEST_LEVEL, FEWEST_FOR_GAINS, MOST_FOR_GAINS = 12, 0.02, 4, 256
+LEVELS, LOWEST_LEVEL, FEWEST_FOR_GAINS, MOST_FOR_GAINS = 12, 0.02, 4, 64
+#: Small examples tell less each, so more are taken, up to this many values.
+ELEMENTS_FOR_GAINS = 2**13
 #: Sampling starts this many standard deviations above the mean of the gain, for each unit of ln(steps).
 STDS_FOR_LOG_STEPS = 0.72
 #: From this many steps, sampling covers the whole range.
@@ -65,17 +66,16 @@ class Calibrator:
     @torch.no_grad()
     def calibration(self, training: Source, held_out: Source | None, boost: float | None) -> Calibration:
         """A `boost` that is given is kept."""
-        starts = self._starts(training)
+        starts = self.starts(training, self.model.sampler)
         return Calibration(starts, boost or self._boost(held_out, replace(self.model.sampler, starts=starts)))
 
-    def _starts(self, training: Source) -> Starts:
+    def starts(self, training: Source, sampler: Sampler) -> Starts:
         """Steps are spent where the network gains on the mixture, which can be sampled exactly above that.
 
         The gain is |M - y|^2 - |D - y|^2, and is summarised by its mean and its standard deviation over ln(sigma).
         A network that has gained nothing leaves the sampler as it is.
         """
-        sampler, count = self.model.sampler, int(min(max(self.passes / 8 / LEVELS, FEWEST_FOR_GAINS), MOST_FOR_GAINS))
-        low, high, batch = sampler.sigma_min, sampler.sigma_max, self._encoded(training.head(count))
+        low, high, batch = sampler.sigma_min, sampler.sigma_max, self._encoded(training.head(self._count_for_gains))
         sigmas = Geometric()(LEVELS, min(max(LOWEST_LEVEL, low), high / 10), high)[:-1]
         gains = torch.tensor([self._gain(batch, float(sigma)) for sigma in sigmas], dtype=torch.float64)
         if not gains.sum() > 0:
@@ -87,6 +87,11 @@ class Calibrator:
         first = _rounded(min(math.exp(mean + STDS_FOR_LOG_STEPS * math.log(sampler.steps) * std), high))
         return (1, one_step, one_step), (sampler.steps, first, low), (STEPS_FOR_THE_WHOLE_RANGE, high, low)
 
+    @property
+    def _count_for_gains(self) -> int:
+        most = max(ELEMENTS_FOR_GAINS // math.prod(self.model.codec.shape), MOST_FOR_GAINS)
+        return int(min(max(self.passes / 2 / LEVELS, FEWEST_FOR_GAINS), most))
+
     def _gain(self, batch: Batch, sigma: float) -> float:
         """It equals |D - M|^2 if D is exact. The lesser of the two leaves out both an error of D's and luck."""
         ours, mixtures = self._denoised(batch, sigma)
@@ -94,13 +99,13 @@ class Calibrator:
         return float(gain.minimum((ours - mixtures).square().mean()).clamp(min=0))
 
     def _boost(self, held_out: Source | None, sampler: Sampler) -> float:
-        """The boost at which samples have as much structure beyond the mixture's as held-out examples do.
+        """The largest boost at which samples have no more structure beyond the mixture's than held-out examples do.
 
         A briefly trained network adds too little. It stays 1 unless the shortfall is over its standard error.
         """
         cost = 2 * TRIAL_STEPS + 3 * len(STRUCTURE_LEVELS)
         available = len(held_out.rows) if isinstance(held_out, ArraySource) else math.inf
-        count = int(min(self.passes * 7 / 8 / cost, available, MOST_FOR_A_BOOST))
+        count = int(min((self.passes - LEVELS * self._count_for_gains) / cost, available, MOST_FOR_A_BOOST))
         if held_out is None or count < FEWEST_FOR_A_BOOST or len(self.model.codec.shape) == 1:
             return 1.0
         raw, centre = checked(held_out.head(count)), sampler.starts[0][1]
@@ -113,23 +118,23 @@ class Calibrator:
             return self._structure(real._replace(y=torch.cat([job.integrate(rows) for rows in job.batches()])), centre)
 
         wanted, plain = self._structure(real, centre), structure(1.0)
-        shortfall = float(wanted.mean() - plain.mean())
-        if not shortfall > float(((wanted.var() + plain.var()) / len(wanted)).sqrt()):
+        shortfall = wanted.mean(0) - plain.mean(0)
+        if not (shortfall > ((wanted.var(0) + plain.var(0)) / len(wanted)).sqrt()).all():
             return 1.0
-        slope = float(structure(TRIAL_BOOST).mean() - plain.mean()) / (TRIAL_BOOST - 1)
-        return min(round(1 + shortfall / slope, 2), MOST_BOOST) if slope > 0 else 1.0
+        slope = (structure(TRIAL_BOOST).mean(0) - plain.mean(0)) / (TRIAL_BOOST - 1)
+        rise = float((slope / shortfall).max())
+        return min(round(1 + 1 / rise, 2), MOST_BOOST) if rise > 0 else 1.0
 
     def _structure(self, batch: Batch, centre: float) -> Tensor:
-        """For each example, the root mean square of D - M once noise is added, summed over some noise levels."""
+        """The root mean square of D - M once noise is added: [examples, noise levels]."""
         pairs = (self._denoised(batch, factor * centre) for factor in STRUCTURE_LEVELS)
-        return torch.stack([flat(ours - theirs).square().mean(1).sqrt() for ours, theirs in pairs]).sum(0)
+        return torch.stack([flat(ours - theirs).square().mean(1).sqrt() for ours, theirs in pairs], dim=1)
 
     def _denoised(self, batch: Batch, sigma: float) -> tuple[Tensor, Tensor]:
         """D and M."""
         noise = torch.randn(batch.y.shape, generator=torch.Generator().manual_seed(0))
         x, ours = batch.y + sigma * send(noise, self.model.device), Evaluator.of(self.model, self.precision)
-        mixture = cast(MixturePreconditioning, cast(Denoiser, self.model.denoiser).preconditioning)
-        theirs = replace(ours, denoiser=mixture.denoised)
+        theirs = replace(ours, denoiser=cast(MixturePrior, self.model.prior).denoised)
         return ours(x, torch.tensor(sigma), **batch.condition), theirs(x, torch.tensor(sigma), **batch.condition)
 
     def _encoded(self, raw: Batch) -> Batch:

@@ -1,5 +1,6 @@
 """`train`: start, resume or extend a run."""
 
+import copy
 import json
 import os
 import time
@@ -41,7 +42,7 @@ from sigmaspace.progress import Progress
 from sigmaspace.training import replacing, training_data
 from sigmaspace.training.fitted_parts import fit_again
 from sigmaspace.training.loop import Loop
-from sigmaspace.training.plan import plan
+from sigmaspace.training.plan import adapt, plan
 from sigmaspace.training.run_folder import Run
 from sigmaspace.training.settings import (
     BUDGETS,
@@ -102,10 +103,12 @@ def train(data: Any = None, out: str | os.PathLike[str] | None = None, **options
         if stored and model:
             _require_same_data(run, stored, identity, dataset)
             settings = _resumed_settings(stored, asked, options, model, device)
+            if start:
+                adapt(start, source, settings, device)
         else:
             model, settings = plan(source, dataset, options, device, start)
         training, held_out = training_data.split(source, model.codec.format, settings, device)
-        if start:
+        if start and not model.is_distilled:
             model.codec = model.codec.with_format(
                 model.codec.format.admitting(dataset.examples).resizing(dataset.resample)
             )
@@ -217,7 +220,15 @@ def _own_network(options: TrainOptions) -> nn.Module | None:
 
 
 def _initial_model(source: Any, asked: dict[str, Any], options: TrainOptions) -> Model:
-    model = load(source, network=_own_network(options), device="cpu").requires_grad_(True)
+    if source is None:
+        raise InputError("This run was given its first model from Python, and has no checkpoint. Pass that again.")
+    model = (
+        copy.deepcopy(source).cpu()
+        if isinstance(source, Model)
+        else load(source, network=_own_network(options), device="cpu")
+    )
+    model.require_denoiser("Further training")
+    model.requires_grad_(True)
     for name, conditioner in model.conditioners.items():
         if isinstance(conditioner, Standardised) and "resample" in asked:
             model.conditioners[name] = replace(conditioner, codec=conditioner.codec.resizing(asked["resample"]))

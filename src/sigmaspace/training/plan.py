@@ -1,6 +1,7 @@
 """Choosing what the user left open, from the data, the device and the budget. No choice rests on a timing."""
 
 import math
+import os
 from pathlib import Path
 from typing import Any, cast
 
@@ -28,6 +29,8 @@ from sigmaspace.maths.denoiser import Denoiser
 from sigmaspace.maths.objectives import DenoisingLoss, Draws, Objective
 from sigmaspace.models.model import Model
 from sigmaspace.options.training import TrainOptions
+from sigmaspace.recipes.distillation import Distillation
+from sigmaspace.training import student
 from sigmaspace.training.building import is_built_in, new_codec, new_model, require_croppable
 from sigmaspace.training.calibration import can_be_calibrated
 from sigmaspace.training.fitted_parts import require_savable
@@ -58,10 +61,7 @@ def plan(
         codec = start.codec if start else new_codec(data, settings)
     require_croppable(data, codec, settings)
     precision = find_precision(settings.get("precision"), device, codec.shape)
-    minutes, steps = settings.get("minutes"), settings.get("steps")
-    seconds = 60 * minutes if minutes else NOMINAL_STEP_SECONDS * (steps or 0)
-    # A budget in steps gives one plan for any count of processes.
-    compute = nominal_flops(device, precision) * seconds * (cluster.world_size() if minutes else 1)
+    steps, (seconds, compute) = settings.get("steps"), _budget(settings, device, precision)
     # A network far larger than its data only memorises it sooner. A stream may have no end.
     most = 1000 * data.examples.size if isinstance(source, ArraySource) else math.inf
     affordable = min(REFERENCE_COST * math.sqrt(compute / REFERENCE_COMPUTE), most)
@@ -69,27 +69,29 @@ def plan(
     planned: dict[str, Any] = {"precision": precision}
     with seeded(settings["seed"], CPU):
         if model := start:
-            model.objective = _objective_for(model, settings.get("objective"))
-            planned["init"] = init.absolute() if (init := Path(settings["init"] or "")).exists() else settings["init"]
+            adapt(model, source, settings_from(settings, planned), device)
+            if isinstance(init := settings["init"], str | os.PathLike) and Path(init).exists():
+                planned["init"] = Path(init).absolute()
         else:
             training, _ = split(source, codec.format, settings, CPU)
             model, sized = new_model(training, data, codec, settings, affordable, seconds, memory(device))
             planned |= sized
             _require_sound(model, training, settings)
+            _set_boost(model, settings)
         network, cost = model.denoiser.get_submodule("network"), model.cost()
-    if boost := settings.get("boost"):
-        boosted(model.denoiser, boost)  # which refuses a model that has no mixture
-        model.saved_sampler = model.saved_sampler.changed(boost=boost)
     planned |= {"calibrates": True} if can_be_calibrated(model) else {}
 
-    examples, corrects = compute / (3 * cost), isinstance(model.denoiser.preconditioning, MixturePreconditioning)
+    passes = 3 + (model.objective.teacher_steps or 0) if isinstance(model.objective, Distillation) else 3
+    examples, corrects = compute / (passes * cost), isinstance(model.denoiser.preconditioning, MixturePreconditioning)
+    # A small student has far to move, and little to lose.
+    gentle = bool(start) and not (model.is_distilled and corrects)
     batch = settings.get("batch") or max(_batch(examples, cost, codec.shape, device, corrects), cluster.world_size())
     size = batch * (BATCH_COPIES * 4 * math.prod(codec.shape) + BYTES_FOR_AN_EXAMPLE)
     require_memory(size, device, f"A batch of {batch:,}", "Lower --batch.")
     chosen = {
         "batch": batch,
-        "optimizer": "adam" if start else "muon",
-        "lr": _learning_rate(network, steps or min(examples / batch, 200 * seconds), bool(start), corrects),
+        "optimizer": "adam" if gentle else "muon",
+        "lr": _learning_rate(network, steps or min(examples / batch, 200 * seconds), gentle, corrects),
         "compile": seconds >= COMPILE_FROM_SECONDS.get(device.type, math.inf) and can_compile(device),
     }
     # A design that was asked for by name keeps Muon as it was published.
@@ -97,6 +99,31 @@ def plan(
         narrowest = NARROWEST_BESIDE_A_MIXTURE if corrects else NARROWEST
         planned["muon"] = {"narrowest": narrowest, "block": affordable_block(model, narrowest, 3 * cost * batch)}
     return model, settings_from(chosen, settings, planned)
+
+
+def adapt(start: Model, source: Source, settings: Settings, device: torch.device) -> None:
+    """Make a model that a run starts from ready for it."""
+    start.objective = _objective_for(start, settings.get("objective"))
+    _set_boost(start, settings)
+    if isinstance(objective := start.objective, Distillation):
+        (seconds, compute), start.objective = _budget(settings, device, settings["precision"]), None
+        training, _ = split(source, start.codec.format, settings, CPU)
+        student.prepare(start.to(device), objective, training, settings, compute / start.cost(), seconds)
+    elif isinstance(source, student.NoData):
+        raise InputError("Only `distill` can do without data. Give the data to train on.")
+
+
+def _budget(settings: Settings, device: torch.device, precision: str) -> tuple[float, float]:
+    """The nominal seconds and operations. A budget in steps gives one plan for any count of processes."""
+    minutes = settings.get("minutes")
+    seconds = 60 * minutes if minutes else NOMINAL_STEP_SECONDS * (settings.get("steps") or 0)
+    return seconds, nominal_flops(device, precision) * seconds * (cluster.world_size() if minutes else 1)
+
+
+def _set_boost(model: Model, settings: Settings) -> None:
+    if boost := settings.get("boost"):
+        boosted(model.denoiser, boost)  # which refuses a model that has no mixture
+        model.saved_sampler = model.saved_sampler.changed(boost=boost)
 
 
 def _objective_for(model: Model, choice: Any) -> Objective:

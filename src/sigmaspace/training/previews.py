@@ -27,6 +27,8 @@ def preview_count(format: Codec) -> int:
 def preview(model: Model, precision: str, condition: dict[str, Any]) -> Image.Image:
     """Unguided samples from the same seeds each time, so that previews differ only by what was learnt."""
     format, sampler = model.codec.format, model.sampler
+    if model.is_distilled:
+        return picture(model.sample(preview_count(format), evals=1, condition=condition, precision=precision), format)
     if not isinstance(sampler.solver, DPMpp2M) or isinstance(sampler.grid, Listed):
         sampler = sampler.changed(solver=DPMpp2M(eta=1.0), grid=Geometric())
     options: JobOptions = {"condition": condition, "guidance": 1, "precision": precision}

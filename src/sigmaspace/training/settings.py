@@ -9,6 +9,7 @@ from typing import Any, cast
 
 from torch import nn
 
+from sigmaspace.core.base_model import BaseModel
 from sigmaspace.errors import InputError
 from sigmaspace.options.declaration import Option, declared, flag_for, with_defaults
 from sigmaspace.options.training import TrainOptions
@@ -47,6 +48,8 @@ def recorded(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _as_json(value: Any) -> Any:
+    if isinstance(value, BaseModel):
+        return None  # as for data that came from memory
     if isinstance(value, nn.Module) and not is_registered(value) and not hasattr(value, "kind"):
         return type(value).__name__
     if isinstance(value, os.PathLike):

@@ -22,6 +22,7 @@ from sigmaspace.options.declaration import flag_for
 from sigmaspace.training.reproducing import as_flags
 from sigmaspace.training.settings import OPTIONS, Settings, plain, recorded
 from sigmaspace.training.step import Trainer
+from sigmaspace.training.student import NoData
 
 Rows = list[tuple[str, str]]
 
@@ -32,7 +33,7 @@ def summary(data: Dataset, source: Source, held_out: Source | None, trainer: Tra
     count = f"{len(data):,}" if isinstance(source, ArraySource) else f"{choice(source)}, a stream of"
     held = f"{len(held_out.rows):,}" if isinstance(held_out, ArraySource) else "0" if held_out is None else "its own"
     rows = [
-        ("data", f"{count} examples of {shape}, {format.dtype}"),
+        ("data", "none" if isinstance(source, NoData) else f"{count} examples of {shape}, {format.dtype}"),
         *(("", note) for note in data.notes),
         *([("--channel-axis", _reading(format))] if len(format.shape) > 1 and not data.channel_axis else []),
         ("--holdout", f"{held} examples"),

@@ -24,6 +24,7 @@ from sigmaspace.errors import InputError
 from sigmaspace.files import names_a_path
 from sigmaspace.options.declaration import flag_for
 from sigmaspace.training.settings import Settings
+from sigmaspace.training.student import NoData
 
 READING_OPTIONS = ("size", "crop", "channels", "columns", "classes", "condition_columns", "resample")
 PAIRED_CROPS = "Crops cannot be paired with a condition. Cut the pairs first, or use --size."
@@ -45,7 +46,7 @@ def open_source(data: Any, labels: Any, condition: Any, asked: Mapping[str, Any]
                 f"A Source makes its own batches and conditions. Remove {', '.join(map(flag_for, unused))}."
             )
         if start:
-            _require_fitting(source, start)
+            _require_fitting(source := source.of(start) if isinstance(source, NoData) else source, start)
         return source
     if asked.get("crop") and ((condition is not None and "conditioner" not in asked) or (start and start.given)):
         raise InputError(PAIRED_CROPS)

@@ -56,6 +56,7 @@ def tune(
         evals: the budget of function evaluations (NFE) for each sample. It is also named `nfe`.
         out: the file to write. By default it is stored with the model, where `sample(evals=...)` finds it.
     """
+    model.require_denoiser("Tuning")
     options = with_defaults(TuneOptions, options)
     teachers, trials, seed, quiet = options.get("teachers"), options.get("trials"), options["seed"], options["quiet"]
     require_sensible(evals, teachers, trials)
