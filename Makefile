@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test test-floors lint docs reference bench
+.PHONY: demo test test-floors lint docs reference bench bench-gpu
 
 demo: $(VENV)/.installed
 	$(BIN)/sigmaspace demo
@@ -36,6 +36,10 @@ reference: $(VENV)/.installed-dev
 # The peers get an environment of their own. PARTS="steps scaling" runs only those.
 bench: .venv-bench/.installed
 	.venv-bench/bin/python -m bench $(PARTS)
+
+# It needs no peers and no downloads.
+bench-gpu: $(VENV)/.installed
+	$(BIN)/python -m bench gpu
 
 .venv-bench/.installed: pyproject.toml constraints.txt bench/requirements.txt
 	$(PYTHON) -m venv .venv-bench

@@ -8,11 +8,14 @@ PARTS = {
     "steps": "bench.steps:measure",
     "evaluations": "bench.evaluations:measure",
     "training": "bench.training:beside_diffusers",
+    "colour": "bench.training:in_colour",
+    "distilling": "bench.training:distilling",
     "defaults": "bench.training:defaults",
     "recipes": "bench.training:recipes",
     "scaling": "bench.scaling:measure",
     "scoring": "bench.scaling:scoring",
     "release": "bench.release:measure",
+    "gpu": "bench.gpu:measure",
 }
 
 parser = argparse.ArgumentParser("bench", description="Measure sigmaspace beside its peers.")
@@ -21,4 +24,5 @@ parts = parser.parse_args().parts or list(PARTS)
 if unknown := set(parts) - set(PARTS):
     parser.error(f"There is no part named {unknown.pop()}.")
 for part in parts:
-    publish(part, resolve_name(PARTS[part])())
+    if rows := resolve_name(PARTS[part])():
+        publish(part, rows)

@@ -14,7 +14,7 @@ import sigmaspace as ss
 CLASSES, EVALS = 10, 20
 TRAINING = {
     "mlp": {"net": "mlp:width=64,blocks=2", "batch": 64},
-    "unet": {"net": "unet:width=32", "batch": 32, "flip": True},
+    "unet": {"net": "unet:width=32,patch=2,multipliers=[1,2]", "batch": 32, "flip": True},
 }
 SAMPLING = {"mlp": {"batch": 256}, "unet": {"batch": 32}}
 SHARED = {"precision": "float32", "compile": False}
@@ -32,7 +32,7 @@ def prepared(folder: Path, job: str, net: str, count: int, **options: object) ->
     """The call to time. Sampling uses the model that training last left in the folder."""
     if job == "train":
         examples, labels = synthetic(net)
-        options |= {**TRAINING[net], **SHARED, "overwrite": True, "quiet": True}
+        options |= {**TRAINING[net], **SHARED, "preconditioning": "edm", "overwrite": True, "quiet": True}
         return partial(ss.train, examples, folder / net, labels=labels, steps=count, **options)
     options |= {**SAMPLING[net], **SHARED, "solver": "dpmpp-2m", "grid": "rho", "evals": EVALS}
     return partial(ss.load(folder / net).sample, count, label=0, **options)

@@ -35,24 +35,41 @@ def trained(name: str, images: np.ndarray, seconds: float, **options: object) ->
     return model, int(Run(SCRATCH / name).log.rows()[-1]["examples"])
 
 
-def beside_diffusers() -> list[Row]:
-    images, test = data.fashion()
+def race(name: str, images: np.ndarray, test: np.ndarray) -> list[Row]:
     judge, rows, lines, shown = Judge(test, COUNT), [], {"sigmaspace": {}, "diffusers": {}}, []
-    for name, seconds in [(name, seconds) for name in lines for seconds in (30, 300)]:
-        if name == "diffusers":
+    for program, seconds in [(program, seconds) for seconds in (30, 300) for program in lines]:
+        if program == "diffusers":
             samples, seen = peer.train_and_sample(images, seconds, COUNT, EVALS)
         else:
-            model, seen = trained(f"fashion-{seconds}", images, seconds)
+            model, seen = trained(f"{name}-{seconds}", images, seconds)
             samples = model.sample(COUNT, evals=EVALS)
-        rows.append(
-            {"Trained by": f"{name}, {seconds} s", "Images a second": f"{seen / seconds:.0f}", **judge(samples)}
-        )
-        lines[name][seconds] = float(rows[-1]["Frechet distance"])
+        rows.append({"Trained by": f"{program}, {seconds} s", "Images seen": f"{seen:,}", **judge(samples)})
+        lines[program][seconds] = float(rows[-1]["Frechet distance"])
         shown.append(samples[:16])
     real = torch.tensor(images[:COUNT])
-    plot("training", lines, "seconds of training", "Frechet distance in DINOv2's features")
-    contact_sheet(channels_last(torch.cat([*shown, real[:16]]), judge.codec), 16).save(PICTURES / "trained.png")
-    return [*rows, {"Trained by": "real training images", "Images a second": "", **judge(real)}]
+    plot(f"training-{name}", lines, "seconds of training", "Frechet distance in DINOv2's features")
+    contact_sheet(channels_last(torch.cat([*shown, real[:16]]), judge.codec), 16).save(PICTURES / f"trained-{name}.png")
+    return [*rows, {"Trained by": "real training images", "Images seen": "", **judge(real)}]
+
+
+def beside_diffusers() -> list[Row]:
+    return race("grey", *data.fashion())
+
+
+def in_colour() -> list[Row]:
+    return race("colour", *data.crops())
+
+
+def distilling(seconds: float = 300) -> list[Row]:
+    """The teacher is that of the race on grey images, if that has been run."""
+    images, test = data.fashion()
+    teacher = ss.train(images, SCRATCH / f"grey-{seconds}", minutes=seconds / 60, quiet=True)
+    student = ss.distill(teacher, out=SCRATCH / "distilled", minutes=seconds / 60, overwrite=True, quiet=True)
+    samples = {f"trained, {evals} NFE": teacher.sample(COUNT, evals=evals) for evals in (1, 2, 4)}
+    samples |= {f"distilled, {evals} NFE": student.sample(COUNT, evals=evals) for evals in (1, 2)}
+    judge, shown = Judge(test, COUNT), torch.cat([made[:16] for made in samples.values()])
+    contact_sheet(channels_last(shown, judge.codec), 16).save(PICTURES / "distilled.png")
+    return [{"Model": name, **judge(made)} for name, made in samples.items()]
 
 
 def defaults(seconds: float = 60, count: int = 500) -> list[Row]:
@@ -62,11 +79,9 @@ def defaults(seconds: float = 60, count: int = 500) -> list[Row]:
     models = {"the defaults": train("crops")[0]}
     chosen = Run(SCRATCH / "crops").stored()
     rate, width = chosen["settings"]["lr"], chosen["model"]["network"]["options"]["width"]
-    changes = {"lr": 2 * rate, "net": f"unet:width={width + 16}", "optimizer": "adam", "weight": "learned"}
+    changes = {"preconditioning": "edm", "lr": 2 * rate, "net": f"unet:width={2 * width},patch=2", "optimizer": "adam"}
     models |= {f"`--{flag} {value}`": train(f"crops-{flag}", **{flag: value})[0] for flag, value in changes.items()}
-    models["`--ema 0.15`"] = ss.load(SCRATCH / "crops", ema=0.15)
     samples = {f"sigmaspace, {name}": model.sample(count, evals=EVALS) for name, model in models.items()}
-    samples["diffusers"] = peer.train_and_sample(images, seconds, count, EVALS)[0]
     samples["real training images"] = torch.tensor(images[:count])
     return [{"Trained by": name, **judge(made)} for name, made in samples.items()]
 

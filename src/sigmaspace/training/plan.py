@@ -40,7 +40,7 @@ from sigmaspace.training.training_data import split
 
 DEFAULT_MINUTES = 10.0
 DEFAULT_HOLDOUT = {"holdout": 0.02, "most_held_out": 1000}
-NOMINAL_STEP_SECONDS = 0.1
+NOMINAL_STEP_SECONDS, FEWEST_PASSES_IN_A_STEP = 0.1, 48
 # Five minutes on two cores suit a network of this cost. More compute is split evenly between size and examples.
 REFERENCE_COMPUTE, REFERENCE_COST = 4.8e13, 8e7
 COMPILE_FROM_SECONDS = {"cpu": 1800, "cuda": 480}
@@ -108,7 +108,8 @@ def adapt(start: Model, source: Source, settings: Settings, device: torch.device
     if isinstance(objective := start.objective, Distillation):
         (seconds, compute), start.objective = _budget(settings, device, settings["precision"]), None
         training, _ = split(source, start.codec.format, settings, CPU)
-        student.prepare(start.to(device), objective, training, settings, compute / start.cost(), seconds)
+        passes = max(compute / start.cost(), FEWEST_PASSES_IN_A_STEP * (settings.get("steps") or 0))
+        student.prepare(start.to(device), objective, training, settings, passes, seconds)
     elif isinstance(source, student.NoData):
         raise InputError("Only `distill` can do without data. Give the data to train on.")
 

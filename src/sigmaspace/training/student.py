@@ -14,6 +14,7 @@ from sigmaspace.core.base_model import BaseModel
 from sigmaspace.data.gaps import as_column
 from sigmaspace.data.source import ArraySource, Source, as_dataset
 from sigmaspace.errors import InputError, notify
+from sigmaspace.maths import grids, solvers
 from sigmaspace.maths.batch import Batch
 from sigmaspace.maths.denoiser import sigma_range_of
 from sigmaspace.recipes.distillation import Distillation
@@ -78,16 +79,17 @@ def prepare(
     model.guidance, precision = None, settings["precision"]
     growth = (passes / REFERENCE_PASSES) ** 0.25
     steps = objective.teacher_steps or min(max(round(TEACHER_STEPS * growth), 3), MOST_TEACHER_STEPS)
-    teacher = model.sampler.changed(solver="unipc", grid="geometric", schedule="edm", steps=20)
+    teacher = replace(model.sampler, solver=solvers.UniPC(), grid=grids.Geometric(), steps=20)
     if can_be_calibrated(model):
-        teacher = replace(teacher, starts=model.sampler.starts)
+        if not isinstance(training, NoData) and not model.conditioners.from_data:
+            notify("This model has a mixture of its own and no conditions, so the data adds nothing to its teaching.")
     else:
         examples = _samples(model, training, precision, passes) if isinstance(training, NoData) else training
         if not isinstance(model.prior, MixturePrior):
             prior = MixturePrior(sigma_data=model.sigma_data, sigma_max=teacher.sigma_max)
             prior = mixture.within_budget(prior, model.codec.shape, examples, seconds, model.cost())
             model.prior = mixture.fitted(prior, examples, model.codec, model.conditioners, settings).to(model.device)
-        starts = Calibrator(model, precision, SHARE_FOR_STARTS * passes).starts(examples, teacher)
+        starts = Calibrator(model, precision, SHARE_FOR_STARTS * passes).starts(examples, replace(teacher, starts=()))
         teacher = replace(teacher, starts=starts)
     model.objective = objective = objective.completed(teacher.changed(steps=steps).narrowed())
     low, high = sigma_range_of(model.denoiser)
