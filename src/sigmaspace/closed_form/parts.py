@@ -44,11 +44,6 @@ class Fitted(nn.Module):
         self.fitted = of_sizes(sizes) if sizes else None
 
     @property
-    def options(self) -> dict[str, Any]:
-        """The constructor's arguments."""
-        return describe(self)["options"]
-
-    @property
     def density(self) -> ClosedForm:
         if self.fitted is None:
             raise InputError(f"This {type(self).__name__} is not fitted yet. Use the result of its `fit`.")
@@ -59,7 +54,7 @@ class Fitted(nn.Module):
         return self.fit_stream([examples])
 
     def fit_stream(self, batches: Iterable[Batch]) -> Self:
-        """As `fit`, for more examples than memory holds. The first batch should be the largest."""
+        # For more examples than memory holds. The first batch should be the largest.
         on_host = (
             Batch(y.float().cpu(), {name: values.cpu() for name, values in condition.items()})
             for y, condition, _ in batches
@@ -71,8 +66,7 @@ class Fitted(nn.Module):
         return self
 
     def changed(self, **options: Any) -> Self:
-        """A new one, unfitted, with some of the constructor's arguments replaced."""
-        return type(self)(**self.options | options)
+        return type(self)(**describe(self)["options"] | options)
 
     def __str__(self) -> str:
         if self.fitted is None:
@@ -126,8 +120,8 @@ class MixturePreconditioning(Fitted, Operator):
         D(x; sigma) = M + c_out F((x - M) / sigma, M / sigma_data; c_noise)
 
     EDM's skip is M for one isotropic Gaussian. c_out is the error of denoising each frequency
-    alone. Classes have their own weights of the components, and a vector or a paired image moves
-    the mean by linear regression. See Wang and Vastola 2024 (arXiv 2412.09726) for how much of a
+    alone. Classes have their own means and weights of the components, and a vector or a paired image
+    moves the mean by linear regression. See Wang and Vastola 2024 (arXiv 2412.09726) for how much of a
     network's early training this replaces.
 
     Args:
@@ -230,7 +224,7 @@ class MixturePrior(Fitted, Prior):
         return super().kl(y, noise, sigma, **condition)
 
     def is_hidden(self, sigma: float) -> bool:
-        """Whether the prior is isotropic at this noise level. The slack admits one that was rounded."""
+        # The slack admits a noise level that was rounded to float32, or as it is printed.
         return sigma > 0.999 * self.sigma_max
 
     def _flowed(self, x: Tensor, start: float, end: float, condition: Mapping[str, Tensor]) -> Tensor:

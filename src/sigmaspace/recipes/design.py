@@ -98,11 +98,9 @@ def default_sampler(sigma_range: tuple[float, float], finest: float = 0.0, eta: 
 
 def with_starts(sampler: Sampler, hiding: float) -> Sampler:
     """A few steps cannot afford the ends of the range. `hiding` is the noise level that hides the data."""
-    low, high, unit = sampler.sigma_min, sampler.sigma_max, START_FOR_A_STEP * hiding
-    rows = [(1, unit, unit), (3, 3 * unit, min(unit, 0.4)), (6, high, 0.15), (sampler.steps, high, low)]
-    return replace(
-        sampler, starts=[(steps, round(first, 4), round(min(last, first), 4) or low) for steps, first, last in rows]
-    )
+    low, high, unit = sampler.sigma_min, sampler.sigma_max, float(f"{START_FOR_A_STEP * hiding:.2g}")
+    rows = [(1, unit, unit), (3, 3 * unit, 0.4), (6, high, 0.15), (sampler.steps, high, low)]
+    return replace(sampler, starts=[(steps, first, min(last, first)) for steps, first, last in rows])
 
 
 def design(
@@ -167,7 +165,7 @@ def design(
     is_mixture = isinstance(prediction, MixturePreconditioning)
     # A mixture is not fitted yet, and would be saved again with each choice that held it.
     context["preconditioning"] = EDM(prediction.sigma_data) if is_mixture else prediction
-    log_normal = _log_normal(high, beside_a_mixture=is_mixture and not conditional) if data_sigma_max else {}
+    log_normal = log_normal_for(high, beside_a_mixture=is_mixture and not conditional) if data_sigma_max else {}
     if not variational:
         context["density"] = create("density", density or recipe.density or "log-normal", **context, **log_normal)
         context["weight"] = create("weight", weight or recipe.weight or "edm", **context)
@@ -187,12 +185,12 @@ def design(
     )
     if schedule is not None:
         sampler = replace(sampler, grid=paper_sampler.grid, schedule=process)
-    elif data_sigma_max and not (sigma_min or sigma_max):
-        sampler = with_starts(sampler, data_sigma_max)
+    elif not learned:
+        sampler = with_starts(sampler, data_sigma_max or sampler.sigma_max)
     return Design(process, prediction, objective, (low, high), sampler, paper_sampler)
 
 
-def _log_normal(sigma_max: float, beside_a_mixture: bool) -> dict[str, float]:
+def log_normal_for(sigma_max: float, beside_a_mixture: bool) -> dict[str, float]:
     low, high = FINEST_DETAIL, sigma_max
     if beside_a_mixture:
         high = min(max(MIXTURE_EXACT_FROM * sigma_max, LEAST_SIGMA_MAX), sigma_max)

@@ -45,11 +45,12 @@ def within_budget(part: Part, shape: tuple[int, ...], training: Source, seconds:
     size = math.prod(shape)
     each = FLOPS_FOR_A_VALUE * size + FLOPS_FOR_A_COORDINATE * min(size, 1024)
     affordable = min(max(SHARE_OF_THE_BUDGET * seconds * HOST_FLOPS / each, 4 * FEWEST_EXAMPLES), MOST_EXAMPLES)
+    given = describe(part)["options"]
     limits = {
         "examples": int(min(affordable, _available(training))),
         "flops": float(f"{max(SHARE_OF_THE_NETWORK * flops, LEAST_FLOPS):.2g}"),
     }
-    return part.changed(**{name: limit for name, limit in limits.items() if part.options[name] is None})
+    return part.changed(**{name: limit for name, limit in limits.items() if given[name] is None})
 
 
 def as_typed(part: Fitted) -> str:
@@ -60,7 +61,7 @@ def as_typed(part: Fitted) -> str:
 
 
 def fitted(part: Part, training: Source, codec: AnyCodec, conditioners: Conditioners, settings: Settings) -> Part:
-    count = int(min(part.options["examples"], _available(training)))
+    count = int(min(describe(part)["options"]["examples"], _available(training)))
     return part.fit_stream(_examples(training, count, codec, conditioners, settings["flip"]))
 
 

@@ -25,10 +25,11 @@ from sigmaspace.devices import (
 )
 from sigmaspace.errors import InputError
 from sigmaspace.maths import densities, preconditioning, schedules, weights
-from sigmaspace.maths.denoiser import Denoiser
+from sigmaspace.maths.denoiser import Denoiser, sigma_range_of
 from sigmaspace.maths.objectives import DenoisingLoss, Draws, Objective
 from sigmaspace.models.model import Model
 from sigmaspace.options.training import TrainOptions
+from sigmaspace.recipes.design import log_normal_for, with_starts
 from sigmaspace.recipes.distillation import Distillation
 from sigmaspace.training import student
 from sigmaspace.training.building import is_built_in, new_codec, new_model, require_croppable
@@ -104,6 +105,8 @@ def plan(
 def adapt(start: Model, source: Source, settings: Settings, device: torch.device) -> None:
     """Make a model that a run starts from ready for it."""
     start.objective = _objective_for(start, settings.get("objective"))
+    if can_be_calibrated(start) and not start.is_distilled:
+        _widen(start)
     _set_boost(start, settings)
     if isinstance(objective := start.objective, Distillation):
         (seconds, compute), start.objective = _budget(settings, device, settings["precision"]), None
@@ -112,6 +115,14 @@ def adapt(start: Model, source: Source, settings: Settings, device: torch.device
         student.prepare(start.to(device), objective, training, settings, passes, seconds)
     elif isinstance(source, student.NoData):
         raise InputError("Only `distill` can do without data. Give the data to train on.")
+
+
+def _widen(model: Model) -> None:
+    """A mixture of other data is not exact at high noise levels, so training and sampling must cover them again."""
+    loss, (_, high) = model.objective, sigma_range_of(model.denoiser)
+    if isinstance(loss, DenoisingLoss) and loss.density == densities.LogNormal(**log_normal_for(high, True)):
+        model.objective = DenoisingLoss(densities.LogNormal(**log_normal_for(high, False)), loss.weight)
+    model.saved_sampler = with_starts(model.sampler.changed(boost=1.0), high)
 
 
 def _budget(settings: Settings, device: torch.device, precision: str) -> tuple[float, float]:

@@ -12,7 +12,6 @@ from sigmaspace.data.pictures import channels_last, contact_sheet, stretched
 from sigmaspace.maths.grids import Geometric, Listed
 from sigmaspace.maths.solvers import DPMpp2M
 from sigmaspace.models.model import Model
-from sigmaspace.options.sampling import JobOptions
 
 PREVIEW_ELEMENTS = 2**15
 PREVIEW_STEPS = 14
@@ -31,8 +30,8 @@ def preview(model: Model, precision: str, condition: dict[str, Any]) -> Image.Im
         return picture(model.sample(preview_count(format), evals=1, condition=condition, precision=precision), format)
     if not isinstance(sampler.solver, DPMpp2M) or isinstance(sampler.grid, Listed):
         sampler = sampler.changed(solver=DPMpp2M(eta=1.0), grid=Geometric())
-    options: JobOptions = {"condition": condition, "guidance": 1, "precision": precision}
-    samples = model.sample(preview_count(format), sampler=sampler.changed(steps=PREVIEW_STEPS), **options)
+    sampler = sampler.changed(steps=PREVIEW_STEPS)
+    samples = model.sample(preview_count(format), sampler=sampler, condition=condition, guidance=1, precision=precision)
     return picture(samples, format)
 
 
