@@ -21,6 +21,7 @@ SMALL = {"net": "unet:width=8,multipliers=[1]", "batch": 16, "precision": "float
 SPECTRUM = Bands((1, 16, 16), torch.empty(0))
 #: From 70 grey levels in the coarsest band down to 2 in the finest.
 STDS = 70 / (1 + 10 * SPECTRUM.radius.float()) ** 1.3
+TWO_CONTRASTS = ss.GaussianMixture(torch.zeros(2, 1, 4, 4), stds=[0.1, 0.7])
 COVARIANCE = np.array([[1.0, 0.9], [0.9, 1.0]])
 
 
@@ -149,7 +150,7 @@ def test_a_model_with_no_mixture_refuses_a_boost(tmp_path):
 
 
 class Scaled(nn.Module):
-    """The network that gives a share of the exact correction, for pixels that are each -0.5 or 0.5."""
+    """The network that gives a share of the exact correction, for pictures of noise that is either faint or strong."""
 
     def __init__(self, preconditioning, share):
         super().__init__()
@@ -157,19 +158,22 @@ class Scaled(nn.Module):
 
     def forward(self, residual, c_noise, maps):
         sigma, skip = (4 * c_noise).exp()[:, None, None, None], maps / 2
-        exact = ((skip + sigma * residual) / 2 / sigma**2).tanh() / 2
+        exact = TWO_CONTRASTS(skip + sigma * residual, sigma.flatten())
         return self.share * (exact - skip) / self.mixture[0].c_out(sigma)
 
 
-@pytest.mark.parametrize(("share", "least", "most"), [(1.0, 1.0, 1.03), (0.8, 1.08, 1.3)])
+@pytest.mark.parametrize(("share", "least", "most"), [(1.0, 1.0, 1.03), (0.6, 1.3, 1.5)])
 def test_only_a_network_that_adds_too_little_is_boosted(share, least, most, tmp_path):
-    data = np.random.default_rng(0).choice([-1.0, 1.0], (4000, 1, 8, 8)).astype(np.float32)
-    model = train(data, tmp_path, steps=1, channel_axis="first", discrete=False, bounds=(None, None), **SMALL)
+    data, unchanged = (
+        TWO_CONTRASTS.sample(4000, seeded()).float().numpy(),
+        {"mean": 0, "std": 0.5, "channel_axis": "first"},
+    )
+    model = train(data, tmp_path, steps=1, preconditioning="mixture:components=1", **unchanged, **SMALL)
     model.denoiser.network = Scaled(model.denoiser.preconditioning, share)
     source = ss.data.source.ArraySource(ss.data.dataset.Dataset(data), np.arange(1000))
     found = Calibrator(model, "float32", 1e5).calibration(source, source, None)
     assert least <= found.boost <= most
-    assert 0.2 < found.starts[0][1] < 0.4  # where such a pixel's sign is in doubt
+    assert 0.2 < found.starts[0][1] < 0.7  # where the two kinds can still be told apart
 
 
 def test_the_fitted_sampler_is_printed_saved_and_the_same_after_a_stop(clothes, tmp_path, capsys):

@@ -25,7 +25,9 @@ class Imitation(ss.Objective):
 
 def test_a_wide_huber_loss_trains_as_the_squared_error_does_and_is_saved(parts):
     ours = train(VECTORS, "huber", objective="huber:delta=30", steps=20, **SMALL)
-    assert_close(ours.sample(8), train(VECTORS, "plain", steps=20, **SMALL).sample(8), rtol=0, atol=0.01)
+    assert_close(
+        ours.sample(8), train(VECTORS, "plain", objective="denoising", steps=20, **SMALL).sample(8), rtol=0, atol=0.01
+    )
     (row, *_), (plain, *_) = metrics(parts.home / "huber"), metrics(parts.home / "plain")
     assert float(row["squared_error"]) == pytest.approx(float(plain["loss"]), rel=1e-3)
     loaded = ss.load("huber", device="cpu")

@@ -44,7 +44,7 @@ class WithMoments(ss.preconditioning.EDM):
 
 @pytest.mark.parametrize("version", [1, 2])
 def test_a_model_that_never_learnt_the_null_class_is_not_asked_for_it(tmp_path, version):
-    train(VECTORS, tmp_path, labels=LABELS, label_dropout=0, **BRIEF)
+    train(VECTORS, tmp_path, labels=LABELS, label_dropout=0, preconditioning="edm", **BRIEF)
     if version == 1:  # which has the fact only among the run's settings
         description, weights = tensorfile.read(tmp_path / "model.safetensors", "model")
         record = json.loads((tmp_path / "run.json").read_text())

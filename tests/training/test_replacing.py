@@ -209,7 +209,9 @@ def test_a_report_does_not_replace_a_users_page(earlier, refused):
 
 
 def test_a_run_in_which_no_step_is_finite_is_an_error(monkeypatch):
-    monkeypatch.setattr(ss.networks.MLP, "forward", lambda self, x, *_: self.passthrough.gain.bias * x * math.nan)
+    monkeypatch.setattr(
+        ss.networks.MLP, "forward", lambda self, x, *_, **maps: self.passthrough.gain.bias * x * math.nan
+    )
     monkeypatch.setattr("sigmaspace.training.monitor.preview", lambda *_: Image.new("L", (1, 1)))
     with pytest.raises(ss.InputError, match="nothing was learnt"):
         train(VECTORS, "run", steps=3, **SMALL)

@@ -100,7 +100,7 @@ def test_minutes_add_up_over_restarts(tmp_path):
     train(VECTORS, tmp_path)
     seconds = [float(row["seconds"]) for row in metrics(tmp_path)]
     assert seconds == sorted(seconds)
-    assert first < 3 <= seconds[-1]
+    assert first < 0.97 * 3 <= seconds[-1]  # the rest is for fitting the sampler
 
 
 def test_a_larger_budget_goes_on_from_before_the_rate_fell(tmp_path):

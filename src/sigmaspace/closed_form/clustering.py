@@ -1,4 +1,4 @@
-"""Fitting a mixture to points: k-means, a few rounds of hard EM, and then PCA in each cluster."""
+"""Fitting a mixture to points: k-means, a few rounds of stochastic EM, and then PCA in each cluster."""
 
 import torch
 from torch import Tensor
@@ -8,6 +8,8 @@ from sigmaspace.closed_form.components import Components
 #: Clusters are found in this many principal components, where each has this rank.
 CLUSTERING_DIMENSIONS, CLUSTERING_RANK = 96, 12
 K_MEANS_ROUNDS, EM_ROUNDS = 8, 3
+#: Clusters in so few dimensions overlap, and take more rounds to widen from the cells of k-means.
+FEW_DIMENSIONS, EM_ROUNDS_IN_FEW = 32, 12
 FEWEST_IN_A_CLUSTER = 8
 LEAST_VARIANCE = 1e-6
 ROWS_AT_A_TIME = 1024
@@ -23,9 +25,9 @@ def clusters(u: Tensor, labels: Tensor, count: int, generator: torch.Generator) 
     # What the truncation hid counts as noise, without which a narrow cluster would claim no new point.
     sigma = float(variances[-1].sqrt()) if len(directions) < u.shape[1] else 0.02
     assigned = _k_means(z, labels if 2 * int(labels.max()) < count else torch.zeros_like(labels), count)
-    for _ in range(EM_ROUNDS):
+    for _ in range(EM_ROUNDS if u.shape[1] > FEW_DIMENSIONS else EM_ROUNDS_IN_FEW):
         components, weights = fit_components(z, assigned, CLUSTERING_RANK, generator), log_weights(assigned, labels)
-        assigned = likeliest(components, z, sigma, weights, labels, least=FEWEST_IN_A_CLUSTER)
+        assigned = _best(posterior_draws(components, z, sigma, weights[labels], generator), FEWEST_IN_A_CLUSTER)
     return assigned
 
 
@@ -39,13 +41,19 @@ def _k_means(z: Tensor, labels: Tensor, count: int) -> Tensor:
     return _best(closeness, FEWEST_IN_A_CLUSTER)
 
 
-def likeliest(components: Components, u: Tensor, sigma: float, weights: Tensor, labels: Tensor, least: int) -> Tensor:
-    """The component that each point most likely came from, among those that get at least `least` points."""
+def posterior_draws(
+    components: Components, u: Tensor, sigma: float, weights: Tensor, generator: torch.Generator
+) -> Tensor:
+    """Scores [N, K] whose largest in each row is a draw of the component that the point came from (the Gumbel trick).
+
+    Taking the likeliest instead would cut off the tails of components that overlap, and leave the density lumpy.
+    """
     parts = [components.log_densities(rows, u.new_full((1,), sigma)) for rows in u.split(ROWS_AT_A_TIME)]
-    return _best(torch.cat(parts) + weights[labels], least)
+    return torch.cat(parts) + weights - torch.rand(weights.shape, generator=generator).log_().neg_().log_()
 
 
 def _best(scores: Tensor, least: int) -> Tensor:
+    """Each row's best column, among those that get at least `least` rows."""
     best = scores.max(1).indices
     sizes = best.bincount(minlength=scores.shape[1])
     return best if sizes.min() >= least else scores[:, sizes >= min(least, int(sizes.max()))].max(1).indices

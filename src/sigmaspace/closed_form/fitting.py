@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from sigmaspace.closed_form.clustering import LEAST_VARIANCE, clusters, fit_components, likeliest, log_weights
+from sigmaspace.closed_form.clustering import LEAST_VARIANCE, clusters, fit_components, log_weights, posterior_draws
 from sigmaspace.closed_form.components import Components
 from sigmaspace.closed_form.conditional import ClosedForm, ConditionalDensity, Regression
 from sigmaspace.closed_form.density import SPECTRUM_BINS, MixtureDensity
@@ -19,12 +19,12 @@ from sigmaspace.maths.batch import Batch
 
 MOST_COORDINATES, FEW_COORDINATES = 1024, 128
 MOST_COMPONENTS, MOST_RANK, MOST_ELEMENTS = 160, 64, 2**23
-#: Components start with at least the first count of examples each. Fewer are tried until each has the second.
+#: Components start with at least the first count of examples each. Where trials are slow, they end at the second.
 EXAMPLES_IN_A_COMPONENT = 64, 400
 HELD_OUT_SHARE, MOST_HELD_OUT = 0.1, 1024
 MOST_FOR_A_GAUSSIAN = 20_000
-#: The likelihood is taken with this much noise, since finer detail is the network's work.
-SCORING_SIGMA = 0.1
+#: The likelihood is taken with this much noise. In an image, finer detail is the network's work.
+SCORING_SIGMA = {"grid": 0.1, "vector": 0.02}
 #: An estimate from few examples is pulled towards its fallback, which counts as this many.
 PRIOR_EXAMPLES = 16
 #: A condition is used if its linear prediction explains this share of the held-out variance.
@@ -84,7 +84,8 @@ def _fit_mixture(first: Batch, others: Iterator[Batch], limits: Limits) -> Mixtu
     mean, square = sums / len(points)
     centre, spectrum = _shrunk(origin + mean, square - mean**2, len(points), bands.index)
     classes = int(label.max()) + 1 if label.any() else 0
-    best = Search(points.add_((origin - centre)[leading]), label, classes, spectrum[leading]).best(limits)
+    sigma = SCORING_SIGMA["grid" if first.y.ndim > 2 else "vector"]
+    best = Search(points.add_((origin - centre)[leading]), label, classes, spectrum[leading], sigma).best(limits)
 
     count, rank, size = best.components.directions.shape
     density = MixtureDensity(bands.shape, size, count, rank, classes)
@@ -140,11 +141,19 @@ def _histogram(spectrum: Tensor) -> Tensor:
 
 
 class Candidate(NamedTuple):
-    """`gain` is the held-out log likelihood, in nats for an example, over that of independent coordinates."""
+    """`gains` are the held-out examples' log likelihoods, over those under independent coordinates."""
 
-    gain: float
+    gains: Tensor
     components: Components
     log_weights: Tensor
+
+    @property
+    def gain(self) -> float:
+        return float(self.gains.mean())
+
+    def is_near(self, best: "Candidate") -> bool:
+        """Whether it is within one standard error."""
+        return best.gain - self.gain <= float((best.gains - self.gains).std(correction=0)) / len(self.gains) ** 0.5
 
 
 @dataclass
@@ -155,6 +164,7 @@ class Search:
     labels: Tensor
     classes: int
     spectrum: Tensor
+    sigma: float
 
     def __post_init__(self) -> None:
         self.generator, count = torch.Generator().manual_seed(0), _held_out_count(len(self.points))
@@ -162,10 +172,13 @@ class Search:
         self.labels, self.held_labels = self.labels[:-count], self.labels[-count:]
 
     def best(self, limits: Limits) -> Candidate:
+        """The one with the fewest components among those that the held-out points cannot tell from the best."""
         elements = min(limits.flops / 4, MOST_ELEMENTS)
         candidates = [*self._gaussians(elements, limits.rank)] if limits.components in (None, 1) else []
         candidates += self._mixtures(elements, limits) if limits.components != 1 else []
-        return max(candidates, key=lambda candidate: candidate.gain)
+        best = max(candidates, key=lambda candidate: candidate.gain)
+        near = [candidate for candidate in candidates if candidate.is_near(best)]
+        return min(near, key=lambda candidate: (len(candidate.components.means), -candidate.gain))
 
     def _gaussians(self, elements: float, rank: int | None) -> Iterator[Candidate]:
         """One Gaussian of full rank, on more and more coordinates for as long as that helps."""
@@ -191,7 +204,7 @@ class Search:
             rank = limits.rank or min(max(count // components // 4, min(size, 8)), MOST_RANK)
             found = [self._fitted(assigned, width, rank) for width in sorted({size, min(size, FEW_COORDINATES)})]
             yield (best := max(found, key=lambda candidate: candidate.gain))
-            if limits.components or best.gain < gain or count / components >= enough:
+            if limits.components or best.gain < gain or (count / components >= enough and size > FEW_COORDINATES):
                 return
             gain, components = best.gain, components // 3
 
@@ -199,12 +212,13 @@ class Search:
         """The fit to as many of the points as are `assigned`."""
         components = fit_components(self.points[: len(assigned), :width], assigned, rank, self.generator)
         weights, u = log_weights(assigned, self.labels[: len(assigned)], self.classes), self.held_out[:, :width]
-        _correct_variances(components, u, likeliest(components, u, SCORING_SIGMA, weights, self.held_labels, least=0))
-        noisy = u + SCORING_SIGMA * self.noise[:, :width]
-        mixed = components.log_densities(noisy, u.new_full((1,), SCORING_SIGMA)) + weights[self.held_labels]
-        variance = self.spectrum[:width] + SCORING_SIGMA**2
+        draws = posterior_draws(components, u, self.sigma, weights[self.held_labels], self.generator)
+        _correct_variances(components, u, draws.max(1).indices)
+        noisy = u + self.sigma * self.noise[:, :width]
+        mixed = components.log_densities(noisy, u.new_full((1,), self.sigma)) + weights[self.held_labels]
+        variance = self.spectrum[:width] + self.sigma**2
         independent = -(noisy**2 / variance + (2 * math.pi * variance).log()).sum(1) / 2
-        return Candidate(float((mixed.logsumexp(1) - independent).mean()), components, weights)
+        return Candidate(mixed.logsumexp(1) - independent, components, weights)
 
     @property
     def noise(self) -> Tensor:

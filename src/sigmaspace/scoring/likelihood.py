@@ -185,7 +185,8 @@ def _identity(estimator: Bound | ODELikelihood, *choices: Any) -> str | None:
 def _chunk(examples: ScoredData) -> int:
     """How many examples are drawn for at a time. A GPU takes more, up to an eighth of its batch, for the float64."""
     shape = examples.model.codec.shape
-    return max(CHUNK_ELEMENTS // math.prod(shape), batch_size(examples.device, shape) // 8, 1)
+    on_a_gpu = batch_size(examples.device, shape) // 8 if examples.device.type == "cuda" else 1
+    return max(CHUNK_ELEMENTS // math.prod(shape), on_a_gpu, 1)
 
 
 def _draw_enough(

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
@@ -55,14 +56,22 @@ def training_batches(source: Source, model: BaseModel, settings: Settings, first
         for step in itertools.count(first_step):
             yield whole.rows(devices.send(torch.from_numpy(indices(step)), device))
     for raw in source.batches(settings["batch"], settings["seed"], first_step, slice(share.start, share.stop)):
-        try:
+        with naming_new_classes(source):
             batch = encoded(raw, model.codec, model.conditioners, device)
-        except UnknownClass as error:
-            raise InputError(f"{name}.batches gave a new class. Define its `class_names`. {error}") from error
         if len(batch.y) != len(share):
             raise InputError(f"{name}.batches gave {len(batch.y)} examples, where its `share` has {len(share)}.")
         yield batch
     raise InputError(f"{name}.batches came to an end. It must go on for as long as training does.")
+
+
+@contextmanager
+def naming_new_classes(source: Source) -> Iterator[None]:
+    try:
+        yield
+    except UnknownClass as error:
+        raise InputError(
+            f"{type(source).__name__}.batches gave a new class. Define its `class_names`. {error}"
+        ) from error
 
 
 def _resident(source: ArraySource, model: BaseModel) -> Batch | None:

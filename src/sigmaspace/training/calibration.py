@@ -10,6 +10,7 @@ from torch import Tensor
 from sigmaspace.closed_form.parts import MixturePreconditioning, MixturePrior
 from sigmaspace.core.base_model import BaseModel
 from sigmaspace.core.evaluator import Evaluator
+from sigmaspace.data.conditioners.base import LABEL
 from sigmaspace.data.source import ArraySource, Source, checked
 from sigmaspace.devices import send
 from sigmaspace.maths.batch import Batch
@@ -28,6 +29,7 @@ ELEMENTS_FOR_GAINS = 2**13
 STDS_FOR_LOG_STEPS = 0.72
 #: From this many steps, sampling covers the whole range.
 STEPS_FOR_THE_WHOLE_RANGE = 1000
+LOW_START = 0.1
 TRIAL_BOOST, MOST_BOOST, TRIAL_STEPS = 1.25, 1.5, 10
 #: Fewer examples than the first count could not tell one boost from another.
 FEWEST_FOR_A_BOOST, MOST_FOR_A_BOOST = 64, 512
@@ -69,21 +71,23 @@ class Calibrator:
         starts = self.starts(training, self.model.sampler)
         return Calibration(starts, boost or self._boost(held_out, replace(self.model.sampler, starts=starts)))
 
+    @torch.no_grad()
     def starts(self, training: Source, sampler: Sampler) -> Starts:
         """Steps are spent where the network gains on the mixture, which can be sampled exactly above that.
 
         The gain is |M - y|^2 - |D - y|^2, and is summarised by its mean and its standard deviation over ln(sigma).
-        A network that has gained nothing leaves the sampler as it is.
+        Without any gain the mixture is as good as the network, and sampling starts low.
         """
         low, high, batch = sampler.sigma_min, sampler.sigma_max, self._encoded(training.head(self._count_for_gains))
         sigmas = Geometric()(LEVELS, min(max(LOWEST_LEVEL, low), high / 10), high)[:-1]
         gains = torch.tensor([self._gain(batch, float(sigma)) for sigma in sigmas], dtype=torch.float64)
-        if not gains.sum() > 0:
-            return sampler.starts
-        shares, logs = gains / gains.sum(), sigmas.log()
+        logs = sigmas.log()
+        shares = gains / gains.sum() if gains.sum() > 0 else (-((logs - math.log(LOW_START)) ** 2)).softmax(0)
         mean = float(shares @ logs)
         std = max(float(shares @ (logs - mean) ** 2) ** 0.5, 1.0)
-        one_step = _rounded(math.exp(mean))
+        # A last step from high up shrinks the spread, which matters more in a table than the mixture's small errors do.
+        is_table = len(self.model.codec.shape) == 1 and not set(self.model.conditioners.from_data) - {LABEL}
+        one_step = _rounded(min(math.exp(mean), LOW_START) if is_table else math.exp(mean))
         first = _rounded(min(math.exp(mean + STDS_FOR_LOG_STEPS * math.log(sampler.steps) * std), high))
         return (1, one_step, one_step), (sampler.steps, first, low), (STEPS_FOR_THE_WHOLE_RANGE, high, low)
 
@@ -93,10 +97,11 @@ class Calibrator:
         return int(min(max(self.passes / 2 / LEVELS, FEWEST_FOR_GAINS), most))
 
     def _gain(self, batch: Batch, sigma: float) -> float:
-        """It equals |D - M|^2 if D is exact. The lesser of the two leaves out both an error of D's and luck."""
+        """It is lowered by two standard errors, and to |D - M|^2, which it equals if D is exact."""
         ours, mixtures = self._denoised(batch, sigma)
-        gain = (mixtures - batch.y).square().mean() - (ours - batch.y).square().mean()
-        return float(gain.minimum((ours - mixtures).square().mean()).clamp(min=0))
+        gains = flat((mixtures - batch.y).square() - (ours - batch.y).square()).mean(1)
+        sure = gains.mean() - 2 * gains.std() / len(gains) ** 0.5
+        return float(sure.minimum((ours - mixtures).square().mean()).clamp(min=0).nan_to_num(0))
 
     def _boost(self, held_out: Source | None, sampler: Sampler) -> float:
         """The largest boost at which samples have no more structure beyond the mixture's than held-out examples do.

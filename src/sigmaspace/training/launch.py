@@ -112,7 +112,7 @@ def train(data: Any = None, out: str | os.PathLike[str] | None = None, **options
             model.codec = model.codec.with_format(
                 model.codec.format.admitting(dataset.examples).resizing(dataset.resample)
             )
-        elif stored and fresh:
+        elif stored and fresh and not start:
             fit_again(model, training, dataset, settings)
         model.has_null_condition = settings["label_dropout"] > 0 or not dataset.condition_names
 

@@ -15,7 +15,7 @@ from sigmaspace.maths.batch import Batch
 from sigmaspace.maths.tensors import per_example
 from sigmaspace.registry import as_text, describe
 from sigmaspace.training.augmentation import moved
-from sigmaspace.training.batches import encoded, for_denoiser
+from sigmaspace.training.batches import encoded, for_denoiser, naming_new_classes
 from sigmaspace.training.settings import Settings
 
 Part = TypeVar("Part", bound=Fitted)
@@ -24,7 +24,7 @@ Part = TypeVar("Part", bound=Fitted)
 HOST_FLOPS, SHARE_OF_THE_BUDGET = 8e10, 0.1
 #: Its operations for each example: for each value, with reading and transforms, and for each leading coordinate.
 FLOPS_FOR_A_VALUE, FLOPS_FOR_A_COORDINATE = 400, 3000
-FEWEST_EXAMPLES, MOST_EXAMPLES = 64, 2**16
+FEWEST_EXAMPLES, MOST_EXAMPLES = 32, 2**16
 #: Fitting takes its examples in batches of about this many values.
 BATCH_ELEMENTS = 2**22
 #: An evaluation of the mixture may cost this share of the network's, or else this many operations.
@@ -44,7 +44,7 @@ def within_budget(part: Part, shape: tuple[int, ...], training: Source, seconds:
     """The part with the limits that it lacks, for a run of these nominal seconds and a network of this cost."""
     size = math.prod(shape)
     each = FLOPS_FOR_A_VALUE * size + FLOPS_FOR_A_COORDINATE * min(size, 1024)
-    affordable = min(max(SHARE_OF_THE_BUDGET * seconds * HOST_FLOPS / each, 4 * FEWEST_EXAMPLES), MOST_EXAMPLES)
+    affordable = min(max(SHARE_OF_THE_BUDGET * seconds * HOST_FLOPS / each, 8 * FEWEST_EXAMPLES), MOST_EXAMPLES)
     given = describe(part)["options"]
     limits = {
         "examples": int(min(affordable, _available(training))),
@@ -62,7 +62,8 @@ def as_typed(part: Fitted) -> str:
 
 def fitted(part: Part, training: Source, codec: AnyCodec, conditioners: Conditioners, settings: Settings) -> Part:
     count = int(min(describe(part)["options"]["examples"], _available(training)))
-    return part.fit_stream(_examples(training, count, codec, conditioners, settings["flip"]))
+    with naming_new_classes(training):
+        return part.fit_stream(_examples(training, count, codec, conditioners, settings["flip"]))
 
 
 def _available(training: Source) -> float:
