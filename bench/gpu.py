@@ -45,10 +45,12 @@ class Meter:
         self.waits, self.marks = waits, list[tuple[float, float, int]]()
 
     def mark(self, steps: float) -> None:
-        self.marks.append((steps, time.perf_counter(), sum("synchroniz" in str(one.message) for one in self.waits)))
+        self.marks.append((steps, time.perf_counter(), len(self.waits)))
 
     def result(self, examples_in_a_step: float) -> str:
-        steps, seconds, waits = (last - first for first, last in zip(self.marks[0], self.marks[-1], strict=True))
+        (first, began, start), (last, ended, end) = self.marks[0], self.marks[-1]
+        steps, seconds = last - first, ended - began
+        waits = sum("synchroniz" in str(one.message) for one in self.waits[start:end])
         return f"{steps * examples_in_a_step / seconds:,.0f} ({waits / steps:.2g})"
 
 

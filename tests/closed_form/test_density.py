@@ -118,6 +118,14 @@ def test_the_mean_follows_a_condition_and_a_null_one_gives_the_marginal(argument
     assert (fit.skip(x, sigma, **{argument: 0 * condition[:8]}) - 0.65 / 1.65 * x).square().mean().sqrt() < 0.05
 
 
+def test_a_condition_at_its_mean_is_not_taken_for_a_null_one():
+    dose = torch.tensor([-1.0, 0.0, 1.0]).repeat(500)[:, None]
+    y, values = dose + 0.1 * torch.randn(1500, 1, generator=seeded()), torch.cat([dose, torch.ones_like(dose)], dim=1)
+    fit = ss.MixturePreconditioning().fit(ss.Batch(y, {"values": values}))
+    given, null = fit.skip(torch.ones(2, 1), torch.ones(2), values=torch.tensor([[0.0, 1.0], [0.0, 0.0]]))[:, 0]
+    assert (float(given), float(null)) == pytest.approx((0.01 / 1.01, 0.677 / 1.677), abs=0.02)
+
+
 def test_the_mixture_does_not_grow_with_the_size_of_an_image():
     random = np.random.default_rng(0)
     batches = (ss.Batch(torch.from_numpy(random.normal(size=(40, 3, 256, 256)).astype("f4"))) for _ in range(2))

@@ -1,5 +1,6 @@
 """The mixture as a run's default, and the sampler that is fitted to it."""
 
+import itertools
 import json
 from importlib.resources import files
 
@@ -94,6 +95,17 @@ def test_the_mixture_of_a_small_data_set_copies_none_of_it(count, clothes, tmp_p
     model = train(clothes[:count], tmp_path, steps=1, **SMALL)
     result = ss.evaluate(model, clothes[:count], held_out=clothes[-400:], features="values", evals=1, quiet=True)
     assert not result.memorising.flagged
+
+
+def test_a_stream_that_repeats_itself_is_not_copied_and_may_hold_a_bad_example(clothes, tmp_path):
+    class Cycling(ss.Source):
+        def batches(self, size, seed, first_step, share):
+            for step in itertools.count(first_step):
+                rows = step * size + np.arange(size)
+                yield ss.Batch(np.where(rows[:, None, None] == 4500, np.nan, clothes[rows % 100] / 255)).rows(share)
+
+    model = train(Cycling(), tmp_path, steps=1, preconditioning="mixture:examples=8000", **SMALL)
+    assert model.prior.density.sizes["components"] == 1
 
 
 def test_a_network_of_the_users_own_gets_edms_input(tmp_path):

@@ -170,11 +170,11 @@ def test_noise_that_threads_draw_keeps_each_seeds_stream(gpu, monkeypatch):
         assert all(torch.equal(noise[seed].cpu(), torch.randn(3, 32, 32, generator=generator)) for noise in found)
 
 
-@pytest.mark.parametrize(("gigabytes", "count"), [(8, 2), (24, 8), (80, 26)])
+@pytest.mark.parametrize(("gigabytes", "count"), [(8, 2), (24, 8), (80, 10)])
 def test_batches_follow_the_devices_memory(gigabytes, count, monkeypatch):
     monkeypatch.setattr("sigmaspace.devices.memory", lambda device: gigabytes * 2**30)
-    assert batch_size(CUDA, (3, 512, 512)) == count
-    assert batch_size(CUDA, (3, 512, 512), gradients=True) == max(count // 8, 1)
+    assert batch_size(CUDA, (3, 512, 512)) == batch_size(CUDA, (1, 512, 512)) == count
+    assert batch_size(CUDA, (3, 512, 512), gradients=True) == max(gigabytes // 24, 1)
 
 
 @pytest.mark.parametrize(

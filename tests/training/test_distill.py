@@ -72,6 +72,15 @@ def test_a_run_resumes_is_extended_and_is_repeated_from_its_config(teacher, tmp_
     assert not torch.equal(longer.sample(4), whole.sample(4))
 
 
+def test_the_teachers_options_need_not_be_given_again_and_cannot_change(teacher, tmp_path):
+    ss.distill(teacher, out=tmp_path, steps=2, teacher_steps=5, **QUIET)
+    assert ss.distill(teacher, out=tmp_path, steps=3, **QUIET).objective.teacher_steps == 5
+    with pytest.raises(ss.InputError, match="another --teacher-steps"):
+        ss.distill(teacher, out=tmp_path, teacher_steps=4, **QUIET)
+    with pytest.raises(ss.InputError, match="`distill` did not start"):
+        ss.distill(teacher, out=teacher, **QUIET)
+
+
 def test_a_run_that_was_killed_before_its_first_checkpoint_starts_again(teacher, tmp_path):
     whole = ss.distill(teacher, out=tmp_path, steps=4, **QUIET)
     for path in tmp_path.rglob("*.safetensors"):

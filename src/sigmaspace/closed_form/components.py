@@ -57,9 +57,11 @@ class Components(nn.Module):
 
     def sample(self, noise: Tensor, sigma: float, chosen: Tensor) -> Tensor:
         """m_k + (C_k + sigma^2 I)^(1/2) noise, for the component that is `chosen` [B] for each row."""
-        directions, across = self.directions[chosen], (self.floors[chosen, None] + sigma**2).sqrt()
-        excess = ((self.variances[chosen] + sigma**2).sqrt() - across) * (directions @ noise[..., None])[..., 0]
-        return self.means[chosen] + across * noise + (excess[:, None] @ directions)[:, 0]
+        directions, across = self.directions.flatten(0, 1), (self.floors[:, None] + sigma**2).sqrt()
+        # A mask picks the component, since a copy of its directions for each row could outgrow the memory.
+        is_chosen = chosen[:, None] == torch.arange(len(self.means), device=chosen.device)
+        excess = (is_chosen[..., None] * ((self.variances + sigma**2).sqrt() - across)).flatten(1)
+        return self.means[chosen] + across[chosen] * noise + (excess * (noise @ directions.T)) @ directions
 
     def _terms(self, u: Tensor, sigma: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The log densities, 1 / (r_k + sigma^2), and what the directions take off (u - m_k) / (r_k + sigma^2)."""

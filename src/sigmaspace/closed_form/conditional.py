@@ -28,11 +28,13 @@ class Regression(Constant):
         filters: the matrix of each frequency, [frequencies, maps, channels].
         slopes: what each value adds to each predicted coordinate, [values, predicted].
         predicted: the indices of those coordinates.
+        used: which values the examples had. An augmentation's labels are not among them.
     """
 
     filters: Tensor
     slopes: Tensor
     predicted: Tensor
+    used: Tensor
 
     def __init__(self, shape: Sequence[int], maps: int, values: int) -> None:
         super().__init__()
@@ -40,6 +42,7 @@ class Regression(Constant):
         self.register_buffer("predicted", self._basis(shape[0]).radius.argsort(stable=True)[:MOST_PREDICTED].clone())
         self.register_buffer("filters", torch.zeros(math.prod(shape[1:]), maps, shape[0]))
         self.register_buffer("slopes", torch.zeros(values, len(self.predicted)))
+        self.register_buffer("used", torch.zeros(values, dtype=torch.bool))
 
     @classmethod
     def fit(cls, examples: Batch) -> "Regression | None":
@@ -55,6 +58,7 @@ class Regression(Constant):
                 pairs = ((one - one.mean(0))[:, rings == ring].flatten(0, 1) for one in (inputs, targets))
                 fit.filters[rings == ring] = _ridge(*pairs)
         if fit.values:
+            fit.used.copy_((values != 0).any(0))
             remainder = fit._basis(y.shape[1]).analyse(y - fit(y, **condition))[:, fit.predicted]
             fit.slopes.copy_(_ridge(values.float() - values.float().mean(0), remainder - remainder.mean(0)))
         return fit if fit.maps or fit.values else None
@@ -67,6 +71,15 @@ class Regression(Constant):
         if self.values and values is not None:
             u = u.index_add(1, self.predicted, values.to(x) @ self.slopes)
         return self._basis(self.shape[0]).synthesise(u)
+
+    def is_given(self, x: Tensor, maps: Tensor | None = None, values: Tensor | None = None, **others: Tensor) -> Tensor:
+        """Whether each example has a condition, [B]. A null one is all zeros."""
+        given = torch.zeros_like(x.flatten(1)[:, 0], dtype=torch.bool)
+        if self.maps and maps is not None:
+            given = given | (maps != 0).flatten(1).any(1)
+        if self.values and values is not None:
+            given = given | ((values != 0) & self.used).any(1)
+        return given
 
     def _basis(self, channels: int) -> Bands:
         return Bands((channels, *self.shape[1:]), torch.empty(0))
@@ -86,7 +99,7 @@ def _ridge(inputs: Tensor, targets: Tensor) -> Tensor:
 class ConditionalDensity(Constant):
     """p(x | condition) is the `residual` density at x less the regression's prediction.
 
-    A null condition predicts nothing at all, and its examples have the `marginal` density.
+    Examples with a null condition have the `marginal` density.
     """
 
     def __init__(self, regression: Regression, residual: MixtureDensity, marginal: MixtureDensity) -> None:
@@ -101,24 +114,25 @@ class ConditionalDensity(Constant):
     def score(self, x: Tensor, sigma: Tensor, **condition: Tensor) -> Tensor:
         mean = self.regression(x, **condition)
         given = self.residual.score(x - mean, sigma, **condition)
-        return _either(mean, given, self.marginal.score(x, sigma, **condition))
+        return _either(self.regression.is_given(x, **condition), given, self.marginal.score(x, sigma, **condition))
 
     def log_prob(self, x: Tensor, sigma: Tensor, **condition: Tensor) -> Tensor:
         mean = self.regression(x, **condition)
         given = self.residual.log_prob(x - mean, sigma, **condition)
-        return _either(mean, given, self.marginal.log_prob(x, sigma, **condition))
+        return _either(self.regression.is_given(x, **condition), given, self.marginal.log_prob(x, sigma, **condition))
 
     def sample(self, noise: Tensor, sigma: float, uniform: Tensor, **condition: Tensor) -> Tensor:
         mean = self.regression(noise, **condition)
         given = mean + self.residual.sample(noise, sigma, uniform, **condition)
-        return _either(mean, given, self.marginal.sample(noise, sigma, uniform, **condition))
+        null = self.marginal.sample(noise, sigma, uniform, **condition)
+        return _either(self.regression.is_given(noise, **condition), given, null)
 
     def gaussian_error(self, sigma: Tensor) -> Tensor:
         return self.marginal.gaussian_error(sigma)
 
 
-def _either(mean: Tensor, given: Tensor, null: Tensor) -> Tensor:
-    return given.where(per_example((mean != 0).flatten(1).any(1), given), null)
+def _either(is_given: Tensor, given: Tensor, null: Tensor) -> Tensor:
+    return given.where(per_example(is_given, given), null)
 
 
 ClosedForm = MixtureDensity | ConditionalDensity

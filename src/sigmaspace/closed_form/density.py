@@ -75,7 +75,7 @@ class MixtureDensity(Constant):
         """The gradient of ln p(x; sigma). By Tweedie's formula, the exact denoiser is x + sigma^2 times this."""
         u, (log_weights, shift) = self._bands.analyse(x) - self.centre, self._of_class(label)
         mixed = self.components.score(u.index_select(1, self.leading) - shift, sigma, log_weights)
-        return self._bands.synthesise((-u / (self.spectrum + sigma[:, None] ** 2)).index_copy(1, self.leading, mixed))
+        return self._bands.synthesise(self._with_leading(-u / (self.spectrum + sigma[:, None] ** 2), mixed))
 
     def log_prob(self, x: Tensor, sigma: Tensor, label: Tensor | None = None, **others: Tensor) -> Tensor:
         """ln p(x; sigma), [B]."""
@@ -83,7 +83,7 @@ class MixtureDensity(Constant):
         independent = -(u**2 / variance + (2 * math.pi * variance).log()) / 2
         log_weights, shift = self._of_class(label)
         mixed = self.components.log_densities(u.index_select(1, self.leading) - shift, sigma) + log_weights
-        return independent.index_fill(1, self.leading, 0).sum(1) + mixed.logsumexp(1)
+        return self._with_leading(independent, torch.zeros_like(u[:, : len(self.leading)])).sum(1) + mixed.logsumexp(1)
 
     def sample(
         self, noise: Tensor, sigma: float, uniform: Tensor, label: Tensor | None = None, **others: Tensor
@@ -92,7 +92,7 @@ class MixtureDensity(Constant):
         white, (log_weights, shift) = self._bands.analyse(noise), self._of_class(label)
         chosen = (log_weights.exp().cumsum(-1)[..., :-1] < uniform[:, None]).sum(1)
         mixed = self.components.sample(white[:, self.leading], sigma, chosen) + shift
-        u = (white * (self.spectrum + sigma**2).sqrt()).index_copy(1, self.leading, mixed)
+        u = self._with_leading(white * (self.spectrum + sigma**2).sqrt(), mixed)
         return self._bands.synthesise(u + self.centre)
 
     def gaussian_error(self, sigma: Tensor) -> Tensor:
@@ -103,6 +103,9 @@ class MixtureDensity(Constant):
     @property
     def _bands(self) -> Bands:
         return Bands(self.shape, self.rotation)
+
+    def _with_leading(self, u: Tensor, values: Tensor) -> Tensor:
+        return u.scatter(1, self.leading.expand_as(values), values)
 
     def _of_class(self, label: Tensor | None) -> tuple[Tensor, Tensor]:
         """The log weights and the shift. A class that the fit never saw counts as none."""

@@ -61,11 +61,13 @@ class Graphed:
 
     def _first_replay(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         try:
-            with torch.cuda.device(next(iter(inputs.values())).device):
+            # A capture that fails does not go back to the stream that it left.
+            with torch.cuda.device(next(iter(inputs.values())).device), torch.cuda.stream(torch.cuda.current_stream()):
                 self.graph = self._recorded(inputs)
             return self.outputs
         except RuntimeError as error:
             reason, self.failed = shorten(str(error), 200), True
+        torch.clear_autocast_cache()  # which holds weights whose rounding was captured, and never run
         result = self.function(**inputs)  # raises an error that was not the graph's fault
         notify(f"A CUDA graph failed, so the work goes on without it. --no-cuda-graphs skips the attempt. {reason}")
         return result

@@ -51,7 +51,7 @@ def _unet(shape: Sequence[int], flops: float, pixelwise: bool, corrects: bool) -
         width = _width_for(UNet, shape, flops, options)
         useful = 8 if corrects else 32 if patch > 1 else 10 if pixelwise else 64
         # A larger patch would hold more values than the first U-Net level has channels.
-        if width >= useful or channels * (2 * patch) ** len(size) > 64 or _cells(size, patch) <= 256:
+        if width >= useful or channels * (2 * patch) ** len(size) > 64 or _cells(size, patch) < 256:
             break
     if width > 128:
         options |= {"blocks": 2, "attention": 1}

@@ -80,6 +80,9 @@ Conditions: TypeAlias = Annotated[
 Size: TypeAlias = Annotated[
     int | str | None, Option("Resize and centre-crop images to this side, or to HEIGHTxWIDTH.", metavar="SIZE")
 ]
+Crop: TypeAlias = Annotated[
+    int | str | None, Option("Train on random patches of this side, or of HEIGHTxWIDTH.", metavar="SIZE")
+]
 Features: TypeAlias = Annotated[
     str | Callable[[Tensor], Tensor] | None,
     Option(

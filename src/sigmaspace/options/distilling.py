@@ -25,6 +25,7 @@ class TeacherOptions(TypedDict, total=False):
 class SourceOptions(TypedDict, total=False):
     labels: common.Labels
     condition: common.Conditions
+    crop: common.Crop
     plugin: common.Plugins
 
 

@@ -90,9 +90,7 @@ class DataOptions(TypedDict, total=False):
             "images, and area for deeper ones."
         ),
     ]
-    crop: Annotated[
-        int | str | None, Option("Train on random patches of this side, or of HEIGHTxWIDTH.", metavar="SIZE")
-    ]
+    crop: common.Crop
     channels: Annotated[
         int | None,
         Option("Read images with 1, 3 or 4 channels. Default: 1 if all are grey, and otherwise 3.", inherited=True),

@@ -82,6 +82,8 @@ class SamplingJob:
         denoiser = quickest(model, self.precision, count * self.sampler.steps * (cost or 1), options.get("compile"))
         denoiser = boosted(denoiser, self.sampler.boost)
         self.evaluator = Evaluator.of(model, self.precision, options.get("batch"), gradients=self.guiding.passes > 1)
+        if self.guiding.wrappers and "batch" not in options and model.device.type != "cpu":
+            self.evaluator = replace(self.evaluator, batch=max(self.evaluator.batch // 2, 1))  # guidance may double it
         batch = min(self.evaluator.batch, count)
         repeated = count // batch * self.sampler.steps >= FEWEST_CALLS_FOR_A_GRAPH
         graphs = options.get("cuda_graphs", None if repeated and cost else False)

@@ -59,11 +59,15 @@ def can_be_calibrated(model: BaseModel) -> bool:
 
 @dataclass
 class Calibrator:
-    """It takes about so many forward `passes`, and draws the same random numbers each time."""
+    """It takes about so many forward `passes`, and draws the same random numbers each time.
+
+    A mixture is `inherited` if it came with a model that was trained on other data.
+    """
 
     model: BaseModel
     precision: str
     passes: float
+    inherited: bool = False
 
     @torch.no_grad()
     def calibration(self, training: Source, held_out: Source | None, boost: float | None) -> Calibration:
@@ -87,7 +91,7 @@ class Calibrator:
         std = max(float(shares @ (logs - mean) ** 2) ** 0.5, 1.0)
         # A last step from high up shrinks the spread, which matters more in a table than the mixture's small errors do.
         is_table = len(self.model.codec.shape) == 1 and not set(self.model.conditioners.from_data) - {LABEL}
-        one_step = _rounded(min(math.exp(mean), LOW_START) if is_table else math.exp(mean))
+        one_step = _rounded(min(math.exp(mean), LOW_START) if is_table and not self.inherited else math.exp(mean))
         first = _rounded(min(math.exp(mean + STDS_FOR_LOG_STEPS * math.log(sampler.steps) * std), high))
         return (1, one_step, one_step), (sampler.steps, first, low), (STEPS_FOR_THE_WHOLE_RANGE, high, low)
 

@@ -2,13 +2,16 @@
 
 import copy
 import os
+from pathlib import Path
 from typing import Any, Unpack
 
+from sigmaspace.errors import InputError
 from sigmaspace.models.model import Model
-from sigmaspace.options.declaration import accepts
+from sigmaspace.options.declaration import accepts, flag_for
 from sigmaspace.options.distilling import DistillOptions
-from sigmaspace.registry import as_text, is_registered
+from sigmaspace.registry import as_text, is_registered, parse
 from sigmaspace.training.launch import train
+from sigmaspace.training.run_folder import Run
 from sigmaspace.training.student import NoData
 
 
@@ -33,5 +36,18 @@ def distill(
     paths = {name: chosen.pop(name) for name in ("sigma_max", "teacher_steps") if name in chosen}
     network = getattr(getattr(model, "denoiser", None), "network", None)
     own_network = {} if network is None or is_registered(network) else {"net": copy.deepcopy(network)}
-    objective = as_text({"name": "distillation", "options": paths})
+    earlier = None if out is None or options.get("overwrite") else _earlier_paths(Run(Path(out)), paths)
+    objective = as_text({"name": "distillation", "options": paths if earlier is None else earlier})
     return train(NoData() if data is None else data, out, init=model, objective=objective, **own_network, **chosen)
+
+
+def _earlier_paths(run: Run, paths: dict[str, Any]) -> dict[str, Any] | None:
+    """The teacher's options that a run was started with, which need not be given again."""
+    if not run.wrote(run.record):
+        return None
+    objective, remedy = parse(str(run.stored()["asked"].get("objective"))), "Choose another place, or pass --overwrite."
+    if objective["name"] != "distillation":
+        raise InputError(f"{run.folder} holds a run that `distill` did not start. {remedy}")
+    if changed := [flag_for(name) for name, value in paths.items() if objective["options"].get(name) != value]:
+        raise InputError(f"{run.folder} was started with another {changed[0]}. Remove that flag. {remedy}")
+    return objective["options"]

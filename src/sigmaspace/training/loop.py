@@ -73,7 +73,7 @@ class Loop:
                 decayed, (now, stopping) = is_decaying(done), self._agreed()
                 if (done := spent(settings, trainer.steps, now)) >= 1:
                     self._read()
-                    self._calibrate()
+                    self._calibrate(now, decayed)
                 if first:
                     self._write(now, before, done, decayed, stopping)
                 if done >= 1 and not trainer.has_learnt:
@@ -94,12 +94,19 @@ class Loop:
         now, asked = cluster.all_reduce(torch.tensor(mine, dtype=torch.float64)).tolist()
         return now, asked > 0
 
-    def _calibrate(self) -> None:
+    def _calibrate(self, now: float, decaying: bool) -> None:
         trainer, settings = self.trainer, self.trainer.settings
         if settings.get("calibrates") and trainer.has_learnt:
-            passes = closing_share(settings) * PASSES_IN_A_STEP * trainer.steps * settings["batch"]
-            calibrator, boost = Calibrator(trainer.ema.average, settings["precision"], passes), settings.get("boost")
-            found = cluster.on_rank_zero(lambda: calibrator.calibration(self.training, self.held_out, boost))
+            # One process does this alone. A budget in steps gives one result for any count of them.
+            examples = trainer.steps * (len(trainer.share) if settings.get("minutes") else settings["batch"])
+            passes, boost = closing_share(settings) * PASSES_IN_A_STEP * examples, settings.get("boost")
+            calibrator = Calibrator(trainer.ema.average, settings["precision"], passes, "init" in settings)
+            try:
+                found = cluster.on_rank_zero(lambda: calibrator.calibration(self.training, self.held_out, boost))
+            except BaseException:
+                if cluster.rank() == 0:  # the model is sound without it
+                    self._save(now, decaying, plateau=False)
+                raise
             trainer.adopt(Calibration(*found))
 
     def _read(self) -> None:

@@ -23,7 +23,7 @@ def micro_batch(model: Model, precision: str) -> int:
 
     def keep(tensor: Tensor) -> Tensor:
         kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
-        return tensor
+        return tensor.detach()  # or the autograd graph would never be freed, and a CUDA graph could not be captured
 
     def needed(count: int) -> int:
         kept.clear()

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import TypeVar
 
 import torch
+from torch import Tensor
 
 from sigmaspace.closed_form.parts import Fitted
 from sigmaspace.data.conditioners.base import Conditioners
@@ -27,6 +28,7 @@ FLOPS_FOR_A_VALUE, FLOPS_FOR_A_COORDINATE = 400, 3000
 FEWEST_EXAMPLES, MOST_EXAMPLES = 32, 2**16
 #: Fitting takes its examples in batches of about this many values.
 BATCH_ELEMENTS = 2**22
+MOST_VALUES_EQUAL_BY_CHANCE = 64
 #: An evaluation of the mixture may cost this share of the network's, or else this many operations.
 SHARE_OF_THE_NETWORK, LEAST_FLOPS = 0.5, 2e7
 
@@ -77,11 +79,23 @@ def _available(training: Source) -> float:
 def _examples(training: Source, count: int, codec: AnyCodec, conditioners: Conditioners, flip: bool) -> Iterator[Batch]:
     """Examples as training will see them, but for its augmentations. They are the same for every seed."""
     generator, size = torch.Generator().manual_seed(0), max(BATCH_ELEMENTS // math.prod(codec.format.shape), 64)
-    size = min(size, count)
+    size, seen = min(size, count), set[int]()
     for done, raw in zip(range(0, count, size), training.batches(size, 0, 0, slice(0, size)), strict=False):
         batch = encoded(raw, codec, conditioners, CPU).rows(slice(count - done))
+        batch = batch if isinstance(training, ArraySource) else batch.rows(_usable(batch.y, seen))
+        if done and not len(batch.y):
+            return
         batch = batch._replace(y=codec.dequantise(batch.y, generator))
         if flip:
             flipped = torch.rand(len(batch.y), generator=generator) < 0.5
             batch = moved(batch, conditioners, lambda x: x.flip(-1).where(per_example(flipped, x), x))  # noqa: B023 (used at once)
         yield for_denoiser(batch, conditioners)
+
+
+def _usable(y: Tensor, seen: set[int]) -> Tensor:
+    """A stream's examples that are finite, and not among those `seen`. Small ones may be equal by chance."""
+    usable = y.flatten(1).isfinite().all(1)
+    for index, example in enumerate(y.numpy() if y[0].numel() > MOST_VALUES_EQUAL_BY_CHANCE else ()):
+        usable[index] &= (key := hash(example.tobytes())) not in seen
+        seen.add(key)
+    return usable

@@ -109,6 +109,7 @@ def _samples(model: BaseModel, source: NoData, precision: str, passes: float) ->
         count,
         Conditioning(model, dict(drawn.condition)),
         evals=EVALS_FOR_A_SAMPLE,
+        solver="unipc" if model.sampler.solver.cost != 1 else None,
         seed=FIRST_SEED,
         precision=precision,
         tuned=False,

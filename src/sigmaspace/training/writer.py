@@ -35,7 +35,7 @@ class Writer:
         """Write the tensors as they are now, and call `then` once the file is whole."""
         self.check(most_pending=MOST_PENDING - 1)
         previous = self.pending[-1] if self.pending else None
-        kept = {name: tensor.detach().clone() for name, tensor in tensors.items()} if self.thread else tensors
+        kept = {name: _copy(tensor.detach()) for name, tensor in tensors.items()} if self.thread else tensors
 
         def work() -> None:
             if previous:
@@ -56,3 +56,8 @@ class Writer:
     def close(self) -> None:
         if self.thread:
             self.thread.shutdown()
+
+
+def _copy(tensor: Tensor) -> Tensor:
+    """CUDA queues a copy on the device, for the other thread to fetch. MPS cannot be used from two threads."""
+    return tensor.clone() if tensor.is_cuda else tensor.to("cpu", copy=True)
