@@ -99,7 +99,7 @@ def default_sampler(sigma_range: tuple[float, float], finest: float = 0.0, eta: 
 def with_starts(sampler: Sampler, hiding: float) -> Sampler:
     """A few steps cannot afford the ends of the range. `hiding` is the noise level that hides the data."""
     low, high, unit = sampler.sigma_min, sampler.sigma_max, float(f"{START_FOR_A_STEP * hiding:.2g}")
-    rows = [(1, unit, unit), (3, 3 * unit, 0.4), (6, high, 0.15), (sampler.steps, high, low)]
+    rows = [(1, unit, unit), (3, 3 * unit, 0.4), (6, high, 0.15), (max(sampler.steps, 20), high, low)]
     return replace(sampler, starts=[(steps, first, min(last, first)) for steps, first, last in rows])
 
 

@@ -16,7 +16,7 @@ from sigmaspace.devices import send
 from sigmaspace.maths.batch import Batch
 from sigmaspace.maths.grids import Geometric
 from sigmaspace.maths.tensors import flat
-from sigmaspace.recipes.sampler import Sampler, Starts
+from sigmaspace.recipes.sampler import FEW_STEPS, Sampler, Starts
 from sigmaspace.sampling.conditioning import Conditioning
 from sigmaspace.sampling.job import SamplingJob
 from sigmaspace.training.batches import encoded, for_denoiser
@@ -46,7 +46,7 @@ class Calibration(NamedTuple):
     boost: float
 
     def __str__(self) -> str:
-        (_, one_step, _), (steps, first, _), *_ = self.starts
+        (_, one_step, _), _, (steps, first, _), _ = self.starts
         start = f"Sampling starts from the mixture at sigma {one_step:g} for one step, and at {first:g} for {steps:g}"
         return f"{start}, with --boost {self.boost:g}."
 
@@ -92,8 +92,11 @@ class Calibrator:
         # A last step from high up shrinks the spread, which matters more in a table than the mixture's small errors do.
         is_table = len(self.model.codec.shape) == 1 and not set(self.model.conditioners.from_data) - {LABEL}
         one_step = _rounded(min(math.exp(mean), LOW_START) if is_table and not self.inherited else math.exp(mean))
-        first = _rounded(min(math.exp(mean + STDS_FOR_LOG_STEPS * math.log(sampler.steps) * std), high))
-        return (1, one_step, one_step), (sampler.steps, first, low), (STEPS_FOR_THE_WHOLE_RANGE, high, low)
+        usual = min(max(sampler.steps, 2 * FEW_STEPS), STEPS_FOR_THE_WHOLE_RANGE // 2)
+        first = _rounded(min(math.exp(mean + STDS_FOR_LOG_STEPS * math.log(usual) * std), high))
+        few = _rounded(one_step * (max(first, one_step) / one_step) ** math.log(FEW_STEPS, usual))
+        rows = (1, one_step, one_step), (FEW_STEPS, few, one_step / FEW_STEPS), (usual, first, low)
+        return *rows, (STEPS_FOR_THE_WHOLE_RANGE, high, low)
 
     @property
     def _count_for_gains(self) -> int:
