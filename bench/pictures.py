@@ -42,7 +42,7 @@ def sheet(name: str, title: str, rows: Rows) -> None:
 
 
 def sampling(model: ss.Model) -> None:
-    rows = {f"{evals} NFE": model.sample(label=CLOTHES, evals=evals, solver="dpmpp-2m") for evals in (3, 5, 10, 20, 40)}
+    rows = {f"{evals} NFE": model.sample(label=CLOTHES, evals=evals) for evals in (1, 2, 4, 10, 20)}
     sheet("nfe", "The same seeds with more function evaluations", rows)
 
     rows = {f"weight {weight}": model.sample(COLUMNS, label="sandal", guidance=weight) for weight in (0, 1, 2, 4)}

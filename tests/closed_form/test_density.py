@@ -105,6 +105,14 @@ def test_each_class_has_its_own_mean_even_under_one_gaussian():
     assert_close(means, torch.tensor([[-0.3], [0.3], [0.0]]).expand(3, 4), rtol=0, atol=0.07)
 
 
+def test_classes_of_a_few_examples_that_lie_far_apart_are_drawn_apart():
+    labels, generator = torch.arange(60) % 2, seeded()
+    y = 0.1 * torch.randn(60, 4, generator=generator) + labels[:, None]
+    fit, noise = ss.MixturePrior().fit(ss.Batch(y, {"label": labels})), torch.randn(500, 4, generator=generator)
+    x = fit.sample(noise, 0.01, lambda like: torch.randn(like.shape, generator=generator), label=torch.ones(500).long())
+    assert (x - 1).abs().median() < 0.1
+
+
 @pytest.mark.parametrize("argument", ["values", "maps"])
 def test_the_mean_follows_a_condition_and_a_null_one_gives_the_marginal(argument):
     generator = seeded()

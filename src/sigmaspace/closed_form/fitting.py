@@ -9,7 +9,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from sigmaspace.closed_form.clustering import LEAST_VARIANCE, clusters, fit_components, log_weights, posterior_draws
+from sigmaspace.closed_form.clustering import (
+    FEWEST_IN_A_CLUSTER,
+    LEAST_VARIANCE,
+    clusters,
+    fit_components,
+    log_weights,
+    posterior_draws,
+)
 from sigmaspace.closed_form.components import Components
 from sigmaspace.closed_form.conditional import ClosedForm, ConditionalDensity, Regression
 from sigmaspace.closed_form.density import SPECTRUM_BINS, MixtureDensity
@@ -24,7 +31,7 @@ EXAMPLES_IN_A_COMPONENT = 64, 400
 HELD_OUT_SHARE, MOST_HELD_OUT = 0.1, 1024
 MOST_FOR_A_GAUSSIAN = 20_000
 #: The likelihood is taken with this much noise. In an image, finer detail is the network's work.
-SCORING_SIGMA = {"grid": 0.1, "vector": 0.02}
+SCORING_SIGMA = {"grid": 0.3, "vector": 0.02}
 #: An estimate from few examples is pulled towards its fallback, which counts as this many.
 PRIOR_EXAMPLES = 16
 #: A condition is used if its linear prediction explains this share of the held-out variance.
@@ -172,13 +179,14 @@ class Search:
         self.labels, self.held_labels = self.labels[:-count], self.labels[-count:]
 
     def best(self, limits: Limits) -> Candidate:
-        """The one with the fewest components among those that the held-out points cannot tell from the best."""
+        """The likeliest, or else a single Gaussian that the held-out points cannot tell from it."""
         elements = min(limits.flops / 4, MOST_ELEMENTS)
         candidates = [*self._gaussians(elements, limits.rank)] if limits.components in (None, 1) else []
         candidates += self._mixtures(elements, limits) if limits.components != 1 else []
+        candidates += self._by_class(elements, limits.rank) if not limits.components else []
         best = max(candidates, key=lambda candidate: candidate.gain)
         near = [candidate for candidate in candidates if candidate.is_near(best)]
-        return min(near, key=lambda candidate: (len(candidate.components.means), -candidate.gain))
+        return min(near, key=lambda candidate: (len(candidate.components.means) > 1, -candidate.gain))
 
     def _gaussians(self, elements: float, rank: int | None) -> Iterator[Candidate]:
         """One Gaussian of full rank, on more and more coordinates for as long as that helps."""
@@ -201,12 +209,28 @@ class Search:
         components = limits.components or int(min(affordable, count / fewest, MOST_COMPONENTS))
         while components > 1:
             assigned = clusters(self.points, self.labels, components, self.generator)
-            rank = limits.rank or min(max(count // components // 4, min(size, 8)), MOST_RANK)
-            found = [self._fitted(assigned, width, rank) for width in sorted({size, min(size, FEW_COORDINATES)})]
-            yield (best := max(found, key=lambda candidate: candidate.gain))
+            yield (best := self._of_clusters(assigned, limits.rank or self._rank(components)))
             if limits.components or best.gain < gain or (count / components >= enough and size > FEW_COORDINATES):
                 return
             gain, components = best.gain, components // 3
+
+    def _by_class(self, elements: float, rank: int | None) -> Iterator[Candidate]:
+        """A Gaussian for each class, which there may be too few examples for clustering to find. Rare ones share."""
+        sizes = self.labels.bincount()
+        groups, assigned = self.labels.where(sizes[self.labels] >= FEWEST_IN_A_CLUSTER, sizes.argmax()).unique(
+            return_inverse=True
+        )
+        if 1 < len(groups) <= MOST_COMPONENTS:
+            affordable = max(int(elements / self.points.shape[1] / len(groups)), 1)
+            yield self._of_clusters(assigned, rank or min(self._rank(len(groups)), affordable))
+
+    def _rank(self, components: int) -> int:
+        return min(max(len(self.points) // components // 4, 8), MOST_RANK)
+
+    def _of_clusters(self, assigned: Tensor, rank: int) -> Candidate:
+        size = self.points.shape[1]
+        found = [self._fitted(assigned, width, rank) for width in sorted({size, min(size, FEW_COORDINATES)})]
+        return max(found, key=lambda candidate: candidate.gain)
 
     def _fitted(self, assigned: Tensor, width: int, rank: int) -> Candidate:
         """The fit to as many of the points as are `assigned`."""

@@ -122,8 +122,8 @@ def design(
     """A recipe with some choices replaced.
 
     `data_sigma_max` is the noise level that hides the data, or None for the paper's constants. Sampling
-    stops at `finest` by default. `conditional` says that there are conditions other than a class, which may
-    matter at any noise level. A given schedule brings its own range, density and grid.
+    stops at `finest` by default. `conditional` says that there are conditions that a mixture may not
+    capture, which can matter at any noise level. A given schedule brings its own range, density and grid.
     """
     if name not in RECIPES:
         raise InputError(f"There is no recipe named '{name}'. Choose from: {', '.join(RECIPES)}.")

@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from sigmaspace import registry
+from sigmaspace.closed_form.fitting import MOST_COMPONENTS
 from sigmaspace.closed_form.parts import Fitted, MixturePreconditioning
 from sigmaspace.data.codec import SIGMA_DATA, Codec, as_tensor
 from sigmaspace.data.conditioners import Augmentation, Conditioner
@@ -157,7 +158,7 @@ def new_model(
         settings["recipe"],
         None if settings["paper"] else hiding,
         finest=_finest_visible(codec, y),
-        conditional=bool(set(data.condition_names) - {LABEL}),
+        conditional=bool(set(data.condition_names) - {LABEL}) or len(data.classes) > MOST_COMPONENTS,
         support=codec.support,
         **overrides,
     )
