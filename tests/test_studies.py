@@ -87,7 +87,7 @@ def test_the_distance_sees_texture():
 def test_models_are_compared_on_data(run, refused, trained, pictures, tmp_path):
     np.save(tmp_path / "data.npy", pictures)
     untrained = tmp_path / "$\\untrained$"
-    ss.train(pictures, untrained, steps=1, net="unet:width=16", quiet=True)
+    ss.train(pictures, untrained, steps=1, net="unet:width=16", preconditioning="edm", quiet=True)
     assert "--data" in refused("study", trained, untrained, "--out", tmp_path / "study")
     run("study", trained, untrained, "--data", tmp_path / "data.npy", "--out", tmp_path / "study")
     with (tmp_path / "study/quality.csv").open() as file:

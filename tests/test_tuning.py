@@ -135,6 +135,8 @@ def test_sampling_finds_a_stored_sampler_and_falls_back_for_another_purpose(own_
 
 def test_an_interrupted_tuning_goes_on_and_a_second_budget_reuses_the_teachers(own_run, monkeypatch):
     model, solve, taught = ss.load(own_run), SamplingJob.integrate, []
+    del model.prior  # since a mixture's teachers begin where each budget does
+    model.prior = ss.priors.Isotropic()
 
     def counting(sampling, rows, *arguments, trajectory=False):
         taught.extend([rows.start] * trajectory)

@@ -174,7 +174,7 @@ class Scaled(nn.Module):
         return self.share * (exact - skip) / self.mixture[0].c_out(sigma)
 
 
-@pytest.mark.parametrize(("share", "least", "most"), [(1.0, 1.0, 1.03), (0.6, 1.3, 1.5)])
+@pytest.mark.parametrize(("share", "least", "most"), [(1.0, 1.0, 1.03), (0.3, 1.3, 1.5)])
 def test_only_a_network_that_adds_too_little_is_boosted(share, least, most, tmp_path):
     data, unchanged = (
         TWO_CONTRASTS.sample(4000, seeded()).float().numpy(),

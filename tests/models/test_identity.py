@@ -11,12 +11,14 @@ from sigmaspace.core.identity import digest, identify
 
 def test_every_weight_and_every_choice_tells_models_apart(trained):
     model = ss.load(trained, device="cpu")
-    others = [copy.deepcopy(model) for _ in range(3)]
+    others = [copy.deepcopy(model) for _ in range(4)]
     max(others[0].parameters(), key=torch.numel)[1] += 1e-3  # in neither the first slice nor the last
     others[1].codec = replace(model.codec, mean=(3.0,))
-    others[2].denoiser.preconditioning = ss.preconditioning.EDM(sigma_data=0.4)
+    others[2].denoiser.preconditioning.density.components.means[-1, -1] += 1e-3
+    del others[3].denoiser.preconditioning
+    others[3].denoiser.preconditioning = ss.preconditioning.EDM(sigma_data=0.4)
     assert identify(model) == identify(ss.load(trained, device="cpu"))
-    assert len({identify(one) for one in (model, *others)}) == 4
+    assert len({identify(one) for one in (model, *others)}) == 5
 
 
 def test_a_mixture_is_known_by_its_components_and_code_with_no_name_is_not_known():

@@ -96,7 +96,8 @@ def test_guidance_acts_only_in_its_interval_and_against_a_different_guide(traine
     model = ss.load(trained)
 
     def sample(**options):
-        return model.sample(4, label="dark", steps=8, precision="float32", **options).float()
+        top = model.sampler.sigma_max  # where guided sampling starts
+        return model.sample(4, label="dark", steps=8, sigma_max=top, precision="float32", **options).float()
 
     assert (sample(guidance=4) - sample()).abs().max() > 2
     assert_close(sample(guidance=4, interval=(1e3, 1e4)), sample(), rtol=0, atol=0)

@@ -59,12 +59,15 @@ def _best(scores: Tensor, least: int) -> Tensor:
     return best if sizes.min() >= least else scores[:, sizes >= min(least, int(sizes.max()))].max(1).indices
 
 
-def log_weights(assigned: Tensor, labels: Tensor, classes: int | None = None) -> Tensor:
-    """The log of each cluster's share of each class, and last of all points. One made-up point keeps it finite."""
+def log_weights(assigned: Tensor, labels: Tensor, classes: int | None = None, smoothing: float = 1.0) -> Tensor:
+    """The log of each cluster's share of each class, and last of all points.
+
+    Each class counts `smoothing` further points, which are spread as all points are.
+    """
     rows = int(labels.max()) + 1 if classes is None else classes
     counts = torch.zeros(max(rows, 1), int(assigned.max()) + 1)
     overall = counts.index_put_((labels, assigned), torch.ones(()), accumulate=True).sum(0) / len(assigned)
-    return torch.cat([counts[:rows] + overall, overall[None]]).log().log_softmax(1)
+    return torch.cat([counts[:rows] + smoothing * overall, overall[None]]).log().log_softmax(1)
 
 
 def fit_components(u: Tensor, assigned: Tensor, rank: int, generator: torch.Generator) -> Components:

@@ -34,6 +34,8 @@ MOST_FOR_A_GAUSSIAN = 20_000
 SCORING_SIGMA = {"grid": 0.3, "vector": 0.02}
 #: An estimate from few examples is pulled towards its fallback, which counts as this many.
 PRIOR_EXAMPLES = 16
+#: A class borrows next to nothing from the others, since a sample that starts in another class's component stays there.
+CLASS_SMOOTHING = 1e-3
 #: A condition is used if its linear prediction explains this share of the held-out variance.
 LEAST_EXPLAINED = 0.02
 
@@ -235,7 +237,8 @@ class Search:
     def _fitted(self, assigned: Tensor, width: int, rank: int) -> Candidate:
         """The fit to as many of the points as are `assigned`."""
         components = fit_components(self.points[: len(assigned), :width], assigned, rank, self.generator)
-        weights, u = log_weights(assigned, self.labels[: len(assigned)], self.classes), self.held_out[:, :width]
+        weights = log_weights(assigned, self.labels[: len(assigned)], self.classes, CLASS_SMOOTHING)
+        u = self.held_out[:, :width]
         draws = posterior_draws(components, u, self.sigma, weights[self.held_labels], self.generator)
         _correct_variances(components, u, draws.max(1).indices)
         noisy = u + self.sigma * self.noise[:, :width]

@@ -82,7 +82,7 @@ class Fitted(nn.Module):
         arguments = tuple(_like(one, like) if torch.is_tensor(one) else one for one in (x, *arguments))
         condition = {name: send(values, like.device) for name, values in condition.items()}
         # Its log densities are small differences of large sums, which a rounded product would spoil.
-        mixed = torch.is_autocast_enabled(kind := like.device.type)
+        mixed = (kind := like.device.type) != "meta" and torch.is_autocast_enabled(kind)
         with torch.autocast(kind, enabled=False) if mixed else nullcontext(), cuda_kernels(like.device, tf32=False):
             return to_like(getattr(self.density, method)(*arguments, **condition), x)
 

@@ -52,7 +52,7 @@ def export(model: Model, out: str | os.PathLike[str], **options: Unpack[ExportOp
         _write_program(plain, path)
     elif path.is_file() or path.suffix.lower() in (".pt", ".pth", ".onnx", ".ckpt", ".bin"):
         raise InputError(f"{path} is not a .safetensors file, a .pt2 file or a folder, which are what can be exported.")
-    elif isinstance(model.prior, MixturePrior):
+    elif isinstance(model.codec, Codec) and isinstance(model.prior, MixturePrior):
         raise InputError("diffusers has no place for a mixture. Train with --net diffusers --paper, or export a .pt2.")
     elif not isinstance(model.codec, Codec) or not isinstance(model.prior, Isotropic):
         raise InputError("diffusers has no place for a codec or a prior of your own. Export a .safetensors file.")

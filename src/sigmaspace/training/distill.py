@@ -10,7 +10,7 @@ from sigmaspace.models.model import Model
 from sigmaspace.options.declaration import accepts, flag_for
 from sigmaspace.options.distilling import DistillOptions
 from sigmaspace.registry import as_text, is_registered, parse
-from sigmaspace.training.launch import train
+from sigmaspace.training import launch
 from sigmaspace.training.run_folder import Run
 from sigmaspace.training.student import NoData
 
@@ -33,12 +33,13 @@ def distill(
         out: the run's folder.
     """
     chosen: dict[str, Any] = {"snapshots": 0, "holdout": 0, **options}
-    paths = {name: chosen.pop(name) for name in ("sigma_max", "teacher_steps") if name in chosen}
+    paths: dict[str, Any] = {name: chosen.pop(name) for name in ("sigma_max", "teacher_steps") if name in chosen}
     network = getattr(getattr(model, "denoiser", None), "network", None)
     own_network = {} if network is None or is_registered(network) else {"net": copy.deepcopy(network)}
     earlier = None if out is None or options.get("overwrite") else _earlier_paths(Run(Path(out)), paths)
     objective = as_text({"name": "distillation", "options": paths if earlier is None else earlier})
-    return train(NoData() if data is None else data, out, init=model, objective=objective, **own_network, **chosen)
+    data = NoData() if data is None else data
+    return launch.train(data, out, init=model, objective=objective, **own_network, **chosen)
 
 
 def _earlier_paths(run: Run, paths: dict[str, Any]) -> dict[str, Any] | None:

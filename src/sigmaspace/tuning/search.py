@@ -67,7 +67,8 @@ class Search:
         self.run(solver, sigmas, slice(self.fitted))
         levels = sigmas[:-1].tolist()
         grid = grids.Listed(levels)
-        tuned = Sampler(solver.fitted, grid, schedules.EDM(), levels[-1], levels[0], len(levels), self.clamp)
+        lowest = levels[-1] if levels[1:] else levels[0] / 2  # even one step needs a range
+        tuned = Sampler(solver.fitted, grid, schedules.EDM(), lowest, levels[0], len(levels), self.clamp)
         held_out = slice(self.fitted, len(self.teachers))
         ours, *theirs = (
             self.teachers[held_out].fidelity(self.run(sampler.solver, sampler.sigmas, held_out))
