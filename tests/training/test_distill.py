@@ -114,7 +114,9 @@ def test_an_imported_checkpoint_is_distilled_from_the_command_line(run, tmp_path
     np.save(tmp_path / "images.npy", tiny.IMAGES)
     for name, data in {"with": [tmp_path / "images.npy"], "without": []}.items():
         run("distill", tmp_path / "ddpm", *data, "--out", tmp_path / name, "--steps", 2, "--teacher-steps", 3)
-        assert "1 NFE" in run("sample", tmp_path / name, "--evals", 1, "--out", tmp_path / f"{name}.npy")
+        said = run("sample", tmp_path / name, "--evals", 1, "--out", tmp_path / f"{name}.npy")
+        assert "1 NFE" in said
+        assert "--sigma-max" not in said  # which a distilled model refuses
         model = json.loads((tmp_path / name / "run.json").read_text())["content"]["model"]
         assert (model["prior"]["name"], model["objective"]["options"]["teacher_steps"]) == ("mixture", 3)
 

@@ -30,6 +30,6 @@ def sample(model: ModelSource, out: Samples, n: Count = None, **options: Any) ->
     if job.guiding.passes > 1:
         print(f"This guidance multiplies that NFE by {job.guiding.passes}.")
     start, highest = job.sampler.sigma_max, sigma_range_of(loaded.denoiser)[1]
-    if not options.keys() & {"sigma_max", "grid"} and start < highest / 2:
+    if not loaded.is_distilled and not options.keys() & {"sigma_max", "grid"} and start < highest / 2:
         begins = "It starts from its mixture" if isinstance(loaded.prior, MixturePrior) else "It starts"
         print(f"{begins} at sigma {start:.4g}, below the model's highest, {highest:.4g}. --sigma-max changes that.")
