@@ -11,11 +11,11 @@ import numpy as np
 
 from sigmaspace.data.codec import Codec
 from sigmaspace.data.conditioners.base import LABEL, UNNAMED, Conditioner
-from sigmaspace.data.csv_reader import read_sheet, tidy
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.gaps import as_column
 from sigmaspace.data.reading import read_dataset
 from sigmaspace.data.resizing import Resample
+from sigmaspace.data.tables import read_sheet, tidy
 from sigmaspace.errors import InputError, notify
 from sigmaspace.files import names_a_path
 

@@ -10,7 +10,8 @@ import numpy as np
 
 from sigmaspace.data.arrays import holds_array, read_array
 from sigmaspace.data.conditioners.classes import Classes
-from sigmaspace.data.csv_reader import read_rows, tidy
+from sigmaspace.data.tables import tidy
+from sigmaspace.data.tables.delimited import read_rows
 from sigmaspace.errors import InputError
 
 HEADINGS = ("label", "labels", "class", "category", "target")
@@ -57,7 +58,7 @@ def read_labels(path: Path, count: int, files: Sequence[Path] | None) -> Any:
     """A label for each example, from a `.npy`, IDX or CSV file. A CSV file may name the images."""
     if holds_array(path):
         return read_array(path)
-    rows, _ = read_rows(path)
+    rows = read_rows(path)
     header = next((line for line, row in rows.items() if _heading_in(row) is not None), None)
     if header is not None and sum(rows[header][_heading_in(rows[header]) or 0] in row for row in rows.values()) > 1:
         header = None  # a class that happens to be called "target"

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from sigmaspace.data.conditioners.base import Conditioner
-from sigmaspace.data.csv_reader import tidy
+from sigmaspace.data.tables import tidy
 from sigmaspace.errors import InputError
 from sigmaspace.registry import register
 

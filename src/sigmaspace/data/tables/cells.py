@@ -1,0 +1,107 @@
+"""One column of a sheet, as the text from which its type and its values are found."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from sigmaspace.data.tables.arrow import Array, commonest, joined, pa, pc, strings, to_numpy
+from sigmaspace.data.tables.formulas import unguarded
+from sigmaspace.data.tables.sources import tidy
+from sigmaspace.data.tables.storage import Storage, as_text
+from sigmaspace.errors import InputError
+
+#: A gap in any column, in exactly these letters: "Na" is sodium, and "Nan" is a name.
+GAPS = ("", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N")
+#: A gap among numbers, dates or booleans, in any letter case.
+VALUE_GAPS = tuple({gap.lower() for gap in GAPS} | {"none", "nat", "n.a.", "-nan", "-", "--", "\u2013", "\u2014", "."})
+PROBE = 1000
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where cells came from.
+
+    Attributes:
+        name: what messages call it.
+        separator, ending: those of a text file.
+        line: the number by which the user knows the row at an index.
+        mark: the decimal mark that the columns show, if any does.
+    """
+
+    name: str = "the table"
+    separator: str | None = None
+    ending: str = ""
+    line: Callable[[int], int] = field(default=lambda index: index + 1)
+    mark: Callable[[], str | None] = field(default=lambda: None)
+
+    @property
+    def subject(self) -> str:
+        return "The table" if self.name == "the table" else self.name
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """Work is done once for each of `texts`, and `spread` over the rows, since most columns repeat themselves."""
+
+    name: str
+    raw: Array
+    storage: Storage = field(default_factory=Storage)
+    origin: Origin = field(default_factory=Origin)
+
+    @cached_property
+    def _encoded(self) -> tuple[Array, np.ndarray]:
+        texts = joined(as_text(self.raw)).fill_null("")
+        if len(pc.unique(texts[:PROBE])) > 0.9 * PROBE:
+            return texts, np.arange(len(texts), dtype=np.int32)
+        encoded = texts.dictionary_encode()
+        return encoded.dictionary, to_numpy(encoded.indices)
+
+    @cached_property
+    def texts(self) -> Array:
+        """The tidied texts in order of appearance, with no nulls. They need not be distinct."""
+        texts = pc.utf8_trim_whitespace(self._encoded[0])
+        if not (plain := to_numpy(pc.string_is_ascii(texts))).all():
+            texts = pc.replace_with_mask(texts, ~plain, strings(map(tidy, texts.filter(~plain).to_pylist())))
+        return unguarded(texts) if self.origin.separator else texts
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        return np.bincount(self._encoded[1], minlength=len(self.texts))
+
+    @cached_property
+    def present(self) -> np.ndarray:
+        """Which texts are not gaps, if the column holds numbers, dates or booleans."""
+        return ~to_numpy(pc.is_in(pc.ascii_lower(self.texts), strings(VALUE_GAPS)))
+
+    def among(self, words: tuple[str, ...]) -> np.ndarray:
+        return to_numpy(pc.is_in(self.texts, strings(words)))
+
+    def spread(self, each: Array) -> Array:
+        """Something for each text -> the same for each row."""
+        return each.take(self._encoded[1])
+
+    def tally(self, present: np.ndarray) -> tuple[Array, np.ndarray]:
+        """The distinct texts among those `present`, and their counts."""
+        encoded = self.texts.filter(present).dictionary_encode()
+        return encoded.dictionary, np.bincount(to_numpy(encoded.indices), self.counts[present]).astype(np.int64)
+
+    def gap(self, present: np.ndarray) -> str:
+        """How the column most often spells a gap."""
+        return commonest(self.spread(self.texts).filter(self.spread(~present))) if not present.all() else ""
+
+    def refuse(self, wrong: np.ndarray, fault: str, remedy: str) -> None:
+        """Name the first cell whose text is marked as wrong, if there is one."""
+        if not wrong.any():
+            return
+        row = int(self.spread(wrong).argmax())
+        text = self.texts[int(self._encoded[1][row])].as_py()
+        held = f"holds '{text[:80]}', {fault}" if text else "is empty"
+        place = f"In {self.origin.name}, row {self.origin.line(row)} of the column '{self.name}'"
+        raise InputError(f"{place} {held}. {remedy}")
+
+
+def typed_in(name: str, value: object) -> Cells:
+    """One value that the user gave."""
+    return Cells(name, pa.array([str(value)]))

@@ -1,0 +1,167 @@
+"""Splitting a text file into cells. Arrow reads a regular file, and the `csv` module one whose rows are uneven."""
+
+import codecs
+import csv
+import io
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from sigmaspace.data.tables.arrow import Array, pa, pc, pcsv, strings
+from sigmaspace.data.tables.header import is_value
+from sigmaspace.data.tables.numerals import PLAIN
+from sigmaspace.data.tables.sources import MOST_COLUMNS, require_width, tidy
+from sigmaspace.errors import InputError
+
+MOST_BYTES = 2**31 - 1
+CELLS_AT_ONCE = 2**18
+
+
+class TextFile:
+    """A file of records. A record is a line that is not blank, or several if a quoted cell spans them."""
+
+    def __init__(self, path: Path, spaces: bool = True) -> None:
+        if path.stat().st_size > MOST_BYTES:
+            raise InputError(f"{path} is past the limit of 2 GiB for a text file. Save it as Parquet or .npy.")
+        self.path, self.content = path, path.read_bytes().removeprefix(codecs.BOM_UTF8)
+        try:
+            start = codecs.getincrementaldecoder("utf-8")().decode(self.content[: 2**20])
+        except UnicodeDecodeError as error:
+            raise self._unreadable(error) from error
+        if "\0" in start:
+            raise self._unreadable("it holds null bytes")
+        self.separator = _separator(start, spaces, path.suffix.lower() == ".txt")
+        self._require_closed_quotes()
+
+    def _unreadable(self, cause: object) -> InputError:
+        return InputError(f"{self.path} cannot be read as a UTF-8 CSV file ({cause}). Save it as CSV UTF-8.")
+
+    def _require_closed_quotes(self) -> None:
+        """Both readers would take the rest of the file for one cell."""
+        if b'"' not in self.content:
+            return
+        ends = f"{self.separator}\r\n" + "\t" * (self.separator == " ")
+        cell = f' *(?:"[^"]*(?:""[^"]*)*" *|#[^\r\n"]*"[^\r\n]*|[^" {ends}][^{ends}]*)?(?:[{ends}]|$)'
+        offsets = pa.array([0, len(self.content)], pa.int64()).buffers()[1]
+        whole = pa.Array.from_buffers(pa.large_binary(), 1, [None, offsets, pa.py_buffer(self.content)])
+        if pc.match_substring_regex(whole, f"^(?:{cell})*$")[0].as_py():
+            return
+        place, pattern = 0, re.compile(cell.encode())
+        while (match := pattern.match(self.content, place)) and match.end() > place:
+            place = match.end()
+        raise broken_quote(self.path, len((self.content[:place] + b".").splitlines()))
+
+    def records(self, after: int = 0) -> Iterator[tuple[int, list[str]]]:
+        """The records after a line, each with the number of its last line."""
+        lines: Iterator[str] = io.TextIOWrapper(io.BytesIO(self.content), "utf-8", newline="")
+        lines = itertools.islice(lines, after, None)
+        if self.separator == " ":
+            lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
+        reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=self._skips_spaces)
+        try:
+            for row in reader:
+                if len(row) > MOST_COLUMNS and any(row[MOST_COLUMNS:]):
+                    require_width(self.path, len(row))
+                if row:
+                    yield after + reader.line_num, row[:MOST_COLUMNS] if len(row) > MOST_COLUMNS else row
+        except (UnicodeDecodeError, csv.Error) as error:
+            raise self._unreadable(error) from error
+
+    @property
+    def _skips_spaces(self) -> bool:
+        """Spaces before a cell are kept, unless they hide a quote."""
+        padded = re.compile(rf'[{self.separator}\r\n] +"'.encode())
+        return self.separator == " " or (
+            b' "' in self.content and bool(padded.search(b"\n" + self.content[:80]) or padded.search(self.content))
+        )
+
+    def body(self, after: int, width: int) -> Iterator[tuple[int, list[str]]]:
+        """The records after a line, without comments and lines of spaces."""
+        for line, row in self.records(after):
+            comment = row[0].startswith("#") and (self.separator == " " or len(row) == 1 < width)
+            if not comment and (len(row) > 1 or width == 1 or row[0].strip()):
+                yield line, row
+
+    def columns(self, after: int, width: int) -> list[Array]:
+        """The cells of `body`. There are at least `width` columns, and short rows end in empty cells."""
+        start = sum(
+            map(len, itertools.islice(io.TextIOWrapper(io.BytesIO(self.content), "latin-1", newline=""), after))
+        )
+        aligned = (b"  ", b"\t", b"\n ", b" \n", b" \r", b"\r ", b"#")
+        if self.separator == " ":
+            regular = not any(self.content.find(one, max(start - 1, 0)) >= 0 for one in aligned)
+            regular &= self.content[start : start + 1] != b" "
+        else:
+            regular = not self._skips_spaces
+        if regular:
+            with suppress(pa.ArrowInvalid):
+                return self._regular_columns(start, width)
+        chunks: list[list[Array]] = []
+        rows = (row for _, row in self.body(after, width))
+        while batch := list(itertools.islice(rows, max(CELLS_AT_ONCE // width, 1))):
+            chunks.append([strings(cells) for cells in itertools.zip_longest(*batch, fillvalue="")])
+        return [
+            pa.chunked_array(
+                [one[place] if place < len(one) else pa.repeat("", len(one[0])) for one in chunks], "string"
+            )
+            for place in range(max([width, *map(len, chunks)]))
+        ]
+
+    def _regular_columns(self, start: int, width: int) -> list[Array]:
+        names = [str(place) for place in range(width)]
+        return pcsv.read_csv(
+            pa.BufferReader(pa.py_buffer(self.content)[start:]),
+            pcsv.ReadOptions(column_names=names, use_threads=False, block_size=2**22),
+            pcsv.ParseOptions(delimiter=self.separator, newlines_in_values=True),
+            pcsv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        ).columns
+
+
+def broken_quote(path: object, line: int) -> InputError:
+    return InputError(
+        f"Line {line} of {path} opens a quote that is not closed where its cell ends. "
+        'Close it, or write a quote inside a quoted cell twice, as in "5"" nail".'
+    )
+
+
+def read_rows(path: Path) -> dict[int, list[str]]:
+    """The rows that hold anything, tidied, by line number. Spaces do not separate cells."""
+    rows = ((line, [tidy(cell) for cell in row]) for line, row in TextFile(path, spaces=False).records())
+    return {line: row for line, row in rows if any(row) and not re.fullmatch("sep=.?", row[0])}
+
+
+def _separator(text: str, spaces: bool, is_txt: bool) -> str:
+    """Whichever mark most lines have. A comma comes last in a tie, since it may be a decimal mark."""
+    lines = [line for line in re.split("[\r\n]+", re.sub(r'"[^"]*"', "q", text)) if line.strip()]
+    lines = [line for line in lines if not line.startswith("#")] or lines
+    counts = {mark: sum(mark in line for line in lines) for mark in ";\t|,"}
+    mark = max(counts, key=counts.__getitem__)
+    lines = lines[:200]
+    if spaces and lines:
+        numbers = re.compile(rf"\s*(?:(?:{PLAIN}|-?[0-9]+,[0-9]+|nan)(?:\s+|$)){{2,}}")
+        only_spaces = mark in ",\t" and mark not in lines[0] and all(map(numbers.fullmatch, lines[1:] or lines))
+        if (2 * sum(mark in line for line in lines) < len(lines) or only_spaces) and _is_spaced(lines, is_txt):
+            return " "
+    return mark if counts[mark] else ","
+
+
+def _is_spaced(lines: list[str], is_txt: bool) -> bool:
+    """Whether spaces separate cells, as opposed to the words of one column: names, addresses, dates or 1 234."""
+    rows = [line.split() for line in lines]
+    width, count = Counter(map(len, reversed(rows))).most_common(1)[0]
+    numbers = [sum(map(is_value, row)) for row in rows]
+    if width < 2:
+        return False
+    if all(is_value(line.strip()) for line in lines[1:] or lines):
+        unpadded = all(re.fullmatch(r"[-+]?[1-9][0-9]*(\.[0-9]+)?", cell) for row in rows[1:] for cell in row)
+        return count == len(rows) and unpadded
+    if 2 * sum(count == len(row) for count, row in zip(numbers, rows, strict=True)) > len(rows):
+        return True
+    if len(rows[0]) == 1 and (len(rows[1]) != width or numbers[1]):
+        return False
+    return count >= 0.8 * len(rows) - 1 and (
+        is_txt or (2 * sum(map(bool, numbers)) >= len(rows) and count >= len(rows) - 1)
+    )

@@ -1,0 +1,206 @@
+"""Finding a table's header among its first rows, below any titles."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from sigmaspace.data.tables.calendar import LAYOUTS, pattern_of
+from sigmaspace.data.tables.cells import VALUE_GAPS
+from sigmaspace.data.tables.numerals import AMOUNT, PLAIN, SPELT
+from sigmaspace.data.tables.sources import tidy
+from sigmaspace.errors import InputError
+
+#: How many rows and cells are looked at.
+HEAD_ROWS, HEAD_CELLS = 300, 60_000
+USUAL_NAME = re.compile(
+    r"(?i)(.*[ _])?(id|name|type|label|class|category|group|status|sex|gender|city|country|colou?r|text|title|email|code)"
+)
+REMEDY = "Pass --header if it names the columns, or --no-header if it is a row of data."
+
+
+class Layout(NamedTuple):
+    """`header` is None if there is none. The table's rows are those after the line `after`."""
+
+    header: list[str] | None
+    after: int
+    width: int
+    notes: list[str]
+
+
+@cache
+def _moment() -> re.Pattern[str]:
+    return re.compile("|".join(re.sub(r"\(\?P<\w+>", "(?:", pattern_of(layout)) for layout in LAYOUTS))
+
+
+def is_value(cell: str) -> bool:
+    """Whether a cell is a number, an amount, a date, a time, true or false."""
+    if not re.search("[0-9]", cell):
+        return cell.lower() in ("true", "false", "inf", "-inf")
+    amount = re.fullmatch(AMOUNT, cell.replace("\u2212", "-").removeprefix("'"))
+    return bool(
+        (amount and any(re.fullmatch(one, amount["body"]) for one in SPELT.values())) or _moment().fullmatch(cell)
+    )
+
+
+class Row:
+    def __init__(self, line: int, cells: Sequence[str]) -> None:
+        self.line, self.cells = line, [tidy(cell) for cell in cells]
+        self.filled = sum(map(bool, self.cells))
+        present = {place for place, cell in enumerate(self.cells) if cell.lower() not in VALUE_GAPS}
+        self.values = {place for place in present if is_value(self.cells[place])}
+        self.words = present - self.values
+
+    def __getitem__(self, place: int) -> str:
+        return self.cells[place] if place < len(self.cells) else ""
+
+
+def find_layout(
+    owner: str, head: Sequence[tuple[int, list[str]]], header: bool | None, known: Sequence[str], spaced: bool = False
+) -> Layout:
+    """`head` holds the first rows by their line numbers. `header` is the user's word, and `known` a model's names."""
+    rows = [row for line, cells in head if (row := Row(line, cells)).filled and not re.fullmatch("sep=.?", row[0])]
+    if not rows:
+        raise InputError(f"{owner} is empty.")
+    rows = _without_comments(rows, known, spaced)
+    named = None if header is False else _named_row(rows, known)
+    start = _first_row(owner, rows, header) if named is None else named
+    first, below = rows[start], rows[start + 1 :]
+    if header is None:
+        header = named is not None or _is_header(owner, first, below, len(known) == len(first.cells))
+    after = first.line if header else max([0, *(line for line, _ in head if line < first.line)])
+    while not header and any(line == after and not any(cells) for line, cells in head):  # empty rows may be rows
+        after = max([0, *(line for line, _ in head if line < after)])
+    lengths = Counter(len(row.cells) for row in (below if header and below else rows[start:]))
+    notes = [f"the text above row {first.line:,} is taken for a title, and is left out"] if start else []
+    names = [re.sub("^'(?=.*[^']$)", "", cell) for cell in first.cells]
+    return Layout(names if header else None, after, lengths.most_common(1)[0][0], notes)
+
+
+def _without_comments(rows: list[Row], known: Sequence[str], spaced: bool) -> list[Row]:
+    """`numpy.savetxt` writes its header as the last comment."""
+    count = next((place for place, row in enumerate(rows) if not row[0].startswith("#")), 0)
+    if not count or not all(re.match("#( |$)", row[0]) or row.filled == 1 or spaced for row in rows[:count]):
+        return rows
+    last, rest = rows[count - 1], [row for row in rows[count:] if not (spaced and row[0].startswith("#"))]
+    if not spaced and (last[0] in ("#", *known) or last[0].startswith("# of ") or last.filled == rest[0].filled == 1):
+        return rows[count - 1 :] if last[0] != "#" or last.filled > 1 else rest
+    cells = [last[0].lstrip("# "), *last.cells[1:]]
+    names = Row(last.line, cells[1:] if spaced and not cells[0] else cells)
+    return [names, *rest] if len(names.cells) == len(rest[0].cells) and rest[0].values else rest
+
+
+def _named_row(rows: list[Row], known: Sequence[str]) -> int | None:
+    """The first row, not far down, that is mostly a model's names or has them all."""
+    names = {name.casefold() for name in known}
+    for place, row in enumerate(rows[:20]):
+        found = [spot for spot, cell in enumerate(row.cells) if cell.casefold() in names]
+        alone = row.filled == 1 and any(other.filled > 1 for other in rows[place:])
+        enough = len(found) == len(names) or 2 * len(found) > row.filled
+        if found and enough and not alone and (row.words & set(found) or len(set(row.cells) & names) == len(names)):
+            return place
+        if row.values and row.filled > 2:
+            break
+    return None
+
+
+def _value_columns(rows: list[Row]) -> set[int]:
+    values, words = (Counter(place for row in rows for place in getattr(row, kind)) for kind in ("values", "words"))
+    return {place for place, count in values.items() if count > words[place]}
+
+
+def _first_row(owner: str, rows: list[Row], header: bool | None) -> int:
+    """The header or the first row of data. A title fills fewer cells than the table does."""
+    usual = max(Counter(row.filled for row in rows).items(), key=lambda entry: (entry[1], entry[0]))[0]
+    wide = [place for place, row in enumerate(rows) if row.filled >= max(usual - 1, min(usual, 2)) or not row.words]
+    numeric = _value_columns([rows[place] for place in wide[len(wide) // 2 :]])
+    data = next((place for place in wide if rows[place].values and not rows[place].words & numeric), len(rows))
+    above = [place for place in wide if place < data and rows[place].words & numeric and not rows[place].values]
+    if not above:
+        first, second = rows[wide[0]], rows[wide[min(1, len(wide) - 1)]]
+        is_title = len(first.cells) < len(second.cells) or second.line > first.line + 1
+        return wide[1] if first.words and not second.values and first.filled < second.filled and is_title else wide[0]
+    rivals = [place for place in above if rows[place].filled >= rows[above[-1]].filled > 1]
+    if len(rivals) > 1 and header:
+        return rivals[0]
+    if len(rivals) > 1 and rivals[-2] == above[-2]:
+        lines = " and ".join(str(rows[place].line) for place in above[-2:])
+        raise InputError(
+            f"Rows {lines} of {owner} both look like its header. Remove one, or pass --header if the second is data."
+        )
+    # Under a full header, a row that has gaps among its words is data.
+    full = [place for place in above if rows[place].filled >= usual > 1]
+    return full[-1] if full else above[-1]
+
+
+def _is_header(owner: str, first: Row, below: list[Row], expected: bool) -> bool:
+    """`expected` says that a model has as many columns, under other names, so that a doubtful row is data."""
+    counted = [str(place) for place in range(len(first.cells))]
+    if first.cells in (counted, ["", *counted[:-1]]) and len(counted) > 1:  # as pandas heads unnamed columns
+        if first[0] or len(counted) > 2 or all(row[0] for row in below):
+            return True
+    if not below:
+        return not first.values
+    shift = int(all(len(row.cells) == len(first.cells) + 1 for row in below))
+    if {place + shift for place in first.words} & (
+        _value_columns(below) | (below[0].values if first.values else set())
+    ):
+        if not first.values or first.words & _value_columns(below):
+            return True
+    if first.values or not first.words:
+        if not expected and _is_axis(first, below):
+            raise InputError(f"Row {first.line} of {owner} holds numbers, but unlike the rows below it. {REMEDY}")
+        return False
+    if len({first[place] for place in first.words}) < len(first.words):
+        return False
+    others = below if first.filled == 1 else [row for row in below if row.cells != first.cells]
+    if any(row[place] == first[place] for row in others for place in first.words):
+        return False
+    if len(others) == len(below) and any(
+        _stands_out(first[place], [row[place] for row in below]) for place in first.words
+    ):
+        return not expected or len(first.words) > 1
+    if expected:
+        return False
+    raise InputError(f"Row {first.line} of {owner} is all text, like the rows below it. {REMEDY}")
+
+
+def _stands_out(name: str, cells: list[str]) -> bool:
+    """Whether a text that its column never repeats is unlikely to be one of its values."""
+    if not (cells := [cell for cell in cells if cell]) or USUAL_NAME.fullmatch(name):
+        return True
+    lonely = sum(count == 1 for count in Counter(cells).values())
+    marks = ("[0-9]", "@", " ", "^[A-Z]", "^[^A-Z]", "^.$", "^[^a-z]*$")
+    unlike = any(all(re.search(mark, cell) for cell in cells) and not re.search(mark, name) for mark in marks)
+    return lonely <= len(cells) / 4 or (unlike and len(cells) > 1)
+
+
+def _is_axis(first: Row, below: list[Row]) -> bool:
+    """Whether a row of numbers looks like wavelengths, years or doses that name the columns."""
+
+    def number(cell: str) -> float:
+        return float(plain) if re.fullmatch(PLAIN, plain := cell.replace(",", ".")) else np.nan
+
+    places = sorted(first.values)
+    if len(places) >= 2 and all(_moment().fullmatch(first[place]) for place in places):
+        return not any(_moment().fullmatch(row[place]) for row in below for place in places) and bool(below[0].values)
+    top = np.array([number(first[place]) for place in places])
+    rest = np.array([[number(row[place]) for place in places] for row in below])
+    if len(places) < 2 or not np.isfinite(top).all() or not len(rest := rest[np.isfinite(rest).all(1)]):
+        return False
+    with np.errstate(all="ignore"):
+        steps, other_steps = np.diff(top), np.diff(rest, axis=1)
+        if not ((steps > 0).all() or (steps < 0).all()) or len(rest) < (2 if len(places) > 2 else 10):
+            return False
+        distance = np.maximum(top - rest.max(0), rest.min(0) - top)
+        if (distance > np.ptp(rest, axis=0) * (3 if len(rest) >= 10 else 30)).all():
+            return True
+        even = len(places) > 2 and np.allclose(steps, steps[0])
+        common = np.isclose(other_steps, other_steps[:, :1]).all(1).any() or (rest == top).any(0).all()
+        whole = not (top % 1).any()
+        years = whole and ((top >= 1900) & (top <= 2100)).all()
+        odd = len(rest) >= 10 and (len(places) > 4 or (whole and (rest % 1 > 0).mean() > 0.9))
+        return bool(even and not common and (years or odd))

@@ -1,0 +1,145 @@
+"""Columns of dates and times."""
+
+import re
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from sigmaspace.data.tables import calendar
+from sigmaspace.data.tables.arrow import Array, only, pa, pc
+from sigmaspace.data.tables.calendar import DAY, SECOND, Moments
+from sigmaspace.data.tables.cells import Cells
+from sigmaspace.data.tables.column import Column
+from sigmaspace.data.tables.storage import Storage
+
+TICKS = (DAY, *(seconds * SECOND for seconds in (3600, 1800, 900, 300, 60, 1)), 10**5, 10**4, 10**3, 100, 10, 1)
+#: The first and the last day that a four-digit year, a two-digit year and a count of nanoseconds can hold.
+YEARS = {"%Y": ("0001-01-01", "9999-12-31"), "%y": ("1969-01-01", "2068-12-31"), "ns": ("1678-01-01", "2261-12-31")}
+EXAMPLE = np.array(["2024-01-31T13:45:30"], "datetime64[us]").astype(np.int64)
+COMPACT = "%Y%m%d"
+
+
+def read_moments(cells: Cells, preferred: str | None = None) -> Moments | None:
+    """The cells by the layout that fits most of them, if any fits half. Days and months that could swap are refused."""
+    texts = only(cells.texts, cells.present)
+    if preferred and ((moments := Moments(texts, preferred)).fits == cells.present).all():
+        return moments
+    layouts = calendar.layouts_of(texts.drop_null()[:20].to_pylist())
+    # Nobody writes the month first with dots, and such texts are more often version numbers.
+    readings = [Moments(texts, layout) for layout in layouts]
+    readings = [one for one in readings if not one.layout.startswith("%m.") or "%Y" in one.layout]
+    readings.sort(
+        key=lambda one: (-one.fits.sum(), not (preferred and one.layout[:2] == preferred.replace("-", "")[:2]))
+    )
+    if not readings or 2 * readings[0].fits.sum() < cells.present.sum():
+        return None
+    best = readings[0]
+    if len(readings) > 1 and not preferred and (best.fits == cells.present).all() and "." not in best.layout:
+        other = readings[1]
+        if (other.fits == best.fits).all():
+            flags = [f"--type '{cells.name}={_type_of(one.format())}:{one.format()}'" for one in (best, other)]
+            cells.refuse(
+                best.fits & (best.micros != other.micros),
+                "which may have the day or the month first, and no cell says which",
+                f"Pass {flags[0]} or {flags[1]}.",
+            )
+    return best
+
+
+def _type_of(format: str) -> str:
+    has_date, has_time = (re.search(rf"%\W?[{codes}]", format) for codes in ("YymdbB", "HIMS"))
+    return "datetime" if has_date and has_time else "date" if has_date else "time"
+
+
+@dataclass(frozen=True)
+class Moment(Column):
+    """Values count `unit`s since 1970, or since midnight, on the wall clock.
+
+    Attributes:
+        format: as `calendar` takes it.
+        unit: month, day or second.
+        tick: the microseconds between neighbouring times.
+        zone: that of the clock, if the column has one.
+    """
+
+    format: str = "%Y-%m-%d"
+    unit: str = "day"
+    tick: int = DAY
+    zone: str = ""
+
+    @classmethod
+    def of(cls, cells: Cells, moments: Moments) -> Self:
+        format, zone = moments.format(), getattr(cells.storage.type, "tz", None) or moments.zone
+        type, micros = _type_of(format), moments.in_zone(zone)[moments.fits]
+        if not calendar.is_fixed(zone):
+            format = re.sub("(%[:#]?z|Z)$", "%:z", format)
+        tick = next(tick for tick in TICKS if not (micros % tick).any())
+        if type != "date" and len(np.unique(micros[:1000])) < 10:  # too few to tell a timetable from chance
+            tick = min(tick, SECOND if "%S" in format else 60 * SECOND)
+        days = micros.astype("datetime64[us]")
+        firsts = (days == days.astype("datetime64[M]")).all()
+        monthly = type != "time" and firsts and ("d" not in format or len(np.unique(micros[:1000])) >= 3)
+        unit = "month" if monthly else "day" if type == "date" else "second"
+        stamp = f"timestamp[us, tz={zone}]" if zone else "timestamp[us]"
+        natural = Storage({"date": "date32[day]", "time": "time64[us]", "datetime": stamp}[type])
+        storage = replace(cells.storage, categories=None) if cells.storage.declared else natural
+        return cls(cells.name, type, cells.gap(cells.present), storage, (), format, unit, tick, zone)
+
+    def __str__(self) -> str:
+        return f"{self.type}, as {calendar.spell(EXAMPLE, self.format, self.zone)[0]}"
+
+    @property
+    def step(self) -> float:
+        return self.tick / SECOND if self.unit == "second" else 1.0
+
+    @property
+    def is_numeric(self) -> bool:
+        return bool(re.fullmatch("(%[YymdHMS])+", self.format))
+
+    def _moments(self, cells: Cells) -> Moments:
+        moments = read_moments(cells, self.format) or Moments(cells.texts, self.format)
+        unlike = (_type_of(moments.layout.replace("%*", "%H")) == "time") != (self.type == "time")
+        example = str(self).partition(", as ")[2]
+        fault, remedy = f"which is not a {self.type}", f"Write it like {example}, or leave it empty."
+        cells.refuse(cells.present & (unlike | ~moments.fits), fault, remedy)
+        return moments
+
+    def read(self, cells: Cells) -> np.ndarray:
+        micros = self._moments(cells).in_zone(self.zone)
+        if self.unit == "second":
+            values = micros / SECOND
+        else:
+            values = micros.astype("datetime64[us]").astype(f"datetime64[{self.unit[0].upper()}]").astype(np.int64)
+        return cells.spread(np.where(cells.present, values, np.nan))
+
+    def parse(self, value: object) -> float:
+        return super().parse(str(value).replace("T", " ") if isinstance(value, np.datetime64) else value)
+
+    def _texts(self, values: np.ndarray, serials: np.ndarray) -> Array:
+        years = YEARS["%y" if "%y" in self.format else "ns" if "[ns" in self.storage.arrow else "%Y"]
+        first, last = (0, 0) if self.type == "time" else np.array(years, "datetime64[D]").astype(np.int64) * DAY
+        if self.unit == "month":
+            months = values.clip(-1e5, 1e5).round().astype(np.int64).astype("datetime64[M]")
+            micros = months.astype("datetime64[us]").astype(np.int64).clip(first, last - 30 * DAY)
+        else:
+            tick = DAY if self.unit == "day" else self.tick
+            ticks = (values / self.step).round().clip(-4e18 / tick, 4e18 / tick).astype(np.int64)
+            micros = (ticks * tick).clip(first, last + DAY - tick)
+        return calendar.spell(micros, self.format, self.zone)
+
+    def _typed(self, cells: Cells) -> Array:
+        type = self.storage.type
+        if not pa.types.is_temporal(type):
+            return only(cells.texts, cells.present).cast(type)
+        micros = calendar.to_utc(self._moments(cells).in_zone(self.zone), self.zone if self.type != "time" else "")
+        stamps = pa.array(micros, pa.timestamp("us", getattr(type, "tz", None)), mask=~cells.present)
+        return pc.cast(stamps, type, safe=False)
+
+    def _respelt(self, cells: Cells) -> Self:
+        theirs = Moment.of(cells, self._moments(cells))
+        gap = self.gap if cells.present.all() else theirs.gap
+        format = theirs.format
+        if self.zone and theirs.zone and theirs.zone != self.zone:  # the values are on this column's clock
+            format = re.sub("(Z|UTC|GMT)$", "%:z", format)
+        return replace(self, gap=gap, storage=theirs.storage, format=format, zone=self.zone or theirs.zone)

@@ -1,0 +1,206 @@
+"""Reading any table into a sheet."""
+
+import itertools
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sigmaspace.data.tables.arrow import Array, matches, pa, pc, pq, strings, to_numpy
+from sigmaspace.data.tables.cells import Origin
+from sigmaspace.data.tables.closing_rows import closing_row
+from sigmaspace.data.tables.delimited import TextFile, broken_quote
+from sigmaspace.data.tables.frames import columns_of_arrow, columns_of_pandas
+from sigmaspace.data.tables.header import HEAD_CELLS, HEAD_ROWS, Layout, find_layout
+from sigmaspace.data.tables.sheet import Field, Sheet
+from sigmaspace.data.tables.sources import BOOK_ENDINGS, ENDINGS, library_of, require_width, split_source, tidy
+from sigmaspace.data.tables.storage import Storage
+from sigmaspace.data.tables.workbooks import cell_text, read_book, typed_column
+from sigmaspace.errors import InputError
+
+MOST_CELLS = 2**29
+MOST_CLOSING_ROWS = 5
+
+
+def read_sheet(
+    source: Any, *, header: bool | None = None, known_names: Sequence[str] = (), keep_empty_rows: bool = False
+) -> Sheet:
+    """Read a text file, a Parquet file, a workbook, `BOOK.xlsx:SHEET`, a DataFrame or an Arrow table.
+
+    Args:
+        header: whether the first row names the columns. By default the cells decide, and doubt is an error.
+        known_names: a model's columns, which settle that doubt, and name those of a file with no header.
+        keep_empty_rows: whether a row of only separators is a row of gaps. Otherwise it is skipped.
+    """
+    if isinstance(source, Sheet):
+        return source
+    if library := library_of(source):
+        return _from_memory(source, library)
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(
+            f"A {type(source).__name__} is not a table. Give a DataFrame, or a file: {', '.join(ENDINGS)}."
+        )
+    path, name = split_source(source)
+    try:
+        if not path.is_file():
+            raise InputError(f"{path} {'is not a file' if path.exists() else 'does not exist'}. Check the path.")
+        if path.suffix.lower() == ".parquet":
+            return _from_parquet(path)
+        if path.suffix.lower() in BOOK_ENDINGS:
+            return _from_book(path, name, header, known_names, keep_empty_rows)
+        return _from_text(path, header, known_names, keep_empty_rows)
+    except OSError as error:
+        raise InputError(f"{path} cannot be read ({error.strerror or error}). Check the file.") from error
+
+
+def _from_memory(source: Any, library: str) -> Sheet:
+    require_width("The table", len(source.columns))
+    if library == "pandas":
+        return _from_columns(columns_of_pandas(source), Origin(), library, source.index)
+    table = source.to_arrow() if library == "polars" else source
+    return _from_columns(columns_of_arrow(table), Origin(), "polars" if library == "polars" else None)
+
+
+def _from_parquet(path: Path) -> Sheet:
+    try:
+        with pq.ParquetFile(path) as file:
+            require_width(path, width := len(file.schema_arrow))
+            if file.metadata.num_rows * width > MOST_CELLS:
+                raise InputError(f"{path} is past the limit of {MOST_CELLS:,} cells. Use some of its rows.")
+            return _from_columns(columns_of_arrow(file.read()), Origin(str(path)))
+    except pa.ArrowException as error:
+        raise InputError(f"{path} cannot be read as a Parquet file ({error}). Save it again.") from error
+
+
+def _from_columns(
+    columns: Iterable[tuple[str, Array, Storage]], origin: Origin, library: str | None = None, index: Any = None
+) -> Sheet:
+    fields = [Field(tidy(name), array, storage) for name, array, storage in columns]
+    if not any(one.name for one in fields) or not len(fields[0].cells):
+        raise InputError(f"{origin.subject} is empty.")
+    return Sheet(fields, origin, (), library, index)
+
+
+def _head(records: Iterator[tuple[int, list[str]]]) -> list[tuple[int, list[str]]]:
+    head, rows, cells = [], 0, 0
+    for line, row in records:
+        head.append((line, row))
+        rows, cells = rows + any(row), cells + len(row) * any(row)
+        if rows >= HEAD_ROWS or (cells > HEAD_CELLS and rows >= 15):
+            break
+    return head
+
+
+def _from_text(path: Path, header: bool | None, known: Sequence[str], keep_empty_rows: bool) -> Sheet:
+    file = TextFile(path)
+    separator = file.separator
+    layout = find_layout(str(path), _head(file.records()), header, known, separator == " ")
+    columns = file.columns(layout.after, layout.width)
+    del file
+
+    def line(index: int) -> int:
+        """Only messages need this, so the file is read again."""
+        return next(itertools.islice(TextFile(path).body(layout.after, layout.width), index, None))[0]
+
+    origin = Origin(str(path), separator, path.suffix.lower(), line)
+    _refuse_swallowed_rows(columns, origin)
+    return _assembled(columns, layout, origin, known, keep_empty_rows)
+
+
+def _from_book(path: Path, name: str | None, header: bool | None, known: Sequence[str], keep_empty_rows: bool) -> Sheet:
+    rows, notes = read_book(path, name)
+    texts = ((line, list(map(cell_text, row))) for line, row in enumerate(rows, 1) if row)
+    layout = find_layout(str(path), _head(texts), header, known)
+    after = max(layout.after, next(place for place, row in enumerate(rows) if row))
+    cells = list(zip(*rows[after:], strict=True)) or [()]
+
+    def typed(place: int, kept: np.ndarray) -> tuple[Array, Storage]:
+        return typed_column([cells[place][row] for row in kept.tolist()])
+
+    origin = Origin(str(path), line=lambda index: after + index + 1)
+    columns = [strings(map(cell_text, column)) for column in cells]
+    return _assembled(columns, layout._replace(notes=notes + layout.notes), origin, known, keep_empty_rows, typed)
+
+
+def _refuse_swallowed_rows(columns: list[Array], origin: Origin) -> None:
+    """Two stray quotes make one cell of the rows between them. Its lines then have as many cells as rows do."""
+    for column in columns if len(columns) > 1 else ():
+        spanning = pc.indices_nonzero(pc.match_substring(column, "\n")).to_pylist() if len(column) else []
+        for row in spanning if len(spanning) <= max(2, len(column) // 100) else ():
+            cell = column[row].as_py()
+            lines, cells = cell.count("\n"), cell.count(origin.separator)
+            if cells == lines * (len(columns) - 1) > 1 and origin.separator != " " and ", " not in cell:
+                raise broken_quote(origin.name, origin.line(row) - lines)
+
+
+def _assembled(
+    columns: list[Array],
+    layout: Layout,
+    origin: Origin,
+    known: Sequence[str],
+    keep_empty_rows: bool,
+    typed: Callable[[int, np.ndarray], tuple[Array, Storage]] | None = None,
+) -> Sheet:
+    """The sheet of some columns of text, without the rows and columns that hold no data."""
+    filled = [~matches(column, r"[\s\x{a0}]*") for column in columns]
+    used = np.flatnonzero(np.logical_or.reduce(filled))
+    notes, end = list(layout.notes), len(columns[0])
+    for _ in range(MOST_CLOSING_ROWS):
+        if not len(used) or not (kind := closing_row([column[: used[-1] + 1] for column in columns])):
+            break
+        notes.append(f"row {origin.line(int(used[-1])):,} holds {kind}, and is left out")
+        used = used[:-1]
+        end = used[-1] + 1 if len(used) else 0
+    kept = np.arange(end) if keep_empty_rows else used
+    if not len(kept):
+        raise InputError(
+            f"{origin.name} has a header and no rows. If its only row is data, and not a header, pass --no-header."
+        )
+    whole = len(kept) == kept[-1] + 1
+    columns = [column[: len(kept)] if whole else column.take(kept) for column in columns]
+    if not whole:
+        origin = replace(origin, line=lambda index, line=origin.line: line(int(kept[index])))  # type: ignore[misc]
+    names = _names(layout, columns, [one[kept] for one in filled], origin, known)
+    fields = []
+    for place, name in names.items():
+        if place >= len(columns):
+            fields.append(Field(name, pa.repeat("", len(kept))))
+        else:
+            fields.append(Field(name, *typed(place, kept)) if typed else Field(name, columns[place]))
+    return Sheet(fields, origin, notes, headed=layout.header is not None)
+
+
+def _names(
+    layout: Layout, columns: list[Array], filled: list[np.ndarray], origin: Origin, known: Sequence[str]
+) -> dict[int, str]:
+    """The name of each column to keep, by its place. A first column with no name is a row index."""
+    used = [place for place, one in enumerate(filled) if one.any()]
+    if (header := layout.header) is None:
+        places = list(range(len(columns))) if len(known) == len(columns) else used
+        names = known if len(known) == len(places) else [f"x{place}" for place in range(len(places))]
+        return dict(zip(places, names, strict=True))
+    if layout.width == len(header) + 1 and all(header) and filled[-1].any() and _is_index(columns[0], origin):
+        header = ["", *header]  # R leaves the name of its index out
+    places = sorted({*used, *(place for place, name in enumerate(header) if name)})
+    header = header + [""] * len(columns)
+    for place in places[1:]:
+        if not header[place]:
+            raise InputError(
+                f"Row {origin.line(int(filled[place].argmax()))} of {origin.name} has a cell in column {place + 1}, "
+                "which has no name. Name it; or, if the numbers have decimal commas, save the file with semicolons "
+                "between the cells."
+            )
+    return {place: header[place] for place in places}
+
+
+def _is_index(column: Array, origin: Origin) -> bool:
+    """With commas, rising numbers may be the whole parts of decimals, so they must count from one."""
+    if len(pc.unique(column)) < len(column) or len(column) < 2:
+        return False
+    if not matches(column, "[0-9]{1,15}").all():
+        return not matches(column, r"\s*[-+]?[0-9.,]+\s*").any()
+    numbers = to_numpy(column.cast(pa.int64()))
+    return origin.separator != "," or bool((numbers == np.arange(1, len(numbers) + 1)).all())

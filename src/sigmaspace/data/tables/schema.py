@@ -1,0 +1,158 @@
+"""The columns of a table, which turn its cells into one matrix of values and back."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+
+from sigmaspace.data.tables.arrow import pa
+from sigmaspace.data.tables.categories import Category
+from sigmaspace.data.tables.cells import Origin
+from sigmaspace.data.tables.column import Column
+from sigmaspace.data.tables.formulas import guarded
+from sigmaspace.data.tables.identifiers import Identifier
+from sigmaspace.data.tables.inference import EMPTY, infer_column
+from sigmaspace.data.tables.moments import Moment
+from sigmaspace.data.tables.numerals import Style
+from sigmaspace.data.tables.quantities import Quantity
+from sigmaspace.data.tables.sheet import Field, Sheet
+from sigmaspace.data.tables.sources import find, place_of
+from sigmaspace.data.tables.storage import Storage
+from sigmaspace.errors import InputError
+
+CLASSES: dict[str, type[Column]] = {
+    **dict.fromkeys(("category", "boolean", "code"), Category),
+    **dict.fromkeys(("integer", "decimal", "money"), Quantity),
+    **dict.fromkeys(("date", "time", "datetime"), Moment),
+    "identifier": Identifier,
+}
+
+
+@dataclass(frozen=True)
+class Schema:
+    """It holds the names of categories, but no row, identifier or free text.
+
+    Attributes:
+        columns: those of the matrix of values, float64 [rows, columns], in which NaN is a gap.
+        left_out: the reason for each column that has no values.
+    """
+
+    columns: tuple[Column, ...]
+    left_out: Mapping[str, str] = field(default_factory=dict, hash=False)
+
+    @classmethod
+    def infer(
+        cls, sheet: Sheet, columns: Sequence[str] | None = None, types: Mapping[str, str] | None = None
+    ) -> "Schema":
+        """The schema of all of a sheet's columns, or the named ones. `types` overrides what is found, by name."""
+        chosen = sheet.select(columns)
+        names, choices = [cells.name for cells in chosen], {}
+        for name, type in (types or {}).items():
+            known = name if place_of(name, names) is not None else sheet.cells(name).name
+            choices[names[find(known, names, "--columns")]] = str(type)
+        found = {name: infer_column(chosen.pop(0), choices.get(name)) for name in names}  # one in memory at a time
+        left_out = {name: reason for name, reason in found.items() if isinstance(reason, str)}
+        if len(left_out) == len(found):
+            reasons = "; ".join(f"'{name}' is {reason}" for name, reason in list(left_out.items())[:10])
+            raise InputError(f"{sheet.origin.subject} has no column to learn: {reasons}. Name the types with --type.")
+        return cls(tuple(column for column in found.values() if isinstance(column, Column)), left_out)
+
+    @classmethod
+    def of_numbers(cls, names: Sequence[str], whole: Sequence[bool], dtype: str = "float64") -> "Schema":
+        """Plain numbers at the full precision of `dtype`, and integers where `whole` says so."""
+        kind, own = np.dtype(dtype).kind, Storage(str(pa.from_numpy_dtype(np.dtype(dtype))))
+        integers = own if kind in "iu" else Storage("int64")
+        return cls(
+            tuple(
+                Quantity(name, "integer", storage=integers, thousands=".,")
+                if is_whole or kind in "iub"
+                else Quantity(name, "decimal", storage=own, places=None)
+                for name, is_whole in zip(names, whole, strict=True)
+            )
+        )
+
+    def describe(self) -> dict[str, Any]:
+        """The schema as JSON values, without the fields that have their defaults."""
+        columns = [_changed(asdict(one), asdict(type(one)("", ""))) | {"name": one.name} for one in self.columns]
+        return json.loads(json.dumps({"columns": columns, "left_out": dict(self.left_out)}))
+
+    @classmethod
+    def from_description(cls, description: Mapping[str, Any]) -> "Schema":
+        try:
+            return cls(tuple(map(_column, description["columns"])), dict(description["left_out"]))
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise InputError(
+                f"The description of the table's columns cannot be read ({error!r}). "
+                "It is damaged, or comes from a later release of sigmaspace."
+            ) from error
+
+    @property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    @property
+    def is_numeric(self) -> bool:
+        """Whether the whole table is spelt as plain numbers."""
+        return all(column.is_numeric for column in self.columns) and set(self.left_out.values()) <= {EMPTY}
+
+    def find(self, name: str) -> int:
+        if place_of(name, self.names) is None and (place := place_of(name, list(self.left_out))) is not None:
+            name, reason = list(self.left_out.items())[place]
+            raise InputError(f"The column '{name}' was left out as {reason}. To keep it, train with --type.")
+        return find(name, self.names, "The model")
+
+    def values(self, sheet: Sheet, partial: bool = False) -> np.ndarray:
+        """A sheet's matrix of values. With `partial`, a column that it lacks is all gaps."""
+        values = np.full((len(sheet), len(self.columns)), np.nan)
+        for place, (column, name) in enumerate(zip(self.columns, sheet.names_for(self.names), strict=True)):
+            if name is not None or not partial:
+                values[:, place] = column.read(sheet.cells(name or column.name, exact=name is None))
+        return values
+
+    def parse(self, name: str, value: object) -> float:
+        """One value that the user gave for a column. None and empty text are gaps."""
+        column = self.columns[self.find(name)]
+        return np.nan if value is None or not str(value).strip() else column.parse(value)
+
+    def sheet(self, values: np.ndarray, first_serial: int = 0) -> Sheet:
+        """Rows of values, spelt as the training data was. New identifiers count from `first_serial`."""
+        fields = [
+            Field(column.name, guarded(column.write(one, first_serial)), column=column)
+            for column, one in self._each(values)
+        ]
+        return Sheet(fields, Origin(separator=","))
+
+    def to_numbers(self, values: np.ndarray, first_serial: int = 0) -> np.ndarray:
+        """The numbers that a numeric table's cells spell, such as 20240131 for a date."""
+        return np.stack([column.to_numbers(one, first_serial) for column, one in self._each(values, True)], 1)
+
+    def from_numbers(self, numbers: np.ndarray) -> np.ndarray:
+        return np.stack([column.from_numbers(one) for column, one in self._each(numbers, True)], 1)
+
+    def _each(self, matrix: np.ndarray, numeric: bool = False) -> list[tuple[Column, np.ndarray]]:
+        matrix = np.asarray(matrix, np.float64)
+        if matrix.shape[1:] != (len(self.columns),):
+            raise InputError(f"The table has {len(self.columns)} columns, but the array has shape {matrix.shape}.")
+        if numeric and (others := [column.name for column in self.columns if not column.is_numeric]):
+            raise InputError(f"The column '{others[0]}' does not hold plain numbers. Use a table, not an array.")
+        return list(zip(self.columns, matrix.T, strict=True))
+
+
+def _changed(fields: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
+    changed = {key: value for key, value in fields.items() if value != defaults[key]}
+    return {key: _changed(value, defaults[key]) if isinstance(value, dict) else value for key, value in changed.items()}
+
+
+def _column(description: Mapping[str, Any]) -> Column:
+    def frozen(fields: Mapping[str, Any]) -> dict[str, Any]:
+        return {key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()}
+
+    fields = frozen(description)
+    for key, part in (("storage", Storage), ("style", Style)):
+        if key in fields:
+            fields[key] = part(**frozen(fields[key]))
+    column = CLASSES[fields["type"]](**fields)
+    str(column), column.storage.type  # a damaged field fails here, and not while sampling
+    return column
