@@ -77,7 +77,8 @@ def test_an_unfinished_run_on_a_table_gets_histograms_and_pairs(tmp_path, run, r
         train(data, tmp_path / "run", steps=10)
     run("report", tmp_path / "run")
     page = Page((tmp_path / "run/report.html").read_text("utf-8"))
-    assert {"Histograms", "Pairs of columns"} < {picture["alt"] for picture in page.pictures}
+    assert {NASTY, "detector AUC", "Impossible values", "Closest records"} < set(page.texts)
+    assert {"Histograms", "Distances of pairs", "Pairs of columns"} < {picture["alt"] for picture in page.pictures}
     assert any("Unfinished, at 40%" in text for text in page.texts)
     assert "--overwrite" in refused("report", tmp_path / "run")
 

@@ -1,7 +1,7 @@
 """The options of `evaluate`, `likelihood`, `report` and `study`."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any, TypedDict
+from typing import Annotated, Any, TypeAlias, TypedDict
 
 from sigmaspace.options import common, values
 from sigmaspace.options.common import COUNT_FLAGS
@@ -11,6 +11,13 @@ from sigmaspace.options.sampling import BudgetOptions, GuidanceOptions, SamplerO
 from sigmaspace.options.values import positive
 
 STUDIES = "schedules, paths, decay, solvers, rho, loss, terms, steps, quality, churn or drift"
+
+Target: TypeAlias = Annotated[
+    str | None,
+    Option(
+        "A column of a table to predict. Trees are trained on the samples, and tested on real rows.", metavar="COLUMN"
+    ),
+]
 
 
 class LabelledOptions(TypedDict, total=False):
@@ -25,6 +32,11 @@ class EvaluateOptions(LabelledOptions, BudgetOptions, SamplerOptions, GuidanceOp
         Any,
         Option("Data that the model was not trained on, to compare its samples with.", metavar="DATA", is_path=True),
     ]
+    samples: Annotated[
+        Any,
+        Option("A synthetic table, from any tool, to measure in place of new samples.", metavar="FILE", is_path=True),
+    ]
+    target: Target
     features: common.Features
     n: Annotated[
         int | None,
@@ -100,6 +112,7 @@ class ReportOptions(common.MachineOptions, common.OutputOptions, total=False):
     data: Annotated[
         Any, Option("The training data, if it has moved or came from memory.", metavar="DATA", is_path=True)
     ]
+    target: Target
     features: common.Features
     n: Annotated[
         int | None,

@@ -5,6 +5,7 @@ import io
 import math
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, Unpack
@@ -16,7 +17,7 @@ from PIL import Image
 
 from sigmaspace.data.codec import Codec
 from sigmaspace.data.conditioners.base import LABEL
-from sigmaspace.data.dataset import Dataset
+from sigmaspace.data.source import ArraySource, Source
 from sigmaspace.errors import InputError
 from sigmaspace.files import atomic, not_ours, paths_among, refuse_existing
 from sigmaspace.models.loading import load, training_data
@@ -27,9 +28,11 @@ from sigmaspace.options.declaration import accepts
 from sigmaspace.options.scoring import ReportOptions
 from sigmaspace.progress import Progress
 from sigmaspace.registry import load_plugins
-from sigmaspace.reports import plots
+from sigmaspace.reports import plots, table_plots
+from sigmaspace.reports.table_page import MOST_COLUMNS, MOST_PAIRED, table_page
 from sigmaspace.scoring.evaluation import Evaluation, compare
 from sigmaspace.scoring.features import VALUES, extractor
+from sigmaspace.scoring.table_rows import Asked, as_values, schema_of
 from sigmaspace.studies import quality
 from sigmaspace.studies.figures import Result
 from sigmaspace.studies.study import affordable
@@ -37,14 +40,16 @@ from sigmaspace.studies.subject import Subject
 from sigmaspace.training.previews import picture
 from sigmaspace.training.reproducing import command
 from sigmaspace.training.run_folder import Run
-from sigmaspace.training.settings import settings_from, spent
+from sigmaspace.training.settings import Settings, settings_from, spent
 from sigmaspace.training.student import NoData
 from sigmaspace.training.summary import choices
-from sigmaspace.training.training_data import as_source, difference, identity_of, open_source
+from sigmaspace.training.training_data import as_source, difference, identity_of, open_source, split
 
 NOMINAL_SECONDS, EVALUATIONS_FOR_A_SAMPLE, MOST_IMAGES = 40, 48, 500
 SIGNATURE = b" sigmaspace</title>"
 ON_A_SHEET, PREVIEWS, NEIGHBOURS = 36, 6, 8
+#: Fewer held-out rows say less about the usual distance to a training row than the training rows do.
+FEWEST_HELD_OUT = 30
 
 
 @accepts(ReportOptions)
@@ -59,7 +64,7 @@ def report(
         out: the page to write. The default is report.html in the run's folder.
     """
     load_plugins(options.get("plugin"))
-    data, features, n = options.get("data"), options.get("features"), options.get("n")
+    data, n = options.get("data"), options.get("n")
     folder = Run(Path(run))
     if not folder.record.exists():
         raise InputError(f"{run} is not a run: it has no {folder.record.name}. Give the folder that train wrote.")
@@ -91,9 +96,11 @@ def report(
             "settings": choices(model, settings),
             "schedule": model.schedule and _embedded(plots.schedule(model.schedule)),
         }
-        if dataset := _training_data(record, data, model, page["notes"]):
+        asked = Asked(options.get("target"), features=options.get("features")).checked(model.codec.format)
+        if (source := _training_data(record, data, model, page["notes"])) is not None:
+            asked = replace(asked, held_out=_held_out(source, model, settings))
             with Progress("Measuring", options.get("quiet", False)) as progress:
-                page |= _measured(ScoredData.of(model, dataset), features, n, progress, page["notes"])
+                page |= _measured(ScoredData.of(model, source.dataset()), asked, n, progress, page["notes"])
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     template = environment.from_string((files("sigmaspace.reports") / "report.html").read_text("utf-8"))
     with atomic(path) as file:
@@ -101,7 +108,7 @@ def report(
     return path
 
 
-def _training_data(record: Mapping[str, Any], data: Any, model: Model, notes: list[str]) -> Dataset | None:
+def _training_data(record: Mapping[str, Any], data: Any, model: Model, notes: list[str]) -> Source | None:
     """Data that was asked for must be readable. The rest of a page is worth having without what the run remembers."""
     sources, asked = record["sources"], record["asked"]
     try:
@@ -113,7 +120,7 @@ def _training_data(record: Mapping[str, Any], data: Any, model: Model, notes: li
         source = open_source(
             data_path if data is None else data, sources.get("labels"), sources.get("condition"), asked, start
         )
-        if set(model.conditioners.from_data) - {LABEL, *(dataset := source.dataset()).conditions}:
+        if set(model.conditioners.from_data) - {LABEL, *source.dataset().conditions}:
             raise InputError("Its conditions came from memory.")
         identity = identity_of(source) | {"labels": record["data"].get("labels")}
         if record["data"] != NoData().identity() and (found := difference(record["data"], identity)):
@@ -123,13 +130,21 @@ def _training_data(record: Mapping[str, Any], data: Any, model: Model, notes: li
             raise
         notes.append(f"Nothing is measured, since the training data is not at hand (--data). {error}")
         return None
-    return dataset
+    return source
+
+
+def _held_out(source: Source, model: Model, settings: Settings) -> np.ndarray | None:
+    """A mask of the examples that the run did not train on, if there are enough."""
+    held = split(source, model.codec.format, settings, model.device)[1] if isinstance(source, ArraySource) else None
+    if not isinstance(held, ArraySource) or len(held.rows) < FEWEST_HELD_OUT:
+        return None
+    return np.isin(np.arange(len(held.data)), held.rows)
 
 
 def _measured(
-    examples: ScoredData, features: Any, n: int | None, progress: Progress, notes: list[str]
+    examples: ScoredData, asked: Asked, n: int | None, progress: Progress, notes: list[str]
 ) -> dict[str, Any]:
-    model, codec = examples.model, examples.model.codec.format
+    model, codec, features = examples.model, examples.model.codec.format, asked.features
     try:
         extract = extractor(features, codec, model.device)
     except InputError as error:
@@ -140,22 +155,28 @@ def _measured(
     most = MOST_IMAGES if len(codec.shape) > 1 else math.inf
     count = n or int(min(affordable([model], EVALUATIONS_FOR_A_SAMPLE, None, NOMINAL_SECONDS), most))
     try:
-        result = compare(examples, None, extract, count, progress, {})
+        result = compare(examples, None, extract, count, progress, {}, asked)
     except InputError as error:
         notes.append(f"Nothing is measured. {error}")
         return {}
-    page: dict[str, Any] = {
-        "evaluation": result,
-        "neighbours": _neighbours(result, examples),
-    }
+    page: dict[str, Any] = {"evaluation": result}
     if not model.is_distilled:
         page["loss_by_level"] = _embedded(quality.loss([Subject.halving("this run", examples, max(count // 2, 4), 0)]))
+    if result.table:
+        samples, real, data = map(as_values, (result.samples, result.reference, examples.data.examples))
+        rows = np.arange(len(data)) if asked.held_out is None else np.flatnonzero(~asked.held_out)
+        page["table"], drawn = table_page(schema_of(codec), result.table, samples, real, data[rows], rows)
+        return page | {"columns": {title: _embedded(figure) for title, figure in drawn.items()}}
+    page["neighbours"] = _neighbours(result, examples)
     if len(codec.shape) > 1:
         sets = {"Samples": result.samples, "Real data": result.reference}
         return page | {"sheets": {title: _sheet(one[:ON_A_SHEET], codec) for title, one in sets.items()}}
-    figures = {"Histograms": plots.histograms} | ({"Pairs of columns": plots.pairs} if codec.shape[0] > 1 else {})
-    values = [one.astype(np.float64) for one in (result.samples, result.reference)]
-    return page | {"columns": {title: _embedded(plot(codec.columns, *values)) for title, plot in figures.items()}}
+    columns, samples, real = schema_of(codec).columns, as_values(result.samples), as_values(result.reference)
+    figures = {
+        "Histograms": table_plots.histograms(columns[:MOST_COLUMNS], samples, real),
+        "Pairs of columns": table_plots.pairs(columns[:MOST_PAIRED], samples, real),
+    }
+    return page | {"columns": {title: _embedded(figure) for title, figure in figures.items()}}
 
 
 def _neighbours(result: Evaluation, examples: ScoredData) -> list[dict[str, Any]]:

@@ -23,9 +23,10 @@ from sigmaspace.options.sampling import JobOptions
 from sigmaspace.options.scoring import EvaluateOptions
 from sigmaspace.progress import Progress
 from sigmaspace.sampling.job import SamplingJob
-from sigmaspace.scoring import memorising, metrics, wasserstein
-from sigmaspace.scoring.features import Extractor, extractor
+from sigmaspace.scoring import memorising, metrics, table_rows, wasserstein
+from sigmaspace.scoring.features import VALUES, Extractor, extractor
 from sigmaspace.scoring.memorising import Memorising
+from sigmaspace.scoring.table_scores import TableScores
 
 ENOUGH = 1000
 COUNTS = {"grid": ENOUGH, "vector": 5000}
@@ -43,10 +44,14 @@ class Evaluation:
     Attributes:
         extractor: the features that the samples were compared in.
         scores: each measure's figure for the model. "frechet" is the Frechet distance, and "kernel" is KID (MMD).
+            A table has its own measures too, such as "column_distance" and "detector_auc".
         floor: what as many real examples score, which is the best to hope for.
         memorising: the check for copies of training examples. It is None for a model of patches.
         notes: what the figures should be read with.
-        samples, reference: the samples, and the real examples that they were compared with.
+        samples, reference: the samples, and the real examples that they were compared with. A table with text
+            has a category's index in place of its name, and NaN for a gap.
+        table: for a table, the figure of each column and each pair, its impossible values, and its `faults`.
+        shows_features: whether the measures in features are printed. They can miss what is wrong with a table.
     """
 
     extractor: str
@@ -56,6 +61,8 @@ class Evaluation:
     notes: Sequence[str]
     samples: np.ndarray = field(repr=False)
     reference: np.ndarray = field(repr=False)
+    table: TableScores | None = field(default=None, repr=False)
+    shows_features: bool = field(default=True, repr=False)
 
     def as_json(self) -> dict[str, Any]:
         """The figures, as `--json` prints them."""
@@ -67,6 +74,7 @@ class Evaluation:
             "floor": self.floor,
             "memorising": self.memorising and self.memorising.as_json(),
             "notes": self.notes,
+            **({"table": self.table.as_json()} if self.table else {}),
         }
 
     @property
@@ -75,11 +83,14 @@ class Evaluation:
 
     @property
     def rows(self) -> list[tuple[str, float, float]]:
-        return [(TITLES.get(key, key.replace("_", " ")), one, self.floor[key]) for key, one in self.scores.items()]
+        keys = [key for key in self.scores if not self.table or key not in self.table.summary]
+        return [(TITLES.get(key, key.replace("_", " ")), self.scores[key], self.floor[key]) for key in keys]
 
     def __str__(self) -> str:
         lines = [self.heading, f"{'':<20}{'model':>10}{'real data':>12}"]
         lines += [f"{name:<20}{score:>10.4g}{floor:>12.4g}" for name, score, floor in self.rows]
+        if self.table:
+            return "\n".join([*([*lines, ""] if self.shows_features else []), str(self.table), *self.notes])
         return "\n".join([*lines, *([str(self.memorising)] if self.memorising else []), *self.notes])
 
 
@@ -96,6 +107,7 @@ def evaluate(model: Model, data: Any, **options: Unpack[EvaluateOptions]) -> Eva
     """
     format, held_out, crop = model.codec.format, options.get("held_out"), options.get("crop", False)
     extract = extractor(options.get("features"), format, model.device)
+    asked = table_rows.Asked(options.get("target"), options.get("samples"), options.get("features")).checked(format)
     labelled = {name: options.get(name) for name in ("labels", "condition")}
     compared = _read(model, data if held_out is None else held_out, crop, **labelled)
     training = None if held_out is None else _read(model, data, crop, conditions=False).examples
@@ -104,7 +116,9 @@ def evaluate(model: Model, data: Any, **options: Unpack[EvaluateOptions]) -> Eva
     sampling = only(JobOptions, options)
     with Progress("Evaluating", options.get("quiet", False)) as progress:
         examples = ScoredData.of(model, compared, options.get("precision"))
-        return compare(examples, training, extract, options.get("n"), progress, sampling)
+        result = compare(examples, training, extract, options.get("n"), progress, sampling, asked)
+    samples, reference = (table_rows.as_numbers(format, one) for one in (result.samples, result.reference))
+    return replace(result, samples=samples, reference=reference)
 
 
 def _read(model: Model, source: Any, crop: bool, **options: Any) -> Dataset:
@@ -126,26 +140,40 @@ def compare(
     n: int | None,
     progress: Progress,
     options: JobOptions,
+    asked: table_rows.Asked,
 ) -> Evaluation:
     """`examples` are held out from `training`, or are the training data if that is None."""
     codec, seed = examples.model.codec.format, options.get("seed", 0)
     if n and n < FEWEST_IN_A_HALF:
         raise InputError(f"The measures need at least {FEWEST_IN_A_HALF} samples, not {n}.")
-    reference, rest = examples.halves(n or COUNTS["grid" if len(codec.shape) > 1 else "vector"], seed)
+    n = n or COUNTS["grid" if len(codec.shape) > 1 else "vector"]
+    given = None if asked.samples is None else table_rows.read_samples(examples.model, asked.samples, seed)
+    reference, rest = examples.halves(n if given is None else min(n, len(given)), seed)
     count = len(reference)
     options["progress"] = lambda done: progress.update(0.6 * done)
     sampling = rest.sampling(max(count, FEWEST_TO_FIND_COPIES), **options)
     with JobCache.of("evaluate", sampling, len(sampling.seeds)) as cache:
-        samples = _samples(sampling, cache)
+        samples = _samples(sampling, cache) if given is None else table_rows.encodable(codec, given, rest.data.examples)
         sets, features = [samples[:count], rest.data.examples, reference.data.examples], []
-        for index, one in enumerate(sets):
+        is_own = asked.features not in (None, VALUES)
+        for index, one in enumerate(table_rows.as_numbers(codec, one) if is_own else one for one in sets):
             features.append(extract(torch.from_numpy(one.astype(one.dtype.newbyteorder("="))), cache.save))
             progress.update(0.6 + 0.13 * (index + 1))
-        scores, floor, notes = _scores(features, [codec.encode(one) for one in sets], codec)
+        shown = not (table_rows.has_rows(codec) and codec.names and asked.features is None)
+        scores, floor, notes = _scores(features, [codec.encode(one) for one in sets], codec, shown)
         seen, unseen = (examples.data.examples, None) if training is None else (training, examples.data.examples)
-        whole = seen.shape[1:] == codec.data_shape and not examples.oversized
-        copies = memorising.check(codec, samples, seen, unseen) if whole else None
-    return Evaluation(extract.name, scores, floor, copies, [*examples.data.plain_notes, *notes], samples, sets[2])
+        if table_rows.has_rows(codec):
+            rows = samples if given is None else given
+            table = table_rows.scores(codec, rows, seen, unseen, count, seed, asked)
+            scores |= {name: figure.model for name, figure in table.summary.items()}
+            floor |= {name: figure.real for name, figure in table.summary.items()}
+            copies: Memorising | None = table.closest.search
+            notes = [*table.notes, *notes]
+        else:
+            whole = seen.shape[1:] == codec.data_shape and not examples.oversized
+            table, copies = None, memorising.check(codec, samples, seen, unseen) if whole else None
+    notes = [*examples.data.plain_notes, *notes]
+    return Evaluation(extract.name, scores, floor, copies, notes, samples, sets[2], table, shown)
 
 
 def _samples(sampling: SamplingJob, cache: JobCache) -> np.ndarray:
@@ -161,17 +189,19 @@ def _samples(sampling: SamplingJob, cache: JobCache) -> np.ndarray:
     return torch.cat(batches).numpy().view(sampling.model.codec.format.dtype)
 
 
-def _scores(features: list[Tensor], values: list[Tensor], codec: Codec) -> tuple[Scores, Scores, list[str]]:
+def _scores(
+    features: list[Tensor], values: list[Tensor], codec: Codec, shown: bool
+) -> tuple[Scores, Scores, list[str]]:
     """The model's scores, real data's, and notes. Each list holds the samples, other real data, and the reference."""
     scores, floor = (
         _feature_scores(features[i], features[2]) | _value_scores(values[i], values[2], codec) for i in (0, 1)
     )
     (count, width), notes = features[0].shape, []
-    if len(codec.shape) == 1:
+    if shown and len(codec.shape) == 1:
         notes.append(
             f"The worst marginal is {codec.columns[int(metrics.marginal_distances(values[0], values[2]).argmax())]}."
         )
-    if width > metrics.MOST_FOR_COVARIANCES:
+    if shown and width > metrics.MOST_FOR_COVARIANCES:
         notes.append(
             f"With {width:,} features, the Frechet distance is taken in blocks of up to {metrics.BLOCK:,} examples, "
             "and is biased upwards. Read it beside the figure for real data."

@@ -40,7 +40,9 @@ class Memorising:
     def flagged(self) -> bool:
         """Whether clearly more samples are copies than new examples are."""
         ours, theirs = self.copies
-        error = math.sqrt(ours * (1 - ours) / len(self.distances) + theirs * (1 - theirs) / len(self.usual))
+        m, n = len(self.distances), len(self.usual)
+        share = (m * ours + n * theirs) / (m + n)  # pooled, since a few new examples may hold no copy by chance
+        error = math.sqrt(share * (1 - share) * (1 / m + 1 / n))
         return ours - theirs > max(LEAST_EXCESS, 3 * error)
 
     def as_json(self) -> dict[str, float | bool]:

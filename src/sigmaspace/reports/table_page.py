@@ -1,0 +1,66 @@
+"""What a report shows of a table."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from sigmaspace.data.tables import Column, Schema
+from sigmaspace.reports import table_plots
+from sigmaspace.scoring.table_measures import spelt
+from sigmaspace.scoring.table_scores import TableScores
+from sigmaspace.studies.figures import Result
+
+MOST_COLUMNS, MOST_PAIRED, MOST_IMPOSSIBLE = 24, 5, 20
+ROWS, NEIGHBOURS = 5, 4
+
+
+def table_page(
+    schema: Schema, scores: TableScores, samples: np.ndarray, real: np.ndarray, training: np.ndarray, rows: np.ndarray
+) -> tuple[dict[str, Any], dict[str, Result]]:
+    """The page's entries, and its figures by their titles. `rows` says which of the data's each training row is."""
+    worst = sorted(scores.columns, key=lambda name: -scores.columns[name].excess)[:MOST_COLUMNS]
+    measured = sorted(map(list(schema.names).index, worst))
+    shown = measured if len(schema.columns) > MOST_COLUMNS else list(range(len(schema.columns)))
+
+    def cells(table: np.ndarray) -> list[Sequence[str]]:
+        return list(zip(*(_cells(schema.columns[index], table[:, index]) for index in shown), strict=True))
+
+    def plot(draw: Callable[..., Result], indices: list[int]) -> Result:
+        return draw([schema.columns[index] for index in indices], samples[:, indices], real[:, indices])
+
+    figures = {"Histograms": plot(table_plots.histograms, measured)}
+    if sum(first in worst and second in worst for first, second in scores.pairs):
+        figures["Distances of pairs"] = table_plots.heat_map([schema.names[index] for index in measured], scores)
+    # A scatter plot says most about columns with many values.
+    variety = {i: len(np.unique(real[~np.isnan(real[:, i]), i])) for i in measured if schema.columns[i].ordered}
+    varied = sorted((index for index in variety if variety[index] > 1), key=lambda index: -variety[index])
+    if len(varied) > 1:
+        figures["Pairs of columns"] = plot(table_plots.pairs, sorted(varied[:MOST_PAIRED]))
+    search = scores.closest.search
+    nearest = search.distances.argsort(stable=True)[:NEIGHBOURS].numpy()
+    found = search.rows.numpy()[nearest]
+    page = {
+        "scores": scores,
+        "names": [schema.names[index] for index in shown],
+        "left_out": len(schema.columns) - len(shown),
+        "rows": {"sample": cells(samples[:ROWS]), "real": cells(real[:ROWS])},
+        "impossible": scores.impossible[:MOST_IMPOSSIBLE],
+        "closest": list(
+            zip(
+                search.distances[nearest].tolist(),
+                (rows[found] + 1).tolist(),
+                cells(samples[nearest]),
+                cells(training[found]),
+                strict=True,
+            )
+        ),
+    }
+    return page, figures
+
+
+def _cells(column: Column, values: np.ndarray) -> list[str]:
+    """The model keeps no identifiers, so there are none to show."""
+    if column.type == "identifier":
+        return ["" if gap else "…" for gap in np.isnan(values)]
+    return spelt(column, values)
