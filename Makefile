@@ -34,7 +34,8 @@ reference: $(VENV)/.installed-dev
 	$(BIN)/python docs/hooks/reference.py docs/reference.md
 
 # The peers get an environment of their own. PARTS="steps scaling" runs only those.
-bench: .venv-bench/.installed
+# The parts on tables need TABLES, a folder of data.
+bench: .venv-bench/.installed $(if $(TABLES),build/peers/.installed)
 	.venv-bench/bin/python -m bench $(PARTS)
 
 # It needs no peers and no downloads.
@@ -43,8 +44,15 @@ bench-gpu: $(VENV)/.installed
 
 .venv-bench/.installed: pyproject.toml constraints.txt bench/requirements.txt
 	$(PYTHON) -m venv .venv-bench
-	.venv-bench/bin/python -m pip install --quiet --constraint constraints.txt --editable '.[metrics]' -r bench/requirements.txt
+	.venv-bench/bin/python -m pip install --quiet --constraint constraints.txt --editable '.[metrics,tables]' -r bench/requirements.txt
 	.venv-bench/bin/python -m pip install --quiet --no-deps azula==0.11.1
+	touch $@
+
+# The table peers need older libraries. TabularARGN also asks for torchvision and more, which it does not import.
+build/peers/.installed: constraints.txt bench/requirements-tables.txt
+	$(PYTHON) -m venv build/peers
+	build/peers/bin/python -m pip install --quiet --constraint constraints.txt -r bench/requirements-tables.txt
+	build/peers/bin/python -m pip install --quiet --no-deps mostlyai-engine==2.7.3
 	touch $@
 
 $(BIN)/python:

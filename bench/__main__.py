@@ -14,6 +14,8 @@ PARTS = {
     "recipes": "bench.training:recipes",
     "scaling": "bench.scaling:measure",
     "scoring": "bench.scaling:scoring",
+    "tables": "bench.tables:measure",
+    "imputation": "bench.tables_imputation:measure",
     "release": "bench.release:measure",
     "gpu": "bench.gpu:measure",
 }
