@@ -15,11 +15,11 @@ from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.gaps import as_column
 from sigmaspace.data.reading import read_dataset
 from sigmaspace.data.resizing import Resample
-from sigmaspace.data.tables import read_sheet, tidy
+from sigmaspace.data.tables import is_table, read_sheet, tidy
 from sigmaspace.errors import InputError, notify
 from sigmaspace.files import names_a_path
 
-DATA_FILE = re.compile(r"(?i)\.(txt|csv|tsv|npy|npz(:\w+)?|zip)$")
+DATA_FILE = re.compile(r"(?i)\.(txt|csv|tsv|parquet|xlsx(:[^:/]+)?|npy|npz(:\w+)?|zip)$")
 
 
 def by_name(condition: Any, known: Iterable[str] = ()) -> dict[str, Any]:
@@ -38,7 +38,7 @@ def read_condition(name: str, source: Any, conditioner: Conditioner) -> Dataset:
     """
     format = conditioner.format
     by_column = name != UNNAMED and not (format and format.names)
-    if by_column and _is_table(source) and (sheet := read_sheet(Path(source))).has(name):
+    if by_column and _is_table(source) and (sheet := read_sheet(source, known_names=[name])).has(name) and sheet.headed:
         source = sheet.column(name)
     if format:
         source = _typed_numbers(source, format)
@@ -58,7 +58,7 @@ def read_condition(name: str, source: Any, conditioner: Conditioner) -> Dataset:
 
 
 def _is_table(source: Any) -> bool:
-    return _names_a_file(source) and Path(source).suffix.lower() in (".csv", ".tsv")
+    return is_table(source) and not (isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".txt")
 
 
 def _typed_numbers(source: Any, format: Codec) -> Any:

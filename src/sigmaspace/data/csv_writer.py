@@ -3,21 +3,19 @@
 import codecs
 import csv
 import io
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from sigmaspace.data.tables.formulas import guard
 from sigmaspace.files import atomic
 
 Row = Mapping[str, Any]
-#: Matches text that a spreadsheet would run as a formula. A plain negative number does not match.
-FORMULA = re.compile(r"(?!-[\d.,]+$)[-=+@\t\r]")
 
 
 def _write(rows: Iterable[Iterable[Any]], file: BinaryIO) -> None:
     def cell(value: Any) -> Any:
-        return f"'{value}" if isinstance(value, str) and FORMULA.match(value) else str(value)
+        return guard(value) if isinstance(value, str) else str(value)
 
     csv.writer(codecs.getwriter("utf-8")(file, "backslashreplace")).writerows(map(cell, row) for row in rows)
 

@@ -71,5 +71,5 @@ def _summands(column: Array, labelled: bool = False) -> int:
             is_sum = abs(numbers.sum() - total) <= slack + 1e-12 * abs(total)
             is_mean = labelled and abs(numbers.mean() - total) <= 0.5 * 10.0**-places
         if is_sum or is_mean:
-            best = max(best, np.count_nonzero(numbers) if labelled or abs(total) > np.abs(numbers).max() else 0)
-    return int(best)
+            best = max(best, int(np.count_nonzero(numbers)) if labelled or abs(total) > np.abs(numbers).max() else 0)
+    return best

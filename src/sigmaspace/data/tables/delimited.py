@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 from sigmaspace.data.tables.arrow import Array, pa, pc, pcsv, strings
@@ -44,7 +45,7 @@ class TextFile:
         if b'"' not in self.content:
             return
         ends = f"{self.separator}\r\n" + "\t" * (self.separator == " ")
-        cell = f' *(?:"[^"]*(?:""[^"]*)*" *|#[^\r\n"]*"[^\r\n]*|[^" {ends}][^{ends}]*)?(?:[{ends}]|$)'
+        cell = f' *(?:"[^"]*(?:""[^"]*)*" *|[^" {ends}][^{ends}]*)?(?:[{ends}]|$)'
         offsets = pa.array([0, len(self.content)], pa.int64()).buffers()[1]
         whole = pa.Array.from_buffers(pa.large_binary(), 1, [None, offsets, pa.py_buffer(self.content)])
         if pc.match_substring_regex(whole, f"^(?:{cell})*$")[0].as_py():
@@ -70,13 +71,12 @@ class TextFile:
         except (UnicodeDecodeError, csv.Error) as error:
             raise self._unreadable(error) from error
 
-    @property
+    @cached_property
     def _skips_spaces(self) -> bool:
         """Spaces before a cell are kept, unless they hide a quote."""
-        padded = re.compile(rf'[{self.separator}\r\n] +"'.encode())
-        return self.separator == " " or (
-            b' "' in self.content and bool(padded.search(b"\n" + self.content[:80]) or padded.search(self.content))
-        )
+        if self.separator == " " or b' "' not in self.content:
+            return self.separator == " "
+        return any(re.search(one.encode(), self.content) for one in (r'\A +"', f'[{self.separator}\r\n] +"'))
 
     def body(self, after: int, width: int) -> Iterator[tuple[int, list[str]]]:
         """The records after a line, without comments and lines of spaces."""
@@ -141,11 +141,21 @@ def _separator(text: str, spaces: bool, is_txt: bool) -> str:
     mark = max(counts, key=counts.__getitem__)
     lines = lines[:200]
     if spaces and lines:
-        numbers = re.compile(rf"\s*(?:(?:{PLAIN}|-?[0-9]+,[0-9]+|nan)(?:\s+|$)){{2,}}")
-        only_spaces = mark in ",\t" and mark not in lines[0] and all(map(numbers.fullmatch, lines[1:] or lines))
-        if (2 * sum(mark in line for line in lines) < len(lines) or only_spaces) and _is_spaced(lines, is_txt):
+        rare = 2 * sum(mark in line for line in lines) < len(lines)
+        if (rare and _is_spaced(lines, is_txt)) or _are_spaced_numbers(lines, mark):
             return " "
     return mark if counts[mark] else ","
+
+
+def _are_spaced_numbers(lines: list[str], mark: str) -> bool:
+    """Whether a mark that most lines have is only a decimal comma, or a tab among spaces."""
+    first, *rows = (line.split() for line in lines)
+    if mark not in ",\t" or not rows or len(first) < 2 or any(len(row) != len(first) for row in rows):
+        return False
+    headed = not any(mark in line for line in lines[:1]) and any(mark in line for line in lines)
+    decimals = mark == "," and sum("," in cell for cell in first) > 1
+    cells = itertools.chain(*rows, () if headed else first)
+    return (headed or decimals) and all(re.fullmatch(f"{PLAIN}|-?[0-9]+,[0-9]+|nan", cell) for cell in cells)
 
 
 def _is_spaced(lines: list[str], is_txt: bool) -> bool:

@@ -10,8 +10,9 @@ SYMBOL = r"(?:R\$|US\$|[ACS]\$|[$€£¥₹₩₽₺₪₫฿¢%]|USD|EUR|GBP|CH
 SPACE = "[ \u00a0\u202f]"
 #: A signed number or amount, and dashes alone, compute nothing.
 HARMLESS = (
-    rf"-+|\+|-inf|[-+](?:{SYMBOL}{SPACE}?)?[.,]?[0-9](?:[0-9.,'\u2019]|{SPACE})*(?:[eE][-+]?[0-9]+)?{SYMBOL}?"
-).replace(r"\u2019", "\u2019")
+    f"-+|[+]|-inf|[-+](?:{SYMBOL}{SPACE}?)?[.,]?[0-9]+(?:[.,'\u2019][0-9]*|{SPACE}[0-9]{{3}})*"
+    f"(?:[eE][-+]?[0-9]+)?(?:{SPACE}?{SYMBOL})?"
+)
 
 
 def guard(text: str) -> str:

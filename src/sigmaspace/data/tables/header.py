@@ -17,7 +17,8 @@ from sigmaspace.errors import InputError
 #: How many rows and cells are looked at.
 HEAD_ROWS, HEAD_CELLS = 300, 60_000
 USUAL_NAME = re.compile(
-    r"(?i)(.*[ _])?(id|name|type|label|class|category|group|status|sex|gender|city|country|colou?r|text|title|email|code)"
+    r"(?i)(.*[ _])?"
+    r"(id|name|type|label|class|category|group|status|sex|gender|city|country|colou?r|text|title|email|code)"
 )
 REMEDY = "Pass --header if it names the columns, or --no-header if it is a row of data."
 
@@ -51,6 +52,7 @@ class Row:
         self.line, self.cells = line, [tidy(cell) for cell in cells]
         self.filled = sum(map(bool, self.cells))
         present = {place for place, cell in enumerate(self.cells) if cell.lower() not in VALUE_GAPS}
+        present = present or {place for place, cell in enumerate(self.cells) if cell.lower() == "none"}  # a name
         self.values = {place for place in present if is_value(self.cells[place])}
         self.words = present - self.values
 
@@ -115,8 +117,12 @@ def _value_columns(rows: list[Row]) -> set[int]:
 def _first_row(owner: str, rows: list[Row], header: bool | None) -> int:
     """The header or the first row of data. A title fills fewer cells than the table does."""
     usual = max(Counter(row.filled for row in rows).items(), key=lambda entry: (entry[1], entry[0]))[0]
-    wide = [place for place, row in enumerate(rows) if row.filled >= max(usual - 1, min(usual, 2)) or not row.words]
-    numeric = _value_columns([rows[place] for place in wide[len(wide) // 2 :]])
+    wide = [
+        place
+        for place, row in enumerate(rows)
+        if row.filled + (len(row.cells) == 2 and not row[0]) >= max(usual - 1, min(usual, 2)) or not row.words
+    ]
+    numeric = _value_columns([rows[place] for place in wide[min((len(wide) + 1) // 2, len(wide) - 1) :]])
     data = next((place for place in wide if rows[place].values and not rows[place].words & numeric), len(rows))
     above = [place for place in wide if place < data and rows[place].words & numeric and not rows[place].values]
     if not above:
@@ -139,21 +145,20 @@ def _first_row(owner: str, rows: list[Row], header: bool | None) -> int:
 def _is_header(owner: str, first: Row, below: list[Row], expected: bool) -> bool:
     """`expected` says that a model has as many columns, under other names, so that a doubtful row is data."""
     counted = [str(place) for place in range(len(first.cells))]
-    if first.cells in (counted, ["", *counted[:-1]]) and len(counted) > 1:  # as pandas heads unnamed columns
-        if first[0] or len(counted) > 2 or all(row[0] for row in below):
-            return True
+    indexed = first.cells == ["", *counted[:-1]] and all(row[0] for row in below)
+    if len(counted) > 1 and (first.cells == counted or indexed):  # as pandas heads unnamed columns
+        return True
     if not below:
         return not first.values
-    shift = int(all(len(row.cells) == len(first.cells) + 1 for row in below))
-    if {place + shift for place in first.words} & (
-        _value_columns(below) | (below[0].values if first.values else set())
-    ):
-        if not first.values or first.words & _value_columns(below):
-            return True
+    shift = all(len(row.cells) == len(first.cells) + 1 for row in below)  # R's index has no name
+    if (first.words | {place + shift for place in first.words if not first.values}) & _value_columns(below):
+        return True
     if first.values or not first.words:
         if not expected and _is_axis(first, below):
             raise InputError(f"Row {first.line} of {owner} holds numbers, but unlike the rows below it. {REMEDY}")
         return False
+    if _value_columns(below) - {0, *first.words} or (first[0] and 0 in _value_columns(below) and not shift):
+        return False  # it has gaps where the others have numbers
     if len({first[place] for place in first.words}) < len(first.words):
         return False
     others = below if first.filled == 1 else [row for row in below if row.cells != first.cells]

@@ -37,7 +37,8 @@ PEOPLE = (
 #: These are matched against the words of a column's name.
 KEY_NAME = re.compile(
     r"(.* )?(id|uid|uuid|guid|identifier)|id .*|unnamed 0|ticket|serial"
-    rf"|({PEOPLE}|order|invoice|ticket|serial|row|record|case|transaction|booking|card|policy) ?(id|no|nr|num|number|key)"
+    rf"|({PEOPLE}|order|invoice|ticket|serial|row|record|case|transaction|booking|card|policy)"
+    r" ?(id|no|nr|num|number|key)"
 )
 PRIVATE_NAME = re.compile(
     rf"(.* )?(({PEOPLE}) ?(id|no|nr|number|name)|(first|last|full|given|family|middle|maiden|sur|fore|nick) ?name"

@@ -79,7 +79,7 @@ def _numbers(cells: Cells) -> Column | None:
     if dates := _compact_dates(cells):
         return Moment.of(cells, dates)
     huge = np.nanmax(np.abs(numerals.values)) >= EXACT and numerals.integers() is not None
-    if padded or huge or CODE_NAME.fullmatch(name):
+    if numerals.is_plain and (padded or huge or CODE_NAME.fullmatch(name)):
         counts = cells.tally(cells.present)[1]
         unique = len(counts) > MOST_LEVELS or (len(counts) > FEW and len(counts) > 0.9 * counts.sum())
         if padded and unique and (len(counts) > MOST_LEVELS or not CODE_NAME.fullmatch(name)):

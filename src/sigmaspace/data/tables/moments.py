@@ -123,9 +123,10 @@ class Moment(Column):
             months = values.clip(-1e5, 1e5).round().astype(np.int64).astype("datetime64[M]")
             micros = months.astype("datetime64[us]").astype(np.int64).clip(first, last - 30 * DAY)
         else:
-            tick = DAY if self.unit == "day" else self.tick
-            ticks = (values / self.step).round().clip(-4e18 / tick, 4e18 / tick).astype(np.int64)
-            micros = (ticks * tick).clip(first, last + DAY - tick)
+            tick, unit = (DAY, DAY) if self.unit == "day" else (self.tick, SECOND)
+            whole, part = np.divmod(values.clip(-4e18 / unit, 4e18 / unit), 1)  # one product would lose a microsecond
+            micros = whole.astype(np.int64) * unit + (part * unit).round().astype(np.int64)
+            micros = ((micros + tick // 2) // tick * tick).clip(first, last + DAY - tick)
         return calendar.spell(micros, self.format, self.zone)
 
     def _typed(self, cells: Cells) -> Array:

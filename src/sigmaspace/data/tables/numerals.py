@@ -19,11 +19,12 @@ AMOUNT = (
     rf"(?P<open>\(?)(?P<sign>[-+]?) ?(?P<prefix>(?:{SYMBOL}{SPACE}?)?)(?P<inner>[-+(]?)"
     rf"(?P<body>[.,]?[0-9](?:[0-9.,{SPACERS}]*[0-9])?[.,]?{EXPONENT})(?P<suffix>(?:{SPACE}?{SYMBOL})?)(?P<close>\)?)"
 )
+INDIAN = "[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}"
 #: A number with each decimal mark. Thousands come in threes, or in India's twos before the last three.
 SPELT = {
-    mark: rf"[-+]?(?:(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{other}{SPACERS}][0-9]{{3}})+|[1-9][0-9]?(?:{india}[0-9]{{2}})+{india}[0-9]{{3}})"
-    rf"(?:[{mark}][0-9]*(?:{SPACE}[0-9]{{3}})*)?|[{mark}][0-9]+){EXPONENT}"
-    for mark, other, india in [(".", ",", ","), (",", ".", "\u00a0")]
+    mark: rf"[-+]?(?:(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{OTHER[mark]}{SPACERS}][0-9]{{3}})+{grouping})"
+    rf"(?:[{mark}][0-9]*)?|[{mark}][0-9]+){EXPONENT}"
+    for mark, grouping in [(".", f"|{INDIAN}"), (",", "")]
 }
 #: Countries that put these first write a decimal point.
 POINT_SYMBOLS = ("$", "£", "¥", "₹", "US$")
@@ -164,8 +165,9 @@ class Numerals:
         power = to_numpy(pc.find_substring(pc.ascii_lower(digits), "e"))
         point, ends = to_numpy(pc.find_substring(digits, ".")), to_numpy(pc.binary_length(digits))
         places = np.where(point < 0, 0, np.where(power < 0, ends, power) - point - 1)
-        scientific = "" if (power < 0).any() else "E" if "E" in digits[0].as_py() else "e"
-        least = int(places.max() if scientific else places[power < 0].min())
+        normalised = (power >= 0).all() and matches(digits, r"[-+]?[0-9](\.[0-9]*)?[eE].*").all()
+        scientific = digits[0].as_py()[power[0]] if normalised else ""
+        least = int(places.max() if scientific else np.where(power < 0, places, places.max()).min())
         group = ""
         if not (self.is_plain and self.mark == "."):
             groups = pc.extract_regex(self.body, f"^[-+]?[0-9]+(?P<group>[{OTHER[self.mark]}{SPACERS}])")

@@ -14,6 +14,7 @@ from sigmaspace.errors import InputError
 
 #: From here on, float64 skips integers.
 EXACT = 2**53
+NARROW = {"float": np.float32, "halffloat": np.float16}
 
 
 @dataclass(frozen=True)
@@ -119,7 +120,7 @@ class Quantity(Column):
         if style.scientific:
             return [f"{number:.{style.least}{style.scientific}}" for number in numbers]
         if places is None:
-            return [str(number) for number in (np.float32(numbers) if self.storage.arrow == "float" else numbers)]
+            return [str(number) for number in np.array(numbers, NARROW.get(self.storage.arrow, np.float64))]
         texts = [f"{number:.{max(places, style.least)}f}" for number in numbers]
         if (spare := places - style.least) > 0:
             return [(text[:-spare] + text[-spare:].rstrip("0")).removesuffix(".") for text in texts]
@@ -142,6 +143,8 @@ class Quantity(Column):
         elif pa.types.is_integer(storage.type) and (places != 0 or (self.origin and not storage.declared)):
             storage = Storage("double" if places != 0 else self.storage.arrow, storage.declared, label=storage.label)
         style, gap = numerals.style(), theirs.gap if not cells.present.all() else self.gap
+        if style.scientific:  # a few cells with exponents say nothing of the precision
+            style = replace(style, scientific=self.style.scientific, least=self.style.least)
         thousands = style.group if style.group or style.mark == "," else self.thousands
         return replace(self, gap=gap, storage=storage, places=places, style=style, thousands=thousands)
 

@@ -103,7 +103,8 @@ def _from_text(path: Path, header: bool | None, known: Sequence[str], keep_empty
 
     def line(index: int) -> int:
         """Only messages need this, so the file is read again."""
-        return next(itertools.islice(TextFile(path).body(layout.after, layout.width), index, None))[0]
+        records = TextFile(path).body(layout.after, layout.width) if path.is_file() else iter(())
+        return next(itertools.islice(records, index, None), (layout.after + index + 1,))[0]
 
     origin = Origin(str(path), separator, path.suffix.lower(), line)
     _refuse_swallowed_rows(columns, origin)

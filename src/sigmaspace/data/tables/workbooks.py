@@ -34,7 +34,7 @@ def read_book(path: Path, name: str | None) -> tuple[list[list[Any]], list[str]]
             # A cover or a page of notes has one row or one column.
             chosen = next((sheet for sheet in filled if sheet.height > 1 and sheet.width > 1), filled[0])
             require_width(path, chosen.width)
-            rows = [[]] * (chosen.start or (0, 0))[0] + chosen.to_python()
+            rows: list[list[Any]] = [*[[]] * (chosen.start or (0, 0))[0], *chosen.to_python()]
     except (calamine.CalamineError, zipfile.BadZipFile) as error:
         raise InputError(
             f"{path} cannot be read as a workbook ({error}). Save it as .xlsx with no password."
