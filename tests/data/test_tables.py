@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sigmaspace as ss
-from sigmaspace.data import csv_reader
 from sigmaspace.data.reading import read_dataset
+from sigmaspace.data.tables import read_sheet
 
 NAMES, VALUES = ["Größe", "count"], [[1.5, 2], [-1234.25, 30], [0.5, 4]]
 
@@ -44,7 +44,7 @@ def test_a_table_is_read_however_it_was_saved(tmp_path, text):
         ("a,b\n1,5,2\n3,4\n5,6\n", "Row 2 .* column 3, which has no name"),
         ("a,a\n1,2\n", "several columns named 'a'"),
         ("a,b\nkg,cm\n1,2\n", "both look like its header"),
-        ("a,b\n", "no row of numbers"),
+        ("a,b\n", "a header and no rows"),
         ("\n\n", "is empty"),
         ("Größe,b\n1,2\n".encode("cp1252"), "Save it as CSV UTF-8"),
         pytest.param(",".join(["1"] * 5000), "limit of 4,096 columns", id="wide"),
@@ -75,7 +75,7 @@ def test_columns_that_differ_only_in_case_can_both_be_named(tmp_path):
 def test_every_number_survives_either_spelling(tmp_path_factory, rows, marks):
     lines = [marks[0].join(repr(value).replace(".", marks[1]) for value in row) for row in [(0.5, 0.25), *rows]]
     (path := tmp_path_factory.mktemp("table") / "t.csv").write_text("\n".join([f"a{marks[0]}b", *lines]))
-    assert np.array_equal(csv_reader.read_sheet(path).table().values[1:], rows)
+    assert np.array_equal(read_sheet(path).numbers().values[1:], rows)
 
 
 def test_samples_keep_the_names_and_the_integers_of_their_table(tmp_path, run):

@@ -193,6 +193,7 @@ def test_identifiers_are_replaced_and_never_stored(infer, name, texts):
         ("colour", ["red", "green", "blue"], "category"),
         ("city", [f"Town {row % 400}" for row in range(1000)], "category"),
         ("product name", ["Green Tea", "Black Tea"] * 5, "category"),
+        ("version", ["1.2.10", "1.3.11"] * 5, "category"),
         ("rooms", ["1", "2", "3+"] * 5, "category"),
         ("answer", ["I do not agree with this statement at all", "I agree"] * 5, "category"),
     ],
@@ -216,6 +217,7 @@ def test_free_text_and_empty_columns_are_left_out(tmp_path):
         ("TRUE|FALSE|FALSE", "false|yes|1|", [0, 1, 1, np.nan]),
         ("02139|10001|02139", "10001|2139.0|99999", [1, 0, UNSEEN]),
         ("red|blue|red", " blue|RED|green|?", [1, 0, UNSEEN, np.nan]),
+        ("1.5|2.25", "3.50-|(2)|1", [-3.5, -2, 1]),
         ("1.5|2.25", "1.234,5|2", [1234.5, 2]),
         ("$1,234.50|$2.00", "3.5|4", [3.5, 4]),
         ("31/01/1970|02/01/1970", "1970-01-05", [4]),
@@ -225,6 +227,11 @@ def test_free_text_and_empty_columns_are_left_out(tmp_path):
 )
 def test_another_file_may_spell_a_column_otherwise(infer, tmp_path, trained, other, values):
     np.testing.assert_array_equal(infer(trained)[0].values(sheet_of(tmp_path, other.split("|"), "V"))[:, 0], values)
+
+
+def test_a_model_of_iso_dates_does_not_settle_another_order(infer, tmp_path):
+    with pytest.raises(InputError, match="day or the month first"):
+        infer("2024-01-31")[0].values(sheet_of(tmp_path, ["01/02/2024"]))
 
 
 def test_absent_columns_are_gaps_only_on_request(tmp_path):

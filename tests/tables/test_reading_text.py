@@ -71,6 +71,12 @@ def test_uneven_groups_are_never_one_number(read):
         read("a,b\n1,71 155 2\n2,5\n").numbers()
 
 
+def test_a_gap_between_spaces_never_shifts_a_cell(read):
+    assert cells(read("a b c\n1  3\n 5 6\n7 8 9\n")) == [["1", "", "3"], ["", "5", "6"], ["7", "8", "9"]]
+    with pytest.raises(InputError, match=r"Row 3 .* has 2 of the 3 cells"):
+        read(" a   b  c\n 1  20  3\n 4      6\n 7  80  9\n")
+
+
 def test_short_rows_and_quoted_cells(read):
     sheet = read('a,b,c\n1,"two\nlines","say ""hi"""\n2,5" nail\n3\n')
     assert cells(sheet) == [["1", "two\nlines", 'say "hi"'], ["2", '5" nail', ""], ["3", "", ""]]
@@ -108,6 +114,11 @@ def test_a_header_of_numbers_is_named_and_a_flag_settles_it(read, text):
         assert ((sheet := read(text, **options)).names, len(sheet)) == (["x0", "x1", "x2"], count)
 
 
+def test_numbers_above_the_index_of_pandas_are_names(read):
+    assert read(",400,410\n0,0.1,0.2\n1,0.3,0.25\n").names == ["400", "410"]
+    assert read(",a\n0,0.1\n1,0.3\n").names == ["a"]
+
+
 def test_tables_of_only_text(read):
     rows = "red,round\nblue,square\nred,square\nblue,round\nred,round\n"
     assert read("hue,form\n" + rows).names == ["hue", "form"]
@@ -121,6 +132,7 @@ def test_tables_of_only_text(read):
 
 def test_a_first_row_with_gaps_among_its_numbers_is_data(read):
     assert cells(read("kind,size\nant,\nbee,NA\ncat,3\ndog,4\n"))[0] == ["ant", ""]
+    assert len(read("1,A/5\n2,347\n3,PC 17\n4,113\n5,373\n")) == 5
     assert len(read("ant,?\nbee,2\ncat,3\n")) == 3
 
 

@@ -178,7 +178,7 @@ def test_a_workbook_with_a_cover_a_title_and_totals(tmp_path):
         "row 8 holds totals, and is left out",
     ]
     assert read_sheet(f"{path}:costs").numbers().values.tolist() == [[1.5]]
-    with pytest.raises(InputError, match="no sheet 'x'. Its sheets: Sheet, Sales, Costs"):
+    with pytest.raises(InputError, match=r"no sheet 'x'\. Its sheets: Sheet, Sales, Costs"):
         read_sheet(f"{path}:x")
 
 
@@ -196,3 +196,23 @@ def test_excel_has_limited_room(tmp_path):
     with pytest.raises(InputError, match="at most 32,767 characters"):
         write_sheets([read_sheet(pa.table({"a": ["x" * 40_000]}))], tmp_path / "a.xlsx")
     assert not list(tmp_path.iterdir())
+
+
+def test_pandas_reads_its_own_types_back_from_parquet(tmp_path):
+    mixed_frame().rename(columns=str).drop(columns="backed").to_parquet(tmp_path / "in.parquet")
+    schema, values = learnt(tmp_path / "in.parquet")
+    write_sheets([schema.sheet(values)], tmp_path / "out.parquet")
+    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "out.parquet"), pd.read_parquet(tmp_path / "in.parquet"))
+
+
+def test_samples_stay_within_their_storage():
+    schema, _ = learnt(TYPED.select(["small", "price"]))
+    assert schema.sheet(np.full((1, 2), 1e12)).frame("polars").rows() == [(2**31 - 1, Decimal("9999.99"))]
+
+
+def test_a_batch_is_read_as_its_whole_file_is(tmp_path):
+    schema, values = learnt(path := saved(tmp_path, "a\tb\n1.234\t1\n2,5\t2\n", "in.tsv"))
+    filled = read_sheet(path).filled(schema, values[:1], np.zeros((1, 2), bool), rows=slice(1))
+    write_sheets([filled], tmp_path / "out.tsv")
+    assert (tmp_path / "out.tsv").read_bytes() == b"a\tb\n1.234\t1\n"
+    assert filled.frame("polars").rows() == [(1234, 1)]

@@ -58,7 +58,9 @@ def read_condition(name: str, source: Any, conditioner: Conditioner) -> Dataset:
 
 
 def _is_table(source: Any) -> bool:
-    return is_table(source) and not (isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".txt")
+    if isinstance(source, str | os.PathLike) and (not _names_a_file(source) or Path(source).suffix.lower() == ".txt"):
+        return False
+    return is_table(source)
 
 
 def _typed_numbers(source: Any, format: Codec) -> Any:

@@ -18,7 +18,8 @@ class _Lazy:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        return getattr(importlib.import_module(self._module), name)
+        setattr(self, name, found := getattr(importlib.import_module(self._module), name))
+        return found
 
 
 pa: Any = _Lazy("pyarrow")

@@ -154,4 +154,5 @@ def _widened(storage: Storage, levels: list[str]) -> Storage:
         return Storage("string", True, label=storage.label)
     if storage.categories is None:
         return storage
-    return replace(storage, categories=tuple(dict.fromkeys([*storage.categories, *stored])))
+    categories = tuple(dict.fromkeys([*storage.categories, *stored]))
+    return storage if categories == storage.categories else replace(storage, categories=categories, indices="int32")

@@ -15,7 +15,11 @@ from sigmaspace.errors import InputError
 #: A gap in any column, in exactly these letters: "Na" is sodium, and "Nan" is a name.
 GAPS = ("", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N")
 #: A gap among numbers, dates or booleans, in any letter case.
-VALUE_GAPS = tuple({gap.lower() for gap in GAPS} | {"none", "nat", "n.a.", "-nan", "-", "--", "\u2013", "\u2014", "."})
+VALUE_GAPS = (
+    *{gap.lower() for gap in GAPS},
+    *("none", "nat", "n.a.", "-nan", "-", "--", "\u2013", "\u2014", "."),
+    *("#div/0!", "#value!", "#num!", "#ref!", "#null!", "#name?"),  # as a workbook's errors are read
+)
 PROBE = 1000
 
 
@@ -25,7 +29,7 @@ class Origin:
 
     Attributes:
         name: what messages call it.
-        separator, ending: those of a text file.
+        separator, ending, newline: those of a text file.
         line: the number by which the user knows the row at an index.
         mark: the decimal mark that the columns show, if any does.
     """
@@ -33,6 +37,7 @@ class Origin:
     name: str = "the table"
     separator: str | None = None
     ending: str = ""
+    newline: str = "\r\n"
     line: Callable[[int], int] = field(default=lambda index: index + 1)
     mark: Callable[[], str | None] = field(default=lambda: None)
 

@@ -14,7 +14,9 @@ from sigmaspace.data.tables.sources import tidy
 TOTAL = re.compile(r"(?i)(grand |sub)?tota(l|ls|le|al|ux)\W*|(gesamt)?summe\W*|(ins)?gesamt\W*|合计|合計|итого\W*")
 #: These are also ordinary words, so they need the numbers to agree.
 SUMMARY = re.compile(r"(?i)((grand )?totals?|sum|all|overall|average|avg|mean)\b.*|.* totals?")
-FOOTNOTE = re.compile(r"(?i)(sources?|notes?|quelle) ?:.*|(generated|exported|printed|created) (on|by|at) .*|[*#©] .*")
+FOOTNOTE = re.compile(
+    r"(?i)(sources?|notes?|quelle) ?:.*|(generated|exported|printed|created) (on|by|at) .*|[*#©] .*|```"
+)
 
 
 def closing_row(columns: Sequence[Array]) -> str | None:
@@ -66,7 +68,7 @@ def _summands(column: Array, labelled: bool = False) -> int:
             continue
         # Each number was rounded on its own, after the total was taken.
         places = len(cells.spread(reading.digits)[-1].as_py().partition(".")[2])
-        slack = 10.0**-places * min(len(numbers) ** 0.5, 1e-3 * abs(total) * 10.0**places) if places else 0
+        slack = min(10.0**-places * len(numbers) ** 0.5, 1e-3 * abs(total)) if places else 0
         with np.errstate(all="ignore"):
             is_sum = abs(numbers.sum() - total) <= slack + 1e-12 * abs(total)
             is_mean = labelled and abs(numbers.mean() - total) <= 0.5 * 10.0**-places

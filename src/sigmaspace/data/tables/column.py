@@ -83,7 +83,9 @@ class Column(ABC):
     def spelt_like(self, cells: Cells) -> Self:
         """The same values, in the spelling and the storage that another table has for this column."""
         if not cells.present.any() and not cells.among(self.levels).any():
-            return replace(self, storage=replace(self.storage, label=cells.storage.label))
+            spelt = cells.storage.declared and cells.storage.holds_text and cells.raw.null_count < len(cells.raw)
+            storage = replace(cells.storage, categories=None) if spelt else self.storage
+            return replace(self, storage=replace(storage, label=cells.storage.label))
         return self._respelt(cells)
 
     def parse(self, value: object) -> float:

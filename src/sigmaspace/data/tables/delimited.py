@@ -12,6 +12,7 @@ from functools import cached_property
 from pathlib import Path
 
 from sigmaspace.data.tables.arrow import Array, pa, pc, pcsv, strings
+from sigmaspace.data.tables.cells import VALUE_GAPS
 from sigmaspace.data.tables.header import is_value
 from sigmaspace.data.tables.numerals import PLAIN
 from sigmaspace.data.tables.sources import MOST_COLUMNS, require_width, tidy
@@ -34,7 +35,8 @@ class TextFile:
             raise self._unreadable(error) from error
         if "\0" in start:
             raise self._unreadable("it holds null bytes")
-        self.separator = _separator(start, spaces, path.suffix.lower() == ".txt")
+        self.separator, self.aligned = _separator(start, spaces, path.suffix.lower() == ".txt")
+        self.newline = "\n" if "\n" in start and "\r" not in start else "\r\n"
         self._require_closed_quotes()
 
     def _unreadable(self, cause: object) -> InputError:
@@ -59,7 +61,7 @@ class TextFile:
         """The records after a line, each with the number of its last line."""
         lines: Iterator[str] = io.TextIOWrapper(io.BytesIO(self.content), "utf-8", newline="")
         lines = itertools.islice(lines, after, None)
-        if self.separator == " ":
+        if self.aligned:
             lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
         reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=self._skips_spaces)
         try:
@@ -75,7 +77,7 @@ class TextFile:
     def _skips_spaces(self) -> bool:
         """Spaces before a cell are kept, unless they hide a quote."""
         if self.separator == " " or b' "' not in self.content:
-            return self.separator == " "
+            return self.aligned
         return any(re.search(one.encode(), self.content) for one in (r'\A +"', f'[{self.separator}\r\n] +"'))
 
     def body(self, after: int, width: int) -> Iterator[tuple[int, list[str]]]:
@@ -83,6 +85,11 @@ class TextFile:
         for line, row in self.records(after):
             comment = row[0].startswith("#") and (self.separator == " " or len(row) == 1 < width)
             if not comment and (len(row) > 1 or width == 1 or row[0].strip()):
+                if self.aligned and len(row) < width:
+                    raise InputError(
+                        f"Row {line} of {self.path} has {len(row)} of the {width} cells, and spaces cannot show which "
+                        "are missing. Write NA in its gaps, or separate the cells with commas."
+                    )
                 yield line, row
 
     def columns(self, after: int, width: int) -> list[Array]:
@@ -90,9 +97,9 @@ class TextFile:
         start = sum(
             map(len, itertools.islice(io.TextIOWrapper(io.BytesIO(self.content), "latin-1", newline=""), after))
         )
-        aligned = (b"  ", b"\t", b"\n ", b" \n", b" \r", b"\r ", b"#")
-        if self.separator == " ":
-            regular = not any(self.content.find(one, max(start - 1, 0)) >= 0 for one in aligned)
+        padding = (b"  ", b"\t", b"\n ", b" \n", b" \r", b"\r ", b"#")
+        if self.aligned:
+            regular = not any(self.content.find(one, max(start - 1, 0)) >= 0 for one in padding)
             regular &= self.content[start : start + 1] != b" "
         else:
             regular = not self._skips_spaces
@@ -133,29 +140,35 @@ def read_rows(path: Path) -> dict[int, list[str]]:
     return {line: row for line, row in rows if any(row) and not re.fullmatch("sep=.?", row[0])}
 
 
-def _separator(text: str, spaces: bool, is_txt: bool) -> str:
-    """Whichever mark most lines have. A comma comes last in a tie, since it may be a decimal mark."""
+def _separator(text: str, spaces: bool, is_txt: bool) -> tuple[str, bool]:
+    """Whichever mark most lines have, and whether a run of spaces is one mark.
+
+    A comma comes last in a tie, since it may be a decimal mark.
+    """
     lines = [line for line in re.split("[\r\n]+", re.sub(r'"[^"]*"', "q", text)) if line.strip()]
     lines = [line for line in lines if not line.startswith("#")] or lines
     counts = {mark: sum(mark in line for line in lines) for mark in ";\t|,"}
     mark = max(counts, key=counts.__getitem__)
-    lines = lines[:200]
     if spaces and lines:
-        rare = 2 * sum(mark in line for line in lines) < len(lines)
-        if (rare and _is_spaced(lines, is_txt)) or _are_spaced_numbers(lines, mark):
-            return " "
-    return mark if counts[mark] else ","
+        # Where every line has as many spaces but not as many words, two spaces hold a gap between them.
+        whole = lines[:-1] if len(lines) > 200 else lines
+        gapped = len({line.count(" ") for line in whole}) == 1 and len({len(line.split()) for line in whole[1:]}) > 1
+        first = [" ".join(cell or "0" for cell in line.split(" ")) if gapped else line for line in lines[:200]]
+        rare = 2 * sum(mark in line for line in first) < len(first)
+        if (rare and _is_spaced(first, is_txt)) or (mark == "," and _are_spaced_decimals(first)):
+            return " ", not gapped
+    return mark if counts[mark] else ",", False
 
 
-def _are_spaced_numbers(lines: list[str], mark: str) -> bool:
-    """Whether a mark that most lines have is only a decimal comma, or a tab among spaces."""
+def _are_spaced_decimals(lines: list[str]) -> bool:
+    """Whether the commas are all decimal marks, in numbers that spaces separate."""
     first, *rows = (line.split() for line in lines)
-    if mark not in ",\t" or not rows or len(first) < 2 or any(len(row) != len(first) for row in rows):
+    if not rows or len(first) < 2 or any(len(row) != len(first) for row in rows):
         return False
-    headed = not any(mark in line for line in lines[:1]) and any(mark in line for line in lines)
-    decimals = mark == "," and sum("," in cell for cell in first) > 1
-    cells = itertools.chain(*rows, () if headed else first)
-    return (headed or decimals) and all(re.fullmatch(f"{PLAIN}|-?[0-9]+,[0-9]+|nan", cell) for cell in cells)
+    commas = sum("," in cell for cell in first)
+    cells = itertools.chain(*rows, first if commas else ())
+    numbers = all(re.fullmatch(f"{PLAIN}|-?[0-9]+,[0-9]+|nan", cell) for cell in cells)
+    return numbers and commas != 1 and any("," in line for line in lines)
 
 
 def _is_spaced(lines: list[str], is_txt: bool) -> bool:
@@ -165,7 +178,7 @@ def _is_spaced(lines: list[str], is_txt: bool) -> bool:
     numbers = [sum(map(is_value, row)) for row in rows]
     if width < 2:
         return False
-    if all(is_value(line.strip()) for line in lines[1:] or lines):
+    if all(is_value(line.strip()) or line.strip().lower() in VALUE_GAPS for line in lines[1:] or lines):
         unpadded = all(re.fullmatch(r"[-+]?[1-9][0-9]*(\.[0-9]+)?", cell) for row in rows[1:] for cell in row)
         return count == len(rows) and unpadded
     if 2 * sum(count == len(row) for count, row in zip(numbers, rows, strict=True)) > len(rows):

@@ -1,5 +1,6 @@
 """Between Arrow and the DataFrames of pandas and Polars."""
 
+import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
@@ -39,6 +40,18 @@ def columns_of_arrow(table: Table) -> Iterator[tuple[str, Array, Storage]]:
         array = joined(array) if pa.types.is_dictionary(array.type) else array
         dtype = dtypes[name] if dtypes.get(name) in DTYPES - {"object"} else ""
         yield "" if name.startswith("__index_level_") else name, array, Storage.of(array, dtype)
+
+
+def pandas_metadata(names: Sequence[str], storages: Sequence[Storage]) -> dict[str, str]:
+    """What pandas needs in a Parquet file to restore its index and its nullable dtypes."""
+    index = [name for name in names if name.startswith("__index_level_")]
+    columns = [
+        {"name": None if name in index else name, "field_name": name, "pandas_type": "object", "metadata": None}
+        | {"numpy_type": storage.pandas if storage.pandas in DTYPES else "object"}
+        for name, storage in zip(names, storages, strict=True)
+        if name in index or storage.pandas in DTYPES
+    ]
+    return {"pandas": json.dumps({"index_columns": index, "column_indexes": [], "columns": columns})} if columns else {}
 
 
 def to_frame(table: Table, storages: Sequence[Storage], library: str, index: Any = None) -> Any:

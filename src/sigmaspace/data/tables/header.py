@@ -88,8 +88,10 @@ def _without_comments(rows: list[Row], known: Sequence[str], spaced: bool) -> li
     if not count or not all(re.match("#( |$)", row[0]) or row.filled == 1 or spaced for row in rows[:count]):
         return rows
     last, rest = rows[count - 1], [row for row in rows[count:] if not (spaced and row[0].startswith("#"))]
-    if not spaced and (last[0] in ("#", *known) or last[0].startswith("# of ") or last.filled == rest[0].filled == 1):
+    if not spaced and (last[0] in ("#", *known) or last[0].startswith("# of ")):
         return rows[count - 1 :] if last[0] != "#" or last.filled > 1 else rest
+    if not spaced and last.filled == rest[0].filled == 1 and not last[0].startswith("# "):
+        return rows[count - 1 :]
     cells = [last[0].lstrip("# "), *last.cells[1:]]
     names = Row(last.line, cells[1:] if spaced and not cells[0] else cells)
     return [names, *rest] if len(names.cells) == len(rest[0].cells) and rest[0].values else rest
@@ -109,9 +111,10 @@ def _named_row(rows: list[Row], known: Sequence[str]) -> int | None:
     return None
 
 
-def _value_columns(rows: list[Row]) -> set[int]:
+def _value_columns(rows: list[Row], odds: int = 1) -> set[int]:
+    """The columns that have more than `odds` values for each word."""
     values, words = (Counter(place for row in rows for place in getattr(row, kind)) for kind in ("values", "words"))
-    return {place for place, count in values.items() if count > words[place]}
+    return {place for place, count in values.items() if count > odds * words[place]}
 
 
 def _first_row(owner: str, rows: list[Row], header: bool | None) -> int:
@@ -151,8 +154,12 @@ def _is_header(owner: str, first: Row, below: list[Row], expected: bool) -> bool
     if not below:
         return not first.values
     shift = all(len(row.cells) == len(first.cells) + 1 for row in below)  # R's index has no name
-    if (first.words | {place + shift for place in first.words if not first.values}) & _value_columns(below):
+    if first.words & _value_columns(below, 20 if first.values else 1):  # tickets may be numbers or words
         return True
+    if shift and not first.values and {place + 1 for place in first.words} & _value_columns(below):
+        return True
+    if not first[0] and len(below) > 1 and all(row[0] == str(place) for place, row in enumerate(below)):
+        return True  # it heads pandas' index
     if first.values or not first.words:
         if not expected and _is_axis(first, below):
             raise InputError(f"Row {first.line} of {owner} holds numbers, but unlike the rows below it. {REMEDY}")

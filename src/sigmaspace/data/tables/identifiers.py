@@ -121,7 +121,7 @@ class Identifier(Column):
     def _typed(self, cells: Cells) -> Array:
         if not pa.types.is_integer(self.storage.type):
             return from_text(only(cells.texts, self._present(cells)), self.storage.type)
-        return pa.array(Numerals(cells, ".,").integers(), self.storage.type)
+        return Numerals(cells, ".,").as_integers(self.storage.type)
 
     def _respelt(self, cells: Cells) -> Self:
         theirs = Identifier.of(cells)
@@ -141,7 +141,7 @@ class Identifier(Column):
 
 def _integers(cells: Cells) -> list[int] | None:
     numerals = Numerals(cells, ".,")
-    if (numerals.fits != cells.present).any() or numerals.prefix + numerals.suffix or numerals.strays.any():
+    if not cells.present.any() or (numerals.fits != cells.present).any() or numerals.symbol or numerals.strays.any():
         return None
     if (exact := numerals.integers()) is not None:
         return [integer for integer in exact if integer is not None]

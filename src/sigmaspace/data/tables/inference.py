@@ -12,8 +12,8 @@ from sigmaspace.data.tables.cells import Cells
 from sigmaspace.data.tables.column import TYPES, Column
 from sigmaspace.data.tables.identifiers import KEY_NAME, LABEL_NAME, PERSONAL, PRIVATE_NAME, Identifier, words_of
 from sigmaspace.data.tables.moments import COMPACT, Moment, read_moments
-from sigmaspace.data.tables.numerals import AMOUNT, Numerals
-from sigmaspace.data.tables.quantities import EXACT, Quantity
+from sigmaspace.data.tables.numerals import AMOUNT, EXACT, Numerals
+from sigmaspace.data.tables.quantities import Quantity
 from sigmaspace.data.tables.storage import is_simple
 from sigmaspace.errors import InputError, suggestion
 
@@ -32,6 +32,8 @@ def infer_column(cells: Cells, type: str | None = None) -> Column | str:
         return EMPTY
     if type is not None:
         return _chosen(cells, type)
+    if cells.storage.categories is not None and cells.storage.holds_text and not cells.storage.ranked:
+        return _words(cells)
     if cells.storage.categories is not None:
         return Identifier.of(cells) if _identifies(cells, named(cells)) else Category.of(cells, "category")
     if not cells.present.any():
@@ -71,7 +73,7 @@ def _numbers(cells: Cells) -> Column | None:
             _refuse_strays(cells, numerals.fits, "a number")
         return None
     cells.refuse(numerals.strays, "which is too large a number", "Correct it, or leave it empty.")
-    if numerals.prefix + numerals.suffix or (numerals.values % 1 > 0).any() or "duration" in cells.storage.arrow:
+    if numerals.symbol or (numerals.values % 1 > 0).any() or "duration" in cells.storage.arrow:
         return Quantity.of(numerals)
     padded = (matches(cells.texts, "[0-9]+") == cells.present).all() and matches(cells.texts, "0[0-9]+").any()
     if _identifies(cells, cells.present, numbers=True):

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from sigmaspace.data.tables import calendar
-from sigmaspace.data.tables.arrow import Array, only, pa, pc
+from sigmaspace.data.tables.arrow import Array, matches, only, pa, pc
 from sigmaspace.data.tables.calendar import DAY, SECOND, Moments
 from sigmaspace.data.tables.cells import Cells
 from sigmaspace.data.tables.column import Column
@@ -25,26 +25,28 @@ def read_moments(cells: Cells, preferred: str | None = None) -> Moments | None:
     texts = only(cells.texts, cells.present)
     if preferred and ((moments := Moments(texts, preferred)).fits == cells.present).all():
         return moments
-    layouts = calendar.layouts_of(texts.drop_null()[:20].to_pylist())
-    # Nobody writes the month first with dots, and such texts are more often version numbers.
-    readings = [Moments(texts, layout) for layout in layouts]
-    readings = [one for one in readings if not one.layout.startswith("%m.") or "%Y" in one.layout]
-    readings.sort(
-        key=lambda one: (-one.fits.sum(), not (preferred and one.layout[:2] == preferred.replace("-", "")[:2]))
-    )
-    if not readings or 2 * readings[0].fits.sum() < cells.present.sum():
+    readings = [Moments(texts, layout) for layout in calendar.layouts_of(texts.drop_null()[:20].to_pylist())]
+    readings = [one for one in readings if not re.match(r"%(d\.%m\.%y|m\.)", one.layout) or _is_dotted_date(one)]
+    most = max((one.fits.sum() for one in readings), default=0)
+    if not most or 2 * most < cells.present.sum():
         return None
-    best = readings[0]
-    if len(readings) > 1 and not preferred and (best.fits == cells.present).all() and "." not in best.layout:
-        other = readings[1]
-        if (other.fits == best.fits).all():
-            flags = [f"--type '{cells.name}={_type_of(one.format())}:{one.format()}'" for one in (best, other)]
-            cells.refuse(
-                best.fits & (best.micros != other.micros),
-                "which may have the day or the month first, and no cell says which",
-                f"Pass {flags[0]} or {flags[1]}.",
-            )
+    best, *others = (one for one in readings if one.fits.sum() == most)
+    if others and (best.fits == cells.present).all() and "." not in best.layout:  # with dots, the day comes first
+        order = re.match(r"%-?([dm])\W%-?[dm]", preferred or "")
+        if order:
+            return next(one for one in (best, *others) if one.layout[1] == order[1])
+        flags = [f"--type '{cells.name}={_type_of(one.format())}:{one.format()}'" for one in (best, others[0])]
+        cells.refuse(
+            best.fits & (best.micros != others[0].micros),
+            "which may have the day or the month first, and no cell says which",
+            f"Pass {flags[0]} or {flags[1]}, or write the dates like 2024-01-31.",
+        )
     return best
+
+
+def _is_dotted_date(moments: Moments) -> bool:
+    """1.2.10 is more often a version."""
+    return "%Y" in moments.layout or not any(matches(moments.fields[name], ".").any() for name in "dm")
 
 
 def _type_of(format: str) -> str:

@@ -6,10 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
-from sigmaspace.data.tables.arrow import Array, commonest, matches, only, pa, pc, to_numpy
+from sigmaspace.data.tables.arrow import Array, DataType, commonest, matches, only, pa, pc, to_numpy
 from sigmaspace.data.tables.cells import Cells
 from sigmaspace.data.tables.formulas import SPACE, SYMBOL
 
+#: From here on, float64 skips integers.
+EXACT = 2**53
 EXPONENT = r"(?:[eE][-+]?[0-9]+)?"
 PLAIN = rf"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+){EXPONENT}"
 SPACERS = " \u00a0\u202f'\u2019"
@@ -17,7 +19,7 @@ OTHER = {".": ",", ",": "."}
 #: A number or an amount of money in any spelling, in its parts.
 AMOUNT = (
     rf"(?P<open>\(?)(?P<sign>[-+]?) ?(?P<prefix>(?:{SYMBOL}{SPACE}?)?)(?P<inner>[-+(]?)"
-    rf"(?P<body>[.,]?[0-9](?:[0-9.,{SPACERS}]*[0-9])?[.,]?{EXPONENT})(?P<suffix>(?:{SPACE}?{SYMBOL})?)(?P<close>\)?)"
+    rf"(?P<body>[.,]?[0-9](?:[0-9.,{SPACERS}]*[0-9])?[.,]?{EXPONENT})(?P<suffix>(?:{SPACE}?{SYMBOL})?)(?P<close>[-)]?)"
 )
 INDIAN = "[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}"
 #: A number with each decimal mark. Thousands come in threes, or in India's twos before the last three.
@@ -77,6 +79,10 @@ class Numerals:
             if (matches(self.body, AMOUNT) & ~matches(self.body, f"[-+]?[0-9.,{SPACERS}]+{EXPONENT}")).any():
                 self._remove_symbols()
 
+    @property
+    def symbol(self) -> str:
+        return (self.prefix + self.suffix).strip()
+
     def _remove_symbols(self) -> None:
         parts = pc.extract_regex(self.body, f"^{AMOUNT}$")
         opening, sign, prefix, inner, body, suffix, closing = parts.flatten()
@@ -84,9 +90,9 @@ class Numerals:
         self.prefix, _, self.suffix = commonest(only(symbols, ~matches(symbols, r"\|"))).partition("|")
         bare = pc.replace_substring_regex(symbols, rf"{SPACE}|\|", "")
         signs = pc.binary_join_element_wise(opening, sign, "$", inner, "{}", closing, "")
-        below = matches(signs, r"(-\$|\$-)\{\}|(\(\$|\$\()\{\}\)")
-        fits = (below | matches(signs, r"(\+?\$|\$\+)\{\}")) & matches(bare, f"|{_escaped(self.prefix + self.suffix)}")
-        if not self.prefix + self.suffix and (matches(closing, r"\)") == self.cells.present).all():
+        below = matches(signs, r"(-\$|\$-)\{\}|(\(\$|\$\()\{\}\)|\$\{\}-")
+        fits = (below | matches(signs, r"(\+?\$|\$\+)\{\}")) & matches(bare, f"|{_escaped(self.symbol)}")
+        if not self.symbol and (matches(closing, r"\)") == self.cells.present).all():
             fits[:] = False  # (1), (2) and (3) are labels
         self.negative = commonest(signs.filter(below)) or self.negative
         self.body = only(pc.binary_join_element_wise(pc.if_else(below, "-", ""), body, ""), fits)
@@ -112,7 +118,7 @@ class Numerals:
 
     @cached_property
     def mark(self) -> str:
-        cells, symbol = self.cells, (self.prefix + self.suffix).strip()
+        cells, symbol = self.cells, self.symbol
         if not cells.storage.holds_text:
             return "."
         if self.shown_mark:
@@ -157,6 +163,11 @@ class Numerals:
             return None
         return [None if text is None else int(text.partition(".")[0]) for text in self.digits.to_pylist()]
 
+    def as_integers(self, type: DataType) -> Array:
+        if (np.abs(self.values) >= EXACT).any() and (integers := self.integers()):
+            return pa.array(integers, type)
+        return pa.array(self.values, from_pandas=True).cast(type, safe=False)
+
     def style(self) -> Style:
         digits = self.digits.drop_null()
         if not len(digits) or not self.cells.storage.holds_text:
@@ -177,7 +188,7 @@ class Numerals:
 
 
 def _escaped(symbol: str) -> str:
-    return re.sub(r"[$.]", r"\\\g<0>", symbol.strip())
+    return re.sub(r"[$.]", r"\\\g<0>", symbol)
 
 
 def shown_mark(cells: Cells) -> str | None:
@@ -185,7 +196,7 @@ def shown_mark(cells: Cells) -> str | None:
     if not cells.storage.holds_text or not pc.any(pc.match_substring_regex(cells.raw, "[0-9][.,]|[.,][0-9]")).as_py():
         return None
     numerals = Numerals(cells)
-    is_plain = not numerals.prefix + numerals.suffix and (numerals.fits == cells.present).all()
+    is_plain = not numerals.symbol and (numerals.fits == cells.present).all()
     return numerals.shown_mark if is_plain else None
 
 

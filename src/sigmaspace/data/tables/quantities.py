@@ -8,18 +8,17 @@ import numpy as np
 from sigmaspace.data.tables.arrow import Array, only, pa, strings
 from sigmaspace.data.tables.cells import Cells
 from sigmaspace.data.tables.column import Column
-from sigmaspace.data.tables.numerals import Numerals, Style, precision
+from sigmaspace.data.tables.numerals import EXACT, Numerals, Style, precision
 from sigmaspace.data.tables.storage import Storage, from_text, integer_range, integer_type
 from sigmaspace.errors import InputError
 
-#: From here on, float64 skips integers.
-EXACT = 2**53
-NARROW = {"float": np.float32, "halffloat": np.float16}
+NARROW = {"float": "float32", "halffloat": "float16"}
 
 
 @dataclass(frozen=True)
 class Quantity(Column):
-    """
+    """Values are the numbers themselves, less `origin`.
+
     Attributes:
         places: the most decimal places, or None for full precision.
         digits: the most significant digits, if they are limited.
@@ -60,6 +59,10 @@ class Quantity(Column):
             style = Style() if style.scientific and places == 0 else style
         type = "money" if style.symbol else type or ("integer" if places == 0 else "decimal")
         storage = replace(cells.storage, categories=None) if cells.storage.declared else Storage(natural)
+        if pa.types.is_decimal(storage.type) and (places is None or places > storage.type.scale):
+            places = storage.type.scale
+        elif places != 0 and pa.types.is_integer(storage.type):
+            storage = Storage("double", True, label=storage.label)
         return cls(cells.name, type, cells.gap(cells.present), storage, (), places, digits, origin, thousands, style)
 
     def __str__(self) -> str:
@@ -99,6 +102,12 @@ class Quantity(Column):
 
     def _texts(self, values: np.ndarray, serials: np.ndarray) -> Array:
         style, type = self.style, self.storage.type
+        if pa.types.is_decimal(type) and not self.origin:
+            most = 10.0 ** (type.precision - type.scale)
+            most -= max(self.step, most * 1e-15)
+            values = values.clip(-most, most)
+        elif self.storage.arrow in NARROW:
+            values = values.clip(-(most := float(np.finfo(NARROW[self.storage.arrow]).max)), most)
         if self.places == 0 and not style.scientific:
             integers = [int(value) + self.origin for value in values.round().tolist()]
             if limits := integer_range(type):
@@ -120,7 +129,7 @@ class Quantity(Column):
         if style.scientific:
             return [f"{number:.{style.least}{style.scientific}}" for number in numbers]
         if places is None:
-            return [str(number) for number in np.array(numbers, NARROW.get(self.storage.arrow, np.float64))]
+            return [str(number) for number in np.array(numbers, NARROW.get(self.storage.arrow, "float64"))]
         texts = [f"{number:.{max(places, style.least)}f}" for number in numbers]
         if (spare := places - style.least) > 0:
             return [(text[:-spare] + text[-spare:].rstrip("0")).removesuffix(".") for text in texts]
@@ -130,9 +139,7 @@ class Quantity(Column):
         numerals, type = self._numerals(cells), self.storage.type
         if not pa.types.is_integer(type):
             return from_text(only(numerals.digits, cells.present), type)
-        if (np.abs(numerals.values) >= EXACT).any() and (integers := numerals.integers()):
-            return pa.array(integers, type)
-        return pa.array(numerals.values, from_pandas=True).cast(type)
+        return numerals.as_integers(type)
 
     def _respelt(self, cells: Cells) -> Self:
         numerals = self._numerals(cells)

@@ -96,7 +96,7 @@ def _head(records: Iterator[tuple[int, list[str]]]) -> list[tuple[int, list[str]
 
 def _from_text(path: Path, header: bool | None, known: Sequence[str], keep_empty_rows: bool) -> Sheet:
     file = TextFile(path)
-    separator = file.separator
+    separator, newline = file.separator, file.newline
     layout = find_layout(str(path), _head(file.records()), header, known, separator == " ")
     columns = file.columns(layout.after, layout.width)
     del file
@@ -106,7 +106,7 @@ def _from_text(path: Path, header: bool | None, known: Sequence[str], keep_empty
         records = TextFile(path).body(layout.after, layout.width) if path.is_file() else iter(())
         return next(itertools.islice(records, index, None), (layout.after + index + 1,))[0]
 
-    origin = Origin(str(path), separator, path.suffix.lower(), line)
+    origin = Origin(str(path), separator, path.suffix.lower(), newline, line)
     _refuse_swallowed_rows(columns, origin)
     return _assembled(columns, layout, origin, known, keep_empty_rows)
 
@@ -156,6 +156,8 @@ def _assembled(
         used = used[:-1]
         end = used[-1] + 1 if len(used) else 0
     kept = np.arange(end) if keep_empty_rows else used
+    if keep_empty_rows and len(used) and used[-1] + 1 < end:
+        notes.append(f"the empty rows after row {origin.line(int(used[-1])):,} are taken as rows of gaps")
     if not len(kept):
         raise InputError(
             f"{origin.name} has a header and no rows. If its only row is data, and not a header, pass --no-header."

@@ -9,7 +9,7 @@ import numpy as np
 
 from sigmaspace.data.tables.arrow import pa
 from sigmaspace.data.tables.categories import Category
-from sigmaspace.data.tables.cells import Origin
+from sigmaspace.data.tables.cells import Cells, Origin
 from sigmaspace.data.tables.column import Column
 from sigmaspace.data.tables.formulas import guarded
 from sigmaspace.data.tables.identifiers import Identifier
@@ -82,7 +82,7 @@ class Schema:
     def from_description(cls, description: Mapping[str, Any]) -> "Schema":
         try:
             return cls(tuple(map(_column, description["columns"])), dict(description["left_out"]))
-        except (AttributeError, KeyError, TypeError, ValueError) as error:
+        except (AttributeError, LookupError, TypeError, ValueError, pa.ArrowException) as error:
             raise InputError(
                 f"The description of the table's columns cannot be read ({error!r}). "
                 "It is damaged, or comes from a later release of sigmaspace."
@@ -122,7 +122,7 @@ class Schema:
             Field(column.name, guarded(column.write(one, first_serial)), column=column)
             for column, one in self._each(values)
         ]
-        return Sheet(fields, Origin(separator=","))
+        return Sheet(fields, Origin(separator=",", mark=lambda: "."))
 
     def to_numbers(self, values: np.ndarray, first_serial: int = 0) -> np.ndarray:
         """The numbers that a numeric table's cells spell, such as 20240131 for a date."""
@@ -154,5 +154,5 @@ def _column(description: Mapping[str, Any]) -> Column:
         if key in fields:
             fields[key] = part(**frozen(fields[key]))
     column = CLASSES[fields["type"]](**fields)
-    str(column), column.storage.type  # a damaged field fails here, and not while sampling
+    column.store(Cells(column.name, column.write(np.zeros(1))))  # a damaged field fails here, and not while sampling
     return column

@@ -101,7 +101,7 @@ class Sheet:
     def _mark(self) -> Callable[[], str | None]:
         columns = (Cells(one.name, one.cells, one.storage, self.origin) for one in self.fields)
         texts = (cells for cells in columns if is_text(cells.raw.type))
-        return cache(lambda: next(filter(None, map(shown_mark, texts)), None))
+        return cache(lambda: self.origin.mark() or next(filter(None, map(shown_mark, texts)), None))
 
     def select(self, columns: Sequence[str] | None = None) -> list[Cells]:
         """Every column, or the named ones in that order. A file with no header takes the names, if it has as many."""
@@ -118,7 +118,7 @@ class Sheet:
     def column(self, name: str) -> np.ndarray:
         """One column, as numbers if it holds no text, and otherwise as text."""
         numerals = Numerals(cells := self.cells(name))
-        if numerals.prefix + numerals.suffix or not cells.present.any() or (numerals.fits != cells.present).any():
+        if numerals.symbol or not cells.present.any() or (numerals.fits != cells.present).any():
             return cells.spread(np.array(cells.texts.to_pylist()))
         return self.numbers([cells.name] if self.headed or len(self.names) > 1 else None).values[:, 0]
 
@@ -195,7 +195,7 @@ class Sheet:
                 storage = replace(spelling.storage, declared=True)
                 fields[name] = Field(name, _merged(mask, spelling.store(Cells(name, texts)), old, storage), storage)
         index = None if self.index is None else self.index[taken]
-        origin = Origin(separator=self.origin.separator, ending=self.origin.ending)
+        origin = replace(self.origin, name=Origin.name, line=lambda index: index + 1, mark=self._mark)
         return Sheet(list(fields.values()), origin, (), self.library, index)
 
 
@@ -220,7 +220,7 @@ def _numbers(cells: Cells, missing: bool) -> np.ndarray:
         if (np.isfinite(values) | (missing & np.isnan(values))).all():
             return values
     numerals = Numerals(cells)
-    wrong = cells.present if numerals.prefix + numerals.suffix else numerals.strays
+    wrong = cells.present if numerals.symbol else numerals.strays
     remedy = "Put a number there, or name the columns to use with --columns."
     cells.refuse(wrong | (~cells.present & (not missing)), "which is not a number", remedy)
     return cells.spread(numerals.values)

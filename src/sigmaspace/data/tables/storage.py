@@ -6,13 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from sigmaspace.data.tables.arrow import Array, DataType, is_text, joined, pa, pc, strings, to_numpy
+from sigmaspace.data.tables.sources import tidy
 
 PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
 @dataclass(frozen=True)
 class Storage:
-    """
+    """How a column is stored.
+
     Attributes:
         arrow: the name of the Arrow type of the values.
         declared: whether the source gave that type. A text file gives none, so its columns get a natural one.
@@ -20,6 +22,7 @@ class Storage:
         label: the column's label there, if that was an integer.
         categories: the categories of a categorical dtype, in their order.
         ranked: whether that dtype is an ordered one.
+        indices: the Arrow type of its codes.
     """
 
     arrow: str = "string"
@@ -28,13 +31,15 @@ class Storage:
     label: int | None = None
     categories: tuple[str, ...] | None = None
     ranked: bool = False
+    indices: str = "int32"
 
     @classmethod
     def of(cls, array: Array, pandas: str = "", label: int | None = None) -> "Storage":
         if not pa.types.is_dictionary(array.type):
             return cls(_name(array.type), True, pandas, label)
         categories = tuple(as_text(joined(array).dictionary).drop_null().to_pylist())
-        return cls(_name(array.type.value_type), True, pandas, label, categories, bool(array.type.ordered))
+        type = array.type
+        return cls(_name(type.value_type), True, pandas, label, categories, bool(type.ordered), str(type.index_type))
 
     @property
     def type(self) -> DataType:
@@ -52,7 +57,8 @@ class Storage:
         """Values of `type` as the column holds them, which differs only for a categorical dtype."""
         if self.categories is None:
             return array
-        indices = pc.index_in(as_text(array), strings(self.categories))
+        texts, spellings = as_text(array), (self.categories, map(tidy, self.categories))
+        indices = pc.coalesce(*(pc.index_in(texts, strings(one)) for one in spellings)).cast(self.indices)
         return pa.DictionaryArray.from_arrays(
             indices, from_text(strings(self.categories), self.type), ordered=self.ranked
         )

@@ -10,6 +10,7 @@ from typing import Any, BinaryIO
 
 from sigmaspace.data.tables.arrow import Array, matches, pa, pc, pq, strings
 from sigmaspace.data.tables.formulas import guard
+from sigmaspace.data.tables.frames import pandas_metadata
 from sigmaspace.data.tables.sheet import Sheet
 from sigmaspace.data.tables.sources import WRITTEN_ENDINGS
 from sigmaspace.data.tables.storage import as_text, is_simple, unpacked
@@ -68,14 +69,17 @@ def _write_text(first: Sheet, sheets: Iterator[Sheet], file: BinaryIO, out: Path
     for columns in itertools.chain([header], (sheet.texts() for sheet in sheets)):
         for start in range(0, len(columns[0]), GROUP_ROWS):
             cells = [quoted(column[start : start + GROUP_ROWS]) for column in columns]
-            file.write("\r\n".join([*pc.binary_join_element_wise(*cells, separator).to_pylist(), ""]).encode())
+            file.write(
+                first.origin.newline.join([*pc.binary_join_element_wise(*cells, separator).to_pylist(), ""]).encode()
+            )
 
 
 def _write_parquet(first: Sheet, sheets: Iterator[Sheet], file: BinaryIO, out: Path) -> None:
     names = [one.name or f"__index_level_{place}__" for place, one in enumerate(first.fields)]
     tables = (sheet.typed()[0].rename_columns(names) for sheet in sheets)
     waiting = [next(tables)]
-    with pq.ParquetWriter(file, waiting[0].schema) as writer:
+    schema = waiting[0].schema.with_metadata(pandas_metadata(names, first.typed()[1]))
+    with pq.ParquetWriter(file, schema) as writer:
         for table in tables:
             if sum(map(len, waiting)) >= GROUP_ROWS:  # small row groups read slowly
                 writer.write_table(pa.concat_tables(waiting))
