@@ -17,7 +17,7 @@ import sigmaspace as ss
 from bench.page import ROOT, SCRATCH, Row
 from sigmaspace.data.tables import Schema, read_sheet
 from sigmaspace.data.writers import write_samples
-from sigmaspace.sampling.job import SamplingJob
+from sigmaspace.sampling.rows import sample
 from sigmaspace.scoring import table_distances as distances
 from sigmaspace.scoring import table_trees as trees
 from sigmaspace.scoring.table_measures import measured_columns
@@ -60,7 +60,7 @@ def run_sigmaspace(train: Path, out: Path, minutes: float) -> dict:
     count, began = len(pd.read_csv(train)), time.monotonic()
     model = ss.train(train, out.with_name("run"), minutes=minutes, overwrite=True, quiet=True)
     trained = time.monotonic()
-    write_samples(SamplingJob(model, count).samples(), out, True, ())
+    write_samples(sample(model, count)[1], out, overwrite=True)
     return {"name": "sigmaspace", "training": trained - began, "sampling": time.monotonic() - trained}
 
 

@@ -14,6 +14,7 @@ from sigmaspace.reports.table_plots import Scale
 from sigmaspace.scoring.table_measures import measure
 
 OPTIONS = {"evals": 4, "quiet": True}
+EMAIL = "someone{}@example.com".format
 
 
 def sales(count, seed):
@@ -129,3 +130,40 @@ def test_bins_lie_between_whole_numbers_and_a_heavy_tail_gets_a_log_scale():
     assert scale.at(scale.edges()) == pytest.approx(np.arange(-0.5, 60, 2))
     heavy = Scale(column, np.r_[np.arange(100.0), 1e6])
     assert heavy(np.array([0, 99, 1e6])) == pytest.approx([0, np.arcsinh(99 / 25.75) / np.arcsinh(1e6 / 25.75), 1])
+
+
+@pytest.fixture(scope="module")
+def mixed(tmp_path_factory):
+    """A folder with a table of several types, and a run that has barely begun to learn it."""
+    folder, random = tmp_path_factory.mktemp("mixed"), np.random.default_rng(0)
+    table = sales(400, 0).assign(town=random.choice(["<b>Ayr", "$Ely$", None], 400), email=list(map(EMAIL, range(400))))
+    table.to_csv(folder / "real.csv", index=False)
+    ss.train(folder / "real.csv", folder / "run", steps=2, device="cpu", quiet=True)
+    return folder
+
+
+def test_what_the_models_columns_cannot_hold_is_measured_and_not_refused(mixed):
+    samples = pd.read_csv(mixed / "real.csv").assign(amount=lambda table: table["amount"] + 1e-4)
+    samples.loc[:299, "day"], samples.loc[:199, "town"], samples.loc[:99, "postcode"] = 20210230, "Oz", 10002
+    table = ss.evaluate(ss.load(mixed / "run"), mixed / "real.csv", samples=samples, quiet=True).table
+    assert [(*one.columns, one.reason, one.share.model) for one in table.impossible] == [
+        ("amount", "more than 2 decimals", 1),
+        ("day", "a date that does not exist", 0.75),
+        ("town", "a value that the real rows never have", 0.5),
+        ("postcode", "a value that the real rows never have", 0.25),
+    ]
+
+
+def test_a_numeric_tables_samples_are_its_own_numbers(files):
+    model, seen = ss.train("real.csv", "run", steps=2, device="cpu", quiet=True), []
+    result = ss.evaluate(model, "real.csv", n=40, features=lambda rows: seen.append(rows) or rows, **OPTIONS)
+    for rows in (result.samples, result.reference, seen[0].numpy()):
+        assert set(rows[:, 3]) <= {10001, 30301, 60614, 73301, 94110}
+        assert rows[:, 2].min() >= 20200101
+
+
+def test_a_report_takes_the_rows_that_the_run_held_out_as_new(mixed, run):
+    run("report", mixed / "run", "--target", "town", "-n", 100)
+    page = (mixed / "run/report.html").read_text("utf-8")
+    assert all(words in page for words in ("nearer to training", "usefulness (AUC)", "&lt;b&gt;Ayr", "Closest records"))
+    assert not any(words in page for words in ("<b>", "@example", "no held-out rows"))

@@ -18,6 +18,7 @@ from PIL import Image
 from sigmaspace.data.codec import Codec
 from sigmaspace.data.conditioners.base import LABEL
 from sigmaspace.data.source import ArraySource, Source
+from sigmaspace.data.table_codec import schema_of
 from sigmaspace.errors import InputError
 from sigmaspace.files import atomic, not_ours, paths_among, refuse_existing
 from sigmaspace.models.loading import load, training_data
@@ -32,7 +33,7 @@ from sigmaspace.reports import plots, table_plots
 from sigmaspace.reports.table_page import MOST_COLUMNS, MOST_PAIRED, table_page
 from sigmaspace.scoring.evaluation import Evaluation, compare
 from sigmaspace.scoring.features import VALUES, extractor
-from sigmaspace.scoring.table_rows import Asked, as_values, schema_of
+from sigmaspace.scoring.table_rows import Asked, as_values
 from sigmaspace.studies import quality
 from sigmaspace.studies.figures import Result
 from sigmaspace.studies.study import affordable

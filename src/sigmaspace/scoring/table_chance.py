@@ -31,14 +31,17 @@ def share_z(ours: ArrayLike, of_ours: int, real: ArrayLike, of_real: int) -> np.
 
 
 def counts_z(ours: np.ndarray, real: np.ndarray) -> np.ndarray:
-    """How much each of K pairs of histograms, [K, cells] each, differ: Pearson's test over the well-filled cells.
+    """How much each of K pairs of histograms, [K, cells] each, differ, by Pearson's test with sparse cells pooled.
 
         chi^2 = sum (a / m - b / n)^2 m n / (a + b),    z = ((chi^2 / k)^(1/3) - 1 + 2 / 9k) / sqrt(2 / 9k)
 
     The second is Wilson and Hilferty's transform, for k cells.
     """
-    m, n, both = ours.sum(1, keepdims=True), real.sum(1, keepdims=True), ours + real
-    filled = both * np.minimum(m, n) / (m + n) >= FEWEST_EXPECTED
+    m, n = ours.sum(1, keepdims=True), real.sum(1, keepdims=True)
+    fewest = FEWEST_EXPECTED * (m + n) / np.minimum(m, n)
+    sparse = ours + real < fewest
+    ours, real = (np.c_[counts * ~sparse, (counts * sparse).sum(1)] for counts in (ours, real))
+    filled = (both := ours + real) >= fewest
     statistic = (filled * (ours / m - real / n) ** 2 * m * n / np.maximum(both, 1)).sum(1)
     cells = np.maximum(filled.sum(1), 1)
     return (np.cbrt(statistic / cells) - 1 + 2 / (9 * cells)) / np.sqrt(2 / (9 * cells))

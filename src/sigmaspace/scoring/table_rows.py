@@ -8,7 +8,8 @@ import numpy as np
 from sigmaspace.core.base_model import BaseModel
 from sigmaspace.core.model_data import read_for
 from sigmaspace.data.codec import Codec
-from sigmaspace.data.tables import Column, Schema, is_table, read_sheet
+from sigmaspace.data.table_codec import TableCodec, schema_of
+from sigmaspace.data.tables import Column, is_table, read_sheet
 from sigmaspace.data.tables.arrow import only
 from sigmaspace.data.tables.calendar import Moments
 from sigmaspace.data.tables.cells import Cells
@@ -65,20 +66,15 @@ def has_rows(format: Codec) -> bool:
     return len(format.shape) == 1 and (bool(format.names) or format.shape[0] <= MOST_UNNAMED)
 
 
-def schema_of(format: Codec) -> Schema:
-    whole = {index for index, _, _ in format.whole}
-    plain = [index in whole for index in range(format.shape[0])]
-    return getattr(format, "schema", None) or Schema.of_numbers(format.columns, plain, format.dtype)
-
-
 def as_values(examples: np.ndarray) -> np.ndarray:
     return np.asarray(examples, np.float64).reshape(len(examples), -1)
 
 
 def as_numbers(format: Codec, examples: np.ndarray) -> np.ndarray:
     """The numbers that a numeric table's cells spell, such as 20240131 for a date. Other data is left as it is."""
-    schema = getattr(format, "schema", None)
-    return schema.to_numbers(examples) if schema and all(one.is_numeric for one in schema.columns) else examples
+    if isinstance(format, TableCodec) and all(column.is_numeric for column in format.schema.columns):
+        return format.schema.to_numbers(examples).astype(format.numbers)
+    return examples
 
 
 def read_samples(model: BaseModel, source: Any, seed: int) -> np.ndarray:
@@ -103,9 +99,9 @@ def _read(column: Column, cells: Cells) -> np.ndarray:
 
 
 def encodable(format: Codec, rows: np.ndarray, real: np.ndarray) -> np.ndarray:
-    """Rows that were read, as the codec takes them. An affine codec takes no gap, so real values fill them."""
-    rows = np.where(rows == NO_SUCH_DATE, np.nan, rows)
-    if not hasattr(format, "schema"):
-        rows = np.where(np.isnan(rows), as_values(real)[np.arange(len(rows)) % len(real)], rows)
+    """Rows that were read, as the codec takes them. It has no place for a gap where the real rows have none."""
+    real = as_values(real)
+    unfit = (rows == NO_SUCH_DATE) | (np.isnan(rows) & ~np.isnan(real).any(0))
+    rows = np.where(unfit, real[np.arange(len(rows)) % len(real)], rows)
     require_near(format, rows := rows.reshape(-1, *format.data_shape))
     return rows
