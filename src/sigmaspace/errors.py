@@ -46,11 +46,11 @@ def suggestion(name: str, known: Iterable[str]) -> str:
 
 
 def require_extra(module: str, extra: str) -> Any:
-    """A module that an optional extra provides. Each extra needs one package."""
+    """A module that an optional extra provides."""
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        package = "transformers" if extra == "metrics" else extra
+        package = {"metrics": "transformers", "tables": "pandas scikit-learn"}.get(extra, extra)
         raise InputError(f"This needs sigmaspace's {extra} extra. Run: pip install {package}") from error
 
 

@@ -55,8 +55,9 @@ def names_a_path(text: str) -> bool:
 
 
 def file_of(source: Path) -> Path:
-    """Return the file of a source such as `FILE.npz:NAME`."""
-    return source.with_name(re.sub(r"(?i)(?<=\.npz):[^:]*$", "", source.name)) if source.name else source
+    """Return the file of a source such as `FILE.npz:NAME` or `BOOK.xlsx:SHEET`."""
+    name = re.sub(r"(?i)(\.(?:npz|xls[xmb]?|ods)):[^:]*$", r"\1", source.name)
+    return source.with_name(name) if name else source
 
 
 def is_part_of(path: Path, source: Path) -> bool:

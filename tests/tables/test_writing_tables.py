@@ -109,7 +109,7 @@ def test_rows_are_repeated_and_absent_columns_added(tmp_path):
     sheet = read_sheet(saved(tmp_path, ",A\nr,1\ns,\nt,3\n"))
     values, sampled = np.array([[0, 7.5, 0], [0, 8.5, 1], [0, 9, 0], [0, 9, 1]]), np.ones((4, 3), bool)
     sampled[2:, 1] = False
-    filled = sheet.filled(schema, values, sampled, 2, slice(1, 3), first_serial=2)
+    filled = sheet.filled(schema, values, sampled, np.array([1, 1, 2, 2]), first_serial=2)
     write_sheets([filled], tmp_path / "out.csv")
     assert (tmp_path / "out.csv").read_text().split() == [",A,id,b", "s,7.5,12,x", "s,8.5,13,y", "t,3,14,x", "t,3,15,y"]
     frame = filled.frame("pandas")
@@ -212,7 +212,7 @@ def test_samples_stay_within_their_storage():
 
 def test_a_batch_is_read_as_its_whole_file_is(tmp_path):
     schema, values = learnt(path := saved(tmp_path, "a\tb\n1.234\t1\n2,5\t2\n", "in.tsv"))
-    filled = read_sheet(path).filled(schema, values[:1], np.zeros((1, 2), bool), rows=slice(1))
+    filled = read_sheet(path).filled(schema, values[:1], np.zeros((1, 2), bool), rows=np.array([0]))
     write_sheets([filled], tmp_path / "out.tsv")
     assert (tmp_path / "out.tsv").read_bytes() == b"a\tb\n1.234\t1\n"
     assert filled.frame("polars").rows() == [(1234, 1)]

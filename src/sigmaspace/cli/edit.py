@@ -12,7 +12,7 @@ KIND = "The edit (with none of these, empty cells are imputed)"
 @with_flags(EditOptions, LoadOptions, OutputOptions)
 def edit(
     model: ModelSource,
-    data: Annotated[Path, argument("An image, a folder of them, an array or a CSV file.")],
+    data: Annotated[Path, argument("An image, a folder of them, an array or a table.")],
     out: Samples,
     mask: Annotated[Path | None, flag("Inpaint where this image is white, or this array is not zero.", KIND)] = None,
     strength: Annotated[float | None, flag("Make variations by SDEdit: near 0 is slight, and 1 all new.", KIND)] = None,
@@ -24,7 +24,6 @@ def edit(
         raise InputError("Give only one of --mask, --strength and --towards.")
 
     from sigmaspace.data.arrays import read_array
-    from sigmaspace.data.reading import form_of
     from sigmaspace.data.writers import write_samples
     from sigmaspace.files import is_part_of
     from sigmaspace.progress import Progress
@@ -42,6 +41,5 @@ def edit(
             results = editing.interpolate(loaded, examples, towards, **options)
         else:
             results = editing.inpaint(loaded, examples, mask, **options)
-        table = data if form_of(data) == "table" and towards is None else None
-        write_samples(results, out, overwrite, loaded.training_data, table)
+        write_samples(results, out, overwrite, loaded.training_data)
     print(f"Wrote {len(results.seeds):,} results to {printable(out)}.")

@@ -27,9 +27,9 @@ def argument(help: str) -> Any:
     return typer.Argument(help=help, show_default=False)
 
 
-DATA = "A folder or zip of images, or a TIFF, .npy, .npz, IDX or CSV file."
+DATA = "A folder or zip of images, a TIFF, .npy, .npz or IDX file, or a table as CSV, Parquet or Excel."
 ModelSource = Annotated[str, argument("A run, a model file, a diffusers folder or a Hub id.")]
-Samples = Annotated[Path, flag("A folder for one image each, or a .npy, .csv or .png file for all.")]
+Samples = Annotated[Path, flag("A folder for one image each, or a .npy, .png, .csv, .parquet or .xlsx file for all.")]
 Json = Annotated[bool, flag("Print one JSON object.", None, "--json")]
 
 

@@ -3,12 +3,12 @@ from typing import Annotated, Any
 from sigmaspace.cli.flags import ModelSource, Samples, flag, open_model, with_flags
 from sigmaspace.errors import printable
 from sigmaspace.options.common import COUNT_FLAGS, LoadOptions, OutputOptions
-from sigmaspace.options.sampling import JobOptions
+from sigmaspace.options.sampling import JobOptions, RowOptions
 
 Count = Annotated[int | None, flag("How many. Default: 16, or all of --noise or --condition.", None, *COUNT_FLAGS)]
 
 
-@with_flags(JobOptions, LoadOptions, OutputOptions)
+@with_flags(JobOptions, RowOptions, LoadOptions, OutputOptions)
 def sample(model: ModelSource, out: Samples, n: Count = None, **options: Any) -> None:
     """Sample a model."""
     from sigmaspace import cluster
@@ -16,12 +16,12 @@ def sample(model: ModelSource, out: Samples, n: Count = None, **options: Any) ->
     from sigmaspace.data.writers import write_samples
     from sigmaspace.maths.denoiser import sigma_range_of
     from sigmaspace.progress import Progress
-    from sigmaspace.sampling.job import SamplingJob
+    from sigmaspace.sampling import rows
 
     loaded, overwrite = open_model(model, options), options.pop("overwrite", False)
     with Progress("Sampling", options.pop("quiet", False)) as progress:
-        job = SamplingJob(loaded, n, progress=progress.update, **options)
-        write_samples(job.samples(), out, overwrite, loaded.training_data)
+        job, samples = rows.sample(loaded, n, progress=progress.update, **options)
+        write_samples(samples, out, overwrite, loaded.training_data)
     if cluster.rank():
         return
     count = f"{len(job.seeds):,} samples" if len(job.seeds) > 1 else "1 sample"

@@ -7,6 +7,7 @@ from torch import nn
 
 from sigmaspace.core.base_model import BaseModel
 from sigmaspace.core.guidance import build_guidance, describe_guidance
+from sigmaspace.data import table_codec  # noqa: F401 (which registers it)
 from sigmaspace.data.codec import Codec
 from sigmaspace.data.conditioners import Classes
 from sigmaspace.data.conditioners.arrays import for_arrays

@@ -6,15 +6,18 @@ from typing import Any
 from sigmaspace.closed_form.parts import Fitted
 from sigmaspace.core.base_model import BaseModel
 from sigmaspace.data.conditioners import Classes, Conditioner
+from sigmaspace.data.table_codec import TableCodec
+from sigmaspace.maths.columns import ColumnPreconditioning
 from sigmaspace.maths.denoiser import Denoiser, sigma_range_of
 from sigmaspace.registry import CONTEXT, describe, is_registered, kind_of, spell
 
 
 def model_summary(model: BaseModel) -> str:
     format, denoiser, (low, high) = model.codec.format, model.denoiser, sigma_range_of(model.denoiser)
-    is_network = isinstance(denoiser, Denoiser)
+    is_network, is_table = isinstance(denoiser, Denoiser), isinstance(format, TableCodec)
     rows = {
-        "data": f"{by(format.data_shape)} {format.dtype}" + f" ({some(format.names)})" * bool(format.names),
+        "data": (f"{len(format.names)} columns" if is_table else f"{by(format.data_shape)} {format.dtype}")
+        + f" ({some(format.names)})" * bool(format.names),
         "codec": model.codec is not format and f"{choice(model.codec)}, to {by(model.codec.shape)}",
         "conditions": "; ".join(f"{name} ({conditioner(one)})" for name, one in model.conditioners.items()),
         "network" if is_network else "denoiser": network(model),
@@ -31,6 +34,8 @@ def choice(part: Any) -> str:
     """Its name and options, or its class if it is not registered."""
     if isinstance(part, Fitted):
         return str(part)
+    if isinstance(part, ColumnPreconditioning):
+        return f"columns, with {sum(part.lengths):,} components"
     return spell(describe(part), kind_of(type(part))) if is_registered(part) else type(part).__name__
 
 

@@ -276,6 +276,11 @@ class Codec:
     spread = dequantise
 
     @property
+    def dequantises(self) -> bool:
+        """Whether `dequantise` does anything."""
+        return bool(self.whole)
+
+    @property
     def bounded(self) -> bool:
         """Whether `clamp` does anything."""
         return bool(self.bounds or self.limits or self.discrete)

@@ -6,6 +6,7 @@ from sigmaspace.data.codec import Codec
 from sigmaspace.data.conditioners.arrays import as_rows
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.statistics import chunks, require_finite_numbers
+from sigmaspace.data.table_codec import TableCodec
 from sigmaspace.errors import InputError
 
 
@@ -15,10 +16,19 @@ def conformed(codec: Codec, data: Dataset, missing: bool = False, cropped: bool 
         data.examples = data.examples[None]
     if codec.shape == (1,) and codec.bounds is None:
         data.examples = as_rows(data.examples)
+    if isinstance(codec, TableCodec):
+        return data if data.schema else _as_values(codec, data)
     if data.names and codec.bounds is not None and all(data.whole) and not np.isnan(data.examples).any():
         data.examples = data.examples.astype(np.int64)
     if not cropped:
         require_like(codec, data.examples, data.form == "images", missing)
+    return data
+
+
+def _as_values(codec: TableCodec, data: Dataset) -> Dataset:
+    """An array stands for a numeric table, with NaN in its gaps."""
+    require_finite_numbers(np.nan_to_num(data.examples, posinf=np.inf, neginf=-np.inf))
+    data.examples, data.schema = codec.schema.from_numbers(data.examples), codec.schema
     return data
 
 

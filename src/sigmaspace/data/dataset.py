@@ -12,6 +12,7 @@ import numpy as np
 from sigmaspace.data.conditioners.base import LABEL
 from sigmaspace.data.conditioners.classes import Classes
 from sigmaspace.data.resizing import Resample
+from sigmaspace.data.tables import Schema
 
 Form = Literal["images", "table", "items", "array"]
 
@@ -28,6 +29,8 @@ class Dataset:
         conditions: the conditions other than the class, by name, each with N entries.
         resample: the method of resizing that was asked for or guessed, if any was.
         form: what the examples were read from.
+        schema: the types of a table's columns, if the examples are its values, and not plain numbers.
+        library, numbers: for a DataFrame, its library, and the NumPy type that it has as an array.
     """
 
     examples: np.ndarray
@@ -41,6 +44,9 @@ class Dataset:
     conditions: dict[str, "Dataset"] = field(default_factory=dict)
     resample: Resample | None = None
     form: Form = "array"
+    schema: Schema | None = None
+    library: str | None = None
+    numbers: str = "float64"
 
     def __len__(self) -> int:
         return len(self.examples)

@@ -2,14 +2,13 @@
 
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, get_args
 
 import numpy as np
 
-from sigmaspace.data import csv_reader
 from sigmaspace.data.arrays import holds_array, read_array
 from sigmaspace.data.codec import Codec
 from sigmaspace.data.conditioners.base import LABEL, UNNAMED
@@ -22,6 +21,8 @@ from sigmaspace.data.images import read_images
 from sigmaspace.data.items import holds_items, read_items
 from sigmaspace.data.labels import folder_labels, index_labels, read_labels
 from sigmaspace.data.resizing import Resample, Size
+from sigmaspace.data.table_codec import TableCodec
+from sigmaspace.data.tables import Schema, Sheet, is_table, read_sheet
 from sigmaspace.errors import InputError
 
 
@@ -35,6 +36,8 @@ class Request:
         missing: whether gaps become NaN. Otherwise they are refused.
         like: the format that the examples must have. A table's columns are then found by its names.
         default_size: what images are resized to if there is no `size` or `crop`. Other data ignores it.
+        typed: whether a table's columns get their types, of which `types` names some. Otherwise they must be numbers.
+        header: whether a table's first row names its columns.
     """
 
     labels: Any = None
@@ -49,23 +52,27 @@ class Request:
     missing: bool = False
     like: Codec | None = None
     default_size: Sequence[int] | None = None
+    typed: bool = False
+    types: Mapping[str, str] | None = None
+    header: bool | None = None
 
 
 def form_of(source: Any) -> Form:
+    if isinstance(source, Sheet) or is_table(source):
+        return "table"
     if not isinstance(source, str | os.PathLike):
         return "items" if holds_items(source) else "array"
     if holds_images(path := Path(source)):
         return "images"
-    if path.is_file() and path.suffix.lower() in csv_reader.ENDINGS:
-        return "table"
     if not holds_array(path):
-        raise InputError(f"{source} is not a folder or zip of images, nor a TIFF, .npy, .npz, IDX or CSV file.")
+        raise InputError(f"{source} is not a folder or zip of images, nor a TIFF, .npy, .npz or IDX file, nor a table.")
     return "array"
 
 
 def read_dataset(source: Any, labels: Any = None, **options: Any) -> Dataset:
     """Read images, a table, an array or its file, a PyTorch Dataset or a DataLoader. The options are `Request`'s."""
-    request = _suited(Request(labels, **options), form := form_of(source))
+    request, form = Request(labels, **options), form_of(source)
+    request = _suited(request, form := "array" if form == "table" and _is_an_array(source, request) else form)
     data, labels = READERS[form](source, request)
     data.form = form
     if data.examples.ndim == 0 or not data.examples.size:
@@ -79,6 +86,12 @@ def read_dataset(source: Any, labels: Any = None, **options: Any) -> Dataset:
     return conformed(request.like, data, request.missing, bool(request.crop)) if request.like else data
 
 
+def _is_an_array(table: Any, request: Request) -> bool:
+    """A DataFrame is taken by position where nothing asks for its names."""
+    named = request.typed or request.columns or request.condition_columns or (request.like and request.like.names)
+    return not (named or isinstance(table, str | os.PathLike | Sheet))
+
+
 def _suited(request: Request, form: Form) -> Request:
     """Refuse the options that this form of data has no use for, and add those that a format implies."""
     if request.resample not in (None, *get_args(Resample)):
@@ -89,7 +102,11 @@ def _suited(request: Request, form: Form) -> Request:
         raise InputError("Only images can be resized or converted. Remove --size and --channels.")
     like = request.like
     if form in ("images", "array") and not like and (request.columns is not None or request.condition_columns):
-        raise InputError("Only a CSV file, or items that are dicts, have named columns. Remove --columns.")
+        raise InputError("Only a table, or items that are dicts, have named columns. Remove --columns.")
+    if form != "table" and (request.types or request.header is not None):
+        raise InputError("Only a table has a header and types of column. Remove --header and --type.")
+    if request.types and not request.typed:
+        raise InputError("These options choose a codec that takes only numbers. Remove --type, or those options.")
     if form == "images" and request.default_size and not (request.size or request.crop):
         request = replace(request, size="x".join(map(str, request.default_size)))
     if not like:
@@ -100,6 +117,7 @@ def _suited(request: Request, form: Form) -> Request:
         columns=like.names or request.columns,
         channels=like.shape[0] if colour else request.channels,
         resample=request.resample or like.resample,
+        missing=request.missing or isinstance(like, TableCodec),
     )
 
 
@@ -135,24 +153,43 @@ def _from_items(source: Any, request: Request) -> tuple[Dataset, Any]:
 
 
 def _from_table(source: Any, request: Request) -> tuple[Dataset, Any]:
-    sheet = csv_reader.read_sheet(Path(source))
+    like = request.like
+    sheet = read_sheet(source, header=request.header, known_names=like.names if like else ())
     vector = list(request.condition_columns or ())
     named = [name for name in request.condition_names if name != LABEL and sheet.has(name)]
     if set(vector) & set(named):  # as in items, a column with its own conditioner gives each of them a name
         named, vector = list(dict.fromkeys([*vector, *named])), []
-    conditions = {name: Dataset(sheet.column(name)) for name in named}
+    data = Dataset(np.empty(0), notes=list(sheet.notes), library=sheet.library)
+    data.conditions = {name: Dataset(sheet.column(name)) for name in named}
     if vector:
-        known = sheet.table(vector)
-        conditions[UNNAMED] = Dataset(known.values, names=known.names, whole=known.whole, form="table")
+        data.conditions[UNNAMED] = _vector(sheet, vector)
     columns = request.columns
-    if named and not request.like:
-        columns = _without(named, columns or list(sheet.names.values()))
-    table = sheet.table(columns, request.missing)  # with the vector's columns, which may settle the decimal mark
-    learnt = table.names if request.like else _without(vector, table.names)
-    rest = [table.names.index(name) for name in learnt]
-    values = table.values[:, rest] if vector else table.values
-    whole = [table.whole[index] for index in rest]
-    return Dataset(values, names=learnt, whole=whole, conditions=conditions), request.labels
+    if (named or vector) and not like:
+        columns = _without([*named, *vector], columns or sheet.names)
+    if isinstance(like, TableCodec) or request.typed:
+        data.schema = like.schema if isinstance(like, TableCodec) else Schema.infer(sheet, columns, request.types)
+        data.examples, data.names = data.schema.values(sheet), data.schema.names
+        if sheet.library and not like and data.schema.is_numeric and len(data.names) == len(sheet.names):
+            data.numbers = _numbers_type(source)
+    else:
+        data.examples, data.names, data.whole = sheet.numbers(columns, request.missing)
+    return data, request.labels
+
+
+def _vector(sheet: Sheet, columns: Sequence[str]) -> Dataset:
+    for name in columns:
+        if sheet.column(name).dtype.kind != "f":
+            raise InputError(
+                f"The condition '{name}' does not hold numbers. Remove it from --condition-columns, and fix it when "
+                "you sample, with --where; or give it a conditioner (--conditioner)."
+            )
+    known = sheet.numbers(columns)
+    return Dataset(known.values, names=known.names, whole=known.whole, form="table")
+
+
+def _numbers_type(frame: Any) -> str:
+    dtype = np.asarray(frame).dtype
+    return dtype.name if dtype.kind in "buif" else "float64"
 
 
 def _without(conditions: Sequence[str], columns: Sequence[str]) -> list[str]:

@@ -3,9 +3,10 @@
 import math
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -15,8 +16,39 @@ from torch import Tensor
 from sigmaspace import cluster
 from sigmaspace.data.codec import Codec
 from sigmaspace.data.statistics import CHUNK_ELEMENTS
+from sigmaspace.data.tables import Sheet
 from sigmaspace.devices import CPU, require_memory
 from sigmaspace.errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class Originals:
+    """The rows that a job's samples complete or change, which take them in turn, each `repeats` times.
+
+    `sampled` [rows, C] marks the cells that are replaced, in the columns of these `names`. A table that
+    `is_partial` has only some of them.
+    """
+
+    table: Sheet | np.ndarray
+    names: Sequence[str]
+    sampled: np.ndarray
+    repeats: int = 1
+    is_partial: bool = False
+
+    def rows(self, first: int, count: int) -> np.ndarray:
+        return np.arange(first, first + count) // self.repeats % len(self.sampled)
+
+    @property
+    def dtype(self) -> str:
+        return "float64" if isinstance(self.table, Sheet) else np.result_type(self.table.dtype, np.float32).name
+
+    @cached_property
+    def numbers(self) -> np.ndarray:
+        if not isinstance(table := self.table, Sheet):
+            return table
+        absent = np.full(len(table), np.nan)
+        found = table.names_for(self.names)
+        return np.stack([table.numbers([one], missing=True).values[:, 0] if one else absent for one in found], 1)
 
 
 @dataclass(frozen=True)
@@ -32,6 +64,7 @@ class PendingSamples:
     batch: int
     part: Callable[[range], Iterator[Tensor]]
     identity: Callable[[], str | None]
+    originals: Originals | None = None
 
     @property
     def sample_bytes(self) -> int:

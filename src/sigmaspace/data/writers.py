@@ -1,54 +1,50 @@
 """Writing samples as they come, so that memory holds one batch."""
 
-import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from sigmaspace import cluster
-from sigmaspace.data.codec import Codec
-from sigmaspace.data.csv_reader import read_sheet
-from sigmaspace.data.csv_writer import write_rows
 from sigmaspace.data.pictures import channels_last, contact_sheet, is_picture, stretched
 from sigmaspace.data.sample_folders import write_folder
 from sigmaspace.data.spooling import PendingSamples, spooled
+from sigmaspace.data.table_output import as_numbers, as_sheet, numbers_type, require_numeric, require_rows
+from sigmaspace.data.tables import WRITTEN_ENDINGS, require_room, write_sheets
 from sigmaspace.errors import InputError, notify
 from sigmaspace.files import atomic, is_part_of, refuse_existing, require_disk
 
 MOST_ON_A_SHEET = 1024
-OTHER_ENDINGS = (".jpg", ".jpeg", ".npz", ".pt", ".tif", ".txt")
+OTHER_ENDINGS = (".jpg", ".jpeg", ".npz", ".pt", ".tif")
 #: The least that a file takes on most disks.
 BLOCK_BYTES = 4096
 
 
-def write_samples(
-    samples: PendingSamples, out: Path, overwrite: bool, data: Sequence[Path] = (), table: Path | None = None
-) -> None:
-    """Make a job's samples, and write them to a `.npy`, `.csv` or `.png` file, or to a folder of images.
+def write_samples(samples: PendingSamples, out: Path, overwrite: bool, data: Sequence[Path] = ()) -> None:
+    """Make a job's samples, and write them to a `.npy` or `.png` file, a table, or a folder of images.
 
-    Every refusal comes before the first is made, and a job that was killed goes on. Nothing of `data`
-    is replaced. If the samples are edits of the rows of a `table`, a `.csv` file keeps its other columns.
+    Every refusal comes before the first is made, and a job that was killed goes on. Nothing of `data` is replaced.
     """
     cluster.on_rank_zero(lambda: _require_writable(samples, out, overwrite, data))
     if (writer := WRITERS.get(out.suffix.lower())) is None:
         write_folder(samples, out, overwrite, data)
         return
-    write = partial(_rewrite_table, table) if table and writer is _write_csv else writer
     with spooled(samples, out) as batches:
-        cluster.on_rank_zero(lambda: write(batches, samples.codec, len(samples.seeds), out))
+        cluster.on_rank_zero(lambda: writer(batches, samples, out))
 
 
 def _require_writable(samples: PendingSamples, out: Path, overwrite: bool, data: Sequence[Path]) -> None:
     writer, codec, count = WRITERS.get(out.suffix.lower()), samples.codec, len(samples.seeds)
+    endings = ".csv, .parquet or .xlsx" if codec.names else ".npy or .csv"
     if (writer is None and len(codec.shape) < 3) or (writer is _write_sheet and not is_picture(codec)):
-        raise InputError(f"Samples of shape {codec.data_shape} are not pictures. Write them to a .npy or .csv file.")
-    if writer is _write_csv and len(codec.data_shape) != 1:
-        raise InputError(f"Samples of shape {codec.data_shape} are not rows of a table. Write them to a .npy file.")
+        raise InputError(f"Samples of shape {codec.data_shape} are not pictures. Write them to a {endings} file.")
+    if writer is _write_table:
+        require_rows(samples, "Write them to a .npy file.")
+        require_room(out, count, codec.data_shape[0])
+    if writer is _write_npy:
+        require_numeric(samples, "Write them to a .csv, .parquet or .xlsx file.")
     if writer is _write_sheet and count > MOST_ON_A_SHEET:
         raise InputError(f"One picture holds at most {MOST_ON_A_SHEET} samples. Write {count:,} to a folder.")
     if writer is not None and out.is_dir():
@@ -63,39 +59,30 @@ def _require_writable(samples: PendingSamples, out: Path, overwrite: bool, data:
         notify(f"{out} is inside the folder of the training data, and will be read as part of it. Move it afterwards.")
 
 
-def _write_npy(batches: Iterable[Tensor], codec: Codec, count: int, out: Path) -> None:
-    header = {"descr": np.dtype(codec.dtype).str, "fortran_order": False, "shape": (count, *codec.data_shape)}
+def _numbered(batches: Iterable[Tensor]) -> Iterator[tuple[np.ndarray, int]]:
+    first = 0
+    for batch in batches:
+        yield batch.numpy(), first
+        first += len(batch)
+
+
+def _write_npy(batches: Iterable[Tensor], samples: PendingSamples, out: Path) -> None:
+    shape = (len(samples.seeds), *samples.codec.data_shape)
+    header = {"descr": np.dtype(numbers_type(samples)).str, "fortran_order": False, "shape": shape}
     with atomic(out) as file:
         np.lib.format.write_array_header_1_0(file, header)
-        for batch in batches:
-            file.write(batch.numpy().tobytes())
+        for values, first in _numbered(batches):
+            file.write(as_numbers(samples, values, first).tobytes())
 
 
-def _write_csv(batches: Iterable[Tensor], codec: Codec, count: int, out: Path) -> None:
-    write_rows(
-        itertools.chain([codec.names or [f"x{i}" for i in range(codec.data_shape[0])]], _cells(batches, codec)), out
-    )
+def _write_table(batches: Iterable[Tensor], samples: PendingSamples, out: Path) -> None:
+    write_sheets((as_sheet(samples, values, first) for values, first in _numbered(batches)), out)
 
 
-def _rewrite_table(source: Path, batches: Iterable[Tensor], codec: Codec, count: int, out: Path) -> None:
-    """A table's results, as many for each row, beside the columns of its file that the model does not know."""
-    table = read_sheet(source).table(codec.names or None, missing=True)
-    rows = [list[Any](row) for row in table.cells for _ in range(count // len(table.cells))]
-    for row, cells in zip(rows, _cells(batches, codec), strict=True):
-        for place, cell in zip(table.places, cells, strict=True):
-            row[place] = cell
-    write_rows([table.header, *rows], out)
-
-
-def _cells(batches: Iterable[Tensor], codec: Codec) -> Iterator[list[Any]]:
-    whole = {column for column, _, _ in codec.whole}
-    for row in (row for batch in batches for row in batch.numpy()):
-        yield [int(value) if column in whole and value % 1 == 0 else value for column, value in enumerate(row)]
-
-
-def _write_sheet(batches: Iterable[Tensor], codec: Codec, count: int, out: Path) -> None:
+def _write_sheet(batches: Iterable[Tensor], samples: PendingSamples, out: Path) -> None:
+    codec = samples.codec
     with atomic(out) as file:
         contact_sheet(stretched(channels_last(torch.cat(list(batches)), codec), codec)).save(file, "PNG")
 
 
-WRITERS = {".npy": _write_npy, ".csv": _write_csv, ".png": _write_sheet}
+WRITERS = {".npy": _write_npy, ".png": _write_sheet, **dict.fromkeys(WRITTEN_ENDINGS, _write_table)}

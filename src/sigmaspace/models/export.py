@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from sigmaspace.closed_form.parts import MixturePrior
+from sigmaspace.core.description import describe_codec
 from sigmaspace.data.codec import Codec
 from sigmaspace.data.conditioners.base import UNNAMED
 from sigmaspace.devices import CPU, PRECISIONS, find_precision
@@ -102,7 +103,7 @@ def _write_program(model: Model, path: Path) -> None:
     exported._example_inputs = None  # they would be pickled
     facts = {
         "inputs": list(inputs),
-        "codec": vars(getattr(model.codec, "latent", model.codec)),
+        "codec": describe_codec(getattr(model.codec, "latent", model.codec))["options"],
         **({} if isinstance(model.codec, Codec) else {"transform": describe(model.codec)}),
         "prior": describe(Isotropic(model.sigma_data) if _starts_hidden(model) else model.prior),
         "classes": model.classes.names,

@@ -4,18 +4,23 @@ import os
 from pathlib import Path
 from typing import Any, Unpack
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from sigmaspace.core import tensorfile
 from sigmaspace.core.base_model import BaseModel
 from sigmaspace.core.description import describe_model
+from sigmaspace.core.model_data import read_for
 from sigmaspace.core.summary import model_summary
 from sigmaspace.data.spooling import require_room_for
+from sigmaspace.data.table_codec import TableCodec
+from sigmaspace.data.table_output import as_numbers, require_numeric, returned
+from sigmaspace.errors import InputError
 from sigmaspace.files import refuse_existing
 from sigmaspace.options.declaration import accepts, only
-from sigmaspace.options.sampling import EditOptions, JobOptions, SampleOptions
-from sigmaspace.sampling import editing
+from sigmaspace.options.sampling import EditOptions, InvertOptions, JobOptions, SampleOptions
+from sigmaspace.sampling import editing, rows
 from sigmaspace.sampling.job import SamplingJob
 
 
@@ -41,22 +46,27 @@ class Model(BaseModel):
     """
 
     @accepts(SampleOptions)
-    def sample(self, n: int | None = None, **options: Unpack[SampleOptions]) -> Tensor:
-        """Draw samples, and return them on the CPU in the data's own units, type and layout.
+    def sample(self, n: int | None = None, **options: Unpack[SampleOptions]) -> Any:
+        """Draw samples, and return them as a tensor on the CPU, in the data's own units, type and layout.
+
+        The rows of a table are a DataFrame, unless every column holds plain numbers.
 
         Args:
             n: how many. The default is 16, or one for each of the conditions or noises that are given.
         """
-        job = SamplingJob(self, n, **only(JobOptions, options))
         if not options.get("trajectory"):
-            return job.samples().run()
-        samples = job.samples(trajectory=True)
+            return returned(rows.sample(self, n, **options)[1], options.get("frame"))
+        if options.get("where") or options.get("frame") or not options.get("gaps", True):
+            raise InputError("A trajectory is a tensor of plain samples. Remove where, gaps and frame.")
+        job = SamplingJob(self, n, **only(JobOptions, options))
+        require_numeric(samples := job.samples(trajectory=True), "Remove trajectory.")
         job.require_room_for_states(len(job.sigmas), "Lower --batch.")
         require_room_for(len(job.seeds), len(job.sigmas) * samples.sample_bytes)
-        return torch.cat(list(samples.part(range(len(job.seeds)))), dim=1)
+        states = torch.cat(list(samples.part(range(len(job.seeds)))), dim=1)
+        return torch.from_numpy(np.stack([as_numbers(samples, state) for state in states.numpy()]))
 
-    @accepts(SampleOptions)
-    def invert(self, examples: Any, **options: Unpack[SampleOptions]) -> Tensor:
+    @accepts(InvertOptions)
+    def invert(self, examples: Any, **options: Unpack[InvertOptions]) -> Tensor:
         """Return the unit noise that the probability-flow ODE turns into these examples (as in DDIM inversion).
 
         The solver is heun unless another is given. With the same options,
@@ -64,38 +74,40 @@ class Model(BaseModel):
         """
         self.require_denoiser("Inversion")
         chosen: JobOptions = {"solver": "heun", "clamp": False, **only(JobOptions, options)}
+        if isinstance(self.codec, TableCodec):
+            examples = read_for(self, examples, conditions=False).examples
         job = SamplingJob(self, len(examples), keep_sigma_max=True, **chosen)
         return editing.invert(job, examples, options.get("trajectory", False))
 
     @accepts(EditOptions)
-    def inpaint(self, examples: Any, mask: Any = None, **options: Unpack[EditOptions]) -> Tensor:
+    def inpaint(self, examples: Any, mask: Any = None, **options: Unpack[EditOptions]) -> Any:
         """Inpaint images, or impute the missing cells of a table. The known values come back unchanged.
 
         The result holds `n` samples for the first example, then `n` for the second, and so on.
 
         Args:
-            examples: an array, or a path. Values that are NaN or empty are sampled.
+            examples: an array, a DataFrame or a path. Values that are NaN or empty are sampled.
             mask: an array or an image that is true or white where further values are to be sampled.
         """
-        return editing.inpaint(self, examples, mask, **options).run()
+        return returned(editing.inpaint(self, examples, mask, **options), options.get("frame"))
 
     @accepts(EditOptions)
-    def sdedit(self, examples: Any, strength: float = 0.5, **options: Unpack[EditOptions]) -> Tensor:
+    def sdedit(self, examples: Any, strength: float = 0.5, **options: Unpack[EditOptions]) -> Any:
         """Make variations of examples by adding noise and denoising (SDEdit; Meng et al. 2022, arXiv 2108.01073).
 
         Args:
             examples: an array, or a path.
             strength: how far up the range of ln(sigma) the noise reaches, from near 0 to 1.
         """
-        return editing.sdedit(self, examples, strength, **options).run()
+        return returned(editing.sdedit(self, examples, strength, **options), options.get("frame"))
 
     #: The earlier name of `sdedit`.
     vary = sdedit
 
     @accepts(EditOptions)
-    def interpolate(self, first: Any, last: Any, **options: Unpack[EditOptions]) -> Tensor:
+    def interpolate(self, first: Any, last: Any, **options: Unpack[EditOptions]) -> Any:
         """Invert both ends to noise, and sample from `n` points on the arc between them, the ends included."""
-        return editing.interpolate(self, first, last, **options).run()
+        return returned(editing.interpolate(self, first, last, **options), options.get("frame"))
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the model to one safetensors file, which `load` opens."""

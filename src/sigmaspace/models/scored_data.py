@@ -17,6 +17,7 @@ from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.layout import cut
 from sigmaspace.data.reading import read_dataset
 from sigmaspace.data.statistics import chunks
+from sigmaspace.data.table_codec import TableCodec
 from sigmaspace.data.transform_codec import TransformCodec
 from sigmaspace.devices import CPU, find_precision, require_memory, send
 from sigmaspace.errors import InputError, require_positive
@@ -102,9 +103,11 @@ class ScoredData:
             self.model.require_null_condition("Scoring without classes", "Give them with --labels.")
         return conditioners.arguments(conditioners.encode(self.data.conditions_of(rows.numpy())), len(rows), CPU)
 
-    def log_det(self, rows: Tensor) -> Tensor:
-        """What a codec's transform adds to each example's log-density, for each dimension."""
-        if not isinstance(codec := self.model.codec, TransformCodec):
+    def log_det(self, rows: Tensor, y: Tensor) -> Tensor:
+        """What a codec's transform adds to the log-density of each example y from `batch`, for each dimension."""
+        if isinstance(codec := self.model.codec, TableCodec):
+            return send(codec.support.mean(codec.log_det(self.data.examples[rows.numpy()], y)), self.device)
+        if not isinstance(codec, TransformCodec):
             return torch.zeros(len(rows), device=self.device)
         values = codec.values(self.data.examples[rows.numpy()])
         return send(codec.log_det(values) / values[0].numel(), self.device)

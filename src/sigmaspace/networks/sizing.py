@@ -35,6 +35,8 @@ def suggest(
     if name == "mlp":
         wanted = min(max(4 * math.prod(shape), 128), 1024)
         return {"width": _rounded(min(math.sqrt(flops / 24), wanted), 32, 64, 1024)}
+    if name == "table":
+        return {"width": _rounded(max(2 * shape[0], math.sqrt(flops / 8000)), 32, 128, 1024)}
     if name == "unet" and 2 <= len(shape) <= 4:
         return _unet(shape, flops, pixelwise, corrects)
     if name == "dit" and len(shape) >= 2:

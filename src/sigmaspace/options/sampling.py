@@ -1,6 +1,6 @@
 """The options of sampling, editing and tuning."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, TypeAlias, TypedDict
 
 from sigmaspace.options import common, values
@@ -93,7 +93,7 @@ class ConditionOptions(TypedDict, total=False):
         Any,
         Option(
             "The conditions, which the samples take in turn: images, an array, a table, numbers or a text. Several are "
-            "given as NAME=VALUE, or in Python as a dict.",
+            "given as NAME=VALUE, or in Python as a dict. For a model of a table, a table of some of its columns.",
             aliases=["given"],
             gather=values.by_name,
             metavar="FILE",
@@ -129,15 +129,44 @@ class JobOptions(BudgetOptions, SamplerOptions, ConditionOptions, GuidanceOption
     ]
 
 
-class SampleOptions(JobOptions, total=False):
-    """The options of `Model.sample` and `Model.invert`."""
+class InvertOptions(JobOptions, total=False):
+    """The options of `Model.invert`."""
 
     trajectory: Annotated[
         bool, Option("Return the state at every noise level, along a new first axis.", default=False, flags=())
     ]
 
 
-class EditOptions(JobOptions, total=False):
+@titled("Tables")
+class RowOptions(TypedDict, total=False):
+    where: Annotated[
+        Mapping[str, Any] | None,
+        Option(
+            "A value that every row must have. The flag may be repeated.",
+            gather=values.by_column,
+            check=values.mapping,
+            metavar="COLUMN=VALUE",
+        ),
+    ]
+    gaps: Annotated[bool, Option("Leave cells empty as often as the data does.", default=True)]
+
+
+class FrameOptions(TypedDict, total=False):
+    frame: Annotated[
+        bool | str | None,
+        Option(
+            "Return rows as a DataFrame, which may be named as pandas or polars. Default: unless all are numbers.",
+            known_as=["as_frame", "dataframe"],
+            flags=(),
+        ),
+    ]
+
+
+class SampleOptions(InvertOptions, RowOptions, FrameOptions, total=False):
+    """The options of `Model.sample`."""
+
+
+class EditOptions(JobOptions, FrameOptions, total=False):
     """The options of `Model.inpaint`, `Model.sdedit` and `Model.interpolate`."""
 
     n: Annotated[

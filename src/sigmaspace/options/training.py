@@ -82,6 +82,22 @@ class DataOptions(TypedDict, total=False):
             "The columns of a table to learn, separated by commas. Default: all.", parse=values.names, inherited=True
         ),
     ]
+    types: Annotated[
+        Mapping[str, str] | None,
+        Option(
+            "The type of a table's column: category, boolean, integer, decimal, money, date, time, datetime, code, "
+            "identifier or text. The flag may be repeated. Default: what its cells suggest.",
+            flags=["--type", "--types"],
+            known_as=["type", "dtype", "dtypes"],
+            gather=values.by_column,
+            check=values.mapping,
+            metavar="COLUMN=TYPE",
+            inherited=True,
+        ),
+    ]
+    header: Annotated[
+        bool | None, Option("Whether a table's first row names its columns. Default: what its cells suggest.")
+    ]
     size: common.Size
     resample: Annotated[
         str | None,
@@ -104,12 +120,16 @@ class DataOptions(TypedDict, total=False):
         ),
     ]
     holdout: Annotated[
-        float, Option("The fraction of the data to validate on. Default: 0.02, up to 1,000 examples.", check=fraction)
+        float,
+        Option(
+            "The fraction of the data to validate on. Default: 0.02, or 0.1 of a table, up to 1,000 examples.",
+            check=fraction,
+        ),
     ]
     codec: Annotated[
         str | Codec | TransformCodec | None,
         Option(
-            "The map from the data to the model's space. Default: affine, which standardises.",
+            "The map from the data to the model's space. Default: affine, which standardises, or a table's quantiles.",
             kind="codec",
             inherited=True,
         ),
@@ -189,8 +209,8 @@ class ModelOptions(TypedDict, total=False):
     net: Annotated[
         str | Module | None,
         Option(
-            "The network: unet, dit, mlp or diffusers, as in unet:width=64. Default: an mlp for vectors and "
-            "otherwise a unet, sized for the budget.",
+            "The network: unet, dit, mlp, table or diffusers, as in unet:width=64. Default: table for a table, an mlp "
+            "for other vectors and otherwise a unet, sized for the budget.",
             aliases=["network"],
             kind="network",
         ),
@@ -208,7 +228,7 @@ class ModelOptions(TypedDict, total=False):
         str | Preconditioning | None,
         Option(
             "What the network predicts: mixture, edm, epsilon, x0, v, score, scaled-score, flow or flow-to-data. "
-            "Default: the recipe's, which for edm is mixture.",
+            "Default: the recipe's, which for edm is mixture, or columns for a table.",
             kind="preconditioning",
             inherited=True,
         ),

@@ -3,7 +3,7 @@
 import csv
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +44,11 @@ def function(name: str, value: Any) -> None:
         raise InputError(f"{name} must be a function, not {str(value)[:60]!r}.")
 
 
+def mapping(name: str, value: Any) -> None:
+    if not isinstance(value, Mapping):
+        raise InputError(f"{name} must be a dict with an entry for each column, not {str(value)[:60]!r}.")
+
+
 def one_of(*choices: str) -> Check:
     def check(name: str, value: str) -> None:
         if value not in choices:
@@ -81,6 +86,18 @@ def by_name(texts: list[str]) -> str | dict[str, str]:
     if texts[1:]:
         notify(f"Only the last value of a repeated flag is used: {texts[-1]}. To give several, write NAME=VALUE.")
     return texts[-1]
+
+
+def by_column(texts: list[str]) -> dict[str, str]:
+    """COLUMN=VALUE, split at the first equals sign, since a value such as <=50K may hold another."""
+    pairs: dict[str, str] = {}
+    for text in texts:
+        name, equals, value = text.partition("=")
+        if not equals:
+            raise InputError(f"'{text}' has no equals sign. Write COLUMN=VALUE.")
+        if pairs.setdefault(name, value) != value:
+            raise InputError(f"The column '{name}' is given both '{pairs[name]}' and '{value}'. Give it one of them.")
+    return pairs
 
 
 def guidances(texts: list[str]) -> list[float | str]:

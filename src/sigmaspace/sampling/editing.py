@@ -1,6 +1,7 @@
 """Changing examples with a model: inpainting, SDEdit, inversion and interpolation."""
 
 import math
+import os
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
@@ -12,64 +13,53 @@ from torch import Tensor
 
 from sigmaspace.core.base_model import BaseModel
 from sigmaspace.core.model_data import read_for
+from sigmaspace.core.summary import some
+from sigmaspace.data.codec import Codec
 from sigmaspace.data.conditioners.base import LABEL
 from sigmaspace.data.dataset import Dataset
+from sigmaspace.data.items import holds_items
 from sigmaspace.data.masks import read_mask
-from sigmaspace.data.spooling import PendingSamples
-from sigmaspace.errors import InputError, notify, require_at_most, require_positive
+from sigmaspace.data.reading import read_dataset
+from sigmaspace.data.spooling import Originals, PendingSamples
+from sigmaspace.data.table_codec import TableCodec
+from sigmaspace.data.tables import Sheet, is_table, read_sheet
+from sigmaspace.errors import InputError, notify, require_positive
 from sigmaspace.maths import grids
 from sigmaspace.maths.denoiser import Condition
-from sigmaspace.maths.grids import MOST_STEPS
-from sigmaspace.maths.solvers.inpainting import Langevin, Particles
 from sigmaspace.maths.tensors import flat, per_example
 from sigmaspace.options.declaration import only
 from sigmaspace.options.sampling import EditOptions, JobOptions
 from sigmaspace.sampling.conditioning import Conditioning
-from sigmaspace.sampling.guidance import Guiding
+from sigmaspace.sampling.inpainting import Inpainting, require_imputable
 from sigmaspace.sampling.job import SamplingJob
 from sigmaspace.sampling.noise import SeededNoise
-from sigmaspace.sampling.sampler_choice import calls_within
 
-#: Vectors are cheap, and their statistics are what is wanted of them.
-INPAINTING_EVALS = {"grid": 200, "vector": 2000}
-MOST_INPAINTING_STEPS = 40
 #: The least strength changes a value by about this much, in the model's space.
 SLIGHTEST_CHANGE = 0.02
 FRAMES = 8
 
 
 def inpaint(model: BaseModel, examples: Any, mask: Any, **options: Unpack[EditOptions]) -> PendingSamples:
-    evals, n, codec, format = options.pop("evals", None), options.get("n") or 1, model.codec, model.codec.format
-    require_positive(evals=evals)
-    require_at_most(MOST_STEPS, evals=evals)
-    if ignored := [key for key in ("eta", "paper", "sampler", "solver", "steps") if options.get(key)]:
-        raise InputError(f"Inpainting has a solver of its own. Remove {', '.join(ignored)}, and set evals.")
-    if not codec.elementwise:
-        raise InputError(f"Inpainting needs a codec that is elementwise, and {type(codec).__name__} is not.")
-    data = _read(model, examples, options, missing=True)
-    if not (unknown := read_mask(mask, data, format)).any():
+    n, format, table = options.get("n") or 1, model.codec.format, _as_table(model, examples, keep_empty_rows=True)
+    data = _read(model, examples if table is None else table, options, missing=True)
+    unknown = read_mask(mask, data, format)
+    if (left := unknown & _identifiers(format)).any():
+        names = some([name for name, found in zip(format.names, left.any(0), strict=True) if found])
+        notify(f"Identifiers cannot be imputed, so the gaps in these columns are left: {names}.")
+    if not (unknown := unknown & ~left).any():
         raise InputError("There is nothing to inpaint. Give a mask that is white there, or leave those cells empty.")
-    on_grid = len(codec.shape) > 1
-    passes = Guiding.of(options.get("guidance", model.guidance), None, None).passes
-    calls = calls_within(evals or INPAINTING_EVALS["grid" if on_grid else "vector"], passes)
-    steps = min(max(calls // 5, min(calls, 4)), MOST_INPAINTING_STEPS)
-    job = _job(model, data, {"grid": grids.Karras(), **options, "steps": steps})
-    if not on_grid:
-        job.require_room_for_states(calls // steps, "Lower --evals or --batch.")
-    # Floats keep their own width, so that no known value is rounded.
-    dtype = np.result_type(format.dtype, data.examples.dtype) if format.bounds is None else np.dtype(format.dtype)
+    require_imputable(model, unknown.any(0))
+    inpainting = Inpainting.of(model, options, lambda chosen: _job(model, data, chosen))
 
     def make(rows: slice, report: Callable[[float], object]) -> Tensor:
         sources = np.arange(rows.start, rows.stop) // n
-        originals, gaps = np.nan_to_num(data.examples[sources]), unknown[sources]
-        known = format.channels_first(torch.tensor(~gaps))
-        y, known = codec.encode(originals).where(known, 0).to(model.device), known.to(model.device)
-        solver = Langevin(y, known, calls // steps - 1) if on_grid else Particles(y, known, calls // steps)
-        made = job.decoded(job.integrate(rows, solver=solver, report=report), rows)
-        return torch.from_numpy(np.where(gaps, made.numpy(), originals.astype(dtype)))
+        return inpainting(rows, data.examples[sources], unknown[sources], report)
 
-    samples = job.made_by(make, "inpaint", data.examples, unknown, n, calls)
-    return replace(samples, codec=replace(format, dtype=dtype.name))
+    samples = inpainting.job.made_by(make, "inpaint", data.examples, unknown, n, inpainting.calls)
+    originals = _originals(format, examples if table is None else table, unknown, n)
+    if isinstance(format, TableCodec):
+        return replace(samples, originals=originals)
+    return replace(samples, codec=replace(format, dtype=inpainting.dtype(data.examples).name), originals=originals)
 
 
 def sdedit(model: BaseModel, examples: Any, strength: float, **options: Unpack[EditOptions]) -> PendingSamples:
@@ -77,6 +67,7 @@ def sdedit(model: BaseModel, examples: Any, strength: float, **options: Unpack[E
         raise InputError(f"The strength is above 0 and at most 1, not {strength}.")
     if "sigma_max" in options:
         raise InputError("The strength sets the first noise level. Remove --sigma-max.")
+    examples = examples if (table := _as_table(model, examples)) is None else table
     data, default, n = _read(model, examples, options), model.sampler, options.get("n") or 1
     low = max(default.sigma_min, min(SLIGHTEST_CHANGE, default.sigma_max / 10))
     job = _job(model, data, {**options, "sigma_max": low * (default.sigma_max / low) ** strength})
@@ -86,7 +77,9 @@ def sdedit(model: BaseModel, examples: Any, strength: float, **options: Unpack[E
         states = job.integrate(rows, start=lambda noise, _: y + float(job.sigmas[0]) * noise, report=report)
         return job.decoded(states, rows)
 
-    return job.made_by(make, "sdedit", data.examples, n)
+    sampled = np.broadcast_to(~_identifiers(model.codec.format), data.examples.shape)
+    originals = _originals(model.codec.format, examples, sampled, n)
+    return replace(job.made_by(make, "sdedit", data.examples, n), originals=originals)
 
 
 def invert(job: SamplingJob, examples: Any, trajectory: bool = False) -> Tensor:
@@ -137,6 +130,29 @@ def slerp(a: Tensor, b: Tensor, fraction: Tensor) -> Tensor:
     angle = torch.cosine_similarity(flat(a), flat(b)).clamp(-1, 1).acos().clamp(1e-4, math.pi - 0.1)
     shares = [per_example((part * angle).sin() / angle.sin(), a) for part in (1 - fraction, fraction)]
     return shares[0] * a + shares[1] * b
+
+
+def _as_table(model: BaseModel, source: Any, keep_empty_rows: bool = False) -> Sheet | None:
+    """A table is read once, and its cells are kept for the result. A model with no names takes a DataFrame's values."""
+    names = model.codec.format.names
+    if is_table(source) and (names or isinstance(source, str | os.PathLike)):
+        return read_sheet(source, known_names=names, keep_empty_rows=keep_empty_rows)
+    return None
+
+
+def _identifiers(format: Codec) -> np.ndarray:
+    columns = format.schema.columns if isinstance(format, TableCodec) else ()
+    return np.array([column.type == "identifier" for column in columns] or False)
+
+
+def _originals(format: Codec, source: Any, sampled: np.ndarray, n: int) -> Originals | None:
+    """An affine codec's results already hold every number that was given."""
+    if isinstance(source, Sheet):
+        return Originals(source, format.names or source.names, sampled, n)
+    if isinstance(format, TableCodec):
+        numbers = read_dataset(source, columns=format.names if holds_items(source) else None, missing=True).examples
+        return Originals(numbers.reshape(sampled.shape), format.names, sampled, n)
+    return None
 
 
 def _read(model: BaseModel, source: Any, options: EditOptions, missing: bool = False) -> Dataset:

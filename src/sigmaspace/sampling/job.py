@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -100,10 +100,10 @@ class SamplingJob:
         return purpose_of(self.model, self.guiding)
 
     def samples(self, trajectory: bool = False) -> PendingSamples:
-        def make(rows: slice, report: Callable[[float], object]) -> Tensor:
-            return self.decoded(self.integrate(rows, trajectory=trajectory, report=report), rows, trajectory)
+        return self.made_by(partial(self.make, trajectory=trajectory))
 
-        return self.made_by(make)
+    def make(self, rows: slice, report: Callable[[float], object], trajectory: bool = False) -> Tensor:
+        return self.decoded(self.integrate(rows, trajectory=trajectory, report=report), rows, trajectory)
 
     def made_by(self, make: Make, *inputs: Any) -> PendingSamples:
         """Samples whose batches come from `make`, which depends on this job's settings and on `inputs`."""
@@ -129,16 +129,25 @@ class SamplingJob:
         solver: Solver | None = None,
         *,
         start: Start | None = None,
+        cells: Tensor | None = None,
+        again: bool = False,
         trajectory: bool = False,
         report: Callable[[float], object] = lambda done: None,
     ) -> Tensor:
-        """The final states of these samples, in the model's space. What is not given is the job's own."""
+        """The final states of these samples, in the model's space. What is not given is the job's own.
+
+        `cells` says what is known of a table's rows. Samples that are made `again` keep their conditions, but not
+        their noise.
+        """
         model, streams = self.model, SeededNoise(self.seeds[rows])
         sigmas = self.sigmas if sigmas is None else sigmas
         # The noise is drawn even when it is given, so that giving it changes no later noise.
         noise = streams(torch.empty(len(streams.generators), *model.codec.shape, device=model.device))
         noise = noise if self.starts is None else torch.from_numpy(np.array(self.starts[rows], dtype=np.float32))
         noise, condition = send(noise, model.device), self.conditioning.arguments(rows, streams)
+        condition |= {} if cells is None else {"cells": send(cells, model.device)}
+        if again:
+            noise = (streams := streams.forked())(noise)
         begin = model.prior.sample if self.starts is None else model.prior.from_noise
         x = start(noise, condition) if start else begin(noise, float(sigmas[0]), streams, **condition)
 

@@ -21,6 +21,10 @@ class SeededNoise:
     def __init__(self, seeds: Sequence[int]) -> None:
         self.generators = [torch.Generator().manual_seed(seed) for seed in seeds]
 
+    def forked(self) -> "SeededNoise":
+        """Other streams, each of which depends only on this one's."""
+        return SeededNoise([int(torch.randint(SEEDS, (), generator=generator)) for generator in self.generators])
+
     def __call__(self, like: Tensor) -> Tensor:
         noise = torch.empty(like.shape, pin_memory=like.is_cuda)
         rows = list(zip(noise, self.generators, strict=True))

@@ -132,7 +132,7 @@ class Bound:
             sigma, weight = self._draw((stratum + torch.rand(len(y), generator=generator).double()) / STRATA)
             diffusion += send(weight, y.device) * support.mean((denoised(sigma, noise) - y) ** 2) / STRATA
         prior = support.per_dimension(model.prior.kl(y.double(), noise.double(), high, **condition), y)
-        return torch.stack([support.mean(reconstruction) - self.examples.log_det(rows), prior, diffusion], dim=1)
+        return torch.stack([support.mean(reconstruction) - self.examples.log_det(rows, y), prior, diffusion], dim=1)
 
     def _draw(self, uniform: Tensor) -> tuple[Tensor, Tensor]:
         """Levels, and the weights that make their squared errors unbiased."""

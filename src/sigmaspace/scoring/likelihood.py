@@ -12,8 +12,10 @@ from torch import Tensor
 from sigmaspace import cluster
 from sigmaspace.core.identity import digest, identify
 from sigmaspace.core.model_data import read_for
+from sigmaspace.core.summary import some
 from sigmaspace.data.codec import Codec
 from sigmaspace.data.csv_writer import Row
+from sigmaspace.data.table_codec import TableCodec
 from sigmaspace.data.transform_codec import TransformCodec
 from sigmaspace.devices import batch_size, cuda_kernels, evaluating, send
 from sigmaspace.errors import InputError
@@ -247,6 +249,12 @@ def _notes(examples: ScoredData) -> list[str]:
     if names := ", ".join(format.columns[index] for index in _with_point_masses(format)):
         notes.append(
             f"Values that repeat exactly have no density, so the figure depends on --sigma-min. They are in: {names}."
+        )
+    if isinstance(format, TableCodec) and (new := format.is_new(examples.data.examples)).any():
+        names = some([name for name, found in zip(format.names, new.any(0), strict=True) if found])
+        notes.append(
+            f"{int(new.any(1).sum()):,} rows hold a value or a gap that the model never makes, in: {names}. "
+            "Each is scored as the nearest value that it does make, with a penalty."
         )
     if model.classes:
         notes.append(f"Each example is scored {'with no' if examples.data.labels is None else 'given its'} class.")

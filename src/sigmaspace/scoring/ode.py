@@ -54,7 +54,7 @@ class ODELikelihood:
     def exact(self) -> bool:
         """Whether nothing in it is random."""
         codec = self.examples.model.codec.format
-        return self.exact_trace and codec.bounds is None and not codec.whole
+        return self.exact_trace and codec.bounds is None and not codec.dequantises
 
     @property
     def details(self) -> dict[str, Any]:
@@ -90,4 +90,4 @@ class ODELikelihood:
         start = torch.stack([y, torch.zeros_like(y)], dim=1)
         x, divergence = solve(joint, start, [self.low, self.high], Adaptive(self.tolerance)).double().unbind(1)
         prior = support.per_dimension(model.prior.log_prob(x, torch.tensor(self.high, dtype=x.dtype), **condition), x)
-        return (support.mean(units - divergence) - prior - self.examples.log_det(rows))[:, None]
+        return (support.mean(units - divergence) - prior - self.examples.log_det(rows, y))[:, None]

@@ -25,6 +25,7 @@ from sigmaspace.options.declaration import accepts, with_defaults
 from sigmaspace.options.scoring import StudyOptions
 from sigmaspace.progress import Progress
 from sigmaspace.registry import names_without_options
+from sigmaspace.sampling.job import SamplingJob
 from sigmaspace.studies import bounds, convergence, processes, quality
 from sigmaspace.studies.figures import Result
 from sigmaspace.studies.study_folder import StudyFolder
@@ -165,8 +166,8 @@ def _stand_in(model: Model, count: int, seed: int, precision: str | None) -> Dat
     if model.classes and not model.has_null_condition:
         labels = np.random.default_rng(seed).integers(len(model.classes), size=2 * count)
         names = [model.classes.names[index] for index in labels]
-    samples = model.sample(2 * count, seed=seed + count, label=names, precision=precision or "auto")
-    return Dataset(samples.numpy(), labels, model.classes)
+    job = SamplingJob(model, 2 * count, seed=seed + count, label=names, precision=precision or "auto")
+    return Dataset(job.samples().run().numpy(), labels, model.classes)
 
 
 def _identity(models: Mapping[str, Model], data: Dataset | None, precision: str | None, *choices: Any) -> str | None:

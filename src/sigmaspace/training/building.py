@@ -22,9 +22,11 @@ from sigmaspace.data.layout import axis_of_units, cut
 from sigmaspace.data.reading import parse_size
 from sigmaspace.data.source import Source
 from sigmaspace.data.statistics import principal_std, spread_out
+from sigmaspace.data.table_codec import TableCodec
 from sigmaspace.data.transform_codec import AnyCodec, TransformCodec
 from sigmaspace.errors import InputError
 from sigmaspace.maths.bands import Bands
+from sigmaspace.maths.columns import ColumnPreconditioning
 from sigmaspace.maths.denoiser import Denoiser
 from sigmaspace.maths.preconditioning import Operator, Preconditioning
 from sigmaspace.maths.schedules import Learned
@@ -33,20 +35,23 @@ from sigmaspace.models.model import Model
 from sigmaspace.networks import sizing
 from sigmaspace.networks.allowance import Allowance
 from sigmaspace.recipes.design import OVERRIDES, design, sigma_max_for
-from sigmaspace.training import mixture
+from sigmaspace.training import mixture, table_design
 from sigmaspace.training.fitted_parts import MOST_EXAMPLES, fitted_part
 from sigmaspace.training.memory import BYTES_FOR_A_PARAMETER
 from sigmaspace.training.settings import Settings
 from sigmaspace.training.training_data import PAIRED_CROPS, chosen_conditioners
 
-NETWORKS = ("unet", "dit", "mlp")
+NETWORKS = ("unet", "dit", "mlp", "table")
 # Sampling of 8-bit pictures stops at this noise level, or at a quarter of their weakest band's spread if that is less.
 FINEST_VISIBLE = 0.02
 EXAMPLES_FOR_STATISTICS, ELEMENTS_FOR_BANDS = 1024, 2**20
 
 
 def new_codec(data: Dataset, settings: Settings) -> AnyCodec:
-    choice = settings.get("codec")
+    if data.schema:
+        return TableCodec.of(data.examples, data.schema, data.library, data.numbers)
+    if (choice := settings.get("codec")) == "table":
+        raise InputError("The table codec is the default for a table, and takes no other data. Remove --codec.")
     chosen = None if choice == "affine" else registry.create("codec", choice)
     if isinstance(chosen, Codec):
         if unused := [name for name in ("mean", "std", "bounds", "discrete", "channel_axis") if name in settings]:
@@ -152,16 +157,19 @@ def new_model(
     if not (y := codec.encode(_some(data, codec.format, EXAMPLES_FOR_STATISTICS))).square().sum().isfinite():
         raise InputError("With this --mean and --std, the standardised data overflows. Correct them, or remove them.")
     overrides: dict[str, Any] = {name: settings.get(name) for name in OVERRIDES}
-    overrides |= {"preconditioning": "mixture"} if mixture.suits(settings, training) else {}
     hiding = sigma_max_for(principal_std(y))
-    made = design(
-        settings["recipe"],
-        None if settings["paper"] else hiding,
-        finest=_finest_visible(codec, y),
-        conditional=bool(set(data.condition_names) - {LABEL}) or len(data.classes) > MOST_COMPONENTS,
-        support=codec.support,
-        **overrides,
-    )
+    if isinstance(codec, TableCodec) and table_design.suits(settings):
+        made = table_design.table_design(codec, hiding, overrides)
+    else:
+        overrides |= {"preconditioning": "mixture"} if mixture.suits(settings, training) else {}
+        made = design(
+            settings["recipe"],
+            None if settings["paper"] else hiding,
+            finest=_finest_visible(codec, y),
+            conditional=bool(set(data.condition_names) - {LABEL}) or len(data.classes) > MOST_COMPONENTS,
+            support=codec.support,
+            **overrides,
+        )
     conditioners, preconditioning = new_conditioners(data, codec, settings), made.preconditioning
     planned: dict[str, str] = {}
 
@@ -184,14 +192,17 @@ def new_model(
     pixelwise = settings["recipe"] == "vdm"
     features = FourierFeatures(codec.support) if pixelwise and codec.support.width else None
     widths = {name: arguments[name].shape[1] if name in arguments else 0 for name in ("maps", "values")}
-    context = {
+    context: dict[str, Any] = {
         "classes": int(arguments.get("label", 0)),
         "noise_span": preconditioning.c_noise(torch.tensor(made.sigma_range, dtype=torch.float64)).tolist(),
         "maps": widths["maps"] + extra + (features.per_channel * codec.shape[0] if features else 0),
         "values": widths["values"],
     }
     suggest = partial(sizing.suggest, shape=codec.shape, flops=flops, pixelwise=pixelwise, corrects=lends)
-    network, spelt = _network(settings.get("net"), codec.shape, room, suggest, **context)
+    choice = settings.get("net")
+    if isinstance(preconditioning, ColumnPreconditioning):
+        choice, context["outputs"] = choice or "table", preconditioning.outputs
+    network, spelt = _network(choice, codec.shape, room, suggest, **context)
     for name in [*arguments, *["maps"] * bool(extra)]:
         if not _takes(network, name):
             remedy = "use --no-classes" if name == "label" else "train without --condition and --augment"

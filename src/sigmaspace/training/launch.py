@@ -74,7 +74,7 @@ def train(data: Any = None, out: str | os.PathLike[str] | None = None, **options
     run and raises `Unfinished`. An option that takes the name of a choice also takes the object itself.
 
     Args:
-        data: a path, an array, a tensor, a PyTorch Dataset or DataLoader, or a `Source`.
+        data: a path, a DataFrame, an array, a tensor, a PyTorch Dataset or DataLoader, or a `Source`.
         out: the run's folder. This and `data` may come from the config file instead.
     """
     data, out, options = _with_config(data, out, options)
@@ -133,9 +133,10 @@ def train(data: Any = None, out: str | os.PathLike[str] | None = None, **options
         checkpoint = cluster.on_rank_zero(lambda: _open(current, stored, record, settings))
         seconds = run.checkpoints.restore(trainer, checkpoint) if checkpoint else 0.0
 
-        if trainer.steps and spent(settings, trainer.steps, seconds) >= 1:
+        if trainer.steps and (trainer.overfits or spent(settings, trainer.steps, seconds) >= 1):
             cluster.on_rank_zero(lambda: run.save_model(trainer, Writer()))
-            progress.say(f"{out} is already finished, after {trainer.steps:,} steps. A larger budget extends it.")
+            more = "More training would only overfit." if trainer.overfits else "A larger budget extends it."
+            progress.say(f"{out} is already finished, after {trainer.steps:,} steps. {more}")
         else:
             progress.say(*summary(dataset, source, held_out, trainer))
             if trainer.steps:
@@ -145,12 +146,16 @@ def train(data: Any = None, out: str | os.PathLike[str] | None = None, **options
             with progress, _kernels(trainer, asked):
                 Loop(trainer, training, held_out, current, progress, stop, started - seconds, replaced).run(seconds)
             cluster.barrier()  # the others may go on to load what the first has saved
+            if trainer.overfits:
+                progress.say("Training stopped early, since it had begun to overfit.")
+            if trainer.best and 0 < trainer.best.step < trainer.steps:
+                progress.say(f"The model has the weights of step {trainer.best.step:,}, whose held-out loss is lowest.")
             if trainer.calibration:
                 progress.say(str(trainer.calibration))
             progress.say(f"Finished {trainer.steps:,} steps. The model is in {out}, with samples in {run.preview}.")
         cluster.on_rank_zero(lambda: run.replaced_model.unlink(missing_ok=True))
-    trainer.ema.average.samplers, trainer.ema.average.training_data = run.model.with_suffix(".samplers"), paths
-    return trainer.ema.average
+    trainer.result.samplers, trainer.result.training_data = run.model.with_suffix(".samplers"), paths
+    return trainer.result
 
 
 def _kernels(trainer: Trainer, asked: dict[str, Any]) -> AbstractContextManager[None]:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from typing import cast
 
 import torch
 
@@ -15,7 +16,7 @@ from sigmaspace.progress import Progress
 from sigmaspace.training import replacing
 from sigmaspace.training.batches import training_batches
 from sigmaspace.training.calibration import Calibration, Calibrator
-from sigmaspace.training.monitor import Monitor
+from sigmaspace.training.monitor import Monitor, validation_loss
 from sigmaspace.training.run_folder import Run
 from sigmaspace.training.settings import closing_share, is_decaying, spent
 from sigmaspace.training.signals import Stop
@@ -71,7 +72,7 @@ class Loop:
                     self._read()
                     self._require_finite_steps()
                 decayed, (now, stopping) = is_decaying(done), self._agreed()
-                if (done := spent(settings, trainer.steps, now)) >= 1:
+                if (done := self._compare_weights(spent(settings, trainer.steps, now))) >= 1:
                     self._read()
                     self._calibrate(now, decayed)
                 if first:
@@ -94,13 +95,21 @@ class Loop:
         now, asked = cluster.all_reduce(torch.tensor(mine, dtype=torch.float64)).tolist()
         return now, asked > 0
 
+    def _compare_weights(self, done: float) -> float:
+        """Returns the share of the run that is `done`, which is all of it once training only overfits."""
+        trainer, best = self.trainer, self.trainer.best
+        if best and self.held_out and (done >= 1 or best.is_due(trainer.steps)):
+            loss = cluster.on_rank_zero(lambda: validation_loss(trainer, cast(Source, self.held_out), done))
+            best.consider(trainer.ema.average, trainer.steps, loss)
+        return 1.0 if trainer.overfits else done
+
     def _calibrate(self, now: float, decaying: bool) -> None:
         trainer, settings = self.trainer, self.trainer.settings
         if settings.get("calibrates") and trainer.has_learnt:
             # One process does this alone. A budget in steps gives one result for any count of them.
             examples = trainer.steps * (len(trainer.share) if settings.get("minutes") else settings["batch"])
             passes, boost = closing_share(settings) * PASSES_IN_A_STEP * examples, settings.get("boost")
-            calibrator = Calibrator(trainer.ema.average, settings["precision"], passes, "init" in settings)
+            calibrator = Calibrator(trainer.result, settings["precision"], passes, "init" in settings)
             try:
                 found = cluster.on_rank_zero(lambda: calibrator.calibration(self.training, self.held_out, boost))
             except BaseException:

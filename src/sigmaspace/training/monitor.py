@@ -20,6 +20,8 @@ from sigmaspace.training.run_folder import Run
 from sigmaspace.training.step import Trainer
 
 VALIDATION_ELEMENTS, FEWEST_VALIDATED, MOST_VALIDATED = 2**17, 8, 2048
+#: Choosing between weights takes more draws than plotting their loss does.
+REPEATS_TO_CHOOSE_BY = 4
 
 
 class Monitor:
@@ -45,8 +47,8 @@ class Monitor:
             "examples": trainer.steps * batch,
             "seconds": now,
             **{name: fmean(figures[name] for figures in taken) for name in taken[0]},
-            "held_out_loss": None if held_out is None else self._loss(held_out, progress),
-            "seen_loss": None if held_out is None else self._loss(self.training, progress),
+            "held_out_loss": None if held_out is None else validation_loss(trainer, held_out, progress),
+            "seen_loss": None if held_out is None else validation_loss(trainer, self.training, progress),
             "examples_per_second": len(self.window) * batch / lapse,
             "waiting_for_data": self.waited / lapse,
             "skipped": len(self.window) - len(taken),
@@ -59,7 +61,7 @@ class Monitor:
         return figures
 
     def draw_preview(self, run: Run) -> None:
-        trainer, model, conditions = self.trainer, self.trainer.ema.average, {}
+        trainer, model, conditions = self.trainer, self.trainer.result, {}
         if names := [name for name in model.conditioners.from_data if name != LABEL or not model.classes]:
             source = self.training if self.held_out is None else self.held_out
             found = source.head(preview_count(model.codec.format)).condition
@@ -73,18 +75,20 @@ class Monitor:
         if self.board:
             self.board.close()
 
-    @torch.no_grad()
-    def _loss(self, source: Source, progress: float) -> float:
-        """The EMA model's loss, with the same random numbers each time and for both sets of examples."""
-        trainer, model = self.trainer, self.trainer.ema.average
-        count = min(max(VALIDATION_ELEMENTS // math.prod(model.codec.shape), FEWEST_VALIDATED), MOST_VALIDATED)
-        batch = encoded(source.head(count), model.codec, model.conditioners, trainer.device)
-        generator = torch.Generator(trainer.device).manual_seed(0)
-        batch = for_denoiser(batch._replace(y=model.codec.dequantise(batch.y, generator)), model.conditioners)
-        draws, state = Draws.like(batch.y, generator), trainer.training_state(progress)
 
-        def losses(rows: slice) -> Tensor:
-            terms = cast(Objective, model.objective)(model.denoiser, batch.rows(rows), draws.rows(rows), state)
-            return terms.get("plain_loss", terms["loss"])
+@torch.no_grad()
+def validation_loss(trainer: Trainer, source: Source, progress: float) -> float:
+    """The EMA model's loss, with the same random numbers each time and for both sets of examples."""
+    model = trainer.ema.average
+    count = min(max(VALIDATION_ELEMENTS // math.prod(model.codec.shape), FEWEST_VALIDATED), MOST_VALIDATED)
+    count *= REPEATS_TO_CHOOSE_BY if trainer.best else 1
+    batch = encoded(source.head(count), model.codec, model.conditioners, trainer.device)
+    generator = torch.Generator(trainer.device).manual_seed(0)
+    batch = for_denoiser(batch._replace(y=model.codec.dequantise(batch.y, generator)), model.conditioners)
+    draws, state = Draws.like(batch.y, generator), trainer.training_state(progress)
 
-        return float(Evaluator.of(model, trainer.settings["precision"]).map(losses, len(batch.y)).mean())
+    def losses(rows: slice) -> Tensor:
+        terms = cast(Objective, model.objective)(model.denoiser, batch.rows(rows), draws.rows(rows), state)
+        return terms.get("plain_loss", terms["loss"])
+
+    return float(Evaluator.of(model, trainer.settings["precision"]).map(losses, len(batch.y)).mean())

@@ -25,13 +25,14 @@ from sigmaspace.devices import (
 )
 from sigmaspace.errors import InputError
 from sigmaspace.maths import densities, preconditioning, schedules, weights
+from sigmaspace.maths.columns import columns_of
 from sigmaspace.maths.denoiser import Denoiser, sigma_range_of
 from sigmaspace.maths.objectives import DenoisingLoss, Draws, Objective
 from sigmaspace.models.model import Model
 from sigmaspace.options.training import TrainOptions
 from sigmaspace.recipes.design import log_normal_for, with_starts
 from sigmaspace.recipes.distillation import Distillation
-from sigmaspace.training import student
+from sigmaspace.training import student, table_design
 from sigmaspace.training.building import is_built_in, new_codec, new_model, require_croppable
 from sigmaspace.training.calibration import can_be_calibrated
 from sigmaspace.training.fitted_parts import require_savable
@@ -40,7 +41,7 @@ from sigmaspace.training.settings import Settings, settings_from
 from sigmaspace.training.training_data import split
 
 DEFAULT_MINUTES = 10.0
-DEFAULT_HOLDOUT = {"holdout": 0.02, "most_held_out": 1000}
+HOLDOUT, TABLE_HOLDOUT, MOST_HELD_OUT = 0.02, 0.1, 1000
 NOMINAL_STEP_SECONDS, FEWEST_PASSES_IN_A_STEP = 0.1, 48
 # Five minutes on two cores suit a network of this cost. More compute is split evenly between size and examples.
 REFERENCE_COMPUTE, REFERENCE_COST = 4.8e13, 8e7
@@ -57,7 +58,8 @@ def plan(
     if "label_dropout" in options and not (data.condition_names or (start and LABEL in start.conditioners)):
         raise InputError("The data has no classes or conditions to drop. Give --labels, or remove --label-dropout.")
     budget = {} if "steps" in options else {"minutes": DEFAULT_MINUTES}
-    settings = settings_from(budget, {} if "holdout" in options else DEFAULT_HOLDOUT, options)
+    holdout = {"holdout": TABLE_HOLDOUT if data.schema else HOLDOUT, "most_held_out": MOST_HELD_OUT}
+    settings = settings_from(budget, {} if "holdout" in options else holdout, options)
     with seeded(settings["seed"], CPU):
         codec = start.codec if start else new_codec(data, settings)
     require_croppable(data, codec, settings)
@@ -81,12 +83,15 @@ def plan(
             _set_boost(model, settings)
         network, cost = model.denoiser.get_submodule("network"), model.cost()
     planned |= {"calibrates": True} if can_be_calibrated(model) else {}
+    planned |= {"keeps_best": True} if data.schema and not model.is_distilled else {}
 
     passes = 3 + (model.objective.teacher_steps or 0) if isinstance(model.objective, Distillation) else 3
     examples, corrects = compute / (passes * cost), isinstance(model.denoiser.preconditioning, MixturePreconditioning)
     # A small student has far to move, and little to lose.
     gentle = bool(start) and not (model.is_distilled and corrects)
     batch = settings.get("batch") or max(_batch(examples, cost, codec.shape, device, corrects), cluster.world_size())
+    if for_columns := bool(columns_of(model.denoiser)):
+        batch = settings.get("batch") or max(table_design.batch(len(data), examples, device), cluster.world_size())
     size = batch * (BATCH_COPIES * 4 * math.prod(codec.shape) + BYTES_FOR_AN_EXAMPLE)
     require_memory(size, device, f"A batch of {batch:,}", "Lower --batch.")
     chosen = {
@@ -95,6 +100,7 @@ def plan(
         "lr": _learning_rate(network, steps or min(examples / batch, 200 * seconds), gentle, corrects),
         "compile": seconds >= COMPILE_FROM_SECONDS.get(device.type, math.inf) and can_compile(device),
     }
+    planned |= {"ema": table_design.EMA} if for_columns and "ema" not in options else {}
     # A design that was asked for by name keeps Muon as it was published.
     if corrects or not (settings["paper"] or "preconditioning" in settings):
         narrowest = NARROWEST_BESIDE_A_MIXTURE if corrects else NARROWEST

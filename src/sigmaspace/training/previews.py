@@ -9,9 +9,11 @@ from torch import Tensor
 
 from sigmaspace.data.codec import Codec
 from sigmaspace.data.pictures import channels_last, contact_sheet, stretched
+from sigmaspace.data.table_codec import TableCodec
 from sigmaspace.maths.grids import Geometric, Listed
 from sigmaspace.maths.solvers import DPMpp2M
 from sigmaspace.models.model import Model
+from sigmaspace.sampling.job import SamplingJob
 
 PREVIEW_ELEMENTS = 2**15
 PREVIEW_STEPS = 14
@@ -27,16 +29,19 @@ def preview(model: Model, precision: str, condition: dict[str, Any]) -> Image.Im
     """Unguided samples from the same seeds each time, so that previews differ only by what was learnt."""
     format, sampler = model.codec.format, model.sampler
     if model.is_distilled:
-        return picture(model.sample(preview_count(format), evals=1, condition=condition, precision=precision), format)
+        job = SamplingJob(model, preview_count(format), evals=1, condition=condition, precision=precision)
+        return picture(job.samples().run(), format)
     if not isinstance(sampler.solver, DPMpp2M) or isinstance(sampler.grid, Listed):
         sampler = sampler.changed(solver=DPMpp2M(eta=1.0), grid=Geometric())
     sampler = sampler.changed(steps=PREVIEW_STEPS)
-    samples = model.sample(preview_count(format), sampler=sampler, condition=condition, guidance=1, precision=precision)
-    return picture(samples, format)
+    job = SamplingJob(
+        model, preview_count(format), sampler=sampler, condition=condition, guidance=1, precision=precision
+    )
+    return picture(job.samples().run(), format)
 
 
 def picture(examples: Tensor, codec: Codec) -> Image.Image:
-    """Images on a sheet, volumes by their middle slice, signals as lines, and vectors by their first two columns."""
+    """Images on a sheet, volumes by their middle slice, signals as lines, and vectors by two of their columns."""
     values = channels_last(examples, codec)
     if len(codec.shape) >= 3:
         values = values[:, values.shape[1] // 2] if len(codec.shape) == 4 else values
@@ -49,11 +54,22 @@ def picture(examples: Tensor, codec: Codec) -> Image.Image:
     if len(codec.shape) == 2:
         axes.plot(values[:6, :, 0].T, linewidth=1)
         axes.set(xlabel="position", ylabel="channel 0")
-    elif codec.shape[0] == 1:
-        axes.hist(values[:, 0], bins=40)
-        axes.set(xlabel="first column", ylabel="samples")
     else:
-        axes.scatter(values[:, 0], values[:, 1], s=6)
-        axes.set(xlabel="first column", ylabel="second column")
+        first, *second = _shown_columns(codec)
+        if second:
+            axes.scatter(values[:, first], values[:, second[0]], s=6)
+        else:
+            axes.hist(values[~np.isnan(values[:, 0]), 0], bins=40)
+        # The font may lack a name's letters.
+        names = [name[:40] if name.isascii() else f"column {place + 1}" for place, name in enumerate(codec.columns)]
+        axes.set_xlabel(names[first], parse_math=False)
+        axes.set_ylabel(names[second[0]] if second else "samples", parse_math=False)
     canvas.draw()
     return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+
+
+def _shown_columns(codec: Codec) -> list[int]:
+    """The first two, or in a table the two that have the most different values."""
+    if not isinstance(codec, TableCodec):
+        return [0, 1][: codec.shape[0]]
+    return sorted(np.argsort([-len(pieces) for pieces in codec.pieces], kind="stable")[:2].tolist())

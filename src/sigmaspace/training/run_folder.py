@@ -90,6 +90,9 @@ class Run:
                 content["settings"]["most_held_out"] = 1000
                 if len(content["data"]["shape"]) > 1 or content["sources"].get("condition"):
                     content["asked"]["resample"] = "lanczos"  # which was the only method
+            may_be_a_table = content["data"].get("columns") or document["version"] == 1 == len(content["data"]["shape"])
+            if may_be_a_table and content["model"]["codec"].get("name") != "table" and "init" not in content["asked"]:
+                content["asked"].setdefault("codec", "affine")  # which is no longer a table's default
             settings = content["settings"] = {name: one for name, one in content["settings"].items() if one is not None}
             if "init" in content["asked"]:
                 settings.pop("recipe", None)
@@ -126,7 +129,7 @@ class Run:
     def save_model(self, trainer: Trainer, writer: Writer) -> None:
         if self.model.exists() and not self.wrote(self.model):
             raise files.not_ours(self.model)
-        writer.write(self.model, "model", describe_model(trainer.ema.average), trainer.ema.average.state_dict())
+        writer.write(self.model, "model", describe_model(trainer.result), trainer.result.state_dict())
 
     def save_snapshot(self, trainer: Trainer, writer: Writer) -> None:
         content = {"updates": trainer.ema.steps, "exponents": [average.exponent for average in trainer.averages]}

@@ -29,6 +29,8 @@ class Settings(TrainOptions, total=False):
     most_held_out: int | None
     #: Whether the run ends by fitting its sampler.
     calibrates: bool
+    #: Whether the run keeps the weights with the lowest held-out loss, and not its last.
+    keeps_best: bool
     #: The `narrowest` layer that Muon takes, and the `block` that it orthogonalises in.
     muon: dict[str, Any]
 

@@ -19,6 +19,7 @@ from sigmaspace.data.conditioners.base import AUGMENTATION
 from sigmaspace.devices import autocast, channels_last, seeded
 from sigmaspace.maths import densities, weights
 from sigmaspace.maths.batch import Batch
+from sigmaspace.maths.columns import columns_of
 from sigmaspace.maths.denoiser import Denoiser
 from sigmaspace.maths.ema import EMA, constants
 from sigmaspace.maths.objectives import DenoisingLoss, Draws, Objective, TrainingState
@@ -27,6 +28,7 @@ from sigmaspace.models.model import Model
 from sigmaspace.training import memory
 from sigmaspace.training.augmentation import augment, draw_augmentation, moved
 from sigmaspace.training.batches import for_denoiser
+from sigmaspace.training.best_weights import BestWeights
 from sigmaspace.training.calibration import Calibration
 from sigmaspace.training.loss_scale import LossScale
 from sigmaspace.training.optimizers import make_optimizers, optimizer_state, restore_optimizers
@@ -61,7 +63,18 @@ class Trainer:
         self.runs_ahead = device.type != "cpu"
         self.steps, self.has_learnt = 0, False
         self.calibration: Calibration | None = None
+        self.best = BestWeights(self.ema.average) if settings.get("keeps_best") else None
         self.unread: list[tuple[list[str], Tensor, float]] = []
+
+    @property
+    def result(self) -> Model:
+        """The model to save and to return."""
+        return self.best.model if self.best and self.best.step else self.ema.average
+
+    @property
+    def overfits(self) -> bool:
+        """Whether the rest of a budget in minutes would be wasted. One in steps is always spent."""
+        return bool(self.best and self.best.is_far_behind and self.settings.get("minutes"))
 
     def _suits_a_graph(self) -> bool:
         loss, dropouts = self.objective, [part for part in self.model.modules() if isinstance(part, torch.nn.Dropout)]
@@ -152,8 +165,9 @@ class Trainer:
         whole = batch.y[:1].expand(size, *batch.y.shape[1:])
         draws = Draws.like(whole, generator).rows(mine)
         dropped, flipped = torch.rand(2, size, generator=generator, device=self.device)[:, mine]
-        if codec.format.whole:
-            batch = batch._replace(y=batch.y + codec.dequantise(torch.zeros_like(whole), generator)[mine])
+        if codec.format.dequantises:
+            padded = torch.cat([whole[: mine.start], batch.y, whole[mine.stop :]])
+            batch = batch._replace(y=codec.dequantise(padded, generator)[mine])
         if settings["flip"]:
             batch = moved(batch, conditioners, lambda x: x.flip(-1).where(per_example(flipped < 0.5, x), x))
         labels = {}
@@ -164,7 +178,11 @@ class Trainer:
             name: torch.where(per_example(dropped < settings["label_dropout"], values), self.nulls[name], values)
             for name, values in batch.condition.items()
         }
-        return for_denoiser(batch._replace(condition=condition | labels), conditioners), draws
+        batch = for_denoiser(batch._replace(condition=condition | labels), conditioners)
+        if (columns := columns_of(self.model.denoiser)) and type(self.objective) is DenoisingLoss:
+            uniform = torch.rand(size, whole.shape[1] + 2, generator=generator, device=self.device)[mine]
+            batch = batch._replace(condition={**batch.condition, "cells": columns.drawn_cells(batch.y, uniform)})
+        return batch, draws
 
     def _all_reduce(self, means: dict[str, Tensor]) -> None:
         """Sum over processes in one buffer of fixed layout. DDP's buckets move, which makes a resumed run differ."""
@@ -180,7 +198,7 @@ class Trainer:
     def adopt(self, calibration: Calibration) -> None:
         """Give the EMA model the sampler that was fitted to it."""
         self.calibration = calibration
-        self.ema.average.saved_sampler = replace(self.ema.average.saved_sampler, **calibration._asdict())
+        self.result.saved_sampler = replace(self.result.saved_sampler, **calibration._asdict())
 
     def averaged_weights(self) -> dict[str, Tensor]:
         states = enumerate(average.average.state_dict() for average in self.averages)
@@ -190,9 +208,11 @@ class Trainer:
     def state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         parts = {"weights": self.model.state_dict(), "optimiser": optimizer_state(self.optimizers, self.model)}
         parts |= {"teacher": self.teacher.state_dict()} if self.teacher else {}
+        parts |= {"best": self.best.model.state_dict()} if self.best else {}
         tensors = {f"{part}:{name}": tensor for part, named in parts.items() for name, tensor in named.items()}
         counters: dict[str, Any] = {"steps": self.steps, "updates": self.ema.steps, "scaler": self.loss_scale.state()}
         counters |= {"calibration": self.calibration._asdict()} if self.calibration else {}
+        counters |= {"best": self.best.counters()} if self.best else {}
         return counters, tensors | self.averaged_weights()
 
     def restore(self, counters: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:
@@ -205,6 +225,8 @@ class Trainer:
         restore_optimizers(self.optimizers, self.model, tensorfile.part(tensors, "optimiser"))
         if self.teacher:
             self.teacher.load_state_dict(tensorfile.part(tensors, "teacher"))
+        if self.best:
+            self.best.restore(counters["best"], tensorfile.part(tensors, "best"))
         if "calibration" in counters:
             self.adopt(Calibration(**counters["calibration"]))
         self.loss_scale.restore(counters["scaler"])

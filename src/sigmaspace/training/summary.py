@@ -1,6 +1,7 @@
 """What a run chose, in words, each with the flag that overrides it."""
 
 from collections import defaultdict
+from itertools import groupby
 from typing import Any, cast
 
 import numpy as np
@@ -15,6 +16,7 @@ from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.discrete import Discrete
 from sigmaspace.data.limits import Limits
 from sigmaspace.data.source import ArraySource, Source
+from sigmaspace.data.table_codec import TableCodec
 from sigmaspace.maths.denoiser import Denoiser
 from sigmaspace.maths.objectives import DenoisingLoss
 from sigmaspace.maths.priors import Isotropic
@@ -25,6 +27,7 @@ from sigmaspace.training.step import Trainer
 from sigmaspace.training.student import NoData
 
 Rows = list[tuple[str, str]]
+MOST_LINES = 40
 
 
 def summary(data: Dataset, source: Source, held_out: Source | None, trainer: Trainer) -> list[str]:
@@ -32,11 +35,13 @@ def summary(data: Dataset, source: Source, held_out: Source | None, trainer: Tra
     shape = by(data.examples.shape[1:]) + " columns" * (len(format.shape) == 1)
     count = f"{len(data):,}" if isinstance(source, ArraySource) else f"{choice(source)}, a stream of"
     held = f"{len(held_out.rows):,}" if isinstance(held_out, ArraySource) else "0" if held_out is None else "its own"
+    examples = f"rows of {shape}" if data.schema else f"examples of {shape}, {format.dtype}"
+    held += " examples" + ", which choose the weights to keep" * bool(trainer.best and held_out)
     rows = [
-        ("data", "none" if isinstance(source, NoData) else f"{count} examples of {shape}, {format.dtype}"),
+        ("data", "none" if isinstance(source, NoData) else f"{count} {examples}"),
         *(("", note) for note in data.notes),
         *([("--channel-axis", _reading(format))] if len(format.shape) > 1 and not data.channel_axis else []),
-        ("--holdout", f"{held} examples"),
+        ("--holdout", held),
         *choices(trainer.model, trainer.settings),
         ("--device", f"{trainer.device}, --micro-batch {trainer.micro_batch}, processes {cluster.world_size()}"),
     ]
@@ -46,7 +51,13 @@ def summary(data: Dataset, source: Source, held_out: Source | None, trainer: Tra
 def choices(model: BaseModel, settings: Settings) -> Rows:
     """The model's parts as they came out, and then every other setting under its heading of `--help`."""
     rows, lines = [*_data_rows(model), *_model_rows(model, settings)], defaultdict(list)
-    hidden = {"holdout", "sigma_min", "sigma_max", *([] if model.conditioners.from_data else ["label_dropout"])}
+    hidden = {
+        "types",
+        "holdout",
+        "sigma_min",
+        "sigma_max",
+        *([] if model.conditioners.from_data else ["label_dropout"]),
+    }
     values = recorded(settings)
     for name, option in OPTIONS.items():
         if (
@@ -68,16 +79,33 @@ def _data_rows(model: BaseModel) -> Rows:
     own_space = model.codec is not format
     after = " (of the codec's result)" * own_space
     names = {LABEL: "--labels", UNNAMED: "--condition"}
-    conditions = [(name, words.conditioner(model.conditioners[name])) for name in model.conditioners.from_data]
+    texts = [(name, words.conditioner(model.conditioners[name])) for name in model.conditioners.from_data]
+    conditions = [
+        (names.get(name, "--condition"), text if name in names else f"{name}: {text}") for name, text in texts
+    ]
+    if isinstance(format, TableCodec):
+        return [*_column_rows(format), *conditions]
     return [
         *([("--columns", some(format.names))] if format.names else []),
-        *((names.get(name, "--condition"), text if name in names else f"{name}: {text}") for name, text in conditions),
+        *conditions,
         *([("--codec", f"{choice(model.codec)}, to {by(model.codec.shape)}")] if own_space else []),
         ("--mean", some([f"{mean:.4g}" for mean in means]) + after),
         ("--std", some([f"{scale * SIGMA_DATA:.4g}" for scale in standardising.scale]) + after),
         *([("--bounds", _bounds(format, format.limits, origin, not own_space))] if format.limits else []),
         *([("--discrete", _discrete(format, format.discrete))] if format.discrete else []),
     ]
+
+
+def _column_rows(codec: TableCodec) -> Rows:
+    """A line for each column, but that neighbours of one type share a line in a wide table."""
+    texts = [
+        (column.name, f"{column}" + f", {100 * pieces[0].share:.2g}% gaps" * (pieces[0].low is None))
+        for column, pieces in zip(codec.schema.columns, codec.pieces, strict=True)
+    ]
+    texts += [(name, f"{reason}, left out") for name, reason in codec.schema.left_out.items()]
+    groups = groupby(texts, lambda one: one[1] if len(texts) > MOST_LINES else one)
+    lines = [f"{', '.join(name for name, _ in rows)}: {rows[0][1]}" for rows in (list(group) for _, group in groups)]
+    return [("" if index else "--type", line) for index, line in enumerate(lines)]
 
 
 def _model_rows(model: BaseModel, settings: Settings) -> Rows:

@@ -26,7 +26,9 @@ from sigmaspace.options.declaration import flag_for
 from sigmaspace.training.settings import Settings
 from sigmaspace.training.student import NoData
 
-READING_OPTIONS = ("size", "crop", "channels", "columns", "classes", "condition_columns", "resample")
+READING_OPTIONS = ("size", "crop", "channels", "columns", "classes", "condition_columns", "resample", "types", "header")
+#: With any of these, a table is plain numbers.
+AFFINE_OPTIONS = ("codec", "mean", "std", "bounds", "discrete", "channel_axis")
 PAIRED_CROPS = "Crops cannot be paired with a condition. Cut the pairs first, or use --size."
 
 
@@ -57,6 +59,7 @@ def open_source(data: Any, labels: Any, condition: Any, asked: Mapping[str, Any]
         dataset = dataset.with_classes(start.classes) if start.classes else dataset
     else:
         options.setdefault("resample", "nearest" if asked.get("discrete") else None)
+        options["typed"] = not any(name in asked for name in AFFINE_OPTIONS)
         dataset = _read(data, labels, condition, asked, options)
     return ArraySource(dataset, np.arange(len(dataset)))
 

@@ -111,7 +111,7 @@ class Quantity(Column):
         if self.places == 0 and not style.scientific:
             integers = [int(value) + self.origin for value in values.round().tolist()]
             if limits := integer_range(type):
-                integers = [min(max(integer, limits[0]), limits[1]) for integer in integers]
+                integers = np.array(integers, object).clip(*limits).tolist()
             zeros = "." + "0" * style.least if style.least else ""
             texts = [f"{integer}{zeros}" for integer in integers]
         else:

@@ -160,18 +160,23 @@ class Sheet:
         """The sheet as a "pandas" or a "polars" DataFrame."""
         return to_frame(*self.typed(), library, self.index)
 
+    def in_order(self, names: Sequence[str]) -> "Sheet":
+        """With the columns of these names first."""
+        places = {name: place for place, name in enumerate(self.names_for(names))}
+        fields = sorted(self.fields, key=lambda one: places.get(one.name, len(names)) if one.name else -1)
+        return Sheet(fields, self.origin, self.notes, self.library, self.index)
+
     def filled(
         self,
         schema: HasColumns,
         values: np.ndarray,
         sampled: np.ndarray,
-        repeats: int = 1,
-        rows: slice = slice(None),
+        rows: np.ndarray | None = None,
         first_serial: int = 0,
     ) -> "Sheet":
-        """Some rows, each `repeats` times, with `values` in the cells marked `sampled`. No other cell changes."""
-        chosen, values, sampled = range(len(self))[rows], np.asarray(values, np.float64), np.asarray(sampled, bool)
-        taken = np.repeat(np.arange(chosen.start, chosen.stop, chosen.step), repeats)
+        """These `rows`, or else all, with `values` in the cells marked `sampled`. No other cell changes."""
+        values, sampled = np.asarray(values, np.float64), np.asarray(sampled, bool)
+        taken = np.arange(len(self)) if rows is None else rows
         if not values.shape == sampled.shape == (len(taken), len(schema.columns)):
             raise ValueError(f"{len(taken)} rows cannot be filled from shapes {values.shape} and {sampled.shape}.")
         fields = {

@@ -1,0 +1,79 @@
+"""Turning a job's matrices of values into the user's own numbers, cells or DataFrame."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from sigmaspace.data.spooling import PendingSamples
+from sigmaspace.data.table_codec import TableCodec, schema_of
+from sigmaspace.data.tables import Schema, Sheet
+from sigmaspace.errors import InputError, require_extra
+
+LIBRARIES = ("pandas", "polars")
+
+
+def is_numeric(samples: PendingSamples) -> bool:
+    return not isinstance(samples.codec, TableCodec) or all(one.is_numeric for one in samples.codec.schema.columns)
+
+
+def require_rows(samples: PendingSamples, remedy: str) -> None:
+    if len(samples.codec.data_shape) != 1:
+        raise InputError(f"Samples of shape {samples.codec.data_shape} are not rows of a table. {remedy}")
+
+
+def require_numeric(samples: PendingSamples, remedy: str) -> None:
+    if not is_numeric(samples):
+        name = next(one.name for one in schema_of(samples.codec).columns if not one.is_numeric)
+        raise InputError(f"The column '{name}' does not hold plain numbers, so no array can hold the rows. {remedy}")
+
+
+def as_numbers(samples: PendingSamples, values: np.ndarray, first: int = 0) -> np.ndarray:
+    """The samples from number `first` on, as an array. What was not sampled is exactly as it was given."""
+    if not isinstance(codec := samples.codec, TableCodec):
+        return values
+    numbers = codec.schema.to_numbers(values, samples.seeds[first])
+    if originals := samples.originals:
+        rows = originals.rows(first, len(values))
+        numbers = np.where(originals.sampled[rows], numbers, originals.numbers[rows])
+    return numbers.astype(numbers_type(samples))
+
+
+def numbers_type(samples: PendingSamples) -> str:
+    """A given value may be finer than the training data's type."""
+    if not isinstance(codec := samples.codec, TableCodec):
+        return codec.dtype
+    return samples.originals.dtype if samples.originals else codec.numbers
+
+
+def as_sheet(samples: PendingSamples, values: np.ndarray, first: int = 0) -> Sheet:
+    """The samples from number `first` on, as cells. A table that was given keeps all of its other cells."""
+    originals = samples.originals
+    schema = schema_of(samples.codec, originals.names if originals else ())
+    if originals is None:
+        return schema.sheet(values, samples.seeds[first])
+    if not isinstance(originals.table, Sheet):
+        numbers = as_numbers(samples, values, first)
+        return Schema.of_numbers(schema.names, [False] * len(schema.names), numbers.dtype.name).sheet(numbers)
+    rows = originals.rows(first, len(values))
+    sheet = originals.table.filled(schema, values, originals.sampled[rows], rows, samples.seeds[first])
+    return sheet.in_order(schema.names) if originals.is_partial else sheet
+
+
+def returned(samples: PendingSamples, frame: bool | str | None) -> Any:
+    """Make all of the samples: a tensor, or a DataFrame if that is asked for or no tensor could hold them."""
+    if frame not in (None, True, False, *LIBRARIES):
+        raise InputError(f"frame is True, False, 'pandas' or 'polars', and not {frame!r}.")
+    if frame is None and isinstance(samples.codec, TableCodec):
+        frame = not is_numeric(samples)
+    if not frame:
+        require_numeric(samples, "Remove frame=False.")
+        values = samples.run()
+        return (
+            torch.from_numpy(as_numbers(samples, values.numpy())) if isinstance(samples.codec, TableCodec) else values
+        )
+    require_rows(samples, "Remove frame.")
+    given = getattr(samples.originals and samples.originals.table, "library", None)
+    library = frame if isinstance(frame, str) else given or getattr(samples.codec, "library", "pandas")
+    require_extra(library, "tables" if library == "pandas" else library)
+    return as_sheet(samples, samples.run().numpy()).frame(library)

@@ -1,0 +1,210 @@
+"""The preconditioning of a table, in which Bayes' rule does all that one column can do alone."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from sigmaspace.errors import InputError
+from sigmaspace.maths.preconditioning import Operator
+from sigmaspace.registry import register
+
+#: What is known of a cell: nothing, that it is no gap, or its value.
+FREE, PRESENT, GIVEN = 0, 1, 2
+#: Training seldom draws a lower noise level, and what the other columns say no longer changes below it.
+LOWEST_LEARNT_SIGMA = 0.004
+#: A log-weight so low that no network can raise it, and whose exponential is not a slow subnormal number.
+RULED_OUT, LARGEST_LOGIT = -50.0, 15.0
+CROSS_ENTROPY_WEIGHT = 0.5
+#: The share of training rows that are given some of their cells.
+CONDITIONED_SHARE = 0.3
+#: An ordered column's components are smoothed over this distance in the model's space, if it has so many.
+BANDWIDTH, FEWEST_TO_SMOOTH = 0.12, 8
+SHARE_TO_LEARN_ALONE, LEAST_OWN_WEIGHT = 0.05, 0.1
+
+
+class Component(NamedTuple):
+    """One Gaussian of a column's mixture. It stands for the clean values up to `upper`, or for one `is_point`."""
+
+    mean: float
+    std: float
+    share: float
+    upper: float
+    is_point: bool
+
+
+class Evidence(NamedTuple):
+    """What each noisy cell says of itself. The lists have a tensor [columns, K, B] for each `Group`.
+
+    Attributes:
+        logits: each component's log-posterior, up to a constant.
+        means: the mean of the clean value, were it from that component.
+        x, state: the cells, and what is known of each, [C, B].
+    """
+
+    logits: list[Tensor]
+    means: list[Tensor]
+    x: Tensor
+    state: Tensor
+
+
+def _constant(tensor: Tensor) -> Tensor:
+    """It moves with its module, and is not saved, since the module's options make it again."""
+    return nn.Buffer(tensor.contiguous(), persistent=False)
+
+
+class Group(nn.Module):
+    """Columns with one number K of components, which are computed together. Their fields are [columns, K, 1]."""
+
+    def __init__(self, components: Sequence[Any], has_gaps: Sequence[bool], smooth: bool) -> None:
+        super().__init__()
+        mean, std, share, upper, is_point = torch.tensor(components, dtype=torch.float32).permute(2, 0, 1)[..., None]
+        is_gap = torch.tensor(has_gaps)[:, None, None] & (torch.arange(mean.shape[1])[:, None] == 0)
+        self.mean, self.variance, self.share, self.upper = map(_constant, (mean, std**2, share, upper[:, :-1]))
+        self.is_gap, self.is_interval = _constant(is_gap), _constant(1 - is_point)
+        self.smoother = _constant(_smoother(mean, share * is_point, is_gap)) if smooth else None
+
+    def smoothed(self, values: Tensor, transposed: bool = False) -> Tensor:
+        if self.smoother is None:
+            return values
+        return torch.bmm((self.smoother.mT if transposed else self.smoother).to(values), values).to(values)
+
+
+def _smoother(mean: Tensor, point_share: Tensor, is_gap: Tensor) -> Tensor:
+    """A matrix [columns, K, K] between an ordered column's components and the network's weights for them.
+
+    It can be inverted, so it rules nothing out. Neighbours just share most of what they learn, which delays
+    overfitting. A gap, and a point mass that is common enough, learn alone.
+    """
+    kernel = nn.functional.normalize((-(((mean - mean.mT) / BANDWIDTH) ** 2) / 2).exp() * ~is_gap.mT, dim=2)
+    own = torch.where(is_gap, 1, (point_share / SHARE_TO_LEARN_ALONE).sqrt().clamp(LEAST_OWN_WEIGHT, 1))
+    return (1 - own) * kernel.where(kernel > 1e-6, 0) / 2 + torch.diag_embed(own[..., 0])
+
+
+@register("columns")
+class ColumnPreconditioning(Operator, nn.Module):
+    """Each column is a mixture of Gaussians N(m_k, s_k^2) with shares p_k, which the network reweights.
+
+        w_k = softmax(ln p_k + ln N(x_j; m_k, s_k^2 + sigma^2) + F_jk)
+        D_j = sum_k w_k (m_k + s_k^2 (x_j - m_k) / (s_k^2 + sigma^2) + c_out r_j)
+
+    F_jk is what the other columns say of column j, and for categories this form is exact. r_j refines a value within
+    an interval, and is left out for a point mass. The network sees each column's own posterior, and with zero output
+    the columns are independent and have their true distributions. The loss adds the cross-entropy of w to the
+    squared error.
+
+    The condition `cells` [B, 2, C] holds each cell's state, FREE, PRESENT or GIVEN, and the y of those that are given.
+
+    Args:
+        components: each column's `Component`s, in rising order.
+        has_gaps: whether each column's first component stands for a gap.
+        ordered: whether each column's values have an order.
+    """
+
+    def __init__(
+        self, components: Sequence[Any] = (), has_gaps: Sequence[bool] = (), ordered: Sequence[bool] = ()
+    ) -> None:
+        nn.Module.__init__(self)
+        if not components:
+            raise InputError("The columns preconditioning is made from a table, whose default it is. Remove that flag.")
+        alike = defaultdict(list)
+        for index, column in enumerate(components):
+            alike[len(column), ordered[index] and len(column) >= FEWEST_TO_SMOOTH].append(index)
+        self.groups = nn.ModuleList(
+            Group([components[i] for i in group], [has_gaps[i] for i in group], smooth)
+            for (_, smooth), group in alike.items()
+        )
+        self.counts = [len(group) for group in alike.values()]
+        self.lengths = [size * len(group) for (size, _), group in alike.items()]
+        order = torch.tensor([index for group in alike.values() for index in group])
+        ends = [
+            Component(*one[0]).upper if gaps else -torch.inf for one, gaps in zip(components, has_gaps, strict=True)
+        ]
+        self.order, self.inverse, self.gap_ends = map(_constant, (order, order.argsort(), torch.tensor(ends)))
+
+    @property
+    def outputs(self) -> int:
+        """The size of the network's output: F, and then an offset and a gain on x that make r."""
+        return sum(self.lengths) + 2 * len(self.order)
+
+    def c_noise(self, sigma: Tensor) -> Tensor:
+        return sigma.clamp(min=LOWEST_LEARNT_SIGMA).log() / 4
+
+    def skip(self, x: Tensor, sigma: Tensor, **condition: Tensor) -> Any:
+        cells, x = condition.get("cells"), x.T[self.order]
+        variance, state = (sigma**2).expand_as(x), torch.zeros_like(x)
+        if cells is not None:
+            state, given = cells.permute(1, 2, 0)[:, self.order]
+            x, variance = torch.where(state == GIVEN, given, x), variance * (state != GIVEN)
+        logits, means = [], []
+        for group, cell, noise, known in self._each(*map(self._by_group, (x, variance, state))):
+            total, offset = group.variance + noise, cell - group.mean
+            score = offset / total
+            found = torch.add(group.share.log(), torch.addcmul(total.log(), offset, score), alpha=-0.5)
+            found = found if cells is None else found.masked_fill(group.is_gap & (known == PRESENT), -torch.inf)
+            logits.append((found - found.amax(1, keepdim=True)).clamp(min=RULED_OUT))
+            means.append(torch.addcmul(group.mean, group.variance, score))
+        return Evidence(logits, means, x, state)
+
+    def network_input(self, x: Tensor, skip: Any, sigma: Tensor) -> Tensor:
+        """x, and then each cell's state, and the square root of its posterior."""
+        parts = [self._scaled(skip, sigma), (skip.state == GIVEN).to(x), (skip.state == PRESENT).to(x)]
+        for group, logits in self._each(skip.logits):
+            features = logits.softmax(1).sqrt() - group.share.sqrt()
+            parts.append(group.smoothed(features, transposed=True).flatten(0, 1))
+        return torch.cat(parts).T
+
+    def output(self, prediction: Tensor, skip: Any, sigma: Tensor) -> Tensor:
+        return self._posterior(prediction, skip, sigma)[0][self.inverse].T.contiguous()
+
+    def error(self, prediction: Tensor, skip: Any, y: Tensor, sigma: Tensor) -> Tensor:
+        """(D - y)^2 + c_out^2 CROSS_ENTROPY_WEIGHT (-ln w of y's own component), and zero for a cell that is given."""
+        (denoised, log_weights), y, entropies = self._posterior(prediction, skip, sigma), y.T[self.order], []
+        for group, log_weight, clean in self._each(log_weights, self._by_group(y)):
+            entropies.append(-log_weight.gather(1, (clean > group.upper).sum(1, keepdim=True))[:, 0])
+        errors = (denoised - y).square() + CROSS_ENTROPY_WEIGHT * self.c_out(sigma) ** 2 * torch.cat(entropies)
+        return (errors * (skip.state != GIVEN))[self.inverse].T
+
+    def drawn_cells(self, y: Tensor, uniform: Tensor) -> Tensor:
+        """The condition `cells` for training examples y [B, C], from `uniform` [B, C + 2].
+
+        Most rows are told nothing. The rest are given a random share of their cells, and half of those are
+        told which cells are gaps, as they are in imputation.
+        """
+        kind, share, each = uniform.tensor_split([1, 2], dim=1)
+        imputing = kind < CONDITIONED_SHARE / 2
+        given = ((kind < CONDITIONED_SHARE) & (each < share)) | (imputing & (y < self.gap_ends))
+        present = imputing & self.gap_ends.isfinite()
+        return torch.stack([torch.where(given, GIVEN, PRESENT * present).to(y), y * given], dim=1)
+
+    def _posterior(self, prediction: Tensor, skip: Evidence, sigma: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """D [C, B], and each group's ln w."""
+        count = len(self.order)
+        *messages, offset, gain = prediction.T.contiguous().split([*self.lengths, count, count])
+        # The true correction falls as sigma^2, and c_out only as sigma.
+        size = self.c_out(sigma) * (sigma / LOWEST_LEARNT_SIGMA).clamp(max=1)
+        refinements = self._by_group(size * (offset + gain * self._scaled(skip, sigma)))
+        denoised, log_weights = [], []
+        for group, logits, means, message, refinement in self._each(skip.logits, skip.means, messages, refinements):
+            message = group.smoothed(message.view_as(logits)).clamp(-LARGEST_LOGIT, LARGEST_LOGIT)
+            log_weights.append((logits + message).log_softmax(1))
+            denoised.append((log_weights[-1].exp() * torch.addcmul(means, group.is_interval, refinement)).sum(1))
+        return torch.where(skip.state == GIVEN, skip.x, torch.cat(denoised)), log_weights
+
+    def _scaled(self, skip: Evidence, sigma: Tensor) -> Tensor:
+        return skip.x * self.c_in(sigma * (skip.state != GIVEN))
+
+    def _each(self, *lists: Sequence[Tensor]) -> Iterator[Any]:
+        return zip(self.groups, *lists, strict=True)
+
+    def _by_group(self, cells: Tensor) -> Sequence[Tensor]:
+        """[C, B] -> [columns, 1, B] for each group."""
+        return cells[:, None].split(self.counts)
+
+
+def columns_of(denoiser: object) -> ColumnPreconditioning | None:
+    """A denoiser's preconditioning, if it is this one, and so can be given cells."""
+    found = getattr(denoiser, "preconditioning", None)
+    return found if isinstance(found, ColumnPreconditioning) else None

@@ -1,0 +1,86 @@
+"""The network of a table, which says what each column's value is likely to be, given the others."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from sigmaspace.errors import require_positive
+from sigmaspace.networks.embedding import EDM_NOISE_SPAN, Embedding, concatenated
+from sigmaspace.networks.layers import zeroed
+from sigmaspace.registry import CONTEXT, register
+
+EMBEDDING = 32
+
+
+@register("table", context=CONTEXT["network"])
+class TableNetwork(nn.Module):
+    """A residual perceptron with gated blocks (SwiGLU), for the `columns` preconditioning.
+
+    Args:
+        shape: The shape (C,) of one row.
+        classes: The number of class labels, or 0 for no class conditioning.
+        noise_span: The values of c_noise at sigma_min and sigma_max.
+        maps: The number of further inputs.
+        values: The length of the vector for conditioning by embedding.
+        outputs: The number of outputs, if it is not C.
+        width: The number of hidden units.
+        blocks: The number of residual blocks.
+        dropout: The probability of dropping a block's hidden unit in training.
+    """
+
+    def __init__(
+        self,
+        shape: Sequence[int],
+        classes: int = 0,
+        noise_span: Sequence[float] = EDM_NOISE_SPAN,
+        *,
+        maps: int = 0,
+        values: int = 0,
+        outputs: int | None = None,
+        width: int = 128,
+        blocks: int = 3,
+        dropout: float = 0.0,
+    ) -> None:
+        super().__init__()
+        require_positive(width=width, blocks=blocks, outputs=outputs)
+        self.embedding, self.maps = Embedding(EMBEDDING, classes, noise_span, values), maps
+        self.lift = nn.Linear(shape[0] + maps, width)
+        # Each column's inputs have about unit length, however many they are.
+        nn.init.normal_(self.lift.weight, std=0.5 / shape[0] ** 0.5)
+        self.modulation = nn.ModuleList(zeroed(nn.Linear(EMBEDDING, 2 * width)) for _ in range(blocks + 1))
+        self.blocks = nn.ModuleList(Block(width, dropout) for _ in range(blocks))
+        self.project = zeroed(nn.Linear(width, outputs or shape[0]))
+
+    def forward(
+        self,
+        x: Tensor,
+        c_noise: Tensor,
+        label: Tensor | None = None,
+        maps: Tensor | None = None,
+        values: Tensor | None = None,
+        cells: Tensor | None = None,
+    ) -> Tensor:
+        """Map x [B, C] and c_noise [B] to [B, outputs]. `cells` is for the preconditioning, which puts it in `maps`."""
+        embedding = self.embedding(c_noise, label, values)
+
+        def normalised(h: Tensor, modulation: nn.Module) -> Tensor:
+            scale, shift = modulation(embedding).chunk(2, dim=1)
+            return torch.addcmul(shift, functional.layer_norm(h, h.shape[1:]), 1 + scale)
+
+        h = self.lift(concatenated(x, maps, self.maps))
+        for modulation, block in zip(self.modulation, self.blocks, strict=False):
+            h = h + block(normalised(h, modulation))
+        return self.project(normalised(h, self.modulation[-1]))
+
+
+class Block(nn.Module):
+    def __init__(self, width: int, dropout: float) -> None:
+        super().__init__()
+        self.expand, self.dropout = nn.Linear(width, 2 * width), nn.Dropout(dropout)
+        self.contract = zeroed(nn.Linear(width, width))
+
+    def forward(self, h: Tensor) -> Tensor:
+        gate, value = self.expand(h).chunk(2, dim=1)
+        return self.contract(self.dropout(functional.silu(gate) * value))

@@ -1,0 +1,54 @@
+"""The defaults for a table: its own preconditioning, noise levels, sampler and batch size."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from sigmaspace import registry
+from sigmaspace.data.table_codec import TableCodec
+from sigmaspace.maths import densities, grids, schedules, solvers
+from sigmaspace.maths.columns import ColumnPreconditioning
+from sigmaspace.recipes.design import Design, design
+from sigmaspace.recipes.sampler import Sampler
+from sigmaspace.training.settings import Settings
+
+#: Most of a column's values are told apart between these noise levels' 5th and 95th percentiles.
+DENSITY = densities.LogNormal(-1.8, 1.3)
+#: A likelihood must go below the width of the narrowest point mass.
+SIGMA_MIN = 5e-5
+STEPS, LAST_SIGMA = 48, 0.004
+#: The best weights often come before the learning rate decays, so a longer average must take out their noise.
+EMA = 0.1
+
+
+def suits(settings: Settings) -> bool:
+    """Whether a table gets this design. Any other takes its columns as plain numbers in the model's space."""
+    network, preconditioning = settings.get("net", "table"), settings.get("preconditioning", "columns")
+    own = isinstance(network, str) and registry.parse(network)["name"] == "table" and preconditioning == "columns"
+    named = "objective" in settings or "schedule" in settings or settings["paper"] or settings["recipe"] != "edm"
+    return own and not named
+
+
+def table_design(codec: TableCodec, hiding: float, overrides: dict[str, Any]) -> Design:
+    """EDM's design round the `columns` preconditioning. `hiding` is the noise level that hides the data."""
+    components = codec.components()
+    columns = ColumnPreconditioning(components, codec.has_gaps, [one.ordered for one in codec.schema.columns])
+    chosen: dict[str, Any] = {"density": DENSITY, "sigma_min": SIGMA_MIN}
+    chosen |= {name: one for name, one in overrides.items() if one} | {"preconditioning": columns}
+    made = design("edm", hiding, **chosen)
+    # Sampling goes on until even the column with the most categories has told them apart.
+    spacings = [np.median(np.diff([one.mean for one in column])) for column in components if len(column) > 1]
+    last = float(f"{min(LAST_SIGMA, min(spacings, default=1) / 3):.2g}")
+    low, high = made.sigma_range
+    last = last if low < last < high else low
+    sampler = Sampler(solvers.DPMpp2M(1.0), grids.Geometric(), schedules.EDM(), last, high, STEPS)
+    return replace(made, sampler=sampler, paper_sampler=made.paper_sampler.inside(last, high))
+
+
+def batch(rows: int, examples: float, device: torch.device) -> int:
+    """A power of two that leaves a thousand steps for the `examples` of the budget, and several to an epoch."""
+    wanted = min(max(min(examples / 1000, rows / 8), 64), 512 if device.type == "cpu" else 2048)
+    return 2 ** round(math.log2(wanted))
