@@ -16,6 +16,7 @@ validation:
 nav:
   - index.md
   - data.md
+  - tables.md
   - training.md
   - framework.md
   - sampling.md
