@@ -171,6 +171,15 @@ def test_a_type_can_be_chosen(infer, texts, type, values):
         ("v", [f"{row * 37 + 11:07}" for row in range(40)]),
         ("v", ["Ann Ray", "Bob Lee", "Cyd Fox"]),
         ("last name", ["Ray", "Lee", "Ray", "Ray"]),
+        ("v", ["4111111111111111", "4012888888881881", "5555555555554444", "378282246310005", "6011111111111117"] * 8),
+        ("bank_account", [str(4821137705 + row % 8 * 977) for row in range(40)]),
+        ("tel", [str(2025550143 + row % 8) for row in range(40)]),
+        ("v", [f"2001:db8::{row % 4 + 10:x}" for row in range(40)]),
+        ("v", [f"00:1b:44:11:3a:{row % 4:02}" for row in range(40)]),
+        ("v", [f"9e107d9d372bb6826bd81d3542a419d{row % 4}" for row in range(40)]),
+        ("v", [f"Ann Ray <ann{row % 4}@mail.org>" for row in range(40)]),
+        ("doctor", [f"Ann {'BCDFGHJK'[row % 8]}ay" for row in range(40)]),
+        ("home_address", [f"{row % 8 + 1} Mill Lane" for row in range(40)]),
     ],
 )
 def test_identifiers_are_replaced_and_never_stored(infer, name, texts):
@@ -193,6 +202,8 @@ def test_identifiers_are_replaced_and_never_stored(infer, name, texts):
         ("colour", ["red", "green", "blue"], "category"),
         ("city", [f"Town {row % 400}" for row in range(1000)], "category"),
         ("product name", ["Green Tea", "Black Tea"] * 5, "category"),
+        ("v", [str(1700000000000 + row * 1013) for row in range(40)], "integer"),
+        ("credit_card", ["Visa", "Amex"] * 5, "category"),
         ("version", ["1.2.10", "1.3.11"] * 5, "category"),
         ("rooms", ["1", "2", "3+"] * 5, "category"),
         ("answer", ["I do not agree with this statement at all", "I agree"] * 5, "category"),
@@ -200,6 +211,11 @@ def test_identifiers_are_replaced_and_never_stored(infer, name, texts):
 )
 def test_other_columns_are_not_identifiers(infer, name, texts, type):
     assert infer(texts, name)[0].columns[0].type == type
+
+
+def test_remarks_are_left_out_though_most_rows_have_none(tmp_path):
+    texts = [f"Ring Ann about bill {row}" if row % 10 == 0 else "No comment" for row in range(100)]
+    assert Schema.infer(sheet_of(tmp_path, texts)).left_out == {"v": "free text"}
 
 
 def test_free_text_and_empty_columns_are_left_out(tmp_path):

@@ -18,10 +18,11 @@ from sigmaspace.errors import InputError
 EMAIL = r"[^@\s]+@[^@\s]+\.[A-Za-z]{2,}"
 UUID = r"\{?[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}\}?"
 OCTET = "(?:25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])"
+HEXTET = "[0-9a-fA-F]{1,4}"
 #: Texts that identify however often they repeat.
 PERSONAL = "|".join(
     [
-        EMAIL,
+        f"(?:[^@]*<)?{EMAIL}>?",
         UUID,
         r"\+[0-9]{10,14}|\+[0-9]{1,3}[ .-]?\(?[0-9]{1,4}\)?(?:[ -][0-9]{2,8}){1,4}",  # telephone numbers
         r"(?:(?:00|\+)?1[ .-])?(?:\([0-9]{3}\) ?|[0-9]{3}[ .-])[0-9]{3}[ .-][0-9]{4}(?: ?x[0-9]+)?",
@@ -29,6 +30,8 @@ PERSONAL = "|".join(
         r"[0-9]{3}-[0-9]{2}-[0-9]{4}|[0-9]{4}(?:[ -][0-9]{4}){3}",  # social security and card numbers
         r"[A-Z]{2}[0-9]{2}(?: ?[A-Z0-9]{4}){3,7}(?: ?[A-Z0-9]{1,3})?",  # IBAN
         rf"{OCTET}(?:\.{OCTET}){{3}}",
+        f"(?:{HEXTET}:){{7}}{HEXTET}|(?:{HEXTET}:){{1,6}}(?::{HEXTET}){{1,6}}",  # IPv6
+        "[0-9a-fA-F]{2}(?::[0-9a-fA-F]{2}){5}|[0-9]*[a-f][0-9a-f]{23,}",  # hardware addresses and digests
     ]
 )
 PEOPLE = (
@@ -42,14 +45,28 @@ KEY_NAME = re.compile(
 )
 PRIVATE_NAME = re.compile(
     rf"(.* )?(({PEOPLE}) ?(id|no|nr|number|name)|(first|last|full|given|family|middle|maiden|sur|fore|nick) ?name"
-    r"|e ?mail( address)?|(tele)?phone( no| number)?|mobile( number)?|ssn|passport( no| number)?|iban|street address)"
+    r"|e ?mail( address)?|(tele)?phone( no| number)?|mobile( number)?|ssn|passport( no| number)?|iban|street address"
+    r"|tel|fax|mrn|credit card|bank account|(card|cc|acct|nhs|licen[cs]e|social security|insurance) ?(no|num|number))"
 )
-LABEL_NAME = re.compile(rf"(.* )?(name|address|key|url)|{PEOPLE}")
+#: Under these, texts of several words are people or their homes.
+PERSON_NAME = re.compile(
+    "name|customer|client|patient|employee|student|contact|owner|doctor|physician|author|manager|(.* )?address|street"
+)
+LABEL_NAME = re.compile(rf"(.* )?(name|address|key|url)|{PEOPLE}|{PERSON_NAME.pattern}")
 
 
 def words_of(name: str) -> str:
     """PassengerId and passenger_id are both "passenger id"."""
     return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).lower()
+
+
+def are_cards(texts: Array) -> bool:
+    """Whether these distinct texts are too many to have a card's length and Luhn's check digit by chance."""
+    if len(texts) < 5 or not matches(texts := texts[:100], "[1-9][0-9]{12,18}").all():
+        return False
+    doubled = str.maketrans("0123456789", "0246813579")
+    sums = [sum(map(int, text[::-2] + text[-2::-2].translate(doubled))) for text in texts.to_pylist()]
+    return bool((np.array(sums) % 10 == 0).mean() > 0.9)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,16 @@ from sigmaspace.data.tables.calendar import Moments, pattern_of
 from sigmaspace.data.tables.categories import MOST_LEVELS, TRUTH, Category, boolean_pair, named
 from sigmaspace.data.tables.cells import Cells
 from sigmaspace.data.tables.column import TYPES, Column
-from sigmaspace.data.tables.identifiers import KEY_NAME, LABEL_NAME, PERSONAL, PRIVATE_NAME, Identifier, words_of
+from sigmaspace.data.tables.identifiers import (
+    KEY_NAME,
+    LABEL_NAME,
+    PERSON_NAME,
+    PERSONAL,
+    PRIVATE_NAME,
+    Identifier,
+    are_cards,
+    words_of,
+)
 from sigmaspace.data.tables.moments import COMPACT, Moment, read_moments
 from sigmaspace.data.tables.numerals import AMOUNT, EXACT, Numerals
 from sigmaspace.data.tables.quantities import Quantity
@@ -132,13 +141,15 @@ def _identifies(cells: Cells, present: np.ndarray, numbers: bool = False) -> boo
     name = words_of(cells.name)
     if not numbers and matches(cells.texts.filter(present)[:500], PERSONAL).mean() >= 0.8:
         return True
+    if are_cards(pc.unique(cells.texts.filter(present)[:500])):
+        return True
     private, key = PRIVATE_NAME.fullmatch(name), KEY_NAME.fullmatch(name)
     if not (private or key or (not numbers and LABEL_NAME.fullmatch(name))):
         return False
     texts, counts = cells.tally(present)
     if numbers and not key:  # "phone" may count calls, and "mobile" may be a flag
         return bool(matches(texts, r"\+?[0-9]{7,}").mean() > 0.8)
-    if not numbers and matches(texts, "[^ ]+,? [^ ].*").all() and re.fullmatch("name|customer|client|patient", name):
+    if not numbers and matches(texts, "[^ ]+,? [^ ].*").all() and PERSON_NAME.fullmatch(name):
         return len(counts) > 5 or len(counts) > counts.sum() / 2
     if private and re.search("name|id$|number", name):
         return True
@@ -153,10 +164,15 @@ def _words(cells: Cells) -> Column | str:
     sample = texts[:1000]
     words = to_numpy(pc.count_substring_regex(sample, r"\S+")).mean()
     letters = to_numpy(pc.utf8_length(sample)).mean()
-    if len(counts) <= min(counts.sum() / 2, MOST_LEVELS):
-        return TEXT if (words >= 8 or letters >= 80) and len(counts) > 50 else Category.of(cells, "category")
     sentences = matches(sample, r"(?s).*\pL.* \p{Ll}+.*").mean() > 0.5
-    if words >= 6 or (words >= 3 and sentences) or (letters >= 12 and matches(sample, r"(?s).*\p{Han}.*").mean() > 0.5):
+    chinese = letters >= 12 and matches(sample, r"(?s).*\p{Han}.*").mean() > 0.5
+    prose = words >= 6 or (words >= 3 and sentences) or chinese
+    if len(counts) <= min(counts.sum() / 2, MOST_LEVELS):
+        # Most rows may say "No comment", while each of the others has words of its own.
+        remarks = prose and (counts == 1).sum() > max(5, 0.75 * len(counts))
+        long = (words >= 8 or letters >= 80) and len(counts) > 50
+        return TEXT if remarks or long else Category.of(cells, "category")
+    if prose:
         return TEXT
     distinctive = len(counts) == counts.sum() > 2 and matches(sample, r".*[0-9]{3}.*|\p{Lu}\S+,? \p{Lu}.*").all()
     return Identifier.of(cells) if len(counts) > FEW or distinctive else Category.of(cells, "category")
