@@ -216,3 +216,14 @@ def test_a_batch_is_read_as_its_whole_file_is(tmp_path):
     write_sheets([filled], tmp_path / "out.tsv")
     assert (tmp_path / "out.tsv").read_bytes() == b"a\tb\n1.234\t1\n"
     assert filled.frame("polars").rows() == [(1234, 1)]
+
+
+def test_a_column_of_text_has_one_dtype_with_gaps_and_without(tmp_path):
+    (tmp_path / "t.csv").write_text("n,kind\n1,a\n2,\n3,b\n")
+    schema = Schema.infer(read_sheet(tmp_path / "t.csv"))
+    whole, gapped = (schema.sheet(np.array([[1, 0], [2, kind]])).frame("pandas") for kind in (1, np.nan))
+    assert whole["kind"].dtype == gapped["kind"].dtype
+
+
+def test_a_duration_can_be_given_as_one():
+    assert Schema.infer(read_sheet(TYPED)).parse("wait", pd.Timedelta(minutes=2)) == 120

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from datetime import timedelta
 from functools import cached_property
 
 import numpy as np
@@ -109,4 +110,4 @@ class Cells:
 
 def typed_in(name: str, value: object) -> Cells:
     """One value that the user gave."""
-    return Cells(name, pa.array([str(value)]))
+    return Cells(name, pa.array([str(value.total_seconds() if isinstance(value, timedelta) else value)]))

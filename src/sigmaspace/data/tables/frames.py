@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sigmaspace.data.tables.arrow import Array, Table, joined, pa, strings
+from sigmaspace.data.tables.arrow import Array, Table, is_text, joined, pa, strings
 from sigmaspace.data.tables.storage import Storage
 from sigmaspace.errors import InputError, require_extra
 
@@ -84,7 +84,7 @@ def _series(pandas: Any, array: Array, storage: Storage) -> Any:
         return array.to_pandas(types_mapper=pandas.ArrowDtype)
     if dtype == "object":
         return pandas.Series(array.to_pylist(), dtype=object)
-    if dtype not in DTYPES and array.null_count:  # NumPy's integers and booleans have no gaps
+    if dtype not in DTYPES and array.null_count and not is_text(array.type):  # NumPy's integers have no gaps
         dtype = {"bool": "boolean"}.get(str(array.type), str(array.type).replace("uint", "UInt").replace("int", "Int"))
     if dtype in DTYPES - {"str"}:  # by way of floats, long integers would be rounded
         with suppress(TypeError, ValueError):
