@@ -124,7 +124,7 @@ def test_the_cells_that_training_is_told_of_never_give_a_gap_away():
     columns = ColumnPreconditioning([COLUMNS[0]] * 2, [True, True], [True, True])
     generator = torch.Generator().manual_seed(0)
     y = torch.where(torch.rand(40000, 2, generator=generator) < 0.2, -0.8, 0.1)
-    state = columns.drawn_cells(y, torch.rand(40000, 4, generator=generator))[:, 0]
+    state = columns.drawn_cells(y, torch.linspace(0, 1, 40000), torch.rand(40000, 4, generator=generator))[:, 0]
     assert not ((state == PRESENT) & (y < 0)).any()
     assert not ((state == PRESENT).any(1) & (state == FREE).any(1)).any()
     assert float((y[state == FREE] < 0).float().mean()) == pytest.approx(0.2, abs=0.01)

@@ -11,6 +11,8 @@ POINT_MASS_SHARE, FEWEST_IN_A_POINT_MASS = 0.005, 5
 MOST_SEEN_ONCE = 0.02
 #: Other values are pooled in about this many intervals, each of at least so many rows.
 INTERVALS, FEWEST_IN_AN_INTERVAL, FEWEST_IN_A_COMPONENT = 96, 5, 20
+#: A space between two values is empty if it is this many times as wide as the five values beside it.
+REACH = 4
 #: Room in the model's space goes by the square root of a share, which is at least this.
 LEAST_ROOM = 0.02
 #: The values of an interval may all be this much rounder than their column's.
@@ -83,7 +85,7 @@ def _point_masses(counts: np.ndarray, ordered: bool, most: int) -> np.ndarray:
 
 
 def _interval_starts(seen: np.ndarray, pooled: np.ndarray) -> np.ndarray:
-    """Intervals hold equal counts, but fewer in the tails. Each ends at the widest jump near its quantile."""
+    """Intervals hold equal counts, but fewer in the tails. Each ends near its quantile, at a jump if there is one."""
     places, total, starts = np.flatnonzero(pooled), int(pooled.sum()), np.zeros(len(seen), bool)
     usual = max(total / INTERVALS, FEWEST_IN_AN_INTERVAL)
     tail = np.cumsum(FEWEST_IN_AN_INTERVAL * 1.5 ** np.arange(np.log(usual / FEWEST_IN_AN_INTERVAL) // np.log(1.5)))
@@ -91,14 +93,22 @@ def _interval_starts(seen: np.ndarray, pooled: np.ndarray) -> np.ndarray:
     middle = np.linspace(edge, total - edge, int((total - 2 * edge) / usual) + 1)[1:-1]
     ranks = np.r_[0, tail, middle, total - tail[::-1], total]
     below, jumps = np.cumsum(pooled[places])[:-1], np.diff(seen[places])
+    downwards, upwards = _spans(seen[places])
+    stands_out = jumps / np.minimum(downwards[:-1], upwards[1:])
     for before, rank, after in zip(ranks, ranks[1:], ranks[2:], strict=False):
         first, last = np.searchsorted(below, [rank - 0.45 * (rank - before), rank + 0.45 * (after - rank)])
         if first < last:
-            near = jumps[first:last]
-            # A jump that does not stand out would only make the intervals uneven.
-            chosen = near.argmax() if near.max() > near.sum() / 2 else len(near) // 2
+            near = stands_out[first:last]
+            chosen = near.argmax() if near.max() > REACH else len(near) // 2
             starts[places[first + chosen + 1]] = True
     return starts
+
+
+def _spans(rising: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """How far each value is from the fifth below it, and from the fifth above. The ends have no such measure."""
+    places = np.arange(len(rising))
+    below, above = (rising[(places + way * FEWEST_IN_AN_INTERVAL).clip(0, len(rising) - 1)] for way in (-1, 1))
+    return np.where(rising > below, rising - below, np.inf), np.where(above > rising, above - rising, np.inf)
 
 
 def _ends(
@@ -107,10 +117,8 @@ def _ends(
     """Intervals meet between their values, so that none is stored, unless the space is far wider than they are."""
     if is_point.all():
         return seen, seen
-    pool, rank = seen[~is_point], (np.cumsum(~is_point) - 1).clip(0)
-    reach_up = (pool - pool[(np.arange(len(pool)) - FEWEST_IN_AN_INTERVAL).clip(0)])[rank[lasts]]
-    reach_down = (pool[(np.arange(len(pool)) + FEWEST_IN_AN_INTERVAL).clip(max=len(pool) - 1)] - pool)[rank[firsts]]
-    reach_up, reach_down = (np.where(reach > 0, 4 * reach, np.inf) for reach in (reach_up, reach_down))
+    (downwards, upwards), rank = _spans(seen[~is_point]), (np.cumsum(~is_point) - 1).clip(0)
+    reach_up, reach_down = REACH * downwards[rank[lasts]], REACH * upwards[rank[firsts]]
     points, room = is_point[firsts], (seen[firsts[1:]] - seen[lasts[:-1]] - step).clip(0)
 
     def whole(length: np.ndarray) -> np.ndarray:

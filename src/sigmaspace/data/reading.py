@@ -87,9 +87,12 @@ def read_dataset(source: Any, labels: Any = None, **options: Any) -> Dataset:
 
 
 def _is_an_array(table: Any, request: Request) -> bool:
-    """A DataFrame is taken by position where nothing asks for its names."""
+    """A DataFrame is taken by position where nothing asks for its names, or it holds numbers and they repeat."""
+    if isinstance(table, str | os.PathLike | Sheet):
+        return False
     named = request.typed or request.columns or request.condition_columns or (request.like and request.like.names)
-    return not (named or isinstance(table, str | os.PathLike | Sheet))
+    repeats = getattr(table.columns, "has_duplicates", False)
+    return not named or (repeats and np.asarray(table).dtype.kind in "buif")
 
 
 def _suited(request: Request, form: Form) -> Request:

@@ -38,10 +38,6 @@ class Originals:
     def rows(self, first: int, count: int) -> np.ndarray:
         return np.arange(first, first + count) // self.repeats % len(self.sampled)
 
-    @property
-    def dtype(self) -> str:
-        return "float64" if isinstance(self.table, Sheet) else np.result_type(self.table.dtype, np.float32).name
-
     @cached_property
     def numbers(self) -> np.ndarray:
         if not isinstance(table := self.table, Sheet):

@@ -15,6 +15,7 @@ from sigmaspace.data.gaps import as_array, with_nan
 from sigmaspace.data.marginals import Piece, fit_marginal
 from sigmaspace.data.statistics import moments
 from sigmaspace.data.tables import Schema
+from sigmaspace.devices import send
 from sigmaspace.errors import InputError
 from sigmaspace.maths.columns import Component
 from sigmaspace.maths.support import Support
@@ -224,6 +225,11 @@ class TableCodec(Codec):
     def clamp(self, y: Tensor) -> Tensor:
         start, end, *_ = self._spreads(y.device)
         return y.clamp(start[:, 0], end[:, -1])
+
+    def without_gaps(self, y: Tensor) -> Tensor:
+        """y, with whatever strayed towards a column's gap moved to its least value."""
+        start = self._spreads(y.device)[0]
+        return y.maximum(start[:, 1].where(send(torch.tensor(self.has_gaps), y.device), -math.inf))
 
     @property
     def support(self) -> Support:

@@ -13,19 +13,14 @@ from sigmaspace.errors import InputError, require_extra
 LIBRARIES = ("pandas", "polars")
 
 
-def is_numeric(samples: PendingSamples) -> bool:
-    return not isinstance(samples.codec, TableCodec) or all(one.is_numeric for one in samples.codec.schema.columns)
-
-
 def require_rows(samples: PendingSamples, remedy: str) -> None:
     if len(samples.codec.data_shape) != 1:
         raise InputError(f"Samples of shape {samples.codec.data_shape} are not rows of a table. {remedy}")
 
 
 def require_numeric(samples: PendingSamples, remedy: str) -> None:
-    if not is_numeric(samples):
-        name = next(one.name for one in schema_of(samples.codec).columns if not one.is_numeric)
-        raise InputError(f"The column '{name}' does not hold plain numbers, so no array can hold the rows. {remedy}")
+    if isinstance(samples.codec, TableCodec) and (column := samples.codec.schema.first_without_numbers):
+        raise InputError(f"The column '{column.name}' does not hold plain numbers, and so fits no array. {remedy}")
 
 
 def as_numbers(samples: PendingSamples, values: np.ndarray, first: int = 0) -> np.ndarray:
@@ -43,7 +38,10 @@ def numbers_type(samples: PendingSamples) -> str:
     """A given value may be finer than the training data's type."""
     if not isinstance(codec := samples.codec, TableCodec):
         return codec.dtype
-    return samples.originals.dtype if samples.originals else codec.numbers
+    if not samples.originals:
+        return codec.numbers
+    table = samples.originals.table
+    return "float64" if isinstance(table, Sheet) else np.result_type(table.dtype, codec.numbers, np.float32).name
 
 
 def as_sheet(samples: PendingSamples, values: np.ndarray, first: int = 0) -> Sheet:
@@ -65,13 +63,10 @@ def returned(samples: PendingSamples, frame: bool | str | None) -> Any:
     if frame not in (None, True, False, *LIBRARIES):
         raise InputError(f"frame is True, False, 'pandas' or 'polars', and not {frame!r}.")
     if frame is None and isinstance(samples.codec, TableCodec):
-        frame = not is_numeric(samples)
+        frame = not samples.codec.schema.is_numeric
     if not frame:
         require_numeric(samples, "Remove frame=False.")
-        values = samples.run()
-        return (
-            torch.from_numpy(as_numbers(samples, values.numpy())) if isinstance(samples.codec, TableCodec) else values
-        )
+        return torch.from_numpy(as_numbers(samples, samples.run().numpy()))
     require_rows(samples, "Remove frame.")
     given = getattr(samples.originals and samples.originals.table, "library", None)
     library = frame if isinstance(frame, str) else given or getattr(samples.codec, "library", "pandas")

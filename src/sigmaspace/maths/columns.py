@@ -17,12 +17,13 @@ FREE, PRESENT, GIVEN = 0, 1, 2
 LOWEST_LEARNT_SIGMA = 0.004
 #: A log-weight so low that no network can raise it, and whose exponential is not a slow subnormal number.
 RULED_OUT, LARGEST_LOGIT = -50.0, 15.0
-CROSS_ENTROPY_WEIGHT = 0.5
-#: The share of training rows that are given some of their cells.
-CONDITIONED_SHARE = 0.3
+CROSS_ENTROPY_WEIGHT = 0.3
+#: The share of training rows that are given some of their cells, at the lowest noise level and at the highest.
+#: Under little noise, every cell is as good as given.
+CONDITIONED_SHARES = (0.15, 0.85)
 #: An ordered column's components are smoothed over this distance in the model's space, if it has so many.
 BANDWIDTH, FEWEST_TO_SMOOTH = 0.12, 8
-SHARE_TO_LEARN_ALONE, LEAST_OWN_WEIGHT = 0.05, 0.1
+ROWS_TO_LEARN_ALONE, LEAST_OWN_WEIGHT = 75, 0.1
 
 
 class Component(NamedTuple):
@@ -52,19 +53,19 @@ class Evidence(NamedTuple):
 
 def _constant(tensor: Tensor) -> Tensor:
     """It moves with its module, and is not saved, since the module's options make it again."""
-    return nn.Buffer(tensor.contiguous(), persistent=False)
+    return nn.Buffer(tensor.clone(memory_format=torch.contiguous_format), persistent=False)
 
 
 class Group(nn.Module):
     """Columns with one number K of components, which are computed together. Their fields are [columns, K, 1]."""
 
-    def __init__(self, components: Sequence[Any], has_gaps: Sequence[bool], smooth: bool) -> None:
+    def __init__(self, components: Sequence[Any], has_gaps: Sequence[bool], smooth: bool, rows: float) -> None:
         super().__init__()
         mean, std, share, upper, is_point = torch.tensor(components, dtype=torch.float32).permute(2, 0, 1)[..., None]
         is_gap = torch.tensor(has_gaps)[:, None, None] & (torch.arange(mean.shape[1])[:, None] == 0)
         self.mean, self.variance, self.share, self.upper = map(_constant, (mean, std**2, share, upper[:, :-1]))
         self.is_gap, self.is_interval = _constant(is_gap), _constant(1 - is_point)
-        self.smoother = _constant(_smoother(mean, share * is_point, is_gap)) if smooth else None
+        self.smoother = _constant(_smoother(mean, rows * share * is_point, is_gap)) if smooth else None
 
     def smoothed(self, values: Tensor, transposed: bool = False) -> Tensor:
         if self.smoother is None:
@@ -72,14 +73,14 @@ class Group(nn.Module):
         return torch.bmm((self.smoother.mT if transposed else self.smoother).to(values), values).to(values)
 
 
-def _smoother(mean: Tensor, point_share: Tensor, is_gap: Tensor) -> Tensor:
+def _smoother(mean: Tensor, point_rows: Tensor, is_gap: Tensor) -> Tensor:
     """A matrix [columns, K, K] between an ordered column's components and the network's weights for them.
 
     It can be inverted, so it rules nothing out. Neighbours just share most of what they learn, which delays
     overfitting. A gap, and a point mass that is common enough, learn alone.
     """
     kernel = nn.functional.normalize((-(((mean - mean.mT) / BANDWIDTH) ** 2) / 2).exp() * ~is_gap.mT, dim=2)
-    own = torch.where(is_gap, 1, (point_share / SHARE_TO_LEARN_ALONE).sqrt().clamp(LEAST_OWN_WEIGHT, 1))
+    own = torch.where(is_gap, 1, (point_rows / ROWS_TO_LEARN_ALONE).sqrt().clamp(LEAST_OWN_WEIGHT, 1))
     return (1 - own) * kernel.where(kernel > 1e-6, 0) / 2 + torch.diag_embed(own[..., 0])
 
 
@@ -101,10 +102,15 @@ class ColumnPreconditioning(Operator, nn.Module):
         components: each column's `Component`s, in rising order.
         has_gaps: whether each column's first component stands for a gap.
         ordered: whether each column's values have an order.
+        rows: the number of rows in the table.
     """
 
     def __init__(
-        self, components: Sequence[Any] = (), has_gaps: Sequence[bool] = (), ordered: Sequence[bool] = ()
+        self,
+        components: Sequence[Any] = (),
+        has_gaps: Sequence[bool] = (),
+        ordered: Sequence[bool] = (),
+        rows: float = 1,
     ) -> None:
         nn.Module.__init__(self)
         if not components:
@@ -113,7 +119,7 @@ class ColumnPreconditioning(Operator, nn.Module):
         for index, column in enumerate(components):
             alike[len(column), ordered[index] and len(column) >= FEWEST_TO_SMOOTH].append(index)
         self.groups = nn.ModuleList(
-            Group([components[i] for i in group], [has_gaps[i] for i in group], smooth)
+            Group([components[i] for i in group], [has_gaps[i] for i in group], smooth, rows)
             for (_, smooth), group in alike.items()
         )
         self.counts = [len(group) for group in alike.values()]
@@ -167,15 +173,17 @@ class ColumnPreconditioning(Operator, nn.Module):
         errors = (denoised - y).square() + CROSS_ENTROPY_WEIGHT * self.c_out(sigma) ** 2 * torch.cat(entropies)
         return (errors * (skip.state != GIVEN))[self.inverse].T
 
-    def drawn_cells(self, y: Tensor, uniform: Tensor) -> Tensor:
+    def drawn_cells(self, y: Tensor, quantile: Tensor, uniform: Tensor) -> Tensor:
         """The condition `cells` for training examples y [B, C], from `uniform` [B, C + 2].
 
-        Most rows are told nothing. The rest are given a random share of their cells, and half of those are
-        told which cells are gaps, as they are in imputation.
+        `quantile` [B] is that of each row's noise level. Some rows are told nothing. The rest are given a random share
+        of their cells, and half of those are told which cells are gaps, as they are in imputation.
         """
         kind, share, each = uniform.tensor_split([1, 2], dim=1)
-        imputing = kind < CONDITIONED_SHARE / 2
-        given = ((kind < CONDITIONED_SHARE) & (each < share)) | (imputing & (y < self.gap_ends))
+        least, most = CONDITIONED_SHARES
+        conditioned = least + (most - least) * quantile[:, None] ** 2
+        imputing = kind < conditioned / 2
+        given = ((kind < conditioned) & (each < share)) | (imputing & (y < self.gap_ends))
         present = imputing & self.gap_ends.isfinite()
         return torch.stack([torch.where(given, GIVEN, PRESENT * present).to(y), y * given], dim=1)
 

@@ -22,7 +22,7 @@ from sigmaspace.data.masks import read_mask
 from sigmaspace.data.reading import read_dataset
 from sigmaspace.data.spooling import Originals, PendingSamples
 from sigmaspace.data.table_codec import TableCodec
-from sigmaspace.data.tables import Sheet, is_table, read_sheet
+from sigmaspace.data.tables import Sheet, is_table, library_of, read_sheet
 from sigmaspace.errors import InputError, notify, require_positive
 from sigmaspace.maths import grids
 from sigmaspace.maths.denoiser import Condition
@@ -42,12 +42,15 @@ FRAMES = 8
 def inpaint(model: BaseModel, examples: Any, mask: Any, **options: Unpack[EditOptions]) -> PendingSamples:
     n, format, table = options.get("n") or 1, model.codec.format, _as_table(model, examples, keep_empty_rows=True)
     data = _read(model, examples if table is None else table, options, missing=True)
+    if library_of(mask) and format.names:
+        mask = read_sheet(mask, known_names=format.names).numbers(format.names).values
     unknown = read_mask(mask, data, format)
     if (left := unknown & _identifiers(format)).any():
         names = some([name for name, found in zip(format.names, left.any(0), strict=True) if found])
         notify(f"Identifiers cannot be imputed, so the gaps in these columns are left: {names}.")
     if not (unknown := unknown & ~left).any():
-        raise InputError("There is nothing to inpaint. Give a mask that is white there, or leave those cells empty.")
+        remedy = "Leave the cells to impute empty" if format.names else "Give a mask that is white there, or leave gaps"
+        raise InputError(f"There is nothing to inpaint. {remedy}.")
     require_imputable(model, unknown.any(0))
     inpainting = Inpainting.of(model, options, lambda chosen: _job(model, data, chosen))
 

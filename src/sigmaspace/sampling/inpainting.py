@@ -76,6 +76,7 @@ class Inpainting:
             rest = torch.tensor([PRESENT if has_gaps and not gaps else FREE for has_gaps in codec.has_gaps])
             cells = torch.stack([torch.where(known, GIVEN, rest).float(), y], dim=1)
             states = job.integrate(rows, cells=cells, again=self.again, report=report)
+            states = states if gaps else codec.without_gaps(states)
         else:
             y, known, calls = y.to(device), known.to(device), self.calls or 1
             solver = Langevin(y, known, calls - 1) if len(codec.shape) > 1 else Particles(y, known, calls)

@@ -12,7 +12,7 @@ from sigmaspace.core.summary import some
 from sigmaspace.data.conditioners.base import LABEL
 from sigmaspace.data.spooling import Originals, PendingSamples
 from sigmaspace.data.table_codec import TableCodec, schema_of
-from sigmaspace.data.tables import UNSEEN, Sheet, is_table, read_sheet
+from sigmaspace.data.tables import UNSEEN, Schema, Sheet, is_table, read_sheet
 from sigmaspace.errors import InputError, notify, require_positive
 from sigmaspace.options.declaration import only
 from sigmaspace.options.sampling import JobOptions, SampleOptions
@@ -82,12 +82,24 @@ def _fixed(model: BaseModel, table: Any, where: Mapping[str, Any]) -> tuple[Shee
         place = schema.find(str(name))
         if not unknown[:, place].all():
             raise InputError(f"The column '{schema.names[place]}' is fixed twice. Give it in one place.")
-        values[:, place], unknown[:, place] = schema.parse(str(name), value), False
+        values[:, place], unknown[:, place] = _parsed(schema, str(name), value), False
     if isinstance(format, TableCodec):
         _require_seen(format, values, ~unknown)
     elif (np.isnan(values) & ~unknown).any():
         raise InputError("This model's table had no gaps, so --where must give each column a value.")
     return sheet, values, unknown
+
+
+def _parsed(schema: Schema, name: str, value: Any) -> float:
+    """A value as its column will spell it, with a notice if that is less precise."""
+    column, parsed = schema.columns[schema.find(name)], schema.parse(name, value)
+    if not column.ordered or np.isnan(parsed):
+        return parsed
+    (spelt,) = column.spell(np.array([parsed]))
+    loses_digits = spelt.isdecimal() and str(value).isdecimal() and int(spelt) != int(value)
+    if (rounded := column.parse(spelt)) != parsed or loses_digits:
+        notify(f"The column '{column.name}' cannot hold {value}, which is rounded to {spelt}. --given rounds nothing.")
+    return rounded
 
 
 def _require_seen(codec: TableCodec, values: np.ndarray, given: np.ndarray) -> None:

@@ -72,7 +72,7 @@ def as_values(examples: np.ndarray) -> np.ndarray:
 
 def as_numbers(format: Codec, examples: np.ndarray) -> np.ndarray:
     """The numbers that a numeric table's cells spell, such as 20240131 for a date. Other data is left as it is."""
-    if isinstance(format, TableCodec) and all(column.is_numeric for column in format.schema.columns):
+    if isinstance(format, TableCodec) and not format.schema.first_without_numbers:
         return format.schema.to_numbers(examples).astype(format.numbers)
     return examples
 

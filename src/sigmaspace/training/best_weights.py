@@ -1,43 +1,83 @@
-"""Keeping the weights that the held-out examples like best, so that a small table is not learnt by heart."""
+"""Early stopping: keeping the weights that held-out examples like best, so that a table is not learnt by heart."""
 
 import copy
 import math
 from collections.abc import Mapping
 from typing import Any
 
+import torch
 from torch import Tensor
 
+from sigmaspace.core import tensorfile
+from sigmaspace.maths.ema import EMA
 from sigmaspace.models.model import Model
 
 #: The weights are compared each time that the steps have grown by this share, and by at least so many.
 GROWTH, FEWEST_STEPS_APART = 0.08, 10
 #: Training has nothing more to give once it has taken this many times the steps of its best weights, and so many more.
-PATIENCE, FEWEST_STEPS_BEHIND = 2.5, 500
+PATIENCE, FEWEST_STEPS_BEHIND = 1.6, 400
+#: Weights are better if their loss is so many standard errors lower, and worse if it is so many higher.
+BETTER, WORSE = 1.0, 3.0
+#: Annealing takes this share of the best weights' steps, or else so many, and starts from this share of the full rate.
+ANNEALING_SHARE, FEWEST_ANNEALING_STEPS, ANNEALING_RATE = 0.7, 30, 0.4
+ANNEALING_EMA = 0.2
 
 
 class BestWeights:
-    """The `model` with the lowest held-out `loss` so far, from `step`. The last comparison was at `compared`."""
+    """The `model` with the lowest held-out loss so far, which is from `step`. A gain within the error does not count.
 
-    def __init__(self, model: Model) -> None:
-        self.model, self.loss, self.step, self.compared = copy.deepcopy(model), math.inf, 0, 0
+    Weights from before the learning rate has decayed give samples whose frequencies are off. So a run that has
+    overfitted goes back to its best weights, and ends by annealing them.
+
+    Attributes:
+        losses: the model's loss for each held-out example.
+        compared: the step of the last comparison.
+        has_risen: whether the loss was then above the best.
+        annealing_from: the step at which the run went back, or 0.
+        annealed: the average of the weights since then.
+    """
+
+    def __init__(self, training: Model) -> None:
+        self.annealed = EMA(training, ANNEALING_EMA)
+        self.model, self.losses = copy.deepcopy(self.annealed.average), torch.empty(0)
+        self.step, self.compared, self.has_risen, self.annealing_from = 0, 0, False, 0
 
     def is_due(self, step: int) -> bool:
-        return step - self.compared >= max(GROWTH * self.compared, FEWEST_STEPS_APART)
+        return not self.annealing_from and step - self.compared >= max(GROWTH * self.compared, FEWEST_STEPS_APART)
 
-    def consider(self, model: Model, step: int, loss: float) -> None:
-        self.compared = step
-        if loss < self.loss:
-            self.loss, self.step = loss, step
+    def consider(self, model: Model, step: int, losses: Tensor, is_last: bool) -> None:
+        """The last weights are annealed, and so are kept unless they are clearly worse."""
+        rises = losses - self.losses if self.step else -torch.ones(1)
+        rise, error = float(rises.mean()), float(rises.std(correction=0)) / math.sqrt(max(len(rises) - 1, 1))
+        self.compared, self.has_risen = step, rise > 0
+        if rise < (WORSE if is_last else -BETTER) * error:
             self.model.load_state_dict(model.state_dict())
+            if not self.annealing_from:
+                self.losses, self.step = losses, step
 
     @property
     def is_far_behind(self) -> bool:
-        return self.step > 0 and self.compared >= PATIENCE * self.step + FEWEST_STEPS_BEHIND
+        return self.has_risen and self.compared >= PATIENCE * self.step + FEWEST_STEPS_BEHIND
 
-    def counters(self) -> dict[str, Any]:
-        return {"loss": self.loss if self.step else None, "step": self.step, "compared": self.compared}
+    @property
+    def annealing_steps(self) -> int:
+        return max(round(ANNEALING_SHARE * self.step), FEWEST_ANNEALING_STEPS)
 
-    def restore(self, counters: Mapping[str, Any], weights: Mapping[str, Tensor]) -> None:
-        self.step, self.compared = counters["step"], counters["compared"]
-        self.loss = counters["loss"] if self.step else math.inf
-        self.model.load_state_dict(weights)
+    def is_annealed(self, step: int) -> bool:
+        return 0 < self.annealing_from <= step - self.annealing_steps
+
+    def learning_rate_factor(self, step: int) -> float:
+        """While annealing."""
+        return ANNEALING_RATE * max(1 - (step - self.annealing_from) / self.annealing_steps, 0)
+
+    def state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        counters = {name: one for name, one in vars(self).items() if isinstance(one, int)}
+        models = {"model": self.model, "annealed": self.annealed.average}
+        tensors = {f"{part}:{name}": one for part, model in models.items() for name, one in model.state_dict().items()}
+        return counters | {"updates": self.annealed.steps}, tensors | {"losses": self.losses}
+
+    def restore(self, counters: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:
+        vars(self).update({name: counters[name] for name, one in vars(self).items() if isinstance(one, int)})
+        self.losses, self.annealed.steps = tensors["losses"], counters["updates"]
+        self.model.load_state_dict(tensorfile.part(tensors, "model"))
+        self.annealed.average.load_state_dict(tensorfile.part(tensors, "annealed"))

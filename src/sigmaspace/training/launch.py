@@ -133,9 +133,9 @@ def train(data: Any = None, out: str | os.PathLike[str] | None = None, **options
         checkpoint = cluster.on_rank_zero(lambda: _open(current, stored, record, settings))
         seconds = run.checkpoints.restore(trainer, checkpoint) if checkpoint else 0.0
 
-        if trainer.steps and (trainer.overfits or spent(settings, trainer.steps, seconds) >= 1):
+        if trainer.steps and (trainer.has_stopped_early or spent(settings, trainer.steps, seconds) >= 1):
             cluster.on_rank_zero(lambda: run.save_model(trainer, Writer()))
-            more = "More training would only overfit." if trainer.overfits else "A larger budget extends it."
+            more = "More training would only overfit." if trainer.has_stopped_early else "A larger budget extends it."
             progress.say(f"{out} is already finished, after {trainer.steps:,} steps. {more}")
         else:
             progress.say(*summary(dataset, source, held_out, trainer))
@@ -146,10 +146,11 @@ def train(data: Any = None, out: str | os.PathLike[str] | None = None, **options
             with progress, _kernels(trainer, asked):
                 Loop(trainer, training, held_out, current, progress, stop, started - seconds, replaced).run(seconds)
             cluster.barrier()  # the others may go on to load what the first has saved
-            if trainer.overfits:
-                progress.say("Training stopped early, since it had begun to overfit.")
             if trainer.best and 0 < trainer.best.step < trainer.steps:
-                progress.say(f"The model has the weights of step {trainer.best.step:,}, whose held-out loss is lowest.")
+                progress.say(
+                    f"The held-out loss was lowest at step {trainer.best.step:,}, and later steps overfitted, so the "
+                    "model comes from the weights of that step."
+                )
             if trainer.calibration:
                 progress.say(str(trainer.calibration))
             progress.say(f"Finished {trainer.steps:,} steps. The model is in {out}, with samples in {run.preview}.")

@@ -5,18 +5,17 @@ import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from typing import cast
 
 import torch
 
 from sigmaspace import cluster
-from sigmaspace.data.source import Source
+from sigmaspace.data.source import ArraySource, Source
 from sigmaspace.errors import InputError, Unfinished
 from sigmaspace.progress import Progress
 from sigmaspace.training import replacing
 from sigmaspace.training.batches import training_batches
 from sigmaspace.training.calibration import Calibration, Calibrator
-from sigmaspace.training.monitor import Monitor, validation_loss
+from sigmaspace.training.monitor import Monitor, validation_losses
 from sigmaspace.training.run_folder import Run
 from sigmaspace.training.settings import closing_share, is_decaying, spent
 from sigmaspace.training.signals import Stop
@@ -29,6 +28,7 @@ CHECKPOINTS, CHECKPOINT_SECONDS, FEWEST_SECONDS_BETWEEN_CHECKPOINTS = 8, 120, 20
 MOST_SKIPS_IN_A_ROW = 20
 #: A step costs about this many forward passes of its batch.
 PASSES_IN_A_STEP = 3
+ROWS_FOR_A_FULL_PENALTY, LEAST_PENALTY = 600, 0.03
 
 
 @dataclass
@@ -72,7 +72,7 @@ class Loop:
                     self._read()
                     self._require_finite_steps()
                 decayed, (now, stopping) = is_decaying(done), self._agreed()
-                if (done := self._compare_weights(spent(settings, trainer.steps, now))) >= 1:
+                if (done := self._stop_early(spent(settings, trainer.steps, now))) >= 1:
                     self._read()
                     self._calibrate(now, decayed)
                 if first:
@@ -95,13 +95,37 @@ class Loop:
         now, asked = cluster.all_reduce(torch.tensor(mine, dtype=torch.float64)).tolist()
         return now, asked > 0
 
-    def _compare_weights(self, done: float) -> float:
-        """Returns the share of the run that is `done`, which is all of it once training only overfits."""
-        trainer, best = self.trainer, self.trainer.best
-        if best and self.held_out and (done >= 1 or best.is_due(trainer.steps)):
-            loss = cluster.on_rank_zero(lambda: validation_loss(trainer, cast(Source, self.held_out), done))
-            best.consider(trainer.ema.average, trainer.steps, loss)
-        return 1.0 if trainer.overfits else done
+    def _stop_early(self, done: float) -> float:
+        """Compare the weights with the best, and go back to those once it is time to. Returns the new `done`.
+
+        A budget in steps is always spent, so its annealing waits for the end.
+        """
+        trainer, best, held_out, steps = self.trainer, self.trainer.best, self.held_out, self.trainer.steps
+        if not best or held_out is None:
+            return done
+        done = 1.0 if best.is_annealed(steps) else done
+        if done >= 1 and best.annealed.steps:
+            trainer.ema.average.load_state_dict(best.annealed.average.state_dict())
+        if done >= 1 or best.is_due(steps):
+            losses = cluster.on_rank_zero(lambda: self._selection_losses(held_out, done).tolist())
+            best.consider(trainer.ema.average, steps, torch.tensor(losses), is_last=done >= 1)
+        is_time = round(steps / done) - steps <= best.annealing_steps
+        is_early = best.is_far_behind and trainer.settings.get("minutes")
+        if done < 1 and best.has_risen and not best.annealing_from and (is_time or is_early):
+            best.annealing_from = steps
+            trainer.model.load_state_dict(best.model.state_dict())
+        return done
+
+    def _selection_losses(self, held_out: Source, done: float) -> torch.Tensor:
+        """In a small table, the held-out loss still falls while samples draw near to the training rows.
+
+        So its lead over the training rows' loss counts against the weights too.
+        """
+        losses = validation_losses(self.trainer, held_out, done)
+        rows = len(self.training.rows) if isinstance(self.training, ArraySource) else math.inf
+        if (penalty := min(ROWS_FOR_A_FULL_PENALTY / rows, 1)) < LEAST_PENALTY:
+            return losses
+        return losses + penalty * (losses - validation_losses(self.trainer, self.training, done).mean())
 
     def _calibrate(self, now: float, decaying: bool) -> None:
         trainer, settings = self.trainer, self.trainer.settings

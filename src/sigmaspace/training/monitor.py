@@ -11,7 +11,7 @@ from torch import Tensor
 
 from sigmaspace.core.evaluator import Evaluator
 from sigmaspace.data.conditioners.base import LABEL
-from sigmaspace.data.source import Source
+from sigmaspace.data.source import ArraySource, Source
 from sigmaspace.errors import require_extra
 from sigmaspace.maths.objectives import Draws, Objective
 from sigmaspace.training.batches import encoded, for_denoiser
@@ -20,8 +20,8 @@ from sigmaspace.training.run_folder import Run
 from sigmaspace.training.step import Trainer
 
 VALIDATION_ELEMENTS, FEWEST_VALIDATED, MOST_VALIDATED = 2**17, 8, 2048
-#: Choosing between weights takes more draws than plotting their loss does.
-REPEATS_TO_CHOOSE_BY = 4
+#: Choosing between weights takes this many times the draws that plotting their loss does.
+DRAWS_TO_CHOOSE_BY = 4
 
 
 class Monitor:
@@ -42,13 +42,17 @@ class Monitor:
         """Write a row, and return the figures that it has."""
         trainer, taken, lapse = self.trainer, [figures for figures in self.window if figures], now - self.logged
         held_out, batch = self.held_out if validate else None, trainer.settings["batch"]
+
+        def loss(source: Source) -> float:
+            return float(validation_losses(trainer, source, progress).mean())
+
         row: dict[str, Any] = {
             "step": trainer.steps,
             "examples": trainer.steps * batch,
             "seconds": now,
             **{name: fmean(figures[name] for figures in taken) for name in taken[0]},
-            "held_out_loss": None if held_out is None else validation_loss(trainer, held_out, progress),
-            "seen_loss": None if held_out is None else validation_loss(trainer, self.training, progress),
+            "held_out_loss": None if held_out is None else loss(held_out),
+            "seen_loss": None if held_out is None else loss(self.training),
             "examples_per_second": len(self.window) * batch / lapse,
             "waiting_for_data": self.waited / lapse,
             "skipped": len(self.window) - len(taken),
@@ -77,12 +81,17 @@ class Monitor:
 
 
 @torch.no_grad()
-def validation_loss(trainer: Trainer, source: Source, progress: float) -> float:
-    """The EMA model's loss, with the same random numbers each time and for both sets of examples."""
+def validation_losses(trainer: Trainer, source: Source, progress: float) -> Tensor:
+    """The EMA model's loss for each example, with the same random numbers each time and for both sets of examples."""
     model = trainer.ema.average
     count = min(max(VALIDATION_ELEMENTS // math.prod(model.codec.shape), FEWEST_VALIDATED), MOST_VALIDATED)
-    count *= REPEATS_TO_CHOOSE_BY if trainer.best else 1
-    batch = encoded(source.head(count), model.codec, model.conditioners, trainer.device)
+    repeats = 1
+    if trainer.best and isinstance(source, ArraySource):
+        rows = min(len(source.rows), count)
+        count = rows * (repeats := DRAWS_TO_CHOOSE_BY * count // rows)
+    examples = source.head(count // repeats)
+    examples = examples.rows(np.tile(np.arange(count // repeats), repeats)) if repeats > 1 else examples
+    batch = encoded(examples, model.codec, model.conditioners, trainer.device)
     generator = torch.Generator(trainer.device).manual_seed(0)
     batch = for_denoiser(batch._replace(y=model.codec.dequantise(batch.y, generator)), model.conditioners)
     draws, state = Draws.like(batch.y, generator), trainer.training_state(progress)
@@ -91,4 +100,4 @@ def validation_loss(trainer: Trainer, source: Source, progress: float) -> float:
         terms = cast(Objective, model.objective)(model.denoiser, batch.rows(rows), draws.rows(rows), state)
         return terms.get("plain_loss", terms["loss"])
 
-    return float(Evaluator.of(model, trainer.settings["precision"]).map(losses, len(batch.y)).mean())
+    return Evaluator.of(model, trainer.settings["precision"]).map(losses, len(batch.y)).view(repeats, -1).mean(0)

@@ -63,7 +63,7 @@ class Trainer:
         self.runs_ahead = device.type != "cpu"
         self.steps, self.has_learnt = 0, False
         self.calibration: Calibration | None = None
-        self.best = BestWeights(self.ema.average) if settings.get("keeps_best") else None
+        self.best = BestWeights(model) if settings.get("keeps_best") else None
         self.unread: list[tuple[list[str], Tensor, float]] = []
 
     @property
@@ -72,9 +72,14 @@ class Trainer:
         return self.best.model if self.best and self.best.step else self.ema.average
 
     @property
-    def overfits(self) -> bool:
-        """Whether the rest of a budget in minutes would be wasted. One in steps is always spent."""
-        return bool(self.best and self.best.is_far_behind and self.settings.get("minutes"))
+    def has_stopped_early(self) -> bool:
+        """Whether it overfitted, and has annealed its best weights, so that nothing is left to do."""
+        return bool(self.best and self.best.is_annealed(self.steps))
+
+    def _learning_rate(self, progress: float) -> float:
+        if self.best and self.best.annealing_from:
+            return self.settings["lr"] * self.best.learning_rate_factor(self.steps)
+        return self.settings["lr"] * learning_rate_factor(self.steps, progress)
 
     def _suits_a_graph(self) -> bool:
         loss, dropouts = self.objective, [part for part in self.model.modules() if isinstance(part, torch.nn.Dropout)]
@@ -99,7 +104,7 @@ class Trainer:
         self.loss_scale.unscale(self.model)
         norm = torch.nn.utils.clip_grad_norm_(self.parameters, LARGEST_GRADIENT_NORM)
         figures = torch.stack([*means.values(), norm])
-        finite, rate = figures.isfinite().all(), self.settings["lr"] * learning_rate_factor(self.steps, progress)
+        finite, rate = figures.isfinite().all(), self._learning_rate(progress)
         if self.runs_ahead:
             spoilt = ~finite
             for gradient in (parameter.grad for parameter in self.parameters if parameter.grad is not None):
@@ -108,7 +113,7 @@ class Trainer:
             for optimizer in self.optimizers:
                 optimizer.param_groups[0]["lr"] = rate
                 optimizer.step()
-            for average in self.averages:
+            for average in (*self.averages, *([self.best.annealed] if self.best and self.best.annealing_from else [])):
                 average.update()
         self.loss_scale.update(finite)
         self.steps += 1
@@ -181,7 +186,8 @@ class Trainer:
         batch = for_denoiser(batch._replace(condition=condition | labels), conditioners)
         if (columns := columns_of(self.model.denoiser)) and type(self.objective) is DenoisingLoss:
             uniform = torch.rand(size, whole.shape[1] + 2, generator=generator, device=self.device)[mine]
-            batch = batch._replace(condition={**batch.condition, "cells": columns.drawn_cells(batch.y, uniform)})
+            cells = columns.drawn_cells(batch.y, draws.uniform, uniform)
+            batch = batch._replace(condition={**batch.condition, "cells": cells})
         return batch, draws
 
     def _all_reduce(self, means: dict[str, Tensor]) -> None:
@@ -208,11 +214,12 @@ class Trainer:
     def state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         parts = {"weights": self.model.state_dict(), "optimiser": optimizer_state(self.optimizers, self.model)}
         parts |= {"teacher": self.teacher.state_dict()} if self.teacher else {}
-        parts |= {"best": self.best.model.state_dict()} if self.best else {}
         tensors = {f"{part}:{name}": tensor for part, named in parts.items() for name, tensor in named.items()}
         counters: dict[str, Any] = {"steps": self.steps, "updates": self.ema.steps, "scaler": self.loss_scale.state()}
         counters |= {"calibration": self.calibration._asdict()} if self.calibration else {}
-        counters |= {"best": self.best.counters()} if self.best else {}
+        if self.best:
+            counters["best"], best = self.best.state()
+            tensors |= {f"best:{name}": tensor for name, tensor in best.items()}
         return counters, tensors | self.averaged_weights()
 
     def restore(self, counters: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:

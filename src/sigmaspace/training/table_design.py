@@ -28,14 +28,14 @@ def suits(settings: Settings) -> bool:
     """Whether a table gets this design. Any other takes its columns as plain numbers in the model's space."""
     network, preconditioning = settings.get("net", "table"), settings.get("preconditioning", "columns")
     own = isinstance(network, str) and registry.parse(network)["name"] == "table" and preconditioning == "columns"
-    named = "objective" in settings or "schedule" in settings or settings["paper"] or settings["recipe"] != "edm"
-    return own and not named
+    named = any(name in settings for name in ("objective", "schedule")) or settings["paper"]
+    return own and not named and settings["recipe"] == "edm"
 
 
-def table_design(codec: TableCodec, hiding: float, overrides: dict[str, Any]) -> Design:
+def table_design(codec: TableCodec, rows: int, hiding: float, overrides: dict[str, Any]) -> Design:
     """EDM's design round the `columns` preconditioning. `hiding` is the noise level that hides the data."""
     components = codec.components()
-    columns = ColumnPreconditioning(components, codec.has_gaps, [one.ordered for one in codec.schema.columns])
+    columns = ColumnPreconditioning(components, codec.has_gaps, [one.ordered for one in codec.schema.columns], rows)
     chosen: dict[str, Any] = {"density": DENSITY, "sigma_min": SIGMA_MIN}
     chosen |= {name: one for name, one in overrides.items() if one} | {"preconditioning": columns}
     made = design("edm", hiding, **chosen)

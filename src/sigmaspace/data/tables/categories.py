@@ -99,6 +99,12 @@ class Category(Column):
             )
         return index
 
+    def to_numbers(self, values: np.ndarray, first_serial: int = 0) -> np.ndarray:
+        if self.type != "boolean":
+            return super().to_numbers(values)
+        truths = np.array([*(float(bool(_key(level, "boolean"))) for level in self.levels), np.nan])
+        return truths[np.nan_to_num(values, nan=UNSEEN).astype(int)]
+
     def _texts(self, values: np.ndarray, serials: np.ndarray) -> Array:
         return strings(self.levels).take(values.round().clip(0, len(self.levels) - 1).astype(np.int64))
 

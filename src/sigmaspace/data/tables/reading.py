@@ -38,7 +38,7 @@ def read_sheet(
     if isinstance(source, Sheet):
         return source
     if library := library_of(source):
-        return _from_memory(source, library)
+        return _named(_from_memory(source, library), known_names)
     if not isinstance(source, str | os.PathLike):
         raise InputError(
             f"A {type(source).__name__} is not a table. Give a DataFrame, or a file: {', '.join(ENDINGS)}."
@@ -62,6 +62,15 @@ def _from_memory(source: Any, library: str) -> Sheet:
         return _from_columns(columns_of_pandas(source), Origin(), library, source.index)
     table = source.to_arrow() if library == "polars" else source
     return _from_columns(columns_of_arrow(table), Origin(), "polars" if library == "polars" else None)
+
+
+def _named(sheet: Sheet, names: Sequence[str]) -> Sheet:
+    """A DataFrame of numbers that has as many columns as a model, but none of its names, is taken by position."""
+    numeric = all(pa.types.is_integer(one.cells.type) or pa.types.is_floating(one.cells.type) for one in sheet.fields)
+    if len(sheet.fields) != len(names) or any(sheet.names_for(names)) or not numeric:
+        return sheet
+    fields = [replace(one, name=name) for one, name in zip(sheet.fields, names, strict=True)]
+    return Sheet(fields, sheet.origin, sheet.notes, sheet.library, sheet.index)
 
 
 def _from_parquet(path: Path) -> Sheet:

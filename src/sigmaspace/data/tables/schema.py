@@ -94,8 +94,15 @@ class Schema:
 
     @property
     def is_numeric(self) -> bool:
-        """Whether the whole table is spelt as plain numbers."""
-        return all(column.is_numeric for column in self.columns) and set(self.left_out.values()) <= {EMPTY}
+        """Whether the whole table, with any columns that were left out, is spelt as plain numbers."""
+        return not self.first_without_numbers and set(self.left_out.values()) <= {EMPTY}
+
+    @property
+    def first_without_numbers(self) -> Column | None:
+        """A column that no array can hold. A DataFrame of nothing but booleans is an array too."""
+        if all(column.storage.declared and column.storage.arrow == "bool" for column in self.columns):
+            return None
+        return next((column for column in self.columns if not column.is_numeric), None)
 
     def find(self, name: str) -> int:
         if place_of(name, self.names) is None and (place := place_of(name, list(self.left_out))) is not None:
@@ -135,8 +142,8 @@ class Schema:
         matrix = np.asarray(matrix, np.float64)
         if matrix.shape[1:] != (len(self.columns),):
             raise InputError(f"The table has {len(self.columns)} columns, but the array has shape {matrix.shape}.")
-        if numeric and (others := [column.name for column in self.columns if not column.is_numeric]):
-            raise InputError(f"The column '{others[0]}' does not hold plain numbers. Use a table, not an array.")
+        if numeric and (other := self.first_without_numbers):
+            raise InputError(f"The column '{other.name}' does not hold plain numbers. Use a table, not an array.")
         return list(zip(self.columns, matrix.T, strict=True))
 
 
