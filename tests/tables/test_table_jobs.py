@@ -256,3 +256,41 @@ def test_a_table_runs_on_each_device(tmp_path, device):
         pd.testing.assert_frame_equal(job(model), job(on_the_cpu))
     scores = [ss.likelihood(one, customers(64), max_draws=8, quiet=True) for one in (model, on_the_cpu)]
     assert scores[0].bits_per_dim == pytest.approx(scores[1].bits_per_dim, abs=0.3)
+
+
+def test_imputation_leaves_no_gap_however_few_its_steps(model):
+    assert model.inpaint(customers(400).assign(fee=None), evals=2).fee.notna().all()
+
+
+def test_where_says_when_it_rounds(model):
+    with pytest.warns(ss.Notice, match="rounded to 60.1"):
+        assert model.sample(1, where={"usage": 60.123}).usage[0] == 60.1
+
+
+def test_a_dataframe_can_be_the_mask(model):
+    rows = customers(30).dropna()
+    mask = pd.DataFrame(False, rows.index, rows.columns[::-1]).assign(usage=True)
+    filled = model.inpaint(rows, mask)
+    pd.testing.assert_frame_equal(filled.drop(columns="usage"), rows.drop(columns="usage"))
+    assert (filled.usage != rows.usage).mean() > 0.8
+
+
+def test_the_denoiser_is_exported(model, tmp_path):
+    ss.export(model, tmp_path / "model.pt2")
+    x, sigma = torch.linspace(-1, 1, 30).view(5, 6), torch.linspace(0.1, 2, 5)
+    assert torch.allclose(
+        torch.export.load(tmp_path / "model.pt2").module()(x, sigma), model.denoiser(x, sigma), atol=1e-5
+    )
+
+
+def test_dataframes_that_are_arrays_in_all_but_name_still_give_tensors(tmp_path):
+    numbers = np.random.default_rng(0).normal(size=(40, 2)).astype(np.float32)
+    frames = [
+        pd.DataFrame(numbers > 0),
+        pd.DataFrame(numbers, columns=["a", "a"]),
+        pd.DataFrame(numbers, columns=["a", "b"]),
+    ]
+    for index, frame in enumerate(frames):
+        model = ss.train(frame, tmp_path / str(index), steps=2, prior="mixture", quiet=True)
+        assert model.sample(3).numpy().dtype == np.asarray(frame).dtype
+    assert model.inpaint(pd.DataFrame([[0.125, np.nan]]))[0, 0] == 0.125

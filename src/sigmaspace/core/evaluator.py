@@ -9,9 +9,13 @@ from torch import Tensor
 
 from sigmaspace.core.base_model import BaseModel
 from sigmaspace.devices import autocast, batch_size, send
+from sigmaspace.maths.columns import columns_of
 from sigmaspace.maths.denoiser import Condition, Denoise
 from sigmaspace.maths.guided_denoisers import Interval
 from sigmaspace.maths.tensors import batched_sigma
+
+#: So many of a table's components take the memory that one value of an image does.
+COMPONENTS_FOR_A_VALUE = 8
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,9 @@ class Evaluator:
         gradients: bool = False,
     ) -> Self:
         """`denoiser` is a guided or compiled form of the model's own. A backward pass needs smaller batches."""
-        batch = batch or batch_size(model.device, model.codec.shape, gradients)
+        columns = columns_of(model.denoiser)
+        shape = (max(columns.outputs // COMPONENTS_FOR_A_VALUE, 1),) if columns else model.codec.shape
+        batch = batch or batch_size(model.device, shape, gradients)
         return cls(model.denoiser if denoiser is None else denoiser, model.device, precision, batch)
 
     def map(self, function: Callable[[slice], Tensor], count: int) -> Tensor:

@@ -18,6 +18,8 @@ LOWEST_LEARNT_SIGMA = 0.004
 #: A log-weight so low that no network can raise it, and whose exponential is not a slow subnormal number.
 RULED_OUT, LARGEST_LOGIT = -50.0, 15.0
 CROSS_ENTROPY_WEIGHT = 0.3
+#: Frequencies are compared after adding this count, so that chance does not move the rare values.
+PSEUDOCOUNT = 10
 #: The share of training rows that are given some of their cells, at the lowest noise level and at the highest.
 #: Under little noise, every cell is as good as given.
 CONDITIONED_SHARES = (0.15, 0.85)
@@ -57,7 +59,10 @@ def _constant(tensor: Tensor) -> Tensor:
 
 
 class Group(nn.Module):
-    """Columns with one number K of components, which are computed together. Their fields are [columns, K, 1]."""
+    """Columns with one number K of components, which are computed together. Their fields are [columns, K, 1].
+
+    Only `bias` is saved. It joins the network's F, and corrects how often each component is sampled.
+    """
 
     def __init__(self, components: Sequence[Any], has_gaps: Sequence[bool], smooth: bool, rows: float) -> None:
         super().__init__()
@@ -65,7 +70,12 @@ class Group(nn.Module):
         is_gap = torch.tensor(has_gaps)[:, None, None] & (torch.arange(mean.shape[1])[:, None] == 0)
         self.mean, self.variance, self.share, self.upper = map(_constant, (mean, std**2, share, upper[:, :-1]))
         self.is_gap, self.is_interval = _constant(is_gap), _constant(1 - is_point)
+        self.bias = nn.Buffer(torch.zeros_like(self.share))
         self.smoother = _constant(_smoother(mean, rows * share * is_point, is_gap)) if smooth else None
+
+    def index(self, y: Tensor) -> Tensor:
+        """The component that stands for each clean value [columns, 1, B]."""
+        return (y > self.upper).sum(1, keepdim=True)
 
     def smoothed(self, values: Tensor, transposed: bool = False) -> Tensor:
         if self.smoother is None:
@@ -169,7 +179,7 @@ class ColumnPreconditioning(Operator, nn.Module):
         """(D - y)^2 + c_out^2 CROSS_ENTROPY_WEIGHT (-ln w of y's own component), and zero for a cell that is given."""
         (denoised, log_weights), y, entropies = self._posterior(prediction, skip, sigma), y.T[self.order], []
         for group, log_weight, clean in self._each(log_weights, self._by_group(y)):
-            entropies.append(-log_weight.gather(1, (clean > group.upper).sum(1, keepdim=True))[:, 0])
+            entropies.append(-log_weight.gather(1, group.index(clean))[:, 0])
         errors = (denoised - y).square() + CROSS_ENTROPY_WEIGHT * self.c_out(sigma) ** 2 * torch.cat(entropies)
         return (errors * (skip.state != GIVEN))[self.inverse].T
 
@@ -187,6 +197,13 @@ class ColumnPreconditioning(Operator, nn.Module):
         present = imputing & self.gap_ends.isfinite()
         return torch.stack([torch.where(given, GIVEN, PRESENT * present).to(y), y * given], dim=1)
 
+    def correct_frequencies(self, y: Tensor, step: float) -> None:
+        """Add step ln(wanted / sampled) to each component's bias, from the model's own samples y [B, C]."""
+        for group, clean in self._each(self._by_group(y.T[self.order])):
+            index = group.index(clean).mT
+            sampled = torch.zeros_like(group.share).scatter_add_(1, index, torch.ones_like(clean).mT)
+            group.bias += step * ((len(y) * group.share + PSEUDOCOUNT) / (sampled + PSEUDOCOUNT)).log()
+
     def _posterior(self, prediction: Tensor, skip: Evidence, sigma: Tensor) -> tuple[Tensor, list[Tensor]]:
         """D [C, B], and each group's ln w."""
         count = len(self.order)
@@ -197,7 +214,7 @@ class ColumnPreconditioning(Operator, nn.Module):
         denoised, log_weights = [], []
         for group, logits, means, message, refinement in self._each(skip.logits, skip.means, messages, refinements):
             message = group.smoothed(message.view_as(logits)).clamp(-LARGEST_LOGIT, LARGEST_LOGIT)
-            log_weights.append((logits + message).log_softmax(1))
+            log_weights.append((logits + message + group.bias).log_softmax(1))
             denoised.append((log_weights[-1].exp() * torch.addcmul(means, group.is_interval, refinement)).sum(1))
         return torch.where(skip.state == GIVEN, skip.x, torch.cat(denoised)), log_weights
 

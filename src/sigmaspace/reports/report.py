@@ -83,7 +83,7 @@ def report(
         "name": folder.folder.resolve().name,
         "steps": int(last["step"]),
         "minutes": last["seconds"] / 60,
-        "spent": spent(settings, last["step"], last["seconds"]),
+        "spent": 1.0 if folder.checkpoints.stopped_early() else spent(settings, last["step"], last["seconds"]),
         "command": command(record, folder.folder),
         "previews": [(step_of(file), _embedded(file.read_bytes())) for file in shown],
         "losses": metrics and _embedded(plots.losses(metrics)),

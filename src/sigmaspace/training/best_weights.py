@@ -15,11 +15,11 @@ from sigmaspace.models.model import Model
 #: The weights are compared each time that the steps have grown by this share, and by at least so many.
 GROWTH, FEWEST_STEPS_APART = 0.08, 10
 #: Training has nothing more to give once it has taken this many times the steps of its best weights, and so many more.
-PATIENCE, FEWEST_STEPS_BEHIND = 1.6, 400
-#: Weights are better if their loss is so many standard errors lower, and worse if it is so many higher.
-BETTER, WORSE = 1.0, 3.0
+PATIENCE, FEWEST_STEPS_BEHIND = 1.3, 400
+#: Weights are better if their loss is so many standard errors lower, and worse if it is so many higher, and this share.
+BETTER, WORSE, LEAST_WORSE = 1.0, 3.0, 0.01
 #: Annealing takes this share of the best weights' steps, or else so many, and starts from this share of the full rate.
-ANNEALING_SHARE, FEWEST_ANNEALING_STEPS, ANNEALING_RATE = 0.7, 30, 0.4
+ANNEALING_SHARE, FEWEST_ANNEALING_STEPS, ANNEALING_RATE = 1.0, 30, 0.5
 ANNEALING_EMA = 0.2
 
 
@@ -50,7 +50,7 @@ class BestWeights:
         rises = losses - self.losses if self.step else -torch.ones(1)
         rise, error = float(rises.mean()), float(rises.std(correction=0)) / math.sqrt(max(len(rises) - 1, 1))
         self.compared, self.has_risen = step, rise > 0
-        if rise < (WORSE if is_last else -BETTER) * error:
+        if rise < (max(WORSE * error, LEAST_WORSE * float(losses.mean().abs())) if is_last else -BETTER * error):
             self.model.load_state_dict(model.state_dict())
             if not self.annealing_from:
                 self.losses, self.step = losses, step

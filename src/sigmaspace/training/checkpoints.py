@@ -64,6 +64,12 @@ class Checkpoints:
             path.unlink()
         return found.name if found else None
 
+    def stopped_early(self) -> bool:
+        """Whether the newest ended its run before the budget did. A run that is going may remove it meanwhile."""
+        with suppress(OSError, tensorfile.Damaged, StopIteration):
+            return bool(tensorfile.describe(next(iter(self)), KIND).get("stopped_early"))
+        return False
+
     def restore(self, trainer: Trainer, name: str) -> float:
         """Returns the seconds that were spent up to it."""
         counters, tensors = tensorfile.read(self.folder / name, KIND)

@@ -15,6 +15,7 @@ from sigmaspace.progress import Progress
 from sigmaspace.training import replacing
 from sigmaspace.training.batches import training_batches
 from sigmaspace.training.calibration import Calibration, Calibrator
+from sigmaspace.training.frequencies import fit_frequencies
 from sigmaspace.training.monitor import Monitor, validation_losses
 from sigmaspace.training.run_folder import Run
 from sigmaspace.training.settings import closing_share, is_decaying, spent
@@ -29,6 +30,8 @@ MOST_SKIPS_IN_A_ROW = 20
 #: A step costs about this many forward passes of its batch.
 PASSES_IN_A_STEP = 3
 ROWS_FOR_A_FULL_PENALTY, LEAST_PENALTY = 600, 0.03
+#: A round of fitting the frequencies is taken to last this share of the run so far, until one has been timed.
+FIRST_ROUND_SHARE = 0.1
 
 
 @dataclass
@@ -75,6 +78,7 @@ class Loop:
                 if (done := self._stop_early(spent(settings, trainer.steps, now))) >= 1:
                     self._read()
                     self._calibrate(now, decayed)
+                    now = self._fit_frequencies(now)
                 if first:
                     self._write(now, before, done, decayed, stopping)
                 if done >= 1 and not trainer.has_learnt:
@@ -126,6 +130,20 @@ class Loop:
         if (penalty := min(ROWS_FOR_A_FULL_PENALTY / rows, 1)) < LEAST_PENALTY:
             return losses
         return losses + penalty * (losses - validation_losses(self.trainer, self.training, done).mean())
+
+    def _fit_frequencies(self, now: float) -> float:
+        """Spend what early stopping has left of a budget in minutes. Returns the time after that."""
+        trainer, minutes = self.trainer, self.trainer.settings.get("minutes")
+        if not (minutes and trainer.has_stopped_early and isinstance(source := self.training, ArraySource)):
+            return now
+
+        def has_time(rounds: int) -> bool:
+            spent = time.monotonic() - self.origin
+            each = (spent - now) / rounds if rounds else FIRST_ROUND_SHARE * now
+            return spent + each < 60 * minutes and not self.stop.asked
+
+        fit_frequencies(trainer.result, len(source.data), trainer.settings["precision"], has_time)
+        return self._agreed()[0]
 
     def _calibrate(self, now: float, decaying: bool) -> None:
         trainer, settings = self.trainer, self.trainer.settings

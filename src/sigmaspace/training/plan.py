@@ -100,7 +100,9 @@ def plan(
         "lr": _learning_rate(network, steps or min(examples / batch, 200 * seconds), gentle, corrects),
         "compile": seconds >= COMPILE_FROM_SECONDS.get(device.type, math.inf) and can_compile(device),
     }
-    planned |= {"ema": table_design.EMA} if for_columns and "ema" not in options else {}
+    if for_columns and not (start or model.is_distilled):
+        chosen["lr"] = table_design.learning_rate(batch, len(network.get_parameter("lift.weight")))
+        planned |= {} if "ema" in options else {"ema": table_design.EMA}
     # A design that was asked for by name keeps Muon as it was published.
     if corrects or not (settings["paper"] or "preconditioning" in settings):
         narrowest = NARROWEST_BESIDE_A_MIXTURE if corrects else NARROWEST

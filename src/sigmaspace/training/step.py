@@ -218,7 +218,7 @@ class Trainer:
         counters: dict[str, Any] = {"steps": self.steps, "updates": self.ema.steps, "scaler": self.loss_scale.state()}
         counters |= {"calibration": self.calibration._asdict()} if self.calibration else {}
         if self.best:
-            counters["best"], best = self.best.state()
+            (counters["best"], best), counters["stopped_early"] = self.best.state(), self.has_stopped_early
             tensors |= {f"best:{name}": tensor for name, tensor in best.items()}
         return counters, tensors | self.averaged_weights()
 

@@ -44,8 +44,13 @@ def table_design(codec: TableCodec, rows: int, hiding: float, overrides: dict[st
     last = float(f"{min(LAST_SIGMA, min(spacings, default=1) / 3):.2g}")
     low, high = made.sigma_range
     last = last if low < last < high else low
-    sampler = Sampler(solvers.DPMpp2M(1.0), grids.Geometric(), schedules.EDM(), last, high, STEPS)
+    sampler = Sampler(solvers.DPMpp3M(), grids.Geometric(), schedules.EDM(), last, high, STEPS)
     return replace(made, sampler=sampler, paper_sampler=made.paper_sampler.inside(last, high))
+
+
+def learning_rate(batch: int, width: int) -> float:
+    """Higher for a larger batch, and lower for a wider network."""
+    return float(f"{6e-3 * (batch / 512) ** 0.2 * min(128 / width, 1) ** 0.5:.2g}")
 
 
 def batch(rows: int, examples: float, device: torch.device) -> int:
