@@ -27,6 +27,12 @@ def test_each_model_and_tuned_sampler_gives_the_samples_that_it_gave(saved):
         assert (abs(errors) <= case["within"]).all(), case["model"]
 
 
+@pytest.mark.parametrize("saved", VERSIONS[1:], ids=lambda folder: folder.name, indirect=True)
+def test_a_model_of_a_mixed_table_gives_the_rows_that_it_gave(saved, run):
+    run("sample", "orders.safetensors", "--out", "again.csv", "-n", 6, "--where", "plan=team")
+    assert Path("again.csv").read_text() == Path("orders.csv").read_text()
+
+
 def test_an_unfinished_run_ends_as_it_would_have(saved):
     train("table.csv", "run")
     for width, expected in saved["resumed"].items():

@@ -15,7 +15,7 @@ from sigmaspace.maths.guided_denoisers import Interval
 from sigmaspace.maths.tensors import batched_sigma
 
 #: So many of a table's components take the memory that one value of an image does.
-COMPONENTS_FOR_A_VALUE = 8
+COMPONENTS_FOR_A_VALUE = 16
 
 
 @dataclass(frozen=True)

@@ -87,7 +87,7 @@ class Denoiser(nn.Module):
             c_noise = c_noise.float()
         if maps:
             maps += [condition["maps"]] if "maps" in condition else []
-            condition = {**condition, "maps": torch.cat(maps, dim=1)}
+            condition = {**condition, "maps": torch.cat(maps, dim=1) if maps[1:] else maps[0]}
         return at_least_float32(self.network(scaled.to(weights.dtype), c_noise, **condition)), skip
 
 

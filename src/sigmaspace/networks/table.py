@@ -69,10 +69,15 @@ class TableNetwork(nn.Module):
             scale, shift = modulation(embedding).chunk(2, dim=1)
             return torch.addcmul(shift, functional.layer_norm(h, h.shape[1:]), 1 + scale)
 
-        h = self.lift(concatenated(x, maps, self.maps))
+        # The preconditioning holds the batch along its last axis, and copying to and from that layout is slow.
+        if maps is not None and maps.shape[1] == self.maps:
+            on_x, on_maps = self.lift.weight.tensor_split([x.shape[1]], dim=1)
+            h = functional.linear(x, on_x, self.lift.bias) + functional.linear(maps.to(x), on_maps)
+        else:
+            h = self.lift(concatenated(x, maps, self.maps))
         for modulation, block in zip(self.modulation, self.blocks, strict=False):
             h = h + block(normalised(h, modulation))
-        return self.project(normalised(h, self.modulation[-1]))
+        return torch.addmm(self.project.bias[:, None], self.project.weight, normalised(h, self.modulation[-1]).T).T
 
 
 class Block(nn.Module):

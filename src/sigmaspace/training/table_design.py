@@ -19,7 +19,7 @@ from sigmaspace.training.settings import Settings
 DENSITY = densities.LogNormal(-1.8, 1.3)
 #: A likelihood must go below the width of the narrowest point mass.
 SIGMA_MIN = 5e-5
-STEPS, LAST_SIGMA = 48, 0.004
+STEPS, LAST_SIGMA = 40, 0.004
 #: The best weights often come before the learning rate decays, so a longer average must take out their noise.
 EMA = 0.1
 
