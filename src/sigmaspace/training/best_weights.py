@@ -1,4 +1,4 @@
-"""Early stopping: keeping the weights that held-out examples like best, so that a table is not learnt by heart."""
+"""Keeping the weights that held-out examples like best, so that a table is not learnt by heart."""
 
 import copy
 import math
@@ -18,29 +18,30 @@ GROWTH, FEWEST_STEPS_APART = 0.08, 10
 PATIENCE, FEWEST_STEPS_BEHIND = 1.3, 400
 #: Weights are better if their loss is so many standard errors lower, and worse if it is so many higher, and this share.
 BETTER, WORSE, LEAST_WORSE = 1.0, 3.0, 0.01
-#: Annealing takes this share of the best weights' steps, or else so many, and starts from this share of the full rate.
-ANNEALING_SHARE, FEWEST_ANNEALING_STEPS, ANNEALING_RATE = 1.0, 30, 0.5
+#: Annealing takes as many steps as the best weights did, or else so many, and starts from this share of the full rate.
+FEWEST_ANNEALING_STEPS, ANNEALING_RATE = 30, 0.5
 ANNEALING_EMA = 0.2
 
 
 class BestWeights:
     """The `model` with the lowest held-out loss so far, which is from `step`. A gain within the error does not count.
 
-    Weights from before the learning rate has decayed give samples whose frequencies are off. So a run that has
+    Weights from before the learning rate has decayed give worse samples. So a run that has
     overfitted goes back to its best weights, and ends by annealing them.
 
     Attributes:
         losses: the model's loss for each held-out example.
         compared: the step of the last comparison.
         has_risen: whether the loss was then above the best.
-        annealing_from: the step at which the run went back, or 0.
+        annealing_from, annealing_steps: the step at which the run went back, or 0, and how long it then goes on.
         annealed: the average of the weights since then.
     """
 
     def __init__(self, training: Model) -> None:
         self.annealed = EMA(training, ANNEALING_EMA)
         self.model, self.losses = copy.deepcopy(self.annealed.average), torch.empty(0)
-        self.step, self.compared, self.has_risen, self.annealing_from = 0, 0, False, 0
+        self.step, self.compared, self.has_risen = 0, 0, False
+        self.annealing_from, self.annealing_steps = 0, 0
 
     def is_due(self, step: int) -> bool:
         return not self.annealing_from and step - self.compared >= max(GROWTH * self.compared, FEWEST_STEPS_APART)
@@ -55,13 +56,17 @@ class BestWeights:
             if not self.annealing_from:
                 self.losses, self.step = losses, step
 
-    @property
-    def is_far_behind(self) -> bool:
-        return self.has_risen and self.compared >= PATIENCE * self.step + FEWEST_STEPS_BEHIND
+    def go_back_if_due(self, training: Model, step: int, remaining: int, may_end_early: bool) -> None:
+        """Begin annealing, if the loss has risen for long or the `remaining` steps are just enough.
 
-    @property
-    def annealing_steps(self) -> int:
-        return max(round(ANNEALING_SHARE * self.step), FEWEST_ANNEALING_STEPS)
+        With far fewer than that, the run's own decay is the better end.
+        """
+        wanted = max(self.step, FEWEST_ANNEALING_STEPS)
+        is_far_behind = may_end_early and self.compared >= PATIENCE * self.step + FEWEST_STEPS_BEHIND
+        is_due = remaining >= wanted / 2 and (is_far_behind or remaining <= wanted)
+        if is_due and self.has_risen and not self.annealing_from:
+            self.annealing_from, self.annealing_steps = step, min(wanted, remaining)
+            training.load_state_dict(self.model.state_dict())
 
     def is_annealed(self, step: int) -> bool:
         return 0 < self.annealing_from <= step - self.annealing_steps

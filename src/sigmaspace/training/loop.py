@@ -15,8 +15,9 @@ from sigmaspace.progress import Progress
 from sigmaspace.training import replacing
 from sigmaspace.training.batches import training_batches
 from sigmaspace.training.calibration import Calibration, Calibrator
+from sigmaspace.training.early_stopping import stop_early
 from sigmaspace.training.frequencies import fit_frequencies
-from sigmaspace.training.monitor import Monitor, validation_losses
+from sigmaspace.training.monitor import Monitor
 from sigmaspace.training.run_folder import Run
 from sigmaspace.training.settings import closing_share, is_decaying, spent
 from sigmaspace.training.signals import Stop
@@ -29,7 +30,6 @@ CHECKPOINTS, CHECKPOINT_SECONDS, FEWEST_SECONDS_BETWEEN_CHECKPOINTS = 8, 120, 20
 MOST_SKIPS_IN_A_ROW = 20
 #: A step costs about this many forward passes of its batch.
 PASSES_IN_A_STEP = 3
-ROWS_FOR_A_FULL_PENALTY, LEAST_PENALTY = 600, 0.03
 #: A round of fitting the frequencies is taken to last this share of the run so far, until one has been timed.
 FIRST_ROUND_SHARE = 0.1
 
@@ -75,7 +75,8 @@ class Loop:
                     self._read()
                     self._require_finite_steps()
                 decayed, (now, stopping) = is_decaying(done), self._agreed()
-                if (done := self._stop_early(spent(settings, trainer.steps, now))) >= 1:
+                done = stop_early(trainer, self.training, self.held_out, spent(settings, trainer.steps, now))
+                if done >= 1:
                     self._read()
                     self._calibrate(now, decayed)
                     now = self._fit_frequencies(now)
@@ -99,41 +100,11 @@ class Loop:
         now, asked = cluster.all_reduce(torch.tensor(mine, dtype=torch.float64)).tolist()
         return now, asked > 0
 
-    def _stop_early(self, done: float) -> float:
-        """Compare the weights with the best, and go back to those once it is time to. Returns the new `done`.
-
-        A budget in steps is always spent, so its annealing waits for the end.
-        """
-        trainer, best, held_out, steps = self.trainer, self.trainer.best, self.held_out, self.trainer.steps
-        if not best or held_out is None:
-            return done
-        done = 1.0 if best.is_annealed(steps) else done
-        if done >= 1 and best.annealed.steps:
-            trainer.ema.average.load_state_dict(best.annealed.average.state_dict())
-        if done >= 1 or best.is_due(steps):
-            losses = cluster.on_rank_zero(lambda: self._selection_losses(held_out, done).tolist())
-            best.consider(trainer.ema.average, steps, torch.tensor(losses), is_last=done >= 1)
-        is_time = round(steps / done) - steps <= best.annealing_steps
-        is_early = best.is_far_behind and trainer.settings.get("minutes")
-        if done < 1 and best.has_risen and not best.annealing_from and (is_time or is_early):
-            best.annealing_from = steps
-            trainer.model.load_state_dict(best.model.state_dict())
-        return done
-
-    def _selection_losses(self, held_out: Source, done: float) -> torch.Tensor:
-        """In a small table, the held-out loss still falls while samples draw near to the training rows.
-
-        So its lead over the training rows' loss counts against the weights too.
-        """
-        losses = validation_losses(self.trainer, held_out, done)
-        rows = len(self.training.rows) if isinstance(self.training, ArraySource) else math.inf
-        if (penalty := min(ROWS_FOR_A_FULL_PENALTY / rows, 1)) < LEAST_PENALTY:
-            return losses
-        return losses + penalty * (losses - validation_losses(self.trainer, self.training, done).mean())
-
     def _fit_frequencies(self, now: float) -> float:
         """Spend what early stopping has left of a budget in minutes. Returns the time after that."""
         trainer, minutes = self.trainer, self.trainer.settings.get("minutes")
+        if "init" in trainer.settings:  # the model knows only the frequencies of its first table
+            return now
         if not (minutes and trainer.has_stopped_early and isinstance(source := self.training, ArraySource)):
             return now
 
