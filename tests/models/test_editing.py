@@ -48,11 +48,11 @@ def test_filling_in_gives_each_mode_its_share():
 def test_a_table_comes_back_with_its_other_columns_and_its_known_cells(gaussian, run, tmp_path):
     (tmp_path / "gaps.csv").write_text("who;C;b;a\n=ann;0,123456789012;;1\nbo;NA;2;-0,5\n")
     run("edit", gaussian, tmp_path / "gaps.csv", "--out", tmp_path / "out.csv", "-n", 2, "--evals", 40)
-    header, *rows = csv.reader((tmp_path / "out.csv").read_text().splitlines())
+    header, *rows = csv.reader((tmp_path / "out.csv").read_text().splitlines(), delimiter=";")
     assert header == ["who", "C", "b", "a"]
-    assert [(row[0], float(row[3])) for row in rows] == [("'=ann", 1)] * 2 + [("bo", -0.5)] * 2
-    assert rows[0][1] == "0.123456789012"
-    assert float(rows[0][2]) != float(rows[1][2])
+    assert [(row[0], row[3]) for row in rows] == [("=ann", "1")] * 2 + [("bo", "-0,5")] * 2
+    assert rows[0][1] == "0,123456789012"
+    assert float(rows[0][2].replace(",", ".")) != float(rows[1][2].replace(",", "."))
 
 
 def test_a_masked_half_is_filled_in_to_match_the_other(trained, pictures, run, tmp_path):

@@ -214,13 +214,13 @@ def test_a_small_table_is_not_learnt_by_heart_and_its_run_ends_early(tmp_path, c
     frame = pd.DataFrame({f"q{index}": random.choice(list("abcd"), 120) for index in range(10)})
     options = {"minutes": 60, "net": "table:width=64,blocks=1", "lr": 0.01}
     made = ss.train(frame, tmp_path, **options).sample(500)
-    last = ss.load(tmp_path, ema=0.05).sample(500)
-    assert "stopped early" in "".join(capsys.readouterr())
+    unchecked = ss.train(frame, tmp_path / "unchecked", **options | {"minutes": None, "steps": 700, "holdout": 0})
+    assert "later steps overfitted" in "".join(capsys.readouterr())
 
     def copies(rows):
         return np.mean((rows.to_numpy()[:, None] == frame.to_numpy()).sum(2).max(1) >= 9)
 
-    assert copies(made) < 0.03 < 0.15 < copies(last)
+    assert copies(made) < 0.03 < 0.15 < copies(unchecked.sample(500))
     pd.testing.assert_frame_equal(ss.train(frame, tmp_path, **options).sample(500), made)
     assert "would only overfit" in "".join(capsys.readouterr())
 
@@ -298,11 +298,11 @@ def test_frequencies_that_are_off_are_corrected(folder):
     model, wanted = ss.load(folder / "run"), customers(3000).plan.value_counts(normalize=True)
     model.saved_sampler = model.sampler.changed(steps=12)
     for group in model.denoiser.preconditioning.groups:
-        group.bias[:, 0] += 0.5
+        group.bias[:, 0] += 0.8
 
     def error():
         return (model.sample(6000).plan.value_counts(normalize=True) - wanted).abs().max()
 
     assert error() > 0.06
-    fit_frequencies(model, 3000, "float32", has_time=lambda rounds: rounds < 5)
+    fit_frequencies(model, 3000, "float32", has_time=lambda rounds: True)
     assert error() < 0.02

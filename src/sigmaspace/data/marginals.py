@@ -13,6 +13,8 @@ MOST_SEEN_ONCE = 0.02
 INTERVALS, FEWEST_IN_AN_INTERVAL, FEWEST_IN_A_COMPONENT = 96, 5, 20
 #: A space between two values is empty if it is this many times as wide as the five values beside it.
 REACH = 4
+#: What lies beyond an empty space is a mode of its own if it holds this share of the values.
+LEAST_MODE = 0.05
 #: Room in the model's space goes by the square root of a share, which is at least this.
 LEAST_ROOM = 0.02
 #: The values of an interval may all be this much rounder than their column's.
@@ -61,14 +63,18 @@ def fit_marginal(values: np.ndarray, step: float, ordered: bool, most_points: in
 
     total = max(pooled.sum(), 1)
     bins = (np.cumsum(pooled) - pooled)[starts] * max(min(components, total // FEWEST_IN_A_COMPONENT), 1) // total
-    opens = points | np.r_[True, points[:-1] | (np.diff(bins) > 0)][: len(starts)]
+    # Two modes with nothing between them are kept apart, as point masses are.
+    apart = np.r_[False, ~points[1:] & ~points[:-1] & (lows[1:] - highs[:-1] > highs[:-1] - lows[:-1])][: len(starts)]
+    below = (np.cumsum(counts) - counts)[starts] / max(counts.sum(), 1)
+    apart &= np.minimum(below, 1 - below) >= LEAST_MODE
+    opens = points | apart | np.r_[True, points[:-1] | (np.diff(bins) > 0)][: len(starts)]
     sizes = np.add.reduceat(counts, starts) if len(seen) else counts
     rows: list[tuple[float | None, float | None, float]] = list(zip(lows.tolist(), highs.tolist(), steps, strict=True))
     if gaps := len(values) - counts.sum():
         rows, sizes, opens = [(None, None, 0.0), *rows], np.r_[gaps, sizes], np.r_[True, opens]
-        points = np.r_[True, points]
+        points, apart = np.r_[True, points], np.r_[False, apart]
     shares, owners = sizes / len(values), np.cumsum(opens) - 1
-    ranges = _ranges(shares, owners, points)
+    ranges = _ranges(shares, owners, points, apart)
     return [
         Piece(*row, round(start, 7), round(end, 7), float(f"{share:.5g}"), owner)
         for row, (start, end), share, owner in zip(rows, ranges.tolist(), shares, owners.tolist(), strict=True)
@@ -96,7 +102,7 @@ def _interval_starts(seen: np.ndarray, pooled: np.ndarray) -> np.ndarray:
     downwards, upwards = _spans(seen[places])
     stands_out = jumps / np.minimum(downwards[:-1], upwards[1:])
     for before, rank, after in zip(ranks, ranks[1:], ranks[2:], strict=False):
-        first, last = np.searchsorted(below, [rank - 0.45 * (rank - before), rank + 0.45 * (after - rank)])
+        first, last = np.searchsorted(below, [(before + rank) / 2, (rank + after) / 2])
         if first < last:
             near = stands_out[first:last]
             chosen = near.argmax() if near.max() > REACH else len(near) // 2
@@ -118,15 +124,17 @@ def _ends(
     if is_point.all():
         return seen, seen
     (downwards, upwards), rank = _spans(seen[~is_point]), (np.cumsum(~is_point) - 1).clip(0)
-    reach_up, reach_down = REACH * downwards[rank[lasts]], REACH * upwards[rank[firsts]]
     points, room = is_point[firsts], (seen[firsts[1:]] - seen[lasts[:-1]] - step).clip(0)
 
     def whole(length: np.ndarray) -> np.ndarray:
         return np.floor(length / step + 1e-6) * step if step else length
 
+    def reached(length: np.ndarray, span: np.ndarray) -> np.ndarray:
+        return whole(np.where(room <= REACH * span, length, np.minimum(span / 2, length)))
+
     half = whole(room / 2)
-    up = np.r_[whole(np.minimum(np.where(points[1:], room, half), reach_up[:-1])), 0]
-    down = np.r_[0, whole(np.minimum(np.where(points[:-1], room, room - half), reach_down[1:]))]
+    up = np.r_[reached(np.where(points[1:], room, half), downwards[rank[lasts[:-1]]]), 0]
+    down = np.r_[0, reached(np.where(points[:-1], room, room - half), upwards[rank[firsts[1:]]])]
     lows, highs = seen[firsts] - down - step / 2, seen[lasts] + up + step / 2
     return np.where(points, seen[firsts], lows), np.where(points, seen[firsts], highs)
 
@@ -139,11 +147,12 @@ def _roundness(values: np.ndarray, step: float) -> float:
     return next((float(f"{step * factor:.12g}") for factor in ROUNDER if not (multiples % factor).any()), step)
 
 
-def _ranges(shares: np.ndarray, owners: np.ndarray, points: np.ndarray) -> np.ndarray:
+def _ranges(shares: np.ndarray, owners: np.ndarray, points: np.ndarray, apart: np.ndarray) -> np.ndarray:
     """The range [pieces, 2] of each piece under y = 0.5 ndtri(u), with a mean of zero.
 
     u is the rank, but that rare components get more room than their share, and a point mass takes only the
-    middle of its room. It is then a mode of its own, which a sampler's small errors do not leave.
+    middle of its room. It is then a mode of its own, which a sampler's small errors do not leave. So is what
+    follows a piece that is set `apart`.
     """
     totals = np.bincount(owners, shares)
     rooms = np.maximum(np.sqrt(totals), LEAST_ROOM)[owners] * shares / totals[owners]
@@ -153,4 +162,7 @@ def _ranges(shares: np.ndarray, owners: np.ndarray, points: np.ndarray) -> np.nd
     edges, middles = (0.5 * torch.special.ndtri(torch.from_numpy(u)).numpy() for u in (edges, middles))
     radii = np.minimum(middles - edges[:-1], edges[1:] - middles) / 2
     ranges = np.where(points, [middles - radii, middles + radii], [edges[:-1], edges[1:]]).T
+    below = np.cumsum(shares) - shares
+    spaces = apart * np.sqrt(below * (1 - below).clip(0))
+    ranges += np.cumsum(spaces / max(spaces.sum(), 1))[:, None]
     return ranges - shares @ ranges.mean(1)

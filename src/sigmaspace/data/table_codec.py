@@ -184,7 +184,8 @@ class TableCodec(Codec):
     def log_det(self, examples: Any, y: Tensor) -> Tensor:
         """What turns ln p(y) into a bound on ln P(value), for each cell [N, C] that `dequantise` took to y.
 
-        It is -ln q(y | value) for the density q that spread it, and ln(dy / d value) for a real number.
+        It is -ln q(y | value) for the density q that spread it, and ln(dy / d value) for a real number. A column of
+        decimals has a density in its own units, which is the probability of a value over the column's step.
         """
         (values, piece), centre = self._located(examples), self.encode(examples).double().T
         std, width = (piece.end - piece.start) / STDS_IN_A_RANGE, piece.step * piece.slope
@@ -196,7 +197,9 @@ class TableCodec(Codec):
         distance = ((values - values.clamp(piece.low, piece.high)).abs() / units).nan_to_num(0)
         is_far = piece.is_point | values.isnan() | (distance > 1)
         surprise = SURPRISE * is_far + SURPRISE_FOR_LOG_DISTANCE * distance.log1p()
-        return (torch.where(piece.is_point, point, interval) - surprise * self.is_new(examples).T).T
+        steps = [one.step if one.type in ("decimal", "money") and one.step else 1.0 for one in self.schema.columns]
+        found = torch.where(piece.is_point, point, interval) - surprise * self.is_new(examples).T
+        return found.T - values.new_tensor(steps).log()
 
     def is_new(self, examples: Any) -> Tensor:
         """True for each cell [N, C] whose value, or whose gap, the model never makes."""

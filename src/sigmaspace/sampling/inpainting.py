@@ -15,6 +15,7 @@ from sigmaspace.errors import InputError, require_at_most, require_positive
 from sigmaspace.maths import grids
 from sigmaspace.maths.columns import FREE, GIVEN, PRESENT, columns_of
 from sigmaspace.maths.grids import MOST_STEPS
+from sigmaspace.maths.solvers import DPMpp3M
 from sigmaspace.maths.solvers.inpainting import Langevin, Particles
 from sigmaspace.sampling.guidance import Guiding
 from sigmaspace.sampling.job import SamplingJob
@@ -29,6 +30,7 @@ MOST_INPAINTING_STEPS = 40
 class Inpainting:
     """A table's own design is told the known cells, and samples as usual. Any other takes `calls` of a special solver.
 
+    The prior does not know the cells, and an ODE would never forget that, so by default each step adds fresh noise.
     A job whose samples have been made once, and are now to be completed, runs `again` with other noise.
     """
 
@@ -39,7 +41,9 @@ class Inpainting:
     @classmethod
     def of(cls, model: BaseModel, options: Any, job_for: Callable[[Any], SamplingJob]) -> Self:
         if columns_of(model.denoiser):
-            return cls(job_for({**options, "tuned": False}))
+            chosen = any(options.get(key) for key in ("solver", "sampler", "paper", "s_churn"))
+            fresh_noise = {"eta": 1.0} if hasattr(model.sampler.solver, "eta") and not chosen else {}
+            return cls(job_for({**fresh_noise, **options, "tuned": False}))
         options, codec = dict(options), model.codec
         require_positive(evals=(evals := options.pop("evals", None)))
         require_at_most(MOST_STEPS, evals=evals)
@@ -75,7 +79,8 @@ class Inpainting:
         if self.calls is None and isinstance(codec, TableCodec):
             rest = torch.tensor([PRESENT if has_gaps and not gaps else FREE for has_gaps in codec.has_gaps])
             cells = torch.stack([torch.where(known, GIVEN, rest).float(), y], dim=1)
-            states = job.integrate(rows, cells=cells, again=self.again, report=report)
+            second_pass = DPMpp3M(eta=1.0) if self.again and not job.tuned else None
+            states = job.integrate(rows, solver=second_pass, cells=cells, again=self.again, report=report)
             states = states if gaps else codec.without_gaps(states)
         else:
             y, known, calls = y.to(device), known.to(device), self.calls or 1

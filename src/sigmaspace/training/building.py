@@ -159,7 +159,7 @@ def new_model(
     overrides: dict[str, Any] = {name: settings.get(name) for name in OVERRIDES}
     hiding = sigma_max_for(principal_std(y))
     if isinstance(codec, TableCodec) and table_design.suits(settings):
-        made = table_design.table_design(codec, len(data), hiding, overrides)
+        made = table_design.table_design(codec, len(data), hiding, bool(data.condition_names), overrides)
     else:
         overrides |= {"preconditioning": "mixture"} if mixture.suits(settings, training) else {}
         made = design(

@@ -32,8 +32,11 @@ def suits(settings: Settings) -> bool:
     return own and not named and settings["recipe"] == "edm"
 
 
-def table_design(codec: TableCodec, rows: int, hiding: float, overrides: dict[str, Any]) -> Design:
-    """EDM's design round the `columns` preconditioning. `hiding` is the noise level that hides the data."""
+def table_design(codec: TableCodec, rows: int, hiding: float, conditional: bool, overrides: dict[str, Any]) -> Design:
+    """EDM's design round the `columns` preconditioning. `hiding` is the noise level that hides the data.
+
+    The prior is the same whatever the condition, so a `conditional` model samples with fresh noise, which forgets it.
+    """
     components = codec.components()
     columns = ColumnPreconditioning(components, codec.has_gaps, [one.ordered for one in codec.schema.columns], rows)
     chosen: dict[str, Any] = {"density": DENSITY, "sigma_min": SIGMA_MIN}
@@ -44,7 +47,7 @@ def table_design(codec: TableCodec, rows: int, hiding: float, overrides: dict[st
     last = float(f"{min(LAST_SIGMA, min(spacings, default=1) / 3):.2g}")
     low, high = made.sigma_range
     last = last if low < last < high else low
-    sampler = Sampler(solvers.DPMpp3M(), grids.Geometric(), schedules.EDM(), last, high, STEPS)
+    sampler = Sampler(solvers.DPMpp3M(eta=float(conditional)), grids.Geometric(), schedules.EDM(), last, high, STEPS)
     return replace(made, sampler=sampler, paper_sampler=made.paper_sampler.inside(last, high))
 
 
