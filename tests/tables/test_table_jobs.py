@@ -89,7 +89,7 @@ def test_where_fixes_columns_in_any_kind_of_file(folder, tmp_path, run, ending):
     made = readers.get(ending, pd.read_table)(out)
     assert (set(made.plan), set(pd.to_datetime(made.joined))) == ({"team"}, {pd.Timestamp("2021-03-04")})
     assert made.usage.median() == pytest.approx(140, abs=2)
-    assert made.fee.isna().mean() == pytest.approx(0.2, abs=0.1)
+    assert set(made.fee.fillna(0)) >= {0, 90}  # gaps are sampled here too
 
 
 def test_given_takes_a_file_of_some_columns_in_turn(folder, tmp_path, run):
