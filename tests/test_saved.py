@@ -29,7 +29,7 @@ def test_each_model_and_tuned_sampler_gives_the_samples_that_it_gave(saved):
 
 @pytest.mark.parametrize("saved", VERSIONS[1:], ids=lambda folder: folder.name, indirect=True)
 def test_a_model_of_a_mixed_table_gives_the_rows_that_it_gave(saved, run):
-    run("sample", "orders.safetensors", "--out", "again.csv", "-n", 6, "--where", "plan=team")
+    run("sample", "orders.safetensors", "--out", "again.csv", "-n", 6, "--where", "plan=team", "--eta", 0)
     assert Path("again.csv").read_text() == Path("orders.csv").read_text()
 
 
