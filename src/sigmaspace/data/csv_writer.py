@@ -20,12 +20,6 @@ def _write(rows: Iterable[Iterable[Any]], file: BinaryIO) -> None:
     csv.writer(codecs.getwriter("utf-8")(file, "backslashreplace")).writerows(map(cell, row) for row in rows)
 
 
-def write_rows(rows: Iterable[Iterable[Any]], path: Path) -> None:
-    """Write rows as UTF-8 CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    with atomic(path) as file:
-        _write(rows, file)
-
-
 def table_bytes(rows: Sequence[Row]) -> bytes:
     """Return the rows as CSV with a header, rounding floats to seven significant digits."""
     values = ([float(f"{one:.7g}") if isinstance(one, float) else one for one in row.values()] for row in rows)

@@ -79,8 +79,7 @@ def _outputs(model: BaseModel, batch: Batch) -> Iterator[tuple[object, Tensor]]:
         yield model.conditioners[name], values
     x, sigma, condition = torch.randn_like(y), torch.ones(len(y)), model.null_condition(len(y))
     yield model.prior, model.prior.sample(x, 1.0, torch.randn_like, **condition)
-    if isinstance(operator := cast(Denoiser, model.denoiser).preconditioning, Operator) and not columns_of(
-        model.denoiser
-    ):
+    operator = cast(Denoiser, model.denoiser).preconditioning
+    if isinstance(operator, Operator) and not columns_of(model.denoiser):
         skip = operator.skip(x, sigma, **condition)
         yield operator, torch.cat([operator.network_input(x, skip, sigma), operator.output(x, skip, sigma)], dim=1)

@@ -89,9 +89,11 @@ def plan(
     examples, corrects = compute / (passes * cost), isinstance(model.denoiser.preconditioning, MixturePreconditioning)
     # A small student has far to move, and little to lose.
     gentle = bool(start) and not (model.is_distilled and corrects)
-    batch = settings.get("batch") or max(_batch(examples, cost, codec.shape, device, corrects), cluster.world_size())
     if for_columns := bool(columns_of(model.denoiser)):
-        batch = settings.get("batch") or max(table_design.batch(len(data), examples, device), cluster.world_size())
+        suited = table_design.batch(len(data), examples, device)
+    else:
+        suited = _batch(examples, cost, codec.shape, device, corrects)
+    batch = settings.get("batch") or max(suited, cluster.world_size())
     size = batch * (BATCH_COPIES * 4 * math.prod(codec.shape) + BYTES_FOR_AN_EXAMPLE)
     require_memory(size, device, f"A batch of {batch:,}", "Lower --batch.")
     chosen = {

@@ -99,8 +99,8 @@ def _data_rows(model: BaseModel) -> Rows:
 def _column_rows(codec: TableCodec) -> Rows:
     """A line for each column, but that neighbours of one type share a line in a wide table."""
     texts = [
-        (column.name, f"{column}" + f", {100 * pieces[0].share:.2g}% gaps" * (pieces[0].low is None))
-        for column, pieces in zip(codec.schema.columns, codec.pieces, strict=True)
+        (column.name, f"{column}" + f", {100 * pieces[0].share:.2g}% gaps" * has_gaps)
+        for column, pieces, has_gaps in zip(codec.schema.columns, codec.pieces, codec.has_gaps, strict=True)
     ]
     texts += [(name, f"{reason}, left out") for name, reason in codec.schema.left_out.items()]
     groups = groupby(texts, lambda one: one[1] if len(texts) > MOST_LINES else one)
