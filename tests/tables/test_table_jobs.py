@@ -307,3 +307,13 @@ def test_most_of_an_error_in_the_frequencies_is_corrected(folder):
     assert (before := error()) > 0.06
     fit_frequencies(model, 3000, "float32", has_time=lambda rounds: True)
     assert error() < before / 3
+
+
+@pytest.mark.parametrize("where", [None, {"plan": "plus"}])
+def test_both_passes_without_gaps_keep_to_the_budget_together(model, where):
+    calls = []
+    with model.denoiser.register_forward_hook(lambda _, inputs, __: calls.append(len(inputs[0]))):
+        model.sample(3, where=where, gaps=False, evals=11)
+    assert calls.count(3) == 10
+    with pytest.raises(ss.InputError, match="Raise --evals"):
+        model.sample(3, where=where, gaps=False, evals=1)

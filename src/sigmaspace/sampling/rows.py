@@ -28,6 +28,10 @@ def sample(model: BaseModel, n: int | None, **options: Unpack[SampleOptions]) ->
     where = options.get("where") or {}
     if fills := isinstance(format, TableCodec) and any(format.has_gaps) and not options.get("gaps", True):
         require_imputable(model)
+        if (evals := chosen.get("evals")) == 1:
+            raise InputError("--no-gaps samples each row and then imputes it, which takes two. Raise --evals.")
+        if evals and evals > 0:
+            chosen["evals"] = evals // 2
     if table is None and not where:
         job = SamplingJob(model, n, **chosen)
         return job, _without_gaps(job, job.make, None) if fills else job.samples()
