@@ -5,6 +5,7 @@ process, so a user's own process group never enters a collective that only some 
 """
 
 import atexit
+import importlib
 import json
 import os
 import zlib
@@ -32,6 +33,7 @@ def join(device: torch.device) -> torch.device:
     global _host_group
     if int(os.environ.get("WORLD_SIZE", 1)) == 1 and not (distributed.is_available() and distributed.is_initialized()):
         return device
+    _keep_default_group_destroyable()
     if device.type == "cuda":
         torch.cuda.set_device(device := _own_gpu() if device.index is None else device)
     if not distributed.is_initialized():
@@ -58,6 +60,19 @@ def leave() -> None:
         distributed.destroy_process_group(group)
     del group  # its threads must end before their work is freed
     _recent.clear()
+
+
+def _keep_default_group_destroyable() -> None:
+    """Import `torch.distributed.nn`, as the first optimizer would, but with the default group hidden from it.
+
+    Its functions bind that group as a default argument. The group's threads would then outlive `destroy_process_group`,
+    and one that frees a tensor while Python exits aborts the process.
+    """
+    default, distributed.group.WORLD = distributed.group.WORLD, None
+    try:
+        importlib.import_module("torch.distributed.nn")
+    finally:
+        distributed.group.WORLD = default
 
 
 def _finish(work: Any) -> None:

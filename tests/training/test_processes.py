@@ -56,11 +56,13 @@ else:
 """
 #: A program with a process group of its own, which takes no host tensors, as NCCL's does not.
 USERS_PROGRAM = f"""
+import weakref
 import numpy as np, torch
 from torch import distributed
 import sigmaspace as ss
 
 distributed.init_process_group("gloo")
+group = weakref.ref(distributed.group.WORLD)
 collectives = {{name: getattr(distributed, name) for name in ("all_reduce", "broadcast")}}
 
 def refusing(collective):
@@ -77,6 +79,7 @@ if distributed.get_rank() == 1:
 collectives["all_reduce"](count := torch.ones(1))
 assert count == 3
 distributed.destroy_process_group()
+assert group() is None, "The group outlived its destruction, so its threads can abort the exit."
 """
 
 
