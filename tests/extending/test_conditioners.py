@@ -2,6 +2,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from runs import train
@@ -121,6 +122,8 @@ def test_columns_with_a_conditioner_keep_their_names_and_are_found_again(parts, 
     assert np.load("left.npy").mean() == pytest.approx(-3, abs=0.3)
     samples = model.sample(condition={"caption": "points.csv", "y": "points.csv"})
     assert (samples[:, 0].sign().numpy() == SIGNS[:, 0]).mean() > 0.98
+    pd.DataFrame(rows).to_excel("points.xlsm", sheet_name="rows")
+    assert torch.equal(model.sample(condition={"caption": "points.xlsm:rows", "y": "points.xlsm"}), samples)
     scores = ss.evaluate(model, data, n=16, evals=2, quiet=True).scores
     condition = {"caption": CAPTIONS, "y": POINTS[:, 1]}
     assert scores == ss.evaluate(model, POINTS[:, :1], condition=condition, n=16, evals=2, quiet=True).scores

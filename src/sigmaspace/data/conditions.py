@@ -19,7 +19,7 @@ from sigmaspace.data.tables import is_table, read_sheet, tidy
 from sigmaspace.errors import InputError, notify
 from sigmaspace.files import names_a_path
 
-DATA_FILE = re.compile(r"(?i)\.(txt|csv|tsv|parquet|xlsx(:[^:/]+)?|npy|npz(:\w+)?|zip)$")
+ARRAY_FILE = re.compile(r"(?i)\.(npy|npz(:\w+)?|zip)$")
 
 
 def by_name(condition: Any, known: Iterable[str] = ()) -> dict[str, Any]:
@@ -58,7 +58,7 @@ def read_condition(name: str, source: Any, conditioner: Conditioner) -> Dataset:
 
 
 def _is_table(source: Any) -> bool:
-    if isinstance(source, str | os.PathLike) and (not _names_a_file(source) or Path(source).suffix.lower() == ".txt"):
+    if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".txt":
         return False
     return is_table(source)
 
@@ -80,7 +80,9 @@ def _names_a_file(source: Any) -> bool:
     """Other text is one condition, such as a caption."""
     if not isinstance(source, str):
         return isinstance(source, os.PathLike)
-    return bool(DATA_FILE.search(source)) or (bool(os.path.dirname(source)) and names_a_path(source))  # noqa: PTH120 (Path drops a last slash)
+    if is_table(source) or ARRAY_FILE.search(source):
+        return True
+    return bool(os.path.dirname(source)) and names_a_path(source)  # noqa: PTH120 (Path drops a last slash)
 
 
 def read_partners(data: Dataset, source: Any, resample: Resample | None = None) -> Dataset:
