@@ -317,3 +317,27 @@ def test_both_passes_without_gaps_keep_to_the_budget_together(model, where):
     assert calls.count(3) == 10
     with pytest.raises(ss.InputError, match="Raise --evals"):
         model.sample(3, where=where, gaps=False, evals=1)
+
+
+def test_the_second_pass_without_gaps_is_reported(folder, tmp_path, run):
+    sample = ("sample", folder / "run", "-n", 2, "--evals", 10, "--out")
+    assert "doubles" not in run(*sample, tmp_path / "plain.csv")
+    assert "--no-gaps doubles that NFE" in run(*sample, tmp_path / "whole.csv", "--no-gaps")
+
+
+def test_a_column_with_an_equals_sign_in_its_name_can_be_typed_and_fixed(tmp_path, run, refused):
+    survey = pd.DataFrame({"score (1=low)": np.arange(60) % 5, "income": ["<=50K", ">50K"] * 30})
+    survey.to_csv(data := tmp_path / "survey.csv", index=False)
+    printed = run("train", data, "--out", tmp_path / "run", "--steps", 2, "--type", r"score (1\=low)=category")
+    assert "score (1=low): category" in printed
+    sample = ("sample", tmp_path / "run", "--out", tmp_path / "made.csv", "--where", "income=<=50K", "--where")
+    assert r"as \=" in refused(*sample, "score (1=low)=3")
+    run(*sample, r"score (1\=low)=3")
+    assert cells(tmp_path / "made.csv")[1:] == [["3", "<=50K"]] * 16
+
+
+def test_a_lazy_frame_is_refused_with_its_remedy(model, tmp_path):
+    lazy = pl.DataFrame({"plan": ["team", None]}).lazy()
+    for job in (model.inpaint, lambda rows: ss.likelihood(model, rows), lambda rows: ss.train(rows, tmp_path / "run")):
+        with pytest.raises(ss.InputError, match=r"collect\(\)"):
+            job(lazy)

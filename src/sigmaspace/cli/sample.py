@@ -27,6 +27,8 @@ def sample(model: ModelSource, out: Samples, n: Count = None, **options: Any) ->
     count = f"{len(job.seeds):,} samples" if len(job.seeds) > 1 else "1 sample"
     print(f"Wrote {count} to {printable(out)}, on {loaded.device} in {job.precision}.")
     print(printable(f"Sampler: {job.sampler}{f', from {job.tuned.path}' if job.tuned else ''}."))
+    if rows.fills_gaps(loaded, options):
+        print("--no-gaps doubles that NFE, since a second pass imputes the gaps.")
     if job.guiding.passes > 1:
         print(f"This guidance multiplies that NFE by {job.guiding.passes}.")
     start, highest = job.sampler.sigma_max, sigma_range_of(loaded.denoiser)[1]

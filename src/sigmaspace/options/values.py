@@ -89,12 +89,12 @@ def by_name(texts: list[str]) -> str | dict[str, str]:
 
 
 def by_column(texts: list[str]) -> dict[str, str]:
-    """COLUMN=VALUE, split at the first equals sign, since a value such as <=50K may hold another."""
+    """COLUMN=VALUE, split at the first equals sign with no backslash, since a value such as <=50K may hold another."""
     pairs: dict[str, str] = {}
     for text in texts:
-        name, equals, value = text.partition("=")
-        if not equals:
+        if not (pair := re.fullmatch(r"(?s)(.*?)(?<!\\)=(.*)", text)):
             raise InputError(f"'{text}' has no equals sign. Write COLUMN=VALUE.")
+        name, value = pair[1].replace("\\=", "="), pair[2]
         if pairs.setdefault(name, value) != value:
             raise InputError(f"The column '{name}' is given both '{pairs[name]}' and '{value}'. Give it one of them.")
     return pairs

@@ -26,7 +26,7 @@ def sample(model: BaseModel, n: int | None, **options: Unpack[SampleOptions]) ->
     takes_columns = bool(format.names) and not set(model.conditioners.from_data) - {LABEL}
     table = chosen.pop("condition") if takes_columns and is_table(chosen.get("condition")) else None
     where = options.get("where") or {}
-    if fills := isinstance(format, TableCodec) and any(format.has_gaps) and not options.get("gaps", True):
+    if fills := fills_gaps(model, options):
         require_imputable(model)
         if (evals := chosen.get("evals")) == 1:
             raise InputError("--no-gaps samples each row and then imputes it, which takes two. Raise --evals.")
@@ -50,6 +50,12 @@ def sample(model: BaseModel, n: int | None, **options: Unpack[SampleOptions]) ->
     job, inputs = inpainting.job, ("where", values, unknown, inpainting.calls)
     samples = _without_gaps(job, make, unknown, *inputs) if fills else job.made_by(make, *inputs)
     return job, replace(samples, originals=originals)
+
+
+def fills_gaps(model: BaseModel, options: Mapping[str, Any]) -> bool:
+    """Whether sampling takes a second pass, which imputes the gaps of the first."""
+    format = model.codec.format
+    return isinstance(format, TableCodec) and any(format.has_gaps) and not options.get("gaps", True)
 
 
 def _without_gaps(job: SamplingJob, make: Make, unknown: np.ndarray | None, *inputs: Any) -> PendingSamples:

@@ -32,6 +32,8 @@ def split_source(source: str | os.PathLike[str]) -> tuple[Path, str | None]:
 
 def library_of(source: Any) -> str | None:
     """The library of a table in memory. One that has not been imported cannot have made it."""
+    if isinstance(source, getattr(sys.modules.get("polars"), "LazyFrame", ())):
+        raise InputError("A Polars LazyFrame is a query, and holds no rows yet. Call its collect() first.")
     owners = (name for name, kind in CLASSES.items() if isinstance(source, getattr(sys.modules.get(name), kind, ())))
     return next(owners, None)
 
@@ -60,6 +62,8 @@ def place_of(name: object, names: Sequence[str]) -> int | None:
 def find(name: object, names: Sequence[str], owner: str) -> int:
     if (place := place_of(name, names)) is None:
         hint = suggestion(str(name), names)
+        if any(other.startswith(f"{name}=") for other in names):
+            hint += " In a flag, write an equals sign within a column's name as \\=."
         raise InputError(f"{owner} has no column '{name}'.{hint} Its columns: {listed(names)}.")
     return place
 
