@@ -55,6 +55,17 @@ class Pieces(NamedTuple):
         index = torch.searchsorted(cuts, keys.contiguous())
         return Pieces(*(one.gather(1, index) for one in self))
 
+    def encode(self, values: Tensor) -> Tensor:
+        """Where each value lies in its own piece's range, in float32."""
+        inside = self.start + (values.clamp(self.low, self.high) - self.low) * self.slope
+        middle = (self.start + self.end) / 2
+        return torch.where(self.is_point | values.isnan(), middle, inside.clamp(self.start, self.end)).float()
+
+    def hold(self, values: Tensor, steps: Tensor) -> Tensor:
+        """Whether each value, or gap, lies in its own piece, for columns with these `steps` [C, 1]."""
+        slack = steps / 4 + 1e-12 * values.abs()
+        return ((self.low - slack <= values) & (values <= self.high + slack)) | (values.isnan() & self.low.isnan())
+
 
 @register("table")
 @dataclass(frozen=True)
@@ -139,10 +150,7 @@ class TableCodec(Codec):
     def encode(self, examples: Any) -> Tensor:
         """Turn values [N, C] into float32 [N, C]. One that the column never held goes to the nearest that it did."""
         values, piece = self._located(examples)
-        inside = piece.start + (values.clamp(piece.low, piece.high) - piece.low) * piece.slope
-        middle = (piece.start + piece.end) / 2
-        y = torch.where(piece.is_point | values.isnan(), middle, inside.clamp(piece.start, piece.end))
-        return y.T.float().contiguous().to(examples.device if isinstance(examples, Tensor) else "cpu")
+        return piece.encode(values).T.contiguous().to(examples.device if isinstance(examples, Tensor) else "cpu")
 
     def to_data(self, y: Tensor) -> Tensor:
         """Values [N, C], differentiably and on the same device. A gap counts as its column's least value."""
@@ -187,7 +195,8 @@ class TableCodec(Codec):
         It is -ln q(y | value) for the density q that spread it, and ln(dy / d value) for a real number. A column of
         decimals has a density in its own units, which is the probability of a value over the column's step.
         """
-        (values, piece), centre = self._located(examples), self.encode(examples).double().T
+        values, piece = self._located(examples)
+        centre = piece.encode(values).double()
         std, width = (piece.end - piece.start) / STDS_IN_A_RANGE, piece.step * piece.slope
         point = (std * math.sqrt(2 * math.pi)).log() + ((y.cpu().double().T - centre) / std) ** 2 / 2
         cell = (centre + width / 2).minimum(piece.end) - (centre - width / 2).maximum(piece.start)
@@ -198,15 +207,13 @@ class TableCodec(Codec):
         is_far = piece.is_point | values.isnan() | (distance > 1)
         surprise = SURPRISE * is_far + SURPRISE_FOR_LOG_DISTANCE * distance.log1p()
         steps = [one.step if one.type in ("decimal", "money") and one.step else 1.0 for one in self.schema.columns]
-        found = torch.where(piece.is_point, point, interval) - surprise * self.is_new(examples).T
+        found = torch.where(piece.is_point, point, interval) - surprise * ~piece.hold(values, self._steps)
         return found.T - values.new_tensor(steps).log()
 
     def is_new(self, examples: Any) -> Tensor:
         """True for each cell [N, C] whose value, or whose gap, the model never makes."""
         values, piece = self._located(examples)
-        slack = self._steps / 4 + 1e-12 * values.abs()
-        inside = (piece.low - slack <= values) & (values <= piece.high + slack)
-        return ~(inside | (values.isnan() & piece.low.isnan())).T
+        return ~piece.hold(values, self._steps).T
 
     def admitting(self, examples: np.ndarray) -> Self:
         """This codec, if it has a place for nearly all of each column's values. A network knows no other."""

@@ -40,8 +40,8 @@ FRAMES = 8
 
 
 def inpaint(model: BaseModel, examples: Any, mask: Any, **options: Unpack[EditOptions]) -> PendingSamples:
-    n, format, table = options.get("n") or 1, model.codec.format, _as_table(model, examples, keep_empty_rows=True)
-    data = _read(model, examples if table is None else table, options, missing=True)
+    n, format, examples = options.get("n") or 1, model.codec.format, _opened(model, examples, keep_empty_rows=True)
+    data = _read(model, examples, options, missing=True)
     if library_of(mask) and format.names:
         mask = read_sheet(mask, known_names=format.names).numbers(format.names).values
     unknown = read_mask(mask, data, format)
@@ -59,7 +59,7 @@ def inpaint(model: BaseModel, examples: Any, mask: Any, **options: Unpack[EditOp
         return inpainting(rows, data.examples[sources], unknown[sources], report)
 
     samples = inpainting.job.made_by(make, "inpaint", data.examples, unknown, n, inpainting.calls)
-    originals = _originals(format, examples if table is None else table, unknown, n)
+    originals = _originals(format, examples, unknown, n)
     if isinstance(format, TableCodec):
         return replace(samples, originals=originals)
     return replace(samples, codec=replace(format, dtype=inpainting.dtype(data.examples).name), originals=originals)
@@ -70,7 +70,7 @@ def sdedit(model: BaseModel, examples: Any, strength: float, **options: Unpack[E
         raise InputError(f"The strength is above 0 and at most 1, not {strength}.")
     if "sigma_max" in options:
         raise InputError("The strength sets the first noise level. Remove --sigma-max.")
-    examples = examples if (table := _as_table(model, examples)) is None else table
+    examples = _opened(model, examples)
     data, default, n = _read(model, examples, options), model.sampler, options.get("n") or 1
     low = max(default.sigma_min, min(SLIGHTEST_CHANGE, default.sigma_max / 10))
     job = _job(model, data, {**options, "sigma_max": low * (default.sigma_max / low) ** strength})
@@ -135,12 +135,12 @@ def slerp(a: Tensor, b: Tensor, fraction: Tensor) -> Tensor:
     return shares[0] * a + shares[1] * b
 
 
-def _as_table(model: BaseModel, source: Any, keep_empty_rows: bool = False) -> Sheet | None:
+def _opened(model: BaseModel, source: Any, keep_empty_rows: bool = False) -> Any:
     """A table is read once, and its cells are kept for the result. A model with no names takes a DataFrame's values."""
     names = model.codec.format.names
     if is_table(source) and (names or isinstance(source, str | os.PathLike)):
         return read_sheet(source, known_names=names, keep_empty_rows=keep_empty_rows)
-    return None
+    return source
 
 
 def _identifiers(format: Codec) -> np.ndarray:

@@ -11,9 +11,8 @@ from sigmaspace.data.codec import Codec
 from sigmaspace.data.table_codec import TableCodec, schema_of
 from sigmaspace.data.tables import Column, is_table, read_sheet
 from sigmaspace.data.tables.arrow import only
-from sigmaspace.data.tables.calendar import Moments
 from sigmaspace.data.tables.cells import Cells
-from sigmaspace.data.tables.moments import Moment, read_moments
+from sigmaspace.data.tables.moments import Moment
 from sigmaspace.errors import InputError
 from sigmaspace.models.scored_data import FEWEST_IN_A_HALF, require_near
 from sigmaspace.scoring.table_measures import measure, target_column
@@ -93,8 +92,7 @@ def read_samples(model: BaseModel, source: Any, seed: int) -> np.ndarray:
 def _read(column: Column, cells: Cells) -> np.ndarray:
     if not isinstance(column, Moment):
         return column.read(cells)
-    moments = read_moments(cells, column.format) or Moments(cells.texts, column.format)
-    wrong = cells.spread(cells.present & ~moments.fits)
+    wrong = cells.spread(cells.present & ~column.reading(cells).fits)
     return np.where(wrong, NO_SUCH_DATE, column.read(replace(cells, raw=only(cells.spread(cells.texts), ~wrong))))
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -78,7 +79,7 @@ class TableScores:
     faults: Sequence[str]
     notes: Sequence[str]
 
-    @property
+    @cached_property
     def summary(self) -> dict[str, Figure]:
         """One figure for each measure that could be taken."""
         nearer = self.closest.nearer

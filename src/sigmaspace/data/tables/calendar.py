@@ -127,11 +127,7 @@ class Moments:
         """`micros` on the clocks of a zone. Texts that have no offset are taken to be in it already."""
         if not zone or not self.has("z"):
             return self.micros
-        utc = self.micros - self._each("z", offset_of)
-        if is_fixed(zone):
-            local = utc + offset_of(zone)
-        else:
-            local = to_numpy(pc.local_timestamp(pa.array(utc, pa.timestamp("us", zone))).cast(pa.int64()))
+        local = from_utc(self.micros - self._each("z", offset_of), zone)
         return np.where(matches(self.fields["z"], ".+"), local, self.micros)
 
     def format(self) -> str:
@@ -191,11 +187,16 @@ def to_utc(micros: np.ndarray, zone: str) -> np.ndarray:
     return to_numpy(pc.assume_timezone(local, zone, ambiguous="earliest", nonexistent="latest").cast(pa.int64()))
 
 
+def from_utc(utc: np.ndarray, zone: str) -> np.ndarray:
+    if not zone or is_fixed(zone):
+        return utc + offset_of(zone)
+    return to_numpy(pc.local_timestamp(pa.array(utc, pa.timestamp("us", zone))).cast(pa.int64()))
+
+
 def spell(micros: np.ndarray, format: str, zone: str = "") -> Array:
     """Times on the wall clocks of `zone`, as text."""
     utc = to_utc(micros, zone)
-    if zone and not is_fixed(zone):
-        micros = to_numpy(pc.local_timestamp(pa.array(utc, pa.timestamp("us", zone))).cast(pa.int64()))
+    micros = from_utc(utc, zone)
     days, clock = np.divmod(micros, DAY)
     months = days.astype("datetime64[D]").astype("datetime64[M]")
     year, month = np.divmod(months.astype(np.int64), 12)

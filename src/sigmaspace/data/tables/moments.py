@@ -99,8 +99,12 @@ class Moment(Column):
     def is_numeric(self) -> bool:
         return bool(re.fullmatch("(%[YymdHMS])+", self.format))
 
+    def reading(self, cells: Cells) -> Moments:
+        """The cells by the layout that fits them best, or else by this column's. Some may not fit it."""
+        return read_moments(cells, self.format) or Moments(cells.texts, self.format)
+
     def _moments(self, cells: Cells) -> Moments:
-        moments = read_moments(cells, self.format) or Moments(cells.texts, self.format)
+        moments = self.reading(cells)
         unlike = (_type_of(moments.layout.replace("%*", "%H")) == "time") != (self.type == "time")
         example = str(self).partition(", as ")[2]
         fault, remedy = f"which is not a {self.type}", f"Write it like {example}, or leave it empty."

@@ -76,15 +76,15 @@ def _write_text(first: Sheet, sheets: Iterator[Sheet], file: BinaryIO, out: Path
 
 def _write_parquet(first: Sheet, sheets: Iterator[Sheet], file: BinaryIO, out: Path) -> None:
     names = [one.name or f"__index_level_{place}__" for place, one in enumerate(first.fields)]
-    tables = (sheet.typed()[0].rename_columns(names) for sheet in sheets)
-    waiting = [next(tables)]
-    schema = waiting[0].schema.with_metadata(pandas_metadata(names, first.typed()[1]))
+    table, storages = next(sheets).typed()
+    waiting = [table.rename_columns(names)]
+    schema = waiting[0].schema.with_metadata(pandas_metadata(names, storages))
     with pq.ParquetWriter(file, schema) as writer:
-        for table in tables:
+        for sheet in sheets:
             if sum(map(len, waiting)) >= GROUP_ROWS:  # small row groups read slowly
                 writer.write_table(pa.concat_tables(waiting))
                 waiting = []
-            waiting.append(table)
+            waiting.append(sheet.typed()[0].rename_columns(names))
         writer.write_table(pa.concat_tables(waiting))
 
 
