@@ -60,7 +60,7 @@ def run_sigmaspace(train: Path, out: Path, minutes: float) -> dict:
     count, began = len(pd.read_csv(train)), time.monotonic()
     model = ss.train(train, out.with_name("run"), minutes=minutes, overwrite=True, quiet=True)
     trained = time.monotonic()
-    write_samples(sample(model, count)[1], out, overwrite=True)
+    write_samples([sample(model, count)[1]], out, overwrite=True)
     return {"name": "sigmaspace", "training": trained - began, "sampling": time.monotonic() - trained}
 
 

@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from sigmaspace.recipes import default_solvers as solvers
     from sigmaspace.recipes.sampler import Sampler
     from sigmaspace.reports.report import report
+    from sigmaspace.restoring.restoration import Restoration
     from sigmaspace.sampling import guidance
     from sigmaspace.scoring.evaluation import Evaluation, evaluate
     from sigmaspace.scoring.likelihood import Likelihood, likelihood
@@ -67,6 +68,7 @@ __all__ = [
     "Notice",
     "Objective",
     "Prior",
+    "Restoration",
     "SampleOptions",
     "Sampler",
     "Schedule",
@@ -128,6 +130,7 @@ _HOMES = {
     "options.training": ["TrainOptions"],
     "recipes.sampler": ["Sampler"],
     "reports.report": ["report"],
+    "restoring.restoration": ["Restoration"],
     "scoring.evaluation": ["Evaluation", "evaluate"],
     "scoring.likelihood": ["Likelihood", "likelihood"],
     "scoring.memorising": ["Memorising"],

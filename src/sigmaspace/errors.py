@@ -50,8 +50,10 @@ def require_extra(module: str, extra: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        package = {"metrics": "transformers", "tables": "pandas scikit-learn"}.get(extra, extra)
-        raise InputError(f"This needs sigmaspace's {extra} extra. Run: pip install {package}") from error
+        packages = {"metrics": "transformers", "tables": "pandas scikit-learn", "hdf5": "h5py", "nifti": "nibabel"}
+        raise InputError(
+            f"This needs sigmaspace's {extra} extra. Run: pip install {packages.get(extra, extra)}"
+        ) from error
 
 
 def require_positive(**values: float | None) -> None:

@@ -55,7 +55,9 @@ def names_a_path(text: str) -> bool:
 
 
 def file_of(source: Path) -> Path:
-    """Return the file of a source such as `FILE.npz:NAME` or `BOOK.xlsx:SHEET`."""
+    """Return the file of a source such as `FILE.npz:NAME`, `FILE.h5:GROUP/NAME` or `BOOK.xlsx:SHEET`."""
+    if inside := re.fullmatch(r"(?is)(.*?\.(?:h5|hdf5?|he5)):.*", os.fspath(source)):
+        return Path(inside[1])
     name = re.sub(r"(?i)(\.(?:npz|xls[xmb]?|ods)):[^:]*$", r"\1", source.name)
     return source.with_name(name) if name else source
 
@@ -68,6 +70,13 @@ def is_part_of(path: Path, source: Path) -> bool:
         if (place / RUN_FILE).exists():
             break
     return False
+
+
+def require_folder(folder: Path, flag: str = "--out") -> None:
+    """Refuse a folder that cannot be written in. It need not exist yet."""
+    nearest = next(place for place in (folder.absolute(), *folder.absolute().parents) if place.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise InputError(f"{nearest} is not a folder that can be written in. Choose another place with {flag}.")
 
 
 def require_disk(folder: Path, size: int, what: str, remedy: str) -> None:
@@ -91,7 +100,7 @@ def atomic(path: Path, sweep: bool = True) -> Iterator[BinaryIO]:
         remove_partials(path.parent, path.name.__eq__)
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
-        with partial.open("wb") as file:
+        with partial.open("w+b") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())

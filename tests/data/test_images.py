@@ -60,7 +60,7 @@ def test_depth_and_channels_survive_reading_standardising_and_writing(tmp_path, 
     codec = ss.Codec.fit(data.examples, data.channel_axis)
     decoded = codec.decode(codec.encode(data.examples))
     write_samples(
-        PendingSamples(codec, range(1), 1, lambda indices: iter([decoded]), lambda: None), tmp_path / "out", False
+        [PendingSamples(codec, range(1), 1, lambda indices: iter([decoded]), lambda: None)], tmp_path / "out", False
     )
     assert np.allclose(read_dataset(tmp_path / "out", **options).examples[0], pixels, rtol=1e-7, atol=0)
 

@@ -208,7 +208,7 @@ def test_what_sigmaspace_writes_reads_back(tmp_path, dtype, channels, size):
     samples = random(2, *size, channels, dtype=dtype)
     codec = ss.Codec((channels, *size), "last", dtype)
     write_samples(
-        PendingSamples(codec, range(2), 2, lambda _: iter([torch.from_numpy(samples)]), lambda: None), tmp_path, False
+        [PendingSamples(codec, range(2), 2, lambda _: iter([torch.from_numpy(samples)]), lambda: None)], tmp_path, False
     )
     with_alpha = channels in (2, 4) and any(tmp_path.glob("*.png"))
     examples = read_dataset(tmp_path, channels=channels if with_alpha else None).examples
@@ -221,5 +221,5 @@ def test_samples_of_8_bit_bands_are_read_back_whole(tmp_path, bands):
     pixels = random(3, 8, 8, bands)
     codec = ss.Codec.fit(pixels, "last")
     model = ss.Model(ss.GaussianMixture(codec.encode(pixels), 0.01), codec)
-    write_samples(SamplingJob(model, 3).samples(), tmp_path / "samples", overwrite=False)
+    write_samples([SamplingJob(model, 3).samples()], tmp_path / "samples", overwrite=False)
     assert np.array_equal(read_dataset(tmp_path / "samples", like=codec).examples, model.sample(3))

@@ -9,11 +9,24 @@ from typing import Annotated, Any
 
 import typer
 
-from sigmaspace.cli import demo, distill, edit, evaluate, export, likelihood, report, sample, study, train, tune
+from sigmaspace.cli import (
+    demo,
+    distill,
+    edit,
+    evaluate,
+    export,
+    likelihood,
+    report,
+    restore,
+    sample,
+    study,
+    train,
+    tune,
+)
 from sigmaspace.errors import InputError, Notice, printable
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="rich")
-for module in (demo, train, sample, tune, distill, edit, evaluate, likelihood, report, study, export):
+for module in (demo, train, sample, tune, distill, edit, restore, evaluate, likelihood, report, study, export):
     app.command()(getattr(module, module.__name__.rpartition(".")[2]))
 
 

@@ -4,12 +4,12 @@ from typing import Annotated, Any
 from sigmaspace.cli.flags import ModelSource, Samples, argument, flag, open_model, with_flags
 from sigmaspace.errors import InputError, printable
 from sigmaspace.options.common import LoadOptions, OutputOptions
-from sigmaspace.options.sampling import EditOptions
+from sigmaspace.options.sampling import InpaintOptions
 
 KIND = "The edit (with none of these, empty cells are imputed)"
 
 
-@with_flags(EditOptions, LoadOptions, OutputOptions)
+@with_flags(InpaintOptions, LoadOptions, OutputOptions)
 def edit(
     model: ModelSource,
     data: Annotated[Path, argument("An image, a folder of them, an array or a table.")],
@@ -22,12 +22,15 @@ def edit(
     """Inpaint images, impute the cells of a table, make variations (SDEdit), or interpolate."""
     if sum(choice is not None for choice in (mask, strength, towards)) > 1:
         raise InputError("Give only one of --mask, --strength and --towards.")
+    if (strength, towards) != (None, None) and options.keys() & {"method", "step_size"}:
+        raise InputError("Only inpainting has a method. Remove --method and --step-size.")
 
     from sigmaspace.data.arrays import read_array
     from sigmaspace.data.writers import write_samples
     from sigmaspace.files import is_part_of
     from sigmaspace.progress import Progress
     from sigmaspace.sampling import editing
+    from sigmaspace.sampling.sizes import to_edit
 
     loaded, overwrite = open_model(model, options), options.pop("overwrite", False)
     # Windows cannot replace a file that is mapped.
@@ -35,11 +38,10 @@ def edit(
     examples = read_array(data).copy() if in_place else data
     with Progress("Editing", options.pop("quiet", False)) as progress:
         options["progress"] = progress.update
-        if strength is not None:
-            results = editing.sdedit(loaded, examples, strength, **options)
-        elif towards is not None:
-            results = editing.interpolate(loaded, examples, towards, **options)
-        else:
-            results = editing.inpaint(loaded, examples, mask, **options)
+        if (runs := to_edit(loaded, examples, options))[1:] and towards is not None:
+            raise InputError("An interpolation needs examples of one size. Remove --keep-size.")
+        change: Any = editing.sdedit if strength is not None else editing.interpolate if towards else editing.inpaint
+        how = next((choice for choice in (strength, towards) if choice is not None), mask)
+        results = [change(sized, part, how, **chosen) for sized, part, chosen in runs]
         write_samples(results, out, overwrite, loaded.training_data)
-    print(f"Wrote {len(results.seeds):,} results to {printable(out)}.")
+    print(f"Wrote {sum(len(one.seeds) for one in results):,} results to {printable(out)}.")

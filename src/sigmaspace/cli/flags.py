@@ -27,9 +27,12 @@ def argument(help: str) -> Any:
     return typer.Argument(help=help, show_default=False)
 
 
-DATA = "A folder or zip of images, a TIFF, .npy, .npz or IDX file, or a table as CSV, Parquet or Excel."
+DATA = "A folder or zip of images, a TIFF, .npy, .npz, HDF5, NIfTI or IDX file, or a table as CSV, Parquet or Excel."
 ModelSource = Annotated[str, argument("A run, a model file, a diffusers folder or a Hub id.")]
-Samples = Annotated[Path, flag("A folder for one image each, or a .npy, .png, .csv, .parquet or .xlsx file for all.")]
+Samples = Annotated[
+    Path,
+    flag("A folder for one image each, or one file for all: .npy, .h5, .png, .tif, .nii, .csv, .parquet or .xlsx."),
+]
 Json = Annotated[bool, flag("Print one JSON object.", None, "--json")]
 
 

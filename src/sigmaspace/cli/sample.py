@@ -3,35 +3,42 @@ from typing import Annotated, Any
 from sigmaspace.cli.flags import ModelSource, Samples, flag, open_model, with_flags
 from sigmaspace.errors import printable
 from sigmaspace.options.common import COUNT_FLAGS, LoadOptions, OutputOptions
-from sigmaspace.options.sampling import JobOptions, RowOptions
+from sigmaspace.options.sampling import JobOptions, RowOptions, SizeOptions
 
 Count = Annotated[int | None, flag("How many. Default: 16, or all of --noise or --condition.", None, *COUNT_FLAGS)]
 
 
-@with_flags(JobOptions, RowOptions, LoadOptions, OutputOptions)
+@with_flags(JobOptions, RowOptions, SizeOptions, LoadOptions, OutputOptions)
 def sample(model: ModelSource, out: Samples, n: Count = None, **options: Any) -> None:
     """Sample a model."""
     from sigmaspace import cluster
     from sigmaspace.closed_form.parts import MixturePrior
+    from sigmaspace.core.resized import Resized
     from sigmaspace.data.writers import write_samples
     from sigmaspace.maths.denoiser import sigma_range_of
     from sigmaspace.progress import Progress
     from sigmaspace.sampling import rows
+    from sigmaspace.sampling.sizes import to_sample
 
     loaded, overwrite = open_model(model, options), options.pop("overwrite", False)
     with Progress("Sampling", options.pop("quiet", False)) as progress:
-        job, samples = rows.sample(loaded, n, progress=progress.update, **options)
+        runs = to_sample(loaded, n, options | {"progress": progress.update})
+        jobs, samples = zip(*(rows.sample(run.model, n, **run.options) for run in runs), strict=True)
         write_samples(samples, out, overwrite, loaded.training_data)
     if cluster.rank():
         return
-    count = f"{len(job.seeds):,} samples" if len(job.seeds) > 1 else "1 sample"
+    job, made = jobs[0], sum(len(one.seeds) for one in jobs)
+    count = f"{made:,} samples" if made > 1 else "1 sample"
     print(f"Wrote {count} to {printable(out)}, on {loaded.device} in {job.precision}.")
     print(printable(f"Sampler: {job.sampler}{f', from {job.tuned.path}' if job.tuned else ''}."))
+    if isinstance(job.model, Resized):
+        tile = "x".join(map(str, loaded.codec.shape[1:]))
+        print(f"The model sees {tile} at a time, so it ran on overlapping tiles, and nothing larger is coherent.")
     if rows.fills_gaps(loaded, options):
         print("--no-gaps doubles that NFE, since a second pass imputes the gaps.")
     if job.guiding.passes > 1:
         print(f"This guidance multiplies that NFE by {job.guiding.passes}.")
     start, highest = job.sampler.sigma_max, sigma_range_of(loaded.denoiser)[1]
     if not loaded.is_distilled and not options.keys() & {"sigma_max", "grid"} and start < highest / 2:
-        begins = "It starts from its mixture" if isinstance(loaded.prior, MixturePrior) else "It starts"
+        begins = "It starts from its mixture" if isinstance(job.model.prior, MixturePrior) else "It starts"
         print(f"{begins} at sigma {start:.4g}, below the model's highest, {highest:.4g}. --sigma-max changes that.")

@@ -9,6 +9,7 @@ import torch
 
 from sigmaspace.core.base_model import BaseModel
 from sigmaspace.core.description import describe_data, describe_model
+from sigmaspace.core.resized import Resized
 from sigmaspace.data.conditioners import Classes
 from sigmaspace.data.statistics import fingerprint
 from sigmaspace.errors import InputError
@@ -34,6 +35,8 @@ def identify(model: BaseModel) -> str | None:
 
     It is None if some part has no registered name, since nothing then says what that part computes.
     """
+    if isinstance(model, Resized):
+        return (original := identify(model.original)) and digest(original, model.codec.format.shape)
     denoiser = model.denoiser
     try:
         if type(denoiser) is Denoiser and is_registered(denoiser.network):

@@ -3,6 +3,8 @@
 from typing import Any
 
 from sigmaspace.core.base_model import BaseModel
+from sigmaspace.data.aligned import read_for_crops
+from sigmaspace.data.conditioners import Paired
 from sigmaspace.data.conditioners.base import LABEL, UNNAMED
 from sigmaspace.data.conditions import by_name, paired, read_condition
 from sigmaspace.data.conforming import conformed
@@ -51,10 +53,25 @@ def read_for(
         if name in own
     }
     if conditions:
-        for name, one in given.items():
-            data.conditions[name] = paired(data, read_condition(name, one, conditioners[name]))
-        conditioners.require_given([LABEL, *data.conditions])
+        data.conditions = conditions_for(model, data, given, options.get("crop"))
     return data
+
+
+def conditions_for(
+    model: BaseModel, data: Dataset, condition: Any, crop: int | str | None = None
+) -> dict[str, Dataset]:
+    """The data's own conditions and the given ones, in the order of its examples. The model must need no other."""
+    conditioners, conditions = model.conditioners, dict(data.conditions)
+    conditioners.require_known(given := by_name(condition, conditioners.from_data))
+    for name, one in given.items():
+        if crop and isinstance(partner := conditioners[name], Paired):
+            data.channel_axis = data.channel_axis or model.codec.format.channel_axis
+            found = read_for_crops(data, one, crop, partner.codec.resample, partner.codec)
+        else:
+            found = read_condition(name, one, conditioners[name])
+        conditions[name] = paired(data, found)
+    conditioners.require_given([LABEL, *conditions])
+    return conditions
 
 
 def _complete_head(source: Source) -> Dataset:

@@ -1,4 +1,4 @@
-"""Reading `.npy`, `.npz` and IDX files, which are recognised by their contents."""
+"""Reading `.npy`, `.npz`, HDF5 and IDX files, which are recognised by their contents."""
 
 import gzip
 import math
@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from sigmaspace.data import hdf5
 from sigmaspace.errors import InputError, notify
 from sigmaspace.files import file_of
 
@@ -17,20 +18,24 @@ NPY_MAGIC, GZIP_MAGIC, ZIP_MAGIC = b"\x93NUMPY", b"\x1f\x8b", b"PK\3\4"
 
 
 def holds_array(path: Path) -> bool:
-    return _magic(file_of(path)).startswith((NPY_MAGIC, GZIP_MAGIC, ZIP_MAGIC, b"\0\0"))
+    return _magic(file_of(path)).startswith((NPY_MAGIC, GZIP_MAGIC, ZIP_MAGIC, hdf5.MAGIC, b"\0\0"))
 
 
 def read_array(path: Path) -> np.ndarray:
-    """Read a `.npy` file (memory-mapped), an IDX file (gzipped or not), or `FILE.npz[:NAME]`."""
+    """Read a `.npy` file (memory-mapped), an IDX file (gzipped or not), `FILE.npz[:NAME]` or `FILE.h5[:NAME]`."""
     if not holds_array(path):
-        raise InputError(f"{path} is not a .npy, .npz or IDX file. Save the array with numpy.save.")
+        raise InputError(f"{path} is not a .npy, .npz, HDF5 or IDX file. Save the array with numpy.save.")
     path, name = _split_name(path)
     try:
+        if _magic(path) == hdf5.MAGIC:
+            return hdf5.read_hdf5(path, name)
         if _magic(path).startswith(ZIP_MAGIC):
             return _read_npz(path, name)
         if _magic(path) != NPY_MAGIC:
             return _read_idx(path)
         array = np.load(path, mmap_mode="r", allow_pickle=False)
+    except InputError:
+        raise
     except Exception as error:  # the header parser and each decompressor raise their own exception types
         raise InputError(f"{path} cannot be read as an array of numbers: {str(error).rstrip('.')}.") from error
     if rest := path.stat().st_size - array.offset - array.nbytes:
@@ -40,7 +45,7 @@ def read_array(path: Path) -> np.ndarray:
 
 def _split_name(path: Path) -> tuple[Path, str | None]:
     file = file_of(path)
-    return file, None if file == path else path.name.rpartition(":")[2]
+    return file, None if file == path else path.as_posix()[len(file.as_posix()) + 1 :]
 
 
 def _read_npz(path: Path, name: str | None) -> np.ndarray:

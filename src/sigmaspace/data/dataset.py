@@ -1,7 +1,7 @@
 """Examples that have been read, with their labels and conditions."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -11,10 +11,13 @@ import numpy as np
 
 from sigmaspace.data.conditioners.base import LABEL
 from sigmaspace.data.conditioners.classes import Classes
-from sigmaspace.data.resizing import Resample
+from sigmaspace.data.folders import stem_of
+from sigmaspace.data.layout import cut, spatial_axes
+from sigmaspace.data.nifti import Placement
+from sigmaspace.data.resizing import Resample, Size
 from sigmaspace.data.tables import Schema
 
-Form = Literal["images", "table", "items", "array"]
+Form = Literal["images", "table", "items", "array", "volumes"]
 
 
 @dataclass
@@ -31,6 +34,10 @@ class Dataset:
         form: what the examples were read from.
         schema: the types of a table's columns, if the examples are its values, and not plain numbers.
         library, numbers: for a DataFrame, its library, and the NumPy type that it has as an array.
+        sizes: if the examples are tiles for cropping, each image file's own height and width, by its name.
+        zoom: for a condition that is cropped with its examples, how much each axis was enlarged to match them.
+        is_part: whether these are only some of a folder's files, which share a size.
+        ending, placements: the kind of file that results should be, and for NIfTI where each example lies.
     """
 
     examples: np.ndarray
@@ -47,6 +54,11 @@ class Dataset:
     schema: Schema | None = None
     library: str | None = None
     numbers: str = "float64"
+    sizes: Mapping[Path, Size] = field(default_factory=dict)
+    zoom: tuple[float, ...] | None = None
+    is_part: bool = False
+    ending: str | None = None
+    placements: Sequence[Placement] = ()
 
     def __len__(self) -> int:
         return len(self.examples)
@@ -55,10 +67,33 @@ class Dataset:
     def condition_names(self) -> list[str]:
         return [*([] if self.labels is None else [LABEL]), *self.conditions]
 
+    @property
+    def stems(self) -> set[str] | None:
+        """What picks the partners of a part from a whole folder of them."""
+        return {stem_of(file) for file in self.files or ()} if self.is_part else None
+
     def conditions_of(self, rows: np.ndarray | slice) -> dict[str, np.ndarray]:
         """Every condition of these examples, as the user gave it. A class is its name."""
-        classes = {} if self.labels is None else {LABEL: self._class_names[self.labels[rows]]}
-        return classes | {name: condition.examples[rows] for name, condition in self.conditions.items()}
+        return self._classes_of(rows) | {name: one.examples[rows] for name, one in self.conditions.items()}
+
+    def crops(
+        self, rows: np.ndarray, window: Sequence[int], uniform: np.ndarray
+    ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """A window of each of these examples, as `cut` takes it, and their conditions, which are cut alike."""
+
+        def cropped(condition: Dataset) -> np.ndarray:
+            if condition.zoom is None:
+                return condition.examples[rows]
+            ours, theirs = (spatial_axes(one.channel_axis or "none") for one in (self, condition))
+            shape, places = list(condition.examples.shape[1:]), np.zeros((len(rows), condition.examples.ndim - 1))
+            shape[theirs], places[:, theirs] = window[ours], uniform[:, ours]
+            return cut(condition.examples, rows, shape, places)
+
+        conditions = {name: cropped(condition) for name, condition in self.conditions.items()}
+        return cut(self.examples, rows, window, uniform), self._classes_of(rows) | conditions
+
+    def _classes_of(self, rows: np.ndarray | slice) -> dict[str, np.ndarray]:
+        return {} if self.labels is None else {LABEL: self._class_names[self.labels[rows]]}
 
     def with_classes(self, classes: Classes) -> "Dataset":
         """The same data, whose labels are now indices into these classes."""
@@ -66,9 +101,12 @@ class Dataset:
             return self
         return replace(self, labels=classes.encode(np.array(self.classes.names)).numpy()[self.labels], classes=classes)
 
-    def with_examples(self, examples: np.ndarray, rows: np.ndarray) -> "Dataset":
-        """Other examples, which have the labels and conditions of these rows."""
-        conditions = {name: Dataset(condition.examples[rows]) for name, condition in self.conditions.items()}
+    def with_examples(
+        self, examples: np.ndarray, rows: np.ndarray, given: Mapping[str, np.ndarray] | None = None
+    ) -> "Dataset":
+        """Other examples, which have the labels of these rows, and their conditions unless others are `given`."""
+        given = self.conditions_of(rows) if given is None else given
+        conditions = {name: Dataset(given[name]) for name in self.conditions}
         return Dataset(
             examples, None if self.labels is None else self.labels[rows], self.classes, conditions=conditions
         )

@@ -5,14 +5,18 @@ import json
 import os
 import zipfile
 from collections import Counter, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO, Any, NamedTuple
 
+from sigmaspace.data import nifti
+from sigmaspace.data.nifti import is_nifti
 from sigmaspace.data.run_pictures import Opener, written_by_runs
+from sigmaspace.data.tables import tidy
 from sigmaspace.errors import InputError
+from sigmaspace.files import RUN_FILE
 
 EXTENSIONS = (".png", ".jpg", ".jpeg", ".webp", ".tif", ".tiff", ".bmp", ".gif")
 OTHER_IMAGES = (".avif", ".exr", ".heic", ".heif", ".jfif", ".jp2", ".jxl", ".pbm", ".pgm", ".ppm", ".tga")
@@ -43,6 +47,10 @@ class Listing(NamedTuple):
     notes: Sequence[str] = ()
     alone: bool = False
 
+    def among(self, stems: Collection[str] | None) -> "Listing":
+        """Only the images that have these stems, if there are any."""
+        return self._replace(images=[one for one in self.images if stem_of(one.name) in (stems or ())] or self.images)
+
     def manifest_labels(self) -> list[Any] | None:
         """Return a class or a vector for each image, if the manifest has labels."""
         if self.manifest is None:
@@ -55,6 +63,26 @@ class Listing(NamedTuple):
             raise InputError(
                 f"{MANIFEST} must hold 'labels': null, or a [name, label] pair for every image. It fails at {error}."
             ) from error
+
+
+def stem_of(name: Path) -> str:
+    """A file's path without its ending, by which it pairs with another."""
+    return tidy(name.with_suffix("").as_posix())
+
+
+def nifti_names(folder: Path) -> list[Path]:
+    return sorted(name for name in _walk(folder)[0] if is_nifti(name) and not _is_hidden(*name.parts))
+
+
+def holds_volumes(path: Path) -> bool:
+    """A NIfTI file, or a folder whose first files, outside any run, are more of those than of images."""
+    for folder, folders, files in os.walk(path):
+        folders[:] = sorted(name for name in folders if not (_is_hidden(name) or Path(folder, name, RUN_FILE).exists()))
+        names = [name.lower() for name in files if not name.startswith(".")]
+        scans, images = (sum(name.endswith(endings) for name in names) for endings in (nifti.ENDINGS, EXTENSIONS))
+        if scans or images:
+            return scans > images
+    return is_nifti(path) and not path.is_dir()
 
 
 def holds_images(path: Path) -> bool:
@@ -158,7 +186,8 @@ def _members(path: Path, archive: zipfile.ZipFile) -> tuple[dict[Path, Opener], 
 def _images(path: Path, files: dict[Path, Opener], notes: list[str]) -> Listing:
     names = sorted(filter(_is_image, files))
     outputs = written_by_runs(files, names, path if path.is_dir() else None)
-    others = [name for name in files if name.suffix.lower() in OTHER_IMAGES and not _is_hidden(*name.parts)]
+    others = [name for name in files if name.suffix.lower() in OTHER_IMAGES or is_nifti(name)]
+    others = [name for name in others if not _is_hidden(*name.parts)]
     notes = [
         *notes,
         *_note("Images that belong to a run were skipped", list(outputs)),

@@ -2,11 +2,12 @@
 
 import itertools
 import math
+import operator
 import os
 import statistics
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -17,8 +18,9 @@ from PIL import Image, UnidentifiedImageError
 
 from sigmaspace.data.cache import cached
 from sigmaspace.data.decoding import Header, decode, decoders, read_header
-from sigmaspace.data.folders import File, Listing
+from sigmaspace.data.folders import File, Listing, stem_of
 from sigmaspace.data.gaps import declared_gaps, float_type, with_nan
+from sigmaspace.data.layout import tile_corners
 from sigmaspace.data.mapped import is_large
 from sigmaspace.data.resizing import Resample, Size, look_like_labels
 from sigmaspace.data.tiff import Unsupported
@@ -27,8 +29,6 @@ from sigmaspace.errors import InputError
 MAX_PIXELS = 1024 * 1024  # of an example, after resizing
 MAX_UNRESIZED_PIXELS = 512 * 512  # larger images are scaled down by default
 AUTOMATIC_SIDE = 64
-#: Images of mixed sizes are stored as overlapping tiles, each this many crops wide and high.
-CROPS_PER_TILE = 4
 FILES_AT_A_TIME = 4096
 #: An interrupted job loses at most this much decoded data.
 BLOCK_BYTES = 2**25
@@ -47,7 +47,7 @@ class Images(NamedTuple):
     """Decoded images. `examples` is [N, pages, H, W, C], without the page or channel axis if its length is 1.
 
     `owners` gives each example's file index. It is None for a single multi-page file, whose pages or volumes are the
-    examples.
+    examples. `sizes` are the files' own, by name.
     """
 
     examples: np.ndarray
@@ -55,6 +55,7 @@ class Images(NamedTuple):
     channel_axis: str
     notes: list[str]
     resample: Resample | None
+    sizes: dict[Path, Size]
 
 
 def read_images(
@@ -65,46 +66,54 @@ def read_images(
     channels: int | None,
     resample: Resample | None,
     missing: bool,
+    whole: bool = False,
+    sizes: Mapping[str, Size] | None = None,
 ) -> Images:
-    """Decode the listed images. With `crop` and no `size`, nothing is resized and a file may give several examples."""
-    if (asked := size or crop) and math.prod(asked) > MAX_PIXELS:
+    """Decode the listed images, which may be of any `size` if they are to be used `whole`, and not trained on.
+
+    With `crop` and no `size`, a file may give several examples, and is resized only if `sizes` has its stem.
+    """
+    if (asked := size or crop) and math.prod(asked) > MAX_PIXELS and not whole:
         raise InputError(
             f"A size of {asked[0]}x{asked[1]} is past the limit of {MAX_PIXELS:,} pixels. Lower "
             f"{'--size' if size else '--crop'}."
         )
-    source = [os.fspath(path.resolve()), size, crop, channels, resample]
+    source = [os.fspath(path.resolve()), size, crop, channels, resample, *([sorted(sizes.items())] if sizes else [])]
     failures: Failures = {}
     readable = for_each(lambda index: header_of(found.images[index]), found.images, failures)
     files, headers = [found.images[index] for index in readable], list(readable.values())
     if not headers:
         raise failure_report(failures)
     _require_alike(files, headers, channels, missing)
-    sizes, count = [header.size for header in headers], channels or max(header.channels for header in headers)
+    own, count = [header.size for header in headers], channels or max(header.channels for header in headers)
     if crop and not size:
-        tile, corners = _tiling(files, sizes, crop)
+        given = sizes or {}
+        lone = next(iter(given.values())) if len(given) == len(files) == 1 else None  # a pair of any two names
+        wanted = [lone or given.get(stem_of(file.name), one) for file, one in zip(files, own, strict=True)]
+        tile, corners = tile_corners([file.name for file in files], wanted, crop)
     else:
-        tile = size = size or _automatic_size(sizes)
-        corners = [[(0, 0)]] * len(sizes)
-    resized = sum(size not in (None, one) for one in sizes)
+        tile = size = size or _automatic_size(own)
+        wanted, corners = [size] * len(own), [[(0, 0)]] * len(own)
+    resized = sum(map(operator.ne, own, wanted))
     guess = _guess_resample(files, headers, count) if resized and resample is None else None
     method = (resample or guess or "lanczos") if resized else "lanczos"
     shape = (headers[0].pages, *tile, count)
 
     def examples_of(index: int) -> np.ndarray:
         with files[index].open() as file:
-            pixels = with_nan(decode(file, count, size, method))
+            pixels = with_nan(decode(file, count, wanted[index] if size or sizes else None, method))
         volumes = pixels.reshape(headers[index].frames, headers[index].pages, *pixels.shape[1:])
         return np.concatenate([volumes[:, :, y : y + tile[0], x : x + tile[1]] for y, x in corners[index]])
 
     rows = [header.frames * len(places) for header, places in zip(headers, corners, strict=True)]
     dtype = float_type(headers[0].dtype) if any(header.gaps for header in headers) else np.dtype(headers[0].dtype)
-    examples = _gather(files, rows, shape, dtype, examples_of, failures, source, [size, crop, method])
+    examples = _gather(files, rows, shape, dtype, examples_of, failures, source, [size, crop, method, *source[5:]])
     grey = count == 1 or (channels is None and count == 3 and all((one == one[..., :1]).all() for one in examples))
     stack = found.alone and headers[0].pages > 1
     flat = headers[0].pages == 1 or (stack and headers[0].frames == 1)
     examples = examples.reshape(-1, *shape[1:]) if flat else examples
     notes = Counter(note for header in headers for note in _caveats(header, count, channels, grey, flat))
-    notes[f"resized and centre-cropped to {tile[0]}x{tile[1]} (--size)"] = resized
+    notes[f"resized and centre-cropped to {tile[0]}x{tile[1]} (--size)"] = resized if size and not whole else 0
     return Images(
         examples[..., 0] if grey else examples,
         None if stack else np.repeat(np.arange(len(files)), rows),
@@ -115,7 +124,16 @@ def read_images(
             *([GUESSES[guess]] if guess else []),
         ],
         resample or guess,
+        {file.name: one for file, one in zip(files, own, strict=True)},
     )
+
+
+def headers_of(files: Sequence[File]) -> list[tuple[File, Header]]:
+    failures: Failures = {}
+    headers = for_each(lambda index: header_of(files[index]), files, failures)
+    if failures:
+        raise failure_report(failures)
+    return list(zip(files, headers.values(), strict=True))
 
 
 def _require_alike(files: Sequence[File], headers: Sequence[Header], channels: int | None, missing: bool) -> None:
@@ -267,21 +285,3 @@ def _automatic_size(sizes: Sequence[Size]) -> Size:
         return height, width
     shrink = min(AUTOMATIC_SIDE / min(height, width), 1)
     return round(height * shrink), round(width * shrink)
-
-
-def _tiling(files: Sequence[File], sizes: Sequence[Size], crop: Size) -> tuple[Size, list[list[Size]]]:
-    """Return one tile size, and each image's tile corners. Tiles overlap, so that every crop fits inside one."""
-    for file, (height, width) in zip(files, sizes, strict=True):
-        if height < crop[0] or width < crop[1]:
-            raise InputError(
-                f"{file.name} is {height}x{width}, too small for crops of {crop[0]}x{crop[1]}. Remove it, or lower "
-                "--crop."
-            )
-    height, width = (min(CROPS_PER_TILE * side, *lengths) for side, *lengths in zip(crop, *sizes, strict=True))
-
-    def starts(length: int, tile: int, side: int) -> list[int]:
-        count = 1 + math.ceil((length - tile) / max(tile - side, side // 2, 1))
-        return np.linspace(0, length - tile, count).round().astype(int).tolist()
-
-    corners = [list(itertools.product(starts(h, height, crop[0]), starts(w, width, crop[1]))) for h, w in sizes]
-    return (height, width), corners

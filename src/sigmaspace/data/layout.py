@@ -1,6 +1,9 @@
 """Finding the channel axis of an array of examples, and cropping along the other axes."""
 
+import itertools
+import math
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
@@ -16,6 +19,8 @@ JUMP_FRACTION, MIN_JUMP, MIN_COUNT = 1 / 8, 5.0, 32
 MIN_SINGLE_JUMP = 20.0
 #: Consecutive changes in the mean that are within this ratio of each other count as a slope, not as jumps.
 SLOPE_RATIO = 4.0
+#: Examples of mixed sizes are stored as overlapping tiles, each this many crops long on each side.
+CROPS_PER_TILE = 4
 
 
 def find_channel_axis(examples: np.ndarray, given: str | None) -> str:
@@ -77,6 +82,36 @@ def _jumps(mean: np.ndarray, std: np.ndarray) -> np.ndarray:
 def model_shape(example: tuple[int, ...], channel_axis: str) -> tuple[int, ...]:
     """Return one example's shape with its channels first."""
     return {"first": example, "last": (example[-1], *example[:-1]), "none": (1, *example)}[channel_axis]
+
+
+def spatial_axes(channel_axis: str) -> slice:
+    """The axes of one example that are not its channels."""
+    return {"first": slice(1, None), "last": slice(-1), "none": slice(None)}[channel_axis]
+
+
+def with_channel_axis(examples: np.ndarray, old: str, new: str) -> np.ndarray:
+    """Examples in another layout. Several channels stay where they are if it has no place for them."""
+    last = examples[..., None] if old == "none" else np.moveaxis(examples, ENDS[old], -1)
+    if new == "none":
+        return last[..., 0] if last.shape[-1] == 1 else examples
+    return np.moveaxis(last, -1, ENDS[new])
+
+
+def tile_corners(
+    names: Sequence[Path], sizes: Sequence[Sequence[int]], crop: Sequence[int]
+) -> tuple[tuple[int, ...], list[list[tuple[int, ...]]]]:
+    """Return one tile size, and each file's tile corners. Tiles overlap, so that every crop fits inside one."""
+    for name, size in zip(names, sizes, strict=True):
+        if np.less(size, crop).any():
+            ours, theirs = ("x".join(map(str, sides)) for sides in (size, crop))
+            raise InputError(f"{name} is {ours}, too small for crops of {theirs}. Remove it, or lower --crop.")
+    tile = tuple(min(CROPS_PER_TILE * side, *lengths) for side, *lengths in zip(crop, *sizes, strict=True))
+
+    def starts(length: int, tile: int, side: int) -> list[int]:
+        count = 1 + math.ceil((length - tile) / max(tile - side, side // 2, 1))
+        return np.linspace(0, length - tile, count).round().astype(int).tolist()
+
+    return tile, [list(itertools.product(*map(starts, size, tile, crop))) for size in sizes]
 
 
 def cut(examples: np.ndarray, rows: np.ndarray, shape: Sequence[int], uniform: np.ndarray) -> np.ndarray:

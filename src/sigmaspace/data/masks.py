@@ -19,6 +19,7 @@ from sigmaspace.data.images import Failures, failure_report, for_each, header_of
 from sigmaspace.data.reading import form_of, read_dataset
 from sigmaspace.data.resizing import Size, filtered
 from sigmaspace.data.tiff import Unsupported
+from sigmaspace.data.volumes import read_volumes, scans_of
 from sigmaspace.errors import InputError, notify
 
 #: With more colours than this, an image is a picture or has soft edges, and is not a set of flat regions.
@@ -36,11 +37,18 @@ def read_mask(source: Any, data: Dataset, codec: Codec) -> np.ndarray:
     unknown = np.isnan(data.examples)
     if source is None:
         return unknown
-    mask = _from_images(Path(source), data, codec) if form_of(source) == "images" else _from_array(source)
+    if (form := form_of(source)) == "volumes":
+        source = _from_volumes(Path(source), data, codec)
+    mask = _from_images(Path(source), data, codec) if form == "images" else _from_array(source)
     for shape, channels in ((codec.data_shape, ()), (codec.shape[1:], -1 if codec.channel_axis == "last" else 1)):
         if shape and mask.shape in (shape, (1, *shape), (len(data), *shape)):
             return unknown | np.expand_dims(mask.reshape(-1, *shape), channels)
     raise InputError(f"The mask has shape {mask.shape}, which fits neither {data.examples.shape} nor one example.")
+
+
+def _from_volumes(path: Path, data: Dataset, codec: Codec) -> np.ndarray:
+    masks = read_volumes(path, scans_of(path, len(codec.shape) - 1, data.stems))
+    return paired(data, masks).examples if len({*(masks.files or ())}) > 1 else masks.examples
 
 
 def _from_array(source: Any) -> np.ndarray:
@@ -59,6 +67,7 @@ def _from_images(path: Path, data: Dataset, codec: Codec) -> np.ndarray:
     failures: Failures = {}
     size = codec.shape[-2], codec.shape[-1]
     with listing(path) as found:
+        found = found.among(data.stems)
         readings = for_each(lambda index: _from_file(found.images[index], size), found.images, failures)
     if failures:
         raise failure_report(failures)

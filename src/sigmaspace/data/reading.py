@@ -15,7 +15,7 @@ from sigmaspace.data.conditioners.base import LABEL, UNNAMED
 from sigmaspace.data.conforming import conformed
 from sigmaspace.data.dataset import Dataset, Form
 from sigmaspace.data.decoding import MODES
-from sigmaspace.data.folders import holds_images, listing
+from sigmaspace.data.folders import holds_images, holds_volumes, listing
 from sigmaspace.data.gaps import as_array, complete, with_nan
 from sigmaspace.data.images import read_images
 from sigmaspace.data.items import holds_items, read_items
@@ -23,6 +23,7 @@ from sigmaspace.data.labels import folder_labels, index_labels, read_labels
 from sigmaspace.data.resizing import Resample, Size
 from sigmaspace.data.table_codec import TableCodec
 from sigmaspace.data.tables import Schema, Sheet, is_table, read_sheet
+from sigmaspace.data.volumes import read_volumes, scans_of
 from sigmaspace.errors import InputError
 
 
@@ -36,6 +37,7 @@ class Request:
         missing: whether gaps become NaN. Otherwise they are refused.
         like: the format that the examples must have. A table's columns are then found by its names.
         default_size: what images are resized to if there is no `size` or `crop`. Other data ignores it.
+        sizes: what images are resized to before a `crop`, by their stems.
         typed: whether a table's columns get their types, of which `types` names some. Otherwise they must be numbers.
         header: whether a table's first row names its columns.
     """
@@ -52,26 +54,35 @@ class Request:
     missing: bool = False
     like: Codec | None = None
     default_size: Sequence[int] | None = None
+    sizes: Mapping[str, Size] | None = None
     typed: bool = False
     types: Mapping[str, str] | None = None
     header: bool | None = None
 
 
 def form_of(source: Any) -> Form:
+    if isinstance(source, Dataset):
+        return source.form
     if isinstance(source, Sheet) or is_table(source):
         return "table"
     if not isinstance(source, str | os.PathLike):
         return "items" if holds_items(source) else "array"
-    if holds_images(path := Path(source)):
+    if holds_volumes(path := Path(source)):
+        return "volumes"
+    if holds_images(path):
         return "images"
     if not holds_array(path):
-        raise InputError(f"{source} is not a folder or zip of images, nor a TIFF, .npy, .npz or IDX file, nor a table.")
+        raise InputError(
+            f"{source} is not a folder or zip of images, nor a TIFF, .npy, .npz, HDF5, NIfTI or IDX file, nor a table."
+        )
     return "array"
 
 
 def read_dataset(source: Any, labels: Any = None, **options: Any) -> Dataset:
     """Read images, a table, an array or its file, a PyTorch Dataset or a DataLoader. The options are `Request`'s."""
     request, form = Request(labels, **options), form_of(source)
+    if isinstance(source, Dataset):
+        return conformed(request.like, replace(source), request.missing) if request.like else replace(source)
     request = _suited(request, form := "array" if form == "table" and _is_an_array(source, request) else form)
     data, labels = READERS[form](source, request)
     data.form = form
@@ -104,7 +115,11 @@ def _suited(request: Request, form: Form) -> Request:
     if form != "images" and (request.size is not None or request.channels is not None):
         raise InputError("Only images can be resized or converted. Remove --size and --channels.")
     like = request.like
-    if form in ("images", "array") and not like and (request.columns is not None or request.condition_columns):
+    if (
+        form in ("images", "array", "volumes")
+        and not like
+        and (request.columns is not None or request.condition_columns)
+    ):
         raise InputError("Only a table, or items that are dicts, have named columns. Remove --columns.")
     if form != "table" and (request.types or request.header is not None):
         raise InputError("Only a table has a header and types of column. Remove --header and --type.")
@@ -114,14 +129,19 @@ def _suited(request: Request, form: Form) -> Request:
         request = replace(request, size="x".join(map(str, request.default_size)))
     if not like:
         return request
-    colour = like.dtype == "uint8" and like.channel_axis == "last" and like.shape[0] in (2, 3, 4)
     return replace(
         request,
         columns=like.names or request.columns,
-        channels=like.shape[0] if colour else request.channels,
+        channels=colour_channels(like) or request.channels,
         resample=request.resample or like.resample,
         missing=request.missing or isinstance(like, TableCodec),
     )
+
+
+def colour_channels(format: Codec) -> int | None:
+    """The channels that any 8-bit image is converted to for a format, if that is one of colour or with alpha."""
+    is_colour = format.dtype == "uint8" and format.channel_axis == "last" and format.shape[0] in (2, 3, 4)
+    return format.shape[0] if is_colour else None
 
 
 def parse_size(size: int | str | None) -> Size | None:
@@ -148,6 +168,14 @@ def _complete(labels: Any) -> np.ndarray:
 def _from_array(source: Any, request: Request) -> tuple[Dataset, Any]:
     examples = read_array(Path(source)) if isinstance(source, str | os.PathLike) else as_array(source)
     return Dataset(examples), request.labels
+
+
+def _from_volumes(source: Any, request: Request) -> tuple[Dataset, Any]:
+    scans = scans_of(path := Path(source), len(request.like.shape) - 1 if request.like else None)
+    data, labels = read_volumes(path, scans, parse_size(request.crop)), request.labels
+    if labels is None and request.classes and data.files:
+        labels = folder_labels(data.files)
+    return data, labels
 
 
 def _from_items(source: Any, request: Request) -> tuple[Dataset, Any]:
@@ -212,8 +240,10 @@ def _from_images(source: Any, request: Request) -> tuple[Dataset, Any]:
             labels = read_labels(Path(labels), len(names), names)  # first, since decoding takes long
         elif labels is None and request.classes:
             labels = found.manifest_labels() if found.manifest else folder_labels(names)
-        images = read_images(path, found, size, crop, request.channels, request.resample, request.missing)
+        options = request.channels, request.resample, request.missing
+        images = read_images(path, found, size, crop, *options, sizes=request.sizes)
     data = Dataset(images.examples, channel_axis=images.channel_axis, notes=images.notes, resample=images.resample)
+    data.sizes = images.sizes if crop and not size else {}
     if images.owners is None:
         return data, labels
     data.files = [names[owner] for owner in images.owners]
@@ -230,4 +260,10 @@ def _from_images(source: Any, request: Request) -> tuple[Dataset, Any]:
 
 
 #: Each gives the examples, and their labels as a sequence or a file.
-READERS = {"images": _from_images, "table": _from_table, "items": _from_items, "array": _from_array}
+READERS = {
+    "images": _from_images,
+    "table": _from_table,
+    "items": _from_items,
+    "array": _from_array,
+    "volumes": _from_volumes,
+}

@@ -4,84 +4,92 @@ Each image names its job in its own metadata. That tells our files from the user
 job go on, with no other file in the folder.
 """
 
+import gzip
 import itertools
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
-import tifffile
-from PIL.PngImagePlugin import PngInfo
 
 from sigmaspace import cluster
-from sigmaspace.data.codec import Codec
-from sigmaspace.data.pictures import channels_last, is_picture, to_image
+from sigmaspace.data import nifti
+from sigmaspace.data.image_files import Storage, fits_png, write_png, write_tiff
+from sigmaspace.data.pictures import channels_last
 from sigmaspace.data.spooling import PendingSamples
 from sigmaspace.files import UNSIGNED, atomic, not_ours, refuse_existing, remove_partials
 
-#: In the Software field of a PNG or a TIFF, which both have near their start.
+#: In the Software field of a PNG or a TIFF, or the description of a NIfTI file, which all have near their start.
 MARK, MARK_WITHIN = re.compile(rb"sigmaspace job ([0-9a-f]{24})"), 4096
 
 
-def write_folder(samples: PendingSamples, out: Path, overwrite: bool, data: Iterable[Path]) -> None:
-    def prepare() -> tuple[str, bool]:
-        identity = samples.identity() or os.urandom(12).hex()
-        paths = [path for path in out.glob("*") if _is_among(path.name, samples)]
-        marks = [_job_of(path) for path in paths]
-        unfinished = len(paths) < len(samples.seeds)
-        for path, mark in zip(paths, marks, strict=True):
-            if mark is None:
-                raise not_ours(path, UNSIGNED)
-            if not (unfinished and mark == identity):
-                refuse_existing(path, overwrite, data)
-        remove_partials(out, lambda name: _is_among(name, samples))
-        return identity, not unfinished and set(marks) == {identity}
+def mark_for(identity: str) -> str:
+    return f"sigmaspace job {identity}"
 
-    (identity, afresh), share = cluster.on_rank_zero(prepare), cluster.share(len(samples.seeds))
+
+def job_of(path: Path) -> str | None:
+    with suppress(OSError, EOFError), (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
+        return match[1].decode() if (match := MARK.search(file.read(MARK_WITHIN))) else None
+    return None
+
+
+def require_replaceable(samples: PendingSamples, out: Path, overwrite: bool, data: Iterable[Path]) -> tuple[str, bool]:
+    """Refuse files that are in the way. Return the job's identity, and whether it has already written them all."""
+    identity, is_ours = samples.identity() or os.urandom(12).hex(), _matcher(samples)
+    paths = [path for path in out.glob("*") if is_ours(path.name)]
+    marks = [job_of(path) if path.is_file() else None for path in paths]
+    unfinished = len(paths) < len(samples.seeds)
+    for path, mark in zip(paths, marks, strict=True):
+        if mark is None:
+            raise not_ours(path, UNSIGNED)
+        if not (unfinished and mark == identity):
+            refuse_existing(path, overwrite, data)
+    return identity, not unfinished and set(marks) == {identity}
+
+
+def write_folder(samples: PendingSamples, out: Path, identity: str, afresh: bool) -> None:
+    cluster.on_rank_zero(lambda: remove_partials(out, _matcher(samples)))
+    share = cluster.share(len(samples.seeds))
 
     def is_made(index: int) -> bool:
-        return not afresh and _job_of(out / _name(samples.seeds[index], samples.codec)) == identity
+        return not afresh and job_of(out / _name(index, samples)) == identity
 
     rest = samples.after(share, sum(1 for _ in itertools.takewhile(is_made, share)))
     images = (pixels for batch in samples.part(rest) for pixels in channels_last(batch, samples.codec))
     for index, pixels in zip(rest, images, strict=True):
         if not is_made(index):
-            with atomic(out / _name(samples.seeds[index], samples.codec), sweep=False) as file:
-                _save(pixels, samples.codec, f"sigmaspace job {identity}", file)
+            with atomic(out / _name(index, samples), sweep=False) as file:
+                _save(pixels, index, samples, mark_for(identity), file)
     cluster.barrier()
 
 
-def _is_png(codec: Codec) -> bool:
-    """PNG holds 8-bit pictures and 16-bit grey ones. Anything else keeps its depth in a TIFF."""
-    return is_picture(codec) and (codec.dtype == "uint8" or (codec.dtype in ("uint16", "bool") and codec.shape[0] == 1))
+def _ending(samples: PendingSamples) -> str:
+    ending = samples.storage and samples.storage.ending
+    return ending if ending and ending != ".png" else ".png" if fits_png(samples.codec) else ".tif"
 
 
-def _name(seed: int, codec: Codec) -> str:
-    return f"{seed:06}.{'png' if _is_png(codec) else 'tif'}"
+def _name(index: int, samples: PendingSamples) -> str:
+    names = (samples.storage or Storage()).names
+    return (names[index] if names else f"{samples.seeds[index]:06}") + _ending(samples)
 
 
-def _is_among(name: str, samples: PendingSamples) -> bool:
-    """In any letter case, which some file systems ignore."""
-    stem = name.partition(".")[0]
-    return stem.isdecimal() and int(stem) in samples.seeds and name.lower() == _name(int(stem), samples.codec)
+def _matcher(samples: PendingSamples) -> Callable[[str], bool]:
+    """Tells whether a name is one of the job's, in any letter case, which some file systems ignore."""
+    named = {_name(index, samples).lower() for index in range(len((samples.storage or Storage()).names))}
+
+    def is_by_seed(name: str) -> bool:
+        stem, seeds = name.partition(".")[0], samples.seeds
+        return stem.isdecimal() and int(stem) in seeds and name.lower() == _name(seeds.index(int(stem)), samples)
+
+    return (lambda name: name.lower() in named) if named else is_by_seed
 
 
-def _job_of(path: Path) -> str | None:
-    if not path.is_file():
-        return None
-    with path.open("rb") as file:
-        match = MARK.search(file.read(MARK_WITHIN))
-    return match[1].decode() if match else None
-
-
-def _save(pixels: np.ndarray, codec: Codec, software: str, file: BinaryIO) -> None:
-    if _is_png(codec):
-        (text := PngInfo()).add_text("Software", software)
-        to_image(pixels).save(file, "PNG", pnginfo=text)
-    elif codec.shape[0] == 1:
-        tifffile.imwrite(file, pixels[..., 0], photometric="minisblack", software=software)
+def _save(pixels: np.ndarray, index: int, samples: PendingSamples, mark: str, file: BinaryIO) -> None:
+    if (ending := _ending(samples)) in nifti.ENDINGS and samples.storage:
+        volume = pixels.reshape(*pixels.shape[:2], -1, 1, pixels.shape[-1])
+        file.write(nifti.as_nifti(volume, samples.storage.placement(index), ending, mark))
     else:
-        colours = "rgb" if codec.shape[0] in (3, 4) and codec.dtype != "bool" else "minisblack"
-        tifffile.imwrite(file, pixels, photometric=colours, planarconfig="contig", software=software)
+        (write_png if ending == ".png" else write_tiff)(pixels, mark, file)

@@ -17,7 +17,6 @@ from sigmaspace.data.conditioners.base import LABEL
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.gaps import as_array, as_column, filled
 from sigmaspace.data.labels import index_labels
-from sigmaspace.data.layout import cut
 from sigmaspace.data.statistics import fingerprint
 from sigmaspace.errors import InputError
 from sigmaspace.maths.batch import Batch
@@ -136,8 +135,8 @@ class ArraySource(Source):
         return self.data
 
     def _gathered(self, rows: np.ndarray, corners: np.ndarray) -> Batch:
-        examples = cut(self.data.examples, rows, self.window or self.data.examples.shape[1:], corners)
-        return Batch(as_tensor(examples, copy=False), self.data.conditions_of(rows))
+        examples, conditions = self.data.crops(rows, self.window or self.data.examples.shape[1:], corners)
+        return Batch(as_tensor(examples, copy=False), conditions)
 
 
 def checked(batch: Any) -> Batch:

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from torch import Tensor
 
 from sigmaspace import cluster
 from sigmaspace.data.codec import Codec
+from sigmaspace.data.image_files import Storage
 from sigmaspace.data.statistics import CHUNK_ELEMENTS
 from sigmaspace.data.tables import Sheet
 from sigmaspace.devices import CPU, require_memory
@@ -52,7 +53,8 @@ class PendingSamples:
     """Samples that are yet to be made, one for each of `seeds`, in the format that `codec` describes.
 
     `part(indices)` yields those samples, `batch` at a time. Jobs of one `identity()` make the same sample
-    from the same seed. It is None if nothing says what the model computes.
+    from the same seed. It is None if nothing says what the model computes. Samples that have a `storage` are whole
+    examples, so one alone is written as a plain image, and not as a contact sheet.
     """
 
     codec: Codec
@@ -61,6 +63,7 @@ class PendingSamples:
     part: Callable[[range], Iterator[Tensor]]
     identity: Callable[[], str | None]
     originals: Originals | None = None
+    storage: Storage | None = None
 
     @property
     def sample_bytes(self) -> int:
@@ -76,15 +79,16 @@ class PendingSamples:
         return indices[made if made >= len(indices) else made - made % self.batch :]
 
 
-def require_room_for(count: int, bytes_each: int) -> None:
+def require_room_for(
+    count: int, bytes_each: int, remedy: str = "Ask for fewer at a time, or write them to disk with the command."
+) -> None:
     """Batches and their concatenation are held at once."""
-    remedy = "Ask for fewer at a time, or write them to disk with the command."
     require_memory(2 * count * bytes_each, CPU, f"{count:,} samples", remedy)
 
 
 @contextmanager
-def spooled(samples: PendingSamples, out: Path) -> Iterator[Iterator[Tensor]]:
-    """All of a job's samples in chunks, once each process has written its share to a hidden file beside `out`.
+def spooled(samples: PendingSamples, out: Path) -> Iterator[PendingSamples]:
+    """The same samples, read back in chunks, once each process has written its share to a hidden file beside `out`.
 
     Those files are kept until the block succeeds, and a job that was killed goes on from them.
     """
@@ -99,7 +103,16 @@ def spooled(samples: PendingSamples, out: Path) -> Iterator[Iterator[Tensor]]:
         spools[cluster.rank()].unlink()  # the same job would only fail again
         raise
     cluster.barrier()
-    yield (chunk for spool, share in zip(spools, shares, strict=True) for chunk in _read(spool, samples, len(share)))
+
+    def part(indices: range) -> Iterator[Tensor]:
+        for spool, share in zip(spools, shares, strict=True):
+            first, end = (
+                min(max(index, share.start), share.stop) - share.start for index in (indices.start, indices.stop)
+            )
+            yield from _read(spool, samples, first, end)
+
+    yield replace(samples, part=part)
+    cluster.barrier()
     cluster.on_rank_zero(lambda: _remove_spools(out, but=[]))
 
 
@@ -115,11 +128,11 @@ def _fill(spool: Path, samples: PendingSamples, indices: range) -> None:
             os.fsync(file.fileno())
 
 
-def _read(spool: Path, samples: PendingSamples, count: int) -> Iterator[Tensor]:
+def _read(spool: Path, samples: PendingSamples, start: int, end: int) -> Iterator[Tensor]:
     elements = math.prod(samples.codec.shape)
-    for first in range(0, count, rows := max(CHUNK_ELEMENTS // elements, 1)):
+    for first in range(start, end, rows := max(CHUNK_ELEMENTS // elements, 1)):
         values = np.fromfile(
-            spool, samples.codec.dtype, min(rows, count - first) * elements, offset=first * samples.sample_bytes
+            spool, samples.codec.dtype, min(rows, end - first) * elements, offset=first * samples.sample_bytes
         )
         yield torch.from_numpy(values.reshape(-1, *samples.codec.data_shape))
 

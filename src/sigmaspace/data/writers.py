@@ -8,55 +8,97 @@ import torch
 from torch import Tensor
 
 from sigmaspace import cluster
+from sigmaspace.data import hdf5, nifti
+from sigmaspace.data.image_files import Storage, as_one_scan, fits_png, write_png, write_tiff
 from sigmaspace.data.pictures import channels_last, contact_sheet, is_picture, stretched
-from sigmaspace.data.sample_folders import write_folder
-from sigmaspace.data.spooling import PendingSamples, spooled
+from sigmaspace.data.sample_folders import require_replaceable, write_folder
+from sigmaspace.data.spooling import PendingSamples, require_room_for, spooled
 from sigmaspace.data.table_output import as_numbers, as_sheet, numbers_type, require_numeric, require_rows
 from sigmaspace.data.tables import WRITTEN_ENDINGS, require_room, write_sheets
 from sigmaspace.errors import InputError, notify
 from sigmaspace.files import atomic, is_part_of, refuse_existing, require_disk
 
-MOST_ON_A_SHEET = 1024
-OTHER_ENDINGS = (".jpg", ".jpeg", ".npz", ".pt", ".tif")
+MOST_ON_A_SHEET, SOFTWARE = 1024, "sigmaspace"
+OTHER_ENDINGS = (".jpg", ".jpeg", ".npz", ".pt")
+SYNONYMS = {".tiff": ".tif", ".hdf5": ".h5"}
 #: The least that a file takes on most disks.
 BLOCK_BYTES = 4096
 
 
-def write_samples(samples: PendingSamples, out: Path, overwrite: bool, data: Sequence[Path] = ()) -> None:
-    """Make a job's samples, and write them to a `.npy` or `.png` file, a table, or a folder of images.
+def ending_of(out: Path) -> str | None:
+    """The kind of file that a place is, or None for a folder."""
+    ending = ".nii.gz" if out.name.lower().endswith(".nii.gz") else out.suffix.lower()
+    ending = SYNONYMS.get(ending, ending)
+    # A folder with such a name has always been written in.
+    return ending if ending in WRITERS and not (ending in ARRAY_FILES and out.is_dir()) else None
+
+
+def write_samples(runs: Sequence[PendingSamples], out: Path, overwrite: bool, data: Sequence[Path] = ()) -> None:
+    """Make a job's samples, which come in a run for each size, and write them to one file or to a folder of images.
 
     Every refusal comes before the first is made, and a job that was killed goes on. Nothing of `data` is replaced.
     """
-    cluster.on_rank_zero(lambda: _require_writable(samples, out, overwrite, data))
-    if (writer := WRITERS.get(out.suffix.lower())) is None:
-        write_folder(samples, out, overwrite, data)
+    folders = cluster.on_rank_zero(lambda: require_writable(runs, out, overwrite, data))
+    if (
+        (ending := ending_of(out)) in (None, ".png")
+        and not cluster.rank()
+        and any(is_part_of(out, source) for source in data)
+    ):
+        notify(f"{out} is inside the folder of the training data, and will be read as part of it. Move it afterwards.")
+    if ending is None:
+        for samples, (identity, afresh) in zip(runs, folders, strict=True):
+            write_folder(samples, out, identity, afresh)
         return
-    with spooled(samples, out) as batches:
-        cluster.on_rank_zero(lambda: writer(batches, samples, out))
+    with spooled(runs[0], out) as made:
+        cluster.on_rank_zero(lambda: WRITERS[ending](made.part(range(len(made.seeds))), made, out))
 
 
-def _require_writable(samples: PendingSamples, out: Path, overwrite: bool, data: Sequence[Path]) -> None:
-    writer, codec, count = WRITERS.get(out.suffix.lower()), samples.codec, len(samples.seeds)
+def require_writable(
+    runs: Sequence[PendingSamples], out: Path, overwrite: bool, data: Sequence[Path]
+) -> list[tuple[str, bool]]:
+    """For a folder, it returns what `require_replaceable` says of each run."""
+    if ending_of(out) and runs[1:]:
+        raise InputError(f"The results differ in size, so {out} cannot hold them all. Name a folder.")
+    for samples in runs:
+        _require_suitable(samples, out, overwrite, data)
+    return [] if ending_of(out) else [require_replaceable(samples, out, overwrite, data) for samples in runs]
+
+
+def _require_suitable(samples: PendingSamples, out: Path, overwrite: bool, data: Sequence[Path]) -> None:
+    writer, codec, count = WRITERS.get(ending_of(out) or ""), samples.codec, len(samples.seeds)
     endings = ".csv, .parquet or .xlsx" if codec.names else ".npy or .csv"
-    if (writer is None and len(codec.shape) < 3) or (writer is _write_sheet and not is_picture(codec)):
+    as_images = writer in (None, _write_tiff, _write_nifti)
+    if (as_images and len(codec.shape) < 3) or (writer is _write_sheet and not is_picture(codec)):
         raise InputError(f"Samples of shape {codec.data_shape} are not pictures. Write them to a {endings} file.")
     if writer is _write_table:
         require_rows(samples, "Write them to a .npy file.")
         require_room(out, count, codec.data_shape[0])
-    if writer is _write_npy:
+    if writer in (_write_npy, _write_hdf5):
         require_numeric(samples, "Write them to a .csv, .parquet or .xlsx file.")
     if writer is _write_sheet and count > MOST_ON_A_SHEET:
         raise InputError(f"One picture holds at most {MOST_ON_A_SHEET} samples. Write {count:,} to a folder.")
+    if writer in (_write_tiff, _write_nifti):
+        require_room_for(count, samples.sample_bytes, "Write them to a folder.")
+    if writer is _write_hdf5:
+        hdf5.library()
+    if writer is _write_nifti:
+        _require_one_scan(samples, out)
     if writer is not None and out.is_dir():
         raise InputError(f"{out} is a folder. Choose another name for the file.")
     if writer is None and (out.is_file() or (out.suffix.lower() in OTHER_ENDINGS and not out.exists())):
-        raise InputError(f"{out} is not a folder. Samples go to a folder, or to a .npy, .csv or .png file.")
+        raise InputError(f"{out} is not a folder. Samples go to a folder, or to a .npy, .csv, .png or .tif file.")
     if writer:
         refuse_existing(out, overwrite, data)
     each = 2 * samples.sample_bytes if writer else BLOCK_BYTES  # a file is made from a hidden copy
     require_disk(out.parent if writer else out, count * each, f"{count:,} samples", "Lower -n.")
-    if writer in (None, _write_sheet) and any(is_part_of(out, source) for source in data):
-        notify(f"{out} is inside the folder of the training data, and will be read as part of it. Move it afterwards.")
+
+
+def _require_one_scan(samples: PendingSamples, out: Path) -> None:
+    nifti.library()
+    if len({id(placement.header) for placement in (samples.storage or Storage()).placements}) > 1:
+        raise InputError(f"Each scan has an affine of its own, so {out} cannot hold them all. Name a folder.")
+    if len(samples.codec.shape) > 4 or max(len(samples.seeds), *samples.codec.shape) > nifti.LONGEST_AXIS:
+        raise InputError(f"NIfTI holds three spatial axes, each of at most {nifti.LONGEST_AXIS:,}. Name a .npy file.")
 
 
 def _numbered(batches: Iterable[Tensor]) -> Iterator[tuple[np.ndarray, int]]:
@@ -79,10 +121,35 @@ def _write_table(batches: Iterable[Tensor], samples: PendingSamples, out: Path) 
     write_sheets((as_sheet(samples, values, first) for values, first in _numbered(batches)), out)
 
 
-def _write_sheet(batches: Iterable[Tensor], samples: PendingSamples, out: Path) -> None:
-    codec = samples.codec
+def _write_hdf5(batches: Iterable[Tensor], samples: PendingSamples, out: Path) -> None:
+    parts = ((as_numbers(samples, values, first), first) for values, first in _numbered(batches))
     with atomic(out) as file:
-        contact_sheet(stretched(channels_last(torch.cat(list(batches)), codec), codec)).save(file, "PNG")
+        hdf5.write_hdf5(parts, (len(samples.seeds), *samples.codec.data_shape), numbers_type(samples), file)
 
 
-WRITERS = {".npy": _write_npy, ".png": _write_sheet, **dict.fromkeys(WRITTEN_ENDINGS, _write_table)}
+def _write_sheet(batches: Iterable[Tensor], samples: PendingSamples, out: Path) -> None:
+    pixels = _joined(batches, samples)
+    with atomic(out) as file:
+        if samples.storage and len(pixels) == 1 and fits_png(samples.codec):
+            write_png(pixels[0], SOFTWARE, file)
+        else:
+            contact_sheet(stretched(pixels, samples.codec)).save(file, "PNG")
+
+
+def _write_tiff(batches: Iterable[Tensor], samples: PendingSamples, out: Path) -> None:
+    pixels = _joined(batches, samples)
+    with atomic(out) as file:
+        write_tiff(pixels if len(pixels) > 1 else pixels[0], SOFTWARE, file)
+
+
+def _write_nifti(batches: Iterable[Tensor], samples: PendingSamples, out: Path) -> None:
+    with atomic(out) as file:
+        file.write(nifti.as_nifti(*as_one_scan(_joined(batches, samples), samples.storage or Storage()), out.name))
+
+
+def _joined(batches: Iterable[Tensor], samples: PendingSamples) -> np.ndarray:
+    return channels_last(torch.cat(list(batches)), samples.codec)
+
+
+ARRAY_FILES = {".h5": _write_hdf5, ".tif": _write_tiff, **dict.fromkeys(nifti.ENDINGS, _write_nifti)}
+WRITERS = {".npy": _write_npy, ".png": _write_sheet, **ARRAY_FILES, **dict.fromkeys(WRITTEN_ENDINGS, _write_table)}

@@ -1,19 +1,11 @@
 """Checking, before a long job on a model starts, that its result can be written and will lose nothing."""
 
-import os
 from pathlib import Path
 from typing import Any
 
 from sigmaspace.core.base_model import BaseModel
 from sigmaspace.errors import InputError
-from sigmaspace.files import is_part_of, paths_among, refuse_existing
-
-
-def require_writable(folder: Path) -> None:
-    """The folder need not exist yet."""
-    nearest = next(place for place in (folder.absolute(), *folder.absolute().parents) if place.exists())
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise InputError(f"{nearest} is not a folder that can be written in. Choose another place with --out.")
+from sigmaspace.files import is_part_of, paths_among, refuse_existing, require_folder
 
 
 def require_output_file(path: Path, overwrite: bool, model: BaseModel, *inputs: Any) -> None:
@@ -23,4 +15,4 @@ def require_output_file(path: Path, overwrite: bool, model: BaseModel, *inputs: 
     if model.samplers and is_part_of(path, model.samplers.with_suffix(".safetensors")):
         raise InputError(f"{path} is the model itself. Choose another place with --out.")
     refuse_existing(path, overwrite, [*model.training_data, *paths_among(*inputs)])
-    require_writable(path.parent)
+    require_folder(path.parent)

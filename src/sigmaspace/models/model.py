@@ -19,9 +19,12 @@ from sigmaspace.data.table_output import as_numbers, require_numeric, returned
 from sigmaspace.errors import InputError
 from sigmaspace.files import refuse_existing
 from sigmaspace.options.declaration import accepts, only
-from sigmaspace.options.sampling import EditOptions, InvertOptions, JobOptions, SampleOptions
+from sigmaspace.options.restoring import RestoreOptions
+from sigmaspace.options.sampling import EditOptions, InpaintOptions, InvertOptions, JobOptions, SampleOptions
+from sigmaspace.restoring.restoration import Restoration, restore
 from sigmaspace.sampling import editing, rows
 from sigmaspace.sampling.job import SamplingJob
+from sigmaspace.sampling.sizes import only_run, to_edit, to_sample
 
 
 class Model(BaseModel):
@@ -54,11 +57,12 @@ class Model(BaseModel):
         Args:
             n: how many. The default is 16, or one for each of the conditions or noises that are given.
         """
+        model, chosen, _ = only_run(to_sample(self, n, options))
         if not options.get("trajectory"):
-            return returned(rows.sample(self, n, **options)[1], options.get("frame"))
+            return returned(rows.sample(model, n, **chosen)[1], options.get("frame"))
         if options.get("where") or options.get("frame") or not options.get("gaps", True):
             raise InputError("A trajectory is a tensor of plain samples. Remove where, gaps and frame.")
-        job = SamplingJob(self, n, **only(JobOptions, options))
+        job = SamplingJob(model, n, **only(JobOptions, chosen))
         require_numeric(samples := job.samples(trajectory=True), "Remove trajectory.")
         job.require_room_for_states(len(job.sigmas), "Lower --batch.")
         require_room_for(len(job.seeds), len(job.sigmas) * samples.sample_bytes)
@@ -79,8 +83,21 @@ class Model(BaseModel):
         job = SamplingJob(self, len(examples), keep_sigma_max=True, **chosen)
         return editing.invert(job, examples, options.get("trajectory", False))
 
-    @accepts(EditOptions)
-    def inpaint(self, examples: Any, mask: Any = None, **options: Unpack[EditOptions]) -> Any:
+    @accepts(RestoreOptions)
+    def restore(self, measurement: Any, **options: Unpack[RestoreOptions]) -> Restoration:
+        """Denoise, deblur, enlarge or fill in measurements of any size, by sampling their posterior.
+
+        A measurement is A(y) + noise_std * noise, where the options say what A is. The result has the `samples`,
+        their `mean` and `std`, and their `misfit` to the measurement.
+
+        Args:
+            measurement: an array [N, ...] in the data's own units and layout, which may be floats, or a path.
+                Values that are NaN were not measured.
+        """
+        return restore(self, measurement, options)
+
+    @accepts(InpaintOptions)
+    def inpaint(self, examples: Any, mask: Any = None, **options: Unpack[InpaintOptions]) -> Any:
         """Inpaint images, or impute the missing cells of a table. The known values come back unchanged.
 
         The result holds `n` samples for the first example, then `n` for the second, and so on.
@@ -89,7 +106,8 @@ class Model(BaseModel):
             examples: an array, a DataFrame or a path. Values that are NaN or empty are sampled.
             mask: an array or an image that is true or white where further values are to be sampled.
         """
-        return returned(editing.inpaint(self, examples, mask, **options), options.get("frame"))
+        model, examples, chosen = only_run(to_edit(self, examples, options))
+        return returned(editing.inpaint(model, examples, mask, **chosen), options.get("frame"))
 
     @accepts(EditOptions)
     def sdedit(self, examples: Any, strength: float = 0.5, **options: Unpack[EditOptions]) -> Any:
@@ -99,7 +117,8 @@ class Model(BaseModel):
             examples: an array, or a path.
             strength: how far up the range of ln(sigma) the noise reaches, from near 0 to 1.
         """
-        return returned(editing.sdedit(self, examples, strength, **options), options.get("frame"))
+        model, examples, chosen = only_run(to_edit(self, examples, options))
+        return returned(editing.sdedit(model, examples, strength, **chosen), options.get("frame"))
 
     #: The earlier name of `sdedit`.
     vary = sdedit
@@ -107,7 +126,8 @@ class Model(BaseModel):
     @accepts(EditOptions)
     def interpolate(self, first: Any, last: Any, **options: Unpack[EditOptions]) -> Any:
         """Invert both ends to noise, and sample from `n` points on the arc between them, the ends included."""
-        return returned(editing.interpolate(self, first, last, **options), options.get("frame"))
+        model, first, chosen = only_run(to_edit(self, first, options))
+        return returned(editing.interpolate(model, first, last, **chosen), options.get("frame"))
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the model to one safetensors file, which `load` opens."""

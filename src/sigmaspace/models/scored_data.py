@@ -14,7 +14,6 @@ from sigmaspace.core.evaluator import Evaluator
 from sigmaspace.data.codec import Codec
 from sigmaspace.data.conditioners.base import LABEL
 from sigmaspace.data.dataset import Dataset
-from sigmaspace.data.layout import cut
 from sigmaspace.data.reading import read_dataset
 from sigmaspace.data.statistics import chunks
 from sigmaspace.data.table_codec import TableCodec
@@ -120,7 +119,8 @@ class ScoredData:
         """These rows alone. Examples that are larger than the model's give a random patch each."""
         data, chosen = self.data, rows.numpy()
         corners = np.random.default_rng(seed).random((len(chosen), data.examples.ndim - 1))
-        part = data.with_examples(cut(data.examples, chosen, self.model.codec.format.data_shape, corners), chosen)
+        examples, conditions = data.crops(chosen, self.model.codec.format.data_shape, corners)
+        part = data.with_examples(examples, chosen, conditions)
         return replace(self, data=replace(part, files=data.files and [data.files[row] for row in chosen]))
 
     def halves(self, count: int, seed: int) -> tuple[Self, Self]:

@@ -10,10 +10,11 @@ from sigmaspace.options.lazy_types import Grid, Guidance, Model, Sampler, Schedu
 from sigmaspace.options.values import positive
 
 OneGuidance: TypeAlias = float | str | Guidance | Callable[[Tensor], Tensor]
+SAMPLER = "Sampler (a choice takes options as NAME:option=value,...)"
 
 
-@titled("Sampler (a choice takes options as NAME:option=value,...)")
-class SamplerOptions(TypedDict, total=False):
+@titled(SAMPLER)
+class SolverOptions(TypedDict, total=False):
     steps: Annotated[
         int | None,
         Option(
@@ -21,7 +22,6 @@ class SamplerOptions(TypedDict, total=False):
             known_as=["num_inference_steps", "num_steps"],
         ),
     ]
-    paper: Annotated[bool, Option("Use the sampler of the model's paper.", default=False, flags=["--paper"])]
     solver: Annotated[str | Solver | None, Option(f"The solver: {SOLVERS}.")]
     grid: Annotated[str | Grid | None, Option(f"The spacing of the noise levels: {GRIDS}.", parse=values.grid)]
     schedule: Annotated[
@@ -42,6 +42,11 @@ class SamplerOptions(TypedDict, total=False):
         float | None,
         Option("A factor on what the network adds to a model's mixture, where 1 is none. Default: the model's own."),
     ]
+
+
+@titled(SAMPLER)
+class SamplerOptions(SolverOptions, total=False):
+    paper: Annotated[bool, Option("Use the sampler of the model's paper.", default=False, flags=["--paper"])]
     sampler: Annotated[
         PathLike | Sampler | TunedSampler | None,
         Option("A file that tune wrote, or in Python a Sampler or a TunedSampler.", metavar="FILE"),
@@ -120,13 +125,44 @@ class BudgetOptions(TypedDict, total=False):
     ]
 
 
-class JobOptions(BudgetOptions, SamplerOptions, ConditionOptions, GuidanceOptions, SpeedOptions, total=False):
+class ProgressOptions(TypedDict, total=False):
     progress: Annotated[
         Callable[[float], object] | None,
         Option(
             "A function that is called after each step with the fraction that is done.", aliases=["report"], flags=()
         ),
     ]
+
+
+class JobOptions(
+    BudgetOptions, SamplerOptions, ConditionOptions, GuidanceOptions, SpeedOptions, ProgressOptions, total=False
+):
+    """The options of any sampling job."""
+
+
+class SizeOptions(TypedDict, total=False):
+    size: Annotated[
+        int | str | Sequence[int] | None,
+        Option(
+            "Sample at this size, on overlapping tiles. It suits a model that was trained with --crop.",
+            known_as=["height", "width", "shape"],
+            metavar="HxW",
+        ),
+    ]
+
+
+@titled("Posterior sampling")
+class MethodOptions(TypedDict, total=False):
+    method: Annotated[
+        str | None,
+        Option(
+            "mmps, which is exact for a Gaussian prior; wiener, which needs no backward pass; dps; or particles, which "
+            "give each mode its true share. Default: mmps, or particles to inpaint up to 256 values.",
+            check=values.one_of("mmps", "wiener", "dps", "particles"),
+            metavar="NAME",
+        ),
+    ]
+    step_size: Annotated[float | None, Option("DPS's step size. Default: 1.", check=positive(), known_as=["zeta"])]
 
 
 class InvertOptions(JobOptions, total=False):
@@ -162,17 +198,29 @@ class FrameOptions(TypedDict, total=False):
     ]
 
 
-class SampleOptions(InvertOptions, RowOptions, FrameOptions, total=False):
+class SampleOptions(InvertOptions, SizeOptions, RowOptions, FrameOptions, total=False):
     """The options of `Model.sample`."""
 
 
 class EditOptions(JobOptions, FrameOptions, total=False):
-    """The options of `Model.inpaint`, `Model.sdedit` and `Model.interpolate`."""
+    """The options of `Model.sdedit` and `Model.interpolate`."""
 
     n: Annotated[
         int | None,
         Option("The results for each example. Default: 1, or 8 frames of an interpolation.", flags=COUNT_FLAGS),
     ]
+    keep_size: Annotated[
+        bool,
+        Option(
+            "Edit examples at their own size, on overlapping tiles, and do not resize them to the model's.",
+            default=False,
+            flags=["--keep-size"],
+        ),
+    ]
+
+
+class InpaintOptions(EditOptions, MethodOptions, total=False):
+    """The options of `Model.inpaint`."""
 
 
 class TuneOptions(SamplerOptions, ConditionOptions, GuidanceOptions, SpeedOptions, common.OutputOptions, total=False):

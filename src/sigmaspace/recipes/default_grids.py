@@ -1,6 +1,6 @@
 """Grids: the decreasing noise levels that a sampler steps through.
 
-The constants of `Budget` and `Pictures` were fitted to benchmarks.
+The constants of `Budget`, `Pictures` and `Posterior` were fitted to benchmarks.
 """
 
 import math
@@ -46,3 +46,11 @@ class Pictures(Grid):
     def levels(self, ramp: Tensor, sigma_min: float, sigma_max: float) -> Tensor:
         rho = max(0.53 * math.log(sigma_max), 2) * max(20 / len(ramp), 1) ** 0.3
         return Karras(rho).levels(ramp, sigma_min, sigma_max)
+
+
+@register("posterior")
+class Posterior(Grid):
+    """A geometric grid whose first steps are longer, since a measurement settles the coarse structure."""
+
+    def levels(self, ramp: Tensor, sigma_min: float, sigma_max: float) -> Tensor:
+        return Geometric().levels(ramp**0.75, sigma_min, sigma_max)

@@ -17,29 +17,32 @@ from sigmaspace.core.summary import some
 from sigmaspace.data.codec import Codec
 from sigmaspace.data.conditioners.base import LABEL
 from sigmaspace.data.dataset import Dataset
+from sigmaspace.data.image_files import Storage
 from sigmaspace.data.items import holds_items
 from sigmaspace.data.masks import read_mask
 from sigmaspace.data.reading import read_dataset
 from sigmaspace.data.spooling import Originals, PendingSamples
 from sigmaspace.data.table_codec import TableCodec
 from sigmaspace.data.tables import Sheet, is_table, library_of, read_sheet
+from sigmaspace.data.whole import read_whole
 from sigmaspace.errors import InputError, notify, require_positive
 from sigmaspace.maths import grids
 from sigmaspace.maths.denoiser import Condition
 from sigmaspace.maths.tensors import flat, per_example
 from sigmaspace.options.declaration import only
-from sigmaspace.options.sampling import EditOptions, JobOptions
+from sigmaspace.options.sampling import EditOptions, InpaintOptions, JobOptions
 from sigmaspace.sampling.conditioning import Conditioning
 from sigmaspace.sampling.inpainting import Inpainting, require_imputable
 from sigmaspace.sampling.job import SamplingJob
 from sigmaspace.sampling.noise import SeededNoise
+from sigmaspace.sampling.sizes import only_run
 
 #: The least strength changes a value by about this much, in the model's space.
 SLIGHTEST_CHANGE = 0.02
 FRAMES = 8
 
 
-def inpaint(model: BaseModel, examples: Any, mask: Any, **options: Unpack[EditOptions]) -> PendingSamples:
+def inpaint(model: BaseModel, examples: Any, mask: Any, **options: Unpack[InpaintOptions]) -> PendingSamples:
     n, format, examples = options.get("n") or 1, model.codec.format, _opened(model, examples, keep_empty_rows=True)
     data = _read(model, examples, options, missing=True)
     if library_of(mask) and format.names:
@@ -52,13 +55,13 @@ def inpaint(model: BaseModel, examples: Any, mask: Any, **options: Unpack[EditOp
         remedy = "Leave the cells to impute empty" if format.names else "Give a mask that is white there, or leave gaps"
         raise InputError(f"There is nothing to inpaint. {remedy}.")
     require_imputable(model, unknown.any(0))
-    inpainting = Inpainting.of(model, options, lambda chosen: _job(model, data, chosen))
+    inpainting = Inpainting.of(model, options, lambda chosen: job_for_each(model, data, chosen))
 
     def make(rows: slice, report: Callable[[float], object]) -> Tensor:
         sources = np.arange(rows.start, rows.stop) // n
         return inpainting(rows, data.examples[sources], unknown[sources], report)
 
-    samples = inpainting.job.made_by(make, "inpaint", data.examples, unknown, n, inpainting.calls)
+    samples = _like(data, inpainting.job.made_by(make, "inpaint", data.examples, unknown, n, inpainting.settings))
     originals = _originals(format, examples, unknown, n)
     if isinstance(format, TableCodec):
         return replace(samples, originals=originals)
@@ -73,7 +76,7 @@ def sdedit(model: BaseModel, examples: Any, strength: float, **options: Unpack[E
     examples = _opened(model, examples)
     data, default, n = _read(model, examples, options), model.sampler, options.get("n") or 1
     low = max(default.sigma_min, min(SLIGHTEST_CHANGE, default.sigma_max / 10))
-    job = _job(model, data, {**options, "sigma_max": low * (default.sigma_max / low) ** strength})
+    job = job_for_each(model, data, {**options, "sigma_max": low * (default.sigma_max / low) ** strength})
 
     def make(rows: slice, report: Callable[[float], object]) -> Tensor:
         y = model.codec.encode(data.examples[np.arange(rows.start, rows.stop) // n]).to(model.device)
@@ -82,7 +85,7 @@ def sdedit(model: BaseModel, examples: Any, strength: float, **options: Unpack[E
 
     sampled = np.broadcast_to(~_identifiers(model.codec.format), data.examples.shape)
     originals = _originals(model.codec.format, examples, sampled, n)
-    return replace(job.made_by(make, "sdedit", data.examples, n), originals=originals)
+    return replace(_like(data, job.made_by(make, "sdedit", data.examples, n)), originals=originals)
 
 
 def invert(job: SamplingJob, examples: Any, trajectory: bool = False) -> Tensor:
@@ -110,11 +113,13 @@ def interpolate(model: BaseModel, first: Any, last: Any, **options: Unpack[EditO
     options = {"n": FRAMES, "solver": "heun", "grid": grids.Karras(), "clamp": False, **options}
     if (n := options["n"] or 0) < 2:
         raise InputError(f"An interpolation needs at least its two ends, so n cannot be {n}.")
+    if options.get("keep_size"):
+        last = only_run(read_whole(last, model.codec.format))
     ends = _read(model, first, options), _read(model, last, options)
     if len(ends[0]) != len(ends[1]):
         raise InputError(f"Interpolation goes between pairs, and the ends hold {len(ends[0])} and {len(ends[1])}.")
-    job = _job(model, ends[0], options)
-    inverted = cache(lambda: [invert(_job(model, end, {**options, "n": 1}), end.examples) for end in ends])
+    job = job_for_each(model, ends[0], options)
+    inverted = cache(lambda: [invert(job_for_each(model, end, {**options, "n": 1}), end.examples) for end in ends])
 
     def make(rows: slice, report: Callable[[float], object]) -> Tensor:
         indices, (a, b) = torch.arange(rows.start, rows.stop), inverted()
@@ -125,7 +130,7 @@ def interpolate(model: BaseModel, first: Any, last: Any, **options: Unpack[EditO
 
         return job.decoded(job.integrate(rows, start=start, report=report), rows)
 
-    return job.made_by(make, "interpolate", *(end.examples for end in ends), n)
+    return _like(ends[0], job.made_by(make, "interpolate", *(end.examples for end in ends), n))
 
 
 def slerp(a: Tensor, b: Tensor, fraction: Tensor) -> Tensor:
@@ -133,6 +138,12 @@ def slerp(a: Tensor, b: Tensor, fraction: Tensor) -> Tensor:
     angle = torch.cosine_similarity(flat(a), flat(b)).clamp(-1, 1).acos().clamp(1e-4, math.pi - 0.1)
     shares = [per_example((part * angle).sin() / angle.sin(), a) for part in (1 - fraction, fraction)]
     return shares[0] * a + shares[1] * b
+
+
+def _like(data: Dataset, samples: PendingSamples) -> PendingSamples:
+    """Results of examples that kept their size, or that are scans, are stored as those were."""
+    storage = Storage(data.ending, data.placements, len(samples.seeds) // len(data))
+    return replace(samples, storage=storage) if data.ending else samples
 
 
 def _opened(model: BaseModel, source: Any, keep_empty_rows: bool = False) -> Any:
@@ -166,11 +177,12 @@ def _read(model: BaseModel, source: Any, options: EditOptions, missing: bool = F
     return data
 
 
-def _job(model: BaseModel, data: Dataset, options: EditOptions) -> SamplingJob:
+def job_for_each(model: BaseModel, data: Dataset, options: Any) -> SamplingJob:
     """A job of `n` results for each example in turn. With no label, the model is told of no class."""
     require_positive(n=(n := options.get("n", 1)))
     if LABEL in model.conditioners and options.get("label") is None:
         model.require_null_condition("An edit with no class", "Name one with --class.")
     conditions = {name: condition.examples for name, condition in data.conditions.items()}
     conditioning = Conditioning.of(model, options.get("label"), conditions, repeats=n or 1, draws=False)
-    return SamplingJob(model, len(data) * (n or 1), conditioning, **only(JobOptions, options))
+    gradients = options.get("gradients", False)
+    return SamplingJob(model, len(data) * (n or 1), conditioning, gradients=gradients, **only(JobOptions, options))

@@ -14,6 +14,7 @@ from torch import Tensor
 from sigmaspace.core.base_model import BaseModel
 from sigmaspace.core.guidance import Guidance
 from sigmaspace.core.identity import same_data
+from sigmaspace.core.resized import at_size, original_of
 from sigmaspace.errors import InputError
 from sigmaspace.maths.denoiser import Denoise
 from sigmaspace.maths.guided_denoisers import Autoguidance, ClassifierFree, Interval, Tilted
@@ -54,9 +55,9 @@ class ByWeakerModel(Guidance):
     guide: BaseModel
 
     def wrap(self, denoiser: Denoise, model: BaseModel) -> Denoise:
-        if not same_data(model, self.guide):
+        if not same_data(original_of(model), self.guide):
             raise InputError("The guide must be trained on the same data and classes as the model, and is not.")
-        return Autoguidance(denoiser, self.weight, self.guide.denoiser)
+        return Autoguidance(denoiser, self.weight, at_size(self.guide, model.codec.format.shape[1:]).denoiser)
 
 
 class Reward(Guidance):

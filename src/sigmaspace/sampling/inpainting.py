@@ -1,64 +1,62 @@
 """Sampling the unknown part of examples, by the best method that a model has."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Self
+from functools import partial
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from sigmaspace.core.base_model import BaseModel
+from sigmaspace.core.resized import visible
 from sigmaspace.data.table_codec import TableCodec
 from sigmaspace.data.tables import UNSEEN
-from sigmaspace.errors import InputError, require_at_most, require_positive
-from sigmaspace.maths import grids
+from sigmaspace.errors import InputError
 from sigmaspace.maths.columns import FREE, GIVEN, PRESENT, columns_of
-from sigmaspace.maths.grids import MOST_STEPS
+from sigmaspace.maths.measurement import Measurement
 from sigmaspace.maths.solvers import DPMpp3M
-from sigmaspace.maths.solvers.inpainting import Langevin, Particles
-from sigmaspace.sampling.guidance import Guiding
 from sigmaspace.sampling.job import SamplingJob
-from sigmaspace.sampling.sampler_choice import calls_within
+from sigmaspace.sampling.posterior import LEAST_NOISE, PARTICLE_EVALS, PosteriorJob
 
-#: Vectors are cheap, and their statistics are what is wanted of them.
-INPAINTING_EVALS = {"grid": 200, "vector": 2000}
-MOST_INPAINTING_STEPS = 40
+#: Particles are the default for examples of up to this many values, if the budget has so many evaluations.
+MOST_VALUES_FOR_PARTICLES, FEWEST_EVALS_FOR_PARTICLES = 256, 200
 
 
 @dataclass(frozen=True)
 class Inpainting:
-    """A table's own design is told the known cells, and samples as usual. Any other takes `calls` of a special solver.
+    """A table's own design is told the known cells. For any other model they are a measurement, with a `posterior`.
 
     The prior does not know the cells, and an ODE would never forget that, so by default each step adds fresh noise.
     A job whose samples have been made once, and are now to be completed, runs `again` with other noise.
     """
 
     job: SamplingJob
-    calls: int | None = None
+    posterior: PosteriorJob | None = None
     again: bool = False
 
     @classmethod
     def of(cls, model: BaseModel, options: Any, job_for: Callable[[Any], SamplingJob]) -> Self:
         if columns_of(model.denoiser):
+            if "method" in options:
+                raise InputError("This model was trained to be given cells, and needs no method. Remove --method.")
             chosen = any(options.get(key) for key in ("solver", "sampler", "paper", "s_churn"))
             fresh_noise = {"eta": 1.0} if hasattr(model.sampler.solver, "eta") and not chosen else {}
             return cls(job_for({**fresh_noise, **options, "tuned": False}))
-        options, codec = dict(options), model.codec
-        require_positive(evals=(evals := options.pop("evals", None)))
-        require_at_most(MOST_STEPS, evals=evals)
-        if ignored := [key for key in ("eta", "paper", "sampler", "solver", "steps") if options.get(key)]:
-            raise InputError(f"Inpainting has a solver of its own. Remove {', '.join(ignored)}, and set evals.")
-        if not codec.elementwise:
-            raise InputError(f"Inpainting needs a codec that is elementwise, and {type(codec).__name__} is not.")
-        on_grid = len(codec.shape) > 1
-        passes = Guiding.of(options.get("guidance", model.guidance), None, None).passes
-        calls = calls_within(evals or INPAINTING_EVALS["grid" if on_grid else "vector"], passes)
-        steps = min(max(calls // 5, min(calls, 4)), MOST_INPAINTING_STEPS)
-        job = job_for({"grid": grids.Karras(), **options, "steps": steps})
-        if not on_grid:
-            job.require_room_for_states(calls // steps, "Lower --evals or --batch.")
-        return cls(job, calls // steps)
+        if not model.codec.elementwise:
+            raise InputError(f"Inpainting needs a codec that is elementwise, and {type(model.codec).__name__} is not.")
+        is_small = len(shape := model.codec.shape) == 1 or math.prod(shape) <= MOST_VALUES_FOR_PARTICLES
+        affords = options.get("evals", PARTICLE_EVALS) >= FEWEST_EVALS_FOR_PARTICLES
+        usual = not any(name in options for name in ("solver", "eta", "s_churn"))
+        method = "particles" if is_small and affords and usual else "mmps"
+        posterior = PosteriorJob(model, {"method": method, **options}, job_for)
+        return cls(posterior.job, posterior)
+
+    @property
+    def settings(self) -> list[Any] | None:
+        return self.posterior.settings if self.posterior else None
 
     def __call__(
         self,
@@ -69,25 +67,31 @@ class Inpainting:
         gaps: bool = False,
     ) -> Tensor:
         """These samples of the job: `examples`, with new values where `unknown`. Those may be gaps only if `gaps`."""
-        job, codec, device = self.job, self.job.model.codec, self.job.model.device
+        job, codec = self.job, self.job.model.codec
         known = codec.format.channels_first(torch.tensor(~unknown))
         if isinstance(codec, TableCodec):  # an unseen category, or a gap where there was none, says nothing
             ordered = torch.tensor([column.ordered for column in codec.schema.columns])
             values = torch.tensor(examples)
             known &= ~(codec.is_new(values) & (values.isnan() | (~ordered & (values == UNSEEN))))
-        y = codec.encode(examples if isinstance(codec, TableCodec) else np.nan_to_num(examples)).where(known, 0)
-        if self.calls is None and isinstance(codec, TableCodec):
-            rest = torch.tensor([PRESENT if has_gaps and not gaps else FREE for has_gaps in codec.has_gaps])
+        y = codec.encode(examples if isinstance(codec, TableCodec) else np.nan_to_num(examples))
+        y = visible(y, codec).where(known, 0)
+        if self.posterior:
+            states = self.posterior.states(rows, lambda: self._measurement(y, known), report)
+        else:
+            table = cast(TableCodec, codec)
+            rest = torch.tensor([PRESENT if has_gaps and not gaps else FREE for has_gaps in table.has_gaps])
             cells = torch.stack([torch.where(known, GIVEN, rest).float(), y], dim=1)
             second_pass = DPMpp3M(eta=1.0) if self.again and not job.tuned else None
             states = job.integrate(rows, solver=second_pass, cells=cells, again=self.again, report=report)
-            states = states if gaps else codec.without_gaps(states)
-        else:
-            y, known, calls = y.to(device), known.to(device), self.calls or 1
-            solver = Langevin(y, known, calls - 1) if len(codec.shape) > 1 else Particles(y, known, calls)
-            states = job.integrate(rows, solver=solver, report=report)
+            states = states if gaps else table.without_gaps(states)
         made = job.decoded(states, rows).numpy()
         return torch.from_numpy(np.where(unknown, made, np.where(unknown, 0, examples).astype(self.dtype(examples))))
+
+    def _measurement(self, y: Tensor, known: Tensor) -> Measurement:
+        """It has copies, since tensors that were made in inference mode cannot be differentiated through."""
+        crop, device = partial(visible, codec=self.job.model.codec), self.job.model.device
+        y, std, known = (one.to(device, copy=True) for one in (y, torch.tensor(LEAST_NOISE), known))
+        return Measurement(y, std, crop, crop, known, on_grid=True, symmetric=True)
 
     def dtype(self, examples: np.ndarray) -> np.dtype:
         """Floats keep their own width, so that no known value is rounded."""

@@ -18,13 +18,14 @@ from sigmaspace.core.compiling import quickest
 from sigmaspace.core.evaluator import Evaluator
 from sigmaspace.core.graphs import GraphedDenoiser, suits_a_graph
 from sigmaspace.core.identity import digest, identify
+from sigmaspace.core.resized import Resized, original_of
 from sigmaspace.data.arrays import read_array
 from sigmaspace.data.spooling import PendingSamples
 from sigmaspace.data.statistics import require_finite_numbers
 from sigmaspace.devices import cuda_kernels, evaluating, find_precision, require_memory, send
 from sigmaspace.errors import InputError, require_positive
-from sigmaspace.maths.denoiser import Condition, sigma_range_of
-from sigmaspace.maths.integration import solve
+from sigmaspace.maths.denoiser import Condition, Denoise, sigma_range_of
+from sigmaspace.maths.integration import Noise, solve
 from sigmaspace.maths.solvers import Solver
 from sigmaspace.options.declaration import with_defaults
 from sigmaspace.options.sampling import JobOptions
@@ -49,7 +50,8 @@ Make = Callable[[slice, Callable[[float], object]], Tensor]
 class SamplingJob:
     """It checks its options at once, and does no work until it is asked for samples.
 
-    Its `sampler` is the `chosen` one on the range that suits its steps. An inversion asks to `keep_sigma_max`.
+    Its `sampler` is the `chosen` one on the range that suits its steps. An inversion asks to `keep_sigma_max`, and
+    a job that will differentiate its denoiser asks for `gradients`.
     """
 
     def __init__(
@@ -58,6 +60,7 @@ class SamplingJob:
         n: int | None = None,
         conditioning: Conditioning | None = None,
         keep_sigma_max: bool = False,
+        gradients: bool = False,
         **options: Unpack[JobOptions],
     ) -> None:
         require_positive(n=n)
@@ -79,16 +82,21 @@ class SamplingJob:
         # An adaptive solver would take rounding noise for its own error.
         precision = "float32" if cost is None and precision == "auto" else precision
         self.precision, self.tf32 = find_precision(precision, model.device, model.codec.shape), precision == "auto"
-        denoiser = quickest(model, self.precision, count * self.sampler.steps * (cost or 1), options.get("compile"))
-        denoiser = boosted(denoiser, self.sampler.boost)
-        self.evaluator = Evaluator.of(model, self.precision, options.get("batch"), gradients=self.guiding.passes > 1)
+        original, tiles = original_of(model), model.tiles if isinstance(model, Resized) else 1
+        calls, gradients = count * tiles * self.sampler.steps * (cost or 1), gradients or self.guiding.passes > 1
+        denoiser = boosted(quickest(original, self.precision, calls, options.get("compile")), self.sampler.boost)
+        self.evaluator = Evaluator.of(model, self.precision, options.get("batch"), gradients=gradients)
         if self.guiding.wrappers and "batch" not in options and model.device.type != "cpu":
             self.evaluator = replace(self.evaluator, batch=max(self.evaluator.batch // 2, 1))  # guidance may double it
-        batch = min(self.evaluator.batch, count)
+        #: How many samples are made at a time.
+        self.batch = self.evaluator.batch
+        batch = min(self.batch, count)
         repeated = count // batch * self.sampler.steps >= FEWEST_CALLS_FOR_A_GRAPH
         graphs = options.get("cuda_graphs", None if repeated and cost else False)
         if model.device.type == "cuda" and (suits_a_graph(model, self.precision, batch) if graphs is None else graphs):
             denoiser = GraphedDenoiser(denoiser)
+        if isinstance(model, Resized):  # an ODE needs a denoiser that is continuous in sigma
+            denoiser = model.tiled(denoiser, gradients, shifts=self.sampler.solver.stochastic)
         guided = self.guiding.guided(denoiser, model)
         self.evaluator = replace(self.evaluator, denoiser=guided)
         self.require_room_for_states(1, "Lower --batch.")
@@ -113,11 +121,10 @@ class SamplingJob:
                 before, size = rows.start - indices.start, rows.stop - rows.start
                 yield make(rows, lambda done: self.report((before + done * size) / len(indices)))  # noqa: B023 (used at once)
 
-        format, batch = self.model.codec.format, self.evaluator.batch
-        return PendingSamples(format, self.seeds, batch, part, lambda: self._identity(inputs))
+        return PendingSamples(self.model.codec.format, self.seeds, self.batch, part, lambda: self._identity(inputs))
 
     def batches(self, indices: range | None = None) -> Iterator[slice]:
-        indices, size = range(len(self.seeds)) if indices is None else indices, self.evaluator.batch
+        indices, size = range(len(self.seeds)) if indices is None else indices, self.batch
         return (slice(first, min(first + size, indices.stop)) for first in indices[::size])
 
     @torch.inference_mode(False)  # in which a reward could have no gradient
@@ -134,13 +141,25 @@ class SamplingJob:
         trajectory: bool = False,
         report: Callable[[float], object] = lambda done: None,
     ) -> Tensor:
-        """The final states of these samples, in the model's space. What is not given is the job's own.
+        """The final states of these samples, in the model's space. What is not given is the job's own."""
+        x, denoise, streams = self.started(rows, sigmas, start=start, cells=cells, again=again)
+        return self.solved(denoise, x, streams, sigmas, solver, trajectory=trajectory, report=report)
+
+    def started(
+        self,
+        rows: slice,
+        sigmas: Tensor | None = None,
+        *,
+        start: Start | None = None,
+        cells: Tensor | None = None,
+        again: bool = False,
+    ) -> tuple[Tensor, Denoise, SeededNoise]:
+        """The first states of these samples, their denoiser under their conditions, and their streams of noise.
 
         `cells` says what is known of a table's rows. Samples that are made `again` keep their conditions, but not
         their noise.
         """
         model, streams = self.model, SeededNoise(self.seeds[rows])
-        sigmas = self.sigmas if sigmas is None else sigmas
         # The noise is drawn even when it is given, so that giving it changes no later noise.
         noise = streams(torch.empty(len(streams.generators), *model.codec.shape, device=model.device))
         noise = noise if self.starts is None else torch.from_numpy(np.array(self.starts[rows], dtype=np.float32))
@@ -149,23 +168,37 @@ class SamplingJob:
         if again:
             noise = (streams := streams.forked())(noise)
         begin = model.prior.sample if self.starts is None else model.prior.from_noise
-        x = start(noise, condition) if start else begin(noise, float(sigmas[0]), streams, **condition)
+        first = float((self.sigmas if sigmas is None else sigmas)[0])
+        x, count = start(noise, condition) if start else begin(noise, first, streams, **condition), len(noise)
 
         def denoise(x: Tensor, sigma: Tensor) -> Tensor:
-            particles = len(x) // len(noise)  # a solver may evaluate several for each sample
+            particles = len(x) // count  # a solver may evaluate several for each sample
             repeated = {k: v.repeat_interleave(particles, 0) for k, v in condition.items()} if particles > 1 else {}
-            denoised = self.evaluator(x, sigma, **repeated or condition)
-            return model.codec.clamp(denoised) if self.sampler.clamp else denoised
+            return self.evaluator(x, sigma, **repeated or condition)
 
+        return send(x, model.device), denoise, streams
+
+    def solved(
+        self,
+        denoise: Denoise,
+        x: Tensor,
+        noise: Noise,
+        sigmas: Tensor | None = None,
+        solver: Solver | None = None,
+        *,
+        trajectory: bool = False,
+        report: Callable[[float], object],
+    ) -> Tensor:
+        model, sigmas = self.model, self.sigmas if sigmas is None else sigmas
         fractions = iter(np.linspace(0, 1, len(sigmas))[1:].tolist())
         with evaluating(model, *filter(None, [self.guiding.guide])), cuda_kernels(model.device, tf32=self.tf32):
             return solve(
-                denoise,
-                send(x, model.device),
+                (lambda x, sigma: model.codec.clamp(denoise(x, sigma))) if self.sampler.clamp else denoise,
+                x,
                 sigmas,
                 solver or self.sampler.solver,
                 self.sampler.schedule,
-                noise=streams,
+                noise=noise,
                 callback=lambda x, sigma: report(next(fractions)),
                 trajectory=trajectory,
                 host_sigma=True,
@@ -184,7 +217,7 @@ class SamplingJob:
         return torch.stack([*(decode(state, noisy=True) for state in states[:-1]), decode(states[-1])])
 
     def require_room_for_states(self, copies: int, remedy: str) -> None:
-        batch = min(self.evaluator.batch, len(self.seeds))
+        batch = min(self.batch, len(self.seeds))
         size = batch * (STATES_HELD * 4 * copies * math.prod(self.model.codec.shape) + GENERATOR_BYTES)
         require_memory(size, self.model.device, f"A batch of {batch:,}", remedy)
 

@@ -8,8 +8,10 @@ import numpy as np
 from torch import Tensor
 
 from sigmaspace.core.base_model import BaseModel
+from sigmaspace.core.resized import Resized
 from sigmaspace.core.summary import some
 from sigmaspace.data.conditioners.base import LABEL
+from sigmaspace.data.image_files import Storage
 from sigmaspace.data.spooling import Originals, PendingSamples
 from sigmaspace.data.table_codec import TableCodec, schema_of
 from sigmaspace.data.tables import UNSEEN, Schema, Sheet, is_table, read_sheet
@@ -34,7 +36,8 @@ def sample(model: BaseModel, n: int | None, **options: Unpack[SampleOptions]) ->
             chosen["evals"] = evals // 2
     if table is None and not where:
         job = SamplingJob(model, n, **chosen)
-        return job, _without_gaps(job, job.make, None) if fills else job.samples()
+        samples = _without_gaps(job, job.make, None) if fills else job.samples()
+        return job, replace(samples, storage=Storage()) if isinstance(model, Resized) else samples
 
     require_positive(n=n)
     sheet, values, unknown = _fixed(model, table, where)
@@ -47,7 +50,7 @@ def sample(model: BaseModel, n: int | None, **options: Unpack[SampleOptions]) ->
         sources = np.arange(rows.start, rows.stop) % len(values)
         return inpainting(rows, values[sources], unknown[sources], report, gaps=True)
 
-    job, inputs = inpainting.job, ("where", values, unknown, inpainting.calls)
+    job, inputs = inpainting.job, ("where", values, unknown, inpainting.settings)
     samples = _without_gaps(job, make, unknown, *inputs) if fills else job.made_by(make, *inputs)
     return job, replace(samples, originals=originals)
 

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from sigmaspace.data.csv_writer import Row, table_bytes
-from sigmaspace.files import Ledger, refuse_existing
-from sigmaspace.models.destinations import require_writable
+from sigmaspace.files import Ledger, refuse_existing, require_folder
 from sigmaspace.models.job_cache import JobCache
 from sigmaspace.studies.figures import Result
 
@@ -18,7 +17,7 @@ class StudyFolder:
 
     def begin(self, studies: Sequence[str], overwrite: bool, data: Sequence[Path]) -> dict[str, Sequence[Row]]:
         """Refuse if a file is in the way. Otherwise return the rows of the studies that this job has finished."""
-        require_writable(self.ledger.folder)
+        require_folder(self.ledger.folder)
         files = {file for name in studies for file in _files(name)}
         for file in files:
             refuse_existing(self.ledger.folder / file, True, data)

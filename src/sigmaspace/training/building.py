@@ -14,7 +14,7 @@ from sigmaspace import registry
 from sigmaspace.closed_form.fitting import MOST_COMPONENTS
 from sigmaspace.closed_form.parts import Fitted, MixturePreconditioning
 from sigmaspace.data.codec import SIGMA_DATA, Codec, as_tensor
-from sigmaspace.data.conditioners import Augmentation, Conditioner
+from sigmaspace.data.conditioners import Augmentation, Conditioner, Paired
 from sigmaspace.data.conditioners.arrays import as_rows, for_arrays
 from sigmaspace.data.conditioners.base import AUGMENTATION, LABEL, Conditioners
 from sigmaspace.data.dataset import Dataset
@@ -39,7 +39,7 @@ from sigmaspace.training import mixture, table_design
 from sigmaspace.training.fitted_parts import MOST_EXAMPLES, fitted_part
 from sigmaspace.training.memory import BYTES_FOR_A_PARAMETER
 from sigmaspace.training.settings import Settings
-from sigmaspace.training.training_data import PAIRED_CROPS, chosen_conditioners
+from sigmaspace.training.training_data import chosen_conditioners
 
 NETWORKS = ("unet", "dit", "mlp", "table")
 # Sampling of 8-bit pictures stops at this noise level, or at a quarter of their weakest band's spread if that is less.
@@ -111,17 +111,19 @@ def new_conditioners(data: Dataset, codec: AnyCodec, settings: Settings) -> Cond
         raise InputError(f"The data has no condition '{idle[0]}' for that conditioner. Give it with --condition.")
     if AUGMENTATION in data.conditions:
         raise InputError(f"The name '{AUGMENTATION}' is taken by --augment. Give the condition another.")
+    rows = np.arange(min(len(data), 2))
+    _, first_two = data.crops(rows, codec.format.data_shape, np.zeros((len(rows), data.examples.ndim - 1)))
     for name, values in data.conditions_of(slice(None)).items():
         if name in chosen:
             conditioners[name] = registry.fitted(chosen[name], values)
         else:
             conditioners[name] = data.classes if name == LABEL else _for_numbers(name, data, codec, settings)
-        _require_null_like_encoded(conditioners[name], values[:2])
+        _require_null_like_encoded(conditioners[name], first_two[name])
     arguments = [conditioner.argument for conditioner in conditioners.values()]
     if arguments.count("label") > 1:
         raise InputError("Only one condition can be the network's `label`. Encode the others as `values`.")
-    if "maps" in arguments and settings.get("crop"):
-        raise InputError(PAIRED_CROPS)
+    if settings.get("crop") and any(conditioners[name].argument == "maps" for name in chosen):
+        raise InputError("A conditioner of your own cannot be cropped. Remove --conditioner, or use --size.")
     return Conditioners(conditioners | ({AUGMENTATION: Augmentation()} if settings["augment"] else {}))
 
 
@@ -135,7 +137,10 @@ def _for_numbers(name: str, data: Dataset, codec: AnyCodec, settings: Settings) 
     axis = known.channel_axis or _guessed_axis(known, settings)
     # A condition is never sampled, and may be asked for between or beyond the values that were seen.
     plain = Codec.fit(known.examples, axis, names=known.names, bounds=(None, None), discrete=False)
-    return for_arrays(plain.resizing(known.resample), codec.shape[1:])
+    plain, size = plain.resizing(known.resample), codec.shape[1:]
+    if known.zoom is None:
+        return for_arrays(plain, size)
+    return Paired(replace(plain, shape=(plain.shape[0], *codec.format.shape[1:])), size, known.zoom)
 
 
 def _require_null_like_encoded(conditioner: Conditioner, values: np.ndarray) -> None:

@@ -13,6 +13,7 @@ import torch
 from sigmaspace import registry
 from sigmaspace.core.base_model import BaseModel
 from sigmaspace.core.model_data import read_for
+from sigmaspace.data.aligned import read_for_crops
 from sigmaspace.data.codec import Codec, as_tensor
 from sigmaspace.data.conditioners import Conditioner
 from sigmaspace.data.conditioners.base import LABEL, UNNAMED
@@ -29,7 +30,6 @@ from sigmaspace.training.student import NoData
 READING_OPTIONS = ("size", "crop", "channels", "columns", "classes", "condition_columns", "resample", "types", "header")
 #: With any of these, a table is plain numbers.
 AFFINE_OPTIONS = ("codec", "mean", "std", "bounds", "discrete", "channel_axis")
-PAIRED_CROPS = "Crops cannot be paired with a condition. Cut the pairs first, or use --size."
 
 
 def as_source(data: Any) -> Source | None:
@@ -50,8 +50,6 @@ def open_source(data: Any, labels: Any, condition: Any, asked: Mapping[str, Any]
         if start:
             _require_fitting(source := source.of(start) if isinstance(source, NoData) else source, start)
         return source
-    if asked.get("crop") and ((condition is not None and "conditioner" not in asked) or (start and start.given)):
-        raise InputError(PAIRED_CROPS)
     options = {name: asked[name] for name in READING_OPTIONS if name in asked}
     if start:
         dataset = read_for(start, data, labels, condition, resize=True, **options)
@@ -82,11 +80,13 @@ def _read(data: Any, labels: Any, condition: Any, asked: Mapping[str, Any], opti
     dataset = read_dataset(data, given.pop(LABEL, labels), condition_names=chosen.keys() - given.keys(), **options)
     for name, source in given.items():
         source = Path(source) if isinstance(source, str) else source
-        found = (
-            read_condition(name, source, chosen[name])
-            if name in chosen
-            else read_partners(dataset, source, asked.get("resample"))
-        )
+        if name in chosen:
+            found = read_condition(name, source, chosen[name])
+        elif crop := asked.get("crop"):
+            dataset.channel_axis = dataset.channel_axis or asked.get("channel_axis")
+            found = read_for_crops(dataset, source, crop, asked.get("resample"))
+        else:
+            found = read_partners(dataset, source, asked.get("resample"))
         dataset.conditions[name] = paired(dataset, found)
     return dataset
 

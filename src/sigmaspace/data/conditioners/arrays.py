@@ -62,23 +62,32 @@ class Vector(Standardised):
 @register("paired")
 @dataclass(frozen=True)
 class Paired(Standardised):
-    """A paired image, signal or volume, which is resized to the data's `size` and concatenated with x as `maps`."""
+    """A paired image, signal or volume, which is resized to the data's `size` and concatenated with x as `maps`.
+
+    A model that was trained on crops of pairs has a `zoom`: its samples are that many times their conditions' size.
+    """
 
     size: Sequence[int]
+    zoom: Sequence[float] | None = None
 
     argument = "maps"
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "size", tuple(self.size))
+        object.__setattr__(self, "zoom", self.zoom and tuple(self.zoom))
 
     def null(self) -> Tensor:
         return torch.zeros(self.codec.shape[0] + 1, *self.size)
 
     def _arranged(self, values: Tensor) -> Tensor:
-        if values.shape[2:] == self.size:
-            return values
-        mode = ("linear", "bicubic", "trilinear")[len(self.size) - 1]
-        return functional.interpolate(values, tuple(self.size), mode=mode)
+        return interpolated(values, self.size)
+
+
+def interpolated(values: Tensor, size: Sequence[int]) -> Tensor:
+    """[B, C, ...] at another spatial size."""
+    if values.shape[2:] == tuple(size):
+        return values
+    return functional.interpolate(values, tuple(size), mode=("linear", "bicubic", "trilinear")[len(size) - 1])
 
 
 def for_arrays(codec: Codec, size: Sequence[int]) -> Conditioner:

@@ -1,0 +1,90 @@
+"""Conditions that lie on the grid of their examples, so that both can be cropped or tiled alike."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from sigmaspace.data.codec import Codec, as_tensor
+from sigmaspace.data.conditioners.arrays import interpolated
+from sigmaspace.data.dataset import Dataset
+from sigmaspace.data.folders import stem_of
+from sigmaspace.data.layout import find_channel_axis, model_shape, with_channel_axis
+from sigmaspace.data.mapped import empty
+from sigmaspace.data.reading import read_dataset
+from sigmaspace.data.resizing import Resample, cast
+from sigmaspace.data.statistics import chunks
+from sigmaspace.errors import InputError
+
+
+def read_for_crops(
+    data: Dataset, source: Any, crop: int | str, resample: Resample | None, like: Codec | None = None
+) -> Dataset:
+    """Conditions for examples that will be cropped. Those with as many axes are brought to the examples' size."""
+    sizes = {stem_of(name): size for name, size in data.sizes.items()}
+    found = read_dataset(source, classes=False, crop=crop, sizes=sizes, resample=resample, like=like)
+    axis = data.channel_axis or find_channel_axis(data.examples, None)
+    _, *size = model_shape(data.examples.shape[1:], axis)
+    if found.examples.ndim < 3 or found.examples.dtype.kind not in "buif":
+        return _for_each_tile(data, found)
+    own_axis = found.channel_axis or (like.channel_axis if like else _channel_axis(found.examples, len(size), axis))
+    _, *own = model_shape(found.examples.shape[1:], own_axis)
+    if len(own) != len(size):
+        return _for_each_tile(data, found)
+    if bool(found.sizes) != bool(data.sizes) and set((found.sizes or data.sizes).values()) != {
+        tuple((own if found.sizes else size)[-2:])
+    }:
+        raise InputError("To crop pairs, give both sides as images, or both as arrays.")
+    zoom = np.divide(size, own)
+    if found.sizes and data.sizes:
+        zoom[-2:] = _common_zoom(data, found)
+    data.channel_axis = axis
+    return replace(
+        found, examples=resized(found.examples, own_axis, size), channel_axis=own_axis, zoom=tuple(zoom.tolist())
+    )
+
+
+def _channel_axis(conditions: np.ndarray, rank: int, usual: str) -> str:
+    """The examples' own, unless the conditions have one axis fewer or more."""
+    if conditions.ndim == rank + 1:
+        return "none"
+    return find_channel_axis(conditions, None if usual == "none" else usual)
+
+
+def _for_each_tile(data: Dataset, found: Dataset) -> Dataset:
+    """A row for each file serves all of the tiles that the file is held as."""
+    files = {file: row for row, file in enumerate(dict.fromkeys(data.files or ()))}
+    if found.files or len(found) != len(files):
+        return found
+    return replace(found, examples=found.examples[[files[file] for file in data.files or ()]])
+
+
+def _common_zoom(data: Dataset, found: Dataset) -> np.ndarray:
+    """How many times larger the examples are than their conditions. It sets the size of a sample."""
+    theirs = {stem_of(name): size for name, size in found.sizes.items()}
+    pairs = {name: (size, theirs[stem_of(name)]) for name, size in data.sizes.items() if stem_of(name) in theirs}
+    pairs = pairs or {next(iter(data.sizes)): (next(iter(data.sizes.values())), next(iter(theirs.values())))}
+    zoom = np.median([np.divide(*pair) for pair in pairs.values()], axis=0)
+    # A side that is no multiple of the factor has been rounded.
+    zoom = np.where(abs(zoom / zoom.round().clip(1) - 1) < 0.02, zoom.round(), zoom)
+    for name, (ours, own) in pairs.items():
+        if (abs(np.divide(ours, zoom) - own) > 1 + 0.02 * np.array(own)).any():
+            raise InputError(
+                f"{name} is {ours[0]}x{ours[1]} and its condition is {own[0]}x{own[1]}, but most pairs differ by a "
+                f"factor of {zoom[0]:.3g}. With --crop, every pair needs the same factor."
+            )
+    return zoom
+
+
+def resized(conditions: np.ndarray, channel_axis: str, size: Sequence[int]) -> np.ndarray:
+    """An array of conditions at another spatial size, in its own type and layout."""
+    channels, *own = model_shape(conditions.shape[1:], channel_axis)
+    if own == list(size):
+        return conditions
+    result = empty((len(conditions), channels, *size), conditions.dtype.newbyteorder("="))
+    for first, chunk in chunks(conditions):
+        values = as_tensor(with_channel_axis(chunk, channel_axis, "first")).to(torch.float64)
+        result[first : first + len(chunk)] = cast(interpolated(values, size).numpy(), result.dtype)
+    return with_channel_axis(result, "first", channel_axis)

@@ -1,0 +1,93 @@
+"""NIfTI files, through nibabel. Voxels keep the order of their axes, and results keep their place in the world."""
+
+import gzip
+import math
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sigmaspace.data.arrays import MAX_UNPACKED_BYTES
+from sigmaspace.errors import InputError, require_extra
+
+ENDINGS = (".nii", ".nii.gz")
+LONGEST_AXIS = 2**15 - 1
+
+
+def library() -> Any:
+    return require_extra("nibabel", "nifti")
+
+
+def is_nifti(path: Path) -> bool:
+    return path.name.lower().endswith(ENDINGS)
+
+
+class Placement(NamedTuple):
+    """Where an example came from: its file's header, and its index along the third axis if it is one slice."""
+
+    header: Any
+    slice: int | None = None
+
+
+class Scan:
+    """A file whose header has been read. Its axes are x, y, z, then time, and then channels.
+
+    It holds a volume for each time, or with `in_slices` an image for each z and time.
+    """
+
+    def __init__(self, path: Path, in_slices: bool) -> None:
+        self.path, nibabel = path, library()
+        try:
+            self.image = nibabel.load(path)
+        except Exception as error:  # nibabel and gzip raise their own exception types
+            raise self._unreadable(error) from error
+        if len(shape := self.image.shape) > 5 or self.image.get_data_dtype().kind not in "uifc":
+            raise InputError(f"{path} must hold numbers on at most five axes. Save it in that form.")
+        x, y, self.depth, self.times, self.channels = (*shape, 1, 1, 1, 1)[:5]
+        self.in_slices, proxy = in_slices, self.image.dataobj
+        self.size: tuple[int, ...] = (x, y) if in_slices else (x, y, self.depth)
+        stored = self.image.get_data_dtype().newbyteorder("=")
+        self.dtype = stored if (proxy.slope, proxy.inter) == (1, 0) else np.result_type(stored, np.float32)
+        if math.prod(shape) * self.dtype.itemsize > MAX_UNPACKED_BYTES:
+            raise InputError(f"{path} is past the limit of {MAX_UNPACKED_BYTES >> 30} GiB. Split it into parts.")
+
+    @property
+    def placements(self) -> list[Placement]:
+        slices = range(self.depth) if self.in_slices else [None]
+        return [Placement(self.image.header, index) for index in slices] * self.times
+
+    def examples(self) -> np.ndarray:
+        """[N, *size, channels], in the units that the header's slope and intercept give."""
+        try:
+            values = np.asarray(self.image.dataobj, self.dtype)
+        except Exception as error:
+            raise self._unreadable(error) from error
+        return np.moveaxis(values.reshape(*self.size, -1, self.channels, order="F"), -2, 0)
+
+    def _unreadable(self, error: Exception) -> InputError:
+        return InputError(f"{self.path} cannot be read as NIfTI: {' '.join(str(error).split()).rstrip('.')}.")
+
+
+def as_nifti(values: np.ndarray, placement: Placement | None, name: str, mark: str = "") -> bytes:
+    """The file of values [x, y, z, time, channels], which cover the same part of the world as the example did.
+
+    They are stored in the example's own type. nibabel scales floats to fit an integer type.
+    """
+    nibabel, size = library(), values.shape[:3]
+    values = values.reshape(values.shape[: max([3, *(axis + 1 for axis, n in enumerate(values.shape) if n > 1)])])
+    values = values.astype({"bool": "uint8", "float16": "float32"}.get(values.dtype.name, values.dtype), copy=False)
+    if placement is None:
+        image = nibabel.Nifti1Image(values, np.eye(4), dtype=values.dtype)
+    else:
+        header, index = placement
+        kind = nibabel.Nifti2Image if isinstance(header, nibabel.Nifti2Header) else nibabel.Nifti1Image
+        dtype = header.get_data_dtype() if header.get_data_dtype().kind != "c" else values.dtype
+        image, voxel = kind(values, None, header, dtype=dtype), np.divide((*header.get_data_shape(), 1, 1)[:3], size)
+        voxel[2] = voxel[2] if index is None else 1
+        to_old_voxels = nibabel.affines.from_matvec(np.diag(voxel), (voxel - 1) / 2 + (0, 0, index or 0))
+        image.header.set_qform(header.get_qform() @ to_old_voxels, int(header["qform_code"]))
+        image.header.set_sform(header.get_sform() @ to_old_voxels, int(header["sform_code"]))
+        image.header["cal_min"] = image.header["cal_max"] = 0  # a viewer's window, which suited only the input
+    image.header["descrip"] = mark
+    content = image.to_bytes()
+    return gzip.compress(content, 1, mtime=0) if name.lower().endswith(".gz") else content

@@ -1,0 +1,116 @@
+"""A noisy measurement m = A(y) + s e, and what it says about a Gaussian estimate of y."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from sigmaspace.maths.krylov import Linear, conjugate_gradients, ratio
+from sigmaspace.maths.stationary import Stationary, random_signs
+from sigmaspace.maths.tensors import flat, per_example
+
+#: The largest change in any value, for a finite difference of an operator that need not be linear.
+DIFFERENCE = 0.05
+#: The diagonal of a covariance is estimated from so many random vectors, unless one gives it exactly.
+PROBES = 8
+TOLERANCE, MOST_ITERATIONS = 0.01, 50
+
+
+@dataclass(frozen=True, eq=False)
+class Measurement:
+    """A measurement m = A(y) + s e of each example y [B, ...], where e is unit Gaussian noise.
+
+    Attributes:
+        values: m, [B, ...].
+        std: s, which is above zero and broadcasts against one example's m.
+        operator: A, which is differentiable.
+        linear: the Jacobian of A as a function, if that is the same everywhere.
+        known: where m was measured, shaped like it. None means everywhere.
+        on_grid: whether m has the channels of y, and as many other axes.
+        symmetric: whether A turns each cosine into a cosine, as a symmetric blur and downscaling do.
+    """
+
+    values: Tensor
+    std: Tensor
+    operator: Callable[[Tensor], Tensor]
+    linear: Linear | None = None
+    known: Tensor | None = None
+    on_grid: bool = False
+    symmetric: bool = False
+
+    def masked(self, values: Tensor) -> Tensor:
+        return values if self.known is None else values.where(self.known, 0)
+
+    def residual(self, y: Tensor) -> Tensor:
+        return self.masked(self.values - self.operator(y))
+
+    def misfit(self, y: Tensor) -> Tensor:
+        """The root mean square of (m - A(y)) / s over what was measured, [B]. It is near 1 for a posterior sample."""
+        count = flat(self.masked(torch.ones_like(self.values))).sum(1)
+        return (flat(self.residual(y) / self.std).square().sum(1) / count.clamp(min=1)).sqrt()
+
+    def repeated(self, count: int) -> Self:
+        known = None if self.known is None else self.known.repeat_interleave(count, 0)
+        return replace(self, values=self.values.repeat_interleave(count, 0), known=known)
+
+
+class Innovation:
+    """The residual r = m - A(D) of an estimate D, and its covariance S = s^2 I + A V A' if D's error has covariance V.
+
+    A is linearised at D. Nothing here calls a network.
+    """
+
+    def __init__(self, measurement: Measurement, denoised: Tensor, covariance: Stationary) -> None:
+        self.measurement, self.denoised, self.covariance = measurement, denoised, covariance
+        self.residual = measurement.residual(denoised)
+        with torch.enable_grad():
+            self._point = denoised.detach().requires_grad_()
+            self._image = (measurement.linear or measurement.operator)(self._point)
+
+    def forward(self, v: Tensor) -> Tensor:
+        """A v. A central difference needs no second derivative of a user's operator, and is exact for a linear one."""
+        if self.measurement.linear:
+            return self.measurement.linear(v)
+        step, operator = flat(v).abs().amax(1) / DIFFERENCE, self.measurement.operator
+        change = ratio(v, per_example(step, v))
+        difference = operator(self.denoised + change) - operator(self.denoised - change)
+        return difference * per_example(step / 2, difference)
+
+    def adjoint(self, u: Tensor) -> Tensor:
+        """A' u."""
+        return torch.autograd.grad(self._image, self._point, u, retain_graph=True)[0]
+
+    def gain(self, u: Tensor) -> Tensor:
+        """V A' u."""
+        return self.covariance(self.adjoint(u))
+
+    def product(self, u: Tensor, gain: Tensor) -> Tensor:
+        """S u, given V A' u for any covariance V."""
+        return self.measurement.masked(self.measurement.std**2 * u + self.forward(gain))
+
+    def solve(self, r: Tensor) -> Tensor:
+        """S^-1 r."""
+        return conjugate_gradients(
+            lambda u: self.product(u, self.gain(u)), r, self._preconditioned, TOLERANCE, MOST_ITERATIONS
+        )
+
+    def _preconditioned(self, r: Tensor) -> Tensor:
+        return self.measurement.masked(self._synthesise(self._analyse(r) / self._diagonal))
+
+    @cached_property
+    def _diagonal(self) -> Tensor:
+        """The norms of S's rows before any mask, in cosines if m is on a grid. A symmetric A makes S diagonal."""
+        generator, noise, total = torch.Generator().manual_seed(0), self.measurement.std**2, torch.zeros(())
+        for _ in range(count := 1 if self.measurement.symmetric else PROBES):
+            u = self._synthesise(random_signs(self.residual, generator))
+            total = total + self._analyse(noise * u + self.forward(self.gain(u))).square()
+        return (total / count).sqrt().clamp(min=noise.min())
+
+    def _analyse(self, r: Tensor) -> Tensor:
+        return self.covariance.analyse(r) if self.measurement.on_grid else r
+
+    def _synthesise(self, u: Tensor) -> Tensor:
+        return self.covariance.synthesise(u) if self.measurement.on_grid else u

@@ -1,0 +1,129 @@
+"""Denoisers of the posterior p(y | m), each of which wraps a denoiser of the prior. Any solver samples them.
+
+Each is called as (x [B, ...], sigma), where sigma is [B], or one number on the host.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from sigmaspace.maths.denoiser import Denoise
+from sigmaspace.maths.krylov import dot, ratio
+from sigmaspace.maths.measurement import Innovation, Measurement
+from sigmaspace.maths.stationary import Stationary
+from sigmaspace.maths.tensors import batched_sigma, flat, per_example
+
+#: Backward passes stop early once they have reduced every example's residual by this factor.
+TOLERANCE = 0.003
+#: With so many backward passes in a step, the first is best spent on measuring the spectrum of V itself.
+FEWEST_TO_FIT_A_SPECTRUM = 3
+
+
+class Estimates(NamedTuple):
+    """E[y | x] and E[y | x, m], each [B, ...], and ln p(m | x) up to a constant, [B]."""
+
+    prior: Tensor
+    posterior: Tensor
+    log_likelihood: Tensor
+
+
+@dataclass(frozen=True)
+class MomentMatching:
+    """The posterior's denoiser, if p(y | x) is the Gaussian that has its mean D and its covariance V.
+
+        E[y | x, m] = D + V A' (s^2 I + A V A')^-1 (m - A D)        V = sigma^2 dD/dx
+
+    It is exact for a Gaussian prior and a linear A. This is MMPS (Rozet et al. 2024, arXiv 2405.13712), with two
+    additions. The system is preconditioned by its solution for a Gaussian prior with the data's `spectrum`, and that
+    also takes up whatever residual is left after `iterations` products with V, each of which is a backward pass. So
+    the estimate agrees with the measurement however few they are. With none it is a Wiener filter of the residual,
+    like the pseudoinverse guidance of Song et al. 2023, and is exact if the prior has that spectrum.
+
+    The iterations are those of GCR, a flexible form of GMRES, since a network's Jacobian is not symmetric.
+    """
+
+    denoiser: Denoise
+    measurement: Measurement
+    spectrum: Stationary
+    iterations: int
+
+    def __call__(self, x: Tensor, sigma: Tensor) -> Tensor:
+        return self.estimates(x, sigma).posterior
+
+    def estimates(self, x: Tensor, sigma: Tensor) -> Estimates:
+        with torch.set_grad_enabled(self.iterations > 0):
+            tracked = self.denoiser(x := x.detach().requires_grad_(self.iterations > 0), sigma)
+        sigma = per_example(batched_sigma(sigma, x), x) if sigma.ndim else sigma
+
+        def covariance(v: Tensor) -> Tensor:
+            return sigma**2 * torch.autograd.grad(tracked, x, v, retain_graph=True)[0]
+
+        # A denoiser that has no gradient, such as one that a reward guides, is left with the Wiener filter.
+        iterations, closed_form = self.iterations if tracked.requires_grad else 0, self.spectrum.after_noise(sigma)
+        if iterations >= FEWEST_TO_FIT_A_SPECTRUM:
+            iterations, closed_form = iterations - 1, closed_form.fitted_to(covariance, x)
+        innovation = Innovation(self.measurement, prior := tracked.detach(), closed_form)
+        residual, rest = innovation.residual, innovation.solve(innovation.residual)
+        enough, earlier = TOLERANCE**2 * dot(residual, rest), list[Direction]()
+        posterior, solution = prior, torch.zeros_like(rest)
+        for _ in range(iterations):
+            if not (unsolved := dot(residual, rest) > enough).any():
+                break
+            gain = covariance(innovation.adjoint(rest))
+            product = innovation.product(rest, gain)
+            new = Direction(rest, gain, product, innovation.solve(product))
+            for old in earlier:
+                new = new.minus(old.share_of(new.product), old)
+            earlier.append(new)
+            step = new.share_of(residual) * unsolved
+            solution, posterior = solution + step * new.u, posterior + step * new.gain
+            residual, rest = residual - step * new.product, rest - step * new.solved
+        log_likelihood = -flat(innovation.residual * (solution + rest)).sum(1) / 2
+        return Estimates(prior, posterior + innovation.gain(rest), log_likelihood)
+
+
+class Direction(NamedTuple):
+    """A search direction u, with V A' u, S u, and the preconditioned S u."""
+
+    u: Tensor
+    gain: Tensor
+    product: Tensor
+    solved: Tensor
+
+    def share_of(self, residual: Tensor) -> Tensor:
+        """The multiple of S u that is nearest to a residual, in the preconditioner's norm."""
+        return ratio(dot(residual, self.solved), dot(self.product, self.solved))
+
+    def minus(self, factor: Tensor, other: "Direction") -> "Direction":
+        return Direction(*(ours - factor * theirs for ours, theirs in zip(self, other, strict=True)))
+
+
+@dataclass(frozen=True)
+class DPS:
+    """Diffusion posterior sampling (Chung et al. 2023, arXiv 2209.14687), as a denoiser.
+
+    After each step of DDPM, the paper moves the scaled state x / sqrt(1 + sigma^2) by `step_size` times the gradient of
+    -|m - A(D)|. DDPM's step weights D by 1 - q^2, with q = sigma_next / sigma, so that is the same as
+
+        D' = D - step_size sqrt((1 + sigma^2) (1 + sigma_next^2)) / (1 - q^2) d|m - A(D)| / dx
+
+    where sigma_next follows sigma among the grid's `sigmas`. It ignores the noise, and is not exact for any prior.
+    """
+
+    denoiser: Denoise
+    measurement: Measurement
+    sigmas: Tensor
+    step_size: float
+
+    def __call__(self, x: Tensor, sigma: Tensor) -> Tensor:
+        with torch.enable_grad():
+            denoised = self.denoiser(x := x.detach().requires_grad_(), sigma)
+            distances = flat(self.measurement.residual(denoised)).norm(dim=1)
+            (gradient,) = torch.autograd.grad(distances.sum(), x)
+        sigmas, sigma = self.sigmas.to(x.dtype).to(x.device), batched_sigma(sigma, x)
+        nearest = (sigmas[:-1] / sigma[:, None]).log().abs().argmin(1)
+        q = sigmas[nearest + 1] / sigmas[nearest]
+        scale = ((1 + sigma**2) * (1 + (q * sigma) ** 2)).sqrt() / (1 - q**2)
+        return denoised.detach() - self.step_size * per_example(scale, x) * gradient

@@ -1,0 +1,1 @@
+"""Restoring measurements: reading them, their operators and noise, and the results."""

@@ -1,0 +1,131 @@
+"""Writing a restoration's files, none of which may lose anything."""
+
+import itertools
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sigmaspace import cluster
+from sigmaspace.core.identity import digest
+from sigmaspace.data.folders import stem_of
+from sigmaspace.data.image_files import Storage, fits_png, write_png
+from sigmaspace.data.resizing import cast
+from sigmaspace.data.sample_folders import job_of, mark_for
+from sigmaspace.data.spooling import PendingSamples
+from sigmaspace.data.statistics import chunks
+from sigmaspace.data.writers import ending_of, require_writable, write_samples
+from sigmaspace.errors import InputError, notify
+from sigmaspace.files import atomic, not_ours, paths_among, refuse_existing, require_folder
+from sigmaspace.restoring.comparison import comparison
+from sigmaspace.restoring.job import RestoringJob
+from sigmaspace.restoring.results import Results, as_samples
+
+#: A standard deviation that is typically below this loses much when it is rounded to whole numbers.
+COARSELY_ROUNDED = 2
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """The places that were named, by their options. `inputs` are never replaced."""
+
+    places: dict[str, Path]
+    overwrite: bool
+    inputs: list[Path]
+
+    @classmethod
+    def checked(cls, jobs: Sequence[RestoringJob], source: Any, options: Mapping[str, Any]) -> Self:
+        """Every refusal comes before any work."""
+        places = {name: Path(options[name]) for name in ("out", "mean", "std", "comparison") if name in options}
+        if "out" in places and "comparison" not in places:
+            out = places["out"] if places["out"].name not in ("", "..") else places["out"].resolve()
+            stem = out.name[: len(out.name) - len(ending_of(out) or "")]
+            places["comparison"] = beside = out.with_name(f"{stem}-comparison.png")
+            if beside.exists() and not job_of(beside):
+                raise not_ours(beside)
+        if len({str(place.resolve()).casefold() for place in places.values()}) < len(places):
+            raise InputError("--out, --mean, --std and --comparison each need a place of their own.")
+        if "std" in places:
+            require_spread(jobs[0].n)
+        named = [options.get(name) for name in ("mask", "fourier_mask", "blur", "condition")]
+        outputs = cls(
+            places, options.get("overwrite", False), [*jobs[0].model.training_data, *paths_among(source, *named)]
+        )
+        cluster.on_rank_zero(lambda: outputs._require_writable(jobs))
+        return outputs
+
+    def _require_writable(self, jobs: Sequence[RestoringJob]) -> None:
+        for name, place in self.places.items():
+            require_folder(place.parent, f"--{name}")
+            if name == "out":
+                require_writable([as_samples(job, job.states()) for job in jobs], place, self.overwrite, self.inputs)
+            elif name != "comparison":
+                require_writable(self._summaries(name, jobs, [None] * len(jobs)), place, self.overwrite, self.inputs)
+            elif place.suffix.lower() != ".png" or place.is_dir():
+                raise InputError(f"The comparison is a .png file, and {place} is not one. Change --comparison.")
+            else:
+                refuse_existing(place, self.overwrite, self.inputs)
+
+    def write(self, results: Sequence[Results], means: Sequence[np.ndarray] | None) -> None:
+        jobs, places = [one.job for one in results], self.places
+        if "out" in places:
+            write_samples([one.samples for one in results], places["out"], self.overwrite, self.inputs)
+        if "mean" in places and means:
+            write_samples(self._summaries("mean", jobs, means), places["mean"], self.overwrite, self.inputs)
+        if "std" in places:
+            maps = self._summaries("std", jobs, spreads := [one.moments[1] for one in results])
+            if np.dtype(maps[0].codec.dtype).kind != "f" and np.median(spreads[0][0]) < COARSELY_ROUNDED:
+                notify(f"The standard deviations are small, and {places['std']} rounds them. A .npy file does not.")
+            write_samples(maps, places["std"], self.overwrite, self.inputs)
+        if "comparison" in places:
+            cluster.on_rank_zero(lambda: self._write_comparison(results[0], means[0] if means else None))
+
+    def _write_comparison(self, results: Results, mean: np.ndarray | None) -> None:
+        with atomic(self.places["comparison"]) as file:
+            write_png(np.asarray(comparison(results, mean)), mark_for(digest("comparison")), file)
+
+    def _summaries(
+        self, name: str, jobs: Sequence[RestoringJob], arrays: Sequence[np.ndarray | None]
+    ) -> list[PendingSamples]:
+        """A result for each measurement, named after it. An image file has its depth, and any other file floats."""
+        names, place, runs = iter(_names(jobs)), self.places[name], []
+        for job, values in zip(jobs, arrays, strict=True):
+            ending, dtype = ending_of(place) or job.data.ending, np.result_type(job.dtype, np.float32)
+            is_real = job.data.examples.dtype.kind == "f" and ending == ".tif"
+            dtype = job.dtype if ending in (".png", ".tif", None) and not is_real else dtype
+            format = replace(job.format, dtype=dtype.name)
+            if ending_of(place) == ".png" and not fits_png(format):
+                raise InputError(f"{place} cannot hold {dtype} of shape {format.data_shape}. Name a .tif or .npy file.")
+            storage = Storage(job.data.ending, job.data.placements, names=list(itertools.islice(names, len(job.data))))
+            runs.append(
+                PendingSamples(format, range(len(job.data)), 1, _parts(values, dtype), lambda: None, None, storage)
+            )
+        return runs
+
+
+def _parts(values: Any, dtype: np.dtype) -> Callable[[range], Iterator[Tensor]]:
+    return lambda rows: (torch.from_numpy(cast(part, dtype)) for _, part in chunks(values[rows.start : rows.stop]))
+
+
+def _names(jobs: Sequence[RestoringJob]) -> list[str]:
+    """Each measurement's file without its ending, with its number if that is not enough."""
+    stems = [
+        stem
+        for job in jobs
+        for stem in [stem_of(file).replace("/", "-") for file in job.data.files or ()] or [""] * len(job.data)
+    ]
+    uses = Counter(stem.casefold() for stem in stems)
+    return [
+        stem if stem and uses[stem.casefold()] == 1 else f"{stem}-{index:06}".lstrip("-")
+        for index, stem in enumerate(stems)
+    ]
+
+
+def require_spread(n: int) -> None:
+    if n < 2:
+        raise InputError("A standard deviation needs at least two samples of each measurement. Raise -n.")
