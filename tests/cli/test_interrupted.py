@@ -38,7 +38,7 @@ def solved(monkeypatch):
     class Solved(list):
         fatal = None
 
-    solved, solve = Solved(), SamplingJob.integrate
+    solved, solve = Solved(), SamplingJob.started
 
     def counting(sampling, rows, sigmas=None, *arguments, **options):
         if sigmas is None:  # an inversion has its own
@@ -47,7 +47,7 @@ def solved(monkeypatch):
             solved.append(rows.start)
         return solve(sampling, rows, sigmas, *arguments, **options)
 
-    monkeypatch.setattr(SamplingJob, "integrate", counting)
+    monkeypatch.setattr(SamplingJob, "started", counting)
     return solved
 
 

@@ -12,8 +12,13 @@ Linear: TypeAlias = Callable[[Tensor], Tensor]
 
 
 def dot(a: Tensor, b: Tensor) -> Tensor:
-    """Each example's inner product, shaped to broadcast against it."""
-    return per_example(flat(a * b).sum(1), a)
+    """Each example's inner product, [B]."""
+    return flat(a * b).sum(1)
+
+
+def scaled(factors: Tensor, x: Tensor) -> Tensor:
+    """Each example of x times its own factor."""
+    return per_example(factors, x) * x
 
 
 def ratio(above: Tensor, below: Tensor) -> Tensor:
@@ -34,7 +39,7 @@ def conjugate_gradients(matrix: Linear, b: Tensor, preconditioner: Linear, toler
             break
         product = matrix(direction)
         step = ratio(size, dot(direction, product)) * unsolved
-        u, residual = u + step * direction, residual - step * product
+        u, residual = u + scaled(step, direction), residual - scaled(step, product)
         size, before = dot(residual, preconditioned := preconditioner(residual)), size
-        direction = preconditioned + ratio(size, before) * direction
+        direction = preconditioned + scaled(ratio(size, before), direction)
     return u

@@ -8,7 +8,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from sigmaspace.maths.krylov import Linear, conjugate_gradients, ratio
+from sigmaspace.maths.krylov import Linear, conjugate_gradients, ratio, scaled
 from sigmaspace.maths.stationary import Stationary, random_signs
 from sigmaspace.maths.tensors import flat, per_example
 
@@ -76,8 +76,7 @@ class Innovation:
             return self.measurement.linear(v)
         step, operator = flat(v).abs().amax(1) / DIFFERENCE, self.measurement.operator
         change = ratio(v, per_example(step, v))
-        difference = operator(self.denoised + change) - operator(self.denoised - change)
-        return difference * per_example(step / 2, difference)
+        return scaled(step / 2, operator(self.denoised + change) - operator(self.denoised - change))
 
     def adjoint(self, u: Tensor) -> Tensor:
         """A' u."""

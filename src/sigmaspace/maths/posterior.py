@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from sigmaspace.maths.denoiser import Denoise
-from sigmaspace.maths.krylov import dot, ratio
+from sigmaspace.maths.krylov import dot, ratio, scaled
 from sigmaspace.maths.measurement import Innovation, Measurement
 from sigmaspace.maths.stationary import Stationary
 from sigmaspace.maths.tensors import batched_sigma, flat, per_example
@@ -78,9 +78,9 @@ class MomentMatching:
                 new = new.minus(old.share_of(new.product), old)
             earlier.append(new)
             step = new.share_of(residual) * unsolved
-            solution, posterior = solution + step * new.u, posterior + step * new.gain
-            residual, rest = residual - step * new.product, rest - step * new.solved
-        log_likelihood = -flat(innovation.residual * (solution + rest)).sum(1) / 2
+            solution, posterior = solution + scaled(step, new.u), posterior + scaled(step, new.gain)
+            residual, rest = residual - scaled(step, new.product), rest - scaled(step, new.solved)
+        log_likelihood = -dot(innovation.residual, solution + rest) / 2
         return Estimates(prior, posterior + innovation.gain(rest), log_likelihood)
 
 
@@ -97,7 +97,7 @@ class Direction(NamedTuple):
         return ratio(dot(residual, self.solved), dot(self.product, self.solved))
 
     def minus(self, factor: Tensor, other: "Direction") -> "Direction":
-        return Direction(*(ours - factor * theirs for ours, theirs in zip(self, other, strict=True)))
+        return Direction(*(ours - scaled(factor, theirs) for ours, theirs in zip(self, other, strict=True)))
 
 
 @dataclass(frozen=True)
@@ -126,4 +126,4 @@ class DPS:
         nearest = (sigmas[:-1] / sigma[:, None]).log().abs().argmin(1)
         q = sigmas[nearest + 1] / sigmas[nearest]
         scale = ((1 + sigma**2) * (1 + (q * sigma) ** 2)).sqrt() / (1 - q**2)
-        return denoised.detach() - self.step_size * per_example(scale, x) * gradient
+        return denoised.detach() - scaled(self.step_size * scale, gradient)

@@ -12,7 +12,7 @@ from sigmaspace.maths.stationary import Stationary
 #: The side of a block, for one, two and three axes. Smaller ones are tried where a mask leaves none whole.
 SIDES = {1: 32, 2: 8, 3: 4}
 #: The flattest blocks are used: this share of them, or enough to hold so many values.
-FLATTEST_SHARE, ENOUGH_VALUES = 0.05, 2**12
+FLATTEST_SHARE, ENOUGH_VALUES = 0.05, 2**11
 FEWEST_VALUES, MOST_VALUES = 24, 2**24
 #: The median of |z| for a unit Gaussian z.
 MEDIAN_SIZE = 0.6745

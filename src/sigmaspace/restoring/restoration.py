@@ -69,6 +69,7 @@ class Restoration:
         return str(self._results)
 
 
+@torch.inference_mode(False)  # in which an operator could have no gradient
 def restore(model: BaseModel, source: Any, options: Mapping[str, Any]) -> Restoration:
     job = only_run(restoring_jobs(model, source, options))
     outputs, made = Outputs.checked([job], source, options), (states := job.states()).run()

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -17,6 +17,7 @@ from sigmaspace.maths import grids, schedules, solvers
 from sigmaspace.maths.denoiser import Denoise, sigma_range_of
 from sigmaspace.maths.measurement import Measurement
 from sigmaspace.maths.posterior import DPS, MomentMatching
+from sigmaspace.maths.solvers.exponential import ExactStep
 from sigmaspace.maths.solvers.particles import Particles
 from sigmaspace.maths.stationary import Stationary, random_signs
 from sigmaspace.maths.tensors import flat
@@ -35,8 +36,9 @@ SHARE_FOR_DENOISING = 0.2
 #: MMPS takes this multiple of the cube root of its budget as steps, and spends the rest on backward passes.
 STEPS_FOR_A_CUBE_ROOT = 4.2
 PARTICLE_EVALS, PARTICLE_STEPS, FEWEST_PARTICLES = 2000, 32, 4
-#: In an example of more values than this, particles need so many backward passes to keep their weights even.
-FEW_VALUES, ITERATIONS_FOR_PARTICLES = 16, 2
+#: In an example of more values than this, particles need a backward pass to keep their weights even, and by default
+#: have twice the evaluations.
+FEW_VALUES = 16
 #: The least noise that a measurement is taken to have, in the model's space. float32 could resolve no less.
 LEAST_NOISE = 1e-3
 #: A result has diverged if it explains the measurement this many times worse than a guess does.
@@ -86,7 +88,7 @@ class PosteriorJob:
         guided = Guiding.of(options.get("guidance", model.guidance), None, None).passes
         named = ("solver", "grid", "eta", "s_churn")
         solver = sampler.changed(**{name: options[name] for name in named if name in options}).solver
-        if self.method == "particles" and not (solver.stochastic and hasattr(solver, "eta")):
+        if self.method == "particles" and not (isinstance(solver, ExactStep) and solver.stochastic):
             raise InputError("Particles need fresh noise at each step. Use ddpm or dpmpp-2m, with an eta above 0.")
         if self.method == "dps" and guided > 1:
             raise InputError("DPS cannot be combined with a reward. Remove --guidance, or choose another --method.")
@@ -106,7 +108,7 @@ class PosteriorJob:
     @property
     def _default_evals(self) -> int:
         if self.method == "particles":
-            return PARTICLE_EVALS
+            return PARTICLE_EVALS * (1 + (math.prod(self.model.codec.shape) > FEW_VALUES))
         evals = int(min(max(FLOPS_FOR_A_SAMPLE / self._cost, FEWEST_EVALS), MOST_EVALS))
         return round(evals * (SHARE_FOR_DENOISING if self.denoises else 0.5 if self.method == "wiener" else 1))
 
@@ -123,9 +125,9 @@ class PosteriorJob:
         each = passes // (calls or round(STEPS_FOR_A_CUBE_ROOT * passes ** (1 / 3)))
         if self.method == "particles":
             each = passes // (calls or min(PARTICLE_STEPS, max(math.isqrt(2 * passes), 1)))
-            cost = 1 + ITERATIONS_FOR_PARTICLES * self.backward_cost
+            cost = 1 + self.backward_cost
             wanted = may_differentiate and math.prod(shape) > FEW_VALUES and each >= FEWEST_PARTICLES * cost
-            self.iterations, self.particles = (ITERATIONS_FOR_PARTICLES, each // cost) if wanted else (0, max(each, 1))
+            self.iterations, self.particles = (1, each // cost) if wanted else (0, max(each, 1))
         elif self.method == "mmps" and may_differentiate and not self.denoises:
             self.iterations = max((each - 1) // self.backward_cost, int(is_fixed))
         if not is_fixed and passes < (needed := (calls or 1) * self._passes_in_a_call):
@@ -199,7 +201,7 @@ class PosteriorJob:
         if self.method != "particles":
             return MomentMatching(prior, measurement, self.spectrum, self.iterations), None
         matched = MomentMatching(prior, measurement.repeated(self.particles), self.spectrum, self.iterations)
-        particles = Particles(self.job.sampler.solver, self.particles, matched.estimates)
+        particles = Particles(cast(ExactStep, self.job.sampler.solver), self.particles, matched.estimates)
         return particles.denoise, particles
 
     def _require_converged(self, y: Tensor, measurement: Measurement, seeds: range) -> None:

@@ -53,6 +53,15 @@ def usable(history: Sequence[Evaluation], step: Step) -> Sequence[Evaluation]:
     return history[: len(step.sigmas) - 1 - step.index] if step.sigmas[-1] == 0 else history
 
 
+def exact_coefficients(step: Step, eta: float) -> tuple[Tensor, Tensor]:
+    """The factors on x - D and on z in an `ExactStep`."""
+    if (ratio := step.sigma_next / step.sigma) > 1 and eta > 0:
+        raise InputError(
+            "With eta above 0, the noise levels must decrease. Set eta=0, or use euler-maruyama to run the SDE forward."
+        )
+    return ratio ** (1 + eta), step.sigma_next * (-(2 * eta * ratio.log()).expm1()).sqrt()
+
+
 @dataclass(frozen=True)
 class ExactStep(Solver):
     """Base class for exponential integrators of the reverse SDE, in which `eta` scales the added noise.
@@ -79,16 +88,9 @@ class ExactStep(Solver):
         x, denoised = yield x, step.sigma
         history = step.remember(Evaluation(step.sigma, x, denoised), keep=self.order)
         denoised = mean_denoised(usable(history, step), step.sigma, step.sigma_next, self.eta)
-        ratio = step.sigma_next / step.sigma
-        x = denoised + ratio ** (1 + self.eta) * (x - denoised)
-        if not self.stochastic:
-            return x
-        if ratio > 1:
-            raise InputError(
-                "With eta above 0, the noise levels must decrease. Set eta=0, or use euler-maruyama to run the SDE "
-                "forward."
-            )
-        return x + step.sigma_next * (-(2 * self.eta * ratio.log()).expm1()).sqrt() * step.noise(x)
+        decay, std = exact_coefficients(step, self.eta)
+        x = denoised + decay * (x - denoised)
+        return x + std * step.noise(x) if self.stochastic else x
 
 
 @register("ddim")

@@ -1,14 +1,13 @@
 """Sequential Monte Carlo round a stochastic solver, which gives each mode of a posterior its true share."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
 from sigmaspace.maths.solvers.base import Evaluations, Solver, Step
-from sigmaspace.maths.solvers.exponential import Evaluation
+from sigmaspace.maths.solvers.exponential import Evaluation, ExactStep, exact_coefficients, mean_denoised, usable
 from sigmaspace.maths.tensors import flat
 
 
@@ -16,9 +15,9 @@ from sigmaspace.maths.tensors import flat
 class Particles(Solver):
     """The twisted diffusion sampler (Wu et al. 2023, arXiv 2306.17775), with `count` particles for each sample.
 
-    The particles take the steps of `solver` on the prior, whose noise z is shifted towards the measurement:
+    The particles take the steps of `solver` on the prior, x_next = mean + std z, with z shifted to the measurement:
 
-        z' = z + b        b = sqrt(1 - q^(2 eta)) (E[y | x, m] - D) / sigma_next        q = sigma_next / sigma
+        z' = z + b        b = (1 - q^(1 + eta)) (E[y | x, m] - D) / std        q = sigma_next / sigma
 
     Each step multiplies a particle's weight by N(z') / N(z) = exp(-b'z - |b|^2 / 2), and by the change in an estimate
     of p(m | x). That estimate is exact at the end, so its errors cancel as the count grows. A sample's particles are
@@ -27,7 +26,7 @@ class Particles(Solver):
     Its denoiser must be `denoise`. One object serves one run.
     """
 
-    solver: Any
+    solver: ExactStep
     count: int
     estimate: Callable[[Tensor, Tensor], tuple[Tensor, Tensor, Tensor]]
     latest: tuple[Tensor, ...] = field(default=(), init=False)
@@ -61,11 +60,12 @@ class Particles(Solver):
         places = torch.arange(self.count, device=x.device)
         itself = torch.arange(len(particles), device=x.device).view_as(log_weights)
         kept = _chosen(log_weights, (uniform + places) / self.count).where(few, itself).flatten()
+        earlier = [Evaluation(step.sigma, particles, denoised), *earlier][: self.solver.order]
         earlier = [Evaluation(one.sigma, one.x[kept], one.denoised[kept]) for one in earlier]
-        q, z = step.sigma_next / step.sigma, noise(particles)
-        shift = (1 - q ** (2 * self.solver.eta)).sqrt() / step.sigma_next * (posterior - prior)[kept]
-        inner = self.solver.step(particles[kept], replace(step, noise=lambda _: z + shift, history=earlier))
-        particles = _answered(inner, denoised[kept])
+        denoised = mean_denoised(usable(earlier, step), step.sigma, step.sigma_next, self.solver.eta)
+        (decay, std), z = exact_coefficients(step, self.solver.eta), noise(particles)
+        shift = (1 - decay) / std * (posterior - prior)[kept]
+        particles = denoised + decay * (particles[kept] - denoised) + std * (z + shift)
         log_weights = log_weights.where(~few, 0).flatten() - log_likelihood[kept] - flat(shift * (z + shift / 2)).sum(1)
         step.history[:] = particles, log_weights, earlier
         return particles[:: self.count]
@@ -78,12 +78,3 @@ def _chosen(log_weights: Tensor, quantiles: Tensor) -> Tensor:
     samples, count = log_weights.shape
     within = torch.searchsorted(log_weights.exp().cumsum(1), quantiles).clamp(max=count - 1)
     return within + count * torch.arange(samples, device=within.device)[:, None]
-
-
-def _answered(step: Evaluations, denoised: Tensor) -> Tensor:
-    """The result of a step whose one request, at its own start, has this answer."""
-    try:
-        step.send((next(step)[0], denoised))
-    except StopIteration as finished:
-        return finished.value
-    raise TypeError("Particles need a solver that evaluates once in a step.")
