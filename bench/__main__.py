@@ -16,6 +16,11 @@ PARTS = {
     "scoring": "bench.scaling:scoring",
     "tables": "bench.tables:measure",
     "imputation": "bench.tables_imputation:measure",
+    "photographs": "bench.restoring:photographs",
+    "spread": "bench.restoring:spread",
+    "sizes": "bench.restoring:sizes",
+    "mixture": "bench.posteriors:on_a_mixture",
+    "posteriors": "bench.posteriors:on_cifar",
     "release": "bench.release:measure",
     "gpu": "bench.gpu:measure",
 }

@@ -21,12 +21,12 @@ from bench.page import SCRATCH, Row
 from sigmaspace.training.run_folder import Run
 
 
-def watched(*arguments: object) -> Row:
-    """Runs a command. Pages of mapped files, which the system may drop, do not count as its memory."""
+def watched(*arguments: object, memory: str = "RssAnon") -> Row:
+    """Runs a command. By default, pages of mapped files, which the system may drop, do not count as its memory."""
     job = subprocess.Popen([sys.executable, "-m", "sigmaspace", *map(str, arguments), "--overwrite"])
     began, peak = time.monotonic(), 0
     while job.poll() is None:
-        peak = max([peak, *map(int, re.findall(r"RssAnon:\s*(\d+)", Path(f"/proc/{job.pid}/status").read_text()))])
+        peak = max([peak, *map(int, re.findall(rf"{memory}:\s*(\d+)", Path(f"/proc/{job.pid}/status").read_text()))])
         time.sleep(0.02)
     if job.returncode:
         raise subprocess.CalledProcessError(job.returncode, job.args)
