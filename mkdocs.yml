@@ -21,6 +21,7 @@ nav:
   - framework.md
   - sampling.md
   - editing.md
+  - restoring.md
   - judging.md
   - likelihood.md
   - diffusers.md

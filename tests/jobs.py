@@ -25,6 +25,19 @@ def inpaint(model, folder):
     return filled
 
 
+def restore(model, folder):
+    """On tiles, with every operator that has kernels of its own."""
+    measured = np.tile(IMAGES[:1], (1, 1, 2))[:, :4, :7]
+    options = {"blur": 0.7, "downscale": 2, "mask": np.eye(4, 7), "noise_std": 8, "evals": 12, "steps": 3, "n": 2}
+    return model.restore(measured, **options, sigma_max=0.5, **FLOAT32).samples
+
+
+def particles(model, folder):
+    measured = np.fft.fftshift(np.fft.fft2(np.fft.ifftshift(IMAGES[0]), norm="ortho"))[None]
+    options = {"fourier_mask": np.eye(6), "noise_std": 8, "method": "particles", "evals": 16, "steps": 2, "n": 1}
+    return model.restore(measured, **options, sigma_max=0.5, **FLOAT32).samples
+
+
 def impute(model, folder):
     return model.inpaint(np.where(np.eye(3), np.nan, TABLE[:3]), evals=16, **FLOAT32)
 
@@ -51,4 +64,4 @@ def evaluate(model, folder):
     return torch.tensor(list(ss.evaluate(model, IMAGES, features="values", steps=2, **QUIET).scores.values()))
 
 
-JOBS = [sample, tune, inpaint, vary, interpolate, elbo, ode, evaluate]
+JOBS = [sample, tune, inpaint, restore, vary, interpolate, elbo, ode, evaluate]

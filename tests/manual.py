@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+import nibabel
 import numpy as np
 import pytest
 from PIL import Image
@@ -42,6 +43,11 @@ def small_world(tmp_path, monkeypatch):
             path.parent.mkdir(parents=True, exist_ok=True)
             image.resize((side, side)).save(path)
     Image.fromarray(np.tri(8, dtype=bool)).save("mask.png")
+    for name, side in (("noisy", 12), ("blurred", 12), ("small", 6)):
+        Image.fromarray(random.integers(0, 256, (side, side, 3), np.uint8)).save(f"{name}.png")
+    Path("scans").mkdir()
+    for name in ("scans/0", "scans/1", "low"):
+        nibabel.Nifti1Image(random.normal(size=(8, 8, 8)), np.eye(4)).to_filename(f"{name}.nii.gz")
     rows = [f"{random.normal(1.7, 0.1):.2f},{random.normal(70, 9):.1f},{index % 3}" for index in range(16)]
     Path("people.csv").write_text("\n".join(["height,weight,children", *rows]))
     Path("gaps.csv").write_text("height,weight,children\n1.75,,2\n")
@@ -53,11 +59,14 @@ def small_world(tmp_path, monkeypatch):
     train = launch.train
 
     def train_briefly(*arguments, **options):
+        options |= {"crop": 8} if "crop" in options else {}
         return train(*arguments, **options | {"minutes": None, "steps": 2, "batch": 4})
 
     # Both `ss.train` and the command look the function up here at each call.
     monkeypatch.setattr(launch, "train", train_briefly)
     monkeypatch.setattr("sigmaspace.scoring.features.DINO", "values")
     monkeypatch.setitem(MOST_DRAWS, "elbo", 2)
+    for name in ("FEWEST_EVALS", "MOST_EVALS", "PARTICLE_EVALS"):
+        monkeypatch.setattr(f"sigmaspace.sampling.posterior.{name}", 10)
     for name in ("tuning.tune.TEACHING_SECONDS", "tuning.tune.SEARCH_SECONDS", "studies.study.NOMINAL_SECONDS"):
         monkeypatch.setattr(f"sigmaspace.{name}", 0)

@@ -9,7 +9,7 @@ from packaging.requirements import Requirement
 
 WITH_ONLY_THE_CORE = """
 import sys
-sys.modules.update(dict.fromkeys(["diffusers", "transformers", "tensorboard"]))
+sys.modules.update(dict.fromkeys(["diffusers", "transformers", "tensorboard", "h5py", "nibabel"]))
 import numpy as np, torch
 from sigmaspace.cli import main
 

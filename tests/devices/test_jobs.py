@@ -2,13 +2,14 @@
 
 import pytest
 import torch
-from jobs import JOBS, impute
+from jobs import JOBS, impute, particles
 from tiny import RECIPES
 from torch.testing import assert_close
 
 import sigmaspace as ss
 
 CASES = [(name, job) for name in [*RECIPES, "ddpm"] for job in JOBS] + [(name, impute) for name in RECIPES]
+CASES += [("edm", particles)]
 
 
 @pytest.fixture(scope="module", params=CASES, ids=lambda case: f"{case[0]}-{case[1].__name__}")
