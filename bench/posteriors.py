@@ -22,7 +22,7 @@ from bench.steps import CIFAR
 from sigmaspace.devices import seeded
 from sigmaspace.maths.operators import blurred, downscaled, gaussian_kernel
 
-PROBLEMS, SAMPLES, BUDGETS = 8, 500, (48, 400, 2000)
+PROBLEMS, SAMPLES, BUDGETS = 8, 500, (48, 150, 400, 2000)
 IMAGES, PASSES, NOISE = 8, 48, 0.05
 HOLE = torch.zeros(32, 32, dtype=torch.bool)
 HOLE[8:24, 8:24] = True
@@ -120,7 +120,7 @@ def distance(samples: Tensor, exact: Tensor) -> float:
 def on_a_mixture() -> list[Row]:
     problems = [mixture_problem(seed) for seed in range(PROBLEMS)]
 
-    def ours(passes: int, method: str) -> float:
+    def ours(passes: int, method: str | None) -> float:
         def samples(mixture: ss.GaussianMixture, problem: Problem) -> Tensor:
             options = {"operator": problem.operator, "noise_std": problem.noise, "evals": passes, "method": method}
             return ss.Model(mixture, ss.Codec((16,))).restore(problem.measured[:1], n=SAMPLES, **options).samples
@@ -132,9 +132,9 @@ def on_a_mixture() -> list[Row]:
 
     rows = [
         {"Method": name} | {f"{passes:,} passes": f"{ours(passes, method):.3f}" for passes in BUDGETS}
-        for name, method in {"sigmaspace": "mmps", "sigmaspace, `particles`": "particles"}.items()
+        for name, method in {"sigmaspace": None, "sigmaspace, `mmps`": "mmps"}.items()
     ]
-    for name, settings in peers((0.03, 0.1, 0.3, 1), (0.3, 1, 10), (1, 3)):
+    for name, settings in peers((0.1, 0.3, 1, 3), (0.3, 1, 10), (1, 3)):
         best = [min((theirs(passes, one), setting) for setting, one in settings.items()) for passes in BUDGETS]
         cells = {
             f"{passes:,} passes": f"{score:.3f} ({how})" for passes, (score, how) in zip(BUDGETS, best, strict=True)
@@ -160,7 +160,7 @@ def on_cifar() -> list[Row]:
     for task, (options, operator) in TASKS.items():
         measured = operator(truth)
         measured = measured + NOISE * torch.randn(measured.shape, generator=torch.Generator().manual_seed(1))
-        for name, method in {"sigmaspace": "mmps", "sigmaspace, `wiener`": "wiener"}.items():
+        for name, method in {"sigmaspace": None, "sigmaspace, `wiener`": "wiener"}.items():
             chosen = {"noise_std": 127.5 * NOISE, "evals": PASSES, "method": method, "precision": "float32"}
             samples = model.restore(127.5 * (1 + measured.movedim(1, -1)), n=2, **options, **chosen).samples
             rows.setdefault(name, {})[task] = "{:.2f}, {:.2f} dB".format(*scores(model.codec.encode(samples), truth))

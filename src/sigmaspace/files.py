@@ -56,7 +56,7 @@ def names_a_path(text: str) -> bool:
 
 def file_of(source: Path) -> Path:
     """Return the file of a source such as `FILE.npz:NAME`, `FILE.h5:GROUP/NAME` or `BOOK.xlsx:SHEET`."""
-    if inside := re.fullmatch(r"(?is)(.*?\.(?:h5|hdf5?|he5)):.*", os.fspath(source)):
+    if inside := re.fullmatch(r"(?is)(.*?\.(?:h5|hdf5?|he5|nxs|nc)):.*", os.fspath(source)):
         return Path(inside[1])
     name = re.sub(r"(?i)(\.(?:npz|xls[xmb]?|ods)):[^:]*$", r"\1", source.name)
     return source.with_name(name) if name else source

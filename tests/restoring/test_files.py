@@ -219,3 +219,56 @@ def test_a_damaged_scan_and_another_depth_are_named(deep, refused, here):
     assert "The measurement is uint8, and the model's data uint16" in refused(
         "restore", deep, "shallow.png", "--out", "o"
     )
+
+
+def test_a_grey_image_is_one_measurement_and_not_three(here):
+    """Each pixel's three colours are equal in this prior, so the answer is that for grey."""
+    means, codec = np.linspace(-0.6, 0.6, 41)[:, None, None, None].repeat(3, 1), ss.Codec.pixels((3, 1, 1))
+    model = ss.Model(ss.GaussianMixture(means, 0.02), codec)
+    noisy = 128 + 15 * np.random.default_rng(0).normal(size=(32, 32))
+    Image.fromarray(noisy.round().astype(np.uint8)).save("grey.png")
+    with pytest.warns(ss.Notice):
+        result = model.restore("grey.png", n=4, evals=60)
+    assert result.noise_std == pytest.approx(15, rel=0.15)
+    assert float(result.std.square().mean().sqrt()) == pytest.approx(result.noise_std, rel=0.2)
+
+
+def test_masks_that_may_not_mean_what_they_seem_are_named(deep, run, refused, here):
+    Image.new("L", (30, 7), 0).save("mask.png")
+    assert "The mask mask.png is 7x30, and the measurement 10x14" in refused(
+        "restore", deep, "in.png", "--mask", "mask.png", "--out", "o"
+    )
+    save_scan(here / "series.nii", scene(8, 8, 2, 3))
+    save_scan(here / "mask.nii", np.eye(8, dtype=np.uint8)[..., None].repeat(2, 2), np.eye(4))
+    printed = run("restore", deep, "series.nii", "--mask", "mask.nii", "--noise-std", 0, "--out", "o.nii", *QUICK)
+    assert "orientation ALS, and its mask or condition RAS" in printed
+    assert "differ from the measurement by 0 " in printed
+    assert np.array_equal(nibabel.load("o.nii").dataobj[0, 1:, :, 1::2], scene(8, 8, 2, 3)[0, 1:])
+
+
+def test_a_link_is_followed_and_an_edit_never_replaces_its_hdf5_file(deep, refused, here):
+    with h5py.File("frames.h5", "w") as file:
+        file["frames"] = values = scene(2, 8, 8).astype(np.uint16)
+    with h5py.File("master.nxs", "w") as file:
+        file["entry/data"] = h5py.ExternalLink("frames.h5", "frames")
+    assert np.array_equal(read_dataset("master.nxs:entry/data").examples, values)
+    assert "never replaced" in refused(
+        "edit", deep, "frames.h5", "--strength", 0.3, "--out", "frames.h5", "--overwrite"
+    )
+
+
+def test_a_model_of_paired_scans_enlarges_one_in_its_place(run, here):
+    for index, size in enumerate([(12, 12, 10), (14, 12, 10)]):
+        save_scan(here / "high" / f"{index}.nii", values := scene(*size, seed=index).astype(np.float32))
+        save_scan(here / "low" / f"{index}.nii.gz", (values[::2, ::2, ::2] / 200).astype(np.uint8))
+    run("train", "high", "--given", "low", "--crop", 8, "--out", "run", "--steps", 2, "--net", NET)
+    run("sample", "run", "--given", "low/1.nii.gz", "--out", "made.nii.gz", "--steps", 2)
+    assert ((made := nibabel.load("made.nii.gz")).shape, made.get_data_dtype()) == ((14, 12, 10), np.float32)
+    assert world(made, 0.5, 0.5, 2.5) == pytest.approx(world(nibabel.load("low/1.nii.gz"), 0, 0, 1))
+
+
+def test_rows_of_numbers_are_restored_from_a_csv_file(here):
+    (here / "rows.csv").write_text("a;b\n1,0;\n-2,0;0,5\n")
+    model = ss.Model(ss.GaussianMixture([[0.0, 0.0]], 1.0), ss.Codec((2,)))
+    mean = model.restore("rows.csv", noise_std=1, n=1).mean
+    assert mean.numpy() == pytest.approx(np.array([[0.5, 0], [-1, 0.25]]), abs=0.02)

@@ -51,6 +51,12 @@ def test_noise_is_estimated_beside_edges_gaps_and_saturation(size):
     assert estimate_noise(scene, shared=True).max() < 0.5
 
 
+def test_padding_is_not_taken_for_a_lack_of_noise():
+    noisy = 150 + 100 * normal(1, 1, 128, 128)
+    noisy[..., :40, :] = 0
+    assert float(estimate_noise(noisy, shared=True)) == pytest.approx(100, rel=0.1)
+
+
 def test_each_channel_may_have_its_own_noise():
     noisy = normal(4, 2, 64, 64) * torch.tensor([1, 50])[:, None, None]
     assert estimate_noise(noisy, shared=False).tolist() == pytest.approx([1, 50], rel=0.1)

@@ -94,6 +94,24 @@ def test_particles_and_inpainting_give_the_gaussian_posterior_too():
     assert (filled.numpy()[:, ~HOLE] == TRUTH[~HOLE]).all()
 
 
+@pytest.mark.parametrize(
+    "plain", [lambda x: torch.from_numpy(x.numpy()), torch.Tensor.detach], ids=["numpy", "detached"]
+)
+def test_a_denoiser_with_no_gradient_inpaints_as_well(plain):
+    model, (measured, _, mean, covariance) = exact_model(), problem("mask")
+    model.denoiser.register_forward_pre_hook(lambda _, arguments: (plain(arguments[0]), arguments[1]))
+    assert_distributed_as(model.inpaint(measured, HOLE, n=400, method="mmps", evals=200), mean, covariance)
+    assert model.denoiser.forwards <= 400 * 200
+
+
+def test_a_model_that_was_loaded_in_inference_mode_inpaints(trained):
+    dark = np.full((1, 8, 8), 60, np.uint8)
+    expected = ss.load(trained).inpaint(dark, np.eye(8), evals=40)
+    with torch.inference_mode():
+        found = ss.load(trained).inpaint(dark, np.eye(8), evals=40)
+    assert found.numpy() == pytest.approx(expected.int().numpy(), abs=6)
+
+
 def test_the_cheap_method_is_exact_for_its_spectrum_with_no_backward_pass():
     cosines = np.kron(*[dct_matrix(SIDE, torch.float64, torch.device("cpu")).numpy()] * 2)
     prior = cosines.T * Stationary.power_law((1, SIDE, SIDE), 0.5).variances.numpy().ravel() @ cosines
@@ -134,6 +152,19 @@ def test_particles_give_each_mode_its_share(solver):
     options = {"noise_std": 0.2, "method": "particles", "solver": solver, "n": 1000}
     samples = ss.Model(mixture, ss.Codec((2,))).restore([[-0.1, np.nan]], **options).samples
     expected = true_shares(mixture, [-0.1, 0], np.array([True, False]), 0.2)
+    assert shares_of(samples, mixture) == pytest.approx(expected, abs=0.05)
+
+
+def test_the_default_for_a_few_measured_values_is_exact_for_a_gaussian_and_right_for_modes():
+    matrix = PROJECTION[:3]
+    result = exact_model().restore(
+        (matrix @ TRUTH.ravel())[None], operator=lambda y: project(y)[:, :3], noise_std=9, n=400
+    )
+    assert "particles" in str(result)
+    assert_distributed_as(result.samples, *posterior(matrix, matrix @ TRUTH.ravel(), 9))
+    mixture = ss.GaussianMixture([[0.5, -1.0], [0.1, 1.0]], [0.25, 0.1], [0.7, 0.3])
+    samples = ss.Model(mixture, ss.Codec((2,))).restore([[0.1, np.nan]], noise_std=0.05, n=1000).samples
+    expected = true_shares(mixture, [0.1, 0], np.array([True, False]), 0.05)
     assert shares_of(samples, mixture) == pytest.approx(expected, abs=0.05)
 
 
@@ -241,6 +272,7 @@ REFUSED = {
     "zero or more": (MEASURED, {"noise_std": -1}),
     "same units": (MEASURED * 100, {}),
     "width of --blur": (MEASURED, {"blur": 1e6}),
+    "below 512 pixels, not -1": (MEASURED, {"blur": -1}),
     "numbers on 2 axes": (MEASURED, {"blur": np.ones(3)}),
     "Remove --size": (MEASURED, {"size": 9}),
     "give --fourier-mask": (k_space(TRUTH)[None], {}),

@@ -26,7 +26,7 @@ def edit(
         raise InputError("Only inpainting has a method. Remove --method and --step-size.")
 
     from sigmaspace.data.arrays import read_array
-    from sigmaspace.data.writers import write_samples
+    from sigmaspace.data.writers import ending_of, write_samples
     from sigmaspace.files import is_part_of
     from sigmaspace.progress import Progress
     from sigmaspace.sampling import editing
@@ -38,10 +38,14 @@ def edit(
     examples = read_array(data).copy() if in_place else data
     with Progress("Editing", options.pop("quiet", False)) as progress:
         options["progress"] = progress.update
-        if (runs := to_edit(loaded, examples, options))[1:] and towards is not None:
-            raise InputError("An interpolation needs examples of one size. Remove --keep-size.")
-        change: Any = editing.sdedit if strength is not None else editing.interpolate if towards else editing.inpaint
-        how = next((choice for choice in (strength, towards) if choice is not None), mask)
-        results = [change(sized, part, how, **chosen) for sized, part, chosen in runs]
-        write_samples(results, out, overwrite, loaded.training_data)
+        runs = to_edit(loaded, examples, options)
+        if strength is not None:
+            results = [editing.sdedit(sized, part, strength, **chosen) for sized, part, chosen in runs]
+        elif towards is not None:
+            results = [editing.interpolate(sized, part, towards, **chosen) for sized, part, chosen in runs]
+        else:
+            results = [editing.inpaint(sized, part, mask, **chosen) for sized, part, chosen in runs]
+        # An HDF5 file holds more than the one dataset that would replace it.
+        kept = [*loaded.training_data, *[data] * (ending_of(out) == ".h5")]
+        write_samples(results, out, overwrite, kept)
     print(f"Wrote {sum(len(one.seeds) for one in results):,} results to {printable(out)}.")

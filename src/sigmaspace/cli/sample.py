@@ -24,7 +24,9 @@ def sample(model: ModelSource, out: Samples, n: Count = None, **options: Any) ->
     with Progress("Sampling", options.pop("quiet", False)) as progress:
         runs = to_sample(loaded, n, options | {"progress": progress.update})
         jobs, samples = zip(*(rows.sample(run.model, n, **run.options) for run in runs), strict=True)
-        write_samples(samples, out, overwrite, loaded.training_data)
+        write_samples(
+            [run.placed(one) for run, one in zip(runs, samples, strict=True)], out, overwrite, loaded.training_data
+        )
     if cluster.rank():
         return
     job, made = jobs[0], sum(len(one.seeds) for one in jobs)

@@ -5,17 +5,14 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import torch
 
-from sigmaspace.data.codec import Codec, as_tensor
-from sigmaspace.data.conditioners.arrays import interpolated
+from sigmaspace.data.codec import Codec
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.folders import stem_of
-from sigmaspace.data.layout import find_channel_axis, model_shape, with_channel_axis
-from sigmaspace.data.mapped import empty
+from sigmaspace.data.interpolation import enlarged
+from sigmaspace.data.layout import find_channel_axis, model_shape
 from sigmaspace.data.reading import read_dataset
-from sigmaspace.data.resizing import Resample, cast
-from sigmaspace.data.statistics import chunks
+from sigmaspace.data.resizing import Resample
 from sigmaspace.errors import InputError
 
 
@@ -33,17 +30,20 @@ def read_for_crops(
     _, *own = model_shape(found.examples.shape[1:], own_axis)
     if len(own) != len(size):
         return _for_each_tile(data, found)
-    if bool(found.sizes) != bool(data.sizes) and set((found.sizes or data.sizes).values()) != {
-        tuple((own if found.sizes else size)[-2:])
-    }:
-        raise InputError("To crop pairs, give both sides as images, or both as arrays.")
     zoom = np.divide(size, own)
     if found.sizes and data.sizes:
-        zoom[-2:] = _common_zoom(data, found)
+        common = _common_zoom(data, found)
+        zoom[-len(common) :] = common
+    elif _is_tiled(data, size) or _is_tiled(found, own):
+        raise InputError("To crop pairs, give both sides as images, both as scans, or both as arrays.")
     data.channel_axis = axis
     return replace(
-        found, examples=resized(found.examples, own_axis, size), channel_axis=own_axis, zoom=tuple(zoom.tolist())
+        found, examples=enlarged(found.examples, own_axis, size), channel_axis=own_axis, zoom=tuple(zoom.tolist())
     )
+
+
+def _is_tiled(data: Dataset, size: Sequence[int]) -> bool:
+    return any(tuple(size[-len(whole) :]) != whole for whole in data.sizes.values())
 
 
 def _channel_axis(conditions: np.ndarray, rank: int, usual: str) -> str:
@@ -72,19 +72,7 @@ def _common_zoom(data: Dataset, found: Dataset) -> np.ndarray:
     for name, (ours, own) in pairs.items():
         if (abs(np.divide(ours, zoom) - own) > 1 + 0.02 * np.array(own)).any():
             raise InputError(
-                f"{name} is {ours[0]}x{ours[1]} and its condition is {own[0]}x{own[1]}, but most pairs differ by a "
+                f"{name} has the size {ours} and its condition {own}, but most pairs differ by a "
                 f"factor of {zoom[0]:.3g}. With --crop, every pair needs the same factor."
             )
     return zoom
-
-
-def resized(conditions: np.ndarray, channel_axis: str, size: Sequence[int]) -> np.ndarray:
-    """An array of conditions at another spatial size, in its own type and layout."""
-    channels, *own = model_shape(conditions.shape[1:], channel_axis)
-    if own == list(size):
-        return conditions
-    result = empty((len(conditions), channels, *size), conditions.dtype.newbyteorder("="))
-    for first, chunk in chunks(conditions):
-        values = as_tensor(with_channel_axis(chunk, channel_axis, "first")).to(torch.float64)
-        result[first : first + len(chunk)] = cast(interpolated(values, size).numpy(), result.dtype)
-    return with_channel_axis(result, "first", channel_axis)

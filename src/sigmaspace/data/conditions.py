@@ -14,13 +14,14 @@ from sigmaspace.data.conditioners.base import LABEL, UNNAMED, Conditioner
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.folders import stem_of
 from sigmaspace.data.gaps import as_column
+from sigmaspace.data.nifti import compare_orientations
 from sigmaspace.data.reading import read_dataset
 from sigmaspace.data.resizing import Resample
 from sigmaspace.data.tables import is_table, read_sheet
 from sigmaspace.errors import InputError, notify
 from sigmaspace.files import names_a_path
 
-ARRAY_FILE = re.compile(r"(?i)\.(npy|npz(:\w+)?|zip|nii(\.gz)?|(h5|hdf5?|he5)(:.+)?)$")
+ARRAY_FILE = re.compile(r"(?i)\.(npy|npz(:\w+)?|zip|nii(\.gz)?|(h5|hdf5?|he5|nxs|nc)(:.+)?)$")
 
 
 def by_name(condition: Any, known: Iterable[str] = ()) -> dict[str, Any]:
@@ -94,6 +95,7 @@ def read_partners(data: Dataset, source: Any, resample: Resample | None = None) 
 
 def paired(data: Dataset, others: Dataset) -> Dataset:
     """`others` in the order of `data`. Files pair by their path without its ending, and rows by their place."""
+    compare_orientations(data.placements, others.placements)
     if data.files is None or others.files is None or len({*data.files}) == len({*others.files}) == 1:
         if len(data) != len(others):
             raise InputError(f"There are {len(data):,} examples, but {len(others):,} conditions. Give one for each.")

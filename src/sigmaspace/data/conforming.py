@@ -37,6 +37,7 @@ def require_like(codec: Codec, examples: np.ndarray, resizable: bool = False, mi
     has, wants = f"{examples.dtype.name} of shape {examples.shape[1:]}", f"{codec.dtype} of shape {codec.data_shape}"
     if examples.shape[1:] != codec.data_shape:
         remedy = "Resize them with --size." if resizable else "Reshape the data, with examples along its first axis."
+        remedy += " `edit` takes other sizes with --keep-size." * (examples.ndim == len(codec.data_shape) + 1 > 2)
         raise InputError(f"The examples are {has}, but the model's are {wants}. {remedy}")
     # 32 and 64 bits are what numbers get by default, and say nothing of their depth. Only floats can hold a gap.
     wide = examples.itemsize >= 4 and (examples.dtype.kind in "iu" or (missing and np.isnan(examples).any()))

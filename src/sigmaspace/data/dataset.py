@@ -14,7 +14,7 @@ from sigmaspace.data.conditioners.classes import Classes
 from sigmaspace.data.folders import stem_of
 from sigmaspace.data.layout import cut, spatial_axes
 from sigmaspace.data.nifti import Placement
-from sigmaspace.data.resizing import Resample, Size
+from sigmaspace.data.resizing import Resample
 from sigmaspace.data.tables import Schema
 
 Form = Literal["images", "table", "items", "array", "volumes"]
@@ -34,7 +34,7 @@ class Dataset:
         form: what the examples were read from.
         schema: the types of a table's columns, if the examples are its values, and not plain numbers.
         library, numbers: for a DataFrame, its library, and the NumPy type that it has as an array.
-        sizes: if the examples are tiles for cropping, each image file's own height and width, by its name.
+        sizes: if the examples are tiles for cropping, each file's own size, by its name.
         zoom: for a condition that is cropped with its examples, how much each axis was enlarged to match them.
         is_part: whether these are only some of a folder's files, which share a size.
         ending, placements: the kind of file that results should be, and for NIfTI where each example lies.
@@ -54,7 +54,7 @@ class Dataset:
     schema: Schema | None = None
     library: str | None = None
     numbers: str = "float64"
-    sizes: Mapping[Path, Size] = field(default_factory=dict)
+    sizes: Mapping[Path, Sequence[int]] = field(default_factory=dict)
     zoom: tuple[float, ...] | None = None
     is_part: bool = False
     ending: str | None = None

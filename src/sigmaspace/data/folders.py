@@ -5,7 +5,7 @@ import json
 import os
 import zipfile
 from collections import Counter, deque
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -68,6 +68,13 @@ class Listing(NamedTuple):
 def stem_of(name: Path) -> str:
     """A file's path without its ending, by which it pairs with another."""
     return tidy(name.with_suffix("").as_posix())
+
+
+def partner_sizes(own: Mapping[Path, Any], partners: Mapping[str, Any] | None) -> list[Any]:
+    """For each file, the size of its partner by stem, or else its `own`. Two lone files pair whatever their names."""
+    if partners and len(partners) == len(own) == 1:
+        return [*partners.values()]
+    return [(partners or {}).get(stem_of(name), size) for name, size in own.items()]
 
 
 def nifti_names(folder: Path) -> list[Path]:

@@ -22,25 +22,24 @@ def library() -> Any:
 
 def read_hdf5(path: Path, name: str | None) -> np.ndarray:
     """The dataset of this name, or else the only one that holds an array of numbers."""
-    h5py = library()
-    with h5py.File(path, "r") as file:
-        names: list[str] = []
-        file.visit(names.append)
-        arrays = [one for one in names if isinstance(file[one], h5py.Dataset) and _holds_numbers(file[one])]
-        if not arrays:
-            raise ValueError("it has no dataset that is an array of numbers")
-        if (name := arrays[0] if name is None and len(arrays) == 1 else (name or "").strip("/")) not in arrays:
-            listed = ", ".join(arrays[:10]) + ", ..." * (len(arrays) > 10)
-            raise ValueError(f"it holds {listed}; name one, as in {path.name}:{arrays[0]}")
-        dataset = file[name]
+    with library().File(path, "r") as file:
+        if not _holds_numbers(dataset := file.get(name or "/")):
+            names: list[str] = []
+            file.visit(names.append)
+            if not (arrays := [one for one in names if _holds_numbers(file[one])]):
+                raise ValueError(f"it has no array of numbers of its own; name a link to one, as in {path.name}:data")
+            if name or arrays[1:]:
+                listed = ", ".join(arrays[:10]) + ", ..." * (len(arrays) > 10)
+                raise ValueError(f"it holds {listed}; name one, as in {path.name}:{arrays[0]}")
+            dataset = file[arrays[0]]
         if ignored := [attribute for attribute in CONVENTIONS if attribute in dataset.attrs]:
             notify(f"{path} is read as it is stored, without applying its {', '.join(ignored)}.")
         dataset.read_direct(values := empty(dataset.shape, dataset.dtype.newbyteorder("=")))
     return values
 
 
-def _holds_numbers(dataset: Any) -> bool:
-    return bool(dataset.shape) and bool(dataset.size) and dataset.dtype.kind in "buifc"
+def _holds_numbers(entry: Any) -> bool:
+    return isinstance(entry, library().Dataset) and bool(entry.shape and entry.size) and entry.dtype.kind in "buifc"
 
 
 def write_hdf5(parts: Iterable[tuple[np.ndarray, int]], shape: tuple[int, ...], dtype: Any, file: BinaryIO) -> None:

@@ -18,7 +18,7 @@ from PIL import Image, UnidentifiedImageError
 
 from sigmaspace.data.cache import cached
 from sigmaspace.data.decoding import Header, decode, decoders, read_header
-from sigmaspace.data.folders import File, Listing, stem_of
+from sigmaspace.data.folders import File, Listing, partner_sizes
 from sigmaspace.data.gaps import declared_gaps, float_type, with_nan
 from sigmaspace.data.layout import tile_corners
 from sigmaspace.data.mapped import is_large
@@ -67,7 +67,7 @@ def read_images(
     resample: Resample | None,
     missing: bool,
     whole: bool = False,
-    sizes: Mapping[str, Size] | None = None,
+    sizes: Mapping[str, Any] | None = None,
 ) -> Images:
     """Decode the listed images, which may be of any `size` if they are to be used `whole`, and not trained on.
 
@@ -85,16 +85,14 @@ def read_images(
     if not headers:
         raise failure_report(failures)
     _require_alike(files, headers, channels, missing)
-    own, count = [header.size for header in headers], channels or max(header.channels for header in headers)
+    own = {file.name: header.size for file, header in zip(files, headers, strict=True)}
+    count = channels or max(header.channels for header in headers)
     if crop and not size:
-        given = sizes or {}
-        lone = next(iter(given.values())) if len(given) == len(files) == 1 else None  # a pair of any two names
-        wanted = [lone or given.get(stem_of(file.name), one) for file, one in zip(files, own, strict=True)]
-        tile, corners = tile_corners([file.name for file in files], wanted, crop)
+        tile, corners = tile_corners(list(own), wanted := partner_sizes(own, sizes), crop)
     else:
-        tile = size = size or _automatic_size(own)
+        tile = size = size or _automatic_size(list(own.values()))
         wanted, corners = [size] * len(own), [[(0, 0)]] * len(own)
-    resized = sum(map(operator.ne, own, wanted))
+    resized = sum(map(operator.ne, own.values(), wanted))
     guess = _guess_resample(files, headers, count) if resized and resample is None else None
     method = (resample or guess or "lanczos") if resized else "lanczos"
     shape = (headers[0].pages, *tile, count)
@@ -124,7 +122,7 @@ def read_images(
             *([GUESSES[guess]] if guess else []),
         ],
         resample or guess,
-        {file.name: one for file, one in zip(files, own, strict=True)},
+        own,
     )
 
 

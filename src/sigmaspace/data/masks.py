@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,8 @@ from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.decoding import decode
 from sigmaspace.data.folders import File, listing
 from sigmaspace.data.gaps import as_array
-from sigmaspace.data.images import Failures, failure_report, for_each, header_of
+from sigmaspace.data.images import Failures, failure_report, for_each, header_of, headers_of
+from sigmaspace.data.nifti import compare_orientations
 from sigmaspace.data.reading import form_of, read_dataset
 from sigmaspace.data.resizing import Size, filtered
 from sigmaspace.data.tiff import Unsupported
@@ -29,17 +31,18 @@ TOLERANCE = 0.1
 Reading = tuple[np.ndarray, list[str]]
 
 
-def read_mask(source: Any, data: Dataset, codec: Codec) -> np.ndarray:
+def read_mask(source: Any, data: Dataset, codec: Codec, scales: Sequence[int] = ()) -> np.ndarray:
     """True where a value is missing, or where the mask is white or not zero: shaped like the examples.
 
-    The mask is one for all examples or one for each, and may leave out the channels.
+    The mask is one for all examples or one for each, and may leave out the channels. An image is resized to
+    fit. If there are `scales`, its size must be the examples' times one of them.
     """
     unknown = np.isnan(data.examples)
     if source is None:
         return unknown
     if (form := form_of(source)) == "volumes":
         source = _from_volumes(Path(source), data, codec)
-    mask = _from_images(Path(source), data, codec) if form == "images" else _from_array(source)
+    mask = _from_images(Path(source), data, codec, scales) if form == "images" else _from_array(source)
     for shape, channels in ((codec.data_shape, ()), (codec.shape[1:], -1 if codec.channel_axis == "last" else 1)):
         if shape and mask.shape in (shape, (1, *shape), (len(data), *shape)):
             return unknown | np.expand_dims(mask.reshape(-1, *shape), channels)
@@ -48,7 +51,11 @@ def read_mask(source: Any, data: Dataset, codec: Codec) -> np.ndarray:
 
 def _from_volumes(path: Path, data: Dataset, codec: Codec) -> np.ndarray:
     masks = read_volumes(path, scans_of(path, len(codec.shape) - 1, data.stems))
-    return paired(data, masks).examples if len({*(masks.files or ())}) > 1 else masks.examples
+    if len({*(masks.files or ())}) > 1:
+        return paired(data, masks).examples
+    compare_orientations(data.placements, masks.placements)
+    times, rest = divmod(len(data), len(masks))  # the slices of one mask serve each time of a series
+    return masks.examples if rest or len(masks) == 1 else np.concatenate([masks.examples] * times)
 
 
 def _from_array(source: Any) -> np.ndarray:
@@ -61,13 +68,19 @@ def _from_array(source: Any) -> np.ndarray:
     return mask
 
 
-def _from_images(path: Path, data: Dataset, codec: Codec) -> np.ndarray:
+def _from_images(path: Path, data: Dataset, codec: Codec, scales: Sequence[int]) -> np.ndarray:
     if len(codec.shape) < 2:
         raise InputError(f"{path} is an image, and the examples are rows. Give --mask an array, or leave cells empty.")
     failures: Failures = {}
     size = codec.shape[-2], codec.shape[-1]
     with listing(path) as found:
         found = found.among(data.stems)
+        for file, header in headers_of(found.images) if scales else ():
+            if header.size not in [(scale * size[0], scale * size[1]) for scale in scales]:
+                sizes = ["x".join(map(str, one)) for one in (header.size, size)]
+                raise InputError(
+                    f"The mask {file.name} is {sizes[0]}, and the measurement {sizes[1]}. Make them agree."
+                )
         readings = for_each(lambda index: _from_file(found.images[index], size), found.images, failures)
     if failures:
         raise failure_report(failures)

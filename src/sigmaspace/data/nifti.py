@@ -2,13 +2,14 @@
 
 import gzip
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from sigmaspace.data.arrays import MAX_UNPACKED_BYTES
-from sigmaspace.errors import InputError, require_extra
+from sigmaspace.errors import InputError, notify, require_extra
 
 ENDINGS = (".nii", ".nii.gz")
 LONGEST_AXIS = 2**15 - 1
@@ -23,10 +24,26 @@ def is_nifti(path: Path) -> bool:
 
 
 class Placement(NamedTuple):
-    """Where an example came from: its file's header, and its index along the third axis if it is one slice."""
+    """Where an example came from: its file's header, and its index along the third axis if it is one slice.
+
+    Results are stored in the header's type if they are `like_the_example`, and otherwise in their own.
+    """
 
     header: Any
     slice: int | None = None
+    like_the_example: bool = True
+
+
+def compare_orientations(ours: Sequence[Placement], theirs: Sequence[Placement]) -> None:
+    """Give notice if the axes of scans that are matched voxel by voxel point in different directions."""
+    for pair in zip(ours, theirs, strict=False):
+        codes = ["".join(map(str, library().aff2axcodes(one.header.get_best_affine()))) for one in pair]
+        if codes[0] != codes[1]:
+            notify(
+                f"A scan has the orientation {codes[0]}, and its mask or condition {codes[1]}. They are matched voxel "
+                "by voxel, and not in the world. If both affines are right, reorient one of them."
+            )
+            return
 
 
 class Scan:
@@ -71,7 +88,7 @@ class Scan:
 def as_nifti(values: np.ndarray, placement: Placement | None, name: str, mark: str = "") -> bytes:
     """The file of values [x, y, z, time, channels], which cover the same part of the world as the example did.
 
-    They are stored in the example's own type. nibabel scales floats to fit an integer type.
+    nibabel scales floats to fit an integer type.
     """
     nibabel, size = library(), values.shape[:3]
     values = values.reshape(values.shape[: max([3, *(axis + 1 for axis, n in enumerate(values.shape) if n > 1)])])
@@ -79,9 +96,9 @@ def as_nifti(values: np.ndarray, placement: Placement | None, name: str, mark: s
     if placement is None:
         image = nibabel.Nifti1Image(values, np.eye(4), dtype=values.dtype)
     else:
-        header, index = placement
+        header, index, is_alike = placement
         kind = nibabel.Nifti2Image if isinstance(header, nibabel.Nifti2Header) else nibabel.Nifti1Image
-        dtype = header.get_data_dtype() if header.get_data_dtype().kind != "c" else values.dtype
+        dtype = header.get_data_dtype() if is_alike and header.get_data_dtype().kind != "c" else values.dtype
         image, voxel = kind(values, None, header, dtype=dtype), np.divide((*header.get_data_shape(), 1, 1)[:3], size)
         voxel[2] = voxel[2] if index is None else 1
         to_old_voxels = nibabel.affines.from_matvec(np.diag(voxel), (voxel - 1) / 2 + (0, 0, index or 0))

@@ -36,7 +36,7 @@ class Request:
         condition_names: the keys of an item, or the columns of a table, that each hold a named condition.
         missing: whether gaps become NaN. Otherwise they are refused.
         like: the format that the examples must have. A table's columns are then found by its names.
-        default_size: what images are resized to if there is no `size` or `crop`. Other data ignores it.
+        default_size: what images and scans are resized to if there is no `size` or `crop`. Other data ignores it.
         sizes: what images are resized to before a `crop`, by their stems.
         typed: whether a table's columns get their types, of which `types` names some. Otherwise they must be numbers.
         header: whether a table's first row names its columns.
@@ -54,7 +54,7 @@ class Request:
     missing: bool = False
     like: Codec | None = None
     default_size: Sequence[int] | None = None
-    sizes: Mapping[str, Size] | None = None
+    sizes: Mapping[str, Sequence[int]] | None = None
     typed: bool = False
     types: Mapping[str, str] | None = None
     header: bool | None = None
@@ -172,7 +172,7 @@ def _from_array(source: Any, request: Request) -> tuple[Dataset, Any]:
 
 def _from_volumes(source: Any, request: Request) -> tuple[Dataset, Any]:
     scans = scans_of(path := Path(source), len(request.like.shape) - 1 if request.like else None)
-    data, labels = read_volumes(path, scans, parse_size(request.crop)), request.labels
+    data, labels = read_volumes(path, scans, parse_size(request.crop), request.sizes), request.labels
     if labels is None and request.classes and data.files:
         labels = folder_labels(data.files)
     return data, labels

@@ -1,13 +1,15 @@
 """Reading a NIfTI file, or a folder of them, into one array."""
 
 import itertools
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from sigmaspace.data.dataset import Dataset
-from sigmaspace.data.folders import nifti_names, stem_of
+from sigmaspace.data.folders import nifti_names, partner_sizes, stem_of
+from sigmaspace.data.interpolation import enlarged
 from sigmaspace.data.layout import tile_corners
 from sigmaspace.data.mapped import empty
 from sigmaspace.data.nifti import Scan
@@ -30,23 +32,29 @@ def scans_of(path: Path, rank: int | None = None, stems: Collection[str] | None 
     return scans
 
 
-def read_volumes(path: Path, scans: Sequence[Scan], crop: Sequence[int] | None = None) -> Dataset:
-    """With `crop`, they may differ in size, and are then cut into overlapping tiles that hold every crop."""
-    first, sizes = scans[0], [scan.size for scan in scans]
+def read_volumes(
+    path: Path, scans: Sequence[Scan], crop: Sequence[int] | None = None, wanted: Mapping[str, Any] | None = None
+) -> Dataset:
+    """With `crop`, they may differ in size, and are then cut into overlapping tiles that hold every crop.
+
+    Before that, each is enlarged to any size that is `wanted` for its stem.
+    """
+    first, own = scans[0], {_name_of(scan.path, path): scan.size for scan in scans}
+    sizes = partner_sizes(own, wanted)
     for scan in scans:
         if scan.channels != first.channels or (scan.size != first.size and not crop):
             raise InputError(
                 f"{first.path.name} has shape {first.image.shape}, and {scan.path.name} has {scan.image.shape}. "
                 "They need the same channels, and the same size unless you train with --crop."
             )
-    tile, corners = first.size, [[(0,) * len(first.size)]] * len(scans)
+    tile, corners = sizes[0], [[(0,) * len(first.size)]] * len(scans)
     if crop and len(set(sizes)) > 1:
         crop = crop if len(tile) == 2 else [crop[0]] * 3
         tile, corners = tile_corners([Path(scan.path.name) for scan in scans], sizes, crop)
     counts = [len(scan.placements) * len(places) for scan, places in zip(scans, corners, strict=True)]
     examples = empty((sum(counts), *tile, first.channels), np.result_type(*(scan.dtype for scan in scans)))
-    for scan, places, end, count in zip(scans, corners, itertools.accumulate(counts), counts, strict=False):
-        values, windows = scan.examples(), [map(slice, place, np.add(place, tile)) for place in places]
+    for scan, size, places, end, count in zip(scans, sizes, corners, itertools.accumulate(counts), counts, strict=True):
+        values, windows = enlarged(scan.examples(), "last", size), [map(slice, at, np.add(at, tile)) for at in places]
         examples[end - count : end] = np.concatenate([values[(slice(None), *window)] for window in windows])
     owners = [scan.path for scan, count in zip(scans, counts, strict=True) for _ in range(count)]
     sliced = first.in_slices and first.depth > 1
@@ -56,6 +64,7 @@ def read_volumes(path: Path, scans: Sequence[Scan], crop: Sequence[int] | None =
         channel_axis="none" if first.channels == 1 else "last",
         notes=[f"{first.path.name} was read as {len(first.placements):,} slices along its third axis"] * sliced,
         form="volumes",
+        sizes=own if crop else {},
         ending=".nii.gz" if first.path.suffix.lower() == ".gz" else ".nii",
         placements=[one for scan in scans for one in scan.placements] if len(set(sizes)) == 1 else (),
     )
@@ -63,5 +72,5 @@ def read_volumes(path: Path, scans: Sequence[Scan], crop: Sequence[int] | None =
 
 def _name_of(file: Path, folder: Path) -> Path:
     """With a single ending, so that it pairs with a file that is compressed or not."""
-    name = file.relative_to(folder)
+    name = file.relative_to(folder) if folder.is_dir() else Path(file.name)
     return name.with_suffix("") if name.suffix.lower() == ".gz" else name

@@ -22,32 +22,41 @@ def read_whole(
     format: Codec,
     size_for: Callable[[Size], Size] = lambda size: size,
     stems: Collection[str] | None = None,
+    converts: bool = True,
 ) -> list[Dataset]:
     """The examples in order, in runs that share a size, in the layout of `format`. Gaps are NaN.
 
-    Images are brought to `size_for` their own size. Of a folder of them, only those with these `stems` are read.
+    Images are brought to `size_for` their own size. Of a folder, only the files with these `stems` are read. Unless it
+    `converts`, the examples need not be like the format: they keep their channels, and an array keeps its axes.
     """
     if isinstance(source, Dataset):
         return [source]
     form, rank = form_of(source), len(format.shape) - 1
     if form == "images":
-        runs = list(_images(Path(source), format, size_for, stems))
+        runs = list(_images(Path(source), format, size_for, stems, colour_channels(format) if converts else None))
     elif form == "volumes":
         scans = scans_of(path := Path(source), rank, stems)
         runs = [read_volumes(path, list(run)) for _, run in itertools.groupby(scans, lambda scan: scan.size)]
     else:
-        runs = [read_dataset(source, classes=False, missing=True, columns=format.names if form == "table" else None)]
-    return [_in_layout(replace(run, is_part=len(runs) > 1), format) for run in runs]
+        runs = [
+            read_dataset(
+                source,
+                classes=False,
+                missing=True,
+                columns=format.names if form == "table" and converts and format.names else None,
+            )
+        ]
+    return [_in_layout(replace(run, is_part=len(runs) > 1), format, converts) for run in runs]
 
 
 def _images(
-    path: Path, format: Codec, size_for: Callable[[Size], Size], stems: Collection[str] | None
+    path: Path, format: Codec, size_for: Callable[[Size], Size], stems: Collection[str] | None, channels: int | None
 ) -> Iterator[Dataset]:
     with listing(path) as found:
         found = found.among(stems)
         for size, run in itertools.groupby(headers_of(found.images), lambda pair: size_for(pair[1].size)):
             files = [file for file, _ in run]
-            channels, part = colour_channels(format), found._replace(images=files)
+            part = found._replace(images=files)
             images = read_images(path / files[0].name, part, size, None, channels, format.resample, True, whole=True)
             yield Dataset(
                 images.examples,
@@ -59,21 +68,23 @@ def _images(
             )
 
 
-def _in_layout(data: Dataset, format: Codec) -> Dataset:
+def _in_layout(data: Dataset, format: Codec, converts: bool) -> Dataset:
     """One example may come without the first axis. A file knows where its channels are, and an array does not."""
-    examples = data.examples
-    if data.channel_axis:
-        examples = (
-            examples[None] if len(model_shape(examples.shape[1:], data.channel_axis)) < len(format.shape) else examples
+    examples, axis = data.examples, data.channel_axis
+    if axis is None:
+        return replace(
+            data, examples=examples[None] if converts and examples.ndim == len(format.data_shape) else examples
         )
-        examples = with_channel_axis(examples, data.channel_axis, format.channel_axis)
-    return replace(data, examples=examples)
+    shape = model_shape(examples.shape[1:], axis)
+    examples = examples[None] if len(shape) < len(format.shape) else examples
+    return replace(
+        data,
+        examples=with_channel_axis(examples, axis, format.channel_axis) if shape[0] == format.shape[0] else examples,
+    )
 
 
 def size_of(data: Dataset, format: Codec) -> tuple[int, ...]:
-    """The spatial size of examples, which must have a format's channels and as many axes. One may lack the first."""
-    if data.examples.ndim == len(format.data_shape):
-        data.examples = data.examples[None]
+    """The spatial size of examples, which must have a format's channels and as many axes."""
     shape = data.examples.shape[1:]
     found = model_shape(shape, format.channel_axis) if len(shape) == len(format.data_shape) else (0,)
     if found[0] != format.shape[0]:

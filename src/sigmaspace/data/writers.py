@@ -44,7 +44,7 @@ def write_samples(runs: Sequence[PendingSamples], out: Path, overwrite: bool, da
         and not cluster.rank()
         and any(is_part_of(out, source) for source in data)
     ):
-        notify(f"{out} is inside the folder of the training data, and will be read as part of it. Move it afterwards.")
+        notify(f"{out} is inside a folder of the data, and will be read as part of it. Move it afterwards.")
     if ending is None:
         for samples, (identity, afresh) in zip(runs, folders, strict=True):
             write_folder(samples, out, identity, afresh)

@@ -9,8 +9,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from sigmaspace.errors import InputError
 from sigmaspace.maths.denoiser import Denoise
-from sigmaspace.maths.krylov import dot, ratio, scaled
+from sigmaspace.maths.krylov import Linear, dot, ratio, scaled
 from sigmaspace.maths.measurement import Innovation, Measurement
 from sigmaspace.maths.stationary import Stationary
 from sigmaspace.maths.tensors import batched_sigma, flat, per_example
@@ -19,6 +20,8 @@ from sigmaspace.maths.tensors import batched_sigma, flat, per_example
 TOLERANCE = 0.003
 #: With so many backward passes in a step, the first is best spent on measuring the spectrum of V itself.
 FEWEST_TO_FIT_A_SPECTRUM = 3
+#: The root mean square of a finite difference, as a share of the noise level.
+DIFFERENCE = 0.1
 
 
 class Estimates(NamedTuple):
@@ -53,18 +56,16 @@ class MomentMatching:
         return self.estimates(x, sigma).posterior
 
     def estimates(self, x: Tensor, sigma: Tensor) -> Estimates:
-        with torch.set_grad_enabled(self.iterations > 0):
-            tracked = self.denoiser(x := x.detach().requires_grad_(self.iterations > 0), sigma)
+        prior, jacobian = self._linearised(x, sigma)
         sigma = per_example(batched_sigma(sigma, x), x) if sigma.ndim else sigma
 
         def covariance(v: Tensor) -> Tensor:
-            return sigma**2 * torch.autograd.grad(tracked, x, v, retain_graph=True)[0]
+            return sigma**2 * jacobian(v)
 
-        # A denoiser that has no gradient, such as one that a reward guides, is left with the Wiener filter.
-        iterations, closed_form = self.iterations if tracked.requires_grad else 0, self.spectrum.after_noise(sigma)
+        iterations, closed_form = self.iterations, self.spectrum.after_noise(sigma)
         if iterations >= FEWEST_TO_FIT_A_SPECTRUM:
             iterations, closed_form = iterations - 1, closed_form.fitted_to(covariance, x)
-        innovation = Innovation(self.measurement, prior := tracked.detach(), closed_form)
+        innovation = Innovation(self.measurement, prior, closed_form)
         residual, rest = innovation.residual, innovation.solve(innovation.residual)
         enough, earlier = TOLERANCE**2 * dot(residual, rest), list[Direction]()
         posterior, solution = prior, torch.zeros_like(rest)
@@ -82,6 +83,30 @@ class MomentMatching:
             residual, rest = residual - scaled(step, new.product), rest - scaled(step, new.solved)
         log_likelihood = -dot(innovation.residual, solution + rest) / 2
         return Estimates(prior, posterior + innovation.gain(rest), log_likelihood)
+
+    def _linearised(self, x: Tensor, sigma: Tensor) -> tuple[Tensor, Linear]:
+        """D, and products with its Jacobian. For a denoiser that has no gradient, they are finite differences."""
+        tracked = _tracked(self.denoiser, point := x.detach(), sigma) if self.iterations else None
+        denoised = self.denoiser(x.detach(), sigma) if tracked is None else tracked.detach()
+
+        def difference(v: Tensor) -> Tensor:
+            step = ratio(DIFFERENCE * batched_sigma(sigma, x), flat(v).square().mean(1).sqrt())
+            return scaled(ratio(torch.ones_like(step), step), self.denoiser(x + scaled(step, v), sigma) - denoised)
+
+        if tracked is None or not tracked.requires_grad:
+            return denoised, difference
+        return denoised, lambda v: torch.autograd.grad(tracked, point, v, retain_graph=True)[0]
+
+
+def _tracked(denoiser: Denoise, x: Tensor, sigma: Tensor) -> Tensor | None:
+    """None if gradients make it fail, as they do code that uses NumPy, and weights from inference mode."""
+    try:
+        with torch.enable_grad():
+            return denoiser(x.requires_grad_(), sigma)
+    except RuntimeError as error:
+        if "memory" in str(error):
+            raise
+        return None
 
 
 class Direction(NamedTuple):
@@ -121,6 +146,8 @@ class DPS:
         with torch.enable_grad():
             denoised = self.denoiser(x := x.detach().requires_grad_(), sigma)
             distances = flat(self.measurement.residual(denoised)).norm(dim=1)
+            if not distances.requires_grad:
+                raise InputError("DPS needs the denoiser's gradient. Remove any reward, or choose another --method.")
             (gradient,) = torch.autograd.grad(distances.sum(), x)
         sigmas, sigma = self.sigmas.to(x.dtype).to(x.device), batched_sigma(sigma, x)
         nearest = (sigmas[:-1] / sigma[:, None]).log().abs().argmin(1)

@@ -157,7 +157,7 @@ class MethodOptions(TypedDict, total=False):
         str | None,
         Option(
             "mmps, which is exact for a Gaussian prior; wiener, which needs no backward pass; dps; or particles, which "
-            "give each mode its true share. Default: mmps, or particles to inpaint up to 256 values.",
+            "give each mode its true share. Default: mmps, or particles for a small problem.",
             check=values.one_of("mmps", "wiener", "dps", "particles"),
             metavar="NAME",
         ),

@@ -97,7 +97,8 @@ class ForwardModel:
 
 def _kernel(blur: Any, rank: int) -> Tensor | None:
     if isinstance(blur, Real):
-        if not 0 <= float(blur) < (most := int(MOST_KERNEL_VALUES ** (1 / max(rank, 1)) / 8)):
+        most = int(MOST_KERNEL_VALUES ** (1 / max(rank, 1)) / 8)
+        if not 0 <= float(blur) < most:
             raise InputError(f"The width of --blur must be from 0 to below {most:,} pixels, not {blur}.")
         return gaussian_kernel(float(blur), rank) if blur else None
     kernel = read_array(Path(blur)) if isinstance(blur, str | os.PathLike) else as_array(blur)

@@ -21,6 +21,7 @@ from sigmaspace.errors import InputError, notify
 from sigmaspace.restoring.forward_model import ForwardModel
 from sigmaspace.restoring.observations import Observations, sized_for
 from sigmaspace.sampling.editing import job_for_each
+from sigmaspace.sampling.effort import for_restoring
 from sigmaspace.sampling.posterior import PosteriorJob
 from sigmaspace.sampling.sizes import in_turn, with_conditions
 
@@ -36,7 +37,7 @@ def restoring_jobs(model: BaseModel, source: Any, options: Mapping[str, Any]) ->
         )
     options, format = {"n": DEFAULT_COUNT, **options}, model.codec.format
     forward, runs = ForwardModel.of(options, format), []
-    for data in read_whole(source, format):
+    for data in read_whole(source, format, converts=not forward.function):
         for note in data.plain_notes:
             notify(f"{note}.")
         runs.append(with_conditions(sized_for(model, data, forward, options.get("size")), options, data))
@@ -50,7 +51,9 @@ class RestoringJob:
         self.model, self.options, self.n = model, options, options["n"]
         self.data: Dataset = replace(data, conditions=conditions_for(model, data, options.get("condition")))
         self.observations = Observations(model, self.data, forward, options)
-        self.posterior = self._posterior(options)
+        measured = max(one.size - int(one.sum()) for one in self.observations.unknown)
+        is_only_noise = self.observations.noise_level > 0
+        self.posterior = self._posterior(options if is_only_noise else for_restoring(model, options, measured))
 
     def _posterior(self, options: Mapping[str, Any]) -> PosteriorJob:
         level = self.observations.noise_level
@@ -72,8 +75,8 @@ class RestoringJob:
 
     @property
     def has_centres(self) -> bool:
-        """The other methods' estimates lie in their weights or in their noise."""
-        return self.posterior.method in ("mmps", "wiener")
+        """DPS is to be as its paper has it."""
+        return self.posterior.method != "dps"
 
     def centres(self, rows: slice, report: Callable[[float], object]) -> Tensor:
         """For these measurements, the ends of trajectories that have no noise. Each costs what a sample does."""
@@ -82,7 +85,8 @@ class RestoringJob:
 
     @cached_property
     def _one_for_each(self) -> PosteriorJob:
-        return self._posterior({**self.options, "n": 1})
+        method = self.posterior.method if self.posterior.method == "wiener" else "mmps"  # particles need their noise
+        return self._posterior({**self.options, "n": 1, "method": method})
 
     @cached_property
     def format(self) -> Codec:
@@ -105,7 +109,5 @@ class RestoringJob:
 
     def with_known(self, values: np.ndarray, sources: np.ndarray) -> np.ndarray:
         """What was measured directly and without noise comes back as it was."""
-        observations = self.observations
-        if not observations.forward.is_identity or observations.noise_std.any():
-            return values
-        return np.where(observations.unknown[sources], values, self.data.examples[sources])
+        unknown = self.observations.unknown[sources]
+        return np.where(unknown, values, self.data.examples[sources]) if self.observations.is_exact else values

@@ -31,7 +31,7 @@ def estimate_noise(values: Tensor, shared: bool) -> Tensor:
     while side > 1:
         blocks = _blocks(values, [min(side, length) for length in values.shape[2:]])
         if blocks.numel() >= 2 * FEWEST_VALUES:
-            return _of_blocks(_unclipped(blocks)).expand(values.shape[1])
+            return _of_blocks(_informative(blocks)).expand(values.shape[1])
         side //= 2
     raise InputError("The noise cannot be estimated from so few neighbouring values. Give it with --noise-std.")
 
@@ -44,10 +44,12 @@ def _blocks(values: Tensor, sides: list[int]) -> Tensor:
     return blocks[blocks.flatten(1).isfinite().all(1)]
 
 
-def _unclipped(blocks: Tensor) -> Tensor:
-    """A saturated region has lost its noise."""
-    inside = ((blocks > blocks.min()) & (blocks < blocks.max())).flatten(1).all(1)
-    return blocks[inside] if inside.sum() > FLATTEST_SHARE * len(blocks) else blocks
+def _informative(blocks: Tensor) -> Tensor:
+    """A region that is padded, masked out or saturated has lost its noise, unless there is little else."""
+    values = blocks.flatten(2)
+    varies = (values != values[..., :1]).flatten(1).any(1)
+    inside = ((values > values.min()) & (values < values.max())).flatten(1).all(1)
+    return next((blocks[kept] for kept in (varies & inside, varies) if kept.sum() > FLATTEST_SHARE * len(kept)), blocks)
 
 
 def _of_blocks(blocks: Tensor) -> Tensor:

@@ -66,6 +66,7 @@ class Observations:
     Attributes:
         format: the layout of one measurement, if it has a grid and the data's channels.
         unknown: true where nothing was measured, shaped like the data.
+        copies: how many channels repeat each value, if a grey image was given to a model of colour.
         noise_std: the noise that was given or else estimated, for each channel or for all, in the data's units.
     """
 
@@ -77,7 +78,9 @@ class Observations:
         self.is_complex = examples.dtype.kind == "c"
         self._require_readable()
         layout = self.format or Codec((1, *shape), "none")
-        self.unknown = read_mask(options.get("mask"), data, layout)
+        is_colour = data.form == "images" and own.channel_axis == "last" and shape[-1] == 3 and not forward.function
+        self.copies = 3 if is_colour and (examples == examples[..., :1]).all() else 1
+        self.unknown = read_mask(options.get("mask"), data, layout, scales=(1, forward.factor))
         if forward.fourier:
             self.unknown = self.unknown | self._unmeasured_frequencies(options["fourier_mask"], layout)
         if self.unknown.all():
@@ -104,7 +107,7 @@ class Observations:
             )
 
     def _unmeasured_frequencies(self, mask: Any, layout: Codec) -> np.ndarray:
-        unknown, is_zero = read_mask(mask, self.data, layout), self.data.examples == 0
+        unknown, is_zero = read_mask(mask, self.data, layout, scales=(1,)), self.data.examples == 0
         if is_zero[~unknown].all() and not is_zero.all():
             raise InputError(
                 "k-space is zero wherever the mask is black. Invert it: white is where nothing was measured."
@@ -124,7 +127,9 @@ class Observations:
         rows = slice(max(MOST_VALUES // self.data.examples[0].size, 1))
         values = as_tensor(np.where(self.unknown[rows], np.nan, self.data.examples[rows].astype(np.float64)))
         shared = len({*self.model.codec.format.scale}) == 1
-        estimate = estimate_noise(self.format.channels_first(values), shared)[: 1 if shared else None].numpy()
+        estimate = estimate_noise(self.format.channels_first(values)[:, :: self.copies], shared)[
+            : 1 if shared else None
+        ].numpy()
         notify(f"The noise is estimated to have a standard deviation of {spelt(estimate)}. --noise-std sets it.")
         return estimate
 
@@ -173,9 +178,14 @@ class Observations:
     def std(self) -> Tensor:
         """The noise in `unit`s. Whole numbers that an operator has mixed have at least the noise of their rounding."""
         rounded = self.data.examples.dtype.kind in "iu" and not self.forward.is_identity
-        noise = torch.from_numpy(self.noise_std).clamp(min=rounded / math.sqrt(12))
+        noise = torch.from_numpy(self.noise_std).clamp(min=rounded / math.sqrt(12)) * math.sqrt(self.copies)
         axes = len(self.format.shape) - 1 + self.is_complex if self.format else 0
         return (noise.reshape(-1, *[1] * axes) / self.unit).clamp(min=LEAST_NOISE)
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether it holds some of the example's own values, with no noise."""
+        return self.forward.is_identity and not self.noise_std.any()
 
     @property
     def is_affine(self) -> bool:
@@ -183,11 +193,11 @@ class Observations:
         return isinstance(codec, Codec) and not codec.discrete and not (codec.limits and codec.limits.gaps().any())
 
     @property
-    def noise_level(self) -> float | None:
-        """The noise level of the forward process that the measurement is a state of, if it is one."""
-        whole = self.model.codec.shape == self.model.codec.format.shape and not self.unknown.any()
+    def noise_level(self) -> float:
+        """The noise level of the forward process that the measurement is a state of, or else zero."""
+        whole = self.model.codec.shape == self.model.codec.format.shape and not self.unknown.any() and self.copies == 1
         white = float(self.std.max() / self.std.min()) < 1.001
-        return float(self.std.max()) if self.forward.is_identity and self.is_affine and whole and white else None
+        return float(self.std.max()) if self.forward.is_identity and self.is_affine and whole and white else 0.0
 
     def measurement(self, rows: np.ndarray) -> Measurement:
         device, forward, unknown = self.model.device, self.forward, self.unknown[rows]

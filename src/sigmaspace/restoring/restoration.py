@@ -40,7 +40,7 @@ class Restoration:
         The average of a few samples is noisy. A trajectory with no noise is not, and it ends at the mean of a Gaussian
         posterior. The estimate moves from that end towards the average, as far as chance cannot explain their
         difference, so it is right for any posterior as `n` grows. For noise alone it is one call of the denoiser, and
-        with particles or DPS it is the average.
+        with DPS it is the average.
         """
         return torch.from_numpy(self._results.mean(lambda done: None))
 
@@ -87,7 +87,7 @@ def restore_to_files(
     share = 1.0  # of the work, that the samples are
     jobs = restoring_jobs(model, source, {**options, "progress": lambda done: report(share * done)})
     outputs, first, means = Outputs.checked(jobs, source, options), jobs[0], None
-    share = first.n / (first.n + ("mean" in options and first.has_centres and not first.posterior.denoises))
+    share = first.n / (first.n + ("mean" in options and first.posterior.method in ("mmps", "wiener")))
     with ExitStack() as stack:
         out = outputs.places["out"].resolve()
         places = [out.with_name(f"{out.name}.states-{index}") for index in range(len(jobs))]

@@ -20,7 +20,13 @@ from sigmaspace.restoring.observations import spelt
 
 #: Samples fit poorly if they are this far from the measurement, both as a multiple of the noise and in its units.
 POOR_MISFIT, VISIBLE_RESIDUAL = 1.25, 0.01
-METHODS = {"mmps": "MMPS", "wiener": "Wiener guidance", "dps": "DPS", "particles": "particles"}
+METHODS = {
+    "mmps": "MMPS",
+    "wiener": "Wiener guidance",
+    "dps": "DPS",
+    "particles": "{} particles",
+    "denoising": "the reverse SDE from the measurement",
+}
 
 
 def as_samples(job: RestoringJob, states: PendingSamples) -> PendingSamples:
@@ -79,17 +85,19 @@ class Results:
             gap = average[rows] - (centre := job.values(states, np.arange(rows.start, rows.stop)))
             by_chance = np.square(std[rows] / scale).sum(axes, keepdims=True) / job.n
             trust = 1 - by_chance / np.square(gap / scale).sum(axes, keepdims=True).clip(1e-30)
-            mean[rows] = centre if job.posterior.denoises or job.n == 1 else centre + trust.clip(0) * gap
+            mean[rows] = centre if job.posterior.method == "denoising" or job.n == 1 else centre + trust.clip(0) * gap
         return mean
 
     @cached_property
     @torch.no_grad()
     def misfit(self) -> np.ndarray:
         job, squares = self.job, np.zeros(len(self.job.data))
+        if job.observations.is_exact:
+            return squares
         for sources, states in _with_sources(self.states, range(len(self.states.seeds)), job.n):
             misfits = job.observations.measurement(sources).misfit(states.to(job.model.device))
             np.add.at(squares, sources, misfits.cpu().numpy() ** 2)
-        return np.sqrt(squares / job.n)
+        return np.sqrt(squares / job.n * job.observations.copies)
 
     def warn_of_poor_fits(self) -> None:
         observations, misfit, files = self.job.observations, self.misfit, self.job.data.files
@@ -106,12 +114,12 @@ class Results:
 
     def __str__(self) -> str:
         posterior, observations, model = self.job.posterior, self.job.observations, self.job.model
-        method = "the reverse SDE from the measurement" if posterior.denoises else METHODS[posterior.method]
-        method = f"{posterior.particles} {method}" if posterior.method == "particles" else method
+        method = METHODS[posterior.method].format(posterior.effort.particles)
         steps, evaluations = posterior.job.sampler.steps, posterior.evaluations
         effort = f"{steps} steps and at most {evaluations} NFE" if evaluations else "adaptive steps"
         tiles = f", on {model.tiles:,} overlapping tiles" if isinstance(model, Resized) and model.tiles > 1 else ""
         misfit, used = math.sqrt(np.square(self.misfit).mean()), observations.std * observations.unit
+        used = used / math.sqrt(observations.copies)
         noise = f"the {'estimated ' * observations.is_estimated}noise of {spelt(observations.noise_std)}"
         is_floored = float(used.max()) > 1.001 * observations.noise_std.max()
         against = f"against {noise}" if is_floored else f"which is {misfit:.2f} times {noise}"

@@ -24,7 +24,7 @@ from sigmaspace.data.reading import read_dataset
 from sigmaspace.data.spooling import Originals, PendingSamples
 from sigmaspace.data.table_codec import TableCodec
 from sigmaspace.data.tables import Sheet, is_table, library_of, read_sheet
-from sigmaspace.data.whole import read_whole
+from sigmaspace.data.whole import read_whole, size_of
 from sigmaspace.errors import InputError, notify, require_positive
 from sigmaspace.maths import grids
 from sigmaspace.maths.denoiser import Condition
@@ -114,7 +114,9 @@ def interpolate(model: BaseModel, first: Any, last: Any, **options: Unpack[EditO
     if (n := options["n"] or 0) < 2:
         raise InputError(f"An interpolation needs at least its two ends, so n cannot be {n}.")
     if options.get("keep_size"):
-        last = only_run(read_whole(last, model.codec.format))
+        last = only_run(read_whole(last, format := model.codec.format))
+        if size_of(last, format) != format.shape[1:]:
+            raise InputError("An interpolation needs both of its ends at one size. Remove --keep-size.")
     ends = _read(model, first, options), _read(model, last, options)
     if len(ends[0]) != len(ends[1]):
         raise InputError(f"Interpolation goes between pairs, and the ends hold {len(ends[0])} and {len(ends[1])}.")

@@ -1,6 +1,5 @@
 """Sampling the unknown part of examples, by the best method that a model has."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -18,11 +17,9 @@ from sigmaspace.errors import InputError
 from sigmaspace.maths.columns import FREE, GIVEN, PRESENT, columns_of
 from sigmaspace.maths.measurement import Measurement
 from sigmaspace.maths.solvers import DPMpp3M
+from sigmaspace.sampling.effort import for_inpainting
 from sigmaspace.sampling.job import SamplingJob
-from sigmaspace.sampling.posterior import LEAST_NOISE, PARTICLE_EVALS, PosteriorJob
-
-#: Particles are the default for examples of up to this many values, if the budget has so many evaluations.
-MOST_VALUES_FOR_PARTICLES, FEWEST_EVALS_FOR_PARTICLES = 256, 200
+from sigmaspace.sampling.posterior import LEAST_NOISE, PosteriorJob
 
 
 @dataclass(frozen=True)
@@ -47,11 +44,7 @@ class Inpainting:
             return cls(job_for({**fresh_noise, **options, "tuned": False}))
         if not model.codec.elementwise:
             raise InputError(f"Inpainting needs a codec that is elementwise, and {type(model.codec).__name__} is not.")
-        is_small = len(shape := model.codec.shape) == 1 or math.prod(shape) <= MOST_VALUES_FOR_PARTICLES
-        affords = options.get("evals", PARTICLE_EVALS) >= FEWEST_EVALS_FOR_PARTICLES
-        usual = not any(name in options for name in ("solver", "eta", "s_churn"))
-        method = "particles" if is_small and affords and usual else "mmps"
-        posterior = PosteriorJob(model, {"method": method, **options}, job_for)
+        posterior = PosteriorJob(model, for_inpainting(model, options), job_for)
         return cls(posterior.job, posterior)
 
     @property

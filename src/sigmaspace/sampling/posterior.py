@@ -11,7 +11,7 @@ from torch import Tensor
 from sigmaspace.closed_form.conditional import ConditionalDensity
 from sigmaspace.closed_form.parts import Fitted
 from sigmaspace.core.base_model import BaseModel
-from sigmaspace.core.resized import Resized, original_of
+from sigmaspace.core.resized import original_of
 from sigmaspace.errors import InputError, notify, require_at_most, require_positive
 from sigmaspace.maths import grids, schedules, solvers
 from sigmaspace.maths.denoiser import Denoise, sigma_range_of
@@ -21,24 +21,14 @@ from sigmaspace.maths.solvers.exponential import ExactStep
 from sigmaspace.maths.solvers.particles import Particles
 from sigmaspace.maths.stationary import Stationary, random_signs
 from sigmaspace.maths.tensors import flat
-from sigmaspace.maths.tiling import recomputes
 from sigmaspace.options.declaration import flag_for
 from sigmaspace.recipes.default_grids import Posterior
 from sigmaspace.recipes.sampler import Sampler
+from sigmaspace.sampling.effort import Effort, default_evals, effort_for
 from sigmaspace.sampling.guidance import Guiding
 from sigmaspace.sampling.job import SamplingJob
 from sigmaspace.sampling.sampler_choice import calls_within
 
-#: By default a sample takes about this many operations, within these counts of evaluations.
-FLOPS_FOR_A_SAMPLE, FEWEST_EVALS, MOST_EVALS = 2e10, 48, 400
-#: Pure denoising begins low and needs no backward pass, so it takes this share of those.
-SHARE_FOR_DENOISING = 0.2
-#: MMPS takes this multiple of the cube root of its budget as steps, and spends the rest on backward passes.
-STEPS_FOR_A_CUBE_ROOT = 4.2
-PARTICLE_EVALS, PARTICLE_STEPS, FEWEST_PARTICLES = 2000, 32, 4
-#: In an example of more values than this, particles need a backward pass to keep their weights even, and by default
-#: have twice the evaluations.
-FEW_VALUES = 16
 #: The least noise that a measurement is taken to have, in the model's space. float32 could resolve no less.
 LEAST_NOISE = 1e-3
 #: A result has diverged if it explains the measurement this many times worse than a guess does.
@@ -49,7 +39,7 @@ class PosteriorJob:
     """The `job` that `job_for(options)` builds, whose denoiser is conditioned on a measurement by `method`.
 
     If the measurement is the example itself, with white noise of `noise_level` in the model's space, then it is a
-    state of the forward process. The default method then only solves the reverse SDE from there, which is exact.
+    state of the forward process. The method is then "denoising", the reverse SDE from there, which is exact.
     """
 
     def __init__(
@@ -57,100 +47,66 @@ class PosteriorJob:
         model: BaseModel,
         options: Mapping[str, Any],
         job_for: Callable[[Any], SamplingJob],
-        noise_level: float | None = None,
+        noise_level: float = 0.0,
     ) -> None:
         if unused := [flag_for(name) for name in ("paper", "sampler") if options.get(name)]:
             raise InputError(f"A posterior has a sampler of its own. Remove {', '.join(unused)}, and set --evals.")
-        self.model, self.method, options = model, options.get("method") or "mmps", dict(options)
-        if "step_size" in options and self.method != "dps":
+        if "step_size" in options and options.get("method") != "dps":
             raise InputError("Only DPS has a step size. Remove --step-size, or add --method dps.")
-        self.step_size, evals, steps = options.get("step_size", 1.0), options.pop("evals", None), options.get("steps")
+        self.model, self.method, self.step_size = model, options.get("method", "mmps"), options.get("step_size", 1.0)
+        low, high = sigma_range_of(model.denoiser)
+        is_a_state = max(2 * low, LEAST_NOISE) < noise_level <= high and not options.keys() & {"sigma_max", "grid"}
+        self.method = "denoising" if is_a_state and self.method in ("mmps", "wiener") else self.method
+        sampler = self._sampler(noise_level)
+        self.effort, evals = self._budget(sampler, options)
+        chosen = {**options, "sampler": sampler, "evals": evals}
+        if self.effort.backward_passes:
+            if options.get("compile"):
+                notify("--compile is ignored, since this method differentiates the network.")
+            chosen |= {"compile": False, "cuda_graphs": False, "gradients": True}
+        self.job = job_for(chosen)
+        if "batch" not in options:
+            self.job.batch = max(self.job.batch // self.effort.particles, 1)
+        copies = self.effort.particles * (3 + self.effort.backward_passes)
+        self.job.require_room_for_states(copies, "Lower --evals or --batch.")
+
+    def _sampler(self, noise_level: float) -> Sampler:
+        """What the user's options change. Its steps are yet to be set."""
+        (low, _), own = sigma_range_of(self.model.denoiser), self.model.sampler
+        finest = max(low, own.sigma_min / 2)
+        sampler = Sampler(solvers.DPMpp2M(1.0), Posterior(), schedules.EDM(), finest, own.sigma_max, 1, clamp=True)
+        if self.method == "denoising":
+            finest = max(low, min(own.sigma_min, noise_level / 8))
+            return sampler.changed(grid=grids.Geometric(), sigma_min=finest, sigma_max=noise_level)
+        return sampler.changed(solver=solvers.DDPM(), grid=grids.VP(), clamp=False) if self.method == "dps" else sampler
+
+    def _budget(self, sampler: Sampler, options: Mapping[str, Any]) -> tuple[Effort, int | None]:
+        """The effort in a call, and the `evals` that the job is left with, unless it has steps or is adaptive."""
+        evals, steps = options.get("evals"), options.get("steps")
         require_positive(evals=evals, steps=steps)
         require_at_most(grids.MOST_STEPS, evals=evals, steps=steps)
-        (low, high), own = sigma_range_of(model.denoiser), model.sampler
-        self.denoises = self.method in ("mmps", "wiener") and "sigma_max" not in options and "grid" not in options
-        self.denoises = self.denoises and max(2 * low, LEAST_NOISE) < (noise_level or 0) <= high
-        sampler = Sampler(
-            solvers.DPMpp2M(1.0),
-            Posterior(),
-            schedules.EDM(),
-            max(low, own.sigma_min / 2),
-            own.sigma_max,
-            1,
-            clamp=True,
-        )
-        if self.denoises and noise_level:
-            finest = max(low, min(own.sigma_min, noise_level / 8))
-            sampler = sampler.changed(grid=grids.Geometric(), sigma_min=finest, sigma_max=noise_level)
-        elif self.method == "dps":
-            sampler = sampler.changed(solver=solvers.DDPM(), grid=grids.VP(), clamp=False)
-
-        guided = Guiding.of(options.get("guidance", model.guidance), None, None).passes
-        named = ("solver", "grid", "eta", "s_churn")
-        solver = sampler.changed(**{name: options[name] for name in named if name in options}).solver
+        solver = sampler.changed(**{name: options.get(name) for name in ("solver", "eta", "s_churn")}).solver
+        guided = Guiding.of(options.get("guidance", self.model.guidance), None, None).passes
         if self.method == "particles" and not (isinstance(solver, ExactStep) and solver.stochastic):
             raise InputError("Particles need fresh noise at each step. Use ddpm or dpmpp-2m, with an eta above 0.")
-        if self.method == "dps" and guided > 1:
-            raise InputError("DPS cannot be combined with a reward. Remove --guidance, or choose another --method.")
-        is_fixed = not evals and bool(steps or solver.cost is None)
-        passes = calls_within(evals or self._default_evals, guided)
-        self._divide(passes, steps and steps * (solver.cost or 1), may_differentiate=guided == 1, is_fixed=is_fixed)
-        if not steps and (evals or solver.cost):
-            options["evals"] = passes // self._passes_in_a_call * guided
-        if self.gradients and options.get("compile"):
-            notify("--compile is ignored, since this method differentiates the network.")
-        options |= {"compile": False, "cuda_graphs": False} if self.gradients else {}
-        self.job = job_for({**options, "sampler": sampler, "gradients": self.gradients})
-        if "batch" not in options:
-            self.job.batch = max(self.job.batch // self.particles, 1)
-        self.job.require_room_for_states(self.particles * (3 + self.iterations), "Lower --evals or --batch.")
-
-    @property
-    def _default_evals(self) -> int:
-        if self.method == "particles":
-            return PARTICLE_EVALS * (1 + (math.prod(self.model.codec.shape) > FEW_VALUES))
-        evals = int(min(max(FLOPS_FOR_A_SAMPLE / self._cost, FEWEST_EVALS), MOST_EVALS))
-        return round(evals * (SHARE_FOR_DENOISING if self.denoises else 0.5 if self.method == "wiener" else 1))
-
-    @property
-    def _cost(self) -> float:
-        """Only a network's operations can be counted. Any other denoiser is taken to be cheap."""
-        return self.model.cost() if hasattr(original_of(self.model).denoiser, "network") else 1.0
-
-    def _divide(self, passes: int, calls: int | None, may_differentiate: bool, is_fixed: bool) -> None:
-        """Choose the backward passes and the particles. If `is_fixed`, the steps are given and `passes` is no limit."""
-        shape, tile = self.model.codec.shape, original_of(self.model).codec.shape[1:]
-        self.backward_cost = 2 if isinstance(self.model, Resized) and recomputes(shape, tile) else 1
-        self.iterations, self.particles = int(self.method == "dps"), 1
-        each = passes // (calls or round(STEPS_FOR_A_CUBE_ROOT * passes ** (1 / 3)))
-        if self.method == "particles":
-            each = passes // (calls or min(PARTICLE_STEPS, max(math.isqrt(2 * passes), 1)))
-            cost = 1 + self.backward_cost
-            wanted = may_differentiate and math.prod(shape) > FEW_VALUES and each >= FEWEST_PARTICLES * cost
-            self.iterations, self.particles = (1, each // cost) if wanted else (0, max(each, 1))
-        elif self.method == "mmps" and may_differentiate and not self.denoises:
-            self.iterations = max((each - 1) // self.backward_cost, int(is_fixed))
-        if not is_fixed and passes < (needed := (calls or 1) * self._passes_in_a_call):
+        calls = steps and steps * (solver.cost or 1)
+        # Steps that are asked for with no budget each have at least a backward pass.
+        allowed = calls_within(evals or default_evals(self.model, self.method), guided)
+        effort = effort_for(self.model, self.method, allowed if evals else max(allowed, 3 * (calls or 0)), calls)
+        if evals and evals < (needed := (calls or 1) * effort.evaluations * guided):
             raise InputError(f"This needs at least {needed} function evaluations. Raise --evals.")
-
-    @property
-    def _passes_in_a_call(self) -> int:
-        return self.particles * (1 + self.iterations * self.backward_cost)
-
-    @property
-    def gradients(self) -> bool:
-        return self.iterations > 0
+        return effort, None if steps or not (evals or solver.cost) else allowed // effort.evaluations * guided
 
     @property
     def evaluations(self) -> int | None:
         """The most passes of the network for one sample, or None for an adaptive solver."""
         calls = self.job.sampler.evaluations
-        return calls and calls * self._passes_in_a_call * self.job.guiding.passes
+        return calls and calls * self.effort.evaluations * self.job.guiding.passes
 
     @property
     def settings(self) -> list[Any]:
         """What decides a sample, beside the job's own settings."""
-        return [self.method, self.iterations, self.particles, self.step_size, self.denoises]
+        return [self.method, self.effort, self.step_size]
 
     @cached_property
     def spectrum(self) -> Stationary:
@@ -176,15 +132,15 @@ class PosteriorJob:
 
         A `central` estimate takes the same steps with no noise at all, which for a Gaussian ends at the mean.
         """
-        job, measurement, latest = self.job, measure(), list[Tensor]()
-        x, prior, streams = job.started(rows, start=(lambda *_: measurement.values) if self.denoises else None)
+        job, measurement, latest, denoises = self.job, measure(), list[Tensor](), self.method == "denoising"
+        x, prior, streams = job.started(rows, start=(lambda *_: measurement.values) if denoises else None)
         conditioned, solver = self._conditioned(prior, measurement)
 
         def denoise(x: Tensor, sigma: Tensor) -> Tensor:
             latest[:] = [conditioned(x, sigma)]
             return latest[0]
 
-        if central and self.denoises:
+        if central and denoises:
             y = job.solved(denoise, x, torch.zeros_like, job.sigmas[[0, -1]], report=report)
         elif central:
             y = job.solved(denoise, torch.zeros_like(x), torch.zeros_like, report=report)
@@ -194,14 +150,15 @@ class PosteriorJob:
         return self.model.codec.clamp(y) if job.sampler.clamp else y
 
     def _conditioned(self, prior: Denoise, measurement: Measurement) -> tuple[Denoise, Particles | None]:
-        if self.denoises:
+        count, iterations, _ = self.effort
+        if self.method == "denoising":
             return prior, None
         if self.method == "dps":
             return DPS(prior, measurement, self.job.sigmas, self.step_size), None
         if self.method != "particles":
-            return MomentMatching(prior, measurement, self.spectrum, self.iterations), None
-        matched = MomentMatching(prior, measurement.repeated(self.particles), self.spectrum, self.iterations)
-        particles = Particles(cast(ExactStep, self.job.sampler.solver), self.particles, matched.estimates)
+            return MomentMatching(prior, measurement, self.spectrum, iterations), None
+        matched = MomentMatching(prior, measurement.repeated(count), self.spectrum, iterations)
+        particles = Particles(cast(ExactStep, self.job.sampler.solver), count, matched.estimates)
         return particles.denoise, particles
 
     def _require_converged(self, y: Tensor, measurement: Measurement, seeds: range) -> None:

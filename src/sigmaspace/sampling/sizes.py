@@ -9,10 +9,12 @@ import numpy as np
 
 from sigmaspace.core.base_model import BaseModel
 from sigmaspace.core.resized import at_size
-from sigmaspace.data.aligned import resized
 from sigmaspace.data.conditioners import Paired
 from sigmaspace.data.conditions import by_name
 from sigmaspace.data.dataset import Dataset
+from sigmaspace.data.image_files import Storage
+from sigmaspace.data.interpolation import enlarged
+from sigmaspace.data.spooling import PendingSamples
 from sigmaspace.data.whole import read_whole, size_of
 from sigmaspace.errors import InputError
 
@@ -20,11 +22,18 @@ Item = TypeVar("Item")
 
 
 class Run(NamedTuple):
-    """The model at one size, the options of its job, and any examples."""
+    """The model at one size, the options of its job, and any examples or whole conditions."""
 
     model: BaseModel
     options: dict[str, Any]
     data: Dataset | None = None
+
+    def placed(self, samples: PendingSamples) -> PendingSamples:
+        """The samples of conditions that are scans lie where those do."""
+        if not self.data or len(self.data.placements) != len(samples.seeds):
+            return samples
+        placements = [one._replace(like_the_example=False) for one in self.data.placements]
+        return replace(samples, storage=Storage(self.data.ending, placements))
 
 
 def parse_sides(size: Any, model: BaseModel) -> tuple[int, ...]:
@@ -82,8 +91,8 @@ def with_conditions(model: BaseModel, options: Mapping[str, Any], data: Dataset 
             found = only_run(
                 read_whole(given[name], format, lambda _: (size[-2], size[-1]), data.stems if data else None)
             )
-            size_of(found, format)
-            given[name] = replace(found, examples=resized(found.examples, format.channel_axis, format.shape[1:]))
+            size_of(found, format)  # which refuses other channels
+            given[name] = replace(found, examples=enlarged(found.examples, format.channel_axis, format.shape[1:]))
     return Run(model, {**options, **({"condition": given} if given else {})}, data)
 
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from sigmaspace.data.codec import Codec
 from sigmaspace.data.conditioners.base import Conditioner
+from sigmaspace.data.interpolation import interpolated
 from sigmaspace.errors import InputError
 from sigmaspace.registry import register
 
@@ -81,13 +81,6 @@ class Paired(Standardised):
 
     def _arranged(self, values: Tensor) -> Tensor:
         return interpolated(values, self.size)
-
-
-def interpolated(values: Tensor, size: Sequence[int]) -> Tensor:
-    """[B, C, ...] at another spatial size."""
-    if values.shape[2:] == tuple(size):
-        return values
-    return functional.interpolate(values, tuple(size), mode=("linear", "bicubic", "trilinear")[len(size) - 1])
 
 
 def for_arrays(codec: Codec, size: Sequence[int]) -> Conditioner:
