@@ -23,7 +23,7 @@ from sigmaspace.devices import seeded
 from sigmaspace.maths.operators import blurred, downscaled, gaussian_kernel
 
 PROBLEMS, SAMPLES, BUDGETS = 8, 500, (48, 150, 400, 2000)
-IMAGES, PASSES, NOISE = 8, 48, 0.05
+IMAGES, PASSES, NOISE = 6, 48, 0.05
 HOLE = torch.zeros(32, 32, dtype=torch.bool)
 HOLE[8:24, 8:24] = True
 TASKS = {
@@ -168,7 +168,7 @@ def on_cifar() -> list[Row]:
         problem = Problem(
             Flat(model.denoiser, (3, 32, 32)), operator, measured.repeat_interleave(2, 0).to(DEVICE), NOISE
         )
-        for name, settings in peers((0.3, 1), (1, 10), (1, 3)):
+        for name, settings in peers((1, 3), (1, 10), (1, 3)):
             found = {how: scores(problem.samples(one, PASSES).cpu(), truth) for how, one in settings.items()}
             print(task, name, found, flush=True)
             crps, psnr = min(one[0] for one in found.values()), max(one[1] for one in found.values())

@@ -36,8 +36,8 @@ class Request:
         condition_names: the keys of an item, or the columns of a table, that each hold a named condition.
         missing: whether gaps become NaN. Otherwise they are refused.
         like: the format that the examples must have. A table's columns are then found by its names.
-        default_size: what images and scans are resized to if there is no `size` or `crop`. Other data ignores it.
-        sizes: what images are resized to before a `crop`, by their stems.
+        default_size: what images are resized to if there is no `size` or `crop`. Other data ignores it.
+        sizes: what images and scans are resized to before a `crop`, by their stems.
         typed: whether a table's columns get their types, of which `types` names some. Otherwise they must be numbers.
         header: whether a table's first row names its columns.
     """

@@ -127,9 +127,8 @@ class Observations:
         rows = slice(max(MOST_VALUES // self.data.examples[0].size, 1))
         values = as_tensor(np.where(self.unknown[rows], np.nan, self.data.examples[rows].astype(np.float64)))
         shared = len({*self.model.codec.format.scale}) == 1
-        estimate = estimate_noise(self.format.channels_first(values)[:, :: self.copies], shared)[
-            : 1 if shared else None
-        ].numpy()
+        estimate = estimate_noise(self.format.channels_first(values)[:, :: self.copies], shared).numpy()
+        estimate = estimate[:1] if shared else estimate
         notify(f"The noise is estimated to have a standard deviation of {spelt(estimate)}. --noise-std sets it.")
         return estimate
 
