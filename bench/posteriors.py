@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
@@ -152,25 +153,43 @@ def scores(pairs: Tensor, truth: Tensor) -> tuple[float, float]:
     return 127.5 * float(crps), float((10 * (4 / errors).log10()).mean())
 
 
-def on_cifar() -> list[Row]:
-    """CIFAR10 names a .npy file of test images. Without it, the images are the model's own samples."""
-    model, path = ss.load(CIFAR), os.environ.get("CIFAR10")
+def cifar_problems(model: ss.Model) -> Iterator[tuple[str, Tensor, Tensor]]:
+    """Each task, with the images and their measurements.
+
+    CIFAR10 names a .npy file of test images. Without it, the images are the model's own samples.
+    """
+    path = os.environ.get("CIFAR10")
     truth = model.codec.encode(np.load(path)[-IMAGES:] if path else model.sample(IMAGES, seed=9000, evals=50))
-    heading, rows = f"Method, on {'test images' if path else 'samples of the model'}", {}
-    for task, (options, operator) in TASKS.items():
-        measured = operator(truth)
-        measured = measured + NOISE * torch.randn(measured.shape, generator=torch.Generator().manual_seed(1))
+    for task, (_, operator) in TASKS.items():
+        clean = operator(truth)
+        yield task, truth, clean + NOISE * torch.randn(clean.shape, generator=torch.Generator().manual_seed(1))
+
+
+def restored(model: ss.Model, task: str, measured: Tensor, **options: object) -> ss.Restoration:
+    options |= TASKS[task][0] | {"noise_std": 127.5 * NOISE, "evals": PASSES, "precision": "float32"}
+    return model.restore(127.5 * (1 + measured.movedim(1, -1)), **options)
+
+
+def psnr_of_the_mean(model: ss.Model, task: str, truth: Tensor, measured: Tensor) -> str:
+    """One sample and the mean take the passes that two samples do."""
+    mean = model.codec.encode(restored(model, task, measured, n=1).mean)
+    return f"{scores(mean.repeat_interleave(2, 0), truth)[1]:.2f} dB"
+
+
+def on_cifar() -> list[Row]:
+    model, rows = ss.load(CIFAR), defaultdict(dict)
+    for task, truth, measured in cifar_problems(model):
         for name, method in {"sigmaspace": None, "sigmaspace, `wiener`": "wiener"}.items():
-            chosen = {"noise_std": 127.5 * NOISE, "evals": PASSES, "method": method, "precision": "float32"}
-            samples = model.restore(127.5 * (1 + measured.movedim(1, -1)), n=2, **options, **chosen).samples
-            rows.setdefault(name, {})[task] = "{:.2f}, {:.2f} dB".format(*scores(model.codec.encode(samples), truth))
-        measured = operator(measured) if "mask" in options else measured
-        problem = Problem(
-            Flat(model.denoiser, (3, 32, 32)), operator, measured.repeat_interleave(2, 0).to(DEVICE), NOISE
-        )
+            samples = restored(model, task, measured, n=2, method=method).samples
+            rows[name][task] = "{:.2f}, {:.2f} dB".format(*scores(model.codec.encode(samples), truth))
+        rows["sigmaspace, `--mean` with `-n 1`"][task] = psnr_of_the_mean(model, task, truth, measured)
+        options, operator = TASKS[task]
+        measured = (operator(measured) if "mask" in options else measured).repeat_interleave(2, 0)
+        problem = Problem(Flat(model.denoiser, (3, 32, 32)), operator, measured.to(DEVICE), NOISE)
         for name, settings in peers((1, 3), (1, 10), (1, 3)):
-            found = {how: scores(problem.samples(one, PASSES).cpu(), truth) for how, one in settings.items()}
-            print(task, name, found, flush=True)
-            crps, psnr = min(one[0] for one in found.values()), max(one[1] for one in found.values())
-            rows.setdefault(name, {})[task] = f"{crps:.2f}, {psnr:.2f} dB"
+            crps, psnr = zip(
+                *(scores(problem.samples(one, PASSES).cpu(), truth) for one in settings.values()), strict=True
+            )
+            rows[name][task] = f"{min(crps):.2f}, {max(psnr):.2f} dB"
+    heading = f"Method, on {'test images' if os.environ.get('CIFAR10') else 'samples of the model'}"
     return [{heading: name} | cells for name, cells in rows.items()]
