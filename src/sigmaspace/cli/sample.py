@@ -14,6 +14,7 @@ def sample(model: ModelSource, out: Samples, n: Count = None, **options: Any) ->
     from sigmaspace import cluster
     from sigmaspace.closed_form.parts import MixturePrior
     from sigmaspace.core.resized import Resized
+    from sigmaspace.core.summary import by
     from sigmaspace.data.writers import write_samples
     from sigmaspace.maths.denoiser import sigma_range_of
     from sigmaspace.progress import Progress
@@ -34,7 +35,7 @@ def sample(model: ModelSource, out: Samples, n: Count = None, **options: Any) ->
     print(f"Wrote {count} to {printable(out)}, on {loaded.device} in {job.precision}.")
     print(printable(f"Sampler: {job.sampler}{f', from {job.tuned.path}' if job.tuned else ''}."))
     if isinstance(job.model, Resized):
-        tile = "x".join(map(str, loaded.codec.shape[1:]))
+        tile = by(loaded.codec.shape[1:])
         print(f"The model sees {tile} at a time, so it ran on overlapping tiles, and nothing larger is coherent.")
     if rows.fills_gaps(loaded, options):
         print("--no-gaps doubles that NFE, since a second pass imputes the gaps.")

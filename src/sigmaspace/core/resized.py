@@ -8,6 +8,7 @@ from typing import Any, cast
 from torch import Tensor
 
 from sigmaspace.core.base_model import BaseModel
+from sigmaspace.core.summary import by
 from sigmaspace.data.codec import Codec
 from sigmaspace.data.conditioners import Conditioner, Paired
 from sigmaspace.data.decoding import MAX_FILE_PIXELS
@@ -59,7 +60,7 @@ def at_size(model: BaseModel, size: Sequence[int]) -> BaseModel:
     if not model.codec.elementwise:
         raise InputError(f"Another size needs a codec that is elementwise, and {type(model.codec).__name__} is not.")
     if math.prod(size) > MAX_FILE_PIXELS:
-        raise InputError(f"A size of {'x'.join(map(str, size))} is past the limit of {MAX_FILE_PIXELS:,} pixels.")
+        raise InputError(f"A size of {by(size)} is past the limit of {MAX_FILE_PIXELS:,} pixels.")
     return Resized(model, size)
 
 

@@ -16,6 +16,7 @@ from sigmaspace.data.codec import Codec
 from sigmaspace.data.gaps import as_array
 from sigmaspace.errors import InputError, notify
 from sigmaspace.maths.operators import blurred, downscaled, gaussian_kernel, k_space
+from sigmaspace.options.declaration import flag_for
 from sigmaspace.registry import load_function
 
 MOST_KERNEL_VALUES = 2**24
@@ -37,7 +38,7 @@ class ForwardModel:
     def of(cls, options: Mapping[str, Any], format: Codec) -> Self:
         rank, fourier = len(format.shape) - 1, "fourier_mask" in options
         if not rank and (named := [name for name in ("blur", "downscale", "fourier_mask") if name in options]):
-            raise InputError(f"This model's examples are vectors, with no grid. Remove --{named[0].replace('_', '-')}.")
+            raise InputError(f"This model's examples are vectors, with no grid. Remove {flag_for(named[0])}.")
         if fourier and "operator" in options:
             raise InputError("Give --fourier-mask or --operator, not both. An operator can take the transform itself.")
         kernel, function = _kernel(options.get("blur", 0), rank), _function(options.get("operator"))

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from sigmaspace.core.base_model import BaseModel
 from sigmaspace.core.resized import at_size, original_of, visible
+from sigmaspace.core.summary import by
 from sigmaspace.data.codec import Codec, as_tensor
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.layout import model_shape
@@ -36,7 +37,7 @@ def sized_for(model: BaseModel, data: Dataset, forward: ForwardModel, size: Any)
     if not forward.function:
         found = tuple(side * forward.factor for side in size_of(data, format))
         if asked not in (None, found):
-            raise InputError(f"This measurement makes the result {'x'.join(map(str, found))}. Remove --size.")
+            raise InputError(f"This measurement makes the result {by(found)}. Remove --size.")
         return at_size(model, found)
     shape, errors = data.examples.shape[1:], []
     own = model_shape(shape, format.channel_axis)[1:] if len(shape) == len(format.data_shape) else ()

@@ -17,7 +17,7 @@ STEPS_FOR_A_CUBE_ROOT = 4.2
 PARTICLE_EVALS, PARTICLE_STEPS, FEWEST_FOR_A_BACKWARD_PASS = 4000, 32, 3
 #: Vectors are cheap, and their statistics are what is wanted of them.
 VECTOR_EVALS = 2000
-#: Particles are as exact for a Gaussian as MMPS is, if few values are measured and each has so many evaluations.
+#: Particles are close to exact for a Gaussian too, if few values are measured and each has so many evaluations.
 MOST_MEASURED, EVALS_FOR_A_MEASURED_VALUE = 16, 50
 #: In inpainting the modes matter most, so particles serve examples of up to this many values, from this budget.
 MOST_INPAINTED, FEWEST_EVALS_TO_INPAINT = 256, 200

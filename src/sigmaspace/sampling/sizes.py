@@ -9,6 +9,7 @@ import numpy as np
 
 from sigmaspace.core.base_model import BaseModel
 from sigmaspace.core.resized import at_size
+from sigmaspace.core.summary import by
 from sigmaspace.data.conditioners import Paired
 from sigmaspace.data.conditions import by_name
 from sigmaspace.data.dataset import Dataset
@@ -38,7 +39,7 @@ class Run(NamedTuple):
 
 def parse_sides(size: Any, model: BaseModel) -> tuple[int, ...]:
     """One side for all of a model's spatial axes, or one for each."""
-    rank, text = len(model.codec.format.shape) - 1, "x".join(map(str, size)) if isinstance(size, tuple | list) else size
+    rank, text = len(model.codec.format.shape) - 1, by(size) if isinstance(size, tuple | list) else size
     if not rank:
         raise InputError("This model's examples are vectors, which have only one size. Remove --size.")
     sides = str(text).lower().split("x")
