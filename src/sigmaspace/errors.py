@@ -9,6 +9,16 @@ from typing import Any
 
 #: All control characters but the tab and the line feed; those that reorder text; and bytes that were not text.
 CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+#: What each extra installs, where that is not the package of its own name.
+EXTRAS = {
+    "metrics": "transformers",
+    "text": "transformers",
+    "tables": "pandas scikit-learn",
+    "hdf5": "h5py",
+    "nifti": "nibabel",
+    "shards": "datasets",
+    "onnx": "onnx onnxscript",
+}
 
 
 class InputError(ValueError):
@@ -50,9 +60,8 @@ def require_extra(module: str, extra: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        packages = {"metrics": "transformers", "tables": "pandas scikit-learn", "hdf5": "h5py", "nifti": "nibabel"}
         raise InputError(
-            f"This needs sigmaspace's {extra} extra. Run: pip install {packages.get(extra, extra)}"
+            f"This needs sigmaspace's {extra} extra. Run: pip install {EXTRAS.get(extra, extra)}"
         ) from error
 
 

@@ -363,6 +363,15 @@ class MachineOptions(TypedDict, total=False):
             on_resume="free",
         ),
     ]
+    activation_checkpointing: Annotated[
+        bool,
+        Option(
+            "Recompute each block's activations in the backward pass, which saves memory and costs time.",
+            default=False,
+            aliases=["gradient_checkpointing"],
+            on_resume="free",
+        ),
+    ]
     workers: Annotated[
         int, Option("The threads that fetch batches.", default=1, check=positive(1024), on_resume="free")
     ]

@@ -173,7 +173,7 @@ class Trainer:
         if codec.format.dequantises:
             padded = torch.cat([whole[: mine.start], batch.y, whole[mine.stop :]])
             batch = batch._replace(y=codec.dequantise(padded, generator)[mine])
-        if settings["flip"]:
+        if settings["flip"] and codec.elementwise:  # latents come from pictures that were flipped
             batch = moved(batch, conditioners, lambda x: x.flip(-1).where(per_example(flipped < 0.5, x), x))
         labels = {}
         if settings["augment"]:
