@@ -14,6 +14,10 @@ settings.register_profile("quick", derandomize=True, max_examples=30, deadline=N
 settings.load_profile("quick")
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: takes several seconds, so `make test-slow` runs it and not `make test`")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
