@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 import tomllib
@@ -6,10 +7,13 @@ from pathlib import Path
 
 import pytest
 from packaging.requirements import Requirement
+from PIL import Image
 
+ROOT = Path(__file__).parents[1]
 WITH_ONLY_THE_CORE = """
 import sys
-sys.modules.update(dict.fromkeys(["diffusers", "transformers", "tensorboard", "h5py", "nibabel"]))
+extras = "diffusers transformers tensorboard h5py nibabel datasets onnx onnxscript pandas polars sklearn"
+sys.modules.update(dict.fromkeys(extras.split()))
 import numpy as np, torch
 from sigmaspace.cli import main
 
@@ -37,10 +41,52 @@ def test_the_core_trains_and_samples_offline_and_a_missing_extra_says_what_to_in
     assert [line.rpartition("pip install ")[2] for line in done.stderr.splitlines()[-3:]] == list(missing.values())
 
 
+def pip(command, *arguments):
+    """It downloads nothing: the dependencies and the build backend are this environment's."""
+    offline = ["--quiet", "--no-deps", "--no-index", "--no-build-isolation", "--no-cache-dir"]
+    subprocess.run([sys.executable, "-m", "pip", command, *offline, *arguments], check=True)
+
+
+def wheel(folder):
+    pip("wheel", ROOT, "--wheel-dir", folder)
+    (built,) = folder.glob("*.whl")
+    return built
+
+
+def git_url(folder):
+    """It gives what is committed, so a file that git ignores is missed."""
+    if not (ROOT / ".git").exists():
+        pytest.skip("This is not a git checkout.")
+    return f"git+{ROOT.as_uri()}"
+
+
+def data_files(parent):
+    """The package's templates, data and licences."""
+    files = (path for path in parent.glob("sigmaspace/**/[!.]*") if path.is_file())
+    return {path.relative_to(parent) for path in files if path.suffix not in (".py", ".pyc")}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", [wheel, git_url])
+def test_the_installed_command_runs_the_demo_outside_the_checkout(source, tmp_path):
+    pytest.importorskip("hatchling")
+    pip("install", source(tmp_path), "--target", installed := tmp_path / "installed")
+
+    def printed(*command):
+        environment = os.environ | {"PYTHONPATH": str(installed), "HF_HUB_OFFLINE": "1"}
+        return subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
+
+    assert printed(sys.executable, "-c", "import sigmaspace; print(sigmaspace.__file__)").startswith(str(installed))
+    assert "Open demo/samples.png" in printed(installed / "bin/sigmaspace", "demo", "--minutes", "0.02")
+    with Image.open(tmp_path / "demo/samples.png") as sheet:
+        assert sheet.width >= 10 * 28 and len(sheet.getcolors()) > 100
+    assert data_files(installed) == data_files(ROOT / "src")
+
+
 @pytest.mark.parametrize(("name", "broken"), [("typer", "0.17.5"), ("safetensors", "0.4.4")])
 def test_the_floors_leave_out_the_releases_that_do_not_work(name, broken):
     """`make test-floors` shows that the floors themselves work."""
-    project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     (wanted,) = (one for one in map(Requirement, project["dependencies"]) if one.name == name)
     assert broken not in wanted.specifier
     assert version(name) in wanted.specifier
