@@ -2,16 +2,20 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+PYTEST = $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test test-floors lint docs reference bench bench-gpu
+.PHONY: demo test test-slow test-floors lint docs reference bench bench-gpu
 
 demo: $(VENV)/.installed
 	$(BIN)/sigmaspace demo
 
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(PYTEST) -m "not slow"
 
-# The same tests with the oldest version of each dependency that pyproject.toml allows.
+test-slow: $(VENV)/.installed-dev
+	$(PYTEST) -m slow
+
+# All the tests, with the oldest version of each dependency that pyproject.toml allows.
 test-floors: .venv-floors/.installed
 	.venv-floors/bin/python -m pytest
 
