@@ -15,7 +15,7 @@ def evaluate(
     as_json: Json = False,
     **options: Any,
 ) -> None:
-    """Compare samples with real data (Frechet distance, KID, a table's columns), and check for memorisation."""
+    """Compare samples with real data (FID, FD-DINOv2, KID, a table's columns), and check for memorisation."""
     from sigmaspace.scoring import evaluation
 
     loaded = open_model(model, options)

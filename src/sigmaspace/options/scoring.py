@@ -1,16 +1,17 @@
 """The options of `evaluate`, `likelihood`, `report` and `study`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any, TypeAlias, TypedDict
 
 from sigmaspace.options import common, values
 from sigmaspace.options.common import COUNT_FLAGS
 from sigmaspace.options.declaration import Option, titled
-from sigmaspace.options.lazy_types import Module
+from sigmaspace.options.lazy_types import Module, Tensor
 from sigmaspace.options.sampling import BudgetOptions, GuidanceOptions, SamplerOptions, SpeedOptions
 from sigmaspace.options.values import positive
 
 STUDIES = "schedules, paths, decay, solvers, rho, loss, terms, steps, quality, churn or drift"
+MEASURES = {"frechet": "Frechet distance", "kernel": "KID (MMD)", "sliced_wasserstein": "sliced Wasserstein"}
 
 Target: TypeAlias = Annotated[
     str | None,
@@ -18,6 +19,10 @@ Target: TypeAlias = Annotated[
         "A column of a table to predict. Trees are trained on the samples, and tested on real rows.", metavar="COLUMN"
     ),
 ]
+
+
+def measure_title(key: str) -> str:
+    return MEASURES.get(key, key.replace("_", " "))
 
 
 class LabelledOptions(TypedDict, total=False):
@@ -37,11 +42,19 @@ class EvaluateOptions(LabelledOptions, BudgetOptions, SamplerOptions, GuidanceOp
         Option("A synthetic table, from any tool, to measure in place of new samples.", metavar="FILE", is_path=True),
     ]
     target: Target
-    features: common.Features
+    features: Annotated[
+        common.PathLike | Callable[[Tensor], Tensor] | None,
+        Option(
+            "The features to compare in: the standard Inception weights as FILE.pth, for FID; fd-dinov2; a DINOv2 "
+            "model's id or folder; values; or FILE.py:FUNCTION. Default: a small DINOv2 for pictures, and the "
+            "standardised values for other data."
+        ),
+    ]
     n: Annotated[
         int | None,
         Option(
-            "The samples to compare, up to half of the data. Default: 1,000, or 5,000 rows of a table.",
+            "The samples to compare, up to half of the data. Default: 1,000, or 5,000 rows of a table. FID and "
+            "FD-DINOv2 take any number, and 50,000 by default.",
             check=positive(),
             flags=COUNT_FLAGS,
         ),

@@ -20,12 +20,13 @@ from sigmaspace.models.model import Model
 from sigmaspace.models.scored_data import FEWEST_IN_A_HALF, ScoredData, require_near
 from sigmaspace.options.declaration import accepts, only
 from sigmaspace.options.sampling import JobOptions
-from sigmaspace.options.scoring import EvaluateOptions
+from sigmaspace.options.scoring import EvaluateOptions, measure_title
 from sigmaspace.progress import Progress
 from sigmaspace.sampling.job import SamplingJob
 from sigmaspace.scoring import memorising, metrics, table_rows, wasserstein
 from sigmaspace.scoring.features import VALUES, Extractor, extractor
 from sigmaspace.scoring.memorising import Memorising
+from sigmaspace.scoring.standard import PUBLISHED_COUNT, StandardScore, standard_score
 from sigmaspace.scoring.table_scores import TableScores
 
 ENOUGH = 1000
@@ -33,7 +34,6 @@ COUNTS = {"grid": ENOUGH, "vector": 5000}
 FEWEST_TO_FIND_COPIES = 64
 MOST_CORRELATED = 256
 
-TITLES = {"frechet": "Frechet distance", "kernel": "KID (MMD)", "sliced_wasserstein": "sliced Wasserstein"}
 Scores = dict[str, float]
 
 
@@ -52,6 +52,8 @@ class Evaluation:
             has a category's index in place of its name, and NaN for a gap.
         table: for a table, the figure of each column and each pair, its impossible values, and its `faults`.
         shows_features: whether the measures in features are printed. They can miss what is wrong with a table.
+        standard: FID or FD-DINOv2, if the features are those of either. It has the `measure`'s name, its `value`,
+            and its own counts of `samples` and `real_examples`.
     """
 
     extractor: str
@@ -63,6 +65,7 @@ class Evaluation:
     reference: np.ndarray = field(repr=False)
     table: TableScores | None = field(default=None, repr=False)
     shows_features: bool = field(default=True, repr=False)
+    standard: StandardScore | None = None
 
     def as_json(self) -> dict[str, Any]:
         """The figures, as `--json` prints them."""
@@ -75,6 +78,7 @@ class Evaluation:
             "memorising": self.memorising and self.memorising.as_json(),
             "notes": self.notes,
             **({"table": self.table.as_json()} if self.table else {}),
+            **({"standard": self.standard.as_json()} if self.standard else {}),
         }
 
     @property
@@ -84,13 +88,16 @@ class Evaluation:
     @property
     def rows(self) -> list[tuple[str, float, float]]:
         keys = [key for key in self.scores if not self.table or key not in self.table.summary]
-        return [(TITLES.get(key, key.replace("_", " ")), self.scores[key], self.floor[key]) for key in keys]
+        return [(measure_title(key), self.scores[key], self.floor[key]) for key in keys]
 
     def __str__(self) -> str:
         lines = [self.heading, f"{'':<20}{'model':>10}{'real data':>12}"]
         lines += [f"{name:<20}{score:>10.4g}{floor:>12.4g}" for name, score, floor in self.rows]
         if self.table:
             return "\n".join([*([*lines, ""] if self.shows_features else []), str(self.table), *self.notes])
+        if one := self.standard:
+            counts = f"{one.samples:,} samples against {one.real_examples:,} real examples"
+            lines[:0] = [f"{one.measure} {one.value:.2f}, from {counts}, in {self.extractor}.", *one.warnings, ""]
         return "\n".join([*lines, *([str(self.memorising)] if self.memorising else []), *self.notes])
 
 
@@ -107,16 +114,23 @@ def evaluate(model: Model, data: Any, **options: Unpack[EvaluateOptions]) -> Eva
     """
     format, held_out, crop = model.codec.format, options.get("held_out"), options.get("crop", False)
     extract = extractor(options.get("features"), format, model.device)
+    if crop and extract.measure:
+        raise InputError(f"{extract.measure} is a measure of whole images. Remove --crop, or choose other --features.")
     asked = table_rows.Asked(options.get("target"), options.get("samples"), options.get("features")).checked(format)
     labelled = {name: options.get(name) for name in ("labels", "condition")}
     compared = _read(model, data if held_out is None else held_out, crop, **labelled)
     training = None if held_out is None else _read(model, data, crop, conditions=False).examples
     if training is not None:
         require_near(format, training)
-    sampling = only(JobOptions, options)
-    with Progress("Evaluating", options.get("quiet", False)) as progress:
-        examples = ScoredData.of(model, compared, options.get("precision"))
-        result = compare(examples, training, extract, options.get("n"), progress, sampling, asked)
+    examples, n = ScoredData.of(model, compared, options.get("precision")), options.get("n")
+    quiet = options.get("quiet", False)
+    with Progress("Evaluating", quiet) as progress:
+        count = min(n, ENOUGH) if n and extract.measure else n
+        result = compare(examples, training, extract, count, progress, only(JobOptions, options), asked)
+    if extract.measure:
+        with Progress(extract.measure, quiet) as progress:
+            score = standard_score(examples, extract, n or PUBLISHED_COUNT, only(JobOptions, options), progress.update)
+        result = replace(result, standard=score)
     samples, reference = (table_rows.as_numbers(format, one) for one in (result.samples, result.reference))
     return replace(result, samples=samples, reference=reference)
 
@@ -157,7 +171,7 @@ def compare(
         sets, features = [samples[:count], rest.data.examples, reference.data.examples], []
         is_own = asked.features not in (None, VALUES)
         for index, one in enumerate(table_rows.as_numbers(codec, one) if is_own else one for one in sets):
-            features.append(extract(torch.from_numpy(one.astype(one.dtype.newbyteorder("="))), cache.save))
+            features.append(extract.of_array(one, cache.save))
             progress.update(0.6 + 0.13 * (index + 1))
         shown = not (table_rows.has_rows(codec) and codec.names and asked.features is None)
         scores, floor, notes = _scores(features, [codec.encode(one) for one in sets], codec, shown)
