@@ -16,6 +16,7 @@ from sigmaspace.cli import (
     evaluate,
     export,
     likelihood,
+    push,
     report,
     restore,
     sample,
@@ -26,7 +27,7 @@ from sigmaspace.cli import (
 from sigmaspace.errors import InputError, Notice, printable
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="rich")
-for module in (demo, train, sample, tune, distill, edit, restore, evaluate, likelihood, report, study, export):
+for module in (demo, train, sample, tune, distill, edit, restore, evaluate, likelihood, report, study, export, push):
     app.command()(getattr(module, module.__name__.rpartition(".")[2]))
 
 

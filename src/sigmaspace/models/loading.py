@@ -1,10 +1,9 @@
 """Opening a model, wherever it is."""
 
-import json
 import os
 import re
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Unpack
 
 from torch import nn
 
@@ -14,37 +13,51 @@ from sigmaspace.devices import CPU, channels_last, find_device, seeded
 from sigmaspace.errors import InputError
 from sigmaspace.files import RUN_FILE, cache_folder, paths_among
 from sigmaspace.maths.ema import constants
+from sigmaspace.models.hub.downloading import fetcher, mirror_samplers
+from sigmaspace.models.hub.repository import MANIFEST
 from sigmaspace.models.imported import import_diffusers, is_diffusers_folder
 from sigmaspace.models.model import Model
 from sigmaspace.models.posthoc_ema import averaged
+from sigmaspace.models.run_record import MODEL_FILE as MODEL_FILE
+from sigmaspace.models.run_record import SAMPLERS, read_record
 from sigmaspace.networks.allowance import OVERHEAD, Allowance
 from sigmaspace.options.common import LoadOptions
 from sigmaspace.options.declaration import accepts
 from sigmaspace.registry import load_plugins
 
-MODEL_FILE = "model.safetensors"
+HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*(@\w[\w./+-]*)?")
 
 
 @accepts(LoadOptions)
-def load(source: str | os.PathLike[str], *, network: nn.Module | None = None, **options: Unpack[LoadOptions]) -> Model:
+def load(
+    source: str | os.PathLike[str],
+    *,
+    network: nn.Module | None = None,
+    revision: str | None = None,
+    token: str | None = None,
+    **options: Unpack[LoadOptions],
+) -> Model:
     """Open a model, ready to sample. No code in its files is run.
 
     Args:
         source: a run, a model file, a diffusers folder, or a Hub id such as "google/ddpm-cifar10-32".
         network: for a model that was saved with an unregistered network, a module to load the weights into.
+        revision: for a Hub id, a branch, tag or commit. It may also follow the id, as in "user/name@v2".
+        token: for a private repository, an access token. The default is HF_TOKEN, or that of `hf auth login`.
     """
     load_plugins(options.get("plugin"))
     target, ema = find_device(options.get("device")), options.get("ema")
+    source = os.fspath(source) + (f"@{revision}" if revision else "")
+    path = Path(source)
+    home = path if path.exists() else cache_folder() / "hub" / source.replace("/", "--")
+    samplers = (home if home.is_file() else home / MODEL_FILE).with_suffix(".samplers")
     # Building a network draws its first weights, which must not move the user's random state.
     with seeded(0, CPU):
-        model = _open(Path(source), network) if Path(source).exists() else _from_hub(os.fspath(source), network)
-    path = Path(source)
+        model = _open(path, network) if path.exists() else _from_hub(source, token, network, samplers)
     if ema is not None:
         model.load_state_dict({name: model.get_buffer(name) for name in constants(model)} | averaged(path, ema))
         model.ema = ema
-    home = path if path.exists() else cache_folder() / "hub" / os.fspath(source).replace("/", "--")
-    model.samplers = (home if home.is_file() else home / MODEL_FILE).with_suffix(".samplers")
-    model.training_data = training_data(home.parent if home.is_file() else home)
+    model.samplers, model.training_data = samplers, training_data(home.parent if home.is_file() else home)
     if network is None:
         channels_last(model)
         model.requires_grad_(False)
@@ -53,19 +66,9 @@ def load(source: str | os.PathLike[str], *, network: nn.Module | None = None, **
 
 def training_data(run: Path) -> list[Path]:
     """The files and folders that a run's record names, both where they were and where they would have moved with it."""
-    record = _record(run)
+    record = read_record(run)
     moved = [run.resolve() / path for path in paths_among(*record.get("relative_sources", ()))]
     return [*paths_among(*record.get("sources", {}).values()), *moved]
-
-
-def _record(run: Path) -> dict[str, Any]:
-    """Empty if there is none that can be read, since a model is worth opening without it."""
-    try:
-        content = json.loads((run / RUN_FILE).read_bytes())["content"]
-        parts = {part: dict(content[part]) for part in ("sources", "settings", "model")}
-        return parts | {"relative_sources": list(content.get("relative_sources", ()))}
-    except (OSError, *tensorfile.MALFORMED):
-        return {}
 
 
 def _open(path: Path, network: nn.Module | None) -> Model:
@@ -88,28 +91,27 @@ def _open(path: Path, network: nn.Module | None) -> Model:
         model.load_state_dict(weights)
     except RuntimeError as error:
         raise InputError(f"The network does not fit the weights in {path}. {error}") from error
-    if "has_null_condition" not in description and (record := _record(path.parent)).get("model") == description:
+    if "has_null_condition" not in description and (record := read_record(path.parent)).get("model") == description:
         # Format version 1 has this only in the run's record.
         model.has_null_condition = record["settings"].get("label_dropout") != 0
     return model
 
 
-def _from_hub(name: str, network: nn.Module | None) -> Model:
-    if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) or name.endswith(".safetensors") or Path(name).parent.exists():
-        raise InputError(f"{name} does not exist. Give a run, a model file, a diffusers folder or a Hub id.")
-    from huggingface_hub import snapshot_download
-
-    def fetch(*patterns: str) -> Path:
-        try:
-            return Path(snapshot_download(name, allow_patterns=list(patterns)))
-        except (OSError, ValueError) as error:
-            raise InputError(
-                f"{name} is not a path here, and the Hugging Face Hub did not provide it ({type(error).__name__}). "
-                "Check the name and the connection."
-            ) from error
-
+def _from_hub(source: str, token: str | None, network: nn.Module | None, samplers: Path) -> Model:
+    """Any tuned samplers that were pushed with the model are put in `samplers`."""
+    name = source.partition("@")[0]
+    if not HUB_ID.fullmatch(source) or name.endswith(".safetensors") or Path(name).parent.exists():
+        raise InputError(f"{source} does not exist. Give a run, a model file, a diffusers folder or a Hub id.")
+    fetch = fetcher(source, token)
     # The settings come first, so that a model that cannot be used is refused before its weights are fetched.
-    folder = fetch("model_index.json", "*config.json", RUN_FILE)
-    if is_diffusers_folder(folder) and network is None:
-        return import_diffusers(folder, fetch)
-    return _open(fetch(MODEL_FILE) if (folder / RUN_FILE).exists() else folder, network)
+    folder = fetch("model_index.json", "*config.json", RUN_FILE, MANIFEST)
+    if is_diffusers_folder(folder) and not (folder / MANIFEST).exists():
+        return import_diffusers(folder, fetch) if network is None else _open(folder, network)
+    if any((folder / marker).exists() for marker in (MANIFEST, RUN_FILE)):
+        folder = fetch(MODEL_FILE, f"{SAMPLERS}/*.safetensors")
+        if (folder / MODEL_FILE).exists():
+            mirror_samplers(folder / SAMPLERS, samplers)
+            return _open(folder / MODEL_FILE, network)
+    raise InputError(
+        f"{source} on the Hugging Face Hub holds no sigmaspace model or diffusers pipeline. Check the name."
+    )

@@ -18,9 +18,11 @@ from sigmaspace.data.table_codec import TableCodec
 from sigmaspace.data.table_output import as_numbers, require_numeric, returned
 from sigmaspace.errors import InputError
 from sigmaspace.files import refuse_existing
+from sigmaspace.models.hub.pushing import push
 from sigmaspace.options.declaration import accepts, only
 from sigmaspace.options.restoring import RestoreOptions
 from sigmaspace.options.sampling import EditOptions, InpaintOptions, InvertOptions, JobOptions, SampleOptions
+from sigmaspace.options.sharing import PushOptions
 from sigmaspace.restoring.restoration import Restoration, restore
 from sigmaspace.sampling import editing, rows
 from sigmaspace.sampling.job import SamplingJob
@@ -133,6 +135,17 @@ class Model(BaseModel):
         """Write the model to one safetensors file, which `load` opens."""
         refuse_existing(Path(path), overwrite, self.training_data)
         tensorfile.write(Path(path), "model", describe_model(self), self.state_dict())
+
+    @accepts(PushOptions)
+    def push_to_hub(self, repo_id: str, **options: Unpack[PushOptions]) -> str:
+        """Upload the model, its tuned samplers and a model card to the Hugging Face Hub, and return the address.
+
+        `load(repo_id)` then opens it. The card shows its settings, its run's figures and new samples.
+
+        Args:
+            repo_id: the repository, as "user/name", or as "name" for one of your own. It is made if it is missing.
+        """
+        return push(self, repo_id, options)
 
     def __repr__(self) -> str:
         return model_summary(self)

@@ -1,0 +1,79 @@
+"""The samples on a model card."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+
+from sigmaspace.core.base_model import BaseModel
+from sigmaspace.data.codec import Codec
+from sigmaspace.data.conditioners.base import LABEL
+from sigmaspace.data.pictures import channels_last, contact_sheet, stretched
+from sigmaspace.data.table_output import as_sheet
+from sigmaspace.errors import InputError, notify
+from sigmaspace.models.hub.markdown import table, text
+from sigmaspace.options.declaration import only
+from sigmaspace.options.sampling import JobOptions
+from sigmaspace.options.sharing import MOST_SAMPLES, CardOptions
+from sigmaspace.sampling.job import SamplingJob
+
+PICTURE = "samples.png"
+MOST_COLUMNS, WIDEST = 30, 1536
+
+
+def card_job(model: BaseModel, options: CardOptions) -> SamplingJob | None:
+    """The classes come in turn. Any other condition must be given, so that none comes from the training data."""
+    n, chosen = options.get("n"), only(JobOptions, options)
+    if not 0 <= (n or 0) <= MOST_SAMPLES:
+        raise InputError(f"A card shows from 0 to {MOST_SAMPLES} samples, not {n}. Change -n.")
+    if n == 0:
+        return None
+    if (needed := [name for name in model.conditioners.from_data if name != LABEL]) and "condition" not in chosen:
+        notify(f"The card has no samples, since they need '{needed[0]}'. For some, pass --condition.")
+        return None
+    n = n or min(len(SamplingJob(model, **chosen).seeds), MOST_SAMPLES)
+    if model.classes and "label" not in chosen:
+        chosen["label"] = np.resize(np.array(model.classes.names, object), n).tolist()
+    return SamplingJob(model, n, **chosen)
+
+
+def has_picture(job: SamplingJob) -> bool:
+    return len(job.model.codec.format.shape) > 1
+
+
+def samples_section(job: SamplingJob, folder: Path) -> list[str]:
+    """Sample, write any picture into the folder, and return the paragraphs."""
+    samples, count, format = job.samples(), len(job.seeds), job.model.codec.format
+    values = samples.run()
+    guided = f", and guidance {job.guiding.described}" if isinstance(job.guiding.described, int | float) else ""
+    sampler = f"a sampler tuned for {job.tuned.evals} evaluations" if job.tuned else job.sampler
+    how = text(f"These are from seeds {job.seeds[0]} to {job.seeds[-1]}, with {sampler}{guided}.")
+    named = {name: np.resize(one, count).tolist() for name, one in job.conditioning.given.items() if name == LABEL}
+    if not has_picture(job):
+        sheet = as_sheet(samples, values.numpy())
+        cells = [column.to_pylist() for column in sheet.texts()[:MOST_COLUMNS]]
+        rows = table([*named, *sheet.names[:MOST_COLUMNS]], zip(*named.values(), *cells, strict=True))
+        return [how + f" Only the first {MOST_COLUMNS} columns are shown." * (len(sheet.names) > MOST_COLUMNS), rows]
+    _draw(channels_last(values, format), format, folder / PICTURE)
+    columns = math.ceil(math.sqrt(count))
+    captions = ["; ".join(parts) for parts in zip(*named.values(), strict=True)]
+    captions += [""] * (-count % columns)
+    grid = [[start // columns + 1, *captions[start : start + columns]] for start in range(0, count, columns)]
+    return [how, f"![Samples]({PICTURE})", *([table(["Row", *range(1, columns + 1)], grid)] if named else [])]
+
+
+def _draw(values: np.ndarray, format: Codec, path: Path) -> None:
+    """[N, *size, C] in a square grid: signals as lines, and volumes by their middle slice."""
+    if values.ndim == 3:
+        from matplotlib.figure import Figure
+
+        columns, figure = math.ceil(math.sqrt(len(values))), Figure(figsize=(9, 6), layout="constrained")
+        for index, signal in enumerate(values):
+            figure.add_subplot(math.ceil(len(values) / columns), columns, index + 1).plot(signal[:, :4], linewidth=1)
+        figure.savefig(path)
+        return
+    while values.ndim > 4:
+        values = values[:, values.shape[1] // 2]
+    sheet = contact_sheet(stretched(values if format.shape[0] in (3, 4) else values[..., :1], format))
+    sheet.thumbnail((WIDEST, WIDEST))
+    sheet.save(path)
