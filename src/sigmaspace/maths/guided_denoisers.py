@@ -41,7 +41,8 @@ class ClassifierFree:
             name: torch.cat([value, torch.zeros_like(value) + self.null[name] if name in self.null else value])
             for name, value in condition.items()
         }
-        main, guide = self.denoiser(torch.cat([x, x]), batched_sigma(sigma, x).repeat(2), **both).chunk(2)
+        denoised = self.denoiser(torch.cat([x, x]), batched_sigma(sigma, x).repeat(2), **both)
+        main, guide = denoised.unflatten(0, (2, -1))  # ONNX's optimizer fails on a `chunk` of a dynamic batch
         return torch.lerp(guide, main, self.weight)
 
 
@@ -115,9 +116,12 @@ class Interval:
     def sigma_range(self) -> tuple[float, float]:
         return _shared_range(self.guided, self.plain)
 
+    def guides_at(self, sigma: Tensor | float) -> Tensor:
+        """Whether each noise level is in the interval."""
+        return torch.as_tensor((self.low < sigma) & (sigma <= self.high))
+
     def __call__(self, x: Tensor, sigma: Tensor | float, **condition: Tensor) -> Tensor:
-        inside = torch.as_tensor((self.low < sigma) & (sigma <= self.high))
-        sigma = batched_sigma(sigma, x)
+        inside, sigma = self.guides_at(sigma), batched_sigma(sigma, x)
         if not inside.any():
             return self.plain(x, sigma, **condition)
         guided = self.guided(x, sigma, **condition)

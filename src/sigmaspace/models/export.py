@@ -1,28 +1,33 @@
 """`export`: a model in the form that some other program needs."""
 
 import copy
-import json
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Unpack
 
+import numpy as np
 import torch
-from torch import Tensor, nn
 
 from sigmaspace.closed_form.parts import MixturePrior
-from sigmaspace.core.description import describe_codec
 from sigmaspace.data.codec import Codec
-from sigmaspace.data.conditioners.base import UNNAMED
 from sigmaspace.devices import CPU, PRECISIONS, find_precision
 from sigmaspace.errors import InputError, notify
-from sigmaspace.files import atomic, refuse_existing
+from sigmaspace.files import atomic, refuse_existing, require_folder
 from sigmaspace.maths.denoiser import Denoiser
 from sigmaspace.maths.priors import Isotropic
 from sigmaspace.models.diffusers_folder import write_pipeline
 from sigmaspace.models.model import Model
-from sigmaspace.options.common import ExportOptions
-from sigmaspace.options.declaration import accepts, with_defaults
-from sigmaspace.registry import describe
+from sigmaspace.models.program_files import write_onnx, write_pt2
+from sigmaspace.models.programs import DenoiserProgram, Program, SamplerProgram
+from sigmaspace.options.declaration import accepts, declared, flag_for, only
+from sigmaspace.options.exporting import ExportOptions
+from sigmaspace.options.sampling import ConditionOptions, JobOptions
+from sigmaspace.sampling.conditioning import Conditioning
+from sigmaspace.sampling.job import SamplingJob
+
+PROGRAMS = (".pt2", ".onnx")
+FILES = (".safetensors", *PROGRAMS, ".npz")
 
 
 @accepts(ExportOptions)
@@ -31,84 +36,90 @@ def export(model: Model, out: str | os.PathLike[str], **options: Unpack[ExportOp
 
     Args:
         model: the model to write.
-        out: a `.safetensors` model file; a `.pt2` program of the denoiser, which `torch.export.load`
-            runs without sigmaspace; or else a folder for a diffusers pipeline.
+        out: a `.safetensors` model file; an `.onnx` or `.pt2` program of the denoiser or of the whole sampler, which
+            runs without sigmaspace; a `.npz` of the inputs with which that sampler gives the samples of some seeds;
+            or else a folder for a diffusers pipeline.
     """
-    options = with_defaults(ExportOptions, options)
-    precision, overwrite = options["precision"], options["overwrite"]
-    if not isinstance(model.denoiser, Denoiser):
-        raise InputError(f"Only a sigmaspace.Denoiser can be exported, not a {type(model.denoiser).__name__}.")
-    path = Path(out)
-    if path.suffix.lower() in (".safetensors", ".pt2"):
+    path, overwrite, with_sampler = Path(out), options.get("overwrite", False), options.get("with_sampler", False)
+    ending, precision = path.suffix.lower(), find_precision(options.get("precision", "float32"), CPU, model.codec.shape)
+    _require_exportable(model, path, precision, options)
+    if ending in FILES:
         refuse_existing(path, overwrite, model.training_data)
-    if path.suffix.lower() != ".safetensors":
-        model.require_denoiser("Any export but a .safetensors file")
-    plain: Any = copy.deepcopy(model).to(CPU).eval().requires_grad_(False)
-    plain.denoiser.network.to(PRECISIONS[find_precision(precision, CPU, model.codec.shape)])
-    for parameter in plain.parameters():
-        parameter.data = parameter.data.clone(memory_format=torch.contiguous_format)
-    if path.suffix.lower() == ".safetensors":
+        require_folder(path.parent)
+    plain = _on_the_cpu(model)
+    # A tuned sampler is found by the weights, so the job is made before they are rounded.
+    job = _job(plain, options, ending == ".npz") if with_sampler else None
+    for one in filter(None, [plain, job.guiding.guide if job else None]):
+        one.denoiser.network.to(PRECISIONS[precision])
+    if ending == ".safetensors":
         plain.save(path, overwrite=True)
-    elif path.suffix.lower() == ".pt2":
-        _write_program(plain, path)
-    elif path.is_file() or path.suffix.lower() in (".pt", ".pth", ".onnx", ".ckpt", ".bin"):
-        raise InputError(f"{path} is not a .safetensors file, a .pt2 file or a folder, which are what can be exported.")
+    elif ending in PROGRAMS:
+        program: Program = SamplerProgram(job) if job else DenoiserProgram(plain)
+        if ending == ".pt2":
+            write_pt2(program, path)
+        else:
+            write_onnx(program, path, overwrite)
+    elif job:
+        arrays: dict[str, Any] = SamplerProgram(job).inputs_and_samples()
+        with atomic(path) as file:
+            np.savez(file, **arrays)
     elif isinstance(model.codec, Codec) and isinstance(model.prior, MixturePrior):
         raise InputError("diffusers has no place for a mixture. Train with --net diffusers --paper, or export a .pt2.")
     elif not isinstance(model.codec, Codec) or not isinstance(model.prior, Isotropic):
         raise InputError("diffusers has no place for a codec or a prior of your own. Export a .safetensors file.")
     else:
         write_pipeline(plain.denoiser, model.codec, path, overwrite)
-    if model.guidance is not None and path.suffix.lower() != ".safetensors":
-        notify("The model's default guidance is not part of this export. Only a .safetensors file keeps it.")
+    if model.guidance is not None and ending != ".safetensors" and not with_sampler:
+        notify("The model's default guidance is not part of this export. --with-sampler keeps it.")
 
 
-class Program(nn.Module):
-    """D(x, sigma, ...), with each of the model's conditions in turn.
+def _require_exportable(model: Model, path: Path, precision: str, options: Mapping[str, Any]) -> None:
+    ending = path.suffix.lower()
+    if not isinstance(model.denoiser, Denoiser):
+        raise InputError(f"Only a sigmaspace.Denoiser can be exported, not a {type(model.denoiser).__name__}.")
+    if ending not in FILES and (path.is_file() or ending in (".pt", ".pth", ".ckpt", ".bin")):
+        raise InputError(f"{path} cannot be exported to. Give --out a .safetensors, .onnx or .pt2 file, or a folder.")
+    if ending in FILES and path.is_dir():
+        raise InputError(f"{path} is a folder, and this export is a file. Choose another path with --out.")
+    if ending == ".onnx" and precision == "bfloat16":
+        raise InputError("ONNX Runtime has no bfloat16 on a CPU. Pass --precision float16, or export a .pt2 file.")
+    if not options.get("with_sampler"):
+        if ending == ".npz":
+            raise InputError("A .npz file holds the inputs of an exported sampler. Add --with-sampler.")
+        if idle := _flags(options, ["n", *declared(JobOptions)]):
+            raise InputError(f"Only an export of the sampler has a use for {idle}. Add --with-sampler.")
+        if model.is_distilled and ending != ".safetensors":
+            raise InputError(
+                "This model is distilled, so it has no denoiser to export. "
+                "Export an .onnx or .pt2 file with --with-sampler, or a .safetensors file."
+            )
+    elif ending not in (*PROGRAMS, ".npz"):
+        raise InputError("Only an .onnx or .pt2 file can hold the sampler. Change --out, or remove --with-sampler.")
+    elif ending in PROGRAMS and (idle := _flags(options, ["n", "seed", *declared(ConditionOptions)])):
+        raise InputError(
+            f"An exported sampler takes its noise and its conditions as inputs, so it has no use for {idle}. "
+            "To write such inputs, give --out a .npz file."
+        )
 
-    Arrays and images are in the user's units. Any other condition is as its conditioner encodes it.
-    """
 
-    def __init__(self, model: Model) -> None:
-        super().__init__()
-        self.denoiser, self.conditioners = model.denoiser, model.conditioners
-
-    def forward(self, x: Tensor, sigma: Tensor, *conditions: Any) -> Tensor:
-        named, encoded = zip(self.conditioners.from_data, conditions, strict=True), {}
-        for name, values in named:
-            encoded[name] = self.conditioners[name].encode(values) if self.conditioners[name].format else values
-        return self.denoiser(x, sigma, **self.conditioners.arguments(encoded, x.shape[0], x.device))
+def _flags(options: Mapping[str, Any], names: list[str]) -> str:
+    """The flags of those of the named options that were given."""
+    known = declared(ExportOptions)
+    given = [known[name] for name in names if name in options and name != "precision"]
+    return ", ".join(one.flags[0] if one.flags else flag_for(one.name) for one in given)
 
 
-def _starts_hidden(model: Model) -> bool:
-    """At the noise level that hides the data, a mixture prior is the isotropic one, which needs no tensors."""
-    return isinstance(model.prior, MixturePrior) and model.prior.is_hidden(model.sampler.sigma_max)
+def _on_the_cpu(model: Any) -> Any:
+    """A copy for inference."""
+    plain = copy.deepcopy(model).to(CPU).eval().requires_grad_(False)
+    for parameter in plain.parameters():
+        parameter.data = parameter.data.clone(memory_format=torch.contiguous_format)
+    return plain
 
 
-def _write_program(model: Model, path: Path) -> None:
-    inputs = {"x": torch.zeros(2, *model.codec.shape), "sigma": torch.ones(2)}
-    for name in model.conditioners.from_data:
-        format, null = model.conditioners[name].format, model.conditioners[name].null()
-        example = torch.zeros(2, *format.data_shape) if format else torch.stack([null, null])
-        inputs["given" if name == UNNAMED else name] = example
-    program, arguments = Program(model), tuple(inputs.values())
-    program(*arguments)  # fills any cached table with real values, which tracing would not
-    shapes: Any = torch.export.ShapesCollection()
-    for tensor in arguments:
-        shapes[tensor] = {0: torch.export.Dim.DYNAMIC}
-    try:
-        exported = torch.export.export(program, arguments, dynamic_shapes=shapes, strict=False)
-    except Exception as error:  # the tracer has many ways to fail on a network or a schedule of one's own
-        raise InputError(f"torch.export cannot trace this model: {str(error).splitlines()[0]}") from error
-    exported._example_inputs = None  # they would be pickled
-    facts = {
-        "inputs": list(inputs),
-        "codec": describe_codec(getattr(model.codec, "latent", model.codec))["options"],
-        **({} if isinstance(model.codec, Codec) else {"transform": describe(model.codec)}),
-        "prior": describe(Isotropic(model.sigma_data) if _starts_hidden(model) else model.prior),
-        "classes": model.classes.names,
-        "sigma_data": model.sigma_data,
-        "sigmas": model.sampler.sigmas.tolist(),
-    }
-    with atomic(path) as file:
-        torch.export.save(exported, file, extra_files={"sigmaspace.json": json.dumps(facts)})
+def _job(model: Model, options: Mapping[str, Any], has_conditions: bool) -> SamplingJob:
+    """A program takes its conditions as inputs, so its job needs none."""
+    chosen: JobOptions = {**only(JobOptions, options), "precision": "float32", "compile": False}
+    if isinstance(guide := chosen.get("guide"), Model):
+        chosen["guide"] = _on_the_cpu(guide)
+    return SamplingJob(model, options.get("n"), None if has_conditions else Conditioning(model, {}), **chosen)

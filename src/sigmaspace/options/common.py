@@ -118,10 +118,3 @@ class LoadOptions(WeightsOptions, MachineOptions, total=False):
 class OutputOptions(TypedDict, total=False):
     overwrite: Overwrite
     quiet: Quiet
-
-
-class ExportOptions(TypedDict, total=False):
-    """The options of `export`."""
-
-    precision: Annotated[str, Option("The type of the weights: float32, float16 or bfloat16.", default="float32")]
-    overwrite: Overwrite

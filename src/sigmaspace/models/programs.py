@@ -1,0 +1,241 @@
+"""What a `.pt2` or `.onnx` file computes: the denoiser, or the whole sampler."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.export import ExportedProgram
+
+from sigmaspace.closed_form.parts import MixturePrior
+from sigmaspace.core.base_model import BaseModel
+from sigmaspace.core.description import describe_codec
+from sigmaspace.data.codec import Codec, as_tensor
+from sigmaspace.data.conditioners.base import UNNAMED
+from sigmaspace.data.gaps import as_column
+from sigmaspace.data.table_codec import TableCodec
+from sigmaspace.errors import InputError
+from sigmaspace.maths.denoiser import Condition, Denoise
+from sigmaspace.maths.guided_denoisers import Interval
+from sigmaspace.maths.priors import Isotropic
+from sigmaspace.maths.tensors import batched_sigma
+from sigmaspace.models.traced_solver import TracedSolver
+from sigmaspace.models.tracing import EXAMPLES, Loop, trace
+from sigmaspace.registry import describe
+from sigmaspace.sampling.guidance import Reward
+from sigmaspace.sampling.job import SamplingJob
+from sigmaspace.sampling.noise import SeededNoise
+
+#: The names of the inputs and outputs that are not conditions.
+RESERVED = ("x", "sigma", "denoised", "noise", "extra_noise", "samples")
+
+
+class Program(nn.Module):
+    """Its last inputs are the model's conditions, each in turn.
+
+    Arrays and images are in the user's units. Any other condition is as its conditioner encodes it.
+
+    Attributes:
+        inputs: an example of each input, by name.
+        output: the name of the output.
+    """
+
+    inputs: dict[str, Tensor]
+    output: str
+
+    def __init__(self, model: BaseModel) -> None:
+        super().__init__()
+        self.model = model
+
+    def traced(self) -> ExportedProgram:
+        raise NotImplementedError
+
+    def facts(self) -> dict[str, Any]:
+        """What another program needs to know in order to use this one."""
+        model = self.model
+        # At the noise level that hides the data, a mixture prior is the isotropic one, which needs no tensors.
+        is_hidden = isinstance(model.prior, MixturePrior) and model.prior.is_hidden(model.sampler.sigma_max)
+        return {
+            "inputs": list(self.inputs),
+            "codec": describe_codec(getattr(model.codec, "latent", model.codec))["options"],
+            **({} if isinstance(model.codec, Codec) else {"transform": describe(model.codec)}),
+            "prior": describe(Isotropic(model.sigma_data) if is_hidden else model.prior),
+            "classes": model.classes.names,
+            "sigma_data": model.sigma_data,
+            "sigmas": model.sampler.sigmas.tolist(),
+        }
+
+    def _example_conditions(self, own_types: bool) -> dict[str, Tensor]:
+        examples = {}
+        for name in self.model.conditioners.from_data:
+            conditioner = self.model.conditioners[name]
+            if format := conditioner.format:
+                example = torch.zeros(format.data_shape, dtype=getattr(torch, format.dtype) if own_types else None)
+            else:
+                example = conditioner.null()
+            examples[_input_name(name)] = torch.stack([example] * EXAMPLES)
+        return examples
+
+    def _arguments(self, conditions: Sequence[Any], like: Tensor) -> Condition:
+        conditioners = self.model.conditioners
+        encoded = {
+            name: conditioners[name].encode(values) if conditioners[name].format else values
+            for name, values in zip(conditioners.from_data, conditions, strict=True)
+        }
+        return conditioners.arguments(encoded, like.shape[0], like.device)
+
+
+def _input_name(condition: str) -> str:
+    return "given" if condition == UNNAMED else f"given_{condition}" if condition in RESERVED else condition
+
+
+class DenoiserProgram(Program):
+    """D(x, sigma, ...), in the model's space."""
+
+    output = "denoised"
+
+    def __init__(self, model: BaseModel) -> None:
+        super().__init__(model)
+        states = {"x": torch.zeros(EXAMPLES, *model.codec.shape), "sigma": torch.ones(EXAMPLES)}
+        self.inputs = states | self._example_conditions(own_types=False)
+
+    def forward(self, x: Tensor, sigma: Tensor, *conditions: Tensor) -> Tensor:
+        return self.model.denoiser(x, sigma, **self._arguments(conditions, x))
+
+    def traced(self) -> ExportedProgram:
+        self(*self.inputs.values())  # fills any cached table with real values, which tracing would not
+        return trace(self, list(self.inputs.values()))
+
+
+class SamplerProgram(Program):
+    """A job's samples, in the user's own type and layout, from unit Gaussian noise and the conditions.
+
+    `noise` is each sample's first draw. `extra_noise` holds all of its later draws, if there are any, flattened and
+    joined: the prior's, and then the solver's.
+    """
+
+    output = "samples"
+
+    def __init__(self, job: SamplingJob) -> None:
+        super().__init__(model := job.model)
+        if job.guiding.passes > 1 or any(isinstance(one, Reward) for one in job.guiding.wrappers):
+            raise InputError(
+                "Guidance by a reward needs a backward pass, which an export cannot hold. Give --guidance a weight, "
+                "or 1 for none."
+            )
+        if model.codec.format.origin:
+            raise InputError(
+                "This model's integers are too large for a graph to round exactly. Export without --with-sampler, and "
+                "add the codec's origin to each decoded sample."
+            )
+        self.job, self.solver, self.loops = job, TracedSolver(job.sampler, model.codec.shape), nn.ModuleList()
+        noise, conditions = torch.zeros(EXAMPLES, *model.codec.shape), self._example_conditions(own_types=True)
+        self.prior_draws: list[tuple[int, ...]] = []
+
+        def recorded(like: Tensor) -> Tensor:
+            self.prior_draws.append(tuple(like.shape[1:]))
+            return torch.zeros_like(like)
+
+        self.example_arguments = self._arguments(list(conditions.values()), noise)
+        model.prior.sample(noise, float(job.sigmas[0]), recorded, **self.example_arguments)
+        self.first_sigma = float(job.sigmas[0])
+        self.draws = [*self.prior_draws, *[model.codec.shape] * self.solver.draws]
+        extra = {"extra_noise": torch.zeros(EXAMPLES, sum(map(math.prod, self.draws)))} if self.draws else {}
+        self.inputs = {"noise": noise, **extra, **conditions}
+        #: Each run of evaluations that have one denoiser, with the place of its loop.
+        self.phases: list[tuple[range, int]] = []
+
+    def forward(self, noise: Tensor, *others: Tensor) -> Tensor:
+        extra, *conditions = others if self.draws else (noise.flatten(1), *others)
+        arguments, taken = self._arguments(conditions, noise), 0
+
+        def randn_like(like: Tensor) -> Tensor:
+            nonlocal taken
+            first, taken = taken, taken + math.prod(like.shape[1:])
+            return extra[:, first:taken].reshape(like.shape).to(like)
+
+        start = self.model.prior.sample(noise, self.first_sigma, randn_like, **arguments).float()
+        fresh = (extra[:, taken:] if self.solver.draws else noise.flatten(1)).unflatten(1, (-1, noise[0].numel()))
+        x, history = self.solver.begin(start, fresh)
+        for indices, loop in self.phases:
+            # A loop's inputs must not be views of one another.
+            fixed = [one.clone(memory_format=torch.contiguous_format) for one in (fresh, *arguments.values())]
+            x, history = self.loops[loop](indices, [x.contiguous(), history], fixed)
+        codec = self.model.codec
+        return codec.decode(x) if isinstance(codec, Codec) else codec.format.round(codec.to_data(x))
+
+    def traced(self) -> ExportedProgram:
+        self(*self.inputs.values())  # with no phases yet, this only fills the cached tables
+        denoiser, first, places = self.job.evaluator.denoiser, 0, dict[int, int]()
+        choices = [denoiser] * len(self.solver.sigmas)
+        if isinstance(denoiser, Interval):
+            choices = [denoiser.guided if one else denoiser.plain for one in denoiser.guides_at(self.solver.sigmas)]
+        for key, (chosen, *rest) in itertools.groupby(choices, id):
+            if key not in places:
+                places[key] = len(self.loops)
+                self.loops.append(self._loop(chosen))
+            self.phases.append((range(first, first := first + 1 + len(rest)), places[key]))
+        return trace(self, list(self.inputs.values()))
+
+    def _loop(self, denoiser: Denoise) -> Loop:
+        step, noise = Step(self, denoiser), self.inputs["noise"]
+        fresh = torch.zeros(EXAMPLES, max(self.solver.draws, 1), noise[0].numel())
+        x, history = self.solver.begin(noise, fresh)
+        inputs = [torch.zeros(1, dtype=torch.long), x, history, fresh, *self.example_arguments.values()]
+        inputs = [one.clone(memory_format=torch.contiguous_format) for one in inputs]
+        step(*inputs)
+        return Loop(trace(step, inputs, {0: None, 2: 1}))
+
+    def facts(self) -> dict[str, Any]:
+        job, format = self.job, self.model.codec.format
+        columns = format.schema.columns if isinstance(format, TableCodec) else ()
+        return super().facts() | {
+            "sigmas": job.sigmas.tolist(),
+            "sampler": str(job.sampler),
+            "guidance": job.guiding.described,
+            "random_inputs": [name for name in self.inputs if name in RESERVED],
+            "shapes": {name: list(one.shape[1:]) for name, one in self.inputs.items()},
+            "types": {name: one.numpy().dtype.name for name, one in self.inputs.items()},
+            "columns": [
+                {"name": one.name, "type": one.type, "levels": one.levels, "unit": getattr(one, "unit", None)}
+                for one in columns
+            ],
+        }
+
+    def inputs_and_samples(self) -> dict[str, np.ndarray]:
+        """The inputs that stand for the job's seeds and conditions, and the samples that sigmaspace makes of them."""
+        job, count = self.job, len(self.job.seeds)
+        streams, conditioners = SeededNoise(job.seeds), self.model.conditioners
+        found = {"noise": streams(torch.empty(count, *self.model.codec.shape))}
+        for name in conditioners.from_data:
+            drawn, given = conditioners[name].examples(streams.generators), job.conditioning.given.get(name)
+            values = as_column(drawn) if given is None else given[np.arange(count) % len(given)]
+            found[_input_name(name)] = (as_tensor if conditioners[name].format else conditioners[name].encode)(values)
+        if self.draws:
+            draws = [streams(torch.empty(count, *shape)).reshape(count, -1) for shape in self.draws]
+            found["extra_noise"] = torch.cat(draws, dim=1)
+        arrays = {name: found[name].to(one).reshape(count, *one.shape[1:]) for name, one in self.inputs.items()}
+        return {name: one.numpy() for name, one in (arrays | {self.output: job.samples().run()}).items()}
+
+
+class Step(nn.Module):
+    """One function evaluation, and the solver's move to the next."""
+
+    def __init__(self, program: SamplerProgram, denoiser: Denoise) -> None:
+        super().__init__()
+        self.model, self.guide, self.solver = program.model, program.job.guiding.guide, program.solver
+        self.denoise, self.clamps = partial(denoiser), program.job.sampler.clamp
+        self.keywords = list(program.example_arguments)
+
+    def forward(
+        self, index: Tensor, x: Tensor, history: Tensor, noise: Tensor, *given: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        sigma = batched_sigma(self.solver.sigmas.index_select(0, index), x)
+        denoised = self.denoise(x, sigma, **dict(zip(self.keywords, given, strict=True)))
+        denoised = self.model.codec.clamp(denoised) if self.clamps else denoised
+        x, history = self.solver.advance(index, x, denoised, history, noise)
+        return x.contiguous(), history.clone()
