@@ -26,7 +26,7 @@ DEEPEST, MOST_OF_A_COUNT = 8, 1_000_000
 
 #: What sigmaspace can pass to the constructor of each kind of choice, from the data and the other choices.
 CONTEXT = {
-    "network": ("shape", "classes", "noise_span", "maps", "values", "outputs"),
+    "network": ("shape", "classes", "noise_span", "maps", "values", "token_width", "outputs"),
     "schedule": ("sigma_min", "sigma_max"),
     "grid": ("schedule",),
     "preconditioning": ("schedule", "sigma_min", "sigma_max"),

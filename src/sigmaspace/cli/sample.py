@@ -5,7 +5,10 @@ from sigmaspace.errors import printable
 from sigmaspace.options.common import COUNT_FLAGS, LoadOptions, OutputOptions
 from sigmaspace.options.sampling import JobOptions, RowOptions, SizeOptions
 
-Count = Annotated[int | None, flag("How many. Default: 16, or all of --noise or --condition.", None, *COUNT_FLAGS)]
+Count = Annotated[
+    int | None,
+    flag("How many. Default: 16, or one for each of --noise, --condition or several prompts.", None, *COUNT_FLAGS),
+]
 
 
 @with_flags(JobOptions, RowOptions, SizeOptions, LoadOptions, OutputOptions)

@@ -1,16 +1,20 @@
 """The parts of a model, which is all that sampling, scoring and saving need to know of it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Self
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from sigmaspace.closed_form.parts import MixturePrior
 from sigmaspace.core.guidance import Guidance
+from sigmaspace.data.autoencoder import Autoencoder
 from sigmaspace.data.codec import SIGMA_DATA
 from sigmaspace.data.conditioners import Classes, Conditioner
 from sigmaspace.data.conditioners.base import LABEL, UNNAMED, Conditioners
+from sigmaspace.data.conditioners.text import Text
+from sigmaspace.data.pretrained import Pretrained
 from sigmaspace.data.transform_codec import AnyCodec
 from sigmaspace.devices import CPU, evaluating
 from sigmaspace.errors import InputError
@@ -96,6 +100,18 @@ class BaseModel(nn.Module):
     def device(self) -> torch.device:
         """The device that its weights are on."""
         return next((parameter.device for parameter in self.parameters()), CPU)
+
+    @property
+    def pretrained(self) -> list[Pretrained]:
+        parts = (self.codec, *self.conditioners.values())
+        return [part.pretrained for part in parts if isinstance(part, Autoencoder | Text)]
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """An autoencoder and a text encoder are not among its modules, but run on its device."""
+        super()._apply(fn, recurse)
+        for part in self.pretrained:
+            part.device = self.device
+        return self
 
     @property
     def is_distilled(self) -> bool:

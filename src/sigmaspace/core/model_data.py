@@ -4,8 +4,10 @@ from typing import Any
 
 from sigmaspace.core.base_model import BaseModel
 from sigmaspace.data.aligned import read_for_crops
+from sigmaspace.data.captions import add_captions
 from sigmaspace.data.conditioners import Paired
-from sigmaspace.data.conditioners.base import LABEL, UNNAMED
+from sigmaspace.data.conditioners.base import LABEL, TEXT, UNNAMED
+from sigmaspace.data.conditioners.text import Text
 from sigmaspace.data.conditions import by_name, paired, read_condition
 from sigmaspace.data.conforming import conformed
 from sigmaspace.data.dataset import Dataset
@@ -21,12 +23,13 @@ def read_for(
     condition: Any = None,
     resize: bool = False,
     conditions: bool = True,
+    captions: bool = True,
     **options: Any,
 ) -> Dataset:
     """Examples of the model's own shape and bit depth, with the conditions that it takes, unless `conditions` is false.
 
-    A table, an item or a source supplies any condition that is not given. With `resize`, images are brought
-    to the model's size, unless a size or a crop is asked for.
+    A table, an item or a source supplies any condition that is not given, and images their `captions`. With `resize`,
+    images are brought to the model's size, unless a size or a crop is asked for.
     """
     format, conditioners = model.codec.format, model.conditioners
     given = by_name(condition, conditioners.from_data)
@@ -45,6 +48,8 @@ def read_for(
     else:
         named = [name for name in own if name != UNNAMED or not vector]
         data = read_dataset(source, labels, like=format, condition_names=named, **options)
+        if captions and TEXT in own and isinstance(conditioners[TEXT], Text):
+            add_captions(data, source)
     if LABEL not in conditioners:
         data.labels = None
     data.conditions = {

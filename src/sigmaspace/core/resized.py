@@ -9,6 +9,7 @@ from torch import Tensor
 
 from sigmaspace.core.base_model import BaseModel
 from sigmaspace.core.summary import by
+from sigmaspace.data.autoencoder import Autoencoder
 from sigmaspace.data.codec import Codec
 from sigmaspace.data.conditioners import Conditioner, Paired
 from sigmaspace.data.decoding import MAX_FILE_PIXELS
@@ -57,6 +58,11 @@ def at_size(model: BaseModel, size: Sequence[int]) -> BaseModel:
     if tuple(size) == (model := original_of(model)).codec.format.shape[1:]:
         return model
     model.require_denoiser("Another size")
+    if isinstance(model.codec, Autoencoder):
+        own = by(model.codec.format.shape[1:])
+        raise InputError(
+            f"A model of latents makes pictures of only its own size, {own}. Remove --size or --keep-size."
+        )
     if not model.codec.elementwise:
         raise InputError(f"Another size needs a codec that is elementwise, and {type(model.codec).__name__} is not.")
     if math.prod(size) > MAX_FILE_PIXELS:
@@ -104,7 +110,7 @@ class Padded:
 
 
 def visible(y: Tensor, codec: AnyCodec) -> Tensor:
-    """The part of states [B, C, ...] that is the example, and not padding, under an elementwise codec."""
-    for axis, length in enumerate(codec.format.shape[1:], 2):
+    """The part of states [B, C, ...] that is the example, and not padding. Only an elementwise codec is padded."""
+    for axis, length in enumerate(codec.format.shape[1:] if codec.elementwise else (), 2):
         y = y.narrow(axis, 0, length)
     return y

@@ -5,7 +5,9 @@ from typing import Any
 
 from sigmaspace.closed_form.parts import Fitted
 from sigmaspace.core.base_model import BaseModel
+from sigmaspace.data.autoencoder import Autoencoder
 from sigmaspace.data.conditioners import Classes, Conditioner
+from sigmaspace.data.conditioners.text import Text, Tokens
 from sigmaspace.data.table_codec import TableCodec
 from sigmaspace.maths.columns import ColumnPreconditioning
 from sigmaspace.maths.denoiser import Denoiser, sigma_range_of
@@ -34,6 +36,12 @@ def choice(part: Any) -> str:
     """Its name and options, or its class if it is not registered."""
     if isinstance(part, Fitted):
         return str(part)
+    if isinstance(part, Autoencoder):
+        return part.name
+    if isinstance(part, Tokens):
+        return (
+            f"{part.name}, " if isinstance(part, Text) else ""
+        ) + f"up to {part.length} tokens of width {part.width}"
     if isinstance(part, ColumnPreconditioning):
         return f"columns, with {sum(part.lengths):,} components"
     return spell(describe(part), kind_of(type(part))) if is_registered(part) else type(part).__name__

@@ -9,13 +9,14 @@ from typing import Literal
 
 import numpy as np
 
-from sigmaspace.data.conditioners.base import LABEL
+from sigmaspace.data.conditioners.base import LABEL, Conditioner
 from sigmaspace.data.conditioners.classes import Classes
 from sigmaspace.data.folders import stem_of
 from sigmaspace.data.layout import cut, spatial_axes
 from sigmaspace.data.nifti import Placement
 from sigmaspace.data.resizing import Resample
 from sigmaspace.data.tables import Schema
+from sigmaspace.data.transform_codec import TransformCodec
 
 Form = Literal["images", "table", "items", "array", "volumes"]
 
@@ -38,6 +39,7 @@ class Dataset:
         zoom: for a condition that is cropped with its examples, how much each axis was enlarged to match them.
         is_part: whether these are only some of a folder's files, which share a size.
         ending, placements: the kind of file that results should be, and for NIfTI where each example lies.
+        codec, conditioner: for examples or for a condition, one that was fitted while they were encoded into the cache.
     """
 
     examples: np.ndarray
@@ -59,6 +61,8 @@ class Dataset:
     is_part: bool = False
     ending: str | None = None
     placements: Sequence[Placement] = ()
+    codec: TransformCodec | None = None
+    conditioner: Conditioner | None = None
 
     def __len__(self) -> int:
         return len(self.examples)

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path, PurePosixPath
+from types import MappingProxyType
 from typing import IO, Any, NamedTuple
 
 from sigmaspace.data import nifti
@@ -21,6 +22,7 @@ from sigmaspace.files import RUN_FILE
 EXTENSIONS = (".png", ".jpg", ".jpeg", ".webp", ".tif", ".tiff", ".bmp", ".gif")
 OTHER_IMAGES = (".avif", ".exr", ".heic", ".heif", ".jfif", ".jp2", ".jxl", ".pbm", ".pgm", ".ppm", ".tga")
 MANIFEST = "dataset.json"
+CAPTION_ENDINGS = (".txt", ".csv", ".jsonl")
 MAX_UNPACKED_BYTES, MOST_BYTES_IN_A_MEMBER = 2**40, 2**30
 
 
@@ -39,13 +41,16 @@ class File(NamedTuple):
 class Listing(NamedTuple):
     """The images of a data set, sorted by name, and the `dataset.json` of EDM's tools if there is one.
 
-    `notes` say what was skipped. `alone` is true for a single image file, zipped or not.
+    `notes` say what was skipped. `alone` is true for a single image file, zipped or not. `texts` are the files
+    that may hold captions. Their names start at the top of a zip, and those of the images at its folder `root`.
     """
 
     images: list[File]
     manifest: File | None = None
     notes: Sequence[str] = ()
     alone: bool = False
+    texts: Mapping[Path, Opener] = MappingProxyType({})
+    root: Path = Path()
 
     def among(self, stems: Collection[str] | None) -> "Listing":
         """Only the images that have these stems, if there are any."""
@@ -103,15 +108,16 @@ def listing(path: Path) -> Iterator[Listing]:
         names, notes = _walk(path)
         yield _images(path, {name: partial(_open, path / name) for name in names}, notes)
     elif path.suffix.lower() != ".zip":
-        yield Listing([File(Path(path.name), partial(_open, path))], alone=True)
+        names = [path.with_suffix(".txt"), path.with_name(f"{path.name}.txt")]
+        beside: dict[Path, Opener] = {Path(name.name): partial(_open, name) for name in names if name.exists()}
+        yield Listing([File(Path(path.name), partial(_open, path))], alone=True, texts=beside)
     else:
         try:
             archive = zipfile.ZipFile(path)
         except (zipfile.BadZipFile, ValueError, NotImplementedError) as error:
             raise InputError(f"{path} is not a zip, or it was cut short. Copy it again.") from error
         with archive:
-            found = _images(path, *_members(path, archive))
-            yield found._replace(alone=len(found.images) == 1)
+            yield _zipped(path, archive)
 
 
 def _is_hidden(*parts: str) -> bool:
@@ -120,6 +126,10 @@ def _is_hidden(*parts: str) -> bool:
 
 def _is_image(name: Path) -> bool:
     return name.name.lower().endswith(EXTENSIONS) and not _is_hidden(*name.parts)
+
+
+def _holds_text(name: Path) -> bool:
+    return name.name.lower().endswith(CAPTION_ENDINGS) and not _is_hidden(*name.parts)
 
 
 def _open(path: Path) -> IO[bytes]:
@@ -159,13 +169,13 @@ def _walk(root: Path) -> tuple[list[Path], list[str]]:
     uses = Counter(files[name] for name in files if _is_image(name))
     shared = [name for name in files if _is_image(name) and uses[files[name]] > 1]
     return list(files), [
-        *_note("Links to a folder that is already read were skipped", repeated),
-        *_note("Some symbolic links are broken", broken),
-        *_note("Links make these names share their files, and each name counts as an image", shared),
+        *note_on("Links to a folder that is already read were skipped", repeated),
+        *note_on("Some symbolic links are broken", broken),
+        *note_on("Links make these names share their files, and each name counts as an image", shared),
     ]
 
 
-def _members(path: Path, archive: zipfile.ZipFile) -> tuple[dict[Path, Opener], list[str]]:
+def _zipped(path: Path, archive: zipfile.ZipFile) -> Listing:
     members = [(PurePosixPath(info.filename.replace("\\", "/")).parts, info) for info in archive.infolist()]
     members = [(parts, info) for parts, info in members if parts and not info.is_dir()]
     wanted = [
@@ -186,8 +196,12 @@ def _members(path: Path, archive: zipfile.ZipFile) -> tuple[dict[Path, Opener], 
         for parts, info in members
         if parts[: len(prefix)] == prefix
     }
+    texts: dict[Path, Opener] = {
+        Path(*parts): partial(archive.open, info) for parts, info in members if _holds_text(Path(*parts))
+    }
     twice = [Path(*parts) for parts, times in Counter(parts for parts, _ in wanted).items() if times > 1]
-    return files, _note("Of names that occur more than once in the zip, the last was read", twice)
+    found = _images(path, files, note_on("Of names that occur more than once in the zip, the last was read", twice))
+    return found._replace(alone=len(found.images) == 1, texts=texts, root=Path(*prefix))
 
 
 def _images(path: Path, files: dict[Path, Opener], notes: list[str]) -> Listing:
@@ -197,16 +211,17 @@ def _images(path: Path, files: dict[Path, Opener], notes: list[str]) -> Listing:
     others = [name for name in others if not _is_hidden(*name.parts)]
     notes = [
         *notes,
-        *_note("Images that belong to a run were skipped", list(outputs)),
-        *_note("Images with an unsupported extension were skipped", others),
+        *note_on("Images that belong to a run were skipped", list(outputs)),
+        *note_on("Images with an unsupported extension were skipped", others),
     ]
     if not (images := [File(name, files[name]) for name in names if name not in outputs]):
         message = f"There are no images in {path}. The supported extensions are: {', '.join(EXTENSIONS)}."
         raise InputError(" ".join([message, *(f"{note}." for note in notes)]))
-    manifest = Path(MANIFEST)
-    return Listing(images, File(manifest, files[manifest]) if manifest in files else None, notes)
+    manifest, texts = Path(MANIFEST), {name: opener for name, opener in files.items() if _holds_text(name)}
+    return Listing(images, File(manifest, files[manifest]) if manifest in files else None, notes, texts=texts)
 
 
-def _note(fact: str, names: Sequence[Path]) -> list[str]:
-    shown = ", ".join(name.as_posix() for name in sorted(names)[:3])
-    return [f"{fact}: {shown}" + f" and {len(names) - 3:,} more" * (len(names) > 3)] if names else []
+def note_on(fact: str, names: Sequence[Path], most: int = 3) -> list[str]:
+    """A note that names the first few files of which a fact holds, if there are any."""
+    shown = ", ".join(name.as_posix() for name in sorted(names)[:most])
+    return [f"{fact}: {shown}" + f" and {len(names) - most:,} more" * (len(names) > most)] if names else []

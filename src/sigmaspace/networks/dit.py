@@ -10,6 +10,7 @@ from sigmaspace.errors import InputError, require_positive
 from sigmaspace.networks.embedding import EDM_NOISE_SPAN, Embedding, concatenated
 from sigmaspace.networks.layers import ModulatedNorm, Passthrough, attend, zeroed
 from sigmaspace.networks.patches import from_patches, padded, to_patches
+from sigmaspace.networks.tokens import Context, CrossAttention, TokenEmbedding
 from sigmaspace.registry import CONTEXT, register
 
 
@@ -25,6 +26,7 @@ class DiT(nn.Module):
         noise_span: The values of c_noise at sigma_min and sigma_max.
         maps: The number of channels for conditioning by concatenation.
         values: The length of the vector for conditioning by embedding.
+        token_width: The width of the tokens, such as a text encoder's, for conditioning by cross-attention.
         width: The hidden size of each token.
         blocks: The number of transformer blocks.
         patch: The side of the patch that forms one token.
@@ -38,6 +40,7 @@ class DiT(nn.Module):
         *,
         maps: int = 0,
         values: int = 0,
+        token_width: int = 0,
         width: int = 128,
         blocks: int = 4,
         patch: int = 4,
@@ -50,9 +53,10 @@ class DiT(nn.Module):
         self.patch, self.maps = patch, maps
         folded, grid = channels * patch ** len(size), [length // patch for length in padded(size, patch)]
         self.embedding = Embedding(width, classes, noise_span, values)
+        self.token_embedding = TokenEmbedding(token_width, width) if token_width else None
         self.lift = nn.Linear((channels + maps) * patch ** len(size), width)
         self.position = nn.Parameter(initial_positions(grid, width))
-        self.blocks = nn.ModuleList(TransformerBlock(width) for _ in range(blocks))
+        self.blocks = nn.ModuleList(TransformerBlock(width, reads=bool(token_width)) for _ in range(blocks))
         self.norm = ModulatedNorm(width)
         self.project = zeroed(nn.Linear(width, folded))
         self.passthrough = Passthrough(width, channels)
@@ -64,34 +68,42 @@ class DiT(nn.Module):
         label: Tensor | None = None,
         maps: Tensor | None = None,
         values: Tensor | None = None,
+        tokens: Tensor | None = None,
     ) -> Tensor:
         """Map x [B, C, *size] and c_noise [B] to an output shaped like x.
 
-        The optional conditions are `label` [B], `maps` [B, maps, *size] and `values` [B, values].
+        The optional conditions are `label` [B], `maps` [B, maps, *size], `values` [B, values] and
+        `tokens` [B, T, token_width + 1], whose last channel is 1 for a token and 0 for padding.
         """
-        embedding = self.embedding(c_noise, label, values)
+        context = self.token_embedding(tokens, x) if self.token_embedding else None
+        embedding = self.embedding(c_noise, label, values, context and context.mean)
         patches = to_patches(concatenated(x, maps, self.maps), self.patch, self.patch)
-        tokens = self.lift(patches.flatten(1, -2))
-        tokens = tokens + self.position.to(tokens.dtype)
+        h = self.lift(patches.flatten(1, -2))
+        h = h + self.position.to(h.dtype)
         for block in self.blocks:
-            tokens = block(tokens, embedding[:, None])
-        patches = self.project(self.norm(tokens, embedding[:, None])).unflatten(1, patches.shape[1:-1])
+            h = block(h, embedding[:, None], context)
+        patches = self.project(self.norm(h, embedding[:, None])).unflatten(1, patches.shape[1:-1])
         return self.passthrough(x, embedding) + from_patches(patches, self.patch, x.shape[1:])
 
 
 class TransformerBlock(nn.Module):
-    """Self-attention and then an MLP, each preceded by an adaptive layer norm (adaLN)."""
+    """Self-attention and then an MLP, each preceded by an adaptive layer norm (adaLN).
 
-    def __init__(self, width: int) -> None:
+    A block that `reads` a condition's tokens has cross-attention between the two.
+    """
+
+    def __init__(self, width: int, reads: bool = False) -> None:
         super().__init__()
         self.norms = nn.ModuleList([ModulatedNorm(width), ModulatedNorm(width)])
         self.qkv = nn.Linear(width, 3 * width)
         self.project = zeroed(nn.Linear(width, width))
         self.perceptron = nn.Sequential(nn.Linear(width, 4 * width), nn.GELU(), zeroed(nn.Linear(4 * width, width)))
+        self.cross_attention = CrossAttention(width, width) if reads else None
 
-    def forward(self, tokens: Tensor, embedding: Tensor) -> Tensor:
-        tokens = tokens + self.project(attend(self.qkv(self.norms[0](tokens, embedding))))
-        return tokens + self.perceptron(self.norms[1](tokens, embedding))
+    def forward(self, h: Tensor, embedding: Tensor, context: Context | None = None) -> Tensor:
+        h = h + self.project(attend(self.qkv(self.norms[0](h, embedding))))
+        h = self.cross_attention(h, context) if self.cross_attention else h
+        return h + self.perceptron(self.norms[1](h, embedding))
 
 
 def initial_positions(grid: Sequence[int], width: int) -> Tensor:

@@ -45,10 +45,13 @@ class Embedding(nn.Module):
         self.label = nn.Embedding(classes + 1, width) if classes else None
         self.mix = nn.Sequential(nn.SiLU(), nn.Linear(width, width), nn.SiLU())
 
-    def forward(self, c_noise: Tensor, label: Tensor | None, values: Tensor | None) -> Tensor:
+    def forward(
+        self, c_noise: Tensor, label: Tensor | None, values: Tensor | None, text: Tensor | None = None
+    ) -> Tensor:
+        """`text` [B, width] is the mean of the embedded tokens, for a network that takes them."""
         embedding = self.noise(fourier_features(c_noise, self.noise_span).to(self.noise.weight.dtype))
         if self.label is not None:
             embedding = embedding + self.label(labels_or_null(label, self.classes, c_noise))
         if self.vector is not None:
             embedding = embedding + self.vector(concatenated(embedding[:, :0], values, self.values))
-        return self.mix(embedding)
+        return self.mix(embedding if text is None else embedding + text)

@@ -55,15 +55,22 @@ def over_grid(vectors: Tensor, like: Tensor) -> Tensor:
 
 def attend(qkv: Tensor, normalise: Callable[[Tensor], Tensor] | None = None) -> Tensor:
     """Apply multi-head self-attention: [B, tokens, 3 C] -> [B, tokens, C]."""
-    channels = qkv.shape[-1] // 3
-    heads = math.gcd(channels, max(channels // HEAD_WIDTH, 1))
-    parts = qkv.unflatten(-1, (3, heads, -1)).permute(2, 0, 3, 1, 4)
-    query, key, value = (normalise(parts) if normalise else parts).unbind()
-    if qkv.is_cpu and qkv.requires_grad and query.shape[2] <= FEW_TOKENS:
+    parts = qkv.unflatten(-1, (3, count_heads(qkv.shape[-1] // 3), -1)).permute(2, 0, 3, 1, 4)
+    return mixed_values(*(normalise(parts) if normalise else parts).unbind())
+
+
+def count_heads(channels: int) -> int:
+    return math.gcd(channels, max(channels // HEAD_WIDTH, 1))
+
+
+def mixed_values(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Return softmax(Q K' / sqrt(d) + bias) V for heads [B, heads, tokens, d], joined as [B, tokens, heads d]."""
+    if query.is_cpu and query.requires_grad and key.shape[2] <= FEW_TOKENS:
         # The CPU's fused kernel has a backward pass several times slower than this.
-        mixed = (query * query.shape[3] ** -0.5 @ key.mT).softmax(-1) @ value
+        logits = query * query.shape[3] ** -0.5 @ key.mT
+        mixed = (logits if bias is None else logits + bias).softmax(-1) @ value
     else:
-        mixed = functional.scaled_dot_product_attention(query, key, value)
+        mixed = functional.scaled_dot_product_attention(query, key, value, bias)
     return mixed.transpose(1, 2).flatten(2)
 
 

@@ -14,6 +14,7 @@ from torch.nn import functional
 from sigmaspace.maths.tensors import working_type
 from sigmaspace.networks.embedding import FREQUENCIES, concatenated, fourier_features, labels_or_null
 from sigmaspace.networks.layers import attend_over_grid, convolve, over_grid
+from sigmaspace.networks.tokens import Context, attend_to
 
 RESIDUAL_SHARE = 0.3
 ACTIVATION_LIMIT = 256
@@ -69,7 +70,9 @@ class Embedding(nn.Module):
         self.vector = Linear(0, values, width) if values else None
         self.label = Linear(0, classes + 1, width) if classes else None
 
-    def forward(self, c_noise: Tensor, label: Tensor | None, values: Tensor | None) -> Tensor:
+    def forward(
+        self, c_noise: Tensor, label: Tensor | None, values: Tensor | None, text: Tensor | None = None
+    ) -> Tensor:
         dtype = self.noise.weight.dtype
         embedding = self.noise(math.sqrt(2) * fourier_features(c_noise, self.noise_span).to(dtype))
         if self.label is not None:
@@ -78,7 +81,7 @@ class Embedding(nn.Module):
             embedding = blend(embedding, rows * math.sqrt(self.classes + 1), 0.5)
         if self.vector is not None:
             embedding = blend(embedding, self.vector(concatenated(embedding[:, :0], values, self.values)), 0.5)
-        return silu(embedding)
+        return silu(embedding if text is None else blend(embedding, normalise(text), 0.5))
 
 
 class Stem(nn.Module):
@@ -124,6 +127,18 @@ class Attention(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return blend(x, self.project(attend_over_grid(self.qkv(x), normalise)), RESIDUAL_SHARE)
+
+
+class CrossAttention(nn.Module):
+    def __init__(self, channels: int, context: int) -> None:
+        super().__init__()
+        self.query = Linear(0, channels, channels)
+        self.embed_tokens = Linear(0, context, 2 * channels)
+        self.project = Linear(0, channels, channels)
+
+    def forward(self, h: Tensor, context: Context) -> Tensor:
+        mixed = attend_to(self.query(h.flatten(1, -2)), self.embed_tokens(context.tokens), context.bias, normalise)
+        return blend(h, self.project(mixed).reshape(h.shape), RESIDUAL_SHARE)
 
 
 class Head(nn.Module):

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from sigmaspace.errors import require_positive
 from sigmaspace.networks.embedding import EDM_NOISE_SPAN, Embedding, concatenated
 from sigmaspace.networks.layers import ModulatedNorm, Passthrough, zeroed
+from sigmaspace.networks.tokens import TokenEmbedding
 from sigmaspace.registry import CONTEXT, register
 
 
@@ -21,6 +22,7 @@ class MLP(nn.Module):
         noise_span: The values of c_noise at sigma_min and sigma_max.
         maps: The number of channels for conditioning by concatenation.
         values: The length of the vector for conditioning by embedding.
+        token_width: The width of the tokens, such as a text encoder's, whose mean joins the noise level's embedding.
         width: The number of hidden units.
         blocks: The number of residual blocks.
     """
@@ -33,12 +35,14 @@ class MLP(nn.Module):
         *,
         maps: int = 0,
         values: int = 0,
+        token_width: int = 0,
         width: int = 128,
         blocks: int = 3,
     ) -> None:
         super().__init__()
         require_positive(width=width, blocks=blocks)
         self.embedding = Embedding(width, classes, noise_span, values)
+        self.token_embedding = TokenEmbedding(token_width, width) if token_width else None
         self.maps = maps
         self.lift = nn.Linear((shape[0] + maps) * math.prod(shape[1:]), width)
         self.norms = nn.ModuleList(ModulatedNorm(width) for _ in range(blocks))
@@ -55,12 +59,15 @@ class MLP(nn.Module):
         label: Tensor | None = None,
         maps: Tensor | None = None,
         values: Tensor | None = None,
+        tokens: Tensor | None = None,
     ) -> Tensor:
         """Map x [B, C, *size] and c_noise [B] to an output shaped like x.
 
-        The optional conditions are `label` [B], `maps` [B, maps, *size] and `values` [B, values].
+        The optional conditions are `label` [B], `maps` [B, maps, *size], `values` [B, values] and
+        `tokens` [B, T, token_width + 1], whose last channel is 1 for a token and 0 for padding.
         """
-        embedding = self.embedding(c_noise, label, values)
+        context = self.token_embedding(tokens, x) if self.token_embedding else None
+        embedding = self.embedding(c_noise, label, values, context and context.mean)
         h = self.lift(concatenated(x, maps, self.maps).flatten(1))
         for norm, block in zip(self.norms, self.blocks, strict=True):
             h = h + block(norm(h, embedding))

@@ -9,6 +9,7 @@ from sigmaspace.errors import InputError, require_positive
 from sigmaspace.networks import layers, magnitude
 from sigmaspace.networks.embedding import EDM_NOISE_SPAN, concatenated
 from sigmaspace.networks.patches import from_patches, padded, to_patches
+from sigmaspace.networks.tokens import Context, CrossAttention, TokenEmbedding
 from sigmaspace.registry import CONTEXT, register
 
 
@@ -22,6 +23,7 @@ class UNet(nn.Module):
         noise_span: The values of c_noise at sigma_min and sigma_max, which normalise the noise embedding's input.
         maps: The number of channels for conditioning by concatenation, such as those of a paired image.
         values: The length of the vector for conditioning by embedding, which joins the noise level's embedding.
+        token_width: The width of the tokens, such as a text encoder's, for cross-attention below the first level.
         width: The number of channels at the first U-Net level.
         multipliers: The channels of each U-Net level, as multiples of `width`. Each level halves the resolution.
         blocks: The number of residual blocks per U-Net level, in both the encoder and the decoder.
@@ -39,6 +41,7 @@ class UNet(nn.Module):
         *,
         maps: int = 0,
         values: int = 0,
+        token_width: int = 0,
         width: int = 48,
         multipliers: Sequence[int] = (1, 2),
         blocks: int = 1,
@@ -60,6 +63,7 @@ class UNet(nn.Module):
                 f"dropout must be at least 0 and below 1, and attention at least 0, not {dropout} and {attention}."
             )
         kit = magnitude if magnitude_preserving else layers
+        cross_attention = magnitude.CrossAttention if magnitude_preserving else CrossAttention
         self.patch, self.multiple = patch, patch * 2 ** (len(multipliers) - 1)
         self.join, self.maps = kit.join, maps
         #: Magnitude-preserving weights have unit variance, so they need a higher learning rate.
@@ -67,13 +71,15 @@ class UNet(nn.Module):
         folded, embedding = channels * patch**rank, 2 * width
         widths = [width * multiplier for multiplier in multipliers]
 
-        def stage(inputs: int, outputs: int, count: int, attends: bool) -> Stage:
+        def stage(inputs: int, outputs: int, count: int, attends: bool, reads: bool) -> Stage:
             return Stage(
                 [kit.Block(rank, outputs if i else inputs, outputs, embedding, dropout) for i in range(count)],
                 [kit.Attention(rank, outputs) if attends else nn.Identity() for _ in range(count)],
+                [cross_attention(outputs, embedding) for _ in range(count) if reads and token_width],
             )
 
         self.embedding = kit.Embedding(embedding, classes, noise_span, values)
+        self.token_embedding = TokenEmbedding(token_width, embedding) if token_width else None
         self.stem = kit.Stem(
             (channels + maps) * patch**rank, width, [length // patch for length in padded(size, self.multiple)]
         )
@@ -81,9 +87,9 @@ class UNet(nn.Module):
         for level, here in enumerate(widths):
             attends = level >= len(widths) - attention
             above, below = [width, *widths][level], [*widths, here][level + 1]
-            self.down.append(stage(above, here, blocks, attends))
-            self.up.insert(0, stage(below + here, here, blocks, attends))
-        self.middle = stage(widths[-1], widths[-1], 1, attends=True)
+            self.down.append(stage(above, here, blocks, attends, reads=level > 0))
+            self.up.insert(0, stage(below + here, here, blocks, attends, reads=level > 0))
+        self.middle = stage(widths[-1], widths[-1], 1, attends=True, reads=True)
         self.head = kit.Head(rank, widths[0], folded)
         self.passthrough = layers.Passthrough(embedding, channels)
 
@@ -94,34 +100,40 @@ class UNet(nn.Module):
         label: Tensor | None = None,
         maps: Tensor | None = None,
         values: Tensor | None = None,
+        tokens: Tensor | None = None,
     ) -> Tensor:
         """Map x [B, C, *size] and c_noise [B] to an output shaped like x.
 
-        The optional conditions are `label` [B], `maps` [B, maps, *size] and `values` [B, values].
+        The optional conditions are `label` [B], `maps` [B, maps, *size], `values` [B, values] and
+        `tokens` [B, T, token_width + 1], whose last channel is 1 for a token and 0 for padding.
         """
-        embedding = self.embedding(c_noise, label, values)
+        context = self.token_embedding(tokens, x) if self.token_embedding else None
+        embedding = self.embedding(c_noise, label, values, context and context.mean)
         # Patches have their channels innermost, so this view is already channels-last.
         h = self.stem(to_patches(concatenated(x, maps, self.maps), self.patch, self.multiple).movedim(-1, 1))
         skips = []
         for level, stage in enumerate(self.down):
-            h = stage(downsample(h) if level else h, embedding)
+            h = stage(downsample(h) if level else h, embedding, context)
             skips.append(h)
-        h = self.middle(h, embedding)
+        h = self.middle(h, embedding, context)
         for level, stage in enumerate(self.up):
-            h = stage(self.join(upsample(h) if level else h, skips.pop()), embedding)
+            h = stage(self.join(upsample(h) if level else h, skips.pop()), embedding, context)
         return self.passthrough(x, embedding) + from_patches(self.head(h).movedim(1, -1), self.patch, x.shape[1:])
 
 
 class Stage(nn.Module):
     """The encoder's or the decoder's residual blocks at one U-Net level, each followed by optional attention."""
 
-    def __init__(self, blocks: list[nn.Module], attentions: list[nn.Module]) -> None:
+    def __init__(self, blocks: list[nn.Module], attentions: list[nn.Module], cross_attentions: list[nn.Module]) -> None:
         super().__init__()
         self.blocks, self.attentions = nn.ModuleList(blocks), nn.ModuleList(attentions)
+        self.cross_attentions = nn.ModuleList(cross_attentions)
 
-    def forward(self, x: Tensor, embedding: Tensor) -> Tensor:
-        for block, attention in zip(self.blocks, self.attentions, strict=True):
+    def forward(self, x: Tensor, embedding: Tensor, context: Context | None = None) -> Tensor:
+        for index, (block, attention) in enumerate(zip(self.blocks, self.attentions, strict=True)):
             x = attention(block(x, embedding))
+            if self.cross_attentions:
+                x = self.cross_attentions[index](x.movedim(1, -1), context).movedim(-1, 1)
         return x
 
 

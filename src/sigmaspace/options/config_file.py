@@ -13,6 +13,8 @@ from sigmaspace.options.declaration import Option, standard_names
 from sigmaspace.options.values import is_betas_file
 from sigmaspace.registry import has_type
 
+MAY_BE_NAMES = ("init", "data", "autoencoder", "text_encoder")
+
 
 def read_config(path: Path, options: Mapping[str, Option]) -> dict[str, Any]:
     """The file's values, under their standard names, with its paths taken from the folder that it is in."""
@@ -27,9 +29,7 @@ def read_config(path: Path, options: Mapping[str, Option]) -> dict[str, Any]:
         if not (fits or (isinstance(value, str) and option.parse)):
             raise InputError(f"In {path}, {name} must be of type {option.type_name}, not {str(value)[:60]!r}.")
         if option.is_path or (option.kind == "schedule" and is_betas_file(value)):
-            given[name] = _from_folder(
-                path.parent, value, may_be_name=name in ("init", "data"), in_lists=name == "plugin"
-            )
+            given[name] = _from_folder(path.parent, value, may_be_name=name in MAY_BE_NAMES, in_lists=name == "plugin")
     return given
 
 

@@ -76,6 +76,10 @@ class GuidanceOptions(TypedDict, total=False):
             metavar="WEIGHT",
         ),
     ]
+    negative_prompt: Annotated[
+        str | None,
+        Option("A text to guide away from, in place of no text. It needs a guidance weight.", metavar="TEXT"),
+    ]
     guide: Annotated[Model | None, Option("A weaker model to guide away from (autoguidance).", metavar="MODEL")]
     interval: Annotated[
         tuple[float, float] | None, Option("Guide only between these two noise levels.", metavar="LOW HIGH")
@@ -102,6 +106,34 @@ class ConditionOptions(TypedDict, total=False):
             aliases=["given"],
             gather=values.by_name,
             metavar="FILE",
+        ),
+    ]
+    prompt: Annotated[
+        str | Sequence[str] | None,
+        Option(
+            "The text to make samples of, for a model of captions. The samples take several in turn, as a repeated "
+            "flag or a list. Default: none, or for editing each image's caption.",
+            gather=list,
+            known_as=["caption", "text"],
+            metavar="TEXT",
+        ),
+    ]
+    prompts: Annotated[
+        PathLike | Sequence[str] | None,
+        Option(
+            "A file with a prompt on each line, or in the text column of a .csv or .jsonl file.",
+            known_as=["prompt_file", "prompts_file"],
+            metavar="FILE",
+            is_path=True,
+        ),
+    ]
+    token_embeddings: Annotated[
+        Any,
+        Option(
+            "For a model of token embeddings, those that the samples take in turn, [N, tokens, width].",
+            known_as=["prompt_embeds"],
+            metavar="FILE.npy",
+            is_path=True,
         ),
     ]
 

@@ -134,6 +134,17 @@ class DataOptions(TypedDict, total=False):
             inherited=True,
         ),
     ]
+    autoencoder: Annotated[
+        PathLike | None,
+        Option(
+            "Train on the latents of this diffusers autoencoder: a folder, or a Hub id such as "
+            "stabilityai/sd-vae-ft-mse.",
+            known_as=["vae"],
+            metavar="MODEL",
+            is_path=True,
+            inherited=True,
+        ),
+    ]
     mean: Annotated[
         Sequence[float] | float | None,
         Option(
@@ -170,7 +181,10 @@ class ConditioningOptions(TypedDict, total=False):
     labels: common.Labels
     classes: Annotated[
         bool | None,
-        Option("Whether sub-folders, or the labels of items, are classes. Default: they are.", inherited=True),
+        Option(
+            "Whether sub-folders, or the labels of items, are classes. Default: they are, unless there are captions.",
+            inherited=True,
+        ),
     ]
     condition: common.Conditions
     condition_columns: Annotated[
@@ -190,6 +204,25 @@ class ConditioningOptions(TypedDict, total=False):
             gather=values.by_name,
             kind="conditioner",
             inherited=True,
+        ),
+    ]
+    text_encoder: Annotated[
+        PathLike | None,
+        Option(
+            "Train on the images' captions, as this transformers model embeds them: a folder, or a Hub id such as "
+            "google-t5/t5-small.",
+            metavar="MODEL",
+            is_path=True,
+            inherited=True,
+        ),
+    ]
+    token_embeddings: Annotated[
+        Any,
+        Option(
+            "Token embeddings of your own to cross-attend to, [N, tokens, width]. A token of zeros is padding.",
+            metavar="FILE.npy",
+            is_path=True,
+            on_resume="free",
         ),
     ]
     label_dropout: Annotated[

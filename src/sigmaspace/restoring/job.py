@@ -12,6 +12,7 @@ from torch import Tensor
 from sigmaspace.core.base_model import BaseModel
 from sigmaspace.core.model_data import conditions_for
 from sigmaspace.core.resized import original_of
+from sigmaspace.data.autoencoder import Autoencoder
 from sigmaspace.data.codec import Codec
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.spooling import PendingSamples
@@ -31,6 +32,11 @@ DEFAULT_COUNT = 8
 def restoring_jobs(model: BaseModel, source: Any, options: Mapping[str, Any]) -> list["RestoringJob"]:
     """A job for each run of measurements that share a size. All that is wrong with any of them is refused here."""
     model.require_denoiser("Restoring")
+    if isinstance(model.codec, Autoencoder):
+        raise InputError(
+            "Restoring needs a model of pixels, since latents have lost the detail that a measurement holds. "
+            "Train one without --autoencoder, or inpaint with `sigmaspace edit`."
+        )
     if isinstance(model.codec, TableCodec):
         raise InputError(
             "A table's cells are imputed with `edit`. To restore rows of numbers, train with --codec affine."

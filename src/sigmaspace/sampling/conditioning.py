@@ -6,7 +6,8 @@ from typing import Any, Self
 import numpy as np
 
 from sigmaspace.core.base_model import BaseModel
-from sigmaspace.data.conditioners.base import LABEL
+from sigmaspace.data.conditioners.base import LABEL, TEXT
+from sigmaspace.data.conditioners.text import Text, Tokens
 from sigmaspace.data.conditions import by_name, read_condition
 from sigmaspace.data.gaps import as_column
 from sigmaspace.errors import InputError
@@ -34,12 +35,23 @@ class Conditioning:
             given[LABEL] = as_column(label).reshape(-1)
             conditioners[LABEL].encode(given[LABEL])  # so that an unknown class is refused before any work
         conditioners.require_given(given)
+        if isinstance(conditioners.get(TEXT), Text) and not any(given.get(TEXT, ())):
+            model.require_null_condition("Sampling with no prompt", "Give one with --prompt.")
         return cls(model, given, repeats, draws)
 
     @property
     def count(self) -> int | None:
-        """How many samples the conditions are for. One class is for any number."""
-        return max((len(one) for name, one in self.given.items() if name != LABEL or len(one) > 1), default=None)
+        """How many samples the conditions are for. One class, or one prompt, is for any number."""
+        conditioners = self.model.conditioners
+        shared = [name for name in self.given if name == LABEL or isinstance(conditioners[name], Tokens)]
+        return max((len(one) for name, one in self.given.items() if name not in shared or len(one) > 1), default=None)
+
+    @property
+    def lacks_its_prompt(self) -> bool:
+        """Whether a text is the model's only condition, and there is none."""
+        conditioners = self.model.conditioners
+        only_text = conditioners.from_data == [TEXT] and isinstance(conditioners[TEXT], Text)
+        return only_text and not any(self.given.get(TEXT, ()))
 
     def require_count(self, count: int) -> None:
         if LABEL in self.given and (labels := len(self.given[LABEL])) != 1 and labels * self.repeats != count:

@@ -15,7 +15,7 @@ from sigmaspace.core.base_model import BaseModel
 from sigmaspace.core.model_data import read_for
 from sigmaspace.core.summary import some
 from sigmaspace.data.codec import Codec
-from sigmaspace.data.conditioners.base import LABEL
+from sigmaspace.data.conditioners.base import LABEL, TEXT
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.image_files import Storage
 from sigmaspace.data.items import holds_items
@@ -35,6 +35,7 @@ from sigmaspace.sampling.conditioning import Conditioning
 from sigmaspace.sampling.inpainting import Inpainting, require_imputable
 from sigmaspace.sampling.job import SamplingJob
 from sigmaspace.sampling.noise import SeededNoise
+from sigmaspace.sampling.prompts import conditions_in, prompts_in
 from sigmaspace.sampling.sizes import only_run
 
 #: The least strength changes a value by about this much, in the model's space.
@@ -173,7 +174,8 @@ def _originals(format: Codec, source: Any, sampled: np.ndarray, n: int) -> Origi
 
 def _read(model: BaseModel, source: Any, options: EditOptions, missing: bool = False) -> Dataset:
     model.require_denoiser("Editing")
-    data = read_for(model, source, condition=options.get("condition"), resize=True, missing=missing, classes=False)
+    chosen: dict[str, Any] = {"missing": missing, "captions": not options.keys() & {"prompt", "prompts"}}
+    data = read_for(model, source, condition=conditions_in(model, options), resize=True, classes=False, **chosen)
     for note in data.plain_notes:
         notify(f"{note}.")
     return data
@@ -185,6 +187,10 @@ def job_for_each(model: BaseModel, data: Dataset, options: Any) -> SamplingJob:
     if LABEL in model.conditioners and options.get("label") is None:
         model.require_null_condition("An edit with no class", "Name one with --class.")
     conditions = {name: condition.examples for name, condition in data.conditions.items()}
+    if (prompts := prompts_in(model, options)) is not None:
+        if len(prompts) not in (1, len(data)):
+            raise InputError(f"Give one prompt, or one for each of the {len(data):,} examples, not {len(prompts):,}.")
+        conditions[TEXT] = prompts
     conditioning = Conditioning.of(model, options.get("label"), conditions, repeats=n or 1, draws=False)
     gradients = options.get("gradients", False)
     return SamplingJob(model, len(data) * (n or 1), conditioning, gradients=gradients, **only(JobOptions, options))

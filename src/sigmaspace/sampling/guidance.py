@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,10 +16,12 @@ from sigmaspace.core.base_model import BaseModel
 from sigmaspace.core.guidance import Guidance
 from sigmaspace.core.identity import same_data
 from sigmaspace.core.resized import at_size, original_of
+from sigmaspace.data.conditioners.base import TEXT
 from sigmaspace.errors import InputError
 from sigmaspace.maths.denoiser import Denoise
 from sigmaspace.maths.guided_denoisers import Autoguidance, ClassifierFree, Interval, Tilted
 from sigmaspace.registry import create, describe, is_registered, load_function, register
+from sigmaspace.sampling.prompts import text_of
 
 __all__ = ["CFG", "Autoguidance", "ClassifierFree", "Guidance", "Interval", "Reward"]
 
@@ -47,6 +50,23 @@ class CFG(Guidance):
             raise InputError("This model has no classes to guide towards. Give a weaker model as its guide (--guide).")
         model.require_null_condition("Classifier-free guidance", "Give a weaker --guide, or --guidance 1.")
         return ClassifierFree(denoiser, self.weight, model.null_condition(1))
+
+
+@register("negative-prompt")
+@dataclass(frozen=True)
+class AwayFromPrompt(Guidance):
+    """Classifier-free guidance, with a `prompt` in place of the empty text."""
+
+    weight: float
+    prompt: str
+
+    def wrap(self, denoiser: Denoise, model: BaseModel) -> Denoise:
+        text, prompts = text_of(model, "--negative-prompt"), np.array([self.prompt], object)
+        if model.conditioners.from_data != [TEXT]:
+            model.require_null_condition("A negative prompt", "Remove --negative-prompt.")
+        text.notify_if_cut(prompts)
+        negative = model.conditioners.arguments({TEXT: text.encode(prompts)}, 1, model.device)
+        return ClassifierFree(denoiser, self.weight, negative)
 
 
 @dataclass(frozen=True)
@@ -125,7 +145,9 @@ class Guiding:
     interval: tuple[float, float] | None
 
     @classmethod
-    def of(cls, guidance: Any, guide: BaseModel | None, interval: tuple[float, float] | None) -> Self:
+    def of(
+        cls, guidance: Any, guide: BaseModel | None, interval: tuple[float, float] | None, negative: str | None = None
+    ) -> Self:
         asked = [] if guidance is None else guidance if isinstance(guidance, list | tuple) else [guidance]
         wrappers = [_as_guidance(one) for one in asked]
         if not isinstance(guide, BaseModel | None):
@@ -135,6 +157,11 @@ class Guiding:
         if sum(isinstance(one, Reward) for one in wrappers) > 1:
             raise InputError("Only one reward can guide at a time. Add the rewards up in one function.")
         wrappers = [one for one in wrappers if not isinstance(one, CFG) or one.weight != 1]
+        if negative and (guide is not None or not any(isinstance(one, CFG) for one in wrappers)):
+            remedy = "Remove --guide" if guide is not None else "Give --guidance, such as 3"
+            raise InputError(f"A negative prompt acts only through classifier-free guidance. {remedy}.")
+        if negative:
+            wrappers = [AwayFromPrompt(one.weight, negative) if isinstance(one, CFG) else one for one in wrappers]
         if guide is not None:
             wrappers = [ByWeakerModel(one.weight, guide) if isinstance(one, CFG) else one for one in wrappers]
         return cls(wrappers, guide, interval)

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from sigmaspace.core.base_model import BaseModel
 from sigmaspace.core.resized import visible
+from sigmaspace.data.autoencoder import Autoencoder
 from sigmaspace.data.table_codec import TableCodec
 from sigmaspace.data.tables import UNSEEN
 from sigmaspace.errors import InputError
@@ -42,7 +43,7 @@ class Inpainting:
             chosen = any(options.get(key) for key in ("solver", "sampler", "paper", "s_churn"))
             fresh_noise = {"eta": 1.0} if hasattr(model.sampler.solver, "eta") and not chosen else {}
             return cls(job_for({**fresh_noise, **options, "tuned": False}))
-        if not model.codec.elementwise:
+        if not (model.codec.elementwise or isinstance(model.codec, Autoencoder)):
             raise InputError(f"Inpainting needs a codec that is elementwise, and {type(model.codec).__name__} is not.")
         posterior = PosteriorJob(model, for_inpainting(model, options), job_for)
         return cls(posterior.job, posterior)
@@ -66,8 +67,11 @@ class Inpainting:
             ordered = torch.tensor([column.ordered for column in codec.schema.columns])
             values = torch.tensor(examples)
             known &= ~(codec.is_new(values) & (values.isnan() | (~ordered & (values == UNSEEN))))
-        y = codec.encode(examples if isinstance(codec, TableCodec) else np.nan_to_num(examples))
-        y = visible(y, codec).where(known, 0)
+        if isinstance(codec, Autoencoder):
+            y, known = codec.encode_known(examples, known)
+        else:
+            y = visible(codec.encode(examples if isinstance(codec, TableCodec) else np.nan_to_num(examples)), codec)
+        y = y.where(known, 0)
         if self.posterior:
             states = self.posterior.states(rows, lambda: self._measurement(y, known), report)
         else:

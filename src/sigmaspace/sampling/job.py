@@ -31,8 +31,9 @@ from sigmaspace.options.declaration import with_defaults
 from sigmaspace.options.sampling import JobOptions
 from sigmaspace.registry import describe
 from sigmaspace.sampling.conditioning import Conditioning
-from sigmaspace.sampling.guidance import Guiding
+from sigmaspace.sampling.guidance import CFG, Guiding
 from sigmaspace.sampling.noise import SEEDS, SeededNoise
+from sigmaspace.sampling.prompts import conditions_in, prompts_in
 from sigmaspace.sampling.sampler_choice import choose_sampler
 from sigmaspace.sampling.stored_samplers import purpose_of
 
@@ -67,14 +68,23 @@ class SamplingJob:
         options = with_defaults(JobOptions, options)
         self.model, self.report = model, options.get("progress") or (lambda done: None)
         self.starts = _checked_starts(options["noise"], model.codec.shape, n) if "noise" in options else None
-        self.conditioning = conditioning or Conditioning.of(model, options.get("label"), options.get("condition"))
+        self.conditioning = conditioning or Conditioning.of(
+            model, options.get("label"), conditions_in(model, options, prompts_in(model, options))
+        )
         count = n or (self.conditioning.count if self.starts is None else len(self.starts)) or DEFAULT_COUNT
         self.seeds = _seeds(options["seed"], count)
         self.conditioning.require_count(count)
 
         self.guiding = Guiding.of(
-            options.get("guidance", model.guidance), options.get("guide"), options.get("interval")
+            options.get("guidance", model.guidance),
+            options.get("guide"),
+            options.get("interval"),
+            options.get("negative_prompt"),
         )
+        if "guidance" in options and self.conditioning.lacks_its_prompt and CFG in map(type, self.guiding.wrappers):
+            raise InputError(
+                "Guidance needs a text to guide towards. Give --prompt or --prompts, or remove --guidance."
+            )
         self.chosen, self.tuned = choose_sampler(model, options, self.guiding.passes, lambda: self.purpose)
         self.sampler = self.chosen.narrowed(keep_sigma_max or self.starts is not None or bool(self.guiding.wrappers))
         self.sigmas, cost = self.sampler.sigmas.detach(), self.sampler.solver.cost

@@ -11,6 +11,7 @@ import torch
 from sigmaspace.core.base_model import BaseModel
 from sigmaspace.core.identity import digest, identify, same_codec
 from sigmaspace.core.model_data import read_for
+from sigmaspace.data.autoencoder import Autoencoder
 from sigmaspace.data.conditioners.base import LABEL
 from sigmaspace.data.csv_writer import Row
 from sigmaspace.data.dataset import Dataset
@@ -144,7 +145,8 @@ def affordable(models: Sequence[BaseModel], evaluations: int, precision: str | N
     for model in models:
         if isinstance(model.denoiser, Denoiser):
             rate = nominal_flops(model.device, find_precision(precision, model.device, model.codec.shape))
-            seconds += evaluations * model.cost() / rate
+            decoding = model.codec.cost if isinstance(model.codec, Autoencoder) else 0
+            seconds += (evaluations * model.cost() + decoding) / rate
     most = min(MOST, MOST_ELEMENTS // int(np.prod(models[0].codec.shape)))
     return max(int(min(budget / seconds, most)), FEWEST)
 

@@ -14,6 +14,7 @@ from sigmaspace.core.base_model import BaseModel
 from sigmaspace.data.codec import as_tensor
 from sigmaspace.data.conditioners.base import Conditioners
 from sigmaspace.data.conditioners.classes import UnknownClass
+from sigmaspace.data.latents import batch_codec
 from sigmaspace.data.source import ArraySource, Source, checked
 from sigmaspace.data.transform_codec import AnyCodec
 from sigmaspace.errors import InputError
@@ -27,7 +28,7 @@ RESIDENT_SHARE, ELEMENTS_AT_A_TIME = 0.1, 2**24
 @torch.no_grad()
 def encoded(batch: Batch, codec: AnyCodec, conditioners: Conditioners, device: torch.device) -> Batch:
     """Its conditions keep their own names. A value that is missing becomes the mean."""
-    batch, send = checked(batch), partial(devices.send, device=device)
+    batch, send, codec = checked(batch), partial(devices.send, device=device), batch_codec(codec)
     conditioners.require_known(batch.condition)
     condition = {name: send(values) for name, values in conditioners.encode(batch.condition).items()}
     # Bytes travel as they are and are standardised on the device. Wider types need the CPU's float64.
@@ -51,7 +52,7 @@ def for_denoiser(batch: Batch, conditioners: Conditioners) -> Batch:
 def training_batches(source: Source, model: BaseModel, settings: Settings, first_step: int) -> Iterator[Batch]:
     """This process's share of each batch from `first_step` on."""
     share, name, device = cluster.share(settings["batch"]), type(source).__name__, model.device
-    if isinstance(source, ArraySource) and (whole := _resident(source, model)):
+    if type(source) is ArraySource and (whole := _resident(source, model)):
         indices = source.indices(settings["batch"], settings["seed"], slice(share.start, share.stop))
         for step in itertools.count(first_step):
             yield whole.rows(devices.send(torch.from_numpy(indices(step)), device))

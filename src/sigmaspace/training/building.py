@@ -13,10 +13,11 @@ from torch import nn
 from sigmaspace import registry
 from sigmaspace.closed_form.fitting import MOST_COMPONENTS
 from sigmaspace.closed_form.parts import Fitted, MixturePreconditioning
+from sigmaspace.data.autoencoder import Autoencoder
 from sigmaspace.data.codec import SIGMA_DATA, Codec, as_tensor
 from sigmaspace.data.conditioners import Augmentation, Conditioner, Paired
 from sigmaspace.data.conditioners.arrays import as_rows, for_arrays
-from sigmaspace.data.conditioners.base import AUGMENTATION, LABEL, Conditioners
+from sigmaspace.data.conditioners.base import AUGMENTATION, LABEL, TOKENS, Conditioners
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.layout import axis_of_units, cut
 from sigmaspace.data.reading import parse_size
@@ -48,6 +49,8 @@ EXAMPLES_FOR_STATISTICS, ELEMENTS_FOR_BANDS = 1024, 2**20
 
 
 def new_codec(data: Dataset, settings: Settings) -> AnyCodec:
+    if data.codec:
+        return data.codec
     if data.schema:
         return TableCodec.of(data.examples, data.schema, data.library, data.numbers)
     if (choice := settings.get("codec")) == "table":
@@ -57,7 +60,7 @@ def new_codec(data: Dataset, settings: Settings) -> AnyCodec:
         if unused := [name for name in ("mean", "std", "bounds", "discrete", "channel_axis") if name in settings]:
             raise InputError(f"The codec that was given is already fitted. Remove {', '.join(unused)}.")
         return chosen
-    mean, std = (None if one is None else np.ravel(one).tolist() for one in (settings.get("mean"), settings.get("std")))
+    mean, std = given_moments(settings)
     if settings["paper"] and data.examples.dtype == np.uint8 and not chosen:
         mean, std = mean or [127.5], std or [127.5 / 2]  # pixels in [-1, 1]
     axis = data.channel_axis or settings.get("channel_axis") or _guessed_axis(data, settings)
@@ -75,6 +78,11 @@ def new_codec(data: Dataset, settings: Settings) -> AnyCodec:
     return chosen.fitted_to(_some(data, format, MOST_EXAMPLES), format, mean=mean, std=std)
 
 
+def given_moments(settings: Settings) -> list[list[float] | None]:
+    """The options `mean` and `std`."""
+    return [None if one is None else np.ravel(one).tolist() for one in (settings.get("mean"), settings.get("std"))]
+
+
 def _guessed_axis(data: Dataset, settings: Settings) -> str | None:
     """None where the options show that pictures are meant, or a network of the user's own may expect them."""
     pictures = settings["flip"] or settings["augment"] or any(name in settings for name in ("crop", "mean", "std"))
@@ -86,6 +94,8 @@ def is_built_in(network: str | nn.Module | None) -> bool:
 
 
 def require_croppable(data: Dataset, codec: AnyCodec, settings: Settings) -> None:
+    if isinstance(codec, Autoencoder):  # whose options were checked before its latents were encoded
+        return
     format, whole, moved = codec.format, data.examples.shape[1:], settings["flip"] or settings["augment"]
     rank = len(format.shape) - 1
     if ((settings.get("crop") or settings["flip"]) and not rank) or (settings["augment"] and rank != 2):
@@ -114,7 +124,9 @@ def new_conditioners(data: Dataset, codec: AnyCodec, settings: Settings) -> Cond
     rows = np.arange(min(len(data), 2))
     _, first_two = data.crops(rows, codec.format.data_shape, np.zeros((len(rows), data.examples.ndim - 1)))
     for name, values in data.conditions_of(slice(None)).items():
-        if name in chosen:
+        if name != LABEL and (fitted := data.conditions[name].conditioner):
+            conditioners[name] = fitted
+        elif name in chosen:
             conditioners[name] = registry.fitted(chosen[name], values)
         else:
             conditioners[name] = data.classes if name == LABEL else _for_numbers(name, data, codec, settings)
@@ -159,7 +171,11 @@ def new_model(
 
     With it come the parts that were sized for the budget, as their flags would name them.
     """
-    if not (y := codec.encode(_some(data, codec.format, EXAMPLES_FOR_STATISTICS))).square().sum().isfinite():
+    if isinstance(codec, Autoencoder):
+        y = codec.latent.encode(training.head(min(len(data), EXAMPLES_FOR_STATISTICS)).y)
+    else:
+        y = codec.encode(_some(data, codec.format, EXAMPLES_FOR_STATISTICS))
+    if not y.square().sum().isfinite():
         raise InputError("With this --mean and --std, the standardised data overflows. Correct them, or remove them.")
     overrides: dict[str, Any] = {name: settings.get(name) for name in OVERRIDES}
     hiding = sigma_max_for(principal_std(y))
@@ -203,6 +219,8 @@ def new_model(
         "maps": widths["maps"] + extra + (features.per_channel * codec.shape[0] if features else 0),
         "values": widths["values"],
     }
+    if TOKENS in arguments:
+        context["token_width"] = arguments[TOKENS].shape[-1] - 1
     suggest = partial(sizing.suggest, shape=codec.shape, flops=flops, pixelwise=pixelwise, corrects=lends)
     choice = settings.get("net")
     if isinstance(preconditioning, ColumnPreconditioning):
@@ -210,7 +228,8 @@ def new_model(
     network, spelt = _network(choice, codec.shape, room, suggest, **context)
     for name in [*arguments, *["maps"] * bool(extra)]:
         if not _takes(network, name):
-            remedy = "use --no-classes" if name == "label" else "train without --condition and --augment"
+            remedies = {LABEL: "use --no-classes", TOKENS: "use --net unet, dit or mlp"}
+            remedy = remedies.get(name, "train without --condition and --augment")
             raise InputError(
                 f"{type(network).__name__}.forward takes no `{name}`, which this model needs. Add it, or {remedy}."
             )

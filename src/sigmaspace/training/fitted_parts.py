@@ -13,6 +13,7 @@ from sigmaspace.core.description import build_model, describe_model
 from sigmaspace.data.codec import as_tensor
 from sigmaspace.data.conditioners.base import Conditioners
 from sigmaspace.data.dataset import Dataset
+from sigmaspace.data.latents import batch_codec
 from sigmaspace.data.source import ArraySource, Source, checked
 from sigmaspace.data.statistics import spread_out
 from sigmaspace.data.transform_codec import AnyCodec
@@ -74,7 +75,7 @@ def require_savable(model: BaseModel, training: Source) -> None:
 
 
 def _outputs(model: BaseModel, batch: Batch) -> Iterator[tuple[object, Tensor]]:
-    yield model.codec, (y := model.codec.encode(as_tensor(batch.y))).nan_to_num()
+    yield model.codec, (y := batch_codec(model.codec).encode(as_tensor(batch.y))).nan_to_num()
     for name, values in model.conditioners.encode(batch.condition).items():
         yield model.conditioners[name], values
     x, sigma, condition = torch.randn_like(y), torch.ones(len(y)), model.null_condition(len(y))

@@ -17,8 +17,10 @@ from sigmaspace.core import tensorfile
 from sigmaspace.core.description import build_model, describe_model
 from sigmaspace.data.conditioners import Augmentation
 from sigmaspace.data.conditioners.arrays import Standardised
-from sigmaspace.data.conditioners.base import AUGMENTATION
+from sigmaspace.data.conditioners.base import AUGMENTATION, TOKENS
+from sigmaspace.data.conditions import by_name
 from sigmaspace.data.dataset import Dataset
+from sigmaspace.data.pretrained import full_name
 from sigmaspace.devices import (
     ABBREVIATIONS,
     CPU,
@@ -39,7 +41,7 @@ from sigmaspace.options.config_file import read_config
 from sigmaspace.options.declaration import accepts, checked, declared
 from sigmaspace.options.training import ConfigKeys, TrainOptions
 from sigmaspace.progress import Progress
-from sigmaspace.training import replacing, training_data
+from sigmaspace.training import encoding, replacing, training_data
 from sigmaspace.training.fitted_parts import fit_again
 from sigmaspace.training.loop import Loop
 from sigmaspace.training.plan import adapt, plan
@@ -79,6 +81,7 @@ def train(data: Any = None, out: str | os.PathLike[str] | None = None, **options
     """
     data, out, options = _with_config(data, out, options)
     require_consistent(options)
+    options = _spelt_out(options)
     plugins = registry.load_plugins(options.get("plugin"))
     if options.get("tensorboard"):
         require_extra("torch.utils.tensorboard", "tensorboard")
@@ -100,14 +103,19 @@ def train(data: Any = None, out: str | os.PathLike[str] | None = None, **options
         known = model if "init" in asked else None
         source = training_data.open_source(data, options.get("labels"), options.get("condition"), asked, known)
         started, dataset, identity = time.monotonic(), source.dataset(), training_data.identity_of(source)
-        if stored and model:
+        if stored:
             _require_same_data(run, stored, identity, dataset)
+        paused, wanted = time.monotonic(), settings_from(asked, {"quiet": options.get("quiet")})
+        encoding.embed_captions(dataset, model, wanted, device)
+        encoded = encoding.as_latents(source, dataset, identity, model, wanted, device)
+        started += time.monotonic() - paused  # like decoding, this fills the cache and is not training
+        if stored and model:
             settings = _resumed_settings(stored, asked, options, model, device)
             if start:
-                adapt(start, source, settings, device)
+                adapt(start, encoded, settings, device)
         else:
-            model, settings = plan(source, dataset, options, device, start)
-        training, held_out = training_data.split(source, model.codec.format, settings, device)
+            model, settings = plan(encoded, dataset, options, device, start)
+        training, held_out = training_data.split(encoded, model.codec.format, settings, device)
         if start and not model.is_distilled:
             model.codec = model.codec.with_format(
                 model.codec.format.admitting(dataset.examples).resizing(dataset.resample)
@@ -184,6 +192,19 @@ def _with_config(data: Any, out: Any, options: TrainOptions) -> tuple[Any, Any, 
         missing = "the data to train on" if data is None else "a folder for the run (--out)"
         raise InputError(f"Give {missing}, or a config file that names it.")
     return data, out, options
+
+
+def _spelt_out(options: TrainOptions) -> TrainOptions:
+    """A run names its encoders' folders from anywhere. Token embeddings are a condition with a conditioner."""
+    spelt: dict[str, Any] = dict(options)
+    for name in spelt.keys() & {"autoencoder", "text_encoder"}:
+        spelt[name] = full_name(spelt[name])
+    if (embeddings := spelt.pop("token_embeddings", None)) is not None:
+        conditions = by_name(spelt.get("condition"))
+        if "init" not in spelt:
+            spelt["conditioner"] = by_name(spelt.get("conditioner"), conditions) | {TOKENS: "token-embeddings"}
+        spelt["condition"] = conditions | {TOKENS: embeddings}
+    return cast(TrainOptions, spelt)
 
 
 def _claim(run: Run, stack: ExitStack, sources: list[Path], overwrite: bool) -> dict[str, Any] | None:

@@ -9,6 +9,8 @@ from torch import Tensor
 
 from sigmaspace.closed_form.parts import Fitted
 from sigmaspace.data.conditioners.base import Conditioners
+from sigmaspace.data.conditioners.text import Tokens
+from sigmaspace.data.latents import StreamedLatents, batch_codec
 from sigmaspace.data.source import ArraySource, Source, checked
 from sigmaspace.data.transform_codec import AnyCodec
 from sigmaspace.devices import CPU
@@ -26,6 +28,8 @@ HOST_FLOPS, SHARE_OF_THE_BUDGET = 8e10, 0.1
 #: Its operations for each example: for each value, with reading and transforms, and for each leading coordinate.
 FLOPS_FOR_A_VALUE, FLOPS_FOR_A_COORDINATE = 400, 3000
 FEWEST_EXAMPLES, MOST_EXAMPLES = 32, 2**16
+#: Each of these has to pass through the autoencoder before the first step.
+MOST_STREAMED_LATENTS = 512
 #: Fitting takes its examples in batches of about this many values.
 BATCH_ELEMENTS = 2**22
 MOST_VALUES_EQUAL_BY_CHANCE = 64
@@ -71,22 +75,29 @@ def fitted(part: Part, training: Source, codec: AnyCodec, conditioners: Conditio
 def _available(training: Source) -> float:
     """An example that came twice could be both fitted and held out. A large picture holds many separate crops."""
     if not isinstance(training, ArraySource):
-        return math.inf
+        return MOST_STREAMED_LATENTS if isinstance(training, StreamedLatents) else math.inf
     whole = training.data.examples.shape[1:]
     return len(training.rows) * (math.prod(whole) // math.prod(training.window or whole))
 
 
 def _examples(training: Source, count: int, codec: AnyCodec, conditioners: Conditioners, flip: bool) -> Iterator[Batch]:
     """Examples as training will see them, but for its augmentations. They are the same for every seed."""
-    generator, size = torch.Generator().manual_seed(0), max(BATCH_ELEMENTS // math.prod(codec.format.shape), 64)
+    generator, size = (
+        torch.Generator().manual_seed(0),
+        max(BATCH_ELEMENTS // math.prod(batch_codec(codec).format.shape), 64),
+    )
     size, seen = min(size, count), set[int]()
-    for done, raw in zip(range(0, count, size), training.batches(size, 0, 0, slice(0, size)), strict=False):
-        batch = encoded(raw, codec, conditioners, CPU).rows(slice(count - done))
+    for done, raw in zip(
+        range(0, count, size), map(checked, training.batches(size, 0, 0, slice(0, size))), strict=False
+    ):
+        # The mixture makes no use of tokens, which are large.
+        used = {name: one for name, one in raw.condition.items() if not isinstance(conditioners.get(name), Tokens)}
+        batch = encoded(raw._replace(condition=used), codec, conditioners, CPU).rows(slice(count - done))
         batch = batch if isinstance(training, ArraySource) else batch.rows(_usable(batch.y, seen))
         if done and not len(batch.y):
             return
         batch = batch._replace(y=codec.dequantise(batch.y, generator))
-        if flip:
+        if flip and codec.elementwise:
             flipped = torch.rand(len(batch.y), generator=generator) < 0.5
             batch = moved(batch, conditioners, lambda x: x.flip(-1).where(per_example(flipped, x), x))  # noqa: B023 (used at once)
         yield for_denoiser(batch, conditioners)

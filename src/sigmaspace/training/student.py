@@ -11,7 +11,10 @@ import torch
 
 from sigmaspace.closed_form.parts import MixturePrior
 from sigmaspace.core.base_model import BaseModel
+from sigmaspace.data.autoencoder import Autoencoder
+from sigmaspace.data.conditioners.text import Text
 from sigmaspace.data.gaps import as_column
+from sigmaspace.data.latents import batch_codec
 from sigmaspace.data.source import ArraySource, Source, as_dataset
 from sigmaspace.errors import InputError, notify
 from sigmaspace.maths import grids, solvers
@@ -44,6 +47,8 @@ class NoData(Source):
 
     def of(self, model: BaseModel) -> Self:
         for name in model.conditioners.from_data:
+            if isinstance(model.conditioners[name], Text):
+                raise InputError("A model of captions is distilled on its prompts. Give the DATA, with its captions.")
             if model.conditioners[name].example(torch.Generator()) is None:
                 raise InputError(f"The condition '{name}' cannot be drawn. Give the DATA, with its --condition.")
         (bound := type(self)()).model = model
@@ -53,7 +58,7 @@ class NoData(Source):
         if (model := self.model) is None:
             raise InputError("Only `distill` can do without data. Give the data to train on.")
         mean, conditioners = (
-            model.codec.decode(torch.zeros(1, *model.codec.shape, device=model.device)),
+            batch_codec(model.codec).decode(torch.zeros(1, *model.codec.shape, device=model.device)),
             model.conditioners,
         )
         for step in itertools.count(first_step):
@@ -114,4 +119,8 @@ def _samples(model: BaseModel, source: NoData, precision: str, passes: float) ->
         precision=precision,
         tuned=False,
     )
-    return ArraySource(as_dataset(drawn._replace(y=job.samples().run())), np.arange(count))
+    if isinstance(codec := model.codec, Autoencoder):  # decoding them, only to encode them again, would be slow
+        samples = codec.latent.decode(torch.cat([job.integrate(rows) for rows in job.batches()]))
+    else:
+        samples = job.samples().run()
+    return ArraySource(as_dataset(drawn._replace(y=samples)), np.arange(count))

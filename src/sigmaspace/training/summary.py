@@ -10,13 +10,16 @@ from sigmaspace import cluster
 from sigmaspace.core import summary as words
 from sigmaspace.core.base_model import BaseModel
 from sigmaspace.core.summary import by, choice, some
+from sigmaspace.data.autoencoder import Autoencoder
 from sigmaspace.data.codec import SIGMA_DATA, Codec
-from sigmaspace.data.conditioners.base import LABEL, UNNAMED
+from sigmaspace.data.conditioners.base import LABEL, TEXT, UNNAMED
+from sigmaspace.data.conditioners.text import Text
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.discrete import Discrete
 from sigmaspace.data.limits import Limits
 from sigmaspace.data.source import ArraySource, Source
 from sigmaspace.data.table_codec import TableCodec
+from sigmaspace.data.transform_codec import AnyCodec
 from sigmaspace.maths.denoiser import Denoiser
 from sigmaspace.maths.objectives import DenoisingLoss
 from sigmaspace.maths.priors import Isotropic
@@ -79,6 +82,7 @@ def _data_rows(model: BaseModel) -> Rows:
     own_space = model.codec is not format
     after = " (of the codec's result)" * own_space
     names = {LABEL: "--labels", UNNAMED: "--condition"}
+    names |= {TEXT: "--text-encoder"} if isinstance(model.conditioners.get(TEXT), Text) else {}
     texts = [(name, words.conditioner(model.conditioners[name])) for name in model.conditioners.from_data]
     conditions = [
         (names.get(name, "--condition"), text if name in names else f"{name}: {text}") for name, text in texts
@@ -88,12 +92,20 @@ def _data_rows(model: BaseModel) -> Rows:
     return [
         *([("--columns", some(format.names))] if format.names else []),
         *conditions,
-        *([("--codec", f"{choice(model.codec)}, to {by(model.codec.shape)}")] if own_space else []),
+        *(_codec_rows(model.codec) if own_space else []),
         ("--mean", some([f"{mean:.4g}" for mean in means]) + after),
         ("--std", some([f"{scale * SIGMA_DATA:.4g}" for scale in standardising.scale]) + after),
         *([("--bounds", _bounds(format, format.limits, origin, not own_space))] if format.limits else []),
         *([("--discrete", _discrete(format, format.discrete))] if format.discrete else []),
     ]
+
+
+def _codec_rows(codec: AnyCodec) -> Rows:
+    text = f"{choice(codec)}, to {by(codec.shape)}"
+    if not isinstance(codec, Autoencoder):
+        return [("--codec", text)]
+    error = f"The reconstruction error is {codec.error} (root mean square), a PSNR of {codec.psnr:.1f} dB"
+    return [("--autoencoder", text), ("", f"{error}. No sample is truer than that; a larger --size lowers it")]
 
 
 def _column_rows(codec: TableCodec) -> Rows:

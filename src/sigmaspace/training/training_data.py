@@ -14,9 +14,11 @@ from sigmaspace import registry
 from sigmaspace.core.base_model import BaseModel
 from sigmaspace.core.model_data import read_for
 from sigmaspace.data.aligned import read_for_crops
+from sigmaspace.data.captions import add_captions
 from sigmaspace.data.codec import Codec, as_tensor
 from sigmaspace.data.conditioners import Conditioner
-from sigmaspace.data.conditioners.base import LABEL, UNNAMED
+from sigmaspace.data.conditioners.base import LABEL, TEXT, UNNAMED
+from sigmaspace.data.conditioners.text import Text
 from sigmaspace.data.conditions import by_name, paired, read_condition, read_partners
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.reading import read_dataset
@@ -47,10 +49,14 @@ def open_source(data: Any, labels: Any, condition: Any, asked: Mapping[str, Any]
             raise InputError(
                 f"A Source makes its own batches and conditions. Remove {', '.join(map(flag_for, unused))}."
             )
+        if start and isinstance(source, NoData):
+            return source.of(start)
         if start:
-            _require_fitting(source := source.of(start) if isinstance(source, NoData) else source, start)
+            _require_fitting(source, start)
         return source
     options = {name: asked[name] for name in READING_OPTIONS if name in asked}
+    if "text_encoder" in asked and labels is None:
+        options.setdefault("classes", False)  # a class that is drawn at random would contradict a prompt
     if start:
         dataset = read_for(start, data, labels, condition, resize=True, **options)
         # A run's fingerprint is of the indices that its model gives the classes.
@@ -72,12 +78,15 @@ def _require_fitting(source: Source, model: BaseModel) -> None:
 
 def _read(data: Any, labels: Any, condition: Any, asked: Mapping[str, Any], options: dict[str, Any]) -> Dataset:
     names = condition if isinstance(condition, Mapping) else asked.get("condition_columns", ())
-    given = by_name(condition, chosen := chosen_conditioners(asked.get("conditioner"), names))
+    chosen = chosen_conditioners(asked.get("conditioner"), names) | ({TEXT: Text()} if "text_encoder" in asked else {})
+    given = by_name(condition, chosen)
     if LABEL in given and labels is not None:
         raise InputError(f"The classes are given both as labels and as the condition '{LABEL}'. Remove one of them.")
     if UNNAMED in given and asked.get("condition_columns"):
         raise InputError("Give a condition from a file, or from columns, not both.")
     dataset = read_dataset(data, given.pop(LABEL, labels), condition_names=chosen.keys() - given.keys(), **options)
+    if "text_encoder" in asked and TEXT not in given:
+        add_captions(dataset, data)
     for name, source in given.items():
         source = Path(source) if isinstance(source, str) else source
         if name in chosen:

@@ -48,7 +48,8 @@ class Search:
 
     `tried` keeps each trial's score, so that an interrupted search can be replayed. `clamp` says whether
     `run` clamps each x0 estimate, as the tuned sampler then must. `guess` is the first and the last noise level to
-    try after the teachers' first.
+    try after the teachers' first. If delivering samples is slow, the teachers leave it out, and only the held-out
+    ones are `delivered`.
     """
 
     run: Pass
@@ -60,6 +61,7 @@ class Search:
     tried: MutableMapping[str, float] = field(default_factory=dict)
     clamp: bool = False
     guess: Sequence[float] | None = None
+    delivered: Callable[[Tensor], Tensor] | None = None
 
     def outcome(self, trials: int, rivals: Sequence[Sampler]) -> Outcome:
         sigmas = self._levels(self._best_point(trials))
@@ -70,9 +72,9 @@ class Search:
         lowest = levels[-1] if levels[1:] else levels[0] / 2  # even one step needs a range
         tuned = Sampler(solver.fitted, grid, schedules.EDM(), lowest, levels[0], len(levels), self.clamp)
         held_out = slice(self.fitted, len(self.teachers))
+        judges = replace(self.teachers[held_out], delivered=self.delivered or self.teachers.delivered)
         ours, *theirs = (
-            self.teachers[held_out].fidelity(self.run(sampler.solver, sampler.sigmas, held_out))
-            for sampler in (tuned, *rivals)
+            judges.fidelity(self.run(sampler.solver, sampler.sigmas, held_out)) for sampler in (tuned, *rivals)
         )
         untuned, rival = min(zip(theirs, rivals, strict=True), key=lambda pair: pair[0].error)
         report = {

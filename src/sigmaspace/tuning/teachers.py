@@ -66,6 +66,10 @@ class Teachers:
         ratio = self.sigmas[1] / self.sigmas[0]
         return ((self.states[1].double() - ratio * self.states[0].double()) / (1 - ratio)).mean(0, keepdim=True).float()
 
+    @cached_property
+    def converged(self) -> Tensor:
+        return self.delivered(self.states[-1])
+
     def at(self, sigma: float) -> Tensor:
         """Interpolate the states at any noise level, by a cubic in ln(sigma) through the four nearest."""
         if sigma == 0:
@@ -81,7 +85,7 @@ class Teachers:
     def fidelity(self, samples: Tensor) -> Fidelity:
         if not samples.isfinite().all():
             return Fidelity(torch.inf, None)
-        samples, converged = self.delivered(samples), self.delivered(self.states[-1])
+        samples, converged = self.delivered(samples), self.converged
         error = float(flat(samples - converged).square().mean(1).sqrt().mean().nan_to_num(torch.inf))
         # The amplitude is invariant to rotating the channels, so no rotation is fitted and one teacher is enough.
         spectrum = Bands(tuple(samples.shape[1:]), torch.empty(0))

@@ -13,6 +13,7 @@ from torch import Tensor
 from sigmaspace.closed_form.parts import MixturePrior
 from sigmaspace.core import tensorfile
 from sigmaspace.core.tuned_sampler import TunedSampler
+from sigmaspace.data.autoencoder import Autoencoder
 from sigmaspace.devices import CPU, nominal_flops, require_memory
 from sigmaspace.errors import InputError
 from sigmaspace.files import not_ours
@@ -38,6 +39,8 @@ FEWEST_TEACHERS, MOST_TEACHERS, MOST_TRIALS = 16, 1024, 40
 #: Of all the teachers' states at one noise level: enough for a fit, and the most that memory is asked to hold.
 ENOUGH_ELEMENTS, MOST_ELEMENTS = 2**19, 2**23
 HELD_OUT_SHARE = 1 / 8
+#: An autoencoder is slow, so the search compares latents, and only so many held-out samples are compared as pictures.
+MOST_DECODED = 16
 #: Far from the seeds that people sample with.
 FIRST_SEED = SEEDS - 2**20
 
@@ -75,8 +78,11 @@ def tune(
     if path:
         if not out and path.is_file() and not tensorfile.is_ours(path):
             raise not_ours(path)
-        require_output_file(path, options["overwrite"], model, options.get("condition"))
-    fitted = count - max(round(count * HELD_OUT_SHARE), 1)
+        require_output_file(
+            path, options["overwrite"], model, *map(options.get, ("condition", "prompts", "token_embeddings"))
+        )
+    is_latent = isinstance(model.codec, Autoencoder)
+    fitted = count - min(max(round(count * HELD_OUT_SHARE), 1), MOST_DECODED if is_latent else count)
     affordable = SEARCH_SECONDS * rate / calls - count  # passes of one trajectory
     searched = min(max(int(affordable / 12), 16), fitted)
     trials = trials or min(max(int(affordable / searched), 1), MOST_TRIALS)
@@ -101,9 +107,10 @@ def tune(
             progress.update((done := done + len(samples)) / work)
             return samples
 
-        converged = Teachers(sigmas, states, lambda y: codec.encode(codec.decode(y)))
+        converged = Teachers(sigmas, states, lambda y: y if is_latent else codec.encode(codec.decode(y)))
         guess = low_start.sigmas[[min(1, calls - 1), -2]].tolist() if from_mixture else None
         search = Search(run, converged, calls, fitted, searched, not from_mixture, Trials(cache), default.clamp, guess)
+        search.delivered = (lambda y: codec.format.encode(codec.decode(y))) if is_latent else None
         outcome = search.outcome(trials, rivals)
     report = {**outcome.report, "held_out_seed": sampling.seeds[fitted]}
     result = TunedSampler(replace(outcome.sampler, boost=default.boost), evals, sampling.purpose, report, path)

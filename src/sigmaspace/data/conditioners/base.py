@@ -15,6 +15,8 @@ from sigmaspace.maths.denoiser import Condition
 
 #: The names of the class, of a condition that was given no name, and of the augmentation labels.
 LABEL, UNNAMED, AUGMENTATION = "label", "condition", "augmentation"
+#: The names of the condition that holds captions, and of the one that holds the user's own token embeddings.
+TEXT, TOKENS = "text", "tokens"
 
 
 class Conditioner:
@@ -26,8 +28,8 @@ class Conditioner:
     Attributes:
         argument: the network's keyword that receives the tensor. The built-in networks take "values",
             a vector that joins the embedding of the noise level; "maps", channels that are
-            concatenated with x; and "label", an index. A network of your own may take any.
-            Conditioners that share a keyword are concatenated along axis 1.
+            concatenated with x; "label", an index; and "tokens", a sequence to cross-attend to. A network of
+            your own may take any. Conditioners that share a keyword are concatenated along axis 1.
     """
 
     kind: ClassVar[str] = "conditioner"
@@ -93,7 +95,8 @@ class Conditioners(dict[str, Conditioner]):
                 format = self[name].format
                 shape = f" of shape {format.data_shape}" if format else ""
                 what = f"a condition{shape}" if name == UNNAMED else f"the condition '{name}'{shape}"
-                raise InputError(f"This model must be given {what}. Pass --condition.")
+                flag = "--token-embeddings" if name == TOKENS else "--condition"
+                raise InputError(f"This model must be given {what}. Pass {flag}.")
 
     def encode(self, conditions: Mapping[str, Any]) -> dict[str, Tensor]:
         return {name: self[name].encode(values) for name, values in conditions.items()}

@@ -1,0 +1,118 @@
+"""Conditioning on a sequence of tokens, by cross-attention: a caption, or the user's own token embeddings."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sigmaspace.data.conditioners.base import Conditioner
+from sigmaspace.data.statistics import require_finite_numbers
+from sigmaspace.data.text_encoder import Embeddings, TextEncoder, as_captions
+from sigmaspace.errors import InputError, notify
+from sigmaspace.registry import register
+
+#: A prompt may be this much longer than any training caption, within these counts of tokens.
+ROOM_FOR_PROMPTS, FEWEST_TOKENS, MOST_TOKENS = 1.25, 16, 256
+
+
+@dataclass(frozen=True)
+class Tokens(Conditioner):
+    """Up to `length` embeddings of this `width`, which reach the network as `tokens`, [B, length, width + 1].
+
+    The last channel is 1 for a token and 0 for padding, so that all zeros stand for no condition.
+    """
+
+    length: int = 0
+    width: int = 0
+
+    argument = "tokens"
+
+    def null(self) -> Tensor:
+        return torch.zeros(self.length, self.width + 1)
+
+
+@register("token-embeddings")
+@dataclass(frozen=True)
+class TokenEmbeddings(Tokens):
+    """The user's own embeddings, [N, tokens, width]. A token that is all zeros is padding."""
+
+    def fit(self, conditions: np.ndarray) -> Self:
+        if conditions.ndim != 3 or not conditions.size:
+            raise InputError(f"Token embeddings must have the shape [N, tokens, width], not {list(conditions.shape)}.")
+        require_finite_numbers(conditions)
+        return replace(self, length=conditions.shape[1], width=conditions.shape[2])
+
+    def encode(self, conditions: np.ndarray) -> Tensor:
+        if conditions.ndim != 3 or conditions.shape[1] > self.length or conditions.shape[2] != self.width:
+            raise InputError(
+                f"This model's token embeddings have the shape [N, {self.length}, {self.width}], or fewer tokens, "
+                f"and not {list(conditions.shape)}."
+            )
+        require_finite_numbers(conditions)
+        tokens = np.zeros((len(conditions), self.length, self.width + 1), np.float32)
+        tokens[:, : conditions.shape[1], :-1] = conditions
+        tokens[..., -1] = tokens.any(-1)
+        return torch.from_numpy(tokens)
+
+
+@register("text-encoder")
+@dataclass(frozen=True)
+class Text(Tokens):
+    """Captions, as the last hidden states of a frozen text encoder. An empty caption is no condition.
+
+    Attributes:
+        name, sha256: the encoder's Hub id or folder, and the hash of its weights.
+    """
+
+    name: str = field(default="", compare=False)
+    sha256: str | None = None
+
+    @cached_property
+    def pretrained(self) -> TextEncoder:
+        return TextEncoder(self.name, self.sha256)
+
+    @classmethod
+    def of(cls, encoder: TextEncoder, captions: np.ndarray) -> Self:
+        """The conditioner for these training captions."""
+        longest = max(map(len, encoder.token_ids(sorted(set(as_captions(captions))), MOST_TOKENS)))
+        length = min(
+            max(8 * math.ceil(ROOM_FOR_PROMPTS * longest / 8), FEWEST_TOKENS), MOST_TOKENS, encoder.most_tokens
+        )
+        text = cls(length, encoder.width, encoder.name, encoder.sha256)
+        vars(text)["pretrained"] = encoder
+        return text
+
+    def remember(self, captions: np.ndarray, report: Callable[[float], object]) -> int:
+        """Keep the embeddings of these captions in the cache. Returns how many different ones had to be cut short."""
+        distinct = sorted(set(as_captions(captions)) - {""})
+        self.pretrained.remembered = Embeddings.cached(self.pretrained, distinct, self.length, self.width, report)
+        self.pretrained.release()
+        return len(self._too_long(distinct))
+
+    def encode(self, conditions: np.ndarray) -> Tensor:
+        captions, known = as_captions(conditions), self.pretrained.remembered
+        new = sorted({caption for caption in captions if caption and caption not in known})
+        fresh = dict(zip(new, self.pretrained.embed(new, self.length), strict=True))
+        tokens = np.zeros((len(captions), self.length, self.width + 1), np.float32)
+        for row, caption in zip(tokens, captions, strict=True):
+            if caption:
+                embedding = fresh[caption] if caption in fresh else known[caption]
+                row[: len(embedding), :-1], row[: len(embedding), -1] = embedding, 1
+        return torch.from_numpy(tokens)
+
+    def example(self, generator: torch.Generator) -> str:
+        return ""
+
+    def notify_if_cut(self, prompts: np.ndarray) -> None:
+        if long := self._too_long(sorted(set(as_captions(prompts)) - {""})):
+            more = f", and of {len(long) - 1:,} more" * (len(long) > 1)
+            notify(f"This model reads {self.length} tokens, so it ignores the end of '{long[0][:200]}'{more}.")
+
+    def _too_long(self, captions: Sequence[str]) -> list[str]:
+        ids = self.pretrained.token_ids(captions, self.length + 1)
+        return [caption for caption, one in zip(captions, ids, strict=True) if len(one) > self.length]

@@ -1,0 +1,140 @@
+"""Frozen networks that a model names and does not hold: its autoencoder and its text encoder."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import torch
+from torch import nn
+
+from sigmaspace.devices import CPU, seeded
+from sigmaspace.errors import InputError
+
+#: A repository, and a folder within it.
+HUB_ID = re.compile(r"(\w[\w.-]*(?:/\w[\w.-]*)?)((?:/\w[\w.-]*)*)")
+
+
+def full_name(model: Any) -> str:
+    """A Hub id as it is, or a folder's absolute path."""
+    if not isinstance(model, str | os.PathLike):
+        raise InputError(f"Give a Hub id or a folder, not a {type(model).__name__}. Save it with save_pretrained.")
+    return os.fspath(Path(model).resolve() if Path(model).exists() else model)
+
+
+class Pretrained:
+    """A network in a folder or on the Hugging Face Hub. It is opened when it is first used, and runs on `device`.
+
+    Attributes:
+        name: the Hub id, or the folder's absolute path.
+        sha256: the hash of its safetensors weights. If one is given, other weights are refused.
+    """
+
+    #: What it is called in messages, its flag, its folder in a diffusers pipeline, and the stem of its weights.
+    title: ClassVar[str]
+    flag: ClassVar[str]
+    part: ClassVar[str]
+    stem: ClassVar[str]
+    #: The other files that it needs, beside its config.
+    extras: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(self, name: str, sha256: str | None = None, device: torch.device = CPU) -> None:
+        self.name, self.expected, self.device = name, sha256, device
+        self._networks: dict[torch.device, nn.Module] = {}
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        """Copies of a model, such as its EMA, share the weights, and each has its own device."""
+        copy = object.__new__(type(self))
+        vars(copy).update(vars(self))
+        return copy
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Pretrained) and self.sha256 == other.sha256
+
+    @property
+    def sha256(self) -> str:
+        return self.expected or self._digest
+
+    @property
+    def network(self) -> Any:
+        if self.device not in self._networks:
+            if self._digest != self.sha256:
+                raise InputError(
+                    f"The {self.title} {self.name} is not the one that this model was trained with: its weights have "
+                    f"the SHA-256 {self._digest[:16]}, and not {self.sha256[:16]}. Name the original with {self.flag}."
+                )
+            # Building a network draws its first weights, which must not move the user's random state.
+            with self.opening(), seeded(0, CPU), torch.inference_mode(False):
+                self._networks[self.device] = self._loaded().eval().requires_grad_(False).to(self.device)
+        return self._networks[self.device]
+
+    def release(self) -> None:
+        """Free its memory until it is used again."""
+        self._networks.clear()
+
+    def _loaded(self) -> nn.Module:
+        raise NotImplementedError
+
+    @contextmanager
+    def opening(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError:
+            raise
+        except Exception as error:  # each library has its own errors for a config or a file that is wrong
+            cause = str(error).strip().partition("\n")[0].rstrip(".")
+            raise InputError(f"The {self.title} {self.name} cannot be opened: {cause}. Check {self.flag}.") from error
+
+    def require_whole(self, missing: Iterable[str]) -> None:
+        """The libraries leave a tensor that a file lacks at random, or empty."""
+        if missing := sorted(missing):
+            raise InputError(f"The {self.title} {self.name} lacks {len(missing)} tensors, such as {missing[0]}.")
+
+    @cached_property
+    def folder(self) -> Path:
+        """Where its config and weights are. A diffusers pipeline stands for its own part."""
+        folder = Path(self.name) if Path(self.name).is_dir() else self._downloaded()
+        folder = folder / self.part if (folder / "model_index.json").is_file() else folder
+        if not (folder / "config.json").is_file():
+            raise InputError(f"The {self.title} {self.name} has no config.json. Give {self.flag} a model's folder.")
+        return folder
+
+    def _downloaded(self) -> Path:
+        if not (match := HUB_ID.fullmatch(self.name)) or Path(self.name).exists():
+            raise InputError(
+                f"The {self.title} {self.name} is not a folder here. Name one, or a Hub id, with {self.flag}."
+            )
+        from huggingface_hub import snapshot_download
+
+        repository, within = match[1], Path(match[2].lstrip("/"))
+        files = ["config.json", f"{self.stem}.safetensors*", f"{self.stem}-*.safetensors", *self.extras]
+        patterns = [(within / part / file).as_posix() for part in ("", self.part) for file in files]
+        try:
+            root = snapshot_download(repository, allow_patterns=[*patterns, "model_index.json", "tokenizer*/*"])
+        except (OSError, ValueError) as error:
+            raise InputError(
+                f"The {self.title} {self.name} is not a folder here, and the Hugging Face Hub did not provide it "
+                f"({type(error).__name__}). Check the name and the connection."
+            ) from error
+        return Path(root) / within
+
+    @cached_property
+    def _digest(self) -> str:
+        """The hash of the one file of weights, or of its shards in turn."""
+        files = [*self.folder.glob(f"{self.stem}.safetensors")] or sorted(
+            self.folder.glob(f"{self.stem}-*.safetensors")
+        )
+        if not files:
+            raise InputError(
+                f"The {self.title} {self.name} has no {self.stem}.safetensors, whole or in shards. "
+                "Pickled weights are not opened: convert them first."
+            )
+        digest = hashlib.sha256()
+        for path in files:
+            with path.open("rb") as file:
+                hashlib.file_digest(file, lambda: digest)
+        return digest.hexdigest()

@@ -1,0 +1,70 @@
+"""Cross-attention to a sequence of tokens, such as the embeddings of a caption (Rombach et al. 2022, section 3.3)."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from sigmaspace.networks.layers import count_heads, mixed_values, zeroed
+
+#: Added to the logits of padding. It is finite in half precision.
+HIDDEN = -1e4
+
+
+class Context(NamedTuple):
+    """The `tokens` [B, T, width] to attend to, the bias of their logits [B, 1, 1, T], and their mean [B, width]."""
+
+    tokens: Tensor
+    bias: Tensor
+    mean: Tensor
+
+
+class TokenEmbedding(nn.Module):
+    """Projects tokens [B, T, inputs + 1], whose last channel is 0 for padding, to a context.
+
+    A learned token is put first, so that there is something to attend to when there is no condition.
+    """
+
+    def __init__(self, inputs: int, width: int) -> None:
+        super().__init__()
+        self.project = nn.Linear(inputs, width)
+        self.first = nn.Parameter(torch.zeros(1, 1, width))
+
+    def forward(self, tokens: Tensor | None, x: Tensor) -> Context:
+        """Without tokens, it is the context of no condition for each example of x."""
+        inputs, dtype = self.project.in_features, self.first.dtype
+        tokens = self.first.new_zeros(x.shape[0], 1, inputs + 1) if tokens is None else tokens
+        # Each encoder's embeddings have a scale of their own, which half precision may not hold.
+        embedded = self.project(functional.layer_norm(tokens[..., :-1], (inputs,)).to(dtype))
+        present = tokens[..., -1].to(embedded.dtype)
+        mean = (present[..., None] * embedded).sum(1) / present.sum(1, keepdim=True).clamp(min=1)
+        first = self.first.to(embedded.dtype).expand(x.shape[0], -1, -1)
+        bias = functional.pad(HIDDEN * (1 - present), (1, 0))
+        return Context(torch.cat([first, embedded], dim=1), bias[:, None, None], mean)
+
+
+def attend_to(
+    query: Tensor, keys_and_values: Tensor, bias: Tensor, normalise: Callable[[Tensor], Tensor] | None = None
+) -> Tensor:
+    """Multi-head cross-attention: queries [B, N, C], and keys and values [B, T, 2 C], give [B, N, C]."""
+    heads = count_heads(query.shape[-1])
+    query = query.unflatten(-1, (heads, -1)).transpose(1, 2)
+    pairs = keys_and_values.unflatten(-1, (2, heads, -1)).permute(2, 0, 3, 1, 4)
+    query, pairs = (normalise(query), normalise(pairs)) if normalise else (query, pairs)
+    return mixed_values(query, pairs[0], pairs[1], bias.to(query.dtype))
+
+
+class CrossAttention(nn.Module):
+    """A residual layer in which each position of h [B, ..., channels] attends to the context."""
+
+    def __init__(self, channels: int, context: int) -> None:
+        super().__init__()
+        self.query = nn.Linear(channels, channels)
+        self.embed_tokens = nn.Linear(context, 2 * channels)
+        self.project = zeroed(nn.Linear(channels, channels))
+
+    def forward(self, h: Tensor, context: Context) -> Tensor:
+        query = self.query(functional.layer_norm(h, h.shape[-1:]).flatten(1, -2))
+        return h + self.project(attend_to(query, self.embed_tokens(context.tokens), context.bias)).reshape(h.shape)

@@ -1,0 +1,55 @@
+"""Prompts and token embeddings, as conditions of a job."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sigmaspace.core.base_model import BaseModel
+from sigmaspace.data.arrays import read_array
+from sigmaspace.data.captions import read_prompts
+from sigmaspace.data.conditioners.base import TEXT, TOKENS
+from sigmaspace.data.conditioners.text import Text, TokenEmbeddings
+from sigmaspace.data.conditions import by_name
+from sigmaspace.data.gaps import as_array
+from sigmaspace.errors import InputError
+
+
+def text_of(model: BaseModel, flag: str) -> Text:
+    """The conditioner of the model's captions, which this flag needs."""
+    if not isinstance(text := model.conditioners.get(TEXT), Text):
+        remedy = "Give --token-embeddings instead" if TOKENS in model.conditioners else f"Remove {flag}"
+        raise InputError(f"This model was trained without --text-encoder, so it reads no prompts. {remedy}.")
+    return text
+
+
+def prompts_in(model: BaseModel, options: Mapping[str, Any]) -> np.ndarray | None:
+    """The texts of `prompt` or `prompts`, if either was given."""
+    prompt, file = options.get("prompt"), options.get("prompts")
+    if prompt is None and file is None:
+        return None
+    if prompt is not None and file is not None:
+        raise InputError("Give --prompt or --prompts, not both.")
+    text, listed = text_of(model, "--prompts" if prompt is None else "--prompt"), file if prompt is None else prompt
+    listed = read_prompts(Path(file)) if isinstance(file, str | os.PathLike) else listed
+    if not len(prompts := np.array([listed] if isinstance(listed, str) else listed, object, ndmin=1)):
+        raise InputError("The list of prompts is empty. Give at least one.")
+    text.notify_if_cut(prompts)
+    return prompts
+
+
+def conditions_in(model: BaseModel, options: Mapping[str, Any], prompts: np.ndarray | None = None) -> dict[str, Any]:
+    """The `condition` option by name, with these prompts and any `token_embeddings`."""
+    given = by_name(options.get("condition"), model.conditioners.from_data)
+    more: dict[str, Any] = {} if prompts is None else {TEXT: prompts}
+    if (source := options.get("token_embeddings")) is not None:
+        if not isinstance(model.conditioners.get(TOKENS), TokenEmbeddings):
+            remedy = "Give --prompt instead" if TEXT in model.conditioners else "Remove that flag"
+            raise InputError(f"This model was trained without --token-embeddings. {remedy}.")
+        embeddings = read_array(Path(source)) if isinstance(source, str | os.PathLike) else as_array(source)
+        more[TOKENS] = embeddings[None] if embeddings.ndim == 2 else embeddings
+    if twice := sorted(given.keys() & more.keys()):
+        raise InputError(f"The condition '{twice[0]}' is given twice. Remove --condition.")
+    return given | more

@@ -1,0 +1,17 @@
+import encoders
+import pytest
+
+
+@pytest.fixture(scope="session")
+def vae(tmp_path_factory):
+    return encoders.save_autoencoder(tmp_path_factory.mktemp("vae"))
+
+
+@pytest.fixture(scope="session")
+def exact(tmp_path_factory):
+    return encoders.save_exact_autoencoder(tmp_path_factory.mktemp("exact"))
+
+
+@pytest.fixture(scope="session")
+def t5(tmp_path_factory):
+    return encoders.save_text_encoder(tmp_path_factory.mktemp("t5"))

@@ -1,0 +1,86 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+import sigmaspace as ss
+from sigmaspace.data.captions import read_captions
+
+NAMES = [Path("a.png"), Path("sub/b.c.JPG"), Path("é.png")]
+TEXTS = ['a cat, 5" tall; asleep', "=1+1", "ünï"]
+ROWS = [{"file_name": name.as_posix(), "text": text} for name, text in zip(NAMES, TEXTS, strict=True)]
+QUOTED = '"a cat, 5"" tall; asleep"'
+FORMS = {
+    "beside": {"a.txt": TEXTS[0], "sub/b.c.txt": TEXTS[1], "é.txt": TEXTS[2]},
+    "from Notepad": {"a.TXT": f"\ufeff{TEXTS[0]}\r\n", "sub/b.c.JPG.txt": f" {TEXTS[1]}\n\n", "e\u0301.txt": TEXTS[2]},
+    "jsonl": {"metadata.jsonl": "\n".join(map(json.dumps, ROWS))},
+    "jsonl with blank lines": {"Metadata.JSONL": "\ufeff" + "\r\n\r\n".join(map(json.dumps, ROWS[::-1])) + "\r\n"},
+    "csv": {"metadata.csv": f"file_name,text\na.png,{QUOTED}\nsub/b.c.JPG,=1+1\né.png,ünï\n"},
+    "csv from Excel": {
+        "metadata.csv": f"\ufeffMy pictures;;\r\n;;\r\nid;Caption;File_Name\r\n1;{QUOTED};./a.png\r\n;;\r\n"
+        "2;=1+1;sub\\b.c.jpg\r\n3;ünï;é.png\r\n"
+    },
+    "in each folder": {
+        "metadata.csv": f"file_name\ttext\na.png\t{QUOTED}\né.png\t\n",
+        "sub/metadata.jsonl": '{"file_name": "b.c.JPG", "text": "=1+1"}',
+        "é.txt": TEXTS[2],
+    },
+}
+
+
+def folder_with(root, files):
+    (root / "sub").mkdir(parents=True)
+    for name in NAMES:
+        Image.new("L", (2, 2)).save(root / name)
+    for name, content in files.items():
+        (root / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return root
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("zipped", [False, True])
+def test_every_way_of_saving_captions_gives_the_same(tmp_path, form, zipped):
+    path = folder_with(tmp_path / "photos", FORMS[form])
+    path = Path(shutil.make_archive(tmp_path / "all", "zip", tmp_path, "photos")) if zipped else path
+    texts, notes = read_captions(path, NAMES)
+    assert texts.tolist() == TEXTS and not notes
+
+
+def test_a_zips_metadata_may_lie_above_its_images(tmp_path):
+    folder_with(tmp_path / "set/images", {})
+    rows = (json.dumps(row | {"file_name": f"images/{row['file_name']}"}) for row in ROWS)
+    (tmp_path / "set/metadata.jsonl").write_text("\n".join(rows))
+    assert (
+        read_captions(Path(shutil.make_archive(tmp_path / "set", "zip", tmp_path / "set")), NAMES)[0].tolist() == TEXTS
+    )
+
+
+def test_what_lacks_its_partner_is_named(tmp_path):
+    rows = [ROWS[0], ROWS[1] | {"text": None}, {"file_name": "gone.png", "text": "lost"}]
+    texts, notes = read_captions(folder_with(tmp_path, {"metadata.jsonl": "\n".join(map(json.dumps, rows))}), NAMES)
+    assert texts.tolist() == [TEXTS[0], "", ""]
+    assert [note.partition(": ")[2] for note in notes] == ["sub/b.c.JPG, é.png", "gone.png"]
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"a.txt": "one", "metadata.csv": "file_name,text\na.png,two"}, "a.png has two captions"),
+        ({"metadata.csv": "file_name,text\na.png,one\na.png,two"}, "a.png has two captions"),
+        ({"metadata.csv": "file_name,text\na.png,a cat, asleep"}, "Line 2 of metadata.csv has more cells"),
+        ({"metadata.csv": "image,text\na.png,a cat"}, "Line 2 of metadata.csv has no file_name"),
+        (
+            {"metadata.csv": "file_name,text\na.png,é".encode("cp1252") + b"\n"},
+            "^metadata.csv cannot be read as a UTF-8",
+        ),
+        ({"metadata.jsonl": '{"file_name": "a.png", "text": ["one", "two"]}'}, "must have one text"),
+        ({"metadata.jsonl": '\n{"file_name": '}, "Line 2 of metadata.jsonl is not a JSON object"),
+        ({"a.txt": "a cat".encode("utf-16")}, "a.txt cannot be read as text"),
+        ({"a.txt": "a" * 70_000}, "past the limit of 65,536 bytes"),
+    ],
+)
+def test_captions_that_are_ambiguous_or_unreadable_are_refused(tmp_path, files, message):
+    with pytest.raises(ss.InputError, match=message):
+        read_captions(folder_with(tmp_path, files), NAMES)

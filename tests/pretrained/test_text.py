@@ -1,0 +1,258 @@
+import shutil
+
+import encoders
+import numpy as np
+import pytest
+import torch
+import transformers
+from PIL import Image
+
+import sigmaspace as ss
+from sigmaspace.data.text_encoder import TextEncoder
+
+QUICK = {"steps": 2, "batch": 8, "net": "mlp:width=16,blocks=1", "quiet": True, "snapshots": 0, "holdout": 0}
+CAPTIONS = ["dark"] * 32 + ["bright"] * 32
+NETWORKS = {
+    "unet": lambda **options: ss.networks.UNet((1, 4, 4), width=8, patch=1, **options),
+    "edm2": lambda **options: ss.networks.UNet((1, 4, 4), width=8, patch=1, magnitude_preserving=True, **options),
+    "signal": lambda **options: ss.networks.UNet((1, 16), width=8, **options),
+    "dit": lambda **options: ss.networks.DiT((1, 4, 4), width=16, blocks=1, patch=2, **options),
+    "mlp": lambda **options: ss.networks.MLP((1, 4, 4), width=16, blocks=1, **options),
+}
+
+
+def save_captioned(folder, pictures, captions):
+    folder.mkdir(parents=True)
+    for index, (picture, caption) in enumerate(zip(pictures, captions, strict=True)):
+        Image.fromarray(picture).save(folder / f"{index:02}.png")
+        if caption:
+            (folder / f"{index:02}.txt").write_text(caption)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def photos(pictures, tmp_path_factory):
+    return save_captioned(tmp_path_factory.mktemp("captioned") / "photos", pictures, CAPTIONS)
+
+
+@pytest.fixture(scope="module")
+def folder(photos, t5, tmp_path_factory):
+    """A run that has learnt that "dark" is 60 and "bright" is 190."""
+    options = QUICK | {"steps": 200, "batch": 32, "lr": 0.01, "preconditioning": "edm", "label_dropout": 0.3}
+    ss.train(photos, folder := tmp_path_factory.mktemp("text"), text_encoder=t5, **options)
+    return folder
+
+
+def levels(samples):
+    return np.asarray(samples, float).mean((1, 2))
+
+
+def random_network(name):
+    torch.manual_seed(0)
+    network = NETWORKS[name](token_width=5).eval()
+    for parameter in network.parameters():
+        torch.nn.init.normal_(parameter, std=0.3)
+    return network, torch.randn(2, 1, *([16] if name == "signal" else [4, 4])), torch.zeros(2)
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+@pytest.mark.parametrize("gradients", [False, True])
+def test_a_network_reads_tokens_and_never_their_padding(name, gradients):
+    network, x, noise = random_network(name)
+    tokens = torch.cat([torch.randn(2, 3, 5), torch.ones(2, 3, 1)], dim=2)
+    padding = torch.cat([torch.randn(2, 4, 5), torch.zeros(2, 4, 1)], dim=2)
+    with torch.set_grad_enabled(gradients):
+        plain = network(x, noise, tokens=tokens)
+        torch.testing.assert_close(network(x, noise, tokens=torch.cat([tokens, padding], dim=1)), plain)
+        torch.testing.assert_close(network(x, noise, tokens=padding), network(x, noise))
+        assert (network(x, noise, tokens=tokens.flip(0)) - plain).abs().max() > 1e-3
+
+
+@pytest.mark.parametrize("name", ["unet", "edm2", "signal", "dit"])
+def test_cross_attention_tells_apart_tokens_that_have_one_mean(name):
+    network, x, noise = random_network(name)
+    first, second = (torch.cat([one, -one], dim=1) for one in torch.randn(2, 2, 1, 5))
+    outputs = [network(x, noise, tokens=torch.cat([one, torch.ones(2, 2, 1)], dim=2)) for one in (first, second)]
+    assert (outputs[0] - outputs[1]).abs().max() > 1e-3
+
+
+def test_embeddings_are_the_encoders_own(folder, t5):
+    network, tokenizer = transformers.T5EncoderModel.from_pretrained(t5), transformers.AutoTokenizer.from_pretrained(t5)
+    tokens = ss.load(folder).conditioners["text"].encode(np.array([" a  red\r\ncat", "blue", ""]))
+    for found, text in zip(tokens, ["a red cat", "blue"], strict=False):
+        expected = network(tokenizer(text, return_tensors="pt")["input_ids"])[0][0].detach()
+        torch.testing.assert_close(found[: len(expected)], torch.cat([expected, torch.ones(len(expected), 1)], dim=1))
+        assert not found[len(expected) :].any()
+    assert not tokens[2].any()
+
+
+def test_each_caption_is_embedded_once(pictures, t5, tmp_path, monkeypatch):
+    seen, embed, captions = [], TextEncoder.embed, [f"{'ab'[i % 2]} {'red ' * (i % 7)}cached" for i in range(64)]
+    monkeypatch.setattr(TextEncoder, "embed", lambda self, texts, n: seen.extend(texts) or embed(self, texts, n))
+    monkeypatch.setattr("sigmaspace.data.text_encoder.CAPTIONS_AT_A_TIME", 4)
+    model = ss.train(pictures, tmp_path / "a", text_encoder=t5, condition={"text": captions}, **QUICK)
+    assert sorted(text for text in seen if "cached" in text) == sorted(set(captions))
+    seen.clear()
+    ss.train(pictures, tmp_path / "a", condition={"text": captions}, steps=3, quiet=True)
+    assert not seen
+    cached, fresh = (one.conditioners["text"].encode(np.array(captions)) for one in (model, ss.load(tmp_path / "a")))
+    torch.testing.assert_close(cached, fresh)
+
+
+def test_samples_follow_their_prompts_in_turn(folder, tmp_path, run):
+    run("sample", folder, "--prompt", "bright", "--prompt", "dark", "-n", 6, "--out", tmp_path / "a.npy")
+    np.testing.assert_allclose(levels(np.load(tmp_path / "a.npy")), [190, 60] * 3, atol=20)
+    for name, content in {
+        "prompts.txt": "\ufeffbright\r\n\r\n dark \r\n",
+        "prompts.csv": "id;Prompt\n1;bright\n2;dark",
+    }.items():
+        (tmp_path / name).write_bytes(content.encode())
+        run("sample", folder, "--prompts", tmp_path / name, "-n", 6, "--out", tmp_path / "b.npy", "--overwrite")
+        assert np.array_equal(np.load(tmp_path / "a.npy"), np.load(tmp_path / "b.npy"))
+
+
+def test_one_prompt_is_for_any_count_and_none_is_unconditional(folder):
+    model = ss.load(folder)
+    assert len(model.sample(prompt="dark", steps=1)) == 16 and len(model.sample(prompt=["dark"] * 3, steps=1)) == 3
+    assert 0.3 < (levels(model.sample(200)) > 125).mean() < 0.7
+
+
+def test_a_prompt_that_names_a_file_is_text(folder, photos):
+    model, path = ss.load(folder), str(photos / "63.txt")
+    with pytest.warns(ss.Notice, match="reads 16 tokens"):
+        samples = model.sample(2, prompt=path, steps=2)
+    assert torch.equal(samples, model.sample(2, condition=[path], steps=2))
+    assert not torch.equal(samples, model.sample(2, prompt="bright", steps=2))
+
+
+def test_a_negative_prompt_takes_the_place_of_no_text(folder):
+    model, noise = ss.load(folder), torch.randn(2, 1, 8, 8, generator=torch.Generator().manual_seed(0))
+    x = model.prior.from_noise(noise, 2.0, torch.randn_like)
+    red, blue = (
+        model.denoiser(x, 2.0, tokens=model.conditioners["text"].encode(np.array([text] * 2)))
+        for text in ("red", "blue")
+    )
+    job = {"noise": noise, "steps": 1, "sigma_max": 2.0, "clamp": False, "prompt": "red", "guidance": 3}
+    samples = model.sample(negative_prompt="blue", **job)
+    assert (samples.int() - model.codec.decode(blue + 3 * (red - blue))).abs().max() <= 1
+    assert (samples.int() - model.sample(**job)).abs().max() > 3
+
+
+def test_a_stopped_job_is_not_mistaken_for_one_with_other_prompts(folder):
+    from sigmaspace.sampling.job import SamplingJob
+
+    jobs = [{"prompt": "dark"}, {"prompt": "red"}, {"prompt": "red", "negative_prompt": "blue"}]
+    assert len({SamplingJob(ss.load(folder), guidance=2, **job)._identity(()) for job in jobs} - {None}) == 3
+
+
+def test_an_edit_follows_its_prompt_or_else_the_images_caption(folder, photos):
+    model = ss.load(folder)
+    np.testing.assert_allclose(levels(model.sdedit(photos / "00.png", 1.0, n=3, prompt="bright")), 190, atol=20)
+    np.testing.assert_allclose(levels(model.sdedit(photos / "63.png", 1.0, n=8)), 190, atol=20)
+
+
+def test_evaluating_tuning_distilling_and_reporting_use_captions(folder, photos, tmp_path):
+    model = ss.load(folder)
+    result = ss.evaluate(model, photos, features="values", quiet=True, steps=8)
+    np.testing.assert_allclose(np.sort(levels(result.samples) > 125).mean(), 0.5, atol=0.15)
+    tuned = ss.tune(model, 3, tmp_path / "tuned", prompt=["dark", "bright"], teachers=16, trials=1, quiet=True)
+    np.testing.assert_allclose(levels(model.sample(4, prompt="dark", sampler=tuned)), 60, atol=25)
+    student = ss.distill(folder, photos, tmp_path / "student", steps=2, batch=8, quiet=True)
+    assert levels(student.sample(prompt="bright")).mean() > levels(student.sample(prompt="dark")).mean() + 50
+    assert (
+        "Nothing is measured"
+        not in ss.report(folder, tmp_path / "a.html", features="values", n=8, quiet=True).read_text()
+    )
+    with pytest.raises(ss.InputError, match="Give the DATA, with its captions"):
+        ss.distill(folder, out=tmp_path / "other", steps=2)
+
+
+def test_uncaptioned_images_are_named_and_folders_are_no_classes(pictures, t5, tmp_path, run):
+    save_captioned(tmp_path / "photos/a", pictures[:3], ["dark", "", "dark"])
+    save_captioned(tmp_path / "photos/b", pictures[-2:], ["", "red " * 40])
+    printed = run(
+        "train", tmp_path / "photos", "--text-encoder", t5, "--steps", 1, "--net", "mlp", "--out", tmp_path / "run"
+    )
+    assert "no caption, and count as unconditional: a/01.png, b/00.png" in printed
+    assert "1 captions were cut to their first 32 tokens" in printed
+    assert not ss.load(tmp_path / "run").classes
+
+
+def test_a_run_refuses_changed_captions_and_its_config_repeats_it(photos, t5, tmp_path):
+    shutil.copytree(photos, data := tmp_path / "photos")
+    first = ss.train(data, tmp_path / "a", text_encoder=t5, **QUICK)
+    second = ss.train(out=tmp_path / "b", config=tmp_path / "a/config.toml", quiet=True)
+    assert torch.equal(*(one.sample(2, prompt="dark", steps=2) for one in (first, second)))
+    (data / "00.txt").write_text("red")
+    with pytest.raises(ss.InputError, match="other conditions"):
+        ss.train(data, tmp_path / "a", steps=3)
+
+
+def test_another_encoder_in_its_place_is_refused(pictures, t5, tmp_path):
+    shutil.copytree(t5, tmp_path / "t5")
+    ss.train(pictures, tmp_path / "run", text_encoder=tmp_path / "t5", condition={"text": CAPTIONS}, **QUICK)
+    encoders.save_text_encoder(tmp_path / "t5", seed=1)
+    with pytest.raises(ss.InputError, match="is not the one that this model was trained with"):
+        ss.load(tmp_path / "run").sample(1, prompt="dark")
+
+
+def test_a_pipelines_clip_encoder_is_found_beside_its_tokenizer(pictures, t5, tmp_path):
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = transformers.CLIPTextConfig(vocab_size=64, bos_token_id=0, eos_token_id=1, **sizes)
+    (network := transformers.CLIPTextModel(config).eval()).save_pretrained(tmp_path / "pipeline/text_encoder")
+    (tokenizer := transformers.AutoTokenizer.from_pretrained(t5)).save_pretrained(tmp_path / "pipeline/tokenizer")
+    (tmp_path / "pipeline/model_index.json").write_text("{}")
+    model = ss.train(pictures, tmp_path / "run", text_encoder=tmp_path / "pipeline", condition=CAPTIONS, **QUICK)
+    expected = network(tokenizer("a red", return_tensors="pt")["input_ids"])[0].detach()
+    torch.testing.assert_close(model.conditioners["text"].encode(np.array(["a red"]))[:, :3, :-1], expected)
+
+
+def test_a_users_own_embeddings_are_tokens_and_not_pictures(pictures, tmp_path, run, refused):
+    embeddings = np.zeros((64, 8, 8), np.float16)
+    embeddings[:32, 0, 0] = embeddings[32:, :2, 1] = 1
+    for name, array in {
+        "data": pictures,
+        "tokens": embeddings,
+        "some": embeddings[[40, 0], :2],
+        "bad": embeddings[..., :3],
+    }.items():
+        np.save(tmp_path / f"{name}.npy", array)
+    flags = ["--steps", 150, "--batch", 32, "--lr", 0.01, "--net", QUICK["net"], "--preconditioning", "edm"]
+    run(
+        "train", tmp_path / "data.npy", "--token-embeddings", tmp_path / "tokens.npy", *flags, "--out", tmp_path / "run"
+    )
+    sample = ["sample", tmp_path / "run", "--out", tmp_path / "s.npy"]
+    assert "Pass --token-embeddings" in refused(*sample)
+    assert "[N, 8, 8], or fewer tokens" in refused(*sample, "--token-embeddings", tmp_path / "bad.npy")
+    assert "Give --token-embeddings instead" in refused(*sample, "--prompt", "dark")
+    run(*sample, "--token-embeddings", tmp_path / "some.npy")
+    np.testing.assert_allclose(levels(np.load(tmp_path / "s.npy")), [190, 60], atol=20)
+    again = ss.train(out=tmp_path / "again", config=tmp_path / "run/config.toml", steps=1, quiet=True)
+    assert again.conditioners == ss.load(tmp_path / "run").conditioners
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"guidance": 3}, "Guidance needs a text"),
+        ({"prompt": "a", "negative_prompt": "b"}, "Give --guidance"),
+        ({"prompt": "a", "prompts": "b.txt"}, "not both"),
+        ({"prompts": "nowhere.txt"}, "does not exist"),
+        ({"prompt": []}, "is empty"),
+        ({"prompt": [1]}, "must be one text"),
+        ({"token_embeddings": np.ones((1, 2, 16))}, "Give --prompt instead"),
+    ],
+)
+def test_mistakes_in_prompting_are_refused(folder, options, message):
+    with pytest.raises(ss.InputError, match=message):
+        ss.load(folder).sample(1, **options)
+
+
+def test_prompts_and_captions_must_have_what_they_need(pictures, trained, t5, tmp_path):
+    with pytest.raises(ss.InputError, match="trained without --text-encoder"):
+        ss.load(trained).sample(1, prompt="dark")
+    with pytest.raises(ss.InputError, match=r"Put a NAME\.txt beside each image"):
+        ss.train(save_captioned(tmp_path / "bare", pictures[:2], ["", ""]), tmp_path / "run", text_encoder=t5, **QUICK)
+    shutil.copytree(t5, tmp_path / "t5", ignore=shutil.ignore_patterns("tokenizer*", "special*"))
+    with pytest.raises(ss.InputError, match="tokenizer"):
+        ss.train(pictures, tmp_path / "run", text_encoder=tmp_path / "t5", condition=CAPTIONS, **QUICK)
