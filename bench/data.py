@@ -4,7 +4,6 @@ import os
 from pathlib import Path
 
 import numpy as np
-import skimage.data
 
 from sigmaspace.data.arrays import read_array
 
@@ -20,6 +19,8 @@ def fashion() -> tuple[np.ndarray, np.ndarray]:
 
 def crops(count: int = 22_000) -> tuple[np.ndarray, np.ndarray]:
     """Colour crops of scikit-image's photographs. Both sets come from the same photographs."""
+    import skimage.data
+
     random, images = np.random.default_rng(0), [getattr(skimage.data, name)() for name in PHOTOGRAPHS]
     cut = []
     for index in random.integers(len(images), size=count):

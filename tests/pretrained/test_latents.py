@@ -192,7 +192,7 @@ def test_a_student_makes_pictures(exact, tmp_path, data, preconditioning):
 
 def test_evaluating_and_reporting_compare_pictures(folder, tmp_path):
     result = ss.evaluate(ss.load(folder), PICTURES, features="values", quiet=True)
-    assert result.samples.shape == (48, 6, 8, 3) and result.samples.dtype == np.uint8
+    assert result.samples.shape == (64, 6, 8, 3) and result.samples.dtype == np.uint8
     assert result.scores["frechet"] < 5 * result.floor["frechet"] + 5
     page = ss.report(folder, tmp_path / "report.html", features="values", n=8, quiet=True).read_text()
     assert "reconstruction error" in page and "Nothing is measured" not in page

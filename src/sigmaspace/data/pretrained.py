@@ -1,6 +1,7 @@
 """Frozen networks that a model names and does not hold: its autoencoder and its text encoder."""
 
 import hashlib
+import json
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -39,8 +40,6 @@ class Pretrained:
     flag: ClassVar[str]
     part: ClassVar[str]
     stem: ClassVar[str]
-    #: The other files that it needs, beside its config.
-    extras: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, name: str, sha256: str | None = None, device: torch.device = CPU) -> None:
         self.name, self.expected, self.device = name, sha256, device
@@ -95,46 +94,63 @@ class Pretrained:
             raise InputError(f"The {self.title} {self.name} lacks {len(missing)} tensors, such as {missing[0]}.")
 
     @cached_property
-    def folder(self) -> Path:
-        """Where its config and weights are. A diffusers pipeline stands for its own part."""
-        folder = Path(self.name) if Path(self.name).is_dir() else self._downloaded()
-        folder = folder / self.part if (folder / "model_index.json").is_file() else folder
-        if not (folder / "config.json").is_file():
-            raise InputError(f"The {self.title} {self.name} has no config.json. Give {self.flag} a model's folder.")
-        return folder
-
-    def _downloaded(self) -> Path:
-        if not (match := HUB_ID.fullmatch(self.name)) or Path(self.name).exists():
+    def place(self) -> tuple[str, Path]:
+        """The folder or the repository, and its own folder within that. A diffusers pipeline stands for its part."""
+        if (path := Path(self.name)).is_dir():
+            root, within = os.fspath(path.parent), Path(path.name)
+        elif (match := HUB_ID.fullmatch(self.name)) and not path.exists():
+            root, within = match[1], Path(match[2].lstrip("/"))
+        else:
             raise InputError(
                 f"The {self.title} {self.name} is not a folder here. Name one, or a Hub id, with {self.flag}."
             )
-        from huggingface_hub import snapshot_download
+        for folder in (within, within / self.part):
+            if self._fetched(root, folder / "config.json"):
+                return root, folder
+        absent = "has no config.json" if path.is_dir() else "is not a folder here, or a model that the Hub can provide"
+        raise InputError(f"The {self.title} {self.name} {absent}. Check {self.flag}, and for a Hub id the connection.")
 
-        repository, within = match[1], Path(match[2].lstrip("/"))
-        files = ["config.json", f"{self.stem}.safetensors*", f"{self.stem}-*.safetensors", *self.extras]
-        patterns = [(within / part / file).as_posix() for part in ("", self.part) for file in files]
+    def _fetched(self, root: str, name: Path) -> Path | None:
+        """A file on this machine, or None if there is no such file."""
+        if Path(self.name).is_dir():
+            return path if (path := Path(root, name)).is_file() else None
+        from huggingface_hub import errors, hf_hub_download
+
         try:
-            root = snapshot_download(repository, allow_patterns=[*patterns, "model_index.json", "tokenizer*/*"])
+            return Path(hf_hub_download(root, name.as_posix()))
+        except errors.EntryNotFoundError:
+            return None
         except (OSError, ValueError) as error:
             raise InputError(
                 f"The {self.title} {self.name} is not a folder here, and the Hugging Face Hub did not provide it "
                 f"({type(error).__name__}). Check the name and the connection."
             ) from error
-        return Path(root) / within
 
     @cached_property
-    def _digest(self) -> str:
-        """The hash of the one file of weights, or of its shards in turn."""
-        files = [*self.folder.glob(f"{self.stem}.safetensors")] or sorted(
-            self.folder.glob(f"{self.stem}-*.safetensors")
-        )
-        if not files:
+    def _weights(self) -> list[Path]:
+        """One file, or its shards in turn."""
+        root, within = self.place
+        if whole := self._fetched(root, within / f"{self.stem}.safetensors"):
+            return [whole]
+        index = self._fetched(root, within / f"{self.stem}.safetensors.index.json")
+        with self.opening():
+            names = {Path(name).name for name in json.loads(index.read_bytes())["weight_map"].values()} if index else ()
+        if not (shards := [self._fetched(root, within / name) for name in sorted(names)]) or None in shards:
             raise InputError(
                 f"The {self.title} {self.name} has no {self.stem}.safetensors, whole or in shards. "
                 "Pickled weights are not opened: convert them first."
             )
+        return list(filter(None, shards))
+
+    @property
+    def folder(self) -> Path:
+        """Where its config and its weights are on this machine."""
+        return self._weights[0].parent
+
+    @cached_property
+    def _digest(self) -> str:
         digest = hashlib.sha256()
-        for path in files:
+        for path in self._weights:
             with path.open("rb") as file:
                 hashlib.file_digest(file, lambda: digest)
         return digest.hexdigest()

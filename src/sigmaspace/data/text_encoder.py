@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Self
 
@@ -34,7 +35,6 @@ class TextEncoder(Pretrained):
     """The encoder of a model such as T5, the text half of one such as CLIP, or else the whole model."""
 
     title, flag, part, stem = "text encoder", "--text-encoder", "text_encoder", "model"
-    extras = ("tokenizer*", "special_tokens_map.json", "added_tokens.json", "vocab.*", "merges.txt", "*.model")
     remembered: Mapping[str, np.ndarray] = MappingProxyType({})
 
     def _loaded(self) -> nn.Module:
@@ -57,11 +57,15 @@ class TextEncoder(Pretrained):
     @cached_property
     def tokenizer(self) -> Any:
         """A diffusers pipeline keeps it in a folder beside the encoder's."""
-        beside = self.folder.with_name(self.folder.name.replace(self.part, "tokenizer"))
+        root, within = self.place
+        beside = within.parent / within.name.replace(self.part, "tokenizer")
+        is_local = Path(self.name).is_dir()
+        folder = beside if not is_local or Path(root, beside).is_dir() else within
+        place = {"subfolder": folder.as_posix()} if folder.parts and not is_local else {}
+        transformers = require_extra("transformers", "text")
         with self.opening():
-            tokenizer = require_extra("transformers", "text").AutoTokenizer.from_pretrained(
-                beside if beside.is_dir() else self.folder, trust_remote_code=False
-            )
+            source = Path(root, folder) if is_local else root
+            tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False, **place)
         if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:  # which is what it makes of a folder with none
             raise InputError(f"The text encoder {self.name} has no tokenizer. Save that in the same folder.")
         return tokenizer
