@@ -151,12 +151,13 @@ def test_an_edit_follows_its_prompt_or_else_the_images_caption(folder, photos):
     np.testing.assert_allclose(levels(model.sdedit(photos / "63.png", 1.0, n=8)), 190, atol=20)
 
 
-def test_evaluating_tuning_distilling_and_reporting_use_captions(folder, photos, tmp_path):
+def test_evaluating_tuning_distilling_and_reporting_use_captions(folder, photos, pictures, tmp_path):
     model = ss.load(folder)
-    result = ss.evaluate(model, photos, features="values", quiet=True, steps=8)
-    np.testing.assert_allclose(np.sort(levels(result.samples) > 125).mean(), 0.5, atol=0.15)
+    dark = save_captioned(tmp_path / "dark", pictures[:16], CAPTIONS[:16])
+    assert (levels(ss.evaluate(model, dark, features="values", quiet=True).samples) < 90).mean() > 0.85
     tuned = ss.tune(model, 3, tmp_path / "tuned", prompt=["dark", "bright"], teachers=16, trials=1, quiet=True)
-    np.testing.assert_allclose(levels(model.sample(4, prompt="dark", sampler=tuned)), 60, atol=25)
+    few, converged = (model.sample(3, prompt="dark", **job) for job in ({"sampler": tuned}, {"solver": "heun"}))
+    np.testing.assert_allclose(levels(few), levels(converged), atol=20)
     student = ss.distill(folder, photos, tmp_path / "student", steps=2, batch=8, quiet=True)
     assert levels(student.sample(prompt="bright")).mean() > levels(student.sample(prompt="dark")).mean() + 50
     assert (

@@ -91,12 +91,6 @@ class Autoencoder(TransformCodec):
         pixels = pixels.mean(1, keepdim=True) if channels == 1 else pixels
         return (pixels[:, :, :height, :width] + 1) * ((high - low) / 2) + low
 
-    def log_det(self, values: Tensor) -> Tensor:
-        raise InputError(
-            "An autoencoder loses detail, so a model of its latents gives pictures no likelihood. "
-            "Judge it with `sigmaspace evaluate`, or train without --autoencoder."
-        )
-
     def encode_known(self, examples: np.ndarray, known: Tensor) -> tuple[Tensor, Tensor]:
         """The latents of pictures of which only the pixels `known` [N, C, H, W] count, and the latents that are known.
 

@@ -13,6 +13,7 @@ from sigmaspace import cluster
 from sigmaspace.core.identity import digest, identify
 from sigmaspace.core.model_data import read_for
 from sigmaspace.core.summary import some
+from sigmaspace.data.autoencoder import Autoencoder
 from sigmaspace.data.codec import Codec
 from sigmaspace.data.csv_writer import Row
 from sigmaspace.data.table_codec import TableCodec
@@ -229,6 +230,11 @@ def _draw_enough(
 
 def _require_density(model: Model) -> None:
     model.require_denoiser("A likelihood")
+    if isinstance(model.codec, Autoencoder):
+        raise InputError(
+            "An autoencoder loses detail, so a model of its latents gives pictures no likelihood. "
+            "Judge it with `sigmaspace evaluate`, or train without --autoencoder."
+        )
     if isinstance(codec := model.codec, TransformCodec):
         format, name = codec.format, type(codec).__name__
         if format.bounds or format.whole:
