@@ -89,11 +89,12 @@ def plan(
     examples, corrects = compute / (passes * cost), isinstance(model.denoiser.preconditioning, MixturePreconditioning)
     # A small student has far to move, and little to lose.
     gentle = bool(start) and not (model.is_distilled and corrects)
+    devices = _devices(settings)
     if for_columns := bool(columns_of(model.denoiser)):
-        suited = table_design.batch(len(data), examples, device)
+        for_each = table_design.batch(len(data) // devices, examples / devices, device)
     else:
-        suited = _batch(examples, cost, codec.shape, device, corrects)
-    batch = settings.get("batch") or max(suited, cluster.world_size())
+        for_each = _batch(examples / devices, cost, codec.shape, device, corrects)
+    batch = settings.get("batch") or max(for_each * devices, cluster.world_size())
     size = batch * (BATCH_COPIES * 4 * math.prod(codec.shape) + BYTES_FOR_AN_EXAMPLE)
     require_memory(size, device, f"A batch of {batch:,}", "Lower --batch.")
     chosen = {
@@ -108,7 +109,8 @@ def plan(
     # A design that was asked for by name keeps Muon as it was published.
     if corrects or not (settings["paper"] or "preconditioning" in settings):
         narrowest = NARROWEST_BESIDE_A_MIXTURE if corrects else NARROWEST
-        planned["muon"] = {"narrowest": narrowest, "block": affordable_block(model, narrowest, 3 * cost * batch)}
+        block = affordable_block(model, narrowest, 3 * cost * batch / devices)  # each takes the whole update
+        planned["muon"] = {"narrowest": narrowest, "block": block}
     return model, settings_from(chosen, settings, planned)
 
 
@@ -136,10 +138,15 @@ def _widen(model: Model) -> None:
 
 
 def _budget(settings: Settings, device: torch.device, precision: str) -> tuple[float, float]:
-    """The nominal seconds and operations. A budget in steps gives one plan for any count of processes."""
+    """The nominal seconds and operations."""
     minutes = settings.get("minutes")
     seconds = 60 * minutes if minutes else NOMINAL_STEP_SECONDS * (settings.get("steps") or 0)
-    return seconds, nominal_flops(device, precision) * seconds * (cluster.world_size() if minutes else 1)
+    return seconds, nominal_flops(device, precision) * seconds * _devices(settings)
+
+
+def _devices(settings: Settings) -> int:
+    """How many devices to plan for. A budget in steps gives one plan for any count of processes."""
+    return cluster.world_size() if settings.get("minutes") else 1
 
 
 def _set_boost(model: Model, settings: Settings) -> None:
@@ -187,9 +194,9 @@ def _require_sound(model: Model, training: Source, settings: Settings) -> None:
 
 
 def _batch(examples: float, cost: float, shape: tuple[int, ...], device: torch.device, corrects: bool) -> int:
-    """A power of two that leaves a few thousand steps and outweighs a step's overhead. Large examples need fewer.
+    """One device's share: a power of two that leaves a few thousand steps and outweighs a step's overhead.
 
-    A network that `corrects` a mixture learns local detail, of which one example holds much.
+    Large examples need fewer. A network that `corrects` a mixture learns local detail, of which one example holds much.
     """
     wanted = max(examples / 2500, 3.2e9 / cost, 8) / (2.5 if corrects else 1)
     wanted = min(wanted, 256 if device.type == "cpu" else 512)
