@@ -2,16 +2,16 @@
 
 import json
 import shutil
-import subprocess
-import sys
 
 import numpy as np
 import pytest
+from launching import torchrun
 from PIL import Image
 from runs import assert_same_state, metrics, train
 
 import sigmaspace as ss
 
+pytestmark = pytest.mark.slow
 OPTIONS = {"steps": 14, "batch": 8, "net": "unet:width=16", "device": "cpu", "precision": "float32"}
 CHUNK_ELEMENTS = 8 * 64
 WORK = f"""
@@ -81,14 +81,6 @@ assert count == 3
 distributed.destroy_process_group()
 assert group() is None, "The group outlived its destruction, so its threads can abort the exit."
 """
-
-
-def torchrun(folder, *arguments):
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=3"]
-    meeting = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    done = subprocess.run([*launcher, *meeting, *arguments], cwd=folder, capture_output=True, text=True, timeout=240)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,231 @@
+"""Distributed training across the processes that `torchrun` starts.
+
+The processes cooperate only between `join` and `leave`. At any other time each function here behaves as in a single
+process, so a user's own process group never enters a collective that only some of its ranks call.
+"""
+
+import atexit
+import importlib
+import json
+import os
+import sys
+import zlib
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor, distributed
+
+from sigmaspace.cluster.heartbeat import LOST, Heartbeat
+from sigmaspace.errors import InputError
+
+#: How long the other ranks wait for rank zero, which may be decoding a large data set. One that is lost
+#: is noticed far sooner, by the heartbeat.
+TIMEOUT = timedelta(hours=4)
+
+#: A gloo group for everything except CUDA tensors. The default group may be the user's, and NCCL takes only CUDA.
+_host_group: "distributed.ProcessGroup | None" = None
+_heartbeat: Heartbeat | None = None
+#: Keeps the latest work handles alive. Freeing one on gloo's thread takes the GIL, and can deadlock with `leave`.
+_recent: deque[Any] = deque(maxlen=4)
+
+
+def join(device: torch.device) -> torch.device:
+    """Join the process group, if there are other processes, and return this rank's device."""
+    global _host_group, _heartbeat
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1 and not (distributed.is_available() and distributed.is_initialized()):
+        return device
+    _keep_default_group_destroyable()
+    if device.type == "cuda":
+        torch.cuda.set_device(device := _own_gpu() if device.index is None else device)
+    if not distributed.is_initialized():
+        if unset := [name for name in ("RANK", "MASTER_ADDR", "MASTER_PORT") if name not in os.environ]:
+            raise InputError(
+                f"WORLD_SIZE is set, but not {', '.join(unset)}. Launch with torchrun, or unset WORLD_SIZE."
+            )
+        distributed.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo", timeout=TIMEOUT)
+        atexit.register(distributed.destroy_process_group)
+    if _host_group is None:
+        _host_group = distributed.new_group(backend="gloo", timeout=TIMEOUT)
+        _heartbeat = Heartbeat()
+        atexit.register(leave)
+    if _any_share_a_gpu(device):
+        leave()
+        raise InputError("Several processes were given the same GPU. Pass --device cuda, which gives each its own.")
+    return device
+
+
+def leave() -> None:
+    """Leave the process group. A rank that is still waiting for this one gets an error at once."""
+    global _host_group, _heartbeat
+    group, _host_group, heartbeat, _heartbeat = _host_group, None, _heartbeat, None
+    if heartbeat:
+        heartbeat.stop(has_failed=isinstance(sys.exception(), Exception))
+        if heartbeat.has_lost_a_process and torch.cuda.is_initialized():
+            atexit.unregister(distributed.destroy_process_group)  # NCCL would wait for the collectives in flight
+    if group is not None and distributed.is_initialized():
+        distributed.destroy_process_group(group)
+    del group  # its threads must end before their work is freed
+    _recent.clear()
+
+
+def _keep_default_group_destroyable() -> None:
+    """Import `torch.distributed.nn`, as the first optimizer would, but with the default group hidden from it.
+
+    Its functions bind that group as a default argument. The group's threads would then outlive `destroy_process_group`,
+    and one that frees a tensor while Python exits aborts the process.
+    """
+    default, distributed.group.WORLD = distributed.group.WORLD, None
+    try:
+        importlib.import_module("torch.distributed.nn")
+    finally:
+        distributed.group.WORLD = default
+
+
+@contextmanager
+def communicating() -> Iterator[None]:
+    """Explain a broken connection. gloo raises a plain RuntimeError, which names its source file."""
+    try:
+        yield
+    except RuntimeError as error:
+        if isinstance(error, distributed.DistNetworkError) or "gloo/transport" in str(error):
+            raise InputError(LOST) from error
+        raise
+
+
+def _finish(work: Any) -> None:
+    _recent.append(work)
+    with communicating():
+        work.wait()
+
+
+def _own_gpu() -> torch.device:
+    index = int(os.environ["LOCAL_RANK"]) if "LOCAL_RANK" in os.environ else torch.cuda.current_device()
+    if index >= torch.cuda.device_count():
+        raise InputError(
+            f"There are more processes than the {torch.cuda.device_count()} GPUs here. Lower torchrun's "
+            "--nproc-per-node."
+        )
+    return torch.device("cuda", index)
+
+
+def _any_share_a_gpu(device: torch.device) -> bool:
+    """A GPU is identified by its node's first rank, the visible devices, and its index among them."""
+    gpus = torch.zeros(world_size(), dtype=torch.int64)
+    if device.type == "cuda":
+        machine = rank() - int(os.environ.get("LOCAL_RANK", 0))
+        gpus[rank()] = zlib.crc32(f"{machine} {os.environ.get('CUDA_VISIBLE_DEVICES')} {device.index}".encode())
+    used = [gpu for gpu in all_reduce(gpus).tolist() if gpu]
+    return len(set(used)) < len(used)
+
+
+def rank() -> int:
+    return 0 if _host_group is None else distributed.get_rank()
+
+
+def world_size() -> int:
+    return 1 if _host_group is None else distributed.get_world_size()
+
+
+def group_for(device: torch.device) -> "distributed.ProcessGroup | None":
+    """The group for tensors on the CPU or on CUDA, where None is the default group."""
+    return None if device.type == "cuda" else _host_group
+
+
+def share(count: int) -> range:
+    """Return this rank's contiguous shard of `count` items."""
+    return range(count * rank() // world_size(), count * (rank() + 1) // world_size())
+
+
+def all_reduce(values: Tensor) -> Tensor:
+    """Sum a tensor over all ranks, in place."""
+    if world_size() > 1 and values.is_cuda:
+        distributed.all_reduce(values)
+    elif world_size() > 1:
+        _finish(distributed.all_reduce(on_host := values.cpu(), group=_host_group, async_op=True))
+        values.copy_(on_host)
+    return values
+
+
+def all_reduce_together(tensors: Sequence[Tensor]) -> None:
+    """Sum several tensors over all ranks, in place, with one collective."""
+    totals = all_reduce(torch.cat([tensor.flatten() for tensor in tensors]))
+    for tensor, total in zip(tensors, totals.split([tensor.numel() for tensor in tensors]), strict=True):
+        tensor.copy_(total.view(tensor.shape))
+
+
+def largest(number: int) -> int:
+    """Return the largest of the numbers that the ranks give."""
+    return max(_of_each_rank(number))
+
+
+def _of_each_rank(number: int) -> list[int]:
+    return all_reduce(int(number) * (torch.arange(world_size()) == rank())).tolist()
+
+
+def in_shares(count: int, work: Callable[[range], Tensor]) -> Tensor:
+    """Run `work` on each rank's share of `count` items, and give every rank all of the rows, on the CPU.
+
+    If one rank's input is refused, every rank raises that error.
+    """
+    if world_size() == 1:
+        return work(range(count)).cpu()
+    try:
+        mine = {"rows": work(share(count)).cpu().contiguous()} if share(count) else {}
+    except (InputError, OSError) as error:
+        mine = {"refusal": torch.tensor(list(str(error).encode()), dtype=torch.uint8)}
+    parts = [safetensors.torch.load(message) for message in _all_gather(safetensors.torch.save(mine))]
+    if refusals := [part["refusal"] for part in parts if "refusal" in part]:
+        raise InputError(refusals[0].numpy().tobytes().decode())
+    return torch.cat([part["rows"] for part in parts if part])
+
+
+def _all_gather(message: bytes) -> list[bytes]:
+    lengths = _of_each_rank(len(message))
+    messages = (joined := torch.zeros(sum(lengths), dtype=torch.uint8)).split(lengths)
+    messages[rank()].copy_(torch.frombuffer(bytearray(message), dtype=torch.uint8))
+    all_reduce(joined)
+    return [one.numpy().tobytes() for one in messages]
+
+
+def copy_from_rank_zero(tensor: Tensor) -> None:
+    """Give a tensor rank zero's values, in place."""
+    if world_size() > 1:
+        _finish(distributed.broadcast(on_host := tensor.cpu().contiguous(), 0, _host_group, async_op=True))
+        tensor.copy_(on_host)
+
+
+def barrier() -> None:
+    """Wait until every rank has reached this call."""
+    all_reduce(torch.zeros(1))
+
+
+def on_rank_zero(work: Callable[[], Any]) -> Any:
+    """Run `work` on rank zero only, and give every rank its JSON-serialisable result or its failure."""
+    if world_size() == 1:
+        return work()
+    try:
+        message = json.dumps({"result": work() if rank() == 0 else None})
+    except (InputError, OSError) as error:
+        message = json.dumps({"refusal": str(error)})
+    except BaseException as error:
+        _broadcast(json.dumps({"failure": repr(error)}))
+        raise
+    outcome = json.loads(_broadcast(message))
+    if "refusal" in outcome:
+        raise InputError(outcome["refusal"])
+    if "failure" in outcome:
+        raise RuntimeError(f"Rank zero failed with {outcome['failure']}.")
+    return outcome["result"]
+
+
+def _broadcast(text: str) -> str:
+    """Broadcast rank zero's text to all ranks."""
+    message = torch.tensor(list(text.encode()), dtype=torch.uint8)
+    _finish(distributed.broadcast(length := torch.tensor(len(message)), 0, _host_group, async_op=True))
+    _finish(distributed.broadcast(message.resize_(int(length)), 0, _host_group, async_op=True))
+    return message.numpy().tobytes().decode()

@@ -1,0 +1,25 @@
+"""Starting processes under torchrun."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run"]
+
+
+def environment(**more):
+    """The processes can import the tests' own modules."""
+    paths = [str(Path(__file__).parent), *filter(None, [os.environ.get("PYTHONPATH")])]
+    return os.environ | {"PYTHONPATH": os.pathsep.join(paths)} | more
+
+
+def torchrun(folder, *arguments):
+    """Three processes, on gloo over the loopback interface. Returns what they printed."""
+    meeting = ["--nproc-per-node=3", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    command = [*TORCHRUN, *meeting, *map(str, arguments)]
+    done = subprocess.run(command, cwd=folder, env=environment(), capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stderr
+    assert not re.search("reducer.cpp|Grad strides", done.stderr), done.stderr
+    return done.stdout
