@@ -1,9 +1,7 @@
 """When a run compares its weights with its best ones, and when it goes back to those."""
 
-import torch
 from torch import Tensor
 
-from sigmaspace import cluster
 from sigmaspace.data.source import ArraySource, Source
 from sigmaspace.training.monitor import validation_losses
 from sigmaspace.training.step import Trainer
@@ -26,8 +24,8 @@ def stop_early(trainer: Trainer, training: Source, held_out: Source | None, done
     if done >= 1 and best.annealed.steps:
         trainer.ema.average.load_state_dict(best.annealed.average.state_dict())
     if done >= 1 or best.is_due(steps):
-        losses = cluster.on_rank_zero(lambda: _penalised_losses(trainer, training, held_out, done).tolist())
-        best.consider(trainer.ema.average, steps, torch.tensor(losses), is_last=done >= 1)
+        losses = _penalised_losses(trainer, training, held_out, done).float()
+        best.consider(trainer.ema.average, steps, losses, is_last=done >= 1)
     if done < 1 and steps * settings["batch"] >= FEWEST_EPOCHS * len(training.rows):
         best.go_back_if_due(trainer.model, steps, round(steps / done) - steps, may_end_early="minutes" in settings)
     return done

@@ -17,7 +17,7 @@ from sigmaspace.training.batches import training_batches
 from sigmaspace.training.calibration import Calibration, Calibrator
 from sigmaspace.training.early_stopping import stop_early
 from sigmaspace.training.frequencies import fit_frequencies
-from sigmaspace.training.monitor import Monitor
+from sigmaspace.training.monitor import Monitor, Validation
 from sigmaspace.training.run_folder import Run
 from sigmaspace.training.settings import closing_share, is_decaying, spent
 from sigmaspace.training.signals import Stop
@@ -36,7 +36,7 @@ FIRST_ROUND_SHARE = 0.1
 
 @dataclass
 class Loop:
-    """Every process steps, and only rank zero writes. `origin` is the time at which the run's budget began.
+    """Every process steps and validates. Only rank zero writes. `origin` is the time at which the run's budget began.
 
     A run that is to take the place of a `replaced` one does so once it has saved something that it learnt.
     """
@@ -54,7 +54,7 @@ class Loop:
         """Step until the budget is gone. `seconds` of it were spent before this launch."""
         trainer, settings, first = self.trainer, self.trainer.settings, cluster.rank() == 0
         now, _ = self._agreed()
-        self.writer, self.skips = Writer(background=trainer.runs_ahead), 0
+        self.writer, self.skips = Writer(background=trainer.runs_ahead or cluster.world_size() > 1), 0
         board = (self.replaced or self.folder).folder / "tensorboard" if settings["tensorboard"] and first else None
         self.monitor = Monitor(trainer, self.training, self.held_out, board, now)
         self.saved = self.validated = now
@@ -63,7 +63,7 @@ class Loop:
         done = min(spent(settings, trainer.steps, now), max(before, 0.99))
         self.stop.deferred = True
         upcoming = training_batches(self.training, trainer.model, settings, trainer.steps)
-        with closing(self.monitor), closing(self.writer):
+        with closing(self.monitor), closing(self.writer), trainer.in_parallel():
             if first and not trainer.steps and is_decaying(done):
                 self._save(0.0, decaying=False, plateau=True)
             while True:
@@ -80,8 +80,9 @@ class Loop:
                     self._read()
                     self._calibrate(now, decayed)
                     now = self._fit_frequencies(now)
+                validation = self._validate(now, before, done)
                 if first:
-                    self._write(now, before, done, decayed, stopping)
+                    self._write(now, before, done, decayed, stopping, validation)
                 if done >= 1 and not trainer.has_learnt:
                     raise InputError(
                         "No step was finite, so nothing was learnt. Lower --lr, or use --precision float32."
@@ -99,6 +100,14 @@ class Loop:
         mine = [(time.monotonic() - self.origin) * (cluster.rank() == 0), self.stop.asked]
         now, asked = cluster.all_reduce(torch.tensor(mine, dtype=torch.float64)).tolist()
         return now, asked > 0
+
+    def _validate(self, now: float, before: float, done: float) -> Validation | None:
+        """The validation losses and a preview, if they are due."""
+        if done < 1 and not (_passed(VALIDATIONS, before, done) and now - self.validated > VALIDATION_SECONDS):
+            return None
+        validation = self.monitor.validate(done)
+        self.validated = now + 10 * (self._agreed()[0] - now)  # so that it takes a tenth at most
+        return validation
 
     def _fit_frequencies(self, now: float) -> float:
         """Spend what early stopping has left of a budget in minutes. Returns the time after that."""
@@ -133,7 +142,7 @@ class Loop:
 
     def _read(self) -> None:
         found = self.trainer.read()
-        self.monitor.window += found
+        self.monitor.window += found if cluster.rank() == 0 else []
         for step, figures in enumerate(found, self.trainer.steps - len(found) + 1):
             self.skips = 0 if figures else self.skips + 1
             if self.skips:
@@ -146,28 +155,24 @@ class Loop:
                 "is from before that. Start a new run with a lower --lr, or with --precision float32."
             )
 
-    def _write(self, now: float, before: float, done: float, decayed: bool, stopping: bool) -> None:
+    def _write(
+        self, now: float, before: float, done: float, decayed: bool, stopping: bool, validation: Validation | None
+    ) -> None:
         """Whatever is due after a step. The checkpoint goes last, so that nothing before it can be missing."""
         trainer, settings, monitor, finished = self.trainer, self.trainer.settings, self.monitor, done >= 1
-
-        def passed(marks: int) -> bool:
-            return math.floor(min(done, 1) * marks) > math.floor(before * marks)
-
-        validate = finished or (passed(VALIDATIONS) and now - self.validated > VALIDATION_SECONDS)
-        due = validate or stopping or trainer.steps % LOG_STEPS == 0 or now - monitor.logged > LOG_SECONDS
+        due = validation or stopping or trainer.steps % LOG_STEPS == 0 or now - monitor.logged > LOG_SECONDS
         plateau, every = not decayed and is_decaying(done), settings.get("save_every")
         spaced = not settings.get("minutes") or now - self.saved > FEWEST_SECONDS_BETWEEN_CHECKPOINTS
-        regular = (passed(CHECKPOINTS) and spaced) or now - self.saved > CHECKPOINT_SECONDS
+        regular = (_passed(CHECKPOINTS, before, done) and spaced) or now - self.saved > CHECKPOINT_SECONDS
         periodic = trainer.steps % every == 0 if every else regular
         if due or plateau or periodic:
             self._read()
-        if figures := due and any(monitor.window) and monitor.log(self.folder, now, done, validate):
+        if figures := due and any(monitor.window) and monitor.log(self.folder, now, validation):
             status = "step {step:,}  loss {loss:.4f}  {examples_per_second:,.0f} examples/s".format(**figures)
             self.progress.update(done, status, since=self.began)
-        if validate:
-            monitor.draw_preview(self.folder)
-            self.validated = now + 10 * (time.monotonic() - self.origin - now)  # so that it takes a tenth at most
-        if passed(settings["snapshots"]):
+        if validation:
+            monitor.save_preview(self.folder, self.writer, validation.preview)
+        if _passed(settings["snapshots"], before, done):
             self.folder.save_snapshot(trainer, self.writer)
         if saved := finished or stopping or plateau or (periodic and not self.skips):
             self._save(now, decayed, plateau)
@@ -200,3 +205,8 @@ class Loop:
                 f"Step {self.trainer.steps:,} could not be saved in {self.folder.folder}: {error.strerror}. "
                 "Earlier checkpoints are sound. Once that is put right, the same command goes on from the last one."
             ) from error
+
+
+def _passed(marks: int, before: float, done: float) -> bool:
+    """Whether the share of the budget that is spent has passed one of so many evenly spaced marks."""
+    return math.floor(min(done, 1) * marks) > math.floor(before * marks)

@@ -1,12 +1,17 @@
 """How many examples fit in memory at once."""
 
 import os
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.autograd.graph import saved_tensors_hooks
 
 from sigmaspace.devices import autocast, evaluating, memory
 from sigmaspace.models.model import Model
+from sigmaspace.training.activation_checkpointing import Forward, forwarding
 from sigmaspace.training.batches import RESIDENT_SHARE
 
 MOST_ON_THE_HOST = 2**31
@@ -16,29 +21,58 @@ OVERHEAD = 1.5
 BYTES_FOR_A_PARAMETER = 48
 
 
-def micro_batch(model: Model, precision: str) -> int:
+def micro_batch(model: Model, precision: str, checkpointed: Sequence[nn.Module] = ()) -> int:
     """From the size of the tensors that one example's backward pass keeps, so that no failure has to be provoked."""
-    device, kept = model.device, {}
-    weights = {parameter.untyped_storage().data_ptr() for parameter in model.parameters()}
-
-    def keep(tensor: Tensor) -> Tensor:
-        kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
-        return tensor.detach()  # or the autograd graph would never be freed, and a CUDA graph could not be captured
-
-    def needed(count: int) -> int:
-        kept.clear()
-        with (
-            evaluating(model),
-            autocast(device, precision),
-            torch.autograd.graph.saved_tensors_hooks(keep, lambda x: x),
-        ):
-            x, sigma = torch.zeros(count, *model.codec.shape, device=device), torch.ones(count, device=device)
-            model.denoiser(x, sigma, **model.null_condition(count))
-        return sum(size for address, size in kept.items() if address not in weights)
-
-    if device.type == "cuda":
+    if (device := model.device).type == "cuda":
         parameters = sum(parameter.numel() for parameter in model.parameters())
         room = (0.9 - RESIDENT_SHARE) * memory(device) - BYTES_FOR_A_PARAMETER * parameters
     else:
         room = MOST_ON_THE_HOST / int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-    return max(int(room / (OVERHEAD * max(needed(2) - needed(1), 1))), 1)
+    return max(int(room / (OVERHEAD * max(activation_bytes(model, precision, checkpointed), 1))), 1)
+
+
+def activation_bytes(model: Model, precision: str, checkpointed: Sequence[nn.Module] = ()) -> int:
+    """The most that each example adds to a backward pass. `checkpointed` blocks hold theirs one at a time."""
+    one, two = (_saved_bytes(model, precision, checkpointed, count) for count in (1, 2))
+    throughout, *in_blocks = (more - fewer for more, fewer in zip(two, one, strict=False))
+    return throughout + max(in_blocks, default=0)
+
+
+def trial_pass(model: Model, count: int) -> Tensor:
+    """Denoise zeros, in a way that changes nothing in the model."""
+    x, sigma = torch.zeros(count, *model.codec.shape, device=model.device), torch.ones(count, device=model.device)
+    with evaluating(model):
+        return model.denoiser(x, sigma, **model.null_condition(count))
+
+
+def _saved_bytes(model: Model, precision: str, blocks: Sequence[nn.Module], count: int) -> list[int]:
+    """What is saved outside the blocks, with their inputs, and then what each block saves."""
+    outside: dict[int, torch.UntypedStorage] = {}
+    sizes = []
+
+    def saving_in(kept: dict[int, torch.UntypedStorage]) -> saved_tensors_hooks:
+        # The graph is given nothing, or it would never be freed, and a CUDA graph could not be captured.
+        return saved_tensors_hooks(lambda tensor: kept.update(_storages([tensor])), lambda nothing: nothing)
+
+    def measured(forward: Forward, *arguments: Any, **keywords: Any) -> Any:
+        outside.update(_storages([*arguments, *keywords.values()]))
+        with saving_in(inside := dict[int, torch.UntypedStorage]()):
+            result = forward(*arguments, **keywords)
+        sizes.append(sum(storage.nbytes() for address, storage in inside.items() if address not in outside))
+        return result
+
+    forwards: dict[nn.Module, Forward] = {block: partial(measured, block.forward) for block in blocks}
+    with autocast(model.device, precision), forwarding(forwards), saving_in(outside):
+        trial_pass(model, count)
+    return [sum(storage.nbytes() for storage in outside.values()), *sizes]
+
+
+def _storages(values: Iterable[Any]) -> dict[int, torch.UntypedStorage]:
+    """By address, which stays unique for as long as the storage is held."""
+    found = {}
+    for value in values:
+        if isinstance(value, Tensor):
+            found[value.untyped_storage().data_ptr()] = value.untyped_storage()
+        elif isinstance(value, list | tuple):
+            found |= _storages(value)
+    return found

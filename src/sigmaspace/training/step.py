@@ -2,7 +2,8 @@
 
 import copy
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any, cast
@@ -26,10 +27,12 @@ from sigmaspace.maths.objectives import DenoisingLoss, Draws, Objective, Trainin
 from sigmaspace.maths.tensors import per_example
 from sigmaspace.models.model import Model
 from sigmaspace.training import memory
+from sigmaspace.training.activation_checkpointing import checkpointed, forwarding
 from sigmaspace.training.augmentation import augment, draw_augmentation, moved
 from sigmaspace.training.batches import for_denoiser
 from sigmaspace.training.best_weights import BestWeights
 from sigmaspace.training.calibration import Calibration
+from sigmaspace.training.data_parallel import DataParallel
 from sigmaspace.training.loss_scale import LossScale
 from sigmaspace.training.optimizers import make_optimizers, optimizer_state, restore_optimizers
 from sigmaspace.training.settings import Settings, learning_rate_factor
@@ -55,10 +58,16 @@ class Trainer:
         self.denoiser = compiled(cast(Denoiser, model.denoiser)) if settings["compile"] else model.denoiser
         self.nulls = {name: model.conditioners[name].null().to(device) for name in model.conditioners.from_data}
         self.share = cluster.share(settings["batch"])
-        parts = len(self.share[:: settings.get("micro_batch") or memory.micro_batch(model, precision)])
-        self.micro_batch = math.ceil(len(self.share) / parts)
-        wanted = settings.get("cuda_graphs", self._suits_a_graph()) and device.type == "cuda" and parts == 1
+        network = model.denoiser.get_submodule("network")
+        self.checkpointed = checkpointed(network, device) if settings["activation_checkpointing"] else {}
+        most = settings.get("micro_batch") or memory.micro_batch(model, precision, list(self.checkpointed))
+        #: Every rank takes as many, since a forward pass may change the weights, as magnitude-preserving layers do.
+        self.passes = cluster.largest(len(self.share[::most]))
+        self.micro_batch = math.ceil(len(self.share) / self.passes)
+        wanted = settings.get("cuda_graphs", self._suits_a_graph()) and device.type == "cuda" and self.passes == 1
         self.graphed = Graphed(self._means_and_gradients) if wanted and type(self.objective) is DenoisingLoss else None
+        self.parallel: DataParallel | None = None
+        self.has_compiled = False
         #: Whether the host queues work for an accelerator, and so reads a step's figures only later.
         self.runs_ahead = device.type != "cpu"
         self.steps, self.has_learnt = 0, False
@@ -84,8 +93,22 @@ class Trainer:
     def _suits_a_graph(self) -> bool:
         loss, dropouts = self.objective, [part for part in self.model.modules() if isinstance(part, torch.nn.Dropout)]
         plain = type(loss) is DenoisingLoss and (type(loss.density), type(loss.weight)) == PLAIN_LOSS
-        repeatable = not any(dropout.p for dropout in dropouts)
+        repeatable = not (self.checkpointed or any(dropout.p for dropout in dropouts))
         return plain and repeatable and suits_a_graph(self.model, self.settings["precision"], 3 * len(self.share))
+
+    @contextmanager
+    def in_parallel(self) -> Iterator[None]:
+        """Have DDP sum the gradients of the steps that are taken meanwhile. It must be gone before its group is.
+
+        A CUDA graph is one launch, with no backward pass for DDP to follow, and gloo cannot read from MPS.
+        """
+        if cluster.world_size() > 1 and not cluster.largest(bool(self.graphed) or self.device.type == "mps"):
+            with forwarding(self.checkpointed):
+                self.parallel = DataParallel(self.model, self.settings["precision"])
+        try:
+            yield
+        finally:
+            self.parallel = None
 
     def training_state(self, progress: float) -> TrainingState:
         return TrainingState(self.ema.average.denoiser, self.teacher, self.model.prior, min(progress, 1.0))
@@ -96,11 +119,8 @@ class Trainer:
         A step that is not finite is skipped. An accelerator is not asked which those are, and takes them with a zero
         gradient.
         """
-        accumulate, network = partial(self._accumulate, batch, progress), getattr(self.denoiser, "network", None)
-        # The backward pass is compiled when it first runs, so all of this may have to be done again.
-        means = network.with_fallback(accumulate) if isinstance(network, Compiled) else accumulate()
-        if cluster.world_size() > 1:
-            self._all_reduce(means)
+        with forwarding(self.checkpointed):
+            means = self._summed_gradients(batch, progress)
         self.loss_scale.unscale(self.model)
         norm = torch.nn.utils.clip_grad_norm_(self.parameters, LARGEST_GRADIENT_NORM)
         figures = torch.stack([*means.values(), norm])
@@ -128,8 +148,29 @@ class Trainer:
         self.has_learnt |= any(found)
         return found
 
-    def _accumulate(self, batch: Batch, progress: float) -> dict[str, Tensor]:
-        """This share's part of the whole batch's gradient, and of each term's mean."""
+    def _summed_gradients(self, batch: Batch, progress: float) -> dict[str, Tensor]:
+        """Give the parameters the whole batch's gradient, and return each term's mean over it."""
+        accumulate, network = partial(self._accumulate, batch, progress), getattr(self.denoiser, "network", None)
+        if isinstance(network, Compiled) and not (self.parallel and self.has_compiled):
+            # The backward pass is compiled when it first runs, so all of this may have to be done again. That may
+            # happen on one rank alone, which must have sent nothing by then.
+            means, self.has_compiled = network.with_fallback(partial(accumulate, sums=False)), True
+            if self.parallel:
+                self.parallel.sum()
+        else:
+            means = accumulate(sums=True)
+        if cluster.world_size() > 1:
+            cluster.all_reduce_together([*means.values(), *([] if self.parallel else self._every_gradient())])
+        return means
+
+    def _every_gradient(self) -> list[Tensor]:
+        trained = [parameter for parameter in self.parameters if parameter.requires_grad]
+        for parameter in trained:
+            parameter.grad = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
+        return [cast(Tensor, parameter.grad) for parameter in trained]
+
+    def _accumulate(self, batch: Batch, progress: float, sums: bool) -> dict[str, Tensor]:
+        """This share's part of the whole batch's gradient, and of each term's mean. DDP `sums` the gradient."""
         settings, means = self.settings, dict[str, Tensor]()
         for_draws, for_network = np.random.SeedSequence([settings["seed"], 1, self.steps]).generate_state(2).tolist()
         batch, draws = self._randomised(batch, torch.Generator(self.device).manual_seed(for_draws))
@@ -140,18 +181,34 @@ class Trainer:
                 parameter.grad = means.pop(str(index), None)
             return means
         self._forget_gradients()
-        for first in range(0, len(batch.y), self.micro_batch):
-            rows = slice(first, first + self.micro_batch)
+        for index in range(self.passes):
+            # A smaller share may run out of examples, and then repeats its last one for nothing.
+            first, counts = min(start := index * self.micro_batch, len(batch.y) - 1), start < len(batch.y)
+            rows, is_last = slice(first, first + self.micro_batch), index == self.passes - 1
             with seeded(for_network + self.share[first], self.device):
-                parts = self._backward(batch.rows(rows), draws.rows(rows), progress)
+                parts = self._backward(batch.rows(rows), draws.rows(rows), progress, counts, sums and is_last)
             means = {name: means.get(name, 0) + part for name, part in parts.items()}
         return means
 
-    def _backward(self, batch: Batch, draws: Draws, progress: float) -> dict[str, Tensor]:
-        with autocast(self.device, self.settings["precision"]):
-            terms = self.objective(self.denoiser, batch, draws, self.training_state(progress))
-        (terms["loss"].sum() / self.settings["batch"] * self.loss_scale.factor).backward()
-        return {name: term.detach().sum() / self.settings["batch"] for name, term in terms.items()}
+    def _backward(
+        self, batch: Batch, draws: Draws, progress: float, counts: bool = True, sums: bool = False
+    ) -> dict[str, Tensor]:
+        means = {}
+
+        def loss() -> Tensor:
+            with autocast(self.device, self.settings["precision"]):
+                terms = self.objective(self.denoiser, batch, draws, self.training_state(progress))
+            parts = {
+                name: (term if counts else 0 * term).sum() / self.settings["batch"] for name, term in terms.items()
+            }
+            means.update({name: part.detach() for name, part in parts.items()})
+            return parts["loss"] * self.loss_scale.factor
+
+        if self.parallel:
+            self.parallel.backward(loss, sums)
+        else:
+            loss().backward()
+        return means
 
     def _means_and_gradients(self, y: Tensor, uniform: Tensor, noise: Tensor, **condition: Tensor) -> dict[str, Tensor]:
         """A whole pass as a function of tensors, for a graph. Each gradient is named by its parameter's index."""
@@ -189,17 +246,6 @@ class Trainer:
             cells = columns.drawn_cells(batch.y, draws.uniform, uniform)
             batch = batch._replace(condition={**batch.condition, "cells": cells})
         return batch, draws
-
-    def _all_reduce(self, means: dict[str, Tensor]) -> None:
-        """Sum over processes in one buffer of fixed layout. DDP's buckets move, which makes a resumed run differ."""
-        for parameter in self.parameters:
-            parameter.grad = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
-        parts = [*means.values(), *(cast(Tensor, parameter.grad) for parameter in self.parameters)]
-        totals = cluster.all_reduce(torch.cat([part.flatten() for part in parts])).split(
-            [part.numel() for part in parts]
-        )
-        for part, total in zip(parts, totals, strict=True):
-            part.copy_(total.view(part.shape))
 
     def adopt(self, calibration: Calibration) -> None:
         """Give the EMA model the sampler that was fitted to it."""

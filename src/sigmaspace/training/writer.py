@@ -1,4 +1,4 @@
-"""Writing a run's tensors, which on an accelerator goes on beside the training."""
+"""Writing a run's tensors, which goes on beside the training if an accelerator or other ranks would wait."""
 
 from collections import deque
 from collections.abc import Callable, Mapping
@@ -17,7 +17,7 @@ MOST_PENDING = 3
 class Writer:
     """Files are written in the order that they were given, and none after one that failed.
 
-    Training on the CPU leaves no core idle, so there a `background` thread would gain nothing.
+    One process that trains on the CPU leaves no core idle, so there a `background` thread would gain nothing.
     """
 
     def __init__(self, background: bool = False) -> None:
@@ -34,14 +34,22 @@ class Writer:
     ) -> None:
         """Write the tensors as they are now, and call `then` once the file is whole."""
         self.check(most_pending=MOST_PENDING - 1)
-        previous = self.pending[-1] if self.pending else None
         kept = {name: _copy(tensor.detach()) for name, tensor in tensors.items()} if self.thread else tensors
+
+        def work() -> None:
+            tensorfile.write(path, kind, content, kept)
+            then()
+
+        self.submit(work)
+
+    def submit(self, write: Callable[[], None]) -> None:
+        """Do any other writing in its turn."""
+        previous = self.pending[-1] if self.pending else None
 
         def work() -> None:
             if previous:
                 previous.result()
-            tensorfile.write(path, kind, content, kept)
-            then()
+            write()
 
         if self.thread:
             self.pending.append(self.thread.submit(work))

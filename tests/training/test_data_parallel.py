@@ -1,0 +1,306 @@
+"""Three processes train as one does, whatever the design. They run this file, and leave their results in a folder."""
+
+import hashlib
+import json
+import os
+import threading
+import warnings
+from contextlib import ExitStack, nullcontext
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pytest
+import tiny
+import torch
+from emulation import emulated
+from launching import torchrun
+from PIL import Image
+from runs import assert_same_state, metrics, stopping_at
+from tiny import IMAGES, LABELS, TABLE
+from torch import distributed, nn
+
+import sigmaspace as ss
+from sigmaspace import cluster
+from sigmaspace.networks import UNet
+from sigmaspace.training import previews
+from sigmaspace.training.run_folder import Run
+from sigmaspace.training.step import Trainer
+
+pytestmark = pytest.mark.slow
+RANK = int(os.environ.get("RANK", 0))
+#: The shares of this batch have 2, 3 and 3 examples.
+BRIEF = {"steps": 4, "batch": 8, "lr": 0.02, "preconditioning": "edm", "holdout": 0, "snapshots": 0}
+BRIEF |= {"device": "cpu", "precision": "float32", "quiet": True}
+COMPILE = torch.compile
+
+
+class Branching(nn.Module):
+    """One layer is never used, and another only by some micro-batches, on some ranks."""
+
+    def __init__(self, norm=nn.Identity):
+        super().__init__()
+        with torch.random.fork_rng([]):
+            torch.manual_seed(0)
+            self.always, self.seldom, self.never = (nn.Linear(3, 3) for _ in range(3))
+        self.norm = norm(3)
+
+    def forward(self, x, c_noise):
+        noisy = (c_noise > 0)[:, None]
+        return self.always(self.norm(x)) + (noisy * self.seldom(x) if noisy.any() else 0)
+
+
+def write_table(path):
+    random = np.random.default_rng(0)
+    rows = [f"{random.integers(9)},{random.normal():.2f},{random.choice(['a', 'b'])}" for _ in range(64)]
+    path.write_text("\n".join(["count,size,kind", *rows]))
+
+
+#: Each gives its data and options.
+DESIGNS = {
+    "micro-batches": lambda: (
+        IMAGES,
+        {"net": tiny.UNET, "labels": LABELS, "micro_batch": 2, "holdout": 0.25, "preconditioning": None},
+    ),
+    "learned schedule": lambda: (TABLE, {"recipe": "vdm", "preconditioning": None}),
+    "learned weight": lambda: (TABLE, {"weight": "learned"}),
+    "unused parameters": lambda: (TABLE, {"net": Branching(), "micro_batch": 1}),
+    "table": lambda: ("table.csv", {"net": "table:width=32,blocks=1", "holdout": 0.25, "preconditioning": None}),
+    "distilled": lambda: (TABLE, {"init": "teacher", "objective": "distillation", "preconditioning": None}),
+    "skipped step": lambda: (TABLE, {}),
+    "compiled": lambda: (TABLE, {"compile": True, "activation_checkpointing": True}),
+    "graphed": lambda: (TABLE, {"device": "cuda", "steps": 6}),
+}
+#: The result of these depends on how a batch is divided, by more than rounding in float32.
+UNEVEN_DESIGNS = {
+    "float16": lambda: (TABLE, {"precision": "float16"}),
+    "batch norm": lambda: (TABLE, {"net": Branching(nn.BatchNorm1d), "holdout": 0.25}),
+    "magnitude-preserving": lambda: (
+        IMAGES,
+        {
+            "net": "unet:width=8,multipliers=[1],magnitude_preserving=true,dropout=0.2",
+            "micro_batch": 1,
+            "activation_checkpointing": True,
+        },
+    ),
+}
+
+
+def train(design, out):
+    data, options = (DESIGNS | UNEVEN_DESIGNS)[design]()
+    special = {"skipped step": spoiling_one_example, "compiled": compiling, "graphed": on_a_gpu}
+    with special.get(design, nullcontext)(), mock.patch.object(previews, "PREVIEW_STEPS", 2):
+        usual = {"net": tiny.MLP} if "init" not in options else {}
+        return ss.train(data, out, **BRIEF | usual | options)
+
+
+def spoiling_one_example():
+    step = Trainer.step
+
+    def spoilt(trainer, batch, progress):
+        if trainer.steps == 2 and trainer.share[-1] == 7:
+            batch = batch._replace(y=torch.cat([batch.y[:-1], batch.y[-1:] * torch.nan]))
+        step(trainer, batch, progress)
+
+    return mock.patch.object(Trainer, "step", spoilt)
+
+
+def compiling():
+    """The compiler fails on one rank only, and not until the backward pass."""
+    from torch._dynamo.backends.common import aot_autograd
+
+    def backward(graph, inputs):
+        if RANK == 1:
+            raise OSError("There is no compiler.")
+        return graph.forward
+
+    torch.compiler.reset()
+    backend = aot_autograd(fw_compiler=lambda graph, inputs: graph.forward, bw_compiler=backward)
+    return mock.patch("torch.compile", lambda function, **options: COMPILE(function, backend=backend, **options))
+
+
+def on_a_gpu():
+    """Each rank has an emulated GPU of its own."""
+    stack = ExitStack()
+    counts = stack.enter_context(emulated("cuda"))
+    stack.enter_context(mock.patch("torch.cuda.set_device"))
+    stack.enter_context(mock.patch.dict(os.environ, LOCAL_RANK="0"))
+    stack.callback(lambda: SEEN.setdefault("replays", counts["replays"]))
+    return stack
+
+
+SEEN = {}
+
+
+def watch_the_backward_pass():
+    """The buckets that were sent, and summed, when the first layer's gradient had yet to be computed."""
+    network, sent, found = UNet((1, 6, 6), width=64), [], []
+    made = nn.parallel.DistributedDataParallel.__init__
+
+    def send(group, bucket):
+        sent.append(distributed.all_reduce(bucket.buffer().div_(3), group=group, async_op=True))
+        return sent[-1].get_future().then(lambda summed: summed.value()[0])
+
+    def watched(ddp, *arguments, **options):
+        made(ddp, *arguments, **options)
+        ddp.register_comm_hook(ddp.process_group, send)
+
+    def look(gradient):
+        found.append(sum(work.wait() for work in sent))
+
+    def hook(stem, inputs, output):
+        if stem.training and output.requires_grad:
+            output.register_hook(look)
+
+    network.stem.register_forward_hook(hook)
+    with mock.patch.object(nn.parallel.DistributedDataParallel, "__init__", watched):
+        tiny.train(IMAGES, "watched", **BRIEF | {"net": network, "steps": 1, "micro_batch": 2, "weight": "learned"})
+    return {"summed": found, "sent": len(sent)}
+
+
+def count_validated_examples():
+    network, counts = Branching(), []
+    network.register_forward_hook(lambda part, inputs, _: counts.append(len(inputs[0])) if not part.training else None)
+    with mock.patch("sigmaspace.training.monitor.preview", lambda *_: Image.new("L", (1, 1))):
+        tiny.train(TABLE, "counted", **BRIEF | {"net": network, "steps": 1, "holdout": 0.25})
+    return counts[-2:]
+
+
+def train_past_a_slow_disk():
+    """Rank zero cannot write its preview until the last step has been taken."""
+    save, step, last_step = Run.save_preview, Trainer.step, threading.Event()
+
+    def slow(*arguments):
+        assert last_step.wait(120)
+        save(*arguments)
+
+    def watched(trainer, *arguments):
+        step(trainer, *arguments)
+        if trainer.steps == 2:
+            last_step.set()
+
+    with (
+        mock.patch.object(Run, "save_preview", slow),
+        mock.patch.object(Trainer, "step", watched),
+        mock.patch.multiple("sigmaspace.training.loop", VALIDATION_SECONDS=-1e9, is_decaying=lambda done: False),
+    ):
+        tiny.train(IMAGES, "slow", **BRIEF | {"steps": 2, "save_every": 9})
+
+
+def refusal_on_one_rank():
+    def work(share):
+        if RANK == 2:
+            raise ss.InputError("It is not finite.")
+        return torch.ones(len(share))
+
+    cluster.join(torch.device("cpu"))
+    with pytest.raises(ss.InputError, match="not finite"):
+        cluster.in_shares(4, work)
+    found = cluster.in_shares(2, lambda share: torch.tensor(share) + 2**60).tolist()
+    cluster.leave()
+    return found
+
+
+def work():
+    warnings.simplefilter("ignore", ss.Notice)
+    warnings.filterwarnings("ignore", "Your compiler for AOTAutograd")
+    distributed.init_process_group("gloo")
+    for design in DESIGNS | UNEVEN_DESIGNS:
+        weights = train(design, f"{design}/whole").state_dict()
+        SEEN[design] = digest(weights)
+        with stopping_at(2):
+            train(design, f"{design}/broken")
+        train(design, f"{design}/broken")
+    tiny.train(IMAGES, "minutes", **BRIEF | {"steps": None, "batch": None, "minutes": 1e-4})
+    train_past_a_slow_disk()
+    found = watch_the_backward_pass() | {"validated": count_validated_examples(), "shared": refusal_on_one_rank()}
+    Path(f"{RANK}.json").write_text(json.dumps(SEEN | found))
+    distributed.destroy_process_group()
+
+
+def digest(weights):
+    return hashlib.sha256(b"".join(one.detach().numpy().tobytes() for one in weights.values())).hexdigest()
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("parallel")
+    tiny.train(TABLE, folder / "teacher", steps=10, device="cpu")
+    write_table(folder / "table.csv")
+    torchrun(folder, __file__)
+    return folder
+
+
+@pytest.fixture
+def ranks(folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    return [json.loads(Path(f"{rank}.json").read_text()) for rank in range(3)]
+
+
+@pytest.mark.parametrize("design", DESIGNS | UNEVEN_DESIGNS)
+def test_the_ranks_agree_and_resume_exactly(design, folder, ranks):
+    assert len({rank[design] for rank in ranks}) == 1
+    assert_same_state(folder / design / "broken", folder / design / "whole")
+
+
+@pytest.mark.filterwarnings("ignore:Your compiler for AOTAutograd")
+@pytest.mark.parametrize("design", DESIGNS)
+def test_the_weights_and_figures_are_those_of_one_process(design, folder, ranks):
+    train(design, alone := folder / design / "alone")
+    assert_same_state(alone, whole := folder / design / "whole", within=1e-4)
+    for name in ("loss", "gradient_norm"):
+        assert mean_over_steps(whole, name) == pytest.approx(mean_over_steps(alone, name), rel=1e-4)
+    for name in ("held_out_loss", "seen_loss"):
+        assert float(metrics(whole)[-1][name] or 0) == pytest.approx(float(metrics(alone)[-1][name] or 0), rel=1e-4)
+    ours, theirs = (np.asarray(Image.open(run / "preview.png"), float) for run in (whole, alone))
+    assert np.abs(ours - theirs).mean() < 0.1
+
+
+def mean_over_steps(run, name):
+    """Rows are logged partly by the clock."""
+    rows = metrics(run)
+    counts = np.diff([0, *(int(row["step"]) for row in rows)]) - [int(row["skipped"]) for row in rows]
+    return np.average([float(row[name]) for row in rows], weights=counts)
+
+
+def test_float16_gradients_are_summed_and_unscaled(folder, ranks):
+    train("float16", alone := folder / "float16/alone")
+    ours, theirs = (mean_over_steps(run, "gradient_norm") for run in (folder / "float16/whole", alone))
+    assert ours == pytest.approx(theirs, rel=1e-2)
+
+
+def test_the_special_cases_did_occur(folder, ranks):
+    assert sum(int(row["skipped"]) for row in metrics(folder / "skipped step/whole")) == 1
+    assert [rank["replays"] for rank in ranks] == [4, 4, 4]
+
+
+def test_buckets_are_summed_during_the_last_backward_pass_only(ranks):
+    for rank in ranks:
+        first_pass, last_pass = rank["summed"]
+        assert first_pass == 0
+        assert last_pass == rank["sent"] - 1 >= 2  # all but the bucket of the first layers
+
+
+def test_each_rank_validates_a_third_of_the_examples(ranks):
+    assert [rank["validated"] for rank in ranks] == [[682, 682], [683, 683], [683, 683]]
+
+
+def test_training_goes_on_while_rank_zero_writes_a_preview(folder):
+    assert len(list((folder / "slow/previews").iterdir())) == 2
+
+
+def test_shared_work_is_joined_exactly_though_a_rank_has_none(ranks):
+    assert [rank["shared"] for rank in ranks] == [[2**60, 2**60 + 1]] * 3
+
+
+def test_a_budget_in_minutes_gives_each_process_a_whole_batch_which_then_stays(folder, ranks):
+    def batch(run, minutes):
+        tiny.train(IMAGES, run, **BRIEF | {"steps": None, "batch": None, "minutes": minutes})
+        row = metrics(folder / run)[-1]
+        return int(row["examples"]) // int(row["step"])
+
+    assert batch("minutes", 2e-4) == 3 * batch("minutes alone", 1e-4)
+
+
+if __name__ == "__main__":
+    work()
