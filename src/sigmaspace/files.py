@@ -1,6 +1,7 @@
 """Atomic writes, file locks, and protection against overwriting a user's files."""
 
 import errno
+import glob
 import hashlib
 import itertools
 import json
@@ -19,6 +20,9 @@ from sigmaspace.errors import InputError
 
 RUN_FILE = "run.json"
 PARTIAL = re.compile(r"\.(?P<name>.+)\.(?P<process>\d{1,9})\.partial")
+#: WebDataset's way to name a numbered series of files.
+RANGE = re.compile(r"\{(\d{1,9})\.\.(\d{1,9})\}")
+MOST_IN_A_RANGE = 1_000_000
 #: How long to wait for a program that has a file open, which on Windows prevents replacing it.
 BUSY_SECONDS = 10.0
 #: On a file system without locks, a lock that has not been renewed for this long is free.
@@ -62,8 +66,43 @@ def file_of(source: Path) -> Path:
     return source.with_name(name) if name else source
 
 
+def is_pattern(path: Path) -> bool:
+    """Return whether a path names nothing as it stands, and has a wildcard or a range such as `{000..099}`."""
+    return not os.path.lexists(file_of(path)) and (_has_wildcard(path) or bool(RANGE.search(path.name)))
+
+
+def matching(pattern: Path) -> list[Path]:
+    """Return what a glob matches, or else every path that a range in a file's name spells, even if some are missing."""
+    if numbers := RANGE.search(pattern.name):
+        if len(series := range(int(numbers[1]), int(numbers[2]) + 1)) > MOST_IN_A_RANGE:
+            raise InputError(f"The range in {pattern} is past the limit of {MOST_IN_A_RANGE:,} files. Shorten it.")
+        spelt = [pattern.with_name(pattern.name.replace(numbers[0], f"{n:0{len(numbers[1])}}", 1)) for n in series]
+        return [path for one in spelt for path in _globbed(one)] if _has_wildcard(pattern) else spelt
+    return _globbed(pattern)
+
+
+def _has_wildcard(path: Path) -> bool:
+    return bool(re.search(r"[*?]|\[.+\]", _missing_part(path)))
+
+
+def _globbed(pattern: Path) -> list[Path]:
+    root = _nearest_folder(pattern)
+    return sorted(root / name for name in glob.glob(_missing_part(pattern), root_dir=root, recursive=True))  # noqa: PTH207 (Path matches hidden files)
+
+
+def _nearest_folder(path: Path) -> Path:
+    return next((folder for folder in path.parents if names_a_path(os.fspath(folder))), Path(path.anchor))
+
+
+def _missing_part(path: Path) -> str:
+    """The part of a path that does not exist. A folder that exists may have brackets in its own name."""
+    return os.fspath(path.relative_to(_nearest_folder(path)))
+
+
 def is_part_of(path: Path, source: Path) -> bool:
     """Return whether a path is `source`, under any name, or lies inside it. A run folder inside it does not count."""
+    if is_pattern(source):
+        return path.exists() and any(one.exists() and path.samefile(one) for one in matching(source))
     for place in (path, *path.resolve().parents) if source.exists() else ():
         if place.exists() and place.samefile(source):
             return True

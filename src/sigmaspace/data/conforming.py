@@ -21,7 +21,7 @@ def conformed(codec: Codec, data: Dataset, missing: bool = False, cropped: bool 
     if data.names and codec.bounds is not None and all(data.whole) and not np.isnan(data.examples).any():
         data.examples = data.examples.astype(np.int64)
     if not cropped:
-        require_like(codec, data.examples, data.form == "images", missing)
+        require_like(codec, data.examples, data.form in ("images", "shards"), missing)
     return data
 
 

@@ -18,7 +18,7 @@ from sigmaspace.data.resizing import Resample
 from sigmaspace.data.tables import Schema
 from sigmaspace.data.transform_codec import TransformCodec
 
-Form = Literal["images", "table", "items", "array", "volumes"]
+Form = Literal["images", "table", "items", "array", "volumes", "shards"]
 
 
 @dataclass

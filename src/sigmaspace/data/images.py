@@ -73,11 +73,8 @@ def read_images(
 
     With `crop` and no `size`, a file may give several examples, and is resized only if `sizes` has its stem.
     """
-    if (asked := size or crop) and math.prod(asked) > MAX_PIXELS and not whole:
-        raise InputError(
-            f"A size of {asked[0]}x{asked[1]} is past the limit of {MAX_PIXELS:,} pixels. Lower "
-            f"{'--size' if size else '--crop'}."
-        )
+    if not whole:
+        require_small(size, crop)
     source = [os.fspath(path.resolve()), size, crop, channels, resample, *([sorted(sizes.items())] if sizes else [])]
     failures: Failures = {}
     readable = for_each(lambda index: header_of(found.images[index]), found.images, failures)
@@ -90,10 +87,10 @@ def read_images(
     if crop and not size:
         tile, corners = tile_corners(list(own), wanted := partner_sizes(own, sizes), crop)
     else:
-        tile = size = size or _automatic_size(list(own.values()))
+        tile = size = size or automatic_size(list(own.values()))
         wanted, corners = [size] * len(own), [[(0, 0)]] * len(own)
     resized = sum(map(operator.ne, own.values(), wanted))
-    guess = _guess_resample(files, headers, count) if resized and resample is None else None
+    guess = guess_resample(files, headers, count) if resized and resample is None else None
     method = (resample or guess or "lanczos") if resized else "lanczos"
     shape = (headers[0].pages, *tile, count)
 
@@ -110,7 +107,7 @@ def read_images(
     stack = found.alone and headers[0].pages > 1
     flat = headers[0].pages == 1 or (stack and headers[0].frames == 1)
     examples = examples.reshape(-1, *shape[1:]) if flat else examples
-    notes = Counter(note for header in headers for note in _caveats(header, count, channels, grey, flat))
+    notes = Counter(note for header in headers for note in caveats(header, count, channels, grey, flat))
     notes[f"resized and centre-cropped to {tile[0]}x{tile[1]} (--size)"] = resized if size and not whole else 0
     return Images(
         examples[..., 0] if grey else examples,
@@ -124,6 +121,14 @@ def read_images(
         resample or guess,
         own,
     )
+
+
+def require_small(size: Size | None, crop: Size | None) -> None:
+    if (asked := size or crop) and math.prod(asked) > MAX_PIXELS:
+        raise InputError(
+            f"A size of {asked[0]}x{asked[1]} is past the limit of {MAX_PIXELS:,} pixels. Lower "
+            f"{'--size' if size else '--crop'}."
+        )
 
 
 def headers_of(files: Sequence[File]) -> list[tuple[File, Header]]:
@@ -150,7 +155,7 @@ def _require_alike(files: Sequence[File], headers: Sequence[Header], channels: i
         raise declared_gaps(sum(header.gaps for header in headers), total, where)
 
 
-def _caveats(header: Header, count: int, asked: int | None, grey: bool, flat: bool) -> Iterator[str]:
+def caveats(header: Header, count: int, asked: int | None, grey: bool, flat: bool) -> Iterator[str]:
     """Yield notes for the user on how a file was read."""
     stored = header.stored
     yield from header.caveats
@@ -171,7 +176,7 @@ def _caveats(header: Header, count: int, asked: int | None, grey: bool, flat: bo
         yield f"{axes}were each read as {layout}, with {'1 channel' if grey else f'{count} channels'}"
 
 
-def _guess_resample(files: Sequence[File], headers: Sequence[Header], channels: int) -> Resample:
+def guess_resample(files: Sequence[File], headers: Sequence[Header], channels: int) -> Resample:
     """Choose one resampling method for the data set. JPEG rules out label maps, and Lanczos can overshoot."""
 
     def examined() -> Iterator[np.ndarray]:
@@ -276,7 +281,7 @@ def header_of(file: File) -> Header:
         return read_header(opened)
 
 
-def _automatic_size(sizes: Sequence[Size]) -> Size:
+def automatic_size(sizes: Sequence[Size]) -> Size:
     """Return the images' size if they share a moderate one, and otherwise their median shape, scaled down."""
     height, width = (statistics.median_low(lengths) for lengths in zip(*sizes, strict=True))
     if len(set(sizes)) == 1 and height * width <= MAX_UNRESIZED_PIXELS:

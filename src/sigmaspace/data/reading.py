@@ -11,7 +11,7 @@ import numpy as np
 
 from sigmaspace.data.arrays import holds_array, read_array
 from sigmaspace.data.codec import Codec
-from sigmaspace.data.conditioners.base import LABEL, UNNAMED
+from sigmaspace.data.conditioners.base import LABEL, TEXT, UNNAMED
 from sigmaspace.data.conforming import conformed
 from sigmaspace.data.dataset import Dataset, Form
 from sigmaspace.data.decoding import MODES
@@ -21,6 +21,7 @@ from sigmaspace.data.images import read_images
 from sigmaspace.data.items import holds_items, read_items
 from sigmaspace.data.labels import folder_labels, index_labels, read_labels
 from sigmaspace.data.resizing import Resample, Size
+from sigmaspace.data.shards import Choices, Found, find_shards, read_shards, training_split
 from sigmaspace.data.table_codec import TableCodec
 from sigmaspace.data.tables import Schema, Sheet, is_table, read_sheet
 from sigmaspace.data.volumes import read_volumes, scans_of
@@ -63,6 +64,12 @@ class Request:
 def form_of(source: Any) -> Form:
     if isinstance(source, Dataset):
         return source.form
+    if find_shards(source):
+        return "shards"
+    return _form_of_other(training_split(source))
+
+
+def _form_of_other(source: Any) -> Form:
     if isinstance(source, Sheet) or is_table(source):
         return "table"
     if not isinstance(source, str | os.PathLike):
@@ -73,16 +80,21 @@ def form_of(source: Any) -> Form:
         return "images"
     if not holds_array(path):
         raise InputError(
-            f"{source} is not a folder or zip of images, nor a TIFF, .npy, .npz, HDF5, NIfTI or IDX file, nor a table."
+            f"{source} is not a folder or zip of images, nor a TIFF, .npy, .npz, HDF5, NIfTI or IDX file, nor a table, "
+            "nor shards."
         )
     return "array"
 
 
 def read_dataset(source: Any, labels: Any = None, **options: Any) -> Dataset:
     """Read images, a table, an array or its file, a PyTorch Dataset or a DataLoader. The options are `Request`'s."""
-    request, form = Request(labels, **options), form_of(source)
+    request = Request(labels, **options)
     if isinstance(source, Dataset):
         return conformed(request.like, replace(source), request.missing) if request.like else replace(source)
+    if streamed := shards_in(source, request):
+        data = read_shards(*streamed)
+        return conformed(request.like, data, request.missing) if request.like else data
+    form = _form_of_other(source := training_split(source))
     request = _suited(request, form := "array" if form == "table" and _is_an_array(source, request) else form)
     data, labels = READERS[form](source, request)
     data.form = form
@@ -95,6 +107,38 @@ def read_dataset(source: Any, labels: Any = None, **options: Any) -> Dataset:
     if labels is not None:
         data.labels, data.classes = index_labels(_complete(labels), len(data))
     return conformed(request.like, data, request.missing, bool(request.crop)) if request.like else data
+
+
+def shards_in(source: Any, request: Request) -> tuple[Found, Choices] | None:
+    """The shards that a source stands for, and how to read them. None if it is other data.
+
+    A `datasets` object that is given labels, several columns or conditions other than its captions is read whole.
+    """
+    conditions = [*(request.condition_columns or ()), *sorted({*request.condition_names} - {LABEL, TEXT})]
+    column, others = next(iter(request.columns or ()), None), (request.columns or ())[1:]
+    if not isinstance(source, str | os.PathLike) and (request.labels is not None or conditions or others):
+        return None
+    if not (found := find_shards(source, column)):
+        return None
+    if request.labels is not None or conditions:
+        raise only_own_conditions("--labels" if request.labels is not None else f"the condition '{conditions[0]}'")
+    if others:
+        raise InputError("One field of a shard's records holds the example. Name only that in --columns.")
+    return found, Choices(
+        parse_size(request.size),
+        parse_size(request.crop),
+        request.channels,
+        _suited(request, "shards").resample,
+        column,
+        request.classes,
+        captions=TEXT in request.condition_names,
+        default_size=request.default_size,
+        default_channels=colour_channels(request.like) if request.like else None,
+    )
+
+
+def only_own_conditions(unwanted: str) -> InputError:
+    return InputError(f"Shards give their own classes and captions, and no other condition. Remove {unwanted}.")
 
 
 def _is_an_array(table: Any, request: Request) -> bool:
@@ -112,8 +156,10 @@ def _suited(request: Request, form: Form) -> Request:
         raise InputError(f"--resample is nearest, lanczos or area, and not '{request.resample}'.")
     if request.labels is not None and not request.classes:
         raise InputError("Both --labels and --no-classes were given. Remove one of them.")
-    if form != "images" and (request.size is not None or request.channels is not None):
+    if form not in ("images", "shards") and (request.size is not None or request.channels is not None):
         raise InputError("Only images can be resized or converted. Remove --size and --channels.")
+    if request.channels not in (None, *MODES):
+        raise InputError(f"Images are read with 1, 2, 3 or 4 channels, not {request.channels}.")
     like = request.like
     if (
         form in ("images", "array", "volumes")
@@ -232,8 +278,6 @@ def _without(conditions: Sequence[str], columns: Sequence[str]) -> list[str]:
 
 def _from_images(source: Any, request: Request) -> tuple[Dataset, Any]:
     path, labels, size, crop = Path(source), request.labels, parse_size(request.size), parse_size(request.crop)
-    if request.channels not in (None, *MODES):
-        raise InputError(f"Images are read with 1, 2, 3 or 4 channels, not {request.channels}.")
     with listing(path) as found:
         names = [image.name for image in found.images]
         if isinstance(labels, str | os.PathLike) and len(names) > 1:

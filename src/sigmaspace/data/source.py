@@ -34,6 +34,11 @@ class Source:
 
     kind: ClassVar[str] = "source"
 
+    @property
+    def _most_to_fit(self) -> float:
+        """How many examples a mixture may be fitted to before the first step."""
+        return math.inf
+
     def batches(self, size: int, seed: int, first_step: int, share: slice) -> Iterator[Batch]:
         """Yield the batch of each step from `first_step` on, without end.
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from sigmaspace.errors import InputError
-from sigmaspace.files import file_of
+from sigmaspace.files import file_of, is_pattern, matching
 from sigmaspace.options.declaration import Option, standard_names
 from sigmaspace.options.values import is_betas_file
 from sigmaspace.registry import has_type
@@ -42,5 +42,6 @@ def _from_folder(folder: Path, value: Any, may_be_name: bool, in_lists: bool) ->
     if not isinstance(value, str):
         return value
     path = folder / os.path.expanduser(value)  # noqa: PTH111 (Path raises for an unknown user)
-    is_name = may_be_name and (re.match(r"[\w-]+:\w+=", value) or not file_of(path).exists())
+    files = matching(path) if is_pattern(path) else [file_of(path)]
+    is_name = may_be_name and (re.match(r"[\w-]+:\w+=", value) or not any(file.exists() for file in files))
     return value if is_name else os.fspath(path)

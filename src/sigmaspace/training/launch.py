@@ -59,6 +59,7 @@ from sigmaspace.training.settings import (
 )
 from sigmaspace.training.signals import stoppable
 from sigmaspace.training.step import Trainer
+from sigmaspace.training.streaming import journalled
 from sigmaspace.training.summary import summary
 from sigmaspace.training.writer import Writer
 
@@ -151,7 +152,7 @@ def train(data: Any = None, out: str | os.PathLike[str] | None = None, **options
                 progress.say(f"Resuming from step {trainer.steps:,}.")
             elif not stored and not any(name in asked for name in BUDGETS):
                 progress.say("No budget was given, so this run takes ten minutes.")
-            with progress, _kernels(trainer, asked):
+            with journalled(training, run.folder, progress), progress, _kernels(trainer, asked):
                 Loop(trainer, training, held_out, current, progress, stop, started - seconds, replaced).run(seconds)
             cluster.barrier()  # the others may go on to load what the first has saved
             if trainer.best and 0 < trainer.best.step < trainer.steps:

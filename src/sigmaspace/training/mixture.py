@@ -75,7 +75,7 @@ def fitted(part: Part, training: Source, codec: AnyCodec, conditioners: Conditio
 def _available(training: Source) -> float:
     """An example that came twice could be both fitted and held out. A large picture holds many separate crops."""
     if not isinstance(training, ArraySource):
-        return MOST_STREAMED_LATENTS if isinstance(training, StreamedLatents) else math.inf
+        return MOST_STREAMED_LATENTS if isinstance(training, StreamedLatents) else training._most_to_fit
     whole = training.data.examples.shape[1:]
     return len(training.rows) * (math.prod(whole) // math.prod(training.window or whole))
 

@@ -21,12 +21,15 @@ from sigmaspace.data.conditioners.base import LABEL, TEXT, UNNAMED
 from sigmaspace.data.conditioners.text import Text
 from sigmaspace.data.conditions import by_name, paired, read_condition, read_partners
 from sigmaspace.data.dataset import Dataset
-from sigmaspace.data.reading import read_dataset
+from sigmaspace.data.latents import StreamedLatents
+from sigmaspace.data.reading import Request, read_dataset
+from sigmaspace.data.shards import Shards
 from sigmaspace.data.source import ArraySource, Source, checked
 from sigmaspace.errors import InputError
 from sigmaspace.files import names_a_path
 from sigmaspace.options.declaration import flag_for
 from sigmaspace.training.settings import Settings
+from sigmaspace.training.streaming import open_shards, pictures_of
 from sigmaspace.training.student import NoData
 
 READING_OPTIONS = ("size", "crop", "channels", "columns", "classes", "condition_columns", "resample", "types", "header")
@@ -57,6 +60,8 @@ def open_source(data: Any, labels: Any, condition: Any, asked: Mapping[str, Any]
     options = {name: asked[name] for name in READING_OPTIONS if name in asked}
     if "text_encoder" in asked and labels is None:
         options.setdefault("classes", False)  # a class that is drawn at random would contradict a prompt
+    if shards := _shards(data, labels, condition, asked, options, start):
+        return shards
     if start:
         dataset = read_for(start, data, labels, condition, resize=True, **options)
         # A run's fingerprint is of the indices that its model gives the classes.
@@ -66,6 +71,15 @@ def open_source(data: Any, labels: Any, condition: Any, asked: Mapping[str, Any]
         options["typed"] = not any(name in asked for name in AFFINE_OPTIONS)
         dataset = _read(data, labels, condition, asked, options)
     return ArraySource(dataset, np.arange(len(dataset)))
+
+
+def _shards(
+    data: Any, labels: Any, condition: Any, asked: Mapping[str, Any], options: dict[str, Any], start: BaseModel | None
+) -> Shards | None:
+    options = {"resample": "nearest" if asked.get("discrete") else None, **options}
+    request = Request(labels, condition_names=[TEXT] if "text_encoder" in asked else [], **options)
+    chosen = {} if condition is not None else chosen_conditioners(asked.get("conditioner"), ())
+    return open_shards(data, request, condition, chosen, start)
 
 
 def _require_fitting(source: Source, model: BaseModel) -> None:
@@ -108,10 +122,17 @@ def chosen_conditioners(choice: Any, names: Iterable[str]) -> dict[str, Conditio
 
 def split(source: Source, format: Codec, settings: Settings, device: torch.device) -> tuple[Source, Source | None]:
     """The sources to train and to validate on."""
-    if isinstance(source, ArraySource):
+    if isinstance(source, ArraySource | Shards):
         source = replace(source, window=format.data_shape, workers=settings["workers"], pinned=device.type == "cuda")
+    elif isinstance(source, StreamedLatents) and isinstance(source.pictures, Shards):
+        source = replace(source, pictures=replace(source.pictures, workers=settings["workers"]))
     training, held_out = source.split(settings["holdout"], most := settings.get("most_held_out"))
-    if settings["holdout"] and most is None and held_out is None and not isinstance(source, ArraySource):
+    if (
+        settings["holdout"]
+        and most is None
+        and held_out is None
+        and not isinstance(pictures_of(source), ArraySource | Shards)
+    ):
         raise InputError(f"{type(source).__name__} holds nothing out. Define its `split`, or remove --holdout.")
     return training, held_out
 
@@ -128,6 +149,8 @@ def difference(then: Mapping[str, Any], now: Mapping[str, Any]) -> str | None:
         had, has = then.get(name), now.get(name)
         if had != has and name in ("values", "labels", "conditions"):
             return f"it had {'no' if had is None else 'other' if has else 'its own'} {name}"
+        if had != has and name == "shards":
+            return f"it had {had or 'no'} shards, and now has {has or 'none'}"
         if had != has:
             return f"the {name} of its examples was {had}, and is now {has}"
     return None

@@ -1,0 +1,159 @@
+"""The objects of Hugging Face's `datasets` as shards. The library is never imported: whoever has one has done that."""
+
+import io
+import sys
+import tarfile
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image, UnidentifiedImageError
+
+from sigmaspace.data.conditioners.base import UNNAMED
+from sigmaspace.data.gaps import as_array
+from sigmaspace.data.item_keys import TARGET_KEYS
+from sigmaspace.data.shards.parquet import read_file, with_file
+from sigmaspace.data.shards.records import (
+    RECORD_BYTES,
+    OnDamage,
+    Record,
+    Shard,
+    Unreachable,
+    class_column,
+    class_name,
+    size_of,
+)
+from sigmaspace.errors import InputError
+
+PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
+
+
+def training_split(source: Any) -> Any:
+    """Of a DatasetDict, the split "train" or the only one. Anything else is returned as it is."""
+    if not _is_one_of(source, "DatasetDict", "IterableDatasetDict"):
+        return source
+    if "train" not in source and len(source) != 1:
+        splits = ", ".join(map(str, source)) or "none"
+        raise InputError(f"The DatasetDict has no split 'train'. Give one of its splits, which are: {splits}.")
+    return source["train"] if "train" in source else next(iter(source.values()))
+
+
+def shards_of(source: Any) -> list[Shard]:
+    """Empty for what is read whole: rows of numbers, items with a condition, and a Dataset that gives no images."""
+    if not _is_one_of(source, "Dataset", "IterableDataset"):
+        return []
+    datasets, features = sys.modules["datasets"], source.features or {}
+    images = {name: feature for name, feature in features.items() if isinstance(feature, datasets.Image)}
+    is_indexed = _is_one_of(source, "Dataset")
+    first = {} if images or is_indexed else _first_fields(source)  # after `map`, no features are declared
+    if not (images or any(map(_is_example, first.values()))) or UNNAMED in (*features, *first):
+        return []
+    if is_indexed and source.format["type"] is not None:
+        return []
+    source = source.with_format(None) if images else source
+    for name in (name for name, feature in images.items() if feature.decode and not feature.mode):
+        source = source.cast_column(name, datasets.Image(decode=False))
+    shards: list[Shard] = [IndexedShard(source)] if is_indexed else []
+    shards = shards or [IterableShard(source, index) for index in range(source.num_shards)]
+    declared = {name: feature.names for name, feature in features.items() if isinstance(feature, datasets.ClassLabel)}
+    declared |= {key: () for key in TARGET_KEYS if isinstance(first.get(key), int) and key not in declared}
+    for shard in shards:
+        shard.class_column, shard.class_names = class_column(declared, [*features, *first])
+    return shards
+
+
+class IndexedShard(Shard):
+    """A whole Dataset. Its rows are read in any order, and only when they are needed."""
+
+    kind = name = "Dataset"
+
+    def __init__(self, dataset: Any) -> None:
+        self.dataset = dataset
+
+    def records(self, on_damage: OnDamage, random: np.random.Generator | None = None) -> Iterator[Record]:
+        for number in map(int, range(len(self.dataset)) if random is None else random.permutation(len(self.dataset))):
+            yield Record(self, number, f"row-{number}", partial(self._row, number))
+
+    def labels(self, most: int) -> tuple[list[str | None], bool]:
+        if not self.class_column:
+            return super().labels(most)
+        labels = self.dataset.select_columns([self.class_column])[:][self.class_column]
+        return [class_name(label, self.class_names) for label in labels], True
+
+    def _row(self, number: int) -> dict[str, Any]:
+        return _fields(self.dataset[number])
+
+
+class IterableShard(Shard):
+    """One of the shards of an IterableDataset. After an error, the library cannot go on to the rest of it."""
+
+    kind = "IterableDataset"
+
+    def __init__(self, dataset: Any, index: int) -> None:
+        self.dataset, self.index, self.name = dataset, index, f"shard-{index}"
+
+    def records(self, on_damage: OnDamage, random: np.random.Generator | None = None) -> Iterator[Record]:
+        dataset, number = self.dataset, 0
+        try:
+            for item in dataset.shard(dataset.num_shards, self.index) if dataset.num_shards > 1 else dataset:
+                key, fields = str(item.get("__key__", f"row-{number}")), _fields(item)
+                yield Record(self, number, key, fields, RECORD_BYTES + size_of(fields))
+                number += 1
+        except Exception as error:  # the user's own code, or a download
+            if not _is_damage(error):
+                raise Unreachable(f"Shard {self.index} of the IterableDataset", error) from error
+            on_damage(f"{self.name}, from row {number:,} on", error)
+
+    def labels(self, most: int) -> tuple[list[str | None], bool]:
+        return [], False  # to open a shard may be to download it
+
+
+def _is_one_of(source: Any, *classes: str) -> bool:
+    return any(isinstance(source, getattr(sys.modules.get("datasets"), name, ())) for name in classes)
+
+
+def _is_damage(error: Exception) -> bool:
+    """Pillow and Arrow report damage as a plain OSError with no number."""
+    plain = type(error) is OSError and error.errno is None
+    return plain or isinstance(error, tarfile.TarError | EOFError | ValueError | UnidentifiedImageError)
+
+
+def _first_fields(dataset: Any) -> dict[str, Any]:
+    with suppress(Exception):  # which is reported when the items are read
+        return _fields(next(iter(dataset)))
+    return {}
+
+
+def _is_example(value: Any) -> bool:
+    return isinstance(value, np.ndarray) or (isinstance(value, dict) and "bytes" in value)
+
+
+def _fields(item: Mapping[str, Any]) -> dict[str, Any]:
+    return {str(name): _plain(value) for name, value in item.items()}
+
+
+def _plain(value: Any) -> Any:
+    """An image as a file's content, so that one set of rules decodes it, and numbers as an array or a scalar."""
+    if isinstance(value, Image.Image):
+        return {"bytes": _encoded(value)}
+    if isinstance(value, list | np.ndarray | np.generic | torch.Tensor):
+        with suppress(InputError):
+            array = as_array(value)
+            return array.copy() if array.ndim and array.dtype.kind in "buif" else array.tolist()
+    return with_file(value, _at_path)
+
+
+def _encoded(image: Image.Image) -> bytes:
+    image.save(file := io.BytesIO(), "PNG" if image.mode in PNG_MODES else "TIFF", compress_level=0)
+    return file.getvalue()
+
+
+def _at_path(path: str) -> bytes:
+    """The library opens its own addresses, such as those inside a zip."""
+    if "://" not in path:
+        return read_file(Path(path))
+    return _encoded(sys.modules["datasets"].Image().decode_example({"bytes": None, "path": path}))

@@ -1,0 +1,145 @@
+"""Parquet files of images, as Hugging Face writes them: a column of structs, each with an image's `bytes` or `path`."""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sigmaspace.data.item_keys import EXAMPLE_KEYS
+from sigmaspace.data.shards.records import (
+    CAPTION_KEYS,
+    CLASS_KEYS,
+    IMAGE_KEYS,
+    RECORD_BYTES,
+    FileShard,
+    OnDamage,
+    Record,
+    Unreachable,
+    class_column,
+    class_name,
+    size_of,
+)
+from sigmaspace.data.tables.arrow import pa, pq
+
+ENDINGS = (".parquet",)
+ROWS_AT_A_TIME, READ_BYTES = 64, 2**20
+
+
+@dataclass(eq=False)
+class ParquetShard(FileShard):
+    """Its row groups are read in any order, and the rows of each in turn. `column` holds the images, if it is known."""
+
+    column: str | None = None
+
+    kind = "Parquet"
+
+    def holds_images(self) -> bool | None:
+        """None if the file is damaged."""
+        with self._opened(lambda *_: None) as file:
+            return None if file is None else bool(_image_columns(file.schema_arrow))
+
+    def working_bytes(self) -> int:
+        """One page may be most of a row group."""
+        with self._opened(lambda *_: None) as file:
+            groups = range(0 if file is None else file.num_row_groups)
+            return max((file.metadata.row_group(group).total_byte_size for group in groups), default=0)
+
+    def records(self, on_damage: OnDamage, random: np.random.Generator | None = None) -> Iterator[Record]:
+        with self._opened(on_damage) as file:
+            if file is None:
+                return
+            if not (images := _image_columns(file.schema_arrow)):
+                on_damage(self.name, "it has no column of images")
+                return
+            others = (*CLASS_KEYS, *CAPTION_KEYS, "json")
+            images = [self.column] if self.column in images else images
+            columns = [*images, *(n for n in file.schema_arrow.names if n == self.class_column or n.lower() in others)]
+            firsts = np.cumsum([0, *(file.metadata.row_group(n).num_rows for n in range(file.num_row_groups))]).tolist()
+            for group in range(file.num_row_groups) if random is None else random.permutation(file.num_row_groups):
+                yield from self._rows(file, int(group), range(*firsts[group : group + 2]), columns, on_damage)
+
+    def labels(self, most: int) -> tuple[list[str | None], bool]:
+        with self._opened(lambda *_: None) as file:
+            if file is not None and self.class_column:
+                with self._reading(lambda _: None):
+                    labels = file.read([self.class_column], use_threads=False).column(0).to_pylist()
+                    names = {label: class_name(label, self.class_names) for label in set(labels)}
+                    return [names[label] for label in labels], True
+        return super().labels(most)
+
+    def _rows(self, file: Any, group: int, rows: range, columns: list[str], on_damage: OnDamage) -> Iterator[Record]:
+        number, causes = rows.start, list[Exception]()
+        with self._reading(causes.append):
+            for batch in file.iter_batches(ROWS_AT_A_TIME, [group], columns, use_threads=False):
+                for row in batch.to_pylist():
+                    fields = {name: with_file(value, self._beside) for name, value in row.items()}
+                    yield Record(self, number, f"row-{number}", fields, RECORD_BYTES + size_of(fields))
+                    number += 1
+        if number < rows.stop:
+            on_damage(f"{self.name}, rows {number:,} to {rows.stop - 1:,}", causes[0] if causes else "they are missing")
+
+    def _beside(self, name: str) -> bytes:
+        return read_file(self.path.parent / name)
+
+    @contextmanager
+    def _opened(self, on_damage: OnDamage) -> Iterator[Any]:
+        """The file, or None if it is damaged. It is read a page at a time."""
+        with ExitStack() as stack:
+            file = None
+            with self._reading(partial(on_damage, self.name)):
+                options = {"buffer_size": READ_BYTES, "pre_buffer": False, "page_checksum_verification": True}
+                opened = stack.enter_context(pq.ParquetFile(self.path, **options))
+                features = _features(opened.schema_arrow).items()
+                declared = {name: one["names"] for name, one in features if isinstance(one.get("names"), list)}
+                self.class_column, self.class_names = class_column(declared, opened.schema_arrow.names)
+                file = opened
+            yield file
+
+    @contextmanager
+    def _reading(self, on_error: Callable[[Exception], None]) -> Iterator[None]:
+        """Arrow reports damage as an OSError too, but with no number."""
+        try:
+            yield
+        except (pa.ArrowException, OSError, ValueError, TypeError) as error:
+            if getattr(error, "errno", None) or isinstance(error, MemoryError):
+                raise Unreachable(self.path, error) from error
+            on_error(error)
+
+
+def with_file(value: Any, read: Callable[[str], bytes]) -> Any:
+    """An image that has a path and no bytes is read when it is needed."""
+    if isinstance(value, dict) and value.get("bytes", b"") is None and value.get("path"):
+        return {"bytes": partial(read, value["path"])}
+    return value
+
+
+def read_file(path: Path) -> bytes:
+    if not path.is_file():
+        raise ValueError(f"its image is at {path}, which is not a file")
+    return path.read_bytes()
+
+
+def _features(schema: Any) -> dict[str, dict[str, Any]]:
+    """The types that Hugging Face gave the columns, if it wrote the file."""
+    with suppress(LookupError, TypeError, ValueError, AttributeError):
+        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+        return {name: feature for name, feature in features.items() if isinstance(feature, dict)}
+    return {}
+
+
+def _image_columns(schema: Any) -> list[str]:
+    """Audio and video are stored in the same struct. img2dataset stores bare bytes, in a column such as `jpg`."""
+
+    def holds_images(field: Any) -> bool:
+        if pa.types.is_struct(field.type) and field.type.get_field_index("bytes") >= 0:
+            return features.get(field.name, {}).get("_type", "Image") == "Image"
+        is_binary = pa.types.is_binary(field.type) or pa.types.is_large_binary(field.type)
+        return is_binary and field.name.lower() in (*IMAGE_KEYS, *EXAMPLE_KEYS[:3])
+
+    features = _features(schema)
+    return [field.name for field in schema if holds_images(field)]

@@ -1,0 +1,200 @@
+"""Shards as a source of batches."""
+
+import hashlib
+import itertools
+import json
+import math
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from threading import Event
+from typing import Any, Self
+
+import numpy as np
+
+from sigmaspace.data.codec import as_tensor
+from sigmaspace.data.conditioners import Classes
+from sigmaspace.data.dataset import Dataset
+from sigmaspace.data.layout import cut
+from sigmaspace.data.shards.classes import find_classes
+from sigmaspace.data.shards.examples import MOST_AXES, Choices, Decoder, Example, attempt, required, stacked
+from sigmaspace.data.shards.finding import Found
+from sigmaspace.data.shards.journal import Journal
+from sigmaspace.data.shards.objects import IndexedShard
+from sigmaspace.data.shards.records import Record, Shard
+from sigmaspace.data.shards.stream import Buffer, Stream
+from sigmaspace.data.source import FEWEST_IN_HEAD, HEAD_ELEMENTS, MOST_IN_HEAD, ArraySource, Source
+from sigmaspace.data.statistics import fingerprint
+from sigmaspace.errors import InputError
+from sigmaspace.maths.batch import Batch
+
+#: Statistics come from this many examples at most, and a mixture from records that decode to this many values.
+MOST_DECODED, STORED_VALUES_TO_FIT = 1024, 2**30
+#: In place of a damaged record, this many others of its buffer are tried before one that is known to be sound.
+SUBSTITUTES = 16
+GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
+
+
+@dataclass(frozen=True, eq=False)
+class Shards(Source):
+    """Records that are decoded as they are needed. Each epoch holds each of them once.
+
+    Every process follows the whole stream, and decodes only its share of each batch. So a batch is the same for any
+    count of processes.
+
+    Attributes:
+        sample, is_whole: records from evenly spaced shards, and whether those are all that there are.
+        decoded, data: the first of the sample that are sound, with their examples; and those as a data set.
+        holdout: the arguments of the `split` that made `stream` leave some records out.
+        window, workers, pinned: as for an `ArraySource`.
+    """
+
+    stream: Stream
+    decoder: Decoder
+    sample: Buffer
+    is_whole: bool
+    decoded: Sequence[tuple[Record, Example]]
+    data: Dataset
+    fingerprint: dict[str, Any]
+    holdout: tuple[float, int | None] = (0, None)
+    window: Sequence[int] | None = None
+    workers: int = 1
+    pinned: bool = False
+    _held_out: dict[Any, Dataset] = field(default_factory=dict)
+
+    @classmethod
+    def open(cls, found: Found, choices: Choices, classes: Classes | None = None) -> Self:
+        """`classes` are those of a model that exists, or that the user named."""
+        stream = Stream.of(shards := found.shards)
+        journal, (sample, is_whole) = stream.journal, stream.sample()
+        decoder = Decoder.fit(sample, choices, journal)
+        counted = f"{len(shards):,} {shards[0].kind} shard{'s' * (len(shards) > 1)}"
+        rows = f"A Dataset of {len(shards[0].dataset):,} rows" if isinstance(shards[0], IndexedShard) else None
+        notes = [rows or counted, *found.notes, *decoder.notes]
+        if decoder.choices.classes:
+            seen, are_all = find_classes(shards, sample, is_whole)
+            if classes:  # which refuses a class that the model lacks
+                classes.encode(np.array([*{record.label_if_sound() for record in sample} - {None}]))
+            elif not are_all:
+                notes.append("The classes come from a sample of each shard. A record of any other class is skipped")
+            decoder = replace(decoder, known=frozenset((classes := classes or seen).names))
+        decoded = required(decoder.decoded(sample, _head_count(decoder), journal), journal)
+        if choices.captions and not any(example.caption for _, example in decoded):
+            raise InputError(
+                f"None of the first {len(decoded):,} records has a caption. Give each a .txt file in its tar, or a "
+                "column or a key of its JSON named text or caption."
+            )
+        data = decoder.dataset(decoded)
+        data = replace(data.with_classes(classes) if classes else data, notes=[*notes, *journal.totals()])
+        # The examples become views of the data set's, so that they are held once.
+        decoded = [
+            (record, one._replace(values=row)) for (record, one), row in zip(decoded, data.examples, strict=True)
+        ]
+        return cls(stream, decoder, sample, is_whole, decoded, data, _fingerprint(shards, data))
+
+    @property
+    def _most_to_fit(self) -> float:
+        most = min(max(STORED_VALUES_TO_FIT // self.decoder.stored_values, len(self.data)), MOST_IN_HEAD)
+        return min(most, sum(map(self.stream.keeps, self.sample))) if self.is_whole else most
+
+    def batches(self, size: int, seed: int, first_step: int, share: slice) -> Iterator[Batch]:
+        stream, spare = replace(self.stream, stop=Event()), [self.decoded[row][1] for row in self._rows()]
+
+        def fetch(step: int, places: Sequence[tuple[Buffer, int]]) -> Batch:
+            draws = np.random.default_rng([seed, 4, step]).random((size, MOST_AXES + SUBSTITUTES + 1))[share]
+            examples = [self._example(stream, *place, own, spare) for place, own in zip(places, draws, strict=True)]
+            whole, conditions = stacked(examples)
+            window, corners = self.window or whole.shape[1:], draws[:, : whole.ndim - 1]
+            y = as_tensor(cut(whole, np.arange(len(whole)), window, corners), copy=False)
+            return Batch(y.pin_memory() if self.pinned else y, conditions)
+
+        with closing(stream.places(seed, first_step * size)) as places, ThreadPoolExecutor(self.workers) as pool:
+            upcoming = deque[Future[Batch]]()
+            try:
+                for step in itertools.count(first_step):
+                    upcoming.append(pool.submit(fetch, step, list(itertools.islice(places, size))[share]))
+                    if len(upcoming) > self.workers:
+                        yield upcoming.popleft().result()
+            finally:
+                stream.stop.set()
+
+    def _example(self, stream: Stream, buffer: Buffer, index: int, draws: np.ndarray, spare: list[Example]) -> Example:
+        """The draws alone choose a damaged record's substitute, so no other process needs to know of the damage."""
+        decode = partial(self.decoder, corner=draws[:MOST_AXES])
+        for place in itertools.chain([index], (int(draw * len(buffer)) for draw in draws[MOST_AXES:-1])):
+            if stream.stop.is_set():
+                raise CancelledError
+            if example := attempt(decode, buffer[place], stream.journal):
+                if example.caption == "":
+                    stream.journal.lacks_caption(buffer[place].name)
+                return example
+        return spare[int(draws[-1] * len(spare))]
+
+    def head(self, count: int) -> Batch:
+        return ArraySource(self.data, self._rows(), self.window).head(count)
+
+    def class_names(self) -> Sequence[str]:
+        return self.data.classes.names
+
+    def identity(self) -> dict[str, Any]:
+        return self.fingerprint
+
+    def dataset(self) -> Dataset:
+        return self.data
+
+    def split(self, share: float, most: int | None) -> "tuple[Shards, ArraySource | None]":
+        """The same records whatever the seed. Those that are validated on come from the sample, and are decoded now."""
+        is_held, count = self._is_held(share, most), _head_count(self.decoder)
+        stream = replace(self.stream, keeps=lambda record: not is_held(record))
+        training = replace(self, stream=stream, holdout=(share, most))
+        stream.journal.lengths.clear()  # they count only the records that are kept
+        if not len(training._rows()):
+            raise InputError(f"A --holdout of {share:g} leaves none of these records to train on. Lower it.")
+        if (share, most) not in self._held_out:
+            if not (decoded := self.decoder.decoded(filter(is_held, self.sample), count, stream.journal)):
+                return training, None
+            self._held_out[share, most] = self.decoder.dataset(decoded).with_classes(self.data.classes)
+        data = self._held_out[share, most]
+        return training, ArraySource(data, np.arange(len(data)), self.window)
+
+    def keep_journal_in(self, run: Path) -> Journal:
+        """Its folder is named for all that shapes it, so that a run never reads one that other data left."""
+        name = hashlib.sha256(json.dumps([self.fingerprint, self.holdout, repr(self.decoder.choices)]).encode())
+        self.stream.journal.keep_in(run / f"shards-{name.hexdigest()[:8]}")
+        return self.stream.journal
+
+    def _is_held(self, share: float, most: int | None) -> Callable[[Record], bool]:
+        if most is None:
+            # Multiples of the golden ratio spread evenly, and fall in with no cycle of classes.
+            phases = {shard: index * math.sqrt(2) for index, shard in enumerate(self.stream.shards, 1)}
+            return lambda record: (phases[record.shard] + record.number * GOLDEN_RATIO) % 1 < share
+        total = len(self.sample) * max(len(self.stream.shards) / self.stream.width, 1)
+        count = min(int(share * total), most, _head_count(self.decoder), len(self.sample) // 4)
+        held = {(record.shard, record.number) for record in self.sample[len(self.sample) - count :]}
+        return lambda record: (record.shard, record.number) in held
+
+    def _rows(self) -> np.ndarray:
+        """The rows of `data` that are trained on."""
+        return np.flatnonzero([self.stream.keeps(record) for record, _ in self.decoded])
+
+
+def _head_count(decoder: Decoder) -> int:
+    return min(max(HEAD_ELEMENTS // math.prod(decoder.shape), FEWEST_IN_HEAD), MOST_DECODED)
+
+
+def _fingerprint(shards: Sequence[Shard], head: Dataset) -> dict[str, Any]:
+    """Of files, pieces of each. Of an object, its first examples."""
+    with ThreadPoolExecutor() as pool:
+        digests = list(pool.map(lambda shard: shard.digest(), shards))
+    if all(digests):
+        return {"shards": len(shards), "values": fingerprint(np.array(digests, object))}
+    count = {"count": len(only.dataset)} if isinstance(only := shards[0], IndexedShard) else {}
+    return {
+        "shards": len(shards),
+        **count,
+        "values": fingerprint(head.examples, *head.conditions_of(slice(None)).values()),
+    }
