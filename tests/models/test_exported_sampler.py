@@ -11,8 +11,10 @@ import pandas as pd
 import pytest
 import torch
 from checkpoints import checkpoint
+from encoders import save_autoencoder, save_text_encoder
 from exact import seeded
 from runs import VECTORS, train
+from tokenizers import Tokenizer
 from torch.testing import assert_close
 
 import sigmaspace as ss
@@ -268,3 +270,29 @@ def test_a_stored_tuned_sampler_is_exported_with_a_guide(tmp_path):
     ss.tune(model, 4, guidance=2, guide=guide, teachers=16, trials=1, quiet=True)
     facts = assert_exports(model, tmp_path / "model.pt2", evals=4, guidance=2, guide=guide)
     assert facts["sampler"].startswith("tuned")
+
+
+@pytest.mark.slow
+@traces_a_loop
+def test_a_latent_model_goes_from_a_prompt_to_a_picture(tmp_path, pictures):
+    save_autoencoder(tmp_path / "vae")
+    save_text_encoder(tmp_path / "text")
+    encoders = {"autoencoder": tmp_path / "vae", "text_encoder": tmp_path / "text"}
+    captions = {"text": ["a dark square"] * 32 + ["bright"] * 32}
+    model = small(pictures / 255, tmp_path, net="dit:width=32,blocks=1", condition=captions, **encoders)
+    prompts = ["bright", "", "a dark square", "dark " * 40, "square"]
+    with pytest.warns(ss.Notice, match="ignores the end"):
+        options = {"guidance": 3, "negative_prompt": "dark", "evals": 4}
+        facts = assert_exports(model, tmp_path / "model.onnx", {"prompt": prompts}, **options)
+    tokenizer = Tokenizer.from_str(json.dumps(facts["tokenizer"]))
+    rows = [row[row >= 0].tolist() for row in np.load(tmp_path / "model.npz")["text"]]
+    assert rows == [tokenizer.encode(prompt).ids if prompt else [] for prompt in prompts]
+
+
+@pytest.mark.slow
+@traces_a_loop
+def test_token_embeddings_are_taken_as_the_user_has_them(tmp_path, pictures):
+    embeddings = np.random.default_rng(0).normal(size=(64, 3, 4)).astype(np.float32)
+    model = small(pictures / 255, tmp_path, net="dit:width=32,blocks=1", token_embeddings=embeddings, paper=True)
+    facts = assert_exports(model, tmp_path / "model.pt2", {"token_embeddings": embeddings[:5, :2]}, evals=3)
+    assert facts["shapes"]["tokens"] == [3, 4]

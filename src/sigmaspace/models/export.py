@@ -11,6 +11,7 @@ import torch
 
 from sigmaspace.closed_form.parts import MixturePrior
 from sigmaspace.data.codec import Codec
+from sigmaspace.data.conditioners.base import TEXT
 from sigmaspace.devices import CPU, PRECISIONS, find_precision
 from sigmaspace.errors import InputError, notify
 from sigmaspace.files import atomic, refuse_existing, require_folder
@@ -118,8 +119,9 @@ def _on_the_cpu(model: Any) -> Any:
 
 
 def _job(model: Model, options: Mapping[str, Any], has_conditions: bool) -> SamplingJob:
-    """A program takes its conditions as inputs, so its job needs none."""
+    """A program takes its conditions as inputs, so its job needs only a stand-in, which lets it be guided."""
     chosen: JobOptions = {**only(JobOptions, options), "precision": "float32", "compile": False}
     if isinstance(guide := chosen.get("guide"), Model):
         chosen["guide"] = _on_the_cpu(guide)
-    return SamplingJob(model, options.get("n"), None if has_conditions else Conditioning(model, {}), **chosen)
+    stand_in = Conditioning(model, {TEXT: np.array(["a prompt"], object)} if TEXT in model.conditioners else {})
+    return SamplingJob(model, options.get("n"), None if has_conditions else stand_in, **chosen)

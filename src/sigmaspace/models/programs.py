@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -14,7 +14,8 @@ from torch.export import ExportedProgram
 from sigmaspace.closed_form.parts import MixturePrior
 from sigmaspace.core.base_model import BaseModel
 from sigmaspace.core.description import describe_codec
-from sigmaspace.data.codec import Codec, as_tensor
+from sigmaspace.data.codec import Codec
+from sigmaspace.data.conditioners import Conditioner
 from sigmaspace.data.conditioners.base import UNNAMED
 from sigmaspace.data.gaps import as_column
 from sigmaspace.data.table_codec import TableCodec
@@ -23,6 +24,7 @@ from sigmaspace.maths.denoiser import Condition, Denoise
 from sigmaspace.maths.guided_denoisers import Interval
 from sigmaspace.maths.priors import Isotropic
 from sigmaspace.maths.tensors import batched_sigma
+from sigmaspace.models.program_inputs import Input, for_a_denoiser, for_a_sampler
 from sigmaspace.models.traced_solver import TracedSolver
 from sigmaspace.models.tracing import EXAMPLES, Loop, trace
 from sigmaspace.registry import describe
@@ -37,8 +39,6 @@ RESERVED = ("x", "sigma", "denoised", "noise", "extra_noise", "samples")
 class Program(nn.Module):
     """Its last inputs are the model's conditions, each in turn.
 
-    Arrays and images are in the user's units. Any other condition is as its conditioner encodes it.
-
     Attributes:
         inputs: an example of each input, by name.
         output: the name of the output.
@@ -47,9 +47,10 @@ class Program(nn.Module):
     inputs: dict[str, Tensor]
     output: str
 
-    def __init__(self, model: BaseModel) -> None:
+    def __init__(self, model: BaseModel, form: Callable[[Conditioner], Input]) -> None:
         super().__init__()
         self.model = model
+        self.conditions = {name: form(model.conditioners[name]) for name in model.conditioners.from_data}
 
     def traced(self) -> ExportedProgram:
         raise NotImplementedError
@@ -69,24 +70,12 @@ class Program(nn.Module):
             "sigmas": model.sampler.sigmas.tolist(),
         }
 
-    def _example_conditions(self, own_types: bool) -> dict[str, Tensor]:
-        examples = {}
-        for name in self.model.conditioners.from_data:
-            conditioner = self.model.conditioners[name]
-            if format := conditioner.format:
-                example = torch.zeros(format.data_shape, dtype=getattr(torch, format.dtype) if own_types else None)
-            else:
-                example = conditioner.null()
-            examples[_input_name(name)] = torch.stack([example] * EXAMPLES)
-        return examples
+    def _example_conditions(self) -> dict[str, Tensor]:
+        return {_input_name(name): torch.stack([one.example()] * EXAMPLES) for name, one in self.conditions.items()}
 
-    def _arguments(self, conditions: Sequence[Any], like: Tensor) -> Condition:
-        conditioners = self.model.conditioners
-        encoded = {
-            name: conditioners[name].encode(values) if conditioners[name].format else values
-            for name, values in zip(conditioners.from_data, conditions, strict=True)
-        }
-        return conditioners.arguments(encoded, like.shape[0], like.device)
+    def _arguments(self, given: Sequence[Tensor], like: Tensor) -> Condition:
+        encoded = {name: one.encode(values) for (name, one), values in zip(self.conditions.items(), given, strict=True)}
+        return self.model.conditioners.arguments(encoded, like.shape[0], like.device)
 
 
 def _input_name(condition: str) -> str:
@@ -99,9 +88,9 @@ class DenoiserProgram(Program):
     output = "denoised"
 
     def __init__(self, model: BaseModel) -> None:
-        super().__init__(model)
+        super().__init__(model, for_a_denoiser)
         states = {"x": torch.zeros(EXAMPLES, *model.codec.shape), "sigma": torch.ones(EXAMPLES)}
-        self.inputs = states | self._example_conditions(own_types=False)
+        self.inputs = states | self._example_conditions()
 
     def forward(self, x: Tensor, sigma: Tensor, *conditions: Tensor) -> Tensor:
         return self.model.denoiser(x, sigma, **self._arguments(conditions, x))
@@ -121,7 +110,7 @@ class SamplerProgram(Program):
     output = "samples"
 
     def __init__(self, job: SamplingJob) -> None:
-        super().__init__(model := job.model)
+        super().__init__(model := job.model, for_a_sampler)
         if job.guiding.passes > 1 or any(isinstance(one, Reward) for one in job.guiding.wrappers):
             raise InputError(
                 "Guidance by a reward needs a backward pass, which an export cannot hold. Give --guidance a weight, "
@@ -133,17 +122,18 @@ class SamplerProgram(Program):
                 "add the codec's origin to each decoded sample."
             )
         self.job, self.solver, self.loops = job, TracedSolver(job.sampler, model.codec.shape), nn.ModuleList()
-        noise, conditions = torch.zeros(EXAMPLES, *model.codec.shape), self._example_conditions(own_types=True)
-        self.prior_draws: list[tuple[int, ...]] = []
+        noise, conditions = torch.zeros(EXAMPLES, *model.codec.shape), self._example_conditions()
+        prior_draws: list[tuple[int, ...]] = []
 
         def recorded(like: Tensor) -> Tensor:
-            self.prior_draws.append(tuple(like.shape[1:]))
+            prior_draws.append(tuple(like.shape[1:]))
             return torch.zeros_like(like)
 
         self.example_arguments = self._arguments(list(conditions.values()), noise)
-        model.prior.sample(noise, float(job.sigmas[0]), recorded, **self.example_arguments)
         self.first_sigma = float(job.sigmas[0])
-        self.draws = [*self.prior_draws, *[model.codec.shape] * self.solver.draws]
+        model.prior.sample(noise, self.first_sigma, recorded, **self.example_arguments)
+        #: The shape of each draw in `extra_noise`, for one sample.
+        self.draws = [*prior_draws, *[model.codec.shape] * self.solver.draws]
         extra = {"extra_noise": torch.zeros(EXAMPLES, sum(map(math.prod, self.draws)))} if self.draws else {}
         self.inputs = {"noise": noise, **extra, **conditions}
         #: Each run of evaluations that have one denoiser, with the place of its loop.
@@ -159,13 +149,14 @@ class SamplerProgram(Program):
             return extra[:, first:taken].reshape(like.shape).to(like)
 
         start = self.model.prior.sample(noise, self.first_sigma, randn_like, **arguments).float()
+        # A solver that draws nothing is handed the first noise, and never reads it.
         fresh = (extra[:, taken:] if self.solver.draws else noise.flatten(1)).unflatten(1, (-1, noise[0].numel()))
         x, history = self.solver.begin(start, fresh)
         for indices, loop in self.phases:
             # A loop's inputs must not be views of one another.
             fixed = [one.clone(memory_format=torch.contiguous_format) for one in (fresh, *arguments.values())]
             x, history = self.loops[loop](indices, [x.contiguous(), history], fixed)
-        codec = self.model.codec
+        codec = self.model.codec  # a transform's own `decode` checks its values, which a graph cannot
         return codec.decode(x) if isinstance(codec, Codec) else codec.format.round(codec.to_data(x))
 
     def traced(self) -> ExportedProgram:
@@ -204,22 +195,22 @@ class SamplerProgram(Program):
                 {"name": one.name, "type": one.type, "levels": one.levels, "unit": getattr(one, "unit", None)}
                 for one in columns
             ],
+            **{key: fact for one in self.conditions.values() for key, fact in one.facts().items()},
         }
 
     def inputs_and_samples(self) -> dict[str, np.ndarray]:
         """The inputs that stand for the job's seeds and conditions, and the samples that sigmaspace makes of them."""
         job, count = self.job, len(self.job.seeds)
-        streams, conditioners = SeededNoise(job.seeds), self.model.conditioners
+        streams = SeededNoise(job.seeds)
         found = {"noise": streams(torch.empty(count, *self.model.codec.shape))}
-        for name in conditioners.from_data:
-            drawn, given = conditioners[name].examples(streams.generators), job.conditioning.given.get(name)
+        for name, one in self.conditions.items():
+            drawn, given = one.conditioner.examples(streams.generators), job.conditioning.given.get(name)
             values = as_column(drawn) if given is None else given[np.arange(count) % len(given)]
-            found[_input_name(name)] = (as_tensor if conditioners[name].format else conditioners[name].encode)(values)
+            found[_input_name(name)] = one.of(values)
         if self.draws:
             draws = [streams(torch.empty(count, *shape)).reshape(count, -1) for shape in self.draws]
             found["extra_noise"] = torch.cat(draws, dim=1)
-        arrays = {name: found[name].to(one).reshape(count, *one.shape[1:]) for name, one in self.inputs.items()}
-        return {name: one.numpy() for name, one in (arrays | {self.output: job.samples().run()}).items()}
+        return {name: found[name].numpy() for name in self.inputs} | {self.output: job.samples().run().numpy()}
 
 
 class Step(nn.Module):
