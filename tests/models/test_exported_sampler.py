@@ -140,6 +140,7 @@ def test_a_solver_that_is_no_weighted_sum_is_refused(change):
         ("model.onnx --precision bfloat16", "--precision float16"),
         ("model.pt2 --evals 4", "--evals. Add --with-sampler"),
         ("model.safetensors --with-sampler", "Only an .onnx or .pt2"),
+        ("inputs.npz --with-sampler -n 100000000", "Lower -n"),
         ("inputs.npz", "Add --with-sampler"),
         ("model.ckpt", ".onnx or .pt2 file, or a folder"),
     ],

@@ -36,6 +36,7 @@ def _quietly() -> Iterator[None]:
 
 
 def write_pt2(program: Program, path: Path) -> None:
+    facts = json.dumps(program.facts())
     with _quietly():
         exported = program.traced()
         exported._example_inputs = None  # they would be pickled
@@ -43,14 +44,15 @@ def write_pt2(program: Program, path: Path) -> None:
             for node in module.graph.nodes:
                 node.meta.pop("stack_trace", None)  # which names the folders of this machine
         with atomic(path) as file:
-            torch.export.save(exported, file, extra_files={FACTS: json.dumps(program.facts())})
+            torch.export.save(exported, file, extra_files={FACTS: facts})
 
 
 def write_onnx(program: Program, path: Path, overwrite: bool) -> None:
-    ir, model = require_extra("onnxscript", "onnx").ir, _as_onnx(program)
+    ir, facts = require_extra("onnxscript", "onnx").ir, json.dumps(program.facts())
+    model = _as_onnx(program)
     for value in (*model.graph.inputs, *model.graph.outputs):
         value.shape = ir.Shape(["batch", *value.shape[1:]])
-    model.metadata_props[FACTS] = json.dumps(program.facts())
+    model.metadata_props[FACTS] = facts
     size = sum(one.const_value.nbytes for graph in model.graphs() for one in graph.initializers.values())
     if size <= MOST_BYTES_INSIDE:
         with atomic(path) as file:

@@ -19,6 +19,7 @@ from sigmaspace.data.conditioners import Conditioner
 from sigmaspace.data.conditioners.base import UNNAMED
 from sigmaspace.data.gaps import as_column
 from sigmaspace.data.table_codec import TableCodec
+from sigmaspace.devices import CPU, require_memory
 from sigmaspace.errors import InputError
 from sigmaspace.maths.denoiser import Condition, Denoise
 from sigmaspace.maths.guided_denoisers import Interval
@@ -29,7 +30,7 @@ from sigmaspace.models.traced_solver import TracedSolver
 from sigmaspace.models.tracing import EXAMPLES, Loop, trace
 from sigmaspace.registry import describe
 from sigmaspace.sampling.guidance import Reward
-from sigmaspace.sampling.job import SamplingJob
+from sigmaspace.sampling.job import GENERATOR_BYTES, SamplingJob
 from sigmaspace.sampling.noise import SeededNoise
 
 #: The names of the inputs and outputs that are not conditions.
@@ -201,6 +202,8 @@ class SamplerProgram(Program):
     def inputs_and_samples(self) -> dict[str, np.ndarray]:
         """The inputs that stand for the job's seeds and conditions, and the samples that sigmaspace makes of them."""
         job, count = self.job, len(self.job.seeds)
+        size = GENERATOR_BYTES + sum(2 * one[0].nbytes for one in self.inputs.values())
+        require_memory(count * size, CPU, f"The inputs of {count:,} samples", "Lower -n.")
         streams = SeededNoise(job.seeds)
         found = {"noise": streams(torch.empty(count, *self.model.codec.shape))}
         for name, one in self.conditions.items():
