@@ -8,6 +8,7 @@ from dataclasses import replace
 from html import unescape
 from pathlib import Path
 
+import encoders
 import numpy as np
 import pytest
 import tiny
@@ -298,3 +299,31 @@ def test_a_model_of_your_own_network_is_pushed_with_a_picture(hub, shape):
     assert "network=network" in card(hub)
     assert len(Image.open(io.BytesIO(hub.repositories[REPO].files()["samples.png"])).getcolors(10**6)) > 2
     assert torch.equal(ss.load(REPO, network=Mine(shape[-1], shape[-1])).sample(**QUICK), model.sample(**QUICK))
+
+
+def test_encoders_in_folders_must_be_named_on_the_hub_and_the_card_has_only_the_given_prompts(hub, tmp_path):
+    folders = {
+        "autoencoder": encoders.save_autoencoder(tmp_path / "private-folder/vae"),
+        "text_encoder": encoders.save_text_encoder(tmp_path / "private-folder/t5"),
+    }
+    for name, folder in (folders | {"other": encoders.save_autoencoder(tmp_path / "other", seed=1)}).items():
+        hub.repositories[f"{USER}/{name}"] = Repository()
+        hub.repositories[f"{USER}/{name}"].commit({file.name: file.read_bytes() for file in folder.iterdir()})
+    options = {"condition": {"text": ["patients"] * 8}, "net": tiny.UNET, "steps": 2, "batch": 4, "quiet": True}
+    model = ss.train(tiny.IMAGES[:8], tmp_path / "run", **folders, **options)
+    ids = {name: f"{USER}/{name}" for name in folders}
+    with pytest.raises(ss.InputError, match=r"is a folder here.*--text-encoder"):
+        model.push_to_hub(REPO, autoencoder=ids["autoencoder"])
+    with pytest.raises(ss.InputError, match="is not the one that this model was trained with"):
+        model.push_to_hub(REPO, n=0, **ids | {"autoencoder": f"{USER}/other"})
+    assert REPO not in hub.repositories
+
+    model.push_to_hub(REPO, prompt=["red | <b>", "blue"], guidance=2, evals=2, **ids)
+    files = hub.repositories[REPO].files()
+    assert not any(word in content for content in files.values() for word in (b"private-folder", b"patients"))
+    assert ["1", "red | <b>", "blue"] in cells(card(hub))
+    assert ModelCard(card(hub)).data.pipeline_tag == "text-to-image"
+    assert model.codec.name == str(folders["autoencoder"].resolve())
+    expected = model.sample(prompt="red", **QUICK)
+    shutil.rmtree(tmp_path / "private-folder")
+    assert torch.equal(ss.load(REPO).sample(prompt="red", **QUICK), expected)

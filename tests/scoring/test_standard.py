@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 from unittest import mock
 
+import encoders
 import numpy as np
 import pytest
 import torch
@@ -191,3 +192,30 @@ def test_a_stopped_measure_goes_on_from_its_samples_features(measured, monkeypat
     with pytest.raises(KeyboardInterrupt):
         evaluate(stop_at=count - 2)  # which leaves one batch of samples, and the real images
     assert evaluate() == (expected, count - 3)
+
+
+def test_a_latent_model_of_captions_is_measured_in_pixels_under_the_datas_captions(measured, tmp_path):
+    captions = ["red", "blue", "dark"] * 3
+    (photos := tmp_path / "photos").mkdir()
+    for index, (image, caption) in enumerate(zip(IMAGES, captions, strict=True)):
+        Image.fromarray(image).save(photos / f"{index}.png")
+        (photos / f"{index}.txt").write_text(caption)
+    parts = {
+        "autoencoder": encoders.save_autoencoder(tmp_path / "vae"),
+        "text_encoder": encoders.save_text_encoder(tmp_path / "t5"),
+    }
+    model = ss.train(
+        photos, tmp_path / "run", net="unet:width=8,multipliers=[1]", steps=8, lr=0.05, quiet=True, **parts
+    )
+    options = {"evals": 2, "precision": "float32"}
+
+    def distance(prompts):
+        return metrics.frechet_distance(
+            model.sample(9, prompt=prompts, **options).flatten(1), torch.tensor(IMAGES).flatten(1)
+        )
+
+    result = ss.evaluate(model, photos, features=lambda x: x.flatten(1), n=9, quiet=True, **options)
+    shuffled = [captions[row] for row in np.random.default_rng(0).permutation(9)]
+    assert result.standard.value == pytest.approx(distance(shuffled), rel=1e-6)
+    assert result.standard.value != pytest.approx(distance(""), rel=1e-5)
+    assert result.samples.shape[1:] == IMAGES.shape[1:]

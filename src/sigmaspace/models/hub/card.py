@@ -13,10 +13,17 @@ from typing import Any
 from sigmaspace.core import summary, tensorfile
 from sigmaspace.core.base_model import BaseModel
 from sigmaspace.core.tuned_sampler import TunedSampler
-from sigmaspace.data.conditioners.base import LABEL
+from sigmaspace.data.conditioners.base import LABEL, TEXT
 from sigmaspace.data.pictures import is_picture
 from sigmaspace.errors import InputError, notify
-from sigmaspace.models.hub.card_samples import PICTURE, card_job, has_picture, samples_section
+from sigmaspace.models.hub.card_samples import (
+    PICTURE,
+    card_job,
+    guidance_in_words,
+    has_picture,
+    keyword_of,
+    samples_section,
+)
 from sigmaspace.models.hub.markdown import table, text
 from sigmaspace.models.run_record import last_figures, read_record, run_of
 from sigmaspace.options.scoring import measure_title
@@ -71,7 +78,10 @@ class Card:
         from huggingface_hub import ModelCardData
 
         format, conditions = self.model.codec.format, self.model.conditioners.from_data
-        task = "unconditional-image-generation" if is_picture(format) and set(conditions) <= {LABEL} else None
+        tasks: dict[tuple[str, ...], str] = (
+            {(): "unconditional-image-generation", (TEXT,): "text-to-image"} if is_picture(format) else {}
+        )
+        task = tasks.get(tuple(name for name in conditions if name != LABEL))
         tags = ["diffusion", *["tabular", "synthetic-data"] * (len(format.shape) == 1)]
         return ModelCardData(library_name="sigmaspace", pipeline_tag=task, tags=tags, license=self.license).to_yaml()
 
@@ -86,14 +96,22 @@ class Card:
             notes.append(f"The network must be an instance of its author's class {text(name)}, which is not here.")
         if self.model.classes:
             sampling.append(f"label={self.model.classes.names[0]!r}")
-        if set(self.model.conditioners.from_data) - {LABEL}:
-            sampling.append("condition=condition")
+        given = self.job.conditioning.given if self.job else {}
+        keywords = {keyword_of(self.model, name) for name in self.model.conditioners.from_data if name != LABEL}
+        for keyword in sorted(keywords):
+            value = repr(str(given.get(TEXT, ["your prompt"])[0])) if keyword == "prompt" else keyword
+            sampling.append(f"{keyword}={value}")
+        notes += [f"It fetches its {part.title}, {text(part.name)}, from the Hub." for part in self.model.pretrained]
         code = f"model = ss.load({', '.join(loading)})\nsamples = model.sample({', '.join(sampling)})"
         return [f"```python\nimport sigmaspace as ss\n\n{code}\n```", *notes]
 
     def _tuned(self) -> list[str]:
         rows = [
-            (one.evals, _guidance(one), *(f"{one.report[kind]['error']:.4f}" for kind in ("tuned", "untuned")))
+            (
+                one.evals,
+                guidance_in_words(one.purpose["guidance"]),
+                *(f"{one.report[kind]['error']:.4f}" for kind in ("tuned", "untuned")),
+            )
             for one in sorted(self.samplers, key=lambda one: one.evals)
         ]
         about = "`sample(evals=...)` uses these. The error is the distance from the converged ODE's sample."
@@ -165,11 +183,6 @@ def _without_folders(extractor: str) -> str:
 
 def _number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
-
-
-def _guidance(sampler: TunedSampler) -> str:
-    guidance = sampler.purpose["guidance"]
-    return "none" if guidance is None else f"{guidance:g}" if isinstance(guidance, int | float) else "other"
 
 
 def _plugins(description: Any) -> Iterator[str]:

@@ -2,23 +2,31 @@
 
 import math
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from sigmaspace.core.base_model import BaseModel
 from sigmaspace.data.codec import Codec
 from sigmaspace.data.conditioners.base import LABEL
+from sigmaspace.data.conditioners.text import Text, TokenEmbeddings
 from sigmaspace.data.pictures import channels_last, contact_sheet, stretched
 from sigmaspace.data.table_output import as_sheet
 from sigmaspace.errors import InputError, notify
 from sigmaspace.models.hub.markdown import table, text
-from sigmaspace.options.declaration import only
+from sigmaspace.options.declaration import flag_for, only
 from sigmaspace.options.sampling import JobOptions
 from sigmaspace.options.sharing import MOST_SAMPLES, CardOptions
+from sigmaspace.registry import spell
 from sigmaspace.sampling.job import SamplingJob
 
 PICTURE = "samples.png"
 MOST_COLUMNS, WIDEST = 30, 1536
+
+
+def keyword_of(model: BaseModel, condition: str) -> str:
+    """The option of `sample` that gives a condition."""
+    return {Text: "prompt", TokenEmbeddings: "token_embeddings"}.get(type(model.conditioners[condition]), "condition")
 
 
 def card_job(model: BaseModel, options: CardOptions) -> SamplingJob | None:
@@ -28,13 +36,21 @@ def card_job(model: BaseModel, options: CardOptions) -> SamplingJob | None:
         raise InputError(f"A card shows from 0 to {MOST_SAMPLES} samples, not {n}. Change -n.")
     if n == 0:
         return None
-    if (needed := [name for name in model.conditioners.from_data if name != LABEL]) and "condition" not in chosen:
-        notify(f"The card has no samples, since they need '{needed[0]}'. For some, pass --condition.")
+    needed = [name for name in model.conditioners.from_data if name != LABEL]
+    if needed and not chosen.keys() & {"condition", "prompt", "prompts", "token_embeddings"}:
+        flag = flag_for(keyword_of(model, needed[0]))
+        notify(f"The card has no samples, since they need a condition. For some, pass {flag}.")
         return None
     n = n or min(len(SamplingJob(model, **chosen).seeds), MOST_SAMPLES)
     if model.classes and "label" not in chosen:
         chosen["label"] = np.resize(np.array(model.classes.names, object), n).tolist()
     return SamplingJob(model, n, **chosen)
+
+
+def guidance_in_words(described: Any) -> str:
+    if isinstance(described, list):
+        return ", ".join(map(guidance_in_words, described))
+    return spell(described) if isinstance(described, dict) else "none" if described is None else str(described)
 
 
 def has_picture(job: SamplingJob) -> bool:
@@ -45,10 +61,15 @@ def samples_section(job: SamplingJob, folder: Path) -> list[str]:
     """Sample, write any picture into the folder, and return the paragraphs."""
     samples, count, format = job.samples(), len(job.seeds), job.model.codec.format
     values = samples.run()
-    guided = f", and guidance {job.guiding.described}" if isinstance(job.guiding.described, int | float) else ""
+    guidance = guidance_in_words(job.guiding.described)
+    guided = f", and guidance {guidance}" if job.guiding.wrappers else ""
     sampler = f"a sampler tuned for {job.tuned.evals} evaluations" if job.tuned else job.sampler
     how = text(f"These are from seeds {job.seeds[0]} to {job.seeds[-1]}, with {sampler}{guided}.")
-    named = {name: np.resize(one, count).tolist() for name, one in job.conditioning.given.items() if name == LABEL}
+    named = {
+        name: [str(one) for one in np.resize(given, count)]
+        for name, given in job.conditioning.given.items()
+        if name == LABEL or isinstance(job.model.conditioners[name], Text)
+    }
     if not has_picture(job):
         sheet = as_sheet(samples, values.numpy())
         cells = [column.to_pylist() for column in sheet.texts()[:MOST_COLUMNS]]

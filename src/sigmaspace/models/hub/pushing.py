@@ -15,6 +15,7 @@ from sigmaspace.core.summary import some
 from sigmaspace.core.tuned_sampler import TunedSampler
 from sigmaspace.errors import InputError, notify
 from sigmaspace.models.hub.card import Card
+from sigmaspace.models.hub.encoders import with_hub_encoders
 from sigmaspace.models.hub.repository import MANIFEST, talking_to_the_hub
 from sigmaspace.models.run_record import MODEL_FILE, SAMPLERS
 from sigmaspace.options.declaration import only, with_defaults
@@ -44,6 +45,7 @@ def push(model: BaseModel, repo_id: str, options: PushOptions) -> str:
     options = with_defaults(PushOptions, options)
     api, revision = HfApi(token=options.get("token")), options["revision"]
     failure = f"{repo_id} was not pushed to the Hugging Face Hub."
+    model = with_hub_encoders(model, options.get("autoencoder"), options.get("text_encoder"))
     description, samplers = describe_model(model), dict(_samplers(model))
     card = Card(model, description, list(samplers.values()), only(CardOptions, options))
     with talking_to_the_hub(failure):
