@@ -12,7 +12,7 @@ from urllib.parse import unquote, urlsplit
 
 import huggingface_hub
 import yaml
-from huggingface_hub import constants
+from huggingface_hub import constants, file_download
 
 USER, WRITE_TOKEN, READ_TOKEN = "someone", "hf_write", "hf_read"
 REPO = r"([\w.-]+/[\w.-]+?)"
@@ -213,10 +213,12 @@ def running_hub(monkeypatch, home):
             "HF_HUB_OFFLINE": False,
         }
         for name, value in settings.items():
-            monkeypatch.setattr(constants, name, value, raising=False)
+            for module in (constants, file_download):  # older releases copy some into the second
+                monkeypatch.setattr(module, name, value, raising=False)
         monkeypatch.setenv("HF_TOKEN", WRITE_TOKEN)
         monkeypatch.setenv("SIGMASPACE_CACHE", str(home / "sigmaspace"))
         assert huggingface_hub.HfApi().endpoint == hub.url
+        assert huggingface_hub.hf_hub_url("a/b", "c").startswith(hub.url)
         threading.Thread(target=hub.serve_forever, args=[0.01], daemon=True).start()
         try:
             yield hub

@@ -26,8 +26,10 @@ from sigmaspace.models.hub.card_samples import (
 )
 from sigmaspace.models.hub.markdown import table, text
 from sigmaspace.models.run_record import last_figures, read_record, run_of
+from sigmaspace.options.declaration import declared
 from sigmaspace.options.scoring import measure_title
 from sigmaspace.options.sharing import CardOptions
+from sigmaspace.options.training import TrainOptions
 
 #: The only settings of a run that are shown as text. Other text may name a file.
 NAMED_SETTINGS = ("recipe", "optimizer", "precision")
@@ -122,7 +124,9 @@ class Card:
         choices = {name: getattr(model, name) for name in ("schedule", "objective")}
         choices["preconditioning"] = model.denoiser.preconditioning
         parts = {
-            "data": summary.some(format.names) or f"{summary.by(format.data_shape)} {format.dtype}",
+            "data": f"{len(format.names)} columns: {summary.some(format.names)}"
+            if format.names
+            else f"{summary.by(format.data_shape)} {format.dtype}",
             "codec": model.codec is not format and f"{summary.choice(model.codec)}, to {summary.by(model.codec.shape)}",
             **{name: summary.conditioner(model.conditioners[name]) for name in model.conditioners.from_data},
             "network": summary.network(model),
@@ -140,8 +144,9 @@ class Card:
         figures = [(title, _number(logged[name])) for name, title in LOGGED.items() if name in logged]
         shown = [
             (name, _number(value) if isinstance(value, float) else value)
-            for name, value in settings.items()
-            if isinstance(value, int | float) or (name in NAMED_SETTINGS and isinstance(value, str))
+            for name in declared(TrainOptions)
+            if isinstance(value := settings.get(name), int | float)
+            or (name in NAMED_SETTINGS and isinstance(value, str))
         ]
         return [*([table(["At the end", "Value"], figures)] if figures else []), table(["Setting", "Value"], shown)]
 

@@ -80,7 +80,8 @@ def samples_section(job: SamplingJob, folder: Path) -> list[str]:
     captions = ["; ".join(parts) for parts in zip(*named.values(), strict=True)]
     captions += [""] * (-count % columns)
     grid = [[start // columns + 1, *captions[start : start + columns]] for start in range(0, count, columns)]
-    return [how, f"![Samples]({PICTURE})", *([table(["Row", *range(1, columns + 1)], grid)] if named else [])]
+    legend = ["Each was asked to be:", table(["Row", *range(1, columns + 1)], grid)] if named else []
+    return [how, f"![Samples]({PICTURE})", *legend]
 
 
 def _draw(values: np.ndarray, format: Codec, path: Path) -> None:
