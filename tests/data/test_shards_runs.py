@@ -122,6 +122,11 @@ def test_captioned_shards_train_in_latents_and_resume_exactly(tmp_path, run):
     assert "Nothing is measured" not in page
 
 
+def test_shards_train_on_each_device(shards, tmp_path, device):
+    train(shards, tmp_path, **TINY | {"steps": 2, "device": device})
+    assert float(metrics(tmp_path)[-1]["held_out_loss"]) > 0
+
+
 def test_shards_are_never_replaced(tmp_path, refused):
     folder = write_shards(tmp_path / "shards", [8], ".parquet")
     before = (folder / "000.parquet").read_bytes()

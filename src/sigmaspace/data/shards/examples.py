@@ -89,8 +89,6 @@ class Decoder:
         choices, notes = replace(choices, classes=2 * labelled > len(records)), []
         if labelled and not choices.classes:
             notes.append(f"Only {labelled:,} of the first {len(records):,} records have a class, so none is used")
-        if not choices.captions and any(map(_has_caption, records)):
-            notes.append("The captions are not used (--text-encoder)")
         if pictures := [(record, found) for record, found in examined if isinstance(found, Header)]:
             return cls._for_images([one for one, _ in pictures], [one for _, one in pictures], choices, notes)
         if choices.size or choices.channels:
@@ -119,7 +117,7 @@ class Decoder:
             tally[f"resized and centre-cropped to {_by(size)} (--size)"] = resized
         notes += [f"{times:,} of the first {len(files):,} images {note}" for note, times in tally.items() if times]
         notes += [images.GUESSES[guess]] if guess and resized else []
-        if grey and not asked.channels:
+        if grey and not asked.channels and len(files) == RECORDS_EXAMINED:
             notes.append(f"The first {len(files):,} images are grey, so all are read as grey (--channels 3)")
         choices = replace(asked, size=size, channels=1 if grey else count, resample=asked.resample or guess)
         shape = (*(asked.crop or size or ()), *([] if grey else [count]))
@@ -256,13 +254,6 @@ def _may_be_grey(file: File) -> bool:
     except Exception:  # which is reported when the record is decoded
         return True
     return bool((pixels == pixels[..., :1]).all())
-
-
-def _has_caption(record: Record) -> bool:
-    try:
-        return bool(record.caption())
-    except (ValueError, RecursionError):
-        return False
 
 
 def _as_path(record: Record) -> Path:

@@ -71,7 +71,7 @@ class Journal:
             with self._lock:
                 names = sorted({*self.lists[file], *self._listed(file)})
             count = "at least " * (len(names) >= MOST_LISTED) + f"{len(names):,}"
-            where = f"listed in {self.folder / file}" if self.folder else f"such as {', '.join(names[:3])}"
+            where = f"listed in {self.folder / file}" if self.folder else f"such as {'; '.join(names[:3])}"
             sentences += [f"{subject}: {count}, {where}"] if names else []
         return sentences
 

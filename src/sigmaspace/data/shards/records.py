@@ -124,6 +124,12 @@ class Record(NamedTuple):
         caption = caption[0] if isinstance(caption, list) and caption else caption
         return caption.strip() if isinstance(caption, str) else ""
 
+    def has_caption(self) -> bool:
+        try:
+            return bool(self.caption())
+        except (ValueError, RecursionError):
+            return False
+
     def _first_of(self, keys: Sequence[str]) -> Any:
         """The first of these fields that the record has, or else that its JSON has."""
         fields = _loaded(self.content)

@@ -88,6 +88,8 @@ class Shards(Source):
                 f"None of the first {len(decoded):,} records has a caption. Give each a .txt file in its tar, or a "
                 "column or a key of its JSON named text or caption."
             )
+        if not choices.captions and any(record.has_caption() for record, _ in decoded[:FEWEST_IN_HEAD]):
+            notes.append("The captions are not used (--text-encoder)")
         data = decoder.dataset(decoded)
         data = replace(data.with_classes(classes) if classes else data, notes=[*notes, *journal.totals()])
         # The examples become views of the data set's, so that they are held once.
