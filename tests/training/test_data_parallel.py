@@ -1,5 +1,6 @@
 """Three processes train as one does, whatever the design. They run this file, and leave their results in a folder."""
 
+import gc
 import hashlib
 import json
 import os
@@ -9,12 +10,13 @@ from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from unittest import mock
 
+import encoders
 import numpy as np
 import pytest
 import tiny
 import torch
 from emulation import emulated
-from launching import torchrun
+from launching import torchrun, wait_until
 from PIL import Image
 from runs import assert_same_state, metrics, stopping_at
 from tiny import IMAGES, LABELS, TABLE
@@ -22,8 +24,9 @@ from torch import distributed, nn
 
 import sigmaspace as ss
 from sigmaspace import cluster
-from sigmaspace.networks import UNet
-from sigmaspace.training import previews
+from sigmaspace.core import tensorfile
+from sigmaspace.networks import MLP, UNet
+from sigmaspace.training import memory, previews
 from sigmaspace.training.run_folder import Run
 from sigmaspace.training.step import Trainer
 
@@ -33,6 +36,8 @@ RANK = int(os.environ.get("RANK", 0))
 BRIEF = {"steps": 4, "batch": 8, "lr": 0.02, "preconditioning": "edm", "holdout": 0, "snapshots": 0}
 BRIEF |= {"device": "cpu", "precision": "float32", "quiet": True}
 COMPILE = torch.compile
+#: What this rank has to tell the tests.
+SEEN = {}
 
 
 class Branching(nn.Module):
@@ -67,6 +72,10 @@ DESIGNS = {
     "unused parameters": lambda: (TABLE, {"net": Branching(), "micro_batch": 1}),
     "table": lambda: ("table.csv", {"net": "table:width=32,blocks=1", "holdout": 0.25, "preconditioning": None}),
     "distilled": lambda: (TABLE, {"init": "teacher", "objective": "distillation", "preconditioning": None}),
+    "latents and captions": lambda: (
+        np.tile(IMAGES[..., None], 3),
+        {"autoencoder": "vae", "text_encoder": "t5", "condition": {"text": LABELS}, "net": tiny.UNET, "holdout": 0.25},
+    ),
     "skipped step": lambda: (TABLE, {}),
     "compiled": lambda: (TABLE, {"compile": True, "activation_checkpointing": True}),
     "graphed": lambda: (TABLE, {"device": "cuda", "steps": 6}),
@@ -129,9 +138,6 @@ def on_a_gpu():
     return stack
 
 
-SEEN = {}
-
-
 def watch_the_backward_pass():
     """The buckets that were sent, and summed, when the first layer's gradient had yet to be computed."""
     network, sent, found = UNet((1, 6, 6), width=64), [], []
@@ -187,6 +193,47 @@ def train_past_a_slow_disk():
         tiny.train(IMAGES, "slow", **BRIEF | {"steps": 2, "save_every": 9})
 
 
+def bytes_for_a_parameter(optimizer):
+    """All that is held between two micro-batches, if a snapshot, a checkpoint and a model are still unwritten."""
+    network, unwritten, buckets, found = MLP((3,), width=512, blocks=1), [], [], []
+
+    def held():
+        gc.collect()
+        tensors = [one for one in gc.get_objects() if type(one) in (torch.Tensor, nn.Parameter)]
+        tensors += [one.grad for one in network.parameters() if one.grad is not None]
+        return sum(storage.nbytes() for storage in {one.untyped_storage() for one in tensors})
+
+    def after_a_step(figures):
+        buckets.extend(one.grad for one in network.parameters())
+
+    def before_a_pass(network, inputs):
+        if network.training and buckets:
+            wait_until(lambda: len(unwritten) == 3)
+            found.append(held())
+
+    network.register_forward_pre_hook(before_a_pass)
+    options = {"net": network, "optimizer": optimizer, "steps": 2, "micro_batch": 1, "snapshots": 2, "save_every": 1}
+    before, size = held(), sum(one.numel() for one in network.parameters())
+    with (
+        mock.patch.object(tensorfile, "write", lambda path, kind, content, tensors: unwritten.append(tensors)),
+        mock.patch("sigmaspace.training.loop.LOG_STEPS", 1),
+    ):
+        ss.train(TABLE, f"held by {optimizer}", callback=after_a_step, **BRIEF | options)
+    return 4 + (max(found, default=0) - before) / size  # the weights were there before
+
+
+def failure_on_one_rank():
+    def fail(figures):
+        raise ZeroDivisionError
+
+    with (
+        pytest.raises((ZeroDivisionError, ss.InputError)) as raised,
+        mock.patch("sigmaspace.training.loop.LOG_STEPS", 1),
+    ):
+        tiny.train(TABLE, "failed", callback=fail, **BRIEF)
+    return repr(raised.value)
+
+
 def refusal_on_one_rank():
     def work(share):
         if RANK == 2:
@@ -213,8 +260,10 @@ def work():
         train(design, f"{design}/broken")
     tiny.train(IMAGES, "minutes", **BRIEF | {"steps": None, "batch": None, "minutes": 1e-4})
     train_past_a_slow_disk()
-    found = watch_the_backward_pass() | {"validated": count_validated_examples(), "shared": refusal_on_one_rank()}
-    Path(f"{RANK}.json").write_text(json.dumps(SEEN | found))
+    SEEN.update(watch_the_backward_pass(), validated=count_validated_examples())
+    SEEN.update(failure=failure_on_one_rank(), shared=refusal_on_one_rank())
+    SEEN.update({optimizer: bytes_for_a_parameter(optimizer) for optimizer in ("muon", "adam")})
+    Path(f"{RANK}.json").write_text(json.dumps(SEEN))
     distributed.destroy_process_group()
 
 
@@ -226,6 +275,8 @@ def digest(weights):
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("parallel")
     tiny.train(TABLE, folder / "teacher", steps=10, device="cpu")
+    encoders.save_autoencoder(folder / "vae")
+    encoders.save_text_encoder(folder / "t5")
     write_table(folder / "table.csv")
     torchrun(folder, __file__)
     return folder
@@ -243,7 +294,7 @@ def test_the_ranks_agree_and_resume_exactly(design, folder, ranks):
     assert_same_state(folder / design / "broken", folder / design / "whole")
 
 
-@pytest.mark.filterwarnings("ignore:Your compiler for AOTAutograd")
+@pytest.mark.filterwarnings("ignore:Your compiler for AOTAutograd", "ignore::sigmaspace.Notice")
 @pytest.mark.parametrize("design", DESIGNS)
 def test_the_weights_and_figures_are_those_of_one_process(design, folder, ranks):
     train(design, alone := folder / design / "alone")
@@ -291,6 +342,18 @@ def test_training_goes_on_while_rank_zero_writes_a_preview(folder):
 
 def test_shared_work_is_joined_exactly_though_a_rank_has_none(ranks):
     assert [rank["shared"] for rank in ranks] == [[2**60, 2**60 + 1]] * 3
+
+
+def test_an_error_on_one_rank_reaches_the_others_and_its_run_is_saved(folder, ranks):
+    assert ["ZeroDivisionError" in rank["failure"] for rank in ranks] == [True, False, False]
+    assert all("Another process of this job has failed" in rank["failure"] for rank in ranks[1:])
+    assert (folder / "failed/checkpoints/step-0000001.safetensors").exists()
+
+
+def test_a_parameter_takes_the_bytes_that_the_manual_and_the_micro_batch_allow_for(ranks):
+    """Muon has most of this network's parameters."""
+    assert ranks[0]["adam"] == pytest.approx(memory.BYTES_FOR_A_PARAMETER, abs=0.5)
+    assert 52 < ranks[0]["muon"] < ranks[0]["adam"]
 
 
 def test_a_budget_in_minutes_gives_each_process_a_whole_batch_which_then_stays(folder, ranks):

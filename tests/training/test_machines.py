@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
-from launching import TORCHRUN, environment
+from launching import PATIENCE, TORCHRUN, environment, wait_until
 from runs import assert_same_state, metrics
 from safetensors.torch import load_file
 from tiny import IMAGES, UNET
@@ -31,7 +31,7 @@ ADDRESSES = ("192.0.2.1", "192.0.2.2")
 #: Three ranks add in an order that matters, and two do not.
 PROCESSES = (1, 2)
 FLAGS = f"--steps 12 --save-every 5 --batch 8 --net {UNET} --snapshots 0 --device cpu --precision float32"
-PAUSE_AT, PATIENCE = 7, 300
+PAUSE_AT = 7
 
 
 def work():
@@ -49,13 +49,6 @@ def work():
     if out.name == "silent":
         heartbeat.SILENT_SECONDS, heartbeat.GRACE_SECONDS = 15, 1
     main(["train", "data.npy", "--out", str(out), *FLAGS.split()])
-
-
-def wait_until(is_done):
-    deadline = time.monotonic() + PATIENCE
-    while not is_done():
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
 
 
 def ip(line):

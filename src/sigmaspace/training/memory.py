@@ -17,8 +17,9 @@ from sigmaspace.training.batches import RESIDENT_SHARE
 MOST_ON_THE_HOST = 2**31
 #: Gradients of activations, and kernels' scratch space, come on top of what the backward pass keeps.
 OVERHEAD = 1.5
-#: Weights, gradients, two averages, the optimiser's state, and a copy of them all for a checkpoint.
-BYTES_FOR_A_PARAMETER = 48
+#: The weights, two averages, Adam's two moments, the gradients and DDP's buckets take 28. The copies for a checkpoint,
+#: a snapshot and a model take 32 more, until they are written.
+BYTES_FOR_A_PARAMETER = 60
 
 
 def micro_batch(model: Model, precision: str, checkpointed: Sequence[nn.Module] = ()) -> int:
