@@ -313,17 +313,17 @@ def test_encoders_in_folders_must_be_named_on_the_hub_and_the_card_has_only_the_
     model = ss.train(tiny.IMAGES[:8], tmp_path / "run", **folders, **options)
     ids = {name: f"{USER}/{name}" for name in folders}
     with pytest.raises(ss.InputError, match=r"is a folder here.*--text-encoder"):
-        model.push_to_hub(REPO, autoencoder=ids["autoencoder"])
+        ss.load(tmp_path / "run", autoencoder=ids["autoencoder"]).push_to_hub(REPO)
     with pytest.raises(ss.InputError, match="is not the one that this model was trained with"):
-        model.push_to_hub(REPO, n=0, **ids | {"autoencoder": f"{USER}/other"})
+        ss.load(tmp_path / "run", autoencoder=f"{USER}/other")
     assert REPO not in hub.repositories
 
-    model.push_to_hub(REPO, prompt=["red | <b>", "blue"], guidance=2, evals=2, **ids)
+    ss.load(tmp_path / "run", **ids).push_to_hub(REPO, prompt=["red | <b>", "blue"], guidance=2, evals=2)
     files = hub.repositories[REPO].files()
     assert not any(word in content for content in files.values() for word in (b"private-folder", b"patients"))
     assert ["1", "red | <b>", "blue"] in cells(card(hub))
     assert ModelCard(card(hub)).data.pipeline_tag == "text-to-image"
-    assert model.codec.name == str(folders["autoencoder"].resolve())
+    assert torch.equal(*(one.sample(1, prompt="red", evals=2) for one in (model, ss.load(REPO))))
     expected = model.sample(prompt="red", **QUICK)
     shutil.rmtree(tmp_path / "private-folder")
     assert torch.equal(ss.load(REPO).sample(prompt="red", **QUICK), expected)

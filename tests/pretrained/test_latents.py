@@ -124,6 +124,25 @@ def test_the_model_names_its_autoencoder_and_refuses_other_weights(vae, tmp_path
     assert "is not a folder here" in refused("sample", tmp_path / "run", "--out", tmp_path / "s")
 
 
+def test_encoders_that_have_moved_are_found_by_their_flags(vae, t5, trained, tmp_path, run, refused):
+    places = {
+        "autoencoder": shutil.copytree(vae, tmp_path / "old/vae"),
+        "text_encoder": shutil.copytree(t5, tmp_path / "old/t5"),
+    }
+    captions = {"condition": {"text": ["red"] * len(PICTURES)}}
+    expected = ss.train(PICTURES, tmp_path / "run", **places, **captions, **SMALL).sample(1, prompt="red", steps=2)
+    shutil.rmtree(tmp_path / "old")
+    flags = ["--autoencoder", vae, "--text-encoder", t5]
+    run("sample", tmp_path / "run", *flags, "--prompt", "red", "--steps", 2, "-n", 1, "--out", tmp_path / "a.npy")
+    assert np.array_equal(np.load(tmp_path / "a.npy"), expected)
+    moved = {"autoencoder": vae, "text_encoder": t5, "quiet": True, **captions}
+    ss.distill(tmp_path / "run", PICTURES, tmp_path / "student", steps=1, batch=4, **moved)
+    ss.train(PICTURES, tmp_path / "run", steps=4, **moved)
+    for name in ("run", "student"):
+        assert [part.name for part in ss.load(tmp_path / name).pretrained] == [str(vae), str(t5)]
+    assert "Remove --autoencoder" in refused("sample", trained, *flags, "--out", tmp_path / "b.npy")
+
+
 @pytest.mark.parametrize("name", [hub.REPOSITORY, f"{hub.REPOSITORY}/vae"])
 def test_a_pipeline_on_the_hub_lends_its_autoencoder(vae, tmp_path, monkeypatch, name):
     shutil.copytree(vae, tmp_path / "hub/vae")

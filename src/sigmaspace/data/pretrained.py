@@ -61,15 +61,18 @@ class Pretrained:
     @property
     def network(self) -> Any:
         if self.device not in self._networks:
-            if self._digest != self.sha256:
-                raise InputError(
-                    f"The {self.title} {self.name} is not the one that this model was trained with: its weights have "
-                    f"the SHA-256 {self._digest[:16]}, and not {self.sha256[:16]}. Name the original with {self.flag}."
-                )
+            self.require_same_weights()
             # Building a network draws its first weights, which must not move the user's random state.
             with self.opening(), seeded(0, CPU), torch.inference_mode(False):
                 self._networks[self.device] = self._loaded().eval().requires_grad_(False).to(self.device)
         return self._networks[self.device]
+
+    def require_same_weights(self) -> None:
+        if self._digest != self.sha256:
+            raise InputError(
+                f"The {self.title} {self.name} is not the one that this model was trained with: its weights have "
+                f"the SHA-256 {self._digest[:16]}, and not {self.sha256[:16]}. Name the original with {self.flag}."
+            )
 
     def release(self) -> None:
         """Free its memory until it is used again."""

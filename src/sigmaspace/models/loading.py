@@ -9,6 +9,7 @@ from torch import nn
 
 from sigmaspace.core import tensorfile
 from sigmaspace.core.description import build_model
+from sigmaspace.core.encoders import relocate_encoders
 from sigmaspace.devices import CPU, channels_last, find_device, seeded
 from sigmaspace.errors import InputError
 from sigmaspace.files import RUN_FILE, cache_folder, paths_among
@@ -54,6 +55,7 @@ def load(
     # Building a network draws its first weights, which must not move the user's random state.
     with seeded(0, CPU):
         model = _open(path, network) if path.exists() else _from_hub(source, token, network, samplers)
+    relocate_encoders(model, options)
     if ema is not None:
         model.load_state_dict({name: model.get_buffer(name) for name in constants(model)} | averaged(path, ema))
         model.ema = ema

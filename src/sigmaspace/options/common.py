@@ -111,7 +111,16 @@ class MachineOptions(PluginOptions, total=False):
     device: DeviceOption
 
 
-class LoadOptions(WeightsOptions, MachineOptions, total=False):
+class EncoderOptions(TypedDict, total=False):
+    autoencoder: Annotated[
+        PathLike | None, Option("Where the model's autoencoder is now: a folder or a Hub id.", metavar="MODEL")
+    ]
+    text_encoder: Annotated[
+        PathLike | None, Option("Where the model's text encoder is now: a folder or a Hub id.", metavar="MODEL")
+    ]
+
+
+class LoadOptions(WeightsOptions, MachineOptions, EncoderOptions, total=False):
     """The options of `load`."""
 
 

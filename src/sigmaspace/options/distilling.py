@@ -32,6 +32,7 @@ class SourceOptions(TypedDict, total=False):
 class DistillOptions(
     BudgetOptions,
     SourceOptions,
+    common.EncoderOptions,
     common.OutputOptions,
     TeacherOptions,
     OptimisationOptions,

@@ -119,7 +119,7 @@ class LikelihoodOptions(LabelledOptions, BoundOptions, ODEOptions, total=False):
     quiet: common.Quiet
 
 
-class ReportOptions(common.MachineOptions, common.OutputOptions, total=False):
+class ReportOptions(common.MachineOptions, common.EncoderOptions, common.OutputOptions, total=False):
     """The options of `report`."""
 
     data: Annotated[

@@ -31,12 +31,6 @@ class PushOptions(CardOptions, total=False):
 
     private: Annotated[bool | None, Option("Whether the repository is private. Default: a new one is.")]
     revision: Annotated[str, Option("The branch, which is made if it is missing.", default="main", metavar="BRANCH")]
-    autoencoder: Annotated[
-        str | None, Option("The Hub id of the model's autoencoder, if training had it from a folder.", metavar="MODEL")
-    ]
-    text_encoder: Annotated[
-        str | None, Option("The Hub id of the model's text encoder, if training had it from a folder.", metavar="MODEL")
-    ]
     commit_message: Annotated[str, Option("The commit's summary.", default="Upload a model", metavar="TEXT")]
     token: Annotated[str | None, Option("An access token. Default: HF_TOKEN, or that of hf auth login.", flags=())]
     overwrite: Annotated[

@@ -142,7 +142,7 @@ class DataOptions(TypedDict, total=False):
             known_as=["vae"],
             metavar="MODEL",
             is_path=True,
-            inherited=True,
+            on_resume="adjustable",
         ),
     ]
     mean: Annotated[
@@ -213,7 +213,7 @@ class ConditioningOptions(TypedDict, total=False):
             "google-t5/t5-small.",
             metavar="MODEL",
             is_path=True,
-            inherited=True,
+            on_resume="adjustable",
         ),
     ]
     token_embeddings: Annotated[

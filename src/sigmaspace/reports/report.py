@@ -25,7 +25,8 @@ from sigmaspace.models.loading import load, training_data
 from sigmaspace.models.model import Model
 from sigmaspace.models.posthoc_ema import by_step, step_of
 from sigmaspace.models.scored_data import ScoredData
-from sigmaspace.options.declaration import accepts
+from sigmaspace.options.common import EncoderOptions
+from sigmaspace.options.declaration import accepts, only
 from sigmaspace.options.scoring import ReportOptions
 from sigmaspace.progress import Progress
 from sigmaspace.registry import load_plugins
@@ -92,7 +93,9 @@ def report(
     if not folder.model.exists():
         page["notes"].append("The run has not saved a model yet.")
     else:
-        model = load(folder.folder, network=options.get("network"), device=options.get("device"))
+        model = load(
+            folder.folder, network=options.get("network"), device=options.get("device"), **only(EncoderOptions, options)
+        )
         page |= {
             "settings": choices(model, settings),
             "schedule": model.schedule and _embedded(plots.schedule(model.schedule)),

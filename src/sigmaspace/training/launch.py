@@ -15,6 +15,7 @@ from torch import nn
 from sigmaspace import cluster, registry
 from sigmaspace.core import tensorfile
 from sigmaspace.core.description import build_model, describe_model
+from sigmaspace.core.encoders import relocate_encoders
 from sigmaspace.data.conditioners import Augmentation
 from sigmaspace.data.conditioners.arrays import Standardised
 from sigmaspace.data.conditioners.base import AUGMENTATION, TOKENS
@@ -100,6 +101,8 @@ def train(data: Any = None, out: str | os.PathLike[str] | None = None, **options
             _initial_model(options.get("init", asked["init"]), asked, options) if "init" in asked and fresh else None
         )
         model = start or (_rebuilt(run, stored, options) if stored else None)
+        if model:
+            relocate_encoders(model, asked)
 
         known = model if "init" in asked else None
         source = training_data.open_source(data, options.get("labels"), options.get("condition"), asked, known)

@@ -58,7 +58,7 @@ def open_source(data: Any, labels: Any, condition: Any, asked: Mapping[str, Any]
             _require_fitting(source, start)
         return source
     options = {name: asked[name] for name in READING_OPTIONS if name in asked}
-    if "text_encoder" in asked and labels is None:
+    if "text_encoder" in asked and labels is None and not start:
         options.setdefault("classes", False)  # a class that is drawn at random would contradict a prompt
     if shards := _shards(data, labels, condition, asked, options, start):
         return shards

@@ -13,9 +13,9 @@ from sigmaspace.core.base_model import BaseModel
 from sigmaspace.core.description import describe_model
 from sigmaspace.core.summary import some
 from sigmaspace.core.tuned_sampler import TunedSampler
+from sigmaspace.data.pretrained import HUB_ID
 from sigmaspace.errors import InputError, notify
 from sigmaspace.models.hub.card import Card
-from sigmaspace.models.hub.encoders import with_hub_encoders
 from sigmaspace.models.hub.repository import MANIFEST, talking_to_the_hub
 from sigmaspace.models.run_record import MODEL_FILE, SAMPLERS
 from sigmaspace.options.declaration import only, with_defaults
@@ -45,7 +45,12 @@ def push(model: BaseModel, repo_id: str, options: PushOptions) -> str:
     options = with_defaults(PushOptions, options)
     api, revision = HfApi(token=options.get("token")), options["revision"]
     failure = f"{repo_id} was not pushed to the Hugging Face Hub."
-    model = with_hub_encoders(model, options.get("autoencoder"), options.get("text_encoder"))
+    for part in model.pretrained:
+        if not HUB_ID.fullmatch(part.name):
+            raise InputError(
+                f"The {part.title} {part.name} is a folder here, so others could not open the model. Upload it with "
+                f"`hf upload USER/NAME FOLDER`, unless it came from the Hub, and give its id with {part.flag}."
+            )
     description, samplers = describe_model(model), dict(_samplers(model))
     card = Card(model, description, list(samplers.values()), only(CardOptions, options))
     with talking_to_the_hub(failure):
