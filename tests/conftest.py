@@ -1,15 +1,22 @@
+import functools
+import gc
 import os
 from contextlib import nullcontext
 
 import numpy as np
 import pytest
+import typer.main
 from hypothesis import settings
+from PIL import Image
 
 import sigmaspace as ss
 from sigmaspace.cli import main
 
 # Test files run side by side. This is set before torch is imported, and reaches child processes too.
 os.environ["OMP_NUM_THREADS"] = "1"
+gc.set_threshold(50_000)  # at the usual 700, the collector walks torch's and diffusers' objects again and again
+# Otherwise every call of `main` builds the flags of all the commands anew.
+typer.main.get_command = functools.cache(typer.main.get_command)
 settings.register_profile("quick", derandomize=True, max_examples=30, deadline=None, database=None)
 settings.load_profile("quick")
 
@@ -61,6 +68,26 @@ def device(request, real_gpus, monkeypatch):
         context = nullcontext() if kind == "cpu" else emulated(kind)
     with context:
         yield kind
+
+
+@pytest.fixture(scope="module")
+def brief_validation():
+    """Shrinks a run's validation and previews, which have no options, and would be most of the work of a tiny run.
+
+    The model stays the same, unless it is of a table, whose best weights are chosen by validation.
+    """
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("sigmaspace.training.monitor.MOST_VALIDATED", 32)
+        patch.setattr("sigmaspace.training.previews.PREVIEW_STEPS", 3)
+        yield
+
+
+@pytest.fixture(scope="module")
+def blank_previews(brief_validation):
+    """Also leaves a preview's samples undrawn, for tests that make many runs on one kind of data."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("sigmaspace.training.previews.picture", lambda *_: Image.new("L", (1, 1)))
+        yield
 
 
 @pytest.fixture

@@ -15,6 +15,8 @@ import sigmaspace as ss
 from sigmaspace import files
 from sigmaspace.training.step import Trainer
 
+pytestmark = pytest.mark.usefixtures("blank_previews")
+
 SMALL = {"net": "mlp:width=32,blocks=1", "batch": 16}
 WITHOUT_FLOCK = """
 import errno, fcntl, os, socket, sys

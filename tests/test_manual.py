@@ -6,6 +6,8 @@ import manual
 import pytest
 from manual import examples, run_examples
 
+pytestmark = pytest.mark.usefixtures("brief_validation")
+
 DOCS = Path(__file__).parents[1] / "docs"
 PAGES = [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))]
 small_world = manual.small_world

@@ -17,6 +17,8 @@ import sigmaspace as ss
 from sigmaspace import registry
 from sigmaspace.options import values
 
+pytestmark = pytest.mark.usefixtures("blank_previews")
+
 SMALL = {"net": "mlp:width=16,blocks=1", "batch": 8, "steps": 2}
 NEW_OPTION = """
 import sys

@@ -10,6 +10,8 @@ import pytest
 
 from sigmaspace import registry
 
+pytestmark = pytest.mark.usefixtures("brief_validation")
+
 RELEASE = Path(__file__).parent / "released" / "041156b"
 RELEASED = json.loads((RELEASE / "interface.json").read_text("utf-8"))
 #: Parameters whose position has a new name. The released name must still be accepted as a keyword.

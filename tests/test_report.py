@@ -11,6 +11,8 @@ from runs import VECTORS, assert_same_state, stopping_at, train
 
 import sigmaspace as ss
 
+pytestmark = pytest.mark.usefixtures("brief_validation")
+
 NASTY = "<img src=x onerror=alert(1)> $a_{$ 'b'"
 
 

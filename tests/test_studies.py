@@ -13,6 +13,8 @@ from sigmaspace.scoring.wasserstein import distance
 from sigmaspace.studies.figures import Lines, Result
 from sigmaspace.studies.study import STUDIES
 
+pytestmark = pytest.mark.usefixtures("brief_validation")
+
 GAUSSIAN = ss.GaussianMixture([[0.0, 0.0]], 0.5)
 
 

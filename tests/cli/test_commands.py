@@ -7,6 +7,8 @@ from PIL import Image
 
 import sigmaspace as ss
 
+pytestmark = pytest.mark.usefixtures("brief_validation")
+
 PLUGIN = """
 import torch
 import sigmaspace as ss

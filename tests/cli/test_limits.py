@@ -12,6 +12,8 @@ from safetensors.torch import save_file
 import sigmaspace as ss
 from sigmaspace.core import tensorfile
 
+pytestmark = pytest.mark.usefixtures("blank_previews")
+
 BILLION = 10**9
 
 

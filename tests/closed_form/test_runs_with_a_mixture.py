@@ -1,5 +1,6 @@
 """The mixture as a run's default, and the sampler that is fitted to it."""
 
+import functools
 import itertools
 import json
 from importlib.resources import files
@@ -17,6 +18,8 @@ from sigmaspace.data.arrays import read_array
 from sigmaspace.maths.bands import Bands
 from sigmaspace.training.calibration import Calibrator
 from sigmaspace.training.optimizers import affordable_block, orthogonalise
+
+pytestmark = pytest.mark.usefixtures("brief_validation")
 
 SMALL = {"net": "unet:width=8,multipliers=[1]", "batch": 16, "precision": "float32", "snapshots": 0}
 SPECTRUM = Bands((1, 16, 16), torch.empty(0))
@@ -36,6 +39,11 @@ def spreads(pictures):
     return SPECTRUM.index.bincount(variances).sqrt()
 
 
+@functools.cache
+def true_spreads():
+    return spreads(gaussian_pictures(20_000, 1))
+
+
 @pytest.fixture(scope="module")
 def gaussian(tmp_path_factory):
     train(gaussian_pictures(4000), folder := tmp_path_factory.mktemp("gaussian"), steps=30, **SMALL)
@@ -48,9 +56,7 @@ def clothes():
 
 
 def test_default_samples_of_gaussian_pictures_have_the_true_spread_in_each_band(gaussian):
-    ratios = spreads(ss.load(gaussian, device="cpu").sample(1500, precision="float32")) / spreads(
-        gaussian_pictures(20_000, 1)
-    )
+    ratios = spreads(ss.load(gaussian, device="cpu").sample(1500, precision="float32")) / true_spreads()
     assert (ratios - 1).abs().max() < 0.08
 
 
@@ -65,7 +71,7 @@ def test_the_default_sampler_of_other_designs_is_true_on_an_exact_denoiser(optio
         return SPECTRUM.synthesise(SPECTRUM.analyse(x) * variances / (variances + sigma[:, None] ** 2))
 
     samples = ss.Model(exact, model.codec, sampler=model.sampler).sample(4000)
-    assert (spreads(samples) / spreads(gaussian_pictures(20_000, 1)) - 1).abs().max() < 0.06
+    assert (spreads(samples) / true_spreads() - 1).abs().max() < 0.06
 
 
 def test_given_noise_and_inversion_go_from_sigma_max(gaussian):
@@ -81,13 +87,13 @@ def test_given_noise_and_inversion_go_from_sigma_max(gaussian):
     assert (few - expected).square().mean().sqrt() < 0.5 * expected.std()
 
 
-@pytest.mark.parametrize("method", ["elbo", "ode"])
-def test_both_likelihoods_give_a_gaussians_entropy(method, tmp_path):
+def test_both_likelihoods_give_a_gaussians_entropy(tmp_path):
     data = np.random.default_rng(0).multivariate_normal([0, 0], COVARIANCE, 6000)
     model, unseen = train(data[:4000], tmp_path, steps=2), data[4000:]
     truth = torch.distributions.MultivariateNormal(torch.zeros(2).double(), torch.tensor(COVARIANCE))
     expected = -float(truth.log_prob(torch.tensor(unseen)).mean()) / 2 / np.log(2)
-    assert ss.likelihood(model, unseen, method, quiet=True).bits_per_dim == pytest.approx(expected, abs=0.04)
+    found = [ss.likelihood(model, unseen, method, quiet=True).bits_per_dim for method in ("elbo", "ode")]
+    assert found == pytest.approx([expected] * 2, abs=0.04)
 
 
 @pytest.mark.parametrize("count", [100, 1000])
@@ -140,9 +146,7 @@ def test_tuning_starts_from_the_mixture_and_beats_the_untuned_sampler(gaussian, 
     tuned = ss.tune(model, 3, tmp_path / "tuned.safetensors", teachers=32, trials=3, quiet=True, precision="float32")
     assert tuned.sampler.sigma_max == pytest.approx(model.sampler.changed(steps=3).narrowed().sigma_max)
     assert tuned.report["tuned"]["error"] < 0.5 * tuned.report["untuned"]["error"]
-    ratios = spreads(model.sample(1500, sampler=tuned.path, precision="float32")) / spreads(
-        gaussian_pictures(20_000, 1)
-    )
+    ratios = spreads(model.sample(1500, sampler=tuned.path, precision="float32")) / true_spreads()
     assert (ratios - 1).abs().max() < 0.1
 
 

@@ -11,6 +11,8 @@ from torch.utils.data import DataLoader, TensorDataset
 import sigmaspace as ss
 from sigmaspace.data.reading import read_dataset
 
+pytestmark = pytest.mark.usefixtures("brief_validation")
+
 RANDOM = np.random.default_rng(0)
 IMAGES, NAMES = RANDOM.integers(0, 256, (10, 6, 6, 3), np.uint8), ["cat", "dog"] * 5
 PAIRS = TensorDataset(torch.from_numpy(IMAGES), torch.arange(10) % 2)

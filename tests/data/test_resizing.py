@@ -16,6 +16,8 @@ from sigmaspace.data.conditions import read_condition, read_partners
 from sigmaspace.data.reading import read_dataset
 from sigmaspace.data.resizing import resized
 
+pytestmark = pytest.mark.usefixtures("brief_validation")
+
 RANDOM = np.random.default_rng(0)
 #: Four maps of 40 regions, each around a random point.
 REGIONS = np.linalg.norm(np.indices((64, 64)).T[:, :, None] - RANDOM.uniform(0, 64, (4, 1, 1, 40, 2)), axis=-1).argmin(

@@ -5,11 +5,10 @@ import tiny
 
 
 @pytest.fixture(scope="module", autouse=True)
-def less_work():
-    """Shrinks a bound's pilot estimate and a run's previews, whose sizes have no options."""
+def less_work(brief_validation):
+    """Shrinks a bound's pilot estimate, whose size has no option."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("sigmaspace.scoring.bound.PILOT_ELEMENTS", 2**7)
-        patch.setattr("sigmaspace.training.previews.PREVIEW_STEPS", 3)
         yield
 
 

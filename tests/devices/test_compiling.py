@@ -12,6 +12,8 @@ from torch.testing import assert_close
 import sigmaspace as ss
 from sigmaspace.devices import can_compile
 
+pytestmark = pytest.mark.usefixtures("blank_previews")
+
 COMPILE = torch.compile
 BRIEF = {"steps": 4, "lr": 0.1, "device": "cpu"}
 

@@ -17,6 +17,8 @@ from sigmaspace.networks import MLP
 from sigmaspace.sampling.noise import SeededNoise
 from sigmaspace.training.step import Trainer
 
+pytestmark = pytest.mark.usefixtures("blank_previews")
+
 CUDA = torch.device("cuda")
 DESIGNS = {name: (IMAGES, {"recipe": name}) for name in RECIPES} | {
     "classes and a condition": (TABLE, {"labels": LABELS, "condition": TABLE[:, :2]}),

@@ -10,6 +10,8 @@ from torch.testing import assert_close
 
 import sigmaspace as ss
 
+pytestmark = pytest.mark.usefixtures("brief_validation")
+
 RANDOM = np.random.default_rng(0)
 PRICES = np.exp(3 + 2 * RANDOM.normal(size=(2000, 2)))
 SMALL = {"net": "mlp:width=32,blocks=1", "batch": 64}

@@ -10,6 +10,8 @@ from torch import nn
 
 import sigmaspace as ss
 
+pytestmark = pytest.mark.usefixtures("brief_validation")
+
 RANDOM = np.random.default_rng(0)
 SIGNS = RANDOM.choice([-1, 1], (512, 2))
 POINTS = 3.0 * SIGNS + 0.3 * RANDOM.normal(size=SIGNS.shape)

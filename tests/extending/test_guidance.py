@@ -10,6 +10,8 @@ from torch import nn
 
 import sigmaspace as ss
 
+pytestmark = pytest.mark.usefixtures("brief_validation")
+
 MEAN, COVARIANCE = torch.tensor([170.0, 70.0]), torch.tensor([[100.0, 60.0], [60.0, 81.0]])
 CODEC = ss.Codec((2,), mean=(170.0, 70.0), scale=(20.0, 18.0))
 EXACT = {"solver": "heun", "steps": 64, "n": 4000}

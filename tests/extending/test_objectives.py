@@ -7,6 +7,8 @@ from torch.testing import assert_close
 
 import sigmaspace as ss
 
+pytestmark = pytest.mark.usefixtures("blank_previews")
+
 SMALL = {"net": "mlp:width=32,blocks=1", "batch": 32, "optimizer": "adam"}
 
 

@@ -13,6 +13,8 @@ from torch.testing import assert_close
 
 import sigmaspace as ss
 
+pytestmark = pytest.mark.usefixtures("brief_validation")
+
 DATA = np.random.default_rng(0).multivariate_normal([5, -5], [[4, 1.9], [1.9, 1]], 4000)
 UNTRAINED = {"steps": 1, "lr": 1e-12, "holdout": 0, "net": "mlp:width=16,blocks=1", "batch": 8}
 

@@ -38,12 +38,16 @@ def test_every_built_in_solver_is_tested_here():
     assert tested == built_in
 
 
-@pytest.mark.parametrize("solver", [*DETERMINISTIC, "rk2:alpha=0.667"])
-def test_a_solver_has_its_declared_order(solver):
+@pytest.fixture(scope="module")
+def exact_ends():
     """On a mixture, since the midpoint rule gains an order by luck on a single Gaussian."""
     start = 80 * normal(8, 2)
-    exact = ss.solve(MIXTURE, start, [80, 0.1], "adaptive:tolerance=1e-13")
-    order = measured_order(solver, "edm", MIXTURE, start, exact, top=80, steps=200)
+    return start, ss.solve(MIXTURE, start, [80, 0.1], "adaptive:tolerance=1e-13")
+
+
+@pytest.mark.parametrize("solver", [*DETERMINISTIC, "rk2:alpha=0.667"])
+def test_a_solver_has_its_declared_order(solver, exact_ends):
+    order = measured_order(solver, "edm", MIXTURE, *exact_ends, top=80, steps=200)
     assert order == pytest.approx(create("solver", solver).order, abs=0.15)
 
 

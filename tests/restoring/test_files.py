@@ -14,6 +14,8 @@ import sigmaspace as ss
 from sigmaspace.data.reading import read_dataset
 from sigmaspace.sampling.posterior import PosteriorJob
 
+pytestmark = pytest.mark.usefixtures("brief_validation")
+
 NET, QUICK = "unet:width=8,multipliers=[1]", ["--evals", 6, "-n", 2]
 AFFINE = np.array([[0, -2.0, 0, 30], [1.5, 0, 0, -8], [0, 0, 3.0, 5], [0, 0, 0, 1]])
 

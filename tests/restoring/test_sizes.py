@@ -18,6 +18,8 @@ from sigmaspace.maths import tiling
 from sigmaspace.maths.tensors import per_example
 from sigmaspace.training.training_data import open_source
 
+pytestmark = pytest.mark.usefixtures("brief_validation")
+
 NET = "unet:width=8,multipliers=[1]"
 
 

@@ -74,23 +74,23 @@ def test_uniform_noise_costs_its_own_bit_depth(bits, options):
 
 
 @pytest.mark.parametrize("bits", [4, 8])
-@pytest.mark.parametrize("method", ["elbo", "ode"])
-def test_no_trained_model_compresses_noise(tmp_path, bits, method):
+def test_no_trained_model_compresses_noise(tmp_path, bits):
     data, held_out = np.random.default_rng(0).integers(0, 2**bits, (2, 128, 6, 6), np.uint8)
     model = ss.train(data, tmp_path, recipe="vdm", steps=10, batch=16, net="mlp:width=32", quiet=True)
-    result = score(model, held_out[:32], method, error=0.05)
-    assert bits - 3 * result.standard_error < result.bits_per_dim < bits + 0.6
+    for method in ("elbo", "ode"):
+        result = score(model, held_out[:32], method, error=0.05)
+        assert bits - 3 * result.standard_error < result.bits_per_dim < bits + 0.6, method
 
 
-@pytest.mark.parametrize("method", ["elbo", "ode"])
-def test_real_values_are_scored_in_their_own_units_without_constant_columns(tmp_path, method):
+def test_real_values_are_scored_in_their_own_units_without_constant_columns(tmp_path):
     a, b = np.random.default_rng(1).normal(size=(2, 4000))
     data = np.stack([1000 + 50 * a, -5 + 0.01 * (0.8 * a + 0.6 * b), np.full(4000, 7.0)], axis=1)
     ss.train(data[500:], tmp_path, recipe="vdm", steps=150, net="mlp:width=32,blocks=2", quiet=True)
-    result = score(ss.load(tmp_path), data[:500], method)
     nats = np.mean(a[:500] ** 2 + b[:500] ** 2) / 2 + math.log(2 * math.pi * 50 * 0.006)
-    assert result.bits_per_dim == pytest.approx(nats / 2 / math.log(2), abs=0.05)
-    assert "constant in training: x2" in str(result)
+    for method in ("elbo", "ode"):
+        result = score(ss.load(tmp_path), data[:500], method)
+        assert result.bits_per_dim == pytest.approx(nats / 2 / math.log(2), abs=0.05), method
+        assert "constant in training: x2" in str(result)
 
 
 def test_precision_that_biases_the_bound_is_replaced():

@@ -11,6 +11,8 @@ from runs import VECTORS, metrics, stopping_at, train
 import sigmaspace as ss
 from sigmaspace.core import tensorfile
 
+pytestmark = pytest.mark.usefixtures("blank_previews")
+
 BRIEF = {"steps": 2, "batch": 8}
 LABELS = np.arange(len(VECTORS)) % 2
 

@@ -11,6 +11,8 @@ from runs import VECTORS, assert_same_weights, metrics, train
 
 import sigmaspace as ss
 
+pytestmark = pytest.mark.usefixtures("blank_previews")
+
 small_world = manual.small_world
 
 

@@ -14,6 +14,8 @@ import sigmaspace as ss
 from sigmaspace.recipes.distillation import Distillation
 from sigmaspace.scoring.wasserstein import distance
 
+pytestmark = pytest.mark.usefixtures("brief_validation")
+
 QUIET = {"quiet": True, "device": "cpu", "precision": "float32"}
 
 

@@ -16,6 +16,8 @@ from runs import VECTORS, assert_same_weights, metrics, stopping_at, train
 import sigmaspace as ss
 from sigmaspace.training.step import Trainer
 
+pytestmark = pytest.mark.usefixtures("blank_previews")
+
 SMALL = {"net": "mlp:width=32,blocks=1", "batch": 16}
 
 

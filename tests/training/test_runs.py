@@ -18,6 +18,8 @@ from torch.testing import assert_close
 import sigmaspace as ss
 from sigmaspace.training import augmentation
 
+pytestmark = pytest.mark.usefixtures("blank_previews")
+
 SMALL = {"net": "mlp:width=32,blocks=1", "batch": 32}
 
 
@@ -63,8 +65,13 @@ def test_saving_at_every_step_changes_nothing_and_keeps_the_newest(tmp_path):
     assert checkpoints(tmp_path / "often") == ["step-0000005-plateau", "step-0000009", "step-0000010"]
 
 
-def test_a_damaged_checkpoint_gives_way_to_the_one_before(tmp_path):
-    train(VECTORS, tmp_path / "whole", steps=16, **SMALL)
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    train(VECTORS, folder := tmp_path_factory.mktemp("unbroken"), steps=16, **SMALL)
+    return folder
+
+
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(unbroken, tmp_path):
     with stopping_at(11):
         train(VECTORS, run := tmp_path / "broken", steps=16, **SMALL)
     content = bytearray((newest := run / "checkpoints/step-0000011.safetensors").read_bytes())
@@ -72,11 +79,10 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(tmp_path):
     newest.write_bytes(content)
     with pytest.warns(ss.Notice, match="damaged, so the run goes on from step-0000010"):
         train(VECTORS, run)
-    assert_same_state(run, tmp_path / "whole")
+    assert_same_state(run, unbroken)
 
 
-def test_a_full_disk_leaves_the_last_good_checkpoint(tmp_path, monkeypatch):
-    train(VECTORS, tmp_path / "whole", steps=16, **SMALL)
+def test_a_full_disk_leaves_the_last_good_checkpoint(unbroken, tmp_path, monkeypatch):
     with stopping_at(9):
         train(VECTORS, run := tmp_path / "broken", steps=16, snapshots=0, **SMALL)
     before = checkpoints(run)
@@ -90,7 +96,7 @@ def test_a_full_disk_leaves_the_last_good_checkpoint(tmp_path, monkeypatch):
         with pytest.raises(ss.InputError, match=r"Step 10 could not be saved .* No space left"):
             train(VECTORS, run, keep=1)
     assert checkpoints(run) == before
-    assert_same_weights(train(VECTORS, run), ss.load(tmp_path / "whole", device="cpu"))
+    assert_same_weights(train(VECTORS, run), ss.load(unbroken, device="cpu"))
 
 
 def test_minutes_add_up_over_restarts(tmp_path):

@@ -13,6 +13,8 @@ from sigmaspace.training.optimizers import orthogonalise
 from sigmaspace.training.settings import learning_rate_factor
 from sigmaspace.training.step import Trainer
 
+pytestmark = pytest.mark.usefixtures("brief_validation")
+
 
 class Spoilt(ss.networks.MLP):
     """Gives NaN at the given steps."""
