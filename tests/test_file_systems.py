@@ -59,6 +59,7 @@ def test_an_array_is_edited_in_place_under_windows_rules(windows, run):
     assert np.array_equal(np.load("rows.npy"), ss.load("run").vary(VECTORS[:4], 0.5))
 
 
+@pytest.mark.slow
 def test_every_job_keeps_to_windows_rules(windows, run, tmp_path, pictures, monkeypatch):
     monkeypatch.setattr("sigmaspace.data.mapped.MOST_BYTES_IN_MEMORY", 0)
     (tmp_path / "photos").mkdir()

@@ -27,6 +27,7 @@ assert not torch.distributed.is_initialized()
 """
 
 
+@pytest.mark.slow
 def test_the_core_trains_and_samples_offline_and_a_missing_extra_says_what_to_install(tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     working = ["train data.npy --out run --steps 2 --batch 4", "sample run --out samples -n 2", "report run"]

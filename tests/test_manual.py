@@ -5,15 +5,19 @@ from pathlib import Path
 import manual
 import pytest
 from manual import examples, run_examples
+from marks import slow_except
 
 pytestmark = pytest.mark.usefixtures("brief_validation")
 
 DOCS = Path(__file__).parents[1] / "docs"
-PAGES = [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))]
+README = DOCS.parent / "README.md"
+PAGES = [README, *sorted(DOCS.glob("*.md"))]
 small_world = manual.small_world
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.stem)
+@pytest.mark.parametrize(
+    "page", slow_except([page for page in PAGES if examples(page)], README), ids=lambda page: page.stem
+)
 def test_the_examples_run(page, small_world, run):
     run_examples(page, run)
 

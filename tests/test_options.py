@@ -34,6 +34,7 @@ print("keyword", ss.train.__signature__.parameters["clip_norm"], file=sys.stderr
 """
 
 
+@pytest.mark.slow
 def test_a_new_training_option_takes_one_declaration_and_the_code_that_uses_it(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     package = Path(shutil.copytree(Path(ss.__file__).parent, "sigmaspace", ignore=shutil.ignore_patterns("fashion")))

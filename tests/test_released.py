@@ -21,6 +21,7 @@ GONE = ["networks.UNet.pool", "interop.DiffusersScheduler.is_flow"]
 small_world = manual.small_world
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", sorted(RELEASE.rglob("*.md")), ids=lambda page: page.stem)
 def test_the_released_examples_run(page, small_world, run):
     assert manual.examples(page)

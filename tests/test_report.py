@@ -55,6 +55,7 @@ def test_its_command_makes_the_same_run(reported, run):
     assert_same_state(reported.parent.with_name("run-again"), reported.parent)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed.")
 def test_chromium_shows_every_picture_within_a_narrow_window(reported, tmp_path):
     probe = """<script>onload = () => document.title = [
@@ -73,6 +74,7 @@ def test_chromium_shows_every_picture_within_a_narrow_window(reported, tmp_path)
     assert "<title>true,true</title>" in shown.stdout
 
 
+@pytest.mark.slow
 def test_an_unfinished_run_on_a_table_gets_histograms_and_pairs(tmp_path, run, refused):
     np.savetxt(data := tmp_path / "data.csv", VECTORS[:64], "%.4f", ",", header=f"{NASTY},b", comments="")
     with stopping_at(4):

@@ -86,6 +86,7 @@ def test_the_distance_sees_texture():
     assert distance(a, blocky) > 4 * distance(a, b)
 
 
+@pytest.mark.slow
 def test_models_are_compared_on_data(run, refused, trained, pictures, tmp_path):
     np.save(tmp_path / "data.npy", pictures)
     untrained = tmp_path / "$\\untrained$"
@@ -97,6 +98,7 @@ def test_models_are_compared_on_data(run, refused, trained, pictures, tmp_path):
     assert distances[str(trained)] < distances[str(untrained)] / 1.5
 
 
+@pytest.mark.slow
 def test_every_study_takes_a_trained_model_without_data(trained, tmp_path):
     results = ss.study(ss.load(trained), tmp_path, n=8, quiet=True)
     errors = column(results["solvers"], "error", solver="unipc")

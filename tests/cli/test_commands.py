@@ -88,6 +88,7 @@ def test_the_network_is_called_as_often_as_asked(run, trained, monkeypatch, flag
     assert len(made) == calls
 
 
+@pytest.mark.slow
 def test_a_plugin_is_named_by_the_model_and_never_imported_by_it(run, tmp_path):
     (tmp_path / "mine.py").write_text(PLUGIN)
     choices = ["--schedule", "square", "--net", "linear:gain=2", "--plugin", "mine.py"]

@@ -93,6 +93,7 @@ def test_another_job_never_takes_up_a_killed_ones_samples(run, refused, trained,
     assert not list(Path().rglob("*.partial"))
 
 
+@pytest.mark.slow
 def test_a_process_that_is_killed_outright_goes_on(run, trained):
     words = ["sample", trained, "--out", "made", "-n", "150", "--batch", "1", "--evals", "1", "--device", "cpu"]
     with subprocess.Popen([sys.executable, "-m", "sigmaspace", *words]) as job:

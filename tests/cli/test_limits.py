@@ -6,6 +6,7 @@ import shlex
 import numpy as np
 import pytest
 import torch
+from marks import slow_except
 from PIL import Image
 from safetensors.torch import save_file
 
@@ -33,9 +34,10 @@ def inside(folder, monkeypatch):
 
 
 TRAIN, SAMPLE = "train rows.npy --steps 1", "sample run"
+MANY_LAYERS = f"{TRAIN} --net mlp:blocks=1000000"
 REFUSALS = {
     f"{TRAIN} --net mlp:width=100000": "too large to train",
-    f"{TRAIN} --net mlp:blocks=1000000": "too large to train",
+    MANY_LAYERS: "too large to train",
     f"{TRAIN} --net mlp:width={'[' * 5000}": "Cannot read the option",
     f"{TRAIN} --net {'[' * 5000}": "no network named",
     f"{TRAIN} --net mlp:shape=[5]": "loss cannot be computed",
@@ -64,7 +66,7 @@ REFUSALS = {
 }
 
 
-@pytest.mark.parametrize("line", REFUSALS, ids=lambda line: line[:70])
+@pytest.mark.parametrize("line", slow_except(REFUSALS, *REFUSALS.keys() - {MANY_LAYERS}), ids=lambda line: line[:70])
 def test_what_cannot_work_gets_one_short_message(line, refused, tmp_path):
     printed = refused(*shlex.split(line), "--out", tmp_path / "out.npy")
     assert REFUSALS[line] in printed

@@ -60,6 +60,7 @@ def test_default_samples_of_gaussian_pictures_have_the_true_spread_in_each_band(
     assert (ratios - 1).abs().max() < 0.08
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{"preconditioning": "edm"}, {"paper": True}, {"recipe": "flow"}], ids=str)
 def test_the_default_sampler_of_other_designs_is_true_on_an_exact_denoiser(options, tmp_path):
     model = train(gaussian_pictures(256), tmp_path, steps=1, **SMALL, **options)
@@ -87,6 +88,7 @@ def test_given_noise_and_inversion_go_from_sigma_max(gaussian):
     assert (few - expected).square().mean().sqrt() < 0.5 * expected.std()
 
 
+@pytest.mark.slow
 def test_both_likelihoods_give_a_gaussians_entropy(tmp_path):
     data = np.random.default_rng(0).multivariate_normal([0, 0], COVARIANCE, 6000)
     model, unseen = train(data[:4000], tmp_path, steps=2), data[4000:]
@@ -103,6 +105,7 @@ def test_the_mixture_of_a_small_data_set_copies_none_of_it(count, clothes, tmp_p
     assert not result.memorising.flagged
 
 
+@pytest.mark.slow
 def test_a_stream_that_repeats_itself_is_not_copied_and_may_hold_a_bad_example(clothes, tmp_path):
     class Cycling(ss.Source):
         def batches(self, size, seed, first_step, share):
@@ -133,6 +136,7 @@ def test_a_network_of_the_users_own_gets_edms_input(tmp_path):
     assert_close(model.denoiser.network.seen, x / 4.25**0.5)
 
 
+@pytest.mark.slow
 def test_a_program_computes_the_mixture_and_starts_from_plain_noise(gaussian, tmp_path):
     ss.export(model := ss.load(gaussian, device="cpu"), tmp_path / "denoiser.pt2")
     program = torch.export.load(tmp_path / "denoiser.pt2", extra_files=(extra := {"sigmaspace.json": ""})).module()
@@ -141,6 +145,7 @@ def test_a_program_computes_the_mixture_and_starts_from_plain_noise(gaussian, tm
     assert (facts["prior"]["name"], facts["sigmas"][0]) == ("isotropic", pytest.approx(model.denoiser.sigma_range[1]))
 
 
+@pytest.mark.slow
 def test_tuning_starts_from_the_mixture_and_beats_the_untuned_sampler(gaussian, tmp_path):
     model = ss.load(gaussian, device="cpu")
     tuned = ss.tune(model, 3, tmp_path / "tuned.safetensors", teachers=32, trials=3, quiet=True, precision="float32")
@@ -192,6 +197,7 @@ def test_only_a_network_that_adds_too_little_is_boosted(share, least, most, tmp_
     assert 0.2 < found.starts[0][1] < 0.7  # where the two kinds can still be told apart
 
 
+@pytest.mark.slow
 def test_the_fitted_sampler_is_printed_saved_and_the_same_after_a_stop(clothes, tmp_path, capsys):
     options = {**SMALL, "steps": 40, "lr": 0.02, "boost": 1.1, "snapshots": 2}
     whole = train(clothes[:500], tmp_path / "whole", **options | {"quiet": False})

@@ -79,6 +79,7 @@ def test_values_that_would_overflow_are_refused():
         ss.Codec.fit(np.array([[-1.7e308], [1.7e308]]))
 
 
+@pytest.mark.slow
 def test_rain_is_learnt_with_its_exact_zeros_and_is_never_negative(tmp_path, run):
     np.save(tmp_path / "rain.npy", data := rain(2000, 3).astype(np.float32))
     printed = run("train", tmp_path / "rain.npy", "--out", tmp_path / "run", "--steps", 300, "--net", TINY["net"])

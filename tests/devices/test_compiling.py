@@ -5,6 +5,7 @@ import warnings
 
 import pytest
 import torch
+from marks import slow_except
 from runs import assert_same_state, metrics
 from tiny import TABLE, train
 from torch.testing import assert_close
@@ -44,6 +45,7 @@ FAILURES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not can_compile(torch.device("cpu")), reason="There is no C++ compiler, or no Python.h.")
 def test_inductor_trains_as_eager_mode_does_and_the_model_opens_alone(tmp_path):
     from torch._dynamo.utils import counters
@@ -58,7 +60,7 @@ def test_inductor_trains_as_eager_mode_does_and_the_model_opens_alone(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:Your compiler for AOTAutograd")
-@pytest.mark.parametrize("failure", FAILURES)
+@pytest.mark.parametrize("failure", slow_except(FAILURES, "at once", "forward"))
 def test_training_goes_on_eagerly_with_the_same_steps(failure, monkeypatch, tmp_path):
     monkeypatch.setattr(torch, "compile", FAILURES[failure])
     with pytest.warns(ss.Notice, match=r"torch\.compile failed.*Python\.h") as notices:

@@ -2,12 +2,14 @@
 
 from pathlib import Path
 
+import pytest
 import torch
 from emulation import emulated
 
 import sigmaspace as ss
 
 
+@pytest.mark.slow
 def test_each_job_is_measured_beside_a_plain_loop(monkeypatch, tmp_path):
     monkeypatch.syspath_prepend(Path(__file__).parents[2])
     from bench import gpu

@@ -2,7 +2,8 @@
 
 import pytest
 import torch
-from jobs import JOBS, impute, particles
+from jobs import JOBS, impute, particles, sample
+from marks import slow_except
 from tiny import RECIPES
 from torch.testing import assert_close
 
@@ -10,9 +11,11 @@ import sigmaspace as ss
 
 CASES = [(name, job) for name in [*RECIPES, "ddpm"] for job in JOBS] + [(name, impute) for name in RECIPES]
 CASES += [("edm", particles)]
+#: Every job under one recipe, and sampling under the design that differs most from it.
+QUICK = [(name, job) for name, job in CASES if name == "edm"] + [("ddpm", sample)]
 
 
-@pytest.fixture(scope="module", params=CASES, ids=lambda case: f"{case[0]}-{case[1].__name__}")
+@pytest.fixture(scope="module", params=slow_except(CASES, *QUICK), ids=lambda case: f"{case[0]}-{case[1].__name__}")
 def case(request, saved, tmp_path_factory):
     name, job = request.param
     source = saved(name, table=job is impute)

@@ -65,6 +65,7 @@ def test_half_precision_trains_and_samples_near_float32(precision, device, tmp_p
     assert 0 < (rounded - exact).norm() < 0.02 * exact.norm()
 
 
+@pytest.mark.slow
 def test_study(saved, device, tmp_path):
     def rows(model):
         out = tmp_path / f"{len(list(tmp_path.iterdir()))}"
@@ -77,6 +78,7 @@ def test_study(saved, device, tmp_path):
     assert ours == pytest.approx(theirs, rel=1e-2, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_report(saved, device, tmp_path):
     page = ss.report(saved("flow"), tmp_path / "page.html", data=IMAGES, features="values", device=device, quiet=True)
     assert "32 samples against 32 real examples" in page.read_text()

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from marks import slow_except
 from runs import assert_same_state, stopping_at
 from tiny import FLOAT32, IMAGES, LABELS, RECIPES, TABLE, train
 from torch.testing import assert_close
@@ -47,7 +48,7 @@ def answer(model):
     return output / output.abs().max()
 
 
-@pytest.fixture(scope="module", params=[*RECIPES, "ddpm", *DESIGNS])
+@pytest.fixture(scope="module", params=slow_except([*RECIPES, "ddpm", *DESIGNS], "edm", "classes"))
 def case(request, saved, tmp_path_factory):
     name, folder = request.param, tmp_path_factory.mktemp("training")
     data, options = DESIGNS.get(name) or (IMAGES, {"init": saved(name)} if name == "ddpm" else {"recipe": name})
@@ -84,6 +85,7 @@ def test_wide_integers_keep_their_last_digits(device, tmp_path):
     assert len(np.unique(samples)) > 64
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("precisions", [("bfloat16", "float16"), ("float16", "float32")], ids="-".join)
 def test_a_run_moves_to_another_device_and_precision(precisions, device, tmp_path, monkeypatch):
     use_the_hosts_noise(monkeypatch)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from emulation import emulated
+from marks import slow_except
 from runs import assert_same_state
 from tiny import FLOAT32, IMAGES, LABELS, RECIPES, TABLE, train
 from torch.testing import assert_close
@@ -53,7 +54,7 @@ def test_each_way_of_reading_counts_as_a_wait(read, gpu):
     assert gpu["waits"] == 1
 
 
-@pytest.mark.parametrize("design", DESIGNS)
+@pytest.mark.parametrize("design", slow_except(DESIGNS, "edm", "classes and a condition"))
 def test_training_waits_only_to_log(design, gpu, monkeypatch, tmp_path):
     data, options = DESIGNS[design]
     monkeypatch.setattr("sigmaspace.training.loop.LOG_STEPS", 6)
@@ -73,7 +74,7 @@ def test_data_that_fits_is_sent_once_and_gives_the_same_run(gpu, monkeypatch, tm
     assert_same_state(tmp_path / "resident", tmp_path / "streamed")
 
 
-@pytest.mark.parametrize("data", [IMAGES, TABLE], ids=["unet", "mlp"])
+@pytest.mark.parametrize("data", [pytest.param(IMAGES, marks=pytest.mark.slow), TABLE], ids=["unet", "mlp"])
 def test_graphs_train_and_sample_as_plain_calls_do(data, gpu, tmp_path):
     options = {"labels": LABELS, "device": "cuda", "steps": 6}
     train(data, tmp_path / "plain", cuda_graphs=False, **options)
@@ -88,6 +89,7 @@ def test_graphs_train_and_sample_as_plain_calls_do(data, gpu, tmp_path):
     assert_close(graphed, plain)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["waits", "draws"])
 def test_a_network_that_cannot_be_replayed_trains_without_a_graph(fault, gpu, monkeypatch, tmp_path):
     forward = MLP.forward
@@ -143,7 +145,7 @@ def test_a_full_disk_stops_a_run_that_writes_in_the_background(gpu, monkeypatch,
         train(TABLE, tmp_path, device="cuda", steps=4)
 
 
-@pytest.mark.parametrize("name", [*RECIPES, "ddpm"])
+@pytest.mark.parametrize("name", slow_except([*RECIPES, "ddpm"], "edm"))
 def test_sampling_and_the_bound_wait_no_more_for_more_work(name, saved, monkeypatch):
     source = saved(name)
     monkeypatch.setattr("sigmaspace.scoring.likelihood._chunk", lambda examples: 32)

@@ -60,6 +60,7 @@ def test_an_elementwise_codec_imputes_and_keeps_the_known_cells(parts):
     assert filled[:, 1].log().std() == pytest.approx(2, rel=0.15)
 
 
+@pytest.mark.slow
 def test_a_codec_may_change_the_shape_and_every_job_works_in_the_datas_own(tmp_path, pictures, run, refused):
     np.save(data := tmp_path / "data.npy", pictures)
     assert "halved, to 1x4x4" in run("train", data, "--out", tmp_path / "run", "--codec", "halved", "--steps", 40)

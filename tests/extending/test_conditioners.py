@@ -37,6 +37,7 @@ def test_captions_steer_a_loaded_model_and_no_caption_gives_every_corner(parts):
     assert right.bits_per_dim < wrong.bits_per_dim - 0.3
 
 
+@pytest.mark.slow
 def test_a_class_and_several_named_conditions_work_together(parts):
     sides = [caption.split()[0] for caption in CAPTIONS]
     condition, labels = {"side": sides, "height": POINTS[:, 1:]}, RANDOM.choice(["a", "b"], len(POINTS))
@@ -49,6 +50,7 @@ def test_a_class_and_several_named_conditions_work_together(parts):
         model.sample(condition={"height": [[3.0]]})
 
 
+@pytest.mark.slow
 def test_the_command_reads_captions_from_a_file_or_a_flag(parts, plugin, run):
     np.save("points.npy", POINTS[:16])
     Path("captions.txt").write_text("\n".join(CAPTIONS[:16]) + "\n")
@@ -112,6 +114,7 @@ def test_a_null_of_the_wrong_shape_is_named(parts):
         train(POINTS, "run", steps=1, condition=CAPTIONS, conditioner="words")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["table", "items"])
 def test_columns_with_a_conditioner_keep_their_names_and_are_found_again(parts, plugin, run, form):
     rows = [{"x": x, "caption": text, "y": y} for (x, y), text in zip(POINTS.tolist(), CAPTIONS, strict=True)]

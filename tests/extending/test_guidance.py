@@ -126,6 +126,7 @@ def test_guidance_that_cannot_work_is_refused(model, guidance, message):
         model.sample(3, guidance=guidance)
 
 
+@pytest.mark.slow
 def test_weights_and_lists_are_saved_as_the_default_and_the_flag_repeats(parts, plugin, run):
     model = train(VECTORS, "run", steps=4, labels=VECTORS[:, 0] > 0)
     for guidance in (2, "cool", [2.0, parts.Cool()]):

@@ -39,6 +39,7 @@ def test_a_wide_huber_loss_trains_as_the_squared_error_does_and_is_saved(parts):
     assert not torch.allclose(narrow.sample(8), ours.sample(8), atol=0.01)
 
 
+@pytest.mark.slow
 def test_the_teacher_stays_frozen_and_outlives_its_file(tmp_path):
     teacher = train(VECTORS, tmp_path / "teacher", steps=10, **SMALL)
     options = {"init": tmp_path / "teacher", "objective": "imitation", "steps": 120, "batch": 32, "lr": 0.02}

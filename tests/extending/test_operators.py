@@ -94,6 +94,7 @@ class ClassMeans(ss.preconditioning.Operator, nn.Module):
         return torch.cat([super().network_input(x, skip, sigma), skip], dim=1)
 
 
+@pytest.mark.slow
 def test_an_operators_buffers_are_saved_and_fitted_again_if_no_checkpoint_was(tmp_path, device):
     labels = DATA[:, 0] > 5
     options = {**UNTRAINED, "steps": 4, "labels": labels, "preconditioning": "class-means", "device": device}

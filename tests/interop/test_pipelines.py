@@ -6,6 +6,7 @@ import diffusers
 import pytest
 import torch
 from checkpoints import recent
+from marks import slow_except
 from torch.testing import assert_close
 
 import sigmaspace as ss
@@ -144,7 +145,10 @@ def test_tuning_keeps_a_shift_that_was_set(pipeline):
     assert tuned.purpose["sigmas"][1:] == pytest.approx((times / (1 - times)).tolist(), rel=1e-4)
 
 
-@pytest.mark.parametrize("name", ["ddpm", "dit", "sd", "flux", pytest.param("cogview4", marks=recent)])
+@pytest.mark.parametrize(
+    "name",
+    [*slow_except(["ddpm", "dit", "sd", "flux"], "sd"), pytest.param("cogview4", marks=[recent, pytest.mark.slow])],
+)
 def test_tuning_brings_a_pipeline_nearer_to_its_converged_result(pipeline, name):
     pipe, draw, asked = pipeline(name)
     swap(pipe, grid="geometric")

@@ -93,6 +93,7 @@ def test_an_unclear_edit_is_refused(gaussian, table, refused, tmp_path, flags, m
     assert message in refused("edit", gaussian, table, "--out", tmp_path / "s.csv", *flags.split())
 
 
+@pytest.mark.slow
 def test_given_columns_are_a_condition_for_sampling_tuning_and_scoring(table, tmp_path):
     model = train(table, tmp_path, given_columns=["a"], steps=500, net="mlp:width=32,blocks=2")
     samples, (mean, std) = model.sample(2000, given=[[1.5]]).numpy(), conditional(1.5)

@@ -146,6 +146,7 @@ def true_shares(mixture, measured, known, noise):
     return (mixture.weights.log() - (squares / variances + known.sum() * variances.log()) / 2).softmax(0).tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", ["dpmpp-2m:eta=1", "dpmpp-3m:eta=0.7"])
 def test_particles_give_each_mode_its_share(solver):
     mixture = ss.GaussianMixture([[-0.6, -0.9], [0.5, 0.0], [0.1, 0.9]], [0.15, 0.2, 0.1], [0.3, 0.5, 0.2])
@@ -155,6 +156,7 @@ def test_particles_give_each_mode_its_share(solver):
     assert shares_of(samples, mixture) == pytest.approx(expected, abs=0.05)
 
 
+@pytest.mark.slow
 def test_the_default_for_a_few_measured_values_is_exact_for_a_gaussian_and_right_for_modes():
     matrix = PROJECTION[:3]
     result = exact_model().restore(
@@ -168,6 +170,7 @@ def test_the_default_for_a_few_measured_values_is_exact_for_a_gaussian_and_right
     assert shares_of(samples, mixture) == pytest.approx(expected, abs=0.05)
 
 
+@pytest.mark.slow
 def test_inpainting_a_small_picture_gives_each_mode_its_share():
     means, known = torch.zeros(2, 1, 4, 6), np.tile(np.arange(6) < 3, (1, 4, 1))
     means[0, ..., :3], means[0, ..., 3:], means[1, ..., 3:] = 0.06, 0.7, -0.7
@@ -231,6 +234,7 @@ def test_the_misfit_is_near_one_for_the_right_noise_and_a_poor_fit_is_named():
         exact_model().restore(measured, blur=2, noise_std=1, n=2, evals=100)
 
 
+@pytest.mark.slow
 def test_a_briefly_trained_model_has_the_true_spread(tmp_path):
     model = ss.train(pictures(4000), tmp_path, steps=30, net="unet:width=8,multipliers=[1]", quiet=True)
     for name in ("noise", "combined"):

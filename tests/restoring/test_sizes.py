@@ -160,6 +160,7 @@ def save_pairs(folder, sizes, seed=0):
         image.reduce(2).point(lambda value: 255 - value).save(folder / f"small/{index}.tif")
 
 
+@pytest.mark.slow
 def test_a_model_of_cropped_pairs_is_applied_to_whole_images(run, refused, tmp_path):
     save_pairs(tmp_path, [(60, 80), (90, 70), (64, 64)])
     train = ["train", tmp_path / "large", "--given", tmp_path / "small", "--crop", 12, "--steps", 20, "--net", NET]
@@ -191,6 +192,7 @@ def test_a_model_of_cropped_pairs_is_applied_to_whole_images(run, refused, tmp_p
     assert "every pair needs the same factor" in refused(*train, "--out", tmp_path / "other")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("channels", ["first", "last"])
 def test_arrays_and_their_conditions_are_cropped_alike(channels, tmp_path):
     data = fields(3, 20, 26).astype(np.float32)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from exact import MIXTURE, seeded
+from marks import slow_except
 from PIL import Image
 
 import sigmaspace as ss
@@ -58,6 +59,7 @@ def test_random_probes_are_unbiased_where_the_jacobian_is_not_diagonal():
     assert result.bits_per_dim == pytest.approx(float(true_bits(MIXTURE, data).mean()), abs=3 * result.standard_error)
 
 
+@pytest.mark.slow
 def test_the_standard_error_is_the_spread_between_seeds():
     data = MIXTURE.sample(40, seeded())
     results = [score(MIXTURE, data, seed=seed, error=0.1, sigma_min=0.01, sigma_max=20) for seed in range(24)]
@@ -65,7 +67,7 @@ def test_the_standard_error_is_the_spread_between_seeds():
     assert spread == pytest.approx(np.mean([result.standard_error for result in results]), rel=0.4)
 
 
-@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize("bits", slow_except([4, 8], 4))
 @pytest.mark.parametrize("options", [{"decoder": "vdm"}, {"decoder": "ddpm"}, {"steps": 3000}])
 def test_uniform_noise_costs_its_own_bit_depth(bits, options):
     data = np.arange(2**bits, dtype=np.uint8)[:, None]
@@ -82,6 +84,7 @@ def test_no_trained_model_compresses_noise(tmp_path, bits):
         assert bits - 3 * result.standard_error < result.bits_per_dim < bits + 0.6, method
 
 
+@pytest.mark.slow
 def test_real_values_are_scored_in_their_own_units_without_constant_columns(tmp_path):
     a, b = np.random.default_rng(1).normal(size=(2, 4000))
     data = np.stack([1000 + 50 * a, -5 + 0.01 * (0.8 * a + 0.6 * b), np.full(4000, 7.0)], axis=1)

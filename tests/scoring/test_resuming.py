@@ -92,6 +92,7 @@ def test_damaged_work_is_done_again(job, always_saving, own_cache):
     assert JOBS[job](MODEL, DATA, 0) == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("job", JOBS)
 def test_saved_work_serves_no_other_job(job, always_saving):
     other = ss.Model(MIXTURE, ss.Codec((2,), dtype="uint8", mean=(128.0,), scale=(250.0,), bounds=(0, 255), step=1))

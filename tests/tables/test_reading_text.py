@@ -217,6 +217,7 @@ def test_what_counts_as_a_table():
     assert not any(map(is_table, ["a.npy", "a.csv:x", np.zeros(2), [1], None]))
 
 
+@pytest.mark.slow
 def test_a_large_file_takes_a_few_times_its_size_and_importing_takes_no_library(tmp_path):
     lines = [",".join(f"{value:.6f}" for value in row) for row in np.random.default_rng(0).normal(size=(5000, 10))]
     (path := tmp_path / "large.csv").write_text("\n".join(lines * 20))

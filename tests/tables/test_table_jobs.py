@@ -9,6 +9,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import torch
+from marks import slow_except
 from torch.utils.flop_counter import FlopCounterMode
 
 import sigmaspace as ss
@@ -18,6 +19,7 @@ from sigmaspace.training.optimizers import make_optimizers
 from sigmaspace.training.run_folder import Run
 
 PLANS = {"basic": 10, "plus": 25, "team": 90}
+OTHER_RECIPES = [{"recipe": name} for name in ("vp", "ve", "iddpm", "flow", "vdm")]
 
 
 def customers(count, seed=0):
@@ -165,6 +167,7 @@ def test_the_run_prints_each_type_and_one_flag_overrides_it(tmp_path, run):
     pd.testing.assert_frame_equal(again.sample(8), ss.load(tmp_path / "run").sample(8))
 
 
+@pytest.mark.slow
 def test_awkward_numbers_keep_their_nature(tmp_path):
     random, count = np.random.default_rng(0), 3000
     days = pd.Timestamp("2019-01-01") + pd.to_timedelta(random.integers(0, 1500, count), "D")
@@ -192,7 +195,7 @@ def test_awkward_numbers_keep_their_nature(tmp_path):
     assert made.fraud.mean() == pytest.approx(0.01, abs=0.003)
 
 
-@pytest.mark.parametrize("options", [{}, *({"recipe": name} for name in ("vp", "ve", "iddpm", "flow", "vdm"))], ids=str)
+@pytest.mark.parametrize("options", slow_except([{}, *OTHER_RECIPES], {}), ids=str)
 def test_a_numeric_table_gives_tensors_under_every_recipe(tmp_path, options):
     random = np.random.default_rng(0)
     frame = pd.DataFrame({"height": random.normal(1.7, 0.1, 64), "children": random.integers(0, 3, 64)})
@@ -209,6 +212,7 @@ def test_a_numeric_table_gives_tensors_under_every_recipe(tmp_path, options):
         assert -0.5 < ss.likelihood(model, frame[:16], method, max_draws=4, quiet=True).bits_per_dim < 1e4
 
 
+@pytest.mark.slow
 def test_a_small_table_is_not_learnt_by_heart_and_its_run_ends_early(tmp_path, capsys):
     random = np.random.default_rng(0)
     frame = pd.DataFrame({f"q{index}": random.choice(list("abcd"), 120) for index in range(10)})
@@ -236,6 +240,7 @@ def test_a_resumed_run_keeps_the_same_best_weights(tmp_path):
     assert all(torch.equal(one, resumed.state_dict()[name]) for name, one in whole.state_dict().items())
 
 
+@pytest.mark.slow
 def test_muon_costs_no_more_than_the_step_itself_on_a_wide_table(tmp_path):
     frame = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 200))).add_prefix("sensor")
     model = ss.train(frame, tmp_path, steps=1, quiet=True)
@@ -247,6 +252,7 @@ def test_muon_costs_no_more_than_the_step_itself_on_a_wide_table(tmp_path):
     assert 0 < counter.get_total_flops() <= 3 * model.cost() * settings["batch"]
 
 
+@pytest.mark.slow
 def test_a_table_runs_on_each_device(tmp_path, device):
     model = ss.train(customers(100), tmp_path, steps=12, device=device, quiet=True)
     on_the_cpu = ss.load(tmp_path, device="cpu")
@@ -281,6 +287,7 @@ def test_the_denoiser_is_exported(model, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_dataframes_that_are_arrays_in_all_but_name_still_give_tensors(tmp_path):
     numbers = np.random.default_rng(0).normal(size=(40, 2)).astype(np.float32)
     frames = [
@@ -294,6 +301,7 @@ def test_dataframes_that_are_arrays_in_all_but_name_still_give_tensors(tmp_path)
     assert model.inpaint(pd.DataFrame([[0.125, np.nan]]))[0, 0] == 0.125
 
 
+@pytest.mark.slow
 def test_most_of_an_error_in_the_frequencies_is_corrected(folder):
     """The steps fall, to average out noise, and so leave a part of an error that is this large."""
     model, wanted = ss.load(folder / "run"), customers(3000).plan.value_counts(normalize=True)

@@ -68,7 +68,8 @@ def test_a_preconditioning_keeps_its_own_mean_and_std(tmp_path):
 @pytest.mark.parametrize(("flags", "count"), [([], "1,000"), (["--holdout", 0.2], "12,000")])
 def test_only_the_default_share_of_held_out_examples_is_capped(run, tmp_path, flags, count):
     np.save(tmp_path / "data.npy", np.random.default_rng(0).normal(size=(60_000, 1)))
-    printed = run("train", tmp_path / "data.npy", "--out", tmp_path / "run", "--steps", 1, *flags)
+    plain = ["--preconditioning", "edm"]  # a mixture takes seconds to fit to so many examples
+    printed = run("train", tmp_path / "data.npy", "--out", tmp_path / "run", "--steps", 1, *plain, *flags)
     assert f"--holdout          {count} examples" in printed
 
 

@@ -50,6 +50,7 @@ def test_a_runs_own_config_repeats_it_from_anywhere_and_resumes_it(data, options
     assert "already finished" in run("train", "--config", "../run/config.toml", "--out", "../run")
 
 
+@pytest.mark.slow
 def test_the_config_holds_what_was_planned_so_an_extended_run_is_repeated_too():
     train("pictures.npy", "run", steps=2, batch=4)
     extended = train("pictures.npy", "run", steps=6)

@@ -51,6 +51,7 @@ def test_the_loss_is_the_distance_from_the_end_of_the_teachers_ode():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("data", [None, ring(4000)], ids=["without data", "with data"])
 def test_one_step_comes_far_closer_to_the_data_than_the_teachers(data, teacher, tmp_path):
     student = ss.distill(teacher, data, tmp_path, steps=300, **QUIET)
@@ -62,6 +63,7 @@ def test_one_step_comes_far_closer_to_the_data_than_the_teachers(data, teacher, 
     assert (student.sample(4000, evals=1).norm(dim=1) - 1).std() < 0.05
 
 
+@pytest.mark.slow
 def test_a_run_resumes_is_extended_and_is_repeated_from_its_config(teacher, tmp_path):
     whole = ss.distill(teacher, out=tmp_path / "whole", steps=8, **QUIET)
     with stopping_at(3):
@@ -110,6 +112,7 @@ def test_classes_are_kept_and_a_budget_is_never_exceeded(student):
         assert (len(calls), dark < 90, bright > 160) == (expected, True, True)
 
 
+@pytest.mark.slow
 def test_an_imported_checkpoint_is_distilled_from_the_command_line(run, tmp_path):
     pytest.importorskip("diffusers")
     tiny.save_ddpm(tmp_path / "ddpm")

@@ -130,6 +130,7 @@ def test_a_run_can_be_fine_tuned_in_its_own_place(earlier):
     assert [path.name for path in sorted(contents("run"))] == [path.name for path in sorted(contents("apart"))]
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_point_of_a_replacement_leaves_one_whole_run(finished, monkeypatch):
     old, options = ss.load(finished, device="cpu"), {"steps": 1, "seed": 1, "snapshots": 1, **SMALL}
     monkeypatch.setattr("sigmaspace.training.monitor.preview", lambda *_: Image.new("L", (1, 1)))

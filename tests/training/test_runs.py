@@ -37,6 +37,7 @@ def test_a_resumed_run_has_the_whole_state_of_an_unbroken_one(tmp_path, stop):
     assert_same_state(tmp_path / "broken", tmp_path / "whole")
 
 
+@pytest.mark.slow
 def test_a_run_that_is_killed_at_random_moments_ends_as_an_unbroken_one(tmp_path):
     np.save(data := tmp_path / "data.npy", VECTORS)
     options = {**SMALL, "steps": 150}
@@ -163,6 +164,7 @@ def test_fine_tuning_starts_from_the_model_and_outlives_it(tmp_path, trained, pi
     assert not torch.equal(tuned.denoiser.network.stem.position, ss.load(trained).denoiser.network.stem.position.cpu())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("option", "mirrored"), [({"flip": True}, 0.5), ({"augment": 0.4}, 0.0)], ids=str)
 def test_flips_reach_the_samples_and_augmentation_does_not(tmp_path, option, mirrored):
     data = np.random.default_rng(0).normal(np.repeat([1.0, -1.0], 3), 0.1, (64, 6, 6))

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 from exact import PREDICTIONS
+from marks import slow_except
 from runs import VECTORS, assert_same_weights, metrics, train
 from torch.testing import assert_close
 
@@ -28,7 +29,7 @@ class Spoilt(ss.networks.MLP):
         return super().forward(x, c_noise) * (math.nan if self.training and self.step in self.bad_steps else 1)
 
 
-@pytest.mark.parametrize("recipe", ["edm", "vp", "ve", "iddpm", "flow"])
+@pytest.mark.parametrize("recipe", slow_except(["edm", "vp", "ve", "iddpm", "flow"], "edm"))
 def test_every_recipe_learns_data_in_its_own_units(tmp_path, recipe):
     a, b = np.random.default_rng(1).normal(size=(2, 4000))
     data = np.stack([1000 + 50 * a, -5 + 0.01 * (0.8 * a + 0.6 * b), np.full(4000, 7.0)], axis=1)
@@ -46,6 +47,7 @@ def test_scaling_the_data_scales_the_samples(tmp_path):
     assert_close(large, 100 * small, rtol=0, atol=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("prediction", PREDICTIONS)
 def test_nearly_pink_images_give_nearly_pink_samples(tmp_path, prediction):
     generator = np.random.default_rng(0)

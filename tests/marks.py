@@ -1,0 +1,7 @@
+import pytest
+
+
+def slow_except(cases, *quick):
+    """The cases of a costly test, of which `make test` runs the `quick` ones, and `make test-slow` the rest."""
+    assert all(case in cases for case in quick)
+    return [case if case in quick else pytest.param(case, marks=pytest.mark.slow) for case in cases]
