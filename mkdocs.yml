@@ -18,6 +18,9 @@ nav:
   - data.md
   - tables.md
   - training.md
+  - latents.md
+  - text.md
+  - shards.md
   - framework.md
   - sampling.md
   - editing.md
@@ -25,6 +28,8 @@ nav:
   - judging.md
   - likelihood.md
   - diffusers.md
+  - exporting.md
+  - sharing.md
   - extending.md
   - many-gpus.md
   - coming-from.md

@@ -21,6 +21,9 @@ PARTS = {
     "sizes": "bench.restoring:sizes",
     "mixture": "bench.posteriors:on_a_mixture",
     "posteriors": "bench.posteriors:on_cifar",
+    "text": "bench.text:measure",
+    "latents": "bench.latents:measure",
+    "shards": "bench.shards:measure",
     "release": "bench.release:measure",
     "gpu": "bench.gpu:measure",
 }

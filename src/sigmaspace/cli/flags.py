@@ -27,7 +27,10 @@ def argument(help: str) -> Any:
     return typer.Argument(help=help, show_default=False)
 
 
-DATA = "A folder or zip of images, a TIFF, .npy, .npz, HDF5, NIfTI or IDX file, or a table as CSV, Parquet or Excel."
+DATA = (
+    "A folder or zip of images, a TIFF, .npy, .npz, HDF5, NIfTI or IDX file, a table as CSV, Parquet or Excel, or a "
+    "folder or quoted pattern of .tar or .parquet shards."
+)
 ModelSource = Annotated[str, argument("A run, a model file, a diffusers folder or a Hub id.")]
 Samples = Annotated[
     Path,

@@ -406,7 +406,10 @@ class MachineOptions(TypedDict, total=False):
         ),
     ]
     workers: Annotated[
-        int, Option("The threads that fetch batches.", default=1, check=positive(1024), on_resume="free")
+        int,
+        Option(
+            "The threads that fetch batches, and that decode shards.", default=1, check=positive(1024), on_resume="free"
+        ),
     ]
 
 

@@ -78,7 +78,8 @@ def train(data: Any = None, out: str | os.PathLike[str] | None = None, **options
     run and raises `Unfinished`. An option that takes the name of a choice also takes the object itself.
 
     Args:
-        data: a path, a DataFrame, an array, a tensor, a PyTorch Dataset or DataLoader, or a `Source`.
+        data: a path, a DataFrame, an array, a tensor, a PyTorch Dataset or DataLoader, a Hugging Face data set, or a
+            `Source`. A path may be a folder or a pattern of shards.
         out: the run's folder. This and `data` may come from the config file instead.
     """
     data, out, options = _with_config(data, out, options)

@@ -1,0 +1,84 @@
+"""A model of an autoencoder's latents beside one of pixels, on Noto's colour emoji and their Unicode names."""
+
+import json
+import re
+import statistics
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image, ImageDraw, ImageFont
+
+import sigmaspace as ss
+from bench.page import PICTURES, SCRATCH, Row
+from bench.training import Judge
+from sigmaspace.data.captions import read_captions
+from sigmaspace.data.pictures import contact_sheet
+from sigmaspace.data.reading import read_dataset
+from sigmaspace.training.run_folder import Run
+
+#: Where Debian's fonts-noto-color-emoji and unicode-data put their files.
+FONT, NAMES = Path("/usr/share/fonts/truetype/noto/NotoColorEmoji.ttf"), Path("/usr/share/unicode/emoji/emoji-test.txt")
+AUTOENCODER, TEXT_ENCODER, SIDE = "stabilityai/sd-vae-ft-mse", "google-t5/t5-small", 64
+COUNT, GUIDANCE = 96, 3
+PROMPTS = [
+    *("grinning face", "red heart", "thumbs up: medium skin tone", "woman teacher", "man running: dark skin tone"),
+    *("flag: Italy", "flag: Japan", "three o\u2019clock", "cat face", "red apple", "bus", "family: man, woman, girl"),
+]
+
+
+def emoji() -> Path:
+    """A folder with a picture of each emoji, and its name in a metadata file."""
+    if not (metadata := (folder := SCRATCH / "emoji") / "metadata.jsonl").exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        font, lines = ImageFont.truetype(FONT, 109), []
+        for codes, name in re.findall(
+            r"(?m)^([0-9A-F ]+?) +; fully-qualified +# \S+ E\S+ (.+)$", NAMES.read_text("utf-8")
+        ):
+            picture, file = Image.new("RGB", (136, 136), "white"), f"{codes.replace(' ', '-')}.png"
+            text = "".join(chr(int(code, 16)) for code in codes.split())
+            ImageDraw.Draw(picture).text((0, 4), text, font=font, embedded_color=True)
+            picture.save(folder / file)
+            lines.append(json.dumps({"file_name": file, "text": name}))
+        metadata.write_text("\n".join(lines))
+    return folder
+
+
+def trained(name: str, **options: object) -> tuple[ss.Model, Row, dict]:
+    """The model, the speed of its steps, and its run's settings."""
+    options = {"size": SIDE, "text_encoder": TEXT_ENCODER, "overwrite": True, "quiet": True} | options
+    model, run = ss.train(emoji(), SCRATCH / name, **options), Run(SCRATCH / name)
+    settings, speed = run.stored()["settings"], statistics.median(row["examples_per_second"] for row in run.log.rows())
+    row = {
+        "Network": f"`{settings['net'].partition(':')[2]}`",
+        "Batch": str(settings["batch"]),
+        "ms for a step": f"{1000 * settings['batch'] / speed:,.0f}",
+        "Examples a second": f"{speed:,.0f}",
+    }
+    return model, row, settings
+
+
+def measure() -> list[Row]:
+    data = read_dataset(emoji(), size=SIDE)
+    order = np.random.default_rng(0).permutation(len(data))
+    judge, names = Judge(data.examples[order[-5 * COUNT :]], 5 * COUNT), read_captions(emoji(), data.files).texts
+    latent, *chosen = trained("emoji-latents", autoencoder=AUTOENCODER, minutes=5)
+    same = {name: chosen[1][name] for name in ("net", "batch")}
+    rows = [{"Model": "pixels, with the same network", **trained("emoji-same", steps=40, **same)[1]}]
+    rows[0] |= {"Seconds for a sample": "", "Frechet distance": ""}
+    shown = []
+    for name, (model, row, _) in {"latents": (latent, *chosen), "pixels": trained("emoji-pixels", minutes=5)}.items():
+        began = time.monotonic()
+        samples = model.sample(prompt=names[order[:COUNT]].tolist(), guidance=GUIDANCE)
+        row |= {"Seconds for a sample": f"{(time.monotonic() - began) / COUNT:.2f}"}
+        rows.append({"Model": f"{name}, 5 minutes", **row, "Frechet distance": judge(samples)["Frechet distance"]})
+        shown.append(model.sample(prompt=PROMPTS, guidance=GUIDANCE))
+    passed = latent.codec.decode(latent.codec.encode(data.examples[order[:COUNT]]))
+    for name, pictures in {"real, through the autoencoder": passed, "real": data.examples[order[:COUNT]]}.items():
+        found = {"Model": name, "Frechet distance": judge(torch.as_tensor(pictures))["Frechet distance"]}
+        rows.append(dict.fromkeys(rows[0], "") | found)
+    real = data.examples[[names.tolist().index(prompt) for prompt in PROMPTS]]
+    sheet = torch.cat([*shown, latent.codec.decode(latent.codec.encode(real))])
+    contact_sheet(sheet.numpy(), len(PROMPTS)).save(PICTURES / "emoji.png")
+    return [rows[1], rows[0], *rows[2:]]
