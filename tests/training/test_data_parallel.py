@@ -26,6 +26,7 @@ import sigmaspace as ss
 from sigmaspace import cluster
 from sigmaspace.core import tensorfile
 from sigmaspace.networks import MLP, UNet
+from sigmaspace.sampling.job import SamplingJob
 from sigmaspace.training import memory, previews
 from sigmaspace.training.run_folder import Run
 from sigmaspace.training.step import Trainer
@@ -172,6 +173,18 @@ def count_validated_examples():
     return counts[-2:]
 
 
+def previewed_seeds():
+    make, made = SamplingJob.make, []
+
+    def watched(job, rows, *rest, **options):
+        made.extend(job.seeds[rows])
+        return make(job, rows, *rest, **options)
+
+    with mock.patch.object(SamplingJob, "make", watched):
+        tiny.train(IMAGES, "previewed", **BRIEF | {"steps": 1})
+    return made
+
+
 def train_past_a_slow_disk():
     """Rank zero cannot write its preview until the last step has been taken."""
     save, step, last_step = Run.save_preview, Trainer.step, threading.Event()
@@ -260,7 +273,7 @@ def work():
         train(design, f"{design}/broken")
     tiny.train(IMAGES, "minutes", **BRIEF | {"steps": None, "batch": None, "minutes": 1e-4})
     train_past_a_slow_disk()
-    SEEN.update(watch_the_backward_pass(), validated=count_validated_examples())
+    SEEN.update(watch_the_backward_pass(), validated=count_validated_examples(), previewed=previewed_seeds())
     SEEN.update(failure=failure_on_one_rank(), shared=refusal_on_one_rank())
     SEEN.update({optimizer: bytes_for_a_parameter(optimizer) for optimizer in ("muon", "adam")})
     Path(f"{RANK}.json").write_text(json.dumps(SEEN))
@@ -334,6 +347,10 @@ def test_buckets_are_summed_during_the_last_backward_pass_only(ranks):
 
 def test_each_rank_validates_a_third_of_the_examples(ranks):
     assert [rank["validated"] for rank in ranks] == [[682, 682], [683, 683], [683, 683]]
+
+
+def test_each_rank_samples_a_third_of_the_preview(ranks):
+    assert [rank["previewed"] for rank in ranks] == np.arange(36).reshape(3, 12).tolist()
 
 
 def test_training_goes_on_while_rank_zero_writes_a_preview(folder):

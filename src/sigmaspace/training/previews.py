@@ -4,9 +4,11 @@ import math
 from typing import Any
 
 import numpy as np
+import torch
 from PIL import Image
 from torch import Tensor
 
+from sigmaspace import cluster
 from sigmaspace.data.codec import Codec
 from sigmaspace.data.pictures import channels_last, contact_sheet, stretched
 from sigmaspace.data.table_codec import TableCodec
@@ -30,14 +32,20 @@ def preview(model: Model, precision: str, condition: dict[str, Any]) -> Image.Im
     format, sampler = model.codec.format, model.sampler
     if model.is_distilled:
         job = SamplingJob(model, preview_count(format), evals=1, condition=condition, precision=precision)
-        return picture(job.samples().run(), format)
+        return picture(_shared(job), format)
     if not isinstance(sampler.solver, DPMpp2M) or isinstance(sampler.grid, Listed):
         sampler = sampler.changed(solver=DPMpp2M(eta=1.0), grid=Geometric())
     sampler = sampler.changed(steps=PREVIEW_STEPS)
     job = SamplingJob(
         model, preview_count(format), sampler=sampler, condition=condition, guidance=1, precision=precision
     )
-    return picture(job.samples().run(), format)
+    return picture(_shared(job), format)
+
+
+def _shared(job: SamplingJob) -> Tensor:
+    """Each rank samples and decodes its share of the seeds, so that none waits for another to do it all."""
+    samples = job.samples()
+    return cluster.in_shares(len(samples.seeds), lambda share: torch.cat(list(samples.part(share))))
 
 
 def picture(examples: Tensor, codec: Codec) -> Image.Image:
