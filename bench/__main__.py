@@ -24,6 +24,7 @@ PARTS = {
     "text": "bench.text:measure",
     "latents": "bench.latents:measure",
     "shards": "bench.shards:measure",
+    "activations": "bench.activations:measure",
     "release": "bench.release:measure",
     "gpu": "bench.gpu:measure",
 }

@@ -1,4 +1,4 @@
-"""Following captions: Fashion-MNIST in three colours, and the pairs of colour and garment that training never showed."""
+"""Following captions: Fashion-MNIST in three colours, and pairs of colour and garment that training never showed."""
 
 import itertools
 

@@ -40,13 +40,17 @@ def summary(data: Dataset, source: Source, held_out: Source | None, trainer: Tra
     held = f"{len(held_out.rows):,}" if isinstance(held_out, ArraySource) else "0" if held_out is None else "its own"
     examples = f"rows of {shape}" if data.schema else f"examples of {shape}, {format.dtype}"
     held += " examples" + ", which choose the weights to keep" * bool(trainer.best and held_out)
+    recomputed = ", --activation-checkpointing" * bool(trainer.checkpointed)
     rows = [
         ("data", "none" if isinstance(source, NoData) else f"{count} {examples}"),
         *(("", note) for note in data.notes),
         *([("--channel-axis", _reading(format))] if len(format.shape) > 1 and not data.channel_axis else []),
         ("--holdout", held),
         *choices(trainer.model, trainer.settings),
-        ("--device", f"{trainer.device}, --micro-batch {trainer.micro_batch}, processes {cluster.world_size()}"),
+        (
+            "--device",
+            f"{trainer.device}, --micro-batch {trainer.micro_batch}{recomputed}, processes {cluster.world_size()}",
+        ),
     ]
     return [f"{name:<18} {text}" for name, text in rows]
 
