@@ -93,10 +93,9 @@ class TokenIds(Input):
         tokenizer = self.conditioner.pretrained.tokenizer
         if not tokenizer.is_fast:
             return {"tokenizer": None}
-        own = type(tokenizer.backend_tokenizer).from_str(tokenizer.backend_tokenizer.to_str())
-        own.no_padding()
-        own.enable_truncation(self.conditioner.length, direction=tokenizer.truncation_side)
-        return {"tokenizer": json.loads(own.to_str())}
+        side, length = tokenizer.truncation_side.title(), self.conditioner.length
+        cut = {"direction": side, "max_length": length, "strategy": "LongestFirst", "stride": 0}
+        return {"tokenizer": json.loads(tokenizer.backend_tokenizer.to_str()) | {"padding": None, "truncation": cut}}
 
 
 def for_a_denoiser(conditioner: Conditioner) -> Input:
