@@ -25,6 +25,7 @@ PARTS = {
     "latents": "bench.latents:measure",
     "shards": "bench.shards:measure",
     "activations": "bench.activations:measure",
+    "exporting": "bench.exporting:measure",
     "release": "bench.release:measure",
     "gpu": "bench.gpu:measure",
 }
