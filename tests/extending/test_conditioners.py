@@ -86,9 +86,13 @@ def test_a_sequence_of_tokens_reaches_a_network_under_its_own_keyword(tmp_path):
             self.seen.append(tokens)
             return self.embedding(tokens).mean(1)
 
+    class Unconditional(nn.Linear):
+        def forward(self, x, c_noise):
+            return super().forward(x)
+
     options = {"condition": CAPTIONS, "conditioner": Characters(), "steps": 2, "batch": 4}
-    with pytest.raises(ss.InputError, match=r"MLP\.forward takes no `tokens`"):
-        train(POINTS, tmp_path / "refused", **options)
+    with pytest.raises(ss.InputError, match=r"Unconditional\.forward takes no `tokens`"):
+        train(POINTS, tmp_path / "refused", net=Unconditional(2, 2), **options)
     train(POINTS, tmp_path / "run", net=Reader(), **options)
     ss.load(tmp_path / "run", network=(network := Reader()), device="cpu").sample(1, condition="up", guidance=2)
     assert network.seen[-1].tolist() == [list(b"up        "), [0] * 10]
