@@ -98,6 +98,7 @@ def test_both_likelihoods_give_a_gaussians_entropy(tmp_path):
     assert found == pytest.approx([expected] * 2, abs=0.04)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [100, 1000])
 def test_the_mixture_of_a_small_data_set_copies_none_of_it(count, clothes, tmp_path):
     model = train(clothes[:count], tmp_path, steps=1, **SMALL)

@@ -49,6 +49,7 @@ def test_an_older_gpu_gets_a_precision_that_it_has(capability, chosen, tmp_path)
             train(IMAGES, tmp_path, precision="bf16")
 
 
+@pytest.mark.slow
 def test_a_run_that_moved_to_an_older_gpu_resumes_there_again_and_again(tmp_path):
     with emulated("cuda", (8, 0)):
         train(IMAGES, tmp_path, steps=5, precision="bf16")

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from exact import DETERMINISTIC, MIXTURE, SCHEDULES, STOCHASTIC, seeded
+from marks import slow_except
 from tiny import FLOAT32, IMAGES, LABELS, TABLE, train
 from torch.testing import assert_close
 
@@ -41,7 +42,7 @@ def test_a_mixture_is_solved_with_noise_from_the_host(device):
     assert_close(ours.cpu(), theirs)
 
 
-@pytest.mark.parametrize("solver", ["heun", "adaptive:tolerance=0.1"])
+@pytest.mark.parametrize("solver", slow_except(["heun", "adaptive:tolerance=0.1"], "heun"))
 def test_guidance_in_an_interval(solver, conditional, device):
     def sample(model, **options):
         return model.sample(2, label="dark", given=TABLE[:2, :2], solver=solver, steps=4, **FLOAT32, **options)
@@ -51,7 +52,7 @@ def test_guidance_in_an_interval(solver, conditional, device):
     assert (ours - sample(ss.load(conditional, device="cpu"))).abs().max() > 0.02
 
 
-@pytest.mark.parametrize("precision", ["float16", "bfloat16"])
+@pytest.mark.parametrize("precision", slow_except(["float16", "bfloat16"], "float16"))
 def test_half_precision_trains_and_samples_near_float32(precision, device, tmp_path):
     if not ss.devices.supports(torch.device(device), precision):
         pytest.skip(f"This GPU has no {precision}.")

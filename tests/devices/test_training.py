@@ -68,6 +68,7 @@ def test_a_run_that_is_stopped_and_resumed_ends_as_an_unbroken_one_on_the_cpu(ca
     assert_close(answer(model), expected, rtol=0, atol=5e-3)
 
 
+@pytest.mark.slow
 def test_random_choices_on_the_device_depend_only_on_the_seed_and_the_step(device, tmp_path):
     options = {"labels": LABELS, "flip": True, "augment": 0.5, "net": "unet:width=8,multipliers=[1],dropout=0.3"}
     train(IMAGES, tmp_path / "whole", device=device, **BRIEF, **options)

@@ -3,6 +3,7 @@ import math
 import pytest
 import torch
 from exact import MEAN, ORACLE, STD, STOCHASTIC, double, normal, seeded
+from marks import slow_except
 from torch.testing import assert_close
 
 import sigmaspace as ss
@@ -21,7 +22,7 @@ def gap_from_marginal(x, sigma):
 
 
 @pytest.mark.parametrize("forward", [False, True], ids=["reverse", "forward"])
-@pytest.mark.parametrize("clock", ["edm", "vp", "flow"])
+@pytest.mark.parametrize("clock", slow_except(["edm", "vp", "flow"], "vp"))
 @pytest.mark.parametrize("beta", [0.0, None, 3.0, lambda t: 5 * t], ids=["ode", "classical", "constant", "rising"])
 def test_the_sde_keeps_the_marginals(beta, clock, forward):
     sigmas = ss.grids.Geometric()(301, 0.1, 1.5)[:-1]

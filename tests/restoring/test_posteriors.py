@@ -5,6 +5,7 @@ import pytest
 import torch
 from exact import MIXTURE, normal
 from gaussian import COVARIANCE, MEAN, SIDE, Exact, assert_distributed_as, exact_model, matrix_of, pictures, posterior
+from marks import slow_except
 from scipy import ndimage
 
 import sigmaspace as ss
@@ -59,7 +60,7 @@ def problem(name):
     return measured[None], options | {"noise_std": noise}, *exact
 
 
-@pytest.mark.parametrize("name", OPERATORS)
+@pytest.mark.parametrize("name", slow_except(OPERATORS, "noise", "blur", "downscale"))
 def test_the_default_gives_the_gaussian_posterior(name):
     measured, options, mean, covariance = problem(name)
     result = exact_model().restore(measured, n=1000, **options)
@@ -76,6 +77,7 @@ def test_the_mean_needs_only_one_sample(name):
     assert np.linalg.norm(found - mean) < 0.03 * np.sqrt(covariance.trace())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "choice", [{"solver": "heun"}, {"solver": "unipc"}, {"solver": "adaptive"}, {"eta": 0.5}], ids=str
 )
@@ -84,6 +86,7 @@ def test_any_solver_serves(choice):
     assert_distributed_as(exact_model().restore(measured, n=200, **options, **choice).samples, mean, covariance)
 
 
+@pytest.mark.slow
 def test_particles_and_inpainting_give_the_gaussian_posterior_too():
     measured, options, mean, covariance = problem("mask")
     assert_distributed_as(
@@ -179,6 +182,7 @@ def test_inpainting_a_small_picture_gives_each_mode_its_share():
     assert shares_of(samples, mixture) == pytest.approx(true_shares(mixture, picture, known, 0), abs=0.05)
 
 
+@pytest.mark.slow
 def test_the_mean_of_two_modes_lies_between_them():
     mixture = ss.GaussianMixture([[0.0, -1.0], [0.0, 1.0]], 0.1, [0.7, 0.3])
     result = ss.Model(mixture, ss.Codec((2,))).restore([[0.0, np.nan]], noise_std=0.1, n=1000)

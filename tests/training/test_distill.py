@@ -76,6 +76,7 @@ def test_a_run_resumes_is_extended_and_is_repeated_from_its_config(teacher, tmp_
     assert not torch.equal(longer.sample(4), whole.sample(4))
 
 
+@pytest.mark.slow
 def test_the_teachers_options_need_not_be_given_again_and_cannot_change(teacher, tmp_path):
     ss.distill(teacher, out=tmp_path, steps=2, teacher_steps=5, **QUIET)
     assert ss.distill(teacher, out=tmp_path, steps=3, **QUIET).objective.teacher_steps == 5
@@ -85,6 +86,7 @@ def test_the_teachers_options_need_not_be_given_again_and_cannot_change(teacher,
         ss.distill(teacher, out=teacher, **QUIET)
 
 
+@pytest.mark.slow
 def test_a_run_that_was_killed_before_its_first_checkpoint_starts_again(teacher, tmp_path):
     whole = ss.distill(teacher, out=tmp_path, steps=4, **QUIET)
     for path in tmp_path.rglob("*.safetensors"):
@@ -92,6 +94,7 @@ def test_a_run_that_was_killed_before_its_first_checkpoint_starts_again(teacher,
     assert_same_weights(ss.distill(teacher, out=tmp_path, steps=4, **QUIET), whole)
 
 
+@pytest.mark.slow
 def test_a_model_in_memory_is_left_as_it_was_and_teaches_as_its_file_does(teacher, tmp_path):
     model = ss.load(teacher, device="cpu")
     with stopping_at(2):

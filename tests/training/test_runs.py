@@ -147,6 +147,7 @@ def test_the_average_is_float32_and_moves_under_bfloat16(tmp_path):
     assert all(not torch.equal(a, b) for a, b in zip(one.parameters(), many.parameters(), strict=True))
 
 
+@pytest.mark.slow
 def test_the_held_out_loss_shows_overfitting(tmp_path):
     train(np.random.default_rng(0).normal(size=(16, 16)), tmp_path, steps=300, holdout=0.5, batch=64, tensorboard=True)
     last = metrics(tmp_path)[-1]
