@@ -8,6 +8,9 @@ from runs import assert_same_weights, metrics, stopping_at, train
 import sigmaspace as ss
 
 SMALL = {"net": "mlp:width=32,blocks=1", "batch": 64}
+#: An endless stream would otherwise lend the mixture tens of thousands of examples.
+MIXTURE = "mixture:examples=512"
+BRIEF = SMALL | {"preconditioning": MIXTURE}
 
 
 class Simulator(ss.Source):
@@ -22,17 +25,17 @@ class Simulator(ss.Source):
 
 
 def test_a_stream_resumes_exactly_and_refuses_other_data(parts):
-    whole = train(parts.Waves(), "whole", steps=10, **SMALL)
+    whole = train(parts.Waves(), "whole", steps=10, **BRIEF)
     with stopping_at(5):
-        train(parts.Waves(), "broken", steps=10, **SMALL)
-    assert_same_weights(train(parts.Waves(), "broken", steps=10, **SMALL), whole)
+        train(parts.Waves(), "broken", steps=10, **BRIEF)
+    assert_same_weights(train(parts.Waves(), "broken", steps=10, **BRIEF), whole)
     with pytest.raises(ss.InputError, match="other data"):
-        train(parts.Waves(length=8), "broken", steps=10, **SMALL)
+        train(parts.Waves(length=8), "broken", steps=10, **BRIEF)
 
 
 def test_a_registered_source_is_named_on_the_command_line_and_in_the_runs_config(parts, plugin, run):
     assert "a stream of examples of 8" in run(
-        "train", "waves:length=8", "--out", "run", "--steps", 4, "--plugin", plugin
+        "train", "waves:length=8", "--out", "run", "--steps", 4, "--preconditioning", MIXTURE, "--plugin", plugin
     )
     run("train", "--config", "run/config.toml", "--out", "again")
     assert_same_weights(ss.load("run"), ss.load("again"))
@@ -51,7 +54,7 @@ def test_a_stream_has_classes_and_may_hold_examples_out(tmp_path):
         def split(self, share, most):
             return self, Simulator(make)
 
-    model = train(Validated(make), tmp_path, steps=100, lr=0.01, **SMALL)
+    model = train(Validated(make), tmp_path, steps=100, lr=0.01, **BRIEF)
     assert model.sample(200, label="high").mean() == pytest.approx(10, abs=0.5)
     assert float(metrics(tmp_path)[-1]["held_out_loss"]) < 0.9
 
@@ -98,22 +101,22 @@ def test_a_class_that_the_head_misses_can_be_declared(tmp_path):
 
     source = Rare(lambda random, size: ss.Batch(random.normal(size=(size, 2)), {"label": ["rare"] * size}))
     with pytest.raises(ss.InputError, match="Define its `class_names`"):
-        train(source, tmp_path / "refused", steps=2, **SMALL)
+        train(source, tmp_path / "refused", steps=2, **BRIEF)
     source.class_names = lambda: ["common", "rare"]
-    assert train(source, tmp_path / "run", steps=2, **SMALL).classes.names == ["common", "rare"]
+    assert train(source, tmp_path / "run", steps=2, **BRIEF).classes.names == ["common", "rare"]
 
 
 def test_any_json_is_an_identity(tmp_path):
     source = Simulator(lambda random, size: ss.Batch(random.normal(size=(size, 2))))
     source.identity = lambda: "first"
-    assert_same_weights(*(train(source, tmp_path, steps=2, **SMALL) for _ in range(2)))
+    assert_same_weights(*(train(source, tmp_path, steps=2, **BRIEF) for _ in range(2)))
     source.identity = lambda: "second"
     with pytest.raises(ss.InputError, match="was first, and is now second"):
-        train(source, tmp_path, steps=2, **SMALL)
+        train(source, tmp_path, steps=2, **BRIEF)
 
 
 def test_a_source_is_scored_by_its_head_and_must_fit_the_model_that_it_fine_tunes(parts):
-    model, head = train(parts.Waves(), "run", steps=2, **SMALL), parts.Waves().head(4096)
+    model, head = train(parts.Waves(), "run", steps=2, **BRIEF), parts.Waves().head(4096)
     options = {"n": 16, "evals": 2, "quiet": True}
     scores = ss.evaluate(model, parts.Waves(), **options).scores
     assert scores == ss.evaluate(model, head.y, condition=head.condition, **options).scores
