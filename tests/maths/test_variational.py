@@ -151,6 +151,7 @@ def test_learning_the_shape_lowers_the_variance_and_leaves_the_mean():
     assert (schedule.gamma(torch.linspace(0, 1, 1001)).diff() > 0).all()
 
 
+@pytest.mark.slow
 def test_a_learned_schedule_is_saved_with_its_model_and_serves_every_sampler(tmp_path):
     data = np.random.default_rng(0).normal(3, 2, size=(2000, 2))
     trained = ss.train(data, tmp_path, recipe="vdm", steps=60, net="mlp:width=32,blocks=1", quiet=True)

@@ -107,6 +107,7 @@ def test_given_columns_are_a_condition_for_sampling_tuning_and_scoring(table, tm
     assert ss.likelihood(model, few, method="ode", quiet=True).bits_per_dim == pytest.approx(entropy, abs=0.08)
 
 
+@pytest.mark.slow
 def test_paired_images_are_matched_by_name_and_enlarged(tmp_path, pictures, run, refused):
     for folder in ("large", "small"):
         (tmp_path / folder).mkdir()

@@ -209,6 +209,7 @@ def test_a_network_of_continuous_time_has_the_range_that_its_config_declares(tmp
     assert (sampler.sigma_min, sampler.sigma_max) == (0.002, 700)
 
 
+@pytest.mark.slow
 def test_the_published_checkpoint_samples_as_diffusers_ddim_does():
     try:
         folder = huggingface_hub.snapshot_download(CIFAR, allow_patterns=["*.json", "*.safetensors"])

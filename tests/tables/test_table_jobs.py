@@ -229,6 +229,7 @@ def test_a_small_table_is_not_learnt_by_heart_and_its_run_ends_early(tmp_path, c
     assert "would only overfit" in "".join(capsys.readouterr())
 
 
+@pytest.mark.slow
 def test_a_resumed_run_keeps_the_same_best_weights(tmp_path):
     frame, options = customers(100), {"steps": 120, "lr": 0.02, "net": "table:width=32,blocks=1", "quiet": True}
     whole = ss.train(frame, tmp_path / "whole", save_every=20, keep=10, **options)
@@ -279,6 +280,7 @@ def test_a_dataframe_can_be_the_mask(model):
     assert (filled.usage != rows.usage).mean() > 0.8
 
 
+@pytest.mark.slow
 def test_the_denoiser_is_exported(model, tmp_path):
     ss.export(model, tmp_path / "model.pt2")
     x, sigma = torch.linspace(-1, 1, 30).view(5, 6), torch.linspace(0.1, 2, 5)
