@@ -65,6 +65,7 @@ def test_timestamps_in_nanoseconds_are_sampled_where_they_are(tmp_path, recipe):
     assert len(set(offsets[:, 0])) > 100
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("unit", [1e-200, 1e200])
 def test_any_unit_gives_the_same_samples_and_a_likelihood_to_match(tmp_path, unit):
     data = random().normal(size=(64, 2))
@@ -198,6 +199,7 @@ def test_fine_tuning_is_not_held_to_the_first_datas_labels_or_bounds(tmp_path):
     assert len(np.unique(samples[:, 1])) > 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("axis", ["last", "first"])
 def test_sensors_in_their_own_units_get_a_scale_each_and_the_run_says_so(tmp_path, run, axis):
     means, stds = np.array([21, 1013, 55, 0.4, 400, 5000]), np.array([1, 8, 10, 0.1, 40, 900])

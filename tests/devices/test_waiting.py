@@ -145,7 +145,8 @@ def test_a_full_disk_stops_a_run_that_writes_in_the_background(gpu, monkeypatch,
         train(TABLE, tmp_path, device="cuda", steps=4)
 
 
-@pytest.mark.parametrize("name", slow_except([*RECIPES, "ddpm"], "edm"))
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [*RECIPES, "ddpm"])
 def test_sampling_and_the_bound_wait_no_more_for_more_work(name, saved, monkeypatch):
     source = saved(name)
     monkeypatch.setattr("sigmaspace.scoring.likelihood._chunk", lambda examples: 32)

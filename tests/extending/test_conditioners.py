@@ -145,6 +145,7 @@ def test_one_conditioner_is_for_the_one_condition_column(parts):
     assert torch.equal(model.sample(2, condition="left up"), model.sample(2, condition={"text": "left up"}))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ages", [np.arange(512) % 90, np.arange(512)[:, None] % 90, np.linspace(0, 90, 512)])
 def test_a_single_number_is_a_condition_however_it_is_written(tmp_path, ages):
     model = train(POINTS, tmp_path, condition={"age": ages}, steps=20, **SMALL)

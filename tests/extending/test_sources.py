@@ -33,6 +33,7 @@ def test_a_stream_resumes_exactly_and_refuses_other_data(parts):
         train(parts.Waves(length=8), "broken", steps=10, **BRIEF)
 
 
+@pytest.mark.slow
 def test_a_registered_source_is_named_on_the_command_line_and_in_the_runs_config(parts, plugin, run):
     assert "a stream of examples of 8" in run(
         "train", "waves:length=8", "--out", "run", "--steps", 4, "--preconditioning", MIXTURE, "--plugin", plugin

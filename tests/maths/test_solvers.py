@@ -17,12 +17,15 @@ from exact import (
     seeded,
     transported,
 )
+from marks import slow_except
 from torch.testing import assert_close
 
 import sigmaspace as ss
 from sigmaspace.maths.integration import evaluation_levels
 from sigmaspace.registry import create, names
 
+#: Each step on iDDPM's clock takes ten times as long as on another.
+CLOCKS = slow_except(SCHEDULES, *(name for name in SCHEDULES if name != "iddpm"))
 START = double(9.0, -4.0, 1.5)[:, None]
 
 
@@ -51,7 +54,7 @@ def test_a_solver_has_its_declared_order(solver, exact_ends):
     assert order == pytest.approx(create("solver", solver).order, abs=0.15)
 
 
-@pytest.mark.parametrize("clock", SCHEDULES)
+@pytest.mark.parametrize("clock", CLOCKS)
 @pytest.mark.parametrize(("solver", "order"), [("euler", 1), ("heun", 2)])
 def test_euler_and_heun_keep_their_orders_on_every_clock(solver, order, clock):
     measured = measured_order(solver, clock, ORACLE, START, transported(START, 5, 0.1), top=5, steps=64)
@@ -66,7 +69,7 @@ def test_every_prediction_type_gives_the_same_samples(prediction, clock):
     assert_close(samples, ss.solve(MIXTURE, x, sigmas, "heun", clock), rtol=0, atol=1e-8)
 
 
-@pytest.mark.parametrize("clock", SCHEDULES)
+@pytest.mark.parametrize("clock", CLOCKS)
 def test_every_clock_converges_to_the_same_samples(clock):
     x, sigmas = 10 * normal(8, 2), ss.grids.Geometric()(200, 0.01, 10)[:-1]
     reference = ss.solve(MIXTURE, x, [10, 0.01], "adaptive:tolerance=1e-8")

@@ -127,6 +127,7 @@ def test_a_small_error_is_not_blown_up_at_the_end_of_a_cosine_table(tmp_path, ru
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("betas", "steps"), [("squaredcos_cap_v2", 20), ("scaled_linear", 100), ("linear", 1000), ("linear", 1001)]
 )

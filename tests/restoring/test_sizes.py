@@ -91,6 +91,7 @@ def test_any_size_has_the_true_posterior(size):
     assert float(samples.std()) == pytest.approx(0.5, rel=0.08)
 
 
+@pytest.mark.slow
 def test_samples_have_no_seams(cropped):
     samples, data = (
         ss.load(cropped).sample(24, size="40x64").double(),

@@ -20,6 +20,7 @@ class Elements(TorchDispatchMode):
         return result
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(2,), (40,), (3, 4, 4)])
 @pytest.mark.parametrize("n", [None, 100])
 def test_evaluating_is_linear_in_the_data_and_in_the_samples(monkeypatch, shape, n):

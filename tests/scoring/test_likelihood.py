@@ -75,6 +75,7 @@ def test_uniform_noise_costs_its_own_bit_depth(bits, options):
     assert bits - 3 * result.standard_error < result.bits_per_dim < bits + 0.1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bits", [4, 8])
 def test_no_trained_model_compresses_noise(tmp_path, bits):
     data, held_out = np.random.default_rng(0).integers(0, 2**bits, (2, 128, 6, 6), np.uint8)

@@ -145,6 +145,7 @@ def independent(tmp_path_factory):
     return frame, ss.train(frame, tmp_path_factory.mktemp("independent"), **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["elbo", "ode"])
 def test_both_likelihoods_give_the_true_probability_of_a_mixed_row(independent, method):
     frame, model = independent

@@ -140,6 +140,7 @@ def test_a_condition_that_cannot_be_drawn_needs_data(tmp_path):
     assert low < -1 < 1 < high
 
 
+@pytest.mark.slow
 def test_it_is_distilled_on_each_device_and_reported_on(device, trained, pictures, tmp_path):
     model = ss.distill(trained, out=tmp_path, steps=2, batch=4, **QUIET | {"device": device})
     assert model.sample(1, label="dark", precision="float32").float().mean() == pytest.approx(60, abs=20)

@@ -42,6 +42,7 @@ def test_every_recipe_learns_data_in_its_own_units(tmp_path, recipe):
     assert np.corrcoef(samples[:, :2].T)[0, 1] == pytest.approx(0.8, abs=0.1)
 
 
+@pytest.mark.slow
 def test_scaling_the_data_scales_the_samples(tmp_path):
     small, large = (train(factor * VECTORS, tmp_path / str(factor), steps=20).sample(8) for factor in (1, 100))
     assert_close(large, 100 * small, rtol=0, atol=0.1)
@@ -90,6 +91,7 @@ def test_one_seed_gives_one_result_and_leaves_the_global_state_alone(tmp_path):
     assert torch.equal(torch.get_rng_state(), before)
 
 
+@pytest.mark.slow
 def test_an_interrupted_run_goes_on_bit_for_bit(tmp_path, pictures, monkeypatch):
     options = {"steps": 20, "batch": 24, "net": "unet:width=32,dropout=0.1", "labels": np.arange(64) % 2}
     whole, step = train(pictures, tmp_path / "whole", **options), Trainer.step
