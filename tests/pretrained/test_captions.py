@@ -6,7 +6,8 @@ import pytest
 from PIL import Image
 
 import sigmaspace as ss
-from sigmaspace.data.captions import read_captions
+from sigmaspace.data.captions import captions_in, read_captions
+from sigmaspace.data.reading import read_dataset
 
 NAMES = [Path("a.png"), Path("sub/b.c.JPG"), Path("é.png")]
 TEXTS = ['a cat, 5" tall; asleep', "=1+1", "ünï"]
@@ -84,3 +85,25 @@ def test_what_lacks_its_partner_is_named(tmp_path):
 def test_captions_that_are_ambiguous_or_unreadable_are_refused(tmp_path, files, message):
     with pytest.raises(ss.InputError, match=message):
         read_captions(folder_with(tmp_path, files), NAMES)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("list.csv", "text,file_name\ntwo,sub/b.c.JPG\none,a.png\n"),
+        ("list.jsonl", '{"file_name": "sub/b.c.JPG", "text": "two"}\n{"file_name": "a.png", "text": "one"}'),
+        ("list.csv", "id,caption\n1,one\n2,two\n3,\n"),
+        ("list.txt", "one\r\ntwo\r\n\r\n"),
+        ("list.txt", "one\ntwo\n\n\n\n"),
+    ],
+)
+def test_a_file_of_captions_pairs_by_name_or_else_by_place(tmp_path, name, content):
+    (tmp_path / name).write_bytes(content.encode())
+    data = read_dataset(folder_with(tmp_path / "photos", {}), classes=False)
+    assert captions_in(tmp_path / name, data).examples.tolist() == ["one", "two", ""]
+    assert data.notes[-1].endswith("unconditional: é.png")
+
+
+def test_one_image_finds_the_metadata_beside_it(tmp_path):
+    texts, notes = read_captions(folder_with(tmp_path, FORMS["jsonl"]) / "a.png", NAMES[:1])
+    assert texts.tolist() == TEXTS[:1] and not notes

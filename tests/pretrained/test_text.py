@@ -1,4 +1,5 @@
 import shutil
+from functools import partial
 
 import encoders
 import numpy as np
@@ -257,3 +258,37 @@ def test_prompts_and_captions_must_have_what_they_need(pictures, trained, t5, tm
     shutil.copytree(t5, tmp_path / "t5", ignore=shutil.ignore_patterns("tokenizer*", "special*"))
     with pytest.raises(ss.InputError, match="tokenizer"):
         ss.train(pictures, tmp_path / "run", text_encoder=tmp_path / "t5", condition=CAPTIONS, **QUICK)
+
+
+def test_an_interpolation_between_two_captions_reaches_both_ends(folder, photos):
+    frames = ss.load(folder).interpolate(photos / "00.png", photos / "63.png", n=2)
+    np.testing.assert_allclose(levels(frames), [60, 190], atol=10)
+
+
+def test_whole_images_keep_their_captions(folder, photos):
+    model, measured = ss.load(folder), {"noise_std": 200, "n": 2, "evals": 4}
+    for job in (partial(model.sdedit, strength=1.0, n=2, keep_size=True), partial(model.restore, **measured)):
+        own, named, none = (job(photos / "63.png", prompt=prompt) for prompt in (None, "bright", ""))
+        own, named, none = (getattr(one, "samples", one) for one in (own, named, none))
+        assert torch.equal(own, named) and not torch.equal(own, none)
+
+
+def test_scoring_without_captions_says_so(folder, pictures):
+    result = ss.evaluate(ss.load(folder), pictures, features="values", steps=1, quiet=True)
+    assert "has no captions" in result.notes[0]
+
+
+def test_token_embeddings_serve_every_job_on_examples(pictures, t5, tmp_path):
+    own = {"token_embeddings": np.random.default_rng(0).normal(size=(64, 2, 3))}
+    model = ss.train(pictures, tmp_path / "a", **own, **QUICK)
+    flagged, named = (
+        ss.evaluate(model, pictures, features="values", steps=1, quiet=True, **given).samples
+        for given in (own, {"condition": {"tokens": own["token_embeddings"]}})
+    )
+    assert np.array_equal(flagged, named)
+    assert len(model.restore(pictures, noise_std=9, n=1, evals=2, **own).samples) == 64
+    assert ss.distill(model, pictures, tmp_path / "b", steps=1, batch=4, quiet=True, **own).is_distilled
+    ss.train(pictures, tmp_path / "c", init=tmp_path / "a", steps=1, batch=4, quiet=True, **own)
+    assert ss.train(pictures, tmp_path / "c", steps=2, quiet=True, **own).conditioners == model.conditioners
+    with pytest.raises(ss.InputError, match="not both"):
+        ss.train(pictures, tmp_path / "d", text_encoder=t5, **own, **QUICK)

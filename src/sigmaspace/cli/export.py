@@ -3,11 +3,11 @@ from typing import Annotated, Any
 
 from sigmaspace.cli.flags import ModelSource, flag, open_model, with_flags
 from sigmaspace.errors import printable
-from sigmaspace.options.common import PluginOptions, WeightsOptions
+from sigmaspace.options.common import EncoderOptions, PluginOptions, WeightsOptions
 from sigmaspace.options.exporting import ExportOptions
 
 
-@with_flags(ExportOptions, WeightsOptions, PluginOptions)
+@with_flags(ExportOptions, WeightsOptions, EncoderOptions, PluginOptions)
 def export(
     model: ModelSource,
     out: Annotated[

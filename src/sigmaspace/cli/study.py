@@ -3,12 +3,12 @@ from typing import Annotated, Any
 
 from sigmaspace.cli.flags import argument, flag, with_flags
 from sigmaspace.errors import printable
-from sigmaspace.options.common import MachineOptions
+from sigmaspace.options.common import EncoderOptions, MachineOptions
 from sigmaspace.options.scoring import StudyOptions
 from sigmaspace.registry import load_plugins
 
 
-@with_flags(StudyOptions, MachineOptions)
+@with_flags(StudyOptions, MachineOptions, EncoderOptions)
 def study(
     models: Annotated[
         list[str] | None, argument("A model to study, or several to compare. Default: an exact mixture.")
@@ -21,6 +21,6 @@ def study(
     from sigmaspace.studies import study
 
     load_plugins(options.pop("plugin", None))
-    device = options.pop("device", None)
-    results = study.study({name: load(name, device=device) for name in models} if models else None, out, **options)
+    loading = {name: options.pop(name, None) for name in ("device", "autoencoder", "text_encoder")}
+    results = study.study({name: load(name, **loading) for name in models} if models else None, out, **options)
     print(f"Wrote a figure and a CSV file in {printable(out)} for each of: {', '.join(results)}.")

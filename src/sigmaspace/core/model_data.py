@@ -1,10 +1,11 @@
 """Reading data for a model that already exists."""
 
+from pathlib import Path
 from typing import Any
 
 from sigmaspace.core.base_model import BaseModel
 from sigmaspace.data.aligned import read_for_crops
-from sigmaspace.data.captions import add_captions
+from sigmaspace.data.captions import add_captions, captions_in, lists_captions
 from sigmaspace.data.conditioners import Paired
 from sigmaspace.data.conditioners.base import LABEL, TEXT, UNNAMED
 from sigmaspace.data.conditioners.text import Text
@@ -48,8 +49,8 @@ def read_for(
     else:
         named = [name for name in own if name != UNNAMED or not vector]
         data = read_dataset(source, labels, like=format, condition_names=named, **options)
-        if captions and TEXT in own and isinstance(conditioners[TEXT], Text):
-            add_captions(data, source)
+        if captions and TEXT in own:
+            add_own_captions(model, data, source)
     if LABEL not in conditioners:
         data.labels = None
     data.conditions = {
@@ -62,6 +63,14 @@ def read_for(
     return data
 
 
+def add_own_captions(model: BaseModel, data: Dataset, source: Any) -> None:
+    """For a model of captions, give data that was read from `source` those that it has."""
+    if isinstance(model.conditioners.get(TEXT), Text) and not isinstance(source, Dataset):
+        add_captions(data, source)
+        if TEXT not in data.conditions:
+            data.notes = [*data.notes, "The data has no captions, so the model is given no text"]
+
+
 def conditions_for(
     model: BaseModel, data: Dataset, condition: Any, crop: int | str | None = None
 ) -> dict[str, Dataset]:
@@ -72,6 +81,8 @@ def conditions_for(
         if crop and isinstance(partner := conditioners[name], Paired):
             data.channel_axis = data.channel_axis or model.codec.format.channel_axis
             found = read_for_crops(data, one, crop, partner.codec.resample, partner.codec)
+        elif isinstance(conditioners[name], Text) and lists_captions(one):
+            found = captions_in(Path(one), data)
         else:
             found = read_condition(name, one, conditioners[name])
         conditions[name] = paired(data, found)

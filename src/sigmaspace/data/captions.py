@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,12 +13,11 @@ import numpy as np
 
 from sigmaspace.data.conditioners.base import TEXT
 from sigmaspace.data.dataset import Dataset
-from sigmaspace.data.folders import File, listing, note_on
+from sigmaspace.data.folders import CAPTION_ENDINGS, METADATA, File, listing, note_on
 from sigmaspace.data.tables import tidy
 from sigmaspace.data.tables.delimited import read_rows
 from sigmaspace.errors import InputError
 
-METADATA = ("metadata.jsonl", "metadata.csv")
 #: In order of preference.
 CAPTION_COLUMNS = ("text", "caption", "prompt")
 MOST_BYTES_IN_A_CAPTION = 2**16
@@ -37,19 +36,13 @@ def read_captions(path: Path, names: Sequence[Path]) -> Captions:
     """The captions of the images at a path that have these names."""
     with listing(path) as found:
         others = {_key(name): File(name, opener) for name, opener in found.texts.items()}
-        listed: dict[str, tuple[str, Path]] = {}
-        for file in (file for file in others.values() if file.name.name.lower() in METADATA):
-            for name, text in _entries(file):
-                key = _key(file.name.parent / name.replace("\\", "/"))
-                _require_one_caption(key, listed.setdefault(key, (text, file.name)), (text, file.name))
+        metadata = [file for file in others.values() if file.name.name.lower() in METADATA]
+        listed = _by_image(metadata, lambda file: file.name.parent)
         captions = {name: _caption(found.root / name, others, listed) for name in set(names)}
-        unused = (
-            [] if found.alone else [Path(key) for key in listed.keys() - {_key(found.root / name) for name in names}]
-        )
-    uncaptioned = [name for name, text in captions.items() if not text]
-    notes = note_on("These images have no caption, and count as unconditional", uncaptioned, MOST_NAMED)
-    notes += note_on("The metadata has captions for images that are not there", unused)
-    return Captions(np.array([captions[name] for name in names], object), notes)
+        unused = [] if found.alone else listed.keys() - {_key(found.root / image.name) for image in found.images}
+    texts = [captions[name] for name in names]
+    notes = note_on("The metadata has captions for images that are not there", [*map(Path, unused)])
+    return Captions(np.array(texts, object), [*_uncaptioned(names, texts), *notes])
 
 
 def add_captions(data: Dataset, source: Any) -> None:
@@ -59,13 +52,39 @@ def add_captions(data: Dataset, source: Any) -> None:
         data.conditions[TEXT], data.notes = Dataset(texts), [*data.notes, *notes]
 
 
+def lists_captions(source: Any) -> bool:
+    return isinstance(source, str | os.PathLike) and Path(source).suffix.lower() in CAPTION_ENDINGS
+
+
+def captions_in(path: Path, data: Dataset) -> Dataset:
+    """The data's captions from one file, by their file_name if both have those, and otherwise in order."""
+    file = File(path, lambda: path.open("rb"))
+    if path.suffix.lower() == ".txt":
+        texts = [line.strip() for line in re.split(r"\r\n?|\n", _text(file).removesuffix("\n").removesuffix("\r"))]
+        texts = texts if any(texts[len(data) :]) else texts[: len(data)]
+    else:
+        rows = list(_rows(file))
+        texts = [text for _, _, text in rows]
+        if data.files and any("file_name" in row for _, row, _ in rows):
+            listed = _by_image([file], lambda _: Path())
+            texts = [listed.get(_key(name), ("",))[0] for name in data.files]
+    if len(texts) == len(data):
+        data.notes = [*data.notes, *_uncaptioned(data.files or [Path(str(row)) for row in range(len(data))], texts)]
+    return Dataset(np.array(texts, object))
+
+
+def _uncaptioned(names: Sequence[Path], texts: Sequence[str]) -> list[str]:
+    lacking = {name for name, text in zip(names, texts, strict=True) if not text}
+    return note_on("These images have no caption, and count as unconditional", [*lacking], MOST_NAMED)
+
+
 def read_prompts(path: Path) -> list[str]:
     """Each line of a text file that is not blank, or each caption of a `.csv` or `.jsonl` file."""
     if not path.is_file():
         raise InputError(f"The file of prompts {path} does not exist. Give the prompt itself with --prompt.")
     file = File(path, lambda: path.open("rb"))
     if path.suffix.lower() in (".csv", ".jsonl"):
-        prompts = [text for _, _, text in _captioned_rows(file)]
+        prompts = [text for _, _, text in _rows(file) if text]
     else:
         prompts = [line for line in re.split("[\r\n]", _text(file)) if line.strip()]
     if not prompts:
@@ -109,23 +128,26 @@ def _text(file: File, most: int | None = None) -> str:
         raise InputError(f"{file.name} cannot be read as text: {error}. Save it again, as UTF-8.") from error
 
 
-def _entries(file: File) -> Iterator[tuple[str, str]]:
-    """The name and the caption of each image that a metadata file has a caption for."""
-    for line, row, text in _captioned_rows(file):
-        if not isinstance(name := row.get("file_name"), str) or not name:
-            raise InputError(f"Line {line} of {file.name} has no file_name. Give it the path of its image.")
-        yield name, text
+def _by_image(files: Sequence[File], folder_of: Callable[[File], Path]) -> dict[str, tuple[str, Path]]:
+    """Each caption in some metadata files, with the file that has it. Names start from each file's `folder_of`."""
+    listed: dict[str, tuple[str, Path]] = {}
+    for file in files:
+        for line, row, text in (one for one in _rows(file) if one[2]):
+            if not isinstance(name := row.get("file_name"), str) or not name:
+                raise InputError(f"Line {line} of {file.name} has no file_name. Give it the path of its image.")
+            key = _key(folder_of(file) / name.replace("\\", "/"))
+            _require_one_caption(key, listed.setdefault(key, (text, file.name)), (text, file.name))
+    return listed
 
 
-def _captioned_rows(file: File) -> Iterator[tuple[int, dict[str, Any], str]]:
-    """Each row that has a caption, with its line's number and that caption."""
+def _rows(file: File) -> Iterator[tuple[int, dict[str, Any], str]]:
+    """Each row, with its line's number and its caption, which may be empty."""
     rows = _csv_rows(file) if file.name.suffix.lower() == ".csv" else _json_rows(file)
     column = next((one for one in CAPTION_COLUMNS if any(one in row for row in rows.values())), TEXT)
     for line, row in rows.items():
         if not isinstance(text := row.get(column) or "", str):
             raise InputError(f"Line {line} of {file.name} must have one text as its {column}, not {text!r:.60}.")
-        if text.strip():
-            yield line, row, text.strip()
+        yield line, row, text.strip()
 
 
 def _json_rows(file: File) -> dict[int, dict[str, Any]]:

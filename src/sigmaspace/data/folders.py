@@ -22,7 +22,7 @@ from sigmaspace.files import RUN_FILE
 EXTENSIONS = (".png", ".jpg", ".jpeg", ".webp", ".tif", ".tiff", ".bmp", ".gif")
 OTHER_IMAGES = (".avif", ".exr", ".heic", ".heif", ".jfif", ".jp2", ".jxl", ".pbm", ".pgm", ".ppm", ".tga")
 MANIFEST = "dataset.json"
-CAPTION_ENDINGS = (".txt", ".csv", ".jsonl")
+CAPTION_ENDINGS, METADATA = (".txt", ".csv", ".jsonl"), ("metadata.jsonl", "metadata.csv")
 MAX_UNPACKED_BYTES, MOST_BYTES_IN_A_MEMBER = 2**40, 2**30
 
 
@@ -108,7 +108,7 @@ def listing(path: Path) -> Iterator[Listing]:
         names, notes = _walk(path)
         yield _images(path, {name: partial(_open, path / name) for name in names}, notes)
     elif path.suffix.lower() != ".zip":
-        names = [path.with_suffix(".txt"), path.with_name(f"{path.name}.txt")]
+        names = [path.with_suffix(".txt"), *map(path.with_name, (f"{path.name}.txt", *METADATA))]
         beside: dict[Path, Opener] = {Path(name.name): partial(_open, name) for name in names if name.exists()}
         yield Listing([File(Path(path.name), partial(_open, path))], alone=True, texts=beside)
     else:

@@ -141,7 +141,7 @@ class Pretrained:
         if not (shards := [self._fetched(root, within / name) for name in sorted(names)]) or None in shards:
             raise InputError(
                 f"The {self.title} {self.name} has no {self.stem}.safetensors, whole or in shards. "
-                "Pickled weights are not opened: convert them first."
+                "Pickled weights are not opened, so convert those. A variant such as fp16 needs renaming."
             )
         return list(filter(None, shards))
 

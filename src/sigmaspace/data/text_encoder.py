@@ -24,9 +24,13 @@ CHARACTERS_IN_A_TOKEN = 64
 
 def as_captions(conditions: np.ndarray) -> list[str]:
     """The texts in one spelling, whatever their line ends and spaces. None is no caption."""
-    texts = ["" if text is None else text for text in conditions.tolist()]
+    texts = [text.tolist() if isinstance(text, np.ndarray) else text for text in conditions.tolist()]
+    texts = ["" if text is None else text for text in texts]
     if others := [text for text in texts if not isinstance(text, str)]:
-        raise InputError(f"A caption or a prompt must be one text, not {others[0]!r:.60}.")
+        raise InputError(
+            f"A caption or a prompt must be one text, not {others[0]!r:.60}. Give any other condition a name of its "
+            "own, as in --condition NAME=FILE."
+        )
     # A surrogate, which is what a byte of another encoding becomes in a command, is refused by tokenizers.
     return [unicodedata.normalize("NFC", " ".join(text.split())).encode(errors="replace").decode() for text in texts]
 

@@ -64,6 +64,10 @@ def export(model: Model, out: str | os.PathLike[str], **options: Unpack[ExportOp
         arrays: dict[str, Any] = SamplerProgram(job).inputs_and_samples()
         with atomic(path) as file:
             np.savez(file, **arrays)
+    elif model.pretrained:
+        raise InputError(
+            "A model of latents or captions cannot become a diffusers pipeline. Export an .onnx or a .pt2."
+        )
     elif isinstance(model.codec, Codec) and isinstance(model.prior, MixturePrior):
         raise InputError("diffusers has no place for a mixture. Train with --net diffusers --paper, or export a .pt2.")
     elif not isinstance(model.codec, Codec) or not isinstance(model.prior, Isotropic):

@@ -77,6 +77,15 @@ Conditions: TypeAlias = Annotated[
         on_resume="free",
     ),
 ]
+TokenEmbeddings: TypeAlias = Annotated[
+    Any,
+    Option(
+        "Token embeddings of your own for each example, [N, tokens, width]. A token of zeros is padding.",
+        metavar="FILE.npy",
+        is_path=True,
+        on_resume="free",
+    ),
+]
 Size: TypeAlias = Annotated[
     int | str | None, Option("Resize and centre-crop images to this side, or to HEIGHTxWIDTH.", metavar="SIZE")
 ]

@@ -25,6 +25,7 @@ class TeacherOptions(TypedDict, total=False):
 class SourceOptions(TypedDict, total=False):
     labels: common.Labels
     condition: common.Conditions
+    token_embeddings: common.TokenEmbeddings
     crop: common.Crop
     plugin: common.Plugins
 

@@ -28,6 +28,7 @@ def measure_title(key: str) -> str:
 class LabelledOptions(TypedDict, total=False):
     labels: common.Labels
     condition: common.Conditions
+    token_embeddings: common.TokenEmbeddings
 
 
 class EvaluateOptions(LabelledOptions, BudgetOptions, SamplerOptions, GuidanceOptions, SpeedOptions, total=False):

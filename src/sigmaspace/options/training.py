@@ -216,15 +216,7 @@ class ConditioningOptions(TypedDict, total=False):
             on_resume="adjustable",
         ),
     ]
-    token_embeddings: Annotated[
-        Any,
-        Option(
-            "Token embeddings of your own to cross-attend to, [N, tokens, width]. A token of zeros is padding.",
-            metavar="FILE.npy",
-            is_path=True,
-            on_resume="free",
-        ),
-    ]
+    token_embeddings: common.TokenEmbeddings
     label_dropout: Annotated[
         float,
         Option("How often the conditions are dropped, for classifier-free guidance.", default=0.1, check=fraction),

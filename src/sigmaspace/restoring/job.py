@@ -17,14 +17,14 @@ from sigmaspace.data.codec import Codec
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.spooling import PendingSamples
 from sigmaspace.data.table_codec import TableCodec
-from sigmaspace.data.whole import read_whole
 from sigmaspace.errors import InputError, notify
 from sigmaspace.restoring.forward_model import ForwardModel
 from sigmaspace.restoring.observations import Observations, sized_for
 from sigmaspace.sampling.editing import job_for_each
 from sigmaspace.sampling.effort import for_restoring
 from sigmaspace.sampling.posterior import PosteriorJob
-from sigmaspace.sampling.sizes import in_turn, with_conditions
+from sigmaspace.sampling.prompts import conditions_in
+from sigmaspace.sampling.sizes import in_turn, read_whole_for, with_conditions
 
 DEFAULT_COUNT = 8
 
@@ -43,7 +43,7 @@ def restoring_jobs(model: BaseModel, source: Any, options: Mapping[str, Any]) ->
         )
     options, format = {"n": DEFAULT_COUNT, **options}, model.codec.format
     forward, runs = ForwardModel.of(options, format), []
-    for data in read_whole(source, format, converts=not forward.function):
+    for data in read_whole_for(model, source, options, converts=not forward.function):
         for note in data.plain_notes:
             notify(f"{note}.")
         runs.append(with_conditions(sized_for(model, data, forward, options.get("size")), options, data))
@@ -55,7 +55,7 @@ class RestoringJob:
 
     def __init__(self, model: BaseModel, data: Any, forward: ForwardModel, options: Mapping[str, Any]) -> None:
         self.model, self.options, self.n = model, options, options["n"]
-        self.data: Dataset = replace(data, conditions=conditions_for(model, data, options.get("condition")))
+        self.data: Dataset = replace(data, conditions=conditions_for(model, data, conditions_in(model, options)))
         self.observations = Observations(model, self.data, forward, options)
         measured = max(one.size - int(one.sum()) for one in self.observations.unknown)
         is_only_noise = self.observations.noise_level > 0

@@ -35,7 +35,7 @@ from sigmaspace.sampling.conditioning import Conditioning
 from sigmaspace.sampling.inpainting import Inpainting, require_imputable
 from sigmaspace.sampling.job import SamplingJob
 from sigmaspace.sampling.noise import SeededNoise
-from sigmaspace.sampling.prompts import conditions_in, prompts_in
+from sigmaspace.sampling.prompts import conditions_in, prompts_in, takes_captions
 from sigmaspace.sampling.sizes import only_run
 
 #: The least strength changes a value by about this much, in the model's space.
@@ -121,6 +121,9 @@ def interpolate(model: BaseModel, first: Any, last: Any, **options: Unpack[EditO
     ends = _read(model, first, options), _read(model, last, options)
     if len(ends[0]) != len(ends[1]):
         raise InputError(f"Interpolation goes between pairs, and the ends hold {len(ends[0])} and {len(ends[1])}.")
+    captions = [end.conditions[TEXT].examples.tolist() if TEXT in end.conditions else None for end in ends]
+    for end in ends if captions[0] != captions[1] else ():  # one ODE must reach both of them
+        end.conditions.pop(TEXT, None)
     job = job_for_each(model, ends[0], options)
     inverted = cache(lambda: [invert(job_for_each(model, end, {**options, "n": 1}), end.examples) for end in ends])
 
@@ -174,7 +177,7 @@ def _originals(format: Codec, source: Any, sampled: np.ndarray, n: int) -> Origi
 
 def _read(model: BaseModel, source: Any, options: EditOptions, missing: bool = False) -> Dataset:
     model.require_denoiser("Editing")
-    chosen: dict[str, Any] = {"missing": missing, "captions": not options.keys() & {"prompt", "prompts"}}
+    chosen: dict[str, Any] = {"missing": missing, "captions": takes_captions(options)}
     data = read_for(model, source, condition=conditions_in(model, options), resize=True, classes=False, **chosen)
     for note in data.plain_notes:
         notify(f"{note}.")

@@ -25,6 +25,11 @@ def text_of(model: BaseModel, flag: str) -> Text:
     return text
 
 
+def takes_captions(options: Mapping[str, Any]) -> bool:
+    """Whether examples are to be edited under their own captions, since no other text is given."""
+    return not options.keys() & {"prompt", "prompts"}
+
+
 def prompts_in(model: BaseModel, options: Mapping[str, Any]) -> np.ndarray | None:
     """The texts of `prompt` or `prompts`, if either was given."""
     prompt, file = options.get("prompt"), options.get("prompts")

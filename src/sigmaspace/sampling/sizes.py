@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from sigmaspace.core.base_model import BaseModel
+from sigmaspace.core.model_data import add_own_captions
 from sigmaspace.core.resized import at_size
 from sigmaspace.core.summary import by
 from sigmaspace.data.conditioners import Paired
@@ -18,6 +19,7 @@ from sigmaspace.data.interpolation import enlarged
 from sigmaspace.data.spooling import PendingSamples
 from sigmaspace.data.whole import read_whole, size_of
 from sigmaspace.errors import InputError
+from sigmaspace.sampling.prompts import takes_captions
 
 Item = TypeVar("Item")
 
@@ -79,8 +81,17 @@ def to_edit(model: BaseModel, source: Any, options: Mapping[str, Any]) -> list[t
     """Each run's model, examples and options. Unless they are to `keep_size`, the examples are not yet read."""
     if not options.get("keep_size") or len((format := model.codec.format).shape) == 1:
         return [(model, source, options)]
-    runs = [with_conditions(at_size(model, size_of(one, format)), options, one) for one in read_whole(source, format)]
+    parts = read_whole_for(model, source, options)
+    runs = [with_conditions(at_size(model, size_of(one, format)), options, one) for one in parts]
     return [(run.model, run.data, run.options) for run in in_turn(runs, options.get("n") or 1)]
+
+
+def read_whole_for(model: BaseModel, source: Any, options: Mapping[str, Any], converts: bool = True) -> list[Dataset]:
+    """Runs of whole examples, with their captions if the job takes those."""
+    parts = read_whole(source, model.codec.format, converts=converts)
+    for part in parts if takes_captions(options) else ():
+        add_own_captions(model, part, source)
+    return parts
 
 
 def with_conditions(model: BaseModel, options: Mapping[str, Any], data: Dataset | None = None) -> Run:

@@ -23,6 +23,7 @@ from sigmaspace.options.sampling import JobOptions
 from sigmaspace.options.scoring import EvaluateOptions, measure_title
 from sigmaspace.progress import Progress
 from sigmaspace.sampling.job import SamplingJob
+from sigmaspace.sampling.prompts import conditions_in
 from sigmaspace.scoring import memorising, metrics, table_rows, wasserstein
 from sigmaspace.scoring.features import VALUES, Extractor, extractor
 from sigmaspace.scoring.memorising import Memorising
@@ -117,7 +118,7 @@ def evaluate(model: Model, data: Any, **options: Unpack[EvaluateOptions]) -> Eva
     if crop and extract.measure:
         raise InputError(f"{extract.measure} is a measure of whole images. Remove --crop, or choose other --features.")
     asked = table_rows.Asked(options.get("target"), options.get("samples"), options.get("features")).checked(format)
-    labelled = {name: options.get(name) for name in ("labels", "condition")}
+    labelled = {"labels": options.get("labels"), "condition": conditions_in(model, options)}
     compared = _read(model, data if held_out is None else held_out, crop, **labelled)
     training = None if held_out is None else _read(model, data, crop, conditions=False).examples
     if training is not None:

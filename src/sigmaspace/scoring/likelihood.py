@@ -27,6 +27,7 @@ from sigmaspace.models.scored_data import ScoredData, as_model
 from sigmaspace.options.declaration import accepts, flag_for, with_defaults
 from sigmaspace.options.scoring import BoundOptions, LikelihoodOptions, ODEOptions
 from sigmaspace.progress import Progress
+from sigmaspace.sampling.prompts import conditions_in
 from sigmaspace.scoring.bound import Bound, choose_bound
 from sigmaspace.scoring.ode import ODELikelihood
 
@@ -108,7 +109,7 @@ def likelihood(
     _require_density(model)
     # The adaptive solver would take rounding noise for its own error.
     precision = "float32" if automatic and method == "ode" else options.get("precision")
-    dataset = read_for(model, data, options.get("labels"), options.get("condition"), size=options.get("size"))
+    dataset = read_for(model, data, options.get("labels"), conditions_in(model, options), size=options.get("size"))
     examples = ScoredData.of(model, dataset, precision)
     notes = [*examples.data.notes, *_notes(examples)]
 

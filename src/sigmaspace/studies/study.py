@@ -27,6 +27,7 @@ from sigmaspace.options.scoring import StudyOptions
 from sigmaspace.progress import Progress
 from sigmaspace.registry import names_without_options
 from sigmaspace.sampling.job import SamplingJob
+from sigmaspace.sampling.prompts import conditions_in
 from sigmaspace.studies import bounds, convergence, processes, quality
 from sigmaspace.studies.figures import Result
 from sigmaspace.studies.study_folder import StudyFolder
@@ -94,7 +95,7 @@ def study(
     evaluations = sum(STUDIES[name].evaluations for name in chosen)
     count = n or affordable(list(named.values()), evaluations, precision, NOMINAL_SECONDS)
     first = next(iter(named.values()))
-    dataset = _read(first, data, labels, condition)
+    dataset = _read(first, data, labels, conditions_in(first, options) or None)
     folder = StudyFolder(Path(out), _identity(named, dataset, precision, chosen, count, seed))
     results = folder.begin(chosen, options["overwrite"], [*first.training_data, *paths_among(data, labels, condition)])
     progress, done = Progress("Studying", options["quiet"]), 0

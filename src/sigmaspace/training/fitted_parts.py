@@ -12,6 +12,7 @@ from sigmaspace.core.base_model import BaseModel
 from sigmaspace.core.description import build_model, describe_model
 from sigmaspace.data.codec import as_tensor
 from sigmaspace.data.conditioners.base import Conditioners
+from sigmaspace.data.conditioners.text import Text
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.latents import batch_codec
 from sigmaspace.data.source import ArraySource, Source, checked
@@ -76,7 +77,9 @@ def require_savable(model: BaseModel, training: Source) -> None:
 
 def _outputs(model: BaseModel, batch: Batch) -> Iterator[tuple[object, Tensor]]:
     yield model.codec, (y := batch_codec(model.codec).encode(as_tensor(batch.y))).nan_to_num()
-    for name, values in model.conditioners.encode(batch.condition).items():
+    # A text encoder's last digits depend on its batch, and it has learnt nothing that could be lost.
+    own = {name: one for name, one in batch.condition.items() if not isinstance(model.conditioners[name], Text)}
+    for name, values in model.conditioners.encode(own).items():
         yield model.conditioners[name], values
     x, sigma, condition = torch.randn_like(y), torch.ones(len(y)), model.null_condition(len(y))
     yield model.prior, model.prior.sample(x, 1.0, torch.randn_like, **condition)

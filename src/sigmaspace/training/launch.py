@@ -95,6 +95,9 @@ def train(data: Any = None, out: str | os.PathLike[str] | None = None, **options
         stack.callback(cluster.leave)
         device, stop = cluster.join(find_device(options.get("device"))), stack.enter_context(stoppable())
         stored = cluster.on_rank_zero(lambda: _claim(run, stack, paths, options.get("overwrite", False)))
+        if "token_embeddings" in options and not stored and "init" not in options:
+            others = options["condition"].keys() - {TOKENS}
+            options["conditioner"] = by_name(options.get("conditioner"), others) | {TOKENS: "token-embeddings"}
         asked = recorded(options)
         asked = stored["asked"] | changes_on_resuming(run.folder, asked, stored) if stored else asked
         fresh = not stored or not any(run.checkpoints)
@@ -200,15 +203,12 @@ def _with_config(data: Any, out: Any, options: TrainOptions) -> tuple[Any, Any, 
 
 
 def _spelt_out(options: TrainOptions) -> TrainOptions:
-    """A run names its encoders' folders from anywhere. Token embeddings are a condition with a conditioner."""
+    """A run names its encoders' folders from anywhere. Token embeddings are one of its conditions."""
     spelt: dict[str, Any] = dict(options)
     for name in spelt.keys() & {"autoencoder", "text_encoder"}:
         spelt[name] = full_name(spelt[name])
-    if (embeddings := spelt.pop("token_embeddings", None)) is not None:
-        conditions = by_name(spelt.get("condition"))
-        if "init" not in spelt:
-            spelt["conditioner"] = by_name(spelt.get("conditioner"), conditions) | {TOKENS: "token-embeddings"}
-        spelt["condition"] = conditions | {TOKENS: embeddings}
+    if "token_embeddings" in spelt:
+        spelt["condition"] = by_name(spelt.get("condition")) | {TOKENS: spelt["token_embeddings"]}
     return cast(TrainOptions, spelt)
 
 

@@ -38,6 +38,8 @@ class Settings(TrainOptions, total=False):
 def require_consistent(options: TrainOptions) -> None:
     if all(name in options for name in BUDGETS):
         raise InputError("Give minutes or steps, not both.")
+    if "text_encoder" in options and "token_embeddings" in options:
+        raise InputError("The network attends to one sequence. Give --text-encoder or --token-embeddings, not both.")
     fixed = [name for name in options if OPTIONS[name].inherited] + ["net"] * isinstance(options.get("net"), str)
     if "init" in options and fixed:
         raise InputError(f"The model to start from fixes {', '.join(fixed)}. Remove {', '.join(map(flag_for, fixed))}.")

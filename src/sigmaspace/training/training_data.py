@@ -14,7 +14,7 @@ from sigmaspace import registry
 from sigmaspace.core.base_model import BaseModel
 from sigmaspace.core.model_data import read_for
 from sigmaspace.data.aligned import read_for_crops
-from sigmaspace.data.captions import add_captions
+from sigmaspace.data.captions import add_captions, captions_in, lists_captions
 from sigmaspace.data.codec import Codec, as_tensor
 from sigmaspace.data.conditioners import Conditioner
 from sigmaspace.data.conditioners.base import LABEL, TEXT, UNNAMED
@@ -103,7 +103,9 @@ def _read(data: Any, labels: Any, condition: Any, asked: Mapping[str, Any], opti
         add_captions(dataset, data)
     for name, source in given.items():
         source = Path(source) if isinstance(source, str) else source
-        if name in chosen:
+        if isinstance(chosen.get(name), Text) and lists_captions(source):
+            found = captions_in(source, dataset)
+        elif name in chosen:
             found = read_condition(name, source, chosen[name])
         elif crop := asked.get("crop"):
             dataset.channel_axis = dataset.channel_axis or asked.get("channel_axis")

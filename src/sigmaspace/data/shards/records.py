@@ -10,12 +10,13 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from sigmaspace.data.captions import CAPTION_COLUMNS
 from sigmaspace.data.folders import EXTENSIONS, OTHER_IMAGES
 from sigmaspace.data.item_keys import EXAMPLE_KEYS, LABEL_KEYS
 from sigmaspace.data.tables import tidy
 from sigmaspace.errors import InputError
 
-CLASS_KEYS, CAPTION_KEYS = ("cls", *LABEL_KEYS), ("txt", "text", "caption", "prompt")
+CLASS_KEYS, CAPTION_KEYS = ("cls", *LABEL_KEYS), ("txt", *CAPTION_COLUMNS)
 IMAGE_KEYS = tuple(ending[1:] for ending in (*EXTENSIONS, *OTHER_IMAGES))
 #: A file is told from others by its size and by this many pieces of it, evenly spaced.
 PIECES, PIECE_BYTES = 4, 2**14
