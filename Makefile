@@ -66,6 +66,8 @@ $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) .
 	touch $@
 
+# torch-fidelity asks for torchvision, which its Inception does not use, and which must match the build of torch.
 $(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) '.[dev]'
+	$(BIN)/python -m pip install --quiet --no-deps torch-fidelity==0.4.0
 	touch $@ $(VENV)/.installed

@@ -2,23 +2,26 @@
 
 from pathlib import Path
 
+import encoders
 import manual
 import pytest
 from manual import examples, run_examples
-from marks import slow_except
 
 pytestmark = pytest.mark.usefixtures("brief_validation")
 
 DOCS = Path(__file__).parents[1] / "docs"
-README = DOCS.parent / "README.md"
-PAGES = [README, *sorted(DOCS.glob("*.md"))]
+PAGES = [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))]
 small_world = manual.small_world
 
 
-@pytest.mark.parametrize(
-    "page", slow_except([page for page in PAGES if examples(page)], README), ids=lambda page: page.stem
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.stem)
 def test_the_examples_run(page, small_world, run):
+    # A folder is preferred to the Hub id that it shares its name with.
+    encoders.save_autoencoder("stabilityai/sd-vae-ft-mse", stride=8)
+    encoders.save_text_encoder("google-t5/t5-small")
+    for image in Path("photos").rglob("*.png"):
+        image.with_suffix(".txt").write_text(f"a {image.parent.name}")
     run_examples(page, run)
 
 

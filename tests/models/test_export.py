@@ -28,6 +28,7 @@ def test_a_half_precision_file_is_smaller_and_samples_alike(trained, run, tmp_pa
     assert_close(*(ss.load(one).sample(4, precision="float32").int() for one in (small, trained)), rtol=0, atol=1)
 
 
+@pytest.mark.slow
 def test_a_program_runs_without_sigmaspace_at_any_batch_size(trained, run, tmp_path):
     run("export", trained, "--out", program := tmp_path / "model.pt2")
     printed = subprocess.check_output([sys.executable, "-c", WITHOUT_SIGMASPACE, program])
