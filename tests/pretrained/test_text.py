@@ -39,7 +39,7 @@ def photos(pictures, tmp_path_factory):
 @pytest.fixture(scope="module")
 def folder(photos, t5, tmp_path_factory):
     """A run that has learnt that "dark" is 60 and "bright" is 190."""
-    options = QUICK | {"steps": 200, "batch": 32, "lr": 0.01, "preconditioning": "edm", "label_dropout": 0.3}
+    options = QUICK | {"steps": 200, "batch": 32, "lr": 0.01, "label_dropout": 0.3}
     ss.train(photos, folder := tmp_path_factory.mktemp("text"), text_encoder=t5, **options)
     return folder
 
@@ -219,7 +219,7 @@ def test_a_users_own_embeddings_are_tokens_and_not_pictures(pictures, tmp_path, 
         "bad": embeddings[..., :3],
     }.items():
         np.save(tmp_path / f"{name}.npy", array)
-    flags = ["--steps", 150, "--batch", 32, "--lr", 0.01, "--net", QUICK["net"], "--preconditioning", "edm"]
+    flags = ["--steps", 150, "--batch", 32, "--lr", 0.01, "--net", QUICK["net"]]
     run(
         "train", tmp_path / "data.npy", "--token-embeddings", tmp_path / "tokens.npy", *flags, "--out", tmp_path / "run"
     )

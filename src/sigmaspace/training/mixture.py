@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from sigmaspace.closed_form.parts import Fitted
-from sigmaspace.data.conditioners.base import Conditioners
+from sigmaspace.data.conditioners.base import TOKENS, Conditioners
 from sigmaspace.data.conditioners.text import Tokens
+from sigmaspace.data.conditions import by_name
 from sigmaspace.data.latents import StreamedLatents, batch_codec
 from sigmaspace.data.source import ArraySource, Source, checked
 from sigmaspace.data.transform_codec import AnyCodec
@@ -38,10 +39,14 @@ SHARE_OF_THE_NETWORK, LEAST_FLOPS = 0.5, 2e7
 
 
 def suits(settings: Settings, training: Source) -> bool:
-    """Whether the mixture is the default. It is for EDM's design, on enough examples that have all their values."""
+    """Whether the mixture is the default. It is for EDM's design, on enough examples that have all their values.
+
+    It cannot follow a text. It would choose what to draw by itself, and a network learns to overrule that only slowly.
+    """
     named = any(name in settings for name in ("preconditioning", "objective", "schedule"))
     for_diffusers = str(settings.get("net")).partition(":")[0] == "diffusers"  # whose pipelines have no place for it
-    if named or for_diffusers or settings["paper"] or settings["recipe"] != "edm":
+    has_tokens = "text_encoder" in settings or TOKENS in by_name(settings.get("conditioner"))
+    if named or for_diffusers or has_tokens or settings["paper"] or settings["recipe"] != "edm":
         return False
     return _available(training) >= FEWEST_EXAMPLES and checked(training.head(2)).mask is None
 
