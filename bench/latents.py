@@ -62,7 +62,7 @@ def trained(name: str, **options: object) -> tuple[ss.Model, Row, dict]:
 def measure() -> list[Row]:
     data = read_dataset(emoji(), size=SIDE)
     order = np.random.default_rng(0).permutation(len(data))
-    judge, names = Judge(data.examples[order[-5 * COUNT :]], 5 * COUNT), read_captions(emoji(), data.files).texts
+    judge, names = Judge(data.examples[order[-COUNT:]], COUNT), read_captions(emoji(), data.files).texts
     latent, *chosen = trained("emoji-latents", autoencoder=AUTOENCODER, minutes=5)
     same = {name: chosen[1][name] for name in ("net", "batch")}
     rows = [{"Model": "pixels, with the same network", **trained("emoji-same", steps=40, **same)[1]}]
