@@ -297,6 +297,16 @@ def describe(choice: Any) -> dict[str, Any]:
         raise InputError(f"The options of {cls.__name__} cannot be saved: {error}.") from error
 
 
+def plugins_in(description: Any) -> list[str]:
+    """The files that registered the choices in a description, at any depth."""
+    if isinstance(description, list):
+        return sorted({file for part in description for file in plugins_in(part)})
+    if not isinstance(description, Mapping):
+        return []
+    own = [description["plugin"]] if description.keys() >= {"name", "plugin", "options"} else []
+    return sorted({*own, *plugins_in(list(description.values()))})
+
+
 def _tensor_as_json(value: Any) -> Any:
     """NumPy's numbers become Python's, and its arrays come back as arrays."""
     library = type(value).__module__.partition(".")[0]

@@ -5,7 +5,7 @@ import io
 import itertools
 import shlex
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ import tomli_w
 from sigmaspace.errors import printable
 from sigmaspace.files import atomic
 from sigmaspace.options.declaration import flag_for
+from sigmaspace.registry import plugins_in
 from sigmaspace.training.settings import OPTIONS, plain
 
 
@@ -40,7 +41,7 @@ def write_config(folder: Path, record: Mapping[str, Any]) -> None:
     absent = [name for name, one in options.items() if one is None or (isinstance(one, dict) and None in one.values())]
     notes = ["To repeat this run: sigmaspace train --config THIS_FILE --out NEW_RUN"]
     notes += ["What is listed in from_python must be passed again."] if absent else []
-    if not options.get("plugin") and (files := sorted(set(_plugins(record["model"])))):
+    if not options.get("plugin") and (files := plugins_in(record["model"])):
         notes.append(f"It needs what is registered in {', '.join(files)}.")
     body = "".join(f"# {printable(note)}\n" for note in notes)
     written = {name: value for name, value in options.items() if name not in absent}
@@ -75,8 +76,3 @@ def as_flags(name: str, value: Any) -> list[str]:
         csv.writer(line := io.StringIO(), lineterminator="").writerow(value)
         value = line.getvalue()
     return [flag_for(name), name.upper() if value is None else str(value)]
-
-
-def _plugins(description: Any) -> Iterator[str]:
-    for key, value in description.items() if isinstance(description, Mapping) else ():
-        yield from [value] if key == "plugin" else _plugins(value)

@@ -6,7 +6,7 @@ All that it shows is chosen by name, so that no path and no training example rea
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +30,7 @@ from sigmaspace.options.declaration import declared
 from sigmaspace.options.scoring import measure_title
 from sigmaspace.options.sharing import CardOptions
 from sigmaspace.options.training import TrainOptions
+from sigmaspace.registry import plugins_in
 
 #: The only settings of a run that are shown as text. Other text may name a file.
 NAMED_SETTINGS = ("recipe", "optimizer", "precision")
@@ -55,7 +56,7 @@ class Card:
             notify("The card has no samples, since the evaluation found that they copy training examples.")
             options = options | {"n": 0}
         self.job = card_job(model, options)
-        self.plugins = sorted(set(_plugins(description)))
+        self.plugins = plugins_in(description)
         if self.plugins:
             notify(f"The model needs {summary.some(self.plugins)} to open, and no code is pushed. Share that too.")
         #: The other files that `write` puts beside the card.
@@ -188,12 +189,3 @@ def _without_folders(extractor: str) -> str:
 
 def _number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
-
-
-def _plugins(description: Any) -> Iterator[str]:
-    """The file of each choice that a plugin registered."""
-    if isinstance(description, Mapping):
-        yield from [description["plugin"]] if description.keys() >= {"name", "plugin", "options"} else []
-        description = list(description.values())
-    for part in description if isinstance(description, list) else ():
-        yield from _plugins(part)
