@@ -3,6 +3,7 @@
 import re
 import shlex
 import sys
+from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -52,7 +53,7 @@ def small_world(tmp_path, monkeypatch):
     Path("people.csv").write_text("\n".join(["height,weight,children", *rows]))
     Path("gaps.csv").write_text("height,weight,children\n1.75,,2\n")
 
-    wandb = SimpleNamespace(logged=[], init=lambda **_: wandb, finish=lambda: None)
+    wandb = SimpleNamespace(__spec__=ModuleSpec("wandb", None), logged=[], init=lambda **_: wandb, finish=lambda: None)
     wandb.log = lambda figures, step: wandb.logged.append((step, figures))
     monkeypatch.setitem(sys.modules, "wandb", wandb)
 

@@ -5,6 +5,7 @@ from pathlib import Path
 import encoders
 import manual
 import pytest
+import torch
 from manual import examples, run_examples
 
 pytestmark = pytest.mark.usefixtures("brief_validation")
@@ -17,6 +18,8 @@ small_world = manual.small_world
 @pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.stem)
 def test_the_examples_run(page, small_world, run):
+    if "--with-sampler" in page.read_text("utf-8") and torch.__version__ < "2.13":
+        pytest.skip("Exporting a loop is tested from torch 2.13.")
     # A folder is preferred to the Hub id that it shares its name with.
     encoders.save_autoencoder("stabilityai/sd-vae-ft-mse", stride=8)
     encoders.save_text_encoder("google-t5/t5-small")

@@ -12,6 +12,8 @@ import sigmaspace as ss
 from sigmaspace.data.text_encoder import TextEncoder
 
 QUICK = {"steps": 2, "batch": 8, "net": "mlp:width=16,blocks=1", "quiet": True, "snapshots": 0, "holdout": 0}
+#: The text matters only where noise hides the brightness, which the default density seldom reaches in so few steps.
+HIGH_NOISE = "log-normal:mean=0.7,std=1.3"
 CAPTIONS = ["dark"] * 32 + ["bright"] * 32
 NETWORKS = {
     "unet": lambda **options: ss.networks.UNet((1, 4, 4), width=8, patch=1, **options),
@@ -39,7 +41,7 @@ def photos(pictures, tmp_path_factory):
 @pytest.fixture(scope="module")
 def folder(photos, t5, tmp_path_factory):
     """A run that has learnt that "dark" is 60 and "bright" is 190."""
-    options = QUICK | {"steps": 200, "batch": 32, "lr": 0.01, "label_dropout": 0.3}
+    options = QUICK | {"steps": 200, "batch": 32, "lr": 0.01, "density": HIGH_NOISE, "label_dropout": 0.3}
     ss.train(photos, folder := tmp_path_factory.mktemp("text"), text_encoder=t5, **options)
     return folder
 
@@ -128,14 +130,11 @@ def test_a_prompt_that_names_a_file_is_text(folder, photos):
 
 def test_a_negative_prompt_takes_the_place_of_no_text(folder):
     model, noise = ss.load(folder), torch.randn(2, 1, 8, 8, generator=torch.Generator().manual_seed(0))
-    x = model.prior.from_noise(noise, 2.0, torch.randn_like)
-    red, blue = (
-        model.denoiser(x, 2.0, tokens=model.conditioners["text"].encode(np.array([text] * 2)))
-        for text in ("red", "blue")
-    )
-    job = {"noise": noise, "steps": 1, "sigma_max": 2.0, "clamp": False, "prompt": "red", "guidance": 3}
-    samples = model.sample(negative_prompt="blue", **job)
-    assert (samples.int() - model.codec.decode(blue + 3 * (red - blue))).abs().max() <= 1
+    x, tokens = model.prior.from_noise(noise, 15.0, torch.randn_like), model.conditioners["text"].encode
+    dark, bright = (model.denoiser(x, 15.0, tokens=tokens(np.array([text] * 2))) for text in ("dark", "bright"))
+    job = {"noise": noise, "steps": 1, "sigma_max": 15.0, "clamp": False, "prompt": "dark", "guidance": 1.25}
+    samples = model.sample(negative_prompt="bright", **job)
+    assert (samples.int() - model.codec.decode(bright + 1.25 * (dark - bright))).abs().max() <= 1
     assert (samples.int() - model.sample(**job)).abs().max() > 3
 
 
@@ -219,7 +218,7 @@ def test_a_users_own_embeddings_are_tokens_and_not_pictures(pictures, tmp_path, 
         "bad": embeddings[..., :3],
     }.items():
         np.save(tmp_path / f"{name}.npy", array)
-    flags = ["--steps", 150, "--batch", 32, "--lr", 0.01, "--net", QUICK["net"]]
+    flags = ["--steps", 150, "--batch", 32, "--lr", 0.01, "--net", QUICK["net"], "--density", HIGH_NOISE]
     run(
         "train", tmp_path / "data.npy", "--token-embeddings", tmp_path / "tokens.npy", *flags, "--out", tmp_path / "run"
     )

@@ -55,6 +55,8 @@ def export(model: Model, out: str | os.PathLike[str], **options: Unpack[ExportOp
     if ending == ".safetensors":
         plain.save(path, overwrite=True)
     elif ending in PROGRAMS:
+        if job and torch.__version__ < "2.13":
+            notify(f"A sampler's export may fail in torch {torch.__version__}. If it does, upgrade to 2.13.")
         program: Program = SamplerProgram(job) if job else DenoiserProgram(plain)
         if ending == ".pt2":
             write_pt2(program, path)
