@@ -51,9 +51,6 @@ class Pretrained:
         vars(copy).update(vars(self))
         return copy
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Pretrained) and self.sha256 == other.sha256
-
     @property
     def sha256(self) -> str:
         return self.expected or self._digest
