@@ -222,7 +222,9 @@ class Ledger:
                 name, digest, job = json.loads(line)
                 if (file := self.folder / name).is_file() and file.resolve().is_relative_to(self.folder.resolve()):
                     jobs.setdefault(name, {})[digest] = job
-        return {name: known[digest] for name, known in jobs.items() if (digest := _digest(self.folder / name)) in known}
+        return {
+            name: known[digest] for name, known in jobs.items() if (digest := sha256_of(self.folder / name)) in known
+        }
 
     def require_replaceable(self, names: Iterable[str], overwrite: bool) -> None:
         """Refuse if any of these files exists, unless sigmaspace wrote it and `overwrite` is true."""
@@ -237,7 +239,7 @@ class Ledger:
 
     def put(self, name: str, content: bytes | Path, job: str = "") -> None:
         """Write a file atomically, from bytes or another file. It is recorded first, so a crash leaves no orphan."""
-        digest = hashlib.sha256(content).hexdigest() if isinstance(content, bytes) else _digest(content)
+        digest = hashlib.sha256(content).hexdigest() if isinstance(content, bytes) else sha256_of(content)
         self.folder.mkdir(parents=True, exist_ok=True)
         with self.file.open("a") as ledger:
             ledger.write("\n" + json.dumps([name, digest, job]))
@@ -256,6 +258,6 @@ def not_ours(path: Path, hint: str = "") -> InputError:
     )
 
 
-def _digest(path: Path) -> str:
+def sha256_of(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,6 +1,5 @@
 """The Inception network of FID, as torch-fidelity reproduces it from the TensorFlow graph."""
 
-import hashlib
 import io
 import pickle
 from pathlib import Path
@@ -9,6 +8,7 @@ import torch
 from torch import nn
 
 from sigmaspace.errors import InputError, require_extra
+from sigmaspace.files import sha256_of
 
 #: pytorch-fid and torch-fidelity publish this one file under different names.
 WEIGHTS = "pt_inception-2015-12-05-6726825d.pth"
@@ -27,8 +27,7 @@ def load_inception(path: Path) -> tuple[nn.Module, bool]:
         raise InputError(
             f"torch-fidelity cannot import torchvision ({error}). Install the one that was built for your torch."
         ) from error
-    with path.open("rb") as file:
-        is_standard = hashlib.file_digest(file, "sha256").hexdigest() == SHA256
+    is_standard = sha256_of(path) == SHA256
     try:
         # torch-fidelity would run any code in the file, so it is given a copy that holds only tensors.
         torch.save(dict(torch.load(path, "cpu", weights_only=True)), tensors := io.BytesIO())

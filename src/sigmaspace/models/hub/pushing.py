@@ -1,6 +1,5 @@
 """`push_to_hub`: a model, its tuned samplers and its card, in one commit."""
 
-import hashlib
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -15,6 +14,7 @@ from sigmaspace.core.summary import some
 from sigmaspace.core.tuned_sampler import TunedSampler
 from sigmaspace.data.pretrained import HUB_ID
 from sigmaspace.errors import InputError, notify
+from sigmaspace.files import sha256_of
 from sigmaspace.models.hub.card import Card
 from sigmaspace.models.hub.repository import MANIFEST, talking_to_the_hub
 from sigmaspace.models.run_record import MODEL_FILE, SAMPLERS
@@ -68,7 +68,7 @@ def push(model: BaseModel, repo_id: str, options: PushOptions) -> str:
         for name, sampler in samplers.items():
             sampler.save(folder / name)
         card.write(folder / card_name, repo_id if revision == "main" else f"{repo_id}@{revision}")
-        hashes = {name: _sha256(folder / name) for name in names}
+        hashes = {name: sha256_of(folder / name) for name in names}
         (folder / MANIFEST).write_text(json.dumps({"files": hashes}, indent=2))
         operations: list[Any] = [CommitOperationAdd(name, folder / name) for name in [*names, MANIFEST]]
         operations += [CommitOperationDelete(name) for name in sorted(branch.ours - {*names, MANIFEST})]
@@ -123,7 +123,7 @@ def _branch(api: Any, repo_id: str, revision: str, private: bool | None) -> Bran
         return Path(api.hf_hub_download(repo_id, name, revision=info.sha))
 
     def sha256(name: str) -> str:
-        return files[name].lfs.sha256 if files[name].lfs else _sha256(download(name))
+        return files[name].lfs.sha256 if files[name].lfs else sha256_of(download(name))
 
     pushed = _pushed(download(MANIFEST)) if MANIFEST in files else {}
     ours = {name for name in files.keys() & pushed if sha256(name) == pushed[name]}
@@ -148,8 +148,3 @@ def _require_replaceable(repo_id: str, branch: Branch, names: list[str], overwri
             f"{repo_id} already holds a model. Choose another repository or --revision, or pass --overwrite to "
             "replace it."
         )
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
