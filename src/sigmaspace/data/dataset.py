@@ -39,6 +39,7 @@ class Dataset:
         zoom: for a condition that is cropped with its examples, how much each axis was enlarged to match them.
         is_part: whether these are only some of a folder's files, which share a size.
         ending, placements: the kind of file that results should be, and for NIfTI where each example lies.
+        groups: a number for each example. Those that share one are held out together.
         codec, conditioner: for examples or for a condition, one that was fitted while they were encoded into the cache.
     """
 
@@ -61,6 +62,7 @@ class Dataset:
     is_part: bool = False
     ending: str | None = None
     placements: Sequence[Placement] = ()
+    groups: np.ndarray | None = None
     codec: TransformCodec | None = None
     conditioner: Conditioner | None = None
 

@@ -2,8 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, get_args
 
@@ -20,45 +19,14 @@ from sigmaspace.data.gaps import as_array, complete, with_nan
 from sigmaspace.data.images import read_images
 from sigmaspace.data.items import holds_items, read_items
 from sigmaspace.data.labels import folder_labels, index_labels, read_labels
+from sigmaspace.data.request import Request
 from sigmaspace.data.resizing import Resample, Size
 from sigmaspace.data.shards import Choices, Found, find_shards, read_shards, training_split
 from sigmaspace.data.table_codec import TableCodec
-from sigmaspace.data.tables import Schema, Sheet, is_table, read_sheet
+from sigmaspace.data.table_examples import read_table
+from sigmaspace.data.tables import Sheet, is_table
 from sigmaspace.data.volumes import read_volumes, scans_of
 from sigmaspace.errors import InputError
-
-
-@dataclass(frozen=True)
-class Request:
-    """How to read some data.
-
-    Attributes:
-        labels: a file or a sequence. Without it, the classes are the data's own, unless `classes` is false.
-        condition_names: the keys of an item, or the columns of a table, that each hold a named condition.
-        missing: whether gaps become NaN. Otherwise they are refused.
-        like: the format that the examples must have. A table's columns are then found by its names.
-        default_size: what images are resized to if there is no `size` or `crop`. Other data ignores it.
-        sizes: what images and scans are resized to before a `crop`, by their stems.
-        typed: whether a table's columns get their types, of which `types` names some. Otherwise they must be numbers.
-        header: whether a table's first row names its columns.
-    """
-
-    labels: Any = None
-    classes: bool = True
-    size: int | str | None = None
-    crop: int | str | None = None
-    channels: int | None = None
-    resample: Resample | None = None
-    columns: Sequence[str] | None = None
-    condition_columns: Sequence[str] | None = None
-    condition_names: Collection[str] = ()
-    missing: bool = False
-    like: Codec | None = None
-    default_size: Sequence[int] | None = None
-    sizes: Mapping[str, Sequence[int]] | None = None
-    typed: bool = False
-    types: Mapping[str, str] | None = None
-    header: bool | None = None
 
 
 def form_of(source: Any) -> Form:
@@ -229,53 +197,6 @@ def _from_items(source: Any, request: Request) -> tuple[Dataset, Any]:
     return data, own if request.labels is None and request.classes else request.labels
 
 
-def _from_table(source: Any, request: Request) -> tuple[Dataset, Any]:
-    like = request.like
-    sheet = read_sheet(source, header=request.header, known_names=like.names if like else ())
-    vector = list(request.condition_columns or ())
-    named = [name for name in request.condition_names if name != LABEL and sheet.has(name)]
-    if set(vector) & set(named):  # as in items, a column with its own conditioner gives each of them a name
-        named, vector = list(dict.fromkeys([*vector, *named])), []
-    data = Dataset(np.empty(0), notes=list(sheet.notes), library=sheet.library)
-    data.conditions = {name: Dataset(sheet.column(name)) for name in named}
-    if vector:
-        data.conditions[UNNAMED] = _vector(sheet, vector)
-    columns = request.columns
-    if (named or vector) and not like:
-        columns = _without([*named, *vector], columns or sheet.names)
-    if isinstance(like, TableCodec) or request.typed:
-        data.schema = like.schema if isinstance(like, TableCodec) else Schema.infer(sheet, columns, request.types)
-        data.examples, data.names = data.schema.values(sheet), data.schema.names
-        if sheet.library and not like and data.schema.is_numeric and len(data.names) == len(sheet.names):
-            data.numbers = _numbers_type(source)
-    else:
-        data.examples, data.names, data.whole = sheet.numbers(columns, request.missing)
-    return data, request.labels
-
-
-def _vector(sheet: Sheet, columns: Sequence[str]) -> Dataset:
-    for name in columns:
-        if sheet.column(name).dtype.kind != "f":
-            raise InputError(
-                f"The condition '{name}' does not hold numbers. Remove it from --condition-columns, and fix it when "
-                "you sample, with --where; or give it a conditioner (--conditioner)."
-            )
-    known = sheet.numbers(columns)
-    return Dataset(known.values, names=known.names, whole=known.whole, form="table")
-
-
-def _numbers_type(frame: Any) -> str:
-    dtype = np.asarray(frame).dtype
-    return dtype.name if dtype.kind in "buif" else "float64"
-
-
-def _without(conditions: Sequence[str], columns: Sequence[str]) -> list[str]:
-    taken = {name.casefold() for name in conditions}
-    if not (rest := [name for name in columns if name.casefold() not in taken]):
-        raise InputError("Every column is a condition, which leaves none to learn. Name fewer in --condition-columns.")
-    return rest
-
-
 def _from_images(source: Any, request: Request) -> tuple[Dataset, Any]:
     path, labels, size, crop = Path(source), request.labels, parse_size(request.size), parse_size(request.crop)
     with listing(path) as found:
@@ -306,7 +227,7 @@ def _from_images(source: Any, request: Request) -> tuple[Dataset, Any]:
 #: Each gives the examples, and their labels as a sequence or a file.
 READERS = {
     "images": _from_images,
-    "table": _from_table,
+    "table": read_table,
     "items": _from_items,
     "array": _from_array,
     "volumes": _from_volumes,

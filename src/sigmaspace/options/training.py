@@ -98,6 +98,31 @@ class DataOptions(TypedDict, total=False):
     header: Annotated[
         bool | None, Option("Whether a table's first row names its columns. Default: what its cells suggest.")
     ]
+    encoding: Annotated[
+        str | None,
+        Option("The encoding of the text files, such as cp1252. Default: what their bytes suggest.", metavar="NAME"),
+    ]
+    gaps: Annotated[
+        Sequence[str] | None,
+        Option(
+            "Text that marks a gap in a table, such as -999. The flag may be repeated.",
+            flags=["--gap"],
+            known_as=["gap", "na_values"],
+            gather=list,
+            metavar="TEXT",
+            inherited=True,
+        ),
+    ]
+    min_count: Annotated[
+        int | None,
+        Option(
+            "How many different rows of a table must hold a category, or reach a number, for the model to keep it. "
+            "1 is for data that is not private. Default: 5.",
+            check=positive(LARGEST_INTEGER),
+            metavar="K",
+            inherited=True,
+        ),
+    ]
     size: common.Size
     resample: Annotated[
         str | None,

@@ -12,7 +12,8 @@ from sigmaspace.data.conditioners import Classes, Conditioner
 from sigmaspace.data.conditioners.base import LABEL
 from sigmaspace.data.conforming import conformed
 from sigmaspace.data.latents import StreamedLatents
-from sigmaspace.data.reading import Request, only_own_conditions, shards_in
+from sigmaspace.data.reading import only_own_conditions, shards_in
+from sigmaspace.data.request import Request
 from sigmaspace.data.shards import Shards
 from sigmaspace.data.source import Source
 from sigmaspace.progress import Progress

@@ -22,7 +22,8 @@ from sigmaspace.data.conditioners.text import Text
 from sigmaspace.data.conditions import by_name, paired, read_condition, read_partners
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.latents import StreamedLatents
-from sigmaspace.data.reading import Request, read_dataset
+from sigmaspace.data.reading import read_dataset
+from sigmaspace.data.request import Request
 from sigmaspace.data.shards import Shards
 from sigmaspace.data.source import ArraySource, Source, checked
 from sigmaspace.errors import InputError
@@ -32,7 +33,20 @@ from sigmaspace.training.settings import Settings
 from sigmaspace.training.streaming import open_shards, pictures_of
 from sigmaspace.training.student import NoData
 
-READING_OPTIONS = ("size", "crop", "channels", "columns", "classes", "condition_columns", "resample", "types", "header")
+READING_OPTIONS = (
+    "size",
+    "crop",
+    "channels",
+    "columns",
+    "classes",
+    "condition_columns",
+    "resample",
+    "types",
+    "header",
+    "encoding",
+    "gaps",
+    "min_count",
+)
 #: With any of these, a table is plain numbers.
 AFFINE_OPTIONS = ("codec", "mean", "std", "bounds", "discrete", "channel_axis")
 

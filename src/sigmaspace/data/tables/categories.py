@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from sigmaspace.data.tables.arrow import Array, matches, only, pa, strings
-from sigmaspace.data.tables.cells import GAPS, Cells
+from sigmaspace.data.tables.cells import GAPS, Cells, named
 from sigmaspace.data.tables.column import UNSEEN, Column
 from sigmaspace.data.tables.numerals import PLAIN
 from sigmaspace.data.tables.sources import listed
@@ -19,13 +19,6 @@ from sigmaspace.errors import InputError, suggestion
 MOST_LEVELS = 50_000
 PAIRS = (("false", "true"), ("no", "yes"), ("n", "y"), ("f", "t"), ("falsch", "wahr"), ("faux", "vrai"), ("0", "1"))
 TRUTH = {word: bool(truth) for pair in PAIRS for truth, word in enumerate(pair)}
-
-
-def named(cells: Cells) -> np.ndarray:
-    """Which texts are not gaps, if the column holds names. Among other pairs of capitals, NA is Namibia."""
-    present = ~cells.among(GAPS)
-    pairs = matches(cells.texts, "[A-Z]{2}")
-    return present | pairs if present.sum() >= 2 and pairs[present].all() else present
 
 
 def boolean_pair(cells: Cells) -> tuple[str, str] | None:

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from sigmaspace.data.tables.arrow import Array, commonest, joined, pa, pc, strings, to_numpy
+from sigmaspace.data.tables.arrow import Array, commonest, joined, matches, pa, pc, strings, to_numpy
 from sigmaspace.data.tables.formulas import unguarded
 from sigmaspace.data.tables.sources import tidy
 from sigmaspace.data.tables.storage import Storage, as_text
@@ -106,6 +106,13 @@ class Cells:
         held = f"holds '{text[:80]}', {fault}" if text else "is empty"
         place = f"In {self.origin.name}, row {self.origin.line(row)} of the column '{self.name}'"
         raise InputError(f"{place} {held}. {remedy}")
+
+
+def named(cells: Cells) -> np.ndarray:
+    """Which texts are not gaps, if the column holds names. Among other pairs of capitals, NA is Namibia."""
+    present = ~cells.among(GAPS)
+    pairs = matches(cells.texts, "[A-Z]{2}")
+    return present | pairs if present.sum() >= 2 and pairs[present].all() else present
 
 
 def typed_in(name: str, value: object) -> Cells:

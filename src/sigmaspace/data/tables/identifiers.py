@@ -8,8 +8,7 @@ from typing import Self
 import numpy as np
 
 from sigmaspace.data.tables.arrow import Array, matches, only, pa, pc, strings
-from sigmaspace.data.tables.categories import named
-from sigmaspace.data.tables.cells import Cells
+from sigmaspace.data.tables.cells import Cells, named
 from sigmaspace.data.tables.column import Column
 from sigmaspace.data.tables.numerals import Numerals
 from sigmaspace.data.tables.storage import Storage, from_text, integer_range, integer_type

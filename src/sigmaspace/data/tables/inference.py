@@ -7,8 +7,8 @@ import numpy as np
 
 from sigmaspace.data.tables.arrow import Array, matches, only, pa, pc, to_numpy
 from sigmaspace.data.tables.calendar import Moments, pattern_of
-from sigmaspace.data.tables.categories import MOST_LEVELS, TRUTH, Category, boolean_pair, named
-from sigmaspace.data.tables.cells import Cells
+from sigmaspace.data.tables.categories import MOST_LEVELS, TRUTH, Category, boolean_pair
+from sigmaspace.data.tables.cells import Cells, named
 from sigmaspace.data.tables.column import TYPES, Column
 from sigmaspace.data.tables.identifiers import (
     KEY_NAME,
