@@ -56,6 +56,13 @@ class Pretrained:
         return self.expected or self._digest
 
     @property
+    def folders(self) -> list[Path]:
+        """The user's own folders that it is read from, which no output may replace. Nothing is opened to find them."""
+        path = Path(self.name)
+        tokenizer = path.parent / path.name.replace(self.part, "tokenizer")
+        return [folder for folder in dict.fromkeys([path, tokenizer]) if folder.is_dir()]
+
+    @property
     def network(self) -> Any:
         if self.device not in self._networks:
             self.require_same_weights()
