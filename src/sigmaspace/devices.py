@@ -6,7 +6,7 @@ import re
 import shutil
 import sysconfig
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -26,6 +26,8 @@ BYTES_FOR_A_VALUE, BYTES_WITH_GRADIENTS = 2**11, 2**14
 #: The share of a GPU's memory that a batch may take. An Apple GPU's memory is also the host's.
 BATCH_SHARE = {"cuda": 1 / 2, "mps": 1 / 8}
 ABBREVIATIONS = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
+#: From torch 2.9, a tree of `fp32_precision` flags decides on TF32, and `allow_tf32` is an older way to set them.
+HAS_FP32_PRECISION = hasattr(torch.backends, "fp32_precision")
 
 
 def find_device(name: str | torch.device | None = None) -> torch.device:
@@ -116,22 +118,58 @@ def send(tensor: Tensor, device: torch.device) -> Tensor:
 
 @contextmanager
 def cuda_kernels(device: torch.device, *, tf32: bool, search: bool = False) -> Iterator[None]:
-    """Set whether CUDA may round float32 products to TF32, and whether cuDNN times its kernels to choose among them."""
-    if device.type != "cuda":
+    """Set whether CUDA may round float32 products to TF32, and whether cuDNN times its kernels to choose among them.
+
+    The same flags of torch can make a CPU round, so without `tf32` it is exact too. All come back as they were.
+    """
+    with ExitStack() as stack:
+        if device.type == "cuda":
+            _keep_cpu_exact(stack)
+            _set_cuda_tf32(stack, tf32)
+            _override(stack, torch.backends.cudnn, "benchmark", search or torch.backends.cudnn.benchmark)
+        elif not tf32 and not torch.compiler.is_compiling():
+            _keep_cpu_exact(stack)
         yield
+
+
+def _override(stack: ExitStack, flags: Any, name: str, value: object) -> None:
+    stack.callback(setattr, flags, name, getattr(flags, name))
+    setattr(flags, name, value)
+
+
+def _override_matmul_precision(stack: ExitStack) -> None:
+    stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+    torch.set_float32_matmul_precision("highest")
+
+
+def _keep_cpu_exact(stack: ExitStack) -> None:
+    backends: Any = torch.backends
+    if not HAS_FP32_PRECISION:
+        _override_matmul_precision(stack)
         return
-    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
-    before = _uses_tf32(matmul, matmul), _uses_tf32(cudnn, getattr(cudnn, "conv", None)), cudnn.benchmark
-    matmul.allow_tf32, cudnn.allow_tf32, cudnn.benchmark = tf32, tf32, search or cudnn.benchmark
-    try:
-        yield
-    finally:
-        matmul.allow_tf32, cudnn.allow_tf32, cudnn.benchmark = before
+    # An unset flag reads as its parent. Only once that is unset too can it be saved, and so inherit again later.
+    _override(stack, backends, "fp32_precision", "none")
+    for operator in (backends.mkldnn.matmul, backends.mkldnn.conv, backends.mkldnn.rnn):
+        _override(stack, operator, "fp32_precision", "ieee")
 
 
-def _uses_tf32(backend: Any, operator: Any) -> bool:
-    """From torch 2.9, `allow_tf32` cannot be read once a program has set `fp32_precision`."""
-    return operator.fp32_precision == "tf32" if hasattr(operator, "fp32_precision") else backend.allow_tf32
+def _set_cuda_tf32(stack: ExitStack, tf32: bool) -> None:
+    matmul: Any = torch.backends.cuda.matmul
+    cudnn: Any = torch.backends.cudnn
+    if not HAS_FP32_PRECISION:
+        _override(stack, matmul, "allow_tf32", tf32)
+        _override(stack, cudnn, "allow_tf32", tf32)
+        return
+    _override(stack, cudnn, "fp32_precision", "none")  # despite its name, it is the parent of matmul's flag too
+    # torch.compile reads the older flag of matmuls, which raises if the two disagree. So both are set.
+    _override(stack, matmul, "fp32_precision", "ieee")
+    _override_matmul_precision(stack)
+    matmul.allow_tf32 = tf32
+    # cuDNN's flags start in a state that no setter brings back, so they are set only if they ignore their parent.
+    cudnn.fp32_precision = "tf32" if tf32 else "ieee"
+    for operator in (cudnn.conv, cudnn.rnn):
+        if operator.fp32_precision != cudnn.fp32_precision:
+            _override(stack, operator, "fp32_precision", cudnn.fp32_precision)
 
 
 def autocast(device: torch.device, precision: str) -> AbstractContextManager[object]:
