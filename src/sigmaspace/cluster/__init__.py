@@ -29,14 +29,18 @@ TIMEOUT = timedelta(hours=4)
 
 #: A gloo group for everything except CUDA tensors. The default group may be the user's, and NCCL takes only CUDA.
 _host_group: "distributed.ProcessGroup | None" = None
+#: The group for CUDA tensors. It is not the default group either, so that a failure can abort it.
+_cuda_group: "distributed.ProcessGroup | None" = None
 _heartbeat: Heartbeat | None = None
+#: Whether any rank failed in the last job.
+_has_failed = False
 #: Keeps the latest work handles alive. Freeing one on gloo's thread takes the GIL, and can deadlock with `leave`.
 _recent: deque[Any] = deque(maxlen=4)
 
 
 def join(device: torch.device) -> torch.device:
     """Join the process group, if there are other processes, and return this rank's device."""
-    global _host_group, _heartbeat
+    global _host_group, _cuda_group, _heartbeat
     if int(os.environ.get("WORLD_SIZE", 1)) == 1 and not (distributed.is_available() and distributed.is_initialized()):
         return device
     _keep_default_group_destroyable()
@@ -48,11 +52,13 @@ def join(device: torch.device) -> torch.device:
                 f"WORLD_SIZE is set, but not {', '.join(unset)}. Launch with torchrun, or unset WORLD_SIZE."
             )
         distributed.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo", timeout=TIMEOUT)
-        atexit.register(distributed.destroy_process_group)
+        atexit.register(_close, None)
     if _host_group is None:
         _host_group = distributed.new_group(backend="gloo", timeout=TIMEOUT)
         _heartbeat = Heartbeat()
         atexit.register(leave)
+    if _cuda_group is None and device.type == "cuda":
+        _cuda_group = distributed.new_group(timeout=TIMEOUT)
     if _any_share_a_gpu(device):
         leave()
         raise InputError("Several processes were given the same GPU. Pass --device cuda, which gives each its own.")
@@ -60,17 +66,26 @@ def join(device: torch.device) -> torch.device:
 
 
 def leave() -> None:
-    """Leave the process group. A rank that is still waiting for this one gets an error at once."""
-    global _host_group, _heartbeat
-    group, _host_group, heartbeat, _heartbeat = _host_group, None, _heartbeat, None
-    if heartbeat:
-        heartbeat.stop(has_failed=isinstance(sys.exception(), Exception))
-        if heartbeat.has_lost_a_process and torch.cuda.is_initialized():
-            atexit.unregister(distributed.destroy_process_group)  # NCCL would wait for the collectives in flight
-    if group is not None and distributed.is_initialized():
-        distributed.destroy_process_group(group)
-    del group  # its threads must end before their work is freed
+    """Leave the process group. If an exception is on its way, this rank has failed, and the others end too."""
+    global _host_group, _cuda_group, _heartbeat, _has_failed
+    if _heartbeat:
+        _heartbeat.stop(has_failed=sys.exception() is not None)
+        _has_failed = _heartbeat.has_any_failed
+    for group in filter(None, [_cuda_group, _host_group]):
+        _close(group)
+    # A group's threads must end before their work is freed.
+    group = _host_group = _cuda_group = _heartbeat = None
     _recent.clear()
+
+
+def _close(group: "distributed.ProcessGroup | None") -> None:
+    """Destroying an NCCL group waits for its collectives, which a failed rank never joins. Aborting cancels them."""
+    if not distributed.is_initialized():
+        return
+    if _has_failed and "nccl" in distributed.get_backend(group):
+        distributed.distributed_c10d._abort_process_group(group)
+    else:
+        distributed.destroy_process_group(group)
 
 
 def _keep_default_group_destroyable() -> None:
@@ -132,8 +147,8 @@ def world_size() -> int:
 
 
 def group_for(device: torch.device) -> "distributed.ProcessGroup | None":
-    """The group for tensors on the CPU or on CUDA, where None is the default group."""
-    return None if device.type == "cuda" else _host_group
+    """The group for tensors on the CPU or on CUDA."""
+    return _cuda_group if device.type == "cuda" else _host_group
 
 
 def share(count: int) -> range:
@@ -144,7 +159,7 @@ def share(count: int) -> range:
 def all_reduce(values: Tensor) -> Tensor:
     """Sum a tensor over all ranks, in place."""
     if world_size() > 1 and values.is_cuda:
-        distributed.all_reduce(values)
+        distributed.all_reduce(values, group=_cuda_group)
     elif world_size() > 1:
         _finish(distributed.all_reduce(on_host := values.cpu(), group=_host_group, async_op=True))
         values.copy_(on_host)

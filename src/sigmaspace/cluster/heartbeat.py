@@ -28,7 +28,9 @@ class Heartbeat:
 
     def __init__(self) -> None:
         self.group = distributed.new_group(backend="gloo", timeout=timedelta(seconds=SILENT_SECONDS))
-        self.leaving, self.has_failed, self.has_lost_a_process = threading.Event(), False, False
+        self.leaving = threading.Event()
+        self.has_failed = False
+        self.has_any_failed = False
         self.thread = threading.Thread(target=self._watch, name="heartbeat", daemon=True)
         self.thread.start()
 
@@ -37,16 +39,17 @@ class Heartbeat:
         self.has_failed = has_failed
         self.leaving.set()
         self.thread.join()
+        self.has_any_failed |= has_failed
         if distributed.is_initialized():
             distributed.destroy_process_group(self.group)
         del self.group  # its threads must end before their work is freed
 
     def _watch(self) -> None:
         try:
-            has_any_failed = self._beat_until_one_leaves()
+            self.has_any_failed = self._beat_until_one_leaves()
         except RuntimeError:
-            has_any_failed = self.has_lost_a_process = True
-        if has_any_failed and not self.leaving.wait(GRACE_SECONDS):
+            self.has_any_failed = True
+        if self.has_any_failed and not self.leaving.wait(GRACE_SECONDS):
             print(f"Error: {LOST}", file=sys.stderr, flush=True)
             os._exit(1)
 
