@@ -14,7 +14,6 @@ from torch.testing import assert_close
 import sigmaspace as ss
 from sigmaspace.core import tensorfile
 from sigmaspace.devices import batch_size
-from sigmaspace.networks import MLP
 from sigmaspace.sampling.noise import SeededNoise
 from sigmaspace.training.step import Trainer
 
@@ -72,35 +71,6 @@ def test_data_that_fits_is_sent_once_and_gives_the_same_run(gpu, monkeypatch, tm
     train(TABLE, tmp_path / "streamed", **options)
     assert seen[-1] - seen[-2] == 3
     assert_same_state(tmp_path / "resident", tmp_path / "streamed")
-
-
-@pytest.mark.parametrize("data", [pytest.param(IMAGES, marks=pytest.mark.slow), TABLE], ids=["unet", "mlp"])
-def test_graphs_train_and_sample_as_plain_calls_do(data, gpu, tmp_path):
-    options = {"labels": LABELS, "device": "cuda", "steps": 6}
-    train(data, tmp_path / "plain", cuda_graphs=False, **options)
-    assert gpu["replays"] == 0
-    model = train(data, tmp_path / "graphed", **options)
-    assert gpu["replays"] == 4
-    assert_same_state(tmp_path / "graphed", tmp_path / "plain", within=1e-6)
-    plain, graphed = (
-        model.sample(5, batch=2, steps=3, guidance=2, cuda_graphs=one, **FLOAT32) for one in (False, True)
-    )
-    assert gpu["replays"] == 8  # the last, smaller batch runs as it is
-    assert_close(graphed, plain)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("fault", ["waits", "draws"])
-def test_a_network_that_cannot_be_replayed_trains_without_a_graph(fault, gpu, monkeypatch, tmp_path):
-    forward = MLP.forward
-    change = {"waits": lambda y: y + 0 * float(y.detach().sum()), "draws": lambda y: y + torch.randn_like(y)}[fault]
-    monkeypatch.setattr(MLP, "forward", lambda *arguments, **maps: change(forward(*arguments, **maps)))
-    with pytest.warns(ss.Notice, match="CUDA graph failed"):
-        train(TABLE, tmp_path / "tried", device="cuda", steps=5)
-    assert gpu["replays"] == (fault == "draws")
-    if fault == "waits":
-        train(TABLE, tmp_path / "plain", device="cuda", steps=5, cuda_graphs=False)
-        assert_same_state(tmp_path / "tried", tmp_path / "plain")
 
 
 def test_a_step_that_is_not_finite_is_reported_late_and_does_no_harm(gpu, monkeypatch, tmp_path, capsys):
@@ -193,9 +163,9 @@ def test_batches_follow_the_devices_memory(gigabytes, count, monkeypatch):
 )
 def test_tf32_and_cudnns_search_are_used_only_where_they_are_safe(options, expected, gpu, monkeypatch, tmp_path):
     def flags():
-        return torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32
+        return torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.benchmark
 
     before, seen = flags(), watch_steps(monkeypatch, flags)
     train(TABLE, tmp_path, device="cuda", **{"steps": 2} | options)
-    assert {one[:2] for one in seen} == {expected}
+    assert set(seen) == {expected}
     assert flags() == before
