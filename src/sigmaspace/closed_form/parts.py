@@ -56,8 +56,8 @@ class Fitted(nn.Module):
     def fit_stream(self, batches: Iterable[Batch]) -> Self:
         # For more examples than memory holds. The first batch should be the largest.
         on_host = (
-            Batch(y.float().cpu(), {name: values.cpu() for name, values in condition.items()})
-            for y, condition, _ in batches
+            Batch(batch.y.float().cpu(), {name: values.cpu() for name, values in batch.condition.items()})
+            for batch in batches
         )
         return self.changed(sizes=None).adopt(fit_closed_form(on_host, self.limits))
 

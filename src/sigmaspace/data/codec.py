@@ -88,6 +88,7 @@ class Codec:
         whole: Sequence[bool] = (),
         bounds: Sequence[float | None] | None = None,
         discrete: bool | None = None,
+        typical: np.ndarray | None = None,
     ) -> "Codec":
         """The codec that centres examples [N, ...] and gives them a root mean square of 0.5.
 
@@ -95,6 +96,7 @@ class Codec:
         `mean` and `std`, in the data's units, replace the measured ones, and keep the encoding affine.
         A table has `names`, and marks its integer columns in `whole`. Samples stay within `bounds`,
         (low, high), and take only the values seen if `discrete`. Both are guessed unless given.
+        If there are `typical` examples, the mean and the spread are measured on those alone.
         """
         examples = complete(examples)
         require_finite_numbers(examples)
@@ -107,7 +109,7 @@ class Codec:
         columns = [(int(i), float(examples[:, i].min()), float(examples[:, i].max())) for i in np.flatnonzero(whole)]
         codec = cls(shape, channel_axis, examples.dtype.name, names=tuple(names), whole=tuple(columns))._typed(examples)
         codec = codec._constrained(examples, bounds, discrete, affine=mean is not None or std is not None)
-        found = moments(codec._by_channel(examples))
+        found = moments(codec._by_channel(examples if typical is None else typical))
         shared = examples.dtype == np.uint8 and len(shape) > 1
         measured = np.sqrt(np.mean(found.std**2, keepdims=True)) if shared else found.std
         measured = measured if std is None else np.broadcast_to(std, shape[0] if len(shape) == 1 else len(std))

@@ -11,14 +11,20 @@ import numpy as np
 
 from sigmaspace.data.conditioners.base import LABEL, Conditioner
 from sigmaspace.data.conditioners.classes import Classes
+from sigmaspace.data.folder_layout import Layout
 from sigmaspace.data.folders import stem_of
+from sigmaspace.data.gaps import filled
 from sigmaspace.data.layout import cut, spatial_axes
 from sigmaspace.data.nifti import Placement
 from sigmaspace.data.resizing import Resample
+from sigmaspace.data.statistics import spread_out
 from sigmaspace.data.tables import Schema
 from sigmaspace.data.transform_codec import TransformCodec
 
 Form = Literal["images", "table", "items", "array", "volumes", "shards"]
+#: The mask's value for a pixel that counts in full.
+FULL_WEIGHT = 255
+MAX_TYPICAL_EXAMPLES = 4096
 
 
 @dataclass
@@ -39,6 +45,10 @@ class Dataset:
         zoom: for a condition that is cropped with its examples, how much each axis was enlarged to match them.
         is_part: whether these are only some of a folder's files, which share a size.
         ending, placements: the kind of file that results should be, and for NIfTI where each example lies.
+        masks: each pixel's weight in the loss, from 0 to 255. They are shaped like the examples, with one channel.
+        held_out: which examples are the data's own validation split, if it has one.
+        layout: what the names in a folder said about its files, if they said anything.
+        file_sizes: each image's size before it was resized, by its name.
         groups: a number for each example. Those that share one are held out together.
         codec, conditioner: for examples or for a condition, one that was fitted while they were encoded into the cache.
     """
@@ -62,6 +72,10 @@ class Dataset:
     is_part: bool = False
     ending: str | None = None
     placements: Sequence[Placement] = ()
+    masks: np.ndarray | None = None
+    held_out: np.ndarray | None = None
+    layout: Layout | None = None
+    file_sizes: Mapping[Path, Sequence[int]] = field(default_factory=dict)
     groups: np.ndarray | None = None
     codec: TransformCodec | None = None
     conditioner: Conditioner | None = None
@@ -97,6 +111,24 @@ class Dataset:
 
         conditions = {name: cropped(condition) for name, condition in self.conditions.items()}
         return cut(self.examples, rows, window, uniform), self._classes_of(rows) | conditions
+
+    def weights(self, rows: np.ndarray, window: Sequence[int], uniform: np.ndarray) -> np.ndarray | None:
+        """The loss weights, from 0 to 1, of what `crops` gives. None if there are no masks."""
+        if self.masks is None:
+            return None
+        shape = np.minimum(window, self.masks.shape[1:]).tolist()
+        return cut(self.masks, rows, shape, uniform) / np.float32(FULL_WEIGHT)
+
+    def typical_examples(self) -> np.ndarray | None:
+        """Examples to measure, without the validation split and with masked pixels replaced. None if all will do."""
+        if self.masks is None and self.held_out is None:
+            return None
+        rows = np.arange(len(self)) if self.held_out is None else np.flatnonzero(~self.held_out)
+        rows = rows[spread_out(self.examples[: len(rows)], MAX_TYPICAL_EXAMPLES)]
+        examples = self.examples[rows]
+        if self.masks is None or not self.masks[rows].any():
+            return examples
+        return filled(examples, np.broadcast_to(self.masks[rows] > 0, examples.shape))
 
     def _classes_of(self, rows: np.ndarray | slice) -> dict[str, np.ndarray]:
         return {} if self.labels is None else {LABEL: self._class_names[self.labels[rows]]}

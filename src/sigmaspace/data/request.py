@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sigmaspace.data.codec import Codec
+from sigmaspace.data.folder_layout import Selection
 from sigmaspace.data.resizing import Resample
 
 
@@ -23,6 +24,10 @@ class Request:
         header: whether a table's first row names its columns.
         encoding: that of the text files, if it is not to be detected.
         gaps: texts that mark a gap in a table, beside the usual ones.
+        splits: which splits of a folder are read. "fit" is the training and validation splits, with their masks.
+            "held-out" is the test split, or else the validation split.
+        masks: whether masks weight the loss. By default those do whose names leave no doubt.
+        flat: whether a folder's names say nothing but its classes, as for a run that was started that way.
         min_count: how many different rows of a table must hold a value for a model to keep it.
     """
 
@@ -45,3 +50,6 @@ class Request:
     encoding: str | None = None
     gaps: Sequence[str] = ()
     min_count: int | None = None
+    splits: Selection = "all"
+    masks: bool | None = None
+    flat: bool = False

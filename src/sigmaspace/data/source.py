@@ -140,8 +140,9 @@ class ArraySource(Source):
         return self.data
 
     def _gathered(self, rows: np.ndarray, corners: np.ndarray) -> Batch:
-        examples, conditions = self.data.crops(rows, self.window or self.data.examples.shape[1:], corners)
-        return Batch(as_tensor(examples, copy=False), conditions)
+        window = self.window or self.data.examples.shape[1:]
+        examples, conditions = self.data.crops(rows, window, corners)
+        return Batch(as_tensor(examples, copy=False), conditions, weight=self.data.weights(rows, window, corners))
 
 
 def checked(batch: Any) -> Batch:
@@ -153,7 +154,14 @@ def checked(batch: Any) -> Batch:
         raise InputError(f"A batch of {len(batch.y)} examples has {len(condition[uneven[0]])} of '{uneven[0]}'.")
     if batch.mask is not None and tuple(np.shape(batch.mask)) != tuple(np.shape(batch.y)):
         raise InputError(f"A batch's mask must have the shape of its examples, not {list(np.shape(batch.mask))}.")
+    if batch.weight is not None and not _fits(np.shape(batch.weight), np.shape(batch.y)):
+        raise InputError(f"A batch's weight must have the shape of its examples, not {list(np.shape(batch.weight))}.")
     return batch._replace(condition=condition)
+
+
+def _fits(part: Sequence[int], whole: Sequence[int]) -> bool:
+    """Whether a shape equals another, but for axes after the first whose length is 1."""
+    return len(part) == len(whole) and part[0] == whole[0] and all(a in (1, b) for a, b in zip(part, whole, strict=True))
 
 
 def as_dataset(batch: Batch) -> Dataset:

@@ -19,19 +19,26 @@ class Batch(NamedTuple):
         y: the clean examples, [B, ...].
         condition: each condition by its name, with one entry for each example. Classes are named "label".
         mask: true where a value of `y` is present, and shaped like it. None means that all are present.
+        weight: how much each value of `y` counts in the loss, from 0 to 1. It is shaped like `y`, but may have one
+            channel. Unlike a mask, it hides nothing from the network. None means that all count in full.
     """
 
     y: Any
     condition: Mapping[str, Any] = MappingProxyType({})
     mask: Any = None
+    weight: Any = None
 
     def rows(self, index: Any) -> "Batch":
         """The examples that a slice, or an array of indices, selects."""
         condition = {name: values[index] for name, values in self.condition.items()}
-        return Batch(self.y[index], condition, None if self.mask is None else self.mask[index])
+        mask = None if self.mask is None else self.mask[index]
+        weight = None if self.weight is None else self.weight[index]
+        return Batch(self.y[index], condition, mask, weight)
 
     def mean(self, values: Tensor) -> Tensor:
-        """Each example's mean of `values` [B, ...] over the elements that are present: [B]."""
+        """Each example's mean of `values` [B, ...] times their weights, over the elements that are present: [B]."""
+        if self.weight is not None:
+            values = values * self.weight
         if self.mask is None:
             return flat(values).mean(1)
         return flat(values.where(self.mask, 0)).sum(1) / flat(self.mask).sum(1).clamp(min=1)

@@ -155,7 +155,7 @@ class VariationalBound(Objective):
         self.schedule, self.support, self.timesteps, self.sigma_data = schedule, support, timesteps, sigma_data
 
     def loss(self, denoiser: Denoise, batch: Batch, draws: Draws, state: TrainingState) -> dict[str, Tensor]:
-        if batch.mask is not None:
+        if batch.mask is not None or batch.weight is not None:
             raise InputError("The variational bound needs every value. Use the denoising objective for masked data.")
         y, noise, condition = at_least_float32(batch.y), draws.noise, batch.condition
         sigma, weight, shaping = self._noise_levels(draws.uniform)

@@ -43,7 +43,8 @@ def augment(images: Tensor, labels: Tensor) -> Tensor:
 
 
 def moved(batch: Batch, conditioners: Conditioners, move: Callable[[Tensor], Tensor]) -> Batch:
-    """A batch after a geometric change, which its mask and the conditions that lie on its grid undergo too."""
+    """A batch after a geometric change, which its mask, its weights and the conditions on its grid undergo too."""
     on_grid = {name: move(one) for name, one in batch.condition.items() if conditioners[name].argument == "maps"}
     mask = None if batch.mask is None else move(batch.mask.float()) > 0.5
-    return Batch(move(batch.y), {**batch.condition, **on_grid}, mask)
+    weight = None if batch.weight is None else move(batch.weight).clamp(0, 1)  # bicubic interpolation overshoots
+    return Batch(move(batch.y), {**batch.condition, **on_grid}, mask, weight)

@@ -36,12 +36,13 @@ def encoded(batch: Batch, codec: AnyCodec, conditioners: Conditioners, device: t
         y = codec.encode(send(values))
     else:
         y = send(codec.encode(values if codec is codec.format else send(values.float())))
-    if batch.mask is None:
-        return Batch(y, condition)
-    if not codec.elementwise:
+    if not codec.elementwise and (batch.mask is not None or batch.weight is not None):
         raise InputError(f"A mask needs a codec that is elementwise, and {type(codec).__name__} is not.")
+    weight = None if batch.weight is None else send(codec.format.channels_first(as_tensor(batch.weight).float()))
+    if batch.mask is None:
+        return Batch(y, condition, weight=weight)
     mask = send(codec.format.channels_first(as_tensor(batch.mask) != 0))
-    return Batch(y.where(mask, 0), condition, mask)
+    return Batch(y.where(mask, 0), condition, mask, weight)
 
 
 def for_denoiser(batch: Batch, conditioners: Conditioners) -> Batch:
@@ -76,13 +77,13 @@ def naming_new_classes(source: Source) -> Iterator[None]:
 
 
 def _resident(source: ArraySource, model: BaseModel) -> Batch | None:
-    """All of the data, encoded on the GPU. None if it is too large for that, or is cropped anew each time."""
+    """All of the data, encoded on the GPU. None if it is too large for that, has masks, or is cropped each time."""
     data, device = source.data, model.device
     nulls = [model.conditioners[name].null() for name in data.condition_names]
     elements = math.prod(model.codec.shape) + sum(null.numel() for null in nulls)
     if device.type != "cuda" or data.examples.shape[1:] != model.codec.format.data_shape:
         return None
-    if 4 * elements * len(data) > RESIDENT_SHARE * devices.memory(device):
+    if data.masks is not None or 4 * elements * len(data) > RESIDENT_SHARE * devices.memory(device):
         return None
     parts = [
         encoded(Batch(data.examples[rows], data.conditions_of(rows)), model.codec, model.conditioners, device)

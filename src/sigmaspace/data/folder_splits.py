@@ -1,0 +1,104 @@
+"""Finding the training, validation and test splits of a folder from the names in it."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from sigmaspace.data.split_names import SPLIT_WORDS, Split, splits_in, words_in
+
+#: Unlike "valid" or "dev", these are seldom the name of a class.
+PLAIN_HELD_OUT = ("test", "testing", "val", "validation", "holdout", "heldout")
+
+
+class Place(NamedTuple):
+    """A file's split, which is None if it is in none, and its path without the split's name."""
+
+    split: Split | None
+    rest: Path
+
+
+def find_splits(names: Sequence[Path]) -> dict[Path, Place] | None:
+    """The place of each file, or None if their names tell of no splits.
+
+    Folders name splits at any one depth, as in `train/cat` and `cat/train`. Failing that, the files' own names may.
+    """
+    for depth in range(max(len(name.parts) for name in names) - 1):
+        if folders := _split_folders(names, depth):
+            return {name: _place(name, depth, folders, default=None) for name in names}
+    return _beside_loose_files(names) or _by_file_name(names)
+
+
+def doubtful_folders(names: Sequence[Path]) -> list[str]:
+    """In a folder without splits, the sub-folders that may be either a class or a split that is held out."""
+    tops = {name.parts[0] for name in names if len(name.parts) > 1}
+    return sorted(top for top in tops if len(tops) > 1 and _is_plainly_held_out(top))
+
+
+def _split_of(name: str) -> Split | None:
+    splits = splits_in(name)
+    return splits.pop() if len(splits) == 1 else None
+
+
+def _other_words(name: str) -> str:
+    return " ".join(word for word in words_in(name) if word not in SPLIT_WORDS)
+
+
+def _is_plainly_held_out(folder: str) -> bool:
+    return " ".join(words_in(folder)) in PLAIN_HELD_OUT
+
+
+def _split_folders(names: Sequence[Path], depth: int) -> dict[str, Split]:
+    """The names of the folders at this depth that are splits."""
+    children = defaultdict(set)
+    for name in names:
+        if depth < len(name.parts) - 1:
+            children[name.parts[:depth]].add(name.parts[depth])
+    patterns = {pattern for siblings in children.values() for pattern in _split_patterns(siblings)}
+    folders = {folder for siblings in children.values() for folder in siblings}
+    if len(children) == len(folders) == 1 and not _other_words(*folders):
+        patterns.add("")  # a lone folder such as `train`
+    return {folder: split for folder in folders if (split := _split_of(folder)) and _other_words(folder) in patterns}
+
+
+def _split_patterns(siblings: Collection[str]) -> set[str]:
+    """The other words of those folders that are splits, such as "seg" for `seg_train` and `seg_test`.
+
+    `freight_train` and `test_tube`, among other classes, are not splits: their names differ in more than the split.
+    """
+    splits = defaultdict(set)
+    for folder in siblings:
+        splits[_other_words(folder)].add(_split_of(folder))
+    every = set().union(*splits.values())
+    if None not in every and len(every) > 1:
+        return set(splits)
+    return {words for words, found in splits.items() if "train" in found and found - {"train", None}}
+
+
+def _place(name: Path, depth: int, folders: Mapping[str, Split], default: Split | None) -> Place:
+    if depth >= len(name.parts) - 1 or name.parts[depth] not in folders:
+        return Place(default, name)
+    folder = name.parts[depth]
+    # The A of `trainA` is a class if there is also a `trainB`.
+    kinds = {_other_words(one) for one, split in folders.items() if split == "train"}
+    kind = _other_words(folder) if len(kinds) > 1 else ""
+    return Place(folders[folder], Path(*name.parts[:depth], kind, *name.parts[depth + 1 :]))
+
+
+def _beside_loose_files(names: Sequence[Path]) -> dict[Path, Place] | None:
+    """Files in no sub-folder have no class, so a `test` folder beside them is a split."""
+    tops = {name.parts[0] for name in names if len(name.parts) > 1}
+    folders = {top: SPLIT_WORDS[words_in(top)[0]] for top in tops if _is_plainly_held_out(top)}
+    if not folders or all(len(name.parts) > 1 for name in names):
+        return None
+    return {name: _place(name, 0, folders, default="train") for name in names}
+
+
+def _by_file_name(names: Sequence[Path]) -> dict[Path, Place] | None:
+    places = {}
+    for name in names:
+        places[name] = Place(_split_of(name.stem), name)
+        if places[name].split is None:
+            return None
+    splits = {place.split for place in places.values()}
+    return places if "train" in splits and len(splits) > 1 else None
