@@ -33,6 +33,25 @@ def cache(tmp_path_factory):
 
 
 @pytest.fixture(scope="session", autouse=True)
+def seed_zero():
+    """A job with no seed takes 0 and says nothing, so that tests repeat. Gives what `new_seeds` puts back."""
+    from sigmaspace.sampling import seeding
+
+    real = {name: getattr(seeding, name) for name in ("new_seed", "announced_seed")}
+    with pytest.MonkeyPatch.context() as patch:
+        for name in real:
+            patch.setattr(seeding, name, lambda: 0)
+        yield real
+
+
+@pytest.fixture
+def new_seeds(seed_zero, monkeypatch):
+    """A job with no seed draws one, as it does for a user."""
+    for name, function in seed_zero.items():
+        monkeypatch.setattr(f"sigmaspace.sampling.seeding.{name}", function)
+
+
+@pytest.fixture(scope="session", autouse=True)
 def real_gpus():
     """Hides this machine's GPUs, so that a test runs on the CPU unless it asks for `device`.
 

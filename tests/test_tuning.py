@@ -12,7 +12,7 @@ from sigmaspace.maths.bands import Bands
 from sigmaspace.sampling.job import SamplingJob
 from sigmaspace.tuning.fitting import regress
 from sigmaspace.tuning.teachers import Teachers, grid
-from sigmaspace.tuning.tune import FIRST_SEED
+from sigmaspace.tuning.tune import FIRST_TEACHER
 
 QUICK = {"teachers": 32, "trials": 2, "quiet": True}
 
@@ -77,10 +77,10 @@ def test_sampling_delivers_the_errors_that_tuning_reports(tmp_path, evals, teach
     model = bounded(MIXTURE)
     guidance = {"guidance": 2, "guide": bounded(ss.GaussianMixture([[0.0, 0.0]], 0.6))} if guided else {}
     report = ss.tune(model, evals, tmp_path / "tuned", teachers=teachers, trials=2, quiet=True, **guidance).report
-    seed = FIRST_SEED + report["teachers"]
+    first = FIRST_TEACHER + report["teachers"]
 
     def sample(**options):
-        return model.codec.encode(model.sample(report["held_out"], seed=seed, **guidance, **options))
+        return model.codec.encode(model.sample(report["held_out"], seed=0, first=first, **guidance, **options))
 
     def error(**options):
         return float((sample(**options) - converged).square().mean(1).sqrt().mean())
@@ -90,7 +90,7 @@ def test_sampling_delivers_the_errors_that_tuning_reports(tmp_path, evals, teach
     untuned = min(error(solver=solver, grid=grid, evals=evals) for solver, grid in rivals)
     assert error(sampler=tmp_path / "tuned") == pytest.approx(report[kept]["error"], abs=1e-6)
     assert untuned == pytest.approx(report["untuned"]["error"], abs=1e-6)
-    assert report["held_out_seed"] == seed
+    assert report["first_held_out"] == first
 
 
 @pytest.mark.parametrize(("teachers", "evals"), [(4, 1), (8, 12)])

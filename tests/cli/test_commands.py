@@ -55,9 +55,9 @@ def test_a_folder_of_images_becomes_a_folder_of_samples(run, tmp_path, pictures)
     assert "8 examples of 8x6, uint8" in printed
     assert "2 classes: [dark], bright" in printed
     assert "already finished" in run("train", "data", "--out", "run")
-    run("sample", "run", "--out", "made", "-n", 2, "--seed", 5, "--class", "[dark]", "--guidance", 2)
+    run("sample", "run", "--out", "made", "-n", 2, "--seed", 9, "--first", 5, "--class", "[dark]", "--guidance", 2)
     assert sorted(path.name for path in (tmp_path / "made").iterdir()) == ["000005.png", "000006.png"]
-    expected = ss.load("run").sample(2, seed=5, label="[dark]", guidance=2)[1]
+    expected = ss.load("run").sample(2, seed=9, first=5, label="[dark]", guidance=2)[1]
     assert np.array_equal(Image.open("made/000006.png"), expected)
 
 

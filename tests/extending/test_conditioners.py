@@ -58,7 +58,7 @@ def test_the_command_reads_captions_from_a_file_or_a_flag(parts, plugin, run):
     flags = ["--condition", "captions.txt", "--conditioner", "words", "--plugin", plugin]
     run("train", "points.npy", "--out", "run", "--steps", 20, "--lr", 0.01, *flags)
     run("sample", "run", "--out", "both.npy", "--condition", "two.txt", "--plugin", plugin)
-    run("sample", "run", "--out", "one.npy", "--condition", "right down", "--seed", 1, "--plugin", plugin)
+    run("sample", "run", "--out", "one.npy", "--condition", "right down", "--first", 1, "--plugin", plugin)
     assert np.load("both.npy")[1:] == pytest.approx(np.load("one.npy"), abs=1e-4)
     run("edit", "run", "points.npy", "--strength", 0.3, "--out", "edited.npy", "--condition", "captions.txt")
     run("report", "run", "-n", 8)

@@ -217,14 +217,14 @@ def test_the_budget_counts_every_pass_and_is_never_exceeded(method, choice):
 def test_a_sample_depends_only_on_its_seed_and_its_measurement(method):
     measured, options = np.stack([halve(one) for one in pictures(2)]), {"downscale": 2, "noise_std": 2, "evals": 100}
     together = exact_model().restore(measured, n=3, seed=10, method=method, **options).samples
-    alone = exact_model().restore(measured[1:], n=1, seed=14, method=method, **options).samples
+    alone = exact_model().restore(measured[1:], n=1, seed=10, first=4, method=method, **options).samples
     assert together[4].numpy() == pytest.approx(alone[0].numpy(), abs=0.3)
     assert (together[3] - together[4]).abs().max() > 10
 
 
 def test_a_diverging_solve_is_an_error_though_clamping_would_hide_it():
     model = ss.Model(exact_model().denoiser, ss.Codec.pixels((1, SIDE, SIDE)))
-    with pytest.raises(ss.InputError, match=r"diverged for seed 0.*Lower --step-size"):
+    with pytest.raises(ss.InputError, match=r"diverged for sample 0 of seed 0.*Lower --step-size"):
         model.restore(np.full((1, 3, 3), 99.0), downscale=2, noise_std=1, method="dps", step_size=300, clamp=True)
 
 

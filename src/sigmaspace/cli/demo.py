@@ -28,7 +28,7 @@ def demo(
         raise not_ours(picture)
     model = train(folder / "images-idx3-ubyte.gz", out, labels=labels, minutes=minutes, overwrite=overwrite)
     if overwrite or not picture.exists():
-        samples = model.sample(ROWS * len(CLOTHES), label=ROWS * CLOTHES, guidance=2)
+        samples = model.sample(ROWS * len(CLOTHES), label=ROWS * CLOTHES, guidance=2, seed=0)
         with atomic(picture) as file:
             contact_sheet(samples.numpy()[..., None], columns=len(CLOTHES)).save(file, "PNG")
     print(f"Open {printable(picture)}. Its columns are: {', '.join(CLOTHES)}.")

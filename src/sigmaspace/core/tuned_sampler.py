@@ -70,8 +70,8 @@ class TunedSampler:
         )
 
     def __str__(self) -> str:
-        seeds = f"{self.report['held_out']} held-out seed{'s' * (self.report['held_out'] > 1)}"
-        lines = [f"On {seeds}, with {self.evals} function evaluations (NFE):"]
+        samples = f"{self.report['held_out']} held-out sample{'s' * (self.report['held_out'] > 1)}"
+        lines = [f"On {samples}, with {self.evals} function evaluations (NFE):"]
         for name in ("tuned", "untuned"):
             error, high = self.report[name]["error"], self.report[name]["high_frequency"]
             lines.append(f"  {name:<8} error {error:.4f}" + (f", high-frequency amplitude {high:.1%}" if high else ""))

@@ -20,7 +20,7 @@ class Storage:
     Attributes:
         ending: the kind of file for each result in a folder, if that kind can hold it.
         placements: for NIfTI, where each example lies.
-        names: each result's name in a folder, in place of its seed.
+        names: each result's name in a folder, in place of its number.
     """
 
     ending: str | None = None

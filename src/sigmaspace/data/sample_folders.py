@@ -1,4 +1,4 @@
-"""A folder with an image for each sample, named by its seed.
+"""A folder with an image for each sample, named by its number.
 
 Each image names its job in its own metadata. That tells our files from the user's, and lets a killed
 job go on, with no other file in the folder.
@@ -73,18 +73,18 @@ def _ending(samples: PendingSamples) -> str:
 
 def _name(index: int, samples: PendingSamples) -> str:
     names = (samples.storage or Storage()).names
-    return (names[index] if names else f"{samples.seeds[index]:06}") + _ending(samples)
+    return (names[index] if names else f"{samples.seeds.numbers[index]:06}") + _ending(samples)
 
 
 def _matcher(samples: PendingSamples) -> Callable[[str], bool]:
     """Tells whether a name is one of the job's, in any letter case, which some file systems ignore."""
     named = {_name(index, samples).lower() for index in range(len((samples.storage or Storage()).names))}
 
-    def is_by_seed(name: str) -> bool:
-        stem, seeds = name.partition(".")[0], samples.seeds
-        return stem.isdecimal() and int(stem) in seeds and name.lower() == _name(seeds.index(int(stem)), samples)
+    def is_by_number(name: str) -> bool:
+        stem, numbers = name.partition(".")[0], samples.seeds.numbers
+        return stem.isdecimal() and int(stem) in numbers and name.lower() == _name(numbers.index(int(stem)), samples)
 
-    return (lambda name: name.lower() in named) if named else is_by_seed
+    return (lambda name: name.lower() in named) if named else is_by_number
 
 
 def _save(pixels: np.ndarray, index: int, samples: PendingSamples, mark: str, file: BinaryIO) -> None:

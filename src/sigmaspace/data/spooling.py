@@ -16,6 +16,7 @@ from torch import Tensor
 from sigmaspace import cluster
 from sigmaspace.data.codec import Codec
 from sigmaspace.data.image_files import Storage
+from sigmaspace.data.seeds import Seeds
 from sigmaspace.data.statistics import CHUNK_ELEMENTS
 from sigmaspace.data.tables import Sheet
 from sigmaspace.devices import CPU, require_memory
@@ -27,7 +28,7 @@ class Originals:
     """The rows that a job's samples complete or change, which take them in turn, each `repeats` times.
 
     `sampled` [rows, C] marks the cells that are replaced, in the columns of these `names`. A table that
-    `is_partial` has only some of them.
+    `is_partial` has only some of them. The first sample takes the row `start`.
     """
 
     table: Sheet | np.ndarray
@@ -35,9 +36,10 @@ class Originals:
     sampled: np.ndarray
     repeats: int = 1
     is_partial: bool = False
+    start: int = 0
 
     def rows(self, first: int, count: int) -> np.ndarray:
-        return np.arange(first, first + count) // self.repeats % len(self.sampled)
+        return (self.start + np.arange(first, first + count)) // self.repeats % len(self.sampled)
 
     @cached_property
     def numbers(self) -> np.ndarray:
@@ -53,12 +55,12 @@ class PendingSamples:
     """Samples that are yet to be made, one for each of `seeds`, in the format that `codec` describes.
 
     `part(indices)` yields those samples, `batch` at a time. Jobs of one `identity()` make the same sample
-    from the same seed. It is None if nothing says what the model computes. Samples that have a `storage` are whole
+    for the same number. It is None if nothing says what the model computes. Samples that have a `storage` are whole
     examples, so one alone is written as a plain image, and not as a contact sheet.
     """
 
     codec: Codec
-    seeds: range
+    seeds: Seeds
     batch: int
     part: Callable[[range], Iterator[Tensor]]
     identity: Callable[[], str | None]
@@ -95,7 +97,9 @@ def spooled(samples: PendingSamples, out: Path) -> Iterator[PendingSamples]:
     name, count = cluster.on_rank_zero(lambda: samples.identity() or os.urandom(12).hex()), len(samples.seeds)
     ends = [count * rank // cluster.world_size() for rank in range(cluster.world_size() + 1)]
     shares = list(map(range, ends, ends[1:]))
-    spools = [out.with_name(f".{out.name}.{name}-{samples.seeds[0] + share.start}.partial") for share in shares]
+    spools = [
+        out.with_name(f".{out.name}.{name}-{samples.seeds.numbers.start + share.start}.partial") for share in shares
+    ]
     cluster.on_rank_zero(lambda: _remove_spools(out, but=spools))
     try:
         _fill(spools[cluster.rank()], samples, shares[cluster.rank()])

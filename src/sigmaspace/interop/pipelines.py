@@ -19,7 +19,7 @@ from sigmaspace.progress import Progress
 from sigmaspace.recipes.sampler import Sampler
 from sigmaspace.tuning import teachers as teaching
 from sigmaspace.tuning.search import Search, require_sensible
-from sigmaspace.tuning.tune import FIRST_SEED
+from sigmaspace.tuning.tune import FIRST_TEACHER
 
 #: The pipeline arguments that tuning sets itself.
 RESERVED_ARGUMENTS = ("generator", "num_inference_steps", "batch_size")
@@ -137,7 +137,7 @@ def tune_pipeline(
         indices = range(teachers)[rows]
         recorder.record(solver, sigmas, len(indices))
         states = recorder.states
-        generators = [torch.Generator().manual_seed(FIRST_SEED + index) for index in indices]
+        generators = [torch.Generator().manual_seed(FIRST_TEACHER + index) for index in indices]
         with contextlib.suppress(Solved):
             pipe(
                 **_prompt_arguments(accepted, prompts, indices),

@@ -38,7 +38,7 @@ def export(model: Model, out: str | os.PathLike[str], **options: Unpack[ExportOp
     Args:
         model: the model to write.
         out: a `.safetensors` model file; an `.onnx` or `.pt2` program of the denoiser or of the whole sampler, which
-            runs without sigmaspace; a `.npz` of the inputs with which that sampler gives the samples of some seeds;
+            runs without sigmaspace; a `.npz` of the inputs with which that sampler gives some of a seed's samples;
             or else a folder for a diffusers pipeline.
     """
     path, overwrite, with_sampler = Path(out), options.get("overwrite", False), options.get("with_sampler", False)
@@ -102,7 +102,7 @@ def _require_exportable(model: Model, path: Path, precision: str, options: Mappi
             )
     elif ending not in (*PROGRAMS, ".npz"):
         raise InputError("Only an .onnx or .pt2 file can hold the sampler. Change --out, or remove --with-sampler.")
-    elif ending in PROGRAMS and (idle := _flags(options, ["n", "seed", *declared(ConditionOptions)])):
+    elif ending in PROGRAMS and (idle := _flags(options, ["n", "seed", "first", *declared(ConditionOptions)])):
         raise InputError(
             f"An exported sampler takes its noise and its conditions as inputs, so it has no use for {idle}. "
             "To write such inputs, give --out a .npz file."

@@ -38,7 +38,7 @@ class JobCache:
     def of(cls, job: str, sampling: SamplingJob, *inputs: Any) -> Self:
         """For work that depends on these samples' settings, and on `inputs`."""
         identity = sampling.samples().identity()
-        return cls(job, identity and digest(identity, sampling.seeds[0], sampling.precision, inputs))
+        return cls(job, identity and digest(identity, sampling.seeds.numbers.start, sampling.precision, inputs))
 
     def __enter__(self) -> Self:
         return self

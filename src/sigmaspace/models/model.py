@@ -26,6 +26,7 @@ from sigmaspace.options.sharing import PushOptions
 from sigmaspace.restoring.restoration import Restoration, restore
 from sigmaspace.sampling import editing, rows
 from sigmaspace.sampling.job import SamplingJob
+from sigmaspace.sampling.seeding import with_seed
 from sigmaspace.sampling.sizes import only_run, to_edit, to_sample
 
 
@@ -59,7 +60,7 @@ class Model(BaseModel):
         Args:
             n: how many. The default is 16, or one for each of the conditions or noises that are given.
         """
-        model, chosen, _ = only_run(to_sample(self, n, options))
+        model, chosen, _ = only_run(to_sample(self, n, with_seed(self, options)))
         if not options.get("trajectory"):
             return returned(rows.sample(model, n, **chosen)[1], options.get("frame"))
         if options.get("where") or options.get("frame") or not options.get("gaps", True):
@@ -76,7 +77,7 @@ class Model(BaseModel):
         """Return the unit noise that the probability-flow ODE turns into these examples (as in DDIM inversion).
 
         The solver is heun unless another is given. With the same options,
-        `sample(noise=noise, solver="heun", clamp=False)` gives the examples back.
+        `sample(noise=noise, solver="heun", clamp=False)` gives the examples back. The default seed of both is 0.
         """
         self.require_denoiser("Inversion")
         chosen: JobOptions = {"solver": "heun", "clamp": False, **only(JobOptions, options)}
@@ -96,7 +97,7 @@ class Model(BaseModel):
             measurement: an array [N, ...] in the data's own units and layout, which may be floats, or a path.
                 Values that are NaN were not measured.
         """
-        return restore(self, measurement, options)
+        return restore(self, measurement, with_seed(self, options))
 
     @accepts(InpaintOptions)
     def inpaint(self, examples: Any, mask: Any = None, **options: Unpack[InpaintOptions]) -> Any:
@@ -108,7 +109,7 @@ class Model(BaseModel):
             examples: an array, a DataFrame or a path. Values that are NaN or empty are sampled.
             mask: an array or an image that is true or white where further values are to be sampled.
         """
-        model, examples, chosen = only_run(to_edit(self, examples, options))
+        model, examples, chosen = only_run(to_edit(self, examples, with_seed(self, options)))
         return returned(editing.inpaint(model, examples, mask, **chosen), options.get("frame"))
 
     @accepts(EditOptions)
@@ -119,16 +120,16 @@ class Model(BaseModel):
             examples: an array, or a path.
             strength: how far up the range of ln(sigma) the noise reaches, from near 0 to 1.
         """
-        model, examples, chosen = only_run(to_edit(self, examples, options))
+        model, examples, chosen = only_run(to_edit(self, examples, with_seed(self, options)))
         return returned(editing.sdedit(model, examples, strength, **chosen), options.get("frame"))
 
     #: The earlier name of `sdedit`.
     vary = sdedit
 
     @accepts(EditOptions)
-    def interpolate(self, first: Any, last: Any, **options: Unpack[EditOptions]) -> Any:
+    def interpolate(self, first: Any, last: Any, **options: Unpack[EditOptions]) -> Any:  # type: ignore[misc]
         """Invert both ends to noise, and sample from `n` points on the arc between them, the ends included."""
-        model, first, chosen = only_run(to_edit(self, first, options))
+        model, first, chosen = only_run(to_edit(self, first, with_seed(self, options)))
         return returned(editing.interpolate(model, first, last, **chosen), options.get("frame"))
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:

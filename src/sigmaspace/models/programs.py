@@ -34,7 +34,6 @@ from sigmaspace.models.tracing import EXAMPLES, Loop, trace
 from sigmaspace.registry import describe
 from sigmaspace.sampling.guidance import Reward
 from sigmaspace.sampling.job import GENERATOR_BYTES, SamplingJob
-from sigmaspace.sampling.noise import SeededNoise
 
 #: The names of the inputs and outputs that are not conditions.
 RESERVED = ("x", "sigma", "denoised", "noise", "extra_noise", "samples")
@@ -210,15 +209,16 @@ class SamplerProgram(Program):
         }
 
     def inputs_and_samples(self) -> dict[str, np.ndarray]:
-        """The inputs that stand for the job's seeds and conditions, and the samples that sigmaspace makes of them."""
+        """The inputs that stand for the job's noise and conditions, and the samples that sigmaspace makes of them."""
         job, count = self.job, len(self.job.seeds)
         size = GENERATOR_BYTES + sum(2 * one[0].nbytes for one in self.inputs.values())
         require_memory(count * size, CPU, f"The inputs of {count:,} samples", "Lower -n.")
-        streams = SeededNoise(job.seeds)
+        rows = slice(0, count)
+        streams = job.streams(rows)
         found = {"noise": streams(torch.empty(count, *self.model.codec.shape))}
         for name, one in self.conditions.items():
             drawn, given = one.conditioner.examples(streams.generators), job.conditioning.given.get(name)
-            values = as_column(drawn) if given is None else given[np.arange(count) % len(given)]
+            values = as_column(drawn) if given is None else given[job.seeds.turns(rows, len(given))]
             found[_input_name(name)] = one.of(values)
         if self.draws:
             draws = [streams(torch.empty(count, *shape)).reshape(count, -1) for shape in self.draws]

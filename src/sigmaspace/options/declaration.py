@@ -139,14 +139,15 @@ def accepts(group: Any, **other_names: str) -> Callable[[Function], Function]:
     """Decorator for a function that takes `**options: Unpack[group]`.
 
     It checks the keywords of each call, and lists them in the function's signature and docstring, for `help`.
-    `other_names` are aliases of the function's own parameters, such as nfe="evals".
+    `other_names` are aliases of the function's own parameters, such as nfe="evals". An option that has the name of
+    one of those parameters is left out.
     """
-    options = declared(group)
 
     def decorate(function: Function) -> Function:
         signature = inspect.signature(function)
         *own, _ = signature.parameters.values()
         own_names = [parameter.name for parameter in own]
+        options = {name: option for name, option in declared(group).items() if name not in own_names}
         _options_of[function.__name__] = [name for one in options.values() for name in (one.name, *one.aliases)]
 
         @functools.wraps(function)

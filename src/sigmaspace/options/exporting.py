@@ -4,7 +4,7 @@ from typing import Annotated
 
 from sigmaspace.options import common
 from sigmaspace.options.declaration import Option
-from sigmaspace.options.sampling import BudgetOptions, ConditionOptions, GuidanceOptions, SamplerOptions
+from sigmaspace.options.sampling import BudgetOptions, ConditionOptions, First, GuidanceOptions, SamplerOptions
 from sigmaspace.options.values import positive
 
 
@@ -23,6 +23,7 @@ class ExportOptions(BudgetOptions, SamplerOptions, ConditionOptions, GuidanceOpt
         int | None,
         Option("How many samples a .npz file holds the inputs of.", check=positive(), flags=common.COUNT_FLAGS),
     ]
+    first: First
     precision: Annotated[str, Option("The type of the weights: float32, float16 or bfloat16.", default="float32")]
     overwrite: common.Overwrite
 

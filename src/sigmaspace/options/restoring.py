@@ -10,8 +10,8 @@ from sigmaspace.options.common import COUNT_FLAGS, PathLike
 from sigmaspace.options.declaration import Option, titled
 from sigmaspace.options.lazy_types import Tensor
 from sigmaspace.options.sampling import (
-    BudgetOptions,
     ConditionOptions,
+    DrawOptions,
     GuidanceOptions,
     MethodOptions,
     ProgressOptions,
@@ -106,7 +106,7 @@ class RestoreOptions(
     MeasurementOptions,
     ResultOptions,
     MethodOptions,
-    BudgetOptions,
+    DrawOptions,
     SolverOptions,
     ConditionOptions,
     GuidanceOptions,

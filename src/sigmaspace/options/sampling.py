@@ -150,11 +150,39 @@ class SpeedOptions(TypedDict, total=False):
     cuda_graphs: common.CudaGraphs
 
 
+Evals: TypeAlias = Annotated[
+    int | None, Option("The most function evaluations (NFE) to spend on each sample.", aliases=["nfe"])
+]
+First: TypeAlias = Annotated[
+    int,
+    Option(
+        "The number of the first sample, to go on where another job ended.",
+        default=0,
+        check=values.zero_or_more,
+        metavar="K",
+    ),
+]
+
+
 class BudgetOptions(TypedDict, total=False):
-    seed: Annotated[int, Option("Sample i uses this seed plus i.", default=0, check=values.seed)]
-    evals: Annotated[
-        int | None, Option("The most function evaluations (NFE) to spend on each sample.", aliases=["nfe"])
+    """For a job that judges or shows a model, and so takes the same samples each time."""
+
+    seed: common.Seed
+    evals: Evals
+
+
+class DrawOptions(TypedDict, total=False):
+    """For a job that makes samples for the user."""
+
+    seed: Annotated[
+        int | None,
+        Option(
+            "Each sample depends only on this seed and its own number. Default: a new one, which is shown.",
+            check=values.seed,
+        ),
     ]
+    first: First
+    evals: Evals
 
 
 class ProgressOptions(TypedDict, total=False):
@@ -167,7 +195,7 @@ class ProgressOptions(TypedDict, total=False):
 
 
 class JobOptions(
-    BudgetOptions, SamplerOptions, ConditionOptions, GuidanceOptions, SpeedOptions, ProgressOptions, total=False
+    DrawOptions, SamplerOptions, ConditionOptions, GuidanceOptions, SpeedOptions, ProgressOptions, total=False
 ):
     """The options of any sampling job."""
 
@@ -262,4 +290,4 @@ class TuneOptions(SamplerOptions, ConditionOptions, GuidanceOptions, SpeedOption
         int | None, Option("The converged ODE trajectories to learn from. Default: as many as take a few minutes.")
     ]
     trials: Annotated[int | None, Option("The grids of noise levels to try. Default: as many as take a few minutes.")]
-    seed: Annotated[int, Option("The seed of the teachers' noise.", default=0)]
+    seed: Annotated[int, Option("The seed of the teachers' noise.", default=0, check=values.seed)]

@@ -17,6 +17,7 @@ from sigmaspace.data.folders import stem_of
 from sigmaspace.data.image_files import Storage, fits_png, write_png
 from sigmaspace.data.resizing import cast
 from sigmaspace.data.sample_folders import job_of, mark_for
+from sigmaspace.data.seeds import Seeds
 from sigmaspace.data.spooling import PendingSamples
 from sigmaspace.data.statistics import chunks
 from sigmaspace.data.writers import ending_of, require_writable, write_samples
@@ -102,9 +103,8 @@ class Outputs:
             if ending_of(place) == ".png" and not fits_png(format):
                 raise InputError(f"{place} cannot hold {dtype} of shape {format.data_shape}. Name a .tif or .npy file.")
             storage = Storage(job.data.ending, job.data.placements, names=list(itertools.islice(names, len(job.data))))
-            runs.append(
-                PendingSamples(format, range(len(job.data)), 1, _parts(values, dtype), lambda: None, None, storage)
-            )
+            seeds = Seeds(0, range(len(job.data)))
+            runs.append(PendingSamples(format, seeds, 1, _parts(values, dtype), lambda: None, None, storage))
         return runs
 
 

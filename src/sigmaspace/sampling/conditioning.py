@@ -10,6 +10,7 @@ from sigmaspace.data.conditioners.base import LABEL, TEXT
 from sigmaspace.data.conditioners.text import Text, Tokens
 from sigmaspace.data.conditions import by_name, read_condition
 from sigmaspace.data.gaps import as_column
+from sigmaspace.data.seeds import Seeds
 from sigmaspace.errors import InputError
 from sigmaspace.maths.denoiser import Condition
 from sigmaspace.sampling.noise import SeededNoise
@@ -57,13 +58,13 @@ class Conditioning:
         if LABEL in self.given and (labels := len(self.given[LABEL])) != 1 and labels * self.repeats != count:
             raise InputError(f"Give one class, or one for each of the {count // self.repeats} samples, not {labels}.")
 
-    def arguments(self, rows: slice, streams: SeededNoise) -> Condition:
-        """The denoiser's keyword arguments for these samples."""
-        conditioners, places = self.model.conditioners, np.arange(rows.start, rows.stop) // self.repeats
-        conditions = {name: values[places % len(values)] for name, values in self.given.items()}
+    def arguments(self, seeds: Seeds, rows: slice, streams: SeededNoise) -> Condition:
+        """The denoiser's keyword arguments for these rows of a job."""
+        conditioners = self.model.conditioners
+        conditions = {name: one[seeds.turns(rows, len(one), self.repeats)] for name, one in self.given.items()}
         for name in conditioners.from_data:
             # A condition is drawn even when it is given, so that giving it changes no later noise.
             drawn = conditioners[name].examples(streams.generators)
             if self.draws and name not in conditions:
                 conditions[name] = as_column(drawn)
-        return conditioners.arguments(conditioners.encode(conditions), len(places), self.model.device)
+        return conditioners.arguments(conditioners.encode(conditions), rows.stop - rows.start, self.model.device)

@@ -34,7 +34,6 @@ from sigmaspace.options.sampling import EditOptions, InpaintOptions, JobOptions
 from sigmaspace.sampling.conditioning import Conditioning
 from sigmaspace.sampling.inpainting import Inpainting, require_imputable
 from sigmaspace.sampling.job import SamplingJob
-from sigmaspace.sampling.noise import SeededNoise
 from sigmaspace.sampling.prompts import conditions_in, prompts_in, takes_captions
 from sigmaspace.sampling.sizes import only_run
 
@@ -132,7 +131,7 @@ def interpolate(model: BaseModel, first: Any, last: Any, **options: Unpack[EditO
         noise = slerp(a[indices // n], b[indices // n], indices % n / (n - 1)).to(model.device)
 
         def start(_: Tensor, condition: Condition) -> Tensor:
-            return model.prior.from_noise(noise, float(job.sigmas[0]), SeededNoise(job.seeds[rows]), **condition)
+            return model.prior.from_noise(noise, float(job.sigmas[0]), job.streams(rows), **condition)
 
         return job.decoded(job.integrate(rows, start=start, report=report), rows)
 

@@ -20,6 +20,7 @@ from sigmaspace.core.graphs import GraphedDenoiser, suits_a_graph
 from sigmaspace.core.identity import digest, identify
 from sigmaspace.core.resized import Resized, original_of
 from sigmaspace.data.arrays import read_array
+from sigmaspace.data.seeds import Seeds
 from sigmaspace.data.spooling import PendingSamples
 from sigmaspace.data.statistics import require_finite_numbers
 from sigmaspace.devices import cuda_kernels, evaluating, find_precision, require_memory, send
@@ -72,7 +73,7 @@ class SamplingJob:
             model, options.get("label"), conditions_in(model, options, prompts_in(model, options))
         )
         count = n or (self.conditioning.count if self.starts is None else len(self.starts)) or DEFAULT_COUNT
-        self.seeds = _seeds(options["seed"], count)
+        self.seeds = _seeds(options.get("seed") or 0, options["first"], count)
         self.conditioning.require_count(count)
 
         self.guiding = Guiding.of(
@@ -137,6 +138,9 @@ class SamplingJob:
         indices, size = range(len(self.seeds)) if indices is None else indices, self.batch
         return (slice(first, min(first + size, indices.stop)) for first in indices[::size])
 
+    def streams(self, rows: slice) -> SeededNoise:
+        return SeededNoise(self.seeds.numbers[rows], self.seeds.seed)
+
     @torch.inference_mode(False)  # in which a reward could have no gradient
     @torch.no_grad()
     def integrate(
@@ -169,11 +173,11 @@ class SamplingJob:
         `cells` says what is known of a table's rows. Samples that are made `again` keep their conditions, but not
         their noise.
         """
-        model, streams = self.model, SeededNoise(self.seeds[rows])
+        model, streams = self.model, self.streams(rows)
         # The noise is drawn even when it is given, so that giving it changes no later noise.
         noise = streams(torch.empty(len(streams.generators), *model.codec.shape, device=model.device))
         noise = noise if self.starts is None else torch.from_numpy(np.array(self.starts[rows], dtype=np.float32))
-        noise, condition = send(noise, model.device), self.conditioning.arguments(rows, streams)
+        noise, condition = send(noise, model.device), self.conditioning.arguments(self.seeds, rows, streams)
         condition |= {} if cells is None else {"cells": send(cells, model.device)}
         if again:
             noise = (streams := streams.forked())(noise)
@@ -216,10 +220,8 @@ class SamplingJob:
 
     def decoded(self, states: Tensor, rows: slice, trajectory: bool = False) -> Tensor:
         if not states.isfinite().all():
-            seeds = self.seeds[rows]
             raise InputError(
-                f"The samples of seeds {seeds[0]} to {seeds[-1]} are not finite. "
-                "Try float32 precision, more steps or less guidance."
+                f"The values of {self.seeds[rows]} are not finite. Try float32 precision, more steps or less guidance."
             )
         decode = self.model.codec.decode
         if not trajectory:
@@ -232,7 +234,7 @@ class SamplingJob:
         require_memory(size, self.model.device, f"A batch of {batch:,}", remedy)
 
     def _identity(self, inputs: Sequence[Any]) -> str | None:
-        """A hash of all that decides a seed's sample, but for the device, the precision and the batch."""
+        """A hash of all that decides the sample of each number, but for the device, the precision and the batch."""
         guiding, given = self.guiding, self.conditioning.given
         models = [identify(model) for model in (self.model, guiding.guide) if model]
         try:
@@ -241,17 +243,19 @@ class SamplingJob:
             return None
         by_place = inputs or self.starts is not None or any(len(values) > 1 for values in given.values())
         settings = [sampler, guiding.described, guiding.interval, given, self.starts, inputs]
-        return (
-            digest(models, settings, self.seeds[0] if by_place else None) if all(models) and guiding.is_named else None
-        )
+        if not (all(models) and guiding.is_named):
+            return None
+        first = self.seeds.numbers.start
+        place = [first, len(self.seeds)] if by_place and first else None
+        return digest(models, settings, self.seeds.seed, place)
 
 
-def _seeds(first: int, count: int) -> range:
+def _seeds(seed: int, first: int, count: int) -> Seeds:
     if count > MOST_SAMPLES:
         raise InputError(f"One job makes at most {MOST_SAMPLES:,} samples, not {count:,}. Lower -n.")
     if not 0 <= first <= SEEDS - count:
-        raise InputError(f"Seeds run from 0 to {SEEDS - 1}, and {count:,} samples from seed {first} do not fit.")
-    return range(first, first + count)
+        raise InputError(f"A seed has {SEEDS:,} samples, too few for {count:,} from number {first:,}. Lower --first.")
+    return Seeds(seed, range(first, first + count))
 
 
 def _checked_starts(noise: Any, shape: tuple[int, ...], count: int | None) -> np.ndarray:

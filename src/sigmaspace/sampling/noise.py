@@ -1,13 +1,18 @@
-"""Random numbers that depend only on a sample's seed."""
+"""Random numbers that depend only on a seed and a sample's number."""
 
+import hashlib
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import torch
 from torch import Tensor
 
 #: torch's CPU generator ignores higher bits of a seed.
 SEEDS = 2**32
+#: Where a CPU generator's saved state has the words of its Mersenne Twister, each of which is padded to 64 bits.
+TWISTER_WORDS = 624
+TWISTER = slice(3, 3 + TWISTER_WORDS)
 #: One thread cannot draw as fast as a GPU denoises. Several help once a row takes longer to draw than to call for.
 FEWEST_FOR_THREADS = 2048
 
@@ -18,12 +23,14 @@ class SeededNoise:
     On CUDA, a step's noise is drawn while the device works, and its copy is queued.
     """
 
-    def __init__(self, seeds: Sequence[int]) -> None:
-        self.generators = [torch.Generator().manual_seed(seed) for seed in seeds]
+    def __init__(self, numbers: Sequence[int], seed: int = 0) -> None:
+        self.seed = seed
+        self.generators = [generator_for(seed, number) for number in numbers]
 
     def forked(self) -> "SeededNoise":
         """Other streams, each of which depends only on this one's."""
-        return SeededNoise([int(torch.randint(SEEDS, (), generator=generator)) for generator in self.generators])
+        numbers = [int(torch.randint(SEEDS, (), generator=generator)) for generator in self.generators]
+        return SeededNoise(numbers, self.seed)
 
     def __call__(self, like: Tensor) -> Tensor:
         noise = torch.empty(like.shape, pin_memory=like.is_cuda)
@@ -35,6 +42,20 @@ class SeededNoise:
             with ThreadPoolExecutor(count) as pool:
                 list(pool.map(_fill, [rows[first::count] for first in range(count)]))
         return noise.to(like, non_blocking=like.is_cuda)
+
+
+def generator_for(seed: int, number: int) -> torch.Generator:
+    """Seed 0 has torch's own streams. Any other fills the generator's whole state from a hash.
+
+    `manual_seed` reaches only 2^32 streams, among which two tables of a million rows would share about 230.
+    """
+    generator = torch.Generator().manual_seed(number)
+    if seed:
+        words = hashlib.shake_128(f"{seed} {number}".encode()).digest(4 * TWISTER_WORDS)
+        state = generator.get_state()
+        state.numpy().view(np.uint64)[TWISTER] = np.frombuffer(words, "<u4")
+        generator.set_state(state)
+    return generator
 
 
 def _fill(rows: Sequence[tuple[Tensor, torch.Generator]]) -> None:

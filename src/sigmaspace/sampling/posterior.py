@@ -12,6 +12,7 @@ from sigmaspace.closed_form.conditional import ConditionalDensity
 from sigmaspace.closed_form.parts import Fitted
 from sigmaspace.core.base_model import BaseModel
 from sigmaspace.core.resized import original_of
+from sigmaspace.data.seeds import Seeds
 from sigmaspace.errors import InputError, notify, require_at_most, require_positive
 from sigmaspace.maths import grids, schedules, solvers
 from sigmaspace.maths.denoiser import Denoise, sigma_range_of
@@ -161,7 +162,7 @@ class PosteriorJob:
         particles = Particles(cast(ExactStep, self.job.sampler.solver), count, matched.estimates)
         return particles.denoise, particles
 
-    def _require_converged(self, y: Tensor, measurement: Measurement, seeds: range) -> None:
+    def _require_converged(self, y: Tensor, measurement: Measurement, seeds: Seeds) -> None:
         """y is not yet clamped, which would make a picture of anything."""
         model = self.model
         guess = model.sigma_data * random_signs(y, torch.Generator().manual_seed(0))
@@ -170,7 +171,8 @@ class PosteriorJob:
         within = (size < DIVERGED * model.sampler.sigma_max) & (excess < DIVERGED * model.sigma_data)
         if not all(sound := (within & (measurement.misfit(y) < DIVERGED * worst)).tolist()):
             remedy = "Lower --step-size." if self.method == "dps" else "Try more --evals, or float32 precision."
+            row = sound.index(False)
             raise InputError(
-                f"The solve diverged for seed {seeds[sound.index(False)]}, so there is no result. Check that the "
+                f"The solve diverged for {seeds[row : row + 1]}, so there is no result. Check that the "
                 f"measurement is in the data's own units, and that its operator and noise are right. {remedy}"
             )

@@ -43,15 +43,17 @@ def sample(model: BaseModel, n: int | None, **options: Unpack[SampleOptions]) ->
     sheet, values, unknown = _fixed(model, table, where)
     count, schema = n or (None if sheet is None else len(values)), schema_of(format)
     written = unknown | np.isin(np.arange(len(schema.names)), [schema.find(str(name)) for name in where])
-    originals = None if sheet is None else Originals(sheet, schema.names, written, is_partial=True)
     inpainting = Inpainting.of(model, chosen, lambda options: SamplingJob(model, count, **options))
 
     def make(rows: slice, report: Callable[[float], object]) -> Tensor:
-        sources = np.arange(rows.start, rows.stop) % len(values)
+        sources = job.seeds.turns(rows, len(values))
         return inpainting(rows, values[sources], unknown[sources], report, gaps=True)
 
     job, inputs = inpainting.job, ("where", values, unknown, inpainting.settings)
     samples = _without_gaps(job, make, unknown, *inputs) if fills else job.made_by(make, *inputs)
+    if sheet is None:
+        return job, samples
+    originals = Originals(sheet, schema.names, written, is_partial=True, start=job.seeds.first_turn(len(values)))
     return job, replace(samples, originals=originals)
 
 
@@ -67,7 +69,7 @@ def _without_gaps(job: SamplingJob, make: Make, unknown: np.ndarray | None, *inp
 
     def filled(rows: slice, report: Callable[[float], object]) -> Tensor:
         values = make(rows, lambda done: report(done / 2)).numpy()
-        asked = True if unknown is None else unknown[np.arange(rows.start, rows.stop) % len(unknown)]
+        asked = True if unknown is None else unknown[job.seeds.turns(rows, len(unknown))]
         return inpainting(rows, values, np.isnan(values) & asked, lambda done: report(0.5 + done / 2))
 
     return job.made_by(filled, "no gaps", *inputs)

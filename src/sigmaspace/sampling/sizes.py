@@ -121,10 +121,10 @@ def only_run(runs: Sequence[Item]) -> Item:
 
 
 def in_turn(runs: Sequence[Run], each: int) -> Iterator[Run]:
-    """The runs of one job, each example of which has `each` results. Their seeds and their progress follow on."""
+    """The runs of one job, each example of which has `each` results. Their numbers and their progress follow on."""
     counts = [len(run.data or [None]) for run in runs]
     for run, before, count in zip(runs, np.cumsum([0, *counts]).tolist(), counts, strict=False):
-        options = run.options | {"seed": run.options.get("seed", 0) + before * each}
+        options = run.options | {"first": run.options.get("first", 0) + before * each}
         if report := options.get("progress"):
             options["progress"] = _scaled(report, before / sum(counts), count / sum(counts))
         yield run._replace(options=options)

@@ -169,7 +169,7 @@ def _stand_in(model: Model, count: int, seed: int, precision: str | None) -> Dat
     if model.classes and not model.has_null_condition:
         labels = np.random.default_rng(seed).integers(len(model.classes), size=2 * count)
         names = [model.classes.names[index] for index in labels]
-    job = SamplingJob(model, 2 * count, seed=seed + count, label=names, precision=precision or "auto")
+    job = SamplingJob(model, 2 * count, seed=seed, first=count, label=names, precision=precision or "auto")
     return Dataset(job.samples().run().numpy(), labels, model.classes)
 
 

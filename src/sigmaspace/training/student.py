@@ -115,7 +115,7 @@ def _samples(model: BaseModel, source: NoData, precision: str, passes: float) ->
         Conditioning(model, dict(drawn.condition)),
         evals=EVALS_FOR_A_SAMPLE,
         solver="unipc" if model.sampler.solver.cost != 1 else None,
-        seed=FIRST_SEED,
+        first=FIRST_SEED,
         precision=precision,
         tuned=False,
     )

@@ -41,8 +41,8 @@ ENOUGH_ELEMENTS, MOST_ELEMENTS = 2**19, 2**23
 HELD_OUT_SHARE = 1 / 8
 #: An autoencoder is slow, so the search compares latents, and only so many held-out samples are compared as pictures.
 MOST_DECODED = 16
-#: Far from the seeds that people sample with.
-FIRST_SEED = SEEDS - 2**20
+#: Far from the samples that people ask for.
+FIRST_TEACHER = SEEDS - 2**20
 
 
 @accepts(TuneOptions, nfe="evals")
@@ -61,17 +61,16 @@ def tune(
     """
     model.require_denoiser("Tuning")
     options = with_defaults(TuneOptions, options)
-    teachers, trials, seed, quiet = options.get("teachers"), options.get("trials"), options["seed"], options["quiet"]
+    teachers, trials, quiet = options.get("teachers"), options.get("trials"), options["quiet"]
     require_sensible(evals, teachers, trials)
     settings = only(JobOptions, options)
-    del settings["seed"]
     probe, elements = SamplingJob(model, **settings), math.prod(model.codec.shape)
     calls = calls_within(evals, probe.guiding.passes)
     rate = _evaluations_a_second(probe)
     count = teachers or _teacher_count(rate, elements)
     size = 2 * 4 * (teaching.STEPS + 1) * count * elements  # in float32, and once more while they are joined
     require_memory(size, CPU, f"The trajectories of {count:,} teachers", "Lower --teachers.")
-    settings["seed"] = (FIRST_SEED - seed * 2**16) % (SEEDS - count)
+    settings["first"] = min(FIRST_TEACHER, SEEDS - count)
     sampling = SamplingJob(model, count, **settings)
     # A later job could not tell a bare function from another of its name, so its sampler is only returned.
     path = Path(out) if out else stored_path(model, evals, sampling.purpose) if sampling.guiding.is_named else None
@@ -112,7 +111,7 @@ def tune(
         search = Search(run, converged, calls, fitted, searched, not from_mixture, Trials(cache), default.clamp, guess)
         search.delivered = (lambda y: codec.format.encode(codec.decode(y))) if is_latent else None
         outcome = search.outcome(trials, rivals)
-    report = {**outcome.report, "held_out_seed": sampling.seeds[fitted]}
+    report = {**outcome.report, "seed": options["seed"], "first_held_out": sampling.seeds.numbers[fitted]}
     result = TunedSampler(replace(outcome.sampler, boost=default.boost), evals, sampling.purpose, report, path)
     if path:
         result.save(path, overwrite=True)

@@ -1,0 +1,36 @@
+"""The seed of a job that the user gave none."""
+
+import secrets
+from collections.abc import Mapping
+from typing import Any
+
+from sigmaspace.core.base_model import BaseModel
+from sigmaspace.errors import notify
+
+#: Millions of jobs are unlikely to draw one seed twice, and a spreadsheet or a JSON file keeps all of its digits.
+MAX_DRAWN_SEED = 10**15 - 1
+
+
+def new_seed() -> int:
+    return 1 + secrets.randbelow(MAX_DRAWN_SEED)
+
+
+def needs_seed(model: BaseModel, options: Mapping[str, Any]) -> bool:
+    """A deterministic solver from given noise keeps seed 0, so that it draws the classes that `invert` did."""
+    if "seed" in options:
+        return False
+    if "noise" not in options or "sampler" in options or options.get("paper"):
+        return True
+    changes = {name: options.get(name) for name in ("solver", "eta", "s_churn")}
+    return model.sampler.changed(**changes).solver.stochastic
+
+
+def with_seed(model: BaseModel, options: Mapping[str, Any]) -> Any:
+    """The options of a call from Python, with a new seed if they need one."""
+    return {**options, "seed": announced_seed()} if needs_seed(model, options) else options
+
+
+def announced_seed() -> int:
+    seed = new_seed()
+    notify(f"No seed was given, so a new one was drawn. To get this result again, pass seed={seed}.")
+    return seed
