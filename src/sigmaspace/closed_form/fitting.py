@@ -71,7 +71,8 @@ def _held_out_count(count: int) -> int:
 
 def _useful_regression(examples: Batch) -> Regression | None:
     count = _held_out_count(len(examples.y))
-    seen, (y, condition, _) = examples.rows(slice(-count)), examples.rows(slice(-count, None))
+    seen = examples.rows(slice(-count))
+    y, condition, *_ = examples.rows(slice(-count, None))
     if (regression := Regression.fit(seen)) is None:
         return None
     plain = y - seen.y.mean(0)
