@@ -44,13 +44,14 @@ def read_for(
         "condition_columns": vector,
         **options,
     }
+    encoding = options.get("encoding")
     if isinstance(source, Source):
         data = conformed(format, _complete_head(source))
     else:
         named = [name for name in own if name != UNNAMED or not vector]
         data = read_dataset(source, labels, like=format, condition_names=named, **options)
         if captions and TEXT in own:
-            add_own_captions(model, data, source)
+            add_own_captions(model, data, source, encoding, options.get("flat", False))
     if LABEL not in conditioners:
         data.labels = None
     data.conditions = {
@@ -59,20 +60,22 @@ def read_for(
         if name in own
     }
     if conditions:
-        data.conditions = conditions_for(model, data, given, options.get("crop"))
+        data.conditions = conditions_for(model, data, given, options.get("crop"), encoding)
     return data
 
 
-def add_own_captions(model: BaseModel, data: Dataset, source: Any) -> None:
+def add_own_captions(
+    model: BaseModel, data: Dataset, source: Any, encoding: str | None = None, flat: bool = False
+) -> None:
     """For a model of captions, give data that was read from `source` those that it has."""
     if isinstance(model.conditioners.get(TEXT), Text) and not isinstance(source, Dataset):
-        add_captions(data, source)
+        add_captions(data, source, encoding, flat)
         if TEXT not in data.conditions:
             data.notes = [*data.notes, "The data has no captions, so the model is given no text"]
 
 
 def conditions_for(
-    model: BaseModel, data: Dataset, condition: Any, crop: int | str | None = None
+    model: BaseModel, data: Dataset, condition: Any, crop: int | str | None = None, encoding: str | None = None
 ) -> dict[str, Dataset]:
     """The data's own conditions and the given ones, in the order of its examples. The model must need no other."""
     conditioners, conditions = model.conditioners, dict(data.conditions)
@@ -80,11 +83,11 @@ def conditions_for(
     for name, one in given.items():
         if crop and isinstance(partner := conditioners[name], Paired):
             data.channel_axis = data.channel_axis or model.codec.format.channel_axis
-            found = read_for_crops(data, one, crop, partner.codec.resample, partner.codec)
+            found = read_for_crops(data, one, crop, partner.codec.resample, partner.codec, encoding)
         elif isinstance(conditioners[name], Text) and lists_captions(one):
-            found = captions_in(Path(one), data)
+            found = captions_in(Path(one), data, encoding)
         else:
-            found = read_condition(name, one, conditioners[name])
+            found = read_condition(name, one, conditioners[name], encoding)
         conditions[name] = paired(data, found)
     conditioners.require_given([LABEL, *conditions])
     return conditions

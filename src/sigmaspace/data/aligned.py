@@ -17,11 +17,16 @@ from sigmaspace.errors import InputError
 
 
 def read_for_crops(
-    data: Dataset, source: Any, crop: int | str, resample: Resample | None, like: Codec | None = None
+    data: Dataset,
+    source: Any,
+    crop: int | str,
+    resample: Resample | None,
+    like: Codec | None = None,
+    encoding: str | None = None,
 ) -> Dataset:
     """Conditions for examples that will be cropped. Those with as many axes are brought to the examples' size."""
     sizes = {stem_of(name): size for name, size in data.sizes.items()}
-    found = read_dataset(source, classes=False, crop=crop, sizes=sizes, resample=resample, like=like)
+    found = read_dataset(source, classes=False, crop=crop, sizes=sizes, resample=resample, like=like, encoding=encoding)
     axis = data.channel_axis or find_channel_axis(data.examples, None)
     _, *size = model_shape(data.examples.shape[1:], axis)
     if found.examples.ndim < 3 or found.examples.dtype.kind not in "buif":

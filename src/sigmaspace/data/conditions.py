@@ -16,12 +16,13 @@ from sigmaspace.data.folders import stem_of
 from sigmaspace.data.gaps import as_column
 from sigmaspace.data.nifti import compare_orientations
 from sigmaspace.data.reading import read_dataset
-from sigmaspace.data.resizing import Resample
+from sigmaspace.data.resizing import Resample, same_shape
 from sigmaspace.data.tables import is_table, read_sheet
 from sigmaspace.errors import InputError, notify
 from sigmaspace.files import names_a_path
+from sigmaspace.texts import read_text
 
-ARRAY_FILE = re.compile(r"(?i)\.(npy|npz(:\w+)?|zip|nii(\.gz)?|(h5|hdf5?|he5|nxs|nc)(:.+)?)$")
+ARRAY_FILE = re.compile(r"(?i)\.(npy|npz(:\w+)?|zip|nii(\.gz)?|(h5|hdf5?|he5|nxs|nc|mat)(:.+)?)$")
 
 
 def by_name(condition: Any, known: Iterable[str] = ()) -> dict[str, Any]:
@@ -32,7 +33,7 @@ def by_name(condition: Any, known: Iterable[str] = ()) -> dict[str, Any]:
     return {names[0] if len(names) == 1 else UNNAMED: condition}
 
 
-def read_condition(name: str, source: Any, conditioner: Conditioner) -> Dataset:
+def read_condition(name: str, source: Any, conditioner: Conditioner, encoding: str | None = None) -> Dataset:
     """Conditions in the form that a conditioner takes.
 
     A table that has a column of this name gives that column. Unless the conditioner has a format, a
@@ -40,23 +41,26 @@ def read_condition(name: str, source: Any, conditioner: Conditioner) -> Dataset:
     """
     format = conditioner.format
     by_column = name != UNNAMED and not (format and format.names)
-    if by_column and _is_table(source) and (sheet := read_sheet(source, known_names=[name])).has(name) and sheet.headed:
-        source = sheet.column(name)
+    if by_column and _is_table(source):
+        sheet = read_sheet(source, known_names=[name])
+        if sheet.has(name) and sheet.headed:
+            source = sheet.column(name)
     if format:
         source = _typed_numbers(source, format)
-        data = read_dataset(source, like=format, default_size=format.shape[-2:], classes=False)
-        for note in data.plain_notes:
-            notify(f"--condition: {note}.")
-        return data
-    if not _names_a_file(source):
+        data = read_dataset(source, like=format, default_size=format.shape[-2:], classes=False, encoding=encoding)
+    elif not _names_a_file(source):
         data = Dataset(as_column(source))
     elif Path(source).suffix.lower() == ".txt":
-        data = Dataset(as_column(Path(source).read_text("utf-8-sig", "replace").rstrip("\n").split("\n")))
+        decoded = read_text(Path(source), encoding)
+        lines = re.split(r"\r\n?|\n", decoded.text.rstrip("\r\n"))
+        data = Dataset(as_column(lines), notes=decoded.notes(Path(source).name))
     else:
-        data = read_dataset(source, classes=False)
+        data = read_dataset(source, classes=False, encoding=encoding)
     if not len(data):
         raise InputError("The list of conditions is empty. Give at least one.")
-    return data
+    for note in data.plain_notes:
+        notify(f"--condition: {note}.")
+    return replace(data, notes=())
 
 
 def _is_table(source: Any) -> bool:
@@ -87,22 +91,40 @@ def _names_a_file(source: Any) -> bool:
     return bool(os.path.dirname(source)) and names_a_path(source)  # noqa: PTH120 (Path drops a last slash)
 
 
-def read_partners(data: Dataset, source: Any, resample: Resample | None = None) -> Dataset:
+def read_partners(data: Dataset, source: Any, resample: Resample | None = None, encoding: str | None = None) -> Dataset:
     """Conditions to train with, which have no conditioner yet. Images are brought to the size of the examples."""
     size = data.examples.shape[-3:-1] if data.channel_axis == "last" else data.examples.shape[-2:]
-    return read_dataset(source, default_size=data.channel_axis and size, classes=False, resample=resample)
+    return read_dataset(
+        source, default_size=data.channel_axis and size, classes=False, resample=resample, encoding=encoding
+    )
+
+
+def require_same_shapes(data: Dataset, conditions: Dataset) -> None:
+    """Refuse an image whose condition has other proportions. Each would be cropped to another part of the scene."""
+    theirs = {stem_of(name): size for name, size in conditions.file_sizes.items()}
+    for name, size in data.file_sizes.items():
+        other = theirs.get(stem_of(name), size)
+        if not same_shape(size, other):
+            raise InputError(
+                f"{name} is {size[0]}x{size[1]} and its condition is {other[0]}x{other[1]}, so the condition would be "
+                "cropped where its image is not. Give them the same proportions, or pass --size to crop each about "
+                "its centre."
+            )
 
 
 def paired(data: Dataset, others: Dataset) -> Dataset:
     """`others` in the order of `data`. Files pair by their path without its ending, and rows by their place."""
     compare_orientations(data.placements, others.placements)
     if data.files is None or others.files is None or len({*data.files}) == len({*others.files}) == 1:
+        if data.layout and len(data) == len(data.layout.chosen):
+            others = replace(others, examples=data.layout.of_chosen(others.examples))
         if len(data) != len(others):
             raise InputError(f"There are {len(data):,} examples, but {len(others):,} conditions. Give one for each.")
         return others
     ours, theirs = ([stem_of(file) for file in side.files or ()] for side in (data, others))
     rows = {stem: row for row, stem in enumerate(theirs)}
-    lonely = [("examples", sorted(set(ours) - set(theirs))), ("conditions", sorted(set(theirs) - set(ours)))]
+    known = {*ours, *map(stem_of, data.layout.pictures if data.layout else ())}  # with the splits that are not read
+    lonely = [("examples", sorted(set(ours) - set(theirs))), ("conditions", sorted(set(theirs) - known))]
     if faults := [
         f"{len(stems):,} {side} have no partner: {', '.join(stems[:10])}." for side, stems in lonely if stems
     ]:
@@ -110,6 +132,14 @@ def paired(data: Dataset, others: Dataset) -> Dataset:
     for stem, file in zip(theirs, others.files, strict=True):
         if file != others.files[rows[stem]]:
             raise InputError(f"Several conditions are named {stem}, with different endings. Keep one.")
-    if len(rows) != len(theirs) and ours != theirs:
-        raise InputError("A file of conditions holds several volumes, but not as many as its partner. Make them agree.")
-    return others if ours == theirs else replace(others, examples=others.examples[np.array([rows[s] for s in ours])])
+    if ours == theirs:
+        return others
+    wanted = set(ours)
+    chosen = [row for row, stem in enumerate(theirs) if stem in wanted]
+    if [theirs[row] for row in chosen] != ours:
+        if len(chosen) != len(wanted):
+            raise InputError(
+                "A file of conditions holds several volumes, but not as many as its partner. Make them agree."
+            )
+        chosen = [rows[stem] for stem in ours]
+    return replace(others, examples=others.examples[np.array(chosen)])

@@ -139,7 +139,7 @@ def _pillow_header(file: IO[bytes]) -> Header:
         _check_pixel_limit(*image.size)  # first, since looking for a PNG's EXIF decodes it
         deep = image.mode.startswith("I;16")
         caveats = {
-            "have several frames, of which only the first is used": getattr(image, "n_frames", 1) > 1,
+            "have several frames, of which only the first is used": getattr(image, "is_animated", False),
             "have 16-bit colour, which is read at 8 bits (a TIFF keeps all 16)": not deep
             and ";16" in str(image.tile[:1]),
             CMYK: image.mode == "CMYK",

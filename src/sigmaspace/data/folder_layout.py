@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
+
 from sigmaspace.data.folder_splits import Place, doubtful_folders, find_splits
 from sigmaspace.data.folders import note_on
 from sigmaspace.data.labels import folder_labels
@@ -44,6 +46,18 @@ class Layout:
 
     def in_split(self, split: Split | None) -> list[Path]:
         return [name for name in self.chosen if name in self.places and self.places[name].split == split]
+
+    def of_chosen(self, values: np.ndarray) -> np.ndarray:
+        """Values that are given for every picture, in order, are cut down to those of the chosen ones."""
+        if len(values) != len(self.pictures) or len(values) == len(self.chosen):
+            return values
+        chosen = set(self.chosen)
+        return values[[name in chosen for name in self.pictures]]
+
+    def is_validation(self, files: Sequence[Path]) -> np.ndarray | None:
+        """Which of these files are in the validation split. None if none is."""
+        names = set(self.in_split("validation"))
+        return np.array([name in names for name in files]) if names else None
 
     def labels(self) -> list[str] | None:
         """Each chosen file's class: its top sub-folder, but for its split's and those that all files are in."""

@@ -86,12 +86,15 @@ def _place(name: Path, depth: int, folders: Mapping[str, Split], default: Split 
 
 
 def _beside_loose_files(names: Sequence[Path]) -> dict[Path, Place] | None:
-    """Files in no sub-folder have no class, so a `test` folder beside them is a split."""
-    tops = {name.parts[0] for name in names if len(name.parts) > 1}
-    folders = {top: SPLIT_WORDS[words_in(top)[0]] for top in tops if _is_plainly_held_out(top)}
-    if not folders or all(len(name.parts) > 1 for name in names):
+    """A `test` folder that lies among files is no class, so it is a split, and the other files are for training."""
+    parents = {name.parent for name in names}
+    folders = {folder for parent in parents for folder in (parent, *parent.parents)}
+    held_out = [folder for folder in folders if folder.parent in parents and _is_plainly_held_out(folder.name)]
+    if not held_out:
         return None
-    return {name: _place(name, 0, folders, default="train") for name in names}
+    depth = min(len(folder.parts) for folder in held_out) - 1
+    splits = {folder.name: SPLIT_WORDS[words_in(folder.name)[0]] for folder in held_out}
+    return {name: _place(name, depth, splits, default="train") for name in names}
 
 
 def _by_file_name(names: Sequence[Path]) -> dict[Path, Place] | None:

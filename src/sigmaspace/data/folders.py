@@ -17,13 +17,20 @@ from sigmaspace.data.nifti import is_nifti
 from sigmaspace.data.run_pictures import Opener, written_by_runs
 from sigmaspace.data.tables import tidy
 from sigmaspace.errors import InputError
-from sigmaspace.files import RUN_FILE
+from sigmaspace.files import RUN_FILE, names_a_path
 
 EXTENSIONS = (".png", ".jpg", ".jpeg", ".webp", ".tif", ".tiff", ".bmp", ".gif")
 OTHER_IMAGES = (".avif", ".exr", ".heic", ".heif", ".jfif", ".jp2", ".jxl", ".pbm", ".pgm", ".ppm", ".tga")
 MANIFEST = "dataset.json"
-CAPTION_ENDINGS, METADATA = (".txt", ".csv", ".jsonl"), ("metadata.jsonl", "metadata.csv")
-MAX_UNPACKED_BYTES, MOST_BYTES_IN_A_MEMBER = 2**40, 2**30
+#: The endings of a file with one image's caption, and of a file with many.
+CAPTION_ENDINGS = (".txt", ".caption")
+LIST_ENDINGS = (".txt", ".csv", ".jsonl")
+METADATA = ("metadata.jsonl", "metadata.csv")
+MAX_UNPACKED_BYTES = 2**40
+MOST_BYTES_IN_A_MEMBER = 2**30
+#: Parsing takes many times a text's size in memory. Real text that is this long does not pack to a hundredth.
+MAX_INFLATED_TEXT_BYTES = 2**22
+MAX_TEXT_RATIO = 100
 
 
 class File(NamedTuple):
@@ -56,6 +63,10 @@ class Listing(NamedTuple):
         """Only the images that have these stems, if there are any."""
         return self._replace(images=[one for one in self.images if stem_of(one.name) in (stems or ())] or self.images)
 
+    def only(self, names: Collection[Path]) -> "Listing":
+        wanted = set(names)
+        return self._replace(images=[image for image in self.images if image.name in wanted])
+
     def manifest_labels(self) -> list[Any] | None:
         """Return a class or a vector for each image, if the manifest has labels."""
         if self.manifest is None:
@@ -64,6 +75,8 @@ class Listing(NamedTuple):
             with self.manifest.open() as file:
                 labels = dict(json.load(file)["labels"] or ())
             return [labels[image.name.as_posix()] for image in self.images] if labels else None
+        except InputError:
+            raise
         except Exception as error:  # the JSON may have any structure, and the zip may be damaged
             raise InputError(
                 f"{MANIFEST} must hold 'labels': null, or a [name, label] pair for every image. It fails at {error}."
@@ -73,6 +86,11 @@ class Listing(NamedTuple):
 def stem_of(name: Path) -> str:
     """A file's path without its ending, by which it pairs with another."""
     return tidy(name.with_suffix("").as_posix())
+
+
+def single_ending(name: Path) -> Path:
+    """A name without any `.gz`, so that it pairs with a file that is compressed or not."""
+    return name.with_suffix("") if name.suffix.lower() == ".gz" else name
 
 
 def partner_sizes(own: Mapping[Path, Any], partners: Mapping[str, Any] | None) -> list[Any]:
@@ -108,9 +126,7 @@ def listing(path: Path) -> Iterator[Listing]:
         names, notes = _walk(path)
         yield _images(path, {name: partial(_open, path / name) for name in names}, notes)
     elif path.suffix.lower() != ".zip":
-        names = [path.with_suffix(".txt"), *map(path.with_name, (f"{path.name}.txt", *METADATA))]
-        beside: dict[Path, Opener] = {Path(name.name): partial(_open, name) for name in names if name.exists()}
-        yield Listing([File(Path(path.name), partial(_open, path))], alone=True, texts=beside)
+        yield Listing([File(Path(path.name), partial(_open, path))], alone=True, texts=_texts_beside(path))
     else:
         try:
             archive = zipfile.ZipFile(path)
@@ -129,7 +145,25 @@ def _is_image(name: Path) -> bool:
 
 
 def _holds_text(name: Path) -> bool:
-    return name.name.lower().endswith(CAPTION_ENDINGS) and not _is_hidden(*name.parts)
+    return name.name.lower().endswith(CAPTION_ENDINGS + LIST_ENDINGS) and not _is_hidden(*name.parts)
+
+
+def _texts_beside(image: Path) -> dict[Path, Opener]:
+    endings = [*CAPTION_ENDINGS, *map(str.upper, CAPTION_ENDINGS), *map(str.title, CAPTION_ENDINGS)]
+    names = [*METADATA, *(start + ending for start in (image.stem, image.name) for ending in endings)]
+    return {
+        Path(name): partial(_open, image.with_name(name)) for name in names if names_a_path(f"{image.parent}/{name}")
+    }
+
+
+def _open_member(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> IO[bytes]:
+    is_text = not info.filename.lower().endswith(EXTENSIONS)
+    if is_text and info.file_size > max(MAX_INFLATED_TEXT_BYTES, MAX_TEXT_RATIO * info.compress_size):
+        raise InputError(
+            f"{info.filename} unpacks to {info.file_size:,} bytes, past the limit of {MAX_TEXT_RATIO} times its size "
+            "in the zip. Unzip it, and give the folder instead."
+        )
+    return archive.open(info)
 
 
 def _open(path: Path) -> IO[bytes]:
@@ -192,12 +226,12 @@ def _zipped(path: Path, archive: zipfile.ZipFile) -> Listing:
     # Zipping a folder puts everything under its name.
     prefix = tuple(os.path.commonprefix([parts[:-1] for parts, _ in wanted]))  # noqa: RUF071 (whole parts)
     files: dict[Path, Opener] = {
-        Path(*parts[len(prefix) :]): partial(archive.open, info)
+        Path(*parts[len(prefix) :]): partial(_open_member, archive, info)
         for parts, info in members
         if parts[: len(prefix)] == prefix
     }
     texts: dict[Path, Opener] = {
-        Path(*parts): partial(archive.open, info) for parts, info in members if _holds_text(Path(*parts))
+        Path(*parts): partial(_open_member, archive, info) for parts, info in members if _holds_text(Path(*parts))
     }
     twice = [Path(*parts) for parts, times in Counter(parts for parts, _ in wanted).items() if times > 1]
     found = _images(path, files, note_on("Of names that occur more than once in the zip, the last was read", twice))

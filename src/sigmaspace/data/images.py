@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -17,7 +18,7 @@ import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from sigmaspace.data.cache import cached
-from sigmaspace.data.decoding import Header, decode, decoders, read_header
+from sigmaspace.data.decoding import MAX_FILE_PIXELS, Header, decode, decoders, read_header
 from sigmaspace.data.folders import File, Listing, partner_sizes
 from sigmaspace.data.gaps import declared_gaps, float_type, with_nan
 from sigmaspace.data.layout import tile_corners
@@ -29,6 +30,8 @@ from sigmaspace.errors import InputError
 MAX_PIXELS = 1024 * 1024  # of an example, after resizing
 MAX_UNRESIZED_PIXELS = 512 * 512  # larger images are scaled down by default
 AUTOMATIC_SIDE = 64
+#: Of a size that nobody asked for. A network's memory follows the longer side, since the shorter one sets its depth.
+MAX_AUTOMATIC_SIDE = 2048
 FILES_AT_A_TIME = 4096
 #: An interrupted job loses at most this much decoded data.
 BLOCK_BYTES = 2**25
@@ -41,6 +44,32 @@ GUESSES = {
 }
 Result = TypeVar("Result")
 Failures = dict[Path, Exception]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How a file becomes examples: it is brought to `size`, and a `tile` is cut at each of the `corners`."""
+
+    file: File
+    header: Header
+    size: Size
+    tile: Sequence[int]
+    corners: Sequence[Sequence[int]]
+
+    @property
+    def count(self) -> int:
+        return self.header.frames * len(self.corners)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """That of one example, without its channels."""
+        return self.header.pages, *self.tile
+
+    def tiles(self, pixels: np.ndarray) -> np.ndarray:
+        """[frames * pages, *size, ...] -> [count, *shape, ...]."""
+        volumes = pixels.reshape(self.header.frames, self.header.pages, *pixels.shape[1:])
+        height, width = self.tile
+        return np.concatenate([volumes[:, :, y : y + height, x : x + width] for y, x in self.corners])
 
 
 class Images(NamedTuple):
@@ -56,6 +85,7 @@ class Images(NamedTuple):
     notes: list[str]
     resample: Resample | None
     sizes: dict[Path, Size]
+    plans: list[Plan]
 
 
 def read_images(
@@ -92,17 +122,18 @@ def read_images(
     resized = sum(map(operator.ne, own.values(), wanted))
     guess = guess_resample(files, headers, count) if resized and resample is None else None
     method = (resample or guess or "lanczos") if resized else "lanczos"
-    shape = (headers[0].pages, *tile, count)
+    plans = [Plan(files[index], headers[index], wanted[index], tile, corners[index]) for index in range(len(files))]
+    shape = (*plans[0].shape, count)
+    _require_bounded(plans)
 
     def examples_of(index: int) -> np.ndarray:
         with files[index].open() as file:
             pixels = with_nan(decode(file, count, wanted[index] if size or sizes else None, method))
-        volumes = pixels.reshape(headers[index].frames, headers[index].pages, *pixels.shape[1:])
-        return np.concatenate([volumes[:, :, y : y + tile[0], x : x + tile[1]] for y, x in corners[index]])
+        return plans[index].tiles(pixels)
 
-    rows = [header.frames * len(places) for header, places in zip(headers, corners, strict=True)]
+    rows = [plan.count for plan in plans]
     dtype = float_type(headers[0].dtype) if any(header.gaps for header in headers) else np.dtype(headers[0].dtype)
-    examples = _gather(files, rows, shape, dtype, examples_of, failures, source, [size, crop, method, *source[5:]])
+    examples = gather(files, rows, shape, dtype, examples_of, failures, source, [size, crop, method, *source[5:]])
     grey = count == 1 or (channels is None and count == 3 and all((one == one[..., :1]).all() for one in examples))
     stack = found.alone and headers[0].pages > 1
     flat = headers[0].pages == 1 or (stack and headers[0].frames == 1)
@@ -120,6 +151,7 @@ def read_images(
         ],
         resample or guess,
         own,
+        plans,
     )
 
 
@@ -129,6 +161,17 @@ def require_small(size: Size | None, crop: Size | None) -> None:
             f"A size of {asked[0]}x{asked[1]} is past the limit of {MAX_PIXELS:,} pixels. Lower "
             f"{'--size' if size else '--crop'}."
         )
+
+
+def _require_bounded(plans: Sequence[Plan]) -> None:
+    """A small file of many pages can grow without bound when each is enlarged."""
+    for plan in plans:
+        pages = plan.header.frames * plan.header.pages
+        if pages * math.prod(plan.size) > MAX_FILE_PIXELS:
+            raise InputError(
+                f"At a size of {plan.size[0]}x{plan.size[1]}, the {pages:,} pages of {plan.file.name} are past the "
+                f"limit of {MAX_FILE_PIXELS:,} pixels in a file. Lower --size, or split the file."
+            )
 
 
 def headers_of(files: Sequence[File]) -> list[tuple[File, Header]]:
@@ -192,7 +235,7 @@ def guess_resample(files: Sequence[File], headers: Sequence[Header], channels: i
     return "lanczos" if headers[0].dtype == "uint8" else "area"
 
 
-def _gather(
+def gather(
     files: Sequence[File],
     rows: Sequence[int],
     shape: tuple[int, ...],
@@ -284,7 +327,12 @@ def header_of(file: File) -> Header:
 def automatic_size(sizes: Sequence[Size]) -> Size:
     """Return the images' size if they share a moderate one, and otherwise their median shape, scaled down."""
     height, width = (statistics.median_low(lengths) for lengths in zip(*sizes, strict=True))
-    if len(set(sizes)) == 1 and height * width <= MAX_UNRESIZED_PIXELS:
-        return height, width
-    shrink = min(AUTOMATIC_SIDE / min(height, width), 1)
-    return round(height * shrink), round(width * shrink)
+    is_moderate = len(set(sizes)) == 1 and height * width <= MAX_UNRESIZED_PIXELS
+    shrink = 1 if is_moderate else min(AUTOMATIC_SIDE / min(height, width), 1)
+    size = round(height * shrink), round(width * shrink)
+    if max(size) > MAX_AUTOMATIC_SIDE:
+        raise InputError(
+            f"Images of {height:,} by {width:,} pixels are too long to train on whole: the limit for a side is "
+            f"{MAX_AUTOMATIC_SIDE:,}. Train on patches with --crop {min(*size, AUTOMATIC_SIDE)}, or choose a --size."
+        )
+    return size

@@ -14,11 +14,13 @@ from sigmaspace.data.conditioners.base import LABEL, TEXT, UNNAMED
 from sigmaspace.data.conforming import conformed
 from sigmaspace.data.dataset import Dataset, Form
 from sigmaspace.data.decoding import MODES
-from sigmaspace.data.folders import holds_images, holds_volumes, listing
+from sigmaspace.data.folder_layout import Layout, find_layout
+from sigmaspace.data.folders import Listing, holds_images, holds_volumes, listing, single_ending
 from sigmaspace.data.gaps import as_array, complete, with_nan
 from sigmaspace.data.images import read_images
 from sigmaspace.data.items import holds_items, read_items
-from sigmaspace.data.labels import folder_labels, index_labels, read_labels
+from sigmaspace.data.labels import index_labels, read_labels
+from sigmaspace.data.loss_masks import read_masks
 from sigmaspace.data.request import Request
 from sigmaspace.data.resizing import Resample, Size
 from sigmaspace.data.shards import Choices, Found, find_shards, read_shards, training_split
@@ -48,8 +50,8 @@ def _form_of_other(source: Any) -> Form:
         return "images"
     if not holds_array(path):
         raise InputError(
-            f"{source} is not a folder or zip of images, nor a TIFF, .npy, .npz, HDF5, NIfTI or IDX file, nor a table, "
-            "nor shards."
+            f"{source} is not a folder or zip of images, nor a TIFF, .npy, .npz, HDF5, MATLAB, NIfTI or IDX file, "
+            "nor a table, nor shards."
         )
     return "array"
 
@@ -74,6 +76,9 @@ def read_dataset(source: Any, labels: Any = None, **options: Any) -> Dataset:
         labels = read_labels(Path(labels), len(data), None)
     if labels is not None:
         data.labels, data.classes = index_labels(_complete(labels), len(data))
+        if data.held_out is not None:  # samples get the shares of the training split
+            counts = np.bincount(data.labels[~data.held_out], minlength=len(data.classes))
+            data.classes = replace(data.classes, counts=counts.tolist())
     return conformed(request.like, data, request.missing, bool(request.crop)) if request.like else data
 
 
@@ -185,11 +190,36 @@ def _from_array(source: Any, request: Request) -> tuple[Dataset, Any]:
 
 
 def _from_volumes(source: Any, request: Request) -> tuple[Dataset, Any]:
-    scans = scans_of(path := Path(source), len(request.like.shape) - 1 if request.like else None)
-    data, labels = read_volumes(path, scans, parse_size(request.crop), request.sizes), request.labels
-    if labels is None and request.classes and data.files:
-        labels = folder_labels(data.files)
-    return data, labels
+    path, crop = Path(source), parse_size(request.crop)
+    scans = scans_of(path, len(request.like.shape) - 1 if request.like else None)
+    if not path.is_dir():
+        return read_volumes(path, scans, crop, request.sizes), request.labels
+    by_name = {single_ending(scan.path.relative_to(path)): scan for scan in scans}
+    layout = _layout_of(path, list(by_name), request)
+    if layout.masks:
+        raise InputError("Only the masks of images weight the loss, and not those of NIfTI scans. Pass --no-masks.")
+    data = read_volumes(path, [by_name[name] for name in layout.chosen], crop, request.sizes)
+    _add_layout(data, layout, request)
+    if request.labels is not None or not request.classes or (labels := layout.labels()) is None:
+        return data, request.labels
+    class_of = dict(zip(layout.chosen, labels, strict=True))
+    return data, [class_of[name] for name in data.files or ()]
+
+
+def _layout_of(path: Path, names: list[Path], request: Request) -> Layout:
+    if request.flat or len(names) == 1:
+        return Layout(names, names)
+    layout = find_layout(path, names, request.splits, request.masks, request.named_classes)
+    if request.splits == "fit" and request.classes and request.labels is None:
+        return layout.without_unknown_classes()
+    return layout
+
+
+def _add_layout(data: Dataset, layout: Layout, request: Request) -> None:
+    data.layout = None if layout.is_flat else layout
+    data.notes = [*layout.notes, *data.notes]
+    if request.splits == "fit":
+        data.held_out = layout.is_validation(data.files or ())
 
 
 def _from_items(source: Any, request: Request) -> tuple[Dataset, Any]:
@@ -198,30 +228,46 @@ def _from_items(source: Any, request: Request) -> tuple[Dataset, Any]:
 
 
 def _from_images(source: Any, request: Request) -> tuple[Dataset, Any]:
-    path, labels, size, crop = Path(source), request.labels, parse_size(request.size), parse_size(request.crop)
+    path, labels = Path(source), request.labels
     with listing(path) as found:
-        names = [image.name for image in found.images]
+        layout = _layout_of(path, [image.name for image in found.images], request)
+        names = layout.chosen
         if isinstance(labels, str | os.PathLike) and len(names) > 1:
             labels = read_labels(Path(labels), len(names), names)  # first, since decoding takes long
         elif labels is None and request.classes:
-            labels = found.manifest_labels() if found.manifest else folder_labels(names)
-        options = request.channels, request.resample, request.missing
-        images = read_images(path, found, size, crop, *options, sizes=request.sizes)
-    data = Dataset(images.examples, channel_axis=images.channel_axis, notes=images.notes, resample=images.resample)
-    data.sizes = images.sizes if crop and not size else {}
-    if images.owners is None:
+            labels = found.only(names).manifest_labels() if found.manifest else layout.labels()
+        data, owners = _decoded(path, found, layout, request)
+    if owners is None:
         return data, labels
-    data.files = [names[owner] for owner in images.owners]
+    data.files = [names[owner] for owner in owners]
+    _add_layout(data, layout, request)
     if isinstance(labels, str | os.PathLike):
         labels = read_labels(Path(labels), len(names), names)
     if labels is None:
         return data, None
-    if len(labels := _complete(labels)) != len(names):
+    if len(labels := layout.of_chosen(_complete(labels))) != len(names):
         raise InputError(f"There are {len(names):,} images, but {len(labels):,} labels. Give one for each.")
     if found.manifest and labels.ndim == 2 and labels.dtype.kind in "buif":
-        data.conditions[UNNAMED] = Dataset(labels[images.owners].astype(np.float64))
+        data.conditions[UNNAMED] = Dataset(labels[owners].astype(np.float64))
         return data, None
-    return data, labels[images.owners]
+    return data, labels[owners]
+
+
+def _decoded(path: Path, found: Listing, layout: Layout, request: Request) -> tuple[Dataset, np.ndarray | None]:
+    """The chosen images with their masks, and each example's place among those files."""
+    size, crop = parse_size(request.size), parse_size(request.crop)
+    options = request.channels, request.resample, request.missing
+    images = read_images(path, found.only(layout.chosen), size, crop, *options, sizes=request.sizes)
+    data = Dataset(images.examples, channel_axis=images.channel_axis, notes=images.notes, resample=images.resample)
+    data.file_sizes = images.sizes
+    data.sizes = images.sizes if crop and not size else {}
+    files = {file.name: file for file in found.images}
+    masks = {name: files[layout.masks[name]] for name in layout.chosen if name in layout.masks}
+    if masks:
+        data.masks = read_masks(path, images, masks)
+        note = f"{len(masks):,} of {len(layout.chosen):,} images have a mask, which weights their loss (--no-masks)"
+        data.notes = [note, *data.notes]
+    return data, images.owners
 
 
 #: Each gives the examples, and their labels as a sequence or a file.

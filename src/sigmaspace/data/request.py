@@ -26,8 +26,9 @@ class Request:
         gaps: texts that mark a gap in a table, beside the usual ones.
         splits: which splits of a folder are read. "fit" is the training and validation splits, with their masks.
             "held-out" is the test split, or else the validation split.
+        named_classes: whether classes were asked for, so that a sub-folder is one whatever its name.
         masks: whether masks weight the loss. By default those do whose names leave no doubt.
-        flat: whether a folder's names say nothing but its classes, as for a run that was started that way.
+        flat: whether a folder's names say nothing but its classes, as for a run of format version 1 or 2.
         min_count: how many different rows of a table must hold a value for a model to keep it.
     """
 
@@ -51,5 +52,6 @@ class Request:
     gaps: Sequence[str] = ()
     min_count: int | None = None
     splits: Selection = "all"
+    named_classes: bool = False
     masks: bool | None = None
     flat: bool = False

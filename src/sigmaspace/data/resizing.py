@@ -1,7 +1,7 @@
 """Resizing and centre-cropping images, with a resampling method that suits their contents."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Literal
 
@@ -30,6 +30,12 @@ def resized(pixels: np.ndarray, size: Size, resample: Resample) -> np.ndarray:
     weight = blend(~np.ma.getmaskarray(pixels), size)
     values = blend(np.ma.filled(pixels, 0), size) / weight.clip(0.5)
     return np.ma.MaskedArray(cast(values, pixels.dtype), weight <= 0.5)
+
+
+def same_shape(first: Sequence[int], second: Sequence[int]) -> bool:
+    """Whether one size is the other scaled, but for the rounding of its sides to whole pixels."""
+    (height, width), (other_height, other_width) = sorted([tuple(first), tuple(second)])
+    return abs(height * other_width - width * other_height) <= max(other_height, other_width)
 
 
 def _placement(pixels: np.ndarray, size: Size) -> tuple[float, list[np.ndarray]]:

@@ -18,11 +18,14 @@ from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.gaps import as_array, as_column, filled
 from sigmaspace.data.labels import index_labels
 from sigmaspace.data.statistics import fingerprint
+from sigmaspace.data.tables import tidy
 from sigmaspace.errors import InputError
 from sigmaspace.maths.batch import Batch
 
 #: A stream's defaults are fitted to this many values, within these counts of examples.
 HEAD_ELEMENTS, FEWEST_IN_HEAD, MOST_IN_HEAD = 2**25, 64, 4096
+#: In an identity, the key for the data's validation split and masks. A run that lacks it reads its data `flat`.
+LAYOUT = "layout"
 
 
 class Source:
@@ -72,8 +75,11 @@ class Source:
         """The examples that the codec, the conditioners and the defaults are fitted to."""
         elements = math.prod(as_dataset(self.head(2)).examples.shape[1:])
         data = as_dataset(self.head(min(max(HEAD_ELEMENTS // elements, FEWEST_IN_HEAD), MOST_IN_HEAD)))
-        classes = Classes([str(name) for name in self.class_names()])
-        return data.with_classes(classes) if classes else data
+        names = [str(name) for name in self.class_names()]
+        if not names or data.labels is None:
+            return data
+        counts = dict(zip(data.classes.names, data.classes.counts, strict=True))
+        return data.with_classes(Classes(names, [counts.get(tidy(name), 0) for name in names]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,6 +90,7 @@ class ArraySource(Source):
         window: the shape of the random crop that is taken from each example, if there is one.
         workers: threads that fetch batches ahead.
         pinned: whether batches are put in pinned memory, for a CUDA device.
+        flat: whether splits, masks and groups count for nothing, as in a run of format version 1 or 2.
     """
 
     data: Dataset
@@ -91,6 +98,7 @@ class ArraySource(Source):
     window: Sequence[int] | None = None
     workers: int = 1
     pinned: bool = False
+    flat: bool = False
 
     def indices(self, size: int, seed: int, share: slice) -> Callable[[int], np.ndarray]:
         """A function that gives the rows of the data that are in a step's batch."""
@@ -126,15 +134,27 @@ class ArraySource(Source):
         return self._gathered(np.resize(random.permutation(self.rows), count), corners)
 
     def identity(self) -> dict[str, Any]:
-        return _identity(self.data)
+        if self.flat:
+            return _identity(self.data)
+        layout = [one for one in (self.data.held_out, self.data.masks) if one is not None]
+        return _identity(self.data) | {LAYOUT: fingerprint(*layout) if layout else None}
 
     def split(self, share: float, most: int | None) -> "tuple[ArraySource, ArraySource | None]":
-        """The same rows whatever the seed, so that runs compare. The tiles of one file stay together."""
+        """The data's own validation split, or else the same rows whatever the seed, so that runs compare."""
+        if self.data.held_out is not None:
+            held = self.data.held_out[self.rows]
+        elif self.data.groups is not None and not self.flat:
+            held = _whole_groups(self.data.groups[self.rows], share, most)
+        else:
+            held = self._whole_files(share, most)
+        return replace(self, rows=self.rows[~held]), replace(self, rows=self.rows[held]) if held.any() else None
+
+    def _whole_files(self, share: float, most: int | None) -> np.ndarray:
+        """Which rows to hold out. The tiles of one file stay together."""
         files = self.data.files
         owners = self.rows if files is None else np.unique(list(map(str, files)), return_inverse=True)[1]
         count = int(owners.max()) + 1
-        held = np.isin(owners, np.random.default_rng(0).permutation(count)[: int(share * count)][:most])
-        return replace(self, rows=self.rows[~held]), replace(self, rows=self.rows[held]) if held.any() else None
+        return np.isin(owners, np.random.default_rng(0).permutation(count)[: int(share * count)][:most])
 
     def dataset(self) -> Dataset:
         return self.data
@@ -143,6 +163,16 @@ class ArraySource(Source):
         window = self.window or self.data.examples.shape[1:]
         examples, conditions = self.data.crops(rows, window, corners)
         return Batch(as_tensor(examples, copy=False), conditions, weight=self.data.weights(rows, window, corners))
+
+
+def _whole_groups(groups: np.ndarray, share: float, most: int | None) -> np.ndarray:
+    """Which rows to hold out: about this share, up to `most`, in whole groups, of which one at least is left."""
+    wanted = min(int(share * len(groups)), len(groups) if most is None else most)
+    _, owners, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    order = np.random.default_rng(0).permutation(len(sizes))[:-1]
+    order = order[sizes[order] <= max(wanted, np.median(sizes))]  # training must not lose what is very common
+    held_before = sizes[order].cumsum() - sizes[order]
+    return np.isin(owners, order[held_before < wanted])
 
 
 def checked(batch: Any) -> Batch:
@@ -161,7 +191,9 @@ def checked(batch: Any) -> Batch:
 
 def _fits(part: Sequence[int], whole: Sequence[int]) -> bool:
     """Whether a shape equals another, but for axes after the first whose length is 1."""
-    return len(part) == len(whole) and part[0] == whole[0] and all(a in (1, b) for a, b in zip(part, whole, strict=True))
+    return (
+        len(part) == len(whole) and part[0] == whole[0] and all(a in (1, b) for a, b in zip(part, whole, strict=True))
+    )
 
 
 def as_dataset(batch: Batch) -> Dataset:

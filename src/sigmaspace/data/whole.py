@@ -11,6 +11,7 @@ from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.folders import listing
 from sigmaspace.data.images import headers_of, read_images
 from sigmaspace.data.layout import model_shape, with_channel_axis
+from sigmaspace.data.mask_names import find_masks
 from sigmaspace.data.reading import colour_channels, form_of, read_dataset
 from sigmaspace.data.resizing import Size
 from sigmaspace.data.volumes import read_volumes, scans_of
@@ -53,7 +54,8 @@ def _images(
     path: Path, format: Codec, size_for: Callable[[Size], Size], stems: Collection[str] | None, channels: int | None
 ) -> Iterator[Dataset]:
     with listing(path) as found:
-        found = found.among(stems)
+        pictures = find_masks([image.name for image in found.images]).pictures
+        found = found.only(pictures).among(stems)
         for size, run in itertools.groupby(headers_of(found.images), lambda pair: size_for(pair[1].size)):
             files = [file for file, _ in run]
             part = found._replace(images=files)

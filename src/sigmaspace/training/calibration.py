@@ -35,7 +35,7 @@ TRIAL_BOOST, MOST_BOOST, TRIAL_STEPS = 1.25, 1.5, 10
 FEWEST_FOR_A_BOOST, MOST_FOR_A_BOOST = 64, 512
 #: Structure is measured at these multiples of the noise level where the gain is centred.
 STRUCTURE_LEVELS = (0.3, 1.0)
-#: Far from the seeds that people sample with.
+#: Far from the samples that people ask for.
 FIRST_SEED = 2**31
 
 
@@ -106,7 +106,7 @@ class Calibrator:
     def _gain(self, batch: Batch, sigma: float) -> float:
         """It is lowered by two standard errors, and to |D - M|^2, which it equals if D is exact."""
         ours, mixtures = self._denoised(batch, sigma)
-        gains = flat((mixtures - batch.y).square() - (ours - batch.y).square()).mean(1)
+        gains = batch.mean((mixtures - batch.y).square() - (ours - batch.y).square())
         sure = gains.mean() - 2 * gains.std() / len(gains) ** 0.5
         return float(sure.minimum((ours - mixtures).square().mean()).clamp(min=0).nan_to_num(0))
 
@@ -125,7 +125,7 @@ class Calibrator:
 
         def structure(boost: float) -> Tensor:
             trial = sampler.changed(steps=TRIAL_STEPS, boost=boost)
-            options = {"sampler": trial, "seed": FIRST_SEED, "guidance": 1, "precision": self.precision}
+            options = {"sampler": trial, "first": FIRST_SEED, "guidance": 1, "precision": self.precision}
             job = SamplingJob(self.model, len(real.y), conditioning, **options)  # type: ignore[arg-type]
             return self._structure(real._replace(y=torch.cat([job.integrate(rows) for rows in job.batches()])), centre)
 

@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -11,6 +13,7 @@ from sigmaspace.closed_form.parts import Fitted
 from sigmaspace.data.conditioners.base import TOKENS, Conditioners
 from sigmaspace.data.conditioners.text import Tokens
 from sigmaspace.data.conditions import by_name
+from sigmaspace.data.dataset import FULL_WEIGHT
 from sigmaspace.data.latents import StreamedLatents, batch_codec
 from sigmaspace.data.source import ArraySource, Source, checked
 from sigmaspace.data.transform_codec import AnyCodec
@@ -48,7 +51,21 @@ def suits(settings: Settings, training: Source) -> bool:
     has_tokens = "text_encoder" in settings or TOKENS in by_name(settings.get("conditioner"))
     if named or for_diffusers or has_tokens or settings["paper"] or settings["recipe"] != "edm":
         return False
-    return _available(training) >= FEWEST_EXAMPLES and checked(training.head(2)).mask is None
+    training = _unmasked(training)
+    batch = checked(training.head(2))
+    return _available(training) >= FEWEST_EXAMPLES and batch.mask is None and batch.weight is None
+
+
+def _unmasked(training: Source) -> Source:
+    """Only the examples that count in full, if they are most of every class. A mixture would learn what is masked."""
+    if not isinstance(training, ArraySource) or training.data.masks is None:
+        return training
+    data, rows = training.data, training.rows
+    is_whole = training.data.masks.reshape(len(data), -1).min(1)[rows] == FULL_WEIGHT
+    labels = np.zeros(len(rows), int) if data.labels is None else data.labels[rows]
+    if (2 * np.bincount(labels, is_whole) < np.bincount(labels)).any():
+        return training
+    return replace(training, data=replace(data, masks=None), rows=rows[is_whole])
 
 
 def within_budget(part: Part, shape: tuple[int, ...], training: Source, seconds: float, flops: float) -> Part:
@@ -58,7 +75,7 @@ def within_budget(part: Part, shape: tuple[int, ...], training: Source, seconds:
     affordable = min(max(SHARE_OF_THE_BUDGET * seconds * HOST_FLOPS / each, 8 * FEWEST_EXAMPLES), MOST_EXAMPLES)
     given = describe(part)["options"]
     limits = {
-        "examples": int(min(affordable, _available(training))),
+        "examples": int(min(affordable, _available(_unmasked(training)))),
         "flops": float(f"{max(SHARE_OF_THE_NETWORK * flops, LEAST_FLOPS):.2g}"),
     }
     return part.changed(**{name: limit for name, limit in limits.items() if given[name] is None})
@@ -72,6 +89,7 @@ def as_typed(part: Fitted) -> str:
 
 
 def fitted(part: Part, training: Source, codec: AnyCodec, conditioners: Conditioners, settings: Settings) -> Part:
+    training = _unmasked(training)
     count = int(min(describe(part)["options"]["examples"], _available(training)))
     with naming_new_classes(training):
         return part.fit_stream(_examples(training, count, codec, conditioners, settings["flip"]))
@@ -102,6 +120,8 @@ def _examples(training: Source, count: int, codec: AnyCodec, conditioners: Condi
         if done and not len(batch.y):
             return
         batch = batch._replace(y=codec.dequantise(batch.y, generator))
+        if batch.weight is not None:  # what does not count becomes the mean
+            batch = batch._replace(y=batch.y.where(batch.weight > 0, 0), weight=None)
         if flip and codec.elementwise:
             flipped = torch.rand(len(batch.y), generator=generator) < 0.5
             batch = moved(batch, conditioners, lambda x: x.flip(-1).where(per_example(flipped, x), x))  # noqa: B023 (used at once)

@@ -19,19 +19,21 @@ from sigmaspace.data.codec import Codec, as_tensor
 from sigmaspace.data.conditioners import Conditioner
 from sigmaspace.data.conditioners.base import LABEL, TEXT, UNNAMED
 from sigmaspace.data.conditioners.text import Text
-from sigmaspace.data.conditions import by_name, paired, read_condition, read_partners
+from sigmaspace.data.conditions import by_name, paired, read_condition, read_partners, require_same_shapes
 from sigmaspace.data.dataset import Dataset
+from sigmaspace.data.duplicates import equal_groups
 from sigmaspace.data.latents import StreamedLatents
 from sigmaspace.data.reading import read_dataset
 from sigmaspace.data.request import Request
 from sigmaspace.data.shards import Shards
-from sigmaspace.data.source import ArraySource, Source, checked
+from sigmaspace.data.source import LAYOUT, ArraySource, Source, checked
 from sigmaspace.errors import InputError
 from sigmaspace.files import names_a_path
 from sigmaspace.options.declaration import flag_for
 from sigmaspace.training.settings import Settings
 from sigmaspace.training.streaming import open_shards, pictures_of
 from sigmaspace.training.student import NoData
+from sigmaspace.training.unused_options import require_used
 
 READING_OPTIONS = (
     "size",
@@ -46,6 +48,7 @@ READING_OPTIONS = (
     "encoding",
     "gaps",
     "min_count",
+    "masks",
 )
 #: With any of these, a table is plain numbers.
 AFFINE_OPTIONS = ("codec", "mean", "std", "bounds", "discrete", "channel_axis")
@@ -58,8 +61,18 @@ def as_source(data: Any) -> Source | None:
     return data if isinstance(data, Source) else None
 
 
-def open_source(data: Any, labels: Any, condition: Any, asked: Mapping[str, Any], start: BaseModel | None) -> Source:
-    """The data as a run's options shape it, or as the model that it starts from needs it."""
+def open_source(
+    data: Any,
+    labels: Any,
+    condition: Any,
+    asked: Mapping[str, Any],
+    start: BaseModel | None,
+    recorded: Mapping[str, Any] | None = None,
+) -> Source:
+    """The data as a run's options shape it, or as the model that it starts from needs it.
+
+    For a run that exists, `recorded` is the identity of its data, which is then read as it was at first.
+    """
     if (source := as_source(data)) is not None:
         given = [name for name, one in (("labels", labels), ("condition", condition)) if one is not None]
         if unused := [*given, *(name for name in READING_OPTIONS if name in asked)]:
@@ -74,8 +87,10 @@ def open_source(data: Any, labels: Any, condition: Any, asked: Mapping[str, Any]
     options = {name: asked[name] for name in READING_OPTIONS if name in asked}
     if "text_encoder" in asked and labels is None and not start:
         options.setdefault("classes", False)  # a class that is drawn at random would contradict a prompt
+    options |= {"splits": "fit", "named_classes": asked.get("classes", False)}
     if shards := _shards(data, labels, condition, asked, options, start):
         return shards
+    options["flat"] = recorded is not None and LAYOUT not in recorded
     if start:
         dataset = read_for(start, data, labels, condition, resize=True, **options)
         # A run's fingerprint is of the indices that its model gives the classes.
@@ -84,7 +99,11 @@ def open_source(data: Any, labels: Any, condition: Any, asked: Mapping[str, Any]
         options.setdefault("resample", "nearest" if asked.get("discrete") else None)
         options["typed"] = not any(name in asked for name in AFFINE_OPTIONS)
         dataset = _read(data, labels, condition, asked, options)
-    return ArraySource(dataset, np.arange(len(dataset)))
+    if recorded is None:
+        require_used(asked, dataset, [data, labels, *by_name(condition).values()])
+    if dataset.groups is None and dataset.held_out is None and dataset.form != "table":
+        dataset.groups = equal_groups(dataset)
+    return ArraySource(dataset, np.arange(len(dataset)), flat=options["flat"])
 
 
 def _shards(
@@ -108,25 +127,29 @@ def _read(data: Any, labels: Any, condition: Any, asked: Mapping[str, Any], opti
     names = condition if isinstance(condition, Mapping) else asked.get("condition_columns", ())
     chosen = chosen_conditioners(asked.get("conditioner"), names) | ({TEXT: Text()} if "text_encoder" in asked else {})
     given = by_name(condition, chosen)
+    encoding = asked.get("encoding")
     if LABEL in given and labels is not None:
         raise InputError(f"The classes are given both as labels and as the condition '{LABEL}'. Remove one of them.")
     if UNNAMED in given and asked.get("condition_columns"):
         raise InputError("Give a condition from a file, or from columns, not both.")
     dataset = read_dataset(data, given.pop(LABEL, labels), condition_names=chosen.keys() - given.keys(), **options)
     if "text_encoder" in asked and TEXT not in given:
-        add_captions(dataset, data)
+        add_captions(dataset, data, encoding, options["flat"])
     for name, source in given.items():
         source = Path(source) if isinstance(source, str) else source
         if isinstance(chosen.get(name), Text) and lists_captions(source):
-            found = captions_in(source, dataset)
+            found = captions_in(source, dataset, encoding)
         elif name in chosen:
-            found = read_condition(name, source, chosen[name])
+            found = read_condition(name, source, chosen[name], encoding)
         elif crop := asked.get("crop"):
             dataset.channel_axis = dataset.channel_axis or asked.get("channel_axis")
-            found = read_for_crops(dataset, source, crop, asked.get("resample"))
+            found = read_for_crops(dataset, source, crop, asked.get("resample"), encoding=encoding)
         else:
-            found = read_partners(dataset, source, asked.get("resample"))
+            found = read_partners(dataset, source, asked.get("resample"), encoding)
         dataset.conditions[name] = paired(dataset, found)
+        dataset.notes = [*dataset.notes, *(f"--condition: {note}" for note in found.plain_notes)]
+        if not options["flat"] and "size" not in asked:
+            require_same_shapes(dataset, found)
     return dataset
 
 
@@ -165,6 +188,8 @@ def difference(then: Mapping[str, Any], now: Mapping[str, Any]) -> str | None:
         had, has = then.get(name), now.get(name)
         if had != has and name in ("values", "labels", "conditions"):
             return f"it had {'no' if had is None else 'other' if has else 'its own'} {name}"
+        if had != has and name == LAYOUT:
+            return "it had other masks, or another validation split"
         if had != has and name == "shards":
             return f"it had {had or 'no'} shards, and now has {has or 'none'}"
         if had != has:
