@@ -24,13 +24,13 @@ class Decoded(NamedTuple):
     def is_utf8(self) -> bool:
         return self.encoding in ("ascii", "utf-8", "utf-8-sig")
 
-    def notes(self, owner: object = "the text") -> list[str]:
+    def notes(self, owner: object = "the text", hint: str = "--encoding names another") -> list[str]:
         """What to print about an encoding other than UTF-8. Its letters show whether it is the right one."""
         if self.is_utf8:
             return []
         letters = sorted(letter for letter in set(self.text) if letter.isprintable() and not letter.isascii())
         shown = f", with {' '.join(letters[:MAX_LETTERS_SHOWN])}" if letters else ""
-        return [f"{owner} is read as {self.encoding}{shown} (--encoding names another)"]
+        return [f"{owner} is read as {self.encoding}{shown} ({hint})"]
 
 
 def decode(content: bytes, encoding: str | None = None, owner: object = "The file") -> Decoded:

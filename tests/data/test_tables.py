@@ -43,10 +43,9 @@ def test_a_table_is_read_however_it_was_saved(tmp_path, text):
         ("a;b\n1,234;2\n3,456;4\n", "may be a fraction or a number of thousands"),
         ("a,b\n1,5,2\n3,4\n5,6\n", "Row 2 .* column 3, which has no name"),
         ("a,a\n1,2\n", "several columns named 'a'"),
-        ("a,b\nkg,cm\n1,2\n", "both look like its header"),
+        ("a,b\nleft,right\n1,2\n", "both look like its header"),
         ("a,b\n", "a header and no rows"),
         ("\n\n", "is empty"),
-        ("Größe,b\n1,2\n".encode("cp1252"), "Save it as CSV UTF-8"),
         pytest.param(",".join(["1"] * 5000), "limit of 4,096 columns", id="wide"),
     ],
 )

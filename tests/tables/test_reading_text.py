@@ -184,13 +184,12 @@ def test_a_broken_quote_is_named_by_its_line(read, faults):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("a,b\n1,2\n".encode("utf-16"), "UTF-8"),
-        ("a,b\n1,2\n".encode("utf-16-le"), "UTF-8"),
-        (b"a,b\n" + b"1,2\n" * 300_000 + b"\xe9,2\n", "UTF-8"),
+        (b"a,b\n1,2\0\n", "null bytes"),
+        (bytes(range(256)), "--encoding"),
         (b"", "is empty"),
         (b",,\n,,\n", "is empty"),
     ],
-    ids=range(5),
+    ids=range(4),
 )
 def test_a_file_that_holds_no_table_is_refused(read, content, message):
     with pytest.raises(InputError, match=message):
@@ -198,7 +197,7 @@ def test_a_file_that_holds_no_table_is_refused(read, content, message):
 
 
 def test_the_size_of_a_file_is_limited(read, monkeypatch):
-    monkeypatch.setattr(delimited, "MOST_BYTES", 5)
+    monkeypatch.setattr(delimited, "MAX_BYTES", 5)
     with pytest.raises(InputError, match="past the limit"):
         read("a,b\n1,2\n")
 

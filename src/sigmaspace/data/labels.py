@@ -1,5 +1,6 @@
 """Reading labels, and finding the classes that they name."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from decimal import Decimal
@@ -12,6 +13,7 @@ from sigmaspace.data.arrays import holds_array, read_array
 from sigmaspace.data.conditioners.classes import Classes
 from sigmaspace.data.tables import tidy
 from sigmaspace.data.tables.delimited import read_rows
+from sigmaspace.data.tables.gap_marks import SHEET_ERROR
 from sigmaspace.errors import InputError
 
 HEADINGS = ("label", "labels", "class", "category", "target")
@@ -54,18 +56,18 @@ def folder_labels(files: Sequence[Path]) -> list[str] | None:
     return folders
 
 
-def read_labels(path: Path, count: int, files: Sequence[Path] | None) -> Any:
+def read_labels(path: Path, count: int, files: Sequence[Path] | None, encoding: str | None = None) -> Any:
     """A label for each example, from a `.npy`, IDX or CSV file. A CSV file may name the images."""
     if holds_array(path):
         return read_array(path)
-    rows = read_rows(path)
+    rows = read_rows(path, encoding)
     header = next((line for line, row in rows.items() if _heading_in(row) is not None), None)
     if header is not None and sum(rows[header][_heading_in(rows[header]) or 0] in row for row in rows.values()) > 1:
         header = None  # a class that happens to be called "target"
     column = None if header is None else _heading_in(rows[header])
     rows = {line: row for line, row in rows.items() if header is None or line > header}
     if files is not None and (labels := _by_file_name(path, rows, column, files)):
-        return labels
+        return _respelt(labels)
     if column is None and (files is None or len(rows) != count) and any(any(row[1:]) for row in rows.values()):
         raise InputError(f"{path} has several columns. Head the one that holds the classes 'label'.")
     if files is not None and any(sum(map(bool, row)) > 1 for row in rows.values()):
@@ -74,7 +76,18 @@ def read_labels(path: Path, count: int, files: Sequence[Path] | None) -> Any:
     if len(labels) != count:
         advice = "" if column is not None else " If it has a header, that must read 'label'."
         raise InputError(f"There are {count:,} examples, but {path} has {len(labels):,} labels.{advice}")
-    return labels
+    return _respelt(labels)
+
+
+def _respelt(labels: list[str]) -> list[str]:
+    """Whole numbers that a spreadsheet or `numpy.savetxt` wrote as 1.0 or 1e+00 name the classes 0, 1 and so on."""
+    distinct = set(labels)
+    if not all(re.fullmatch(r"-?(0|[1-9][0-9]{0,17})([.,][0-9]+)?([eE]\+?[01]?[0-9])?", label) for label in distinct):
+        return labels
+    numbers = {label: Decimal(label.replace(",", ".")) for label in distinct}
+    if any(number != int(number) for number in numbers.values()):
+        return labels
+    return [str(int(numbers[label])) for label in labels]
 
 
 def _heading_in(row: list[str]) -> int | None:
@@ -84,6 +97,8 @@ def _heading_in(row: list[str]) -> int | None:
 def _cell(path: Path, line: int, row: list[str], column: int) -> str:
     if column >= len(row) or not row[column]:
         raise InputError(f"Line {line} of {path} has no label. Give it one.")
+    if re.fullmatch(f"#N/A|{SHEET_ERROR}", row[column]):
+        raise InputError(f"Line {line} of {path} has the error {row[column]} for a label. Give it one.")
     return row[column]
 
 

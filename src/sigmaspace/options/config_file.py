@@ -7,20 +7,24 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from sigmaspace.errors import InputError
+from sigmaspace.errors import InputError, notify
 from sigmaspace.files import file_of, is_pattern, matching
 from sigmaspace.options.declaration import Option, standard_names
 from sigmaspace.options.values import is_betas_file
 from sigmaspace.registry import has_type
+from sigmaspace.texts import read_text
 
 MAY_BE_NAMES = ("init", "data", "autoencoder", "text_encoder")
 
 
 def read_config(path: Path, options: Mapping[str, Option]) -> dict[str, Any]:
     """The file's values, under their standard names, with its paths taken from the folder that it is in."""
+    decoded = read_text(path)
+    for note in decoded.notes(f"The config file {path}", hint="save it as UTF-8 if that is wrong"):
+        notify(f"{note}.")
     try:
-        content = tomllib.loads(path.read_text("utf-8-sig"))
-    except (OSError, ValueError, RecursionError) as error:
+        content = tomllib.loads("\n".join(re.split("\r\n?", decoded.text)))
+    except (ValueError, RecursionError) as error:
         raise InputError(f"The config file {path} cannot be read as TOML: {error}.") from error
     given = standard_names(options, content, f"The config file {path}")
     for name, value in given.items():

@@ -1,6 +1,5 @@
 """Checking the values of options, and reading them from text."""
 
-import csv
 import json
 import re
 from collections.abc import Callable, Mapping
@@ -9,6 +8,7 @@ from typing import Any
 
 from sigmaspace.errors import InputError, notify, require_at_most, require_positive
 from sigmaspace.files import names_a_path
+from sigmaspace.texts import read_text
 
 Check = Callable[[str, Any], None]
 LARGEST_INTEGER = 2**63 - 1
@@ -72,8 +72,9 @@ def bounds(text: str) -> list[Any]:
 
 
 def names(text: str) -> list[str]:
-    """Names separated by commas, and quoted as in a CSV file if they hold one."""
-    return [name.strip() for name in next(csv.reader([text], skipinitialspace=True))]
+    """Names separated by commas, and quoted as in a CSV file if they hold one. A name may hold a line break."""
+    names = re.findall(r'\s*(?:"((?:[^"]|"")*)"\s*|([^,]*)),', f"{text},") if text else []
+    return [(quoted.replace('""', '"') or bare).strip() for quoted, bare in names]
 
 
 def by_name(texts: list[str]) -> str | dict[str, str]:
@@ -118,11 +119,7 @@ def schedule(text: str) -> str:
     from sigmaspace.data.arrays import holds_array, read_array
 
     file = Path(text)
-    betas = (
-        read_array(file).ravel().tolist()
-        if holds_array(file)
-        else numbers(text)(file.read_text("utf-8-sig", "replace"))
-    )
+    betas = read_array(file).ravel().tolist() if holds_array(file) else numbers(text)(read_text(file).text)
     return f"table:betas={json.dumps(betas)}"
 
 

@@ -9,18 +9,13 @@ import numpy as np
 
 from sigmaspace.data.tables.arrow import Array, commonest, joined, matches, pa, pc, strings, to_numpy
 from sigmaspace.data.tables.formulas import unguarded
+from sigmaspace.data.tables.gap_marks import GAPS, are_gaps, na_is_a_code, pattern_of_gaps
 from sigmaspace.data.tables.sources import tidy
 from sigmaspace.data.tables.storage import Storage, as_text
 from sigmaspace.errors import InputError
 
-#: A gap in any column, in exactly these letters: "Na" is sodium, and "Nan" is a name.
-GAPS = ("", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N")
-#: A gap among numbers, dates or booleans, in any letter case.
-VALUE_GAPS = (
-    *{gap.lower() for gap in GAPS},
-    *("none", "nat", "n.a.", "-nan", "-", "--", "\u2013", "\u2014", "."),
-    *("#div/0!", "#value!", "#num!", "#ref!", "#null!", "#name?"),  # as a workbook's errors are read
-)
+__all__ = ["GAPS", "Cells", "Origin", "named", "typed_in"]
+
 PROBE = 1000
 
 
@@ -33,6 +28,8 @@ class Origin:
         separator, ending, newline: those of a text file.
         line: the number by which the user knows the row at an index.
         mark: the decimal mark that the columns show, if any does.
+        gaps: the texts that the user named as gaps.
+        encoding: that in which the cells are written back to a text file.
     """
 
     name: str = "the table"
@@ -41,6 +38,8 @@ class Origin:
     newline: str = "\r\n"
     line: Callable[[int], int] = field(default=lambda index: index + 1)
     mark: Callable[[], str | None] = field(default=lambda: None)
+    gaps: tuple[str, ...] = ()
+    encoding: str = "utf-8"
 
     @property
     def subject(self) -> str:
@@ -49,12 +48,16 @@ class Origin:
 
 @dataclass(frozen=True, eq=False)
 class Cells:
-    """Work is done once for each of `texts`, and `spread` over the rows, since most columns repeat themselves."""
+    """Work is done once for each of `texts`, and `spread` over the rows, since most columns repeat themselves.
+
+    `extract` takes from each text the part that is to be read, such as an amount's number.
+    """
 
     name: str
     raw: Array
     storage: Storage = field(default_factory=Storage)
     origin: Origin = field(default_factory=Origin)
+    extract: Callable[[Array], Array] | None = None
 
     @cached_property
     def _encoded(self) -> tuple[Array, np.ndarray]:
@@ -65,12 +68,25 @@ class Cells:
         return encoded.dictionary, to_numpy(encoded.indices)
 
     @cached_property
-    def texts(self) -> Array:
+    def written(self) -> Array:
         """The tidied texts in order of appearance, with no nulls. They need not be distinct."""
         texts = pc.utf8_trim_whitespace(self._encoded[0])
         if not (plain := to_numpy(pc.string_is_ascii(texts))).all():
             texts = pc.replace_with_mask(texts, ~plain, strings(map(tidy, texts.filter(~plain).to_pylist())))
         return unguarded(texts) if self.origin.separator else texts
+
+    @cached_property
+    def named_gaps(self) -> np.ndarray:
+        """Which texts the user named as gaps."""
+        if not self.origin.gaps:
+            return np.zeros(len(self.written), bool)
+        return matches(self.written, pattern_of_gaps(self.origin.gaps))
+
+    @cached_property
+    def texts(self) -> Array:
+        """What is read of the `written` texts. A named gap is empty."""
+        texts = pc.if_else(self.named_gaps, "", self.written) if self.origin.gaps else self.written
+        return self.extract(texts) if self.extract else texts
 
     @cached_property
     def counts(self) -> np.ndarray:
@@ -79,7 +95,7 @@ class Cells:
     @cached_property
     def present(self) -> np.ndarray:
         """Which texts are not gaps, if the column holds numbers, dates or booleans."""
-        return ~to_numpy(pc.is_in(pc.ascii_lower(self.texts), strings(VALUE_GAPS)))
+        return ~are_gaps(self.texts)
 
     def among(self, words: tuple[str, ...]) -> np.ndarray:
         return to_numpy(pc.is_in(self.texts, strings(words)))
@@ -95,24 +111,26 @@ class Cells:
 
     def gap(self, present: np.ndarray) -> str:
         """How the column most often spells a gap."""
-        return commonest(self.spread(self.texts).filter(self.spread(~present))) if not present.all() else ""
+        return commonest(self.spread(self.written).filter(self.spread(~present))) if not present.all() else ""
 
     def refuse(self, wrong: np.ndarray, fault: str, remedy: str) -> None:
         """Name the first cell whose text is marked as wrong, if there is one."""
         if not wrong.any():
             return
         row = int(self.spread(wrong).argmax())
-        text = self.texts[int(self._encoded[1][row])].as_py()
+        text = self.written[int(self._encoded[1][row])].as_py()
         held = f"holds '{text[:80]}', {fault}" if text else "is empty"
         place = f"In {self.origin.name}, row {self.origin.line(row)} of the column '{self.name}'"
         raise InputError(f"{place} {held}. {remedy}")
 
 
 def named(cells: Cells) -> np.ndarray:
-    """Which texts are not gaps, if the column holds names. Among other pairs of capitals, NA is Namibia."""
+    """Which texts are not gaps, if the column holds names."""
     present = ~cells.among(GAPS)
-    pairs = matches(cells.texts, "[A-Z]{2}")
-    return present | pairs if present.sum() >= 2 and pairs[present].all() else present
+    na = cells.among(("NA",))
+    if na.any() and na_is_a_code(cells.name, cells.texts.filter(present), has_other_gaps=bool((~present & ~na).any())):
+        return present | na
+    return present
 
 
 def typed_in(name: str, value: object) -> Cells:

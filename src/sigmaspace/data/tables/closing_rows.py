@@ -6,8 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from sigmaspace.data.tables.arrow import Array, pc
-from sigmaspace.data.tables.cells import VALUE_GAPS, Cells
+from sigmaspace.data.tables.cells import Cells
+from sigmaspace.data.tables.gap_marks import is_gap
 from sigmaspace.data.tables.header import is_value
+from sigmaspace.data.tables.measures import is_measure
 from sigmaspace.data.tables.numerals import Numerals
 from sigmaspace.data.tables.sources import tidy
 
@@ -24,8 +26,8 @@ def closing_row(columns: Sequence[Array]) -> str | None:
     if len(columns[0]) < 2:
         return None
     last = {place: tidy(column[-1].as_py()) for place, column in enumerate(columns)}
-    last = {place: cell for place, cell in last.items() if cell.lower() not in VALUE_GAPS}
-    values = [place for place, cell in last.items() if is_value(cell)]
+    last = {place: cell for place, cell in last.items() if not is_gap(cell)}
+    values = [place for place, cell in last.items() if is_value(cell) or is_measure(cell)]
     words = [place for place in last if place not in values]
     if len(columns) > 1 and list(last) == [0] and FOOTNOTE.fullmatch(last[0]):
         return "a footnote"

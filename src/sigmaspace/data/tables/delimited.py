@@ -1,6 +1,5 @@
 """Splitting a text file into cells. Arrow reads a regular file, and the `csv` module one whose rows are uneven."""
 
-import codecs
 import csv
 import io
 import itertools
@@ -12,35 +11,39 @@ from functools import cached_property
 from pathlib import Path
 
 from sigmaspace.data.tables.arrow import Array, pa, pc, pcsv, strings
-from sigmaspace.data.tables.cells import VALUE_GAPS
+from sigmaspace.data.tables.gap_marks import is_gap
 from sigmaspace.data.tables.header import is_value
 from sigmaspace.data.tables.numerals import PLAIN
-from sigmaspace.data.tables.sources import MOST_COLUMNS, require_width, tidy
-from sigmaspace.errors import InputError
+from sigmaspace.data.tables.sources import MOST_COLUMNS, require_cells, require_width, tidy
+from sigmaspace.errors import InputError, notify
+from sigmaspace.texts import read_text
 
-MOST_BYTES = 2**31 - 1
+MAX_BYTES = 2**31 - 1
 CELLS_AT_ONCE = 2**18
 
 
 class TextFile:
     """A file of records. A record is a line that is not blank, or several if a quoted cell spans them."""
 
-    def __init__(self, path: Path, spaces: bool = True) -> None:
-        if path.stat().st_size > MOST_BYTES:
+    def __init__(self, path: Path, encoding: str | None = None, spaces: bool = True) -> None:
+        if path.stat().st_size > MAX_BYTES:
             raise InputError(f"{path} is past the limit of 2 GiB for a text file. Save it as Parquet or .npy.")
-        self.path, self.content = path, path.read_bytes().removeprefix(codecs.BOM_UTF8)
-        try:
-            start = codecs.getincrementaldecoder("utf-8")().decode(self.content[: 2**20])
-        except UnicodeDecodeError as error:
-            raise self._unreadable(error) from error
-        if "\0" in start:
-            raise self._unreadable("it holds null bytes")
+        decoded = read_text(path, encoding)
+        self.path = path
+        self.encoding = decoded.encoding
+        self.notes = decoded.notes("the file")
+        self.content = decoded.text.encode(errors="backslashreplace")  # Arrow takes only UTF-8
+        start = decoded.text[: 2**20]
         self.separator, self.aligned = _separator(start, spaces, path.suffix.lower() == ".txt")
         self.newline = "\n" if "\n" in start and "\r" not in start else "\r\n"
         self._require_closed_quotes()
 
-    def _unreadable(self, cause: object) -> InputError:
-        return InputError(f"{self.path} cannot be read as a UTF-8 CSV file ({cause}). Save it as CSV UTF-8.")
+    @property
+    def excel_encoding(self) -> str:
+        """The form of Unicode that Excel opens as it does this file. With no byte-order mark, it assumes ANSI."""
+        if self.encoding in ("ascii", "utf-8"):
+            return "utf-8"
+        return "utf-16" if self.encoding.startswith("utf-16") else "utf-8-sig"
 
     def _require_closed_quotes(self) -> None:
         """Both readers would take the rest of the file for one cell."""
@@ -70,8 +73,8 @@ class TextFile:
                     require_width(self.path, len(row))
                 if row:
                     yield after + reader.line_num, row[:MOST_COLUMNS] if len(row) > MOST_COLUMNS else row
-        except (UnicodeDecodeError, csv.Error) as error:
-            raise self._unreadable(error) from error
+        except csv.Error as error:
+            raise InputError(f"{self.path} cannot be read as a CSV file ({error}). Save it as Parquet.") from error
 
     @cached_property
     def _skips_spaces(self) -> bool:
@@ -108,7 +111,11 @@ class TextFile:
                 return self._regular_columns(start, width)
         chunks: list[list[Array]] = []
         rows = (row for _, row in self.body(after, width))
+        count, longest = 0, width
         while batch := list(itertools.islice(rows, max(CELLS_AT_ONCE // width, 1))):
+            count += len(batch)
+            longest = max(longest, *map(len, batch))
+            require_cells(self.path, count * longest)
             chunks.append([strings(cells) for cells in itertools.zip_longest(*batch, fillvalue="")])
         return [
             pa.chunked_array(
@@ -134,10 +141,13 @@ def broken_quote(path: object, line: int) -> InputError:
     )
 
 
-def read_rows(path: Path) -> dict[int, list[str]]:
+def read_rows(path: Path, encoding: str | None = None) -> dict[int, list[str]]:
     """The rows that hold anything, tidied, by line number. Spaces do not separate cells."""
-    rows = ((line, [tidy(cell) for cell in row]) for line, row in TextFile(path, spaces=False).records())
-    return {line: row for line, row in rows if any(row) and not re.fullmatch("sep=.?", row[0])}
+    file = TextFile(path, encoding, spaces=False)
+    for note in file.notes:
+        notify(f"{path.name}: {note}.")
+    rows = ((line, [tidy(cell) for cell in row]) for line, row in file.records())
+    return {line: row for line, row in rows if any(row) and not re.fullmatch("sep=.?|```[a-z]*", row[0])}
 
 
 def _separator(text: str, spaces: bool, is_txt: bool) -> tuple[str, bool]:
@@ -178,7 +188,7 @@ def _is_spaced(lines: list[str], is_txt: bool) -> bool:
     numbers = [sum(map(is_value, row)) for row in rows]
     if width < 2:
         return False
-    if all(is_value(line.strip()) or line.strip().lower() in VALUE_GAPS for line in lines[1:] or lines):
+    if all(is_value(line.strip()) or is_gap(line.strip()) for line in lines[1:] or lines):
         unpadded = all(re.fullmatch(r"[-+]?[1-9][0-9]*(\.[0-9]+)?", cell) for row in rows[1:] for cell in row)
         return count == len(rows) and unpadded
     if 2 * sum(count == len(row) for count, row in zip(numbers, rows, strict=True)) > len(rows):

@@ -6,12 +6,14 @@ from sigmaspace.data.tables.arrow import Array, matches, pc
 
 #: Text that has apostrophes before its sign gets one more, so that the reader can always remove one.
 FORMULA = "(?s:'*[-=+@\t\r].*)"
-SYMBOL = r"(?:R\$|US\$|[ACS]\$|[$€£¥₹₩₽₺₪₫฿¢%]|USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|CNY|SEK|NOK|DKK|PLN|kr\.?|zł|Kč)"
+CURRENCIES = "USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|CNY|SEK|NOK|DKK|PLN|BRL|MXN|ZAR|NZD|HKD|SGD|RUB|TRY|KRW|CZK|HUF|AED"
+SYMBOL = rf"(?:(?:R|US|HK|NZ|[ACS])\$|[$€£¥₹₩₽₺₪₫฿¢%]|{CURRENCIES}|kr\.?|zł|Kč|Rs\.?)"
 SPACE = "[ \u00a0\u202f]"
+UNIT = "[°℃℉µA-Za-z]{1,12}(?:/[A-Za-z]{1,6})?[²³]?"
 #: A signed number or amount, and dashes alone, compute nothing.
 HARMLESS = (
     f"-+|[+]|-inf|[-+](?:{SYMBOL}{SPACE}?)?[.,]?[0-9]+(?:[.,'\u2019][0-9]*|{SPACE}[0-9]{{3}})*"
-    f"(?:[eE][-+]?[0-9]+)?(?:{SPACE}?{SYMBOL})?"
+    f"(?:[eE][-+]?[0-9]+)?(?:{SPACE}?(?:{SYMBOL}|{UNIT}))?"
 )
 
 

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
-import numpy as np
-
 from sigmaspace.data.tables.calendar import LAYOUTS, pattern_of
-from sigmaspace.data.tables.cells import VALUE_GAPS
-from sigmaspace.data.tables.numerals import AMOUNT, PLAIN, SPELT
+from sigmaspace.data.tables.gap_marks import is_gap
+from sigmaspace.data.tables.number_headers import are_years, is_axis, is_count_a_header, is_even, numbers_in
+from sigmaspace.data.tables.numerals import AMOUNT, SPELT
 from sigmaspace.data.tables.sources import tidy
+from sigmaspace.data.tables.units import unit_of
 from sigmaspace.errors import InputError
 
 #: How many rows and cells are looked at.
@@ -21,6 +21,15 @@ USUAL_NAME = re.compile(
     r"(id|name|type|label|class|category|group|status|sex|gender|city|country|colou?r|text|title|email|code)"
 )
 REMEDY = "Pass --header if it names the columns, or --no-header if it is a row of data."
+
+
+class Hints(NamedTuple):
+    """What the caller knows of a table: `read_sheet`'s arguments, of which `known` is a model's names."""
+
+    header: bool | None
+    known: Sequence[str]
+    keep_empty_rows: bool
+    gaps: tuple[str, ...]
 
 
 class Layout(NamedTuple):
@@ -42,16 +51,16 @@ def is_value(cell: str) -> bool:
     if not re.search("[0-9]", cell):
         return cell.lower() in ("true", "false", "inf", "-inf")
     amount = re.fullmatch(AMOUNT, cell.replace("\u2212", "-").removeprefix("'"))
-    return bool(
-        (amount and any(re.fullmatch(one, amount["body"]) for one in SPELT.values())) or _moment().fullmatch(cell)
-    )
+    if amount and any(re.fullmatch(one, amount["body"]) for one in SPELT.values()):
+        return True
+    return bool(_moment().fullmatch(cell))
 
 
 class Row:
-    def __init__(self, line: int, cells: Sequence[str]) -> None:
+    def __init__(self, line: int, cells: Sequence[str], gaps: Sequence[str] = ()) -> None:
         self.line, self.cells = line, [tidy(cell) for cell in cells]
         self.filled = sum(map(bool, self.cells))
-        present = {place for place, cell in enumerate(self.cells) if cell.lower() not in VALUE_GAPS}
+        present = {place for place, cell in enumerate(self.cells) if not is_gap(cell) and cell not in gaps}
         present = present or {place for place, cell in enumerate(self.cells) if cell.lower() == "none"}  # a name
         self.values = {place for place in present if is_value(self.cells[place])}
         self.words = present - self.values
@@ -60,14 +69,16 @@ class Row:
         return self.cells[place] if place < len(self.cells) else ""
 
 
-def find_layout(
-    owner: str, head: Sequence[tuple[int, list[str]]], header: bool | None, known: Sequence[str], spaced: bool = False
-) -> Layout:
-    """`head` holds the first rows by their line numbers. `header` is the user's word, and `known` a model's names."""
-    rows = [row for line, cells in head if (row := Row(line, cells)).filled and not re.fullmatch("sep=.?", row[0])]
+def find_layout(owner: str, head: Sequence[tuple[int, list[str]]], hints: Hints, spaced: bool = False) -> Layout:
+    """`head` holds the first rows by their line numbers."""
+    header, known = hints.header, hints.known
+    rows = [Row(line, cells, hints.gaps) for line, cells in head]
+    rows = [row for row in rows if row.filled and not re.fullmatch("sep=.?", row[0])]
     if not rows:
         raise InputError(f"{owner} is empty.")
     rows = _without_comments(rows, known, spaced)
+    units = None if header is False else _units_row(rows, bool(known))
+    rows = [row for row in rows if row is not units]
     named = None if header is False else _named_row(rows, known)
     start = _first_row(owner, rows, header) if named is None else named
     first, below = rows[start], rows[start + 1 :]
@@ -78,6 +89,9 @@ def find_layout(
         after = max([0, *(line for line, _ in head if line < after)])
     lengths = Counter(len(row.cells) for row in (below if header and below else rows[start:]))
     notes = [f"the text above row {first.line:,} is taken for a title, and is left out"] if start else []
+    if units and header and units.line > after:
+        after = units.line
+        notes.append(f"row {units.line:,} holds units, and is left out")
     names = [re.sub("^'(?=.*[^']$)", "", cell) for cell in first.cells]
     return Layout(names if header else None, after, lengths.most_common(1)[0][0], notes)
 
@@ -149,10 +163,15 @@ def _is_header(owner: str, first: Row, below: list[Row], expected: bool) -> bool
     """`expected` says that a model has as many columns, under other names, so that a doubtful row is data."""
     counted = [str(place) for place in range(len(first.cells))]
     indexed = first.cells == ["", *counted[:-1]] and all(row[0] for row in below)
-    if len(counted) > 1 and (first.cells == counted or indexed):  # as pandas heads unnamed columns
+    if len(counted) > 1 and indexed:  # as pandas heads unnamed columns
         return True
     if not below:
         return not first.values
+    if len(counted) > 1 and first.cells == counted:
+        verdict = is_count_a_header([[row[place] for place in range(len(counted))] for row in below])
+        if verdict is None and not expected:
+            raise InputError(f"Row {first.line} of {owner} is {', '.join(counted)}, as pandas' header is. {REMEDY}")
+        return bool(verdict)
     shift = all(len(row.cells) == len(first.cells) + 1 for row in below)  # R's index has no name
     if first.words & _value_columns(below, 20 if first.values else 1):  # tickets may be numbers or words
         return True
@@ -161,9 +180,7 @@ def _is_header(owner: str, first: Row, below: list[Row], expected: bool) -> bool
     if not first[0] and len(below) > 1 and all(row[0] == str(place) for place, row in enumerate(below)):
         return True  # it heads pandas' index
     if first.values or not first.words:
-        if not expected and _is_axis(first, below):
-            raise InputError(f"Row {first.line} of {owner} holds numbers, but unlike the rows below it. {REMEDY}")
-        return False
+        return bool(first.values) and not expected and _numbers_are_names(owner, first, below)
     if _value_columns(below) - {0, *first.words} or (first[0] and 0 in _value_columns(below) and not shift):
         return False  # it has gaps where the others have numbers
     if len({first[place] for place in first.words}) < len(first.words):
@@ -190,29 +207,47 @@ def _stands_out(name: str, cells: list[str]) -> bool:
     return lonely <= len(cells) / 4 or (unlike and len(cells) > 1)
 
 
-def _is_axis(first: Row, below: list[Row]) -> bool:
-    """Whether a row of numbers looks like wavelengths, years or doses that name the columns."""
-
-    def number(cell: str) -> float:
-        return float(plain) if re.fullmatch(PLAIN, plain := cell.replace(",", ".")) else np.nan
-
+def _numbers_are_names(owner: str, first: Row, below: list[Row]) -> bool:
+    """Whether the numbers or dates of a first row name their columns. Words beside them can settle a doubt."""
     places = sorted(first.values)
+    has_names = bool(first.words) and not any(row[place] == first[place] for row in below for place in first.words)
     if len(places) >= 2 and all(_moment().fullmatch(first[place]) for place in places):
-        return not any(_moment().fullmatch(row[place]) for row in below for place in places) and bool(below[0].values)
-    top = np.array([number(first[place]) for place in places])
-    rest = np.array([[number(row[place]) for place in places] for row in below])
-    if len(places) < 2 or not np.isfinite(top).all() or not len(rest := rest[np.isfinite(rest).all(1)]):
-        return False
-    with np.errstate(all="ignore"):
-        steps, other_steps = np.diff(top), np.diff(rest, axis=1)
-        if not ((steps > 0).all() or (steps < 0).all()) or len(rest) < (2 if len(places) > 2 else 10):
-            return False
-        distance = np.maximum(top - rest.max(0), rest.min(0) - top)
-        if (distance > np.ptp(rest, axis=0) * (3 if len(rest) >= 10 else 30)).all():
+        dated = any(_moment().fullmatch(row[place]) for row in below for place in places)
+        is_unlike = is_regular = not dated and any(row.values for row in below)
+    else:
+        numbers = numbers_in([[row[place] for place in places] for row in (first, *below)])
+        top, rest = numbers[0], numbers[1:]
+        stands_out = any(_stands_out(first[place], [row[place] for row in below]) for place in first.words)
+        if has_names and (stands_out or len(places) > 2) and are_years(top, rest):
             return True
-        even = len(places) > 2 and np.allclose(steps, steps[0])
-        common = np.isclose(other_steps, other_steps[:, :1]).all(1).any() or (rest == top).any(0).all()
-        whole = not (top % 1).any()
-        years = whole and ((top >= 1900) & (top <= 2100)).all()
-        odd = len(rest) >= 10 and (len(places) > 4 or (whole and (rest % 1 > 0).mean() > 0.9))
-        return bool(even and not common and (years or odd))
+        is_unlike = is_axis(top, rest)
+        is_regular = is_unlike and (stands_out or (len(top) > 2 and is_even(top)))
+    if is_regular and has_names:
+        return True
+    if is_unlike:
+        raise InputError(f"Row {first.line} of {owner} holds numbers, but unlike the rows below it. {REMEDY}")
+    return False
+
+
+def _units_row(rows: list[Row], is_for_model: bool) -> Row | None:
+    """A row of units, between a row of words and the first values."""
+    usual = Counter(row.filled for row in rows).most_common(1)[0][0] // 2 + 1
+    data = next((place for place, row in enumerate(rows) if row.values and row.filled >= usual), 0)
+    if data < 2 or rows[data - 2].values or rows[data - 2].filled < max(rows[data - 1].filled, rows[data].filled - 1):
+        return None
+    return rows[data - 1] if _holds_units(rows[data - 1], rows[data:], is_for_model) else None
+
+
+def _holds_units(row: Row, below: list[Row], is_for_model: bool) -> bool:
+    """Whether the row under a header gives the units of the numbers, as kg, (m/s) or a dash for none."""
+    cells = {place: cell for place, cell in enumerate(row.cells) if cell}
+    numeric = set(cells) & _value_columns(below)
+    if row.values or not numeric or any(other[place] == cells[place] for other in below for place in numeric):
+        return False
+    units = [cell for cell in cells.values() if not re.fullmatch("-+", cell)]
+    if not units:
+        return not is_for_model  # to which it may be a row of gaps to fill
+    known = sum(
+        bool(re.fullmatch(r"\(.*\)|\[.*]", cell)) or unit_of(cell).is_known for cell in units if not is_gap(cell)
+    )
+    return 2 * known > len(units)

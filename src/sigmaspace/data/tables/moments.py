@@ -77,7 +77,8 @@ class Moment(Column):
         if not calendar.is_fixed(zone):
             format = re.sub("(%[:#]?z|Z)$", "%:z", format)
         tick = next(tick for tick in TICKS if not (micros % tick).any())
-        if type != "date" and len(np.unique(micros[:1000])) < 10:  # too few to tell a timetable from chance
+        are_days = type != "time" and tick == DAY
+        if not are_days and len(np.unique(micros[:1000])) < 10:  # too few to tell a timetable from chance
             tick = min(tick, SECOND if "%S" in format else 60 * SECOND)
         days = micros.astype("datetime64[us]")
         firsts = (days == days.astype("datetime64[M]")).all()

@@ -29,7 +29,7 @@ SPELT = {
     for mark, grouping in [(".", f"|{INDIAN}"), (",", "")]
 }
 #: Countries that put these first write a decimal point.
-POINT_SYMBOLS = ("$", "£", "¥", "₹", "US$")
+POINT_SYMBOLS = ("$", "£", "¥", "₹", "US$", "Rs", "Rs.")
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,7 @@ class Numerals:
             return "."
         seen = "." if "." in self.body[int(unclear.argmax())].as_py() else ","
         hinted = None if self.hint is None else OTHER[seen] if seen in self.hint else seen
-        if symbol and (known := hinted or ("." if self.prefix.strip() in POINT_SYMBOLS else None)):
+        if (symbol or cells.extract) and (known := hinted or ("." if self.prefix.strip() in POINT_SYMBOLS else None)):
             return known
         usual = "." if seen == "." and cells.origin.separator != ";" and symbol in ("", "%") else None
         if not (mark := cells.origin.mark() or usual or hinted):

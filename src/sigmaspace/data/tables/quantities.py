@@ -1,6 +1,7 @@
 """Columns of integers, decimals and money."""
 
 from dataclasses import dataclass, field, replace
+from decimal import Decimal
 from typing import Self
 
 import numpy as np
@@ -130,7 +131,8 @@ class Quantity(Column):
             return [f"{number:.{style.least}{style.scientific}}" for number in numbers]
         if places is None:
             return [str(number) for number in np.array(numbers, NARROW.get(self.storage.arrow, "float64"))]
-        texts = [f"{number:.{max(places, style.least)}f}" for number in numbers]
+        # A float's own digits past the fifteenth are noise, so its shortest spelling is padded with zeros.
+        texts = [f"{Decimal(repr(number)):.{max(places, style.least)}f}" for number in numbers]
         if (spare := places - style.least) > 0:
             return [(text[:-spare] + text[-spare:].rstrip("0")).removesuffix(".") for text in texts]
         return texts

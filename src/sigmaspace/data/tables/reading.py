@@ -14,9 +14,17 @@ from sigmaspace.data.tables.cells import Origin
 from sigmaspace.data.tables.closing_rows import closing_row
 from sigmaspace.data.tables.delimited import TextFile, broken_quote
 from sigmaspace.data.tables.frames import columns_of_arrow, columns_of_pandas
-from sigmaspace.data.tables.header import HEAD_CELLS, HEAD_ROWS, Layout, find_layout
+from sigmaspace.data.tables.header import HEAD_CELLS, HEAD_ROWS, Hints, Layout, find_layout
 from sigmaspace.data.tables.sheet import Field, Sheet
-from sigmaspace.data.tables.sources import BOOK_ENDINGS, ENDINGS, library_of, require_width, split_source, tidy
+from sigmaspace.data.tables.sources import (
+    BOOK_ENDINGS,
+    ENDINGS,
+    library_of,
+    require_cells,
+    require_width,
+    split_source,
+    tidy,
+)
 from sigmaspace.data.tables.storage import Storage
 from sigmaspace.data.tables.workbooks import cell_text, read_book, typed_column
 from sigmaspace.errors import InputError
@@ -26,7 +34,13 @@ MOST_CLOSING_ROWS = 5
 
 
 def read_sheet(
-    source: Any, *, header: bool | None = None, known_names: Sequence[str] = (), keep_empty_rows: bool = False
+    source: Any,
+    *,
+    header: bool | None = None,
+    known_names: Sequence[str] = (),
+    keep_empty_rows: bool = False,
+    encoding: str | None = None,
+    gaps: Sequence[str] | None = None,
 ) -> Sheet:
     """Read a text file, a Parquet file, a workbook, `BOOK.xlsx:SHEET`, a DataFrame or an Arrow table.
 
@@ -34,11 +48,20 @@ def read_sheet(
         header: whether the first row names the columns. By default the cells decide, and doubt is an error.
         known_names: a model's columns, which settle that doubt, and name those of a file with no header.
         keep_empty_rows: whether a row of only separators is a row of gaps. Otherwise it is skipped.
+        encoding: that of a text file. By default its bytes decide.
+        gaps: texts that mark a gap, beside the usual ones.
     """
+    named = [gaps] if isinstance(gaps, str) else [str(gap) for gap in gaps or ()]
+    return _read(source, Hints(header, known_names, keep_empty_rows, tuple(map(tidy, named))), encoding).with_gaps(
+        named
+    )
+
+
+def _read(source: Any, hints: Hints, encoding: str | None) -> Sheet:
     if isinstance(source, Sheet):
         return source
     if library := library_of(source):
-        return _named(_from_memory(source, library), known_names)
+        return _named(_from_memory(source, library), hints.known)
     if not isinstance(source, str | os.PathLike):
         raise InputError(
             f"A {type(source).__name__} is not a table. Give a DataFrame, or a file: {', '.join(ENDINGS)}."
@@ -50,8 +73,8 @@ def read_sheet(
         if path.suffix.lower() == ".parquet":
             return _from_parquet(path)
         if path.suffix.lower() in BOOK_ENDINGS:
-            return _from_book(path, name, header, known_names, keep_empty_rows)
-        return _from_text(path, header, known_names, keep_empty_rows)
+            return _from_book(path, name, hints)
+        return _from_text(path, hints, encoding)
     except OSError as error:
         raise InputError(f"{path} cannot be read ({error.strerror or error}). Check the file.") from error
 
@@ -103,27 +126,27 @@ def _head(records: Iterator[tuple[int, list[str]]]) -> list[tuple[int, list[str]
     return head
 
 
-def _from_text(path: Path, header: bool | None, known: Sequence[str], keep_empty_rows: bool) -> Sheet:
-    file = TextFile(path)
-    separator, newline = file.separator, file.newline
-    layout = find_layout(str(path), _head(file.records()), header, known, separator == " ")
+def _from_text(path: Path, hints: Hints, encoding: str | None) -> Sheet:
+    file = TextFile(path, encoding)
+    layout = find_layout(str(path), _head(file.records()), hints, file.separator == " ")
+    layout = layout._replace(notes=file.notes + layout.notes)
     columns = file.columns(layout.after, layout.width)
-    del file
 
     def line(index: int) -> int:
         """Only messages need this, so the file is read again."""
-        records = TextFile(path).body(layout.after, layout.width) if path.is_file() else iter(())
+        records = TextFile(path, encoding).body(layout.after, layout.width) if path.is_file() else iter(())
         return next(itertools.islice(records, index, None), (layout.after + index + 1,))[0]
 
-    origin = Origin(str(path), separator, path.suffix.lower(), newline, line)
+    origin = Origin(str(path), file.separator, path.suffix.lower(), file.newline, line, encoding=file.excel_encoding)
+    del file
     _refuse_swallowed_rows(columns, origin)
-    return _assembled(columns, layout, origin, known, keep_empty_rows)
+    return _assembled(columns, layout, origin, hints)
 
 
-def _from_book(path: Path, name: str | None, header: bool | None, known: Sequence[str], keep_empty_rows: bool) -> Sheet:
+def _from_book(path: Path, name: str | None, hints: Hints) -> Sheet:
     rows, notes = read_book(path, name)
     texts = ((line, list(map(cell_text, row))) for line, row in enumerate(rows, 1) if row)
-    layout = find_layout(str(path), _head(texts), header, known)
+    layout = find_layout(str(path), _head(texts), hints)
     after = max(layout.after, next(place for place, row in enumerate(rows) if row))
     cells = list(zip(*rows[after:], strict=True)) or [()]
 
@@ -132,7 +155,7 @@ def _from_book(path: Path, name: str | None, header: bool | None, known: Sequenc
 
     origin = Origin(str(path), line=lambda index: after + index + 1)
     columns = [strings(map(cell_text, column)) for column in cells]
-    return _assembled(columns, layout._replace(notes=notes + layout.notes), origin, known, keep_empty_rows, typed)
+    return _assembled(columns, layout._replace(notes=notes + layout.notes), origin, hints, typed)
 
 
 def _refuse_swallowed_rows(columns: list[Array], origin: Origin) -> None:
@@ -150,8 +173,7 @@ def _assembled(
     columns: list[Array],
     layout: Layout,
     origin: Origin,
-    known: Sequence[str],
-    keep_empty_rows: bool,
+    hints: Hints,
     typed: Callable[[int, np.ndarray], tuple[Array, Storage]] | None = None,
 ) -> Sheet:
     """The sheet of some columns of text, without the rows and columns that hold no data."""
@@ -164,8 +186,8 @@ def _assembled(
         notes.append(f"row {origin.line(int(used[-1])):,} holds {kind}, and is left out")
         used = used[:-1]
         end = used[-1] + 1 if len(used) else 0
-    kept = np.arange(end) if keep_empty_rows else used
-    if keep_empty_rows and len(used) and used[-1] + 1 < end:
+    kept = np.arange(end) if hints.keep_empty_rows else used
+    if hints.keep_empty_rows and len(used) and used[-1] + 1 < end:
         notes.append(f"the empty rows after row {origin.line(int(used[-1])):,} are taken as rows of gaps")
     if not len(kept):
         raise InputError(
@@ -175,7 +197,8 @@ def _assembled(
     columns = [column[: len(kept)] if whole else column.take(kept) for column in columns]
     if not whole:
         origin = replace(origin, line=lambda index, line=origin.line: line(int(kept[index])))  # type: ignore[misc]
-    names = _names(layout, columns, [one[kept] for one in filled], origin, known)
+    names = _names(layout, columns, [one[kept] for one in filled], origin, hints.known)
+    require_cells(origin.name, len(kept) * len(names))
     fields = []
     for place, name in names.items():
         if place >= len(columns):

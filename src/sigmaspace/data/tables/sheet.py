@@ -15,7 +15,7 @@ from sigmaspace.data.tables.formulas import guarded
 from sigmaspace.data.tables.frames import to_frame
 from sigmaspace.data.tables.inference import natural_column
 from sigmaspace.data.tables.numerals import Numerals, shown_mark
-from sigmaspace.data.tables.sources import find, listed, place_of
+from sigmaspace.data.tables.sources import find, listed, place_of, tidy
 from sigmaspace.data.tables.storage import Storage, as_text, from_text, unpacked
 from sigmaspace.errors import InputError
 
@@ -77,6 +77,19 @@ class Sheet:
 
     def __len__(self) -> int:
         return len(self.fields[0].cells)
+
+    def with_gaps(self, gaps: Sequence[str]) -> "Sheet":
+        """The same cells, among which these texts are gaps too."""
+        gaps = tuple(dict.fromkeys([*self.origin.gaps, *map(tidy, gaps)]))
+        if gaps == self.origin.gaps:
+            return self
+        return Sheet(self.fields, replace(self.origin, gaps=gaps), self.notes, self.library, self.index, self.headed)
+
+    def require_named_gaps(self) -> None:
+        """Refuse named gaps if no cell has any of them."""
+        if self.origin.gaps and not any(self.cells(name).named_gaps.any() for name in self.names):
+            spelt = " or ".join(f"'{gap}'" for gap in self.origin.gaps)
+            raise InputError(f"No cell of {self.origin.name} is {spelt}. Spell --gap as the cells do, or remove it.")
 
     def has(self, name: str) -> bool:
         return place_of(name, self.names) is not None
@@ -198,7 +211,8 @@ class Sheet:
                 fields[name] = Field(name, pc.if_else(mask, texts, old.fill_null("")), column=spelling)
             else:
                 storage = replace(spelling.storage, declared=True)
-                fields[name] = Field(name, _merged(mask, spelling.store(Cells(name, texts)), old, storage), storage)
+                stored = spelling.store(Cells(name, texts, origin=Origin(gaps=self.origin.gaps)))
+                fields[name] = Field(name, _merged(mask, stored, old, storage), storage)
         index = None if self.index is None else self.index[taken]
         origin = replace(self.origin, name=Origin.name, line=lambda index: index + 1, mark=self._mark)
         return Sheet(list(fields.values()), origin, (), self.library, index)
@@ -220,7 +234,8 @@ def _merged(mask: np.ndarray, new: Array, old: Array, storage: Storage) -> Array
 
 def _numbers(cells: Cells, missing: bool) -> np.ndarray:
     type = cells.raw.type
-    if pa.types.is_floating(type) or pa.types.is_integer(type) or pa.types.is_boolean(type):
+    is_numeric = pa.types.is_floating(type) or pa.types.is_integer(type) or pa.types.is_boolean(type)
+    if is_numeric and not (cells.origin.gaps and cells.named_gaps.any()):
         values = to_numpy(cells.raw.cast(pa.float64(), safe=False))
         if (np.isfinite(values) | (missing & np.isnan(values))).all():
             return values

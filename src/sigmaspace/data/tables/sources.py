@@ -15,6 +15,9 @@ BOOK_ENDINGS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 ENDINGS = (*TEXT_ENDINGS, ".parquet", *BOOK_ENDINGS)
 WRITTEN_ENDINGS = (*TEXT_ENDINGS, ".parquet", ".xlsx")
 MOST_COLUMNS = 4096
+MAX_CELLS = 2**29
+#: The least that a cell takes while it is read: its text, and its value.
+BYTES_FOR_A_CELL = 16
 NAMED_SHEET = re.compile(rf"(?is)(.*\.(?:{'|'.join(ending[1:] for ending in BOOK_ENDINGS)})):([^:/\\]+)")
 CLASSES = {"pandas": "DataFrame", "polars": "DataFrame", "pyarrow": "Table"}
 
@@ -49,6 +52,16 @@ def is_table(source: Any) -> bool:
 def require_width(owner: object, columns: int) -> None:
     if columns > MOST_COLUMNS:
         raise InputError(f"{owner} is past the limit of {MOST_COLUMNS:,} columns. Save it as .npy.")
+
+
+def require_cells(owner: object, cells: int) -> None:
+    """Refuse more cells, the empty ones too, than the limit or the memory allows."""
+    from sigmaspace.devices import CPU, require_memory
+
+    remedy = "Use some of its rows or columns."
+    if cells > MAX_CELLS:
+        raise InputError(f"{owner} is past the limit of {MAX_CELLS:,} cells. {remedy}")
+    require_memory(cells * BYTES_FOR_A_CELL, CPU, f"The {cells:,} cells of {owner}", remedy)
 
 
 def place_of(name: object, names: Sequence[str]) -> int | None:
