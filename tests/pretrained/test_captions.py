@@ -16,6 +16,7 @@ QUOTED = '"a cat, 5"" tall; asleep"'
 FORMS = {
     "beside": {"a.txt": TEXTS[0], "sub/b.c.txt": TEXTS[1], "é.txt": TEXTS[2]},
     "from Notepad": {"a.TXT": f"\ufeff{TEXTS[0]}\r\n", "sub/b.c.JPG.txt": f" {TEXTS[1]}\n\n", "e\u0301.txt": TEXTS[2]},
+    "as .caption": {"a.caption": TEXTS[0], "sub/b.c.jpg.CAPTION": TEXTS[1], "é.Caption": TEXTS[2]},
     "jsonl": {"metadata.jsonl": "\n".join(map(json.dumps, ROWS))},
     "jsonl with blank lines": {"Metadata.JSONL": "\ufeff" + "\r\n\r\n".join(map(json.dumps, ROWS[::-1])) + "\r\n"},
     "csv": {"metadata.csv": f"file_name,text\na.png,{QUOTED}\nsub/b.c.JPG,=1+1\né.png,ünï\n"},
@@ -49,6 +50,31 @@ def test_every_way_of_saving_captions_gives_the_same(tmp_path, form, zipped):
     assert texts.tolist() == TEXTS and not notes
 
 
+FRENCH = ["un café crème", "Noël à l’hôtel", "£5 – ça va"]  # noqa: RUF001
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+@pytest.mark.parametrize("form", ["beside", "csv", "jsonl"])
+def test_captions_from_windows_are_read_and_their_encoding_is_said_once(tmp_path, form, encoding):
+    pairs = [(name.as_posix(), text) for name, text in zip(NAMES, FRENCH, strict=True)]
+    lines = [json.dumps({"file_name": name, "text": text}, ensure_ascii=False) for name, text in pairs]
+    files = {
+        "beside": {f"{name}.txt": f"{text}\r\n" for name, text in pairs},
+        "csv": {"metadata.csv": "\r\n".join(map("\t".join, [("file_name", "text"), *pairs]))},
+        "jsonl": {"metadata.jsonl": "\r\n".join(lines)},
+    }[form]
+    texts, notes = read_captions(
+        folder_with(tmp_path, {name: one.encode(encoding) for name, one in files.items()}), NAMES
+    )
+    assert texts.tolist() == FRENCH
+    assert len(notes) == 1 and f"is read as {encoding}" in notes[0]
+
+
+def test_a_named_encoding_is_used(tmp_path):
+    folder_with(tmp_path, {"a.txt": "kočka\r\nspí".encode("cp1250")})
+    assert read_captions(tmp_path, NAMES[:1], "cp1250").texts.tolist() == ["kočka\nspí"]
+
+
 def test_a_zips_metadata_may_lie_above_its_images(tmp_path):
     folder_with(tmp_path / "set/images", {})
     rows = (json.dumps(row | {"file_name": f"images/{row['file_name']}"}) for row in ROWS)
@@ -72,13 +98,10 @@ def test_what_lacks_its_partner_is_named(tmp_path):
         ({"metadata.csv": "file_name,text\na.png,one\na.png,two"}, "a.png has two captions"),
         ({"metadata.csv": "file_name,text\na.png,a cat, asleep"}, "Line 2 of metadata.csv has more cells"),
         ({"metadata.csv": "image,text\na.png,a cat"}, "Line 2 of metadata.csv has no file_name"),
-        (
-            {"metadata.csv": "file_name,text\na.png,é".encode("cp1252") + b"\n"},
-            "^metadata.csv cannot be read as a UTF-8",
-        ),
+        ({"a.txt": "one", "a.caption": "two"}, "a.png has two captions"),
         ({"metadata.jsonl": '{"file_name": "a.png", "text": ["one", "two"]}'}, "must have one text"),
         ({"metadata.jsonl": '\n{"file_name": '}, "Line 2 of metadata.jsonl is not a JSON object"),
-        ({"a.txt": "a cat".encode("utf-16")}, "a.txt cannot be read as text"),
+        ({"a.txt": bytes(range(256))}, "^a.txt is not .* text"),
         ({"a.txt": "a" * 70_000}, "past the limit of 65,536 bytes"),
     ],
 )

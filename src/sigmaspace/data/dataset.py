@@ -49,7 +49,7 @@ class Dataset:
         held_out: which examples are the data's own validation split, if it has one.
         layout: what the names in a folder said about its files, if they said anything.
         file_sizes: each image's size before it was resized, by its name.
-        groups: a number for each example. Those that share one are held out together.
+        groups: a number for each example. Those that share one are held out together, or never if it is negative.
         codec, conditioner: for examples or for a condition, one that was fitted while they were encoded into the cache.
     """
 

@@ -25,7 +25,8 @@ def find_splits(names: Sequence[Path]) -> dict[Path, Place] | None:
     """
     for depth in range(max(len(name.parts) for name in names) - 1):
         if folders := _split_folders(names, depth):
-            return {name: _place(name, depth, folders, default=None) for name in names}
+            others: Split | None = None if "train" in folders.values() else "train"
+            return {name: _place(name, depth, folders, others) for name in names}
     return _beside_loose_files(names) or _by_file_name(names)
 
 
@@ -56,7 +57,8 @@ def _split_folders(names: Sequence[Path], depth: int) -> dict[str, Split]:
             children[name.parts[:depth]].add(name.parts[depth])
     patterns = {pattern for siblings in children.values() for pattern in _split_patterns(siblings)}
     folders = {folder for siblings in children.values() for folder in siblings}
-    if len(children) == len(folders) == 1 and not _other_words(*folders):
+    holds_all = len(folders) == 1 and all(depth < len(name.parts) - 1 for name in names)
+    if holds_all and not _other_words(*folders):
         patterns.add("")  # a lone folder such as `train`
     return {folder: split for folder in folders if (split := _split_of(folder)) and _other_words(folder) in patterns}
 

@@ -7,6 +7,7 @@ from typing import Any
 from sigmaspace.data.codec import Codec
 from sigmaspace.data.folder_layout import Selection
 from sigmaspace.data.resizing import Resample
+from sigmaspace.data.tables import Schema
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Request:
         header: whether a table's first row names its columns.
         encoding: that of the text files, if it is not to be detected.
         gaps: texts that mark a gap in a table, beside the usual ones.
+        schema: the columns that a run's model already has, if it is resumed.
         splits: which splits of a folder are read. "fit" is the training and validation splits, with their masks.
             "held-out" is the test split, or else the validation split.
         named_classes: whether classes were asked for, so that a sub-folder is one whatever its name.
@@ -51,6 +53,7 @@ class Request:
     encoding: str | None = None
     gaps: Sequence[str] = ()
     min_count: int | None = None
+    schema: Schema | None = None
     splits: Selection = "all"
     named_classes: bool = False
     masks: bool | None = None

@@ -168,8 +168,9 @@ class ArraySource(Source):
 def _whole_groups(groups: np.ndarray, share: float, most: int | None) -> np.ndarray:
     """Which rows to hold out: about this share, up to `most`, in whole groups, of which one at least is left."""
     wanted = min(int(share * len(groups)), len(groups) if most is None else most)
-    _, owners, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    names, owners, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     order = np.random.default_rng(0).permutation(len(sizes))[:-1]
+    order = order[names[order] >= 0]
     order = order[sizes[order] <= max(wanted, np.median(sizes))]  # training must not lose what is very common
     held_before = sizes[order].cumsum() - sizes[order]
     return np.isin(owners, order[held_before < wanted])

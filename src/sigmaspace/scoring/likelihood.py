@@ -94,7 +94,8 @@ def likelihood(
 
     Args:
         model: a `Model`, or any denoiser, such as a mixture, which then scores the data as it is.
-        data: a path, an array, or anything else that `train` reads.
+        data: a path, an array, or anything else that `train` reads. Of a folder with splits, the test split is scored,
+            or else the validation split.
         method: "elbo" for the variational bound, or "ode" for the probability-flow ODE.
     """
     if method not in MOST_DRAWS:
@@ -109,7 +110,8 @@ def likelihood(
     _require_density(model)
     # The adaptive solver would take rounding noise for its own error.
     precision = "float32" if automatic and method == "ode" else options.get("precision")
-    dataset = read_for(model, data, options.get("labels"), conditions_in(model, options), size=options.get("size"))
+    given = options.get("labels"), conditions_in(model, options)
+    dataset = read_for(model, data, *given, size=options.get("size"), splits="held-out")
     examples = ScoredData.of(model, dataset, precision)
     notes = [*examples.data.notes, *_notes(examples)]
 

@@ -27,6 +27,8 @@ from sigmaspace.data.reading import read_dataset
 from sigmaspace.data.request import Request
 from sigmaspace.data.shards import Shards
 from sigmaspace.data.source import LAYOUT, ArraySource, Source, checked
+from sigmaspace.data.table_codec import TableCodec
+from sigmaspace.data.transform_codec import AnyCodec
 from sigmaspace.errors import InputError
 from sigmaspace.files import names_a_path
 from sigmaspace.options.declaration import flag_for
@@ -68,10 +70,12 @@ def open_source(
     asked: Mapping[str, Any],
     start: BaseModel | None,
     recorded: Mapping[str, Any] | None = None,
+    codec: AnyCodec | None = None,
 ) -> Source:
     """The data as a run's options shape it, or as the model that it starts from needs it.
 
-    For a run that exists, `recorded` is the identity of its data, which is then read as it was at first.
+    For a run that exists, `recorded` is the identity of its data, and `codec` is its model's. The data is then
+    read as it was at first.
     """
     if (source := as_source(data)) is not None:
         given = [name for name, one in (("labels", labels), ("condition", condition)) if one is not None]
@@ -98,6 +102,8 @@ def open_source(
     else:
         options.setdefault("resample", "nearest" if asked.get("discrete") else None)
         options["typed"] = not any(name in asked for name in AFFINE_OPTIONS)
+        if codec and isinstance(codec.format, TableCodec):
+            options["schema"] = codec.format.schema
         dataset = _read(data, labels, condition, asked, options)
     if recorded is None:
         require_used(asked, dataset, [data, labels, *by_name(condition).values()])

@@ -1,0 +1,59 @@
+"""Small files of pictures and captions that open to something huge."""
+
+import io
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tifffile
+from PIL import GifImagePlugin, Image
+
+import sigmaspace as ss
+from sigmaspace.data.captions import read_captions
+from sigmaspace.data.reading import read_dataset
+
+
+@pytest.mark.parametrize("size", [(60_000, 20), (20, 60_000), (10_000, 20)])
+def test_a_long_strip_is_refused_unless_it_is_cropped_or_resized(tmp_path, size):
+    Image.new("L", size).save(tmp_path / "strip.png")
+    with pytest.raises(ss.InputError, match=r"too long to train on whole.*--crop 20"):
+        read_dataset(tmp_path)
+    assert read_dataset(tmp_path, size=16).examples.shape == (1, 16, 16)
+    assert max(read_dataset(tmp_path, crop=20).examples.shape[1:]) < 200
+
+
+def test_many_pages_are_not_enlarged_past_the_limit(tmp_path):
+    tifffile.imwrite(tmp_path / "stack.tif", np.zeros((200, 5, 5), np.uint8))
+    with pytest.raises(ss.InputError, match=r"the 200 pages of stack.tif are past the limit"):
+        read_dataset(tmp_path / "stack.tif", size=1024)
+
+
+def test_the_later_frames_of_a_gif_are_not_visited(tmp_path, monkeypatch):
+    frames = [Image.new("L", (4, 4), level) for level in range(50)]
+    frames[0].save(tmp_path / "a.gif", save_all=True, append_images=frames[1:])
+    visited, seek = [], GifImagePlugin.GifImageFile._seek
+
+    def counting(image, frame, *arguments, **options):
+        visited.append(frame)
+        return seek(image, frame, *arguments, **options)
+
+    monkeypatch.setattr(GifImagePlugin.GifImageFile, "_seek", counting)
+    assert "have several frames" in read_dataset(tmp_path).notes[0] and max(visited) == 1
+
+
+@pytest.mark.parametrize("name", ["dataset.json", "metadata.jsonl", "metadata.csv", "a.txt", "a.caption"])
+def test_text_that_inflates_in_a_zip_is_refused_unread(tmp_path, name):
+    Image.new("L", (4, 4)).save(picture := io.BytesIO(), "PNG")
+    with zipfile.ZipFile(path := tmp_path / "data.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("a.png", picture.getvalue())
+        archive.writestr(name, b"\n" * 2**23)
+    with pytest.raises(ss.InputError, match=f"^{name} unpacks to 8,388,608 bytes"):
+        read_captions(path, read_dataset(path).files or [Path("a.png")])
+
+
+def test_a_huge_caption_in_the_metadata_is_refused(tmp_path):
+    Image.new("L", (4, 4)).save(tmp_path / "a.png")
+    (tmp_path / "metadata.jsonl").write_text(f'{{"file_name": "a.png", "text": "{"a " * 40_000}"}}')
+    with pytest.raises(ss.InputError, match=r"Line 1 of metadata.jsonl is past the limit"):
+        read_captions(tmp_path, [Path("a.png")])
