@@ -52,13 +52,6 @@ def test_the_emulation_refuses_what_windows_refuses(windows, tmp_path):
     path.replace("b.npy")
 
 
-def test_an_array_is_edited_in_place_under_windows_rules(windows, run):
-    train(VECTORS, "run", steps=1, **SMALL)
-    np.save("rows.npy", VECTORS[:4])
-    run("edit", "run", "rows.npy", "--strength", 0.5, "--out", "rows.npy", "--overwrite")
-    assert np.array_equal(np.load("rows.npy"), ss.load("run").vary(VECTORS[:4], 0.5))
-
-
 @pytest.mark.slow
 def test_every_job_keeps_to_windows_rules(windows, run, tmp_path, pictures, monkeypatch):
     monkeypatch.setattr("sigmaspace.data.mapped.MOST_BYTES_IN_MEMORY", 0)
@@ -77,7 +70,7 @@ def test_every_job_keeps_to_windows_rules(windows, run, tmp_path, pictures, monk
         "tune run --evals 2 --teachers 4 --trials 1",
         "likelihood run photos --size 6 --most-draws 2 --out scores.csv",
         "export run --out small.safetensors",
-        "export small.safetensors --out small.safetensors --precision float16 --overwrite",
+        "export run --out small.safetensors --precision float16 --overwrite",
     ]:
         run(*line.split())
     assert np.load("varied.npy").shape == (2, 6, 6)

@@ -53,7 +53,7 @@ def main(arguments: list[str] | None = None) -> None:
         if category is Notice:
             print(f"Notice: {message}", file=sys.stderr)
         else:
-            usual(message, category, *details)
+            usual(printable(message), category, *details)
 
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

@@ -18,6 +18,7 @@ def demo(
     from sigmaspace.data.arrays import read_array
     from sigmaspace.data.pictures import contact_sheet
     from sigmaspace.files import RUN_FILE, atomic, not_ours
+    from sigmaspace.files.outputs import owned_file
     from sigmaspace.training.launch import train
 
     folder = Path(str(files("sigmaspace") / "fashion"))
@@ -28,7 +29,7 @@ def demo(
         raise not_ours(picture)
     model = train(folder / "images-idx3-ubyte.gz", out, labels=labels, minutes=minutes, overwrite=overwrite)
     if overwrite or not picture.exists():
-        samples = model.sample(ROWS * len(CLOTHES), label=ROWS * CLOTHES, guidance=2, seed=0)
-        with atomic(picture) as file:
+        with owned_file(picture, overwrite, model.inputs), atomic(picture) as file:
+            samples = model.sample(ROWS * len(CLOTHES), label=ROWS * CLOTHES, guidance=2, seed=0)
             contact_sheet(samples.numpy()[..., None], columns=len(CLOTHES)).save(file, "PNG")
     print(f"Open {printable(picture)}. Its columns are: {', '.join(CLOTHES)}.")

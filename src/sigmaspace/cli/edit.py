@@ -25,27 +25,28 @@ def edit(
     if (strength, towards) != (None, None) and options.keys() & {"method", "step_size"}:
         raise InputError("Only inpainting has a method. Remove --method and --step-size.")
 
-    from sigmaspace.data.arrays import read_array
-    from sigmaspace.data.writers import ending_of, write_samples
-    from sigmaspace.files import is_part_of
+    from sigmaspace import cluster
+    from sigmaspace.cli.seeding import Seed
+    from sigmaspace.data.writers import output_for, owning, write_samples
+    from sigmaspace.options.inputs import inputs_of
     from sigmaspace.progress import Progress
     from sigmaspace.sampling import editing
     from sigmaspace.sampling.sizes import to_edit
 
-    loaded, overwrite = open_model(model, options), options.pop("overwrite", False)
-    # Windows cannot replace a file that is mapped.
-    in_place = out.suffix.lower() == ".npy" and data.is_file() and is_part_of(out, data)
-    examples = read_array(data).copy() if in_place else data
+    loaded = open_model(model, options)
+    inputs = inputs_of(InpaintOptions, options, loaded, data, mask, towards)
+    output = output_for(out, options.pop("overwrite", False), inputs)
+    seed = Seed(loaded, options, output)
     with Progress("Editing", options.pop("quiet", False)) as progress:
-        options["progress"] = progress.update
-        runs = to_edit(loaded, examples, options)
+        runs = to_edit(loaded, data, options | {"seed": seed.value, "progress": progress.update})
         if strength is not None:
             results = [editing.sdedit(sized, part, strength, **chosen) for sized, part, chosen in runs]
         elif towards is not None:
             results = [editing.interpolate(sized, part, towards, **chosen) for sized, part, chosen in runs]
         else:
             results = [editing.inpaint(sized, part, mask, **chosen) for sized, part, chosen in runs]
-        # An HDF5 file holds more than the one dataset that would replace it.
-        kept = [*loaded.training_data, *[data] * (ending_of(out) == ".h5")]
-        write_samples(results, out, overwrite, kept)
-    print(f"Wrote {sum(len(one.seeds) for one in results):,} results to {printable(out)}.")
+        with owning({output: results}):
+            seed.announce(output)
+            write_samples(results, output)
+    if cluster.rank() == 0:
+        print(f"Wrote {sum(len(one.seeds) for one in results):,} results to {printable(out)}.")

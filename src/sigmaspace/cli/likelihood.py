@@ -1,4 +1,5 @@
 import json
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -20,15 +21,15 @@ def likelihood(
     """Score data under a model, in bits per dimension."""
     from sigmaspace import cluster
     from sigmaspace.data.csv_writer import write_table
-    from sigmaspace.models.destinations import require_output_file
+    from sigmaspace.files.outputs import owned_file
+    from sigmaspace.options.inputs import inputs_of
     from sigmaspace.scoring import likelihood
 
-    inputs = [data, options.get("labels"), options.get("condition"), *options.get("plugin", ())]
     loaded, overwrite = open_model(model, options), options.pop("overwrite", False)
-    if out:
-        require_output_file(out, overwrite, loaded, *inputs)
-    result = likelihood.likelihood(loaded, data, method, rank=out is not None, **options)
-    if cluster.rank() == 0:
+    inputs = inputs_of(LikelihoodOptions, options, loaded, data)
+    with owned_file(out, overwrite, inputs, cluster.on_rank_zero) if out else nullcontext():
+        result = likelihood.likelihood(loaded, data, method, rank=out is not None, **options)
+        if cluster.rank() == 0:
+            print(json.dumps(result.as_json()) if as_json else printable(result))
         if out:
-            write_table(result.per_example, out)
-        print(json.dumps(result.as_json()) if as_json else printable(result))
+            cluster.on_rank_zero(lambda: write_table(result.per_example, out))

@@ -18,12 +18,16 @@ def restore(
 ) -> None:
     """Denoise, deblur, enlarge or fill in a measurement of any size, by sampling its posterior."""
     from sigmaspace import cluster
+    from sigmaspace.cli.seeding import Seed
+    from sigmaspace.data.writers import output_for
     from sigmaspace.progress import Progress
     from sigmaspace.restoring.restoration import restore_to_files
 
     loaded = open_model(model, options)
+    seed = Seed(loaded, options, output_for(out, False, []))
     with Progress("Restoring", options.pop("quiet", False)) as progress:
-        outputs, reports = restore_to_files(loaded, data, options | {"out": out}, progress.update)
+        chosen = options | {"out": out, "seed": seed.value}
+        outputs, reports = restore_to_files(loaded, data, chosen, progress.update, seed.announce)
     if not cluster.rank():
         print(printable(f"Wrote {', '.join(f'{WRITTEN[name]} to {place}' for name, place in outputs.places.items())}."))
-        print("\n".join(reports))
+        print(printable("\n".join(reports)))

@@ -15,22 +15,27 @@ Count = Annotated[
 def sample(model: ModelSource, out: Samples, n: Count = None, **options: Any) -> None:
     """Sample a model."""
     from sigmaspace import cluster
+    from sigmaspace.cli.seeding import Seed
     from sigmaspace.closed_form.parts import MixturePrior
     from sigmaspace.core.resized import Resized
     from sigmaspace.core.summary import by
-    from sigmaspace.data.writers import write_samples
+    from sigmaspace.data.writers import output_for, owning, write_samples
     from sigmaspace.maths.denoiser import sigma_range_of
+    from sigmaspace.options.inputs import inputs_of
     from sigmaspace.progress import Progress
     from sigmaspace.sampling import rows
     from sigmaspace.sampling.sizes import to_sample
 
-    loaded, overwrite = open_model(model, options), options.pop("overwrite", False)
+    loaded = open_model(model, options)
+    output = output_for(out, options.pop("overwrite", False), inputs_of(JobOptions, options, loaded))
+    seed = Seed(loaded, options, output)
     with Progress("Sampling", options.pop("quiet", False)) as progress:
-        runs = to_sample(loaded, n, options | {"progress": progress.update})
+        runs = to_sample(loaded, n, options | {"seed": seed.value, "progress": progress.update})
         jobs, samples = zip(*(rows.sample(run.model, n, **run.options) for run in runs), strict=True)
-        write_samples(
-            [run.placed(one) for run, one in zip(runs, samples, strict=True)], out, overwrite, loaded.training_data
-        )
+        placed = [run.placed(one) for run, one in zip(runs, samples, strict=True)]
+        with owning({output: placed}):
+            seed.announce(output)
+            write_samples(placed, output)
     if cluster.rank():
         return
     job, made = jobs[0], sum(len(one.seeds) for one in jobs)

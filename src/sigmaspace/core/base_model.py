@@ -65,7 +65,8 @@ class BaseModel(nn.Module):
         #: The folder of its tuned samplers, and the EMA length that `load` was asked for.
         self.samplers: Path | None = None
         self.ema: float | None = None
-        #: The files and folders that its run was trained on, which nothing that it writes may replace.
+        #: Its own files and its run's, and all that it was made from: data, plugins, and any earlier model's sources.
+        self.sources: list[Path] = []
         self.training_data: list[Path] = []
 
     @property
@@ -105,6 +106,12 @@ class BaseModel(nn.Module):
     def pretrained(self) -> list[Pretrained]:
         parts = (self.codec, *self.conditioners.values())
         return [part.pretrained for part in parts if isinstance(part, Autoencoder | Text)]
+
+    @property
+    def inputs(self) -> list[Path]:
+        """The files and folders that no job of this model may replace."""
+        encoders = [folder for part in self.pretrained for folder in part.folders]
+        return [*self.sources, *self.training_data, *encoders, *filter(None, [self.samplers])]
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """An autoencoder and a text encoder are not among its modules, but run on its device."""

@@ -38,7 +38,7 @@ class Resized(BaseModel):
             guidance=original.guidance,
         )
         self.original, self.tiles = original, count_tiles(self.codec.shape[1:], tile)
-        self.has_null_condition, self.training_data = original.has_null_condition, original.training_data
+        self.has_null_condition, self.sources = original.has_null_condition, original.inputs
 
     def tiled(self, denoiser: Denoise, gradients: bool, shifts: bool) -> Tiled:
         """Another form of the original's denoiser, such as a compiled one, on this model's tiles."""

@@ -2,14 +2,14 @@
 
 import json
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from sigmaspace.core import tensorfile
 from sigmaspace.errors import InputError
-from sigmaspace.files import refuse_existing
+from sigmaspace.files.outputs import require_writable
 from sigmaspace.maths.bands import Bands
 from sigmaspace.maths.solvers import DDIM
 from sigmaspace.maths.solvers.banded import Tuned
@@ -27,6 +27,7 @@ class TunedSampler:
         purpose: the weights, EMA, shape and guidance that it was fitted for.
         report: the error and high-frequency amplitude of both, on noise that neither was fitted to.
         path: the file that it is in, if any.
+        inputs: the files of the model and the job that made it, which `save` never replaces.
     """
 
     sampler: Sampler
@@ -34,10 +35,11 @@ class TunedSampler:
     purpose: Mapping[str, Any]
     report: Mapping[str, Any]
     path: Path | None = None
+    inputs: Sequence[Path] = field(default=(), repr=False, compare=False)
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write it to a safetensors file."""
-        refuse_existing(Path(path), overwrite)
+        require_writable(Path(path), overwrite, self.inputs)
         solver, sampler, tensors = self.sampler.solver, self.sampler, {}
         content = {"evals": self.evals, "purpose": self.purpose, "report": self.report}
         if isinstance(solver, Tuned):

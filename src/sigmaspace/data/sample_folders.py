@@ -1,14 +1,14 @@
 """A folder with an image for each sample, named by its number.
 
 Each image names its job in its own metadata. That tells our files from the user's, and lets a killed
-job go on, with no other file in the folder.
+job go on.
 """
 
 import gzip
 import itertools
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -20,7 +20,8 @@ from sigmaspace.data import nifti
 from sigmaspace.data.image_files import Storage, fits_png, write_png, write_tiff
 from sigmaspace.data.pictures import channels_last
 from sigmaspace.data.spooling import PendingSamples
-from sigmaspace.files import UNSIGNED, atomic, not_ours, refuse_existing, remove_partials
+from sigmaspace.files import UNSIGNED, atomic, not_ours, remove_partials
+from sigmaspace.files.outputs import Output
 
 #: In the Software field of a PNG or a TIFF, or the description of a NIfTI file, which all have near their start.
 MARK, MARK_WITHIN = re.compile(rb"sigmaspace job ([0-9a-f]{24})"), 4096
@@ -36,22 +37,33 @@ def job_of(path: Path) -> str | None:
     return None
 
 
-def require_replaceable(samples: PendingSamples, out: Path, overwrite: bool, data: Iterable[Path]) -> tuple[str, bool]:
-    """Refuse files that are in the way. Return the job's identity, and whether it has already written them all."""
-    identity, is_ours = samples.identity() or os.urandom(12).hex(), _matcher(samples)
-    paths = [path for path in out.glob("*") if is_ours(path.name)]
-    marks = [job_of(path) if path.is_file() else None for path in paths]
-    unfinished = len(paths) < len(samples.seeds)
-    for path, mark in zip(paths, marks, strict=True):
+def replaced_by(samples: PendingSamples, output: Output) -> list[Path]:
+    """The earlier results that the job would replace. Files that it may never replace are refused."""
+    marks = _marks(samples, output.path)
+    output.refuse_protected(marks)
+    for path, mark in marks.items():
         if mark is None:
             raise not_ours(path, UNSIGNED)
-        if not (unfinished and mark == identity):
-            refuse_existing(path, overwrite, data)
-    return identity, not unfinished and set(marks) == {identity}
+    resumed = samples.identity() if 0 < len(marks) < len(samples.seeds) else None
+    return [path for path, mark in marks.items() if mark != resumed]
 
 
-def write_folder(samples: PendingSamples, out: Path, identity: str, afresh: bool) -> None:
-    cluster.on_rank_zero(lambda: remove_partials(out, _matcher(samples)))
+def _marks(samples: PendingSamples, out: Path) -> dict[Path, str | None]:
+    """The job that wrote each file that has one of this job's names."""
+    is_ours = _matcher(samples)
+    return {path: job_of(path) if path.is_file() else None for path in out.glob("*") if is_ours(path.name)}
+
+
+def _begin(samples: PendingSamples, out: Path) -> tuple[str, bool]:
+    """The job's identity, and whether it starts afresh, since it has written them all before."""
+    remove_partials(out, _matcher(samples))
+    identity = samples.identity() or os.urandom(12).hex()
+    marks = list(_marks(samples, out).values())
+    return identity, marks.count(identity) == len(samples.seeds)
+
+
+def write_folder(samples: PendingSamples, out: Path) -> None:
+    identity, afresh = cluster.on_rank_zero(lambda: _begin(samples, out))
     share = cluster.share(len(samples.seeds))
 
     def is_made(index: int) -> bool:

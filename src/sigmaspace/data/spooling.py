@@ -21,6 +21,7 @@ from sigmaspace.data.statistics import CHUNK_ELEMENTS
 from sigmaspace.data.tables import Sheet
 from sigmaspace.devices import CPU, require_memory
 from sigmaspace.errors import InputError
+from sigmaspace.files import NoRoom, writing
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +103,10 @@ def spooled(samples: PendingSamples, out: Path) -> Iterator[PendingSamples]:
     ]
     cluster.on_rank_zero(lambda: _remove_spools(out, but=spools))
     try:
-        _fill(spools[cluster.rank()], samples, shares[cluster.rank()])
+        with writing(out):
+            _fill(spools[cluster.rank()], samples, shares[cluster.rank()])
+    except NoRoom:
+        raise
     except InputError:
         spools[cluster.rank()].unlink()  # the same job would only fail again
         raise

@@ -1,6 +1,7 @@
 """Writing samples as they come, so that memory holds one batch."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +12,13 @@ from sigmaspace import cluster
 from sigmaspace.data import hdf5, nifti
 from sigmaspace.data.image_files import Storage, as_one_scan, fits_png, write_png, write_tiff
 from sigmaspace.data.pictures import channels_last, contact_sheet, is_picture, stretched
-from sigmaspace.data.sample_folders import require_replaceable, write_folder
+from sigmaspace.data.sample_folders import replaced_by, write_folder
 from sigmaspace.data.spooling import PendingSamples, require_room_for, spooled
 from sigmaspace.data.table_output import as_numbers, as_sheet, numbers_type, require_numeric, require_rows
 from sigmaspace.data.tables import WRITTEN_ENDINGS, require_room, write_sheets
 from sigmaspace.errors import InputError, notify
-from sigmaspace.files import atomic, is_part_of, refuse_existing, require_disk
+from sigmaspace.files import atomic, require_disk
+from sigmaspace.files.outputs import Output
 
 MOST_ON_A_SHEET, SOFTWARE = 1024, "sigmaspace"
 OTHER_ENDINGS = (".jpg", ".jpeg", ".npz", ".pt")
@@ -33,38 +35,63 @@ def ending_of(out: Path) -> str | None:
     return ending if ending in WRITERS and not (ending in ARRAY_FILES and out.is_dir()) else None
 
 
-def write_samples(runs: Sequence[PendingSamples], out: Path, overwrite: bool, data: Sequence[Path] = ()) -> None:
-    """Make a job's samples, which come in a run for each size, and write them to one file or to a folder of images.
+def output_for(
+    out: Path, overwrite: bool, inputs: Iterable[Path], flag: str = "--out", job: str | None = None
+) -> Output:
+    """The place for some samples, which is a folder unless its ending names a kind of file."""
+    return Output(out, overwrite, inputs, is_folder=ending_of(out) is None, flag=flag, job=job)
 
-    Every refusal comes before the first is made, and a job that was killed goes on. Nothing of `data` is replaced.
+
+@contextmanager
+def owning(outputs: Mapping[Output, Sequence[PendingSamples]]) -> Iterator[None]:
+    """Own the places of a job's samples, which come in a run for each size. Every refusal comes before any is made.
+
+    A place with no samples is a file that the job writes itself.
     """
-    folders = cluster.on_rank_zero(lambda: require_writable(runs, out, overwrite, data))
-    if (
-        (ending := ending_of(out)) in (None, ".png")
-        and not cluster.rank()
-        and any(is_part_of(out, source) for source in data)
-    ):
+
+    def require_suitable() -> None:
+        for output, runs in outputs.items():
+            _require_suitable_for(runs, output)
+
+    def require_free() -> None:
+        in_the_way = {output: _in_the_way(runs, output) for output, runs in outputs.items()}
+        for output, paths in in_the_way.items():
+            output.refuse_existing(paths)
+
+    cluster.on_rank_zero(require_suitable)
+    with ExitStack() as stack:
+        for output in outputs:
+            stack.enter_context(output.owned(cluster.on_rank_zero))
+        cluster.on_rank_zero(require_free)
+        yield
+
+
+def write_samples(runs: Sequence[PendingSamples], output: Output) -> None:
+    """Make samples, and write them to the file or the folder that the job is `owning`. A killed job goes on."""
+    out, ending = output.path, ending_of(output.path)
+    if ending in (None, ".png") and not cluster.rank() and output.inputs.enclose(out):
         notify(f"{out} is inside a folder of the data, and will be read as part of it. Move it afterwards.")
     if ending is None:
-        for samples, (identity, afresh) in zip(runs, folders, strict=True):
-            write_folder(samples, out, identity, afresh)
+        for samples in runs:
+            write_folder(samples, out)
         return
     with spooled(runs[0], out) as made:
         cluster.on_rank_zero(lambda: WRITERS[ending](made.part(range(len(made.seeds))), made, out))
 
 
-def require_writable(
-    runs: Sequence[PendingSamples], out: Path, overwrite: bool, data: Sequence[Path]
-) -> list[tuple[str, bool]]:
-    """For a folder, it returns what `require_replaceable` says of each run."""
-    if ending_of(out) and runs[1:]:
-        raise InputError(f"The results differ in size, so {out} cannot hold them all. Name a folder.")
+def _in_the_way(runs: Sequence[PendingSamples], output: Output) -> list[Path]:
+    return [path for samples in runs for path in replaced_by(samples, output)] if output.is_folder else [output.path]
+
+
+def _require_suitable_for(runs: Sequence[PendingSamples], output: Output) -> None:
+    if runs[1:] and not output.is_folder:
+        raise InputError(f"The results differ in size, so {output.path} cannot hold them all. Name a folder.")
     for samples in runs:
-        _require_suitable(samples, out, overwrite, data)
-    return [] if ending_of(out) else [require_replaceable(samples, out, overwrite, data) for samples in runs]
+        _require_suitable(samples, output.path)
+    output.require_suitable()
 
 
-def _require_suitable(samples: PendingSamples, out: Path, overwrite: bool, data: Sequence[Path]) -> None:
+def _require_suitable(samples: PendingSamples, out: Path) -> None:
     writer, codec, count = WRITERS.get(ending_of(out) or ""), samples.codec, len(samples.seeds)
     endings = ".csv, .parquet or .xlsx" if codec.names else ".npy or .csv"
     as_images = writer in (None, _write_tiff, _write_nifti)
@@ -83,12 +110,8 @@ def _require_suitable(samples: PendingSamples, out: Path, overwrite: bool, data:
         hdf5.library()
     if writer is _write_nifti:
         _require_one_scan(samples, out)
-    if writer is not None and out.is_dir():
-        raise InputError(f"{out} is a folder. Choose another name for the file.")
     if writer is None and (out.is_file() or (out.suffix.lower() in OTHER_ENDINGS and not out.exists())):
         raise InputError(f"{out} is not a folder. Samples go to a folder, or to a .npy, .csv, .png or .tif file.")
-    if writer:
-        refuse_existing(out, overwrite, data)
     each = 2 * samples.sample_bytes if writer else BLOCK_BYTES  # a file is made from a hidden copy
     require_disk(out.parent if writer else out, count * each, f"{count:,} samples", "Lower -n.")
 

@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import safetensors.torch
@@ -10,7 +9,8 @@ import torch
 
 from sigmaspace.data.codec import Codec
 from sigmaspace.errors import InputError, require_extra
-from sigmaspace.files import RUN_FILE, Ledger, refuse_existing
+from sigmaspace.files import RUN_FILE, Ledger
+from sigmaspace.files.outputs import Output
 from sigmaspace.maths import preconditioning, schedules
 from sigmaspace.maths.denoiser import Denoiser
 from sigmaspace.models.conventions import PREDICTIONS, DiffusersVE, convention, keeps_latent_unscaled, refusing, stock
@@ -21,8 +21,9 @@ from sigmaspace.networks.diffusers_unet import DiffusersUNet
 SHADOWING = ("scheduler_config.json", f"unet/{WEIGHTS[1]}")
 
 
-def write_pipeline(denoiser: Denoiser, codec: Codec, folder: Path, overwrite: bool) -> None:
+def write_pipeline(denoiser: Denoiser, codec: Codec, output: Output) -> None:
     """The denoiser is a copy, and may lose its outputs of variance."""
+    folder = output.path
     if (folder / RUN_FILE).exists():
         raise InputError(f"{folder} is a run, which a pipeline in it would hide. Choose another place with --out.")
     with refusing("diffusers cannot make a pipeline of this model"):
@@ -34,11 +35,13 @@ def write_pipeline(denoiser: Denoiser, codec: Codec, folder: Path, overwrite: bo
         "scheduler/scheduler_config.json": pipe.scheduler.to_json_string().encode(),
         "model_index.json": pipe.to_json_string().encode(),
     }
-    ledger = Ledger(folder)
-    ledger.require_replaceable([*files, *SHADOWING], overwrite)
-    refuse_existing(folder, overwrite)
-    for name, content in files.items():
-        ledger.put(name, content)
+    ledger, names = Ledger(folder), [*files, *SHADOWING]
+    output.refuse_protected([folder, *(folder / name for name in names)])
+    ledger.refuse_foreign(names)
+    output.refuse_existing([folder])
+    with output.owned():
+        for name, content in files.items():
+            ledger.put(name, content)
 
 
 def _pipeline(denoiser: Denoiser, codec: Codec) -> Any:

@@ -14,7 +14,8 @@ from sigmaspace.data.codec import Codec
 from sigmaspace.data.conditioners.base import TEXT
 from sigmaspace.devices import CPU, PRECISIONS, find_precision
 from sigmaspace.errors import InputError, notify
-from sigmaspace.files import atomic, refuse_existing, require_folder
+from sigmaspace.files import atomic
+from sigmaspace.files.outputs import Output, owned_file
 from sigmaspace.maths.denoiser import Denoiser
 from sigmaspace.maths.priors import Isotropic
 from sigmaspace.models.diffusers_folder import write_pipeline
@@ -23,6 +24,7 @@ from sigmaspace.models.program_files import write_onnx, write_pt2
 from sigmaspace.models.programs import DenoiserProgram, Program, SamplerProgram
 from sigmaspace.options.declaration import accepts, declared, flag_for, only
 from sigmaspace.options.exporting import ExportOptions
+from sigmaspace.options.inputs import inputs_of
 from sigmaspace.options.sampling import ConditionOptions, JobOptions
 from sigmaspace.sampling.conditioning import Conditioning
 from sigmaspace.sampling.job import SamplingJob
@@ -41,15 +43,26 @@ def export(model: Model, out: str | os.PathLike[str], **options: Unpack[ExportOp
             runs without sigmaspace; a `.npz` of the inputs with which that sampler gives some of a seed's samples;
             or else a folder for a diffusers pipeline.
     """
-    path, overwrite, with_sampler = Path(out), options.get("overwrite", False), options.get("with_sampler", False)
+    path, overwrite = Path(out), options.get("overwrite", False)
     ending, precision = path.suffix.lower(), find_precision(options.get("precision", "float32"), CPU, model.codec.shape)
     _require_exportable(model, path, precision, options)
+    inputs = inputs_of(ExportOptions, options, model)
     if ending in FILES:
-        refuse_existing(path, overwrite, model.training_data)
-        require_folder(path.parent)
-    plain = _on_the_cpu(model)
+        with owned_file(path, overwrite, inputs):
+            _write_file(model, path, precision, options, inputs)
+    else:
+        codec = _pipeline_codec(model)
+        denoiser = _on_the_cpu(model).denoiser
+        denoiser.network.to(PRECISIONS[precision])
+        write_pipeline(denoiser, codec, Output(path, overwrite, inputs, is_folder=True))
+    if model.guidance is not None and ending != ".safetensors" and not options.get("with_sampler"):
+        notify("The model's default guidance is not part of this export. --with-sampler keeps it.")
+
+
+def _write_file(model: Model, path: Path, precision: str, options: Mapping[str, Any], inputs: list[Path]) -> None:
+    plain, ending = _on_the_cpu(model), path.suffix.lower()
     # A tuned sampler is found by the weights, so the job is made before they are rounded.
-    job = _job(plain, options, ending == ".npz") if with_sampler else None
+    job = _job(plain, options, ending == ".npz") if options.get("with_sampler") else None
     for one in filter(None, [plain, job.guiding.guide if job else None]):
         one.denoiser.network.to(PRECISIONS[precision])
     if ending == ".safetensors":
@@ -61,23 +74,25 @@ def export(model: Model, out: str | os.PathLike[str], **options: Unpack[ExportOp
         if ending == ".pt2":
             write_pt2(program, path)
         else:
-            write_onnx(program, path, overwrite)
+            write_onnx(program, path, options.get("overwrite", False), inputs)
     elif job:
+        job.require_every_condition()
         arrays: dict[str, Any] = SamplerProgram(job).inputs_and_samples()
         with atomic(path) as file:
             np.savez(file, **arrays)
-    elif model.pretrained:
+
+
+def _pipeline_codec(model: Model) -> Codec:
+    """The model's codec, unless it has a part for which diffusers has no place."""
+    if model.pretrained:
         raise InputError(
             "A model of latents or captions cannot become a diffusers pipeline. Export an .onnx or a .pt2."
         )
-    elif isinstance(model.codec, Codec) and isinstance(model.prior, MixturePrior):
+    if isinstance(model.codec, Codec) and isinstance(model.prior, MixturePrior):
         raise InputError("diffusers has no place for a mixture. Train with --net diffusers --paper, or export a .pt2.")
-    elif not isinstance(model.codec, Codec) or not isinstance(model.prior, Isotropic):
+    if not isinstance(model.codec, Codec) or not isinstance(model.prior, Isotropic):
         raise InputError("diffusers has no place for a codec or a prior of your own. Export a .safetensors file.")
-    else:
-        write_pipeline(plain.denoiser, model.codec, path, overwrite)
-    if model.guidance is not None and ending != ".safetensors" and not with_sampler:
-        notify("The model's default guidance is not part of this export. --with-sampler keeps it.")
+    return model.codec
 
 
 def _require_exportable(model: Model, path: Path, precision: str, options: Mapping[str, Any]) -> None:

@@ -17,7 +17,7 @@ from sigmaspace.data.spooling import require_room_for
 from sigmaspace.data.table_codec import TableCodec
 from sigmaspace.data.table_output import as_numbers, require_numeric, returned
 from sigmaspace.errors import InputError
-from sigmaspace.files import refuse_existing
+from sigmaspace.files.outputs import require_writable
 from sigmaspace.models.hub.pushing import push
 from sigmaspace.options.declaration import accepts, only
 from sigmaspace.options.restoring import RestoreOptions
@@ -66,6 +66,7 @@ class Model(BaseModel):
         if options.get("where") or options.get("frame") or not options.get("gaps", True):
             raise InputError("A trajectory is a tensor of plain samples. Remove where, gaps and frame.")
         job = SamplingJob(model, n, **only(JobOptions, chosen))
+        job.require_every_condition()
         require_numeric(samples := job.samples(trajectory=True), "Remove trajectory.")
         job.require_room_for_states(len(job.sigmas), "Lower --batch.")
         require_room_for(len(job.seeds), len(job.sigmas) * samples.sample_bytes)
@@ -80,6 +81,8 @@ class Model(BaseModel):
         `sample(noise=noise, solver="heun", clamp=False)` gives the examples back. The default seed of both is 0.
         """
         self.require_denoiser("Inversion")
+        if "noise" in options:
+            raise InputError("Inversion finds the noise, and takes none. Remove noise.")
         chosen: JobOptions = {"solver": "heun", "clamp": False, **only(JobOptions, options)}
         if isinstance(self.codec, TableCodec):
             examples = read_for(self, examples, conditions=False).examples
@@ -133,8 +136,8 @@ class Model(BaseModel):
         return returned(editing.interpolate(model, first, last, **chosen), options.get("frame"))
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Write the model to one safetensors file, which `load` opens."""
-        refuse_existing(Path(path), overwrite, self.training_data)
+        """Write the model to one safetensors file, which `load` opens. It never replaces what it was loaded from."""
+        require_writable(Path(path), overwrite, self.inputs)
         tensorfile.write(Path(path), "model", describe_model(self), self.state_dict())
 
     @accepts(PushOptions)

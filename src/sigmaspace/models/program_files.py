@@ -1,5 +1,6 @@
 """Writing a traced program as a `.pt2` or an `.onnx` file."""
 
+import io
 import json
 import logging
 import shutil
@@ -13,7 +14,8 @@ from typing import Any
 import torch
 
 from sigmaspace.errors import InputError, Notice, notify, require_extra
-from sigmaspace.files import atomic, refuse_existing
+from sigmaspace.files import atomic
+from sigmaspace.files.outputs import require_writable
 from sigmaspace.models.programs import Program
 from sigmaspace.models.tracing import first_cause
 
@@ -43,11 +45,14 @@ def write_pt2(program: Program, path: Path) -> None:
         for module in exported.graph_module.modules():
             for node in module.graph.nodes:
                 node.meta.pop("stack_trace", None)  # which names the folders of this machine
-        with atomic(path) as file:
-            torch.export.save(exported, file, extra_files={FACTS: facts})
+        # If a write fails inside torch's archive writer, it aborts the process.
+        archive = io.BytesIO()
+        torch.export.save(exported, archive, extra_files={FACTS: facts})
+    with atomic(path) as file:
+        file.write(archive.getbuffer())
 
 
-def write_onnx(program: Program, path: Path, overwrite: bool) -> None:
+def write_onnx(program: Program, path: Path, overwrite: bool, inputs: list[Path]) -> None:
     ir, facts = require_extra("onnxscript", "onnx").ir, json.dumps(program.facts())
     model = _as_onnx(program)
     for value in (*model.graph.inputs, *model.graph.outputs):
@@ -58,7 +63,8 @@ def write_onnx(program: Program, path: Path, overwrite: bool) -> None:
         with atomic(path) as file:
             file.write(ir.to_proto(model).SerializeToString())
         return
-    refuse_existing(weights := path.with_name(f"{path.name}.data"), overwrite, program.model.training_data)
+    weights = path.with_name(f"{path.name}.data")
+    require_writable(weights, overwrite, inputs)
     with atomic(path) as graph, atomic(weights) as data, tempfile.TemporaryDirectory(dir=path.parent) as folder:
         ir.save(model, Path(folder, path.name), format="protobuf", external_data=weights.name)
         for file, name in ((graph, path.name), (data, weights.name)):

@@ -9,10 +9,16 @@ from typing import Any
 from sigmaspace.core import tensorfile
 from sigmaspace.core.base_model import BaseModel
 from sigmaspace.core.identity import digest
-from sigmaspace.files import RUN_FILE
+from sigmaspace.files import RUN_FILE, names_a_path, paths_among
 
 MODEL_FILE = "model.safetensors"
 SAMPLERS = "model.samplers"
+#: A model's own files in its folder. Whatever else is there, such as samples or a report, is an earlier result.
+RUN_PARTS = (
+    *(RUN_FILE, MODEL_FILE, SAMPLERS, "model-*-steps.safetensors", "model-*-minutes.safetensors"),
+    *("checkpoints", "snapshots", "config.toml", "config-*.toml", "metrics.csv", "preview.png", "previews"),
+)
+PIPELINE_PARTS = ("model_index.json", "*config.json", "unet", "scheduler", "diffusion_pytorch_model*")
 
 
 def read_record(run: Path) -> dict[str, Any]:
@@ -20,9 +26,35 @@ def read_record(run: Path) -> dict[str, Any]:
     try:
         content = json.loads((run / RUN_FILE).read_bytes())["content"]
         parts = {part: dict(content[part]) for part in ("sources", "settings", "model")}
-        return parts | {"relative_sources": list(content.get("relative_sources", ()))}
+        parts |= {part: dict(content.get(part, {})) for part in ("asked", "encoders")}
+        return parts | {part: list(content.get(part, ())) for part in ("relative_sources", "plugins", "inputs")}
     except (OSError, *tensorfile.MALFORMED):
         return {}
+
+
+def sources_of(place: Path, visited: frozenset[Path] = frozenset()) -> list[Path]:
+    """The files of a run, a model file or a diffusers folder, and all that a run's record says that it was made from.
+
+    Those are listed both where they were, and where they would have moved with the run.
+    """
+    place = place.resolve()
+    folder = place.parent if place.is_file() else place
+    record = read_record(folder)
+    own = [place] if place.is_file() else [folder / name for name in (MODEL_FILE, *PIPELINE_PARTS)]
+    if not record or folder in visited:
+        return own
+    named = paths_among(*record["sources"].values(), *record["relative_sources"], *record["plugins"], *record["inputs"])
+    named += paths_among(record["asked"].get("autoencoder"), record["asked"].get("text_encoder"))
+    earlier = [path for start in _starts(folder, record) for path in sources_of(start, visited | {folder})]
+    return [*own, *(folder / name for name in (*RUN_PARTS, *named)), *earlier]
+
+
+def _starts(run: Path, record: dict[str, Any]) -> list[Path]:
+    """Where the model that a run began from may be. A record with no inputs names it only as it was typed."""
+    init = record["asked"].get("init")
+    if record["inputs"] or not isinstance(init, str):
+        return []
+    return [folder / init for folder in (Path.cwd(), *run.parents) if names_a_path(folder / init)]
 
 
 def run_of(model: BaseModel) -> Path | None:

@@ -96,7 +96,8 @@ Features: TypeAlias = Annotated[
     str | Callable[[Tensor], Tensor] | None,
     Option(
         "The features to compare in: a DINOv2 model's id or folder, values, or FILE.py:FUNCTION. Default: DINOv2 for "
-        "pictures, and the standardised values for other data."
+        "pictures, and the standardised values for other data.",
+        is_path=True,
     ),
 ]
 
@@ -122,10 +123,12 @@ class MachineOptions(PluginOptions, total=False):
 
 class EncoderOptions(TypedDict, total=False):
     autoencoder: Annotated[
-        PathLike | None, Option("Where the model's autoencoder is now: a folder or a Hub id.", metavar="MODEL")
+        PathLike | None,
+        Option("Where the model's autoencoder is now: a folder or a Hub id.", metavar="MODEL", is_path=True),
     ]
     text_encoder: Annotated[
-        PathLike | None, Option("Where the model's text encoder is now: a folder or a Hub id.", metavar="MODEL")
+        PathLike | None,
+        Option("Where the model's text encoder is now: a folder or a Hub id.", metavar="MODEL", is_path=True),
     ]
 
 

@@ -10,6 +10,7 @@ import textwrap
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, cast
 
 from sigmaspace.errors import InputError, UnknownOption, suggestion
@@ -33,7 +34,7 @@ class Option:
         aliases: other names for the keyword and the flag.
         known_as: what other tools call it. These are not accepted, but lead to its name.
         flags: the flags, if they are not the names. With none, the option is only for Python.
-        is_path: whether text names a file, which in a config file is relative to that file.
+        is_path: whether text may name an input, which no output replaces. In a config file it is relative to that file.
         kind: the kind of registered choice that it takes.
         on_resume: whether a run may go on with another value. A "free" option does not shape the
             result, an "adjustable" one suits it to the machine, and a "growing" one may only rise.
@@ -67,6 +68,12 @@ class Option:
     @property
     def type_name(self) -> str:
         return re.sub(r"\b(typing|collections\.abc)\.", "", inspect.formatannotation(self.type))
+
+
+class FromFile(str):
+    """The text that an option's `parse` made of a file, which is still an input of the job."""
+
+    path: Path
 
 
 def flag_for(name: str) -> str:
@@ -112,7 +119,7 @@ def checked(options: Mapping[str, Option], given: Mapping[str, Any], owner: str)
     for name, value in standard_names(options, given, owner).items():
         option = options[name]
         if isinstance(value, str) and option.parse:
-            value = option.parse(value)
+            value = _parsed(option, option.parse, value)
         elif isinstance(value, str) and option.type in (int, float, bool, int | None, float | None, bool | None):
             raise InputError(f"{name} must be of type {option.type_name}, not the text '{value[:60]}'.")
         elif isinstance(value, float) and option.type in (int, int | None):
@@ -123,6 +130,14 @@ def checked(options: Mapping[str, Option], given: Mapping[str, Any], owner: str)
             option.check(name, value)
         values[name] = value
     return values
+
+
+def _parsed(option: Option, parse: Callable[[str], Any], text: str) -> Any:
+    value = parse(text)
+    if option.is_path and isinstance(value, str) and value != text:
+        value = FromFile(value)
+        value.path = Path(text)
+    return value
 
 
 def with_defaults(group: type[Group], given: Mapping[str, Any]) -> Group:

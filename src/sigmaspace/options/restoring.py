@@ -37,6 +37,7 @@ class MeasurementOptions(TypedDict, total=False):
             parse=values.number_or_text,
             known_as=["kernel", "psf"],
             metavar="STD|KERNEL.npy",
+            is_path=True,
         ),
     ]
     downscale: Annotated[
@@ -48,6 +49,7 @@ class MeasurementOptions(TypedDict, total=False):
         Option(
             "The data is complex, centred k-space, and this mask is white or not zero where it was not measured.",
             metavar="FILE",
+            is_path=True,
         ),
     ]
     operator: Annotated[
@@ -56,10 +58,16 @@ class MeasurementOptions(TypedDict, total=False):
             "A differentiable function from floats [B, ...], in the data's units and layout, to their measurements.",
             known_as=["physics", "forward"],
             metavar="FILE.py:NAME",
+            is_path=True,
         ),
     ]
     mask: Annotated[
-        Any, Option("An image that is white, or an array that is not zero, where nothing was measured.", metavar="FILE")
+        Any,
+        Option(
+            "An image that is white, or an array that is not zero, where nothing was measured.",
+            metavar="FILE",
+            is_path=True,
+        ),
     ]
     noise_std: Annotated[
         float | Sequence[float] | None,

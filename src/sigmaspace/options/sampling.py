@@ -26,7 +26,9 @@ class SolverOptions(TypedDict, total=False):
     grid: Annotated[str | Grid | None, Option(f"The spacing of the noise levels: {GRIDS}.", parse=values.grid)]
     schedule: Annotated[
         str | Schedule | None,
-        Option(f"The time parameterisation that the solver steps in: {SCHEDULES}.", parse=values.schedule),
+        Option(
+            f"The time parameterisation that the solver steps in: {SCHEDULES}.", parse=values.schedule, is_path=True
+        ),
     ]
     sigma_min: Annotated[float | None, Option("The last noise level before zero.")]
     sigma_max: Annotated[float | None, Option("The first noise level. Default: lower for fewer steps.")]
@@ -49,7 +51,7 @@ class SamplerOptions(SolverOptions, total=False):
     paper: Annotated[bool, Option("Use the sampler of the model's paper.", default=False, flags=["--paper"])]
     sampler: Annotated[
         PathLike | Sampler | TunedSampler | None,
-        Option("A file that tune wrote, or in Python a Sampler or a TunedSampler.", metavar="FILE"),
+        Option("A file that tune wrote, or in Python a Sampler or a TunedSampler.", metavar="FILE", is_path=True),
     ]
     tuned: Annotated[
         bool, Option("Use a tuned sampler, if the model has one for this budget of evaluations.", default=True)
@@ -74,13 +76,16 @@ class GuidanceOptions(TypedDict, total=False):
             parse=values.number_or_text,
             gather=values.guidances,
             metavar="WEIGHT",
+            is_path=True,
         ),
     ]
     negative_prompt: Annotated[
         str | None,
         Option("A text to guide away from, in place of no text. It needs a guidance weight.", metavar="TEXT"),
     ]
-    guide: Annotated[Model | None, Option("A weaker model to guide away from (autoguidance).", metavar="MODEL")]
+    guide: Annotated[
+        Model | None, Option("A weaker model to guide away from (autoguidance).", metavar="MODEL", is_path=True)
+    ]
     interval: Annotated[
         tuple[float, float] | None, Option("Guide only between these two noise levels.", metavar="LOW HIGH")
     ]
@@ -106,6 +111,7 @@ class ConditionOptions(TypedDict, total=False):
             aliases=["given"],
             gather=values.by_name,
             metavar="FILE",
+            is_path=True,
         ),
     ]
     prompt: Annotated[

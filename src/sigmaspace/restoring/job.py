@@ -65,7 +65,16 @@ class RestoringJob:
         level = self.observations.noise_level
         return PosteriorJob(self.model, options, lambda chosen: job_for_each(self.model, self.data, chosen), level)
 
+    def identity(self) -> str | None:
+        """A hash of its settings and its measurements. It does not cover what a user's operator computes."""
+        return self._states().identity()
+
     def states(self) -> PendingSamples:
+        states = replace(self._states(), codec=Codec(self.model.codec.shape))
+        # Nothing says what a user's function computes, so its samples are always made again.
+        return replace(states, identity=lambda: None) if self.observations.forward.function else states
+
+    def _states(self) -> PendingSamples:
         observations, forward = self.observations, self.observations.forward
 
         def make(rows: slice, report: Callable[[float], object]) -> Tensor:
@@ -74,10 +83,7 @@ class RestoringJob:
 
         measured = self.data.examples, observations.unknown, observations.noise_std
         operators = forward.kernel, forward.factor, forward.fourier
-        states = self.posterior.job.made_by(make, "restore", *measured, *operators, self.n, self.posterior.settings)
-        # Nothing says what a user's function computes, so its job is never resumed.
-        identity = (lambda: None) if forward.function else states.identity
-        return replace(states, codec=Codec(self.model.codec.shape), identity=identity)
+        return self.posterior.job.made_by(make, "restore", *measured, *operators, self.n, self.posterior.settings)
 
     @property
     def has_centres(self) -> bool:

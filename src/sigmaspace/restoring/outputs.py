@@ -3,9 +3,10 @@
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from contextlib import AbstractContextManager
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,9 +21,11 @@ from sigmaspace.data.sample_folders import job_of, mark_for
 from sigmaspace.data.seeds import Seeds
 from sigmaspace.data.spooling import PendingSamples
 from sigmaspace.data.statistics import chunks
-from sigmaspace.data.writers import ending_of, require_writable, write_samples
+from sigmaspace.data.writers import ending_of, output_for, owning, write_samples
 from sigmaspace.errors import InputError, notify
-from sigmaspace.files import atomic, not_ours, paths_among, refuse_existing, require_folder
+from sigmaspace.files import atomic, not_ours
+from sigmaspace.options.inputs import inputs_of
+from sigmaspace.options.restoring import RestoreOptions
 from sigmaspace.restoring.comparison import comparison
 from sigmaspace.restoring.job import RestoringJob
 from sigmaspace.restoring.results import Results, as_samples
@@ -31,71 +34,54 @@ from sigmaspace.restoring.results import Results, as_samples
 COARSELY_ROUNDED = 2
 
 
-@dataclass(frozen=True)
 class Outputs:
-    """The places that were named, by their options. `inputs` are never replaced."""
+    """The `places` that were named, by their options."""
 
-    places: dict[str, Path]
-    overwrite: bool
-    inputs: list[Path]
-
-    @classmethod
-    def checked(cls, jobs: Sequence[RestoringJob], source: Any, options: Mapping[str, Any]) -> Self:
-        """Every refusal comes before any work."""
-        places = {name: Path(options[name]) for name in ("out", "mean", "std", "comparison") if name in options}
-        if "out" in places and "comparison" not in places:
-            out = places["out"] if places["out"].name not in ("", "..") else places["out"].resolve()
-            stem = out.name[: len(out.name) - len(ending_of(out) or "")]
-            places["comparison"] = beside = out.with_name(f"{stem}-comparison.png")
-            if beside.exists() and not job_of(beside):
-                raise not_ours(beside)
-        if len({str(place.resolve()).casefold() for place in places.values()}) < len(places):
-            raise InputError("--out, --mean, --std and --comparison each need a place of their own.")
-        if "std" in places:
+    def __init__(self, jobs: Sequence[RestoringJob], source: Any, options: Mapping[str, Any]) -> None:
+        self.jobs, self.places = jobs, _places(options)
+        if "std" in self.places:
             require_spread(jobs[0].n)
-        named = [options.get(name) for name in ("mask", "fourier_mask", "blur", "condition")]
-        outputs = cls(
-            places, options.get("overwrite", False), [*jobs[0].model.training_data, *paths_among(source, *named)]
-        )
-        cluster.on_rank_zero(lambda: outputs._require_writable(jobs))
-        return outputs
+        inputs = inputs_of(RestoreOptions, options, jobs[0].model, source)
+        overwrite = options.get("overwrite", False)
+        identity = _identity(jobs) if self.places else None
+        self.outputs = {
+            name: output_for(place, overwrite, inputs, f"--{name}", identity) for name, place in self.places.items()
+        }
 
-    def _require_writable(self, jobs: Sequence[RestoringJob]) -> None:
-        for name, place in self.places.items():
-            require_folder(place.parent, f"--{name}")
-            if name == "out":
-                require_writable([as_samples(job, job.states()) for job in jobs], place, self.overwrite, self.inputs)
-            elif name != "comparison":
-                require_writable(self._summaries(name, jobs, [None] * len(jobs)), place, self.overwrite, self.inputs)
-            elif place.suffix.lower() != ".png" or place.is_dir():
-                raise InputError(f"The comparison is a .png file, and {place} is not one. Change --comparison.")
-            else:
-                refuse_existing(place, self.overwrite, self.inputs)
+    def owned(self) -> AbstractContextManager[None]:
+        """A job that was stopped between two of its outputs may write the first again."""
+        return owning({output: self._planned(name) for name, output in self.outputs.items()})
+
+    def _planned(self, name: str) -> list[PendingSamples]:
+        if name == "out":
+            return [as_samples(job, job.states()) for job in self.jobs]
+        return [] if name == "comparison" else self._summaries(name, [None] * len(self.jobs))
 
     def write(self, results: Sequence[Results], means: Sequence[np.ndarray] | None) -> None:
-        jobs, places = [one.job for one in results], self.places
-        if "out" in places:
-            write_samples([one.samples for one in results], places["out"], self.overwrite, self.inputs)
-        if "mean" in places and means:
-            write_samples(self._summaries("mean", jobs, means), places["mean"], self.overwrite, self.inputs)
-        if "std" in places:
-            maps = self._summaries("std", jobs, spreads := [one.moments[1] for one in results])
+        outputs = self.outputs
+        if "out" in outputs:
+            write_samples([one.samples for one in results], outputs["out"])
+        if "mean" in outputs and means:
+            write_samples(self._summaries("mean", means), outputs["mean"])
+        if "std" in outputs:
+            spreads = [one.moments[1] for one in results]
+            maps = self._summaries("std", spreads)
             if np.dtype(maps[0].codec.dtype).kind != "f" and np.median(spreads[0][0]) < COARSELY_ROUNDED:
-                notify(f"The standard deviations are small, and {places['std']} rounds them. A .npy file does not.")
-            write_samples(maps, places["std"], self.overwrite, self.inputs)
-        if "comparison" in places:
+                notify(
+                    f"The standard deviations are small, and {self.places['std']} rounds them. A .npy file does not."
+                )
+            write_samples(maps, outputs["std"])
+        if "comparison" in outputs:
             cluster.on_rank_zero(lambda: self._write_comparison(results[0], means[0] if means else None))
 
     def _write_comparison(self, results: Results, mean: np.ndarray | None) -> None:
         with atomic(self.places["comparison"]) as file:
             write_png(np.asarray(comparison(results, mean)), mark_for(digest("comparison")), file)
 
-    def _summaries(
-        self, name: str, jobs: Sequence[RestoringJob], arrays: Sequence[np.ndarray | None]
-    ) -> list[PendingSamples]:
+    def _summaries(self, name: str, arrays: Sequence[np.ndarray | None]) -> list[PendingSamples]:
         """A result for each measurement, named after it. An image file has its depth, and any other file floats."""
-        names, place, runs = iter(_names(jobs)), self.places[name], []
-        for job, values in zip(jobs, arrays, strict=True):
+        names, place, runs = iter(_names(self.jobs)), self.places[name], []
+        for job, values in zip(self.jobs, arrays, strict=True):
             ending, dtype = ending_of(place) or job.data.ending, np.result_type(job.dtype, np.float32)
             is_real = job.data.examples.dtype.kind == "f" and ending == ".tif"
             dtype = job.dtype if ending in (".png", ".tif", None) and not is_real else dtype
@@ -106,6 +92,28 @@ class Outputs:
             seeds = Seeds(0, range(len(job.data)))
             runs.append(PendingSamples(format, seeds, 1, _parts(values, dtype), lambda: None, None, storage))
         return runs
+
+
+def _places(options: Mapping[str, Any]) -> dict[str, Path]:
+    places = {name: Path(options[name]) for name in ("out", "mean", "std", "comparison") if name in options}
+    if "comparison" in places and places["comparison"].suffix.lower() != ".png":
+        raise InputError(f"The comparison is a .png file, and {places['comparison']} is not one. Change --comparison.")
+    if "out" in places and "comparison" not in places:
+        out = places["out"] if places["out"].name not in ("", "..") else places["out"].resolve()
+        stem = out.name[: len(out.name) - len(ending_of(out) or "")]
+        places["comparison"] = beside = out.with_name(f"{stem}-comparison.png")
+        if beside.exists() and not job_of(beside):
+            raise not_ours(beside)
+    if len({str(place.resolve()).casefold() for place in places.values()}) < len(places):
+        raise InputError("--out, --mean, --std and --comparison each need a place of their own.")
+    if not places and options.get("overwrite"):
+        raise InputError("Nothing is to be written, so nothing can be replaced. Give out, or remove overwrite.")
+    return places
+
+
+def _identity(jobs: Sequence[RestoringJob]) -> str | None:
+    identities = [job.identity() for job in jobs]
+    return digest(identities) if all(identities) else None
 
 
 def _parts(values: Any, dtype: np.dtype) -> Callable[[range], Iterator[Tensor]]:

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from sigmaspace.core.base_model import BaseModel
 from sigmaspace.data.spooling import spooled
+from sigmaspace.files.outputs import Output
 from sigmaspace.restoring.comparison import comparison
 from sigmaspace.restoring.job import restoring_jobs
 from sigmaspace.restoring.outputs import Outputs, require_spread
@@ -72,23 +73,31 @@ class Restoration:
 @torch.inference_mode(False)  # in which an operator could have no gradient
 def restore(model: BaseModel, source: Any, options: Mapping[str, Any]) -> Restoration:
     job = only_run(restoring_jobs(model, source, options))
-    outputs, made = Outputs.checked([job], source, options), (states := job.states()).run()
-    results = Results(job, replace(states, part=lambda rows: iter(made[rows.start : rows.stop].split(states.batch))))
-    restoration = Restoration(results)
-    results.warn_of_poor_fits()
-    outputs.write([results], [restoration.mean.numpy()] if "mean" in options else None)
+    outputs, states = Outputs([job], source, options), job.states()
+    with outputs.owned():
+        made = states.run()
+        in_memory = replace(states, part=lambda rows: iter(made[rows.start : rows.stop].split(states.batch)))
+        results = Results(job, in_memory)
+        restoration = Restoration(results)
+        results.warn_of_poor_fits()
+        outputs.write([results], [restoration.mean.numpy()] if "mean" in options else None)
     return restoration
 
 
 def restore_to_files(
-    model: BaseModel, source: Any, options: Mapping[str, Any], report: Callable[[float], object]
+    model: BaseModel,
+    source: Any,
+    options: Mapping[str, Any],
+    report: Callable[[float], object],
+    on_start: Callable[[Output], object],
 ) -> tuple[Outputs, list[str]]:
     """Memory holds one batch, and a job that was killed goes on. It returns what is to be said of each size."""
     share = 1.0  # of the work, that the samples are
     jobs = restoring_jobs(model, source, {**options, "progress": lambda done: report(share * done)})
-    outputs, first, means = Outputs.checked(jobs, source, options), jobs[0], None
+    outputs, first, means = Outputs(jobs, source, options), jobs[0], None
     share = first.n / (first.n + ("mean" in options and first.posterior.method in ("mmps", "wiener")))
-    with ExitStack() as stack:
+    with outputs.owned(), ExitStack() as stack:
+        on_start(outputs.outputs["out"])
         out = outputs.places["out"].resolve()
         places = [out.with_name(f"{out.name}.states-{index}") for index in range(len(jobs))]
         results = [

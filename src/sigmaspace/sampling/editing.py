@@ -113,6 +113,8 @@ def interpolate(model: BaseModel, first: Any, last: Any, **options: Unpack[EditO
     options = {"n": FRAMES, "solver": "heun", "grid": grids.Karras(), "clamp": False, **options}
     if (n := options["n"] or 0) < 2:
         raise InputError(f"An interpolation needs at least its two ends, so n cannot be {n}.")
+    if "noise" in options:
+        raise InputError("An interpolation finds its noise from its two ends. Remove --noise.")
     if options.get("keep_size"):
         last = only_run(read_whole(last, format := model.codec.format))
         if size_of(last, format) != format.shape[1:]:

@@ -18,6 +18,7 @@ from sigmaspace.errors import InputError
 from sigmaspace.maths.columns import FREE, GIVEN, PRESENT, columns_of
 from sigmaspace.maths.measurement import Measurement
 from sigmaspace.maths.solvers import DPMpp3M
+from sigmaspace.options.declaration import flag_for
 from sigmaspace.sampling.effort import for_inpainting
 from sigmaspace.sampling.job import SamplingJob
 from sigmaspace.sampling.posterior import LEAST_NOISE, PosteriorJob
@@ -38,8 +39,10 @@ class Inpainting:
     @classmethod
     def of(cls, model: BaseModel, options: Any, job_for: Callable[[Any], SamplingJob]) -> Self:
         if columns_of(model.denoiser):
-            if "method" in options:
-                raise InputError("This model was trained to be given cells, and needs no method. Remove --method.")
+            if idle := [flag_for(name) for name in ("method", "step_size") if name in options]:
+                raise InputError(
+                    f"This model was trained to be given cells, and needs no method. Remove {' and '.join(idle)}."
+                )
             chosen = any(options.get(key) for key in ("solver", "sampler", "paper", "s_churn"))
             fresh_noise = {"eta": 1.0} if hasattr(model.sampler.solver, "eta") and not chosen else {}
             return cls(job_for({**fresh_noise, **options, "tuned": False}))

@@ -20,6 +20,7 @@ from sigmaspace.core.graphs import GraphedDenoiser, suits_a_graph
 from sigmaspace.core.identity import digest, identify
 from sigmaspace.core.resized import Resized, original_of
 from sigmaspace.data.arrays import read_array
+from sigmaspace.data.conditioners.base import LABEL, TEXT
 from sigmaspace.data.seeds import Seeds
 from sigmaspace.data.spooling import PendingSamples
 from sigmaspace.data.statistics import require_finite_numbers
@@ -66,6 +67,8 @@ class SamplingJob:
         **options: Unpack[JobOptions],
     ) -> None:
         require_positive(n=n)
+        #: Whether the user said where it starts, and so means it to be only some of the samples.
+        self.is_a_part = options.get("first") is not None
         options = with_defaults(JobOptions, options)
         self.model, self.report = model, options.get("progress") or (lambda done: None)
         self.starts = _checked_starts(options["noise"], model.codec.shape, n) if "noise" in options else None
@@ -137,6 +140,24 @@ class SamplingJob:
     def batches(self, indices: range | None = None) -> Iterator[slice]:
         indices, size = range(len(self.seeds)) if indices is None else indices, self.batch
         return (slice(first, min(first + size, indices.stop)) for first in indices[::size])
+
+    def require_every_condition(self) -> None:
+        """Refuse a count that would leave some of the given conditions or noise unused."""
+        for name, values in self.conditioning.given.items():
+            if name != LABEL:
+                self.require_turn_for(len(values), "prompts" if name == TEXT else "conditions")
+        if self.starts is not None and len(self.starts) > len(self.seeds):
+            raise InputError(
+                f"The noise holds {len(self.starts):,} starts, and {len(self.seeds):,} samples would leave some out. "
+                "Remove -n, or give fewer."
+            )
+
+    def require_turn_for(self, count: int, what: str) -> None:
+        if count > len(self.seeds) and not self.is_a_part:
+            raise InputError(
+                f"There are {count:,} {what}, and {len(self.seeds):,} samples would leave some out. "
+                f"Raise -n to {count:,}, or add --first 0 to take only the first ones."
+            )
 
     def streams(self, rows: slice) -> SeededNoise:
         return SeededNoise(self.seeds.numbers[rows], self.seeds.seed)

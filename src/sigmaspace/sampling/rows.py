@@ -28,6 +28,8 @@ def sample(model: BaseModel, n: int | None, **options: Unpack[SampleOptions]) ->
     takes_columns = bool(format.names) and not set(model.conditioners.from_data) - {LABEL}
     table = chosen.pop("condition") if takes_columns and is_table(chosen.get("condition")) else None
     where = options.get("where") or {}
+    if "gaps" in options and not (isinstance(format, TableCodec) or format.names):
+        raise InputError("Only the rows of a table have gaps. Remove --gaps or --no-gaps.")
     if fills := fills_gaps(model, options):
         require_imputable(model)
         if (evals := chosen.get("evals")) == 1:
@@ -36,6 +38,7 @@ def sample(model: BaseModel, n: int | None, **options: Unpack[SampleOptions]) ->
             chosen["evals"] = evals // 2
     if table is None and not where:
         job = SamplingJob(model, n, **chosen)
+        job.require_every_condition()
         samples = _without_gaps(job, job.make, None) if fills else job.samples()
         return job, replace(samples, storage=Storage()) if isinstance(model, Resized) else samples
 
@@ -50,6 +53,8 @@ def sample(model: BaseModel, n: int | None, **options: Unpack[SampleOptions]) ->
         return inpainting(rows, values[sources], unknown[sources], report, gaps=True)
 
     job, inputs = inpainting.job, ("where", values, unknown, inpainting.settings)
+    job.require_every_condition()
+    job.require_turn_for(len(values), "given rows")
     samples = _without_gaps(job, make, unknown, *inputs) if fills else job.made_by(make, *inputs)
     if sheet is None:
         return job, samples

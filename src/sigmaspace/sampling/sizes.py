@@ -79,8 +79,11 @@ def to_sample(model: BaseModel, n: int | None, options: Mapping[str, Any]) -> li
 
 def to_edit(model: BaseModel, source: Any, options: Mapping[str, Any]) -> list[tuple[BaseModel, Any, Any]]:
     """Each run's model, examples and options. Unless they are to `keep_size`, the examples are not yet read."""
-    if not options.get("keep_size") or len((format := model.codec.format).shape) == 1:
+    if not options.get("keep_size"):
         return [(model, source, options)]
+    format = model.codec.format
+    if len(format.shape) == 1:
+        raise InputError("This model's examples are vectors, which have only one size. Remove --keep-size.")
     parts = read_whole_for(model, source, options)
     runs = [with_conditions(at_size(model, size_of(one, format)), options, one) for one in parts]
     return [(run.model, run.data, run.options) for run in in_turn(runs, options.get("n") or 1)]
@@ -124,7 +127,9 @@ def in_turn(runs: Sequence[Run], each: int) -> Iterator[Run]:
     """The runs of one job, each example of which has `each` results. Their numbers and their progress follow on."""
     counts = [len(run.data or [None]) for run in runs]
     for run, before, count in zip(runs, np.cumsum([0, *counts]).tolist(), counts, strict=False):
-        options = run.options | {"first": run.options.get("first", 0) + before * each}
+        options = dict(run.options)
+        if before:
+            options["first"] = options.get("first", 0) + before * each
         if report := options.get("progress"):
             options["progress"] = _scaled(report, before / sum(counts), count / sum(counts))
         yield run._replace(options=options)

@@ -17,12 +17,13 @@ from sigmaspace.data.csv_writer import Row
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.devices import evaluating, find_precision, nominal_flops
 from sigmaspace.errors import InputError, notify
-from sigmaspace.files import paths_among
+from sigmaspace.files.outputs import Output
 from sigmaspace.maths.denoiser import Denoiser
 from sigmaspace.maths.mixture import GaussianMixture
 from sigmaspace.models.model import Model
 from sigmaspace.models.scored_data import FEWEST_IN_A_HALF, ScoredData, require_comparable
 from sigmaspace.options.declaration import accepts, with_defaults
+from sigmaspace.options.inputs import inputs_of
 from sigmaspace.options.scoring import StudyOptions
 from sigmaspace.progress import Progress
 from sigmaspace.registry import names_without_options
@@ -81,7 +82,7 @@ def study(
         out: the folder for each study's NAME.png and NAME.csv.
     """
     options = with_defaults(StudyOptions, options)
-    data, labels, condition = options.get("data"), options.get("labels"), options.get("condition")
+    data, labels = options.get("data"), options.get("labels")
     n, seed, precision = options.get("n"), options["seed"], options.get("precision")
     if n == 1:
         raise InputError("A distance between distributions needs more than one sample. Raise -n.")
@@ -96,10 +97,11 @@ def study(
     count = n or affordable(list(named.values()), evaluations, precision, NOMINAL_SECONDS)
     first = next(iter(named.values()))
     dataset = _read(first, data, labels, conditions_in(first, options) or None)
-    folder = StudyFolder(Path(out), _identity(named, dataset, precision, chosen, count, seed))
-    results = folder.begin(chosen, options["overwrite"], [*first.training_data, *paths_among(data, labels, condition)])
+    output = Output(Path(out), options["overwrite"], inputs_of(StudyOptions, options, named), is_folder=True)
+    folder = StudyFolder(output, _identity(named, dataset, precision, chosen, count, seed))
     progress, done = Progress("Studying", options["quiet"]), 0
-    with progress, evaluating(*named.values()), folder.cache:
+    with output.owned(), progress, evaluating(*named.values()), folder.cache:
+        results = folder.begin(chosen)
         dataset = dataset or _stand_in(first, count, seed, precision)
         subjects = [
             Subject.halving(name, ScoredData.of(model, dataset, precision), count, seed)

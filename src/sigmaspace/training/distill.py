@@ -10,7 +10,7 @@ from sigmaspace.models.model import Model
 from sigmaspace.options.declaration import accepts, flag_for
 from sigmaspace.options.distilling import DistillOptions
 from sigmaspace.registry import as_text, is_registered, parse
-from sigmaspace.training import launch
+from sigmaspace.training import launch, replacing
 from sigmaspace.training.run_folder import Run
 from sigmaspace.training.student import NoData
 
@@ -36,6 +36,8 @@ def distill(
     paths: dict[str, Any] = {name: chosen.pop(name) for name in ("sigma_max", "teacher_steps") if name in chosen}
     network = getattr(getattr(model, "denoiser", None), "network", None)
     own_network = {} if network is None or is_registered(network) else {"net": copy.deepcopy(network)}
+    if out is not None:  # before any error that suggests --overwrite
+        replacing.protected_inputs(Run(Path(out)), data, {**chosen, "init": model})
     earlier = None if out is None or options.get("overwrite") else _earlier_paths(Run(Path(out)), paths)
     objective = as_text({"name": "distillation", "options": paths if earlier is None else earlier})
     data = NoData() if data is None else data

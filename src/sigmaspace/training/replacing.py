@@ -4,23 +4,65 @@ A run that replaces another starts in a hidden folder. It takes the other's plac
 in steps that the next launch finishes if a kill comes between them.
 """
 
+import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 from sigmaspace.errors import InputError
-from sigmaspace.files import atomic, is_part_of, move, not_ours
+from sigmaspace.files import atomic, move, names_a_path, not_ours, paths_among
+from sigmaspace.files.inputs import Inputs
+from sigmaspace.files.outputs import Output
+from sigmaspace.models.run_record import sources_of
+from sigmaspace.options.inputs import inputs_of
+from sigmaspace.options.training import TrainOptions
 from sigmaspace.training.reproducing import write_config
 from sigmaspace.training.run_folder import Run
+from sigmaspace.training.training_data import relative_to
 
 STARTED, READY = ".sigmaspace-started", ".sigmaspace-ready"
+
+
+def protected_inputs(run: Run, data: Any, options: Mapping[str, Any]) -> list[Path]:
+    """All that a launch reads. It is refused if that includes the run, unless it only resumes the run."""
+    inputs = inputs_of(TrainOptions, {**options, "init": None}, data, options.get("config"))
+    init = options.get("init")
+    for start in filter(names_a_path, paths_among(init)):
+        if run.folder.is_dir() and run.folder.samefile(start) and not run.record.exists():
+            raise InputError(
+                f"{run.folder} holds the model to start from, which a run would hide. Give --out a new folder."
+            )
+        inputs += sources_of(start)
+    inputs += getattr(init, "inputs", [])
+    if run.wrote(run.record) and not _resumes(run, options):
+        Output(run.folder, True, inputs, is_folder=True).refuse_protected([run.record, *run.files()])
+    return inputs
+
+
+def _resumes(run: Run, options: Mapping[str, Any]) -> bool:
+    if options.get("overwrite"):
+        return False
+    if "init" not in options:
+        return True
+    asked = run.stored()["asked"]
+    was, now = ([os.path.realpath(path) for path in paths_among(one.get("init"))] for one in (asked, options))
+    return "init" in asked and was == now
+
+
+def recorded_inputs(run: Run, inputs: list[Path], stored: Mapping[str, Any] | None) -> list[str]:
+    """For the record: where each input is, and the way to it from the run, which holds if both are moved."""
+    if stored and not stored.get("inputs"):
+        inputs = [*inputs, *sources_of(run.folder)]
+    earlier = stored.get("inputs", []) if stored else []
+    return list(dict.fromkeys([*earlier, *map(str, inputs), *relative_to(run.folder, inputs)]))
 
 
 def require_room(run: Run, sources: Iterable[Path], overwrite: bool) -> None:
     """Refuse a new run where it would replace, hide or add to the user's files."""
     visible = any(run.folder.glob("[!.]*"))
     for source in sources:
-        inside = is_part_of(run.folder, source) and visible and not run.wrote(run.record)
+        inside = Inputs([source]).enclose(run.folder) and visible and not run.wrote(run.record)
         places = (*run.files(), run.previews, run.folder)
         if inside or any(place.exists() and source.exists() and place.samefile(source) for place in places):
             raise InputError(

@@ -17,12 +17,13 @@ from sigmaspace.data.autoencoder import Autoencoder
 from sigmaspace.devices import CPU, nominal_flops, require_memory
 from sigmaspace.errors import InputError
 from sigmaspace.files import not_ours
+from sigmaspace.files.outputs import owned_file
 from sigmaspace.maths.denoiser import Denoiser
 from sigmaspace.maths.solvers import Solver
-from sigmaspace.models.destinations import require_output_file
 from sigmaspace.models.job_cache import JobCache
 from sigmaspace.models.model import Model
 from sigmaspace.options.declaration import accepts, only, with_defaults
+from sigmaspace.options.inputs import inputs_of
 from sigmaspace.options.sampling import JobOptions, TuneOptions
 from sigmaspace.progress import Progress
 from sigmaspace.sampling.job import SamplingJob
@@ -66,20 +67,32 @@ def tune(
     settings = only(JobOptions, options)
     probe, elements = SamplingJob(model, **settings), math.prod(model.codec.shape)
     calls = calls_within(evals, probe.guiding.passes)
-    rate = _evaluations_a_second(probe)
-    count = teachers or _teacher_count(rate, elements)
+    count = teachers or _teacher_count(_evaluations_a_second(probe), elements)
     size = 2 * 4 * (teaching.STEPS + 1) * count * elements  # in float32, and once more while they are joined
     require_memory(size, CPU, f"The trajectories of {count:,} teachers", "Lower --teachers.")
     settings["first"] = min(FIRST_TEACHER, SEEDS - count)
     sampling = SamplingJob(model, count, **settings)
     # A later job could not tell a bare function from another of its name, so its sampler is only returned.
     path = Path(out) if out else stored_path(model, evals, sampling.purpose) if sampling.guiding.is_named else None
-    if path:
-        if not out and path.is_file() and not tensorfile.is_ours(path):
-            raise not_ours(path)
-        require_output_file(
-            path, options["overwrite"], model, *map(options.get, ("condition", "prompts", "token_embeddings"))
-        )
+    # Tuning reads none of the model's stored samplers.
+    inputs = [one for one in inputs_of(TuneOptions, options, model) if not _is_samplers_folder(one, model)]
+    if not path:
+        return replace(_fit(sampling, evals, calls, trials, quiet), inputs=inputs)
+    if not out and path.is_file() and not tensorfile.is_ours(path):
+        raise not_ours(path)
+    with owned_file(path, options["overwrite"], inputs):
+        result = replace(_fit(sampling, evals, calls, trials, quiet), path=path, inputs=inputs)
+        result.save(path, overwrite=True)
+    return result
+
+
+def _is_samplers_folder(path: Path, model: Model) -> bool:
+    return model.samplers is not None and path.resolve() == model.samplers.resolve()
+
+
+def _fit(sampling: SamplingJob, evals: int, calls: int, trials: int | None, quiet: bool) -> TunedSampler:
+    """The job's samples are the teachers. Within `evals`, the sampler makes so many `calls` of the denoiser."""
+    model, count, rate = sampling.model, len(sampling.seeds), _evaluations_a_second(sampling)
     is_latent = isinstance(model.codec, Autoencoder)
     fitted = count - min(max(round(count * HELD_OUT_SHARE), 1), MOST_DECODED if is_latent else count)
     affordable = SEARCH_SECONDS * rate / calls - count  # passes of one trajectory
@@ -111,11 +124,8 @@ def tune(
         search = Search(run, converged, calls, fitted, searched, not from_mixture, Trials(cache), default.clamp, guess)
         search.delivered = (lambda y: codec.format.encode(codec.decode(y))) if is_latent else None
         outcome = search.outcome(trials, rivals)
-    report = {**outcome.report, "seed": options["seed"], "first_held_out": sampling.seeds.numbers[fitted]}
-    result = TunedSampler(replace(outcome.sampler, boost=default.boost), evals, sampling.purpose, report, path)
-    if path:
-        result.save(path, overwrite=True)
-    return result
+    report = {**outcome.report, "seed": sampling.seeds.seed, "first_held_out": sampling.seeds.numbers[fitted]}
+    return TunedSampler(replace(outcome.sampler, boost=default.boost), evals, sampling.purpose, report)
 
 
 class Trials(UserDict[str, float]):

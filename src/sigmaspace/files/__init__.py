@@ -1,4 +1,4 @@
-"""Atomic writes, file locks, and protection against overwriting a user's files."""
+"""Paths, atomic writes and file locks. `outputs` has the rule for what may be replaced."""
 
 import errno
 import glob
@@ -28,6 +28,16 @@ BUSY_SECONDS = 10.0
 #: On a file system without locks, a lock that has not been renewed for this long is free.
 LEASE_SECONDS = 30.0
 UNSIGNED = "An earlier release kept no record of its files, so if it wrote this one, remove it yourself."
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+#: Given a finished temporary file and the path that it was written for, it says where the file is to go.
+Guard = Callable[[Path, Path], Path]
+#: For each file or folder that a job of this process owns.
+_guards: dict[Path, Guard] = {}
+
+
+class NoRoom(InputError, OSError):
+    """A write that failed on a full disk, a quota or a limit on a file's size."""
 
 
 def cache_folder() -> Path:
@@ -53,16 +63,16 @@ def paths_among(*sources: object) -> list[Path]:
     return [Path(source) for source in flat if isinstance(source, str | os.PathLike)]
 
 
-def names_a_path(text: str) -> bool:
+def names_a_path(text: str | Path) -> bool:
     """Whether some text is the path of something that exists. `Path.exists` raises if it is too long to be one."""
     return os.path.exists(text)  # noqa: PTH110
 
 
 def file_of(source: Path) -> Path:
-    """Return the file of a source such as `FILE.npz:NAME`, `FILE.h5:GROUP/NAME` or `BOOK.xlsx:SHEET`."""
-    if inside := re.fullmatch(r"(?is)(.*?\.(?:h5|hdf5?|he5|nxs|nc)):.*", os.fspath(source)):
+    """The file of a source such as `FILE.npz:NAME`, `FILE.h5:GROUP/NAME`, `FILE.py:NAME` or `BOOK.xlsx:SHEET`."""
+    if inside := re.fullmatch(r"(?is)(.*?\.(?:h5|hdf5?|he5|nxs|nc|mat)):.*", os.fspath(source)):
         return Path(inside[1])
-    name = re.sub(r"(?i)(\.(?:npz|xls[xmb]?|ods)):[^:]*$", r"\1", source.name)
+    name = re.sub(r"(?i)(\.(?:py|npz|xls[xmb]?|ods)):[^:]*$", r"\1", source.name)
     return source.with_name(name) if name else source
 
 
@@ -128,22 +138,61 @@ def require_disk(folder: Path, size: int, what: str, remedy: str) -> None:
 
 
 @contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Name the file in an error of writing. A library may have wrapped that error in one of its own."""
+    try:
+        yield
+    except NoRoom:
+        raise
+    except Exception as error:
+        for cause in _causes(error):
+            if isinstance(cause, OSError) and cause.errno in NO_ROOM:
+                raise NoRoom(
+                    f"{path} could not be written: {os.strerror(cause.errno)}. Make room there and run this again, "
+                    "or choose a place on another disk."
+                ) from error
+        if isinstance(error, OSError) and error.errno and not error.filename:
+            error.filename = os.fspath(path)
+        raise
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error:
+        yield error
+        error = error.__context__
+
+
+@contextmanager
+def guarded(path: Path, is_folder: bool, guard: Guard) -> Iterator[None]:
+    """Have `atomic` ask `guard` before it puts a file at this path, or in this folder."""
+    key = path.resolve() if is_folder else path.parent.resolve() / path.name
+    _guards[key] = guard
+    try:
+        yield
+    finally:
+        del _guards[key]
+
+
+@contextmanager
 def atomic(path: Path, sweep: bool = True) -> Iterator[BinaryIO]:
     """Open a temporary file that replaces `path` on success, and is deleted on failure.
 
     Temporary files that a killed job left for the same path are removed. When writing many files, turn `sweep` off and
     call `remove_partials` once.
     """
-    path.parent.mkdir(parents=True, exist_ok=True)
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
     if sweep:
         remove_partials(path.parent, path.name.__eq__)
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
-        with partial.open("w+b") as file:
+        with writing(path), partial.open("w+b") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        move(partial, path)
+        folder = path.parent.resolve()
+        guard = _guards.get(folder / path.name) or _guards.get(folder)
+        move(partial, guard(partial, path) if guard else path)
     finally:
         partial.unlink(missing_ok=True)
 
@@ -226,22 +275,18 @@ class Ledger:
             name: known[digest] for name, known in jobs.items() if (digest := sha256_of(self.folder / name)) in known
         }
 
-    def require_replaceable(self, names: Iterable[str], overwrite: bool) -> None:
-        """Refuse if any of these files exists, unless sigmaspace wrote it and `overwrite` is true."""
-        if self.folder.is_file():
-            raise InputError(f"{self.folder} is a file, but the output needs a folder. Choose another path with --out.")
+    def refuse_foreign(self, names: Iterable[str]) -> None:
+        """Refuse if any of these files exists, unless sigmaspace wrote it."""
         written = self.written()
-        for name in (existing := [name for name in names if (self.folder / name).exists()]):
-            if name not in written:
+        for name in names:
+            if name not in written and (self.folder / name).exists():
                 raise not_ours(self.folder / name, UNSIGNED)
-        for name in existing:
-            refuse_existing(self.folder / name, overwrite)
 
     def put(self, name: str, content: bytes | Path, job: str = "") -> None:
         """Write a file atomically, from bytes or another file. It is recorded first, so a crash leaves no orphan."""
         digest = hashlib.sha256(content).hexdigest() if isinstance(content, bytes) else sha256_of(content)
         self.folder.mkdir(parents=True, exist_ok=True)
-        with self.file.open("a") as ledger:
+        with writing(self.folder / name), self.file.open("a") as ledger:
             ledger.write("\n" + json.dumps([name, digest, job]))
         with atomic(self.folder / name) as file:
             if isinstance(content, bytes):

@@ -1,0 +1,24 @@
+"""The seed of a command that makes samples."""
+
+from typing import Any
+
+from sigmaspace import cluster
+from sigmaspace.core.base_model import BaseModel
+from sigmaspace.files.outputs import Output
+from sigmaspace.sampling import seeding
+
+
+class Seed:
+    """The user's own, or else that of a job that was stopped at the same output, or else a new one."""
+
+    def __init__(self, model: BaseModel, options: dict[str, Any], output: Output) -> None:
+        self.is_drawn = seeding.needs_seed(model, options)
+        self.value: int = options.get("seed", 0)
+        if self.is_drawn:
+            self.value = cluster.on_rank_zero(lambda: output.remembered_seed or seeding.new_seed())
+
+    def announce(self, output: Output) -> None:
+        """Call it once the job owns its output, and has passed its checks."""
+        if self.is_drawn and cluster.rank() == 0:
+            output.remember_seed(self.value)
+            print(f"The seed is {self.value}. To get the same result again, pass --seed {self.value}.", flush=True)

@@ -1,0 +1,42 @@
+"""The files that a call reads, found from the declarations of its options."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from sigmaspace.core.base_model import BaseModel
+from sigmaspace.core.tuned_sampler import TunedSampler
+from sigmaspace.files import file_of, is_pattern, names_a_path
+from sigmaspace.options.declaration import FromFile, declared
+
+#: In a list only code is a file. Its other texts are classes or captions.
+CODE = re.compile(r"(?s).*\.py(:\w+)?")
+
+
+def inputs_of(group: Any, options: Mapping[str, Any], *arguments: Any) -> list[Path]:
+    """What the options of a group that are declared `is_path` name, and the call's `arguments`.
+
+    A model stands for its own `inputs`.
+    """
+    values = [options.get(name) for name, option in declared(group).items() if option.is_path]
+    return [path.absolute() for value in (*arguments, *values) for path in _paths_in(value)]
+
+
+def _paths_in(value: Any) -> Iterator[Path]:
+    if isinstance(value, BaseModel):
+        yield from value.inputs
+    elif isinstance(value, TunedSampler | FromFile):
+        yield from _paths_in(value.path)
+    elif isinstance(value, Mapping):
+        for one in value.values():
+            yield from _paths_in(one)
+    elif isinstance(value, list | tuple):
+        for one in value:
+            if isinstance(one, os.PathLike) or (isinstance(one, str) and CODE.fullmatch(one)):
+                yield from _paths_in(one)
+    elif isinstance(value, str | os.PathLike) and value:
+        path = Path(value)
+        if names_a_path(path) or names_a_path(file_of(path)) or is_pattern(path):
+            yield path
