@@ -2,17 +2,19 @@
 
 import gzip
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from sigmaspace.data.arrays import MAX_UNPACKED_BYTES
+from sigmaspace.data.expansion import ARRAY_ALLOWANCE, check_expansion
 from sigmaspace.errors import InputError, notify, require_extra
 
 ENDINGS = (".nii", ".nii.gz")
 LONGEST_AXIS = 2**15 - 1
+BAD_AFFINE = "its header does not say where its voxels lie; save it again with a valid sform or qform"
 
 
 def library() -> Any:
@@ -53,9 +55,11 @@ class Scan:
     """
 
     def __init__(self, path: Path, in_slices: bool) -> None:
-        self.path, nibabel = path, library()
+        self.path = path
+        nibabel = library()
         try:
-            self.image = nibabel.load(path)
+            _check_sizes(path)
+            self.image = _load(nibabel, path)
         except Exception as error:  # nibabel and gzip raise their own exception types
             raise self._unreadable(error) from error
         if len(shape := self.image.shape) > 5 or self.image.get_data_dtype().kind not in "uifc":
@@ -85,6 +89,62 @@ class Scan:
         return InputError(f"{self.path} cannot be read as NIfTI: {' '.join(str(error).split()).rstrip('.')}.")
 
 
+def _check_sizes(path: Path) -> None:
+    """From the header alone, since nibabel makes room for whatever that claims before it reads any of it."""
+    nibabel = library()
+    with nibabel.openers.ImageOpener(path) as file:
+        start = file.read(nibabel.Nifti2Header.sizeof_hdr)
+    kinds = [kind for kind in (nibabel.Nifti1Header, nibabel.Nifti2Header) if kind.may_contain_header(start)]
+    if not kinds:
+        raise ValueError("it has no NIfTI header")
+    header = kinds[0](start[: kinds[0].sizeof_hdr], check=False)
+    if int(header["datatype"]) not in nibabel.nifti1.data_type_codes.value_set():
+        raise ValueError(f"its header names an unknown type of value, {header['datatype']}")
+    shape = header.get_data_shape()
+    if min(shape) < 1:
+        raise ValueError(f"its header gives it the shape {shape}")
+    opened = header.get_data_offset() + math.prod(shape) * header.get_data_dtype().itemsize
+    stored = path.stat().st_size
+    if path.suffix.lower() != ".gz" and opened > stored:
+        raise ValueError(f"it is too short for the shape {shape} in its header")
+    check_expansion(opened, stored, ARRAY_ALLOWANCE)
+
+
+def _load(nibabel: Any, path: Path) -> Any:
+    """The image, with a header from which the place of any result can be computed."""
+    try:
+        with np.errstate(all="ignore"):
+            image = nibabel.load(path)
+    except ValueError as error:
+        raise ValueError(f"{BAD_AFFINE} ({error})") from error
+    if not _is_affine(image.header.get_best_affine):
+        raise ValueError(BAD_AFFINE)
+    return image
+
+
+def _is_affine(read: Callable[[], np.ndarray]) -> bool:
+    """Whether one of a header's transforms is finite, and flattens no axis."""
+    try:
+        with np.errstate(all="ignore"):
+            affine = read()
+    except (ValueError, library().spatialimages.HeaderDataError):
+        return False
+    return bool(np.isfinite(affine).all() and affine[:3, :3].any(axis=0).all())
+
+
+def _move(header: Any, original: Any, to_old_voxels: np.ndarray) -> None:
+    """Give a result's header the two transforms of the original's. One that is bad was unused, and is marked so."""
+    best = original.get_best_affine() @ to_old_voxels
+    if _is_affine(original.get_qform):
+        header.set_qform(original.get_qform() @ to_old_voxels, int(original["qform_code"]))
+    else:
+        header.set_qform(best, 0)
+    if _is_affine(original.get_sform):
+        header.set_sform(original.get_sform() @ to_old_voxels, int(original["sform_code"]))
+    else:
+        header.set_sform(best, 0)
+
+
 def as_nifti(values: np.ndarray, placement: Placement | None, name: str, mark: str = "") -> bytes:
     """The file of values [x, y, z, time, channels], which cover the same part of the world as the example did.
 
@@ -102,8 +162,7 @@ def as_nifti(values: np.ndarray, placement: Placement | None, name: str, mark: s
         image, voxel = kind(values, None, header, dtype=dtype), np.divide((*header.get_data_shape(), 1, 1)[:3], size)
         voxel[2] = voxel[2] if index is None else 1
         to_old_voxels = nibabel.affines.from_matvec(np.diag(voxel), (voxel - 1) / 2 + (0, 0, index or 0))
-        image.header.set_qform(header.get_qform() @ to_old_voxels, int(header["qform_code"]))
-        image.header.set_sform(header.get_sform() @ to_old_voxels, int(header["sform_code"]))
+        _move(image.header, header, to_old_voxels)
         image.header["cal_min"] = image.header["cal_max"] = 0  # a viewer's window, which suited only the input
     image.header["descrip"] = mark
     content = image.to_bytes()

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sigmaspace.data.dataset import Dataset
-from sigmaspace.data.folders import nifti_names, partner_sizes, stem_of
+from sigmaspace.data.folders import nifti_names, partner_sizes, single_ending, stem_of
 from sigmaspace.data.interpolation import enlarged
 from sigmaspace.data.layout import tile_corners
 from sigmaspace.data.mapped import empty
@@ -73,4 +73,4 @@ def read_volumes(
 def _name_of(file: Path, folder: Path) -> Path:
     """With a single ending, so that it pairs with a file that is compressed or not."""
     name = file.relative_to(folder) if folder.is_dir() else Path(file.name)
-    return name.with_suffix("") if name.suffix.lower() == ".gz" else name
+    return single_ending(name)
