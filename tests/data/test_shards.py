@@ -13,7 +13,7 @@ from sharding import encoded, numbers, picture, record, write_parquet, write_sha
 
 import sigmaspace as ss
 from sigmaspace.data.reading import form_of, read_dataset
-from sigmaspace.data.shards import Shards, examples, stream
+from sigmaspace.data.shards import Shards, examples, outages, stream
 from sigmaspace.data.shards.tars import TarShard
 from sigmaspace.training.training_data import open_source
 
@@ -28,6 +28,11 @@ def small_buffers(monkeypatch):
     monkeypatch.setattr(stream, "SHARDS_IN_A_GROUP", 3)
     monkeypatch.setattr(stream, "FIRST_BUFFER_RECORDS", 8)
     monkeypatch.setattr(stream, "BUFFER_BYTES", 14 * 1024)
+
+
+@pytest.fixture(autouse=True)
+def no_waiting(monkeypatch):
+    monkeypatch.setattr(outages, "RETRY_SECONDS", (0, 0))
 
 
 def opened(data, **asked):
@@ -258,7 +263,8 @@ def test_the_names_of_a_class_label_are_the_classes(tmp_path):
 
 
 def test_a_class_that_first_appears_late(tmp_path, small_buffers, monkeypatch):
-    monkeypatch.setattr("sigmaspace.data.shards.classes.RECORDS_SURVEYED", 8)
+    monkeypatch.setattr("sigmaspace.data.shards.classes.RECORDS_AT_STARTS", 0)
+    monkeypatch.setattr("sigmaspace.data.shards.classes.RECORDS_SAMPLED", 0)
     late = {10: "at a start", 28: "hidden", 77: "at the end"}
     monkeypatch.setattr("sigmaspace.data.shards.classes.FIRST_BUFFER_RECORDS", 100)
     source = opened(write_shards(tmp_path / "names", [10] * 8, make=lambda n: record(n, late.get(n, "usual"))))

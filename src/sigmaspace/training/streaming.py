@@ -16,7 +16,9 @@ from sigmaspace.data.reading import only_own_conditions, shards_in
 from sigmaspace.data.request import Request
 from sigmaspace.data.shards import Shards
 from sigmaspace.data.source import Source
+from sigmaspace.errors import InputError
 from sigmaspace.progress import Progress
+from sigmaspace.training.unused_options import require_used
 
 
 def open_shards(
@@ -36,10 +38,41 @@ def open_shards(
         return None
     if condition is not None:
         raise only_own_conditions("--condition and --token-embeddings")
-    shards = Shards.open(*streamed, classes if isinstance(classes := conditioners.get(LABEL), Classes) else None)
+    found, choices = streamed
+    choices = replace(choices, masks=False if request.flat else request.masks)
+    shards = Shards.open(found, choices, classes if isinstance(classes := conditioners.get(LABEL), Classes) else None)
     if start:
         conformed(start.codec.format, replace(shards.data), cropped=bool(request.crop) and not shards.data.channel_axis)
     return shards
+
+
+def require_used_by_shards(asked: Mapping[str, Any], shards: Shards) -> None:
+    """Refuse the options of reading that would change nothing."""
+    data = shards.data
+    if asked.get("resample") and not data.channel_axis:
+        raise InputError("Only images are resized, and these shards hold arrays. Remove --resample.")
+    if asked.get("encoding") and not data.condition_names:
+        raise InputError("No caption or class is read, so there is nothing to decode. Remove --encoding.")
+    if asked.get("masks") is not None and not any(record.has_mask() for record, _ in shards.decoded):
+        flag = "--masks" if asked["masks"] else "--no-masks"
+        raise InputError(f"None of the first {len(data):,} records has a mask, such as NAME.mask.png. Remove {flag}.")
+    require_used({name: asked[name] for name in asked.keys() - {"resample", "encoding", "masks"}}, data, [])
+
+
+def for_classes_of(model: BaseModel, source: Source) -> Source:
+    """A run that resumes keeps to the classes that it started with, whichever its shards now show."""
+    if not isinstance(source, Shards) or not model.classes:
+        return source
+    return replace(source, decoder=replace(source.decoder, known=frozenset(model.classes.names)))
+
+
+def count_classes(model: BaseModel, training: Source, step: int) -> None:
+    """Add to the model's counts the records of a step's batch that were too many to count before training."""
+    shards = pictures_of(training)
+    labels = shards.new_labels(step) if isinstance(shards, Shards) else None
+    if labels:
+        names, counts = model.classes.names, model.classes.counts
+        model.classes = Classes(names, [count + labels[name] for name, count in zip(names, counts, strict=True)])
 
 
 def pictures_of(source: Source) -> Source:

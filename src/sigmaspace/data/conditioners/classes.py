@@ -35,9 +35,11 @@ class Classes(Conditioner):
     counts: Sequence[int] = ()
 
     argument = "label"
+    has_counts = False  # whether any were given
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "names", [name if isinstance(name, str) else str(name) for name in self.names])
+        object.__setattr__(self, "has_counts", len(self.counts) > 0)
         object.__setattr__(self, "counts", list(self.counts) or [1] * len(self.names))
 
     def __len__(self) -> int:

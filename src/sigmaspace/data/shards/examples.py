@@ -15,18 +15,20 @@ from typing import NamedTuple, Self, TypeVar
 import numpy as np
 
 from sigmaspace.data import images
-from sigmaspace.data.arrays import NPY_MAGIC
+from sigmaspace.data.arrays import NPY_MAGIC, read_npy
 from sigmaspace.data.conditioners.base import LABEL, TEXT
-from sigmaspace.data.dataset import Dataset
+from sigmaspace.data.dataset import FULL_WEIGHT, Dataset
 from sigmaspace.data.decoding import Header, decode, read_header
 from sigmaspace.data.folders import File
 from sigmaspace.data.labels import index_labels
 from sigmaspace.data.layout import cut
 from sigmaspace.data.resizing import Resample, Size
+from sigmaspace.data.shards import masks
 from sigmaspace.data.shards.finding import Found
 from sigmaspace.data.shards.journal import Journal
 from sigmaspace.data.shards.objects import IndexedShard
-from sigmaspace.data.shards.records import Record, Unreachable
+from sigmaspace.data.shards.outages import Unreachable, retried
+from sigmaspace.data.shards.records import Record
 from sigmaspace.data.shards.stream import Stream
 from sigmaspace.errors import InputError
 
@@ -43,7 +45,8 @@ Result = TypeVar("Result")
 class Choices:
     """How the user asked for records to be read. `column` names the field that holds the example.
 
-    The defaults are those of a model's format. They apply to images, and arrays ignore them.
+    The defaults are those of a model's format. They apply to images, and arrays ignore them. `masks` says whether
+    masks weight the loss. If it is None, they do unless their names leave a doubt.
     """
 
     size: Size | None = None
@@ -55,12 +58,16 @@ class Choices:
     captions: bool = False
     default_size: Sequence[int] | None = None
     default_channels: int | None = None
+    masks: bool | None = False
 
 
 class Example(NamedTuple):
+    """`weights` are its mask's, from 0 to 255, with the shape of its `values` but for their channels."""
+
     values: np.ndarray
     label: str | None
     caption: str | None
+    weights: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -89,6 +96,8 @@ class Decoder:
         choices, notes = replace(choices, classes=2 * labelled > len(records)), []
         if labelled and not choices.classes:
             notes.append(f"Only {labelled:,} of the first {len(records):,} records have a class, so none is used")
+        if choices.masks is None:
+            _require_plain_masks(records)
         if pictures := [(record, found) for record, found in examined if isinstance(found, Header)]:
             return cls._for_images([one for one, _ in pictures], [one for _, one in pictures], choices, notes)
         if choices.size or choices.channels:
@@ -126,9 +135,8 @@ class Decoder:
 
     def __call__(self, record: Record, corner: np.ndarray) -> Example:
         """`corner` places any crop, with a number in [0, 1) for each of `MOST_AXES`."""
-        choices, values = self.choices, _content(record, self.choices.column)
-        if isinstance(values, bytes):
-            values = self._pixels(values, corner)
+        choices, content = self.choices, _loaded(record.example(self.choices.column))
+        values = self._pixels(content, corner) if isinstance(content, bytes) else content
         if (values.shape, values.dtype.name) != (self.shape, self.dtype):
             found = f"{values.dtype.name} of {_by(values.shape)}"
             raise ValueError(f"it is {found}, and the others are {self.dtype} of {_by(self.shape)}")
@@ -141,7 +149,22 @@ class Decoder:
                 f"its class '{label}' is not one of the model's, which a new run can be given with "
                 "--conditioner 'label=classes:names=[...]'"
             )
-        return Example(np.asarray(values), label, record.caption() if choices.captions else None)
+        caption = record.caption() if choices.captions else None
+        return Example(np.asarray(values), label, caption, self._weights(record, content, corner))
+
+    def _weights(self, record: Record, content: bytes | np.ndarray, corner: np.ndarray) -> np.ndarray | None:
+        """Its mask, resized and cropped as its example is."""
+        choices = self.choices
+        mask = None if choices.masks is False else record.mask(choices.column)
+        if mask is None:
+            return None
+        if isinstance(content, np.ndarray):
+            return masks.for_array(_loaded(mask), content.shape)
+        own = read_header(io.BytesIO(content)).size
+        weights = masks.for_image(_loaded(mask), own, choices.size or own)
+        if choices.crop:
+            weights = cut(weights[None], np.zeros(1, int), choices.crop, corner[None, :2])[0]
+        return weights if choices.channels == 1 else weights[..., None]
 
     def _pixels(self, content: bytes, corner: np.ndarray) -> np.ndarray:
         choices = self.choices
@@ -169,8 +192,9 @@ class Decoder:
         return first_sound(records, example, most, journal)
 
     def dataset(self, decoded: Sequence[tuple[Record, Example]]) -> Dataset:
-        values, conditions = stacked([example for _, example in decoded])
+        values, conditions, weights = stacked([example for _, example in decoded])
         data = Dataset(values, files=[_as_path(record) for record, _ in decoded], notes=list(self.notes), form="shards")
+        data.masks = weights
         if channels := self.choices.channels:
             data.channel_axis, data.resample = "none" if channels == 1 else "last", self.choices.resample
         if LABEL in conditions:
@@ -179,10 +203,16 @@ class Decoder:
         return data
 
 
-def stacked(examples: Sequence[Example]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    values, labels, captions = zip(*examples, strict=True)
+def stacked(examples: Sequence[Example]) -> tuple[np.ndarray, dict[str, np.ndarray], np.ndarray | None]:
+    """The values, the conditions and any weights. Beside examples that have masks, the others count in full."""
+    values, labels, captions, weights = zip(*examples, strict=True)
     named = {LABEL: labels, TEXT: captions}
-    return np.stack(values), {name: np.array(one, object) for name, one in named.items() if one[0] is not None}
+    conditions = {name: np.array(one, object) for name, one in named.items() if one[0] is not None}
+    masked = [one for one in weights if one is not None]
+    if not masked:
+        return np.stack(values), conditions, None
+    full = np.full_like(masked[0], FULL_WEIGHT)
+    return np.stack(values), conditions, np.stack([full if one is None else one for one in weights])
 
 
 def read_shards(found: Found, choices: Choices) -> Dataset:
@@ -202,7 +232,7 @@ def read_shards(found: Found, choices: Choices) -> Dataset:
 def attempt(read: Callable[[Record], Result], record: Record, journal: Journal) -> Result | None:
     """None for a record that is damaged."""
     try:
-        return read(record)
+        return retried(partial(read, record))
     except (Unreachable, MemoryError):
         raise
     except Exception as error:  # each codec raises its own exception types
@@ -230,17 +260,26 @@ def required(sound: list[Result], journal: Journal) -> list[Result]:
     return sound
 
 
-def _content(record: Record, column: str | None) -> bytes | np.ndarray:
-    content = record.example(column)
+def _require_plain_masks(records: Sequence[Record]) -> None:
+    for record in records:
+        if record.has_doubtful_mask():
+            raise InputError(
+                f"{record.name} has a file that is named as a mask, but not for what. Pass --masks to learn only "
+                "where such masks are white, or --no-masks to learn whole pictures."
+            )
+
+
+def _loaded(content: bytes | np.ndarray) -> bytes | np.ndarray:
+    """An image file as it is, and an array's file as that array."""
     if isinstance(content, bytes) and content.startswith(NPY_MAGIC):
-        content = np.load(io.BytesIO(content), allow_pickle=False)
+        content = read_npy(io.BytesIO(content), len(content))
     if isinstance(content, np.ndarray) and (content.dtype.kind not in "buif" or not 0 < content.ndim <= MOST_AXES):
         raise ValueError(f"it is {content.dtype} with {content.ndim} axes, and not numbers with 1 to {MOST_AXES}")
     return content
 
 
 def _examine(record: Record, column: str | None) -> Header | tuple[tuple[int, ...], str]:
-    content = _content(record, column)
+    content = _loaded(record.example(column))
     return read_header(io.BytesIO(content)) if isinstance(content, bytes) else (content.shape, content.dtype.name)
 
 

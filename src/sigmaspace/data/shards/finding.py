@@ -1,7 +1,6 @@
 """Finding the shards that a folder, a pattern, a file or a `datasets` object stands for."""
 
 import os
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,13 +9,14 @@ from sigmaspace.data import nifti
 from sigmaspace.data.folders import EXTENSIONS
 from sigmaspace.data.shards import objects, parquet, tars
 from sigmaspace.data.shards.records import Shard
+from sigmaspace.data.shards.splits import for_training
 from sigmaspace.errors import InputError
 from sigmaspace.files import RUN_FILE, is_pattern, matching
+from sigmaspace.texts import standard_encoding
 
 ENDINGS = (*tars.ENDINGS, *parquet.ENDINGS)
 #: A folder is searched no further once it has shown this many more images than shards.
 MOST_STRAY_IMAGES = 1000
-TRAINING_SPLITS, OTHER_SPLITS = {"train", "training"}, {"test", "testing", "validation", "valid", "val", "dev", "eval"}
 
 
 class Found(NamedTuple):
@@ -26,8 +26,18 @@ class Found(NamedTuple):
     notes: Sequence[str] = ()
 
 
-def find_shards(source: Any, column: str | None = None) -> Found | None:
+def find_shards(source: Any, column: str | None = None, encoding: str | None = None) -> Found | None:
     """None if this is other data, such as a folder of images or one Parquet file that is a table."""
+    found = _find(source, column)
+    if found and encoding is not None:
+        if not isinstance(found.shards[0], tars.TarShard):
+            raise InputError("Of shards, only tars hold text files, whose encoding can be named. Remove --encoding.")
+        for shard in found.shards:
+            shard.encoding = standard_encoding(encoding)
+    return found
+
+
+def _find(source: Any, column: str | None) -> Found | None:
     if not isinstance(source, str | os.PathLike):
         return Found(shards) if (shards := objects.shards_of(objects.training_split(source))) else None
     path = Path(source)
@@ -44,9 +54,9 @@ def find_shards(source: Any, column: str | None = None) -> Found | None:
     if absent := [one for one in paths if not one.is_file()]:
         raise InputError(f"{absent[0]} {'is not a file' if absent[0].exists() else 'does not exist'}. Check the path.")
     root = os.path.commonpath([one.parent for one in paths])
-    names, notes = _for_training(sorted(one.relative_to(root).as_posix() for one in paths))
+    names, notes = for_training(sorted(one.relative_to(root).as_posix() for one in paths))
     if is_tar:
-        return Found([tars.TarShard(Path(root, name).absolute(), name) for name in names], notes)
+        return Found(tars.shards_in(Path(root).absolute(), names, column), notes)
     files = [parquet.ParquetShard(Path(root, name).absolute(), name, column) for name in names]
     if not any(file.holds_images() is not False for file in files):
         raise InputError(
@@ -73,13 +83,3 @@ def _in_folder(root: Path) -> list[Path]:
         if images > len(shards) + MOST_STRAY_IMAGES:
             break
     return shards if len(shards) > images else []
-
-
-def _for_training(names: list[str]) -> tuple[list[str], list[str]]:
-    """Where the names tell a training split from others, as in a repository of the Hub, the others are left out."""
-    words = {name: set(re.findall("[a-z]+", name.lower())) for name in names}
-    others = [name for name in names if words[name] & OTHER_SPLITS and not words[name] & TRAINING_SPLITS]
-    if not others or not any(found & TRAINING_SPLITS for found in words.values()):
-        return names, []
-    shown = others[0] + f" and {len(others) - 1:,} more" * (len(others) > 1)
-    return sorted(set(names) - set(others)), [f"Shards of other splits than train were skipped: {shown}"]

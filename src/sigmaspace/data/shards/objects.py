@@ -2,34 +2,31 @@
 
 import io
 import sys
-import tarfile
-from collections.abc import Iterator, Mapping
+import traceback
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image, UnidentifiedImageError
+from PIL import Image
 
 from sigmaspace.data.conditioners.base import UNNAMED
 from sigmaspace.data.gaps import as_array
 from sigmaspace.data.item_keys import TARGET_KEYS
+from sigmaspace.data.shards.fields import class_column
+from sigmaspace.data.shards.outages import MissingFile, Unreachable, retried
 from sigmaspace.data.shards.parquet import read_file, with_file
-from sigmaspace.data.shards.records import (
-    RECORD_BYTES,
-    OnDamage,
-    Record,
-    Shard,
-    Unreachable,
-    class_column,
-    class_name,
-    size_of,
-)
+from sigmaspace.data.shards.records import RECORD_BYTES, OnDamage, Record, Shard, class_name, size_of
 from sigmaspace.errors import InputError
 
 PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
+#: The statuses by which a server says that it is up, and has no such file.
+GONE = (404, 410)
 
 
 def training_split(source: Any) -> Any:
@@ -78,18 +75,18 @@ class IndexedShard(Shard):
         for number in map(int, range(len(self.dataset)) if random is None else random.permutation(len(self.dataset))):
             yield Record(self, number, f"row-{number}", partial(self._row, number))
 
-    def labels(self, most: int) -> tuple[list[str | None], bool]:
+    def class_counts(self) -> Counter[str | None] | None:
         if not self.class_column:
-            return super().labels(most)
+            return None
         labels = self.dataset.select_columns([self.class_column])[:][self.class_column]
-        return [class_name(label, self.class_names) for label in labels], True
+        return Counter(class_name(label, self.class_names) for label in labels)
 
     def _row(self, number: int) -> dict[str, Any]:
-        return _fields(self.dataset[number])
+        return _fields(_fetched(f"Row {number:,} of the Dataset", lambda: self.dataset[number]))
 
 
 class IterableShard(Shard):
-    """One of the shards of an IterableDataset. After an error, the library cannot go on to the rest of it."""
+    """One of the shards of an IterableDataset. Its items can be read only in turn."""
 
     kind = "IterableDataset"
 
@@ -97,35 +94,49 @@ class IterableShard(Shard):
         self.dataset, self.index, self.name = dataset, index, f"shard-{index}"
 
     def records(self, on_damage: OnDamage, random: np.random.Generator | None = None) -> Iterator[Record]:
-        dataset, number = self.dataset, 0
-        try:
-            for item in dataset.shard(dataset.num_shards, self.index) if dataset.num_shards > 1 else dataset:
-                key, fields = str(item.get("__key__", f"row-{number}")), _fields(item)
-                yield Record(self, number, key, fields, RECORD_BYTES + size_of(fields))
-                number += 1
-        except Exception as error:  # the user's own code, or a download
-            if not _is_damage(error):
-                raise Unreachable(f"Shard {self.index} of the IterableDataset", error) from error
-            on_damage(f"{self.name}, from row {number:,} on", error)
+        dataset = self.dataset
+        if dataset.num_shards > 1:
+            dataset = dataset.shard(dataset.num_shards, self.index)
+        for number, item in enumerate(_Items(dataset, f"Shard {self.index} of the IterableDataset")):
+            key, fields = str(item.get("__key__", f"row-{number}")), _fields(item)
+            yield Record(self, number, key, fields, RECORD_BYTES + size_of(fields))
 
-    def labels(self, most: int) -> tuple[list[str | None], bool]:
-        return [], False  # to open a shard may be to download it
+
+class _Items(Iterator[Any]):
+    """The items of a stream. The library cannot go on after an error, so it is started again and brought back there.
+
+    No error is taken for damage: a download that breaks off raises the same ones as a file that was cut short.
+    """
+
+    def __init__(self, dataset: Any, name: str) -> None:
+        self.dataset = dataset
+        self.name = name
+        self.count = 0
+        self.items: Iterator[Any] | None = None
+
+    def __next__(self) -> Any:
+        item = retried(self._next)
+        self.count += 1
+        return item
+
+    def _next(self) -> Any:
+        try:
+            if self.items is None:
+                self.items = islice(self.dataset, self.count, None)
+            return next(self.items)
+        except StopIteration:
+            raise
+        except Exception as error:  # the user's own code, or a download
+            self.items = None
+            raise Unreachable(f"{self.name}, at row {self.count:,},", error) from error
 
 
 def _is_one_of(source: Any, *classes: str) -> bool:
     return any(isinstance(source, getattr(sys.modules.get("datasets"), name, ())) for name in classes)
 
 
-def _is_damage(error: Exception) -> bool:
-    """Pillow and Arrow report damage as a plain OSError with no number."""
-    plain = type(error) is OSError and error.errno is None
-    return plain or isinstance(error, tarfile.TarError | EOFError | ValueError | UnidentifiedImageError)
-
-
 def _first_fields(dataset: Any) -> dict[str, Any]:
-    with suppress(Exception):  # which is reported when the items are read
-        return _fields(next(iter(dataset)))
-    return {}
+    return _fields(next(_Items(dataset, "The IterableDataset"), {}))
 
 
 def _is_example(value: Any) -> bool:
@@ -139,7 +150,7 @@ def _fields(item: Mapping[str, Any]) -> dict[str, Any]:
 def _plain(value: Any) -> Any:
     """An image as a file's content, so that one set of rules decodes it, and numbers as an array or a scalar."""
     if isinstance(value, Image.Image):
-        return {"bytes": _encoded(value)}
+        return {"bytes": _encoded_if_sound(value)}
     if isinstance(value, list | np.ndarray | np.generic | torch.Tensor):
         with suppress(InputError):
             array = as_array(value)
@@ -152,8 +163,40 @@ def _encoded(image: Image.Image) -> bytes:
     return file.getvalue()
 
 
+def _encoded_if_sound(image: Image.Image) -> bytes:
+    """Pillow decodes an image only now. One that is damaged costs its own record, which then has no image."""
+    try:
+        return _encoded(image)
+    except (OSError, SyntaxError):
+        return b""
+
+
 def _at_path(path: str) -> bytes:
     """The library opens its own addresses, such as those inside a zip."""
     if "://" not in path:
         return read_file(Path(path))
-    return _encoded(sys.modules["datasets"].Image().decode_example({"bytes": None, "path": path}))
+    download = partial(sys.modules["datasets"].Image().decode_example, {"bytes": None, "path": path})
+    return _encoded(_fetched(path, download))
+
+
+def _fetched(name: str, fetch: Callable[[], Any]) -> Any:
+    """The library downloads and decodes in one call, so only where an error arose tells damage from an outage."""
+    try:
+        return fetch()
+    except Exception as error:  # each file system raises its own exception types
+        modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)]
+        if any(module.startswith("PIL.") for module in modules):
+            raise
+        if _says_absent(error):
+            raise MissingFile(f"{name} is not there") from error
+        raise Unreachable(name, error) from error
+
+
+def _says_absent(error: BaseException) -> bool:
+    """fsspec reports any failure of a request as a missing file, so the first cause decides."""
+    status = getattr(error, "status", None) or getattr(getattr(error, "response", None), "status_code", None)
+    if status is not None:
+        return status in GONE
+    if error.__cause__ is not None:
+        return _says_absent(error.__cause__)
+    return isinstance(error, FileNotFoundError | KeyError)  # the latter is a zip's

@@ -1,6 +1,7 @@
 """Parquet files of images, as Hugging Face writes them: a column of structs, each with an image's `bytes` or `path`."""
 
 import json
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -10,24 +11,28 @@ from typing import Any
 
 import numpy as np
 
+from sigmaspace.data.expansion import SHARD_ALLOWANCE, max_opened_bytes, past_expansion_limit
 from sigmaspace.data.item_keys import EXAMPLE_KEYS
+from sigmaspace.data.shards.fields import CAPTION_KEYS, CLASS_KEYS, IMAGE_KEYS, class_column
+from sigmaspace.data.shards.outages import MissingFile, Unreachable
 from sigmaspace.data.shards.records import (
-    CAPTION_KEYS,
-    CLASS_KEYS,
-    IMAGE_KEYS,
     RECORD_BYTES,
     FileShard,
     OnDamage,
     Record,
-    Unreachable,
-    class_column,
     class_name,
+    ignore_damage,
     size_of,
 )
 from sigmaspace.data.tables.arrow import pa, pq
+from sigmaspace.errors import InputError
 
 ENDINGS = (".parquet",)
 ROWS_AT_A_TIME, READ_BYTES = 64, 2**20
+#: Fewer rows are read at a time if they could open to more than this.
+MAX_BATCH_BYTES = 2**28
+#: What a row opens to at the least, even where the file stores a run of equal rows in a few bytes.
+MIN_ROW_BYTES = 64
 
 
 @dataclass(eq=False)
@@ -40,12 +45,12 @@ class ParquetShard(FileShard):
 
     def holds_images(self) -> bool | None:
         """None if the file is damaged."""
-        with self._opened(lambda *_: None) as file:
+        with self._opened(ignore_damage) as file:
             return None if file is None else bool(_image_columns(file.schema_arrow))
 
     def working_bytes(self) -> int:
         """One page may be most of a row group."""
-        with self._opened(lambda *_: None) as file:
+        with self._opened(ignore_damage) as file:
             groups = range(0 if file is None else file.num_row_groups)
             return max((file.metadata.row_group(group).total_byte_size for group in groups), default=0)
 
@@ -63,25 +68,39 @@ class ParquetShard(FileShard):
             for group in range(file.num_row_groups) if random is None else random.permutation(file.num_row_groups):
                 yield from self._rows(file, int(group), range(*firsts[group : group + 2]), columns, on_damage)
 
-    def labels(self, most: int) -> tuple[list[str | None], bool]:
-        with self._opened(lambda *_: None) as file:
-            if file is not None and self.class_column:
-                with self._reading(lambda _: None):
-                    labels = file.read([self.class_column], use_threads=False).column(0).to_pylist()
-                    names = {label: class_name(label, self.class_names) for label in set(labels)}
-                    return [names[label] for label in labels], True
-        return super().labels(most)
+    def class_counts(self) -> Counter[str | None] | None:
+        with self._opened(ignore_damage) as file:
+            if file is None:
+                return Counter()
+            if not self.class_column:
+                return None
+            counts = Counter[str | None]()
+            with self._reading(lambda _: None):
+                # As a dictionary, a name is held once however many rows have it.
+                table = pq.read_table(self.path, columns=[self.class_column], read_dictionary=[self.class_column])
+                for entry in table.column(0).value_counts().to_pylist():
+                    counts[class_name(entry["values"], self.class_names)] += entry["counts"]
+                return counts
+        return None
 
     def _rows(self, file: Any, group: int, rows: range, columns: list[str], on_damage: OnDamage) -> Iterator[Record]:
         number, causes = rows.start, list[Exception]()
         with self._reading(causes.append):
-            for batch in file.iter_batches(ROWS_AT_A_TIME, [group], columns, use_threads=False):
+            for batch in file.iter_batches(
+                _rows_at_a_time(file.metadata.row_group(group)), [group], columns, use_threads=False
+            ):
                 for row in batch.to_pylist():
                     fields = {name: with_file(value, self._beside) for name, value in row.items()}
                     yield Record(self, number, f"row-{number}", fields, RECORD_BYTES + size_of(fields))
                     number += 1
         if number < rows.stop:
             on_damage(f"{self.name}, rows {number:,} to {rows.stop - 1:,}", causes[0] if causes else "they are missing")
+
+    def _require_within_limit(self, metadata: Any) -> None:
+        groups = [metadata.row_group(group) for group in range(metadata.num_row_groups)]
+        opened = sum(group.total_byte_size + group.num_rows * MIN_ROW_BYTES for group in groups)
+        if opened > max_opened_bytes(self.path.stat().st_size, SHARD_ALLOWANCE):
+            raise InputError(f"{self.path} is refused: {past_expansion_limit(SHARD_ALLOWANCE)}. Save it uncompressed.")
 
     def _beside(self, name: str) -> bytes:
         return read_file(self.path.parent / name)
@@ -98,6 +117,8 @@ class ParquetShard(FileShard):
                 declared = {name: one["names"] for name, one in features if isinstance(one.get("names"), list)}
                 self.class_column, self.class_names = class_column(declared, opened.schema_arrow.names)
                 file = opened
+            if file is not None:
+                self._require_within_limit(file.metadata)
             yield file
 
     @contextmanager
@@ -111,6 +132,11 @@ class ParquetShard(FileShard):
             on_error(error)
 
 
+def _rows_at_a_time(group: Any) -> int:
+    """Through a dictionary, every row may repeat one value that is as large as all that the group stores."""
+    return min(max(MAX_BATCH_BYTES // max(group.total_byte_size, 1), 1), ROWS_AT_A_TIME)
+
+
 def with_file(value: Any, read: Callable[[str], bytes]) -> Any:
     """An image that has a path and no bytes is read when it is needed."""
     if isinstance(value, dict) and value.get("bytes", b"") is None and value.get("path"):
@@ -119,9 +145,12 @@ def with_file(value: Any, read: Callable[[str], bytes]) -> Any:
 
 
 def read_file(path: Path) -> bytes:
-    if not path.is_file():
-        raise ValueError(f"its image is at {path}, which is not a file")
-    return path.read_bytes()
+    try:
+        if not path.is_file():
+            raise MissingFile(f"its image is at {path}, which is not a file")
+        return path.read_bytes()
+    except OSError as error:
+        raise Unreachable(path, error) from error
 
 
 def _features(schema: Any) -> dict[str, dict[str, Any]]:

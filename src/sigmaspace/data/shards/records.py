@@ -1,23 +1,38 @@
-"""A shard, its records, and which fields of a record hold its example, its class and its caption."""
+"""A shard and its records."""
 
+import gzip
 import hashlib
+import io
 import json
+import zlib
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from sigmaspace.data.captions import CAPTION_COLUMNS
-from sigmaspace.data.folders import EXTENSIONS, OTHER_IMAGES
-from sigmaspace.data.item_keys import EXAMPLE_KEYS, LABEL_KEYS
+from sigmaspace import texts
+from sigmaspace.data.arrays import GZIP_MAGIC
+from sigmaspace.data.caption_files import MAX_CAPTION_BYTES
+from sigmaspace.data.expansion import RECORD_ALLOWANCE, check_expansion, max_opened_bytes
+from sigmaspace.data.shards.fields import (
+    CAPTION_KEYS,
+    CLASS_KEYS,
+    DOUBTFUL_MASK,
+    ending,
+    example_key,
+    is_mask,
+    mask_key,
+    role,
+    unzipped_name,
+)
+from sigmaspace.data.shards.outages import Unreachable
 from sigmaspace.data.tables import tidy
-from sigmaspace.errors import InputError
 
-CLASS_KEYS, CAPTION_KEYS = ("cls", *LABEL_KEYS), ("txt", *CAPTION_COLUMNS)
-IMAGE_KEYS = tuple(ending[1:] for ending in (*EXTENSIONS, *OTHER_IMAGES))
+MAX_FIELD_BYTES, MAX_JSON_BYTES = 2**30, 2**24
 #: A file is told from others by its size and by this many pieces of it, evenly spaced.
 PIECES, PIECE_BYTES = 4, 2**14
 #: What a record takes in memory apart from any content that it holds.
@@ -26,12 +41,8 @@ RECORD_BYTES = 1024
 OnDamage = Callable[[str, object], None]
 
 
-class Unreachable(InputError):
-    """A shard cannot be read at present. Unlike damage, that may pass, so skipping it would change the batches."""
-
-    def __init__(self, name: object, error: Exception) -> None:
-        cause = getattr(error, "strerror", None) or f"{type(error).__name__}: {error}"
-        super().__init__(f"{name} cannot be read ({cause}). Put that right, and run the same command again.")
+def ignore_damage(name: str, cause: object) -> None:
+    """For a pass that only looks. Damage is reported by the one that reads."""
 
 
 class Shard:
@@ -39,21 +50,22 @@ class Shard:
 
     Attributes:
         class_column, class_names: a column of Hugging Face's type `ClassLabel`, and the names of its classes.
+        encoding: that of its texts, if it is not to be detected.
     """
 
     kind: ClassVar[str]
     name: str
     class_column: str | None = None
     class_names: Sequence[str] = ()
+    encoding: str | None = None
 
     def records(self, on_damage: OnDamage, random: np.random.Generator | None = None) -> "Iterator[Record]":
         """Every record, undecoded. With `random` they are shuffled as far as the format makes that cheap."""
         raise NotImplementedError
 
-    def labels(self, most: int) -> tuple[list[str | None], bool]:
-        """The classes of the first `most` records, or of all if that is cheap, and whether those are all."""
-        records = list(islice(self.records(lambda *_: None), most + 1))
-        return [record.label_if_sound() for record in records], len(records) <= most
+    def class_counts(self) -> Counter[str | None] | None:
+        """How many records each class has, if a column says so without the records being read."""
+        return None
 
     def working_bytes(self) -> int:
         """The memory that reading it may take, where that is known to be much."""
@@ -100,12 +112,18 @@ class Record(NamedTuple):
     def example(self, column: str | None) -> bytes | np.ndarray:
         """The content of an image file, or an array."""
         fields = _loaded(self.content)
-        value = _loaded(fields[key := example_key(fields, column)])
-        if isinstance(value, Mapping):
-            value = _loaded(value.get("bytes"))
-        if not isinstance(value, bytes | np.ndarray):
-            raise ValueError(f"its '{key}' holds no image")
-        return value
+        return _file_or_array(fields, example_key(fields, column))
+
+    def mask(self, column: str | None) -> bytes | np.ndarray | None:
+        fields = _loaded(self.content)
+        key = mask_key(fields, example_key(fields, column))
+        return None if key is None else _file_or_array(fields, key)
+
+    def has_mask(self) -> bool:
+        return any(map(is_mask, _loaded(self.content)))
+
+    def has_doubtful_mask(self) -> bool:
+        return any(role(key) == DOUBTFUL_MASK for key in _loaded(self.content))
 
     def label(self) -> str | None:
         column, names = self.shard.class_column, self.shard.class_names
@@ -116,14 +134,25 @@ class Record(NamedTuple):
             return self.label()
         except Unreachable:
             raise
-        except (ValueError, RecursionError):  # which is reported when the record is decoded
+        except (ValueError, OSError, RecursionError):  # which is reported when the record is decoded
             return None
 
     def caption(self) -> str:
         """Of several captions, the first."""
         caption = self._first_of(CAPTION_KEYS)
         caption = caption[0] if isinstance(caption, list) and caption else caption
-        return caption.strip() if isinstance(caption, str) else ""
+        if not isinstance(caption, str):
+            return ""
+        if len(caption) > MAX_CAPTION_BYTES:
+            raise ValueError(f"its caption is past the limit of {MAX_CAPTION_BYTES >> 10} KiB")
+        return caption.strip()
+
+    def decoded_caption(self) -> texts.Decoded | None:
+        """Its caption's file with that file's encoding, if it has a sound one."""
+        with suppress(ValueError):
+            text = self._field(_loaded(self.content), CAPTION_KEYS)
+            return text if isinstance(text, texts.Decoded) else None
+        return None
 
     def has_caption(self) -> bool:
         try:
@@ -134,10 +163,24 @@ class Record(NamedTuple):
     def _first_of(self, keys: Sequence[str]) -> Any:
         """The first of these fields that the record has, or else that its JSON has."""
         fields = _loaded(self.content)
-        if (value := _field(fields, keys)) is None and (described := _field(fields, ["json"])) is not None:
-            described = json.loads(described) if isinstance(described, str) else described
-            return _field(described, keys) if isinstance(described, Mapping) else None
-        return value
+        value = _text_of(self._field(fields, keys))
+        if value is not None:
+            return value
+        described = _text_of(self._field(fields, ["json"], MAX_JSON_BYTES))
+        if isinstance(described, str):
+            described = json.loads(described)
+        return self._field(described, keys) if isinstance(described, Mapping) else None
+
+    def _field(self, fields: Mapping[str, Any], keys: Sequence[str], max_bytes: int = MAX_CAPTION_BYTES) -> Any:
+        """The value of the first of these keys that has one. Bytes are decoded."""
+        for wanted in keys:
+            for key in [wanted] if wanted in fields else [key for key in fields if ending(key) == wanted]:
+                value = _value(fields, key, max_bytes)
+                if isinstance(value, bytes):
+                    return texts.decode(value, self.shard.encoding, f"its '{key}'")
+                if value is not None:
+                    return value
+        return None
 
 
 def class_name(label: Any, names: Sequence[str] = ()) -> str | None:
@@ -148,42 +191,41 @@ def class_name(label: Any, names: Sequence[str] = ()) -> str | None:
     return tidy(str(label)) or None if isinstance(label, int | str) else None
 
 
-def example_key(fields: Mapping[str, Any], column: str | None) -> str:
-    """The field that was asked for, or the only image, or else the only array. A usual name settles a doubt."""
-    present = {key: value for key, value in fields.items() if value is not None}
-    if column is not None and column not in present:
-        raise ValueError(f"it has no '{column}' (--columns), but only {', '.join(present)}")
-    found = [column] if column else [key for key, value in present.items() if _is_image(key, value)]
-    found = found or [key for key, value in present.items() if _ending(key) == "npy" or isinstance(value, np.ndarray)]
-    found = [key for key in found if key.lower() in (*EXAMPLE_KEYS, *IMAGE_KEYS)] or found
-    if not found:
-        raise ValueError(f"it has no image, but only {', '.join(present) or 'empty fields'}")
-    if found[1:]:
-        raise ValueError(f"its example may be any of {', '.join(found[:5])}, so name one with --columns")
-    return found[0]
-
-
-def _is_image(key: str, value: Any) -> bool:
+def _file_or_array(fields: Mapping[str, Any], key: str) -> bytes | np.ndarray:
+    value = _value(fields, key, MAX_FIELD_BYTES)
     if isinstance(value, Mapping):
-        return "bytes" in value
-    return (callable(value) or isinstance(value, bytes)) and _ending(key) in (*IMAGE_KEYS, *EXAMPLE_KEYS)
+        value = _loaded(value.get("bytes"))
+    if not isinstance(value, bytes | np.ndarray):
+        raise ValueError(f"its '{key}' holds no image")
+    return value
 
 
-def _ending(key: str) -> str:
-    """A field of a tar is named by all that follows the first dot, as in `front.jpg`."""
-    return key.rpartition(".")[2].lower()
+def _value(fields: Mapping[str, Any], key: str, max_bytes: int) -> Any:
+    """A field, read and unzipped. `datasets` unzips a field itself, and keeps its name."""
+    value = _loaded(fields[key])
+    if not isinstance(value, bytes):
+        return value
+    if key != unzipped_name(key) and value.startswith(GZIP_MAGIC):
+        value = _unzipped(value, max_bytes)
+    if len(value) > max_bytes:
+        raise ValueError(f"its '{key}' is past the limit of {max_bytes:,} bytes")
+    return value
 
 
-def _field(fields: Mapping[str, Any], keys: Sequence[str]) -> Any:
-    for wanted in keys:
-        for key in [wanted] if wanted in fields else [key for key in fields if _ending(key) == wanted]:
-            if (value := _loaded(fields[key])) is not None:
-                return _as_text(value) if isinstance(value, bytes) else value
-    return None
+def _unzipped(content: bytes, max_bytes: int) -> bytes:
+    """No more than one byte past the limit. The size that the last four bytes declare is a quick first check."""
+    check_expansion(int.from_bytes(content[-4:], "little"), len(content), RECORD_ALLOWANCE)
+    limit = min(max_opened_bytes(len(content), RECORD_ALLOWANCE), max_bytes)
+    try:
+        unzipped = gzip.GzipFile(fileobj=io.BytesIO(content)).read(limit + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        raise ValueError(f"a gzipped file of it is damaged ({error})") from error
+    check_expansion(len(unzipped), len(content), RECORD_ALLOWANCE)
+    return unzipped
 
 
-def _as_text(content: bytes) -> str:
-    return content.decode("utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig", "replace")
+def _text_of(value: Any) -> Any:
+    return value.text if isinstance(value, texts.Decoded) else value
 
 
 def _loaded(value: Any) -> Any:
@@ -195,9 +237,3 @@ def size_of(value: Any) -> int:
     if isinstance(value, dict):
         return sum(map(size_of, value.values()))
     return len(value) if isinstance(value, bytes | str) else getattr(value, "nbytes", 0)
-
-
-def class_column(declared: Mapping[str, Sequence[str]], columns: Sequence[str]) -> tuple[str | None, Sequence[str]]:
-    """The column of classes and their names. It has a usual name, or else is the first that `declared` its classes."""
-    column = next((key for key in (*CLASS_KEYS, *declared) if key in columns), None)
-    return column, declared.get(column or "", ())

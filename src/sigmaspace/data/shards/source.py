@@ -4,10 +4,10 @@ import hashlib
 import itertools
 import json
 import math
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -18,16 +18,17 @@ import numpy as np
 
 from sigmaspace.data.codec import as_tensor
 from sigmaspace.data.conditioners import Classes
-from sigmaspace.data.dataset import Dataset
+from sigmaspace.data.dataset import FULL_WEIGHT, Dataset
 from sigmaspace.data.layout import cut
-from sigmaspace.data.shards.classes import find_classes
+from sigmaspace.data.shards.classes import Place, take_census
 from sigmaspace.data.shards.examples import MOST_AXES, Choices, Decoder, Example, attempt, required, stacked
 from sigmaspace.data.shards.finding import Found
 from sigmaspace.data.shards.journal import Journal
 from sigmaspace.data.shards.objects import IndexedShard
+from sigmaspace.data.shards.outages import MissingFile, Unreachable
 from sigmaspace.data.shards.records import Record, Shard
 from sigmaspace.data.shards.stream import Buffer, Stream
-from sigmaspace.data.source import FEWEST_IN_HEAD, HEAD_ELEMENTS, MOST_IN_HEAD, ArraySource, Source
+from sigmaspace.data.source import FEWEST_IN_HEAD, HEAD_ELEMENTS, LAYOUT, MOST_IN_HEAD, ArraySource, Source
 from sigmaspace.data.statistics import fingerprint
 from sigmaspace.errors import InputError
 from sigmaspace.maths.batch import Batch
@@ -49,6 +50,7 @@ class Shards(Source):
     Attributes:
         sample, is_whole: records from evenly spaced shards, and whether those are all that there are.
         decoded, data: the first of the sample that are sound, with their examples; and those as a data set.
+        counted: the records that the classes' counts come from, if training is to add the others.
         holdout: the arguments of the `split` that made `stream` leave some records out.
         window, workers, pinned: as for an `ArraySource`.
     """
@@ -60,11 +62,13 @@ class Shards(Source):
     decoded: Sequence[tuple[Record, Example]]
     data: Dataset
     fingerprint: dict[str, Any]
+    counted: Collection[Place] | None = None
     holdout: tuple[float, int | None] = (0, None)
     window: Sequence[int] | None = None
     workers: int = 1
     pinned: bool = False
     _held_out: dict[Any, Dataset] = field(default_factory=dict)
+    _new_labels: dict[int, Counter[str | None]] = field(default_factory=dict)
 
     @classmethod
     def open(cls, found: Found, choices: Choices, classes: Classes | None = None) -> Self:
@@ -72,31 +76,32 @@ class Shards(Source):
         stream = Stream.of(shards := found.shards)
         journal, (sample, is_whole) = stream.journal, stream.sample()
         decoder = Decoder.fit(sample, choices, journal)
-        counted = f"{len(shards):,} {shards[0].kind} shard{'s' * (len(shards) > 1)}"
+        files = f"{len(shards):,} {shards[0].kind} shard{'s' * (len(shards) > 1)}"
         rows = f"A Dataset of {len(shards[0].dataset):,} rows" if isinstance(shards[0], IndexedShard) else None
-        notes = [rows or counted, *found.notes, *decoder.notes]
+        notes = [rows or files, *found.notes, *decoder.notes]
+        counted = None
         if decoder.choices.classes:
-            seen, are_all = find_classes(shards, sample, is_whole)
             if classes:  # which refuses a class that the model lacks
                 classes.encode(np.array([*{record.label_if_sound() for record in sample} - {None}]))
-            elif not are_all:
-                notes.append("The classes come from a sample of each shard. A record of any other class is skipped")
-            decoder = replace(decoder, known=frozenset((classes := classes or seen).names))
+            if not classes or not classes.has_counts:
+                census = take_census(shards, sample, is_whole)
+                if not (classes or census.is_exact or census.declared):
+                    notes.append("The classes come from a sample of each shard. A record of any other class is skipped")
+                classes, counted = census.classes(classes.names if classes else ()), census.counted
+            decoder = replace(decoder, known=frozenset(classes.names))
         decoded = required(decoder.decoded(sample, _head_count(decoder), journal), journal)
-        if choices.captions and not any(example.caption for _, example in decoded):
-            raise InputError(
-                f"None of the first {len(decoded):,} records has a caption. Give each a .txt file in its tar, or a "
-                "column or a key of its JSON named text or caption."
-            )
-        if not choices.captions and any(record.has_caption() for record, _ in decoded[:FEWEST_IN_HEAD]):
-            notes.append("The captions are not used (--text-encoder)")
+        notes += _caption_notes(decoded, choices)
+        notes += _mask_notes(decoded)
         data = decoder.dataset(decoded)
         data = replace(data.with_classes(classes) if classes else data, notes=[*notes, *journal.totals()])
         # The examples become views of the data set's, so that they are held once.
         decoded = [
             (record, one._replace(values=row)) for (record, one), row in zip(decoded, data.examples, strict=True)
         ]
-        return cls(stream, decoder, sample, is_whole, decoded, data, _fingerprint(shards, data))
+        identity = _fingerprint(shards, data)
+        if choices.masks is not False:  # a run whose record lacks this resumes without masks
+            identity[LAYOUT] = "masks"
+        return cls(stream, decoder, sample, is_whole, decoded, data, identity, counted)
 
     @property
     def _most_to_fit(self) -> float:
@@ -109,24 +114,43 @@ class Shards(Source):
         def fetch(step: int, places: Sequence[tuple[Buffer, int]]) -> Batch:
             draws = np.random.default_rng([seed, 4, step]).random((size, MOST_AXES + SUBSTITUTES + 1))[share]
             examples = [self._example(stream, *place, own, spare) for place, own in zip(places, draws, strict=True)]
-            whole, conditions = stacked(examples)
+            whole, conditions, weights = stacked(examples)
             window, corners = self.window or whole.shape[1:], draws[:, : whole.ndim - 1]
-            y = as_tensor(cut(whole, np.arange(len(whole)), window, corners), copy=False)
-            return Batch(y.pin_memory() if self.pinned else y, conditions)
+            if weights is None and self.data.masks is not None:  # so that every step has the same form
+                weights = np.full((len(whole), *self.data.masks.shape[1:]), FULL_WEIGHT, np.uint8)
+            rows = np.arange(len(whole))
+            y = as_tensor(cut(whole, rows, window, corners), copy=False)
+            weight = Dataset(whole, masks=weights).weights(rows, window, corners)
+            return Batch(y.pin_memory() if self.pinned else y, conditions, weight=weight)
 
         with closing(stream.places(seed, first_step * size)) as places, ThreadPoolExecutor(self.workers) as pool:
             upcoming = deque[Future[Batch]]()
             try:
                 for step in itertools.count(first_step):
-                    upcoming.append(pool.submit(fetch, step, list(itertools.islice(places, size))[share]))
+                    of_step = list(itertools.islice(places, size))
+                    self._note_labels(step, [buffer[index] for buffer, index in of_step])
+                    upcoming.append(pool.submit(fetch, step, of_step[share]))
                     if len(upcoming) > self.workers:
                         yield upcoming.popleft().result()
             finally:
                 stream.stop.set()
 
+    def new_labels(self, step: int) -> Counter[str | None]:
+        """The classes of those records of a step's batch that had never been counted. Each step is asked for once."""
+        return self._new_labels.pop(step, Counter())
+
+    def _note_labels(self, step: int, records: Sequence[Record]) -> None:
+        """Every process notes the whole batch. Shards that are counted so hold their labels in memory."""
+        if self.counted is None:
+            return
+        positions = enumerate(records, step * len(records))
+        first_seen = [record for position, record in positions if self.stream.is_in_first_epoch(position)]
+        new = [record for record in first_seen if (record.shard, record.number) not in self.counted]
+        self._new_labels[step] = Counter(record.label_if_sound() for record in new)
+
     def _example(self, stream: Stream, buffer: Buffer, index: int, draws: np.ndarray, spare: list[Example]) -> Example:
         """The draws alone choose a damaged record's substitute, so no other process needs to know of the damage."""
-        decode = partial(self.decoder, corner=draws[:MOST_AXES])
+        decode = partial(self._decoded, corner=draws[:MOST_AXES])
         for place in itertools.chain([index], (int(draw * len(buffer)) for draw in draws[MOST_AXES:-1])):
             if stream.stop.is_set():
                 raise CancelledError
@@ -135,6 +159,17 @@ class Shards(Source):
                     stream.journal.lacks_caption(buffer[place].name)
                 return example
         return spare[int(draws[-1] * len(spare))]
+
+    def _decoded(self, record: Record, corner: np.ndarray) -> Example:
+        """A file is taken to be missing only while one that was read before is still there."""
+        with suppress(MissingFile):
+            return self.decoder(record, corner)
+        sound, _ = self.decoded[0]
+        try:
+            sound.example(self.decoder.choices.column)
+        except MissingFile as error:
+            raise Unreachable(sound.name, error) from error
+        return self.decoder(record, corner)
 
     def head(self, count: int) -> Batch:
         return ArraySource(self.data, self._rows(), self.window).head(count)
@@ -182,6 +217,31 @@ class Shards(Source):
     def _rows(self) -> np.ndarray:
         """The rows of `data` that are trained on."""
         return np.flatnonzero([self.stream.keeps(record) for record, _ in self.decoded])
+
+
+def _caption_notes(decoded: Sequence[tuple[Record, Example]], choices: Choices) -> list[str]:
+    if not choices.captions:
+        has_captions = any(record.has_caption() for record, _ in decoded[:FEWEST_IN_HEAD])
+        return ["The captions are not used (--text-encoder)"] if has_captions else []
+    if not any(example.caption for _, example in decoded):
+        raise InputError(
+            f"None of the first {len(decoded):,} records has a caption. Give each a .txt or .caption file in its tar, "
+            "or a column or a key of its JSON named text or caption."
+        )
+    by_encoding: dict[str, list[str]] = {}
+    for record, _ in decoded:
+        caption = record.decoded_caption()
+        if caption:
+            by_encoding.setdefault(caption.encoding, caption.notes(f"The caption of {record.name}"))
+    return [note for notes in by_encoding.values() for note in notes]
+
+
+def _mask_notes(decoded: Sequence[tuple[Record, Example]]) -> list[str]:
+    weights = [example.weights for _, example in decoded if example.weights is not None]
+    if len(weights) == len(decoded) and not any(one.any() for one in weights):
+        raise InputError("Every mask is black, which leaves nothing to learn. Paint white what is to be learnt.")
+    note = f"{len(weights):,} of the first {len(decoded):,} records have a mask, which weights their loss (--no-masks)"
+    return [note] if weights else []
 
 
 def _head_count(decoder: Decoder) -> int:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from threading import Event
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
 
@@ -25,6 +25,7 @@ SHARDS_IN_A_GROUP, FEWEST_IN_A_GROUP, GROUP_BYTES = 16, 4, 2**28
 #: The first buffer is small, so that training starts soon. Each later one may hold as many records as came before it.
 FIRST_BUFFER_RECORDS, BUFFER_BYTES = 8192, 2**27
 Buffer = list[Record]
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,11 @@ class Stream:
                     yield buffer, index
                 first, buffer = upcoming.result() if upcoming else next(buffers)
 
+    def is_in_first_epoch(self, position: int) -> bool:
+        """For a position that `places` has reached. By the end of an epoch, every shard's length is known."""
+        lengths = self.journal.lengths
+        return len(lengths) < len(self.shards) or position < sum(lengths.values())
+
     def _buffers(self, seed: int, start: int) -> Iterator[tuple[int, Buffer]]:
         """Each buffer that reaches past record number `start`, after the number of its own first record."""
         lengths, position, epoch = self.journal.lengths, 0, 0
@@ -107,7 +113,7 @@ class Stream:
                 yield record
 
 
-def spread(shards: Sequence[Shard], most: int) -> list[Shard]:
+def spread(shards: Sequence[Item], most: int) -> list[Item]:
     """Up to `most` shards, evenly spaced from the first to the last."""
     return [shards[index] for index in np.linspace(0, len(shards) - 1, min(len(shards), most)).round().astype(int)]
 

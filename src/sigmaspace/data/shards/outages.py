@@ -1,0 +1,36 @@
+"""Data that cannot be read at present. Unlike damage that may pass, so it is never skipped."""
+
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from sigmaspace.errors import InputError
+
+#: The waits before each new try. `datasets` has already tried a broken connection again, for much longer.
+RETRY_SECONDS = (1, 2, 4)
+Result = TypeVar("Result")
+
+
+class Unreachable(InputError):
+    """Something cannot be read at present. To skip it would change the batches, and repeat the rest."""
+
+    def __init__(self, name: object, error: BaseException) -> None:
+        cause = getattr(error, "strerror", None) or f"{type(error).__name__}: {error}"
+        super().__init__(
+            f"{name} cannot be read ({cause}). Once it can, run the same command again to go on. "
+            "If it never can, leave it out of the data."
+        )
+
+
+class MissingFile(ValueError):
+    """A record names a file that is not there. That is damage, unless the files that were there have gone too."""
+
+
+def retried(read: Callable[[], Result]) -> Result:
+    """Wait out a brief outage."""
+    for seconds in RETRY_SECONDS:
+        try:
+            return read()
+        except Unreachable:
+            time.sleep(seconds)
+    return read()
