@@ -62,9 +62,15 @@ class Request(BaseHTTPRequestHandler):
         hub, path = self.server, urlsplit(self.path).path
         self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.token = self.headers.get("Authorization", "").removeprefix("Bearer ")
+        hub.requests.append(f"{self.command} {path}")
         if not hub.is_up:
-            return  # which drops the connection
+            return None  # which drops the connection
+        fault = hub.fault if re.search(hub.faulty, f"{self.command} {path}") else None
+        if fault == "silence":
+            return hub.is_closing.wait()
         try:
+            if isinstance(fault, int):
+                raise Refusal(fault, "Fault")
             for pattern, route in ROUTES.items():
                 if match := re.fullmatch(pattern, f"{self.command} {path}"):
                     status, result = 200, route(self, *(unquote(part or "main") for part in match.groups()))
@@ -75,13 +81,16 @@ class Request(BaseHTTPRequestHandler):
             status, code = refusal.args
             result = json.dumps({"error": code, "errors": [{"message": code}]}).encode(), {"X-Error-Code": code}
         body, headers = result if isinstance(result, tuple) else (json.dumps(result).encode(), {})
+        if fault == "lost answer":
+            return None
         self.send_response(status)
         for name, value in {"Content-Length": len(body), "Content-Type": "application/json", **headers}.items():
             self.send_header(name, value)
         self.end_headers()
-        self.wfile.write(b"" if self.command == "HEAD" else body)
+        spoilt = {"cut short": body[: len(body) // 2], "wrong bytes": body[:-4] + b"oops"}
+        return self.wfile.write(b"" if self.command == "HEAD" else spoilt.get(fault, body))
 
-    do_GET = do_HEAD = do_POST = do_PUT = answer
+    do_GET = do_HEAD = do_POST = do_PUT = do_DELETE = answer
 
     def log_message(self, *_):
         pass
@@ -115,6 +124,23 @@ class Request(BaseHTTPRequestHandler):
         repository.branches[branch] = repository.head(json.loads(self.body).get("startingPoint", "main"))
         return {}
 
+    def delete(self):
+        asked = json.loads(self.body)
+        self.require_writer(name := f"{asked['organization']}/{asked['name']}")
+        del self.server.repositories[name]
+        return {}
+
+    def delete_branch(self, name, branch):
+        self.require_writer(name)
+        del self.readable(name).branches[branch]
+        return {}
+
+    def history(self, name, revision):
+        commits = list(self.readable(name).commits)
+        commits = commits[: commits.index(self.readable(name).head(revision)) + 1]
+        details = {"authors": [], "date": "2020-01-01T00:00:00.000Z", "title": "", "message": ""}
+        return [{"id": commit, **details} for commit in reversed(commits)]
+
     def tree(self, name, revision):
         entries = []
         for path, content in self.readable(name).files(revision).items():
@@ -143,7 +169,7 @@ class Request(BaseHTTPRequestHandler):
     def validate(self):
         metadata = yaml.safe_load(json.loads(self.body)["content"].split("\n---\n")[0])
         if metadata.get("license") not in (None, "mit"):
-            raise Refusal(400, '"license" must be one of [mit]')
+            raise Refusal(400, "license must be one of [mit]")
         return {}
 
     def preupload(self, name, revision):
@@ -178,6 +204,9 @@ class Request(BaseHTTPRequestHandler):
 ROUTES = {
     "GET /api/whoami-v2": Request.whoami,
     "POST /api/repos/create": Request.create,
+    "DELETE /api/repos/delete": Request.delete,
+    f"DELETE /api/models/{REPO}/branch/([^/]+)": Request.delete_branch,
+    f"GET /api/models/{REPO}/commits/([^/]+)": Request.history,
     "POST /api/validate-yaml": Request.validate,
     f"GET /api/models/{REPO}(?:/revision/([^/]+))?": Request.info,
     f"GET /api/models/{REPO}/tree/([^/]+)": Request.tree,
@@ -196,6 +225,17 @@ class Hub(ThreadingHTTPServer):
         self.url, self.is_up = f"http://127.0.0.1:{self.server_port}", True
         self.repositories, self.large_files, self.downloaded = {}, {}, set()
         self.while_uploading = lambda: None
+        self.requests, self.is_closing = [], threading.Event()
+        self.fail(None)
+
+    def fail(self, fault, requests=""):
+        """Answer the requests that match a pattern with a status, or in one of the ways that `answer` names."""
+        self.fault, self.faulty = fault, requests
+
+    def upload(self, name, folder, branch="main"):
+        """Commit a folder's files to a repository, which is made if it is missing. Returns the commit."""
+        files = {file.relative_to(folder).as_posix(): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+        return self.repositories.setdefault(name, Repository()).commit(files, branch)
 
 
 @contextmanager
@@ -223,4 +263,5 @@ def running_hub(monkeypatch, home):
         try:
             yield hub
         finally:
+            hub.is_closing.set()
             hub.shutdown()

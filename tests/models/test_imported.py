@@ -8,7 +8,7 @@ import safetensors.torch
 import torch
 from checkpoints import checkpoint, recent
 from exact import MEAN, ORACLE, STD, seeded
-from hub import REPOSITORY, serve
+from hub_server import running_hub
 from torch.testing import assert_close
 
 import sigmaspace as ss
@@ -164,10 +164,11 @@ def test_missing_weights_are_refused(tmp_path):
 def test_variants_and_shards_are_read(tmp_path, monkeypatch, saving, source):
     expected = checkpoint(folder := tmp_path / "checkpoint", saving=saving).unet.state_dict()
     (folder / "unet/diffusion_pytorch_model.bin").write_bytes(b"a pickle")
-    serve(monkeypatch, folder, tmp_path / "cache")
-    model = ss.load(folder if source == "folder" else REPOSITORY, device="cpu")
+    with running_hub(monkeypatch, tmp_path / "home") as hub:
+        hub.upload("someone/model", folder)
+        model = ss.load(folder if source == "folder" else "someone/model", device="cpu")
     assert_close(model.denoiser.network.unet.state_dict(), expected, check_stride=False)
-    assert not list(tmp_path.glob("cache/unet/*.bin"))
+    assert not any(name.endswith(".bin") for name in hub.downloaded)
 
 
 def test_a_missing_shard_is_named(tmp_path):

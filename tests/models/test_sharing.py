@@ -257,8 +257,9 @@ def test_what_cannot_be_pushed_is_refused_and_makes_no_repository(hub, model, mo
 
 
 def test_a_licence_that_the_hub_refuses_can_be_corrected(hub, model):
-    with pytest.raises(ss.InputError, match=r'"license" must be one of'):
+    with pytest.raises(ss.InputError, match="license must be one of"):
         model.push_to_hub(REPO, n=0, license="mine: all\n---\n")
+    assert "POST /api/repos/create" not in hub.requests
     model.push_to_hub(REPO, n=0, license="mit")
     assert ModelCard(card(hub)).data.license == "mit"
 

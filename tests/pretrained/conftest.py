@@ -1,5 +1,12 @@
 import encoders
 import pytest
+from hub_server import running_hub
+
+
+@pytest.fixture
+def hub(monkeypatch, tmp_path):
+    with running_hub(monkeypatch, tmp_path / "home") as hub:
+        yield hub
 
 
 @pytest.fixture(scope="session")

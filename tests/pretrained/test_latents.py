@@ -4,7 +4,6 @@ import shutil
 
 import diffusers
 import encoders
-import hub
 import numpy as np
 import pytest
 import safetensors.torch
@@ -46,6 +45,7 @@ def encoded(monkeypatch):
     """The pictures that have gone into the cache."""
     seen, original = [], autoencoder.Autoencoder.values
     monkeypatch.setattr(autoencoder.Autoencoder, "measured_on", lambda self, examples: self.changed(error=1.0))
+    monkeypatch.setattr(autoencoder.Autoencoder, "require_round_trip", lambda self, example: None)
     monkeypatch.setattr(autoencoder.Autoencoder, "values", lambda self, x: seen.extend(x) or original(self, x))
     return seen
 
@@ -143,15 +143,15 @@ def test_encoders_that_have_moved_are_found_by_their_flags(vae, t5, trained, tmp
     assert "Remove --autoencoder" in refused("sample", trained, *flags, "--out", tmp_path / "b.npy")
 
 
-@pytest.mark.parametrize("name", [hub.REPOSITORY, f"{hub.REPOSITORY}/vae"])
-def test_a_pipeline_on_the_hub_lends_its_autoencoder(vae, tmp_path, monkeypatch, name):
+@pytest.mark.parametrize("name", ["someone/pipeline", "someone/pipeline/vae", "someone/pipeline/vae@main"])
+def test_a_pipeline_on_the_hub_lends_its_autoencoder(vae, tmp_path, hub, name):
     shutil.copytree(vae, tmp_path / "hub/vae")
     shutil.copytree(vae, tmp_path / "hub/unet")
     (tmp_path / "hub/model_index.json").write_text("{}")
-    hub.serve(monkeypatch, tmp_path / "hub", tmp_path / "fetched")
-    assert ss.train(PICTURES, tmp_path / "a", autoencoder=name, **SMALL).codec.name == name
-    assert not (tmp_path / "fetched/unet").exists()
-    assert ss.train(PICTURES, tmp_path / "b", config=tmp_path / "a/config.toml", quiet=True).codec.name == name
+    commit = hub.upload("someone/pipeline", tmp_path / "hub")
+    codec = ss.train(PICTURES, tmp_path / "a", autoencoder=name, **SMALL).codec
+    assert (codec.name, codec.commit) == (name, commit)
+    assert hub.downloaded == {"vae/config.json", f"vae/{WEIGHTS}"}
 
 
 def test_samples_are_pictures_like_the_data(folder):
@@ -193,7 +193,7 @@ def test_variations_and_interpolations_keep_to_their_pictures(folder):
 def test_tuning_reports_its_error_in_pixels(vae, tmp_path):
     model = ss.train(PICTURES, tmp_path, autoencoder=vae, preconditioning="edm", **SMALL)
     tuned = ss.tune(model, 3, teachers=16, trials=1, quiet=True)
-    same = {"n": tuned.report["held_out"], "seed": tuned.report["held_out_seed"]}
+    same = {"n": tuned.report["held_out"], "first": tuned.report["first_held_out"]}
     converged = model.sample(solver="unipc-3", grid="geometric", steps=64, **same)
     difference = model.codec.format.encode(model.sample(evals=3, **same)) - model.codec.format.encode(converged)
     best = min(tuned.report[kind]["error"] for kind in ("tuned", "untuned"))

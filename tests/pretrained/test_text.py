@@ -252,7 +252,7 @@ def test_mistakes_in_prompting_are_refused(folder, options, message):
 def test_prompts_and_captions_must_have_what_they_need(pictures, trained, t5, tmp_path):
     with pytest.raises(ss.InputError, match="trained without --text-encoder"):
         ss.load(trained).sample(1, prompt="dark")
-    with pytest.raises(ss.InputError, match=r"Put a NAME\.txt beside each image"):
+    with pytest.raises(ss.InputError, match=r"Put a NAME\.txt or NAME\.caption beside each image"):
         ss.train(save_captioned(tmp_path / "bare", pictures[:2], ["", ""]), tmp_path / "run", text_encoder=t5, **QUICK)
     shutil.copytree(t5, tmp_path / "t5", ignore=shutil.ignore_patterns("tokenizer*", "special*"))
     with pytest.raises(ss.InputError, match="tokenizer"):

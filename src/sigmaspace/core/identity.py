@@ -58,7 +58,10 @@ def same_data(first: BaseModel, second: BaseModel) -> bool:
         parts = {name: model.conditioners[name] for name in model.conditioners.from_data}
         return {name: part.names if isinstance(part, Classes) else _comparable(part) for name, part in parts.items()}
 
-    return same_codec(first, second) and encoders(first) == encoders(second)
+    if not same_codec(first, second) or encoders(first) != encoders(second):
+        return False
+    pairs = zip(first.pretrained, second.pretrained, strict=True)
+    return all(ours.reference.agrees_with(theirs.reference) for ours, theirs in pairs)
 
 
 def same_codec(first: BaseModel, second: BaseModel) -> bool:

@@ -11,7 +11,8 @@ from torch import Tensor
 
 from sigmaspace.data.autoencoder import Autoencoder
 from sigmaspace.data.cache import cached
-from sigmaspace.data.codec import as_tensor
+from sigmaspace.data.codec import Codec, as_tensor
+from sigmaspace.data.loss_masks import latent_weights
 from sigmaspace.data.source import ArraySource, Source, checked
 from sigmaspace.data.transform_codec import AnyCodec
 from sigmaspace.errors import InputError
@@ -38,11 +39,11 @@ def cached_latents(
     def block(index: int) -> np.ndarray:
         values = codec.values(examples[index * size : (index + 1) * size])
         if not (latents := codec.transform(values.flip(-1) if flipped else values)).isfinite().all():
-            raise InputError(f"The autoencoder {codec.name} gives latents that are not finite. Choose another.")
+            raise InputError(f"{codec.pretrained.subject} gives latents that are not finite. Choose another.")
         report((index + 1) / len(rows))
         return latents.numpy()
 
-    content = ["latents", codec.sha256, fingerprint, codec.format.shape, codec.format.extent, flipped]
+    content = ["latents", codec.pretrained.cache_key, fingerprint, codec.format.shape, codec.format.extent, flipped]
     return cached((len(examples), *codec.shape), np.float32, rows, block, content, content)
 
 
@@ -51,13 +52,17 @@ class CachedLatents(ArraySource):
     """Data that has been read, with the latents of its `views`: each example, and perhaps its mirror image."""
 
     views: Sequence[np.ndarray] = ()
+    #: That of the pictures.
+    format: Codec = field(kw_only=True)
 
     def _gathered(self, rows: np.ndarray, corners: np.ndarray) -> Batch:
         """Nothing is cropped, so the random number of a crop's corner picks the view."""
         chosen, latents = (corners[:, 0] * len(self.views)).astype(int), self.views[0][rows]
         for index, view in enumerate(self.views[1:], 1):
             latents[chosen == index] = view[rows[chosen == index]]
-        return Batch(torch.from_numpy(latents), self.data.conditions_of(rows))
+        weights = self.data.weights(rows, self.data.examples.shape[1:], corners)
+        weight = latent_weights(weights, self.format, chosen == 1, latents.shape[2:])
+        return Batch(torch.from_numpy(latents), self.data.conditions_of(rows), weight=weight)
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,4 +96,6 @@ class StreamedLatents(Source):
         if (batch := checked(batch)).mask is not None:
             raise InputError("An autoencoder needs every pixel, and this source has a mask. Remove --autoencoder.")
         values = self.codec.values(as_tensor(batch.y))
-        return batch._replace(y=self.codec.transform(values.flip(-1).where(flipped[:, None, None, None], values)))
+        latents = self.codec.transform(values.flip(-1).where(flipped[:, None, None, None], values))
+        weight = latent_weights(batch.weight, self.codec.format, flipped, latents.shape[2:])
+        return batch._replace(y=latents, weight=weight)

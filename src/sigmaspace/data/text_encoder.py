@@ -11,15 +11,21 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from sigmaspace.data.cache import cached
-from sigmaspace.data.pretrained import Pretrained
+from sigmaspace.data.encoder_files import Layout
+from sigmaspace.data.fingerprints import hash_tokenizer
+from sigmaspace.data.pretrained import TransformersModel
 from sigmaspace.errors import InputError, require_extra
 
 CAPTIONS_AT_A_TIME = 64
 #: No token is longer than this, so a caption's later characters need not be read.
 CHARACTERS_IN_A_TOKEN = 64
+#: No model reads more tokens than this.
+MAX_TOKENS = 256
+#: The length of the text that is tried first.
+PROBE_TOKENS = 256
 
 
 def as_captions(conditions: np.ndarray) -> list[str]:
@@ -35,53 +41,69 @@ def as_captions(conditions: np.ndarray) -> list[str]:
     return [unicodedata.normalize("NFC", " ".join(text.split())).encode(errors="replace").decode() for text in texts]
 
 
-class TextEncoder(Pretrained):
+class TextEncoder(TransformersModel):
     """The encoder of a model such as T5, the text half of one such as CLIP, or else the whole model."""
 
-    title, flag, part, stem = "text encoder", "--text-encoder", "text_encoder", "model"
+    title = "text encoder"
+    option = "text_encoder"
+    layout = Layout(part="text_encoder", stem="model", has_tokenizer=True)
     remembered: Mapping[str, np.ndarray] = MappingProxyType({})
 
-    def _loaded(self) -> nn.Module:
+    def _loaded(self, folder: Path) -> nn.Module:
         transformers = require_extra("transformers", "text")
-        config = transformers.AutoConfig.from_pretrained(self.folder, trust_remote_code=False)
+        config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
         has_encoder = type(config) in transformers.MODEL_FOR_TEXT_ENCODING_MAPPING
         kind = transformers.AutoModelForTextEncoding if has_encoder else transformers.AutoModel
-        options = {"use_safetensors": True, "trust_remote_code": False, "output_loading_info": True}
-        transformers.logging.disable_progress_bar()
-        verbosity = transformers.logging.get_verbosity()
-        transformers.logging.set_verbosity_error()  # or it lists each tensor of the heads, which are not needed
-        try:
-            network, found = kind.from_pretrained(self.folder, **options)
-        finally:
-            transformers.logging.set_verbosity(verbosity)
-        self.require_whole(name for name in found["missing_keys"] if "pooler" not in name)
+        network, missing = self._from_folder(transformers, kind, folder)
+        self.require_whole(name for name in missing if "pooler" not in name)
         network = network.get_encoder() if network.config.is_encoder_decoder else network
         return getattr(network, "text_model", network).float()
 
-    @cached_property
-    def tokenizer(self) -> Any:
-        """A diffusers pipeline keeps it in a folder beside the encoder's."""
-        root, within = self.place
-        beside = within.parent / within.name.replace(self.part, "tokenizer")
-        is_local = Path(self.name).is_dir()
-        folder = beside if not is_local or Path(root, beside).is_dir() else within
-        place = {"subfolder": folder.as_posix()} if folder.parts and not is_local else {}
-        transformers = require_extra("transformers", "text")
+    def _probe(self, network: Any) -> list[Tensor]:
+        ids = torch.arange(min(_positions(network), PROBE_TOKENS))[None] % len(self._tokenizer)
+        return [network(input_ids=ids, attention_mask=torch.ones_like(ids))[0]]
+
+    def _tokenizer_hash(self) -> str:
         with self.opening():
-            source = Path(root, folder) if is_local else root
-            tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False, **place)
-        if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:  # which is what it makes of a folder with none
-            raise InputError(f"The text encoder {self.name} has no tokenizer. Save that in the same folder.")
-        return tokenizer
+            return hash_tokenizer(self._tokenizer)
 
     @property
-    def most_tokens(self) -> int:
-        return int(self.tokenizer.model_max_length)
+    def tokenizer(self) -> Any:
+        self.require_same()
+        return self._tokenizer
+
+    @cached_property
+    def _tokenizer(self) -> Any:
+        transformers = require_extra("transformers", "text")
+        files, hub_id = self.files, self.reference.hub_id
+        folder = files.tokenizer_folder
+        options = {"trust_remote_code": False}
+        try:
+            with self.opening("has no tokenizer that can be opened"):
+                if hub_id and folder == files.folder:  # transformers mends the tokenizers of a few, by their names
+                    config = transformers.AutoConfig.from_pretrained(folder, **options)
+                    config.name_or_path = hub_id.repository
+                    options["config"] = config
+                tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **options)
+        except InputError as error:
+            raise files.outage or error from error.__cause__
+        if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:  # which is what it makes of a folder with none
+            raise files.missing("has no tokenizer. Save that in the same folder.")
+        return tokenizer
+
+    @cached_property
+    def positions(self) -> int:
+        """The most tokens that the network can take, whatever its tokenizer claims."""
+        return _positions(self.network)
+
+    @property
+    def max_tokens(self) -> int:
+        return min(int(self.tokenizer.model_max_length), self.positions)
 
     @property
     def width(self) -> int:
         with self.opening():
-            return int(next(self.embed(["a"], self.most_tokens)).shape[1])
+            return int(next(self.embed(["a"], self.max_tokens)).shape[1])
 
     def token_ids(self, captions: Sequence[str], length: int) -> list[list[int]]:
         texts = [caption[: CHARACTERS_IN_A_TOKEN * length] for caption in captions]
@@ -96,6 +118,17 @@ class TextEncoder(Pretrained):
             with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
                 states = self.network(input_ids=padded.to(self.device), attention_mask=mask.long().to(self.device))[0]
             yield from (state[: len(one)] for state, one in zip(states.cpu().numpy(), ids, strict=True))
+
+
+def _positions(network: Any) -> int:
+    count = getattr(network.config, "max_position_embeddings", None) or 0
+    if count <= 0:  # its positions are relative, as T5's are
+        return MAX_TOKENS
+    for name, module in network.named_modules():
+        padding = getattr(module, "padding_idx", None)
+        if name.endswith("position_embeddings") and padding is not None:
+            return count - padding - 1  # RoBERTa and its kin number their tokens from after that index
+    return count
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,7 +153,7 @@ class Embeddings(Mapping[str, np.ndarray]):
             report((index + 1) / len(rows))
             return states
 
-        content = ["embeddings", encoder.sha256, ids]
+        content = ["embeddings", encoder.cache_key, ids]
         tokens = cached((ends[-1], width), np.float32, rows, block, content, content)
         return cls(tokens, dict(zip(captions, map(slice, ends, ends[1:]), strict=True)))
 

@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import huggingface_hub
-from huggingface_hub.errors import EntryNotFoundError
+from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 
 from sigmaspace.core import tensorfile
 from sigmaspace.core.tuned_sampler import TunedSampler
+from sigmaspace.data.hub.errors import talking_to_the_hub
 from sigmaspace.errors import InputError
 from sigmaspace.files import atomic
 
@@ -63,9 +64,13 @@ def read_tuned(
     path = Path(source)
     file = path.with_name(name) if path.is_file() else path / (subfolder or "") / name
     if not path.exists():
-        with suppress(EntryNotFoundError):
-            hub = {key: options[key] for key in HUB_OPTIONS if key in options}
-            file = Path(huggingface_hub.hf_hub_download(os.fspath(source), name, subfolder=subfolder, **hub))
+        hub = {key: options[key] for key in HUB_OPTIONS if key in options}
+        with talking_to_the_hub(f"The Hugging Face Hub did not provide the tuned sampler of {source}."):
+            try:
+                file = Path(huggingface_hub.hf_hub_download(os.fspath(source), name, subfolder=subfolder, **hub))
+            except EntryNotFoundError as error:
+                if isinstance(error, LocalEntryNotFoundError) and TUNED_KEY in config:  # the Hub did not answer
+                    raise
     if file.exists():
         return TunedSampler.load(file)
     if TUNED_KEY in config:

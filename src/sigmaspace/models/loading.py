@@ -1,7 +1,6 @@
 """Opening a model, wherever it is."""
 
 import os
-import re
 from pathlib import Path
 from typing import Unpack
 
@@ -9,13 +8,14 @@ from torch import nn
 
 from sigmaspace.core import tensorfile
 from sigmaspace.core.description import build_model
-from sigmaspace.core.encoders import relocate_encoders
+from sigmaspace.core.encoders import find_encoders, relocate_encoders
+from sigmaspace.data.hub.ids import HubId
+from sigmaspace.data.hub.snapshots import Repository
 from sigmaspace.devices import CPU, channels_last, find_device, seeded
 from sigmaspace.errors import InputError
 from sigmaspace.files import RUN_FILE, cache_folder, paths_among
-from sigmaspace.maths.ema import constants
-from sigmaspace.models.hub.downloading import fetcher, mirror_samplers
-from sigmaspace.models.hub.repository import MANIFEST
+from sigmaspace.models.hub.pushing import MANIFEST
+from sigmaspace.models.hub.samplers import mirror_samplers
 from sigmaspace.models.imported import import_diffusers, is_diffusers_folder
 from sigmaspace.models.model import Model
 from sigmaspace.models.posthoc_ema import averaged
@@ -25,8 +25,6 @@ from sigmaspace.networks.allowance import OVERHEAD, Allowance
 from sigmaspace.options.common import LoadOptions
 from sigmaspace.options.declaration import accepts
 from sigmaspace.registry import load_plugins
-
-HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*(@\w[\w./+-]*)?")
 
 
 @accepts(LoadOptions)
@@ -44,7 +42,8 @@ def load(
         source: a run, a model file, a diffusers folder, or a Hub id such as "google/ddpm-cifar10-32".
         network: for a model that was saved with an unregistered network, a module to load the weights into.
         revision: for a Hub id, a branch, tag or commit. It may also follow the id, as in "user/name@v2".
-        token: for a private repository, an access token. The default is HF_TOKEN, or that of `hf auth login`.
+        token: an access token, for a model or an encoder in a private repository. The default is HF_TOKEN, or that
+            of `hf auth login`.
     """
     load_plugins(options.get("plugin"))
     target, ema = find_device(options.get("device")), options.get("ema")
@@ -55,11 +54,15 @@ def load(
     # Building a network draws its first weights, which must not move the user's random state.
     with seeded(0, CPU):
         model = _open(path, network) if path.exists() else _from_hub(source, token, network, samplers)
+    folder = home.parent if home.is_file() else home
+    for encoder in model.pretrained:
+        encoder.token = token
+    find_encoders(model, read_record(folder), beside=folder)
     relocate_encoders(model, options)
     if ema is not None:
-        model.load_state_dict({name: model.get_buffer(name) for name in constants(model)} | averaged(path, ema))
+        model.load_state_dict(model.state_dict() | averaged(path, ema))
         model.ema = ema
-    model.samplers, model.training_data = samplers, training_data(home.parent if home.is_file() else home)
+    model.samplers, model.training_data = samplers, training_data(folder)
     if network is None:
         channels_last(model)
         model.requires_grad_(False)
@@ -101,19 +104,30 @@ def _open(path: Path, network: nn.Module | None) -> Model:
 
 def _from_hub(source: str, token: str | None, network: nn.Module | None, samplers: Path) -> Model:
     """Any tuned samplers that were pushed with the model are put in `samplers`."""
-    name = source.partition("@")[0]
-    if not HUB_ID.fullmatch(source) or name.endswith(".safetensors") or Path(name).parent.exists():
+    hub_id = HubId.parse(source)
+    if hub_id is None or _is_meant_as_a_path(hub_id):
         raise InputError(f"{source} does not exist. Give a run, a model file, a diffusers folder or a Hub id.")
-    fetch = fetcher(source, token)
+    failure = f"{source} is not a path here, and the Hugging Face Hub did not provide it."
+    snapshot = Repository(hub_id.repository, failure, token).at(hub_id.revision)
+    folder = snapshot.folder
     # The settings come first, so that a model that cannot be used is refused before its weights are fetched.
-    folder = fetch("model_index.json", "*config.json", RUN_FILE, MANIFEST)
+    snapshot.fetch("model_index.json", "*config.json", "*/*config.json", RUN_FILE, MANIFEST)
     if is_diffusers_folder(folder) and not (folder / MANIFEST).exists():
-        return import_diffusers(folder, fetch) if network is None else _open(folder, network)
+        try:
+            return import_diffusers(folder, snapshot.fetch) if network is None else _open(folder, network)
+        except InputError as error:  # after an outage, the cache may have only some of the files
+            raise snapshot.outage or error from error.__cause__
     if any((folder / marker).exists() for marker in (MANIFEST, RUN_FILE)):
-        folder = fetch(MODEL_FILE, f"{SAMPLERS}/*.safetensors")
+        snapshot.fetch(MODEL_FILE, f"{SAMPLERS}/*.safetensors")
         if (folder / MODEL_FILE).exists():
             mirror_samplers(folder / SAMPLERS, samplers)
             return _open(folder / MODEL_FILE, network)
-    raise InputError(
+    raise snapshot.outage or InputError(
         f"{source} on the Hugging Face Hub holds no sigmaspace model or diffusers pipeline. Check the name."
     )
+
+
+def _is_meant_as_a_path(hub_id: HubId) -> bool:
+    """A model is a whole repository that has an owner. So a mistyped path is seldom sent to the Hub."""
+    name = Path(hub_id.repository)
+    return bool(hub_id.folder) or name.suffix == ".safetensors" or name.parent.exists()

@@ -9,11 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from PIL import Image
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from sigmaspace.data.codec import Codec
+from sigmaspace.data.encoder_files import Layout
+from sigmaspace.data.encoder_reference import Reference
 from sigmaspace.data.pictures import channels_last, is_picture, stretched, to_image
+from sigmaspace.data.pretrained import TransformersModel
 from sigmaspace.devices import cuda_kernels
 from sigmaspace.errors import InputError, notify, require_extra
 from sigmaspace.registry import load_function
@@ -52,6 +55,18 @@ class Extractor(NamedTuple):
 
     def of_array(self, examples: np.ndarray, after_batch: Callable[[], object]) -> Tensor:
         return self(torch.from_numpy(examples.astype(examples.dtype.newbyteorder("="))), after_batch)
+
+
+class ImageEncoder(TransformersModel):
+    title = "extractor"
+    option = "features"
+    layout = Layout(part="image_encoder", stem="model")
+
+    def _loaded(self, folder: Path) -> nn.Module:
+        transformers = require_extra("transformers", "metrics")
+        network, missing = self._from_folder(transformers, transformers.AutoModel, folder)
+        self.require_whole(missing)
+        return network.float()
 
 
 def extractor(choice: str | os.PathLike[str] | Extract | None, codec: Codec, device: torch.device) -> Extractor:
@@ -102,7 +117,7 @@ def _inception(path: Path, codec: Codec, device: torch.device) -> Extractor:
 
 def _published_dino(codec: Codec, device: torch.device) -> Extractor:
     """As in Stein et al. 2023 (arXiv 2306.04675): Pillow's bicubic resizing of 8-bit images, and the class token."""
-    network = _dino_network(PUBLISHED_DINO, device)
+    network = _dino_network(PUBLISHED_DINO, SIDE, device)
     embeddings = network.embeddings
     embeddings.position_embeddings.data = _positions(embeddings.position_embeddings, SIDE // network.config.patch_size)
 
@@ -125,29 +140,30 @@ def _positions(embeddings: Tensor, side: int) -> Tensor:
 
 
 def _dino(name: str, codec: Codec, device: torch.device) -> Extractor:
-    network, side = _dino_network(name, device), SIDE if max(codec.shape[1:]) > SMALL_IMAGE else SIDE // 2
-    if name == PUBLISHED_DINO:
+    side = SIDE if max(codec.shape[1:]) > SMALL_IMAGE else SIDE // 2
+    network = _dino_network(name, side, device)
+    if name.partition("@")[0] == PUBLISHED_DINO:
         notify(f"This resizes images in sigmaspace's own way. For the published measure, pass --features {FD_DINO}.")
 
     def extract(examples: Tensor) -> Tensor:
-        pixels = _rgb(examples, codec).to(device) / 255
+        pixels = _rgb(examples, codec) / 255
+        # MPS has no antialiased resizing before torch 2.8.
         pixels = functional.interpolate(pixels, (side, side), mode="bicubic", antialias=True)
-        return _class_token(network, pixels.clamp(0, 1))
+        with cuda_kernels(device, tf32=False):
+            return _class_token(network, pixels.clamp(0, 1).to(device))
 
     return Extractor(f"{name} at {side} pixels", extract)
 
 
-def _dino_network(name: str, device: torch.device) -> Any:
-    transformers = require_extra("transformers", "metrics")
-    transformers.logging.disable_progress_bar()
+def _dino_network(name: str, side: int, device: torch.device) -> Any:
+    require_extra("transformers", "metrics")  # before anything is downloaded
+    encoder = ImageEncoder(Reference(name), device)
     try:
-        network = transformers.AutoModel.from_pretrained(name, use_safetensors=True, trust_remote_code=False)
-    except (OSError, ValueError) as error:
-        raise InputError(
-            f"The extractor {name} is not a folder here, and the Hugging Face Hub did not provide it. "
-            "Check the name and the connection, or pass --features values."
-        ) from error
-    return network.to(device).eval()
+        with encoder.opening("gives no features of a picture"), torch.no_grad():
+            _class_token(encoder.network, torch.zeros(1, 3, side, side, device=device))
+    except InputError as error:
+        raise InputError(f"{error} To compare without a network, pass --features values.") from error
+    return encoder.network
 
 
 def _class_token(network: Any, pixels: Tensor) -> Tensor:

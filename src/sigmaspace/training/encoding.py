@@ -1,18 +1,22 @@
 """Running a model's autoencoder and text encoder over the data once, before training."""
 
 from collections.abc import Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 import torch
 
+from sigmaspace import cluster
 from sigmaspace.core.base_model import BaseModel
+from sigmaspace.core.encoders import use_encoder
 from sigmaspace.data.autoencoder import Autoencoder, DiffusersAutoencoder
 from sigmaspace.data.codec import Codec
 from sigmaspace.data.conditioners.base import TEXT, TOKENS
 from sigmaspace.data.conditioners.text import Text
 from sigmaspace.data.dataset import Dataset
+from sigmaspace.data.encoder_reference import Reference
 from sigmaspace.data.latents import MOST_FROM_A_STREAM, CachedLatents, StreamedLatents, cached_latents
+from sigmaspace.data.pretrained import Pretrained
 from sigmaspace.data.source import ArraySource, Source
 from sigmaspace.data.text_encoder import TextEncoder, as_captions
 from sigmaspace.errors import InputError
@@ -23,33 +27,7 @@ from sigmaspace.training.settings import Settings, settings_from
 from sigmaspace.training.student import NoData
 
 
-def embed_captions(data: Dataset, model: BaseModel | None, settings: Settings, device: torch.device) -> None:
-    """Cache the embeddings of the data's captions. For a new model, they get their conditioner."""
-    text = model.conditioners.get(TEXT) if model else None
-    if not (isinstance(text, Text) if model else "text_encoder" in settings):
-        return
-    if TEXT not in data.conditions or not any(as_captions(captions := data.conditions[TEXT].examples)):
-        raise InputError(f"The text encoder needs captions, and the data has none. {_how_to_caption(data)}")
-    if not isinstance(text, Text):
-        text = data.conditions[TEXT].conditioner = Text.of(
-            TextEncoder(str(settings["text_encoder"]), device=device), captions
-        )
-    text.pretrained.device = device
-    with Progress("Embedding captions", settings["quiet"]) as progress:
-        if cut := text.remember(captions, progress.update):
-            data.notes = [*data.notes, f"{cut:,} captions were cut to their first {text.length} tokens"]
-
-
-def _how_to_caption(data: Dataset) -> str:
-    if data.form != "images":
-        return f"Give each example a '{TEXT}', or pass --condition {TEXT}=FILE.txt with a caption on each line."
-    return (
-        "Put a NAME.txt beside each image, or among them a metadata.jsonl or metadata.csv with the columns "
-        "file_name and text."
-    )
-
-
-def as_latents(
+def encode(
     source: Source,
     data: Dataset,
     identity: Mapping[str, Any],
@@ -57,23 +35,95 @@ def as_latents(
     settings: Settings,
     device: torch.device,
 ) -> Source:
-    """The source to train on, which gives latents if there is an autoencoder. A new model's data gets its codec."""
+    """The source to train on, which gives latents if there is an autoencoder. The captions' embeddings are cached.
+
+    A new model's data gets its codec and its conditioner. Both encoders are tried before the data goes through either.
+    """
+    text = _text_conditioner(data, model, settings, device)
+    codec = None if isinstance(source, NoData) else _autoencoder(data, model, settings, device)
+    if text:
+        _embed_captions(text, data, settings)
+    return _as_latents(codec, source, data, identity, model, settings) if codec else source
+
+
+def _pin(encoder: Pretrained, device: torch.device) -> None:
+    """Machines round differently, and all processes must describe one model. So they take the first one's outputs."""
+    encoder.device = device
+    encoder.pin()
+    fingerprint = encoder.reference.fingerprint
+    assert fingerprint
+    outputs = cluster.on_rank_zero(lambda: fingerprint["outputs"])
+    encoder.reference = replace(encoder.reference, fingerprint={**fingerprint, "outputs": outputs})
+
+
+def _text_conditioner(data: Dataset, model: BaseModel | None, settings: Settings, device: torch.device) -> Text | None:
+    text = model.conditioners.get(TEXT) if model else None
+    if not (isinstance(text, Text) if model else "text_encoder" in settings):
+        return None
+    if TEXT not in data.conditions or not any(as_captions(data.conditions[TEXT].examples)):
+        raise InputError(f"The text encoder needs captions, and the data has none. {_how_to_caption(data)}")
+    if model and isinstance(text, Text):
+        _pin(text.pretrained, device)
+        use_encoder(model, text.pretrained)
+        return text
+    encoder = TextEncoder(Reference(str(settings["text_encoder"])))
+    _pin(encoder, device)
+    text = Text.of(encoder, data.conditions[TEXT].examples)
+    data.conditions[TEXT].conditioner = text
+    return text
+
+
+def _embed_captions(text: Text, data: Dataset, settings: Settings) -> None:
+    with Progress("Embedding captions", settings["quiet"]) as progress:
+        if cut := text.remember(data.conditions[TEXT].examples, progress.update):
+            data.notes = [*data.notes, f"{cut:,} captions were cut to their first {text.limit} tokens"]
+
+
+def _how_to_caption(data: Dataset) -> str:
+    if data.form != "images":
+        return f"Give each example a '{TEXT}', or pass --condition {TEXT}=FILE.txt with a caption on each line."
+    return (
+        "Put a NAME.txt or NAME.caption beside each image, or among them a metadata.jsonl or metadata.csv with "
+        "the columns file_name and text."
+    )
+
+
+def _autoencoder(
+    data: Dataset, model: BaseModel | None, settings: Settings, device: torch.device
+) -> Autoencoder | None:
     codec = model.codec if model else None
-    if not (isinstance(codec, Autoencoder) if model else "autoencoder" in settings) or isinstance(source, NoData):
-        return source
+    if not (isinstance(codec, Autoencoder) if model else "autoencoder" in settings):
+        return None
     _require_cacheable(data, settings)
-    if not isinstance(codec, Autoencoder):
+    if model and isinstance(codec, Autoencoder):
+        _pin(codec.pretrained, device)
+        codec = codec.pretrained.named_by(codec)
+        model.codec = codec
+    else:
         unscaled = settings_from({name: one for name, one in settings.items() if name not in ("mean", "std")})
-        codec = Autoencoder.of(
-            DiffusersAutoencoder(str(settings["autoencoder"]), device=device), new_codec(data, unscaled).format
-        )
-    codec.pretrained.device = device
+        format = new_codec(data, unscaled).format
+        encoder = DiffusersAutoencoder(Reference(str(settings["autoencoder"])))
+        _pin(encoder, device)
+        codec = Autoencoder.of(encoder, format)
+    codec.require_round_trip(data.examples[:1])
+    return codec
+
+
+def _as_latents(
+    codec: Autoencoder,
+    source: Source,
+    data: Dataset,
+    identity: Mapping[str, Any],
+    model: BaseModel | None,
+    settings: Settings,
+) -> Source:
     if isinstance(source, ArraySource):
         views = []
         for flipped in [False, True][: 1 + settings["flip"]]:
             with Progress("Encoding mirror images" if flipped else "Encoding", settings["quiet"]) as progress:
                 views.append(cached_latents(codec, data.examples, identity["values"], flipped, progress.update))
-        source = CachedLatents(**{one.name: getattr(source, one.name) for one in fields(ArraySource)}, views=views)
+        pictures = {one.name: getattr(source, one.name) for one in fields(ArraySource)}
+        source = CachedLatents(**pictures, views=views, format=codec.format)
     else:
         source = StreamedLatents(source, codec, settings["flip"])
     if not model:
@@ -97,3 +147,10 @@ def _require_cacheable(data: Dataset, settings: Settings) -> None:
     pictures = [name for name, one in data.conditions.items() if one.examples.ndim > 2 and name != TOKENS]
     if settings["flip"] and pictures:
         raise InputError("With an autoencoder, a paired image cannot be mirrored with its example. Remove --flip.")
+
+
+def embed_captions(*_: Any) -> None:
+    """`encode` does this."""
+
+
+as_latents = encode

@@ -25,6 +25,7 @@ def options_of(record: Mapping[str, Any]) -> dict[str, Any]:
     # A fraction that is given has no cap, unlike the default.
     names = [name for name in names if name != "holdout" or name in asked]
     options = {name: plain(OPTIONS[name], settings.get(name, asked.get(name))) for name in names}
+    options |= {name: place for name, place in record.get("encoders", {}).items() if name in options}
     own_network = {"net": None} if "class" in record["model"]["network"] else {}
     plugins = {"plugin": record["plugins"]} if record.get("plugins") else {}
     return (
@@ -39,7 +40,8 @@ def write_config(folder: Path, record: Mapping[str, Any]) -> None:
     """Write config.toml, or config-2.toml and so on where that is the user's own, or has been edited."""
     options = options_of(record)
     absent = [name for name, one in options.items() if one is None or (isinstance(one, dict) and None in one.values())]
-    notes = ["To repeat this run: sigmaspace train --config THIS_FILE --out NEW_RUN"]
+    flags = shlex.join(as_flags("plugin", options.get("plugin", [])))
+    notes = [f"To repeat this run: sigmaspace train --config THIS_FILE --out NEW_RUN {flags}".rstrip()]
     notes += ["What is listed in from_python must be passed again."] if absent else []
     if not options.get("plugin") and (files := plugins_in(record["model"])):
         notes.append(f"It needs what is registered in {', '.join(files)}.")

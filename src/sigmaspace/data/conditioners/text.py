@@ -11,13 +11,16 @@ import torch
 from torch import Tensor
 
 from sigmaspace.data.conditioners.base import Conditioner
+from sigmaspace.data.encoder_reference import Reference
+from sigmaspace.data.fingerprints import Fingerprint
 from sigmaspace.data.statistics import require_finite_numbers
-from sigmaspace.data.text_encoder import Embeddings, TextEncoder, as_captions
+from sigmaspace.data.text_encoder import MAX_TOKENS, Embeddings, TextEncoder, as_captions
 from sigmaspace.errors import InputError, notify
 from sigmaspace.registry import register
 
-#: A prompt may be this much longer than any training caption, within these counts of tokens.
-ROOM_FOR_PROMPTS, FEWEST_TOKENS, MOST_TOKENS = 1.25, 16, 256
+#: A prompt may be this much longer than any training caption.
+ROOM_FOR_PROMPTS = 1.25
+MIN_TOKENS = 16
 
 
 @dataclass(frozen=True)
@@ -66,38 +69,41 @@ class Text(Tokens):
     """Captions, as the last hidden states of a frozen text encoder. An empty caption is no condition.
 
     Attributes:
-        name, sha256: the encoder's Hub id or folder, and the hash of its weights.
+        name, sha256, commit, fingerprint: the encoder's `Reference`.
     """
 
     name: str = field(default="", compare=False)
     sha256: str | None = None
+    commit: str | None = field(default=None, compare=False)
+    fingerprint: Fingerprint | None = field(default=None, compare=False)
 
     @cached_property
     def pretrained(self) -> TextEncoder:
-        return TextEncoder(self.name, self.sha256)
+        return TextEncoder(Reference(self.name, self.sha256, self.commit, self.fingerprint))
 
     @classmethod
     def of(cls, encoder: TextEncoder, captions: np.ndarray) -> Self:
         """The conditioner for these training captions."""
-        longest = max(map(len, encoder.token_ids(sorted(set(as_captions(captions))), MOST_TOKENS)))
-        length = min(
-            max(8 * math.ceil(ROOM_FOR_PROMPTS * longest / 8), FEWEST_TOKENS), MOST_TOKENS, encoder.most_tokens
-        )
-        text = cls(length, encoder.width, encoder.name, encoder.sha256)
-        vars(text)["pretrained"] = encoder
-        return text
+        longest = max(map(len, encoder.token_ids(sorted(set(as_captions(captions))), MAX_TOKENS)))
+        wanted = max(8 * math.ceil(ROOM_FOR_PROMPTS * longest / 8), MIN_TOKENS)
+        return encoder.named_by(cls(min(wanted, MAX_TOKENS, encoder.max_tokens), encoder.width))
+
+    @property
+    def limit(self) -> int:
+        """The tokens that are read. The `length` of a model of format version 2 may be more than its encoder takes."""
+        return min(self.length, self.pretrained.positions)
 
     def remember(self, captions: np.ndarray, report: Callable[[float], object]) -> int:
         """Keep the embeddings of these captions in the cache. Returns how many different ones had to be cut short."""
         distinct = sorted(set(as_captions(captions)) - {""})
-        self.pretrained.remembered = Embeddings.cached(self.pretrained, distinct, self.length, self.width, report)
+        self.pretrained.remembered = Embeddings.cached(self.pretrained, distinct, self.limit, self.width, report)
         self.pretrained.release()
         return len(self._too_long(distinct))
 
     def encode(self, conditions: np.ndarray) -> Tensor:
         captions, known = as_captions(conditions), self.pretrained.remembered
         new = sorted({caption for caption in captions if caption and caption not in known})
-        fresh = dict(zip(new, self.pretrained.embed(new, self.length), strict=True))
+        fresh = dict(zip(new, self.pretrained.embed(new, self.limit), strict=True)) if new else {}
         tokens = np.zeros((len(captions), self.length, self.width + 1), np.float32)
         for row, caption in zip(tokens, captions, strict=True):
             if caption:
@@ -111,8 +117,10 @@ class Text(Tokens):
     def notify_if_cut(self, prompts: np.ndarray) -> None:
         if long := self._too_long(sorted(set(as_captions(prompts)) - {""})):
             more = f", and of {len(long) - 1:,} more" * (len(long) > 1)
-            notify(f"This model reads {self.length} tokens, so it ignores the end of '{long[0][:200]}'{more}.")
+            notify(f"This model reads {self.limit} tokens, so it ignores the end of '{long[0][:200]}'{more}.")
 
     def _too_long(self, captions: Sequence[str]) -> list[str]:
-        ids = self.pretrained.token_ids(captions, self.length + 1)
-        return [caption for caption, one in zip(captions, ids, strict=True) if len(one) > self.length]
+        if not captions:
+            return []
+        ids = self.pretrained.token_ids(captions, self.limit + 1)
+        return [caption for caption, one in zip(captions, ids, strict=True) if len(one) > self.limit]

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -10,18 +11,21 @@ from typing import Any
 from sigmaspace.core import tensorfile
 from sigmaspace.core.base_model import BaseModel
 from sigmaspace.core.description import describe_model
+from sigmaspace.core.encoders import use_encoder
 from sigmaspace.core.summary import some
 from sigmaspace.core.tuned_sampler import TunedSampler
-from sigmaspace.data.pretrained import HUB_ID
+from sigmaspace.data.hub.errors import talking_to_the_hub
 from sigmaspace.errors import InputError, notify
 from sigmaspace.files import sha256_of
 from sigmaspace.models.hub.card import Card
-from sigmaspace.models.hub.repository import MANIFEST, talking_to_the_hub
+from sigmaspace.models.hub.creating import new_branch, new_repository
 from sigmaspace.models.run_record import MODEL_FILE, SAMPLERS
 from sigmaspace.options.declaration import only, with_defaults
 from sigmaspace.options.sharing import CardOptions, PushOptions
 from sigmaspace.sampling.stored_samplers import stored_path, weights_fingerprint
 
+#: It marks a repository as a model of ours, and holds the SHA-256 of each file that was pushed.
+MANIFEST = "sigmaspace.json"
 README = "README.md"
 #: Where the card goes if the repository's README is the user's own.
 CARD_BESIDE = "MODEL_CARD.md"
@@ -39,18 +43,13 @@ class Branch:
 
 def push(model: BaseModel, repo_id: str, options: PushOptions) -> str:
     """Nothing on the Hub changes until every check has passed and every file is ready."""
-    from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
+    from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, ModelCard
     from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 
     options = with_defaults(PushOptions, options)
     api, revision = HfApi(token=options.get("token")), options["revision"]
     failure = f"{repo_id} was not pushed to the Hugging Face Hub."
-    for part in model.pretrained:
-        if not HUB_ID.fullmatch(part.name):
-            raise InputError(
-                f"The {part.title} {part.name} is a folder here, so others could not open the model. Upload it with "
-                f"`hf upload USER/NAME FOLDER`, unless it came from the Hub, and give its id with {part.flag}."
-            )
+    _pin_encoders(model, options.get("token"))
     description, samplers = describe_model(model), dict(_samplers(model))
     card = Card(model, description, list(samplers.values()), only(CardOptions, options))
     with talking_to_the_hub(failure):
@@ -73,10 +72,8 @@ def push(model: BaseModel, repo_id: str, options: PushOptions) -> str:
         operations: list[Any] = [CommitOperationAdd(name, folder / name) for name in [*names, MANIFEST]]
         operations += [CommitOperationDelete(name) for name in sorted(branch.ours - {*names, MANIFEST})]
         with talking_to_the_hub(failure):
-            if branch.head is None:
-                api.create_repo(repo_id, private=options.get("private", True))
-            if not branch.exists and revision != "main":
-                api.create_branch(repo_id, branch=revision, revision=branch.head)
+            ModelCard.load(folder / card_name).validate()
+        with talking_to_the_hub(failure), _created(api, repo_id, revision, branch, options.get("private", True)):
             message = options["commit_message"]
             api.create_commit(repo_id, operations, commit_message=message, revision=revision, parent_commit=branch.head)
     if card_name != README:
@@ -84,6 +81,28 @@ def push(model: BaseModel, repo_id: str, options: PushOptions) -> str:
     if branch.head is None and "private" not in options:
         notify(f"{repo_id} is private. Once you have read its card, you can make it public in its settings.")
     return f"{api.endpoint}/{repo_id}" + f"/tree/{revision}" * (revision != "main")
+
+
+def _pin_encoders(model: BaseModel, token: str | None) -> None:
+    """Others must be able to fetch them, and at the right commit, which format version 2 did not hold."""
+    for encoder in model.pretrained:
+        if not encoder.reference.hub_id:
+            raise InputError(
+                f"{encoder.subject} is a folder here, so others could not open the model. Upload it with "
+                f"`hf upload USER/NAME FOLDER`, unless it came from the Hub, and give its id with {encoder.flag}."
+            )
+        encoder.token = encoder.token or token
+        if not encoder.reference.commit:
+            encoder.pin()
+            use_encoder(model, encoder)
+
+
+def _created(
+    api: Any, repo_id: str, revision: str, branch: Branch, private: bool | None
+) -> AbstractContextManager[None]:
+    if branch.head is None:
+        return new_repository(api, repo_id, revision, private)
+    return nullcontext() if branch.exists else new_branch(api, repo_id, revision, branch.head)
 
 
 def _samplers(model: BaseModel) -> Iterator[tuple[str, TunedSampler]]:
