@@ -62,6 +62,7 @@ class BaseModel(nn.Module):
         self.saved_paper_sampler, self.schedule, self.objective = paper_sampler, schedule, objective
         #: False if training never dropped the conditions, so that the network cannot do without them.
         self.has_null_condition = True
+        self._frozen_weights: list[str] = []
         #: The folder of its tuned samplers, and the EMA length that `load` was asked for.
         self.samplers: Path | None = None
         self.ema: float | None = None
@@ -119,6 +120,26 @@ class BaseModel(nn.Module):
         for part in self.pretrained:
             part.device = self.device
         return self
+
+    @property
+    def frozen_weights(self) -> list[str]:
+        """The names of the parameters that training leaves alone, which are those that require no gradient.
+
+        In a model from `load` or `train` none requires one, and these are the ones that were frozen before that.
+        """
+        parameters = dict(self.named_parameters(remove_duplicate=False))
+        if any(parameter.requires_grad for parameter in parameters.values()):
+            return [name for name, parameter in parameters.items() if not parameter.requires_grad]
+        return self._frozen_weights if parameters.keys() >= set(self._frozen_weights) else []
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        self._frozen_weights = self.frozen_weights
+        return super().requires_grad_(requires_grad)
+
+    def _freeze_only(self, names: Sequence[str]) -> None:
+        frozen = set(names)
+        for name, parameter in self.named_parameters():
+            parameter.requires_grad_(name not in frozen and (parameter.is_floating_point() or parameter.is_complex()))
 
     @property
     def is_distilled(self) -> bool:

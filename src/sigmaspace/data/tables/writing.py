@@ -1,5 +1,6 @@
 """Writing sheets to a file as they come, so that memory holds one batch."""
 
+import codecs
 import datetime
 import itertools
 import tempfile
@@ -65,13 +66,13 @@ def _write_text(first: Sheet, sheets: Iterator[Sheet], file: BinaryIO, out: Path
             needed, pc.binary_join_element_wise('"', pc.replace_substring(cells, '"', '""'), '"', ""), cells
         )
 
+    encoder = codecs.getincrementalencoder(first.origin.encoding)()  # which writes any byte-order mark once
     header = [strings([guard(one.name)]) for one in first.fields]
     for columns in itertools.chain([header], (sheet.texts() for sheet in sheets)):
         for start in range(0, len(columns[0]), GROUP_ROWS):
             cells = [quoted(column[start : start + GROUP_ROWS]) for column in columns]
-            file.write(
-                first.origin.newline.join([*pc.binary_join_element_wise(*cells, separator).to_pylist(), ""]).encode()
-            )
+            lines = pc.binary_join_element_wise(*cells, separator).to_pylist()
+            file.write(encoder.encode(first.origin.newline.join([*lines, ""])))
 
 
 def _write_parquet(first: Sheet, sheets: Iterator[Sheet], file: BinaryIO, out: Path) -> None:
@@ -128,7 +129,8 @@ def _excel_cells(array: Array) -> list[Any]:
 
     def fits(cell: Any, text: str) -> bool:
         if isinstance(cell, int | Decimal):
-            return len(text.lstrip("-0.").replace(".", "")) <= EXCEL_DIGITS
+            digits = text.rstrip("0") if "." in text else text
+            return len(digits.lstrip("-0.").replace(".", "")) <= EXCEL_DIGITS
         return not isinstance(cell, datetime.date) or text >= "1900-03"
 
     return [cell if fits(cell, text) else text for cell, text in zip(array.to_pylist(), texts.to_pylist(), strict=True)]
