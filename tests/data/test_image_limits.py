@@ -10,6 +10,7 @@ import tifffile
 from PIL import GifImagePlugin, Image
 
 import sigmaspace as ss
+from sigmaspace.data import decoding
 from sigmaspace.data.captions import read_captions
 from sigmaspace.data.reading import read_dataset
 
@@ -27,6 +28,42 @@ def test_many_pages_are_not_enlarged_past_the_limit(tmp_path):
     tifffile.imwrite(tmp_path / "stack.tif", np.zeros((200, 5, 5), np.uint8))
     with pytest.raises(ss.InputError, match=r"the 200 pages of stack.tif are past the limit"):
         read_dataset(tmp_path / "stack.tif", size=1024)
+
+
+def test_a_tiff_of_too_many_pages_is_refused_before_all_are_parsed(tmp_path, monkeypatch):
+    with tifffile.TiffWriter(tmp_path / "stack.tif") as writer:
+        for _ in range(100):
+            writer.write(np.zeros((5, 5), np.uint8), metadata=None)
+    parsed, parse = [], tifffile.TiffPage.__init__
+    monkeypatch.setattr(tifffile.TiffPage, "__init__", lambda *given, **named: parsed.append(parse(*given, **named)))
+    monkeypatch.setattr(decoding, "MAX_FILE_PIXELS", 100)
+    with pytest.raises(ss.InputError, match="past the limit of 100 pixels"):
+        read_dataset(tmp_path / "stack.tif")
+    assert len(parsed) < 20
+
+
+@pytest.mark.parametrize(
+    ("tags", "message"),
+    [
+        ({"TileWidth": 32768, "TileLength": 32768}, "tiles of 32768x32768 are far larger"),
+        ({"SamplesPerPixel": 32768}, "32,768 channels are past the limit"),
+    ],
+)
+def test_a_tiff_that_declares_huge_tiles_or_pixels_is_refused(tmp_path, tags, message):
+    tifffile.imwrite(tmp_path / "a.tif", np.zeros((16, 16), np.uint16), tile=(16, 16), metadata=None)
+    with tifffile.TiffFile(tmp_path / "a.tif", mode="r+") as file:
+        for name, value in tags.items():
+            file.pages[0].tags[name].overwrite(value)
+    with pytest.raises(ss.InputError, match=message):
+        read_dataset(tmp_path)
+
+
+def test_a_padded_picture_in_a_zip_is_refused_unread(tmp_path):
+    Image.new("RGB", (4, 4)).save(picture := io.BytesIO(), "WEBP")
+    with zipfile.ZipFile(tmp_path / "data.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("a.webp", picture.getvalue() + bytes(2**23))
+    with pytest.raises(ss.InputError, match=r"a.webp unpacks to .* past the limit"):
+        read_dataset(tmp_path / "data.zip")
 
 
 def test_the_later_frames_of_a_gif_are_not_visited(tmp_path, monkeypatch):

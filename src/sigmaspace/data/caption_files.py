@@ -16,6 +16,7 @@ from sigmaspace.texts import Decoded, decode
 CAPTION_COLUMNS = ("text", "caption", "prompt")
 MAX_CAPTION_BYTES = 2**16
 MAX_LIST_BYTES = 2**30
+NEWLINE = re.compile(r"\r\n?|\n")
 
 
 class Row(NamedTuple):
@@ -46,7 +47,7 @@ class CaptionFiles:
         return self._text(file, MAX_CAPTION_BYTES).strip()
 
     def lines(self, file: File) -> list[str]:
-        lines = self._text(file, MAX_LIST_BYTES).removesuffix("\n").split("\n")
+        lines = NEWLINE.split(self._text(file, MAX_LIST_BYTES).removesuffix("\n").removesuffix("\r"))
         return [_checked(line, number, file) for number, line in enumerate(lines, 1)]
 
     def rows(self, file: File) -> list[Row]:
@@ -65,7 +66,7 @@ class CaptionFiles:
         decoded = decode(_content(file, limit), self.encoding, file.name)
         self._letters[decoded.encoding].update(decoded.text)
         self._names[decoded.encoding].append(file.name)
-        return re.sub(r"\r\n?", "\n", decoded.text)
+        return decoded.text
 
 
 def _content(file: File, limit: int) -> bytes:
@@ -92,7 +93,7 @@ def _checked(caption: str, line: int, file: File) -> str:
 
 def _json_rows(text: str, name: Path) -> dict[int, dict[str, Any]]:
     rows = {}
-    for number, line in enumerate(text.split("\n"), 1):
+    for number, line in enumerate(NEWLINE.split(text), 1):
         if not line.strip():
             continue
         try:
@@ -105,9 +106,9 @@ def _json_rows(text: str, name: Path) -> dict[int, dict[str, Any]]:
 def _csv_rows(text: str, name: Path) -> dict[int, dict[str, Any]]:
     with tempfile.TemporaryDirectory() as folder:  # since it may be in a zip
         copy = Path(folder, name.name)
-        copy.write_bytes(text.encode("utf-8-sig"))
+        copy.write_bytes(text.encode())
         try:
-            rows = read_rows(copy)
+            rows = read_rows(copy, "utf-8")
         except InputError as error:
             raise InputError(str(error).replace(str(copy), str(name))) from error
     top = next((line for line, row in rows.items() if {*CAPTION_COLUMNS} & {*map(str.lower, row)}), None)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sigmaspace.data.caption_files import CAPTION_COLUMNS as CAPTION_COLUMNS
-from sigmaspace.data.caption_files import CaptionFiles, Row
+from sigmaspace.data.caption_files import NEWLINE, CaptionFiles, Row
 from sigmaspace.data.conditioners.base import TEXT
 from sigmaspace.data.dataset import Dataset, without_hints
 from sigmaspace.data.folders import CAPTION_ENDINGS, EXTENSIONS, LIST_ENDINGS, METADATA, File, listing, note_on
@@ -31,10 +31,12 @@ class Caption(NamedTuple):
     file: Path
 
 
-def read_captions(
-    path: Path, names: Sequence[Path], encoding: str | None = None, endings: Sequence[str] = CAPTION_ENDINGS
-) -> Captions:
-    """The captions of the images at a path that have these names."""
+def read_captions(path: Path, names: Sequence[Path], encoding: str | None = None, flat: bool = False) -> Captions:
+    """The captions of the images at a path that have these names.
+
+    A run that reads its data `flat` knew no `.caption` files, and kept each caption's own line endings.
+    """
+    endings = [".txt"] if flat else CAPTION_ENDINGS
     reader = CaptionFiles(encoding)
     with listing(path) as found:
         files = {_key(name): File(name, opener) for name, opener in found.texts.items()}
@@ -48,15 +50,15 @@ def read_captions(
             beside = [Caption(reader.caption(file), file.name) for file in _beside(image, files, endings)]
             captions[name] = _only_caption(image.as_posix(), [*beside, listed.get(_key(image))])
         unused = [] if found.alone else listed.keys() - {_key(found.root / image.name) for image in found.images}
-    texts = [captions[name] for name in names]
+    texts = [captions[name] if flat else NEWLINE.sub("\n", captions[name]) for name in names]
     notes = note_on("The metadata has captions for images that are not there", [*map(Path, unused)])
     return Captions(np.array(texts, object), [*reader.notes(), *_uncaptioned(names, texts), *notes])
 
 
 def add_captions(data: Dataset, source: Any, encoding: str | None = None, flat: bool = False) -> None:
-    """Give images that were read from `source` their captions, if it has any. Read `flat`, only `.txt` holds one."""
+    """Give images that were read from `source` their captions, if it has any."""
     if data.form == "images" and data.files and isinstance(source, str | os.PathLike):
-        texts, notes = read_captions(Path(source), data.files, encoding, [".txt"] if flat else CAPTION_ENDINGS)
+        texts, notes = read_captions(Path(source), data.files, encoding, flat)
         data.conditions[TEXT] = Dataset(texts)
         data.notes = [*data.notes, *notes]
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from sigmaspace.data.caption_files import NEWLINE
 from sigmaspace.data.codec import Codec
 from sigmaspace.data.conditioners.base import LABEL, UNNAMED, Conditioner
 from sigmaspace.data.dataset import Dataset
@@ -42,7 +43,7 @@ def read_condition(name: str, source: Any, conditioner: Conditioner, encoding: s
     format = conditioner.format
     by_column = name != UNNAMED and not (format and format.names)
     if by_column and _is_table(source):
-        sheet = read_sheet(source, known_names=[name])
+        sheet = read_sheet(source, known_names=[name], encoding=encoding)
         if sheet.has(name) and sheet.headed:
             source = sheet.column(name)
     if format:
@@ -52,7 +53,7 @@ def read_condition(name: str, source: Any, conditioner: Conditioner, encoding: s
         data = Dataset(as_column(source))
     elif Path(source).suffix.lower() == ".txt":
         decoded = read_text(Path(source), encoding)
-        lines = re.split(r"\r\n?|\n", decoded.text.rstrip("\r\n"))
+        lines = NEWLINE.split(decoded.text.rstrip("\r\n"))
         data = Dataset(as_column(lines), notes=decoded.notes(Path(source).name))
     else:
         data = read_dataset(source, classes=False, encoding=encoding)

@@ -38,6 +38,10 @@ class Header(NamedTuple):
     axes: str = ""  # as a TIFF names them
     gaps: int = 0
 
+    @property
+    def values(self) -> int:
+        return math.prod((self.frames, self.pages, *self.size, self.channels))
+
 
 def decoders() -> list[str]:
     """Return the versions of everything that affects decoded pixels, for the cache key."""
@@ -87,7 +91,7 @@ def _as_tiff(file: IO[bytes]) -> Iterator[Tiff | None]:
         yield None
         return
     with tifffile.TiffFile(file, _multifile=False) as opened:  # an OME file may name other files
-        found = Tiff(opened)
+        found = Tiff(opened, MAX_FILE_PIXELS)
         shape = (found.frames * found.depth, *found.size)
         _check_pixel_limit(*shape)
         if math.prod(shape) * found.first.channels.total * found.dtype.itemsize > MAX_FILE_BYTES:

@@ -28,9 +28,10 @@ LIST_ENDINGS = (".txt", ".csv", ".jsonl")
 METADATA = ("metadata.jsonl", "metadata.csv")
 MAX_UNPACKED_BYTES = 2**40
 MOST_BYTES_IN_A_MEMBER = 2**30
-#: Parsing takes many times a text's size in memory. Real text that is this long does not pack to a hundredth.
-MAX_INFLATED_TEXT_BYTES = 2**22
-MAX_TEXT_RATIO = 100
+#: A large file does not pack to a hundredth of its size, unless it holds raw pixels or is made to exhaust memory.
+MAX_PACKING_RATIO = 100
+MIN_BYTES_FOR_A_RATIO = 2**22
+RAW_PIXELS = (".tif", ".tiff", ".bmp")
 
 
 class File(NamedTuple):
@@ -157,10 +158,10 @@ def _texts_beside(image: Path) -> dict[Path, Opener]:
 
 
 def _open_member(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> IO[bytes]:
-    is_text = not info.filename.lower().endswith(EXTENSIONS)
-    if is_text and info.file_size > max(MAX_INFLATED_TEXT_BYTES, MAX_TEXT_RATIO * info.compress_size):
+    inflates = info.file_size > max(MIN_BYTES_FOR_A_RATIO, MAX_PACKING_RATIO * info.compress_size)
+    if inflates and not info.filename.lower().endswith(RAW_PIXELS):
         raise InputError(
-            f"{info.filename} unpacks to {info.file_size:,} bytes, past the limit of {MAX_TEXT_RATIO} times its size "
+            f"{info.filename} unpacks to {info.file_size:,} bytes, past the limit of {MAX_PACKING_RATIO} times its size "
             "in the zip. Unzip it, and give the folder instead."
         )
     return archive.open(info)

@@ -5,11 +5,12 @@ import math
 import operator
 import os
 import statistics
+import threading
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -25,6 +26,7 @@ from sigmaspace.data.layout import tile_corners
 from sigmaspace.data.mapped import is_large
 from sigmaspace.data.resizing import Resample, Size, look_like_labels
 from sigmaspace.data.tiff import Unsupported
+from sigmaspace.devices import CPU, require_memory
 from sigmaspace.errors import InputError
 
 MAX_PIXELS = 1024 * 1024  # of an example, after resizing
@@ -42,6 +44,9 @@ GUESSES = {
     "lanczos": "The images look like pictures, and were resized by Lanczos (--resample nearest keeps labels)",
     "area": "The images look like measurements, and were resized by averaging (--resample nearest keeps labels)",
 }
+COPIES_IN_DECODING = 3
+MAX_VALUES_IN_PARALLEL = 2**27
+_DECODING_LARGE = threading.Lock()
 Result = TypeVar("Result")
 Failures = dict[Path, Exception]
 
@@ -112,6 +117,7 @@ def read_images(
     if not headers:
         raise failure_report(failures)
     _require_alike(files, headers, channels, missing)
+    _require_room_to_decode(files, headers)
     own = {file.name: header.size for file, header in zip(files, headers, strict=True)}
     count = channels or max(header.channels for header in headers)
     if crop and not size:
@@ -127,7 +133,7 @@ def read_images(
     _require_bounded(plans)
 
     def examples_of(index: int) -> np.ndarray:
-        with files[index].open() as file:
+        with _turn_for(headers[index]), files[index].open() as file:
             pixels = with_nan(decode(file, count, wanted[index] if size or sizes else None, method))
         return plans[index].tiles(pixels)
 
@@ -163,6 +169,17 @@ def require_small(size: Size | None, crop: Size | None) -> None:
         )
 
 
+def _require_room_to_decode(files: Sequence[File], headers: Sequence[Header]) -> None:
+    sizes = [header.values * np.dtype(header.dtype).itemsize for header in headers]
+    largest = files[int(np.argmax(sizes))]
+    require_memory(COPIES_IN_DECODING * max(sizes), CPU, f"Decoding {largest.name}", "Split the file.")
+
+
+def _turn_for(header: Header) -> AbstractContextManager[Any]:
+    """Large files are decoded one at a time, so that memory does not grow with the number of threads."""
+    return _DECODING_LARGE if header.values > MAX_VALUES_IN_PARALLEL else nullcontext()
+
+
 def _require_bounded(plans: Sequence[Plan]) -> None:
     """A small file of many pages can grow without bound when each is enlarged."""
     for plan in plans:
@@ -192,7 +209,7 @@ def _require_alike(files: Sequence[File], headers: Sequence[Header], channels: i
             raise InputError(f"The images differ in {what}: {listed}. Convert them to one format.")
     gapped = [file.name for file, header in zip(files, headers, strict=True) if header.gaps]
     if gapped and not missing:
-        total = sum(math.prod((one.frames, one.pages, *one.size, one.channels)) for one in headers)
+        total = sum(header.values for header in headers)
         where = f"the no-data tag or transparency mask of {gapped[0]}"
         where += f" and {len(gapped) - 1:,} more" * (len(gapped) > 1)
         raise declared_gaps(sum(header.gaps for header in headers), total, where)

@@ -73,7 +73,7 @@ def read_dataset(source: Any, labels: Any = None, **options: Any) -> Dataset:
     if np.ma.isMaskedArray(data.examples):
         data.examples = with_nan(data.examples) if request.missing else complete(data.examples)
     if isinstance(labels, str | os.PathLike):
-        labels = read_labels(Path(labels), len(data), None)
+        labels = read_labels(Path(labels), len(data), None, request.encoding)
     if labels is not None:
         data.labels, data.classes = index_labels(_complete(labels), len(data))
         if data.held_out is not None:  # samples get the shares of the training split
@@ -233,7 +233,7 @@ def _from_images(source: Any, request: Request) -> tuple[Dataset, Any]:
         layout = _layout_of(path, [image.name for image in found.images], request)
         names = layout.chosen
         if isinstance(labels, str | os.PathLike) and len(names) > 1:
-            labels = read_labels(Path(labels), len(names), names)  # first, since decoding takes long
+            labels = read_labels(Path(labels), len(names), names, request.encoding)  # first, since decoding takes long
         elif labels is None and request.classes:
             labels = found.only(names).manifest_labels() if found.manifest else layout.labels()
         data, owners = _decoded(path, found, layout, request)
@@ -242,7 +242,7 @@ def _from_images(source: Any, request: Request) -> tuple[Dataset, Any]:
     data.files = [names[owner] for owner in owners]
     _add_layout(data, layout, request)
     if isinstance(labels, str | os.PathLike):
-        labels = read_labels(Path(labels), len(names), names)
+        labels = read_labels(Path(labels), len(names), names, request.encoding)
     if labels is None:
         return data, None
     if len(labels := layout.of_chosen(_complete(labels))) != len(names):

@@ -17,6 +17,9 @@ CHANNEL_AXES = "CES"
 #: The kinds of file, as tifffile names them, whose metadata arranges their pages.
 WITH_AXES = "shaped imagej ome lsm mmstack ndtiff fluoview stk sis scn qpi scanimage nih mdgel"
 TRUNCATED = "it was cut short, or some of its pages are missing"
+MAX_CHANNELS = 4096
+#: A tile is decoded whole, however little of it the image covers.
+MAX_TILE_PADDING = 2**26
 
 
 class Unsupported(ValueError):
@@ -28,11 +31,15 @@ class Series:
 
     def __init__(self, source: Any) -> None:
         self.source, self.page = source, source.keyframe
+        if self.page.is_tiled and math.prod(self.page.chunks) > self.page.size + MAX_TILE_PADDING:
+            raise ValueError(f"its tiles of {self.page.tilelength}x{self.page.tilewidth} are far larger than its image")
         self.axes, self.shape = source.axes.upper(), tuple(source.shape)
         if not self.axes.count("Y") == self.axes.count("X") == 1:
             self.axes, self.shape = "I" + self.page.axes, (math.prod(self.shape) // self.page.size, *self.page.shape)
         self.size = self._length("Y"), self._length("X")
         self.depth, stored = self._length("Z"), self._length(CHANNEL_AXES)
+        if stored > MAX_CHANNELS:
+            raise ValueError(f"its {stored:,} channels are past the limit of {MAX_CHANNELS:,}")
         self.images = math.prod(self.shape) // (math.prod(self.size) * stored)
         self.photometric = self._photometric(stored)
         self.is_mask = self.page.is_mask or self.photometric == PHOTOMETRIC.MASK
@@ -104,12 +111,12 @@ class Tiff:
     Only a file with both a Z axis and a sequence axis has several frames. Otherwise all its pages form the depth.
     """
 
-    def __init__(self, file: tifffile.TiffFile) -> None:
+    def __init__(self, file: tifffile.TiffFile, max_pixels: int) -> None:
         _require_all_pages(file)
         described = any(getattr(file, f"is_{kind}") for kind in WITH_AXES.split())
         declared = [series for series in file.series if series.kind not in ("generic", "uniform")] if described else []
         # Pages that no metadata joins may each have their own palette, orientation and no-data value.
-        found = [Series(source) for source in declared or _pages(file)]
+        found = [Series(source) for source in declared or _pages(file, max_pixels)]
         found = [series for series in found if not series.page.is_reduced] or found
         images = [series for series in found if not series.is_mask] or found
         self.first = first = images[0]
@@ -179,9 +186,17 @@ def _require_all_pages(file: tifffile.TiffFile) -> None:
         raise ValueError(TRUNCATED)
 
 
-def _pages(file: tifffile.TiffFile) -> list[tifffile.TiffPage]:
-    """List each page, followed by its SubIFDs."""
-    pages = [file.pages[index].aspage() for index in range(len(file.pages))]
+def _pages(file: tifffile.TiffFile, max_pixels: int) -> list[tifffile.TiffPage]:
+    """List each page, followed by its SubIFDs. A file with too many pixels is refused before all are parsed."""
+    pages: list[tifffile.TiffPage] = []
+    pixels = 0
+    for index in range(len(file.pages)):
+        page = file.pages[index].aspage()
+        pages.append(page)
+        if page.shape == pages[0].shape and not page.is_mask:
+            pixels += page.imagelength * page.imagewidth
+        if pixels > max_pixels:
+            raise ValueError(f"it is past the limit of {max_pixels:,} pixels in a file")
     return [one.aspage() for page in pages for one in (page, *(page.pages or ())) if one.shape]
 
 
