@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Generic, TypeVar
 
 import torch
@@ -50,6 +50,11 @@ def constants(module: nn.Module) -> set[str]:
     return {name for path, part in parts for name, _ in part.named_buffers(path)}
 
 
+def _shape(value: object) -> torch.Size | None:
+    """A module's extra state need not be a tensor."""
+    return value.shape if isinstance(value, Tensor) else None
+
+
 class EMA(Generic[Module]):
     """A power-function exponential moving average (EMA) of a module's weights, as in EDM2.
 
@@ -66,8 +71,8 @@ class EMA(Generic[Module]):
         width: The earlier name of `sigma_rel`.
 
     Attributes:
-        average: A copy of the module with the averaged weights, in at least float32. Its buffers are copied, not
-            averaged.
+        average: A copy of the module with the averaged weights, in at least float32. Its buffers and its frozen
+            weights are copied, not averaged.
     """
 
     def __init__(self, module: Module, sigma_rel: float = 0.05, *, width: float | None = None) -> None:
@@ -84,8 +89,32 @@ class EMA(Generic[Module]):
         """Add the module's current weights to the average, once after each optimiser step."""
         self.steps += 1
         rate = 1 - (1 - 1 / self.steps) ** (self.exponent + 1)
-        averages: list[Tensor] = list(self.average.parameters())
-        weights = [new.to(old.dtype) for old, new in zip(averages, self.module.parameters(), strict=True)]
-        torch._foreach_lerp_(averages, weights, rate)
+        pairs = list(zip(self.average.parameters(), self.module.parameters(), strict=True))
+        # A module with no gradients at all is being trained in some other way.
+        trained = [(old, new) for old, new in pairs if new.requires_grad] or pairs
+        torch._foreach_lerp_([old for old, _ in trained], [new.to(old.dtype) for old, new in trained], rate)
+        if len(trained) < len(pairs):
+            frozen = [(old, new) for old, new in pairs if not new.requires_grad]
+            torch._foreach_copy_([old for old, _ in frozen], [new for _, new in frozen])
         for name in self._buffers:
             self.average.get_buffer(name).copy_(self.module.get_buffer(name))
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """Return all that the average needs to go on. It holds only tensors, so safetensors can save it too."""
+        counters = {"steps": torch.tensor(self.steps), "exponent": torch.tensor(self.exponent, dtype=torch.float64)}
+        return counters | self.average.state_dict(prefix="average.")
+
+    def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
+        """Go on exactly from a `state_dict`, with its EMA length. The module itself is left as it is."""
+        expected = self.state_dict()
+        differing = sorted(state.keys() ^ expected.keys())
+        differing += [name for name in expected if name in state and _shape(state[name]) != _shape(expected[name])]
+        if differing:
+            raise InputError(
+                f"This is not the state of an EMA of this module: they differ in '{differing[0]}'. "
+                "Give what EMA.state_dict returned for the same network."
+            )
+        names = [name for name in state if name.startswith("average.")]
+        self.average.load_state_dict({name.removeprefix("average."): state[name] for name in names})
+        self.steps = int(state["steps"])
+        self.exponent = float(state["exponent"])
