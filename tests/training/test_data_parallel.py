@@ -56,6 +56,13 @@ class Branching(nn.Module):
         return self.always(self.norm(x)) + (noisy * self.seldom(x) if noisy.any() else 0)
 
 
+def partly_frozen():
+    network = Branching()
+    network.always.weight.data[0, 0] = -0.0  # which a sum over the ranks would make positive
+    network.always.requires_grad_(False)
+    return network
+
+
 def write_table(path):
     random = np.random.default_rng(0)
     rows = [f"{random.integers(9)},{random.normal():.2f},{random.choice(['a', 'b'])}" for _ in range(64)]
@@ -77,6 +84,7 @@ DESIGNS = {
         np.tile(IMAGES[..., None], 3),
         {"autoencoder": "vae", "text_encoder": "t5", "condition": {"text": LABELS}, "net": tiny.UNET, "holdout": 0.25},
     ),
+    "frozen weights": lambda: (TABLE, {"net": partly_frozen()}),
     "skipped step": lambda: (TABLE, {}),
     "compiled": lambda: (TABLE, {"compile": True, "activation_checkpointing": True}),
     "graphed": lambda: (TABLE, {"device": "cuda", "steps": 6}),
@@ -177,7 +185,7 @@ def previewed_seeds():
     make, made = SamplingJob.make, []
 
     def watched(job, rows, *rest, **options):
-        made.extend(job.seeds[rows])
+        made.extend(job.seeds.numbers[rows])
         return make(job, rows, *rest, **options)
 
     with mock.patch.object(SamplingJob, "make", watched):
@@ -331,6 +339,11 @@ def test_float16_gradients_are_summed_and_unscaled(folder, ranks):
     train("float16", alone := folder / "float16/alone")
     ours, theirs = (mean_over_steps(run, "gradient_norm") for run in (folder / "float16/whole", alone))
     assert ours == pytest.approx(theirs, rel=1e-2)
+
+
+def test_frozen_weights_keep_every_bit(folder, ranks):
+    saved = tensorfile.read(folder / "frozen weights/broken/model.safetensors", "model")[1]
+    assert digest({"": saved["denoiser.network.always.weight"]}) == digest({"": partly_frozen().always.weight})
 
 
 def test_the_special_cases_did_occur(folder, ranks):

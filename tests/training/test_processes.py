@@ -47,8 +47,8 @@ if sys.argv[1] == "start":
         pass
 else:
     command("train data.npy --out broken")
-    command("sample whole --out folder -n 7 --seed 3 --steps 3")
-    command("sample whole --out two.npy -n 2 --seed 3 --steps 3")
+    command("sample whole --out folder -n 7 --seed 9 --first 3 --steps 3")
+    command("sample whole --out two.npy -n 2 --seed 9 --first 3 --steps 3")
     likelihood.CHUNK_ELEMENTS, score, chunks = {CHUNK_ELEMENTS}, likelihood.Bound.__call__, []
     likelihood.Bound.__call__ = lambda bound, rows, *rest: chunks.append(rows) or score(bound, rows, *rest)
     command("likelihood whole data.npy --json --most-draws 8 --out scores.csv")
@@ -112,7 +112,7 @@ def test_one_process_resumes_their_run_with_the_same_batches_and_rates(folder):
 
 
 def test_split_sampling_writes_each_seed_once(folder):
-    expected = ss.load(folder / "whole", device="cpu").sample(7, seed=3, steps=3, precision="float32").numpy()
+    expected = ss.load(folder / "whole", device="cpu").sample(7, seed=9, first=3, steps=3, precision="float32").numpy()
     files = sorted((folder / "folder").iterdir())
     assert [int(file.stem) for file in files] == list(range(3, 10))
     assert np.abs(np.stack([Image.open(file) for file in files]).astype(int) - expected).max() <= 1

@@ -83,7 +83,7 @@ def _close(group: "distributed.ProcessGroup | None") -> None:
     if not distributed.is_initialized():
         return
     if _has_failed and "nccl" in distributed.get_backend(group):
-        distributed.distributed_c10d._abort_process_group(group)
+        distributed.distributed_c10d._abort_process_group(group or distributed.group.WORLD)
     else:
         distributed.destroy_process_group(group)
 

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 from torch import nn
 
+from sigmaspace.core import adapters
 from sigmaspace.core.base_model import BaseModel
 from sigmaspace.core.guidance import build_guidance, describe_guidance
 from sigmaspace.data import table_codec  # noqa: F401 (which registers it)
@@ -24,7 +25,7 @@ Model = TypeVar("Model", bound=BaseModel)
 def describe_model(model: BaseModel) -> dict[str, Any]:
     if not isinstance(denoiser := model.denoiser, Denoiser):
         raise InputError(f"Only a sigmaspace.Denoiser can be saved, not a {type(denoiser).__name__}.")
-    network, learned = denoiser.network, denoiser.span if isinstance(denoiser.span, Learned) else None
+    learned = denoiser.span if isinstance(denoiser.span, Learned) else None
     choices = {
         "preconditioning": denoiser.preconditioning,
         "features": denoiser.features,
@@ -35,7 +36,7 @@ def describe_model(model: BaseModel) -> dict[str, Any]:
         "objective": model.objective,
     }
     return {
-        "network": describe(network) if is_registered(network) else {"class": type(network).__name__},
+        **_describe_network(model, denoiser.network),
         "sigma_range": None if learned else list(denoiser.sigma_range),
         "sigma_data": model.sigma_data,
         **describe_data(model),
@@ -43,6 +44,19 @@ def describe_model(model: BaseModel) -> dict[str, Any]:
         **{name: describe(choice) for name, choice in choices.items() if choice is not None},
         **({} if model.guidance is None else {"guidance": describe_guidance(model.guidance)}),
     }
+
+
+def describe_for_training(model: BaseModel) -> dict[str, Any]:
+    """With its frozen weights, which matter to further training and are no part of what it computes."""
+    return describe_model(model) | {"frozen": model.frozen_weights}
+
+
+def _describe_network(model: BaseModel, network: nn.Module) -> dict[str, Any]:
+    """What cannot be built again is named by its class, and has to be passed to `load`."""
+    base, described = adapters.unwrapped(network), adapters.describe(model)
+    is_buildable = is_registered(base) and described is not None
+    parts = {"network": describe(base) if is_buildable else {"class": type(network).__name__}}
+    return parts | ({"adapters": described} if described else {})
 
 
 def describe_data(model: BaseModel) -> dict[str, Any]:
@@ -98,6 +112,9 @@ def build_model(cls: type[Model], description: Mapping[str, Any], network: nn.Mo
         guidance=build_guidance(description.get("guidance")),
     )
     model.has_null_condition = description.get("has_null_condition", True)
+    adapters.restore(model, description.get("adapters", []))
+    if network is None and "frozen" in description:
+        model._freeze_only(description["frozen"])
     return model
 
 

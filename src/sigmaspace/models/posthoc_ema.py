@@ -28,9 +28,10 @@ def averaged(run: Path, sigma_rel: float) -> dict[str, Tensor]:
     if sigma_rel == 0 and (checkpoints := by_step(run / CHECKPOINTS)):
         return tensorfile.part(tensorfile.read(checkpoints[-1], "checkpoint")[1], "weights")
     if sigma_rel == 0 or not (files := by_step(run / SNAPSHOTS)):
+        remedy = ", which was trained with --snapshots if it is short and its model is large" if sigma_rel else ""
         raise InputError(
             f"{run} has no {SNAPSHOTS if sigma_rel else CHECKPOINTS}, which post-hoc EMA needs. "
-            "Give the complete folder of a training run."
+            f"Give the complete folder of a training run{remedy}."
         )
     # Skipped optimiser steps can leave two snapshots with the same update count.
     described = {

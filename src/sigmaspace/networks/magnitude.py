@@ -51,7 +51,7 @@ class Linear(nn.Module):
 
     def unit_weight(self) -> Tensor:
         fan_in = tuple(range(1, self.weight.ndim))
-        if self.training:
+        if self.training and self.weight.requires_grad:
             # Forced weight normalisation keeps the effective learning rate fixed. Writing through
             # `.data` lets a caller run two forward passes before one backward pass.
             self.weight.data.copy_(normalise(self.weight.detach(), fan_in))

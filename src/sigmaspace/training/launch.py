@@ -3,25 +3,27 @@
 import copy
 import json
 import os
+import shlex
 import time
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Unpack, cast
+from typing import Any, NoReturn, Unpack, cast
 
 import torch
 from torch import nn
 
 from sigmaspace import cluster, registry
-from sigmaspace.core import tensorfile
-from sigmaspace.core.description import build_model, describe_model
-from sigmaspace.core.encoders import relocate_encoders
+from sigmaspace.core import adapters, tensorfile
+from sigmaspace.core.description import build_model, describe_for_training
+from sigmaspace.core.encoders import encoder_places, find_encoders, relocate_encoders
 from sigmaspace.data.conditioners import Augmentation
 from sigmaspace.data.conditioners.arrays import Standardised
 from sigmaspace.data.conditioners.base import AUGMENTATION, TOKENS
 from sigmaspace.data.conditions import by_name
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.pretrained import full_name
+from sigmaspace.data.source import Source
 from sigmaspace.devices import (
     ABBREVIATIONS,
     CPU,
@@ -38,11 +40,12 @@ from sigmaspace.maths.ema import constants
 from sigmaspace.maths.objectives import VariationalBound
 from sigmaspace.models.loading import load
 from sigmaspace.models.model import Model
+from sigmaspace.models.run_record import sources_of
 from sigmaspace.options.config_file import read_config
 from sigmaspace.options.declaration import accepts, checked, declared
 from sigmaspace.options.training import ConfigKeys, TrainOptions
 from sigmaspace.progress import Progress
-from sigmaspace.training import encoding, replacing, training_data
+from sigmaspace.training import disk, encoding, frozen, replacing, training_data
 from sigmaspace.training.fitted_parts import fit_again
 from sigmaspace.training.loop import Loop
 from sigmaspace.training.plan import adapt, plan
@@ -60,7 +63,7 @@ from sigmaspace.training.settings import (
 )
 from sigmaspace.training.signals import stoppable
 from sigmaspace.training.step import Trainer
-from sigmaspace.training.streaming import journalled
+from sigmaspace.training.streaming import for_classes_of, journalled
 from sigmaspace.training.summary import summary
 from sigmaspace.training.writer import Writer
 
@@ -90,6 +93,7 @@ def train(data: Any = None, out: str | os.PathLike[str] | None = None, **options
         require_extra("torch.utils.tensorboard", "tensorboard")
     run, places = Run(Path(out)), training_data.places(data, options.get("labels"), options.get("condition"))
     paths = [file_of(path) for path in paths_among(*places.values())]
+    inputs = replacing.protected_inputs(run, data, options)
 
     with ExitStack() as stack:
         stack.callback(cluster.leave)
@@ -108,14 +112,12 @@ def train(data: Any = None, out: str | os.PathLike[str] | None = None, **options
         if model:
             relocate_encoders(model, asked)
 
-        known = model if "init" in asked else None
-        source = training_data.open_source(data, options.get("labels"), options.get("condition"), asked, known)
+        source = _open_source(data, options, asked, model, stored)
         started, dataset, identity = time.monotonic(), source.dataset(), training_data.identity_of(source)
         if stored:
             _require_same_data(run, stored, identity, dataset)
         paused, wanted = time.monotonic(), settings_from(asked, {"quiet": options.get("quiet")})
-        encoding.embed_captions(dataset, model, wanted, device)
-        encoded = encoding.as_latents(source, dataset, identity, model, wanted, device)
+        encoded = encoding.encode(source, dataset, identity, model, wanted, device)
         started += time.monotonic() - paused  # like decoding, this fills the cache and is not training
         if stored and model:
             settings = _resumed_settings(stored, asked, options, model, device)
@@ -123,6 +125,9 @@ def train(data: Any = None, out: str | os.PathLike[str] | None = None, **options
                 adapt(start, encoded, settings, device)
         else:
             model, settings = plan(encoded, dataset, options, device, start)
+            if "snapshots" not in options:
+                settings["snapshots"] = disk.default_snapshots(model, settings, device)
+        frozen.require_trainable(model)
         training, held_out = training_data.split(encoded, model.codec.format, settings, device)
         if start and not model.is_distilled:
             model.codec = model.codec.with_format(
@@ -138,12 +143,18 @@ def train(data: Any = None, out: str | os.PathLike[str] | None = None, **options
             "source": registry.as_text(registry.describe(source)) if registry.is_registered(source) else None,
             "relative_sources": training_data.relative_to(run.folder, paths),
             "plugins": [str(path.absolute()) for path in plugins] or (stored or {}).get("plugins", []),
+            "encoders": encoder_places(model),
+            "inputs": replacing.recorded_inputs(run, inputs, stored),
             "asked": asked,
             "settings": recorded(settings),
-            "model": describe_model(model),
+            "model": describe_for_training(model),
         }
         _agree_on(model.to(device), record)
         trainer, progress = Trainer(model, settings, device), Progress("Training", settings["quiet"])
+        keeps_one = disk.keeps_one_checkpoint(trainer, options)
+        disk_use = disk.DiskUse.of(trainer, keeps_one)
+        if not stored:  # before the record fixes the run's choices
+            cluster.on_rank_zero(lambda: disk_use.require_room(run))
         replaced = run if not stored and cluster.on_rank_zero(run.record.exists) else None
         current = replacing.successor(run) if replaced else run
         checkpoint = cluster.on_rank_zero(lambda: _open(current, stored, record, settings))
@@ -154,13 +165,16 @@ def train(data: Any = None, out: str | os.PathLike[str] | None = None, **options
             more = "More training would only overfit." if trainer.has_stopped_early else "A larger budget extends it."
             progress.say(f"{out} is already finished, after {trainer.steps:,} steps. {more}")
         else:
-            progress.say(*summary(dataset, source, held_out, trainer))
+            if stored:
+                cluster.on_rank_zero(lambda: disk_use.require_room(run))
+            progress.say(*summary(dataset, source, held_out, trainer, disk_use))
             if trainer.steps:
                 progress.say(f"Resuming from step {trainer.steps:,}.")
             elif not stored and not any(name in asked for name in BUDGETS):
                 progress.say("No budget was given, so this run takes ten minutes.")
             with journalled(training, run.folder, progress), progress, _kernels(trainer, asked):
-                Loop(trainer, training, held_out, current, progress, stop, started - seconds, replaced).run(seconds)
+                origin = started - seconds
+                Loop(trainer, training, held_out, current, progress, stop, origin, replaced, keeps_one).run(seconds)
             cluster.barrier()  # the others may go on to load what the first has saved
             if trainer.best and 0 < trainer.best.step < trainer.steps:
                 progress.say(
@@ -171,7 +185,8 @@ def train(data: Any = None, out: str | os.PathLike[str] | None = None, **options
                 progress.say(str(trainer.calibration))
             progress.say(f"Finished {trainer.steps:,} steps. The model is in {out}, with samples in {run.preview}.")
         cluster.on_rank_zero(lambda: run.replaced_model.unlink(missing_ok=True))
-    trainer.result.samplers, trainer.result.training_data = run.model.with_suffix(".samplers"), paths
+    trainer.result.samplers = run.model.with_suffix(".samplers")
+    trainer.result.sources = [*sources_of(run.folder), *inputs]
     return trainer.result
 
 
@@ -193,6 +208,8 @@ def _with_config(data: Any, out: Any, options: TrainOptions) -> tuple[Any, Any, 
         given = [*options, *["data"] * (data is not None)]
         if absent := [name for name in found.get("from_python", ()) if name not in given]:
             raise InputError(f"The run that wrote {path} was given {', '.join(absent)} from Python. Pass that again.")
+        if found.get("plugin") and "plugin" not in options:
+            _refuse_plugins(path, found["plugin"])
         replaced = {*declared(ConfigKeys), *options, *(BUDGETS if any(name in options for name in BUDGETS) else ())}
         kept = checked(OPTIONS, {name: one for name, one in found.items() if name not in replaced}, str(path))
         options = cast(TrainOptions, kept | options)
@@ -202,11 +219,23 @@ def _with_config(data: Any, out: Any, options: TrainOptions) -> tuple[Any, Any, 
     return data, out, options
 
 
+def _refuse_plugins(config: Any, plugins: Any) -> NoReturn:
+    """A config file may be someone else's, so only the command itself can name code to run."""
+    files = [plugins] if isinstance(plugins, str) else plugins
+    flags = shlex.join(word for file in files for word in ("--plugin", file))
+    raise InputError(
+        f"{config} names Python code, which a config file alone cannot run. If you trust that code, "
+        f"add {flags} to the command, or in Python pass plugin={files}."
+    )
+
+
 def _spelt_out(options: TrainOptions) -> TrainOptions:
     """A run names its encoders' folders from anywhere. Token embeddings are one of its conditions."""
     spelt: dict[str, Any] = dict(options)
     for name in spelt.keys() & {"autoencoder", "text_encoder"}:
         spelt[name] = full_name(spelt[name])
+    if "init" in spelt:
+        spelt["init"] = adapters.unwrapped(spelt["init"])
     if "token_embeddings" in spelt:
         spelt["condition"] = by_name(spelt.get("condition")) | {TOKENS: spelt["token_embeddings"]}
     return cast(TrainOptions, spelt)
@@ -222,6 +251,17 @@ def _claim(run: Run, stack: ExitStack, sources: list[Path], overwrite: bool) -> 
         return run.stored()
     replacing.require_room(run, sources, overwrite)
     return None
+
+
+def _open_source(
+    data: Any, options: TrainOptions, asked: dict[str, Any], model: Model | None, stored: dict[str, Any] | None
+) -> Source:
+    """A run that resumes reads its data as it did at first."""
+    start = model if "init" in asked else None
+    given = data, options.get("labels"), options.get("condition"), asked, start
+    if stored and model:
+        return for_classes_of(model, training_data.open_source(*given, stored["data"], model.codec))
+    return training_data.open_source(*given)
 
 
 def _require_same_data(run: Run, stored: dict[str, Any], identity: dict[str, Any], data: Dataset) -> None:
@@ -260,7 +300,7 @@ def _initial_model(source: Any, asked: dict[str, Any], options: TrainOptions) ->
         else load(source, network=_own_network(options), device="cpu")
     )
     model.require_denoiser("Further training")
-    model.requires_grad_(True)
+    model._freeze_only(model.frozen_weights)
     for name, conditioner in model.conditioners.items():
         if isinstance(conditioner, Standardised) and "resample" in asked:
             model.conditioners[name] = replace(conditioner, codec=conditioner.codec.resizing(asked["resample"]))
@@ -268,8 +308,16 @@ def _initial_model(source: Any, asked: dict[str, Any], options: TrainOptions) ->
 
 
 def _rebuilt(run: Run, stored: dict[str, Any], options: TrainOptions) -> Model:
+    given = _own_network(options)
+    if isinstance(start := options.get("init"), Model):
+        given = copy.deepcopy(start.denoiser.get_submodule("network")).cpu()
+    # A network from Python may have been changed in ways that no description holds. Adapters are described.
+    is_described = "adapters" in stored["model"] and "class" not in stored["model"]["network"]
+    network = None if is_described and "net" not in options else given
     with tensorfile.interpreting(run.record), seeded(stored["settings"]["seed"], CPU):
-        model = build_model(Model, stored["model"], _own_network(options))
+        model = build_model(Model, stored["model"], network)
+    find_encoders(model, stored)
+    frozen.freeze_as_recorded(model, stored, run.folder, given)
     if stored["settings"].get("augment"):
         model.conditioners.setdefault(AUGMENTATION, Augmentation())  # which format version 1 did not record
     return model
@@ -289,7 +337,7 @@ def _agree_on(model: Model, record: dict[str, Any]) -> None:
             "The processes differ in their data or devices. Give each the same, and name --net and --batch."
         )
     for tensor in (*model.parameters(), *map(model.get_buffer, sorted(constants(model)))):
-        tensor.copy_(cluster.all_reduce(tensor.contiguous() * (cluster.rank() == 0)))
+        cluster.copy_from_rank_zero(tensor)
 
 
 def _open(run: Run, stored: dict[str, Any] | None, record: dict[str, Any], settings: Settings) -> str | None:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from sigmaspace.errors import notify
-from sigmaspace.files import atomic, copy_beside
+from sigmaspace.files import atomic, copy_beside, writing
 
 HEADER = b"step,examples,seconds,"
 Row = Mapping[str, float | None]
@@ -19,7 +19,7 @@ class Log:
     def append(self, row: Row) -> None:
         """On Windows a spreadsheet that has the file open locks it, and the row then waits for the next one."""
         self.unwritten.append(row)
-        with suppress(PermissionError), self.path.open("a", newline="") as file:
+        with writing(self.path), suppress(PermissionError), self.path.open("a", newline="") as file:
             writer = csv.writer(file, lineterminator="\n")
             if not file.tell():
                 writer.writerow(row)

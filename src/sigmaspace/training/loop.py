@@ -11,6 +11,7 @@ import torch
 from sigmaspace import cluster
 from sigmaspace.data.source import ArraySource, Source
 from sigmaspace.errors import InputError, Unfinished
+from sigmaspace.maths.batch import Batch
 from sigmaspace.progress import Progress
 from sigmaspace.training import replacing
 from sigmaspace.training.batches import training_batches
@@ -22,6 +23,7 @@ from sigmaspace.training.run_folder import Run
 from sigmaspace.training.settings import closing_share, is_decaying, spent
 from sigmaspace.training.signals import Stop
 from sigmaspace.training.step import Trainer
+from sigmaspace.training.streaming import count_classes
 from sigmaspace.training.writer import MOST_PENDING, Writer
 
 LOG_STEPS, LOG_SECONDS = 20, 5
@@ -39,6 +41,7 @@ class Loop:
     """Every process steps and validates. Only rank zero writes. `origin` is the time at which the run's budget began.
 
     A run that is to take the place of a `replaced` one does so once it has saved something that it learnt.
+    One that `keeps_one_checkpoint` saves seldom, and a larger budget goes on from its end.
     """
 
     trainer: Trainer
@@ -49,6 +52,7 @@ class Loop:
     stop: Stop
     origin: float
     replaced: Run | None = None
+    keeps_one_checkpoint: bool = False
 
     def run(self, seconds: float) -> None:
         """Step until the budget is gone. `seconds` of it were spent before this launch."""
@@ -62,15 +66,14 @@ class Loop:
         # Even a budget that setting up has used takes one step.
         done = min(spent(settings, trainer.steps, now), max(before, 0.99))
         self.stop.deferred = True
+        self.saved_steps, decayed = trainer.steps, False
         upcoming = training_batches(self.training, trainer.model, settings, trainer.steps)
         with closing(self.monitor), closing(self.writer), trainer.in_parallel():
-            if first and not trainer.steps and is_decaying(done):
+            if first and not trainer.steps and is_decaying(done) and not self.keeps_one_checkpoint:
                 self._save(0.0, decaying=False, plateau=True)
             while True:
-                asked = time.monotonic()
-                batch = next(upcoming)
-                self.monitor.waited += time.monotonic() - asked
-                trainer.step(batch, done)
+                trainer.step(self._next_batch(upcoming, now, decayed), done)
+                count_classes(trainer.result, self.training, trainer.steps - 1)
                 if not trainer.runs_ahead or trainer.steps % LOG_STEPS == 0:  # when every process reads alike
                     self._read()
                     self._require_finite_steps()
@@ -94,6 +97,26 @@ class Loop:
                     command = "The same command" + ", without --overwrite," * settings["overwrite"]
                     raise Unfinished(f"Saved at step {trainer.steps:,}. {command} goes on from there.")
                 before = done
+
+    def _next_batch(self, upcoming: Iterator[Batch], now: float, decaying: bool) -> Batch:
+        """Data that fails, as a download may, costs no training."""
+        asked = time.monotonic()
+        try:
+            batch = next(upcoming)
+        except Exception:
+            if cluster.rank() == 0 and self.trainer.steps > self.saved_steps:
+                self._save_if_sound(now, decaying)
+            raise
+        self.monitor.waited += time.monotonic() - asked
+        return batch
+
+    def _save_if_sound(self, now: float, decaying: bool) -> None:
+        self._read()
+        if not self.skips:
+            self._save(now, decaying, plateau=False)
+            with self._saving():
+                self.writer.check(most_pending=0)
+            self.progress.say(f"Saved at step {self.trainer.steps:,}.")
 
     def _agreed(self) -> tuple[float, bool]:
         """Rank zero's time, and whether any process was asked to stop."""
@@ -161,10 +184,8 @@ class Loop:
         """Whatever is due after a step. The checkpoint goes last, so that nothing before it can be missing."""
         trainer, settings, monitor, finished = self.trainer, self.trainer.settings, self.monitor, done >= 1
         due = validation or stopping or trainer.steps % LOG_STEPS == 0 or now - monitor.logged > LOG_SECONDS
-        plateau, every = not decayed and is_decaying(done), settings.get("save_every")
-        spaced = not settings.get("minutes") or now - self.saved > FEWEST_SECONDS_BETWEEN_CHECKPOINTS
-        regular = (_passed(CHECKPOINTS, before, done) and spaced) or now - self.saved > CHECKPOINT_SECONDS
-        periodic = trainer.steps % every == 0 if every else regular
+        plateau = not decayed and is_decaying(done) and not self.keeps_one_checkpoint
+        periodic = self._is_checkpoint_due(now, before, done)
         if due or plateau or periodic:
             self._read()
         if figures := due and any(monitor.window) and monitor.log(self.folder, now, validation):
@@ -186,7 +207,18 @@ class Loop:
                     self._save(now, decayed, plateau=False)
                 raise
 
+    def _is_checkpoint_due(self, now: float, before: float, done: float) -> bool:
+        settings, since = self.trainer.settings, now - self.saved
+        if every := settings.get("save_every"):
+            return self.trainer.steps % every == 0
+        if since > CHECKPOINT_SECONDS:
+            return True
+        is_spaced = not settings.get("minutes") or since > FEWEST_SECONDS_BETWEEN_CHECKPOINTS
+        return is_spaced and _passed(CHECKPOINTS, before, done) and not self.keeps_one_checkpoint
+
     def _save(self, now: float, decaying: bool, plateau: bool) -> None:
+        if self.keeps_one_checkpoint:  # each then replaces the last, as the one that any budget can go on from
+            decaying, plateau = False, True
         with self._saving():
             self.folder.checkpoints.save(self.trainer, self.writer, now, decaying, plateau)
             self.folder.save_model(self.trainer, self.writer)
@@ -194,7 +226,7 @@ class Loop:
                 self.writer.check(most_pending=0)
                 replacing.take_over(self.replaced)
                 self.folder, self.replaced = self.replaced, None
-        self.saved = now
+        self.saved, self.saved_steps = now, self.trainer.steps
 
     @contextmanager
     def _saving(self) -> Iterator[None]:

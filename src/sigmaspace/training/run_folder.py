@@ -11,7 +11,7 @@ from PIL import Image
 
 from sigmaspace import files
 from sigmaspace.core import tensorfile
-from sigmaspace.core.description import describe_model
+from sigmaspace.core.description import describe_for_training
 from sigmaspace.errors import InputError
 from sigmaspace.files import RUN_FILE, atomic
 from sigmaspace.models.loading import MODEL_FILE
@@ -129,7 +129,7 @@ class Run:
     def save_model(self, trainer: Trainer, writer: Writer) -> None:
         if self.model.exists() and not self.wrote(self.model):
             raise files.not_ours(self.model)
-        writer.write(self.model, "model", describe_model(trainer.result), trainer.result.state_dict())
+        writer.write(self.model, "model", describe_for_training(trainer.result), trainer.result.state_dict())
 
     def save_snapshot(self, trainer: Trainer, writer: Writer) -> None:
         content = {"updates": trainer.ema.steps, "exponents": [average.exponent for average in trainer.averages]}

@@ -18,6 +18,7 @@ from sigmaspace.core.compiling import Compiled, compiled
 from sigmaspace.core.graphs import Graphed, suits_a_graph
 from sigmaspace.data.conditioners.base import AUGMENTATION
 from sigmaspace.devices import autocast, channels_last, seeded
+from sigmaspace.errors import InputError
 from sigmaspace.maths import densities, weights
 from sigmaspace.maths.batch import Batch
 from sigmaspace.maths.columns import columns_of
@@ -33,6 +34,7 @@ from sigmaspace.training.batches import for_denoiser
 from sigmaspace.training.best_weights import BestWeights
 from sigmaspace.training.calibration import Calibration
 from sigmaspace.training.data_parallel import DataParallel
+from sigmaspace.training.frozen import hold_statistics
 from sigmaspace.training.loss_scale import LossScale
 from sigmaspace.training.optimizers import make_optimizers, optimizer_state, restore_optimizers
 from sigmaspace.training.settings import Settings, learning_rate_factor
@@ -46,6 +48,9 @@ class Trainer:
         self.model, self.settings, self.device = model.to(device).train(), settings, device
         self.objective, precision = cast(Objective, model.objective), settings["precision"]
         channels_last(model)
+        hold_statistics(model)
+        #: What training never changes, and so need not be saved with each average.
+        self.fixed = constants(model) | set(model.frozen_weights)
         self.parameters, self.ema = list(model.parameters()), EMA(model, settings["ema"])
         # Post-hoc EMA rebuilds any length from snapshots of two.
         second = [EMA(model, 0.1 if settings["ema"] < 0.075 else 0.05)] if settings["snapshots"] else []
@@ -174,7 +179,7 @@ class Trainer:
         settings, means = self.settings, dict[str, Tensor]()
         for_draws, for_network = np.random.SeedSequence([settings["seed"], 1, self.steps]).generate_state(2).tolist()
         batch, draws = self._randomised(batch, torch.Generator(self.device).manual_seed(for_draws))
-        if self.graphed and batch.mask is None:
+        if self.graphed and batch.mask is None and batch.weight is None:
             with seeded(for_network + self.share[0], self.device):
                 means = dict(self.graphed(y=batch.y, **draws._asdict(), **batch.condition))
             for index, parameter in enumerate(self.parameters):
@@ -254,8 +259,9 @@ class Trainer:
 
     def averaged_weights(self) -> dict[str, Tensor]:
         states = enumerate(average.average.state_dict() for average in self.averages)
-        fixed = constants(self.model)
-        return {f"average{index}:{name}": state[name] for index, state in states for name in state if name not in fixed}
+        return {
+            f"average{index}:{name}": state[name] for index, state in states for name in state if name not in self.fixed
+        }
 
     def state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         parts = {"weights": self.model.state_dict(), "optimiser": optimizer_state(self.optimizers, self.model)}
@@ -263,6 +269,8 @@ class Trainer:
         tensors = {f"{part}:{name}": tensor for part, named in parts.items() for name, tensor in named.items()}
         counters: dict[str, Any] = {"steps": self.steps, "updates": self.ema.steps, "scaler": self.loss_scale.state()}
         counters |= {"calibration": self.calibration._asdict()} if self.calibration else {}
+        if self.result.classes.has_counts:
+            counters["class_counts"] = list(self.result.classes.counts)
         if self.best:
             (counters["best"], best), counters["stopped_early"] = self.best.state(), self.has_stopped_early
             tensors |= {f"best:{name}": tensor for name, tensor in best.items()}
@@ -270,8 +278,12 @@ class Trainer:
 
     def restore(self, counters: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:
         """Go on from a `state`, whatever its device, precision and compilation were."""
-        self.model.load_state_dict(own := tensorfile.part(tensors, "weights"))
-        fixed = {name: own[name] for name in constants(self.model)}
+        own = tensorfile.part(tensors, "weights")
+        try:
+            self.model.load_state_dict(own)
+        except RuntimeError as error:
+            raise InputError(f"This run was started with another network. Pass that one again. {error}") from error
+        fixed = {name: own[name] for name in self.fixed}
         for index, average in enumerate(self.averages):
             average.average.load_state_dict(fixed | tensorfile.part(tensors, f"average{index}"))
             average.steps = counters["updates"]
@@ -280,6 +292,8 @@ class Trainer:
             self.teacher.load_state_dict(tensorfile.part(tensors, "teacher"))
         if self.best:
             self.best.restore(counters["best"], tensorfile.part(tensors, "best"))
+        if counts := counters.get("class_counts"):
+            self.result.classes = replace(self.result.classes, counts=counts)
         if "calibration" in counters:
             self.adopt(Calibration(**counters["calibration"]))
         self.loss_scale.restore(counters["scaler"])

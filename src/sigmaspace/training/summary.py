@@ -24,6 +24,7 @@ from sigmaspace.maths.denoiser import Denoiser
 from sigmaspace.maths.objectives import DenoisingLoss
 from sigmaspace.maths.priors import Isotropic
 from sigmaspace.options.declaration import flag_for
+from sigmaspace.training.disk import DiskUse
 from sigmaspace.training.reproducing import as_flags
 from sigmaspace.training.settings import OPTIONS, Settings, plain, recorded
 from sigmaspace.training.step import Trainer
@@ -33,7 +34,7 @@ Rows = list[tuple[str, str]]
 MOST_LINES = 40
 
 
-def summary(data: Dataset, source: Source, held_out: Source | None, trainer: Trainer) -> list[str]:
+def summary(data: Dataset, source: Source, held_out: Source | None, trainer: Trainer, disk: DiskUse) -> list[str]:
     format = trainer.model.codec.format
     shape = by(data.examples.shape[1:]) + " columns" * (len(format.shape) == 1)
     count = f"{len(data):,}" if isinstance(source, ArraySource) else f"{choice(source)}, a stream of"
@@ -47,12 +48,20 @@ def summary(data: Dataset, source: Source, held_out: Source | None, trainer: Tra
         *([("--channel-axis", _reading(format))] if len(format.shape) > 1 and not data.channel_axis else []),
         ("--holdout", held),
         *choices(trainer.model, trainer.settings),
+        *_frozen_rows(trainer.model),
+        ("disk", str(disk)),
         (
             "--device",
             f"{trainer.device}, --micro-batch {trainer.micro_batch}{recomputed}, processes {cluster.world_size()}",
         ),
     ]
     return [f"{name:<18} {text}" for name, text in rows]
+
+
+def _frozen_rows(model: BaseModel) -> Rows:
+    total = sum(parameter.numel() for parameter in model.parameters())
+    frozen = sum(parameter.numel() for parameter in model.parameters() if not parameter.requires_grad)
+    return [("frozen", f"{frozen:,} parameters, which leaves {total - frozen:,} to train")] if frozen else []
 
 
 def choices(model: BaseModel, settings: Settings) -> Rows:
