@@ -20,7 +20,7 @@ from sigmaspace.models.imported import import_diffusers, is_diffusers_folder
 from sigmaspace.models.model import Model
 from sigmaspace.models.posthoc_ema import averaged
 from sigmaspace.models.run_record import MODEL_FILE as MODEL_FILE
-from sigmaspace.models.run_record import SAMPLERS, read_record
+from sigmaspace.models.run_record import SAMPLERS, read_record, sources_of
 from sigmaspace.networks.allowance import OVERHEAD, Allowance
 from sigmaspace.options.common import LoadOptions
 from sigmaspace.options.declaration import accepts
@@ -45,7 +45,7 @@ def load(
         token: an access token, for a model or an encoder in a private repository. The default is HF_TOKEN, or that
             of `hf auth login`.
     """
-    load_plugins(options.get("plugin"))
+    plugins = load_plugins(options.get("plugin"))
     target, ema = find_device(options.get("device")), options.get("ema")
     source = os.fspath(source) + (f"@{revision}" if revision else "")
     path = Path(source)
@@ -62,7 +62,8 @@ def load(
     if ema is not None:
         model.load_state_dict(model.state_dict() | averaged(path, ema))
         model.ema = ema
-    model.samplers, model.training_data = samplers, training_data(folder)
+    model.samplers = samplers
+    model.sources = [*sources_of(home), *(plugin.absolute() for plugin in plugins)]
     if network is None:
         channels_last(model)
         model.requires_grad_(False)

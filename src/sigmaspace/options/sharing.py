@@ -20,7 +20,9 @@ class CardOptions(BudgetOptions, ConditionOptions, GuidanceOptions, total=False)
     evaluation: Annotated[
         Any,
         Option(
-            "The figures to show: a file of what evaluate --json printed, or in Python an Evaluation.", metavar="FILE"
+            "The figures to show: a file of what evaluate --json printed, or in Python an Evaluation.",
+            metavar="FILE",
+            is_path=True,
         ),
     ]
     license: Annotated[str | None, Option("The Hub's name for the model's licence, such as mit.", metavar="NAME")]

@@ -50,10 +50,18 @@ def write_config(folder: Path, record: Mapping[str, Any]) -> None:
     body += tomli_w.dumps({"from_python": absent, **written} if absent else written)
     content = _signed(body.encode("utf-8", "backslashreplace"))
     for path in (folder / f"config{f'-{number}' * (number > 1)}.toml" for number in itertools.count(1)):
-        if not path.exists() or (path.is_file() and (old := path.read_bytes()) == _signed(old.partition(b"\n")[2])):
+        if not path.exists() or is_ours(path):
             with atomic(path) as file:
                 file.write(content)
             return
+
+
+def is_ours(path: Path) -> bool:
+    """Whether a config file is as a run wrote it, so that a run may write it again."""
+    if not path.is_file():
+        return False
+    content = path.read_bytes()
+    return content == _signed(content.partition(b"\n")[2])
 
 
 def _signed(body: bytes) -> bytes:
