@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sigmaspace.data.caption_files import CAPTION_COLUMNS as CAPTION_COLUMNS
 from sigmaspace.data.caption_files import NEWLINE, CaptionFiles, Row
 from sigmaspace.data.conditioners.base import TEXT
 from sigmaspace.data.dataset import Dataset, without_hints

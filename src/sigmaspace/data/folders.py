@@ -161,8 +161,8 @@ def _open_member(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> IO[bytes]:
     inflates = info.file_size > max(MIN_BYTES_FOR_A_RATIO, MAX_PACKING_RATIO * info.compress_size)
     if inflates and not info.filename.lower().endswith(RAW_PIXELS):
         raise InputError(
-            f"{info.filename} unpacks to {info.file_size:,} bytes, past the limit of {MAX_PACKING_RATIO} times its size "
-            "in the zip. Unzip it, and give the folder instead."
+            f"{info.filename} unpacks to {info.file_size:,} bytes, past the limit of {MAX_PACKING_RATIO} times its "
+            "size in the zip. Unzip it, and give the folder instead."
         )
     return archive.open(info)
 

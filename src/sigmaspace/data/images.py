@@ -45,7 +45,7 @@ GUESSES = {
     "area": "The images look like measurements, and were resized by averaging (--resample nearest keeps labels)",
 }
 COPIES_IN_DECODING = 3
-MAX_VALUES_IN_PARALLEL = 2**27
+MAX_VALUES_IN_PARALLEL = 2**26
 _DECODING_LARGE = threading.Lock()
 Result = TypeVar("Result")
 Failures = dict[Path, Exception]
@@ -133,7 +133,7 @@ def read_images(
     _require_bounded(plans)
 
     def examples_of(index: int) -> np.ndarray:
-        with _turn_for(headers[index]), files[index].open() as file:
+        with turn_for(headers[index]), files[index].open() as file:
             pixels = with_nan(decode(file, count, wanted[index] if size or sizes else None, method))
         return plans[index].tiles(pixels)
 
@@ -175,7 +175,7 @@ def _require_room_to_decode(files: Sequence[File], headers: Sequence[Header]) ->
     require_memory(COPIES_IN_DECODING * max(sizes), CPU, f"Decoding {largest.name}", "Split the file.")
 
 
-def _turn_for(header: Header) -> AbstractContextManager[Any]:
+def turn_for(header: Header) -> AbstractContextManager[Any]:
     """Large files are decoded one at a time, so that memory does not grow with the number of threads."""
     return _DECODING_LARGE if header.values > MAX_VALUES_IN_PARALLEL else nullcontext()
 

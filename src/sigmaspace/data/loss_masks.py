@@ -15,20 +15,21 @@ from sigmaspace.data.colours import full_scale
 from sigmaspace.data.dataset import FULL_WEIGHT
 from sigmaspace.data.decoding import decode, read_header
 from sigmaspace.data.folders import File
-from sigmaspace.data.images import Images, Plan, gather
+from sigmaspace.data.images import Images, Plan, gather, turn_for
 from sigmaspace.data.resizing import Size, cast, resized, same_shape
 from sigmaspace.errors import InputError
 
 
 def read_mask(file: IO[bytes], own: Size, size: Size) -> np.ndarray:
     """The weights, from 0 to 255, for a picture of its `own` size that was brought to `size`: [pages, H, W]."""
-    found = read_header(file).size
-    if not same_shape(found, own):
-        raise ValueError(f"this mask is {found[0]}x{found[1]}, and its picture is {own[0]}x{own[1]}")
+    header = read_header(file)
+    if not same_shape(header.size, own):
+        raise ValueError(f"this mask is {header.size[0]}x{header.size[1]}, and its picture is {own[0]}x{own[1]}")
     file.seek(0)
-    pixels = np.ma.filled(decode(file, channels=2), 0)
-    weights = _brightness(pixels[..., :1], pixels[..., 1:])
-    return resized(cast(FULL_WEIGHT * weights, np.dtype(np.uint8)), size, "area")[..., 0]
+    with turn_for(header):
+        pixels = np.ma.filled(decode(file, channels=2), 0)
+        weights = _brightness(pixels[..., :1], pixels[..., 1:])
+        return resized(cast(FULL_WEIGHT * weights, np.dtype(np.uint8)), size, "area")[..., 0]
 
 
 def read_masks(path: Path, images: Images, masks: Mapping[Path, File]) -> np.ndarray | None:

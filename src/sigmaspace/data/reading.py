@@ -91,7 +91,7 @@ def shards_in(source: Any, request: Request) -> tuple[Found, Choices] | None:
     column, others = next(iter(request.columns or ()), None), (request.columns or ())[1:]
     if not isinstance(source, str | os.PathLike) and (request.labels is not None or conditions or others):
         return None
-    if not (found := find_shards(source, column)):
+    if not (found := find_shards(source, column, request.encoding)):
         return None
     if request.labels is not None or conditions:
         raise only_own_conditions("--labels" if request.labels is not None else f"the condition '{conditions[0]}'")

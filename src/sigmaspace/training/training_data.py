@@ -33,7 +33,7 @@ from sigmaspace.errors import InputError
 from sigmaspace.files import names_a_path
 from sigmaspace.options.declaration import flag_for
 from sigmaspace.training.settings import Settings
-from sigmaspace.training.streaming import open_shards, pictures_of
+from sigmaspace.training.streaming import open_shards, pictures_of, require_used_by_shards
 from sigmaspace.training.student import NoData
 from sigmaspace.training.unused_options import require_used
 
@@ -92,9 +92,11 @@ def open_source(
     if "text_encoder" in asked and labels is None and not start:
         options.setdefault("classes", False)  # a class that is drawn at random would contradict a prompt
     options |= {"splits": "fit", "named_classes": asked.get("classes", False)}
-    if shards := _shards(data, labels, condition, asked, options, start):
-        return shards
     options["flat"] = recorded is not None and LAYOUT not in recorded
+    if shards := _shards(data, labels, condition, asked, options, start):
+        if recorded is None:
+            require_used_by_shards(asked, shards)
+        return shards
     if start:
         dataset = read_for(start, data, labels, condition, resize=True, **options)
         # A run's fingerprint is of the indices that its model gives the classes.
