@@ -9,7 +9,7 @@ import numpy as np
 
 from sigmaspace.data.caption_files import NEWLINE, CaptionFiles, Row
 from sigmaspace.data.conditioners.base import TEXT
-from sigmaspace.data.dataset import Dataset, without_hints
+from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.folders import CAPTION_ENDINGS, EXTENSIONS, LIST_ENDINGS, METADATA, File, listing, note_on
 from sigmaspace.data.tables import tidy
 from sigmaspace.errors import InputError, notify
@@ -86,11 +86,11 @@ def captions_in(path: Path, data: Dataset, encoding: str | None = None) -> Datas
     return Dataset(np.array(texts, object))
 
 
-def read_prompts(path: Path) -> list[str]:
+def read_prompts(path: Path, encoding: str | None = None) -> list[str]:
     """Each line of a text file that is not blank, or each caption of a `.csv` or `.jsonl` file."""
     if not path.is_file():
         raise InputError(f"The file of prompts {path} does not exist. Give the prompt itself with --prompt.")
-    reader = CaptionFiles()
+    reader = CaptionFiles(encoding)
     file = File(path, lambda: path.open("rb"))
     if path.suffix.lower() in (".csv", ".jsonl"):
         prompts = [row.caption for row in reader.rows(file) if row.caption]
@@ -98,7 +98,7 @@ def read_prompts(path: Path) -> list[str]:
         prompts = [line for line in reader.lines(file) if line.strip()]
     if not prompts:
         raise InputError(f"{path} holds no prompts. Write one on each line, or in a table's column named text.")
-    for note in without_hints(reader.notes()):
+    for note in reader.notes():
         notify(f"{note}.")
     return prompts
 

@@ -151,13 +151,9 @@ class Dataset:
 
     @property
     def plain_notes(self) -> list[str]:
-        return without_hints(self.notes)
+        """The notes without their hints at flags, which only `train` has."""
+        return [re.sub(r" \(--[^()]*\)$", "", note) for note in self.notes]
 
     @cached_property
     def _class_names(self) -> np.ndarray:
         return np.array(self.classes.names, object)
-
-
-def without_hints(notes: Sequence[str]) -> list[str]:
-    """Notes without their hints at flags, which only `train` has."""
-    return [re.sub(r" \(--[^()]*\)$", "", note) for note in notes]
