@@ -38,7 +38,7 @@ def reported(tmp_path_factory, pictures):
         Image.fromarray(picture).save(parent / f"{NASTY}{index}.png")
     choices = {"net": "unet:width=16", "density": ss.densities.LogNormal(-1, 1), "flip": True, "batch": 8}
     train(folder / "my data", folder / "run", steps=6, **choices)
-    return ss.report(folder / "run", features="values", quiet=True)
+    return ss.report(folder / "run", features="values", real_examples=True, quiet=True)
 
 
 def test_the_page_stands_alone_and_names_stay_text(reported):
@@ -50,7 +50,8 @@ def test_the_page_stands_alone_and_names_stay_text(reported):
     assert any(text.startswith("A sample, and example") and NASTY in text for text in page.texts)
 
 
-def test_its_command_makes_the_same_run(reported, run):
+def test_its_command_makes_the_same_run(reported, run, monkeypatch):
+    monkeypatch.chdir(reported.parents[1])
     run(*shlex.split(Page(reported.read_text("utf-8")).texts[-1])[1:], "--device", "cpu")
     assert_same_state(reported.parent.with_name("run-again"), reported.parent)
 
@@ -79,7 +80,7 @@ def test_an_unfinished_run_on_a_table_gets_histograms_and_pairs(tmp_path, run, r
     np.savetxt(data := tmp_path / "data.csv", VECTORS[:64], "%.4f", ",", header=f"{NASTY},b", comments="")
     with stopping_at(4):
         train(data, tmp_path / "run", steps=10)
-    run("report", tmp_path / "run")
+    run("report", tmp_path / "run", "--real-examples")
     page = Page((tmp_path / "run/report.html").read_text("utf-8"))
     assert {NASTY, "detector AUC", "Impossible values", "Closest records"} < set(page.texts)
     assert {"Histograms", "Distances of pairs", "Pairs of columns"} < {picture["alt"] for picture in page.pictures}

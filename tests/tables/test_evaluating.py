@@ -9,6 +9,7 @@ import torch
 
 import sigmaspace as ss
 from sigmaspace.data.tables import Schema, read_sheet
+from sigmaspace.reports.sharing import Shown
 from sigmaspace.reports.table_page import table_page
 from sigmaspace.reports.table_plots import Scale
 from sigmaspace.scoring.table_measures import measure
@@ -118,7 +119,7 @@ def test_a_page_spells_each_type_as_the_table_does():
     schema = Schema.infer(sheet := read_sheet(frame := pd.DataFrame(columns)))
     real = schema.values(sheet)
     scores = measure(schema, real[:40], real[40:], real[:40], real)
-    page, figures = table_page(schema, scores, real[:40], real[40:], real, np.arange(80))
+    page, figures = table_page(schema, scores, real[:40], real[40:], real, np.arange(80), Shown(True, True))
     assert page["rows"]["sample"][0][1:] == ("13/01/2020", frame["price"][0], "7")
     assert page["closest"][0][:2] == (0, 1)
     assert all(figure.png() for figure in figures.values())
@@ -163,7 +164,7 @@ def test_a_numeric_tables_samples_are_its_own_numbers(files):
 
 
 def test_a_report_takes_the_rows_that_the_run_held_out_as_new(mixed, run):
-    run("report", mixed / "run", "--target", "town", "-n", 100)
+    run("report", mixed / "run", "--target", "town", "-n", 100, "--real-examples")
     page = (mixed / "run/report.html").read_text("utf-8")
     assert all(words in page for words in ("nearer to training", "usefulness (AUC)", "&lt;b&gt;Ayr", "Closest records"))
     assert not any(words in page for words in ("<b>", "@example", "no held-out rows"))

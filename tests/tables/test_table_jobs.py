@@ -72,7 +72,7 @@ def test_the_model_file_holds_no_identifier(folder):
 
 def test_a_row_depends_only_on_its_seed(model):
     for options in ({}, {"gaps": False}, {"where": {"plan": "plus"}}):
-        whole, part = model.sample(12, **options), model.sample(5, seed=7, batch=2, **options)
+        whole, part = model.sample(12, **options), model.sample(5, first=7, batch=2, **options)
         pd.testing.assert_frame_equal(whole[7:].reset_index(drop=True), part)
 
 

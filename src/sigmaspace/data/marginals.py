@@ -5,6 +5,8 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from sigmaspace.data.tables.privacy.tallies import Tally
+
 #: A value that holds this share of a column, in this many rows, is a point mass.
 POINT_MASS_SHARE, FEWEST_IN_A_POINT_MASS = 0.005, 5
 #: A column has no values but those that were seen if at most this share of its rows hold one that is seen once.
@@ -45,14 +47,14 @@ class Piece(NamedTuple):
         return self.low == self.high
 
 
-def fit_marginal(values: np.ndarray, step: float, ordered: bool, most_points: int, components: int) -> list[Piece]:
-    """The pieces of a column of multiples of `step` in which NaN is a gap, in rising order with the gap first.
+def fit_marginal(column: Tally, step: float, ordered: bool, most_points: int, components: int) -> list[Piece]:
+    """The pieces of a column of multiples of `step`, in rising order with the gap first.
 
     At most `most_points` values are point masses. The rest are pooled in about so many `components`.
     """
-    seen, counts = np.unique(values[~np.isnan(values)], return_counts=True)
-    is_point = _point_masses(counts, ordered, most_points)
-    pooled = np.where(is_point, 0, counts)
+    seen, counts = column.values, column.rows
+    is_point = _point_masses(column, ordered, most_points)
+    pooled = np.where(is_point, 0, column.holders)
     starts = _interval_starts(seen, pooled)
     starts = np.flatnonzero(starts | is_point | np.r_[True, is_point[:-1]][: len(seen)])
     lasts, points = np.r_[starts[1:], len(seen)][: len(starts)] - 1, is_point[starts]
@@ -70,10 +72,10 @@ def fit_marginal(values: np.ndarray, step: float, ordered: bool, most_points: in
     opens = points | apart | np.r_[True, points[:-1] | (np.diff(bins) > 0)][: len(starts)]
     sizes = np.add.reduceat(counts, starts) if len(seen) else counts
     rows: list[tuple[float | None, float | None, float]] = list(zip(lows.tolist(), highs.tolist(), steps, strict=True))
-    if gaps := len(values) - counts.sum():
+    if gaps := column.gaps:
         rows, sizes, opens = [(None, None, 0.0), *rows], np.r_[gaps, sizes], np.r_[True, opens]
         points, apart = np.r_[True, points], np.r_[False, apart]
-    shares, owners = sizes / len(values), np.cumsum(opens) - 1
+    shares, owners = sizes / sizes.sum(), np.cumsum(opens) - 1
     ranges = _ranges(shares, owners, points, apart)
     return [
         Piece(*row, round(start, 7), round(end, 7), float(f"{share:.5g}"), owner)
@@ -81,11 +83,13 @@ def fit_marginal(values: np.ndarray, step: float, ordered: bool, most_points: in
     ]
 
 
-def _point_masses(counts: np.ndarray, ordered: bool, most: int) -> np.ndarray:
+def _point_masses(column: Tally, ordered: bool, most: int) -> np.ndarray:
     """The categories, or the values that repeat. A rare number is not among them, unless nearly all repeat."""
-    closed = len(counts) <= most and (counts == 1).sum() <= MOST_SEEN_ONCE * counts.sum()
-    least = max(POINT_MASS_SHARE * counts.sum(), FEWEST_IN_A_POINT_MASS)
-    is_point = counts >= (0 if closed or not ordered or len(counts) == 1 else least)
+    counts, holders = column.rows, column.holders
+    nearly_all_repeat = (holders == 1).sum() <= MOST_SEEN_ONCE * holders.sum()
+    closed = len(counts) <= most and column.may_be_listed and nearly_all_repeat
+    least = max(POINT_MASS_SHARE * holders.sum(), FEWEST_IN_A_POINT_MASS, column.min_count)
+    is_point = holders >= (0 if closed or not ordered or len(counts) == 1 else least)
     is_point[np.argsort(-counts, kind="stable")[most:]] = False
     return is_point
 

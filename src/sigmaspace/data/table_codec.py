@@ -15,6 +15,8 @@ from sigmaspace.data.gaps import as_array, with_nan
 from sigmaspace.data.marginals import Piece, fit_marginal
 from sigmaspace.data.statistics import moments
 from sigmaspace.data.tables import Schema
+from sigmaspace.data.tables.privacy.tallies import Tally
+from sigmaspace.data.tables.protection import MAX_NEW_SHARE
 from sigmaspace.devices import send
 from sigmaspace.errors import InputError
 from sigmaspace.maths.columns import Component
@@ -90,18 +92,30 @@ class TableCodec(Codec):
     numbers: str = "float64"
 
     @classmethod
-    def of(cls, values: np.ndarray, schema: Schema, library: str | None = None, numbers: str = "float64") -> Self:
-        """The codec for a matrix of values [N, C]."""
+    def of(
+        cls,
+        values: np.ndarray,
+        schema: Schema,
+        library: str | None = None,
+        numbers: str = "float64",
+        groups: np.ndarray | None = None,
+    ) -> Self:
+        """The codec for a matrix of values [N, C]. Rows of one of the `groups` count once towards the minimum count."""
         count = len(schema.columns)
         categories, points, components = (
             min(max(total // count, least), most) for total, least, most in (CATEGORIES, POINT_MASSES, COMPONENTS)
         )
         marginals, found = [], []
         for column, cells in zip(schema.columns, values.T, strict=True):
-            if np.abs(known := cells[~np.isnan(cells)]).max(initial=0) > LARGEST_VALUE:
+            if np.abs(cells[~np.isnan(cells)]).max(initial=0) > LARGEST_VALUE:
                 raise InputError(f"The column '{column.name}' passes the limit of {LARGEST_VALUE:g}. Rescale it.")
+            if column.ordered and schema.min_count > 1:
+                tally = Tally.of(cells, groups).without_rare(schema.min_count, points)
+            else:
+                tally = Tally.of(cells)
             most = points if column.ordered else categories
-            marginals.append(fit_marginal(cells, column.step, column.ordered, most, components))
+            marginals.append(fit_marginal(tally, column.step, column.ordered, most, components))
+            known = tally.values.repeat(tally.rows)
             found.append(moments([known[None] if len(known) else np.zeros((1, 1))]))
         return cls(
             (count,),
@@ -206,7 +220,9 @@ class TableCodec(Codec):
         distance = ((values - values.clamp(piece.low, piece.high)).abs() / units).nan_to_num(0)
         is_far = piece.is_point | values.isnan() | (distance > 1)
         surprise = SURPRISE * is_far + SURPRISE_FOR_LOG_DISTANCE * distance.log1p()
-        steps = [one.step if one.type in ("decimal", "money") and one.step else 1.0 for one in self.schema.columns]
+        steps = [
+            one.step if one.type in ("decimal", "money", "amount") and one.step else 1.0 for one in self.schema.columns
+        ]
         found = torch.where(piece.is_point, point, interval) - surprise * ~piece.hold(values, self._steps)
         return found.T - values.new_tensor(steps).log()
 
@@ -218,7 +234,8 @@ class TableCodec(Codec):
     def admitting(self, examples: np.ndarray) -> Self:
         """This codec, if it has a place for nearly all of each column's values. A network knows no other."""
         shares = self.is_new(examples[:: max(len(examples) // 10**5, 1)]).double().mean(0)
-        if shares.max() > 0.1:
+        trimmed = 2 * (self.schema.min_count - 1) / len(examples)  # the model's own data passes its ends so often
+        if shares.max() > MAX_NEW_SHARE + trimmed:
             raise InputError(
                 f"{shares.max():.0%} of the column '{self.names[int(shares.argmax())]}' has values that the model's "
                 "own table never held, and it could not learn to make them. Train a new model, without --init."

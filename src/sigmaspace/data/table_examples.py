@@ -10,12 +10,20 @@ from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.request import Request
 from sigmaspace.data.table_codec import TableCodec
 from sigmaspace.data.tables import Schema, Sheet, read_sheet
+from sigmaspace.data.tables.protection import MIN_COUNT, protected, training_rows
+from sigmaspace.data.tables.sources import place_of
 from sigmaspace.errors import InputError
 
 
 def read_table(source: Any, request: Request) -> tuple[Dataset, Any]:
     like = request.like
-    sheet = read_sheet(source, header=request.header, known_names=like.names if like else ())
+    schema = like.schema if isinstance(like, TableCodec) else request.schema
+    known = like or schema
+    names = known.names if known else ()
+    sheet = read_sheet(source, header=request.header, known_names=names, encoding=request.encoding, gaps=request.gaps)
+    if not known:
+        sheet.require_named_gaps()
+    sheet = sheet.with_gaps(schema.gaps if schema else ())
     vector = list(request.condition_columns or ())
     named = [name for name in request.condition_names if name != LABEL and sheet.has(name)]
     if set(vector) & set(named):  # as in items, a column with its own conditioner gives each of them a name
@@ -27,14 +35,24 @@ def read_table(source: Any, request: Request) -> tuple[Dataset, Any]:
     columns = request.columns
     if (named or vector) and not like:
         columns = _without([*named, *vector], columns or sheet.names)
-    if isinstance(like, TableCodec) or request.typed:
-        data.schema = like.schema if isinstance(like, TableCodec) else Schema.infer(sheet, columns, request.types)
-        data.examples, data.names = data.schema.values(sheet), data.schema.names
-        if sheet.library and not like and data.schema.is_numeric and len(data.names) == len(sheet.names):
-            data.numbers = _numbers_type(source)
-    else:
+    if not (schema or request.typed):
         data.examples, data.names, data.whole = sheet.numbers(columns, request.missing)
+        return data, request.labels
+    data.schema = schema or _new_schema(sheet, columns, request)
+    data.names = data.schema.names
+    if request.splits == "fit":
+        data.examples, data.groups = training_rows(data.schema, sheet, request.min_count or data.schema.min_count)
+    else:
+        data.examples = data.schema.values(sheet)
+    if sheet.library and not like and data.schema.is_numeric and len(data.names) == len(sheet.names):
+        data.numbers = _numbers_type(source)
     return data, request.labels
+
+
+def _new_schema(sheet: Sheet, columns: Sequence[str] | None, request: Request) -> Schema:
+    schema = Schema.infer(sheet, columns, request.types)
+    chosen = [name for name in schema.names if place_of(name, list(request.types or ())) is not None]
+    return protected(schema, sheet, request.min_count or MIN_COUNT, chosen)
 
 
 def _vector(sheet: Sheet, columns: Sequence[str]) -> Dataset:

@@ -1,6 +1,6 @@
 """Turning a job's matrices of values into the user's own numbers, cells or DataFrame."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -27,7 +27,8 @@ def as_numbers(samples: PendingSamples, values: np.ndarray, first: int = 0) -> n
     """The samples from number `first` on, as an array. What was not sampled is exactly as it was given."""
     if not isinstance(codec := samples.codec, TableCodec):
         return values
-    numbers = codec.schema.to_numbers(values, samples.seeds[first])
+    serial = samples.seeds.numbers[first]
+    numbers = codec.schema.to_numbers(codec.schema.with_stand_ins(values, samples.seeds.seed, serial), serial)
     if originals := samples.originals:
         rows = originals.rows(first, len(values))
         numbers = np.where(originals.sampled[rows], numbers, originals.numbers[rows])
@@ -48,13 +49,15 @@ def as_sheet(samples: PendingSamples, values: np.ndarray, first: int = 0) -> She
     """The samples from number `first` on, as cells. A table that was given keeps all of its other cells."""
     originals = samples.originals
     schema = schema_of(samples.codec, originals.names if originals else ())
-    if originals is None:
-        return schema.sheet(values, samples.seeds[first])
-    if not isinstance(originals.table, Sheet):
+    if originals and not isinstance(originals.table, Sheet):
         numbers = as_numbers(samples, values, first)
         return Schema.of_numbers(schema.names, [False] * len(schema.names), numbers.dtype.name).sheet(numbers)
+    serial = samples.seeds.numbers[first]
+    values = schema.with_stand_ins(values, samples.seeds.seed, serial)
+    if originals is None:
+        return schema.sheet(values, serial)
     rows = originals.rows(first, len(values))
-    sheet = originals.table.filled(schema, values, originals.sampled[rows], rows, samples.seeds[first])
+    sheet = cast(Sheet, originals.table).filled(schema, values, originals.sampled[rows], rows, serial)
     return sheet.in_order(schema.names) if originals.is_partial else sheet
 
 

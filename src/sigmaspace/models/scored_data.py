@@ -26,7 +26,6 @@ from sigmaspace.models.model import Model
 from sigmaspace.options.sampling import JobOptions
 from sigmaspace.sampling.conditioning import Conditioning
 from sigmaspace.sampling.job import SamplingJob
-from sigmaspace.sampling.noise import SEEDS
 
 FEWEST_IN_A_HALF = 4
 WIDEST_RANGE = (1e-4, 1e3)  # for a denoiser that is valid at every noise level
@@ -147,7 +146,7 @@ class ScoredData:
 
     def imitated(self, count: int, seed: int, evals: int, tuned: bool = True) -> Self:
         """The model's own samples in place of these examples, under the same conditions."""
-        samples = self.sampling(count, seed=seed % (SEEDS - count + 1), evals=evals, tuned=tuned).samples().run()
+        samples = self.sampling(count, seed=seed, evals=evals, tuned=tuned).samples().run()
         return replace(self, data=self.data.with_examples(samples.numpy(), np.arange(count) % len(self)))
 
     def sigma_range(self, sigma_min: float | None, sigma_max: float | None) -> tuple[float, float]:

@@ -126,6 +126,14 @@ class ReportOptions(common.MachineOptions, common.EncoderOptions, common.OutputO
     data: Annotated[
         Any, Option("The training data, if it has moved or came from memory.", metavar="DATA", is_path=True)
     ]
+    real_examples: Annotated[
+        bool,
+        Option(
+            "Show real pictures or rows, and the samples that come nearest to them.",
+            default=False,
+            flags=["--real-examples"],
+        ),
+    ]
     target: Target
     features: common.Features
     n: Annotated[

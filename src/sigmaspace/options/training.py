@@ -85,8 +85,8 @@ class DataOptions(TypedDict, total=False):
     types: Annotated[
         Mapping[str, str] | None,
         Option(
-            "The type of a table's column: category, boolean, integer, decimal, money, date, time, datetime, code, "
-            "identifier or text. The flag may be repeated. Default: what its cells suggest.",
+            "The type of a table's column: category, boolean, integer, decimal, money, amount, date, time, datetime, "
+            "code, identifier or text. The flag may be repeated. Default: what its cells suggest.",
             flags=["--type", "--types"],
             known_as=["type", "dtype", "dtypes"],
             gather=values.by_column,
@@ -120,7 +120,6 @@ class DataOptions(TypedDict, total=False):
             "1 is for data that is not private. Default: 5.",
             check=positive(LARGEST_INTEGER),
             metavar="K",
-            inherited=True,
         ),
     ]
     size: common.Size
@@ -137,6 +136,10 @@ class DataOptions(TypedDict, total=False):
         Option("Read images with 1, 3 or 4 channels. Default: 1 if all are grey, and otherwise 3.", inherited=True),
     ]
     channel_axis: Annotated[str | None, Option("Where an array has its channels: first, last or none.", inherited=True)]
+    masks: Annotated[
+        bool | None,
+        Option("Whether mask files weight the loss. Default: NAME-masklabel.png does; a folder of masks needs this."),
+    ]
     flip: Annotated[bool, Option("Mirror half of the examples left to right.", default=False)]
     augment: Annotated[
         float,
@@ -147,7 +150,8 @@ class DataOptions(TypedDict, total=False):
     holdout: Annotated[
         float,
         Option(
-            "The fraction of the data to validate on. Default: 0.02, or 0.1 of a table, up to 1,000 examples.",
+            "The fraction of the data to validate on. Default: a folder's validation split, or else 0.02, or 0.1 of "
+            "a table, up to 1,000 examples.",
             check=fraction,
         ),
     ]
@@ -375,7 +379,14 @@ class OptimisationOptions(TypedDict, total=False):
 
 @titled("Saving and logging")
 class SnapshotOptions(TypedDict, total=False):
-    snapshots: Annotated[int, Option("How many snapshots to keep for post-hoc EMA.", default=16, check=zero_or_more)]
+    snapshots: Annotated[
+        int,
+        Option(
+            "How many snapshots to keep for post-hoc EMA. A short run of a large model keeps fewer, or none.",
+            default=16,
+            check=zero_or_more,
+        ),
+    ]
 
 
 @titled("Saving and logging")
@@ -385,7 +396,13 @@ class SavingOptions(TypedDict, total=False):
         Option("The steps between checkpoints. Default: those of two minutes.", check=positive(), on_resume="free"),
     ]
     keep: Annotated[
-        int, Option("How many of the newest checkpoints to keep.", default=3, check=positive(), on_resume="free")
+        int,
+        Option(
+            "How many of the newest checkpoints to keep. A short run of a large model keeps one.",
+            default=3,
+            check=positive(),
+            on_resume="free",
+        ),
     ]
     tensorboard: Annotated[bool, Option("Log to RUN/tensorboard too.", default=False, on_resume="free")]
     callback: Annotated[

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, Unpack, cast
 
 import jinja2
 import numpy as np
@@ -18,7 +18,7 @@ from PIL import Image
 from sigmaspace.data.codec import Codec
 from sigmaspace.data.conditioners.base import LABEL
 from sigmaspace.data.source import ArraySource, Source
-from sigmaspace.data.table_codec import schema_of
+from sigmaspace.data.table_codec import TableCodec, schema_of
 from sigmaspace.errors import InputError
 from sigmaspace.files import atomic, not_ours, paths_among, refuse_existing
 from sigmaspace.models.loading import load, training_data
@@ -31,10 +31,12 @@ from sigmaspace.options.scoring import ReportOptions
 from sigmaspace.progress import Progress
 from sigmaspace.registry import load_plugins
 from sigmaspace.reports import plots, table_plots
+from sigmaspace.reports.sharing import PathShortener, Shown
 from sigmaspace.reports.table_page import MOST_COLUMNS, MOST_PAIRED, table_page
 from sigmaspace.scoring.evaluation import Evaluation, compare
 from sigmaspace.scoring.features import VALUES, extractor
 from sigmaspace.scoring.table_rows import Asked, as_values
+from sigmaspace.scoring.table_scores import TableScores
 from sigmaspace.studies import quality
 from sigmaspace.studies.figures import Result
 from sigmaspace.studies.study import affordable
@@ -49,6 +51,8 @@ from sigmaspace.training.training_data import as_source, difference, identity_of
 
 NOMINAL_SECONDS, EVALUATIONS_FOR_A_SAMPLE, MOST_IMAGES = 40, 48, 500
 SIGNATURE = b" sigmaspace</title>"
+#: The parts of a run's record that may hold paths.
+NAMING_FILES = ("sources", "plugins", "asked", "settings")
 ON_A_SHEET, PREVIEWS, NEIGHBOURS = 36, 6, 8
 #: Fewer held-out rows say less about the usual distance to a training row than the training rows do.
 FEWEST_HELD_OUT = 30
@@ -60,6 +64,8 @@ def report(
     run: str | os.PathLike[str], out: str | os.PathLike[str] | None = None, **options: Unpack[ReportOptions]
 ) -> Path:
     """Write one self-contained HTML page about a run, and return its path.
+
+    The page is made to be shared. It names no folder, and shows no real example unless `real_examples` is true.
 
     Args:
         run: the run's folder. Training may still be going on.
@@ -85,7 +91,6 @@ def report(
         "steps": int(last["step"]),
         "minutes": last["seconds"] / 60,
         "spent": 1.0 if folder.checkpoints.stopped_early() else spent(settings, last["step"], last["seconds"]),
-        "command": command(record, folder.folder),
         "previews": [(step_of(file), _embedded(file.read_bytes())) for file in shown],
         "losses": metrics and _embedded(plots.losses(metrics)),
         "notes": [],
@@ -104,7 +109,11 @@ def report(
         if (source := _training_data(record, data, model, page["notes"])) is not None:
             asked = replace(asked, held_out=_held_out(source, model, settings))
             with Progress("Measuring", options.get("quiet", False)) as progress:
-                page |= _measured(ScoredData.of(model, source.dataset()), asked, n, progress, page["notes"])
+                examples = ScoredData.of(model, source.dataset())
+                page |= _measured(examples, asked, n, progress, page["notes"], options.get("real_examples", False))
+    shorten = PathShortener.of(folder.folder.absolute(), options, [record.get(part) for part in NAMING_FILES])
+    page["command"] = command(shorten(record), Path(shorten(str(folder.folder.absolute()))))
+    page |= {key: shorten(page.get(key)) for key in ("notes", "settings", "heading", "remarks")}
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     template = environment.from_string((files("sigmaspace.reports") / "report.html").read_text("utf-8"))
     with atomic(path) as file:
@@ -121,9 +130,8 @@ def _training_data(record: Mapping[str, Any], data: Any, model: Model, notes: li
         if data is None and isinstance(as_source(data_path), NoData):
             raise InputError("The run had none.")
         start = model if "init" in asked else None
-        source = open_source(
-            data_path if data is None else data, sources.get("labels"), sources.get("condition"), asked, start
-        )
+        given = data_path if data is None else data, sources.get("labels"), sources.get("condition")
+        source = open_source(*given, asked, start, record["data"], model.codec)
         if set(model.conditioners.from_data) - {LABEL, *source.dataset().conditions}:
             raise InputError("Its conditions came from memory.")
         identity = identity_of(source) | {"labels": record["data"].get("labels")}
@@ -146,7 +154,7 @@ def _held_out(source: Source, model: Model, settings: Settings) -> np.ndarray | 
 
 
 def _measured(
-    examples: ScoredData, asked: Asked, n: int | None, progress: Progress, notes: list[str]
+    examples: ScoredData, asked: Asked, n: int | None, progress: Progress, notes: list[str], shows_real: bool
 ) -> dict[str, Any]:
     model, codec, features = examples.model, examples.model.codec.format, asked.features
     try:
@@ -163,23 +171,44 @@ def _measured(
     except InputError as error:
         notes.append(f"Nothing is measured. {error}")
         return {}
-    page: dict[str, Any] = {"evaluation": result}
+    page: dict[str, Any] = {"evaluation": result, "heading": result.heading, "remarks": " ".join(result.notes)}
     if not model.is_distilled:
         page["loss_by_level"] = _embedded(quality.loss([Subject.halving("this run", examples, max(count // 2, 4), 0)]))
-    if result.table:
-        samples, real, data = map(as_values, (result.samples, result.reference, examples.data.examples))
-        rows = np.arange(len(data)) if asked.held_out is None else np.flatnonzero(~asked.held_out)
-        page["table"], drawn = table_page(schema_of(codec), result.table, samples, real, data[rows], rows)
-        return page | {"columns": {title: _embedded(figure) for title, figure in drawn.items()}}
-    page["neighbours"] = _neighbours(result, examples)
+    shows_samples = shows_real or not _copies(result)
+    if not shows_samples:
+        notes.append("No samples are shown, since some are copies of training examples. --real-examples shows them.")
+        page["previews"] = []
+    shown = Shown(shows_samples, shows_real)
+    return page | (_of_table(result, examples, asked, shown) if result.table else _of_arrays(result, examples, shown))
+
+
+def _copies(result: Evaluation) -> bool:
+    exactly = result.table is not None and result.table.closest.too_many_copies
+    return exactly or (result.memorising is not None and result.memorising.flagged)
+
+
+def _of_table(result: Evaluation, examples: ScoredData, asked: Asked, shown: Shown) -> dict[str, Any]:
+    codec = examples.model.codec.format
+    samples, real, data = map(as_values, (result.samples, result.reference, examples.data.examples))
+    if not shown.real and isinstance(codec, TableCodec):
+        real = codec.round(torch.from_numpy(real)).numpy()  # so that no axis ends at an extreme value
+    rows = np.arange(len(data)) if asked.held_out is None else np.flatnonzero(~asked.held_out)
+    table, drawn = table_page(schema_of(codec), cast(TableScores, result.table), samples, real, data[rows], rows, shown)
+    return {"table": table, "columns": {title: _embedded(figure) for title, figure in drawn.items()}}
+
+
+def _of_arrays(result: Evaluation, examples: ScoredData, shown: Shown) -> dict[str, Any]:
+    codec = examples.model.codec.format
+    page: dict[str, Any] = {"memorising": result.memorising}
+    if shown.real:
+        page["neighbours"] = _neighbours(result, examples)
     if len(codec.shape) > 1:
-        sets = {"Samples": result.samples, "Real data": result.reference}
-        return page | {"sheets": {title: _sheet(one[:ON_A_SHEET], codec) for title, one in sets.items()}}
+        sets = [("Samples", result.samples, shown.samples), ("Real data", result.reference, shown.real)]
+        return page | {"sheets": {title: _sheet(one[:ON_A_SHEET], codec) for title, one, show in sets if show}}
     columns, samples, real = schema_of(codec).columns, as_values(result.samples), as_values(result.reference)
-    figures = {
-        "Histograms": table_plots.histograms(columns[:MOST_COLUMNS], samples, real),
-        "Pairs of columns": table_plots.pairs(columns[:MOST_PAIRED], samples, real),
-    }
+    figures = {"Histograms": table_plots.histograms(columns[:MOST_COLUMNS], samples, real)}
+    if shown.samples:
+        figures["Pairs of columns"] = table_plots.pairs(columns[:MOST_PAIRED], samples, real, shown.real)
     return page | {"columns": {title: _embedded(figure) for title, figure in figures.items()}}
 
 

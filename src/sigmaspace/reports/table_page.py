@@ -1,12 +1,14 @@
 """What a report shows of a table."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from sigmaspace.data.tables import Column, Schema
 from sigmaspace.reports import table_plots
+from sigmaspace.reports.sharing import Shown
 from sigmaspace.scoring.table_measures import spelt
 from sigmaspace.scoring.table_scores import TableScores
 from sigmaspace.studies.figures import Result
@@ -16,7 +18,13 @@ ROWS, NEIGHBOURS = 5, 4
 
 
 def table_page(
-    schema: Schema, scores: TableScores, samples: np.ndarray, real: np.ndarray, training: np.ndarray, rows: np.ndarray
+    schema: Schema,
+    scores: TableScores,
+    samples: np.ndarray,
+    real: np.ndarray,
+    training: np.ndarray,
+    rows: np.ndarray,
+    may_show: Shown,
 ) -> tuple[dict[str, Any], dict[str, Result]]:
     """The page's entries, and its figures by their titles. `rows` says which of the data's each training row is."""
     worst = sorted(scores.columns, key=lambda name: -scores.columns[name].excess)[:MOST_COLUMNS]
@@ -35,16 +43,19 @@ def table_page(
     # A scatter plot says most about columns with many values.
     variety = {i: len(np.unique(real[~np.isnan(real[:, i]), i])) for i in measured if schema.columns[i].ordered}
     varied = sorted((index for index in variety if variety[index] > 1), key=lambda index: -variety[index])
-    if len(varied) > 1:
-        figures["Pairs of columns"] = plot(table_plots.pairs, sorted(varied[:MOST_PAIRED]))
+    if len(varied) > 1 and may_show.samples:
+        figures["Pairs of columns"] = plot(
+            partial(table_plots.pairs, real_points=may_show.real), sorted(varied[:MOST_PAIRED])
+        )
     search = scores.closest.search
-    nearest = search.distances.argsort(stable=True)[:NEIGHBOURS].numpy()
+    nearest = search.distances.argsort(stable=True)[: NEIGHBOURS if may_show.real else 0].numpy()
     found = search.rows.numpy()[nearest]
+    kinds = [("sample", samples, may_show.samples), ("real", real, may_show.real)]
     page = {
         "scores": scores,
         "names": [schema.names[index] for index in shown],
         "left_out": len(schema.columns) - len(shown),
-        "rows": {"sample": cells(samples[:ROWS]), "real": cells(real[:ROWS])},
+        "rows": {kind: cells(table[:ROWS]) for kind, table, show in kinds if show},
         "impossible": scores.impossible[:MOST_IMPOSSIBLE],
         "closest": list(
             zip(

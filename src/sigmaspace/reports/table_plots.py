@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from sigmaspace.data.tables import Column
+from sigmaspace.data.tables.protection import MIN_COUNT
 from sigmaspace.scoring.table_measures import spelt
 from sigmaspace.scoring.table_scores import TableScores
 from sigmaspace.studies.figures import Result
@@ -162,8 +164,8 @@ def heat_map(names: Sequence[str], scores: TableScores) -> Result:
     return Result([], draw)
 
 
-def pairs(columns: Sequence[Column], samples: np.ndarray, real: np.ndarray) -> Result:
-    """Scatter plots of ordered columns, each of which has some values."""
+def pairs(columns: Sequence[Column], samples: np.ndarray, real: np.ndarray, real_points: bool) -> Result:
+    """Scatter plots of ordered columns, each of which has some values. Real rows are points, or else only shading."""
 
     def draw(figure: Figure, _: object) -> None:
         count, shown = len(columns) - 1, min(len(samples), len(real), MOST_POINTS)
@@ -172,9 +174,12 @@ def pairs(columns: Sequence[Column], samples: np.ndarray, real: np.ndarray) -> R
         grid = figure.subplots(count, count, sharex="col", sharey="row", squeeze=False)
         for (row, across), axes in np.ndenumerate(grid):
             axes.set_visible(across <= row)
-            for rows, colour in ((real[:shown], REAL), (samples[:shown], SAMPLES)):
-                x, y = (scales[index](rows[:, index]) for index in (across, row + 1))
-                axes.scatter(x, y, s=5, color=colour, alpha=0.5, linewidth=0)
+            ours, theirs = ([scales[index](rows[:, index]) for index in (across, row + 1)] for rows in (samples, real))
+            if real_points:
+                axes.scatter(*(one[:shown] for one in theirs), s=5, color=REAL, alpha=0.5, linewidth=0)
+            else:
+                _shade(axes, *theirs)
+            axes.scatter(*(one[:shown] for one in ours), s=5, color=SAMPLES, alpha=0.5, linewidth=0)
         for index in range(count):
             for axis, one in ((grid[-1, index].xaxis, index), (grid[index, 0].yaxis, index + 1)):
                 scales[one].label(axis)
@@ -182,3 +187,12 @@ def pairs(columns: Sequence[Column], samples: np.ndarray, real: np.ndarray) -> R
         _legend(figure)
 
     return Result([], draw)
+
+
+def _shade(axes: Axes, x: np.ndarray, y: np.ndarray) -> None:
+    """The density of points in the unit square. A cell with few of them is left blank, since it would show a row."""
+    edges = np.linspace(0, 1, int(np.clip(np.sqrt(len(x) / MIN_COUNT), 4, BINS)) + 1)
+    present = ~np.isnan(x + y)
+    counts = np.histogram2d(y[present], x[present], [edges, edges])[0]
+    shades = np.ma.masked_where(counts < MIN_COUNT, np.sqrt(counts))
+    axes.pcolormesh(edges, edges, shades, cmap=LinearSegmentedColormap.from_list("real", ["white", REAL]), vmin=0)

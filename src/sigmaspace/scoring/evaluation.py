@@ -119,8 +119,11 @@ def evaluate(model: Model, data: Any, **options: Unpack[EvaluateOptions]) -> Eva
         raise InputError(f"{extract.measure} is a measure of whole images. Remove --crop, or choose other --features.")
     asked = table_rows.Asked(options.get("target"), options.get("samples"), options.get("features")).checked(format)
     labelled = {"labels": options.get("labels"), "condition": conditions_in(model, options)}
-    compared = _read(model, data if held_out is None else held_out, crop, **labelled)
-    training = None if held_out is None else _read(model, data, crop, conditions=False).examples
+    if held_out is None:
+        compared, training = _read(model, data, crop, splits="train", **labelled), None
+    else:
+        compared = _read(model, held_out, crop, splits="held-out", **labelled)
+        training = _read(model, data, crop, conditions=False, splits="train").examples
     if training is not None:
         require_near(format, training)
     examples, n = ScoredData.of(model, compared, options.get("precision")), options.get("n")

@@ -200,10 +200,10 @@ class _Tables:
 
 
 def spelt(column: Column, values: np.ndarray) -> list[str]:
-    """As the column spells them, but that a level which the model never saw is named as one."""
+    """As the column spells them, but that a level which the model does not have is named as one."""
     new = (values < 0) & (not column.ordered)
     texts = column.spell(np.where(new, np.nan, values))
-    return ["(a new level)" if is_new else text for text, is_new in zip(texts, new, strict=True)]
+    return ["(a rare or new level)" if is_new else text for text, is_new in zip(texts, new, strict=True)]
 
 
 def _in_full(column: Column, value: float) -> str:
@@ -213,7 +213,7 @@ def _in_full(column: Column, value: float) -> str:
     text = spelt(column, np.array([value]))[0]
     if not column.ordered:
         return text if value < 0 else f"'{text}'"
-    rounded = column.type in ("integer", "decimal", "money") and column.step
+    rounded = column.type in ("integer", "decimal", "money", "amount") and column.step
     return repr(float(value)) if rounded and abs(math.remainder(value / column.step, 1)) > 1e-6 else text
 
 

@@ -80,7 +80,7 @@ def read_samples(model: BaseModel, source: Any, seed: int) -> np.ndarray:
     """A synthetic table in random order. What is wrong with its gaps and dates is to be measured, and not refused."""
     if is_table(source):
         schema = schema_of(model.codec.format)
-        sheet = read_sheet(source, known_names=schema.names)
+        sheet = read_sheet(source, known_names=schema.names, gaps=schema.gaps)
         rows = np.column_stack([_read(column, sheet.cells(column.name)) for column in schema.columns])
     else:
         rows = as_values(read_for(model, source, conditions=False).examples)

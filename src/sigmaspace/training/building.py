@@ -52,7 +52,7 @@ def new_codec(data: Dataset, settings: Settings) -> AnyCodec:
     if data.codec:
         return data.codec
     if data.schema:
-        return TableCodec.of(data.examples, data.schema, data.library, data.numbers)
+        return TableCodec.of(data.examples, data.schema, data.library, data.numbers, data.groups)
     if (choice := settings.get("codec")) == "table":
         raise InputError("The table codec is the default for a table, and takes no other data. Remove --codec.")
     chosen = None if choice == "affine" else registry.create("codec", choice)
@@ -66,7 +66,10 @@ def new_codec(data: Dataset, settings: Settings) -> AnyCodec:
     axis = data.channel_axis or settings.get("channel_axis") or _guessed_axis(data, settings)
     values: dict[str, Any] = {"bounds": settings.get("bounds"), "discrete": settings.get("discrete")}
     values |= {} if chosen else {"mean": mean, "std": std}
-    format = Codec.fit(data.examples, axis, names=data.names, whole=data.whole, **values).resizing(data.resample)
+    format = Codec.fit(
+        data.examples, axis, names=data.names, whole=data.whole, typical=data.typical_examples(), **values
+    )
+    format = format.resizing(data.resample)
     if (crop := parse_size(settings.get("crop"))) and len(format.shape) > 1:
         channels, *size = format.shape
         format = replace(format, shape=(channels, *(crop if len(size) == 2 else [crop[0]] * len(size))))

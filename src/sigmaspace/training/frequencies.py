@@ -31,7 +31,7 @@ def fit_frequencies(model: BaseModel, rows: int, precision: str, has_time: Calla
 
     def fitted() -> dict[str, object]:
         for done in takewhile(has_time, range(ROUNDS)):
-            job = SamplingJob(model, count, seed=FIRST_SEED + done * count, precision=precision, tuned=False)
+            job = SamplingJob(model, count, first=FIRST_SEED + done * count, precision=precision, tuned=False)
             y = torch.cat([job.integrate(part) for part in job.batches()])
             columns.correct_frequencies(y, FIRST_STEP / (1 + FIRST_STEP * done))
         return {name: bias.tolist() for name, bias in columns.state_dict().items()}

@@ -9,14 +9,18 @@ from typing import Self
 import numpy as np
 
 from sigmaspace.data.tables.arrow import Array, matches, only, pa, strings
-from sigmaspace.data.tables.cells import GAPS, Cells, named
+from sigmaspace.data.tables.cells import Cells, named, typed_in
 from sigmaspace.data.tables.column import UNSEEN, Column
+from sigmaspace.data.tables.gap_marks import GAPS
 from sigmaspace.data.tables.numerals import PLAIN
-from sigmaspace.data.tables.sources import listed
+from sigmaspace.data.tables.respellings import folded, without_respellings
+from sigmaspace.data.tables.sources import listed, tidy
 from sigmaspace.data.tables.storage import Storage, as_text, from_text, integer_type
 from sigmaspace.errors import InputError, suggestion
 
 MOST_LEVELS = 50_000
+#: The level that stands for all that were too rare to keep, where they are many.
+OTHER = "(other)"
 PAIRS = (("false", "true"), ("no", "yes"), ("n", "y"), ("f", "t"), ("falsch", "wahr"), ("faux", "vrai"), ("0", "1"))
 TRUTH = {word: bool(truth) for pair in PAIRS for truth, word in enumerate(pair)}
 
@@ -30,12 +34,22 @@ def boolean_pair(cells: Cells) -> tuple[str, str] | None:
 
 @dataclass(frozen=True)
 class Category(Column):
-    """Values index `levels`."""
+    """Values index `levels`.
+
+    Attributes:
+        rare: the share of the training rows whose categories were too rare to keep.
+        has_other: whether the last level stands for those.
+    """
+
+    rare: float = 0.0
+    has_other: bool = False
 
     @classmethod
     def of(cls, cells: Cells, type: str) -> Self:
         present = cells.present if type == "boolean" else named(cells)
         texts, counts = cells.tally(present)
+        if type == "category" and cells.storage.categories is None:
+            texts, counts = without_respellings(texts, counts)
         if len(texts) > MOST_LEVELS:
             raise InputError(
                 f"The column '{cells.name}' has {len(texts):,} categories, past the limit of {MOST_LEVELS:,}. "
@@ -53,10 +67,23 @@ class Category(Column):
         storage = cells.storage if cells.storage.declared else Storage(_natural(levels, type))
         return cls(cells.name, type, cells.gap(present), storage, tuple(levels))
 
+    def with_levels(self, is_kept: np.ndarray, rare: float, other: bool) -> Self:
+        """With only some levels, in a categorical dtype too, and then with one for the `other`s if that is asked."""
+        levels = [level for level, kept in zip(self.levels, is_kept, strict=True) if kept]
+        extra = [OTHER] if other else []
+        storage = self.storage
+        if storage.categories is not None:
+            used = set(levels)
+            storage = replace(storage, categories=(*(one for one in storage.categories if tidy(one) in used), *extra))
+        return replace(self, levels=(*levels, *extra), storage=storage, rare=float(f"{rare:.2g}"), has_other=other)
+
     def __str__(self) -> str:
         if self.type == "boolean":
-            return f"boolean, as {' and '.join(self.levels)}"
-        return f"{self.type}, {len(self.levels):,} level{'s' * (len(self.levels) > 1)}"
+            text = f"boolean, as {' and '.join(self.levels)}"
+        else:
+            text = f"{self.type}, {len(self.levels):,} level{'s' * (len(self.levels) > 1)}"
+        fate = f"become {OTHER}" if self.has_other else "are left out"
+        return f"{text}; rare ones, in {100 * self.rare:.2g}% of rows, {fate} (--min-count)" if self.rare else text
 
     @cached_property
     def is_numeric(self) -> bool:
@@ -82,15 +109,20 @@ class Category(Column):
         return np.array(list(map(self._index, cells.texts.to_pylist(), cells.present)), np.float64)
 
     def read(self, cells: Cells) -> np.ndarray:
-        return cells.spread(self._each(cells))
+        indices = self._each(cells)
+        if self.has_other:
+            indices[indices == UNSEEN] = len(self.levels) - 1
+        return cells.spread(indices)
 
     def parse(self, value: object) -> float:
-        if (index := super().parse(value)) == UNSEEN:
+        (index,) = self._each(typed_in(self.name, value))
+        if index == UNSEEN:
+            cause = ", or too few rows held it (--min-count)" if self.rare else ""
             hint = suggestion(str(value), self.levels)
             raise InputError(
-                f"The column '{self.name}' has no value '{value}'.{hint} Choose from: {listed(self.levels)}."
+                f"The column '{self.name}' has no value '{value}'{cause}.{hint} Choose from: {listed(self.levels)}."
             )
-        return index
+        return float(index)
 
     def to_numbers(self, values: np.ndarray, first_serial: int = 0) -> np.ndarray:
         if self.type != "boolean":
@@ -133,7 +165,7 @@ class Category(Column):
 def _key(text: str, type: str) -> object:
     """What a text means, whichever program spelt it: 2139 is 02139, 1.0 is 1, and TRUE is true."""
     number = text.replace(",", ".")
-    meaning = Decimal(number) if len(text) < 100 and re.fullmatch(r"[-+]?[0-9]+\.?[0-9]*", number) else text.casefold()
+    meaning = Decimal(number) if len(text) < 100 and re.fullmatch(r"[-+]?[0-9]+\.?[0-9]*", number) else folded(text)
     return TRUTH.get(text.lower(), meaning) if type == "boolean" else meaning
 
 

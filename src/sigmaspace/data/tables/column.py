@@ -11,7 +11,20 @@ from sigmaspace.data.tables.cells import Cells, typed_in
 from sigmaspace.data.tables.storage import Storage
 from sigmaspace.errors import InputError
 
-TYPES = ("category", "boolean", "integer", "decimal", "money", "date", "time", "datetime", "code", "identifier", "text")
+TYPES = (
+    "category",
+    "boolean",
+    "integer",
+    "decimal",
+    "money",
+    "amount",
+    "date",
+    "time",
+    "datetime",
+    "code",
+    "identifier",
+    "text",
+)
 #: The value of a category that the schema does not have.
 UNSEEN = -1.0
 

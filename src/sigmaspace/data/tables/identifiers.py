@@ -1,78 +1,38 @@
-"""Columns that identify someone or something. Their cells are never kept, and samples get new ones."""
+"""Columns that identify someone or something. Their cells are never kept, and samples get stand-ins."""
 
 import itertools
-import re
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
-from sigmaspace.data.tables.arrow import Array, matches, only, pa, pc, strings
+from sigmaspace.data.tables.arrow import Array, matches, only, pa, pc, strings, to_numpy
 from sigmaspace.data.tables.cells import Cells, named
 from sigmaspace.data.tables.column import Column
 from sigmaspace.data.tables.numerals import Numerals
+from sigmaspace.data.tables.privacy.headings import words_of
+from sigmaspace.data.tables.privacy.pools import GAP
+from sigmaspace.data.tables.privacy.recognising import EMAIL, UUID, Kind
+from sigmaspace.data.tables.privacy.stand_ins import Parts, StandIns, spell
 from sigmaspace.data.tables.storage import Storage, from_text, integer_range, integer_type
 from sigmaspace.errors import InputError
 
-EMAIL = r"[^@\s]+@[^@\s]+\.[A-Za-z]{2,}"
-UUID = r"\{?[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}\}?"
-OCTET = "(?:25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])"
-HEXTET = "[0-9a-fA-F]{1,4}"
-#: Texts that identify however often they repeat.
-PERSONAL = "|".join(
-    [
-        f"(?:[^@]*<)?{EMAIL}>?",
-        UUID,
-        r"\+[0-9]{10,14}|\+[0-9]{1,3}[ .-]?\(?[0-9]{1,4}\)?(?:[ -][0-9]{2,8}){1,4}",  # telephone numbers
-        r"(?:(?:00|\+)?1[ .-])?(?:\([0-9]{3}\) ?|[0-9]{3}[ .-])[0-9]{3}[ .-][0-9]{4}(?: ?x[0-9]+)?",
-        r"\(?0[0-9]{2,4}\)?[ /-][0-9]{3,8}(?:[ -][0-9]{3,4})?|0[0-9](?:[ .][0-9]{2}){4}",
-        r"[0-9]{3}-[0-9]{2}-[0-9]{4}|[0-9]{4}(?:[ -][0-9]{4}){3}",  # social security and card numbers
-        r"[A-Z]{2}[0-9]{2}(?: ?[A-Z0-9]{4}){3,7}(?: ?[A-Z0-9]{1,3})?",  # IBAN
-        rf"{OCTET}(?:\.{OCTET}){{3}}",
-        f"(?:{HEXTET}:){{7}}{HEXTET}|(?:{HEXTET}:){{1,6}}(?::{HEXTET}){{1,6}}",  # IPv6
-        "[0-9a-fA-F]{2}(?::[0-9a-fA-F]{2}){5}|[0-9]*[a-f][0-9a-f]{23,}",  # hardware addresses and digests
-    ]
-)
-PEOPLE = (
-    "customer|client|user|patient|person|employee|member|student|passenger|subject|participant|account|contact|owner"
-)
-#: These are matched against the words of a column's name.
-KEY_NAME = re.compile(
-    r"(.* )?(id|uid|uuid|guid|identifier)|id .*|unnamed 0|ticket|serial"
-    rf"|({PEOPLE}|order|invoice|ticket|serial|row|record|case|transaction|booking|card|policy)"
-    r" ?(id|no|nr|num|number|key)"
-)
-PRIVATE_NAME = re.compile(
-    rf"(.* )?(({PEOPLE}) ?(id|no|nr|number|name)|(first|last|full|given|family|middle|maiden|sur|fore|nick) ?name"
-    r"|e ?mail( address)?|(tele)?phone( no| number)?|mobile( number)?|ssn|passport( no| number)?|iban|street address"
-    r"|tel|fax|mrn|credit card|bank account|(card|cc|acct|nhs|licen[cs]e|social security|insurance) ?(no|num|number))"
-)
-#: Under these, texts of several words are people or their homes.
-PERSON_NAME = re.compile(
-    "name|customer|client|patient|employee|student|contact|owner|doctor|physician|author|manager|(.* )?address|street"
-)
-LABEL_NAME = re.compile(rf"(.* )?(name|address|key|url)|{PEOPLE}|{PERSON_NAME.pattern}")
 
-
-def words_of(name: str) -> str:
-    """PassengerId and passenger_id are both "passenger id"."""
-    return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).lower()
-
-
-def are_cards(texts: Array) -> bool:
-    """Whether these distinct texts are too many to have a card's length and Luhn's check digit by chance."""
-    if len(texts) < 5 or not matches(texts := texts[:100], "[1-9][0-9]{12,18}").all():
-        return False
-    doubled = str.maketrans("0123456789", "0246813579")
-    sums = [sum(map(int, text[::-2] + text[-2::-2].translate(doubled))) for text in texts.to_pylist()]
-    return bool((np.array(sums) % 10 == 0).mean() > 0.9)
+def codes_of(cells: Cells) -> np.ndarray:
+    """A number for each row, which the rows of one identifier share in any letter case."""
+    codes = to_numpy(pc.utf8_lower(cells.texts).dictionary_encode().indices)
+    return cells.spread(np.where(named(cells) & cells.present, codes, GAP).astype(np.int64))
 
 
 @dataclass(frozen=True)
 class Identifier(Column):
-    """A new identifier is a serial number between `prefix` and `suffix`.
+    """A stand-in is spelt from `parts`, or else is a number. It lies between `prefix` and `suffix`.
+
+    The network learns only whether a cell is present, which is the value 0. That is spelt as the stand-in with the
+    row's serial number. A value of k + 1 is spelt as stand-in k.
 
     Attributes:
+        kind: what the column holds.
         start, stop: a range of numbers in which the training data has none. It has no end if `stop` is None.
         width: the digits that zeros pad the number to.
     """
@@ -83,13 +43,15 @@ class Identifier(Column):
     width: int = 0
     start: int = 1
     stop: int | None = None
+    kind: Kind = "key"
+    parts: Parts = ()
 
     @classmethod
-    def of(cls, cells: Cells) -> Self:
+    def of(cls, cells: Cells, kind: Kind = "key") -> Self:
         numbers = _integers(cells)
         present = named(cells) if numbers is None else cells.present
         texts, storage = cells.texts.filter(present), replace(cells.storage, categories=None)
-        column = cls(cells.name, "identifier", cells.gap(present), storage)
+        column = cls(cells.name, "identifier", cells.gap(present), storage, kind=kind)
         if numbers is not None:
             width = len(texts[0].as_py()) if matches(texts, "0[0-9]+").any() else 0
             if not storage.declared and not width:
@@ -107,12 +69,25 @@ class Identifier(Column):
         start = _round_above(max(map(int, alike.to_pylist()))) if len(alike) else 1
         return replace(column, storage=storage, prefix=prefix, suffix=suffix, width=width, start=start)
 
+    def believable(self, cells: Cells, stand_ins: StandIns) -> Self:
+        """With stand-ins that look like these cells. Numbers and UUIDs already do."""
+        texts = cells.tally(named(cells))[0].to_pylist()
+        if self.is_numeric or self.width or not texts:
+            return self
+        parts, suffix = stand_ins.parts(self.kind, texts)
+        return replace(self, parts=parts, prefix="", suffix=suffix) if parts else self
+
     def __str__(self) -> str:
-        return "identifier, replaced by new ones"
+        return f"identifier, replaced by stand-ins such as {self.spell(np.zeros(1))[0]}"
 
     @property
     def is_numeric(self) -> bool:
-        return not self.prefix
+        return not (self.prefix or self.parts)
+
+    @property
+    def is_key(self) -> bool:
+        """Whether rows that share a value belong together. Strangers share a given name or a postcode."""
+        return self.kind not in ("given name", "family name", "postcode", "category")
 
     def _present(self, cells: Cells) -> np.ndarray:
         return cells.present if self.is_numeric else named(cells)
@@ -127,12 +102,16 @@ class Identifier(Column):
         )
 
     def _texts(self, values: np.ndarray, serials: np.ndarray) -> Array:
-        if self.stop is not None and len(serials) and self.start + int(serials[-1]) >= self.stop:
+        numbers = np.where(values > 0, values - 1, serials).astype(np.int64).tolist()
+        if self.parts:
+            unique = self.kind in ("key", "category")
+            return strings(spell(self.parts, number, unique) + self.suffix for number in numbers)
+        if self.stop is not None and self.start + max(numbers, default=0) >= self.stop:
             raise InputError(
                 f"The column '{self.name}' is stored as {self.storage.arrow}, which has room for only "
                 f"{self.stop - self.start:,} new identifiers. Ask for fewer rows, or train with a wider type."
             )
-        return strings(f"{self.prefix}{self.start + serial:0{self.width}}{self.suffix}" for serial in serials.tolist())
+        return strings(f"{self.prefix}{self.start + number:0{self.width}}{self.suffix}" for number in numbers)
 
     def _typed(self, cells: Cells) -> Array:
         if not pa.types.is_integer(self.storage.type):

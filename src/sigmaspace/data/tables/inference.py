@@ -5,23 +5,19 @@ from contextlib import suppress
 
 import numpy as np
 
+from sigmaspace.data.tables.amounts import Amount
 from sigmaspace.data.tables.arrow import Array, matches, only, pa, pc, to_numpy
 from sigmaspace.data.tables.calendar import Moments, pattern_of
 from sigmaspace.data.tables.categories import MOST_LEVELS, TRUTH, Category, boolean_pair
 from sigmaspace.data.tables.cells import Cells, named
 from sigmaspace.data.tables.column import TYPES, Column
-from sigmaspace.data.tables.identifiers import (
-    KEY_NAME,
-    LABEL_NAME,
-    PERSON_NAME,
-    PERSONAL,
-    PRIVATE_NAME,
-    Identifier,
-    are_cards,
-    words_of,
-)
+from sigmaspace.data.tables.identifiers import Identifier
+from sigmaspace.data.tables.measures import Measures, find_amounts
 from sigmaspace.data.tables.moments import COMPACT, Moment, read_moments
 from sigmaspace.data.tables.numerals import AMOUNT, EXACT, Numerals
+from sigmaspace.data.tables.privacy import headings
+from sigmaspace.data.tables.privacy.headings import says, words_of
+from sigmaspace.data.tables.privacy.recognising import FEW, PERSONAL, kind_of_numbers, kind_of_text
 from sigmaspace.data.tables.quantities import Quantity
 from sigmaspace.data.tables.storage import is_simple
 from sigmaspace.errors import InputError, suggestion
@@ -29,8 +25,6 @@ from sigmaspace.errors import InputError, suggestion
 #: Why a column is left out.
 EMPTY, TEXT, NESTED = "empty", "free text", "lists, records or bytes"
 CODE_NAME = re.compile(r"(.* )?(zip|(zip|post|postal) ?code|plz|fips|code)")
-#: So few distinct values may be a small table's categories, even if none repeats.
-FEW = 20
 
 
 def infer_column(cells: Cells, type: str | None = None) -> Column | str:
@@ -44,14 +38,15 @@ def infer_column(cells: Cells, type: str | None = None) -> Column | str:
     if cells.storage.categories is not None and cells.storage.holds_text and not cells.storage.ranked:
         return _words(cells)
     if cells.storage.categories is not None:
-        return Identifier.of(cells) if _identifies(cells, named(cells)) else Category.of(cells, "category")
+        kind = kind_of_text(cells, named(cells))
+        return Identifier.of(cells, kind) if kind else Category.of(cells, "category")
     if not cells.present.any():
         return Category.of(cells, "category")
     if boolean_pair(cells) not in (None, ("0", "1")):
         return Category.of(cells, "boolean")
     if cells.storage.holds_text and matches(_sample(cells), PERSONAL).mean() >= 0.8:
         return Identifier.of(cells)
-    return _numbers(cells) or _moments(cells) or _words(cells)
+    return _amounts(cells) or _numbers(cells) or _moments(cells) or _words(cells)
 
 
 def natural_column(cells: Cells) -> Column | None:
@@ -73,6 +68,18 @@ def _sample(cells: Cells) -> Array:
     return cells.texts.take(places[:: max(len(places) // 500, 1)])
 
 
+def _amounts(cells: Cells) -> Column | None:
+    if _is_named_as_key(cells) or CODE_NAME.fullmatch(words_of(cells.name)):
+        return None
+    measures = find_amounts(cells)
+    if measures is None:
+        return None
+    if (measures.fits != measures.present).any():
+        _refuse_strays(cells, measures.fits | ~measures.present & cells.present, "an amount")
+        return None
+    return Amount.of_measures(measures)
+
+
 def _numbers(cells: Cells) -> Column | None:
     if not matches(pc.replace_substring(_sample(cells), "\u2212", "-"), AMOUNT).any():
         return None
@@ -85,8 +92,8 @@ def _numbers(cells: Cells) -> Column | None:
     if numerals.symbol or (numerals.values % 1 > 0).any() or "duration" in cells.storage.arrow:
         return Quantity.of(numerals)
     padded = (matches(cells.texts, "[0-9]+") == cells.present).all() and matches(cells.texts, "0[0-9]+").any()
-    if _identifies(cells, cells.present, numbers=True):
-        return Identifier.of(cells)
+    if kind := kind_of_numbers(cells):
+        return Identifier.of(cells, kind)
     if dates := _compact_dates(cells):
         return Moment.of(cells, dates)
     huge = np.nanmax(np.abs(numerals.values)) >= EXACT and numerals.integers() is not None
@@ -124,42 +131,25 @@ def _refuse_strays(cells: Cells, fits: np.ndarray, kind: str, rare: float = 0.02
     """A few words among many values are mistakes, which must not turn the whole column into categories."""
     strays = cells.present & ~fits
     good, bad = cells.counts[fits].sum(), cells.counts[strays].sum()
-    if good <= bad or _is_named_as_identifier(cells.name):
+    if good <= bad or _is_named_as_key(cells):
         return
     words, values = len(cells.tally(strays)[0]), len(cells.tally(fits)[0])
     if (bad <= max(1, rare * good) and good >= 2) or (words <= 5 and values > FEW) or not cells.storage.holds_text:
-        remedy = f"Correct it or leave it empty, or pass --type '{cells.name}=category' to take each value as a name."
+        remedy = (
+            "Correct it or leave it empty, or name it as a gap with --gap, "
+            f"or pass --type '{cells.name}=category' to take each value as a name."
+        )
         cells.refuse(strays, f"which is not {kind}", remedy)
 
 
-def _is_named_as_identifier(name: str) -> bool:
-    return any(pattern.fullmatch(words_of(name)) for pattern in (KEY_NAME, PRIVATE_NAME))
-
-
-def _identifies(cells: Cells, present: np.ndarray, numbers: bool = False) -> bool:
-    """Whether the column's name says so, and its values agree. A store's id that has five values is a category."""
-    name = words_of(cells.name)
-    if not numbers and matches(cells.texts.filter(present)[:500], PERSONAL).mean() >= 0.8:
-        return True
-    if are_cards(pc.unique(cells.texts.filter(present)[:500])):
-        return True
-    private, key = PRIVATE_NAME.fullmatch(name), KEY_NAME.fullmatch(name)
-    if not (private or key or (not numbers and LABEL_NAME.fullmatch(name))):
-        return False
-    texts, counts = cells.tally(present)
-    if numbers and not key:  # "phone" may count calls, and "mobile" may be a flag
-        return bool(matches(texts, r"\+?[0-9]{7,}").mean() > 0.8)
-    if not numbers and matches(texts, "[^ ]+,? [^ ].*").all() and PERSON_NAME.fullmatch(name):
-        return len(counts) > 5 or len(counts) > counts.sum() / 2
-    if private and re.search("name|id$|number", name):
-        return True
-    return len(counts) > max(counts.sum() / 2, 1) or (bool(private or key) and len(counts) > (FEW if private else 100))
+def _is_named_as_key(cells: Cells) -> bool:
+    return says(cells.name, headings.KEY, headings.PERSON_KEY, headings.CONTACT)
 
 
 def _words(cells: Cells) -> Column | str:
     present = named(cells)
-    if _identifies(cells, present):
-        return Identifier.of(cells)
+    if kind := kind_of_text(cells, present):
+        return Identifier.of(cells, kind)
     texts, counts = cells.tally(present)
     sample = texts[:1000]
     words = to_numpy(pc.count_substring_regex(sample, r"\S+")).mean()
@@ -189,7 +179,7 @@ def _chosen(cells: Cells, choice: str) -> Column | str:
     if type == "text":
         return TEXT
     if type == "identifier":
-        return Identifier.of(cells)
+        return Identifier.of(cells, kind_of_text(cells, named(cells)) or "key")
     if type in ("category", "code"):
         return Category.of(cells, type)
     if not cells.present.any():
@@ -198,8 +188,13 @@ def _chosen(cells: Cells, choice: str) -> Column | str:
         unfit = cells.present & ~matches(cells.texts, rf"(?i:{'|'.join(TRUTH)})|[01]\.0")
         cells.refuse(unfit, "which is neither true nor false", remedy)
         return Category.of(cells, type)
+    if type == "amount":
+        return Amount.of_measures(Measures(cells))
     if type in ("integer", "decimal", "money"):
-        numerals = Numerals(cells, "" if type == "decimal" else ".,")
+        hint = "" if type == "decimal" else ".,"
+        if measures := find_amounts(cells, hint):
+            return Amount.of_measures(measures)
+        numerals = Numerals(cells, hint)
         cells.refuse(numerals.strays, "which is not a number", remedy)
         return Quantity.of(numerals, type)
     if format and not pa.types.is_temporal(cells.storage.type):

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from sigmaspace.data.tables.amounts import Amount
 from sigmaspace.data.tables.arrow import pa
 from sigmaspace.data.tables.categories import Category
 from sigmaspace.data.tables.cells import Cells, Origin
@@ -16,6 +17,7 @@ from sigmaspace.data.tables.identifiers import Identifier
 from sigmaspace.data.tables.inference import EMPTY, infer_column
 from sigmaspace.data.tables.moments import Moment
 from sigmaspace.data.tables.numerals import Style
+from sigmaspace.data.tables.privacy.pools import GAP, Pool
 from sigmaspace.data.tables.quantities import Quantity
 from sigmaspace.data.tables.sheet import Field, Sheet
 from sigmaspace.data.tables.sources import find, place_of
@@ -26,6 +28,7 @@ CLASSES: dict[str, type[Column]] = {
     **dict.fromkeys(("category", "boolean", "code"), Category),
     **dict.fromkeys(("integer", "decimal", "money"), Quantity),
     **dict.fromkeys(("date", "time", "datetime"), Moment),
+    "amount": Amount,
     "identifier": Identifier,
 }
 
@@ -37,10 +40,16 @@ class Schema:
     Attributes:
         columns: those of the matrix of values, float64 [rows, columns], in which NaN is a gap.
         left_out: the reason for each column that has no values.
+        gaps: the texts that the user named as gaps, which are gaps in every later table too.
+        pools: the identifiers that repeat.
+        min_count: how many different rows had to hold a value for it to be kept.
     """
 
     columns: tuple[Column, ...]
     left_out: Mapping[str, str] = field(default_factory=dict, hash=False)
+    gaps: tuple[str, ...] = ()
+    pools: tuple[Pool, ...] = ()
+    min_count: int = 1
 
     @classmethod
     def infer(
@@ -57,7 +66,9 @@ class Schema:
         if len(left_out) == len(found):
             reasons = "; ".join(f"'{name}' is {reason}" for name, reason in list(left_out.items())[:10])
             raise InputError(f"{sheet.origin.subject} has no column to learn: {reasons}. Name the types with --type.")
-        return cls(tuple(column for column in found.values() if isinstance(column, Column)), left_out)
+        return cls(
+            tuple(column for column in found.values() if isinstance(column, Column)), left_out, sheet.origin.gaps
+        )
 
     @classmethod
     def of_numbers(cls, names: Sequence[str], whole: Sequence[bool], dtype: str = "float64") -> "Schema":
@@ -76,12 +87,16 @@ class Schema:
     def describe(self) -> dict[str, Any]:
         """The schema as JSON values, without the fields that have their defaults."""
         columns = [_changed(asdict(one), asdict(type(one)("", ""))) | {"name": one.name} for one in self.columns]
-        return json.loads(json.dumps({"columns": columns, "left_out": dict(self.left_out)}))
+        rest = {"left_out": dict(self.left_out), "gaps": self.gaps, "min_count": self.min_count}
+        return json.loads(json.dumps({"columns": columns, "pools": list(map(vars, self.pools)), **rest}))
 
     @classmethod
     def from_description(cls, description: Mapping[str, Any]) -> "Schema":
         try:
-            return cls(tuple(map(_column, description["columns"])), dict(description["left_out"]))
+            columns = tuple(map(_column, description["columns"]))
+            gaps = tuple(map(str, description.get("gaps", ())))
+            pools = tuple(Pool(**_frozen(pool)) for pool in description.get("pools", ()))
+            return cls(columns, dict(description["left_out"]), gaps, pools, description.get("min_count", 1))
         except (AttributeError, LookupError, TypeError, ValueError, pa.ArrowException) as error:
             raise InputError(
                 f"The description of the table's columns cannot be read ({error!r}). "
@@ -123,13 +138,31 @@ class Schema:
         column = self.columns[self.find(name)]
         return np.nan if value is None or not str(value).strip() else column.parse(value)
 
+    def with_stand_ins(self, values: np.ndarray, seed: int, first_serial: int) -> np.ndarray:
+        """Sampled values, in which each identifier says which stand-in it has.
+
+        Those that repeat are drawn from their pools. Other names depend on the seed, and other keys count up.
+        """
+        values, serials = np.array(values, np.float64), first_serial + np.arange(len(values))
+        numbers = {
+            column.name: serials + np.random.default_rng([seed, 0, place]).integers(2**16)
+            for place, column in enumerate(self.columns)
+            if isinstance(column, Identifier) and column.parts and column.kind != "key"
+        }
+        for index, pool in enumerate(self.pools):
+            homes = np.nan_to_num(values[:, self.names.index(pool.home)], nan=GAP) if pool.home else None
+            numbers |= pool.draw(serials, homes, np.random.default_rng([seed, 1, index]))
+        for name, chosen in numbers.items():
+            values[:, self.names.index(name)] += chosen + 1  # a gap stays one
+        return values
+
     def sheet(self, values: np.ndarray, first_serial: int = 0) -> Sheet:
         """Rows of values, spelt as the training data was. New identifiers count from `first_serial`."""
         fields = [
             Field(column.name, guarded(column.write(one, first_serial)), column=column)
             for column, one in self._each(values)
         ]
-        return Sheet(fields, Origin(separator=",", mark=lambda: "."))
+        return Sheet(fields, Origin(separator=",", mark=lambda: ".", gaps=self.gaps))
 
     def to_numbers(self, values: np.ndarray, first_serial: int = 0) -> np.ndarray:
         """The numbers that a numeric table's cells spell, such as 20240131 for a date."""
@@ -152,14 +185,18 @@ def _changed(fields: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]
     return {key: _changed(value, defaults[key]) if isinstance(value, dict) else value for key, value in changed.items()}
 
 
-def _column(description: Mapping[str, Any]) -> Column:
-    def frozen(fields: Mapping[str, Any]) -> dict[str, Any]:
-        return {key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()}
+def _frozen(value: Any) -> Any:
+    """JSON with tuples for its lists."""
+    if isinstance(value, Mapping):
+        return {key: _frozen(one) for key, one in value.items()}
+    return tuple(map(_frozen, value)) if isinstance(value, list) else value
 
-    fields = frozen(description)
+
+def _column(description: Mapping[str, Any]) -> Column:
+    fields = _frozen(description)
     for key, part in (("storage", Storage), ("style", Style)):
         if key in fields:
-            fields[key] = part(**frozen(fields[key]))
+            fields[key] = part(**fields[key])
     column = CLASSES[fields["type"]](**fields)
     column.store(Cells(column.name, column.write(np.zeros(1))))  # a damaged field fails here, and not while sampling
     return column

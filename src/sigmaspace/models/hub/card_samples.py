@@ -64,7 +64,7 @@ def samples_section(job: SamplingJob, folder: Path) -> list[str]:
     guidance = guidance_in_words(job.guiding.described)
     guided = f", and guidance {guidance}" if job.guiding.wrappers else ""
     sampler = f"a sampler tuned for {job.tuned.evals} evaluations" if job.tuned else job.sampler
-    how = text(f"These are from seeds {job.seeds[0]} to {job.seeds[-1]}, with {sampler}{guided}.")
+    how = text(f"These are {job.seeds}, with {sampler}{guided}.")
     named = {
         name: [str(one) for one in np.resize(given, count)]
         for name, given in job.conditioning.given.items()

@@ -1,0 +1,27 @@
+"""Emptying the cells that a model cannot vary, which would otherwise pass from a real row into its variation."""
+
+from collections.abc import Sequence
+
+from sigmaspace.data.tables.arrow import matches, pa
+from sigmaspace.data.tables.sheet import Field, Sheet
+from sigmaspace.data.tables.sources import listed
+from sigmaspace.data.tables.storage import Storage, as_text
+from sigmaspace.errors import notify
+
+
+def emptied_but_for(sheet: Sheet, names: Sequence[str]) -> Sheet:
+    """The sheet with cells only in the named columns, and in an index that numbers its rows."""
+    kept = set(sheet.names_for(names))
+    others = [one for one in sheet.fields if one.name not in kept and not _numbers_rows(one)]
+    if not others:
+        return sheet
+    notify(f"The model cannot vary these columns, so they are left empty: {listed([one.name for one in others])}.")
+    blank = pa.repeat("", len(sheet))
+    fields = [
+        Field(one.name, blank, Storage(label=one.storage.label)) if one in others else one for one in sheet.fields
+    ]
+    return Sheet(fields, sheet.origin, sheet.notes, sheet.library, sheet.index, sheet.headed)
+
+
+def _numbers_rows(field: Field) -> bool:
+    return not field.name and bool(matches(as_text(field.cells), "[0-9]{1,9}").all())

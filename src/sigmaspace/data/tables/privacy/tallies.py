@@ -1,0 +1,64 @@
+"""The values of one column that a model may know of, and how many rows hold each."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+#: A column takes only a list of common values if the rare ones hold at most this share, its commonest value aside.
+MAX_RARE_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class Tally:
+    """A column's distribution.
+
+    Attributes:
+        values: the distinct ones, in rising order.
+        rows: how many rows count as each.
+        holders: how many groups of rows hold each. One person's salary is held once, in however many rows.
+        gaps: how many rows have no value.
+        min_count: how many holders a value needs to be saved.
+        may_be_listed: whether every one of the values may be saved.
+    """
+
+    values: np.ndarray
+    rows: np.ndarray
+    holders: np.ndarray
+    gaps: int
+    min_count: int = 1
+    may_be_listed: bool = True
+
+    @classmethod
+    def of(cls, cells: np.ndarray, groups: np.ndarray | None = None) -> Self:
+        """NaN is a gap. Without `groups`, each row is its own."""
+        present = ~np.isnan(cells)
+        values, codes, rows = np.unique(cells[present], return_inverse=True, return_counts=True)
+        holders = rows
+        if groups is not None and len(values):
+            holders = np.bincount(np.unique(groups[present] * len(values) + codes) % len(values))
+        return cls(values, rows, holders, int((~present).sum()))
+
+    def without_rare(self, min_count: int, max_listed: int) -> Self:
+        """Numbers whose range ends at the `min_count`-th most extreme on each side.
+
+        If what is left is nearly a list of at most `max_listed` common values, the rare ones go too.
+        """
+        from_below, from_above = self.holders.cumsum(), self.holders[::-1].cumsum()[::-1]
+        is_inside = np.minimum(from_below, from_above) >= min(min_count, (self.holders.sum() + 1) // 2)
+        inside = self._merged_into(is_inside)
+        is_common = inside.holders >= min_count
+        is_common[:1] = is_common[-1:] = True
+        others = inside.holders.sum() - inside.holders.max(initial=0)
+        is_list = is_common.sum() <= max_listed and inside.holders[~is_common].sum() <= MAX_RARE_SHARE * others
+        return replace(
+            inside._merged_into(is_common) if is_list else inside, min_count=min_count, may_be_listed=is_list
+        )
+
+    def _merged_into(self, is_kept: np.ndarray) -> Self:
+        """The rows of each value that is not kept count as the nearest one that is."""
+        kept = self.values[is_kept]
+        nearest = np.searchsorted(kept[:-1] / 2 + kept[1:] / 2, self.values)
+        nearest[is_kept] = np.arange(len(kept))  # neighbouring floats have no midpoint
+        rows = np.bincount(nearest, self.rows).astype(np.int64)
+        return replace(self, values=kept, rows=rows, holders=self.holders[is_kept])

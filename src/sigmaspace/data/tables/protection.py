@@ -1,0 +1,165 @@
+"""What a model may keep of a table, and the rows that it is trained on."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from sigmaspace.data.tables.amounts import Amount
+from sigmaspace.data.tables.categories import OTHER, Category
+from sigmaspace.data.tables.column import UNSEEN, Column
+from sigmaspace.data.tables.identifiers import Identifier, codes_of
+from sigmaspace.data.tables.privacy import headings
+from sigmaspace.data.tables.privacy.groups import different_rows, indispensable, joined_by_keys
+from sigmaspace.data.tables.privacy.headings import says
+from sigmaspace.data.tables.privacy.pools import GAP, count_of, determines, find_pools
+from sigmaspace.data.tables.privacy.recognising import Kind
+from sigmaspace.data.tables.privacy.stand_ins import StandIns
+from sigmaspace.data.tables.privacy.tallies import Tally
+from sigmaspace.data.tables.schema import Schema
+from sigmaspace.data.tables.sheet import Sheet
+from sigmaspace.errors import InputError
+
+MIN_COUNT = 5
+#: A table needs this many times the minimum count of different rows. With fewer, samples are its rows again.
+ROWS_FOR_EACH_COUNT = 4
+#: Why a column is left out.
+TOO_RARE = "too rare to keep"
+#: Data to fine-tune on may have this much more of a column in categories that the model lacks.
+MAX_NEW_SHARE = 0.1
+#: Rare categories in more of the rows than this become one level, since borrowing would swell the common ones.
+MAX_BORROWED = 0.1
+#: A column is an alias of a key if it has so many values, and this many for each of the key's.
+MIN_ALIASES, OWN_ALIASES, OWN_POSTCODES = 10, 0.9, 0.5
+DONORS, ROWS_AT_A_TIME = 256, 4096
+
+
+class TrainingRows(NamedTuple):
+    """A matrix of values, and each row's group. A negative group is never held out."""
+
+    values: np.ndarray
+    groups: np.ndarray
+
+
+def protected(schema: Schema, sheet: Sheet, min_count: int, chosen: Collection[str] = ()) -> Schema:
+    """The schema with stand-ins for what identifies, and without what fewer than `min_count` different rows hold.
+
+    The columns whose types were `chosen` by the user keep them.
+    """
+    values = schema.values(sheet)
+    rows = different_rows(values)
+    _require_enough(sheet, rows, min_count)
+    keys = _keys(schema, sheet)
+    groups = joined_by_keys(rows, keys)
+    columns, left_out = [], dict(schema.left_out)
+    for column, cells in zip(schema.columns, values.T, strict=True):
+        may_replace = isinstance(column, Category) and column.type != "boolean" and column.name not in chosen
+        alias = _kind_of_alias(column.name, _codes(cells), keys) if may_replace else None
+        kept = None if alias else _without_rare(column, cells, rows, groups, min_count)
+        if kept:
+            columns.append(kept)
+        elif may_replace:
+            columns.append(Identifier.of(sheet.cells(column.name), alias or "category"))
+        else:
+            left_out[column.name] = TOO_RARE
+    if len(left_out) > len(schema.left_out) and not columns:
+        raise InputError(
+            f"{sheet.origin.subject} has no value that {min_count} different rows hold, so nothing can be learnt "
+            "without giving rows away. If the data is not private, pass --min-count 1."
+        )
+    return _with_stand_ins(replace(schema, columns=tuple(columns), left_out=left_out, min_count=min_count), sheet)
+
+
+def _kind_of_alias(heading: str, codes: np.ndarray, keys: list[np.ndarray]) -> Kind | None:
+    """A column of categories names the members of a key if nearly each has its own, as a trading name does."""
+    is_postcode = says(heading, headings.POSTCODE)
+    if says(heading, headings.THING) or count_of(codes) < MIN_ALIASES:
+        return None
+    share = OWN_POSTCODES if is_postcode else OWN_ALIASES
+    if not any(count_of(codes) >= share * count_of(key) and determines(key, codes) for key in keys):
+        return None
+    return "postcode" if is_postcode else "organisation"
+
+
+def _with_stand_ins(schema: Schema, sheet: Sheet) -> Schema:
+    private = {one.name: sheet.cells(one.name) for one in schema.columns if isinstance(one, Identifier)}
+    stand_ins = StandIns(text for cells in private.values() for text in cells.texts.to_pylist())
+    columns = tuple(
+        column.believable(private[column.name], stand_ins) if isinstance(column, Identifier) else column
+        for column in schema.columns
+    )
+    identifiers = {name: codes_of(cells) for name, cells in private.items()}
+    categories = {one.name: _codes(one.read(sheet.cells(one.name))) for one in columns if isinstance(one, Category)}
+    return replace(schema, columns=columns, pools=find_pools(identifiers, categories))
+
+
+def training_rows(schema: Schema, sheet: Sheet, min_count: int) -> TrainingRows:
+    """A sheet's values, in which a category that was too rare to keep gives way to that of a similar row."""
+    values = schema.values(sheet)
+    rows = different_rows(values)
+    _require_enough(sheet, rows, min_count)
+    groups = joined_by_keys(rows, _keys(schema, sheet))
+    places = [place for place, column in enumerate(schema.columns) if isinstance(column, Category)]
+    is_needed = indispensable(groups, (_codes(values[:, place]) for place in places))
+    for place in places:
+        column, is_rare = schema.columns[place], values[:, place] == UNSEEN
+        if isinstance(column, Category) and column.rare and 0 < is_rare.mean() <= column.rare + MAX_NEW_SHARE:
+            _borrow(values, place, [other for other in places if other != place])
+    return TrainingRows(values, np.where(is_needed, -1 - groups, groups))
+
+
+def _require_enough(sheet: Sheet, rows: np.ndarray, min_count: int) -> None:
+    count, needed = rows.max() + 1, ROWS_FOR_EACH_COUNT * min_count
+    if min_count > 1 and count < needed:
+        raise InputError(
+            f"{sheet.origin.subject} has {count:,} different row{'s' * int(count > 1)}, and samples of so few would "
+            f"give them away. Give at least {needed:,}; or, if the data is not private, pass --min-count 1."
+        )
+
+
+def _keys(schema: Schema, sheet: Sheet) -> list[np.ndarray]:
+    """The codes of each key that several rows share."""
+    keys = (codes_of(sheet.cells(one.name)) for one in schema.columns if isinstance(one, Identifier) and one.is_key)
+    return [codes for codes in keys if count_of(codes) < (codes != GAP).sum()]
+
+
+def _codes(values: np.ndarray) -> np.ndarray:
+    return np.nan_to_num(values, nan=GAP).astype(np.int64)
+
+
+def _without_rare(
+    column: Column, values: np.ndarray, rows: np.ndarray, groups: np.ndarray, min_count: int
+) -> Column | None:
+    """The column with only the categories that may be kept. It is None if nothing of it may."""
+    if min_count == 1 or isinstance(column, Identifier):
+        return column
+    if isinstance(column, Category):
+        tally = Tally.of(values, rows)
+        is_common = tally.holders >= min_count
+        is_kept = np.isin(np.arange(len(column.levels)), tally.values[is_common])
+        rare = float(tally.rows[~is_common].sum() / len(values))
+        other = rare > MAX_BORROWED and column.storage.holds_text and OTHER not in column.levels
+        return column.with_levels(is_kept, rare, other) if is_kept.any() else None
+    tally = Tally.of(values, groups)
+    if tally.holders.sum() < 2 * min_count - 1:  # a range runs from the fifth lowest value to the fifth highest
+        return None
+    if isinstance(column, Amount):
+        common = set(tally.values[tally.holders >= min_count].tolist())
+        return replace(column, exceptions=tuple(one for one in column.exceptions if one[0] in common))
+    return column
+
+
+def _borrow(values: np.ndarray, place: int, others: list[int]) -> None:
+    """Give each rare cell the level of the donor that shares most with its row, so a city stays in its country."""
+    random = np.random.default_rng(0)
+    needy, kept = np.flatnonzero(values[:, place] == UNSEEN), np.flatnonzero(values[:, place] >= 0)
+    for start in range(0, len(needy) if len(kept) else 0, ROWS_AT_A_TIME):
+        rows = needy[start : start + ROWS_AT_A_TIME]
+        donors = random.choice(kept, (len(rows), DONORS))
+        likeness = np.zeros(donors.shape)
+        for other in others:
+            own = values[rows, other, None]
+            agrees = (values[donors, other] == own) & (own != UNSEEN)
+            likeness -= agrees * np.log((agrees.sum(1, keepdims=True) + 1) / (DONORS + 1))  # a rare match says more
+        values[rows, place] = values[donors[np.arange(len(rows)), likeness.argmax(1)], place]
