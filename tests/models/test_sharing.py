@@ -264,6 +264,34 @@ def test_a_licence_that_the_hub_refuses_can_be_corrected(hub, model):
     assert ModelCard(card(hub)).data.license == "mit"
 
 
+@pytest.mark.parametrize("revision", ["main", "other"])
+@pytest.mark.parametrize(("fault", "requests"), [(400, "/commit/"), (403, "/batch"), (429, "/preupload/")])
+def test_a_push_that_fails_leaves_no_repository_and_no_branch(hub, model, monkeypatch, revision, fault, requests):
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
+    hub.fail(fault, requests)
+    with pytest.raises(ss.InputError, match=str(fault)):
+        model.push_to_hub(REPO, n=0, revision=revision)
+    assert not hub.repositories
+    hub.repositories[REPO] = Repository()
+    with pytest.raises(ss.InputError, match=str(fault)):
+        model.push_to_hub(REPO, n=0, revision=revision)
+    assert list(hub.repositories[REPO].branches) == ["main"]
+
+
+@pytest.mark.parametrize("revision", ["main", "other"])
+def test_a_new_repository_stays_once_a_commit_is_in_it(hub, model, revision):
+    hub.fail("lost answer", "/commit/")
+    with pytest.raises(ss.InputError, match="The transfer failed"):
+        model.push_to_hub(REPO, n=0, revision=revision)
+    assert "model.safetensors" in hub.repositories[REPO].files(revision)
+
+
+def test_a_new_repository_that_cannot_be_removed_is_named(hub, model):
+    hub.fail(403, "/commit/|DELETE")
+    with pytest.warns(ss.Notice, match="could not be removed"), pytest.raises(ss.InputError, match="was not pushed"):
+        model.push_to_hub(REPO, n=0)
+
+
 def test_no_connection_is_named(hub, source, refused):
     hub.is_up = False
     assert "the connection" in refused("push", source, REPO)

@@ -147,10 +147,3 @@ def _require_cacheable(data: Dataset, settings: Settings) -> None:
     pictures = [name for name, one in data.conditions.items() if one.examples.ndim > 2 and name != TOKENS]
     if settings["flip"] and pictures:
         raise InputError("With an autoencoder, a paired image cannot be mirrored with its example. Remove --flip.")
-
-
-def embed_captions(*_: Any) -> None:
-    """`encode` does this."""
-
-
-as_latents = encode
