@@ -15,6 +15,7 @@ from exact import normal, seeded
 from PIL import Image
 
 import sigmaspace as ss
+from sigmaspace.devices import cuda_kernels
 from sigmaspace.models import job_cache
 from sigmaspace.scoring import evaluation, features, inception, metrics, standard
 
@@ -219,3 +220,15 @@ def test_a_latent_model_of_captions_is_measured_in_pixels_under_the_datas_captio
     assert result.standard.value == pytest.approx(distance(shuffled), rel=1e-6)
     assert result.standard.value != pytest.approx(distance(""), rel=1e-5)
     assert result.samples.shape[1:] == IMAGES.shape[1:]
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::sigmaspace.Notice")
+@pytest.mark.parametrize("kind", ["own dino", "published dino", "inception"])
+def test_each_device_gives_the_cpus_features_though_tf32_is_allowed(kind, dino, weights, device, tmp_path):
+    choice = {"own dino": tmp_path / "dino", "published dino": features.FD_DINO, "inception": weights}[kind]
+    pictures = torch.from_numpy(IMAGES[:1])
+    expected = features.extractor(choice, CODEC, CPU)(pictures)
+    with cuda_kernels(torch.device(device), tf32=True):
+        found = features.extractor(choice, CODEC, torch.device(device))(pictures)
+    assert (found - expected).norm() < 2e-5 * expected.norm()
