@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sigmaspace.data.tables import delimited, is_table, read_sheet
+from sigmaspace.data.tables import delimited, is_table, read_sheet, sources
 from sigmaspace.errors import InputError
 
 SPECTRA = "".join(f"0.{11 + row},0.{47 - row},0.{23 + row % 5}\n" for row in range(12))
@@ -233,3 +233,9 @@ print(tracemalloc.get_traced_memory()[1] + pa.default_memory_pool().max_memory()
 """
     peak = subprocess.run([sys.executable, "-c", script, path], capture_output=True, check=True).stdout
     assert int(peak) < 5 * path.stat().st_size
+
+
+def test_short_rows_count_as_the_cells_that_they_open_to(read, monkeypatch):
+    monkeypatch.setattr(sources, "MAX_CELLS", 10_000)
+    with pytest.raises(InputError, match="past the limit of 10,000 cells"):
+        read(",".join(f"c{place}" for place in range(200)) + "\n" + "1,2\n" * 100, header=True)

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -14,10 +14,15 @@ from sigmaspace.data.conditioners.classes import Classes
 from sigmaspace.data.tables import tidy
 from sigmaspace.data.tables.delimited import read_rows
 from sigmaspace.data.tables.gap_marks import SHEET_ERROR
+from sigmaspace.data.tables.respellings import folded, usual_spellings
+from sigmaspace.data.tables.sources import BOOK_ENDINGS
+from sigmaspace.data.tables.workbooks import cell_text, read_book
 from sigmaspace.errors import InputError
 
 HEADINGS = ("label", "labels", "class", "category", "target")
 MOST_CLASSES = 50_000
+#: Not 007, which is a name, nor 1,000, which may be a thousand.
+NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,17})([.,](?!000$)[0-9]+)?(e\+?[01]?[0-9])?")
 
 
 def index_labels(labels: Any, count: int) -> tuple[np.ndarray, Classes]:
@@ -57,10 +62,10 @@ def folder_labels(files: Sequence[Path]) -> list[str] | None:
 
 
 def read_labels(path: Path, count: int, files: Sequence[Path] | None, encoding: str | None = None) -> Any:
-    """A label for each example, from a `.npy`, IDX or CSV file. A CSV file may name the images."""
+    """A label for each example, from a `.npy`, IDX or CSV file or a workbook. The last two may name the images."""
     if holds_array(path):
         return read_array(path)
-    rows = read_rows(path, encoding)
+    rows = _rows_of(path, encoding)
     header = next((line for line, row in rows.items() if _heading_in(row) is not None), None)
     if header is not None and sum(rows[header][_heading_in(rows[header]) or 0] in row for row in rows.values()) > 1:
         header = None  # a class that happens to be called "target"
@@ -79,15 +84,31 @@ def read_labels(path: Path, count: int, files: Sequence[Path] | None, encoding: 
     return _respelt(labels)
 
 
+def _rows_of(path: Path, encoding: str | None) -> dict[int, list[str]]:
+    if path.suffix.lower() not in BOOK_ENDINGS:
+        return read_rows(path, encoding)
+    page = read_book(path, None)
+    page.require_results(path, 0, len(page.rows))
+    page.merge_down()
+    rows = {line: [tidy(cell_text(cell)) for cell in row] for line, row in enumerate(page.rows, 1)}
+    return {line: row for line, row in rows.items() if any(row)}
+
+
 def _respelt(labels: list[str]) -> list[str]:
-    """Whole numbers that a spreadsheet or `numpy.savetxt` wrote as 1.0 or 1e+00 name the classes 0, 1 and so on."""
-    distinct = set(labels)
-    if not all(re.fullmatch(r"-?(0|[1-9][0-9]{0,17})([.,][0-9]+)?([eE]\+?[01]?[0-9])?", label) for label in distinct):
-        return labels
-    numbers = {label: Decimal(label.replace(",", ".")) for label in distinct}
+    """One spelling for each class: the usual one of a word, and 1 for the 1.0 or 1e+00 that programs write."""
+    counts = Counter(labels)
+    meant = _whole_numbers(counts) or usual_spellings(counts)
+    return [meant[label] for label in labels]
+
+
+def _whole_numbers(labels: Collection[str]) -> dict[str, str] | None:
+    plain = {label: folded(label) for label in labels}
+    if not all(NUMBER.fullmatch(text) for text in plain.values()):
+        return None
+    numbers = {label: Decimal(text.replace(",", ".")) for label, text in plain.items()}
     if any(number != int(number) for number in numbers.values()):
-        return labels
-    return [str(int(numbers[label])) for label in labels]
+        return None
+    return {label: str(int(number)) for label, number in numbers.items()}
 
 
 def _heading_in(row: list[str]) -> int | None:

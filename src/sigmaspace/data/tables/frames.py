@@ -21,7 +21,7 @@ def columns_of_pandas(frame: Any) -> Iterator[tuple[str, Array, Storage]]:
     for label, series in frame.items():
         series = series.sparse.to_dense() if str(series.dtype).startswith("Sparse") else series
         try:
-            array = pa.array(series, from_pandas=True)
+            array = _without_views(pa.array(series, from_pandas=True))
             if isinstance(getattr(array.type, "value_type", array.type), pa.BaseExtensionType):
                 raise TypeError  # periods and intervals are better known by their text
             storage = Storage.of(array, str(series.dtype), int(label) if isinstance(label, int | np.integer) else None)
@@ -36,10 +36,19 @@ def columns_of_arrow(table: Table) -> Iterator[tuple[str, Array, Storage]]:
     written = table.schema.pandas_metadata or {}
     dtypes = {column.get("field_name"): column.get("numpy_type") for column in written.get("columns", ())}
     for name, array in zip(table.column_names, table.columns, strict=True):
-        array = array.cast(pa.large_string()) if pa.types.is_string_view(array.type) else array
+        array = _without_views(array)
         array = joined(array) if pa.types.is_dictionary(array.type) else array
         dtype = dtypes[name] if dtypes.get(name) in DTYPES - {"object"} else ""
         yield "" if name.startswith("__index_level_") else name, array, Storage.of(array, dtype)
+
+
+def _without_views(array: Array) -> Array:
+    """Most of Arrow's functions take no string views."""
+    if pa.types.is_string_view(array.type):
+        return array.cast(pa.large_string())
+    if pa.types.is_dictionary(array.type) and pa.types.is_string_view(array.type.value_type):
+        return array.cast(pa.dictionary(array.type.index_type, pa.large_string(), array.type.ordered))
+    return array
 
 
 def pandas_metadata(names: Sequence[str], storages: Sequence[Storage]) -> dict[str, str]:

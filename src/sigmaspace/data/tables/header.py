@@ -16,6 +16,7 @@ from sigmaspace.errors import InputError
 
 #: How many rows and cells are looked at.
 HEAD_ROWS, HEAD_CELLS = 300, 60_000
+MAX_PREAMBLE_ROWS = 20
 USUAL_NAME = re.compile(
     r"(?i)(.*[ _])?"
     r"(id|name|type|label|class|category|group|status|sex|gender|city|country|colou?r|text|title|email|code)"
@@ -80,7 +81,8 @@ def find_layout(owner: str, head: Sequence[tuple[int, list[str]]], hints: Hints,
     units = None if header is False else _units_row(rows, bool(known))
     rows = [row for row in rows if row is not units]
     named = None if header is False else _named_row(rows, known)
-    start = _first_row(owner, rows, header) if named is None else named
+    preamble = _count_preamble(rows)
+    start = preamble + _first_row(owner, rows[preamble:], header) if named is None else named
     first, below = rows[start], rows[start + 1 :]
     if header is None:
         header = named is not None or _is_header(owner, first, below, len(known) == len(first.cells))
@@ -129,6 +131,17 @@ def _value_columns(rows: list[Row], odds: int = 1) -> set[int]:
     """The columns that have more than `odds` values for each word."""
     values, words = (Counter(place for row in rows for place in getattr(row, kind)) for kind in ("values", "words"))
     return {place for place, count in values.items() if count > odds * words[place]}
+
+
+def _count_preamble(rows: list[Row]) -> int:
+    """How many rows above an empty line are too narrow to be part of the table below it."""
+    count = 0
+    for place in range(1, min(len(rows) - 1, MAX_PREAMBLE_ROWS)):
+        follows_empty_line = rows[place].line > rows[place - 1].line + 1
+        are_titles = all(row.words and 2 * row.filled <= rows[place].filled for row in rows[:place])
+        if follows_empty_line and are_titles and rows[place].words:
+            count = place
+    return count
 
 
 def _first_row(owner: str, rows: list[Row], header: bool | None) -> int:

@@ -9,6 +9,8 @@ from sigmaspace.data.tables.numerals import PLAIN
 
 #: A row of at most so many cells may count 0, 1, 2 by chance.
 MAX_COUNTED_BY_CHANCE = 3
+#: A first row may lie as far outside its column as the column is wide, or else this far.
+MIN_REACH = 5
 
 
 def numbers_in(rows: Sequence[Sequence[str]]) -> np.ndarray:
@@ -26,7 +28,7 @@ def is_count_a_header(below: Sequence[Sequence[str]]) -> bool | None:
     if (np.diff(numbers) == 1).all():
         return False
     low, high = np.nanmin(numbers, 0), np.nanmax(numbers, 0)
-    reach = np.maximum(high - low, 1)
+    reach = np.maximum(high - low, MIN_REACH)
     if len(top) > MAX_COUNTED_BY_CHANCE or (top < low - reach).any() or (top > high + reach).any():
         return True
     # pandas writes a point in every float, so a column that has one in each cell would not start with a bare integer.

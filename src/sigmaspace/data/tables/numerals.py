@@ -75,7 +75,7 @@ class Numerals:
         self.plain = matches(self.body, PLAIN)
         self.is_plain = bool((self.plain == cells.present).all())
         if not self.is_plain:
-            self.body = pc.replace_substring(self.body, "\u2212", "-")
+            self.body = _in_ascii(self.body)
             if (matches(self.body, AMOUNT) & ~matches(self.body, f"[-+]?[0-9.,{SPACERS}]+{EXPONENT}")).any():
                 self._remove_symbols()
 
@@ -185,6 +185,15 @@ class Numerals:
             group = commonest(groups.flatten()[0])
         mark = self.mark if (point >= 0).any() or group in OTHER else self.cells.origin.mark() or "."
         return Style(mark, group, self.prefix, self.suffix, least, scientific, self.negative)
+
+
+def _in_ascii(texts: Array) -> Array:
+    """Without the typographic minus sign and the full-width digits of East Asian keyboards."""
+    if pc.all(pc.string_is_ascii(texts)).as_py():
+        return texts
+    texts = pc.replace_substring(texts, "\u2212", "-")
+    is_wide = pc.match_substring_regex(texts, "^[-+.,\uff0b-\uff0e\uff10-\uff19]+$")
+    return pc.if_else(is_wide, pc.utf8_normalize(texts, "NFKC"), texts)
 
 
 def _escaped(symbol: str) -> str:

@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from sigmaspace.data.tables.arrow import Array, matches, pa, pc, pq, strings, to_numpy
+from sigmaspace.data.tables.arrow import Array, matches, pa, pc, strings, to_numpy
 from sigmaspace.data.tables.cells import Origin
 from sigmaspace.data.tables.closing_rows import closing_row
 from sigmaspace.data.tables.delimited import TextFile, broken_quote
 from sigmaspace.data.tables.frames import columns_of_arrow, columns_of_pandas
 from sigmaspace.data.tables.header import HEAD_CELLS, HEAD_ROWS, Hints, Layout, find_layout
+from sigmaspace.data.tables.parquet import read_parquet
 from sigmaspace.data.tables.sheet import Field, Sheet
 from sigmaspace.data.tables.sources import (
     BOOK_ENDINGS,
@@ -29,7 +30,6 @@ from sigmaspace.data.tables.storage import Storage
 from sigmaspace.data.tables.workbooks import cell_text, read_book, typed_column
 from sigmaspace.errors import InputError
 
-MOST_CELLS = 2**29
 MOST_CLOSING_ROWS = 5
 
 
@@ -71,7 +71,7 @@ def _read(source: Any, hints: Hints, encoding: str | None) -> Sheet:
         if not path.is_file():
             raise InputError(f"{path} {'is not a file' if path.exists() else 'does not exist'}. Check the path.")
         if path.suffix.lower() == ".parquet":
-            return _from_parquet(path)
+            return _from_columns(columns_of_arrow(read_parquet(path)), Origin(str(path)))
         if path.suffix.lower() in BOOK_ENDINGS:
             return _from_book(path, name, hints)
         return _from_text(path, hints, encoding)
@@ -94,17 +94,6 @@ def _named(sheet: Sheet, names: Sequence[str]) -> Sheet:
         return sheet
     fields = [replace(one, name=name) for one, name in zip(sheet.fields, names, strict=True)]
     return Sheet(fields, sheet.origin, sheet.notes, sheet.library, sheet.index)
-
-
-def _from_parquet(path: Path) -> Sheet:
-    try:
-        with pq.ParquetFile(path) as file:
-            require_width(path, width := len(file.schema_arrow))
-            if file.metadata.num_rows * width > MOST_CELLS:
-                raise InputError(f"{path} is past the limit of {MOST_CELLS:,} cells. Use some of its rows.")
-            return _from_columns(columns_of_arrow(file.read()), Origin(str(path)))
-    except pa.ArrowException as error:
-        raise InputError(f"{path} cannot be read as a Parquet file ({error}). Save it again.") from error
 
 
 def _from_columns(
@@ -144,18 +133,21 @@ def _from_text(path: Path, hints: Hints, encoding: str | None) -> Sheet:
 
 
 def _from_book(path: Path, name: str | None, hints: Hints) -> Sheet:
-    rows, notes = read_book(path, name)
-    texts = ((line, list(map(cell_text, row))) for line, row in enumerate(rows, 1) if row)
+    page = read_book(path, name)
+    page.merge_down()
+    texts = ((line, list(map(cell_text, row))) for line, row in enumerate(page.rows, 1) if row)
     layout = find_layout(str(path), _head(texts), hints)
-    after = max(layout.after, next(place for place, row in enumerate(rows) if row))
-    cells = list(zip(*rows[after:], strict=True)) or [()]
+    after = max(layout.after, next(place for place, row in enumerate(page.rows) if row))
+    columns = [strings(map(cell_text, column)) for column in zip(*page.rows[after:], strict=True)] or [strings([])]
+    page.merge_across()  # only now, since a title or a total would look like a row of data
 
     def typed(place: int, kept: np.ndarray) -> tuple[Array, Storage]:
-        return typed_column([cells[place][row] for row in kept.tolist()])
+        return typed_column([page.rows[after + row][place] for row in kept.tolist()])
 
     origin = Origin(str(path), line=lambda index: after + index + 1)
-    columns = [strings(map(cell_text, column)) for column in cells]
-    return _assembled(columns, layout._replace(notes=notes + layout.notes), origin, hints, typed)
+    sheet = _assembled(columns, layout._replace(notes=page.notes + layout.notes), origin, hints, typed)
+    page.require_results(path, layout.after - 1, sheet.origin.line(len(sheet) - 1))
+    return sheet
 
 
 def _refuse_swallowed_rows(columns: list[Array], origin: Origin) -> None:

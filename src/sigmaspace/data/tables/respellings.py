@@ -1,14 +1,15 @@
 """Slips in typing a category, such as BASIC or "basic." among many of "basic"."""
 
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Mapping
 
 import numpy as np
 
-from sigmaspace.data.tables.arrow import Array
+from sigmaspace.data.tables.arrow import Array, strings
 
-#: A slip is so many times rarer than the usual spelling. In shorter words, the case may carry the meaning.
-MIN_ODDS, MIN_LETTERS = 4, 4
+#: A slip is at least so many times rarer than the usual spelling. In shorter words, the case may carry the meaning.
+MIN_ODDS, MIN_LETTERS = 2, 3
 
 
 def folded(text: str) -> str:
@@ -16,15 +17,24 @@ def folded(text: str) -> str:
     return unicodedata.normalize("NFKC", text).casefold().removesuffix(".")
 
 
+def usual_spellings(counts: Mapping[str, int]) -> dict[str, str]:
+    """What each text was meant to be, from how often each is written."""
+    groups = defaultdict(list)
+    for text in counts:
+        groups[folded(text)].append(text)
+    meant = {}
+    for word, texts in groups.items():
+        usual = max(texts, key=counts.__getitem__)
+        others = sum(counts[text] for text in texts) - counts[usual]
+        are_slips = len(word) >= MIN_LETTERS and counts[usual] >= MIN_ODDS * others
+        meant |= {text: usual if are_slips else text for text in texts}
+    return meant
+
+
 def without_respellings(texts: Array, counts: np.ndarray) -> tuple[Array, np.ndarray]:
     """Distinct texts and their counts, in which slips are counted as the usual spelling."""
-    groups = defaultdict(list)
-    for place, text in enumerate(texts.to_pylist()):
-        groups[folded(text)].append(place)
-    counts = counts.copy()
-    for word, places in groups.items():
-        total, usual = counts[places].sum(), places[counts[places].argmax()]
-        if len(word) >= MIN_LETTERS and counts[usual] >= MIN_ODDS * (total - counts[usual]):
-            counts[places] = 0
-            counts[usual] = total
-    return texts.filter(counts > 0), counts[counts > 0]
+    written = dict(zip(texts.to_pylist(), counts.tolist(), strict=True))
+    totals: Counter[str] = Counter()
+    for text, usual in usual_spellings(written).items():
+        totals[usual] += written[text]
+    return strings(list(totals)), np.array(list(totals.values()), np.int64)

@@ -16,6 +16,7 @@ ENDINGS = (*TEXT_ENDINGS, ".parquet", *BOOK_ENDINGS)
 WRITTEN_ENDINGS = (*TEXT_ENDINGS, ".parquet", ".xlsx")
 MOST_COLUMNS = 4096
 MAX_CELLS = 2**29
+MAX_TEXT_BYTES = 2**31 - 1
 #: The least that a cell takes while it is read: its text, and its value.
 BYTES_FOR_A_CELL = 16
 NAMED_SHEET = re.compile(rf"(?is)(.*\.(?:{'|'.join(ending[1:] for ending in BOOK_ENDINGS)})):([^:/\\]+)")
@@ -62,6 +63,11 @@ def require_cells(owner: object, cells: int) -> None:
     if cells > MAX_CELLS:
         raise InputError(f"{owner} is past the limit of {MAX_CELLS:,} cells. {remedy}")
     require_memory(cells * BYTES_FOR_A_CELL, CPU, f"The {cells:,} cells of {owner}", remedy)
+
+
+def require_text(owner: object, size: int) -> None:
+    if size > MAX_TEXT_BYTES:
+        raise InputError(f"{owner} opens to more than the limit of 2 GiB of text. Use some of its rows or columns.")
 
 
 def place_of(name: object, names: Sequence[str]) -> int | None:
