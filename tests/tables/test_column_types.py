@@ -3,6 +3,7 @@ import json
 import uuid
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -205,7 +206,7 @@ def test_identifiers_are_replaced_and_never_stored(infer, name, texts):
         ("v", [str(1700000000000 + row * 1013) for row in range(40)], "integer"),
         ("credit_card", ["Visa", "Amex"] * 5, "category"),
         ("version", ["1.2.10", "1.3.11"] * 5, "category"),
-        ("rooms", ["1", "2", "3+"] * 5, "category"),
+        ("rooms", ["1", "2", "3+"] * 5, "amount"),
         ("answer", ["I do not agree with this statement at all", "I agree"] * 5, "category"),
     ],
 )
@@ -286,3 +287,17 @@ def test_a_schema_of_plain_numbers():
 def test_a_damaged_description_is_refused():
     with pytest.raises(InputError, match="damaged"):
         Schema.from_description({"columns": [{"name": "a", "type": "colour"}], "left_out": {}})
+
+
+@pytest.mark.parametrize("count", [2, 8, 30])
+def test_days_gain_no_time_of_day_however_few_they_are(count):
+    days = np.datetime64("1980-03-17", "us") + np.arange(count) * np.timedelta64(397, "D")
+    (column,) = Schema.infer(read_sheet(pa.table({"born": days}))).columns
+    assert column.spell(np.array([400_000_000.5])) == ["1982-09-05 00:00:00"]
+
+
+@pytest.mark.parametrize("slip", ["BASIC", "basic.", "\uff42\uff41\uff53\uff49\uff43"])
+def test_a_rare_slip_in_a_category_is_the_usual_spelling(slip):
+    sheet = read_sheet(pa.table({"plan": [slip, *["basic", "team"] * 10]}))
+    schema = Schema.infer(sheet)
+    assert (schema.columns[0].levels, schema.values(sheet)[0, 0]) == (("basic", "team"), 0)
