@@ -14,8 +14,6 @@ from sigmaspace.data.tables.sources import tidy
 from sigmaspace.data.tables.storage import Storage, as_text
 from sigmaspace.errors import InputError
 
-__all__ = ["GAPS", "Cells", "Origin", "named", "typed_in"]
-
 PROBE = 1000
 
 
