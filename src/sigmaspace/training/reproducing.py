@@ -71,7 +71,7 @@ def _signed(body: bytes) -> bytes:
 def command(record: Mapping[str, Any], folder: Path) -> str:
     """What came from memory has no path, so a word in capitals stands for it."""
     options: dict[str, Any] = {"plugin": plugins_in(record["model"])} | options_of(record)
-    words = ["sigmaspace", "train", options.pop("data") or "DATA", "--out", f"{folder.absolute()}-again"]
+    words = ["sigmaspace", "train", options.pop("data") or "DATA", "--out", f"{folder}-again"]
     return shlex.join(words + [word for name, value in options.items() for word in as_flags(name, value)])
 
 
