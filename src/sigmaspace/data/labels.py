@@ -63,7 +63,7 @@ def folder_labels(files: Sequence[Path]) -> list[str] | None:
 
 def read_labels(path: Path, count: int, files: Sequence[Path] | None, encoding: str | None = None) -> Any:
     """A label for each example, from a `.npy`, IDX or CSV file or a workbook. The last two may name the images."""
-    if holds_array(path):
+    if path.suffix.lower() not in BOOK_ENDINGS and holds_array(path):
         return read_array(path)
     rows = _rows_of(path, encoding)
     header = next((line for line, row in rows.items() if _heading_in(row) is not None), None)

@@ -1,6 +1,7 @@
 """Finding a table's header among its first rows, below any titles."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from functools import cache
@@ -9,7 +10,7 @@ from typing import NamedTuple
 from sigmaspace.data.tables.calendar import LAYOUTS, pattern_of
 from sigmaspace.data.tables.gap_marks import is_gap
 from sigmaspace.data.tables.number_headers import are_years, is_axis, is_count_a_header, is_even, numbers_in
-from sigmaspace.data.tables.numerals import AMOUNT, SPELT
+from sigmaspace.data.tables.numerals import AMOUNT, SPELT, WIDE_NUMBER
 from sigmaspace.data.tables.sources import tidy
 from sigmaspace.data.tables.units import unit_of
 from sigmaspace.errors import InputError
@@ -49,6 +50,8 @@ def _moment() -> re.Pattern[str]:
 
 def is_value(cell: str) -> bool:
     """Whether a cell is a number, an amount, a date, a time, true or false."""
+    if re.fullmatch(WIDE_NUMBER, cell):
+        cell = unicodedata.normalize("NFKC", cell)
     if not re.search("[0-9]", cell):
         return cell.lower() in ("true", "false", "inf", "-inf")
     amount = re.fullmatch(AMOUNT, cell.replace("\u2212", "-").removeprefix("'"))

@@ -15,6 +15,7 @@ EXACT = 2**53
 EXPONENT = r"(?:[eE][-+]?[0-9]+)?"
 PLAIN = rf"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+){EXPONENT}"
 SPACERS = " \u00a0\u202f'\u2019"
+WIDE_NUMBER = "[-+.,\uff0b-\uff0e\uff10-\uff19]+"
 OTHER = {".": ",", ",": "."}
 #: A number or an amount of money in any spelling, in its parts.
 AMOUNT = (
@@ -192,7 +193,7 @@ def _in_ascii(texts: Array) -> Array:
     if pc.all(pc.string_is_ascii(texts)).as_py():
         return texts
     texts = pc.replace_substring(texts, "\u2212", "-")
-    is_wide = pc.match_substring_regex(texts, "^[-+.,\uff0b-\uff0e\uff10-\uff19]+$")
+    is_wide = pc.match_substring_regex(texts, f"^{WIDE_NUMBER}$")
     return pc.if_else(is_wide, pc.utf8_normalize(texts, "NFKC"), texts)
 
 
