@@ -9,6 +9,7 @@ import pytest
 from sigmaspace.data.tables import Schema, read_sheet
 from sigmaspace.data.tables.formulas import guard
 from sigmaspace.data.tables.inference import infer_column
+from sigmaspace.data.tables.protection import protected
 from sigmaspace.errors import InputError
 
 
@@ -105,8 +106,9 @@ def test_addresses_codes_and_brackets_are_not_amounts(cells):
 
 
 def test_a_limit_that_few_rows_hold_is_not_stored():
-    column, _ = learnt([">987654", *map(str, range(30))])
-    assert "98765" not in repr(column)
+    sheet = sheet_of([">987654", *map(str, range(30))])
+    assert "98765" in repr(Schema.infer(sheet))
+    assert "98765" not in repr(protected(Schema.infer(sheet), sheet, min_count=5))
 
 
 def test_later_tables_and_conditions_are_read_in_the_unit_of_the_model():

@@ -40,8 +40,7 @@ class Amount(Quantity):
             object.__setattr__(self, name, tuple(map(tuple, getattr(self, name))))
 
     @classmethod
-    def of_measures(cls, measures: Measures, min_count: int = 5) -> Self:
-        """An exception is kept if `min_count` rows hold it."""
+    def of_measures(cls, measures: Measures) -> Self:
         cells, style = measures.cells, measures.numerals.style()
         dimension = next(iter(measures.dimensions), "")
         units = _spellings(measures, dimension)
@@ -61,23 +60,22 @@ class Amount(Quantity):
             units=units,
             qualifier=qualifiers.pop() if len(qualifiers) == 1 else "",
         )
-        return replace(column, exceptions=column._exceptions(measures, min_count))
+        return replace(column, exceptions=column._exceptions(measures))
 
-    def _exceptions(self, measures: Measures, min_count: int) -> tuple[tuple[float, str], ...]:
+    def _exceptions(self, measures: Measures) -> tuple[tuple[float, str], ...]:
         """The values whose commonest text is qualified or singular, and is not what would be written anyway."""
         cells, values = measures.cells, self._values(measures)
         special = measures.fits & (measures.qualified | (measures.numerals.values == 1))
         chosen = np.isin(values, values[special])
         texts, counts = cells.tally(chosen)
         places = dict(zip(cells.texts.filter(chosen).to_pylist(), np.flatnonzero(chosen).tolist(), strict=True))
-        commonest = {}
-        for count, text in sorted(zip(counts.tolist(), texts.to_pylist(), strict=True)):
-            commonest[float(values[places[text]])] = (text, count)
+        rarest_first = sorted(zip(counts.tolist(), texts.to_pylist(), strict=True))
+        commonest = {float(values[places[text]]): text for _, text in rarest_first}
         usual = self.spell(np.array(list(commonest)))
         return tuple(
             (value, text)
-            for (value, (text, count)), written in sorted(zip(commonest.items(), usual, strict=True))
-            if count >= min_count and special[places[text]] and text != written
+            for (value, text), written in sorted(zip(commonest.items(), usual, strict=True))
+            if special[places[text]] and text != written
         )
 
     def __str__(self) -> str:
