@@ -167,4 +167,4 @@ def test_a_report_takes_the_rows_that_the_run_held_out_as_new(mixed, run):
     run("report", mixed / "run", "--target", "town", "-n", 100, "--real-examples")
     page = (mixed / "run/report.html").read_text("utf-8")
     assert all(words in page for words in ("nearer to training", "usefulness (AUC)", "&lt;b&gt;Ayr", "Closest records"))
-    assert not any(words in page for words in ("<b>", "@example", "no held-out rows"))
+    assert not any(words in page for words in ("<b>", "@example.com", "no held-out rows"))

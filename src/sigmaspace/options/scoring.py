@@ -48,7 +48,8 @@ class EvaluateOptions(LabelledOptions, BudgetOptions, SamplerOptions, GuidanceOp
         Option(
             "The features to compare in: the standard Inception weights as FILE.pth, for FID; fd-dinov2; a DINOv2 "
             "model's id or folder; values; or FILE.py:FUNCTION. Default: a small DINOv2 for pictures, and the "
-            "standardised values for other data."
+            "standardised values for other data.",
+            is_path=True,
         ),
     ]
     n: Annotated[

@@ -20,13 +20,16 @@ from sigmaspace.data.conditioners.base import LABEL
 from sigmaspace.data.source import ArraySource, Source
 from sigmaspace.data.table_codec import TableCodec, schema_of
 from sigmaspace.errors import InputError
-from sigmaspace.files import atomic, not_ours, paths_among, refuse_existing
-from sigmaspace.models.loading import load, training_data
+from sigmaspace.files import atomic, not_ours
+from sigmaspace.files.outputs import owned_file
+from sigmaspace.models.loading import load
 from sigmaspace.models.model import Model
 from sigmaspace.models.posthoc_ema import by_step, step_of
+from sigmaspace.models.run_record import sources_of
 from sigmaspace.models.scored_data import ScoredData
 from sigmaspace.options.common import EncoderOptions
 from sigmaspace.options.declaration import accepts, only
+from sigmaspace.options.inputs import inputs_of
 from sigmaspace.options.scoring import ReportOptions
 from sigmaspace.progress import Progress
 from sigmaspace.registry import load_plugins
@@ -52,7 +55,7 @@ from sigmaspace.training.training_data import as_source, difference, identity_of
 NOMINAL_SECONDS, EVALUATIONS_FOR_A_SAMPLE, MOST_IMAGES = 40, 48, 500
 SIGNATURE = b" sigmaspace</title>"
 #: The parts of a run's record that may hold paths.
-NAMING_FILES = ("sources", "plugins", "asked", "settings")
+NAMING_FILES = ("sources", "plugins", "asked", "settings", "encoders")
 ON_A_SHEET, PREVIEWS, NEIGHBOURS = 36, 6, 8
 #: Fewer held-out rows say less about the usual distance to a training row than the training rows do.
 FEWEST_HELD_OUT = 30
@@ -72,14 +75,25 @@ def report(
         out: the page to write. The default is report.html in the run's folder.
     """
     load_plugins(options.get("plugin"))
-    data, n = options.get("data"), options.get("n")
     folder = Run(Path(run))
     if not folder.record.exists():
         raise InputError(f"{run} is not a run: it has no {folder.record.name}. Give the folder that train wrote.")
-    path, record, metrics = Path(out or folder.folder / "report.html"), folder.stored(), folder.log.rows()
+    path = Path(out or folder.folder / "report.html")
     if out is None and path.is_file() and SIGNATURE not in path.read_bytes():
         raise not_ours(path)
-    refuse_existing(path, options.get("overwrite", False), [*training_data(folder.folder), *paths_among(data)])
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    template = environment.from_string((files("sigmaspace.reports") / "report.html").read_text("utf-8"))
+    inputs = [*sources_of(folder.folder), *inputs_of(ReportOptions, options)]
+    with owned_file(path, options.get("overwrite", False), inputs):
+        page = template.render(_page(folder, options))
+        with atomic(path) as file:
+            file.write(page.encode("utf-8", "backslashreplace"))
+    return path
+
+
+def _page(folder: Run, options: ReportOptions) -> dict[str, Any]:
+    data, n = options.get("data"), options.get("n")
+    record, metrics = folder.stored(), folder.log.rows()
     settings = settings_from(record["asked"], record["settings"])
     last: Mapping[str, Any] = metrics[-1] if metrics else {"step": 0, "seconds": 0}
     previews = by_step(folder.previews, "png")
@@ -114,11 +128,7 @@ def report(
     shorten = PathShortener.of(folder.folder.absolute(), options, [record.get(part) for part in NAMING_FILES])
     page["command"] = command(shorten(record), Path(shorten(str(folder.folder.absolute()))))
     page |= {key: shorten(page.get(key)) for key in ("notes", "settings", "heading", "remarks")}
-    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    template = environment.from_string((files("sigmaspace.reports") / "report.html").read_text("utf-8"))
-    with atomic(path) as file:
-        file.write(template.render(page).encode("utf-8", "backslashreplace"))
-    return path
+    return page
 
 
 def _training_data(record: Mapping[str, Any], data: Any, model: Model, notes: list[str]) -> Source | None:

@@ -15,7 +15,7 @@ from sigmaspace.closed_form.fitting import MOST_COMPONENTS
 from sigmaspace.closed_form.parts import Fitted, MixturePreconditioning
 from sigmaspace.data.autoencoder import Autoencoder
 from sigmaspace.data.codec import SIGMA_DATA, Codec, as_tensor
-from sigmaspace.data.conditioners import Augmentation, Conditioner, Paired
+from sigmaspace.data.conditioners import Augmentation, Classes, Conditioner, Paired
 from sigmaspace.data.conditioners.arrays import as_rows, for_arrays
 from sigmaspace.data.conditioners.base import AUGMENTATION, LABEL, TOKENS, Conditioners
 from sigmaspace.data.dataset import Dataset
@@ -129,6 +129,8 @@ def new_conditioners(data: Dataset, codec: AnyCodec, settings: Settings) -> Cond
     for name, values in data.conditions_of(slice(None)).items():
         if name != LABEL and (fitted := data.conditions[name].conditioner):
             conditioners[name] = fitted
+        elif name == LABEL and data.form == "shards" and type(chosen.get(name)) is Classes:
+            conditioners[name] = data.classes  # counted over more than these examples
         elif name in chosen:
             conditioners[name] = registry.fitted(chosen[name], values)
         else:

@@ -1,5 +1,7 @@
 """When a run compares its weights with its best ones, and when it goes back to those."""
 
+from dataclasses import replace
+
 from torch import Tensor
 
 from sigmaspace.data.source import ArraySource, Source
@@ -36,4 +38,12 @@ def _penalised_losses(trainer: Trainer, training: ArraySource, held_out: Source,
     losses = validation_losses(trainer, held_out, done)
     if (penalty := min(ROWS_FOR_A_FULL_PENALTY / len(training.rows), 1)) < LEAST_PENALTY:
         return losses
-    return losses + penalty * (losses - validation_losses(trainer, training, done).mean())
+    return losses + penalty * (losses - validation_losses(trainer, _like_held_out(training), done).mean())
+
+
+def _like_held_out(training: ArraySource) -> ArraySource:
+    """The training rows that could have been held out. The others differ from those in more than being seen."""
+    groups = training.data.groups
+    if groups is None or training.flat or (groups[training.rows] < 0).all():
+        return training
+    return replace(training, rows=training.rows[groups[training.rows] >= 0])

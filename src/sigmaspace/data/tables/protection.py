@@ -101,12 +101,14 @@ def training_rows(schema: Schema, sheet: Sheet, min_count: int) -> TrainingRows:
     _require_enough(sheet, rows, min_count)
     groups = joined_by_keys(rows, _keys(schema, sheet))
     places = [place for place, column in enumerate(schema.columns) if isinstance(column, Category)]
-    is_needed = indispensable(groups, (_codes(values[:, place]) for place in places))
     for place in places:
         column, is_rare = schema.columns[place], values[:, place] == UNSEEN
         if isinstance(column, Category) and column.rare and 0 < is_rare.mean() <= column.rare + MAX_NEW_SHARE:
             _borrow(values, place, [other for other in places if other != place])
-    return TrainingRows(values, np.where(is_needed, -1 - groups, groups))
+    if groups.max() < rows.max():  # keys have joined different rows
+        is_needed = indispensable(groups, [_codes(values[:, place]) for place in places])
+        groups = np.where(is_needed, -1 - groups, groups)
+    return TrainingRows(values, groups)
 
 
 def _require_enough(sheet: Sheet, rows: np.ndarray, min_count: int) -> None:

@@ -104,7 +104,10 @@ class Card:
         for keyword in sorted(keywords):
             value = repr(str(given.get(TEXT, ["your prompt"])[0])) if keyword == "prompt" else keyword
             sampling.append(f"{keyword}={value}")
-        notes += [f"It fetches its {part.title}, {text(part.name)}, from the Hub." for part in self.model.pretrained]
+        notes += [
+            f"It fetches its {part.title}, {text(part.reference.place)}, from the Hub."
+            for part in self.model.pretrained
+        ]
         code = f"model = ss.load({', '.join(loading)})\nsamples = model.sample({', '.join(sampling)})"
         return [f"```python\nimport sigmaspace as ss\n\n{code}\n```", *notes]
 

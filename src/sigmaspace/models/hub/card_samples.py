@@ -44,7 +44,10 @@ def card_job(model: BaseModel, options: CardOptions) -> SamplingJob | None:
     n = n or min(len(SamplingJob(model, **chosen).seeds), MOST_SAMPLES)
     if model.classes and "label" not in chosen:
         chosen["label"] = np.resize(np.array(model.classes.names, object), n).tolist()
-    return SamplingJob(model, n, **chosen)
+    job = SamplingJob(model, n, **chosen)
+    if "n" in options:
+        job.require_every_condition()
+    return job
 
 
 def guidance_in_words(described: Any) -> str:

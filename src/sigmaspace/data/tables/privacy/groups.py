@@ -1,6 +1,6 @@
 """Which rows are one person's, because they are equal or share a key. They count once, and are held out together."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -12,6 +12,7 @@ MIN_EQUAL_BY_CHANCE, MIN_SHARE_BY_CHANCE = 5, 0.25
 MIN_GROUPS = 10
 #: A value of a key that fills more of a column than this is a placeholder, such as "unknown".
 MAX_SHARE_OF_A_KEY = 0.3
+MAX_WEIGHED_GROUPS, MAX_NEEDED = 5000, 0.88
 
 
 def different_rows(values: np.ndarray) -> np.ndarray:
@@ -67,16 +68,23 @@ def _numbered(labels: np.ndarray) -> np.ndarray:
     return np.unique(labels, return_inverse=True)[1]
 
 
-def indispensable(groups: np.ndarray, categories: Iterable[np.ndarray]) -> np.ndarray:
-    """The rows whose group holds most of some category, which would never be sampled if that were held out.
+def indispensable(groups: np.ndarray, categories: Sequence[np.ndarray]) -> np.ndarray:
+    """The rows of groups that training needs, so that it keeps at least half of every category.
 
-    There are none if they would leave too little to hold out.
+    A country with one customer would otherwise be held out with them, and never be sampled. There are none among very
+    many groups, of which few are held out, or if they would leave too little to hold out.
     """
-    is_needed = np.zeros(groups.max() + 1, bool)
-    for codes in categories:
-        levels = codes - GAP
-        pairs, sizes = np.unique(levels * len(is_needed) + groups, return_counts=True)
-        level, group = np.divmod(pairs, len(is_needed))
-        is_needed[group[sizes > np.bincount(levels)[level] / 2]] = True
-    rows = is_needed[groups]
-    return rows if rows.mean() <= 0.85 else np.zeros_like(rows)
+    is_needed = np.zeros(len(groups), bool)
+    if groups.max() >= MAX_WEIGHED_GROUPS or not categories:
+        return is_needed
+    offsets = np.cumsum([0, *(codes.max() + 1 - GAP for codes in categories)])
+    levels = np.stack(categories, 1) - GAP + offsets[:-1]
+    spare = np.bincount(levels.ravel()) // 2
+    members = np.split(groups.argsort(kind="stable"), np.bincount(groups).cumsum()[:-1])
+    for group in np.random.default_rng(0).permutation(len(members)):
+        held, counts = np.unique(levels[members[group]], return_counts=True)
+        if (counts <= spare[held]).all():
+            spare[held] -= counts
+        else:
+            is_needed[members[group]] = True
+    return is_needed if is_needed.mean() <= MAX_NEEDED else np.zeros_like(is_needed)
