@@ -43,7 +43,7 @@ class Branch:
 
 def push(model: BaseModel, repo_id: str, options: PushOptions) -> str:
     """Nothing on the Hub changes until every check has passed and every file is ready."""
-    from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, ModelCard
+    from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
     from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 
     options = with_defaults(PushOptions, options)
@@ -72,7 +72,7 @@ def push(model: BaseModel, repo_id: str, options: PushOptions) -> str:
         operations: list[Any] = [CommitOperationAdd(name, folder / name) for name in [*names, MANIFEST]]
         operations += [CommitOperationDelete(name) for name in sorted(branch.ours - {*names, MANIFEST})]
         with talking_to_the_hub(failure):
-            ModelCard.load(folder / card_name).validate()
+            _require_valid_card(api, folder / card_name)
         with talking_to_the_hub(failure), _created(api, repo_id, revision, branch, options.get("private", True)):
             message = options["commit_message"]
             api.create_commit(repo_id, operations, commit_message=message, revision=revision, parent_commit=branch.head)
@@ -95,6 +95,18 @@ def _pin_encoders(model: BaseModel, token: str | None) -> None:
         if not encoder.reference.commit:
             encoder.pin()
             use_encoder(model, encoder)
+
+
+def _require_valid_card(api: Any, card: Path) -> None:
+    """A commit would check its licence only once the repository exists.
+
+    The client's own `ModelCard.validate` ignores HF_ENDPOINT in older releases.
+    """
+    from huggingface_hub.utils import build_hf_headers, get_session, hf_raise_for_status  # type: ignore[attr-defined]
+
+    asked = {"repoType": "model", "content": card.read_text("utf-8")}
+    headers = build_hf_headers(token=api.token)
+    hf_raise_for_status(get_session().post(f"{api.endpoint}/api/validate-yaml", json=asked, headers=headers))
 
 
 def _created(
