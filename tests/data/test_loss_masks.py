@@ -84,6 +84,7 @@ def test_every_way_of_storing_a_mask_gives_the_same(tmp_path, stored):
         ("train/photos/{}.png", "train/Masks/{}.png"),
         ("images/train/{}.png", "masks/train/{}.png"),
         ("train/{}.png", "train_masks/{}_mask.png"),
+        ("img/{}.png", "annotations/{}.png"),
         ("{}.png", "mask/{}.png"),
         ("{}.png", "{}_mask.png"),
     ],
@@ -98,9 +99,18 @@ def test_masks_that_may_be_segmentations_are_neither_a_class_nor_guessed_at(tmp_
     assert len(whole) == 2 and whole.labels is None and weighted.labels is None
 
 
-@pytest.mark.parametrize("files", [["mask/1.png", "no_mask/1.png"], ["hats/1.png", "masks/2.png"]])
+@pytest.mark.parametrize(
+    "files", [["mask/1.png", "no_mask/1.png"], ["hats/1.png", "masks/2.png"], ["jars/1.png", "labels/1.png"]]
+)
 def test_pictures_of_masks_are_a_class(tmp_path, files):
     assert len(opened(save(tmp_path, dict.fromkeys(files, MASK))).data.classes) == 2
+
+
+def test_masks_with_other_names_than_their_images_are_no_class(tmp_path):
+    save(tmp_path, {"images/scan-1.png": noise(0), "masks/seg-1.png": MASK})
+    assert len(opened(tmp_path, masks=False).data) == 1
+    with pytest.raises(ss.InputError, match="No mask has the name of a picture"):
+        opened(tmp_path, masks=True)
 
 
 @pytest.mark.parametrize(
@@ -150,21 +160,21 @@ def batches_of(data, out, **options):
 
 
 @pytest.mark.parametrize(
-    ("shapes", "options", "tolerance"),
+    ("shapes", "options"),
     [
-        ([(8, 12)], {"flip": True}, 1),
-        ([(16, 24), (32, 16)], {"size": 4, "resample": "area"}, 1),
-        ([(8, 12), (40, 16)], {"crop": 4, "flip": True}, 1),
-        ([(8, 12)], {"augment": 0.8}, 1),
+        ([(8, 12)], {"flip": True}),
+        ([(16, 24), (32, 16)], {"size": 4, "resample": "area"}),
+        ([(8, 12), (40, 16)], {"crop": 4, "flip": True}),
+        ([(8, 12)], {"augment": 0.8}),
     ],
 )
 @pytest.mark.parametrize("channels", [1, 3])
-def test_the_weights_stay_on_their_pixels(tmp_path, device, shapes, options, tolerance, channels):
+def test_the_weights_stay_on_their_pixels(tmp_path, device, shapes, options, channels):
     data = own_masks(tmp_path / "data", shapes=shapes, channels=channels)
     model, batches = batches_of(data, tmp_path / "run", device=device, **options)
     for batch in batches:
         levels = batch.y[:, :1].cpu() * model.codec.scale[0] + model.codec.mean[0]
-        assert (levels.clamp(0, 255) - 255 * batch.weight.cpu()).abs().max() < tolerance
+        assert (levels.clamp(0, 255) - 255 * batch.weight.cpu()).abs().max() < 1
 
 
 @pytest.mark.slow
@@ -201,4 +211,4 @@ def test_neither_the_statistics_nor_the_mixture_learn_what_is_masked(tmp_path, m
     model = ss.train(tmp_path / "data", tmp_path / "run", **QUICK)
     assert model.codec.mean[0] == pytest.approx(15.5, abs=1)
     assert isinstance(model.prior, ss.MixturePrior) == has_mixture
-    assert model.sample(16, seed=0, quiet=True).max() < 128
+    assert model.sample(16, seed=0).max() < 128

@@ -68,7 +68,10 @@ def test_only_the_training_split_is_learnt_and_the_validation_split_is_held_out(
     data = source.data
     assert data.classes.names == ["cat", "dog"] and data.classes.counts == [3, 3]
     assert all(data.classes.names[label] in str(file) for label, file in zip(data.labels, data.files, strict=True))
-    assert "Of the splits, these are read: train (6), validation (6). These are not: test (6)" in data.notes
+    assert (
+        data.notes[0]
+        == "Splits: train (6 files) is learnt, validation (6 files) is held out, test (6 files) is skipped"
+    )
 
 
 @pytest.mark.parametrize(

@@ -89,6 +89,13 @@ def test_a_condition_that_is_cropped_on_request_is_said_to_be(data, tmp_path, ru
     assert "--condition: 4 of 4 images resized and centre-cropped to 6x6" in str(said)
 
 
+def test_an_image_is_not_cropped_about_its_centre_while_its_condition_stays_whole(tmp_path):
+    pairs = save(tmp_path / "full", (8, 12)), None, save(tmp_path / "small", (4, 6))
+    with pytest.raises(ss.InputError, match="has other proportions than --size"):
+        open_source(*pairs, {"size": 8, "crop": 4}, None)
+    assert len(open_source(*pairs, {"size": "16x24", "crop": 4}, None).data) == 4
+
+
 def test_a_thumbnail_may_have_rounded_sides(tmp_path):
     source = open_source(save(tmp_path / "full", (33, 50)), None, save(tmp_path / "small", (8, 13)), {}, None)
     assert source.data.conditions["condition"].examples.shape == (4, 33, 50)

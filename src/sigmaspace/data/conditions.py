@@ -94,23 +94,30 @@ def _names_a_file(source: Any) -> bool:
 
 def read_partners(data: Dataset, source: Any, resample: Resample | None = None, encoding: str | None = None) -> Dataset:
     """Conditions to train with, which have no conditioner yet. Images are brought to the size of the examples."""
-    size = data.examples.shape[-3:-1] if data.channel_axis == "last" else data.examples.shape[-2:]
-    return read_dataset(
-        source, default_size=data.channel_axis and size, classes=False, resample=resample, encoding=encoding
-    )
+    size = _size_of(data) if data.channel_axis else None
+    return read_dataset(source, default_size=size, classes=False, resample=resample, encoding=encoding)
 
 
-def require_same_shapes(data: Dataset, conditions: Dataset) -> None:
-    """Refuse an image whose condition has other proportions. Each would be cropped to another part of the scene."""
+def require_aligned(data: Dataset, conditions: Dataset, may_crop: bool) -> None:
+    """Refuse an image and a condition that would show different parts of their scene, unless the user `may_crop`."""
     theirs = {stem_of(name): size for name, size in conditions.file_sizes.items()}
-    for name, size in data.file_sizes.items():
+    for name, size in data.file_sizes.items() if theirs else ():
         other = theirs.get(stem_of(name), size)
-        if not same_shape(size, other):
+        if not may_crop and not same_shape(size, other):
             raise InputError(
                 f"{name} is {size[0]}x{size[1]} and its condition is {other[0]}x{other[1]}, so the condition would be "
                 "cropped where its image is not. Give them the same proportions, or pass --size to crop each about "
                 "its centre."
             )
+        if may_crop and conditions.zoom and not same_shape(_size_of(data), other):
+            raise InputError(
+                f"With --crop, conditions are kept whole, and that of {name} has other proportions than --size. "
+                f"Give --size those of {other[0]}x{other[1]}, or remove it."
+            )
+
+
+def _size_of(images: Dataset) -> tuple[int, ...]:
+    return images.examples.shape[-3:-1] if images.channel_axis == "last" else images.examples.shape[-2:]
 
 
 def paired(data: Dataset, others: Dataset) -> Dataset:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 
@@ -107,7 +107,7 @@ def find_layout(
     wanted = _wanted_splits(path, {place.split for place in places.values()}, selection)
     chosen = [name for name in found.pictures if not places or places[name].split in wanted]
     weights = _loss_masks(path, found, masks) if selection == "fit" else {}
-    notes = [*_split_notes(places, wanted), *_mask_notes(found, weights)]
+    notes = [*_split_notes(places, wanted, selection), *_mask_notes(found, weights)]
     return Layout(found.pictures, chosen, places, weights, len(found.pictures) < len(names), notes)
 
 
@@ -143,23 +143,25 @@ def _loss_masks(path: Path, found: MaskNames, asked: bool | None) -> dict[Path, 
         raise InputError(
             f"{path / found.doubtful[0]} is named as a mask, but not for what. Pass --masks to learn only where such "
             "masks are white, or --no-masks to learn whole pictures. To sample pictures given their masks, keep the "
-            "two in separate folders, and name that of the masks with --condition."
+            "two in separate folders, and name that of the masks with --condition. If it is no mask, rename it."
         )
+    if asked and found.unused and not found.masks:
+        raise InputError(f"No mask has the name of a picture: {found.unused[0]} has not. Give each its picture's name.")
     return {} if asked is False else found.masks
 
 
-def _split_notes(places: Mapping[Path, Place], wanted: set[Split | None]) -> list[str]:
+def _split_notes(places: Mapping[Path, Place], wanted: set[Split | None], selection: Selection) -> list[str]:
     counts = Counter(place.split for place in places.values())
     if len(counts) < 2:
         return []
-    order: tuple[Split, ...] = ("train", "validation", "test")
-    read = [f"{split} ({counts[split]:,})" for split in order if counts[split] and split in wanted]
-    skipped = [f"{split} ({counts[split]:,})" for split in order if counts[split] and split not in wanted]
-    note = f"Of the splits, these are read: {', '.join(read)}"
-    if skipped:
-        note += f". These are not: {', '.join(skipped)}"
+    uses = []
+    for split in filter(counts.get, get_args(Split)):
+        use = "is read" if split in wanted else "is skipped"
+        if split in wanted and selection == "fit":
+            use = "is learnt" if split == "train" else "is held out"
+        uses.append(f"{split} ({counts[split]:,} files) {use}")
     outside = [name for name, place in places.items() if place.split is None and None not in wanted]
-    return [note, *note_on("Files in no split were skipped", outside)]
+    return [f"Splits: {', '.join(uses)}", *note_on("Files in no split were skipped", outside)]
 
 
 def _mask_notes(found: MaskNames, weights: Mapping[Path, Path]) -> list[str]:

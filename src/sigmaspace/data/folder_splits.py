@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -41,6 +42,7 @@ def _split_of(name: str) -> Split | None:
     return splits.pop() if len(splits) == 1 else None
 
 
+@lru_cache(maxsize=4096)
 def _other_words(name: str) -> str:
     return " ".join(word for word in words_in(name) if word not in SPLIT_WORDS)
 

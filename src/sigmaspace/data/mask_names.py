@@ -2,18 +2,21 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from sigmaspace.data.folders import stem_of
-from sigmaspace.data.split_names import splits_in, words_in
+from sigmaspace.data.split_names import SPLIT_WORDS, splits_in, words_in
 from sigmaspace.errors import InputError
 
 #: OneTrainer's endings for a loss mask, and for the picture that an inpainting model is given.
 LOSS_MASK, GIVEN_PICTURE = "-masklabel", "-condlabel"
 MASK_ENDING = re.compile(r"(?i)[-_.]mask$")
 MASK_WORDS = {"mask", "masks"}
+#: These hold masks only if they lie beside a folder that is named for images.
+ANNOTATION_WORDS = {"label", "labels", "annotation", "annotations", "segmentation", "segmentations", "ground truth"}
+IMAGE_WORDS = {"image", "images", "img", "imgs"}
 
 
 class MaskNames(NamedTuple):
@@ -66,31 +69,39 @@ def _named_for_a_picture(names: Sequence[Path]) -> dict[Path, str]:
 
 
 def _in_mask_folders(names: Sequence[Path]) -> dict[Path, str]:
-    """The files of each folder of masks, most of which have a picture of their name, with the key of that."""
-    folders = {folder for parent in {name.parent for name in names} for folder in (parent, *parent.parents)}
+    """The files of each folder of masks, with the key that the picture of each would have."""
+    by_parent = defaultdict(list)
+    for name in names:
+        by_parent[name.parent].append(name)
+    contents = defaultdict(list)
+    for parent, files in by_parent.items():
+        for folder in (parent, *parent.parents):
+            contents[folder] += files
+    suspects = sorted(folder for folder in contents if _subject(folder) in MASK_WORDS | ANNOTATION_WORDS)
+    keys = {_key(name) for name in names} if suspects else set()
     owners: dict[Path, str] = {}
-    for folder in sorted(one for one in folders if _is_named_for_masks(one.name)):
-        keys = {_key(name) for name in names if not name.is_relative_to(folder)}
-        inside = [name for name in names if name.is_relative_to(folder)]
-        candidates = [_owners_in(home, folder, inside) for home in _homes_of_pictures(folder, folders)]
+    for folder in suspects:
+        siblings = _siblings(folder, contents)
+        candidates = [_owners_in(home, folder, contents[folder]) for home in (folder.parent, *siblings)]
         best = max(candidates, key=lambda found: len(keys.intersection(found.values())))
-        if len(keys.intersection(best.values())) > len(inside) / 2:
+        most_are_paired = len(keys.intersection(best.values())) > len(best) / 2
+        is_beside_images = any(_subject(sibling) in IMAGE_WORDS for sibling in siblings)
+        if is_beside_images or (most_are_paired and _subject(folder) in MASK_WORDS):
             owners |= best
     return owners
 
 
-def _is_named_for_masks(folder: str) -> bool:
-    """`masks` and `train_masks` are, and a class such as `with_mask` is not."""
-    others = [word for word in words_in(folder) if not splits_in(word)]
-    return len(others) == 1 and others[0] in MASK_WORDS
+def _subject(folder: Path) -> str:
+    """A folder's name without any split's: that of `train_masks` is "masks"."""
+    return " ".join(word for word in words_in(folder.name) if word not in SPLIT_WORDS)
 
 
-def _homes_of_pictures(folder: Path, folders: set[Path]) -> Iterator[Path]:
-    """Where the pictures of a folder of masks may be. A `no_mask` beside it is another class."""
-    yield folder.parent
-    for sibling in sorted(one for one in folders if one.name and one.parent == folder.parent):
-        if "mask" not in sibling.name.lower() and splits_in(sibling.name) == splits_in(folder.name):
-            yield sibling
+def _siblings(masks: Path, folders: Iterable[Path]) -> list[Path]:
+    """The folders that may hold the pictures of a folder of masks. A `no_mask` beside it is another class."""
+    start = masks.parts[:-1]
+    beside = [folder for folder in folders if folder.name and folder.parts[:-1] == start and folder != masks]
+    others = [folder for folder in beside if "mask" not in folder.name.lower()]
+    return sorted(folder for folder in others if splits_in(folder.name) == splits_in(masks.name))
 
 
 def _owners_in(home: Path, folder: Path, masks: Sequence[Path]) -> dict[Path, str]:

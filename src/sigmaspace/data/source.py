@@ -147,7 +147,8 @@ class ArraySource(Source):
             held = _whole_groups(self.data.groups[self.rows], share, most)
         else:
             held = self._whole_files(share, most)
-        return replace(self, rows=self.rows[~held]), replace(self, rows=self.rows[held]) if held.any() else None
+        training = replace(self, rows=self.rows[~held])
+        return training, replace(self, rows=self.rows[held]) if share and held.any() else None
 
     def _whole_files(self, share: float, most: int | None) -> np.ndarray:
         """Which rows to hold out. The tiles of one file stay together."""

@@ -19,7 +19,7 @@ from sigmaspace.data.codec import Codec, as_tensor
 from sigmaspace.data.conditioners import Conditioner
 from sigmaspace.data.conditioners.base import LABEL, TEXT, UNNAMED
 from sigmaspace.data.conditioners.text import Text
-from sigmaspace.data.conditions import by_name, paired, read_condition, read_partners, require_same_shapes
+from sigmaspace.data.conditions import by_name, paired, read_condition, read_partners, require_aligned
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.duplicates import equal_groups
 from sigmaspace.data.latents import StreamedLatents
@@ -109,7 +109,9 @@ def open_source(
         dataset = _read(data, labels, condition, asked, options)
     if recorded is None:
         require_used(asked, dataset, [data, labels, *by_name(condition).values()])
-    if dataset.groups is None and dataset.held_out is None and dataset.form != "table":
+        for found in dataset.conditions.values():
+            require_aligned(dataset, found, may_crop="size" in asked)
+    if dataset.groups is None and dataset.held_out is None and dataset.form != "table" and not options["flat"]:
         dataset.groups = equal_groups(dataset)
     return ArraySource(dataset, np.arange(len(dataset)), flat=options["flat"])
 
@@ -156,8 +158,6 @@ def _read(data: Any, labels: Any, condition: Any, asked: Mapping[str, Any], opti
             found = read_partners(dataset, source, asked.get("resample"), encoding)
         dataset.conditions[name] = paired(dataset, found)
         dataset.notes = [*dataset.notes, *(f"--condition: {note}" for note in found.plain_notes)]
-        if not options["flat"] and "size" not in asked:
-            require_same_shapes(dataset, found)
     return dataset
 
 
