@@ -181,14 +181,14 @@ def test_the_weights_stay_on_their_pixels(tmp_path, device, shapes, options, cha
 def test_the_weights_follow_latents_and_their_mirror_images(tmp_path):
     data = tmp_path / "data"
     for index in range(8):
-        picture = np.zeros((8, 8, 3), np.uint8)
+        picture = np.zeros((8, 8), np.uint8)
         picture[:, :4] = 200 + index
-        save(data, {f"{index}.png": picture, f"{index}-masklabel.png": (picture[..., 0] > 0) * np.uint8(255)})
+        save(data, {f"{index}.png": picture, f"{index}-masklabel.png": (picture > 0) * np.uint8(255)})
     SEEN.clear()
     autoencoder = save_exact_autoencoder(tmp_path / "autoencoder")
     model = ss.train(data, tmp_path / "run", objective=Recording(), autoencoder=autoencoder, flip=True, **QUICK)
     y, weight = (torch.cat([getattr(batch, part) for batch in SEEN]) for part in ("y", "weight"))
-    is_left = torch.as_tensor(model.codec.decode(y))[:, 0, 0, 0] > 100
+    is_left = torch.as_tensor(model.codec.decode(y))[:, 0, 0] > 100
     assert weight.shape[2:] == y.shape[2:] and is_left.any() and not is_left.all()
     assert torch.equal(weight[:, 0, 0, 0], is_left.float()) and torch.equal(weight[:, 0, 0, -1], (~is_left).float())
 
@@ -203,12 +203,12 @@ def test_the_cache_follows_a_mask_that_changes(tmp_path, monkeypatch):
 @pytest.mark.parametrize(("masked", "has_mixture"), [(20, True), (60, False)])
 def test_neither_the_statistics_nor_the_mixture_learn_what_is_masked(tmp_path, monkeypatch, masked, has_mixture):
     for index in range(60):
-        picture = noise(index) // 8
+        picture = noise(index) // 4
         if index < masked:
             picture[MASK == 0] = 255
             save(tmp_path / "data", {f"{index}-masklabel.png": MASK})
         save(tmp_path / "data", {f"{index}.png": picture})
     model = ss.train(tmp_path / "data", tmp_path / "run", **QUICK)
-    assert model.codec.mean[0] == pytest.approx(15.5, abs=1)
+    assert model.codec.mean[0] == pytest.approx(31.5, abs=1)
     assert isinstance(model.prior, ss.MixturePrior) == has_mixture
-    assert model.sample(16, seed=0).max() < 128
+    assert model.sample(16, seed=0).max() < 160

@@ -151,7 +151,8 @@ def test_a_model_is_fitted_to_the_training_split_and_scored_on_the_test_split(tm
     data = save(tmp_path / "data", with_classes("{split}/{kind}/"), count=4)
     model = ss.train(data, tmp_path / "run", **QUICK)
     assert model.codec.mean[0] < TRAIN + 10
-    assert {name.split("/")[0] for name in ss.likelihood(model, data, max_draws=2, quiet=True).names} == {"test"}
+    scored = ss.likelihood(model, data, max_draws=2, quiet=True).per_example
+    assert {row["example"].split("/")[0] for row in scored} == {"test"}
     quick = {"features": "values", "evals": 2, "quiet": True}
     assert set(ss.evaluate(model, data, **quick).reference[:, 0, 0].tolist()) == {TRAIN}
     assert set(ss.evaluate(model, data, held_out=data, **quick).reference[:, 0, 0].tolist()) == {TEST}

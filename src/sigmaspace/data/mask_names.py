@@ -73,7 +73,7 @@ def _in_mask_folders(names: Sequence[Path]) -> dict[Path, str]:
     by_parent = defaultdict(list)
     for name in names:
         by_parent[name.parent].append(name)
-    contents = defaultdict(list)
+    contents: dict[Path, list[Path]] = defaultdict(list)
     for parent, files in by_parent.items():
         for folder in (parent, *parent.parents):
             contents[folder] += files
