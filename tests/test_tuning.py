@@ -108,7 +108,7 @@ def test_tuning_replaces_no_file_but_a_tuned_sampler(own_run, refused):
     (mine := own_run / "model.samplers/evals-2.safetensors").parent.mkdir(exist_ok=True)
     mine.write_text("mine")
     assert "not even --overwrite" in refused(*tune)
-    assert "the model itself" in refused(*tune, "--out", own_run / "model.safetensors")
+    assert "never replaced" in refused(*tune, "--out", own_run / "model.safetensors")
     assert mine.read_text() == "mine"
 
 

@@ -117,16 +117,16 @@ def test_a_replacement_that_fails_leaves_the_earlier_run_as_it_was(earlier, monk
 
     monkeypatch.setattr(Trainer, "step", step)
     with pytest.raises((ss.InputError, Killed)):
-        train(VECTORS, "run", steps=40, init="run", overwrite=True, optimiser="none" if failure == "plan" else None)
+        train(VECTORS, "run", steps=40, overwrite=True, optimiser="none" if failure == "plan" else None)
     assert contents("run") == before
 
 
-def test_a_run_can_be_fine_tuned_in_its_own_place(earlier):
-    apart = train(VECTORS, "apart", steps=6, init="run")
+def test_the_replaced_model_is_kept_until_the_new_run_is_finished(earlier):
+    apart = train(VECTORS, "apart", steps=6, **SMALL)
     with stopping_at(3):
-        train(VECTORS, "run", steps=6, init="run", overwrite=True)
+        train(VECTORS, "run", steps=6, overwrite=True, **SMALL)
     assert_same_weights(ss.load("run/checkpoints/replaced-model.safetensors", device="cpu"), earlier)
-    assert_same_weights(train(VECTORS, "run", steps=6, init="run"), apart)
+    assert_same_weights(train(VECTORS, "run"), apart)
     assert [path.name for path in sorted(contents("run"))] == [path.name for path in sorted(contents("apart"))]
 
 

@@ -68,7 +68,6 @@ class BaseModel(nn.Module):
         self.ema: float | None = None
         #: Its own files and its run's, and all that it was made from: data, plugins, and any earlier model's sources.
         self.sources: list[Path] = []
-        self.training_data: list[Path] = []
 
     @property
     def sampler(self) -> Sampler:
@@ -112,7 +111,7 @@ class BaseModel(nn.Module):
     def inputs(self) -> list[Path]:
         """The files and folders that no job of this model may replace."""
         encoders = [folder for part in self.pretrained for folder in part.folders]
-        return [*self.sources, *self.training_data, *encoders, *filter(None, [self.samplers])]
+        return [*self.sources, *encoders, *filter(None, [self.samplers])]
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """An autoencoder and a text encoder are not among its modules, but run on its device."""

@@ -1,5 +1,6 @@
 """Writing examples as PNG, TIFF and NIfTI files, at their full depth."""
 
+import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import BinaryIO
@@ -45,11 +46,13 @@ def write_png(pixels: np.ndarray, software: str, file: BinaryIO) -> None:
 
 def write_tiff(pixels: np.ndarray, software: str, file: BinaryIO) -> None:
     """pixels is [..., H, W, C], whose first axes become pages."""
+    content = io.BytesIO()  # into a real file, NumPy would write the pixels, and would not say why that failed
     if pixels.shape[-1] == 1:
-        tifffile.imwrite(file, pixels[..., 0], photometric="minisblack", software=software)
+        tifffile.imwrite(content, pixels[..., 0], photometric="minisblack", software=software)
     else:
         colours = "rgb" if pixels.shape[-1] in (3, 4) and pixels.dtype != bool else "minisblack"
-        tifffile.imwrite(file, pixels, photometric=colours, planarconfig="contig", software=software)
+        tifffile.imwrite(content, pixels, photometric=colours, planarconfig="contig", software=software)
+    file.write(content.getbuffer())
 
 
 def as_one_scan(values: np.ndarray, storage: Storage) -> tuple[np.ndarray, nifti.Placement | None]:

@@ -8,7 +8,7 @@ import gzip
 import itertools
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -37,33 +37,42 @@ def job_of(path: Path) -> str | None:
     return None
 
 
-def replaced_by(samples: PendingSamples, output: Output) -> list[Path]:
-    """The earlier results that the job would replace. Files that it may never replace are refused."""
-    marks = _marks(samples, output.path)
-    output.refuse_protected(marks)
-    for path, mark in marks.items():
+def replaced_by(runs: Sequence[PendingSamples], output: Output) -> list[Path]:
+    """The earlier results that a job would replace. Files that it may never replace are refused."""
+    found = {path: mark for samples in runs for path, mark in _marks(samples, output.path).items()}
+    output.refuse_protected(found)
+    for path, mark in found.items():
         if mark is None:
             raise not_ours(path, UNSIGNED)
-    resumed = samples.identity() if 0 < len(marks) < len(samples.seeds) else None
-    return [path for path, mark in marks.items() if mark != resumed]
+    is_unfinished = 0 < len(found) < sum(len(samples.seeds) for samples in runs)
+    resumed = {samples.identity() for samples in runs} if is_unfinished else set()
+    return [path for path, mark in found.items() if mark not in resumed]
+
+
+def write_folder(runs: Sequence[PendingSamples], out: Path) -> None:
+    """The samples come in a run for each size."""
+    identities, afresh = cluster.on_rank_zero(lambda: _begin(runs, out))
+    for samples, identity in zip(runs, identities, strict=True):
+        _write_run(samples, out, identity, afresh)
 
 
 def _marks(samples: PendingSamples, out: Path) -> dict[Path, str | None]:
-    """The job that wrote each file that has one of this job's names."""
+    """The job that wrote each file that has one of these samples' names."""
     is_ours = _matcher(samples)
     return {path: job_of(path) if path.is_file() else None for path in out.glob("*") if is_ours(path.name)}
 
 
-def _begin(samples: PendingSamples, out: Path) -> tuple[str, bool]:
-    """The job's identity, and whether it starts afresh, since it has written them all before."""
-    remove_partials(out, _matcher(samples))
-    identity = samples.identity() or os.urandom(12).hex()
-    marks = list(_marks(samples, out).values())
-    return identity, marks.count(identity) == len(samples.seeds)
+def _begin(runs: Sequence[PendingSamples], out: Path) -> tuple[list[str], bool]:
+    """Each run's identity, and whether the job starts afresh, since it has written all of its files before."""
+    identities, afresh = [], True
+    for samples in runs:
+        remove_partials(out, _matcher(samples))
+        identities.append(samples.identity() or os.urandom(12).hex())
+        afresh &= list(_marks(samples, out).values()).count(identities[-1]) == len(samples.seeds)
+    return identities, afresh
 
 
-def write_folder(samples: PendingSamples, out: Path) -> None:
-    identity, afresh = cluster.on_rank_zero(lambda: _begin(samples, out))
+def _write_run(samples: PendingSamples, out: Path, identity: str, afresh: bool) -> None:
     share = cluster.share(len(samples.seeds))
 
     def is_made(index: int) -> bool:

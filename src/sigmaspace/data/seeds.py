@@ -1,7 +1,7 @@
 """What decides each sample's random numbers: its job's seed, and its own number."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Self
 
 import numpy as np
 
@@ -16,8 +16,8 @@ class Seeds:
     def __len__(self) -> int:
         return len(self.numbers)
 
-    def __getitem__(self, rows: Any) -> Any:
-        return replace(self, numbers=self.numbers[rows]) if isinstance(rows, slice) else self.numbers[rows]
+    def __getitem__(self, rows: slice) -> Self:
+        return replace(self, numbers=self.numbers[rows])
 
     def __str__(self) -> str:
         if len(self) == 1:

@@ -54,9 +54,9 @@ def owning(outputs: Mapping[Output, Sequence[PendingSamples]]) -> Iterator[None]
             _require_suitable_for(runs, output)
 
     def require_free() -> None:
-        in_the_way = {output: _in_the_way(runs, output) for output, runs in outputs.items()}
-        for output, paths in in_the_way.items():
-            output.refuse_existing(paths)
+        in_folders = {output: replaced_by(runs, output) for output, runs in outputs.items() if output.is_folder}
+        for output in outputs:
+            output.refuse_existing(in_folders.get(output, [output.path]))
 
     cluster.on_rank_zero(require_suitable)
     with ExitStack() as stack:
@@ -72,15 +72,10 @@ def write_samples(runs: Sequence[PendingSamples], output: Output) -> None:
     if ending in (None, ".png") and not cluster.rank() and output.inputs.enclose(out):
         notify(f"{out} is inside a folder of the data, and will be read as part of it. Move it afterwards.")
     if ending is None:
-        for samples in runs:
-            write_folder(samples, out)
+        write_folder(runs, out)
         return
     with spooled(runs[0], out) as made:
         cluster.on_rank_zero(lambda: WRITERS[ending](made.part(range(len(made.seeds))), made, out))
-
-
-def _in_the_way(runs: Sequence[PendingSamples], output: Output) -> list[Path]:
-    return [path for samples in runs for path in replaced_by(samples, output)] if output.is_folder else [output.path]
 
 
 def _require_suitable_for(runs: Sequence[PendingSamples], output: Output) -> None:
@@ -113,7 +108,9 @@ def _require_suitable(samples: PendingSamples, out: Path) -> None:
     if writer is None and (out.is_file() or (out.suffix.lower() in OTHER_ENDINGS and not out.exists())):
         raise InputError(f"{out} is not a folder. Samples go to a folder, or to a .npy, .csv, .png or .tif file.")
     each = 2 * samples.sample_bytes if writer else BLOCK_BYTES  # a file is made from a hidden copy
-    require_disk(out.parent if writer else out, count * each, f"{count:,} samples", "Lower -n.")
+    require_disk(
+        out.parent if writer else out, count * each, f"{count:,} samples in {out}", "Make room there, or lower -n."
+    )
 
 
 def _require_one_scan(samples: PendingSamples, out: Path) -> None:

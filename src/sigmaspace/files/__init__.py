@@ -132,13 +132,15 @@ def require_disk(folder: Path, size: int, what: str, remedy: str) -> None:
     """Refuse to write `size` bytes that would not fit in a folder, which need not exist yet."""
     nearest = next(place for place in (folder.absolute(), *folder.absolute().parents) if place.exists())
     if size > (free := shutil.disk_usage(nearest).free):
-        raise InputError(
-            f"{what} would take {size / 2**30:,.1f} GiB, and {nearest} has {free / 2**30:,.1f} GiB free. {remedy}"
-        )
+        raise InputError(f"{what} would take {_in_units(size)}, and {nearest} has {_in_units(free)} free. {remedy}")
+
+
+def _in_units(size: int) -> str:
+    return f"{size / 2**30:,.1f} GiB" if size >= 2**30 else f"{size / 2**20:,.2f} MiB"
 
 
 @contextmanager
-def writing(path: Path) -> Iterator[None]:
+def writing(path: Path | str) -> Iterator[None]:
     """Name the file in an error of writing. A library may have wrapped that error in one of its own."""
     try:
         yield

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from sigmaspace.closed_form.parts import MixturePrior
+from sigmaspace.core import adapters
 from sigmaspace.data.codec import Codec
 from sigmaspace.data.conditioners.base import TEXT
 from sigmaspace.devices import CPU, PRECISIONS, find_precision
@@ -28,6 +29,7 @@ from sigmaspace.options.inputs import inputs_of
 from sigmaspace.options.sampling import ConditionOptions, JobOptions
 from sigmaspace.sampling.conditioning import Conditioning
 from sigmaspace.sampling.job import SamplingJob
+from sigmaspace.sampling.prompts import require_text_to_decode
 
 PROGRAMS = (".pt2", ".onnx")
 FILES = (".safetensors", *PROGRAMS, ".npz")
@@ -46,25 +48,26 @@ def export(model: Model, out: str | os.PathLike[str], **options: Unpack[ExportOp
     path, overwrite = Path(out), options.get("overwrite", False)
     ending, precision = path.suffix.lower(), find_precision(options.get("precision", "float32"), CPU, model.codec.shape)
     _require_exportable(model, path, precision, options)
+    require_text_to_decode(model, options)
     inputs = inputs_of(ExportOptions, options, model)
     if ending in FILES:
         with owned_file(path, overwrite, inputs):
             _write_file(model, path, precision, options, inputs)
     else:
         codec = _pipeline_codec(model)
-        denoiser = _on_the_cpu(model).denoiser
-        denoiser.network.to(PRECISIONS[precision])
-        write_pipeline(denoiser, codec, Output(path, overwrite, inputs, is_folder=True))
+        plain = _on_the_cpu(model)
+        _prepare_weights(plain, precision)
+        write_pipeline(plain.denoiser, codec, Output(path, overwrite, inputs, is_folder=True))
     if model.guidance is not None and ending != ".safetensors" and not options.get("with_sampler"):
         notify("The model's default guidance is not part of this export. --with-sampler keeps it.")
 
 
 def _write_file(model: Model, path: Path, precision: str, options: Mapping[str, Any], inputs: list[Path]) -> None:
     plain, ending = _on_the_cpu(model), path.suffix.lower()
-    # A tuned sampler is found by the weights, so the job is made before they are rounded.
+    # A tuned sampler is found by the weights, so the job is made before they change.
     job = _job(plain, options, ending == ".npz") if options.get("with_sampler") else None
     for one in filter(None, [plain, job.guiding.guide if job else None]):
-        one.denoiser.network.to(PRECISIONS[precision])
+        _prepare_weights(one, precision)
     if ending == ".safetensors":
         plain.save(path, overwrite=True)
     elif ending in PROGRAMS:
@@ -80,6 +83,11 @@ def _write_file(model: Model, path: Path, precision: str, options: Mapping[str, 
         arrays: dict[str, Any] = SamplerProgram(job).inputs_and_samples()
         with atomic(path) as file:
             np.savez(file, **arrays)
+
+
+def _prepare_weights(model: Any, precision: str) -> None:
+    adapters.merge(model)
+    model.denoiser.network.to(PRECISIONS[precision])
 
 
 def _pipeline_codec(model: Model) -> Codec:

@@ -4,7 +4,6 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,13 +14,11 @@ from torch.export import ExportedProgram
 from sigmaspace.closed_form.parts import MixturePrior
 from sigmaspace.core.base_model import BaseModel
 from sigmaspace.core.description import describe_codec
-from sigmaspace.data.autoencoder import Autoencoder
 from sigmaspace.data.codec import Codec
 from sigmaspace.data.conditioners import Conditioner
 from sigmaspace.data.conditioners.base import UNNAMED
 from sigmaspace.data.gaps import as_column
 from sigmaspace.data.table_codec import TableCodec
-from sigmaspace.data.transform_codec import AnyCodec
 from sigmaspace.devices import CPU, require_memory
 from sigmaspace.errors import InputError
 from sigmaspace.maths.denoiser import Condition, Denoise
@@ -66,7 +63,7 @@ class Program(nn.Module):
         return {
             "inputs": list(self.inputs),
             "codec": describe_codec(getattr(model.codec, "latent", model.codec))["options"],
-            **({} if isinstance(model.codec, Codec) else {"transform": describe(_without_its_path(model.codec))}),
+            **({} if isinstance(model.codec, Codec) else {"transform": describe(model.codec)}),
             "prior": describe(Isotropic(model.sigma_data) if is_hidden else model.prior),
             "classes": model.classes.names,
             "sigma_data": model.sigma_data,
@@ -79,13 +76,6 @@ class Program(nn.Module):
     def _arguments(self, given: Sequence[Tensor], like: Tensor) -> Condition:
         encoded = {name: one.encode(values) for (name, one), values in zip(self.conditions.items(), given, strict=True)}
         return self.model.conditioners.arguments(encoded, like.shape[0], like.device)
-
-
-def _without_its_path(codec: AnyCodec) -> AnyCodec:
-    """An export travels, so it names an autoencoder's folder without the way to it on this machine."""
-    if isinstance(codec, Autoencoder) and Path(codec.name).is_absolute():
-        return codec.changed(name=Path(codec.name).name)
-    return codec
 
 
 def _input_name(condition: str) -> str:

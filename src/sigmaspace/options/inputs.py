@@ -8,6 +8,7 @@ from typing import Any
 
 from sigmaspace.core.base_model import BaseModel
 from sigmaspace.core.tuned_sampler import TunedSampler
+from sigmaspace.data.arrays import files_behind
 from sigmaspace.files import file_of, is_pattern, names_a_path
 from sigmaspace.options.declaration import FromFile, declared
 
@@ -18,10 +19,11 @@ CODE = re.compile(r"(?s).*\.py(:\w+)?")
 def inputs_of(group: Any, options: Mapping[str, Any], *arguments: Any) -> list[Path]:
     """What the options of a group that are declared `is_path` name, and the call's `arguments`.
 
-    A model stands for its own `inputs`.
+    A model stands for its own `inputs`, and an array's file also for those that hold its values.
     """
     values = [options.get(name) for name, option in declared(group).items() if option.is_path]
-    return [path.absolute() for value in (*arguments, *values) for path in _paths_in(value)]
+    named = [path.absolute() for value in (*arguments, *values) for path in _paths_in(value)]
+    return [*named, *(file.absolute() for path in named for file in files_behind(path))]
 
 
 def _paths_in(value: Any) -> Iterator[Path]:

@@ -23,7 +23,7 @@ from sigmaspace.restoring.observations import Observations, sized_for
 from sigmaspace.sampling.editing import job_for_each
 from sigmaspace.sampling.effort import for_restoring
 from sigmaspace.sampling.posterior import PosteriorJob
-from sigmaspace.sampling.prompts import conditions_in
+from sigmaspace.sampling.prompts import conditions_in, require_text_to_decode
 from sigmaspace.sampling.sizes import in_turn, read_whole_for, with_conditions
 
 DEFAULT_COUNT = 8
@@ -41,6 +41,7 @@ def restoring_jobs(model: BaseModel, source: Any, options: Mapping[str, Any]) ->
         raise InputError(
             "A table's cells are imputed with `edit`. To restore rows of numbers, train with --codec affine."
         )
+    require_text_to_decode(model, options, source)
     options, format = {"n": DEFAULT_COUNT, **options}, model.codec.format
     forward, runs = ForwardModel.of(options, format), []
     for data in read_whole_for(model, source, options, converts=not forward.function):
@@ -55,7 +56,8 @@ class RestoringJob:
 
     def __init__(self, model: BaseModel, data: Any, forward: ForwardModel, options: Mapping[str, Any]) -> None:
         self.model, self.options, self.n = model, options, options["n"]
-        self.data: Dataset = replace(data, conditions=conditions_for(model, data, conditions_in(model, options)))
+        conditions = conditions_for(model, data, conditions_in(model, options), encoding=options.get("encoding"))
+        self.data: Dataset = replace(data, conditions=conditions)
         self.observations = Observations(model, self.data, forward, options)
         measured = max(one.size - int(one.sum()) for one in self.observations.unknown)
         is_only_noise = self.observations.noise_level > 0

@@ -36,8 +36,8 @@ def sized_for(model: BaseModel, data: Dataset, forward: ForwardModel, size: Any)
     format, asked = model.codec.format, None if size is None else parse_sides(size, model)
     if not forward.function:
         found = tuple(side * forward.factor for side in size_of(data, format))
-        if asked not in (None, found):
-            raise InputError(f"This measurement makes the result {by(found)}. Remove --size.")
+        if asked:
+            raise InputError(f"Without an operator, the measurement makes the result {by(found)}. Remove --size.")
         return at_size(model, found)
     shape, errors = data.examples.shape[1:], []
     own = model_shape(shape, format.channel_axis)[1:] if len(shape) == len(format.data_shape) else ()

@@ -26,12 +26,22 @@ class Conditioning:
     draws: bool = True
 
     @classmethod
-    def of(cls, model: BaseModel, label: Any, condition: Any, repeats: int = 1, draws: bool = True) -> Self:
+    def of(
+        cls,
+        model: BaseModel,
+        label: Any,
+        condition: Any,
+        repeats: int = 1,
+        draws: bool = True,
+        encoding: str | None = None,
+    ) -> Self:
         conditioners = model.conditioners
         sources = by_name(condition, conditioners.from_data)
         label = sources.pop(LABEL, None) if label is None else label
         conditioners.require_known([*sources, *([] if label is None else [LABEL])])
-        given = {name: read_condition(name, one, conditioners[name]).examples for name, one in sources.items()}
+        given = {
+            name: read_condition(name, one, conditioners[name], encoding).examples for name, one in sources.items()
+        }
         if label is not None:
             given[LABEL] = as_column(label).reshape(-1)
             conditioners[LABEL].encode(given[LABEL])  # so that an unknown class is refused before any work

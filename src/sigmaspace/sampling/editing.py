@@ -24,6 +24,7 @@ from sigmaspace.data.reading import read_dataset
 from sigmaspace.data.spooling import Originals, PendingSamples
 from sigmaspace.data.table_codec import TableCodec
 from sigmaspace.data.tables import Sheet, is_table, library_of, read_sheet
+from sigmaspace.data.tables.emptying import emptied_but_for
 from sigmaspace.data.whole import read_whole, size_of
 from sigmaspace.errors import InputError, notify, require_positive
 from sigmaspace.maths import grids
@@ -43,7 +44,11 @@ FRAMES = 8
 
 
 def inpaint(model: BaseModel, examples: Any, mask: Any, **options: Unpack[InpaintOptions]) -> PendingSamples:
-    n, format, examples = options.get("n") or 1, model.codec.format, _opened(model, examples, keep_empty_rows=True)
+    n, format, examples = (
+        options.get("n") or 1,
+        model.codec.format,
+        _opened(model, examples, options, keep_empty_rows=True),
+    )
     data = _read(model, examples, options, missing=True)
     if library_of(mask) and format.names:
         mask = read_sheet(mask, known_names=format.names).numbers(format.names).values
@@ -73,7 +78,7 @@ def sdedit(model: BaseModel, examples: Any, strength: float, **options: Unpack[E
         raise InputError(f"The strength is above 0 and at most 1, not {strength}.")
     if "sigma_max" in options:
         raise InputError("The strength sets the first noise level. Remove --sigma-max.")
-    examples = _opened(model, examples)
+    examples = _opened(model, examples, options)
     data, default, n = _read(model, examples, options), model.sampler, options.get("n") or 1
     low = max(default.sigma_min, min(SLIGHTEST_CHANGE, default.sigma_max / 10))
     job = job_for_each(model, data, {**options, "sigma_max": low * (default.sigma_max / low) ** strength})
@@ -83,7 +88,10 @@ def sdedit(model: BaseModel, examples: Any, strength: float, **options: Unpack[E
         states = job.integrate(rows, start=lambda noise, _: y + float(job.sigmas[0]) * noise, report=report)
         return job.decoded(states, rows)
 
-    sampled = np.broadcast_to(~_identifiers(model.codec.format), data.examples.shape)
+    if isinstance(examples, Sheet) and (names := model.codec.format.names):
+        conditions = [name for one in data.conditions.values() for name in one.names]
+        examples = emptied_but_for(examples, [*names, *data.conditions, *conditions])
+    sampled = np.ones(data.examples.shape, bool)
     originals = _originals(model.codec.format, examples, sampled, n)
     return replace(_like(data, job.made_by(make, "sdedit", data.examples, n)), originals=originals)
 
@@ -153,12 +161,13 @@ def _like(data: Dataset, samples: PendingSamples) -> PendingSamples:
     return replace(samples, storage=storage) if data.ending else samples
 
 
-def _opened(model: BaseModel, source: Any, keep_empty_rows: bool = False) -> Any:
+def _opened(model: BaseModel, source: Any, options: EditOptions, keep_empty_rows: bool = False) -> Any:
     """A table is read once, and its cells are kept for the result. A model with no names takes a DataFrame's values."""
-    names = model.codec.format.names
-    if is_table(source) and (names or isinstance(source, str | os.PathLike)):
-        return read_sheet(source, known_names=names, keep_empty_rows=keep_empty_rows)
-    return source
+    format, encoding = model.codec.format, options.get("encoding")
+    if not (is_table(source) and (format.names or isinstance(source, str | os.PathLike))):
+        return source
+    gaps = format.schema.gaps if isinstance(format, TableCodec) else ()
+    return read_sheet(source, known_names=format.names, keep_empty_rows=keep_empty_rows, encoding=encoding, gaps=gaps)
 
 
 def _identifiers(format: Codec) -> np.ndarray:
@@ -178,7 +187,11 @@ def _originals(format: Codec, source: Any, sampled: np.ndarray, n: int) -> Origi
 
 def _read(model: BaseModel, source: Any, options: EditOptions, missing: bool = False) -> Dataset:
     model.require_denoiser("Editing")
-    chosen: dict[str, Any] = {"missing": missing, "captions": takes_captions(options)}
+    chosen: dict[str, Any] = {
+        "missing": missing,
+        "captions": takes_captions(options),
+        "encoding": options.get("encoding"),
+    }
     data = read_for(model, source, condition=conditions_in(model, options), resize=True, classes=False, **chosen)
     for note in data.plain_notes:
         notify(f"{note}.")

@@ -73,11 +73,16 @@ class SamplingJob:
         self.model, self.report = model, options.get("progress") or (lambda done: None)
         self.starts = _checked_starts(options["noise"], model.codec.shape, n) if "noise" in options else None
         self.conditioning = conditioning or Conditioning.of(
-            model, options.get("label"), conditions_in(model, options, prompts_in(model, options))
+            model,
+            options.get("label"),
+            conditions_in(model, options, prompts_in(model, options)),
+            encoding=options.get("encoding"),
         )
         count = n or (self.conditioning.count if self.starts is None else len(self.starts)) or DEFAULT_COUNT
         self.seeds = _seeds(options.get("seed") or 0, options["first"], count)
         self.conditioning.require_count(count)
+        if options.get("cuda_graphs") and model.device.type != "cuda":
+            raise InputError(f"CUDA graphs need a CUDA device, and this is {model.device.type}. Remove --cuda-graphs.")
 
         self.guiding = Guiding.of(
             options.get("guidance", model.guidance),

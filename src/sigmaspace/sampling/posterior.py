@@ -13,7 +13,7 @@ from sigmaspace.closed_form.parts import Fitted
 from sigmaspace.core.base_model import BaseModel
 from sigmaspace.core.resized import original_of
 from sigmaspace.data.seeds import Seeds
-from sigmaspace.errors import InputError, notify, require_at_most, require_positive
+from sigmaspace.errors import InputError, require_at_most, require_positive
 from sigmaspace.maths import grids, schedules, solvers
 from sigmaspace.maths.denoiser import Denoise, sigma_range_of
 from sigmaspace.maths.measurement import Measurement
@@ -62,8 +62,11 @@ class PosteriorJob:
         self.effort, evals = self._budget(sampler, options)
         chosen = {**options, "sampler": sampler, "evals": evals}
         if self.effort.backward_passes:
-            if options.get("compile"):
-                notify("--compile is ignored, since this method differentiates the network.")
+            if idle := [flag_for(name) for name in ("compile", "cuda_graphs") if options.get(name)]:
+                raise InputError(
+                    f"The method {self.method} differentiates the network, so it cannot use {idle[0]}. "
+                    "Remove that, or pass --method wiener."
+                )
             chosen |= {"compile": False, "cuda_graphs": False, "gradients": True}
         self.job = job_for(chosen)
         if "batch" not in options:

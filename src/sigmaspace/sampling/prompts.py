@@ -14,7 +14,10 @@ from sigmaspace.data.conditioners.base import TEXT, TOKENS
 from sigmaspace.data.conditioners.text import Text, TokenEmbeddings
 from sigmaspace.data.conditions import by_name
 from sigmaspace.data.gaps import as_array
+from sigmaspace.data.tables.sources import TEXT_ENDINGS
 from sigmaspace.errors import InputError
+from sigmaspace.files import paths_among
+from sigmaspace.texts import standard_encoding
 
 
 def text_of(model: BaseModel, flag: str) -> Text:
@@ -30,6 +33,18 @@ def takes_captions(options: Mapping[str, Any]) -> bool:
     return not options.keys() & {"prompt", "prompts"}
 
 
+def require_text_to_decode(model: BaseModel, options: Mapping[str, Any], *examples: Any) -> None:
+    """Refuse an `encoding` if neither the options nor the `examples` lead to a text file."""
+    if "encoding" not in options:
+        return
+    standard_encoding(options["encoding"])
+    files = paths_among(options.get("condition"), *examples)
+    reads_text = any(file.suffix.lower() in (*TEXT_ENDINGS, ".jsonl") for file in files)
+    reads_captions = TEXT in model.conditioners and takes_captions(options) and paths_among(*examples)
+    if not (reads_text or reads_captions or paths_among(options.get("prompts"))):
+        raise InputError("This job reads no text file, so an encoding would change nothing. Remove --encoding.")
+
+
 def prompts_in(model: BaseModel, options: Mapping[str, Any]) -> np.ndarray | None:
     """The texts of `prompt` or `prompts`, if either was given."""
     prompt, file = options.get("prompt"), options.get("prompts")
@@ -38,7 +53,7 @@ def prompts_in(model: BaseModel, options: Mapping[str, Any]) -> np.ndarray | Non
     if prompt is not None and file is not None:
         raise InputError("Give --prompt or --prompts, not both.")
     text, listed = text_of(model, "--prompts" if prompt is None else "--prompt"), file if prompt is None else prompt
-    listed = read_prompts(Path(file)) if isinstance(file, str | os.PathLike) else listed
+    listed = read_prompts(Path(file), options.get("encoding")) if isinstance(file, str | os.PathLike) else listed
     if not len(prompts := np.array([listed] if isinstance(listed, str) else listed, object, ndmin=1)):
         raise InputError("The list of prompts is empty. Give at least one.")
     text.notify_if_cut(prompts)

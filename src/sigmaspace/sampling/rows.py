@@ -15,6 +15,7 @@ from sigmaspace.data.image_files import Storage
 from sigmaspace.data.spooling import Originals, PendingSamples
 from sigmaspace.data.table_codec import TableCodec, schema_of
 from sigmaspace.data.tables import UNSEEN, Schema, Sheet, is_table, read_sheet
+from sigmaspace.data.tables.categories import Category
 from sigmaspace.errors import InputError, notify, require_positive
 from sigmaspace.options.declaration import only
 from sigmaspace.options.sampling import JobOptions, SampleOptions
@@ -43,7 +44,7 @@ def sample(model: BaseModel, n: int | None, **options: Unpack[SampleOptions]) ->
         return job, replace(samples, storage=Storage()) if isinstance(model, Resized) else samples
 
     require_positive(n=n)
-    sheet, values, unknown = _fixed(model, table, where)
+    sheet, values, unknown = _fixed(model, table, where, options.get("encoding"))
     count, schema = n or (None if sheet is None else len(values)), schema_of(format)
     written = unknown | np.isin(np.arange(len(schema.names)), [schema.find(str(name)) for name in where])
     inpainting = Inpainting.of(model, chosen, lambda options: SamplingJob(model, count, **options))
@@ -80,7 +81,9 @@ def _without_gaps(job: SamplingJob, make: Make, unknown: np.ndarray | None, *inp
     return job.made_by(filled, "no gaps", *inputs)
 
 
-def _fixed(model: BaseModel, table: Any, where: Mapping[str, Any]) -> tuple[Sheet | None, np.ndarray, np.ndarray]:
+def _fixed(
+    model: BaseModel, table: Any, where: Mapping[str, Any], encoding: str | None
+) -> tuple[Sheet | None, np.ndarray, np.ndarray]:
     """The table that was given, the values that it and `where` fix, and which cells are left to be sampled."""
     format = model.codec.format
     if len(format.data_shape) != 1:
@@ -89,7 +92,7 @@ def _fixed(model: BaseModel, table: Any, where: Mapping[str, Any]) -> tuple[Shee
     schema, sheet = schema_of(format), None
     values = np.full((1, len(schema.columns)), np.nan)
     if table is not None:
-        sheet = read_sheet(table, known_names=schema.names, keep_empty_rows=True)
+        sheet = read_sheet(table, known_names=schema.names, keep_empty_rows=True, encoding=encoding, gaps=schema.gaps)
         if not any(found := sheet.names_for(schema.names)):
             raise InputError(f"The table that was given has none of the model's columns: {some(schema.names)}.")
         if others := [name for name in sheet.names if name not in found]:
@@ -128,6 +131,12 @@ def _require_seen(codec: TableCodec, values: np.ndarray, given: np.ndarray) -> N
         column, row = codec.schema.columns[place], int(new[:, place].argmax())
         if np.isnan(values[row, place]):
             raise InputError(f"The column '{column.name}' had no gaps in training. Give it a value.")
+        if isinstance(column, Category) and column.rare:
+            notify(
+                f"The model does not have every given value of '{column.name}' (--min-count), "
+                "so those say nothing of their rows."
+            )
+            continue
         if not column.ordered and values[row, place] == UNSEEN:
             raise InputError(
                 f"Row {row + 1:,} of the given table has a value of '{column.name}' that the model never saw. "

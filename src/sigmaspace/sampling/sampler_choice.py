@@ -35,6 +35,8 @@ def choose_sampler(
         evals = candidates[0].evals
     if candidates and (tuned := first_that_fits(candidates, purpose())):
         return tuned.sampler, tuned
+    if paper and isinstance(given, Sampler):
+        raise InputError("Give sampler or paper, not both.")
     base = given if isinstance(given, Sampler) else model.paper_sampler if paper else model.sampler
     if base is None:
         raise InputError("This model follows no recipe, so it has no paper's sampler. Name a solver and a grid.")

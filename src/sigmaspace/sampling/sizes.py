@@ -19,7 +19,7 @@ from sigmaspace.data.interpolation import enlarged
 from sigmaspace.data.spooling import PendingSamples
 from sigmaspace.data.whole import read_whole, size_of
 from sigmaspace.errors import InputError
-from sigmaspace.sampling.prompts import takes_captions
+from sigmaspace.sampling.prompts import require_text_to_decode, takes_captions
 
 Item = TypeVar("Item")
 
@@ -53,6 +53,7 @@ def parse_sides(size: Any, model: BaseModel) -> tuple[int, ...]:
 
 def to_sample(model: BaseModel, n: int | None, options: Mapping[str, Any]) -> list[Run]:
     """At the `size` that is asked for. A model of cropped pairs otherwise follows the size of each condition."""
+    require_text_to_decode(model, options)
     options, given = dict(options), by_name(options.get("condition"), model.conditioners.from_data)
     if (size := options.pop("size", None)) is not None:
         return [with_conditions(at_size(model, parse_sides(size, model)), options)]
@@ -79,6 +80,7 @@ def to_sample(model: BaseModel, n: int | None, options: Mapping[str, Any]) -> li
 
 def to_edit(model: BaseModel, source: Any, options: Mapping[str, Any]) -> list[tuple[BaseModel, Any, Any]]:
     """Each run's model, examples and options. Unless they are to `keep_size`, the examples are not yet read."""
+    require_text_to_decode(model, options, source)
     if not options.get("keep_size"):
         return [(model, source, options)]
     format = model.codec.format
@@ -93,7 +95,7 @@ def read_whole_for(model: BaseModel, source: Any, options: Mapping[str, Any], co
     """Runs of whole examples, with their captions if the job takes those."""
     parts = read_whole(source, model.codec.format, converts=converts)
     for part in parts if takes_captions(options) else ():
-        add_own_captions(model, part, source)
+        add_own_captions(model, part, source, options.get("encoding"))
     return parts
 
 

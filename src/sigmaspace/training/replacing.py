@@ -17,7 +17,7 @@ from sigmaspace.files.outputs import Output
 from sigmaspace.models.run_record import sources_of
 from sigmaspace.options.inputs import inputs_of
 from sigmaspace.options.training import TrainOptions
-from sigmaspace.training.reproducing import write_config
+from sigmaspace.training.reproducing import is_ours, write_config
 from sigmaspace.training.run_folder import Run
 from sigmaspace.training.training_data import relative_to
 
@@ -36,7 +36,8 @@ def protected_inputs(run: Run, data: Any, options: Mapping[str, Any]) -> list[Pa
         inputs += sources_of(start)
     inputs += getattr(init, "inputs", [])
     if run.wrote(run.record) and not _resumes(run, options):
-        Output(run.folder, True, inputs, is_folder=True).refuse_protected([run.record, *run.files()])
+        configs = filter(is_ours, run.folder.glob("config*.toml"))
+        Output(run.folder, True, inputs, is_folder=True).refuse_protected([run.record, *run.files(), *configs])
     return inputs
 
 

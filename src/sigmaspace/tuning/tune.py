@@ -28,6 +28,7 @@ from sigmaspace.options.sampling import JobOptions, TuneOptions
 from sigmaspace.progress import Progress
 from sigmaspace.sampling.job import SamplingJob
 from sigmaspace.sampling.noise import SEEDS
+from sigmaspace.sampling.prompts import require_text_to_decode
 from sigmaspace.sampling.sampler_choice import calls_within
 from sigmaspace.sampling.stored_samplers import stored_path
 from sigmaspace.tuning import teachers as teaching
@@ -64,6 +65,7 @@ def tune(
     options = with_defaults(TuneOptions, options)
     teachers, trials, quiet = options.get("teachers"), options.get("trials"), options["quiet"]
     require_sensible(evals, teachers, trials)
+    require_text_to_decode(model, options)
     settings = only(JobOptions, options)
     probe, elements = SamplingJob(model, **settings), math.prod(model.codec.shape)
     calls = calls_within(evals, probe.guiding.passes)

@@ -2,6 +2,7 @@
 
 import codecs
 import datetime
+import io
 import itertools
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -16,7 +17,7 @@ from sigmaspace.data.tables.sheet import Sheet
 from sigmaspace.data.tables.sources import WRITTEN_ENDINGS
 from sigmaspace.data.tables.storage import as_text, is_simple, unpacked
 from sigmaspace.errors import InputError
-from sigmaspace.files import atomic
+from sigmaspace.files import atomic, writing
 
 EXCEL_ROWS, EXCEL_COLUMNS, EXCEL_LETTERS, EXCEL_DIGITS = 1_048_575, 16_384, 32_767, 15
 EXCEL_FORMATS = {
@@ -93,7 +94,12 @@ def _write_excel(first: Sheet, sheets: Iterator[Sheet], file: BinaryIO, out: Pat
     import xlsxwriter
 
     options = {"constant_memory": True, "use_zip64": True, "nan_inf_to_errors": True}
-    with tempfile.TemporaryDirectory() as folder, xlsxwriter.Workbook(file, options | {"tmpdir": folder}) as book:
+    archive = io.BytesIO()  # if a write to the file failed, xlsxwriter would leave its archive open
+    with (
+        writing(f"A temporary copy of {out} in {tempfile.gettempdir()}"),
+        tempfile.TemporaryDirectory() as folder,
+        xlsxwriter.Workbook(archive, options | {"tmpdir": folder}) as book,
+    ):
         page, count = book.add_worksheet(), 0
         formats = {kind: book.add_format({"num_format": format}) for kind, format in EXCEL_FORMATS.items()}
         for place, one in enumerate(first.fields):
@@ -113,6 +119,7 @@ def _write_excel(first: Sheet, sheets: Iterator[Sheet], file: BinaryIO, out: Pat
                         page.write_string(count, place, cell)  # `write` would take it for a formula or a link
                     elif cell is not None:
                         page.write(count, place, cell, formats.get(type(cell)))
+    file.write(archive.getbuffer())
 
 
 def _excel_cells(array: Array) -> list[Any]:
