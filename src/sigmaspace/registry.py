@@ -124,6 +124,11 @@ def load_plugins(files: Any) -> list[Path]:
     return paths
 
 
+def is_loaded(plugin: Path) -> bool:
+    """Whether a file of this name has registered a choice, as it does when a program imports it."""
+    return any(names.get("plugin") == plugin.name for names in _names.values())
+
+
 def load_function(text: str) -> Callable[..., Any] | None:
     """The function that `FILE.py:FUNCTION` names, or None if the text has another form."""
     file, _, name = text.rpartition(":")

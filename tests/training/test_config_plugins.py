@@ -1,6 +1,7 @@
 """Only the command itself can name code to run."""
 
 import re
+import runpy
 import shlex
 
 import numpy as np
@@ -50,3 +51,14 @@ def test_the_command_in_a_runs_config_file_repeats_it(folder, run, refused):
     words = shlex.split(re.search("To repeat this run: sigmaspace (.*)", own.read_text())[1])
     run(*({"THIS_FILE": own, "NEW_RUN": folder / "again"}.get(word, word) for word in words))
     assert_same_state(folder / "again", folder / "run")
+
+
+def test_a_plugin_that_the_program_has_imported_is_not_run_again(folder):
+    plugin = folder / "imported_first.py"
+    registering = "@ss.register('imported-first')\nclass Network(ss.networks.MLP): pass"
+    plugin.write_text(f"{PLUGIN}\nimport sigmaspace as ss\n{registering}")
+    runpy.run_path(str(plugin))
+    plugin.with_suffix(".ran").unlink()
+    (config := folder / "config.toml").write_text(f'{CONFIG}plugin = "imported_first.py"')
+    ss.train(config=config, out=folder / "run", quiet=True)
+    assert not plugin.with_suffix(".ran").exists()

@@ -1,52 +1,41 @@
 """`train`: start, resume or extend a run."""
 
-import copy
 import json
 import os
-import shlex
 import time
 from contextlib import AbstractContextManager, ExitStack
-from dataclasses import replace
 from pathlib import Path
-from typing import Any, NoReturn, Unpack, cast
+from typing import Any, Unpack
 
 import torch
-from torch import nn
 
 from sigmaspace import cluster, registry
-from sigmaspace.core import adapters, tensorfile
-from sigmaspace.core.description import build_model, describe_for_training
-from sigmaspace.core.encoders import encoder_places, find_encoders, relocate_encoders
-from sigmaspace.data.conditioners import Augmentation
-from sigmaspace.data.conditioners.arrays import Standardised
-from sigmaspace.data.conditioners.base import AUGMENTATION, TOKENS
+from sigmaspace.core.description import describe_for_training
+from sigmaspace.core.encoders import encoder_places, relocate_encoders
+from sigmaspace.data.conditioners.base import TOKENS
 from sigmaspace.data.conditions import by_name
 from sigmaspace.data.dataset import Dataset
-from sigmaspace.data.pretrained import full_name
 from sigmaspace.data.source import Source
 from sigmaspace.devices import (
     ABBREVIATIONS,
-    CPU,
     can_compile,
     cuda_kernels,
     find_device,
     find_precision,
-    seeded,
     supports,
 )
 from sigmaspace.errors import InputError, require_extra
 from sigmaspace.files import copy_beside, file_of, paths_among
 from sigmaspace.maths.ema import constants
 from sigmaspace.maths.objectives import VariationalBound
-from sigmaspace.models.loading import load
 from sigmaspace.models.model import Model
 from sigmaspace.models.run_record import sources_of
-from sigmaspace.options.config_file import read_config
-from sigmaspace.options.declaration import accepts, checked, declared
-from sigmaspace.options.training import ConfigKeys, TrainOptions
+from sigmaspace.options.declaration import accepts
+from sigmaspace.options.training import TrainOptions
 from sigmaspace.progress import Progress
 from sigmaspace.training import disk, encoding, frozen, replacing, training_data
 from sigmaspace.training.fitted_parts import fit_again
+from sigmaspace.training.given_options import spelt_out, with_config
 from sigmaspace.training.loop import Loop
 from sigmaspace.training.plan import adapt, plan
 from sigmaspace.training.run_folder import Run
@@ -62,6 +51,7 @@ from sigmaspace.training.settings import (
     spent,
 )
 from sigmaspace.training.signals import stoppable
+from sigmaspace.training.starting import initial_model, rebuilt_model
 from sigmaspace.training.step import Trainer
 from sigmaspace.training.streaming import for_classes_of, journalled
 from sigmaspace.training.summary import summary
@@ -85,9 +75,9 @@ def train(data: Any = None, out: str | os.PathLike[str] | None = None, **options
             `Source`. A path may be a folder or a pattern of shards.
         out: the run's folder. This and `data` may come from the config file instead.
     """
-    data, out, options = _with_config(data, out, options)
+    data, out, options = with_config(data, out, options)
     require_consistent(options)
-    options = _spelt_out(options)
+    options = spelt_out(options)
     plugins = registry.load_plugins(options.get("plugin"))
     if options.get("tensorboard"):
         require_extra("torch.utils.tensorboard", "tensorboard")
@@ -105,10 +95,8 @@ def train(data: Any = None, out: str | os.PathLike[str] | None = None, **options
         asked = recorded(options)
         asked = stored["asked"] | changes_on_resuming(run.folder, asked, stored) if stored else asked
         fresh = not stored or not any(run.checkpoints)
-        start = (
-            _initial_model(options.get("init", asked["init"]), asked, options) if "init" in asked and fresh else None
-        )
-        model = start or (_rebuilt(run, stored, options) if stored else None)
+        start = initial_model(options.get("init", asked["init"]), asked, options) if "init" in asked and fresh else None
+        model = start or (rebuilt_model(run, stored, options) if stored else None)
         if model:
             relocate_encoders(model, asked)
 
@@ -199,48 +187,6 @@ def _kernels(trainer: Trainer, asked: dict[str, Any]) -> AbstractContextManager[
     return cuda_kernels(trainer.device, tf32=tf32, search=bool(trainer.settings.get("minutes")))
 
 
-def _with_config(data: Any, out: Any, options: TrainOptions) -> tuple[Any, Any, TrainOptions]:
-    """What is given wins over the config file. A budget of either kind replaces the file's."""
-    if path := options.get("config"):
-        keys = declared(ConfigKeys) | {name: option for name, option in OPTIONS.items() if option.flags != ()}
-        found = read_config(Path(path), {name: option for name, option in keys.items() if name != "config"})
-        data, out = found.get("data") if data is None else data, out or found.get("out")
-        given = [*options, *["data"] * (data is not None)]
-        if absent := [name for name in found.get("from_python", ()) if name not in given]:
-            raise InputError(f"The run that wrote {path} was given {', '.join(absent)} from Python. Pass that again.")
-        if found.get("plugin") and "plugin" not in options:
-            _refuse_plugins(path, found["plugin"])
-        replaced = {*declared(ConfigKeys), *options, *(BUDGETS if any(name in options for name in BUDGETS) else ())}
-        kept = checked(OPTIONS, {name: one for name, one in found.items() if name not in replaced}, str(path))
-        options = cast(TrainOptions, kept | options)
-    if data is None or out is None:
-        missing = "the data to train on" if data is None else "a folder for the run (--out)"
-        raise InputError(f"Give {missing}, or a config file that names it.")
-    return data, out, options
-
-
-def _refuse_plugins(config: Any, plugins: Any) -> NoReturn:
-    """A config file may be someone else's, so only the command itself can name code to run."""
-    files = [plugins] if isinstance(plugins, str) else plugins
-    flags = shlex.join(word for file in files for word in ("--plugin", file))
-    raise InputError(
-        f"{config} names Python code, which a config file alone cannot run. If you trust that code, "
-        f"add {flags} to the command, or in Python pass plugin={files}."
-    )
-
-
-def _spelt_out(options: TrainOptions) -> TrainOptions:
-    """A run names its encoders' folders from anywhere. Token embeddings are one of its conditions."""
-    spelt: dict[str, Any] = dict(options)
-    for name in spelt.keys() & {"autoencoder", "text_encoder"}:
-        spelt[name] = full_name(spelt[name])
-    if "init" in spelt:
-        spelt["init"] = adapters.unwrapped(spelt["init"])
-    if "token_embeddings" in spelt:
-        spelt["condition"] = by_name(spelt.get("condition")) | {TOKENS: spelt["token_embeddings"]}
-    return cast(TrainOptions, spelt)
-
-
 def _claim(run: Run, stack: ExitStack, sources: list[Path], overwrite: bool) -> dict[str, Any] | None:
     """Lock and tidy the folder. Returns what the first launch recorded, or None if training is to start afresh."""
     run.lock(stack)
@@ -285,42 +231,6 @@ def _resumed_settings(
         "compile": asked.get("compile", stored["settings"]["compile"] and can_compile(device)),
     }
     return settings_from(stored["asked"], stored["settings"], changed, machine)
-
-
-def _own_network(options: TrainOptions) -> nn.Module | None:
-    return network if isinstance(network := options.get("net"), nn.Module) else None
-
-
-def _initial_model(source: Any, asked: dict[str, Any], options: TrainOptions) -> Model:
-    if source is None:
-        raise InputError("This run was given its first model from Python, and has no checkpoint. Pass that again.")
-    model = (
-        copy.deepcopy(source).cpu()
-        if isinstance(source, Model)
-        else load(source, network=_own_network(options), device="cpu")
-    )
-    model.require_denoiser("Further training")
-    model._freeze_only(model.frozen_weights)
-    for name, conditioner in model.conditioners.items():
-        if isinstance(conditioner, Standardised) and "resample" in asked:
-            model.conditioners[name] = replace(conditioner, codec=conditioner.codec.resizing(asked["resample"]))
-    return model
-
-
-def _rebuilt(run: Run, stored: dict[str, Any], options: TrainOptions) -> Model:
-    given = _own_network(options)
-    if isinstance(start := options.get("init"), Model):
-        given = copy.deepcopy(start.denoiser.get_submodule("network")).cpu()
-    # A network from Python may have been changed in ways that no description holds. Adapters are described.
-    is_described = "adapters" in stored["model"] and "class" not in stored["model"]["network"]
-    network = None if is_described and "net" not in options else given
-    with tensorfile.interpreting(run.record), seeded(stored["settings"]["seed"], CPU):
-        model = build_model(Model, stored["model"], network)
-    find_encoders(model, stored)
-    frozen.freeze_as_recorded(model, stored, run.folder, given)
-    if stored["settings"].get("augment"):
-        model.conditioners.setdefault(AUGMENTATION, Augmentation())  # which format version 1 did not record
-    return model
 
 
 @torch.no_grad()

@@ -48,7 +48,7 @@ def summary(data: Dataset, source: Source, held_out: Source | None, trainer: Tra
         *([("--channel-axis", _reading(format))] if len(format.shape) > 1 and not data.channel_axis else []),
         ("--holdout", held),
         *choices(trainer.model, trainer.settings),
-        *_frozen_rows(trainer.model),
+        *_frozen_rows(trainer.model, "init" in trainer.settings),
         ("disk", str(disk)),
         (
             "--device",
@@ -58,10 +58,12 @@ def summary(data: Dataset, source: Source, held_out: Source | None, trainer: Tra
     return [f"{name:<18} {text}" for name, text in rows]
 
 
-def _frozen_rows(model: BaseModel) -> Rows:
+def _frozen_rows(model: BaseModel, is_fine_tuning: bool) -> Rows:
     total = sum(parameter.numel() for parameter in model.parameters())
     frozen = sum(parameter.numel() for parameter in model.parameters() if not parameter.requires_grad)
-    return [("frozen", f"{frozen:,} parameters, which leaves {total - frozen:,} to train")] if frozen else []
+    if not frozen and not is_fine_tuning:
+        return []
+    return [("frozen", f"{frozen:,} parameters, which leaves {total - frozen:,} to train")]
 
 
 def choices(model: BaseModel, settings: Settings) -> Rows:
