@@ -1,7 +1,5 @@
 """When a run compares its weights with its best ones, and when it goes back to those."""
 
-from dataclasses import replace
-
 from torch import Tensor
 
 from sigmaspace.data.source import ArraySource, Source
@@ -12,6 +10,7 @@ from sigmaspace.training.step import Trainer
 FEWEST_EPOCHS = 8
 #: The gap to the training rows' loss counts in full for a table of so few rows, and less in proportion for more.
 ROWS_FOR_A_FULL_PENALTY, LEAST_PENALTY = 600, 0.03
+MAX_UNLIKE_SHARE = 0.75
 
 
 def stop_early(trainer: Trainer, training: Source, held_out: Source | None, done: float) -> float:
@@ -36,14 +35,13 @@ def stop_early(trainer: Trainer, training: Source, held_out: Source | None, done
 def _penalised_losses(trainer: Trainer, training: ArraySource, held_out: Source, done: float) -> Tensor:
     """In a small table, the held-out loss is still falling when samples begin to resemble the training rows."""
     losses = validation_losses(trainer, held_out, done)
-    if (penalty := min(ROWS_FOR_A_FULL_PENALTY / len(training.rows), 1)) < LEAST_PENALTY:
+    penalty = min(ROWS_FOR_A_FULL_PENALTY / len(training.rows), 1)
+    if penalty < LEAST_PENALTY or _keeps_unlike_rows(training):
         return losses
-    return losses + penalty * (losses - validation_losses(trainer, _like_held_out(training), done).mean())
+    return losses + penalty * (losses - validation_losses(trainer, training, done).mean())
 
 
-def _like_held_out(training: ArraySource) -> ArraySource:
-    """The training rows that could have been held out. The others differ from those in more than being seen."""
+def _keeps_unlike_rows(training: ArraySource) -> bool:
+    """Whether many rows could never be held out. They are unlike the held-out ones, so a gap is no sign of copying."""
     groups = training.data.groups
-    if groups is None or training.flat or (groups[training.rows] < 0).all():
-        return training
-    return replace(training, rows=training.rows[groups[training.rows] >= 0])
+    return groups is not None and not training.flat and bool((groups < 0).mean() > MAX_UNLIKE_SHARE)

@@ -12,7 +12,7 @@ MIN_EQUAL_BY_CHANCE, MIN_SHARE_BY_CHANCE = 5, 0.25
 MIN_GROUPS = 10
 #: A value of a key that fills more of a column than this is a placeholder, such as "unknown".
 MAX_SHARE_OF_A_KEY = 0.3
-MAX_WEIGHED_GROUPS, MAX_NEEDED = 5000, 0.88
+MAX_WEIGHED_GROUPS, MAX_NEEDED = 5000, 0.95
 
 
 def different_rows(values: np.ndarray) -> np.ndarray:
