@@ -194,11 +194,13 @@ def _from_volumes(source: Any, request: Request) -> tuple[Dataset, Any]:
     scans = scans_of(path, len(request.like.shape) - 1 if request.like else None)
     if not path.is_dir():
         return read_volumes(path, scans, crop, request.sizes), request.labels
-    by_name = {single_ending(scan.path.relative_to(path)): scan for scan in scans}
-    layout = _layout_of(path, list(by_name), request)
+    names = [single_ending(scan.path.relative_to(path)) for scan in scans]
+    layout = _layout_of(path, names, request)
     if layout.masks:
         raise InputError("Only the masks of images weight the loss, and not those of NIfTI scans. Pass --no-masks.")
-    data = read_volumes(path, [by_name[name] for name in layout.chosen], crop, request.sizes)
+    chosen = set(layout.chosen)
+    scans = [scan for scan, name in zip(scans, names, strict=True) if name in chosen]
+    data = read_volumes(path, scans, crop, request.sizes)
     _add_layout(data, layout, request)
     if request.labels is not None or not request.classes or (labels := layout.labels()) is None:
         return data, request.labels
