@@ -1,15 +1,26 @@
-import io
 import json
 import os
 import tarfile
-from itertools import islice
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from PIL import Image
-from sharding import encoded, numbers, picture, record, write_parquet, write_shards, write_tar
+from sharding import (
+    batches,
+    encoded,
+    numbers,
+    opened,
+    order,
+    picture,
+    record,
+    saved,
+    skipped,
+    write_parquet,
+    write_shards,
+    write_tar,
+)
 
 import sigmaspace as ss
 from sigmaspace.data.reading import form_of, read_dataset
@@ -33,22 +44,6 @@ def small_buffers(monkeypatch):
 @pytest.fixture(autouse=True)
 def no_waiting(monkeypatch):
     monkeypatch.setattr(outages, "RETRY_SECONDS", (0, 0))
-
-
-def opened(data, **asked):
-    return open_source(data, None, None, asked, None)
-
-
-def batches(source, steps, size=10, seed=0, first=0, share=slice(None)):
-    return list(islice(source.batches(size, seed, first, share), steps))
-
-
-def order(source, steps, **options):
-    return [number for batch in batches(source, steps, **options) for number in numbers(batch.y)]
-
-
-def skipped(source):
-    return dict(line.split("\t") for line in source.stream.journal.lists["skipped.txt"].values())
 
 
 @pytest.mark.parametrize("ending", ENDINGS)
@@ -218,12 +213,8 @@ def test_crops_are_new_at_each_step_and_keep_their_scale(tmp_path):
 
 
 def test_arrays_are_streamed_and_never_unpickled(tmp_path):
-    def saved(array):
-        np.save(file := io.BytesIO(), array)
-        return {"npy": file.getvalue()}
-
     arrays = {str(number): np.full(3, number, np.float32) for number in range(4)}
-    write_tar(tmp_path / "0.tar", {key: saved(one) for key, one in (arrays | {"9": np.array([{}])}).items()})
+    write_tar(tmp_path / "0.tar", {key: {"npy": saved(one)} for key, one in (arrays | {"9": np.array([{}])}).items()})
     np.testing.assert_array_equal(read_dataset(tmp_path).examples, list(arrays.values()))
     assert "pickle" in skipped(opened(tmp_path))["0.tar/9"]
 

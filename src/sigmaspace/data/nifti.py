@@ -56,10 +56,10 @@ class Scan:
 
     def __init__(self, path: Path, in_slices: bool) -> None:
         self.path = path
-        nibabel = library()
+        library()  # first, so that its absence is not blamed on the file
         try:
             _check_sizes(path)
-            self.image = _load(nibabel, path)
+            self.image = _load(path)
         except Exception as error:  # nibabel and gzip raise their own exception types
             raise self._unreadable(error) from error
         if len(shape := self.image.shape) > 5 or self.image.get_data_dtype().kind not in "uifc":
@@ -110,36 +110,37 @@ def _check_sizes(path: Path) -> None:
     check_expansion(opened, stored, ARRAY_ALLOWANCE)
 
 
-def _load(nibabel: Any, path: Path) -> Any:
+def _load(path: Path) -> Any:
     """The image, with a header from which the place of any result can be computed."""
     try:
         with np.errstate(all="ignore"):
-            image = nibabel.load(path)
+            image = library().load(path)
     except ValueError as error:
         raise ValueError(f"{BAD_AFFINE} ({error})") from error
-    if not _is_affine(image.header.get_best_affine):
+    if not _is_finite(image.header.get_best_affine):
         raise ValueError(BAD_AFFINE)
     return image
 
 
-def _is_affine(read: Callable[[], np.ndarray]) -> bool:
-    """Whether one of a header's transforms is finite, and flattens no axis."""
+def _is_finite(read: Callable[[], np.ndarray]) -> bool:
+    """Whether one of a header's transforms can be computed."""
     try:
         with np.errstate(all="ignore"):
             affine = read()
     except (ValueError, library().spatialimages.HeaderDataError):
         return False
-    return bool(np.isfinite(affine).all() and affine[:3, :3].any(axis=0).all())
+    return bool(np.isfinite(affine).all())
 
 
 def _move(header: Any, original: Any, to_old_voxels: np.ndarray) -> None:
     """Give a result's header the two transforms of the original's. One that is bad was unused, and is marked so."""
     best = original.get_best_affine() @ to_old_voxels
-    if _is_affine(original.get_qform):
+    if _is_finite(original.get_qform):
         header.set_qform(original.get_qform() @ to_old_voxels, int(original["qform_code"]))
-    else:
-        header.set_qform(best, 0)
-    if _is_affine(original.get_sform):
+    else:  # which still sets the voxels' sizes
+        sizes = np.linalg.norm(best[:3, :3], axis=0)
+        header.set_qform(np.diag([*np.where(sizes > 0, sizes, 1), 1]), 0)
+    if _is_finite(original.get_sform):
         header.set_sform(original.get_sform() @ to_old_voxels, int(original["sform_code"]))
     else:
         header.set_sform(best, 0)

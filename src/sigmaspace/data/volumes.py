@@ -1,6 +1,7 @@
 """Reading a NIfTI file, or a folder of them, into one array."""
 
 import itertools
+import math
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from sigmaspace.data.dataset import Dataset
+from sigmaspace.data.expansion import ARRAY_ALLOWANCE, max_opened_bytes, past_expansion_limit
 from sigmaspace.data.folders import nifti_names, partner_sizes, single_ending, stem_of
 from sigmaspace.data.interpolation import enlarged
 from sigmaspace.data.layout import tile_corners
@@ -47,6 +49,7 @@ def read_volumes(
                 f"{first.path.name} has shape {first.image.shape}, and {scan.path.name} has {scan.image.shape}. "
                 "They need the same channels, and the same size unless you train with --crop."
             )
+    _require_within_limit(path, scans)
     tile, corners = sizes[0], [[(0,) * len(first.size)]] * len(scans)
     if crop and len(set(sizes)) > 1:
         crop = crop if len(tile) == 2 else [crop[0]] * 3
@@ -68,6 +71,13 @@ def read_volumes(
         ending=".nii.gz" if first.path.suffix.lower() == ".gz" else ".nii",
         placements=[one for scan in scans for one in scan.placements] if len(set(sizes)) == 1 else (),
     )
+
+
+def _require_within_limit(path: Path, scans: Sequence[Scan]) -> None:
+    """Each is within the limit alone, and many may still not be."""
+    opened = sum(math.prod(scan.image.shape) * scan.image.get_data_dtype().itemsize for scan in scans)
+    if opened > max_opened_bytes(sum(scan.path.stat().st_size for scan in scans), ARRAY_ALLOWANCE):
+        raise InputError(f"{path} is refused: {past_expansion_limit(ARRAY_ALLOWANCE)}. Decompress its scans first.")
 
 
 def _name_of(file: Path, folder: Path) -> Path:

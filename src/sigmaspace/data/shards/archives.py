@@ -3,7 +3,6 @@
 import bz2
 import gzip
 import lzma
-import os
 import posixpath
 import tarfile
 import zlib
@@ -51,11 +50,6 @@ class Archive:
     def is_compressed(self) -> bool:
         with self._file() as file:
             return _decompressor(file) is not None
-
-    @cached_property
-    def size(self) -> int:
-        with self._file() as file:
-            return file.seek(0, os.SEEK_END)
 
     def members(self, on_damage: OnDamage = ignore_damage, start: int = 0) -> Iterator[Member]:
         """Files and links. A `start` other than zero is a block of a plain tar, which need not be a header."""

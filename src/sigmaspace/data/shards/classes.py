@@ -21,7 +21,7 @@ MAX_SHARDS_SURVEYED = 1024
 #: These records are divided between the shards' starts.
 RECORDS_AT_STARTS = 2048
 #: About so many records of plain tars are read, from up to so many places, to find which costs up to so many bytes.
-RECORDS_SAMPLED, MAX_WINDOWS, MAX_BYTES_SEARCHED = 2**14, 512, 2**28
+RECORDS_SAMPLED, MAX_WINDOWS, MAX_BYTES_SEARCHED = 2**13, 512, 2**28
 #: Shards that can be read only in turn are counted before training if they hold no more than this.
 MAX_RECORDS_COUNTED, MAX_BYTES_COUNTED = 2**16, 2**28
 Counts = Counter[str | None]
@@ -109,7 +109,7 @@ def _from_windows(shards: Sequence[TarShard]) -> tuple[dict[Shard, Counts], bool
 
     Every record is equally likely to be counted, whatever its size, and however the records are sorted.
     """
-    total = sum(shard.archive.size for shard in shards)
+    total = sum(shard.size for shard in shards)
     record_bytes = float(np.median([shard.bytes_per_record() for shard in spread(shards, 5)]))
     share = min(RECORDS_SAMPLED * record_bytes / total, 1)
     if share == 1:
@@ -118,7 +118,7 @@ def _from_windows(shards: Sequence[TarShard]) -> tuple[dict[Shard, Counts], bool
     random, found = np.random.default_rng(0), {}
     for shard in shards:
         found[shard] = Counts()
-        for start, stop in _windows(shard.archive.size, math.ceil(windows * shard.archive.size / total), share, random):
+        for start, stop in _windows(shard.size, math.ceil(windows * shard.size / total), share, random):
             found[shard].update(_count(shard.records_between(start, stop)))
     return found, False
 

@@ -6,8 +6,10 @@ from typing import TypeVar
 
 from sigmaspace.errors import InputError
 
-#: The waits before each new try. `datasets` has already tried a broken connection again, for much longer.
+#: The waits before each new try.
 RETRY_SECONDS = (1, 2, 4)
+#: `datasets` itself tries a broken connection again, for minutes. What took so long to fail is not tried once more.
+MAX_SECONDS_TO_FAIL = 60
 Result = TypeVar("Result")
 
 
@@ -29,8 +31,11 @@ class MissingFile(ValueError):
 def retried(read: Callable[[], Result]) -> Result:
     """Wait out a brief outage."""
     for seconds in RETRY_SECONDS:
+        started = time.monotonic()
         try:
             return read()
         except Unreachable:
+            if time.monotonic() - started > MAX_SECONDS_TO_FAIL:
+                raise
             time.sleep(seconds)
     return read()

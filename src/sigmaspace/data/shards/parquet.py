@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from sigmaspace.data.expansion import SHARD_ALLOWANCE, max_opened_bytes, past_expansion_limit
+from sigmaspace.data.expansion import RECORD_ALLOWANCE, SHARD_ALLOWANCE, max_opened_bytes, past_expansion_limit
 from sigmaspace.data.item_keys import EXAMPLE_KEYS
 from sigmaspace.data.shards.fields import CAPTION_KEYS, CLASS_KEYS, IMAGE_KEYS, class_column
 from sigmaspace.data.shards.outages import MissingFile, Unreachable
@@ -85,21 +85,24 @@ class ParquetShard(FileShard):
 
     def _rows(self, file: Any, group: int, rows: range, columns: list[str], on_damage: OnDamage) -> Iterator[Record]:
         number, causes = rows.start, list[Exception]()
+        opened = 0
         with self._reading(causes.append):
             for batch in file.iter_batches(
                 _rows_at_a_time(file.metadata.row_group(group)), [group], columns, use_threads=False
             ):
                 for row in batch.to_pylist():
                     fields = {name: with_file(value, self._beside) for name, value in row.items()}
-                    yield Record(self, number, f"row-{number}", fields, RECORD_BYTES + size_of(fields))
+                    record = Record(self, number, f"row-{number}", fields, RECORD_BYTES + size_of(fields))
+                    opened += record.size
+                    if opened > max(self.size, RECORD_ALLOWANCE):  # only reading shows how often a value repeats
+                        self._require_within_limit(opened / (number + 1 - rows.start) * len(rows))
+                    yield record
                     number += 1
         if number < rows.stop:
             on_damage(f"{self.name}, rows {number:,} to {rows.stop - 1:,}", causes[0] if causes else "they are missing")
 
-    def _require_within_limit(self, metadata: Any) -> None:
-        groups = [metadata.row_group(group) for group in range(metadata.num_row_groups)]
-        opened = sum(group.total_byte_size + group.num_rows * MIN_ROW_BYTES for group in groups)
-        if opened > max_opened_bytes(self.path.stat().st_size, SHARD_ALLOWANCE):
+    def _require_within_limit(self, opened: float) -> None:
+        if opened > max_opened_bytes(self.size, SHARD_ALLOWANCE):
             raise InputError(f"{self.path} is refused: {past_expansion_limit(SHARD_ALLOWANCE)}. Save it uncompressed.")
 
     def _beside(self, name: str) -> bytes:
@@ -117,8 +120,8 @@ class ParquetShard(FileShard):
                 declared = {name: one["names"] for name, one in features if isinstance(one.get("names"), list)}
                 self.class_column, self.class_names = class_column(declared, opened.schema_arrow.names)
                 file = opened
-            if file is not None:
-                self._require_within_limit(file.metadata)
+            if file is not None and _image_columns(file.schema_arrow):  # a table has limits of its own
+                self._require_within_limit(_declared_bytes(file.metadata))
             yield file
 
     @contextmanager
@@ -126,10 +129,17 @@ class ParquetShard(FileShard):
         """Arrow reports damage as an OSError too, but with no number."""
         try:
             yield
+        except InputError:
+            raise
         except (pa.ArrowException, OSError, ValueError, TypeError) as error:
             if getattr(error, "errno", None) or isinstance(error, MemoryError):
                 raise Unreachable(self.path, error) from error
             on_error(error)
+
+
+def _declared_bytes(metadata: Any) -> int:
+    groups = [metadata.row_group(group) for group in range(metadata.num_row_groups)]
+    return sum(group.total_byte_size + group.num_rows * MIN_ROW_BYTES for group in groups)
 
 
 def _rows_at_a_time(group: Any) -> int:

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
@@ -39,6 +40,8 @@ PIECES, PIECE_BYTES = 4, 2**14
 RECORD_BYTES = 1024
 #: Is told the name of something that is damaged, and the cause.
 OnDamage = Callable[[str, object], None]
+MAX_CACHED_BYTES = 64
+_decode_once = lru_cache(maxsize=4096)(texts.decode)
 
 
 def ignore_damage(name: str, cause: object) -> None:
@@ -81,9 +84,16 @@ class FileShard(Shard):
     path: Path
     name: str
 
+    @cached_property
+    def size(self) -> int:
+        try:
+            return self.path.stat().st_size
+        except OSError as error:
+            raise Unreachable(self.path, error) from error
+
     def digest(self) -> str:
         try:
-            size, digest = self.path.stat().st_size, hashlib.sha256()
+            size, digest = self.size, hashlib.sha256()
             with self.path.open("rb") as file:
                 for piece in range(PIECES):
                     file.seek(max(size - PIECE_BYTES, 0) * piece // (PIECES - 1))
@@ -177,7 +187,7 @@ class Record(NamedTuple):
             for key in [wanted] if wanted in fields else [key for key in fields if ending(key) == wanted]:
                 value = _value(fields, key, max_bytes)
                 if isinstance(value, bytes):
-                    return texts.decode(value, self.shard.encoding, f"its '{key}'")
+                    return _decode(value, self.shard.encoding, f"its '{key}'")
                 if value is not None:
                     return value
         return None
@@ -222,6 +232,12 @@ def _unzipped(content: bytes, max_bytes: int) -> bytes:
         raise ValueError(f"a gzipped file of it is damaged ({error})") from error
     check_expansion(len(unzipped), len(content), RECORD_ALLOWANCE)
     return unzipped
+
+
+def _decode(content: bytes, encoding: str | None, owner: str) -> texts.Decoded:
+    """Classes are short and few, so their encoding is detected once."""
+    decode = _decode_once if len(content) <= MAX_CACHED_BYTES else texts.decode
+    return decode(content, encoding, owner)
 
 
 def _text_of(value: Any) -> Any:

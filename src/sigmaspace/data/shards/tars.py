@@ -38,7 +38,7 @@ class TarShard(FileShard):
         groups = list(islice(records_of(self.archive.members(), self.column), RECORDS_MEASURED + 1))
         if len(groups) > RECORDS_MEASURED:
             return max(groups[-1].offset / RECORDS_MEASURED, 1)
-        return self.archive.size / max(len(groups), 1)
+        return self.size / max(len(groups), 1)
 
     def _records(self, members: Iterator[Member]) -> Iterator[Record]:
         kept = (member for member in members if not self.splits.leaves_out(member.path))
