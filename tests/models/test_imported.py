@@ -171,6 +171,14 @@ def test_variants_and_shards_are_read(tmp_path, monkeypatch, saving, source):
     assert not any(name.endswith(".bin") for name in hub.downloaded)
 
 
+def test_the_path_that_diffusers_notes_in_a_config_is_not_passed_on(tmp_path):
+    checkpoint(tmp_path / "secret")
+    diffusers.DDPMPipeline.from_pretrained(tmp_path / "secret").save_pretrained(tmp_path / "again")
+    assert "secret" in (tmp_path / "again/unet/config.json").read_text()
+    ss.load(tmp_path / "again").save(tmp_path / "model.safetensors")
+    assert b"secret" not in (tmp_path / "model.safetensors").read_bytes()
+
+
 def test_a_missing_shard_is_named(tmp_path):
     checkpoint(tmp_path, saving={"max_shard_size": "10KB"})
     (shard := max(tmp_path.glob("unet/*-of-*"))).unlink()

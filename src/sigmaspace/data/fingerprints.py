@@ -30,7 +30,7 @@ def hash_tensors(network: nn.Module) -> str:
     hashes = set()
     for name, parameter in network.named_parameters():
         if "pooler" not in name:
-            hashes.add(hashlib.sha256(parameter.detach().float().contiguous().numpy()).hexdigest())
+            hashes.add(hashlib.sha256(parameter.detach().float().contiguous().numpy().data).hexdigest())
     return _hash(sorted(hashes))
 
 

@@ -96,7 +96,9 @@ def _config(folder: Path, part: str, name: str) -> tuple[Path, dict[str, Any]]:
     found = [(file, _read_json(file)) for file in (folder / name, folder / part / name) if file.is_file()]
     if not found:
         raise InputError(f"{folder} has no {part}/{name}. Only pipelines of a UNet2DModel and a scheduler can be read.")
-    return max(found, key=lambda entry: "_class_name" in entry[1])
+    file, config = max(found, key=lambda entry: "_class_name" in entry[1])
+    config.pop("_name_or_path", None)  # a path on the machine that saved it, which must not reach a model file
+    return file, config
 
 
 def _refuse_other_parts(index: dict[str, Any]) -> None:

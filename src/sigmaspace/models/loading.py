@@ -13,7 +13,7 @@ from sigmaspace.data.hub.ids import HubId
 from sigmaspace.data.hub.snapshots import Repository
 from sigmaspace.devices import CPU, channels_last, find_device, seeded
 from sigmaspace.errors import InputError
-from sigmaspace.files import RUN_FILE, cache_folder, paths_among
+from sigmaspace.files import RUN_FILE, cache_folder
 from sigmaspace.models.hub.pushing import MANIFEST
 from sigmaspace.models.hub.samplers import mirror_samplers
 from sigmaspace.models.imported import import_diffusers, is_diffusers_folder
@@ -68,13 +68,6 @@ def load(
         channels_last(model)
         model.requires_grad_(False)
     return model.to(target).eval()
-
-
-def training_data(run: Path) -> list[Path]:
-    """The files and folders that a run's record names, both where they were and where they would have moved with it."""
-    record = read_record(run)
-    moved = [run.resolve() / path for path in paths_among(*record.get("relative_sources", ()))]
-    return [*paths_among(*record.get("sources", {}).values()), *moved]
 
 
 def _open(path: Path, network: nn.Module | None) -> Model:
