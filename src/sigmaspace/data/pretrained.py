@@ -97,8 +97,10 @@ class Pretrained:
             return self
         places = self.reference.places(recorded, beside)
         folders = list(dict.fromkeys(place.resolve() for place in places if place.is_dir()))
-        if not folders:  # so that the error can say where it was
-            return self.moved(replace(self.reference, name=os.fspath(places[-1]))) if places[-1].is_absolute() else self
+        if not folders and places[-1].is_absolute():  # so that the error can say where it was
+            return self.moved(replace(self.reference, name=os.fspath(places[-1])))
+        if not folders:
+            return self
         if len(folders) > 1:
             folders.sort(key=self._is_in, reverse=True)
         reference = replace(self.reference, name=os.fspath(folders[0]))
