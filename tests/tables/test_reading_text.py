@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sigmaspace.data.tables import delimited, is_table, read_sheet, sources
+from sigmaspace.data.tables import Schema, delimited, is_table, read_sheet, sources, write_sheets
 from sigmaspace.errors import InputError
 
 SPECTRA = "".join(f"0.{11 + row},0.{47 - row},0.{23 + row % 5}\n" for row in range(12))
@@ -239,3 +239,16 @@ def test_short_rows_count_as_the_cells_that_they_open_to(read, monkeypatch):
     monkeypatch.setattr(sources, "MAX_CELLS", 10_000)
     with pytest.raises(InputError, match="past the limit of 10,000 cells"):
         read(",".join(f"c{place}" for place in range(200)) + "\n" + "1,2\n" * 100, header=True)
+
+
+def test_repeated_cells_take_less_memory_than_their_file_and_read_the_same(read, tmp_path):
+    rows = [f"{row % 7},5;{'ab'[row % 2]};{row % 11 or ''}" for row in range(70_000)]
+    text = "\n".join(["a;b;c", *rows, ""])
+    sheet = read(text + "Total;;1\n")
+    assert sum(one.cells.nbytes for one in sheet.fields) < len(text)
+    np.testing.assert_array_equal(sheet.column("a"), np.arange(70_000) % 7 + 0.5)
+    write_sheets([sheet], tmp_path / "copy.csv")
+    assert (tmp_path / "copy.csv").read_text() == text
+    values = (schema := Schema.infer(sheet)).values(sheet)[[0, 69_999]]
+    filled = sheet.filled(schema, np.nan_to_num(values, nan=4), np.isnan(values), np.array([0, 69_999]))
+    assert cells(filled) == [["0,5", "a", "4"], ["6,5", "b", "6"]]

@@ -12,6 +12,7 @@ from sigmaspace.data.tables.header import is_value
 from sigmaspace.data.tables.measures import is_measure
 from sigmaspace.data.tables.numerals import Numerals
 from sigmaspace.data.tables.sources import tidy
+from sigmaspace.data.tables.storage import unpacked
 
 TOTAL = re.compile(r"(?i)(grand |sub)?tota(l|ls|le|al|ux)\W*|(gesamt)?summe\W*|(ins)?gesamt\W*|合计|合計|итого\W*")
 #: These are also ordinary words, so they need the numbers to agree.
@@ -38,7 +39,7 @@ def closing_row(columns: Sequence[Array]) -> str | None:
     for place in words:
         if not (TOTAL.fullmatch(last[place]) or SUMMARY.fullmatch(last[place])):
             continue
-        if pc.any(pc.equal(pc.utf8_trim_whitespace(columns[place][:-1]), last[place])).as_py():
+        if pc.any(pc.equal(pc.utf8_trim_whitespace(unpacked(columns[place][:-1])), last[place])).as_py():
             continue  # a category like any other
         among_values = all(is_value(tidy(cell)) for cell in columns[place][:-1][:5].to_pylist())
         certain = among_values or (TOTAL.fullmatch(last[place]) and len(words) == 1)

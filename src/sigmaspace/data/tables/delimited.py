@@ -20,6 +20,8 @@ from sigmaspace.texts import read_text
 
 MAX_BYTES = 2**31 - 1
 CELLS_AT_ONCE = 2**18
+BLOCK_BYTES = 2**20
+MIN_CODED_ROWS, MAX_CODES = 256, 2**15
 
 
 class TextFile:
@@ -96,7 +98,10 @@ class TextFile:
                 yield line, row
 
     def columns(self, after: int, width: int) -> list[Array]:
-        """The cells of `body`. There are at least `width` columns, and short rows end in empty cells."""
+        """The cells of `body`. There are at least `width` columns, and short rows end in empty cells.
+
+        A column may be dictionary-encoded.
+        """
         start = sum(
             map(len, itertools.islice(io.TextIOWrapper(io.BytesIO(self.content), "latin-1", newline=""), after))
         )
@@ -107,6 +112,7 @@ class TextFile:
         else:
             regular = not self._skips_spaces
         if regular:
+            require_cells(self.path, self.content.count(self.separator.encode()))
             with suppress(pa.ArrowInvalid):
                 return self._regular_columns(start, width)
         chunks: list[list[Array]] = []
@@ -126,12 +132,31 @@ class TextFile:
 
     def _regular_columns(self, start: int, width: int) -> list[Array]:
         names = [str(place) for place in range(width)]
-        return pcsv.read_csv(
+        batches = pcsv.open_csv(
             pa.BufferReader(pa.py_buffer(self.content)[start:]),
-            pcsv.ReadOptions(column_names=names, use_threads=False, block_size=2**22),
+            pcsv.ReadOptions(column_names=names, use_threads=False, block_size=BLOCK_BYTES),
             pcsv.ParseOptions(delimiter=self.separator, newlines_in_values=True),
             pcsv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
-        ).columns
+        )
+        columns: list[list[Array]] = [[] for _ in names]
+        for batch in batches:
+            for chunks, cells in zip(columns, batch.columns, strict=True):
+                _append(chunks, cells)
+        return [pa.chunked_array(chunks or [strings([])]) for chunks in columns]
+
+
+def _append(chunks: list[Array], cells: Array) -> None:
+    """A column that starts with many repeats is held as codes of two bytes. A text takes four more than its letters."""
+    if chunks:
+        is_coded = pa.types.is_dictionary(chunks[0].type)
+    else:
+        is_coded = len(cells) >= MIN_CODED_ROWS and 2 * len(pc.unique(cells)) < len(cells)
+    if not is_coded:
+        chunks.append(cells)
+        return
+    for start in range(0, len(cells), MAX_CODES):
+        codes = cells[start : start + MAX_CODES].dictionary_encode()
+        chunks.append(codes.cast(pa.dictionary(pa.int16(), pa.string())))
 
 
 def broken_quote(path: object, line: int) -> InputError:

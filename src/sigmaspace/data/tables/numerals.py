@@ -9,6 +9,7 @@ import numpy as np
 from sigmaspace.data.tables.arrow import Array, DataType, commonest, matches, only, pa, pc, to_numpy
 from sigmaspace.data.tables.cells import Cells
 from sigmaspace.data.tables.formulas import SPACE, SYMBOL
+from sigmaspace.data.tables.storage import as_text
 
 #: From here on, float64 skips integers.
 EXACT = 2**53
@@ -203,7 +204,9 @@ def _escaped(symbol: str) -> str:
 
 def shown_mark(cells: Cells) -> str | None:
     """The decimal mark that a column of plain numbers shows."""
-    if not cells.storage.holds_text or not pc.any(pc.match_substring_regex(cells.raw, "[0-9][.,]|[.,][0-9]")).as_py():
+    if not cells.storage.holds_text:
+        return None
+    if not pc.any(pc.match_substring_regex(as_text(cells.raw), "[0-9][.,]|[.,][0-9]")).as_py():
         return None
     numerals = Numerals(cells)
     is_plain = not numerals.symbol and (numerals.fits == cells.present).all()

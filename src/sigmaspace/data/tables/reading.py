@@ -26,7 +26,7 @@ from sigmaspace.data.tables.sources import (
     split_source,
     tidy,
 )
-from sigmaspace.data.tables.storage import Storage
+from sigmaspace.data.tables.storage import Storage, unpacked
 from sigmaspace.data.tables.workbooks import cell_text, read_book, typed_column
 from sigmaspace.errors import InputError
 
@@ -128,6 +128,7 @@ def _from_text(path: Path, hints: Hints, encoding: str | None) -> Sheet:
 
     origin = Origin(str(path), file.separator, path.suffix.lower(), file.newline, line, encoding=file.excel_encoding)
     del file
+    pa.default_memory_pool().release_unused()
     _refuse_swallowed_rows(columns, origin)
     return _assembled(columns, layout, origin, hints)
 
@@ -152,7 +153,7 @@ def _from_book(path: Path, name: str | None, hints: Hints) -> Sheet:
 
 def _refuse_swallowed_rows(columns: list[Array], origin: Origin) -> None:
     """Two stray quotes make one cell of the rows between them. Its lines then have as many cells as rows do."""
-    for column in columns if len(columns) > 1 else ():
+    for column in map(unpacked, columns) if len(columns) > 1 else ():
         spanning = pc.indices_nonzero(pc.match_substring(column, "\n")).to_pylist() if len(column) else []
         for row in spanning if len(spanning) <= max(2, len(column) // 100) else ():
             cell = column[row].as_py()
@@ -169,8 +170,7 @@ def _assembled(
     typed: Callable[[int, np.ndarray], tuple[Array, Storage]] | None = None,
 ) -> Sheet:
     """The sheet of some columns of text, without the rows and columns that hold no data."""
-    filled = [~matches(column, r"[\s\x{a0}]*") for column in columns]
-    used = np.flatnonzero(np.logical_or.reduce(filled))
+    used, firsts = _filled(columns)
     notes, end = list(layout.notes), len(columns[0])
     for _ in range(MOST_CLOSING_ROWS):
         if not len(used) or not (kind := closing_row([column[: used[-1] + 1] for column in columns])):
@@ -186,10 +186,11 @@ def _assembled(
             f"{origin.name} has a header and no rows. If its only row is data, and not a header, pass --no-header."
         )
     whole = len(kept) == kept[-1] + 1
-    columns = [column[: len(kept)] if whole else column.take(kept) for column in columns]
+    columns = [column[: len(kept)] if whole else unpacked(column).take(kept) for column in columns]
     if not whole:
         origin = replace(origin, line=lambda index, line=origin.line: line(int(kept[index])))  # type: ignore[misc]
-    names = _names(layout, columns, [one[kept] for one in filled], origin, hints.known)
+    firsts = {place: int(np.searchsorted(kept, row)) for place, row in firsts.items() if row <= kept[-1]}
+    names = _names(layout, columns, firsts, origin, hints.known)
     require_cells(origin.name, len(kept) * len(names))
     fields = []
     for place, name in names.items():
@@ -200,23 +201,35 @@ def _assembled(
     return Sheet(fields, origin, notes, headed=layout.header is not None)
 
 
+def _filled(columns: list[Array]) -> tuple[np.ndarray, dict[int, int]]:
+    """The rows that hold anything, and the first of them in each column that has one."""
+    is_used, firsts = np.zeros(len(columns[0]), bool), {}
+    for place, column in enumerate(columns):
+        is_filled = ~matches(unpacked(column), r"[\s\x{a0}]*")
+        is_used |= is_filled
+        if is_filled.any():
+            firsts[place] = int(is_filled.argmax())
+    return np.flatnonzero(is_used), firsts
+
+
 def _names(
-    layout: Layout, columns: list[Array], filled: list[np.ndarray], origin: Origin, known: Sequence[str]
+    layout: Layout, columns: list[Array], firsts: dict[int, int], origin: Origin, known: Sequence[str]
 ) -> dict[int, str]:
     """The name of each column to keep, by its place. A first column with no name is a row index."""
-    used = [place for place, one in enumerate(filled) if one.any()]
+    used = list(firsts)
     if (header := layout.header) is None:
         places = list(range(len(columns))) if len(known) == len(columns) else used
         names = known if len(known) == len(places) else [f"x{place}" for place in range(len(places))]
         return dict(zip(places, names, strict=True))
-    if layout.width == len(header) + 1 and all(header) and filled[-1].any() and _is_index(columns[0], origin):
+    has_one_more = layout.width == len(header) + 1 and len(columns) - 1 in firsts
+    if has_one_more and all(header) and _is_index(unpacked(columns[0]), origin):
         header = ["", *header]  # R leaves the name of its index out
     places = sorted({*used, *(place for place, name in enumerate(header) if name)})
     header = header + [""] * len(columns)
     for place in places[1:]:
         if not header[place]:
             raise InputError(
-                f"Row {origin.line(int(filled[place].argmax()))} of {origin.name} has a cell in column {place + 1}, "
+                f"Row {origin.line(firsts[place])} of {origin.name} has a cell in column {place + 1}, "
                 "which has no name. Name it; or, if the numbers have decimal commas, save the file with semicolons "
                 "between the cells."
             )

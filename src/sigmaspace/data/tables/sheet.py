@@ -37,6 +37,7 @@ class HasColumns(Protocol):
 class Field:
     """One column of a sheet. A row index has no name.
 
+    The cells of a text file may be dictionary-encoded, to save memory.
     `column` gives cells of text their type in Parquet, Excel and DataFrames. It may be a function that finds it.
     """
 
@@ -113,7 +114,7 @@ class Sheet:
     @cached_property
     def _mark(self) -> Callable[[], str | None]:
         columns = (Cells(one.name, one.cells, one.storage, self.origin) for one in self.fields)
-        texts = (cells for cells in columns if is_text(cells.raw.type))
+        texts = (cells for cells in columns if is_text(cells.raw.type) or not cells.storage.declared)
         return cache(lambda: self.origin.mark() or next(filter(None, map(shown_mark, texts)), None))
 
     def select(self, columns: Sequence[str] | None = None) -> list[Cells]:
@@ -166,7 +167,7 @@ class Sheet:
     def texts(self) -> list[Array]:
         """The cells as a text file holds them."""
         if self.origin.separator:
-            return [one.cells for one in self.fields]
+            return [unpacked(one.cells) for one in self.fields]
         return [guarded(as_text(one.cells).fill_null("")) for one in self.fields]
 
     def frame(self, library: str) -> Any:
@@ -193,7 +194,7 @@ class Sheet:
         if not values.shape == sampled.shape == (len(taken), len(schema.columns)):
             raise ValueError(f"{len(taken)} rows cannot be filled from shapes {values.shape} and {sampled.shape}.")
         fields = {
-            one.name or place: replace(one, cells=_take(one.cells, taken), column=lambda one=one: self._column(one))  # type: ignore[misc]
+            one.name or place: replace(one, cells=_take(one, taken), column=lambda one=one: self._column(one))  # type: ignore[misc]
             for place, one in enumerate(self.fields)
         }
         names = self.names_for([column.name for column in schema.columns])
@@ -218,10 +219,11 @@ class Sheet:
         return Sheet(list(fields.values()), origin, (), self.library, index)
 
 
-def _take(cells: Array, rows: np.ndarray) -> Array:
+def _take(one: Field, rows: np.ndarray) -> Array:
     """Only the chunks that hold these rows are joined, so that a batch does not cost as much as the whole."""
     first, last = (int(rows.min()), int(rows.max())) if len(rows) else (0, 0)
-    return joined(cells[first : last + 1]).take(rows - first)
+    cells = one.cells[first : last + 1]
+    return joined(cells if one.storage.declared else unpacked(cells)).take(rows - first)
 
 
 def _merged(mask: np.ndarray, new: Array, old: Array, storage: Storage) -> Array:

@@ -15,9 +15,9 @@ BOOK_ENDINGS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 ENDINGS = (*TEXT_ENDINGS, ".parquet", *BOOK_ENDINGS)
 WRITTEN_ENDINGS = (*TEXT_ENDINGS, ".parquet", ".xlsx")
 MOST_COLUMNS = 4096
-MAX_CELLS = 2**29
+MAX_CELLS, MAX_CELLS_IN_ANY_MEMORY = 2**29, 2**24
 MAX_TEXT_BYTES = 2**31 - 1
-#: The least that a cell takes while it is read: its text, and its value.
+#: What a short cell takes while it is read: its text, its value, and the work on its column.
 BYTES_FOR_A_CELL = 16
 NAMED_SHEET = re.compile(rf"(?is)(.*\.(?:{'|'.join(ending[1:] for ending in BOOK_ENDINGS)})):([^:/\\]+)")
 CLASSES = {"pandas": "DataFrame", "polars": "DataFrame", "pyarrow": "Table"}
@@ -57,12 +57,13 @@ def require_width(owner: object, columns: int) -> None:
 
 def require_cells(owner: object, cells: int) -> None:
     """Refuse more cells, the empty ones too, than the limit or the memory allows."""
-    from sigmaspace.devices import CPU, require_memory
-
     remedy = "Use some of its rows or columns."
     if cells > MAX_CELLS:
         raise InputError(f"{owner} is past the limit of {MAX_CELLS:,} cells. {remedy}")
-    require_memory(cells * BYTES_FOR_A_CELL, CPU, f"The {cells:,} cells of {owner}", remedy)
+    if cells > MAX_CELLS_IN_ANY_MEMORY:
+        from sigmaspace.devices import CPU, require_memory  # it imports torch, which a small table does not need
+
+        require_memory(cells * BYTES_FOR_A_CELL, CPU, f"The {cells:,} cells of {owner}", remedy)
 
 
 def require_text(owner: object, size: int) -> None:
