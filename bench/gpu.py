@@ -181,4 +181,9 @@ def measure() -> list[Row]:
         print("This part needs a CUDA GPU, and there is none.")
         return []
     SCRATCH.mkdir(parents=True, exist_ok=True)
-    return [row for name, case in CASES.items() for row in rows_of(name, case)]
+    rows = []
+    for name, case in CASES.items():
+        measured = rows_of(name, case)
+        print(*measured, sep="\n", flush=True)
+        rows += measured
+    return rows

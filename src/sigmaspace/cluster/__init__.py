@@ -71,10 +71,12 @@ def leave() -> None:
     if _heartbeat:
         _heartbeat.stop(has_failed=sys.exception() is not None)
         _has_failed = _heartbeat.has_any_failed
-    for group in filter(None, [_cuda_group, _host_group]):
-        _close(group)
+    if _cuda_group is not None:
+        _close(_cuda_group)
+    if _host_group is not None:
+        _close(_host_group)
     # A group's threads must end before their work is freed.
-    group = _host_group = _cuda_group = _heartbeat = None
+    _host_group = _cuda_group = _heartbeat = None
     _recent.clear()
 
 

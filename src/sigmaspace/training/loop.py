@@ -233,9 +233,9 @@ class Loop:
         try:
             yield
         except OSError as error:
-            reason = error.strerror or getattr(error.__cause__, "strerror", error)  # `NoRoom` wraps the system's error
+            cause = error.__cause__ if isinstance(error.__cause__, OSError) else error  # `NoRoom` wraps the system's
             raise InputError(
-                f"Step {self.trainer.steps:,} could not be saved in {self.folder.folder}: {reason}. "
+                f"Step {self.trainer.steps:,} could not be saved in {self.folder.folder}: {cause.strerror}. "
                 "Earlier checkpoints are sound. Once that is put right, the same command goes on from the last one."
             ) from error
 
