@@ -226,6 +226,8 @@ from sigmaspace.data.tables import Schema, is_table, read_sheet
 assert not is_table(1) and not {"pyarrow", "pandas", "polars"} & set(sys.modules)
 import pyarrow as pa
 pa.array([1])
+from sigmaspace.texts import decode
+decode(b"a")  # this loads the models of encodings, whose size is fixed
 tracemalloc.start()
 sheet = read_sheet(sys.argv[1])
 assert Schema.infer(sheet).values(sheet).shape == (100_000, 10)
