@@ -40,8 +40,10 @@ def measure() -> list[Row]:
     calls = {
         "diffusers, its default pipeline": pipeline(quickest=False),
         "diffusers, channels-last at the quickest precision": pipeline(quickest=True),
-        "sigmaspace": lambda: model.sample(BATCH, evals=EVALS, batch=BATCH, tuned=False),
-        "sigmaspace, compiled": lambda: model.sample(BATCH, evals=EVALS, batch=BATCH, tuned=False, compile=True),
+        "sigmaspace": lambda: model.sample(BATCH, evals=EVALS, batch=BATCH, tuned=False, seed=0),
+        "sigmaspace, compiled": lambda: model.sample(
+            BATCH, evals=EVALS, batch=BATCH, tuned=False, compile=True, seed=0
+        ),
     }
     first = {name: seconds(call) for name, call in calls.items()}
     # They take turns, so that a slow spell of the machine falls on all alike.

@@ -41,7 +41,7 @@ def compared(title: str, model: ss.Model, given: dict | None = None, count: int 
     seconds = time.perf_counter() - start
     ss.export(model, inputs, with_sampler=True, overwrite=True, n=count, **options, **given or {})
     subprocess.run([PYTHON, "-I", "-c", WITHOUT_TORCH, program, inputs, outputs], check=True)
-    theirs, ours = np.load(outputs), model.sample(count, precision="float32", **options, **given or {}).numpy()
+    theirs, ours = np.load(outputs), model.sample(count, precision="float32", seed=0, **options, **given or {}).numpy()
     errors, span = np.abs(theirs.astype(float) - ours), float(ours.max()) - float(ours.min())
     return {
         "Model and sampler": title,

@@ -70,10 +70,10 @@ def measure() -> list[Row]:
     shown = []
     for name, (model, row, _) in {"latents": (latent, *chosen), "pixels": trained("emoji-pixels", minutes=5)}.items():
         began = time.monotonic()
-        samples = model.sample(prompt=names[order[:COUNT]].tolist(), guidance=GUIDANCE)
+        samples = model.sample(prompt=names[order[:COUNT]].tolist(), guidance=GUIDANCE, seed=0)
         row |= {"Seconds for a sample": f"{(time.monotonic() - began) / COUNT:.2f}"}
         rows.append({"Model": f"{name}, 5 minutes", **row, "Frechet distance": judge(samples)["Frechet distance"]})
-        shown.append(model.sample(prompt=PROMPTS, guidance=GUIDANCE))
+        shown.append(model.sample(prompt=PROMPTS, guidance=GUIDANCE, seed=0))
     passed = latent.codec.decode(latent.codec.encode(data.examples[order[:COUNT]]))
     for name, pictures in {"real, through the autoencoder": passed, "real": data.examples[order[:COUNT]]}.items():
         found = {"Model": name, "Frechet distance": judge(torch.as_tensor(pictures))["Frechet distance"]}

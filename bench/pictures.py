@@ -42,10 +42,12 @@ def sheet(name: str, title: str, rows: Rows) -> None:
 
 
 def sampling(model: ss.Model) -> None:
-    rows = {f"{evals} NFE": model.sample(label=CLOTHES, evals=evals) for evals in (1, 2, 4, 10, 20)}
-    sheet("nfe", "The same seeds with more function evaluations", rows)
+    rows = {f"{evals} NFE": model.sample(label=CLOTHES, evals=evals, seed=0) for evals in (1, 2, 4, 10, 20)}
+    sheet("nfe", "The same noise with more function evaluations", rows)
 
-    rows = {f"weight {weight}": model.sample(COLUMNS, label="sandal", guidance=weight) for weight in (0, 1, 2, 4)}
+    rows = {
+        f"weight {weight}": model.sample(COLUMNS, label="sandal", guidance=weight, seed=0) for weight in (0, 1, 2, 4)
+    }
     sheet("guidance", 'Classifier-free guidance towards the class "sandal"', rows)
 
     def brightness(images: torch.Tensor) -> torch.Tensor:
@@ -53,7 +55,7 @@ def sampling(model: ss.Model) -> None:
 
     rewards = {"weight -40": -40, "no reward": 0, "weight 40": 40}
     rows = {
-        name: model.sample(label=CLOTHES, guidance=ss.guidance.Reward(brightness, weight), evals=40)
+        name: model.sample(label=CLOTHES, guidance=ss.guidance.Reward(brightness, weight), evals=40, seed=0)
         for name, weight in rewards.items()
     }
     sheet("reward", "Guidance by a reward: the mean brightness", rows)
@@ -62,7 +64,7 @@ def sampling(model: ss.Model) -> None:
 def editing(model: ss.Model, images: np.ndarray) -> None:
     mask = np.zeros((28, 28), bool)
     mask[:, 14:] = True
-    made = model.inpaint(images, mask, n=2)
+    made = model.inpaint(images, mask, n=2, seed=0)
     rows = {
         "original": images,
         "known half": np.where(mask, 128, images),
@@ -71,11 +73,11 @@ def editing(model: ss.Model, images: np.ndarray) -> None:
     }
     sheet("inpainting", "Inpainting the right half", rows)
 
-    rows = {f"strength {strength}": model.sdedit(images, strength) for strength in (0.3, 0.5, 0.7)}
+    rows = {f"strength {strength}": model.sdedit(images, strength, seed=0) for strength in (0.3, 0.5, 0.7)}
     sheet("sdedit", "Variations by SDEdit", {"original": images} | rows)
 
     pairs = {f"{CLOTHES[a]} to {CLOTHES[b]}": (images[[a]], images[[b]]) for a, b in ((7, 9), (0, 3), (1, 8))}
-    rows = {name: model.interpolate(*ends, n=COLUMNS) for name, ends in pairs.items()}
+    rows = {name: model.interpolate(*ends, n=COLUMNS, seed=0) for name, ends in pairs.items()}
     sheet("interpolation", "Interpolation between two real images", rows)
 
 
@@ -90,7 +92,7 @@ def table(runs: Path) -> None:
     random = np.random.default_rng(0)
     angle = random.uniform(0, 2 * np.pi, 2000)
     real = np.stack([50 + 20 * np.sin(angle), 3 + np.sin(2 * angle)], 1) + random.normal(0, [0.8, 0.04], (2000, 2))
-    made = ss.train(real, runs / "table", steps=1500).sample(len(real)).numpy()
+    made = ss.train(real, runs / "table", steps=1500).sample(len(real), seed=0).numpy()
     figure = Figure(figsize=(6.4, 2.7), layout="constrained")
     panels = figure.subplots(1, 2, sharex=True, sharey=True)
     for axes, rows, title, colour in zip(

@@ -124,7 +124,9 @@ def on_a_mixture() -> list[Row]:
     def ours(passes: int, method: str | None) -> float:
         def samples(mixture: ss.GaussianMixture, problem: Problem) -> Tensor:
             options = {"operator": problem.operator, "noise_std": problem.noise, "evals": passes, "method": method}
-            return ss.Model(mixture, ss.Codec((16,))).restore(problem.measured[:1], n=SAMPLES, **options).samples
+            return (
+                ss.Model(mixture, ss.Codec((16,))).restore(problem.measured[:1], n=SAMPLES, seed=0, **options).samples
+            )
 
         return np.mean([distance(samples(mixture, problem), exact) for mixture, problem, exact in problems])
 
@@ -159,7 +161,7 @@ def cifar_problems(model: ss.Model) -> Iterator[tuple[str, Tensor, Tensor]]:
     CIFAR10 names a .npy file of test images. Without it, the images are the model's own samples.
     """
     path = os.environ.get("CIFAR10")
-    truth = model.codec.encode(np.load(path)[-IMAGES:] if path else model.sample(IMAGES, seed=9000, evals=50))
+    truth = model.codec.encode(np.load(path)[-IMAGES:] if path else model.sample(IMAGES, seed=0, first=9000, evals=50))
     for task, (_, operator) in TASKS.items():
         clean = operator(truth)
         yield task, truth, clean + NOISE * torch.randn(clean.shape, generator=torch.Generator().manual_seed(1))
@@ -167,7 +169,7 @@ def cifar_problems(model: ss.Model) -> Iterator[tuple[str, Tensor, Tensor]]:
 
 def restored(model: ss.Model, task: str, measured: Tensor, **options: object) -> ss.Restoration:
     options |= TASKS[task][0] | {"noise_std": 127.5 * NOISE, "evals": PASSES, "precision": "float32"}
-    return model.restore(127.5 * (1 + measured.movedim(1, -1)), **options)
+    return model.restore(127.5 * (1 + measured.movedim(1, -1)), seed=0, **options)
 
 
 def psnr_of_the_mean(model: ss.Model, task: str, truth: Tensor, measured: Tensor) -> str:

@@ -82,7 +82,7 @@ def photographs() -> list[Row]:
         for task, (options, operator, peer, estimates) in TASKS.items():
             measured = operator(truth)
             measured = measured + options["noise_std"] * random.normal(size=measured.shape)
-            began, result = time.perf_counter(), model.restore(measured[None], n=SAMPLES, **options)
+            began, result = time.perf_counter(), model.restore(measured[None], n=SAMPLES, seed=0, **options)
             each, mean, std = (time.perf_counter() - began) / SAMPLES, result.mean[0].numpy(), result.std[0].numpy()
             if name == UNSEEN[0]:
                 result.comparison().save(
@@ -124,7 +124,7 @@ def spread() -> list[Row]:
         measured = matrix @ truth + noise * random.normal(size=len(matrix))
         gain = covariance @ matrix.T @ np.linalg.inv(matrix @ covariance @ matrix.T + noise**2 * np.eye(len(matrix)))
         exact = np.sqrt((covariance - gain @ matrix @ covariance).diagonal())
-        result = model.restore(measured.reshape(1, *columns.shape[1:]), n=count, evals=100, **options)
+        result = model.restore(measured.reshape(1, *columns.shape[1:]), n=count, evals=100, seed=0, **options)
         ratios, error = result.std.numpy().ravel() / exact, result.mean.numpy().ravel() - gain @ measured
         rows.append(
             {

@@ -44,7 +44,7 @@ def measure() -> list[Row]:
     model, noise = ss.load(CIFAR), torch.randn(IMAGES, 3, 32, 32, generator=torch.Generator().manual_seed(2718))
 
     def ours(evals: int, **options: object) -> Tensor:
-        return model.codec.encode(model.sample(noise=noise, evals=evals, **options))
+        return model.codec.encode(model.sample(noise=noise, evals=evals, seed=0, **options))
 
     def tuned(evals: int) -> Tensor:
         return ours(evals, sampler=next(iter(stored_for(model, evals)), None) or ss.tune(model, evals))

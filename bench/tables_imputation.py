@@ -37,7 +37,7 @@ def figures(truth: pd.DataFrame, hidden: pd.DataFrame, guess: pd.DataFrame, draw
 
 def by_sigmaspace(table: pd.DataFrame, minutes: float) -> tuple[pd.DataFrame, np.ndarray]:
     model = ss.train(table, SCRATCH / "imputation", minutes=minutes, overwrite=True, quiet=True)
-    made = model.inpaint(table, n=DRAWS)
+    made = model.inpaint(table, n=DRAWS, seed=0)
     names = table.columns.drop(CATEGORY)
     draws = made[names].to_numpy(float).reshape(len(table), DRAWS, -1)
     votes = pd.get_dummies(made[CATEGORY]).groupby(np.arange(len(made)) // DRAWS).sum()

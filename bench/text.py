@@ -72,7 +72,7 @@ def trained(minutes: float, name: str = "tinted", **options: object) -> ss.Model
 
 
 def sampled(model: ss.Model, pairs: np.ndarray, **options: object) -> torch.Tensor:
-    return model.sample(prompt=[caption(*pair) for pair in pairs], **options)
+    return model.sample(prompt=[caption(*pair) for pair in pairs], seed=0, **options)
 
 
 def measure() -> list[Row]:

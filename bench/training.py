@@ -42,7 +42,7 @@ def race(name: str, images: np.ndarray, test: np.ndarray) -> list[Row]:
             samples, seen = peer.train_and_sample(images, seconds, COUNT, EVALS)
         else:
             model, seen = trained(f"{name}-{seconds}", images, seconds)
-            samples = model.sample(COUNT, evals=EVALS)
+            samples = model.sample(COUNT, evals=EVALS, seed=0)
         rows.append({"Trained by": f"{program}, {seconds} s", "Images seen": f"{seen:,}", **judge(samples)})
         lines[program][seconds] = float(rows[-1]["Frechet distance"])
         shown.append(samples[:16])
@@ -65,8 +65,8 @@ def distilling(seconds: float = 300) -> list[Row]:
     images, test = data.fashion()
     teacher = ss.train(images, SCRATCH / f"grey-{seconds}", minutes=seconds / 60, quiet=True)
     student = ss.distill(teacher, out=SCRATCH / "distilled", minutes=seconds / 60, overwrite=True, quiet=True)
-    samples = {f"trained, {evals} NFE": teacher.sample(COUNT, evals=evals) for evals in (1, 2, 4)}
-    samples |= {f"distilled, {evals} NFE": student.sample(COUNT, evals=evals) for evals in (1, 2)}
+    samples = {f"trained, {evals} NFE": teacher.sample(COUNT, evals=evals, seed=0) for evals in (1, 2, 4)}
+    samples |= {f"distilled, {evals} NFE": student.sample(COUNT, evals=evals, seed=0) for evals in (1, 2)}
     judge, shown = Judge(test, COUNT), torch.cat([made[:16] for made in samples.values()])
     contact_sheet(channels_last(shown, judge.codec), 16).save(PICTURES / "distilled.png")
     return [{"Model": name, **judge(made)} for name, made in samples.items()]
@@ -81,7 +81,7 @@ def defaults(seconds: float = 60, count: int = 500) -> list[Row]:
     rate, width = chosen["settings"]["lr"], chosen["model"]["network"]["options"]["width"]
     changes = {"preconditioning": "edm", "lr": 2 * rate, "net": f"unet:width={2 * width},patch=2", "optimizer": "adam"}
     models |= {f"`--{flag} {value}`": train(f"crops-{flag}", **{flag: value})[0] for flag, value in changes.items()}
-    samples = {f"sigmaspace, {name}": model.sample(count, evals=EVALS) for name, model in models.items()}
+    samples = {f"sigmaspace, {name}": model.sample(count, evals=EVALS, seed=0) for name, model in models.items()}
     samples["real training images"] = torch.tensor(images[:count])
     return [{"Trained by": name, **judge(made)} for name, made in samples.items()]
 

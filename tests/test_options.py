@@ -115,7 +115,7 @@ def test_the_standard_and_the_earlier_names_are_one_option_or_choice(tmp_path):
     earlier = {"optimiser": "adam", "preconditioning": "noise", "grid": "rho:rho=5", "given": VECTORS}
     assert_same_weights(train(**data | {"out": tmp_path / "earlier"}, **earlier), standard)
     assert_same_weights(train(**data, **earlier), standard)  # which resumes
-    assert torch.equal(standard.sample(2, nfe=3, given=VECTORS), standard.sample(2, evals=3, condition=VECTORS))
+    assert torch.equal(standard.sample(nfe=3, given=VECTORS[:2]), standard.sample(evals=3, condition=VECTORS[:2]))
     with pytest.raises(ss.InputError, match="evals and nfe are one option"):
         standard.sample(nfe=3, evals=4)
     assert ss.tune(standard, nfe=2, condition=VECTORS[:8], teachers=8, trials=1, quiet=True).evals == 2

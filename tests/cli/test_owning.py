@@ -178,6 +178,11 @@ def test_an_edit_that_stopped_between_two_sizes_goes_on(run, words, killed_after
     assert Path("made/000000.png").stat().st_mtime_ns == first
 
 
+def test_first_numbers_the_files_of_an_edit(run, words):
+    run(*words("edit {model} photo.png --towards photo.png -n 2 --steps 2 --first 7 --out made"))
+    assert sorted(path.name for path in Path("made").iterdir()) == ["000007.png", "000008.png"]
+
+
 def test_what_a_stopped_restore_wrote_is_not_free_for_another_job_or_once_changed(run, refused, words, killed_after):
     line = words(f"{RESTORE} --out out.npy --mean mean.npy")
     killed_after(1)

@@ -13,8 +13,9 @@ from PIL import Image
 import sigmaspace as ss
 from sigmaspace.data import folders, images, mapped
 from sigmaspace.data.reading import read_dataset
+from sigmaspace.data.seeds import Seeds
 from sigmaspace.data.spooling import PendingSamples
-from sigmaspace.data.writers import write_samples
+from sigmaspace.data.writers import output_for, write_samples
 
 DEEP = np.array([[0, 255, 256, 4095, 65535]] * 6, np.uint16)
 COLOUR = np.random.default_rng(0).integers(0, 256, (6, 7, 3), np.uint8)
@@ -59,9 +60,8 @@ def test_depth_and_channels_survive_reading_standardising_and_writing(tmp_path, 
     assert np.array_equal(data.examples[0], pixels)
     codec = ss.Codec.fit(data.examples, data.channel_axis)
     decoded = codec.decode(codec.encode(data.examples))
-    write_samples(
-        [PendingSamples(codec, range(1), 1, lambda indices: iter([decoded]), lambda: None)], tmp_path / "out", False
-    )
+    pending = PendingSamples(codec, Seeds(0, range(1)), 1, lambda indices: iter([decoded]), lambda: None)
+    write_samples([pending], output_for(tmp_path / "out", False, []))
     assert np.allclose(read_dataset(tmp_path / "out", **options).examples[0], pixels, rtol=1e-7, atol=0)
 
 

@@ -8,8 +8,9 @@ from PIL import Image
 
 import sigmaspace as ss
 from sigmaspace.data.reading import read_dataset
+from sigmaspace.data.seeds import Seeds
 from sigmaspace.data.spooling import PendingSamples
-from sigmaspace.data.writers import write_samples
+from sigmaspace.data.writers import output_for, write_samples
 from sigmaspace.sampling.job import SamplingJob
 
 LENGTHS = {"T": 6, "Z": 5, "C": 2, "Y": 7, "X": 9, "S": 3}
@@ -207,9 +208,8 @@ def test_thumbnails_are_passed_over_and_other_sizes_get_a_note(tmp_path):
 def test_what_sigmaspace_writes_reads_back(tmp_path, dtype, channels, size):
     samples = random(2, *size, channels, dtype=dtype)
     codec = ss.Codec((channels, *size), "last", dtype)
-    write_samples(
-        [PendingSamples(codec, range(2), 2, lambda _: iter([torch.from_numpy(samples)]), lambda: None)], tmp_path, False
-    )
+    pending = PendingSamples(codec, Seeds(0, range(2)), 2, lambda _: iter([torch.from_numpy(samples)]), lambda: None)
+    write_samples([pending], output_for(tmp_path, False, []))
     with_alpha = channels in (2, 4) and any(tmp_path.glob("*.png"))
     examples = read_dataset(tmp_path, channels=channels if with_alpha else None).examples
     assert examples.dtype == dtype
@@ -221,5 +221,5 @@ def test_samples_of_8_bit_bands_are_read_back_whole(tmp_path, bands):
     pixels = random(3, 8, 8, bands)
     codec = ss.Codec.fit(pixels, "last")
     model = ss.Model(ss.GaussianMixture(codec.encode(pixels), 0.01), codec)
-    write_samples([SamplingJob(model, 3).samples()], tmp_path / "samples", overwrite=False)
+    write_samples([SamplingJob(model, 3).samples()], output_for(tmp_path / "samples", False, []))
     assert np.array_equal(read_dataset(tmp_path / "samples", like=codec).examples, model.sample(3))

@@ -129,7 +129,7 @@ def test_without_a_scheduler_that_runs_a_plain_one_holds_the_same_denoiser(tmp_p
 def test_the_checkpoint_that_was_imported_is_never_replaced(tmp_path, refused, saving):
     checkpoint(tmp_path, saving=saving)
     before = contents(tmp_path)
-    assert "no record that sigmaspace wrote it" in refused("export", tmp_path, "--out", tmp_path, "--overwrite")
+    assert "never replaced" in refused("export", tmp_path, "--out", tmp_path, "--overwrite")
     assert contents(tmp_path) == before
 
 

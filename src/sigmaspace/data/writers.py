@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from sigmaspace import cluster
-from sigmaspace.data import hdf5, nifti
+from sigmaspace.data import hdf5, hdf5_sources, nifti
 from sigmaspace.data.image_files import Storage, as_one_scan, fits_png, write_png, write_tiff
 from sigmaspace.data.pictures import channels_last, contact_sheet, is_picture, stretched
 from sigmaspace.data.sample_folders import replaced_by, write_folder
@@ -102,7 +102,7 @@ def _require_suitable(samples: PendingSamples, out: Path) -> None:
     if writer in (_write_tiff, _write_nifti):
         require_room_for(count, samples.sample_bytes, "Write them to a folder.")
     if writer is _write_hdf5:
-        hdf5.library()
+        hdf5_sources.library()
     if writer is _write_nifti:
         _require_one_scan(samples, out)
     if writer is None and (out.is_file() or (out.suffix.lower() in OTHER_ENDINGS and not out.exists())):

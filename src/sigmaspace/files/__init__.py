@@ -46,17 +46,6 @@ def cache_folder() -> Path:
     return Path(os.environ.get("SIGMASPACE_CACHE") or home / "sigmaspace")
 
 
-def refuse_existing(path: Path, overwrite: bool, data: Iterable[Path] = ()) -> None:
-    """Refuse an existing path unless `overwrite` is true. A path that is part of `data` is always refused."""
-    if not path.exists():
-        return
-    for source in data:
-        if is_part_of(path, file_of(source)):
-            raise InputError(f"{path} is part of the data, which is never replaced. Choose another path with --out.")
-    if not overwrite:
-        raise InputError(f"{path} already exists. Choose another path, or pass --overwrite to replace it.")
-
-
 def paths_among(*sources: object) -> list[Path]:
     """Return the data sources that are paths rather than objects in memory."""
     flat = [one for source in sources for one in (source.values() if isinstance(source, dict) else [source])]
@@ -107,18 +96,6 @@ def _nearest_folder(path: Path) -> Path:
 def _missing_part(path: Path) -> str:
     """The part of a path that does not exist. A folder that exists may have brackets in its own name."""
     return os.fspath(path.relative_to(_nearest_folder(path)))
-
-
-def is_part_of(path: Path, source: Path) -> bool:
-    """Return whether a path is `source`, under any name, or lies inside it. A run folder inside it does not count."""
-    if is_pattern(source):
-        return path.exists() and any(one.exists() and path.samefile(one) for one in matching(source))
-    for place in (path, *path.resolve().parents) if source.exists() else ():
-        if place.exists() and place.samefile(source):
-            return True
-        if (place / RUN_FILE).exists():
-            break
-    return False
 
 
 def require_folder(folder: Path, flag: str = "--out") -> None:

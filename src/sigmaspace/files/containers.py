@@ -5,13 +5,15 @@ import zipfile
 from contextlib import suppress
 from pathlib import Path
 
+from sigmaspace.errors import InputError, require_extra
+
 SHEET = re.compile(r"xl/(worksheets|chartsheets)/[^/]+\.xml")
 
 
 def several_in(path: Path) -> str | None:
     """What a file holds, in words, if it is a workbook of several sheets or an HDF5 file of several datasets."""
     ending = path.suffix.lower()
-    with suppress(OSError, ImportError, zipfile.BadZipFile):
+    with suppress(OSError, InputError, zipfile.BadZipFile):
         if ending in (".xlsx", ".xlsm") and _count_sheets(path) > 1:
             return "several sheets"
         if ending in (".h5", ".hdf5") and _count_datasets(path) > 1:
@@ -25,8 +27,7 @@ def _count_sheets(path: Path) -> int:
 
 
 def _count_datasets(path: Path) -> int:
-    import h5py
-
+    h5py = require_extra("h5py", "hdf5")
     # Another program may have the file open, and its lock would make it look unreadable.
     with h5py.File(path, "r", locking=False) as file:
         names: list[str] = []

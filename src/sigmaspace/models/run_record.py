@@ -46,7 +46,7 @@ def sources_of(place: Path, visited: frozenset[Path] = frozenset()) -> list[Path
     named = paths_among(*record["sources"].values(), *record["relative_sources"], *record["plugins"], *record["inputs"])
     named += paths_among(record["asked"].get("autoencoder"), record["asked"].get("text_encoder"))
     earlier = [path for start in _starts(folder, record) for path in sources_of(start, visited | {folder})]
-    return [*own, *(folder / name for name in (*RUN_PARTS, *named)), *earlier]
+    return [*own, *(folder / name for name in RUN_PARTS), *(folder / path for path in named), *earlier]
 
 
 def _starts(run: Path, record: dict[str, Any]) -> list[Path]:

@@ -185,7 +185,7 @@ class DrawOptions(TypedDict, total=False):
     """For a job that makes samples for the user."""
 
     seed: Annotated[
-        int | None,
+        int,
         Option(
             "Each sample depends only on this seed and its own number. Default: a new one, which is shown.",
             check=values.seed,

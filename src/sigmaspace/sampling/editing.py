@@ -117,7 +117,7 @@ def invert(job: SamplingJob, examples: Any, trajectory: bool = False) -> Tensor:
     return noise if trajectory else noise[0]
 
 
-def interpolate(model: BaseModel, first: Any, last: Any, **options: Unpack[EditOptions]) -> PendingSamples:
+def interpolate(model: BaseModel, source: Any, last: Any, **options: Unpack[EditOptions]) -> PendingSamples:
     options = {"n": FRAMES, "solver": "heun", "grid": grids.Karras(), "clamp": False, **options}
     if (n := options["n"] or 0) < 2:
         raise InputError(f"An interpolation needs at least its two ends, so n cannot be {n}.")
@@ -127,7 +127,7 @@ def interpolate(model: BaseModel, first: Any, last: Any, **options: Unpack[EditO
         last = only_run(read_whole(last, format := model.codec.format))
         if size_of(last, format) != format.shape[1:]:
             raise InputError("An interpolation needs both of its ends at one size. Remove --keep-size.")
-    ends = _read(model, first, options), _read(model, last, options)
+    ends = _read(model, source, options), _read(model, last, options)
     if len(ends[0]) != len(ends[1]):
         raise InputError(f"Interpolation goes between pairs, and the ends hold {len(ends[0])} and {len(ends[1])}.")
     captions = [end.conditions[TEXT].examples.tolist() if TEXT in end.conditions else None for end in ends]

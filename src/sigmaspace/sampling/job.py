@@ -34,7 +34,7 @@ from sigmaspace.options.sampling import JobOptions
 from sigmaspace.registry import describe
 from sigmaspace.sampling.conditioning import Conditioning
 from sigmaspace.sampling.guidance import CFG, Guiding
-from sigmaspace.sampling.noise import SEEDS, SeededNoise
+from sigmaspace.sampling.noise import TORCH_SEEDS, SeededNoise
 from sigmaspace.sampling.prompts import conditions_in, prompts_in
 from sigmaspace.sampling.sampler_choice import choose_sampler
 from sigmaspace.sampling.stored_samplers import purpose_of
@@ -79,7 +79,7 @@ class SamplingJob:
             encoding=options.get("encoding"),
         )
         count = n or (self.conditioning.count if self.starts is None else len(self.starts)) or DEFAULT_COUNT
-        self.seeds = _seeds(options.get("seed") or 0, options["first"], count)
+        self.seeds = _seeds(options.get("seed", 0), options["first"], count)
         self.conditioning.require_count(count)
         if options.get("cuda_graphs") and model.device.type != "cuda":
             raise InputError(f"CUDA graphs need a CUDA device, and this is {model.device.type}. Remove --cuda-graphs.")
@@ -279,8 +279,10 @@ class SamplingJob:
 def _seeds(seed: int, first: int, count: int) -> Seeds:
     if count > MOST_SAMPLES:
         raise InputError(f"One job makes at most {MOST_SAMPLES:,} samples, not {count:,}. Lower -n.")
-    if not 0 <= first <= SEEDS - count:
-        raise InputError(f"A seed has {SEEDS:,} samples, too few for {count:,} from number {first:,}. Lower --first.")
+    if not 0 <= first <= TORCH_SEEDS - count:
+        raise InputError(
+            f"A seed has {TORCH_SEEDS:,} samples, too few for {count:,} from number {first:,}. Lower --first."
+        )
     return Seeds(seed, range(first, first + count))
 
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 #: torch's CPU generator ignores higher bits of a seed.
-SEEDS = 2**32
+TORCH_SEEDS = 2**32
 #: Where a CPU generator's saved state has the words of its Mersenne Twister, each of which is padded to 64 bits.
 TWISTER_WORDS = 624
 TWISTER = slice(3, 3 + TWISTER_WORDS)
@@ -29,7 +29,7 @@ class SeededNoise:
 
     def forked(self) -> "SeededNoise":
         """Other streams, each of which depends only on this one's."""
-        numbers = [int(torch.randint(SEEDS, (), generator=generator)) for generator in self.generators]
+        numbers = [int(torch.randint(TORCH_SEEDS, (), generator=generator)) for generator in self.generators]
         return SeededNoise(numbers, self.seed)
 
     def __call__(self, like: Tensor) -> Tensor:

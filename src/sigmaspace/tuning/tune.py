@@ -27,7 +27,7 @@ from sigmaspace.options.inputs import inputs_of
 from sigmaspace.options.sampling import JobOptions, TuneOptions
 from sigmaspace.progress import Progress
 from sigmaspace.sampling.job import SamplingJob
-from sigmaspace.sampling.noise import SEEDS
+from sigmaspace.sampling.noise import TORCH_SEEDS
 from sigmaspace.sampling.prompts import require_text_to_decode
 from sigmaspace.sampling.sampler_choice import calls_within
 from sigmaspace.sampling.stored_samplers import stored_path
@@ -44,7 +44,7 @@ HELD_OUT_SHARE = 1 / 8
 #: An autoencoder is slow, so the search compares latents, and only so many held-out samples are compared as pictures.
 MOST_DECODED = 16
 #: Far from the samples that people ask for.
-FIRST_TEACHER = SEEDS - 2**20
+FIRST_TEACHER = TORCH_SEEDS - 2**20
 
 
 @accepts(TuneOptions, nfe="evals")
@@ -72,7 +72,7 @@ def tune(
     count = teachers or _teacher_count(_evaluations_a_second(probe), elements)
     size = 2 * 4 * (teaching.STEPS + 1) * count * elements  # in float32, and once more while they are joined
     require_memory(size, CPU, f"The trajectories of {count:,} teachers", "Lower --teachers.")
-    settings["first"] = min(FIRST_TEACHER, SEEDS - count)
+    settings["first"] = min(FIRST_TEACHER, TORCH_SEEDS - count)
     sampling = SamplingJob(model, count, **settings)
     # A later job could not tell a bare function from another of its name, so its sampler is only returned.
     path = Path(out) if out else stored_path(model, evals, sampling.purpose) if sampling.guiding.is_named else None
