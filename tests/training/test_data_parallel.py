@@ -58,8 +58,8 @@ class Branching(nn.Module):
 
 def partly_frozen():
     network = Branching()
-    network.always.weight.data[0, 0] = -0.0  # which a sum over the ranks would make positive
-    network.always.requires_grad_(False)
+    network.seldom.weight.data[0, 0] = -0.0  # which a sum over the ranks would make positive
+    network.seldom.requires_grad_(False)
     return network
 
 
@@ -343,7 +343,7 @@ def test_float16_gradients_are_summed_and_unscaled(folder, ranks):
 
 def test_frozen_weights_keep_every_bit(folder, ranks):
     saved = tensorfile.read(folder / "frozen weights/broken/model.safetensors", "model")[1]
-    assert digest({"": saved["denoiser.network.always.weight"]}) == digest({"": partly_frozen().always.weight})
+    assert digest({"": saved["denoiser.network.seldom.weight"]}) == digest({"": partly_frozen().seldom.weight})
 
 
 def test_the_special_cases_did_occur(folder, ranks):

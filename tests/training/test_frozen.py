@@ -108,6 +108,13 @@ def test_a_network_that_is_all_frozen_is_refused(tmp_path):
     assert not (tmp_path / "run").exists()
 
 
+def test_a_network_whose_trainable_weights_are_unused_is_refused(tmp_path):
+    network = Network().requires_grad_(False)
+    network.unused = nn.Linear(3, 3)
+    with pytest.raises(ss.InputError, match="reached no weight that requires a gradient"):
+        train(TABLE, tmp_path, net=network, **BRIEF)
+
+
 def linear_layers(module):
     return [name for name, layer in module.named_modules() if type(layer) is nn.Linear]
 

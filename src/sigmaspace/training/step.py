@@ -206,6 +206,10 @@ class Trainer:
             parts = {
                 name: (term if counts else 0 * term).sum() / self.settings["batch"] for name, term in terms.items()
             }
+            if not parts["loss"].requires_grad:
+                raise InputError(
+                    "The loss reached no weight that requires a gradient. Unfreeze one that every example uses."
+                )
             means.update({name: part.detach() for name, part in parts.items()})
             return parts["loss"] * self.loss_scale.factor
 
