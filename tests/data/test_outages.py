@@ -107,6 +107,12 @@ def test_an_image_that_is_gone_or_damaged_costs_only_its_record(host, monkeypatc
     assert sorted(skipped(source)) == ["Dataset/row-3", "Dataset/row-4"]
 
 
+def test_a_server_that_says_that_an_image_is_gone_is_believed(host, monkeypatch):
+    rows = linked(host, monkeypatch)[0]
+    host.error, host.failures = status_error(404), 1
+    assert ["is not there" in cause for cause in skipped(opened(rows)).values()] == [True]
+
+
 def test_a_disk_that_goes_away_is_an_outage(tmp_path):
     (folder := tmp_path / "disk").mkdir()
     for number in range(6):

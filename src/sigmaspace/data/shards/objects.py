@@ -187,16 +187,21 @@ def _fetched(name: str, fetch: Callable[[], Any]) -> Any:
         modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)]
         if any(module.startswith("PIL.") for module in modules):
             raise
-        if _says_absent(error):
+        cause = _first_cause(error)
+        if _says_absent(cause):
             raise MissingFile(f"{name} is not there") from error
-        raise Unreachable(name, error) from error
+        raise Unreachable(name, cause) from error
+
+
+def _first_cause(error: BaseException) -> BaseException:
+    """fsspec reports any failure of a request as a missing file."""
+    while isinstance(error, FileNotFoundError) and error.__cause__ is not None:
+        error = error.__cause__
+    return error
 
 
 def _says_absent(error: BaseException) -> bool:
-    """fsspec reports any failure of a request as a missing file, so the first cause decides."""
     status = getattr(error, "status", None) or getattr(getattr(error, "response", None), "status_code", None)
     if status is not None:
         return status in GONE
-    if error.__cause__ is not None:
-        return _says_absent(error.__cause__)
     return isinstance(error, FileNotFoundError | KeyError)  # the latter is a zip's
