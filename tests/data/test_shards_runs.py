@@ -131,7 +131,7 @@ def test_shards_are_never_replaced(tmp_path, refused):
     folder = write_shards(tmp_path / "shards", [8], ".parquet")
     before = (folder / "000.parquet").read_bytes()
     train(folder / "*.parquet", tmp_path / "run", **TINY | {"steps": 1})
-    assert "part of the data" in refused("report", tmp_path / "run", "--out", folder / "000.parquet", "--overwrite")
+    assert "never replaced" in refused("report", tmp_path / "run", "--out", folder / "000.parquet", "--overwrite")
     assert "would mix" in refused("train", folder, "--out", folder, "--overwrite")
     assert (folder / "000.parquet").read_bytes() == before
 

@@ -66,7 +66,7 @@ def read_npy(file: IO[bytes], size: int) -> np.ndarray:
     return _read_values(file, shape[::-1], dtype).T if is_fortran else _read_values(file, shape, dtype)
 
 
-def _read_values(file: IO[bytes], shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+def _read_values(file: IO[bytes] | gzip.GzipFile, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """A piece at a time, so that a large array never has to fit in memory."""
     values = empty(shape, dtype)
     content = values.reshape(-1).view(np.uint8)

@@ -9,7 +9,8 @@ import numpy as np
 
 from sigmaspace.data import matlab
 from sigmaspace.data.expansion import ARRAY_ALLOWANCE, check_expansion
-from sigmaspace.data.hdf5_sources import Sources, broken_link, library
+from sigmaspace.data.hdf5_sources import Sources, broken_link
+from sigmaspace.data.hdf5_sources import library as library
 from sigmaspace.data.mapped import empty
 from sigmaspace.errors import notify
 

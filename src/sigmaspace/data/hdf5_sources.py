@@ -112,7 +112,7 @@ def _find_source(dataset: Any, name: str) -> Path | None:
     relative = Path(name).name if Path(name).is_absolute() else name
     listed = os.environ.get("HDF5_VDS_PREFIX", "").split(os.pathsep)
     prefixes = [*filter(None, listed), os.fsdecode(dataset.id.get_access_plist().get_virtual_prefix())]
-    folders = [*filter(None, prefixes), own.parent, Path(), own.resolve().parent]
+    folders: list[str | Path] = [*filter(None, prefixes), own.parent, Path(), own.resolve().parent]
     return next((path for folder in folders if (path := Path(folder, relative)).is_file()), None)
 
 

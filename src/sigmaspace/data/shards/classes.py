@@ -115,7 +115,8 @@ def _from_windows(shards: Sequence[TarShard]) -> tuple[dict[Shard, Counts], bool
     if share == 1:
         return {shard: _count(shard.records(ignore_damage)) for shard in shards}, True
     windows = min(MAX_WINDOWS, MAX_BYTES_SEARCHED / record_bytes)
-    random, found = np.random.default_rng(0), {}
+    random = np.random.default_rng(0)
+    found: dict[Shard, Counts] = {}
     for shard in shards:
         found[shard] = Counts()
         for start, stop in _windows(shard.size, math.ceil(windows * shard.size / total), share, random):
