@@ -16,7 +16,7 @@ import pandas as pd
 import sigmaspace as ss
 from bench.page import ROOT, SCRATCH, Row
 from sigmaspace.data.tables import Schema, read_sheet
-from sigmaspace.data.writers import write_samples
+from sigmaspace.data.writers import output_for, write_samples
 from sigmaspace.sampling.rows import sample
 from sigmaspace.scoring import table_distances as distances
 from sigmaspace.scoring import table_trees as trees
@@ -60,7 +60,7 @@ def run_sigmaspace(train: Path, out: Path, minutes: float) -> dict:
     count, began = len(pd.read_csv(train)), time.monotonic()
     model = ss.train(train, out.with_name("run"), minutes=minutes, overwrite=True, quiet=True)
     trained = time.monotonic()
-    write_samples([sample(model, count)[1]], out, overwrite=True)
+    write_samples([sample(model, count)[1]], output_for(out, True, []))
     return {"name": "sigmaspace", "training": trained - began, "sampling": time.monotonic() - trained}
 
 
