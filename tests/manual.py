@@ -49,7 +49,7 @@ def small_world(tmp_path, monkeypatch):
     Path("scans").mkdir()
     for name in ("scans/0", "scans/1", "low"):
         nibabel.Nifti1Image(random.normal(size=(8, 8, 8)), np.eye(4)).to_filename(f"{name}.nii.gz")
-    rows = [f"{random.normal(1.7, 0.1):.2f},{random.normal(70, 9):.1f},{index % 3}" for index in range(16)]
+    rows = [f"{random.normal(1.7, 0.1):.2f},{random.normal(70, 9):.1f},{index % 3}" for index in range(32)]
     Path("people.csv").write_text("\n".join(["height,weight,children", *rows]))
     Path("gaps.csv").write_text("height,weight,children\n1.75,,2\n")
 

@@ -90,3 +90,18 @@ def test_an_unfinished_run_on_a_table_gets_histograms_and_pairs(tmp_path, run, r
 
 def test_without_its_data_a_page_says_what_is_missing(trained, tmp_path):
     assert "the training data is not at hand" in ss.report(trained, tmp_path / "page.html").read_text("utf-8")
+
+
+def test_a_page_has_no_real_picture_and_no_folder_unless_asked(reported, tmp_path):
+    html = ss.report(reported.parent, tmp_path / "page.html", features="values", quiet=True).read_text("utf-8")
+    page, real = Page(html), {"Real data", "A sample and its nearest example"}
+    assert real < {picture["alt"] for picture in Page(reported.read_text("utf-8")).pictures}
+    assert not real & {picture["alt"] for picture in page.pictures}
+    assert "Nearest training examples" in page.texts and "Samples" in page.texts
+    assert str(reported.parents[2]) not in html and ".png" not in html
+
+
+def test_samples_that_are_copies_are_not_shown(reported, tmp_path, monkeypatch):
+    monkeypatch.setattr("sigmaspace.scoring.memorising.Memorising.flagged", True)
+    page = Page(ss.report(reported.parent, tmp_path / "page.html", features="values", quiet=True).read_text("utf-8"))
+    assert not any(picture["alt"].startswith("Samples") for picture in page.pictures)

@@ -43,6 +43,6 @@ def test_an_unfinished_run_ends_as_it_would_have(saved):
 @pytest.mark.parametrize("saved", VERSIONS[1:], ids=lambda folder: folder.name, indirect=True)
 @pytest.mark.parametrize("out", ["plugin-run", "repeated"])
 def test_a_run_of_a_users_own_parts_resumes_and_repeats_from_its_config(saved, out):
-    model = ss.train(config="plugin-run/config.toml", out=out, quiet=True)
+    model = ss.train(config="plugin-run/config.toml", out=out, plugin="parts.py", quiet=True)
     samples = model.sample(2, solver="heun", condition="odd")
     assert samples.numpy() == pytest.approx(np.array(saved["from_config"]), abs=1e-3)

@@ -54,7 +54,7 @@ def fit_marginal(column: Tally, step: float, ordered: bool, most_points: int, co
     """
     seen, counts = column.values, column.rows
     is_point = _point_masses(column, ordered, most_points)
-    pooled = np.where(is_point, 0, column.holders)
+    pooled = np.where(is_point, 0, column.holders + column.absorbed)
     starts = _interval_starts(seen, pooled)
     starts = np.flatnonzero(starts | is_point | np.r_[True, is_point[:-1]][: len(seen)])
     lasts, points = np.r_[starts[1:], len(seen)][: len(starts)] - 1, is_point[starts]

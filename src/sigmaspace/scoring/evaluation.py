@@ -118,14 +118,16 @@ def evaluate(model: Model, data: Any, **options: Unpack[EvaluateOptions]) -> Eva
     if crop and extract.measure:
         raise InputError(f"{extract.measure} is a measure of whole images. Remove --crop, or choose other --features.")
     asked = table_rows.Asked(options.get("target"), options.get("samples"), options.get("features")).checked(format)
-    labelled = {"labels": options.get("labels"), "condition": conditions_in(model, options)}
+    asked = replace(asked, encoding=options.get("encoding"))
+    labelled = {"labels": options.get("labels"), "condition": conditions_in(model, options), "encoding": asked.encoding}
     if held_out is None:
         compared, training = _read(model, data, crop, splits="train", **labelled), None
     else:
         compared = _read(model, held_out, crop, splits="held-out", **labelled)
-        training = _read(model, data, crop, conditions=False, splits="train").examples
+        training = _read(model, data, crop, conditions=False, splits="train", encoding=asked.encoding).examples
     if training is not None:
         require_near(format, training)
+    options.pop("encoding", None)  # the job reads no text of its own
     examples, n = ScoredData.of(model, compared, options.get("precision")), options.get("n")
     quiet = options.get("quiet", False)
     with Progress("Evaluating", quiet) as progress:
@@ -165,7 +167,9 @@ def compare(
     if n and n < FEWEST_IN_A_HALF:
         raise InputError(f"The measures need at least {FEWEST_IN_A_HALF} samples, not {n}.")
     n = n or COUNTS["grid" if len(codec.shape) > 1 else "vector"]
-    given = None if asked.samples is None else table_rows.read_samples(examples.model, asked.samples, seed)
+    given = (
+        None if asked.samples is None else table_rows.read_samples(examples.model, asked.samples, seed, asked.encoding)
+    )
     reference, rest = examples.halves(n if given is None else min(n, len(given)), seed)
     count = len(reference)
     options["progress"] = lambda done: progress.update(0.6 * done)

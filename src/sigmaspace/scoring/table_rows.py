@@ -31,6 +31,7 @@ class Asked:
     samples: Any = None
     features: Any = None
     held_out: np.ndarray | None = None
+    encoding: str | None = None
 
     def checked(self, format: Codec) -> Self:
         for flag, value in (("--target", self.target), ("--samples", self.samples)):
@@ -76,11 +77,11 @@ def as_numbers(format: Codec, examples: np.ndarray) -> np.ndarray:
     return examples
 
 
-def read_samples(model: BaseModel, source: Any, seed: int) -> np.ndarray:
+def read_samples(model: BaseModel, source: Any, seed: int, encoding: str | None) -> np.ndarray:
     """A synthetic table in random order. What is wrong with its gaps and dates is to be measured, and not refused."""
     if is_table(source):
         schema = schema_of(model.codec.format)
-        sheet = read_sheet(source, known_names=schema.names, gaps=schema.gaps)
+        sheet = read_sheet(source, known_names=schema.names, encoding=encoding, gaps=schema.gaps)
         rows = np.column_stack([_read(column, sheet.cells(column.name)) for column in schema.columns])
     else:
         rows = as_values(read_for(model, source, conditions=False).examples)

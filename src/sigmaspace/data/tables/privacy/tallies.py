@@ -17,6 +17,7 @@ class Tally:
         values: the distinct ones, in rising order.
         rows: how many rows count as each.
         holders: how many groups of rows hold each. One person's salary is held once, in however many rows.
+        absorbed: how many more hold a value that was too rare to keep, and counts as this one.
         gaps: how many rows have no value.
         min_count: how many holders a value needs to be saved.
         may_be_listed: whether every one of the values may be saved.
@@ -25,6 +26,7 @@ class Tally:
     values: np.ndarray
     rows: np.ndarray
     holders: np.ndarray
+    absorbed: np.ndarray
     gaps: int
     min_count: int = 1
     may_be_listed: bool = True
@@ -37,7 +39,7 @@ class Tally:
         holders = rows
         if groups is not None and len(values):
             holders = np.bincount(np.unique(groups[present] * len(values) + codes) % len(values))
-        return cls(values, rows, holders, int((~present).sum()))
+        return cls(values, rows, holders, np.zeros_like(holders), int((~present).sum()))
 
     def without_rare(self, min_count: int, max_listed: int) -> Self:
         """Numbers whose range ends at the `min_count`-th most extreme on each side.
@@ -61,4 +63,5 @@ class Tally:
         nearest = np.searchsorted(kept[:-1] / 2 + kept[1:] / 2, self.values)
         nearest[is_kept] = np.arange(len(kept))  # neighbouring floats have no midpoint
         rows = np.bincount(nearest, self.rows).astype(np.int64)
-        return replace(self, values=kept, rows=rows, holders=self.holders[is_kept])
+        absorbed = np.bincount(nearest, self.absorbed + self.holders * ~is_kept).astype(np.int64)
+        return replace(self, values=kept, rows=rows, holders=self.holders[is_kept], absorbed=absorbed)
