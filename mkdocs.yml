@@ -17,6 +17,7 @@ nav:
   - index.md
   - data.md
   - tables.md
+  - table-files.md
   - training.md
   - latents.md
   - text.md

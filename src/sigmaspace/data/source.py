@@ -24,6 +24,7 @@ from sigmaspace.maths.batch import Batch
 
 #: A stream's defaults are fitted to this many values, within these counts of examples.
 HEAD_ELEMENTS, FEWEST_IN_HEAD, MOST_IN_HEAD = 2**25, 64, 4096
+MAX_NEVER_HELD_OUT = 0.75
 #: In an identity, the key for the data's validation split and masks. A run that lacks it reads its data `flat`.
 LAYOUT = "layout"
 
@@ -149,6 +150,12 @@ class ArraySource(Source):
             held = self._whole_files(share, most)
         training = replace(self, rows=self.rows[~held])
         return training, replace(self, rows=self.rows[held]) if share and held.any() else None
+
+    @property
+    def holds_out_typical_rows(self) -> bool:
+        """If most rows can never be held out, those that are differ from the rest in more than being unseen."""
+        groups = self.data.groups
+        return groups is None or self.flat or bool((groups < 0).mean() <= MAX_NEVER_HELD_OUT)
 
     def _whole_files(self, share: float, most: int | None) -> np.ndarray:
         """Which rows to hold out. The tiles of one file stay together."""

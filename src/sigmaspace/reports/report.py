@@ -156,9 +156,9 @@ def _training_data(record: Mapping[str, Any], data: Any, model: Model, notes: li
 
 
 def _held_out(source: Source, model: Model, settings: Settings) -> np.ndarray | None:
-    """A mask of the examples that the run did not train on, if there are enough."""
+    """A mask of the examples that the run did not train on, if there are enough and they are like the rest."""
     held = split(source, model.codec.format, settings, model.device)[1] if isinstance(source, ArraySource) else None
-    if not isinstance(held, ArraySource) or len(held.rows) < FEWEST_HELD_OUT:
+    if not isinstance(held, ArraySource) or len(held.rows) < FEWEST_HELD_OUT or not held.holds_out_typical_rows:
         return None
     return np.isin(np.arange(len(held.data)), held.rows)
 

@@ -111,7 +111,9 @@ def likelihood(
     # The adaptive solver would take rounding noise for its own error.
     precision = "float32" if automatic and method == "ode" else options.get("precision")
     given = options.get("labels"), conditions_in(model, options)
-    dataset = read_for(model, data, *given, size=options.get("size"), splits="held-out")
+    dataset = read_for(
+        model, data, *given, size=options.get("size"), splits="held-out", encoding=options.get("encoding")
+    )
     examples = ScoredData.of(model, dataset, precision)
     notes = [*examples.data.notes, *_notes(examples)]
 

@@ -10,7 +10,6 @@ from sigmaspace.training.step import Trainer
 FEWEST_EPOCHS = 8
 #: The gap to the training rows' loss counts in full for a table of so few rows, and less in proportion for more.
 ROWS_FOR_A_FULL_PENALTY, LEAST_PENALTY = 600, 0.03
-MAX_UNLIKE_SHARE = 0.75
 
 
 def stop_early(trainer: Trainer, training: Source, held_out: Source | None, done: float) -> float:
@@ -36,12 +35,6 @@ def _penalised_losses(trainer: Trainer, training: ArraySource, held_out: Source,
     """In a small table, the held-out loss is still falling when samples begin to resemble the training rows."""
     losses = validation_losses(trainer, held_out, done)
     penalty = min(ROWS_FOR_A_FULL_PENALTY / len(training.rows), 1)
-    if penalty < LEAST_PENALTY or _keeps_unlike_rows(training):
+    if penalty < LEAST_PENALTY or not training.holds_out_typical_rows:
         return losses
     return losses + penalty * (losses - validation_losses(trainer, training, done).mean())
-
-
-def _keeps_unlike_rows(training: ArraySource) -> bool:
-    """Whether many rows could never be held out. They are unlike the held-out ones, so a gap is no sign of copying."""
-    groups = training.data.groups
-    return groups is not None and not training.flat and bool((groups < 0).mean() > MAX_UNLIKE_SHARE)

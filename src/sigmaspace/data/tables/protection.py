@@ -89,9 +89,17 @@ def _with_stand_ins(schema: Schema, sheet: Sheet) -> Schema:
         column.believable(private[column.name], stand_ins) if isinstance(column, Identifier) else column
         for column in schema.columns
     )
+    values = schema.values(sheet)
+    known = _categories(schema, values)
+    _borrow_for_rare(schema, values)
     identifiers = {name: codes_of(cells) for name, cells in private.items()}
-    categories = {one.name: _codes(one.read(sheet.cells(one.name))) for one in columns if isinstance(one, Category)}
-    return replace(schema, columns=columns, pools=find_pools(identifiers, categories))
+    return replace(schema, columns=columns, pools=find_pools(identifiers, known, _categories(schema, values)))
+
+
+def _categories(schema: Schema, values: np.ndarray) -> dict[str, np.ndarray]:
+    """The codes of each column of categories."""
+    columns = zip(schema.columns, values.T, strict=True)
+    return {column.name: _codes(cells) for column, cells in columns if isinstance(column, Category)}
 
 
 def training_rows(schema: Schema, sheet: Sheet, min_count: int) -> TrainingRows:
@@ -100,13 +108,9 @@ def training_rows(schema: Schema, sheet: Sheet, min_count: int) -> TrainingRows:
     rows = different_rows(values)
     _require_enough(sheet, rows, min_count)
     groups = joined_by_keys(rows, _keys(schema, sheet))
-    places = [place for place, column in enumerate(schema.columns) if isinstance(column, Category)]
-    for place in places:
-        column, is_rare = schema.columns[place], values[:, place] == UNSEEN
-        if isinstance(column, Category) and column.rare and 0 < is_rare.mean() <= column.rare + MAX_NEW_SHARE:
-            _borrow(values, place, [other for other in places if other != place])
+    _borrow_for_rare(schema, values)
     if groups.max() < rows.max():  # keys have joined different rows
-        is_needed = indispensable(groups, [_codes(values[:, place]) for place in places])
+        is_needed = indispensable(groups, list(_categories(schema, values).values()))
         groups = np.where(is_needed, -1 - groups, groups)
     return TrainingRows(values, groups)
 
@@ -150,6 +154,15 @@ def _without_rare(
         common = set(tally.values[tally.holders >= min_count].tolist())
         return replace(column, exceptions=tuple(one for one in column.exceptions if one[0] in common))
     return column
+
+
+def _borrow_for_rare(schema: Schema, values: np.ndarray) -> None:
+    """Far more unknown categories than the model's own table had are new ones, and are left to be refused."""
+    categories = {place: one for place, one in enumerate(schema.columns) if isinstance(one, Category)}
+    for place, column in categories.items():
+        share = (values[:, place] == UNSEEN).mean()
+        if column.rare and 0 < share <= column.rare + MAX_NEW_SHARE:
+            _borrow(values, place, [other for other in categories if other != place])
 
 
 def _borrow(values: np.ndarray, place: int, others: list[int]) -> None:

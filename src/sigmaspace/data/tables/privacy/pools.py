@@ -19,6 +19,7 @@ MAX_MEMBERS = 20_000
 MAX_TURNS = 2**20
 #: In an array of codes, which number the distinct values of a column.
 GAP = -1
+Codes = Mapping[str, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -86,8 +87,11 @@ def determines(key: np.ndarray, other: np.ndarray) -> bool:
     return repeated >= MIN_REPEATS and disagreeing <= (1 - AGREEMENT) * repeated
 
 
-def find_pools(identifiers: Mapping[str, np.ndarray], categories: Mapping[str, np.ndarray]) -> tuple[Pool, ...]:
-    """The pools of a table, from the codes of its columns. Each is led by the column with the most members."""
+def find_pools(identifiers: Codes, categories: Codes, learnt: Codes) -> tuple[Pool, ...]:
+    """The pools of a table. Each is led by the column with the most members.
+
+    `learnt` is the `categories` as the network sees them, with no rare ones.
+    """
     waiting = [name for name, codes in identifiers.items() if repeats(codes)]
     waiting.sort(key=lambda name: -count_of(identifiers[name]))
     pools = []
@@ -95,11 +99,13 @@ def find_pools(identifiers: Mapping[str, np.ndarray], categories: Mapping[str, n
         key = identifiers[waiting[0]]
         columns = [waiting[0], *(name for name in waiting[1:] if determines(key, identifiers[name]))]
         waiting = [name for name in waiting if name not in columns]
-        pools.append(_pool(key, {name: identifiers[name] for name in columns}, categories))
+        kept_to = [name for name, codes in categories.items() if determines(key, codes)]
+        home = max(kept_to, key=lambda name: count_of(categories[name]), default="")
+        pools.append(_pool(key, {name: identifiers[name] for name in columns}, home, learnt))
     return tuple(pools)
 
 
-def _pool(key: np.ndarray, columns: Mapping[str, np.ndarray], categories: Mapping[str, np.ndarray]) -> Pool:
+def _pool(key: np.ndarray, columns: Codes, home: str, categories: Codes) -> Pool:
     members, firsts, counts = np.unique(key, return_index=True, return_counts=True)
     # Members that tie are shuffled, since their order of appearance would give away the order of the rows.
     shuffled = np.random.default_rng(0).permutation(np.flatnonzero(members != GAP))
@@ -107,8 +113,6 @@ def _pool(key: np.ndarray, columns: Mapping[str, np.ndarray], categories: Mappin
     kept = shuffled[np.argsort(-counts[shuffled], kind="stable")][copies // 2 :: copies]
     rows = firsts[kept]
     stand_ins = {name: _renumbered(codes[rows]) for name, codes in columns.items()}
-    kept_to = [name for name, codes in categories.items() if determines(key, codes)]
-    home = max(kept_to, key=lambda name: count_of(categories[name]), default="")
     homes = categories[home][rows].tolist() if home else []
     return Pool(tuple(counts[kept].tolist()), stand_ins, home, tuple(homes), copies)
 
