@@ -5,6 +5,8 @@ import json
 import numpy as np
 import pyarrow as pa
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from sigmaspace.data.tables import Schema, read_sheet
 from sigmaspace.data.tables.formulas import guard
@@ -138,3 +140,21 @@ def test_a_negative_amount_is_no_formula():
 def test_a_total_with_a_unit_is_left_out(tmp_path):
     (tmp_path / "a.csv").write_text("item,weight\nnails,2 kg\nglue,3 kg\nTotal,5 kg\n")
     assert len(read_sheet(tmp_path / "a.csv")) == 2
+
+
+PARTS = [
+    ["", "", "<", "~", "$", "-"],
+    ["0", "1", "12", "1.5", "1,234", "1e999", ""],
+    ["", "+", " kg", " lb", "k", "m", "%"],
+]
+
+
+@given(st.lists(st.tuples(*map(st.sampled_from, PARTS)).map("".join), min_size=1, max_size=5), st.booleans())
+def test_any_amounts_are_refused_or_can_be_written_and_read_again(cells, is_chosen):
+    try:
+        column, values = learnt(cells, **({"a": "amount"} if is_chosen else {}))
+    except InputError:
+        return
+    if column.type == "amount":
+        again = column.read(sheet_of(column.spell(values)).cells("a"))
+        np.testing.assert_allclose(again, values, rtol=1e-9, atol=1.01 * column.step)

@@ -68,12 +68,16 @@ def picture(examples: Tensor, codec: Codec) -> Image.Image:
             axes.scatter(values[:, first], values[:, second[0]], s=6)
         else:
             axes.hist(values[~np.isnan(values[:, 0]), 0], bins=40)
-        # The font may lack a name's letters.
-        names = [name[:40] if name.isascii() else f"column {place + 1}" for place, name in enumerate(codec.columns)]
+        names = [name[:40] if _is_drawable(name) else f"column {place + 1}" for place, name in enumerate(codec.columns)]
         axes.set_xlabel(names[first], parse_math=False)
         axes.set_ylabel(names[second[0]] if second else "samples", parse_math=False)
     canvas.draw()
     return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+
+
+def _is_drawable(name: str) -> bool:
+    """matplotlib prints a warning with each character that its font lacks, even one that commands the terminal."""
+    return name.isascii() and name.isprintable()
 
 
 def _shown_columns(codec: Codec) -> list[int]:

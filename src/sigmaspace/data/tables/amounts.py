@@ -41,7 +41,8 @@ class Amount(Quantity):
 
     @classmethod
     def of_measures(cls, measures: Measures) -> Self:
-        cells, style = measures.cells, measures.numerals.style()
+        cells = measures.cells
+        cells.refuse(measures.present & ~measures.fits, "which is not an amount", "Correct it, or leave it empty.")
         dimension = next(iter(measures.dimensions), "")
         units = _spellings(measures, dimension)
         base = _base(dimension, units)
@@ -55,7 +56,7 @@ class Amount(Quantity):
             cells.gap(cells.present),
             replace(cells.storage, categories=None) if cells.storage.holds_text else Storage(),
             places=precision(numbers)[0] if is_converted else units[0][2],
-            style=style,
+            style=measures.numerals.style(),
             dimension=dimension,
             units=units,
             qualifier=qualifiers.pop() if len(qualifiers) == 1 else "",
@@ -125,7 +126,7 @@ class Amount(Quantity):
         measures = self._measures(cells)
         if not any(measures.units) and not measures.qualified.any() and self.dimension:
             plain = {one.name: getattr(self, one.name) for one in fields(Quantity)}
-            return Quantity(**plain | {"type": "decimal", "storage": Storage("double")})._respelt(cells)
+            return replace(Quantity(**plain), type="decimal", storage=Storage("double"))._respelt(cells)
         storage = replace(cells.storage, categories=None)
         if not storage.holds_text:
             storage = Storage("string", True, label=storage.label)

@@ -22,7 +22,7 @@ def usual_spellings(counts: Mapping[str, int]) -> dict[str, str]:
     groups = defaultdict(list)
     for text in counts:
         groups[folded(text)].append(text)
-    meant = {}
+    meant: dict[str, str] = {}
     for word, texts in groups.items():
         usual = max(texts, key=counts.__getitem__)
         others = sum(counts[text] for text in texts) - counts[usual]

@@ -112,8 +112,8 @@ def _survey_excel(archive: ZipFile) -> dict[str, Survey]:
         if member := members.get(targets.get(entry.get("id", ""), "")):
             _parse(archive, member, sheet.start, sheet.end, sheet.text)
         # A program that cannot compute formulas saves 0 for each, and asks Excel to compute them on opening.
-        if awaits_excel and not sheet.has_results:
-            sheet.survey.uncomputed += sheet.zeros
+        if awaits_excel:
+            sheet.survey.uncomputed += [place for place in sheet.zeros if place[1] not in sheet.computed_columns]
         surveys[entry["name"]] = sheet.survey
     return surveys
 
@@ -135,7 +135,7 @@ class _ExcelSheet:
         self.lengths = lengths
         self.survey = Survey()
         self.zeros: list[Place] = []
-        self.has_results = False
+        self.computed_columns: set[int] = set()
         self.row = self.column = -1
         self.kind = self.value = ""
         self.is_formula = self.in_value = False
@@ -175,7 +175,7 @@ class _ExcelSheet:
         elif self.value == "0":
             self.zeros.append((self.row, self.column))
         else:
-            self.has_results = True
+            self.computed_columns.add(self.column)
 
 
 class _OpenDocument:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from sigmaspace.data.tables.formulas import SYMBOL
 
 #: The size of each unit, among those that convert into each other. Names are in lower case and in the singular.
-CONVERTIBLE = {
+CONVERTIBLE: dict[str, dict[str, float]] = {
     "mass": {
         "µg ug mcg": 1e-6,
         "mg": 1e-3,
