@@ -212,3 +212,9 @@ def test_neither_the_statistics_nor_the_mixture_learn_what_is_masked(tmp_path, m
     assert model.codec.mean[0] == pytest.approx(31.5, abs=1)
     assert isinstance(model.prior, ss.MixturePrior) == has_mixture
     assert model.sample(16, seed=0).max() < 160
+
+
+def test_masks_may_show_only_one_value(tmp_path):
+    shapes = [np.roll(MASK == 255, shift, 1).astype(np.uint8) * 255 for shift in range(8)]
+    save(tmp_path / "data", {f"{i}{end}.png": shape for i, shape in enumerate(shapes) for end in ("", "-masklabel")})
+    assert ss.train(tmp_path / "data", tmp_path / "run", **QUICK).codec.scale[0] > 0

@@ -1,6 +1,9 @@
 """Nothing private is in what a table's model gives out: samples, variations, its file, exports, report and card."""
 
+import html
 import re
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -93,14 +96,16 @@ def test_the_card(folder, assert_clean, monkeypatch, tmp_path):
     with running_hub(monkeypatch, tmp_path / "home") as hub:
         ss.load(folder / "run").push_to_hub(f"{USER}/stays", n=20, evals=4)
         files = hub.repositories[f"{USER}/stays"].files()
-    assert b"@example.invalid" in files["README.md"].replace(b"\\", b"")
-    assert_clean(b"".join(files.values()).replace(b"\\", b""))
+    card = html.unescape(files["README.md"].decode())
+    assert "@example.invalid" in card
+    assert_clean(b"".join([card.encode(), *files.values()]))
 
 
 @pytest.mark.slow
 def test_the_exported_sampler(folder, run, assert_clean, tmp_path):
     run("export", folder / "run", "--out", tmp_path / "sampler.onnx", "--with-sampler", "--evals", 4)
-    assert b"Hindi" in (content := (tmp_path / "sampler.onnx").read_bytes())
+    content = (tmp_path / "sampler.onnx").read_bytes()
+    assert b"Hindi" in content
     assert_clean(content)
 
 
@@ -110,3 +115,10 @@ def test_people_with_five_equal_rows_are_not_learnt_by_heart(tmp_path):
     people = pd.DataFrame({name: random.choice(list("abcdefgh"), 100) for name in "uvwxyz"})
     samples = ss.train(pd.concat([people] * 5), tmp_path, steps=500, quiet=True).sample(1000, seed=0)
     assert len(samples.merge(people)) <= 10
+
+
+def test_a_run_of_format_version_2_resumes_with_the_columns_and_the_rows_that_it_had(tmp_path, monkeypatch):
+    """Today its table would be too small, and its names, its rare region and its amounts would be read otherwise."""
+    monkeypatch.chdir(shutil.copytree(Path(__file__).with_name("version-2"), tmp_path / "saved"))
+    samples = ss.train("guests.csv", "run", device="cpu", quiet=True).sample(6, solver="heun", seed=0)
+    assert samples.to_csv(index=False, lineterminator="\n") == Path("expected.csv").read_text()

@@ -26,7 +26,8 @@ def schema_of(columns, **types):
     frame = pd.DataFrame(columns)
     sheet = read_sheet(frame.assign(amount=np.random.default_rng(0).normal(size=len(frame))))
     schema = protected(Schema.infer(sheet, types=types), sheet, 5, list(types))
-    assert (saved := Schema.from_description(schema.describe())) == schema
+    saved = Schema.from_description(schema.describe())
+    assert saved == schema
     return saved, saved.values(sheet)
 
 

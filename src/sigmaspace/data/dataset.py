@@ -128,7 +128,9 @@ class Dataset:
         examples = self.examples[rows]
         if self.masks is None or not self.masks[rows].any():
             return examples
-        return filled(examples, np.broadcast_to(self.masks[rows] > 0, examples.shape))
+        typical = filled(examples, np.broadcast_to(self.masks[rows] > 0, examples.shape))
+        # What the masks show may be all one value, which gives no scale.
+        return typical if (typical != typical[:1]).any() else examples
 
     def _classes_of(self, rows: np.ndarray | slice) -> dict[str, np.ndarray]:
         return {} if self.labels is None else {LABEL: self._class_names[self.labels[rows]]}
