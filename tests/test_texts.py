@@ -23,12 +23,15 @@ def test_one_western_word_is_read_in_a_caption_or_anywhere_in_a_table(word, enco
 @pytest.mark.parametrize(
     ("encoding", "words"),
     [
+        ("cp1250", "Łódź Gdańsk Częstochowa Białystok Wrocław"),
+        ("cp1251", "Омск Пермь Казань"),
+        ("cp1253", "Αθήνα Πάτρα Λάρισα"),
         ("cp932", "東京 大阪 名古屋 さいたま 札幌"),
         ("gbk", "北京 上海 广州 深圳 成都"),
         ("cp949", "서울 부산 인천 대구"),
     ],
 )
-def test_east_asian_code_pages_are_found(encoding, words):
+def test_other_code_pages_are_found(encoding, words):
     text = table(words.split() * 2)
     assert decode(text.encode(encoding)).text == text
 

@@ -7,9 +7,10 @@ from typing import NamedTuple
 from sigmaspace.errors import InputError
 
 UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
-#: Windows' code pages for Western Europe, Japan, China and Korea. A table has too little prose to tell one-byte code
-#: pages apart: with those of Central Europe or Cyrillic on this list, "café" and "£" are often misread.
-CODE_PAGES = ("cp1252", "cp932", "gb18030", "cp949")
+#: Windows' code pages.
+CODE_PAGES = ("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp932", "gb18030", "cp949")
+#: A lone "£" or "ñ" fits several code pages about equally, and the Western one is much the commonest.
+PRIORS = {"Windows-1252": 2.0}
 REMEDY = "Name its encoding with --encoding, or save it as UTF-8."
 MAX_LETTERS_SHOWN = 8
 
@@ -66,5 +67,8 @@ def standard_encoding(name: str) -> str:
 def _detect(content: bytes) -> str:
     import chardet
 
-    found = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=UNICODE + CODE_PAGES)
-    return standard_encoding(found["encoding"] or "utf-8")  # it names none for text with control characters
+    candidates = chardet.detect_all(
+        content, ignore_threshold=True, max_bytes=len(content) + 1, include_encodings=UNICODE + CODE_PAGES
+    )
+    best = max(candidates, key=lambda one: one["confidence"] * PRIORS.get(one["encoding"] or "", 1.0))
+    return standard_encoding(best["encoding"] or "utf-8")  # it names none for text with control characters

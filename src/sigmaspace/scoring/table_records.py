@@ -4,12 +4,13 @@ Tables are value matrices [N, C]. NaN is a gap.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 
+from sigmaspace.data.tables.privacy.groups import row_hashes
 from sigmaspace.scoring.memorising import MOST_QUERIES, Memorising
 from sigmaspace.scoring.table_chance import critical, share_z
 
@@ -113,9 +114,9 @@ def closest_records(
         usual, _ = space.nearest(unseen[:MOST_QUERIES], among)
     search = Memorising(*map(torch.from_numpy, (distances, searched[rows], usual)))
 
-    known, counts = np.unique(_hashes(training), return_counts=True)
-    made = np.isin(_hashes(ours), known)
-    new = np.repeat(counts > 1, counts) if unseen is None else np.isin(_hashes(unseen), known)
+    known, counts = np.unique(row_hashes(training), return_counts=True)
+    made = np.isin(row_hashes(ours), known)
+    new = np.repeat(counts > 1, counts) if unseen is None else np.isin(row_hashes(unseen), known)
     copies = float(made.mean()), float(new.mean())
     surely = share_z(made.sum(), len(made), new.sum(), len(new)) > critical()
     too_many = bool(surely and copies[0] - copies[1] > LEAST_EXCESS_OF_COPIES)
@@ -132,19 +133,3 @@ def nearer_share(space: Space, ours: np.ndarray, training: np.ndarray, held_out:
     """P(d(x, training) < d(x, held_out)) + P(they tie) / 2, which is a half for new rows and sets of one size."""
     seen, unseen = (space.nearest(ours, among)[0] for among in (training, held_out))
     return float(np.mean(1 + np.sign(unseen - seen)) / 2)
-
-
-def _hashes(rows: np.ndarray) -> np.ndarray:
-    """64 bits for each row, mixed as in SplitMix64."""
-    hashes = np.zeros(len(rows), np.uint64)
-    for bits in _bits(rows):
-        hashes += bits
-        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-            hashes = (hashes ^ (hashes >> np.uint64(shift))) * np.uint64(factor)
-        hashes ^= hashes >> np.uint64(31)
-    return hashes
-
-
-def _bits(rows: np.ndarray) -> Iterator[np.ndarray]:
-    """Each column's, with one pattern for every gap, and one for both zeros."""
-    return (np.where(np.isnan(column), np.inf, column + 0.0).view(np.uint64) for column in rows.T)

@@ -21,21 +21,33 @@ def different_rows(values: np.ndarray) -> np.ndarray:
     In a table of a few categories, most rows have equals by chance. Those are not copies.
     """
     count = len(values)
-    patterns = np.zeros(count, np.int64)
-    frequencies = []
+    _, firsts, patterns, equals = np.unique(
+        row_hashes(values), return_index=True, return_inverse=True, return_counts=True
+    )
+    repeated = np.flatnonzero(equals > 1)
+    if not len(repeated):
+        return np.arange(count)
+    expected, expected_from_others = np.full((2, len(repeated)), float(count))
     for column in values.T:
-        _, codes, counts = np.unique(column, return_inverse=True, return_counts=True)
-        patterns = _numbered(patterns * len(counts) + codes)
-        frequencies.append(counts[codes].astype(np.int32))
-        if patterns.max() + 1 == count:
-            return np.arange(count)
-    equals = np.bincount(patterns)[patterns]
-    expected, expected_from_others = np.full((2, count), float(count))
-    for frequency in frequencies:
-        expected *= frequency / count
-        expected_from_others *= (frequency - equals) / count
-    by_chance = (expected.round(6) >= MIN_EQUAL_BY_CHANCE) | (expected_from_others >= MIN_SHARE_BY_CHANCE * equals)
-    return _numbered(np.where(by_chance, count + np.arange(count), patterns))
+        seen, counts = np.unique(column, return_counts=True)
+        frequencies = counts[seen.searchsorted(column[firsts[repeated]])]
+        expected *= frequencies / count
+        expected_from_others *= (frequencies - equals[repeated]) / count
+    are_many = expected.round(6) >= MIN_EQUAL_BY_CHANCE
+    are_usual = expected_from_others >= MIN_SHARE_BY_CHANCE * equals[repeated]
+    is_copy = np.isin(patterns, repeated[~are_many & ~are_usual])
+    return _numbered(np.where(is_copy, firsts[patterns], np.arange(count)))
+
+
+def row_hashes(rows: np.ndarray) -> np.ndarray:
+    """64 bits for each row, mixed as in SplitMix64. Every gap is alike, and so are both zeros."""
+    hashes = np.zeros(len(rows), np.uint64)
+    for column in rows.T:
+        hashes += np.where(np.isnan(column), np.inf, column + 0.0).view(np.uint64)
+        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+            hashes = (hashes ^ (hashes >> np.uint64(shift))) * np.uint64(factor)
+        hashes ^= hashes >> np.uint64(31)
+    return hashes
 
 
 def joined_by_keys(groups: np.ndarray, keys: Iterable[np.ndarray]) -> np.ndarray:
@@ -65,7 +77,8 @@ def _components(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def _numbered(labels: np.ndarray) -> np.ndarray:
-    return np.unique(labels, return_inverse=True)[1]
+    """The same classes, numbered from zero with none skipped."""
+    return (np.bincount(labels) > 0).cumsum()[labels] - 1
 
 
 def indispensable(groups: np.ndarray, categories: Sequence[np.ndarray]) -> np.ndarray:

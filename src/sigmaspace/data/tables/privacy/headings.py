@@ -68,6 +68,8 @@ def words_of(heading: str) -> str:
 
 def folded(text: str) -> str:
     """Text in lower case and without accents."""
+    if text.isascii():
+        return text.lower()
     letters = unicodedata.normalize("NFKD", text.casefold())
     return "".join(letter for letter in letters if not unicodedata.combining(letter))
 

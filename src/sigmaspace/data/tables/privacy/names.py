@@ -50,7 +50,7 @@ def by_locale() -> dict[str, Names]:
 def known() -> Names:
     """The names of every locale, folded, and with their romanised forms."""
     given, family = (
-        frozenset(folded(name) for provider in _providers().values() for name in _listed(provider, pattern))
+        frozenset(map(folded, set().union(*(_listed(provider, pattern) for provider in _providers().values()))))
         for pattern in (".*first.*names.*", ".*last.*names.*")
     )
     return Names(given, family)

@@ -71,7 +71,7 @@ class Pool:
 
 
 def count_of(codes: np.ndarray) -> int:
-    return len(np.unique(codes[codes != GAP]))
+    return int(np.count_nonzero(np.bincount(codes[codes != GAP])))
 
 
 def repeats(codes: np.ndarray) -> bool:

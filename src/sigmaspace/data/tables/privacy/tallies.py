@@ -35,10 +35,14 @@ class Tally:
     def of(cls, cells: np.ndarray, groups: np.ndarray | None = None) -> Self:
         """NaN is a gap. Without `groups`, each row is its own."""
         present = ~np.isnan(cells)
-        values, codes, rows = np.unique(cells[present], return_inverse=True, return_counts=True)
-        holders = rows
+        values, rows = np.unique(cells[present], return_counts=True)
+        holders = rows.copy()
         if groups is not None and len(values):
-            holders = np.bincount(np.unique(groups[present] * len(values) + codes) % len(values))
+            groups = groups - groups.min()
+            is_shared = present & (np.bincount(groups)[groups] > 1)
+            pairs = np.sort(groups[is_shared] * len(values) + values.searchsorted(cells[is_shared]))
+            repeated = pairs[1:][pairs[1:] == pairs[:-1]]
+            holders -= np.bincount(repeated % len(values), minlength=len(values))
         return cls(values, rows, holders, np.zeros_like(holders), int((~present).sum()))
 
     def without_rare(self, min_count: int, max_listed: int) -> Self:
