@@ -15,7 +15,7 @@ from torch import Tensor
 from sigmaspace.errors import InputError
 from sigmaspace.files import atomic
 
-VERSION = 2
+VERSION = 3
 KEY = "sigmaspace"
 #: The bytes that follow the eight-byte header length in a sigmaspace file.
 SIGNATURE = b'{"__metadata__":{"sigmaspace":'
