@@ -178,6 +178,14 @@ def test_an_edit_that_stopped_between_two_sizes_goes_on(run, words, killed_after
     assert Path("made/000000.png").stat().st_mtime_ns == first
 
 
+def test_a_job_that_fails_leaves_no_seed_behind(refused, words):
+    Path("reward.py").write_text("def broken(x):\n    return x.flatten(1).sum(1) * float('nan')\n")
+    message = refused(*words(f"{SAMPLE} --guidance reward.py:broken --out new/made.npy"))
+    assert seed_in(message)
+    assert "not finite" in message
+    assert not Path("new").exists()
+
+
 def test_first_numbers_the_files_of_an_edit(run, words):
     run(*words("edit {model} photo.png --towards photo.png -n 2 --steps 2 --first 7 --out made"))
     assert sorted(path.name for path in Path("made").iterdir()) == ["000007.png", "000008.png"]

@@ -154,6 +154,7 @@ def test_python_keeps_the_same_rule():
         lambda: train("vectors.npy", "teacher").save("vectors.npy", overwrite=True),
         lambda: tuned.save("alone.safetensors", overwrite=True),
         lambda: ss.distill(model, out="teacher", steps=1, overwrite=True),
+        lambda: train("vectors.npy", "student", init=ss.load("student")),
     ):
         with pytest.raises(ss.InputError, match="never replaced"):
             call()

@@ -17,7 +17,7 @@ from sigmaspace.data.spooling import PendingSamples, require_room_for, spooled
 from sigmaspace.data.table_output import as_numbers, as_sheet, numbers_type, require_numeric, require_rows
 from sigmaspace.data.tables import WRITTEN_ENDINGS, require_room, write_sheets
 from sigmaspace.errors import InputError, notify
-from sigmaspace.files import atomic, require_disk
+from sigmaspace.files import NoRoom, atomic, require_disk
 from sigmaspace.files.outputs import Output
 
 MOST_ON_A_SHEET, SOFTWARE = 1024, "sigmaspace"
@@ -63,7 +63,14 @@ def owning(outputs: Mapping[Output, Sequence[PendingSamples]]) -> Iterator[None]
         for output in outputs:
             stack.enter_context(output.owned(cluster.on_rank_zero))
         cluster.on_rank_zero(require_free)
-        yield
+        try:
+            yield
+        except InputError as error:
+            # The same seed would fail again, unless the cause is a full disk or a process that was lost.
+            if not isinstance(error, NoRoom) and cluster.world_size() == 1:
+                for output in outputs:
+                    output.forget_unused_seed()
+            raise
 
 
 def write_samples(runs: Sequence[PendingSamples], output: Output) -> None:

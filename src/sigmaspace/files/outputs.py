@@ -89,12 +89,7 @@ class Output:
             once(lambda: self._lock(stack))
             self._replaceable.update(map(_stamp, self.path.glob("*") if self.is_folder else [self.path]))
             stack.enter_context(files.guarded(self.path, self.is_folder, self._place_for))
-            try:
-                yield self
-            except InputError as error:
-                if self._has_only_a_seed and not isinstance(error, files.NoRoom):
-                    self._forget()  # the same seed would only fail again
-                raise
+            yield self
             once(self._forget)
         for path, instead in self._diverted.items():
             raise InputError(
@@ -110,6 +105,11 @@ class Output:
     def remember_seed(self, seed: int) -> None:
         self._note({"seed": seed})
         self._has_only_a_seed = True
+
+    def forget_unused_seed(self) -> None:
+        """Drop the seed that this job noted, unless it has written a file with it."""
+        if self._has_only_a_seed:
+            self._forget()
 
     def _forget(self) -> None:
         self._hidden("job").unlink(missing_ok=True)

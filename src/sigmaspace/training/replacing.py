@@ -46,6 +46,9 @@ def _resumes(run: Run, options: Mapping[str, Any]) -> bool:
         return False
     if "init" not in options:
         return True
+    samplers = getattr(options["init"], "samplers", None)
+    if samplers and samplers.parent.resolve() == run.folder.resolve():  # a model that was loaded from this very run
+        return False
     asked = run.stored()["asked"]
     was, now = ([os.path.realpath(path) for path in paths_among(one.get("init"))] for one in (asked, options))
     return "init" in asked and was == now
