@@ -3,6 +3,7 @@ import math
 import pytest
 import torch
 from exact import DETERMINISTIC, MEAN, MIXTURE, ORACLE, STD, STOCHASTIC, Zero, normal, seeded, transported
+from gaussian import exact_model
 from torch.testing import assert_close
 
 import sigmaspace as ss
@@ -134,3 +135,9 @@ def test_an_option_that_cannot_take_effect_is_refused(options, message):
 def test_the_default_sampler_finds_the_data():
     samples = ss.Model(ORACLE, ss.Codec((1,))).sample(4000)
     assert (float(samples.mean()), float(samples.std())) == pytest.approx((MEAN, STD), abs=0.03)
+
+
+def test_a_denoiser_with_no_network_keeps_float32_where_bfloat16_is_faster(monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
+    model = exact_model()
+    assert torch.equal(model.sample(2, seed=0), model.sample(2, seed=0, precision="float32"))

@@ -98,8 +98,9 @@ class SamplingJob:
         self.sampler = self.chosen.narrowed(keep_sigma_max or self.starts is not None or bool(self.guiding.wrappers))
         self.sigmas, cost = self.sampler.sigmas.detach(), self.sampler.solver.cost
         precision = options.get("precision", "auto")
-        # An adaptive solver would take rounding noise for its own error.
-        precision = "float32" if cost is None and precision == "auto" else precision
+        # An adaptive solver would take rounding noise for its own error, and only a network can bear such noise.
+        if precision == "auto" and (cost is None or not hasattr(original_of(model).denoiser, "network")):
+            precision = "float32"
         self.precision, self.tf32 = find_precision(precision, model.device, model.codec.shape), precision == "auto"
         original, tiles = original_of(model), model.tiles if isinstance(model, Resized) else 1
         calls, gradients = count * tiles * self.sampler.steps * (cost or 1), gradients or self.guiding.passes > 1
