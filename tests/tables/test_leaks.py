@@ -71,6 +71,12 @@ def test_variations(folder, stays, run, assert_clean, tmp_path, ending):
     assert "left empty" in printed
 
 
+@pytest.mark.filterwarnings("ignore:The model cannot vary")
+def test_variations_lose_an_index_of_people(folder, stays, assert_clean):
+    varied = ss.load(folder / "run").sdedit(stays.set_index(stays.email.rename(None)), 1, evals=4, seed=0)
+    assert_clean(varied.to_csv().encode())
+
+
 def test_a_given_row_may_hold_a_rare_category(folder, stays):
     with pytest.warns(ss.Notice, match="--min-count"):
         made = ss.load(folder / "run").sample(condition=stays[["language"]][:3], evals=4, seed=0)

@@ -26,7 +26,7 @@ def staff(count=200, seed=0):
 
 def fitted(frame, **options):
     data = read_dataset(frame, typed=True, splits="fit", **options)
-    return data, TableCodec.of(data.examples, data.schema, groups=data.groups)
+    return data, TableCodec.of(data.examples, data.schema, holders=data.holders)
 
 
 def all_that_it_makes(codec):
@@ -99,6 +99,25 @@ def test_a_number_that_one_key_repeats_is_held_once():
     assert all_that_it_makes(codec).salary.max() == people.salary.nlargest(5).iloc[-1]
     assert not any(piece.is_point for piece in codec.pieces[1])
     assert len(codec.pieces[1]) <= 100 / 5
+
+
+def test_a_keys_own_number_is_protected_and_its_grade_is_kept():
+    employee = np.arange(600) % 12
+    frame = staff(600).assign(customer_id=np.arange(600) // 5, EmployeeID=employee, night=(employee < 4) * 1)
+    frame = frame.assign(salary=np.where(employee == 0, 987654, employee * 1111 + 30000), grade=employee % 4)
+    data, codec = fitted(frame)
+    made = all_that_it_makes(codec)
+    assert (made.salary.max(), set(made.night), set(made.grade)) == (38888, {0, 1}, {0, 1, 2, 3})
+    assert codec.admitting(data.examples) is codec
+    assert fitted(frame[employee < 9])[0].schema.left_out == {"salary": "too rare to keep"}
+
+
+def test_equal_rows_of_different_customers_do_not_join_them():
+    x = np.random.default_rng(0).normal(size=3000).round(2)
+    data, _ = fitted(
+        pd.DataFrame({"customer_id": np.arange(3000) % 300, "g": np.resize(list("abcdefg"), 3000), "x": x})
+    )
+    assert len(np.unique(data.groups)) == 300
 
 
 def test_a_rare_category_borrows_from_a_row_like_its_own():

@@ -89,11 +89,56 @@ def test_a_stand_in_looks_like_what_it_replaces(heading, texts, shape):
         ("city", drawn("city", 100)),
         ("ProductName", ["Alice Mutton", "Ruby Red", "Alfa Romeo", "Aston Martin"]),
         ("product_id", [f"P{number:04}" for number in range(300)]),
+        ("Type of Customer", [f"Kind {letter}{letter}x" for letter in "abcdefghijkl"]),
+        (
+            "I am satisfied with my manager",
+            [f"{a} {b}" for a in ("Strongly", "Slightly", "Mostly") for b in ("Agree", "Disagree")],
+        ),
+        ("Years at current address", ["under one", "one to five", "over five"]),
+        ("x", [f"{name} High School" for name in drawn("last_name", 20)]),
+        ("shift", ["0800-1600", "0600-1400", "0000-0800"]),
         ("Customer", ["New", "Returning", "Small Business", "Home Office"]),
     ],
 )
 def test_ordinary_categories_survive(heading, texts):
-    assert set(schema_of({heading: texts * 5})[0].columns[0].levels) == set(texts)
+    assert set(schema_of({heading: texts * 8})[0].columns[0].levels) == set(texts)
+
+
+@pytest.mark.parametrize("heading", ["Revenue per customer", "Number of staff", "Days since last login", "has_user_id"])
+def test_numbers_about_people_are_not_their_keys(heading):
+    numbers = [0, 1] * 20 if heading.startswith("has") else list(range(1000, 1040))
+    assert schema_of({heading: numbers * 5})[0].columns[0].type == "integer"
+
+
+@pytest.mark.parametrize(
+    ("heading", "texts"),
+    [
+        ("x", [f"Dr. {name}" for name in drawn("last_name", 5)]),
+        ("x", [f"{name}, A." for name in drawn("last_name", 30)]),
+        ("x", [f"{name} ({4600 + index})" for index, name in enumerate(drawn("name", 30))]),
+        ("Cashier", drawn("first_name", 8)),
+        ("Team", drawn("name", 30)),
+        ("updated_by", drawn("user_name", 12)),
+        ("Email", [f"{name}@corp" for name in drawn("user_name", 8)]),
+        ("x", [f"0773378{index:04}" for index in range(30)]),
+        ("tax_id", [f"T{index * 7919:07}" for index in range(30)]),
+    ],
+)
+def test_people_in_less_usual_forms(heading, texts):
+    assert_replaced(heading, texts)
+
+
+def test_a_given_and_a_family_name_stay_together():
+    people = [(given, family) for given in drawn("first_name", 20) for family in drawn("last_name", 20)][::7]
+    made = spelt(*schema_of(pd.DataFrame(people * 5, columns=["first_name", "last_name"])))
+    assert made.value_counts(["first_name", "last_name"]).tolist() == [5] * len(people)
+
+
+def test_a_narrow_key_is_widened_and_a_postcode_keeps_its_length():
+    members = np.arange(1, 121).repeat(5)
+    made = spelt(*schema_of({"customer_id": members.astype("int8"), "zip": members * 811 % 80000 + 10000}))
+    assert made.customer_id.nunique() == made.zip.nunique() == 120 and made.customer_id.min() > 120
+    assert made.zip.between(10000, 99999).all()
 
 
 def test_a_type_that_is_chosen_keeps_the_real_names():

@@ -50,6 +50,7 @@ class Dataset:
         layout: what the names in a folder said about its files, if they said anything.
         file_sizes: each image's size before it was resized, by its name.
         groups: a number for each example. Those that share one are held out together, or never if it is negative.
+        holders: for each column of a table, a number for each row. Rows that share one hold a value only once.
         codec, conditioner: for examples or for a condition, one that was fitted while they were encoded into the cache.
     """
 
@@ -77,6 +78,7 @@ class Dataset:
     layout: Layout | None = None
     file_sizes: Mapping[Path, Sequence[int]] = field(default_factory=dict)
     groups: np.ndarray | None = None
+    holders: Sequence[np.ndarray] = ()
     codec: TransformCodec | None = None
     conditioner: Conditioner | None = None
 

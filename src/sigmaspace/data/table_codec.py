@@ -84,12 +84,14 @@ class TableCodec(Codec):
         marginals: each column's `Piece`s.
         library: the kind of DataFrame that samples are returned as.
         numbers: the NumPy type in which the samples of a numeric table are returned.
+        trimmed: for each column, the share of the training rows whose number was too rare to keep.
     """
 
     table: Mapping[str, Any] = field(default_factory=dict, hash=False)
     marginals: Sequence[Any] = ()
     library: str = "pandas"
     numbers: str = "float64"
+    trimmed: Sequence[float] = ()
 
     @classmethod
     def of(
@@ -98,23 +100,24 @@ class TableCodec(Codec):
         schema: Schema,
         library: str | None = None,
         numbers: str = "float64",
-        groups: np.ndarray | None = None,
+        holders: Sequence[np.ndarray] = (),
     ) -> Self:
-        """The codec for a matrix of values [N, C]. Rows of one of the `groups` count once towards the minimum count."""
+        """The codec for a matrix of values [N, C]. In each column, rows that share one of its `holders` count once."""
         count = len(schema.columns)
         categories, points, components = (
             min(max(total // count, least), most) for total, least, most in (CATEGORIES, POINT_MASSES, COMPONENTS)
         )
-        marginals, found = [], []
-        for column, cells in zip(schema.columns, values.T, strict=True):
+        marginals, found, trimmed = [], [], []
+        for place, (column, cells) in enumerate(zip(schema.columns, values.T, strict=True)):
             if np.abs(cells[~np.isnan(cells)]).max(initial=0) > LARGEST_VALUE:
                 raise InputError(f"The column '{column.name}' passes the limit of {LARGEST_VALUE:g}. Rescale it.")
             if column.ordered and schema.min_count > 1:
-                tally = Tally.of(cells, groups).without_rare(schema.min_count, points)
+                tally = Tally.of(cells, holders[place] if holders else None).without_rare(schema.min_count, points)
             else:
                 tally = Tally.of(cells)
             most = points if column.ordered else categories
             marginals.append(fit_marginal(tally, column.step, column.ordered, most, components))
+            trimmed.append(round(float(np.mean(~np.isnan(cells) & ~np.isin(cells, tally.values))), 3))
             known = tally.values.repeat(tally.rows)
             found.append(moments([known[None] if len(known) else np.zeros((1, 1))]))
         return cls(
@@ -125,6 +128,7 @@ class TableCodec(Codec):
             names=tuple(schema.names),
             table=schema.describe(),
             marginals=marginals,
+            trimmed=tuple(trimmed),
             library=library or "pandas",
             numbers=numbers,
         )
@@ -234,8 +238,8 @@ class TableCodec(Codec):
     def admitting(self, examples: np.ndarray) -> Self:
         """This codec, if it has a place for nearly all of each column's values. A network knows no other."""
         shares = self.is_new(examples[:: max(len(examples) // 10**5, 1)]).double().mean(0)
-        trimmed = 2 * (self.schema.min_count - 1) / len(examples)  # the model's own data passes its ends so often
-        if shares.max() > MAX_NEW_SHARE + trimmed:
+        shares -= shares.new_tensor(self.trimmed or 0)
+        if shares.max() > MAX_NEW_SHARE:
             raise InputError(
                 f"{shares.max():.0%} of the column '{self.names[int(shares.argmax())]}' has values that the model's "
                 "own table never held, and it could not learn to make them. Train a new model, without --init."

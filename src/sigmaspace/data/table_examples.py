@@ -41,7 +41,8 @@ def read_table(source: Any, request: Request) -> tuple[Dataset, Any]:
     data.schema = schema or _new_schema(sheet, columns, request)
     data.names = data.schema.names
     if request.splits == "fit":
-        data.examples, data.groups = training_rows(data.schema, sheet, request.min_count or data.schema.min_count)
+        min_count = request.min_count or data.schema.min_count
+        data.examples, data.groups, data.holders = training_rows(data.schema, sheet, min_count)
     else:
         data.examples = data.schema.values(sheet)
     if sheet.library and not like and data.schema.is_numeric and len(data.names) == len(sheet.names):

@@ -114,9 +114,9 @@ def closest_records(
         usual, _ = space.nearest(unseen[:MOST_QUERIES], among)
     search = Memorising(*map(torch.from_numpy, (distances, searched[rows], usual)))
 
-    known, counts = np.unique(row_hashes(training), return_counts=True)
-    made = np.isin(row_hashes(ours), known)
-    new = np.repeat(counts > 1, counts) if unseen is None else np.isin(row_hashes(unseen), known)
+    known, counts = np.unique(row_hashes(training.T), return_counts=True)
+    made = np.isin(row_hashes(ours.T), known)
+    new = np.repeat(counts > 1, counts) if unseen is None else np.isin(row_hashes(unseen.T), known)
     copies = float(made.mean()), float(new.mean())
     surely = share_z(made.sum(), len(made), new.sum(), len(new)) > critical()
     too_many = bool(surely and copies[0] - copies[1] > LEAST_EXCESS_OF_COPIES)

@@ -52,7 +52,7 @@ def new_codec(data: Dataset, settings: Settings) -> AnyCodec:
     if data.codec:
         return data.codec
     if data.schema:
-        return TableCodec.of(data.examples, data.schema, data.library, data.numbers, data.groups)
+        return TableCodec.of(data.examples, data.schema, data.library, data.numbers, data.holders)
     if (choice := settings.get("codec")) == "table":
         raise InputError("The table codec is the default for a table, and takes no other data. Remove --codec.")
     chosen = None if choice == "affine" else registry.create("codec", choice)

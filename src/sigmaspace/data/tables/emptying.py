@@ -13,14 +13,15 @@ def emptied_but_for(sheet: Sheet, names: Sequence[str]) -> Sheet:
     """The sheet with cells only in the named columns, and in an index that numbers its rows."""
     kept = set(sheet.names_for(names))
     others = [one for one in sheet.fields if one.name not in kept and not _numbers_rows(one)]
-    if not others:
-        return sheet
-    notify(f"The model cannot vary these columns, so they are left empty: {listed([one.name for one in others])}.")
+    if others:
+        notify(f"The model cannot vary these columns, so they are left empty: {listed([one.name for one in others])}.")
     blank = pa.repeat("", len(sheet))
     fields = [
         Field(one.name, blank, Storage(label=one.storage.label)) if one in others else one for one in sheet.fields
     ]
-    return Sheet(fields, sheet.origin, sheet.notes, sheet.library, sheet.index, sheet.headed)
+    is_numbered = sheet.index is not None and sheet.index.dtype.kind in "iu" and sheet.index.name is None
+    index = sheet.index if is_numbered else None
+    return Sheet(fields, sheet.origin, sheet.notes, sheet.library, index, sheet.headed)
 
 
 def _numbers_rows(field: Field) -> bool:

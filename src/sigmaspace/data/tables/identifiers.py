@@ -11,7 +11,7 @@ from sigmaspace.data.tables.cells import Cells, named
 from sigmaspace.data.tables.column import Column
 from sigmaspace.data.tables.numerals import Numerals
 from sigmaspace.data.tables.privacy.headings import words_of
-from sigmaspace.data.tables.privacy.pools import GAP
+from sigmaspace.data.tables.privacy.keys import GAP
 from sigmaspace.data.tables.privacy.recognising import EMAIL, UUID, Kind
 from sigmaspace.data.tables.privacy.stand_ins import Parts, StandIns, spell
 from sigmaspace.data.tables.storage import Storage, from_text, integer_range, integer_type
@@ -57,6 +57,9 @@ class Identifier(Column):
             if not storage.declared and not width:
                 storage = Storage(integer_type(min(numbers), max(numbers)))
             start, stop = _free_range(numbers, storage)
+            if stop is not None and stop - start < len(numbers) and pa.types.is_integer(storage.type):
+                storage = _widened(storage)
+                start, stop = _free_range(numbers, storage)
             return replace(column, storage=storage, width=width, start=start, stop=stop)
         if not storage.holds_text:
             storage = Storage("string", True, label=storage.label)
@@ -69,11 +72,14 @@ class Identifier(Column):
         start = _round_above(max(map(int, alike.to_pylist()))) if len(alike) else 1
         return replace(column, storage=storage, prefix=prefix, suffix=suffix, width=width, start=start)
 
+    @property
+    def needs_parts(self) -> bool:
+        """Other numbers and UUIDs look like the real ones already, but a postcode must keep its length."""
+        return self.kind == "postcode" or not (self.is_numeric or self.width)
+
     def believable(self, cells: Cells, stand_ins: StandIns) -> Self:
-        """With stand-ins that look like these cells. Numbers and UUIDs already do."""
-        texts = cells.tally(named(cells))[0].to_pylist()
-        if self.is_numeric or self.width or not texts:
-            return self
+        """With stand-ins that look like these cells."""
+        texts = cells.tally(self._present(cells))[0].to_pylist()
         parts, suffix = stand_ins.parts(self.kind, texts)
         return replace(self, parts=parts, prefix="", suffix=suffix) if parts else self
 
@@ -82,7 +88,7 @@ class Identifier(Column):
 
     @property
     def is_numeric(self) -> bool:
-        return not (self.prefix or self.parts)
+        return not self.prefix and not (self.parts and self.storage.holds_text)
 
     @property
     def is_key(self) -> bool:
@@ -142,6 +148,13 @@ def _integers(cells: Cells) -> list[int] | None:
         return [integer for integer in exact if integer is not None]
     values = numerals.values[cells.present]
     return [int(value) for value in values] if not (values % 1).any() else None
+
+
+def _widened(storage: Storage) -> Storage:
+    """A narrow type may have no room for as many stand-ins as the table has rows."""
+    if storage.type.bit_width == 64:
+        return storage
+    return replace(storage, arrow="int64", pandas="Int64" if storage.pandas else "")
 
 
 def _round_above(number: int) -> int:

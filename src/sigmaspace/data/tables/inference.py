@@ -17,7 +17,7 @@ from sigmaspace.data.tables.moments import COMPACT, Moment, read_moments
 from sigmaspace.data.tables.numerals import AMOUNT, EXACT, Numerals
 from sigmaspace.data.tables.privacy import headings
 from sigmaspace.data.tables.privacy.headings import says, words_of
-from sigmaspace.data.tables.privacy.recognising import FEW, PERSONAL, kind_of_numbers, kind_of_text
+from sigmaspace.data.tables.privacy.recognising import FEW, are_personal, kind_of_numbers, kind_of_text
 from sigmaspace.data.tables.quantities import Quantity
 from sigmaspace.data.tables.storage import is_simple
 from sigmaspace.errors import InputError, suggestion
@@ -44,7 +44,7 @@ def infer_column(cells: Cells, type: str | None = None) -> Column | str:
         return Category.of(cells, "category")
     if boolean_pair(cells) not in (None, ("0", "1")):
         return Category.of(cells, "boolean")
-    if cells.storage.holds_text and matches(_sample(cells), PERSONAL).mean() >= 0.8:
+    if cells.storage.holds_text and are_personal(_sample(cells), 0.8):
         return Identifier.of(cells)
     return _amounts(cells) or _numbers(cells) or _moments(cells) or _words(cells)
 

@@ -9,11 +9,14 @@ import numpy as np
 from sigmaspace.data.tables.amounts import Amount
 from sigmaspace.data.tables.categories import OTHER, Category
 from sigmaspace.data.tables.column import UNSEEN, Column
+from sigmaspace.data.tables.holders import Holders
 from sigmaspace.data.tables.identifiers import Identifier, codes_of
 from sigmaspace.data.tables.privacy import headings
-from sigmaspace.data.tables.privacy.groups import different_rows, indispensable, joined_by_keys
+from sigmaspace.data.tables.privacy.borrowing import borrow
+from sigmaspace.data.tables.privacy.groups import indispensable
 from sigmaspace.data.tables.privacy.headings import says
-from sigmaspace.data.tables.privacy.pools import GAP, count_of, determines, find_pools
+from sigmaspace.data.tables.privacy.keys import GAP, Key, count_of
+from sigmaspace.data.tables.privacy.pools import Pool, find_pools
 from sigmaspace.data.tables.privacy.recognising import Kind
 from sigmaspace.data.tables.privacy.stand_ins import StandIns
 from sigmaspace.data.tables.privacy.tallies import Tally
@@ -32,14 +35,20 @@ MAX_NEW_SHARE = 0.1
 MAX_BORROWED = 0.1
 #: A column is an alias of a key if it has so many values, and this many for each of the key's.
 MIN_ALIASES, OWN_ALIASES, OWN_POSTCODES = 10, 0.9, 0.5
-DONORS, ROWS_AT_A_TIME = 256, 4096
 
 
 class TrainingRows(NamedTuple):
-    """A matrix of values, and each row's group. A negative group is never held out."""
+    """A table as it is trained on.
+
+    Attributes:
+        values: the matrix [N, C].
+        groups: a number for each row. Those that share one are held out together, or never if it is negative.
+        holders: for each column, a number for each row. Those that share one hold a value only once.
+    """
 
     values: np.ndarray
     groups: np.ndarray
+    holders: list[np.ndarray]
 
 
 def protected(schema: Schema, sheet: Sheet, min_count: int, chosen: Collection[str] = ()) -> Schema:
@@ -48,52 +57,86 @@ def protected(schema: Schema, sheet: Sheet, min_count: int, chosen: Collection[s
     The columns whose types were `chosen` by the user keep them.
     """
     values = schema.values(sheet)
-    rows = different_rows(values)
-    _require_enough(sheet, rows, min_count)
-    keys = _keys(schema, sheet)
-    groups = joined_by_keys(rows, keys)
+    holders = Holders(schema, sheet, values)
+    _require_enough(sheet, holders, min_count)
     columns, left_out = [], dict(schema.left_out)
     for column, cells in zip(schema.columns, values.T, strict=True):
         may_replace = isinstance(column, Category) and column.type != "boolean" and column.name not in chosen
-        alias = _kind_of_alias(column.name, _codes(cells), keys) if may_replace else None
-        kept = None if alias else _without_rare(column, cells, rows, groups, min_count)
+        alias = _kind_of_alias(column.name, _codes(cells), holders.keys) if may_replace else None
+        kept = None if alias else _without_rare(column, cells, holders, min_count)
         if kept:
             columns.append(kept)
         elif may_replace:
             columns.append(Identifier.of(sheet.cells(column.name), alias or "category"))
         else:
             left_out[column.name] = TOO_RARE
-    if len(left_out) > len(schema.left_out) and not columns:
+    if not columns:
         raise InputError(
             f"{sheet.origin.subject} has no value that {min_count} different rows hold, so nothing can be learnt "
             "without giving rows away. If the data is not private, pass --min-count 1."
         )
-    return _with_stand_ins(replace(schema, columns=tuple(columns), left_out=left_out, min_count=min_count), sheet)
+    schema = replace(schema, columns=_believable(columns, sheet), left_out=left_out, min_count=min_count)
+    return replace(schema, pools=_pools(schema, sheet, holders))
 
 
-def _kind_of_alias(heading: str, codes: np.ndarray, keys: list[np.ndarray]) -> Kind | None:
+def training_rows(schema: Schema, sheet: Sheet, min_count: int) -> TrainingRows:
+    """A sheet's rows, in which a category that was too rare to keep gives way to that of a similar row."""
+    values = schema.values(sheet)
+    holders = Holders(schema, sheet, values)
+    _require_enough(sheet, holders, min_count)
+    _borrow_for_rare(schema, values)
+    groups = holders.groups()
+    if groups.max() < holders.rows.max():  # keys have joined different rows
+        is_needed = indispensable(groups, list(_categories(schema, values).values()))
+        groups = np.where(is_needed, -1 - groups, groups)
+    columns = zip(schema.columns, values.T, strict=True)
+    return TrainingRows(
+        values, groups, [holders.of_numbers(cells) if one.ordered else holders.rows for one, cells in columns]
+    )
+
+
+def _require_enough(sheet: Sheet, holders: Holders, min_count: int) -> None:
+    count, needed = holders.rows.max() + 1, ROWS_FOR_EACH_COUNT * min_count
+    if min_count > 1 and count < needed:
+        raise InputError(
+            f"{sheet.origin.subject} has {count:,} different row{'s' * int(count > 1)}, and samples of so few would "
+            f"give them away. Give at least {needed:,}; or, if the data is not private, pass --min-count 1."
+        )
+
+
+def _kind_of_alias(heading: str, codes: np.ndarray, keys: list[Key]) -> Kind | None:
     """A column of categories names the members of a key if nearly each has its own, as a trading name does."""
-    is_postcode = says(heading, headings.POSTCODE)
-    if says(heading, headings.THING) or count_of(codes) < MIN_ALIASES:
+    count = count_of(codes)
+    if says(heading, headings.THING) or count < MIN_ALIASES:
         return None
+    is_postcode = says(heading, headings.POSTCODE)
     share = OWN_POSTCODES if is_postcode else OWN_ALIASES
-    if not any(count_of(codes) >= share * count_of(key) and determines(key, codes) for key in keys):
+    if not any(count >= share * key.members and key.determines(codes) for key in keys):
         return None
     return "postcode" if is_postcode else "organisation"
 
 
-def _with_stand_ins(schema: Schema, sheet: Sheet) -> Schema:
-    private = {one.name: sheet.cells(one.name) for one in schema.columns if isinstance(one, Identifier)}
+def _believable(columns: list[Column], sheet: Sheet) -> tuple[Column, ...]:
+    private = {one.name: sheet.cells(one.name) for one in columns if isinstance(one, Identifier) and one.needs_parts}
     stand_ins = StandIns(text for cells in private.values() for text in cells.texts.to_pylist())
-    columns = tuple(
-        column.believable(private[column.name], stand_ins) if isinstance(column, Identifier) else column
-        for column in schema.columns
+    return tuple(
+        one.believable(private[one.name], stand_ins) if isinstance(one, Identifier) and one.needs_parts else one
+        for one in columns
     )
+
+
+def _pools(schema: Schema, sheet: Sheet, holders: Holders) -> tuple[Pool, ...]:
+    identifiers = {
+        column.name: holders.identifiers.get(column.name) or Key(codes_of(sheet.cells(column.name)))
+        for column in schema.columns
+        if isinstance(column, Identifier)
+    }
+    if not any(key.repeats for key in identifiers.values()):
+        return ()
     values = schema.values(sheet)
     known = _categories(schema, values)
     _borrow_for_rare(schema, values)
-    identifiers = {name: codes_of(cells) for name, cells in private.items()}
-    return replace(schema, columns=columns, pools=find_pools(identifiers, known, _categories(schema, values)))
+    return find_pools(identifiers, holders.full_name, known, _categories(schema, values))
 
 
 def _categories(schema: Schema, values: np.ndarray) -> dict[str, np.ndarray]:
@@ -102,53 +145,23 @@ def _categories(schema: Schema, values: np.ndarray) -> dict[str, np.ndarray]:
     return {column.name: _codes(cells) for column, cells in columns if isinstance(column, Category)}
 
 
-def training_rows(schema: Schema, sheet: Sheet, min_count: int) -> TrainingRows:
-    """A sheet's values, in which a category that was too rare to keep gives way to that of a similar row."""
-    values = schema.values(sheet)
-    rows = different_rows(values)
-    _require_enough(sheet, rows, min_count)
-    groups = joined_by_keys(rows, _keys(schema, sheet))
-    _borrow_for_rare(schema, values)
-    if groups.max() < rows.max():  # keys have joined different rows
-        is_needed = indispensable(groups, list(_categories(schema, values).values()))
-        groups = np.where(is_needed, -1 - groups, groups)
-    return TrainingRows(values, groups)
-
-
-def _require_enough(sheet: Sheet, rows: np.ndarray, min_count: int) -> None:
-    count, needed = rows.max() + 1, ROWS_FOR_EACH_COUNT * min_count
-    if min_count > 1 and count < needed:
-        raise InputError(
-            f"{sheet.origin.subject} has {count:,} different row{'s' * int(count > 1)}, and samples of so few would "
-            f"give them away. Give at least {needed:,}; or, if the data is not private, pass --min-count 1."
-        )
-
-
-def _keys(schema: Schema, sheet: Sheet) -> list[np.ndarray]:
-    """The codes of each key that several rows share."""
-    keys = (codes_of(sheet.cells(one.name)) for one in schema.columns if isinstance(one, Identifier) and one.is_key)
-    return [codes for codes in keys if count_of(codes) < (codes != GAP).sum()]
-
-
 def _codes(values: np.ndarray) -> np.ndarray:
     return np.nan_to_num(values, nan=GAP).astype(np.int64)
 
 
-def _without_rare(
-    column: Column, values: np.ndarray, rows: np.ndarray, groups: np.ndarray, min_count: int
-) -> Column | None:
+def _without_rare(column: Column, values: np.ndarray, holders: Holders, min_count: int) -> Column | None:
     """The column with only the categories that may be kept. It is None if nothing of it may."""
     if min_count == 1 or isinstance(column, Identifier):
         return column
     if isinstance(column, Category):
-        tally = Tally.of(values, rows)
+        tally = Tally.of(values, holders.rows)
         is_common = tally.holders >= min_count
         is_kept = np.isin(np.arange(len(column.levels)), tally.values[is_common])
         rare = float(tally.rows[~is_common].sum() / len(values))
         other = rare > MAX_BORROWED and column.storage.holds_text and OTHER not in column.levels
         return column.with_levels(is_kept, rare, other) if is_kept.any() else None
-    tally = Tally.of(values, groups)
-    if tally.holders.sum() < 2 * min_count - 1:  # a range runs from the fifth lowest value to the fifth highest
+    tally = Tally.of(values, holders.of_numbers(values))
+    if tally.holders.sum() < 2 * min_count:  # a range runs from the fifth lowest value to the fifth highest
         return None
     if isinstance(column, Amount):
         common = set(tally.values[tally.holders >= min_count].tolist())
@@ -162,19 +175,4 @@ def _borrow_for_rare(schema: Schema, values: np.ndarray) -> None:
     for place, column in categories.items():
         share = (values[:, place] == UNSEEN).mean()
         if column.rare and 0 < share <= column.rare + MAX_NEW_SHARE:
-            _borrow(values, place, [other for other in categories if other != place])
-
-
-def _borrow(values: np.ndarray, place: int, others: list[int]) -> None:
-    """Give each rare cell the level of the donor that shares most with its row, so a city stays in its country."""
-    random = np.random.default_rng(0)
-    needy, kept = np.flatnonzero(values[:, place] == UNSEEN), np.flatnonzero(values[:, place] >= 0)
-    for start in range(0, len(needy) if len(kept) else 0, ROWS_AT_A_TIME):
-        rows = needy[start : start + ROWS_AT_A_TIME]
-        donors = random.choice(kept, (len(rows), DONORS))
-        likeness = np.zeros(donors.shape)
-        for other in others:
-            own = values[rows, other, None]
-            agrees = (values[donors, other] == own) & (own != UNSEEN)
-            likeness -= agrees * np.log((agrees.sum(1, keepdims=True) + 1) / (DONORS + 1))  # a rare match says more
-        values[rows, place] = values[donors[np.arange(len(rows)), likeness.argmax(1)], place]
+            borrow(values, place, list(categories))

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from sigmaspace.data.tables.privacy.pools import GAP, count_of
+from sigmaspace.data.tables.privacy.keys import GAP, Key
 
 #: Equal rows are different people if independent columns would give so many of them, or this share of their count.
 MIN_EQUAL_BY_CHANCE, MIN_SHARE_BY_CHANCE = 5, 0.25
@@ -15,20 +15,20 @@ MAX_SHARE_OF_A_KEY = 0.3
 MAX_WEIGHED_GROUPS, MAX_NEEDED = 5000, 0.95
 
 
-def different_rows(values: np.ndarray) -> np.ndarray:
-    """A number for each row of a matrix, which its copies share.
+def different_rows(columns: Sequence[np.ndarray]) -> np.ndarray:
+    """A number for each row of these columns, which its copies share.
 
     In a table of a few categories, most rows have equals by chance. Those are not copies.
     """
-    count = len(values)
+    count = len(columns[0])
     _, firsts, patterns, equals = np.unique(
-        row_hashes(values), return_index=True, return_inverse=True, return_counts=True
+        row_hashes(columns), return_index=True, return_inverse=True, return_counts=True
     )
     repeated = np.flatnonzero(equals > 1)
     if not len(repeated):
         return np.arange(count)
     expected, expected_from_others = np.full((2, len(repeated)), float(count))
-    for column in values.T:
+    for column in columns:
         seen, counts = np.unique(column, return_counts=True)
         frequencies = counts[seen.searchsorted(column[firsts[repeated]])]
         expected *= frequencies / count
@@ -39,10 +39,10 @@ def different_rows(values: np.ndarray) -> np.ndarray:
     return _numbered(np.where(is_copy, firsts[patterns], np.arange(count)))
 
 
-def row_hashes(rows: np.ndarray) -> np.ndarray:
+def row_hashes(columns: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
     """64 bits for each row, mixed as in SplitMix64. Every gap is alike, and so are both zeros."""
-    hashes = np.zeros(len(rows), np.uint64)
-    for column in rows.T:
+    hashes = np.zeros(len(columns[0]), np.uint64)
+    for column in columns:
         hashes += np.where(np.isnan(column), np.inf, column + 0.0).view(np.uint64)
         for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
             hashes = (hashes ^ (hashes >> np.uint64(shift))) * np.uint64(factor)
@@ -50,20 +50,20 @@ def row_hashes(rows: np.ndarray) -> np.ndarray:
     return hashes
 
 
-def joined_by_keys(groups: np.ndarray, keys: Iterable[np.ndarray]) -> np.ndarray:
+def joined_by_keys(groups: np.ndarray, keys: Iterable[Key]) -> np.ndarray:
     """Larger groups, in which the rows of each key stay together. A key that would join nearly all is passed over."""
-    for key in sorted(keys, key=count_of, reverse=True):
-        sizes = np.bincount(key - GAP)[key - GAP]
-        is_shared = (key != GAP) & (sizes <= MAX_SHARE_OF_A_KEY * len(key))
-        joined = _components(groups, np.where(is_shared, key, key.max() + 1 + np.arange(len(key))))
+    for key in sorted(keys, key=lambda key: -key.members):
+        owners = key.owners()
+        is_placeholder = np.bincount(owners)[owners] > MAX_SHARE_OF_A_KEY * len(owners)
+        joined = _components(groups, Key(np.where(is_placeholder, GAP, owners)).owners())
         sizes = np.bincount(joined)
-        if len(sizes) >= MIN_GROUPS and sizes.max() <= len(key) / 2:
+        if len(sizes) >= MIN_GROUPS and sizes.max() <= len(owners) / 2:
             groups = joined
     return groups
 
 
 def _components(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """The connected components of rows that share a number in either array."""
+    """The connected components of rows that share a number in either array. It stops once one has most rows."""
     labels = first
     while True:
         before = labels
@@ -72,7 +72,7 @@ def _components(first: np.ndarray, second: np.ndarray) -> np.ndarray:
             np.minimum.at(least, numbers, labels)
             labels = least[numbers]
         labels = least[labels]  # a label is a group of `first`, so this jumps along a chain
-        if (labels == before).all():
+        if np.bincount(labels).max() > len(labels) / 2 or (labels == before).all():
             return _numbered(labels)
 
 

@@ -11,6 +11,22 @@ from sigmaspace.data.tables.privacy.headings import folded
 
 DEFAULT_LOCALE = "en_US"
 TITLES = {"mr", "mrs", "ms", "miss", "dr", "prof", "herr", "frau", "mme", "sr", "sra", "jr", "md", "phd"}
+TITLED = re.compile(r"(Mr|Mrs|Ms|Miss|Dr|Prof|Herr|Frau|Mme)\.?( [^\W\d][^\s\d]*){1,3}")
+#: Places are often named after people.
+PLACES = {
+    "school",
+    "academy",
+    "college",
+    "university",
+    "hospital",
+    "clinic",
+    "stadium",
+    "arena",
+    "airport",
+    "hotel",
+    "center",
+    "centre",
+}
 #: Chinese, Japanese and Korean names may have no space. The family name is their first one or two characters.
 UNSPACED = re.compile("[\u3040-\u9fff\uac00-\ud7a3]{2,5}")
 WORD = re.compile(r"[^\s\d,.()/&_-]+")
@@ -66,11 +82,18 @@ def words_in(text: str) -> list[str]:
 
 def is_full_name(text: str, strictly: bool = False) -> bool:
     """Whether a text has a known given name where a name would. `strictly` needs a known family name too."""
+    text = re.sub(r"\s*\(\w+\)$", "", text)  # which may hold the person's number
     words = words_in(text)
+    if not PLACES.isdisjoint(words):
+        return False
+    if TITLED.fullmatch(text):
+        return True
     if not 2 <= len(words) <= MAX_WORDS or re.search(r"\d", text):
         return False
     given, family = known()
     first, *rest = words
+    if first in family and all(len(word) == 1 and word.isascii() for word in rest):  # initials
+        return not strictly
     if "," in text or UNSPACED.fullmatch(text):
         return not given.isdisjoint(rest) and (first in family or not strictly)
     if rest[-1] in family and not given.isdisjoint(words[:-1]):

@@ -9,17 +9,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-#: One column determines another if this share of the rows that repeat a member agree with its first row.
-AGREEMENT, MIN_REPEATS = 0.95, 10
+from sigmaspace.data.tables.privacy.keys import GAP, Codes, Key, count_of
+
 #: A column needs no pool if this share of its cells are distinct.
 NEARLY_UNIQUE = 0.95
 #: A larger pool is saved as a part of its members, each of which stands for several.
 MAX_MEMBERS = 20_000
 #: Members' counts are scaled down to about this sum.
 MAX_TURNS = 2**20
-#: In an array of codes, which number the distinct values of a column.
-GAP = -1
-Codes = Mapping[str, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -70,39 +67,30 @@ class Pool:
         return drawn
 
 
-def count_of(codes: np.ndarray) -> int:
-    return int(np.count_nonzero(np.bincount(codes[codes != GAP])))
-
-
-def repeats(codes: np.ndarray) -> bool:
-    return count_of(codes) < NEARLY_UNIQUE * (codes != GAP).sum()
-
-
-def determines(key: np.ndarray, other: np.ndarray) -> bool:
-    """Whether rows that share a `key` share the `other` column's value."""
-    key, other = key[key != GAP], other[key != GAP]
-    _, firsts, members = np.unique(key, return_index=True, return_inverse=True)
-    repeated = len(key) - len(firsts)
-    disagreeing = (other != other[firsts][members]).sum()
-    return repeated >= MIN_REPEATS and disagreeing <= (1 - AGREEMENT) * repeated
-
-
-def find_pools(identifiers: Codes, categories: Codes, learnt: Codes) -> tuple[Pool, ...]:
-    """The pools of a table. Each is led by the column with the most members.
+def find_pools(
+    identifiers: Mapping[str, Key], full_name: Key | None, categories: Codes, learnt: Codes
+) -> tuple[Pool, ...]:
+    """The pools of a table. Each is led by the key with the most members, which may be a `full_name` of two columns.
 
     `learnt` is the `categories` as the network sees them, with no rare ones.
     """
-    waiting = [name for name, codes in identifiers.items() if repeats(codes)]
-    waiting.sort(key=lambda name: -count_of(identifiers[name]))
+    waiting = {name: key for name, key in identifiers.items() if _needs_pool(key)}
+    leaders = [*waiting.values(), *([full_name] if full_name and _needs_pool(full_name) else [])]
     pools = []
-    while waiting:
-        key = identifiers[waiting[0]]
-        columns = [waiting[0], *(name for name in waiting[1:] if determines(key, identifiers[name]))]
-        waiting = [name for name in waiting if name not in columns]
-        kept_to = [name for name, codes in categories.items() if determines(key, codes)]
+    for leader in sorted(leaders, key=lambda key: -key.members):
+        if leader is not full_name and leader not in waiting.values():
+            continue
+        led = {name: key.codes for name, key in waiting.items() if key is leader or leader.determines(key.codes)}
+        waiting = {name: key for name, key in waiting.items() if name not in led}
+        kept_to = [name for name, codes in categories.items() if leader.determines(codes)]
         home = max(kept_to, key=lambda name: count_of(categories[name]), default="")
-        pools.append(_pool(key, {name: identifiers[name] for name in columns}, home, learnt))
+        if led:
+            pools.append(_pool(leader.codes, led, home, learnt))
     return tuple(pools)
+
+
+def _needs_pool(key: Key) -> bool:
+    return key.members < NEARLY_UNIQUE * len(key.rows)
 
 
 def _pool(key: np.ndarray, columns: Codes, home: str, categories: Codes) -> Pool:

@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from sigmaspace.data.tables.arrow import matches, strings
+from sigmaspace.data.tables.arrow import Array, matches, strings
 from sigmaspace.data.tables.cells import Cells
 from sigmaspace.data.tables.privacy import headings, names, streets
 from sigmaspace.data.tables.privacy.headings import says
@@ -32,11 +32,16 @@ PERSONAL = "|".join(
         "[0-9a-fA-F]{2}(?::[0-9a-fA-F]{2}){5}|[0-9]*[a-f][0-9a-f]{23,}",  # hardware addresses and digests
     ]
 )
+#: 0800-1600 is a shift, though it has the form of a telephone number.
+HOURS = "[0-2][0-9][0-5][05]-[0-2][0-9][0-5][05]"
+TWO_NAMES = r"\p{Lu}\p{Ll}+,? \p{Lu}\p{Ll}+"
 COMPANY = r".*( & | and ).*|.* (Ltd|LLC|PLC|Inc|Co|Corp|Group|GmbH|AG|KG|S\.?A|S\.?L|B\.?V|AB)\.?"
 #: So few distinct values may be a small table's categories, even if none repeats.
 FEW = 20
 #: A key of anything but people is an ordinary category if it repeats, and has at most so many values.
 MAX_ORDINARY_KEYS = 100
+#: With fewer distinct values, a likeness to names may be chance.
+MIN_FOR_A_GUESS = 10
 MAX_EXAMINED = 300
 
 
@@ -59,24 +64,35 @@ class Values:
 def kind_of_numbers(cells: Cells) -> Kind | None:
     """What a column of integers identifies, if anything."""
     values = Values(cells, cells.present)
+    if values.matching("[01]") == 1 and values.count <= 2:  # a flag
+        return None
     if are_cards(values.sample) or _is_key(cells.name, values):
         return "key"
-    # "phone" may count calls, and "mobile" may be a flag.
+    # "phone" may count calls.
     if says(cells.name, headings.CONTACT) and values.matching(r"\+?[0-9]{7,}") > 0.8:
+        return "key"
+    if values.matching("0[1-9][0-9]{8,9}") > 0.8 and not says(cells.name, headings.THING):  # telephone numbers
         return "key"
     if says(cells.name, headings.PERSON) and values.matching("[0-9]{4,}") == 1 and not values.seldom_repeat:
         return "key"
     return None
 
 
+def are_personal(texts: Array, share: float) -> bool:
+    """Whether this share of some texts identify people, however often they repeat."""
+    return bool((matches(texts, PERSONAL) & ~matches(texts, HOURS)).mean() >= share)
+
+
 def kind_of_text(cells: Cells, present: np.ndarray) -> Kind | None:
     """What a column of text identifies, if anything."""
     heading, values = cells.name, Values(cells, present)
-    if values.matching(PERSONAL) >= 0.5 or are_cards(values.sample):
+    if are_personal(strings(values.sample), 0.5) or are_cards(values.sample):
         return "key"
-    if says(heading, headings.THING):
-        return "key" if values.seldom_repeat and says(heading, headings.KEY, headings.ANY_NAME) else None
-    return _by_heading(heading, values) or _by_values(values)
+    if not says(heading, headings.THING):
+        return _by_heading(heading, values) or _by_values(values)
+    if values.seldom_repeat and says(heading, headings.KEY, headings.ANY_NAME):
+        return "key"
+    return None if values.count < MIN_FOR_A_GUESS else _beyond_doubt(values)
 
 
 def _is_key(heading: str, values: Values) -> bool:
@@ -94,7 +110,7 @@ def _by_heading(heading: str, values: Values) -> Kind | None:
         return "given name"
     if says(heading, headings.FAMILY_NAME):
         return "family name"
-    if _is_key(heading, values) or (says(heading, headings.CONTACT) and many):
+    if _is_key(heading, values) or (says(heading, headings.CONTACT) and (many or values.matching(r"\S+@\S+") > 0.5)):
         return "key"
     if says(heading, headings.STREET) and (many or phrases):
         return "street"
@@ -103,7 +119,8 @@ def _by_heading(heading: str, values: Values) -> Kind | None:
     if says(heading, headings.PERSON):
         # A few words under "customer" may be its segments.
         coded = values.matching(r"\S*[0-9]{2}\S*") > 0.8 and values.matching(r"[<>]?[0-9]+(-[0-9]+|\+)?") < 0.5
-        is_varied = many or coded or (phrases and values.count > 5)
+        like_names = values.count > 5 and values.matching(TWO_NAMES) > 0.8
+        is_varied = values.seldom_repeat or values.count >= MIN_FOR_A_GUESS or coded or like_names
         return _as_names(values) or (_as_labels(values) if is_varied else None)
     if says(heading, headings.ANY_NAME):
         return _as_names(values) or (_as_labels(values) if values.seldom_repeat else None)
@@ -121,7 +138,7 @@ def _as_names(values: Values) -> Kind | None:
 
 def _as_labels(values: Values) -> Kind:
     """What stands in for text that names someone, and is not a name that is known."""
-    if values.matching(r"\p{Lu}\p{Ll}+,? \p{Lu}\p{Ll}+") > 0.8:
+    if values.matching(TWO_NAMES) > 0.8:
         return "name"
     return "organisation" if values.matching(r"\pL\S* .*") > 0.5 else "key"
 
@@ -136,15 +153,20 @@ def _as_single_names(values: Values, share: float) -> Kind | None:
 
 
 def _by_values(values: Values) -> Kind | None:
-    """Fewer values need more evidence, since "Sierra Leone" and "Ruby Red" look like names."""
-    if values.count < 3:
-        return None
-    is_few = values.count < 10
-    if values.share(streets.language_of) >= (0.8 if is_few else 0.5) or streets.are_numbered_places(values.sample):
+    if values.count < MIN_FOR_A_GUESS:
+        return _beyond_doubt(values) if values.count >= 3 else None
+    if values.share(streets.language_of) >= 0.5 or streets.are_numbered_places(values.sample):
         return "street"
-    if values.share(lambda text: names.is_full_name(text, strictly=is_few)) >= (0.65 if is_few else 0.6):
+    if values.share(names.is_full_name) >= 0.6:
         return "name"
-    return None if is_few else _as_single_names(values, 0.85)
+    return _as_single_names(values, 0.85)
+
+
+def _beyond_doubt(values: Values) -> Kind | None:
+    """For few values, or under a heading of things, since "Sierra Leone" and "Ruby Red" look like names."""
+    if values.share(streets.language_of) >= 0.8:
+        return "street"
+    return "name" if values.share(lambda text: names.is_full_name(text, strictly=True)) >= 0.65 else None
 
 
 def are_cards(texts: Sequence[str]) -> bool:

@@ -106,6 +106,8 @@ class StandIns:
         faker.seed_instance(self.random.getrandbits(32))
         if locale == "ja_JP":  # whose addresses name a block, and not a street
             drawn = (faker.town() + faker.chome() for _ in range(5 * WORDS))
+        elif locale == "ko_KR":
+            drawn = (faker.road_name() + faker.road_suffix() for _ in range(5 * WORDS))
         else:
             drawn = (faker.street_name().strip() for _ in range(5 * WORDS))
         unused = (street for street in _distinct(drawn) if folded(street) not in self.real)
@@ -126,6 +128,8 @@ class StandIns:
         if _mostly(sample, "[0-9a-f:]*[a-f][0-9a-f:]*"):
             alphabets["a"] = "abcdef"
         places = [tuple(alphabets.get(mark, mark)) for mark in shape]
+        if shape.startswith("9") and not any(text.startswith(f"{prefix}0") for text in sample):
+            places[0] = places[0][1:]
         for length in range(1, len(places) + 1):
             taken = {text[len(prefix) :][:length].casefold() for text in texts}
             drawn = ("".join(map(self.random.choice, places[:length])) for _ in range(10 * MAX_BEGINNINGS))
