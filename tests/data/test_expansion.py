@@ -106,6 +106,16 @@ def test_a_parquet_shard_whose_rows_repeat_one_long_text(tmp_path):
         opened(tmp_path)
 
 
+def test_label_maps_of_a_usual_size_may_pack_by_any_factor(tmp_path, monkeypatch):
+    nibabel = pytest.importorskip("nibabel")
+    monkeypatch.setattr("sigmaspace.data.volumes.ARRAY_ALLOWANCE", 2**20)
+    labels = np.zeros((100, 100, 100), np.uint8)
+    labels[40:50, 40:50, 40:50] = 1
+    for name in "abc":
+        (tmp_path / f"{name}.nii.gz").write_bytes(gzip.compress(nibabel.Nifti1Image(labels, np.eye(4)).to_bytes()))
+    assert len(opened(tmp_path).data) == 3
+
+
 def test_a_folder_of_scans_that_are_each_within_the_limit(tmp_path):
     header = pytest.importorskip("nibabel").Nifti1Header()
     header.set_data_shape((512, 512, 512))

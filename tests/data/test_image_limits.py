@@ -61,8 +61,8 @@ def test_a_tiff_that_declares_huge_tiles_or_pixels_is_refused(tmp_path, tags, me
 def test_a_padded_picture_in_a_zip_is_refused_unread(tmp_path):
     Image.new("RGB", (4, 4)).save(picture := io.BytesIO(), "WEBP")
     with zipfile.ZipFile(tmp_path / "data.zip", "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr("a.webp", picture.getvalue() + bytes(2**23))
-    with pytest.raises(ss.InputError, match=r"a.webp unpacks to .* past the limit"):
+        archive.writestr("a.webp", picture.getvalue() + bytes(2**26))
+    with pytest.raises(ss.InputError, match=r"a.webp is refused: .* past the limit"):
         read_dataset(tmp_path / "data.zip")
 
 
@@ -84,8 +84,8 @@ def test_text_that_inflates_in_a_zip_is_refused_unread(tmp_path, name):
     Image.new("L", (4, 4)).save(picture := io.BytesIO(), "PNG")
     with zipfile.ZipFile(path := tmp_path / "data.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("a.png", picture.getvalue())
-        archive.writestr(name, b"\n" * 2**23)
-    with pytest.raises(ss.InputError, match=f"^{name} unpacks to 8,388,608 bytes"):
+        archive.writestr(name, b"\n" * (2**26 + 1))
+    with pytest.raises(ss.InputError, match=f"^{name} is refused: it opens to over 64 MiB"):
         read_captions(path, read_dataset(path).files or [Path("a.png")])
 
 

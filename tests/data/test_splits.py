@@ -94,6 +94,8 @@ def test_splits_without_classes_give_none(tmp_path, folders, validated):
     [
         (["car/", "train/"], ["car", "train"]),
         (["cat/", "freight_train/", "test_tube/"], ["cat", "freight_train", "test_tube"]),
+        (["freight_train/", "test_tube/"], ["freight_train", "test_tube"]),
+        (["freight_train/freight_train_", "test_tube/test_tube_"], ["freight_train", "test_tube"]),
         (["invalid/", "valid/"], ["invalid", "valid"]),
         (["train/car/", "train/train/", "test/car/", "test/train/"], ["car", "train"]),
         (["train/cat/", "train/dog/"], ["cat", "dog"]),
@@ -110,6 +112,15 @@ def test_a_folder_that_may_be_a_class_or_a_split_is_refused(tmp_path):
     with pytest.raises(ss.InputError, match=r"may be a class, or a split.*--classes"):
         opened(tmp_path)
     assert opened(tmp_path, classes=True).data.classes.names == ["control", "test"]
+
+
+@pytest.mark.parametrize("folders", [["gloves/", "helmet/", "mask/"], ["image/a", "label/b"]])
+def test_a_class_that_is_named_as_masks_are_is_kept_if_classes_are_asked_for(tmp_path, folders):
+    save(tmp_path, dict.fromkeys(folders, TRAIN))
+    classes = [folder.partition("/")[0] for folder in folders]
+    with pytest.raises(ss.InputError, match=r"named as a mask.*--classes"):
+        opened(tmp_path)
+    assert opened(tmp_path, classes=True).data.classes.names == classes
 
 
 def test_a_folder_with_no_training_split_is_refused(tmp_path):

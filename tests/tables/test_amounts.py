@@ -76,7 +76,8 @@ def test_mixed_units_are_converted_into_the_commonest(cells, written):
     ("cells", "wrong"),
     [
         (["500 g", "1.2 kg", "3"], "3"),
-        (["23.4 kmpl", "17.3 km/kg", "21.1 kmpl"], "17.3 km/kg"),
+        (["23.4 kmpl", "41.3 mpg", "21.1 kmpl"], "41.3 mpg"),
+        ([f"{power} bhp" for power in range(60, 120)] * 3 + ["66 kW"], "66 kW"),
         (["61.4", "70.2", "500 g", "82.5"], "500 g"),
         (["61.4 kg", "heavy", "70.2 kg"], "heavy"),
     ],
@@ -99,12 +100,28 @@ def test_a_cell_whose_amount_is_unclear_is_named(cells, wrong):
         ["4th", "5th", "6th"],
         ["3 pm", "4 pm"],
         ["<=50K", ">50K"] * 5,
-        ["23.4 kmpl", "17.3 km/kg"] * 5,
+        ["23.4 kmpl", "41.3 mpg"] * 5,
+        ["3G", "4G", "5G"] * 5,
+        ["401k", "403b"] * 5,
+        ["1980s", "1990s"] * 5,
+        ["3 Series", "5 Series"] * 5,
+        ["1.1b", "1.10b"] * 5,
+        [">200", ">300", "None"] * 5,
     ],
     ids=lambda cells: cells[0],
 )
 def test_addresses_codes_and_brackets_are_not_amounts(cells):
     assert getattr(infer_column(sheet_of(cells).cells("a")), "type", "text") in ("category", "identifier", "text")
+
+
+def test_a_gas_cars_mileage_counts_with_the_others():
+    column, values = learnt(["23.4 kmpl", "17.3 km/kg", "21.1 kmpl"] * 5)
+    assert (column.type, values[:3].tolist()) == ("amount", [23.4, 17.3, 21.1])
+
+
+@pytest.mark.parametrize("gap", [" bhp", "null bhp", "nan bhp"])
+def test_a_gap_that_was_joined_to_the_unit_is_a_gap(gap):
+    np.testing.assert_array_equal(learnt(["74 bhp", gap, "103.5 bhp", "0"])[1], [74, np.nan, 103.5, 0])
 
 
 def test_a_limit_that_few_rows_hold_is_not_stored():

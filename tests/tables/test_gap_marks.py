@@ -19,6 +19,7 @@ def gaps_of(cells, name="a", **options):
         ("a", ["EMEA", "APAC"]),
         ("a", ["EMEA", "APAC", "Japan"]),
         ("a", ["EU", "Other"]),
+        ("a", ["Europe", "Asia", "South America"]),
         ("a", ["DE", "FR"]),
         ("Sales region", ["SAM", "EUR", "ASIA"]),
         ("a", ["CL", "MG", "K", ""]),
@@ -29,7 +30,14 @@ def test_na_among_codes_is_a_value(name, others):
 
 
 @pytest.mark.parametrize(
-    ("name", "others"), [("a", ["LOW", "HIGH"]), ("region", ["North", "South"]), ("a", ["M", "F"]), ("a", ["1", "2"])]
+    ("name", "others"),
+    [
+        ("a", ["LOW", "HIGH"]),
+        ("region", ["North", "South"]),
+        ("region", ["Europe", "Americas"]),
+        ("a", ["M", "F"]),
+        ("a", ["1", "2"]),
+    ],
 )
 def test_na_among_words_or_numbers_is_a_gap(name, others):
     assert gaps_of(["NA", *others] * 5, name) == [True, False, False] * 5

@@ -80,8 +80,11 @@ def test_the_count_that_pandas_writes_is_a_header_unless_it_may_be_a_point(read)
     points = np.random.default_rng(0).normal(size=(20, 4))
     assert read([range(4), *points]).names == ["0", "1", "2", "3"]
     assert read([range(2), *points[:, :2] + 50]).names == ["0", "1"]
-    with pytest.raises(InputError, match=r"Row 1 .* is 0, 1, as pandas' header is.* --header .* --no-header"):
-        read([range(2), *points[:, :2]])
+    assert read([range(2), *points[:, :2]]).names == ["0", "1"]
+    angles = np.arange(1, 100) / 10
+    for rows in (points[:, :2].round(2), np.c_[np.sin(angles), np.cos(angles)]):
+        with pytest.raises(InputError, match=r"Row 1 .* is 0, 1, as pandas' header is.* --header .* --no-header"):
+            read([range(2), *rows])
     assert len(read([range(2), *points[:, :2]], known_names=["0", "1"])) == 20
 
 
@@ -91,6 +94,6 @@ def test_a_row_of_units_is_named_and_left_out(read, units):
     assert (sheet.names, len(sheet), sheet.notes) == (["kind", "a", "b"], 2, ["row 2 holds units, and is left out"])
 
 
-@pytest.mark.parametrize("first", [["m", "NA", "NA"], ["m", "", ""], ["m", "-", 4]])
+@pytest.mark.parametrize("first", [["m", "NA", "NA"], ["m", "", ""], ["m", "-", 4], ["m", "-", "-"]])
 def test_a_first_row_of_gaps_holds_no_units(read, first):
     assert len(read([["sex", "a", "b"], first, ["f", 1, 2], ["m", 3, 5]])) == 3

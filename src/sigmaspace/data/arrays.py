@@ -12,6 +12,7 @@ import numpy as np
 from sigmaspace.data import hdf5, matlab
 from sigmaspace.data.expansion import ARRAY_ALLOWANCE, check_expansion
 from sigmaspace.data.mapped import empty
+from sigmaspace.data.zips import open_member
 from sigmaspace.errors import InputError, notify
 from sigmaspace.files import file_of
 
@@ -104,7 +105,7 @@ def _read_npz(path: Path, name: str | None) -> np.ndarray:
         if members[name].file_size > MAX_UNPACKED_BYTES:
             raise ValueError(f"unpacked, it is past the limit of {MAX_UNPACKED_BYTES >> 30} GiB; save it as .npy")
         check_expansion(members[name].file_size, path.stat().st_size, ARRAY_ALLOWANCE)
-        with archive.open(members[name]) as file:
+        with open_member(archive, members[name]) as file:
             return read_npy(file, members[name].file_size)
 
 

@@ -100,10 +100,10 @@ def find_layout(
 
     `masks` says whether masks weight the loss. With `named_classes`, the user said that sub-folders are classes.
     """
-    found = find_masks(names)
+    found = find_masks(names, named_classes and masks is None)
     places = find_splits(found.pictures) or {}
     if selection == "fit" and not places and not named_classes:
-        _require_no_doubtful_split(path, found.pictures)
+        require_no_doubtful_split(path, found.pictures)
     wanted = _wanted_splits(path, {place.split for place in places.values()}, selection)
     chosen = [name for name in found.pictures if not places or places[name].split in wanted]
     weights = _loss_masks(path, found, masks) if selection == "fit" else {}
@@ -130,7 +130,7 @@ def _wanted_splits(path: Path, present: set[Split | None], selection: Selection)
     return next((splits for splits in preferences[selection] if splits & present), present)
 
 
-def _require_no_doubtful_split(path: Path, names: Sequence[Path]) -> None:
+def require_no_doubtful_split(path: Path, names: Sequence[Path]) -> None:
     if folders := doubtful_folders(names):
         raise InputError(
             f"{path / folders[0]} may be a class, or a split that must not be trained on. If it is a class, pass "
@@ -143,7 +143,8 @@ def _loss_masks(path: Path, found: MaskNames, asked: bool | None) -> dict[Path, 
         raise InputError(
             f"{path / found.doubtful[0]} is named as a mask, but not for what. Pass --masks to learn only where such "
             "masks are white, or --no-masks to learn whole pictures. To sample pictures given their masks, keep the "
-            "two in separate folders, and name that of the masks with --condition. If it is no mask, rename it."
+            "two in separate folders, and name that of the masks with --condition. If it is no mask, rename it; "
+            "or pass --classes if its folder is a class."
         )
     if asked and found.unused and not found.masks:
         raise InputError(f"No mask has the name of a picture: {found.unused[0]} has not. Give each its picture's name.")

@@ -10,6 +10,8 @@ from sigmaspace.data.split_names import SPLIT_WORDS, Split, splits_in, words_in
 
 #: Unlike "valid" or "dev", these are seldom the name of a class.
 PLAIN_HELD_OUT = ("test", "testing", "val", "validation", "holdout", "heldout")
+#: Beside a split's word, these say nothing of what a folder holds.
+GENERIC_WORDS = {"data", "dataset", "set", "split", "files", "samples", "images", "imgs", "img", "pictures", "photos"}
 
 
 class Place(NamedTuple):
@@ -74,9 +76,15 @@ def _split_patterns(siblings: Collection[str]) -> set[str]:
     for folder in siblings:
         splits[_other_words(folder)].add(_split_of(folder))
     every = set().union(*splits.values())
-    if None not in every and len(every) > 1:
+    if None not in every and len(every) > 1 and not _are_unrelated(siblings):
         return set(splits)
     return {words for words, found in splits.items() if "train" in found and found - {"train", None}}
+
+
+def _are_unrelated(folders: Collection[str]) -> bool:
+    """Whether each has words of its own, and shares none."""
+    subjects = [set(_other_words(folder).split()) - GENERIC_WORDS for folder in folders]
+    return all(subjects) and sum(map(len, subjects)) == len(set().union(*subjects))
 
 
 def _place(name: Path, depth: int, folders: Mapping[str, Split], default: Split | None) -> Place:
@@ -102,10 +110,11 @@ def _beside_loose_files(names: Sequence[Path]) -> dict[Path, Place] | None:
 
 
 def _by_file_name(names: Sequence[Path]) -> dict[Path, Place] | None:
+    """A file may instead be named for its class, as `test_tube/test_tube_1.png` is."""
     places = {}
     for name in names:
         places[name] = Place(_split_of(name.stem), name)
-        if places[name].split is None:
+        if places[name].split in (None, _split_of(name.parent.name)):
             return None
     splits = {place.split for place in places.values()}
     return places if "train" in splits and len(splits) > 1 else None

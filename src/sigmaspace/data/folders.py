@@ -13,9 +13,11 @@ from types import MappingProxyType
 from typing import IO, Any, NamedTuple
 
 from sigmaspace.data import nifti
+from sigmaspace.data.expansion import RECORD_ALLOWANCE, max_opened_bytes, past_expansion_limit
 from sigmaspace.data.nifti import is_nifti
 from sigmaspace.data.run_pictures import Opener, written_by_runs
 from sigmaspace.data.tables import tidy
+from sigmaspace.data.zips import open_member
 from sigmaspace.errors import InputError
 from sigmaspace.files import RUN_FILE, names_a_path
 
@@ -28,9 +30,7 @@ LIST_ENDINGS = (".txt", ".csv", ".jsonl")
 METADATA = ("metadata.jsonl", "metadata.csv")
 MAX_UNPACKED_BYTES = 2**40
 MOST_BYTES_IN_A_MEMBER = 2**30
-#: A large file does not pack to a hundredth of its size, unless it holds raw pixels or is made to exhaust memory.
-MAX_PACKING_RATIO = 100
-MIN_BYTES_FOR_A_RATIO = 2**22
+#: These may pack by any factor.
 RAW_PIXELS = (".tif", ".tiff", ".bmp")
 
 
@@ -158,13 +158,12 @@ def _texts_beside(image: Path) -> dict[Path, Opener]:
 
 
 def _open_member(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> IO[bytes]:
-    inflates = info.file_size > max(MIN_BYTES_FOR_A_RATIO, MAX_PACKING_RATIO * info.compress_size)
+    inflates = info.file_size > max_opened_bytes(info.compress_size, RECORD_ALLOWANCE)
     if inflates and not info.filename.lower().endswith(RAW_PIXELS):
         raise InputError(
-            f"{info.filename} unpacks to {info.file_size:,} bytes, past the limit of {MAX_PACKING_RATIO} times its "
-            "size in the zip. Unzip it, and give the folder instead."
+            f"{info.filename} is refused: {past_expansion_limit(RECORD_ALLOWANCE)}. Unzip it, and give the folder."
         )
-    return archive.open(info)
+    return open_member(archive, info)
 
 
 def _open(path: Path) -> IO[bytes]:

@@ -34,13 +34,16 @@ class MaskNames(NamedTuple):
     unused: list[Path]
 
 
-def find_masks(names: Sequence[Path]) -> MaskNames:
-    """A mask is `NAME-masklabel.png`, `NAME_mask.png`, or a file of its picture's name in a folder such as `masks`."""
+def find_masks(names: Sequence[Path], named_classes: bool = False) -> MaskNames:
+    """A mask is `NAME-masklabel.png`, `NAME_mask.png`, or a file of its picture's name in a folder such as `masks`.
+
+    With `named_classes`, the user said that sub-folders are classes, so a folder that may be one is.
+    """
     labelled = {name for name in names if name.stem.lower().endswith((LOSS_MASK, GIVEN_PICTURE))}
     others = [name for name in names if name not in labelled]
     if not others:  # a folder of nothing else was named on purpose
         return MaskNames(list(names), {}, [], [])
-    doubtful = _named_for_a_picture(others) | _in_mask_folders(others)
+    doubtful = _named_for_a_picture(others) | _in_mask_folders(others, named_classes)
     pictures = [name for name in others if name not in doubtful]
     owners = {name: _key(name).removesuffix(LOSS_MASK) for name in labelled} | doubtful
     by_owner = defaultdict(list)
@@ -68,7 +71,7 @@ def _named_for_a_picture(names: Sequence[Path]) -> dict[Path, str]:
     return {name: owner for name, owner in owners.items() if owner in keys}
 
 
-def _in_mask_folders(names: Sequence[Path]) -> dict[Path, str]:
+def _in_mask_folders(names: Sequence[Path], named_classes: bool) -> dict[Path, str]:
     """The files of each folder of masks, with the key that the picture of each would have."""
     by_parent = defaultdict(list)
     for name in names:
@@ -86,7 +89,9 @@ def _in_mask_folders(names: Sequence[Path]) -> dict[Path, str]:
         best = max(candidates, key=lambda found: len(keys.intersection(found.values())))
         most_are_paired = len(keys.intersection(best.values())) > len(best) / 2
         is_beside_images = any(_subject(sibling) in IMAGE_WORDS for sibling in siblings)
-        if is_beside_images or (most_are_paired and _subject(folder) in MASK_WORDS):
+        may_hold_masks = is_beside_images or (most_are_paired and _subject(folder) in MASK_WORDS)
+        is_certain = is_beside_images and most_are_paired
+        if is_certain or (may_hold_masks and not named_classes):
             owners |= best
     return owners
 

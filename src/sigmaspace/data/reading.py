@@ -24,6 +24,7 @@ from sigmaspace.data.loss_masks import read_masks
 from sigmaspace.data.request import Request
 from sigmaspace.data.resizing import Resample, Size
 from sigmaspace.data.shards import Choices, Found, find_shards, read_shards, training_split
+from sigmaspace.data.shards.packed_folders import as_folder
 from sigmaspace.data.table_codec import TableCodec
 from sigmaspace.data.table_examples import read_table
 from sigmaspace.data.tables import Sheet, is_table
@@ -97,6 +98,9 @@ def shards_in(source: Any, request: Request) -> tuple[Found, Choices] | None:
         raise only_own_conditions("--labels" if request.labels is not None else f"the condition '{conditions[0]}'")
     if others:
         raise InputError("One field of a shard's records holds the example. Name only that in --columns.")
+    needs_captions = TEXT in request.condition_names
+    if not request.flat:
+        found = as_folder(found, request, needs_captions)
     return found, Choices(
         parse_size(request.size),
         parse_size(request.crop),
@@ -104,7 +108,7 @@ def shards_in(source: Any, request: Request) -> tuple[Found, Choices] | None:
         _suited(request, "shards").resample,
         column,
         request.classes,
-        captions=TEXT in request.condition_names,
+        captions=needs_captions,
         default_size=request.default_size,
         default_channels=colour_channels(request.like) if request.like else None,
     )

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from sigmaspace.data.dataset import Dataset
-from sigmaspace.data.expansion import ARRAY_ALLOWANCE, max_opened_bytes, past_expansion_limit
+from sigmaspace.data.expansion import ARRAY_ALLOWANCE, RECORD_ALLOWANCE, max_opened_bytes, past_expansion_limit
 from sigmaspace.data.folders import nifti_names, partner_sizes, single_ending, stem_of
 from sigmaspace.data.interpolation import enlarged
 from sigmaspace.data.layout import tile_corners
@@ -74,10 +74,11 @@ def read_volumes(
 
 
 def _require_within_limit(path: Path, scans: Sequence[Scan]) -> None:
-    """Each is within the limit alone, and many may still not be."""
+    """Each is within the limit alone, and many may still not be. Label maps of a usual size pack by any factor."""
+    allowance = max(ARRAY_ALLOWANCE, len(scans) * RECORD_ALLOWANCE)
     opened = sum(math.prod(scan.image.shape) * scan.image.get_data_dtype().itemsize for scan in scans)
-    if opened > max_opened_bytes(sum(scan.path.stat().st_size for scan in scans), ARRAY_ALLOWANCE):
-        raise InputError(f"{path} is refused: {past_expansion_limit(ARRAY_ALLOWANCE)}. Decompress its scans first.")
+    if opened > max_opened_bytes(sum(scan.path.stat().st_size for scan in scans), allowance):
+        raise InputError(f"{path} is refused: {past_expansion_limit(allowance)}. Decompress its scans first.")
 
 
 def _name_of(file: Path, folder: Path) -> Path:

@@ -35,6 +35,10 @@ class Group(NamedTuple):
     fields: dict[str, Content]
     offset: int
 
+    def example_paths(self) -> list[str]:
+        """Those of its images and arrays, other than masks."""
+        return [f"{self.key}.{field}" for field in self.fields if _holds_example(field) and not is_companion(field)]
+
 
 def records_of(members: Iterable[Member], column: str | None) -> Iterator[Group]:
     """A `column` such as `left.png` says that names are as WebDataset reads them."""

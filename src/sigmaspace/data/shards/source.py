@@ -28,6 +28,7 @@ from sigmaspace.data.shards.objects import IndexedShard
 from sigmaspace.data.shards.outages import MissingFile, Unreachable
 from sigmaspace.data.shards.records import Record, Shard
 from sigmaspace.data.shards.stream import Buffer, Stream
+from sigmaspace.data.shards.tars import TarShard
 from sigmaspace.data.source import FEWEST_IN_HEAD, HEAD_ELEMENTS, LAYOUT, MOST_IN_HEAD, ArraySource, Source
 from sigmaspace.data.statistics import fingerprint
 from sigmaspace.errors import InputError
@@ -99,7 +100,8 @@ class Shards(Source):
             (record, one._replace(values=row)) for (record, one), row in zip(decoded, data.examples, strict=True)
         ]
         identity = _fingerprint(shards, data)
-        if choices.masks is not False:  # a run whose record lacks this resumes without masks
+        is_laid_out = isinstance(shards[0], TarShard) and shards[0].left_out is not None
+        if choices.masks is not False or is_laid_out:  # a run whose record lacks this resumes with neither
             identity[LAYOUT] = "masks"
         return cls(stream, decoder, sample, is_whole, decoded, data, identity, counted)
 

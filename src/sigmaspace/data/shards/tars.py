@@ -1,14 +1,14 @@
 """WebDataset's shards: tar files in which neighbouring files that share a name are one record."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import islice, takewhile
 from pathlib import Path
 
 import numpy as np
 
 from sigmaspace.data.shards.archives import Archive, Member
-from sigmaspace.data.shards.members import records_of
+from sigmaspace.data.shards.members import Group, records_of
 from sigmaspace.data.shards.records import RECORD_BYTES, FileShard, OnDamage, Record, ignore_damage, size_of
 from sigmaspace.data.shards.splits import InnerSplits
 
@@ -18,11 +18,18 @@ RECORDS_MEASURED = 64
 
 @dataclass(eq=False)
 class TarShard(FileShard):
-    """Of a plain tar, a process reads the content of no record but its own. A compressed one's records hold theirs."""
+    """Of a plain tar, a process reads the content of no record but its own. A compressed one's records hold theirs.
+
+    Attributes:
+        left_out, classes: by their paths, the examples of other splits and the class of each of the rest. They are
+            known only if the whole tar was listed. Otherwise `splits` judges each path as it comes.
+    """
 
     archive: Archive
     splits: InnerSplits
     column: str | None
+    left_out: set[str] | None = None
+    classes: Mapping[str, str] = field(default_factory=dict)
 
     kind = "WebDataset"
 
@@ -41,9 +48,19 @@ class TarShard(FileShard):
         return self.size / max(len(groups), 1)
 
     def _records(self, members: Iterator[Member]) -> Iterator[Record]:
-        kept = (member for member in members if not self.splits.leaves_out(member.path))
-        for number, group in enumerate(records_of(kept, self.column)):
-            yield Record(self, number, group.key, group.fields, RECORD_BYTES + size_of(group.fields))
+        for number, group in enumerate(self._kept(members)):
+            fields = group.fields | self._class_field(group)
+            yield Record(self, number, group.key, fields, RECORD_BYTES + size_of(group.fields))
+
+    def _class_field(self, group: Group) -> dict[str, str]:
+        paths = group.example_paths() if self.classes else ()
+        return {"cls": self.classes[paths[0]]} if paths and paths[0] in self.classes else {}
+
+    def _kept(self, members: Iterator[Member]) -> Iterator[Group]:
+        left_out = self.left_out
+        if left_out is None:
+            return records_of((member for member in members if not self.splits.leaves_out(member.path)), self.column)
+        return (group for group in records_of(members, self.column) if left_out.isdisjoint(group.example_paths()))
 
 
 def shards_in(folder: Path, names: Sequence[str], column: str | None) -> list[TarShard]:

@@ -16,6 +16,11 @@ SHEET_ERROR = "#[¡¿]?[A-Za-z/0]+[!?]"
 GAP_MARKS = f"[-\u2013\u2014\u2026.:*#?_/]+|{SHEET_ERROR}"
 #: Among these, NA is North America.
 REGIONS = "(?i:EMEA|EMEIA|APAC|APJ|APJC|JAPAC|ASPAC|LATAM|LAC|MEA|MENA|ANZ|DACH|EU)"
+#: So it is among these, unless that has its own name there.
+CONTINENTS, NORTH_AMERICA = (
+    "(?i:Europe|Asia|Asia.Pacific)",
+    r"(?i:(the )?Americas?|N(orth)?.*Americ.*|USA?|United States)",
+)
 PLACE_NAME = re.compile("(?i)region|territor|continent|countr|market|geo|zone|ticker|symbol|element")
 CODE = "[A-Z]{2,5}"
 
@@ -48,6 +53,8 @@ def na_is_a_code(name: str, others: Array, has_other_gaps: bool) -> bool:
     if not len(others):
         return False
     if matches(others, REGIONS).any():
+        return True
+    if matches(others, CONTINENTS).any() and not matches(others, NORTH_AMERICA).any():
         return True
     if len(others) > 1 and matches(others, "[A-Z]{2}").all():
         return True

@@ -260,9 +260,12 @@ def _holds_units(row: Row, below: list[Row], is_for_model: bool) -> bool:
     numeric = set(cells) & _value_columns(below)
     if row.values or not numeric or any(other[place] == cells[place] for other in below for place in numeric):
         return False
-    units = [cell for cell in cells.values() if not re.fullmatch("-+", cell)]
-    if not units:
+    words = {place: cell for place, cell in cells.items() if not re.fullmatch("-+", cell)}
+    if not words:
         return not is_for_model  # to which it may be a row of gaps to fill
+    if numeric.isdisjoint(words):  # a row of data, such as a size of M beside gaps
+        return False
+    units = words.values()
     known = sum(
         bool(re.fullmatch(r"\(.*\)|\[.*]", cell)) or unit_of(cell).is_known for cell in units if not is_gap(cell)
     )

@@ -10,6 +10,7 @@ import numpy as np
 from sigmaspace.data.tables.arrow import Array, matches, only, pc, strings
 from sigmaspace.data.tables.cells import Cells
 from sigmaspace.data.tables.formulas import SPACE, SYMBOL
+from sigmaspace.data.tables.gap_marks import GAPS
 from sigmaspace.data.tables.numerals import AMOUNT, EXPONENT, SPACERS, Numerals
 from sigmaspace.data.tables.units import Unit, unit_of
 
@@ -27,6 +28,8 @@ NOT_UNITS = re.compile(
 LETTER = re.compile("[A-FHJa-f]")
 #: A column of so few different texts is better learnt as categories than converted.
 MAX_CATEGORIES = 20
+#: Units that do not convert are mistakes in up to this share of the rows, and must not turn the rest into categories.
+MAX_STRAY_SHARE = 0.02
 
 
 def split(texts: Array) -> list[Array]:
@@ -63,8 +66,9 @@ class Measures:
         origin = replace(cells.origin, mark=lambda: mark) if mark else cells.origin
         self.numerals = Numerals(replace(cells, origin=origin, extract=lambda _: numbers.fill_null("")), hint)
         self.fits = self.numerals.fits
-        # An export that joins each number to its unit leaves the unit alone in a gap.
-        self.present = cells.present & ~cells.among(tuple(spelling.strip() for spelling in self.counts))
+        # An export that joins each number to its unit does so in a gap too, as in "null kg".
+        gaps = tuple((gap + spelling).strip() for gap in (*GAPS, "None") for spelling in self.counts)
+        self.present = cells.present & ~cells.among(gaps)
         has_thousands = any(re.match(r"(?i)\W*(k|bn)\b", spelling) for spelling in self.counts)
         self.counts_millions = counts_millions or has_thousands or bool(self.numerals.symbol)
 
@@ -131,10 +135,22 @@ class Measures:
         distinct = len(self.cells.tally(self.present)[0])
         repeats = 2 * distinct <= self.rows(self.present)
         if len(self.dimensions) > 1:
-            return repeats
-        is_few = repeats and distinct <= MAX_CATEGORIES
-        are_brackets = self.qualified[self.fits].all() and len(set(self.qualifiers[self.fits])) > 1
-        return bool(are_brackets or (is_few and (len(self.units) > 2 or (self.fits != self.present).any())))
+            return repeats and (distinct <= MAX_CATEGORIES or not self._has_stray_units())
+        are_all_qualified = bool(self.qualified[self.fits].all())
+        if not repeats or distinct > MAX_CATEGORIES:
+            return are_all_qualified and len(set(self.qualifiers[self.fits])) > 1  # brackets
+        has_words = bool((self.fits != self.present).any())
+        return are_all_qualified or has_words or len(self.units) > 2 or self._may_be_names()
+
+    def _has_stray_units(self) -> bool:
+        others = [spelling for spelling, unit in self.units.items() if unit.dimension in self.dimensions[1:]]
+        return self.rows(self.having(others)) <= MAX_STRAY_SHARE * self.rows(self.fits)
+
+    def _may_be_names(self) -> bool:
+        """Whether the units are as doubtful as those of 4G, 401k, 1990s and 3 Series."""
+        has_letter = any(len(spelling) == 1 and spelling.isalpha() for spelling in self.units)
+        has_unknown = not all(unit.is_known for unit in self.units.values())
+        return not self.numerals.symbol and (has_letter or has_unknown)
 
     def in_unit(self, base: Unit, allows_bare: bool) -> np.ndarray:
         """Each text's number in the unit `base`, and NaN for a gap. A bare number is in it too, if that is allowed."""
@@ -147,7 +163,7 @@ class Measures:
         self.cells.refuse(
             self.present & np.isnan(scales),
             "whose unit is missing, or does not convert into that of the column",
-            "Write the column in one unit, or give each unit a column of its own.",
+            f"Write the column in one unit, or pass --type '{self.cells.name}=category' to take each value as a name.",
         )
         converted = [float(f"{value:.12g}") for value in (numbers * scales).tolist()]  # 1.1 * 1000 is not 1100
         return np.where(scales == 1, numbers, converted)

@@ -11,6 +11,7 @@ from sigmaspace.data.tables.numerals import PLAIN
 MAX_COUNTED_BY_CHANCE = 3
 #: A first row may lie as far outside its column as the column is wide, or else this far.
 MIN_REACH = 5
+MIN_DRAWS, UNROUNDED = 10, re.compile("[0-9]{7}")
 
 
 def numbers_in(rows: Sequence[Sequence[str]]) -> np.ndarray:
@@ -34,7 +35,18 @@ def is_count_a_header(below: Sequence[Sequence[str]]) -> bool | None:
     # pandas writes a point in every float, so a column that has one in each cell would not start with a bare integer.
     has_points = any(all(re.search("[.,eE]", cell) for cell in column if cell) for column in zip(*below, strict=True))
     starts_a_series = len(numbers) > 2 and (np.diff([0, *numbers[:, 0]]) > 0).all()
-    return None if has_points and not starts_a_series else False
+    if not has_points or starts_a_series:
+        return False
+    return True if _are_unrounded_draws(below, numbers) else None
+
+
+def _are_unrounded_draws(below: Sequence[Sequence[str]], numbers: np.ndarray) -> bool:
+    """Such rows never hit 0 and 1 exactly, as a curve does at its start."""
+    if len(below) < MIN_DRAWS or not np.isfinite(numbers).all():
+        return False
+    unrounded = np.mean([bool(UNROUNDED.search(cell)) for row in below for cell in row])
+    jumps = np.median(np.abs(np.diff(numbers, axis=0)), axis=0)
+    return bool(unrounded > 0.8 and (jumps > numbers.std(0) / 4).all())
 
 
 def are_years(top: np.ndarray, rest: np.ndarray) -> bool:

@@ -40,6 +40,8 @@ CONVERTIBLE: dict[str, dict[str, float]] = {
     },
     "age": {"mo month": 1, "y yr year": 12},
     "speed": {"km/h kmh kmph kph": 1, "m/s": 3.6, "mph": 1.609344},
+    # Makers quote a gas car's mileage by the kilogram, as the like of a litre.
+    "mileage": {"kmpl km/l km/kg": 1},
     "data": {"byte": 1, "kb": 1e3, "mb": 1e6, "gb": 1e9, "tb": 1e12, "kib": 2**10, "mib": 2**20, "gib": 2**30},
     "frequency": {"hz": 1, "khz": 1e3, "mhz": 1e6, "ghz": 1e9},
     "power": {"w watt": 1, "kw": 1e3},
@@ -47,7 +49,7 @@ CONVERTIBLE: dict[str, dict[str, float]] = {
     "pressure": {"pa": 1, "hpa mbar": 100, "kpa": 1e3, "bar": 1e5, "psi": 6894.757293168, "mmhg": 133.322387415},
 }
 #: Units that convert into no other, since they have an offset or several meanings.
-OTHERS = re.compile(r"(?i)[°º][cf]?|[℃℉‰]|b?hp|ps|nm|mw|m?v|mah?|db|rpm|bpm|mpg|kmpl|ppm|ppb|px|gal|ton|cal|\w+/\w+")
+OTHERS = re.compile(r"(?i)[°º][cf]?|[℃℉‰]|b?hp|ps|nm|mw|m?v|mah?|db|rpm|bpm|mpg|ppm|ppb|px|gal|ton|cal|\w+/\w+")
 MULTIPLIERS = {"k": 1e3, "m": 1e6, "mn": 1e6, "mio": 1e6, "million": 1e6, "b": 1e9, "bn": 1e9, "billion": 1e9}
 MULTIPLIERS |= {"thousand": 1e3, "lakh": 1e5, "lac": 1e5, "cr": 1e7, "crore": 1e7}
 SIZES = {

@@ -99,6 +99,8 @@ def _survey(path: Path) -> dict[str, Survey]:
     with zipfile.ZipFile(path) as archive:
         if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
             raise InputError(f"{path} is past the limit of 1 GiB when unpacked. Save it as Parquet or CSV.")
+        if any(member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for member in archive.infolist()):
+            raise zipfile.BadZipFile("no spreadsheet packs its files in that way")
         if damaged := archive.testzip():  # also a member that is larger than it says
             raise zipfile.BadZipFile(f"{damaged} is damaged")
         surveys = survey_book(archive)
