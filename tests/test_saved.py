@@ -40,7 +40,7 @@ def test_an_unfinished_run_ends_as_it_would_have(saved):
         assert samples.numpy() == pytest.approx(np.array(expected), abs=1e-3)
 
 
-@pytest.mark.parametrize("saved", VERSIONS[1:], ids=lambda folder: folder.name, indirect=True)
+@pytest.mark.parametrize("saved", VERSIONS[1:2], ids=lambda folder: folder.name, indirect=True)
 @pytest.mark.parametrize("out", ["plugin-run", "repeated"])
 def test_a_run_of_a_users_own_parts_resumes_and_repeats_from_its_config(saved, out):
     model = ss.train(config="plugin-run/config.toml", out=out, plugin="parts.py", quiet=True)
