@@ -77,6 +77,15 @@ def test_a_source_that_is_amiss_is_named_at_any_depth(virtual, tmp_path, damage)
             read_array(path)
 
 
+def test_examples_that_no_source_fills_are_refused(virtual, tmp_path):
+    layout = h5py.VirtualLayout((10, 3), VALUES.dtype)
+    layout[:4] = layout[6:] = h5py.VirtualSource("a.h5", "data", (4, 3))
+    with h5py.File(virtual, "w") as file:
+        file.create_virtual_dataset("data", layout)
+    with pytest.raises(ss.InputError, match=r"2 of the 10 examples .* were never written"):
+        read_array(virtual)
+
+
 def test_a_numbered_series_of_sources_is_read(tmp_path):
     for number in range(2):
         save(tmp_path / f"part-{number}.h5", data=VALUES[4 * number : 4 * number + 4])

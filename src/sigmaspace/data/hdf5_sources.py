@@ -47,7 +47,7 @@ class Sources:
             self._add_virtual(dataset, depth)
         elif dataset.external:
             self._add_external(dataset)
-        elif depth == 0:
+        if depth == 0 and not dataset.external:
             _require_written(dataset)
         self.sizes[path, dataset.name] = 0 if dataset.is_virtual else dataset.id.get_storage_size()
 
@@ -149,11 +149,28 @@ def _require_large_enough(source: Any, layout: Any, index: int) -> None:
         raise ValueError(f"it takes more values from {place} than that has; copy that file again")
 
 
+def _count_mapped(dataset: Any) -> int:
+    """How many examples of a virtual dataset lie within the bounds of some source."""
+    layout = dataset.id.get_create_plist()
+    spaces = map(layout.get_virtual_vspace, range(layout.get_virtual_count()))
+    try:
+        bounds = sorted(space.get_select_bounds() for space in spaces if space.get_select_npoints())
+    except RuntimeError:  # a selection with no end
+        return len(dataset)
+    count = end = 0
+    for first, last in bounds:
+        count += max(last[0] + 1 - max(first[0], end), 0)
+        end = max(end, last[0] + 1)
+    return count
+
+
 def _require_written(dataset: Any) -> None:
     """A writer that stopped early leaves room for examples that it never stored. A chosen fill value may be meant."""
-    written = len(dataset) if dataset.id.get_storage_size() else 0
+    written = len(dataset) if dataset.is_virtual or dataset.id.get_storage_size() else 0
     has_own_fill = dataset.id.get_create_plist().fill_value_defined() == library().h5d.FILL_VALUE_USER_DEFINED
-    if dataset.chunks and written and not has_own_fill:
+    if dataset.is_virtual and not has_own_fill:
+        written = _count_mapped(dataset)
+    elif dataset.chunks and written and not has_own_fill:
         starts: set[int] = set()
         dataset.id.chunk_iter(lambda chunk: starts.add(chunk.chunk_offset[0]))
         written = sum(min(dataset.chunks[0], len(dataset) - start) for start in starts)

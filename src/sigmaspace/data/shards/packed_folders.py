@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
-from sigmaspace.data.folder_layout import find_layout, require_no_doubtful_split
+from sigmaspace.data.folder_layout import Selection, find_layout, require_no_doubtful_split
 from sigmaspace.data.mask_names import find_masks
 from sigmaspace.data.request import Request
 from sigmaspace.data.shards.archives import Archive, Member
@@ -77,7 +77,7 @@ def _laid_out(tar: TarShard, names: Sequence[str], found: Found, request: Reques
     """Packing a folder puts everything under its name."""
     depth = len(os.path.commonprefix([Path(name).parent.parts for name in names]))  # noqa: RUF071 (whole parts)
     inside = {Path(*Path(name).parts[depth:]): name for name in names}
-    selection = "held-out" if request.splits == "held-out" else "train"
+    selection: Selection = "held-out" if request.splits == "held-out" else "train"
     layout = find_layout(tar.path, list(inside), selection, request.masks, request.named_classes)
     if request.splits == "fit" and not layout.places and not request.named_classes:
         require_no_doubtful_split(tar.path, layout.pictures)
