@@ -141,8 +141,26 @@ def test_an_encoders_weights_are_never_replaced(protected, pictures):
     protected("export latents --autoencoder moved --out moved/diffusion_pytorch_model.safetensors")
 
 
-def test_a_runs_own_config_cannot_start_it_afresh(refused):
-    assert "never replaced" in refused("train", "--config", "teacher/config.toml", "--out", "teacher", "--overwrite")
+def test_a_runs_own_config_cannot_start_it_afresh_but_a_copy_can(run, refused):
+    afresh = ["--out", "teacher", "--overwrite"]
+    assert "never replaced. Give --config a copy" in refused("train", "--config", "teacher/config.toml", *afresh)
+    run("train", "--config", shutil.copy("teacher/config.toml", "copy.toml"), *afresh)
+
+
+def test_the_betas_that_a_run_was_trained_with_are_never_replaced(protected):
+    train("vectors.npy", "discrete", schedule="betas.npy", **SMALL)
+    protected("sample discrete --out betas.npy")
+
+
+@pytest.mark.parametrize("file", ["alone.safetensors", "teacher/copy.safetensors"])
+def test_a_model_is_saved_again_in_the_file_that_it_came_from(file):
+    shutil.copy("alone.safetensors", "teacher/copy.safetensors")
+    model = ss.load(file)
+    next(model.parameters()).fill_(0.25)
+    with pytest.raises(ss.InputError, match="already exists"):
+        model.save(file)
+    model.save(file, overwrite=True)
+    assert (next(ss.load(file).parameters()) == 0.25).all()
 
 
 def test_python_keeps_the_same_rule():
@@ -151,6 +169,10 @@ def test_python_keeps_the_same_rule():
     Path("tuned.safetensors").unlink()
     for call in (
         lambda: model.save("teacher/model.safetensors", overwrite=True),
+        lambda: ss.load("teacher/model.safetensors").save("teacher/model.safetensors", overwrite=True),
+        lambda: train("vectors.npy", "tuned", init=ss.load("alone.safetensors"), steps=1).save(
+            "alone.safetensors", overwrite=True
+        ),
         lambda: train("vectors.npy", "teacher").save("vectors.npy", overwrite=True),
         lambda: tuned.save("alone.safetensors", overwrite=True),
         lambda: ss.distill(model, out="teacher", steps=1, overwrite=True),

@@ -66,7 +66,9 @@ class BaseModel(nn.Module):
         #: The folder of its tuned samplers, and the EMA length that `load` was asked for.
         self.samplers: Path | None = None
         self.ema: float | None = None
-        #: Its own files and its run's, and all that it was made from: data, plugins, and any earlier model's sources.
+        #: The model file that `load` was given.
+        self.file: Path | None = None
+        #: The files of its run or folder, and all that it was made from: data, plugins, and earlier models' sources.
         self.sources: list[Path] = []
 
     @property
@@ -110,6 +112,10 @@ class BaseModel(nn.Module):
     @property
     def inputs(self) -> list[Path]:
         """The files and folders that no job of this model may replace."""
+        return [*filter(None, [self.file]), *self._other_inputs]
+
+    @property
+    def _other_inputs(self) -> list[Path]:
         encoders = [folder for part in self.pretrained for folder in part.folders]
         return [*self.sources, *encoders, *filter(None, [self.samplers])]
 

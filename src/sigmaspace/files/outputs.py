@@ -56,7 +56,7 @@ class Output:
         remedy = f"Choose another path with {self.flag}."
         for path in filter(files.names_a_path, paths):
             if source := self.inputs.holding(path):
-                relation = "is" if path.samefile(source) else f"is part of {source}, which is"
+                relation = "is" if path.samefile(source) else f"is part of {source.resolve()}, which is"
                 raise InputError(
                     f"{path} {relation} an input of this job or of its model, so it is never replaced. {remedy}"
                 )

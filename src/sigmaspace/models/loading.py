@@ -20,7 +20,7 @@ from sigmaspace.models.imported import import_diffusers, is_diffusers_folder
 from sigmaspace.models.model import Model
 from sigmaspace.models.posthoc_ema import averaged
 from sigmaspace.models.run_record import MODEL_FILE as MODEL_FILE
-from sigmaspace.models.run_record import SAMPLERS, read_record, sources_of
+from sigmaspace.models.run_record import SAMPLERS, read_record, sources_behind
 from sigmaspace.networks.allowance import OVERHEAD, Allowance
 from sigmaspace.options.common import LoadOptions
 from sigmaspace.options.declaration import accepts
@@ -63,7 +63,8 @@ def load(
         model.load_state_dict(model.state_dict() | averaged(path, ema))
         model.ema = ema
     model.samplers = samplers
-    model.sources = [*sources_of(home), *(plugin.absolute() for plugin in plugins)]
+    model.file = home.resolve() if home.is_file() else None
+    model.sources = [*sources_behind(home), *(plugin.absolute() for plugin in plugins)]
     if network is None:
         channels_last(model)
         model.requires_grad_(False)

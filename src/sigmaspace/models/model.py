@@ -136,8 +136,11 @@ class Model(BaseModel):
         return returned(editing.interpolate(model, first, last, **chosen), options.get("frame"))
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Write the model to one safetensors file, which `load` opens. It never replaces what it was loaded from."""
-        require_writable(Path(path), overwrite, self.inputs)
+        """Write the model to one safetensors file, which `load` opens.
+
+        With `overwrite` it may replace the file that it was loaded from, but never a run's files or its data.
+        """
+        require_writable(Path(path), overwrite, self._other_inputs)
         tensorfile.write(Path(path), "model", describe_model(self), self.state_dict())
 
     @accepts(PushOptions)

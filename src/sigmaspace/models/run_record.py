@@ -33,14 +33,20 @@ def read_record(run: Path) -> dict[str, Any]:
 
 
 def sources_of(place: Path, visited: frozenset[Path] = frozenset()) -> list[Path]:
-    """The files of a run, a model file or a diffusers folder, and all that a run's record says that it was made from.
+    """A model file itself, and all that is behind it or behind a folder."""
+    own = [place.resolve()] if place.is_file() else []
+    return [*own, *sources_behind(place, visited)]
+
+
+def sources_behind(place: Path, visited: frozenset[Path] = frozenset()) -> list[Path]:
+    """The files of a run or a diffusers folder, and all that a run's record says that it was made from.
 
     Those are listed both where they were, and where they would have moved with the run.
     """
     place = place.resolve()
     folder = place.parent if place.is_file() else place
     record = read_record(folder)
-    own = [place] if place.is_file() else [folder / name for name in (MODEL_FILE, *PIPELINE_PARTS)]
+    own = [] if place.is_file() else [folder / name for name in (MODEL_FILE, *PIPELINE_PARTS)]
     if not record or folder in visited:
         return own
     named = paths_among(*record["sources"].values(), *record["relative_sources"], *record["plugins"], *record["inputs"])

@@ -10,7 +10,6 @@ import textwrap
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, cast
 
 from sigmaspace.errors import InputError, UnknownOption, suggestion
@@ -70,12 +69,6 @@ class Option:
         return re.sub(r"\b(typing|collections\.abc)\.", "", inspect.formatannotation(self.type))
 
 
-class FromFile(str):
-    """The text that an option's `parse` made of a file, which is still an input of the job."""
-
-    path: Path
-
-
 def flag_for(name: str) -> str:
     return f"--{name.replace('_', '-')}"
 
@@ -119,7 +112,7 @@ def checked(options: Mapping[str, Option], given: Mapping[str, Any], owner: str)
     for name, value in standard_names(options, given, owner).items():
         option = options[name]
         if isinstance(value, str) and option.parse:
-            value = _parsed(option, option.parse, value)
+            value = option.parse(value)
         elif isinstance(value, str) and option.type in (int, float, bool, int | None, float | None, bool | None):
             raise InputError(f"{name} must be of type {option.type_name}, not the text '{value[:60]}'.")
         elif isinstance(value, float) and option.type in (int, int | None):
@@ -130,14 +123,6 @@ def checked(options: Mapping[str, Option], given: Mapping[str, Any], owner: str)
             option.check(name, value)
         values[name] = value
     return values
-
-
-def _parsed(option: Option, parse: Callable[[str], Any], text: str) -> Any:
-    value = parse(text)
-    if option.is_path and isinstance(value, str) and value != text:
-        value = FromFile(value)
-        value.path = Path(text)
-    return value
 
 
 def with_defaults(group: type[Group], given: Mapping[str, Any]) -> Group:

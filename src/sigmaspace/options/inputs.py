@@ -10,18 +10,20 @@ from sigmaspace.core.base_model import BaseModel
 from sigmaspace.core.tuned_sampler import TunedSampler
 from sigmaspace.data.arrays import files_behind
 from sigmaspace.files import file_of, is_pattern, names_a_path
-from sigmaspace.options.declaration import FromFile, declared
+from sigmaspace.options.declaration import declared
+from sigmaspace.options.values import FileText
 
 #: In a list only code is a file. Its other texts are classes or captions.
 CODE = re.compile(r"(?s).*\.py(:\w+)?")
 
 
 def inputs_of(group: Any, options: Mapping[str, Any], *arguments: Any) -> list[Path]:
-    """What the options of a group that are declared `is_path` name, and the call's `arguments`.
+    """What the options of a group that are declared `is_path` name or were read from, and the call's `arguments`.
 
     A model stands for its own `inputs`, and an array's file also for those that hold its values.
     """
     values = [options.get(name) for name, option in declared(group).items() if option.is_path]
+    values += [value for value in options.values() if isinstance(value, FileText)]
     named = [path.absolute() for value in (*arguments, *values) for path in _paths_in(value)]
     return [*named, *(file.absolute() for path in named for file in files_behind(path))]
 
@@ -29,7 +31,7 @@ def inputs_of(group: Any, options: Mapping[str, Any], *arguments: Any) -> list[P
 def _paths_in(value: Any) -> Iterator[Path]:
     if isinstance(value, BaseModel):
         yield from value.inputs
-    elif isinstance(value, TunedSampler | FromFile):
+    elif isinstance(value, TunedSampler | FileText):
         yield from _paths_in(value.path)
     elif isinstance(value, Mapping):
         for one in value.values():

@@ -14,6 +14,12 @@ Check = Callable[[str, Any], None]
 LARGEST_INTEGER = 2**63 - 1
 
 
+class FileText(str):
+    """The text that an option's `parse` made of a file, which is still an input of the job."""
+
+    path: Path
+
+
 def positive(most: float | None = None) -> Check:
     def check(name: str, value: float) -> None:
         require_positive(**{name: value})
@@ -120,7 +126,9 @@ def schedule(text: str) -> str:
 
     file = Path(text)
     betas = read_array(file).ravel().tolist() if holds_array(file) else numbers(text)(read_text(file).text)
-    return f"table:betas={json.dumps(betas)}"
+    table = FileText(f"table:betas={json.dumps(betas)}")
+    table.path = file
+    return table
 
 
 def grid(text: str) -> str:

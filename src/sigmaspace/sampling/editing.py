@@ -44,11 +44,9 @@ FRAMES = 8
 
 
 def inpaint(model: BaseModel, examples: Any, mask: Any, **options: Unpack[InpaintOptions]) -> PendingSamples:
-    n, format, examples = (
-        options.get("n") or 1,
-        model.codec.format,
-        _opened(model, examples, options, keep_empty_rows=True),
-    )
+    n = options.get("n") or 1
+    format = model.codec.format
+    examples = _opened(model, examples, options, keep_empty_rows=True)
     data = _read(model, examples, options, missing=True)
     if library_of(mask) and format.names:
         mask = read_sheet(mask, known_names=format.names).numbers(format.names).values

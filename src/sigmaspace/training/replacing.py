@@ -36,9 +36,26 @@ def protected_inputs(run: Run, data: Any, options: Mapping[str, Any]) -> list[Pa
         inputs += sources_of(start)
     inputs += getattr(init, "inputs", [])
     if run.wrote(run.record) and not _resumes(run, options):
-        configs = filter(is_ours, run.folder.glob("config*.toml"))
-        Output(run.folder, True, inputs, is_folder=True).refuse_protected([run.record, *run.files(), *configs])
+        Output(run.folder, True, inputs, is_folder=True).refuse_protected([run.record, *run.files()])
+        if _reads_own_config(run, options):
+            raise InputError(
+                f"{options['config']} is an input of this job, so it is never replaced. "
+                "Give --config a copy of it, or choose another path with --out."
+            )
     return inputs
+
+
+def how_to_start_afresh(run: Run, options: Mapping[str, Any]) -> str:
+    """The remedy for a run that cannot be resumed. It names `overwrite` only where that would be accepted."""
+    if _reads_own_config(run, options):
+        return "To start afresh, choose another place with --out."
+    return "To start afresh, choose another place, or pass --overwrite."
+
+
+def _reads_own_config(run: Run, options: Mapping[str, Any]) -> bool:
+    """Whether the config file is one that a new run in this folder would write again."""
+    rewritten = filter(is_ours, run.folder.glob("config*.toml"))
+    return "config" in options and any(path.samefile(options["config"]) for path in rewritten)
 
 
 def _resumes(run: Run, options: Mapping[str, Any]) -> bool:
