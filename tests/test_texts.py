@@ -6,6 +6,7 @@ from sigmaspace.errors import InputError
 from sigmaspace.texts import decode, read_text
 
 WESTERN = ["café", "£12.50", "9,99 €", "Zürich", "São Paulo", "Tromsø", "España", "O\u2019Brien", "25°C", "Città"]
+WESTERN += ["naïve", "£5", "Ångström", "Muñoz", "Søren"]
 
 
 def table(words, plain_rows=0):

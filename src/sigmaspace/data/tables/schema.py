@@ -17,7 +17,8 @@ from sigmaspace.data.tables.identifiers import Identifier
 from sigmaspace.data.tables.inference import EMPTY, infer_column
 from sigmaspace.data.tables.moments import Moment
 from sigmaspace.data.tables.numerals import Style
-from sigmaspace.data.tables.privacy.pools import GAP, Pool
+from sigmaspace.data.tables.privacy.keys import GAP
+from sigmaspace.data.tables.privacy.pools import Pool
 from sigmaspace.data.tables.quantities import Quantity
 from sigmaspace.data.tables.sheet import Field, Sheet
 from sigmaspace.data.tables.sources import find, place_of
