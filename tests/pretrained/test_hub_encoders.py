@@ -209,6 +209,16 @@ def test_a_damaged_file_in_the_cache_is_fetched_again(expected, tmp_path):
     assert torch.equal(sample(ss.load(tmp_path / "run")), expected)
 
 
+def test_what_a_model_has_downloaded_is_never_replaced(expected, tmp_path):
+    ss.load(tmp_path / "run").push_to_hub("model", n=0)
+    model = ss.load(f"{USER}/model")
+    downloads = list(tmp_path.glob("home/hub/*/snapshots/*/*.safetensors"))
+    assert len(downloads) == 3
+    for file in downloads:
+        with pytest.raises(ss.InputError, match="never replaced"):
+            ss.export(model, file, overwrite=True)
+
+
 def test_offline_mode_is_named(commits, tmp_path, monkeypatch):
     def refuse(*_, **__):
         raise huggingface_hub.errors.OfflineModeIsEnabled

@@ -16,6 +16,7 @@ from sigmaspace.data.encoder_commits import Commits
 from sigmaspace.data.encoder_files import EncoderFiles, Layout
 from sigmaspace.data.encoder_reference import Reference
 from sigmaspace.data.fingerprints import Fingerprint, difference, hash_tensors, kept_values
+from sigmaspace.data.hub.snapshots import cache_of
 from sigmaspace.devices import CPU, seeded
 from sigmaspace.errors import InputError
 
@@ -64,7 +65,9 @@ class Pretrained:
 
     @property
     def folders(self) -> list[Path]:
-        """The user's own folders that it is read from, which no output may replace. Nothing is opened to find them."""
+        """The folders that it is read from, which no output may replace. Nothing is opened to find them."""
+        if hub_id := self.reference.hub_id:
+            return [cache_of(hub_id.repository)]
         path = Path(self.name)
         return [folder for folder in dict.fromkeys([path, self.layout.tokenizer_beside(path)]) if folder.is_dir()]
 

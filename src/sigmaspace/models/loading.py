@@ -10,7 +10,7 @@ from sigmaspace.core import tensorfile
 from sigmaspace.core.description import build_model
 from sigmaspace.core.encoders import find_encoders, relocate_encoders
 from sigmaspace.data.hub.ids import HubId
-from sigmaspace.data.hub.snapshots import Repository
+from sigmaspace.data.hub.snapshots import Repository, cache_of
 from sigmaspace.devices import CPU, channels_last, find_device, seeded
 from sigmaspace.errors import InputError
 from sigmaspace.files import RUN_FILE, cache_folder
@@ -64,11 +64,16 @@ def load(
         model.ema = ema
     model.samplers = samplers
     model.file = home.resolve() if home.is_file() else None
-    model.sources = [*sources_behind(home), *(plugin.absolute() for plugin in plugins)]
+    model.sources = [*sources_behind(home), *_downloads(source), *(plugin.absolute() for plugin in plugins)]
     if network is None:
         channels_last(model)
         model.requires_grad_(False)
     return model.to(target).eval()
+
+
+def _downloads(source: str) -> list[Path]:
+    hub_id = None if Path(source).exists() else HubId.parse(source)
+    return [cache_of(hub_id.repository)] if hub_id else []
 
 
 def _open(path: Path, network: nn.Module | None) -> Model:

@@ -11,6 +11,13 @@ from sigmaspace.errors import InputError
 from sigmaspace.files import atomic, sha256_of
 
 
+def cache_of(repository: str) -> Path:
+    """The folder of the Hub's cache that has all that was downloaded from a repository."""
+    from huggingface_hub import constants
+
+    return Path(constants.HF_HUB_CACHE).expanduser() / f"models--{repository.replace('/', '--')}"
+
+
 @dataclass(frozen=True)
 class Repository:
     """`failure` is the sentence that an error's message starts with."""
@@ -21,9 +28,7 @@ class Repository:
 
     @property
     def cache(self) -> Path:
-        from huggingface_hub import constants
-
-        return Path(constants.HF_HUB_CACHE).expanduser() / f"models--{self.id.replace('/', '--')}"
+        return cache_of(self.id)
 
     def at(self, revision: str | None) -> "Snapshot":
         """A branch, tag or commit as the Hub has it now, or as the cache has it if the Hub does not say."""
