@@ -147,6 +147,13 @@ def test_a_runs_own_config_cannot_start_it_afresh_but_a_copy_can(run, refused):
     run("train", "--config", shutil.copy("teacher/config.toml", "copy.toml"), *afresh)
 
 
+@pytest.mark.parametrize("change", [["--lr", 0.1], ["conditions.npy"]])
+def test_a_mismatch_suggests_overwrite_only_where_it_is_accepted(refused, change):
+    resume = ["train", *change, "--out", "teacher", "--config"]
+    assert "--overwrite" not in refused(*resume, "teacher/config.toml")
+    assert "--overwrite" in refused(*resume, shutil.copy("teacher/config.toml", "copy.toml"))
+
+
 def test_the_betas_that_a_run_was_trained_with_are_never_replaced(protected):
     train("vectors.npy", "discrete", schedule="betas.npy", **SMALL)
     protected("sample discrete --out betas.npy")

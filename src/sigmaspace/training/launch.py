@@ -84,6 +84,7 @@ def train(data: Any = None, out: str | os.PathLike[str] | None = None, **options
     run, places = Run(Path(out)), training_data.places(data, options.get("labels"), options.get("condition"))
     paths = [file_of(path) for path in paths_among(*places.values())]
     inputs = replacing.protected_inputs(run, data, options)
+    afresh = replacing.how_to_start_afresh(run, options)
 
     with ExitStack() as stack:
         stack.callback(cluster.leave)
@@ -93,7 +94,7 @@ def train(data: Any = None, out: str | os.PathLike[str] | None = None, **options
             others = options["condition"].keys() - {TOKENS}
             options["conditioner"] = by_name(options.get("conditioner"), others) | {TOKENS: "token-embeddings"}
         asked = recorded(options)
-        asked = stored["asked"] | changes_on_resuming(run.folder, asked, stored) if stored else asked
+        asked = stored["asked"] | changes_on_resuming(run.folder, asked, stored, afresh) if stored else asked
         fresh = not stored or not any(run.checkpoints)
         start = initial_model(options.get("init", asked["init"]), asked, options) if "init" in asked and fresh else None
         model = start or (rebuilt_model(run, stored, options) if stored else None)
@@ -103,7 +104,7 @@ def train(data: Any = None, out: str | os.PathLike[str] | None = None, **options
         source = _open_source(data, options, asked, model, stored)
         started, dataset, identity = time.monotonic(), source.dataset(), training_data.identity_of(source)
         if stored:
-            _require_same_data(run, stored, identity, dataset)
+            _require_same_data(run, stored, identity, dataset, afresh)
         paused, wanted = time.monotonic(), settings_from(asked, {"quiet": options.get("quiet")})
         encoded = encoding.encode(source, dataset, identity, model, wanted, device)
         started += time.monotonic() - paused  # like decoding, this fills the cache and is not training
@@ -210,12 +211,10 @@ def _open_source(
     return training_data.open_source(*given)
 
 
-def _require_same_data(run: Run, stored: dict[str, Any], identity: dict[str, Any], data: Dataset) -> None:
+def _require_same_data(run: Run, stored: dict[str, Any], identity: dict[str, Any], data: Dataset, afresh: str) -> None:
     if difference := training_data.difference(stored["data"], identity):
         remedy = READ_OTHERWISE if stored["version"] == 1 and data.channel_axis else ""
-        raise InputError(
-            f"{run.folder} was trained on other data: {difference}. {remedy}Choose another place, or pass --overwrite."
-        )
+        raise InputError(f"{run.folder} was trained on other data: {difference}. {remedy}{afresh}")
 
 
 def _resumed_settings(

@@ -66,7 +66,9 @@ def settings_from(*layers: Mapping[str, Any]) -> Settings:
     return cast(Settings, with_defaults(TrainOptions, {name: one for layer in layers for name, one in layer.items()}))
 
 
-def changes_on_resuming(folder: Path, asked: Mapping[str, Any], stored: Mapping[str, Any]) -> dict[str, Any]:
+def changes_on_resuming(
+    folder: Path, asked: Mapping[str, Any], stored: Mapping[str, Any], afresh: str
+) -> dict[str, Any]:
     """The options that this launch changes, if it may: a larger budget, and what suits the run to the machine."""
     changes, settings = {}, settings_from(stored["settings"])
     for name, value in asked.items():
@@ -77,7 +79,7 @@ def changes_on_resuming(folder: Path, asked: Mapping[str, Any], stored: Mapping[
             before = f"without {flag_for(name)}" if had is None else f"with {flag_for(name)} {plain(option, had)}"
             raise InputError(
                 f"{folder} was started {before}, and cannot go on with {flag_for(name)} {plain(option, value)}. "
-                "Remove that flag, choose another place, or pass --overwrite to start afresh."
+                f"Remove that flag. {afresh}"
             )
     return changes
 
