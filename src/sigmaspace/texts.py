@@ -10,7 +10,7 @@ UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "u
 #: Windows' code pages.
 CODE_PAGES = ("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp932", "gb18030", "cp949")
 #: A lone "£" or "ñ" fits several code pages about equally, and the Western one is much the commonest.
-PRIORS = {"Windows-1252": 2.8}
+PRIORS = {"Windows-1252": 3.0}
 REMEDY = "Name its encoding with --encoding, or save it as UTF-8."
 MAX_LETTERS_SHOWN = 8
 

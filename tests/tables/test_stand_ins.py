@@ -187,6 +187,11 @@ def test_a_pool_past_the_limit_still_has_as_many_members(monkeypatch):
     assert spelt(schema, values).user_id.value_counts().tolist() == [3] * 200
 
 
+def test_two_seeds_have_other_addresses():
+    schema, values = schema_of({"email": drawn("email", 50)})
+    assert not set(spelt(schema, values, seed=1).email) & set(spelt(schema, values, seed=2).email)
+
+
 def test_keys_that_never_repeat_get_ones_that_never_do():
     real = [f"A-{number:02}" for number in range(40)]
     schema, _ = schema_of({"ticket": real})

@@ -1,6 +1,7 @@
 """Columns that identify someone or something. Their cells are never kept, and samples get stand-ins."""
 
 import itertools
+import math
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -94,6 +95,11 @@ class Identifier(Column):
     def is_key(self) -> bool:
         """Whether rows that share a value belong together. Strangers share a given name or a postcode."""
         return self.kind not in ("given name", "family name", "postcode", "category")
+
+    @property
+    def first_stand_ins(self) -> int:
+        """How many stand-ins a job may begin at. Numbers count up from the first."""
+        return min(max(math.prod(map(len, self.parts)) // 2, 1), 2**40)
 
     def _present(self, cells: Cells) -> np.ndarray:
         return cells.present if self.is_numeric else named(cells)

@@ -142,13 +142,13 @@ class Schema:
     def with_stand_ins(self, values: np.ndarray, seed: int, first_serial: int) -> np.ndarray:
         """Sampled values, in which each identifier says which stand-in it has.
 
-        Those that repeat are drawn from their pools. Other names depend on the seed, and other keys count up.
+        Those that repeat are drawn from their pools. The others follow on from a start that depends on the seed.
         """
         values, serials = np.array(values, np.float64), first_serial + np.arange(len(values))
         numbers = {
-            column.name: serials + np.random.default_rng([seed, 0, place]).integers(2**16)
+            column.name: serials + np.random.default_rng([seed, 0, place]).integers(column.first_stand_ins)
             for place, column in enumerate(self.columns)
-            if isinstance(column, Identifier) and column.parts and column.kind != "key"
+            if isinstance(column, Identifier)
         }
         for index, pool in enumerate(self.pools):
             homes = np.nan_to_num(values[:, self.names.index(pool.home)], nan=GAP) if pool.home else None
