@@ -191,6 +191,20 @@ def evaluating(*modules: nn.Module) -> Iterator[None]:
 
 
 @contextmanager
+def inferring(*modules: nn.Module) -> Iterator[None]:
+    """`evaluating`, with the weights frozen meanwhile, so that a gradient of the input keeps nothing for theirs."""
+    trainable = [weight for module in modules for weight in module.parameters() if weight.requires_grad]
+    for weight in trainable:
+        weight.requires_grad_(False)
+    try:
+        with evaluating(*modules):
+            yield
+    finally:
+        for weight in trainable:
+            weight.requires_grad_(True)
+
+
+@contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Seed the global random state, which initialisers and dropout draw from, and restore it afterwards."""
     accelerators = [] if device.type == "cpu" else [device]

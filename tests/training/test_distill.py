@@ -1,6 +1,7 @@
 """`distill` makes a model of one or two steps, as a run."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -82,8 +83,10 @@ def test_the_teachers_options_need_not_be_given_again_and_cannot_change(teacher,
     assert ss.distill(teacher, out=tmp_path, steps=3, **QUIET).objective.teacher_steps == 5
     with pytest.raises(ss.InputError, match="another --teacher-steps"):
         ss.distill(teacher, out=tmp_path, teacher_steps=4, **QUIET)
-    with pytest.raises(ss.InputError, match="`distill` did not start"):
+    with pytest.raises(ss.InputError, match="is an input"):
         ss.distill(teacher, out=teacher, **QUIET)
+    with pytest.raises(ss.InputError, match="`distill` did not start"):
+        ss.distill(teacher, out=shutil.copytree(teacher, tmp_path / "another run"), **QUIET)
 
 
 @pytest.mark.slow

@@ -62,6 +62,16 @@ def test_fine_tuning_changes_only_what_requires_a_gradient(optimizer, base, tmp_
         assert changed(start, found) == trainable(start)
 
 
+@pytest.mark.parametrize("is_loaded", [True, False])
+def test_it_is_enough_to_freeze_a_part_of_a_trained_model(is_loaded, base, tmp_path):
+    start = ss.load(base, device="cpu") if is_loaded else train(TABLE, tmp_path / "first", steps=5, device="cpu")
+    name, weight = next(start.named_parameters())
+    weight.requires_grad = False
+    start.sample(2, evals=2)
+    moved = changed(start, train(TABLE, tmp_path / "second", init=start, **BRIEF))
+    assert moved == {other for other, _ in start.named_parameters()} - {name}
+
+
 def test_a_frozen_part_of_your_own_network_keeps_its_statistics_too(tmp_path):
     with stopping_at(2):
         train(TABLE, tmp_path, net=Network(), **BRIEF)
@@ -92,8 +102,8 @@ def test_a_resumed_run_freezes_the_same_weights(is_passed_again, base, tmp_path)
 
 def test_a_loaded_model_is_trained_but_for_what_its_own_run_froze(base, tmp_path):
     loaded, partly = ss.load(base), with_biases_thawed(base)
-    assert not trainable(loaded)
     everything = {name for name, _ in loaded.named_parameters()}
+    assert trainable(loaded) == everything
     assert changed(loaded, train(TABLE, tmp_path / "all", init=loaded, **BRIEF)) == everything
     first = train(TABLE, tmp_path / "first", init=partly, **BRIEF)
     for name, start in {"from a model": first, "from a run": tmp_path / "first"}.items():

@@ -130,7 +130,7 @@ class BaseModel(nn.Module):
     def frozen_weights(self) -> list[str]:
         """The names of the parameters that training leaves alone, which are those that require no gradient.
 
-        In a model from `load` or `train` none requires one, and these are the ones that were frozen before that.
+        In an EMA's copy none requires one, and these are the ones that were frozen before it was made.
         """
         parameters = dict(self.named_parameters(remove_duplicate=False))
         if any(parameter.requires_grad for parameter in parameters.values()):

@@ -24,7 +24,7 @@ from sigmaspace.data.conditioners.base import LABEL, TEXT
 from sigmaspace.data.seeds import Seeds
 from sigmaspace.data.spooling import PendingSamples
 from sigmaspace.data.statistics import require_finite_numbers
-from sigmaspace.devices import cuda_kernels, evaluating, find_precision, require_memory, send
+from sigmaspace.devices import cuda_kernels, find_precision, inferring, require_memory, send
 from sigmaspace.errors import InputError, require_positive
 from sigmaspace.maths.denoiser import Condition, Denoise, sigma_range_of
 from sigmaspace.maths.integration import Noise, solve
@@ -232,7 +232,7 @@ class SamplingJob:
     ) -> Tensor:
         model, sigmas = self.model, self.sigmas if sigmas is None else sigmas
         fractions = iter(np.linspace(0, 1, len(sigmas))[1:].tolist())
-        with evaluating(model, *filter(None, [self.guiding.guide])), cuda_kernels(model.device, tf32=self.tf32):
+        with inferring(model, *filter(None, [self.guiding.guide])), cuda_kernels(model.device, tf32=self.tf32):
             return solve(
                 (lambda x, sigma: model.codec.clamp(denoise(x, sigma))) if self.sampler.clamp else denoise,
                 x,

@@ -18,7 +18,7 @@ from sigmaspace.data.codec import Codec
 from sigmaspace.data.csv_writer import Row
 from sigmaspace.data.table_codec import TableCodec
 from sigmaspace.data.transform_codec import TransformCodec
-from sigmaspace.devices import batch_size, cuda_kernels, evaluating, send
+from sigmaspace.devices import batch_size, cuda_kernels, inferring, send
 from sigmaspace.errors import InputError
 from sigmaspace.maths.denoiser import Denoise
 from sigmaspace.models.job_cache import JobCache
@@ -117,7 +117,7 @@ def likelihood(
     examples = ScoredData.of(model, dataset, precision)
     notes = [*examples.data.notes, *_notes(examples)]
 
-    with evaluating(model), cuda_kernels(model.device, tf32=False), Progress("Scoring", options["quiet"]) as progress:
+    with inferring(model), cuda_kernels(model.device, tf32=False), Progress("Scoring", options["quiet"]) as progress:
         estimator: Bound | ODELikelihood
         if method == "elbo":
             estimator = choose_bound(

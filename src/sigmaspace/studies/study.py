@@ -15,7 +15,7 @@ from sigmaspace.data.autoencoder import Autoencoder
 from sigmaspace.data.conditioners.base import LABEL
 from sigmaspace.data.csv_writer import Row
 from sigmaspace.data.dataset import Dataset
-from sigmaspace.devices import evaluating, find_precision, nominal_flops
+from sigmaspace.devices import find_precision, inferring, nominal_flops
 from sigmaspace.errors import InputError, notify
 from sigmaspace.files.outputs import Output
 from sigmaspace.maths.denoiser import Denoiser
@@ -100,7 +100,7 @@ def study(
     output = Output(Path(out), options["overwrite"], inputs_of(StudyOptions, options, named), is_folder=True)
     folder = StudyFolder(output, _identity(named, dataset, precision, chosen, count, seed))
     progress, done = Progress("Studying", options["quiet"]), 0
-    with output.owned(), progress, evaluating(*named.values()), folder.cache:
+    with output.owned(), progress, inferring(*named.values()), folder.cache:
         results = folder.begin(chosen)
         dataset = dataset or _stand_in(first, count, seed, precision)
         subjects = [
