@@ -36,7 +36,7 @@ def pipeline(quickest: bool) -> Callable[[], object]:
 
 
 def measure() -> list[Row]:
-    model = ss.load(CIFAR)
+    model = ss.load(CIFAR).requires_grad_(False)
     calls = {
         "diffusers, its default pipeline": pipeline(quickest=False),
         "diffusers, channels-last at the quickest precision": pipeline(quickest=True),

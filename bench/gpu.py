@@ -153,7 +153,7 @@ def rows_of(name: str, case: Case) -> list[Row]:
     data = random.normal(size=case.shape) if len(case.shape) == 2 else random.integers(256, size=case.shape, dtype="u1")
     like_plain = {"preconditioning": "edm", "optimizer": "adam"}
     model, graphed = train(data, case, **like_plain)
-    sampler = {"steps": SAMPLING_STEPS, "solver": "ddpm", "grid": "geometric"}
+    sampler = {"steps": SAMPLING_STEPS, "solver": "ddpm", "grid": "geometric", "seed": 0}
     precision = _precision(model)
     jobs = {
         "Train": [train_plainly(model, data, case), graphed, train(data, case, cuda_graphs=False, **like_plain)[1]],

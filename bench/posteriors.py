@@ -179,7 +179,7 @@ def psnr_of_the_mean(model: ss.Model, task: str, truth: Tensor, measured: Tensor
 
 
 def on_cifar() -> list[Row]:
-    model, rows = ss.load(CIFAR), defaultdict(dict)
+    model, rows = ss.load(CIFAR).requires_grad_(False), defaultdict(dict)
     for task, truth, measured in cifar_problems(model):
         for name, method in {"sigmaspace": None, "sigmaspace, `wiener`": "wiener"}.items():
             samples = restored(model, task, measured, n=2, method=method).samples

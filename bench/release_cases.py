@@ -35,7 +35,7 @@ def prepared(folder: Path, job: str, net: str, count: int, **options: object) ->
         options |= {**TRAINING[net], **SHARED, "preconditioning": "edm", "overwrite": True, "quiet": True}
         return partial(ss.train, examples, folder / net, labels=labels, steps=count, **options)
     options |= {**SAMPLING[net], **SHARED, "solver": "dpmpp-2m", "grid": "rho", "evals": EVALS}
-    return partial(ss.load(folder / net).sample, count, label=0, **options)
+    return partial(ss.load(folder / net).sample, count, label=0, seed=0, **options)
 
 
 if __name__ == "__main__":

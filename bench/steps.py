@@ -41,7 +41,10 @@ def high_frequency(images: Tensor) -> Tensor:
 
 @torch.no_grad()
 def measure() -> list[Row]:
-    model, noise = ss.load(CIFAR), torch.randn(IMAGES, 3, 32, 32, generator=torch.Generator().manual_seed(2718))
+    model, noise = (
+        ss.load(CIFAR).requires_grad_(False),
+        torch.randn(IMAGES, 3, 32, 32, generator=torch.Generator().manual_seed(2718)),
+    )
 
     def ours(evals: int, **options: object) -> Tensor:
         return model.codec.encode(model.sample(noise=noise, evals=evals, seed=0, **options))
