@@ -128,7 +128,7 @@ def test_sampling_finds_a_stored_sampler_and_falls_back_for_another_purpose(own_
     assert "tuned for guidance 2.0, not None, so the untuned default is used" in run(*sample)
     assert np.array_equal(np.load(tmp_path / "s.npy"), ss.load(own_run).sample(16, evals=3, tuned=False))
     model = ss.load(own_run)
-    model.denoiser.network.stem.position += 0.1
+    model.denoiser.network.stem.position.data += 0.1
     with pytest.warns(ss.Notice, match="other weights"):
         model.sample(1, evals=3, guidance=2)
 

@@ -193,7 +193,8 @@ def evaluating(*modules: nn.Module) -> Iterator[None]:
 @contextmanager
 def inferring(*modules: nn.Module) -> Iterator[None]:
     """`evaluating`, with the weights frozen meanwhile, so that a gradient of the input keeps nothing for theirs."""
-    trainable = [weight for module in modules for weight in module.parameters() if weight.requires_grad]
+    weights = (weight for module in modules for weight in module.parameters())
+    trainable = [weight for weight in weights if weight.requires_grad and not weight.is_inference()]
     for weight in trainable:
         weight.requires_grad_(False)
     try:

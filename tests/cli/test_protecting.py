@@ -163,7 +163,7 @@ def test_the_betas_that_a_run_was_trained_with_are_never_replaced(protected):
 def test_a_model_is_saved_again_in_the_file_that_it_came_from(file):
     shutil.copy("alone.safetensors", "teacher/copy.safetensors")
     model = ss.load(file)
-    next(model.parameters()).fill_(0.25)
+    next(model.parameters()).data.fill_(0.25)
     with pytest.raises(ss.InputError, match="already exists"):
         model.save(file)
     model.save(file, overwrite=True)

@@ -12,7 +12,7 @@ from sigmaspace.core.identity import digest, identify
 def test_every_weight_and_every_choice_tells_models_apart(trained):
     model = ss.load(trained, device="cpu")
     others = [copy.deepcopy(model) for _ in range(4)]
-    max(others[0].parameters(), key=torch.numel)[1] += 1e-3  # in neither the first slice nor the last
+    max(others[0].parameters(), key=torch.numel).data[1] += 1e-3  # in neither the first slice nor the last
     others[1].codec = replace(model.codec, mean=(3.0,))
     others[2].denoiser.preconditioning.density.components.means[-1, -1] += 1e-3
     del others[3].denoiser.preconditioning

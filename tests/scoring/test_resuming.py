@@ -112,7 +112,7 @@ def test_teachers_are_not_served_to_weights_that_differ_in_their_middle_rows(tra
     before = tune(model)
     for weights in model.parameters():
         if weights.ndim > 1:
-            weights[1:-1] *= 0.5
+            weights.data[1:-1] *= 0.5
     assert tune(model) == unbroken(tune, model)[0] != before
 
 
