@@ -45,7 +45,7 @@ def test_the_teacher_stays_frozen_and_outlives_its_file(tmp_path):
     options = {"init": tmp_path / "teacher", "objective": "imitation", "steps": 120, "batch": 32, "lr": 0.02}
     student = train(VECTORS, tmp_path / "whole", **options)
     x, sigma = torch.randn(64, 2, generator=torch.Generator().manual_seed(0)), torch.ones(64)
-    assert (student.denoiser(x, sigma) - teacher.denoiser(x, sigma)).mean() == pytest.approx(1, abs=0.05)
+    assert (student.denoiser(x, sigma) - teacher.denoiser(x, sigma)).mean().item() == pytest.approx(1, abs=0.05)
     first = metrics(tmp_path / "whole")[0]
     assert float(first["progress"]) == pytest.approx(9.5 / 120)
     assert 0 < float(first["from_ema"]) < 0.1 * float(first["loss"])
