@@ -141,6 +141,10 @@ class BaseModel(nn.Module):
         self._frozen_weights = self.frozen_weights
         return super().requires_grad_(requires_grad)
 
+    def _thaw(self) -> None:
+        """Let every weight require a gradient, but for the `frozen_weights`."""
+        self._freeze_only(self.frozen_weights)
+
     def _freeze_only(self, names: Sequence[str]) -> None:
         frozen = set(names)
         for name, parameter in self.named_parameters():

@@ -67,7 +67,7 @@ def load(
     model.sources = [*sources_behind(home), *_downloads(source), *(plugin.absolute() for plugin in plugins)]
     if network is None:
         channels_last(model)
-        model._freeze_only(model.frozen_weights)
+        model._thaw()
     return model.to(target).eval()
 
 

@@ -56,6 +56,10 @@ Plugins: TypeAlias = Annotated[
     ),
 ]
 Seed: TypeAlias = Annotated[int, Option("The seed of all random numbers.", default=0, check=values.seed)]
+Encoding: TypeAlias = Annotated[
+    str | None,
+    Option("The encoding of the text files, such as cp1252. Default: what their bytes suggest.", metavar="NAME"),
+]
 Labels: TypeAlias = Annotated[
     Any,
     Option(

@@ -142,10 +142,7 @@ class ConditionOptions(TypedDict, total=False):
             is_path=True,
         ),
     ]
-    encoding: Annotated[
-        str | None,
-        Option("The encoding of the text files, such as cp1252. Default: what their bytes suggest.", metavar="NAME"),
-    ]
+    encoding: common.Encoding
 
 
 class SpeedOptions(TypedDict, total=False):

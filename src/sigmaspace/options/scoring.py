@@ -13,10 +13,6 @@ from sigmaspace.options.values import positive
 STUDIES = "schedules, paths, decay, solvers, rho, loss, terms, steps, quality, churn or drift"
 MEASURES = {"frechet": "Frechet distance", "kernel": "KID (MMD)", "sliced_wasserstein": "sliced Wasserstein"}
 
-Encoding: TypeAlias = Annotated[
-    str | None,
-    Option("The encoding of the text files, such as cp1252. Default: what their bytes suggest.", metavar="NAME"),
-]
 Target: TypeAlias = Annotated[
     str | None,
     Option(
@@ -38,7 +34,7 @@ class LabelledOptions(TypedDict, total=False):
 class EvaluateOptions(LabelledOptions, BudgetOptions, SamplerOptions, GuidanceOptions, SpeedOptions, total=False):
     """The options of `evaluate`."""
 
-    encoding: Encoding
+    encoding: common.Encoding
     held_out: Annotated[
         Any,
         Option("Data that the model was not trained on, to compare its samples with.", metavar="DATA", is_path=True),
@@ -103,7 +99,7 @@ class ODEOptions(TypedDict, total=False):
 class LikelihoodOptions(LabelledOptions, BoundOptions, ODEOptions, total=False):
     """The options of `likelihood`."""
 
-    encoding: Encoding
+    encoding: common.Encoding
     size: common.Size
     error: Annotated[
         float, Option("The Monte Carlo error to reach, in bits per dimension.", default=0.01, check=positive())

@@ -98,10 +98,7 @@ class DataOptions(TypedDict, total=False):
     header: Annotated[
         bool | None, Option("Whether a table's first row names its columns. Default: what its cells suggest.")
     ]
-    encoding: Annotated[
-        str | None,
-        Option("The encoding of the text files, such as cp1252. Default: what their bytes suggest.", metavar="NAME"),
-    ]
+    encoding: common.Encoding
     gaps: Annotated[
         Sequence[str] | None,
         Option(

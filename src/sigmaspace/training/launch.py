@@ -176,7 +176,7 @@ def train(data: Any = None, out: str | os.PathLike[str] | None = None, **options
         cluster.on_rank_zero(lambda: run.replaced_model.unlink(missing_ok=True))
     trainer.result.samplers = run.model.with_suffix(".samplers")
     trainer.result.sources = [*sources_of(run.folder), *inputs]
-    trainer.result._freeze_only(trainer.result.frozen_weights)  # an EMA's weights require no gradient
+    trainer.result._thaw()  # an EMA's weights require no gradient
     return trainer.result
 
 

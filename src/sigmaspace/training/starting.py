@@ -30,7 +30,7 @@ def initial_model(source: Any, asked: dict[str, Any], options: TrainOptions) -> 
         else load(source, network=_own_network(options), device="cpu")
     )
     model.require_denoiser("Further training")
-    model._freeze_only(model.frozen_weights)
+    model._thaw()
     for name, conditioner in model.conditioners.items():
         if isinstance(conditioner, Standardised) and "resample" in asked:
             model.conditioners[name] = replace(conditioner, codec=conditioner.codec.resizing(asked["resample"]))

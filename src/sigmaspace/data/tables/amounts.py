@@ -35,10 +35,6 @@ class Amount(Quantity):
     qualifier: str = ""
     exceptions: tuple[tuple[float, str], ...] = ()
 
-    def __post_init__(self) -> None:
-        for name in ("units", "exceptions"):  # JSON gives lists
-            object.__setattr__(self, name, tuple(map(tuple, getattr(self, name))))
-
     @classmethod
     def of_measures(cls, measures: Measures) -> Self:
         cells = measures.cells
