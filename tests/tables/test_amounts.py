@@ -12,6 +12,7 @@ from sigmaspace.data.tables import Schema, read_sheet
 from sigmaspace.data.tables.formulas import guard
 from sigmaspace.data.tables.inference import infer_column
 from sigmaspace.data.tables.protection import protected
+from sigmaspace.data.tables.units import unit_of
 from sigmaspace.errors import InputError
 
 
@@ -175,3 +176,8 @@ def test_any_amounts_are_refused_or_can_be_written_and_read_again(cells, is_chos
     if column.type == "amount":
         again = column.read(sheet_of(column.spell(values)).cells("a"))
         np.testing.assert_allclose(again, values, rtol=1e-9, atol=1.01 * column.step)
+
+
+@pytest.mark.parametrize("unit", ["W", "V", "Pa", "Hz"])
+def test_milli_is_not_mega(unit):
+    assert unit_of(f"m{unit}") != unit_of(f"M{unit}")

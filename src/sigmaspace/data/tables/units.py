@@ -50,6 +50,8 @@ CONVERTIBLE: dict[str, dict[str, float]] = {
 }
 #: Units that convert into no other, since they have an offset or several meanings.
 OTHERS = re.compile(r"(?i)[°º][cf]?|[℃℉‰]|b?hp|ps|nm|mw|m?v|mah?|db|rpm|bpm|mpg|ppm|ppb|px|gal|ton|cal|\w+/\w+")
+#: With a capital M, each of these is a billion times as large, so their case must be kept.
+MILLI = re.compile("m(W|Wh|V|Pa|J|N|Hz)")
 MULTIPLIERS = {"k": 1e3, "m": 1e6, "mn": 1e6, "mio": 1e6, "million": 1e6, "b": 1e9, "bn": 1e9, "billion": 1e9}
 MULTIPLIERS |= {"thousand": 1e3, "lakh": 1e5, "lac": 1e5, "cr": 1e7, "crore": 1e7}
 SIZES = {
@@ -78,6 +80,8 @@ def unit_of(text: str, counts_millions: bool = False) -> Unit:
     if multiplier and (first != "m" or counts_millions):
         unit = unit_of(rest)
         return unit._replace(size=unit.size * multiplier)
+    if MILLI.fullmatch(text):
+        return Unit(text)
     name = text.lower().replace(". ", ".").replace("sq ", "sq")
     if known := SIZES.get(name) or SIZES.get(_singular(name)):
         return Unit(*known)
