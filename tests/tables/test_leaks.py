@@ -128,3 +128,14 @@ def test_a_run_of_format_version_2_resumes_with_the_columns_and_the_rows_that_it
     monkeypatch.chdir(shutil.copytree(Path(__file__).with_name("version-2"), tmp_path / "saved"))
     samples = ss.train("guests.csv", "run", device="cpu", quiet=True).sample(6, solver="heun", seed=0)
     assert samples.to_csv(index=False, lineterminator="\n") == Path("expected.csv").read_text()
+
+
+@pytest.mark.slow
+def test_the_report_of_a_run_of_format_version_2_shows_none_of_its_names(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(Path(__file__).with_name("version-2"), tmp_path / "saved"))
+    shared, own = (
+        ss.report("run", f"{real}.html", data="guests.csv", real_examples=real, quiet=True).read_text("utf-8")
+        for real in (False, True)
+    )
+    assert "Ann Ray" in own and "Histograms" in own
+    assert not re.search("Ann Ray|Bob Lee|Cyd Fox|Histograms", shared) and "exact copies" in shared

@@ -138,6 +138,11 @@ class TableCodec(Codec):
         """Each column's type and spelling."""
         return Schema.from_description(self.table)
 
+    @property
+    def is_protected(self) -> bool:
+        """Before format version 3, a codec kept people's names and rare values."""
+        return "min_count" in self.table
+
     @cached_property
     def pieces(self) -> list[list[Piece]]:
         return [[Piece(*row) for row in rows] for rows in self.marginals]

@@ -184,12 +184,22 @@ def _measured(
     page: dict[str, Any] = {"evaluation": result, "heading": result.heading, "remarks": " ".join(result.notes)}
     if not model.is_distilled:
         page["loss_by_level"] = _embedded(quality.loss([Subject.halving("this run", examples, max(count // 2, 4), 0)]))
-    shows_samples = shows_real or not _copies(result)
-    if not shows_samples:
-        notes.append("No samples are shown, since some are copies of training examples. --real-examples shows them.")
+    shown = _shown(result, codec, shows_real, notes)
+    if not shown.samples:
         page["previews"] = []
-    shown = Shown(shows_samples, shows_real)
     return page | (_of_table(result, examples, asked, shown) if result.table else _of_arrays(result, examples, shown))
+
+
+def _shown(result: Evaluation, codec: Codec, shows_real: bool, notes: list[str]) -> Shown:
+    if shows_real:
+        return Shown(samples=True, real=True)
+    if isinstance(codec, TableCodec) and not codec.is_protected:
+        notes.append("No values are shown, since this model may hold real names. --real-examples shows them.")
+        return Shown(samples=False, real=False, values=False)
+    if _copies(result):
+        notes.append("No samples are shown, since some are copies of training examples. --real-examples shows them.")
+        return Shown(samples=False, real=False)
+    return Shown(samples=True, real=False)
 
 
 def _copies(result: Evaluation) -> bool:

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple, Self
 
 
 class Shown(NamedTuple):
-    """Whether a page may show samples, and real examples."""
+    """Whether a page may show samples, real examples, and any of a table's values."""
 
     samples: bool
     real: bool
+    values: bool = True
 
 
 @dataclass(frozen=True)

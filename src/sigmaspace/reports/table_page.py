@@ -37,7 +37,7 @@ def table_page(
     def plot(draw: Callable[..., Result], indices: list[int]) -> Result:
         return draw([schema.columns[index] for index in indices], samples[:, indices], real[:, indices])
 
-    figures = {"Histograms": plot(table_plots.histograms, measured)}
+    figures = {"Histograms": plot(table_plots.histograms, measured)} if may_show.values else {}
     if sum(first in worst and second in worst for first, second in scores.pairs):
         figures["Distances of pairs"] = table_plots.heat_map([schema.names[index] for index in measured], scores)
     # A scatter plot says most about columns with many values.
@@ -53,6 +53,7 @@ def table_page(
     kinds = [("sample", samples, may_show.samples), ("real", real, may_show.real)]
     page = {
         "scores": scores,
+        "shows_values": may_show.values,
         "names": [schema.names[index] for index in shown],
         "left_out": len(schema.columns) - len(shown),
         "rows": {kind: cells(table[:ROWS]) for kind, table, show in kinds if show},
