@@ -36,6 +36,17 @@ LEAST_NOISE = 1e-3
 DIVERGED = 10
 
 
+def spectrum_of(model: BaseModel) -> Stationary:
+    """The data's own if the model has a mixture, and otherwise that of photographs."""
+    shape, original = model.codec.shape, original_of(model)
+    parts = getattr(original.denoiser, "preconditioning", None), original.prior
+    if not (fitted := [part.fitted for part in parts if isinstance(part, Fitted) and part.fitted]):
+        return Stationary.power_law(shape, model.sigma_data).to(model.device)
+    density = fitted[0].marginal if isinstance(fitted[0], ConditionalDensity) else fitted[0]
+    own = Stationary(density.spectrum.cpu().float().view(density.shape), density.rotation.cpu().float())
+    return own.resized(shape[1:]).to(model.device)
+
+
 class PosteriorJob:
     """The `job` that `job_for(options)` builds, whose denoiser is conditioned on a measurement by `method`.
 
@@ -114,14 +125,7 @@ class PosteriorJob:
 
     @cached_property
     def spectrum(self) -> Stationary:
-        """The data's own if the model has a mixture, and otherwise that of photographs."""
-        shape, original = self.model.codec.shape, original_of(self.model)
-        parts = getattr(original.denoiser, "preconditioning", None), original.prior
-        if not (fitted := [part.fitted for part in parts if isinstance(part, Fitted) and part.fitted]):
-            return Stationary.power_law(shape, self.model.sigma_data).to(self.model.device)
-        density = fitted[0].marginal if isinstance(fitted[0], ConditionalDensity) else fitted[0]
-        own = Stationary(density.spectrum.cpu().float().view(density.shape), density.rotation.cpu().float())
-        return own.resized(shape[1:]).to(self.model.device)
+        return spectrum_of(self.model)
 
     @torch.inference_mode(False)
     @torch.no_grad()
