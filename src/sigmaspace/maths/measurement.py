@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from sigmaspace.maths.krylov import Linear, conjugate_gradients, ratio, scaled
+from sigmaspace.maths.real_noise import Expected, RealNoise
 from sigmaspace.maths.stationary import Stationary, random_signs
 from sigmaspace.maths.tensors import flat, per_example
 
@@ -25,12 +26,13 @@ class Measurement:
 
     Attributes:
         values: m, [B, ...].
-        std: s, which is above zero and broadcasts against one example's m.
+        std: s, which is above zero and broadcasts against m. It has as many axes as m if each example has its own.
         operator: A, which is differentiable.
         linear: the Jacobian of A as a function, if that is the same everywhere.
         known: where m was measured, shaped like it. None means everywhere.
         on_grid: whether m has the channels of y, and as many other axes.
         symmetric: whether A turns each cosine into a cosine, as a symmetric blur and downscaling do.
+        noise: how the noise departs from white Gaussian noise of about the size s, if it does.
     """
 
     values: Tensor
@@ -40,6 +42,7 @@ class Measurement:
     known: Tensor | None = None
     on_grid: bool = False
     symmetric: bool = False
+    noise: RealNoise | None = None
 
     def masked(self, values: Tensor) -> Tensor:
         return values if self.known is None else values.where(self.known, 0)
@@ -50,25 +53,64 @@ class Measurement:
     def misfit(self, y: Tensor) -> Tensor:
         """The root mean square of (m - A(y)) / s over what was measured, [B]. It is near 1 for a posterior sample."""
         count = flat(self.masked(torch.ones_like(self.values))).sum(1)
-        return (flat(self.residual(y) / self.std).square().sum(1) / count.clamp(min=1)).sqrt()
+        predicted = self.operator(y)
+        squares = self.expected(predicted, torch.zeros_like(predicted)).residual.square() / self.variance(predicted)
+        return (flat(squares).sum(1) / count.clamp(min=1)).sqrt()
+
+    def variance(self, predicted: Tensor) -> Tensor:
+        """s^2, if A(y) is `predicted`."""
+        return self.noise.variance(self.std, predicted) if self.noise else self.std**2
+
+    def expected(self, predicted: Tensor, error: Tensor) -> Expected:
+        """The residual that a Gaussian update takes, given a prediction of A(y) and one draw of its error."""
+        if not self.noise:
+            return Expected(self.masked(self.values - predicted), predicted.new_zeros(len(predicted)))
+        known = torch.ones_like(predicted, dtype=torch.bool) if self.known is None else self.known
+        residual, log_offset = self.noise.expected(self.values, known, self.std, predicted, error)
+        return Expected(self.masked(residual), log_offset)
+
+    def selected(self, rows: Tensor) -> Self:
+        """The measurements at these indices, which may repeat."""
+        return replace(
+            self,
+            values=self.values[rows],
+            std=self.std[rows] if self.std.ndim == self.values.ndim and len(self.std) > 1 else self.std,
+            known=None if self.known is None else self.known[rows],
+            noise=self.noise and self.noise.selected(rows),
+        )
 
     def repeated(self, count: int) -> Self:
-        known = None if self.known is None else self.known.repeat_interleave(count, 0)
-        return replace(self, values=self.values.repeat_interleave(count, 0), known=known)
+        return self.selected(torch.arange(len(self.values) * count, device=self.values.device) // count)
+
+    def noisier(self, variance: Tensor) -> Self:
+        """With more white noise, which comes before any clipping or compression."""
+        return replace(self, std=(self.std**2 + variance).sqrt())
 
 
 class Innovation:
     """The residual r = m - A(D) of an estimate D, and its covariance S = s^2 I + A V A' if D's error has covariance V.
 
     A is linearised at D. Nothing here calls a network.
+
+    Attributes:
+        variance: s^2, which for photon noise is taken at D.
+        log_offset: what noise that is not white adds to the log likelihood -r' S^-1 r / 2, [B].
     """
 
     def __init__(self, measurement: Measurement, denoised: Tensor, covariance: Stationary) -> None:
         self.measurement, self.denoised, self.covariance = measurement, denoised, covariance
-        self.residual = measurement.residual(denoised)
+        predicted = measurement.operator(denoised)
+        self.variance = measurement.variance(predicted)
+        error = self._drawn_error() if measurement.noise else predicted.new_zeros(())
+        self.residual, self.log_offset = measurement.expected(predicted, error)
         with torch.enable_grad():
             self._point = denoised.detach().requires_grad_()
             self._image = (measurement.linear or measurement.operator)(self._point)
+
+    def _drawn_error(self) -> Tensor:
+        """A vector whose covariance is A V A'."""
+        signs = random_signs(self.denoised, torch.Generator().manual_seed(0))
+        return self.forward(self.covariance.synthesise(signs * self.covariance.variances.sqrt()))
 
     def forward(self, v: Tensor) -> Tensor:
         """A v. A central difference needs no second derivative of a user's operator, and is exact for a linear one."""
@@ -88,7 +130,7 @@ class Innovation:
 
     def product(self, u: Tensor, gain: Tensor) -> Tensor:
         """S u, given V A' u for any covariance V."""
-        return self.measurement.masked(self.measurement.std**2 * u + self.forward(gain))
+        return self.measurement.masked(self.variance * u + self.forward(gain))
 
     def solve(self, r: Tensor) -> Tensor:
         """S^-1 r."""
@@ -106,7 +148,8 @@ class Innovation:
         for _ in range(count := 1 if self.measurement.symmetric else PROBES):
             u = self._synthesise(random_signs(self.residual, generator))
             total = total + self._analyse(noise * u + self.forward(self.gain(u))).square()
-        return (total / count).sqrt().clamp(min=noise.min())
+        least = flat(noise.expand_as(total)).amin(1)
+        return (total / count).sqrt().maximum(per_example(least, total))
 
     def _analyse(self, r: Tensor) -> Tensor:
         return self.covariance.analyse(r) if self.measurement.on_grid else r
