@@ -69,22 +69,18 @@ class Measurement:
         residual, log_offset = self.noise.expected(self.values, known, self.std, predicted, error)
         return Expected(self.masked(residual), log_offset)
 
-    def selected(self, rows: Tensor) -> Self:
+    def rows(self, index: Tensor) -> Self:
         """The measurements at these indices, which may repeat."""
         return replace(
             self,
-            values=self.values[rows],
-            std=self.std[rows] if self.std.ndim == self.values.ndim and len(self.std) > 1 else self.std,
-            known=None if self.known is None else self.known[rows],
-            noise=self.noise and self.noise.selected(rows),
+            values=self.values[index],
+            std=self.std[index] if self.std.ndim == self.values.ndim and len(self.std) > 1 else self.std,
+            known=None if self.known is None else self.known[index],
+            noise=self.noise and self.noise.rows(index),
         )
 
     def repeated(self, count: int) -> Self:
-        return self.selected(torch.arange(len(self.values) * count, device=self.values.device) // count)
-
-    def noisier(self, variance: Tensor) -> Self:
-        """With more white noise, which comes before any clipping or compression."""
-        return replace(self, std=(self.std**2 + variance).sqrt())
+        return self.rows(torch.arange(len(self.values) * count, device=self.values.device) // count)
 
 
 class Innovation:
@@ -94,7 +90,7 @@ class Innovation:
 
     Attributes:
         variance: s^2, which for photon noise is taken at D.
-        log_offset: what noise that is not white adds to the log likelihood -r' S^-1 r / 2, [B].
+        log_offset: what noise that is not white adds to the log likelihood -(r' S^-1 r + ln det S) / 2, [B].
     """
 
     def __init__(self, measurement: Measurement, denoised: Tensor, covariance: Stationary) -> None:
@@ -137,6 +133,12 @@ class Innovation:
         return conjugate_gradients(
             lambda u: self.product(u, self.gain(u)), r, self._preconditioned, TOLERANCE, MOST_ITERATIONS
         )
+
+    @property
+    def log_determinant(self) -> Tensor:
+        """About ln det S for white noise, [B]. With a mask, it is the measured share of that for the whole grid."""
+        measured = flat(self.measurement.masked(torch.ones_like(self.residual))).mean(1)
+        return measured * flat(self._diagonal.log()).sum(1)
 
     def _preconditioned(self, r: Tensor) -> Tensor:
         return self.measurement.masked(self._synthesise(self._analyse(r) / self._diagonal))

@@ -21,7 +21,7 @@ MAX_REACH = 8.0
 
 
 class Expected(NamedTuple):
-    """The residual r = E[z] - p, [B, ...], and ln p(m) + r^2 / 2t for each example, [B], up to a constant."""
+    """The residual r = E[z] - p, [B, ...], and ln p(m) less the log density of r under white noise, [B]."""
 
     residual: Tensor
     log_offset: Tensor
@@ -47,8 +47,8 @@ class RealNoise:
     unit: Tensor
     jpeg: Jpeg | None = None
 
-    def selected(self, rows: Tensor) -> Self:
-        return replace(self, **{name: one[rows] for name, one in vars(self).items() if isinstance(one, Tensor)})
+    def rows(self, index: Tensor) -> Self:
+        return replace(self, **{name: one[index] for name, one in vars(self).items() if isinstance(one, Tensor)})
 
     def variance(self, std: Tensor, predicted: Tensor) -> Tensor:
         """s^2 for each value, if the clean measurement is `predicted`."""
@@ -68,6 +68,7 @@ class RealNoise:
         is_clipped = is_low | is_high
         residual = torch.where(is_clipped, mean, gap) * spread
         log_offset = torch.where(is_clipped, log_mass + mean.square() / 2, -spread.log())
+        log_offset = log_offset + (doubt + std**2).log() / 2
         return Expected(residual.where(known, 0), flat(log_offset.where(known, 0)).sum(1))
 
     def _clipped_mean(self, std: Tensor, predicted: Tensor) -> Tensor:
@@ -90,5 +91,5 @@ def _through_jpeg(jpeg: Jpeg, residual: Tensor, variance: Tensor, error: Tensor,
         half = jpeg.steps(plane, gap) / 2
         mean, log_mass = truncated((gap - half) / spread, (gap + half) / spread)
         means.append(mean * spread)
-        log_offset = log_offset + flat(log_mass + mean.square() / 2).sum(1)
+        log_offset = log_offset + flat(log_mass + mean.square() / 2 + spread.log()).sum(1)
     return Expected(jpeg.synthesise(means, residual) / unit, log_offset)
