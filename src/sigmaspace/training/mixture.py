@@ -51,9 +51,13 @@ def suits(settings: Settings, training: Source) -> bool:
     has_tokens = "text_encoder" in settings or TOKENS in by_name(settings.get("conditioner"))
     if named or for_diffusers or has_tokens or settings["paper"] or settings["recipe"] != "edm":
         return False
-    training = _unmasked(training)
-    batch = checked(training.head(2))
-    return _available(training) >= FEWEST_EXAMPLES and batch.mask is None and batch.weight is None
+    return _available(_unmasked(training)) >= FEWEST_EXAMPLES and has_whole_examples(training)
+
+
+def has_whole_examples(training: Source) -> bool:
+    """Whether there are examples to fit to in which every value counts."""
+    batch = checked(_unmasked(training).head(2))
+    return batch.mask is None and batch.weight is None
 
 
 def _unmasked(training: Source) -> Source:
@@ -89,10 +93,17 @@ def as_typed(part: Fitted) -> str:
 
 
 def fitted(part: Part, training: Source, codec: AnyCodec, conditioners: Conditioners, settings: Settings) -> Part:
+    return part.fit_stream(examples_for(part, training, codec, conditioners, settings))
+
+
+def examples_for(
+    part: Fitted, training: Source, codec: AnyCodec, conditioners: Conditioners, settings: Settings
+) -> Iterator[Batch]:
+    """As many encoded examples as the part is to be fitted to, in random order."""
     training = _unmasked(training)
     count = int(min(describe(part)["options"]["examples"], _available(training)))
     with naming_new_classes(training):
-        return part.fit_stream(_examples(training, count, codec, conditioners, settings["flip"]))
+        yield from _examples(training, count, codec, conditioners, settings["flip"])
 
 
 def _available(training: Source) -> float:
