@@ -20,6 +20,7 @@ from sigmaspace.data.resizing import Resample
 from sigmaspace.data.statistics import spread_out
 from sigmaspace.data.tables import Schema
 from sigmaspace.data.transform_codec import TransformCodec
+from sigmaspace.data.windows import Windows
 
 Form = Literal["images", "table", "items", "array", "volumes", "shards"]
 #: The mask's value for a pixel that counts in full.
@@ -50,6 +51,7 @@ class Dataset:
         layout: what the names in a folder said about its files, if they said anything.
         file_sizes: each image's size before it was resized, by its name.
         groups: a number for each example. Those that share one are held out together, or never if it is negative.
+        windows: where each example lies in its series, if they are windows that overlap.
         holders: for each column of a table, a number for each row. Rows that share one hold a value only once.
         codec, conditioner: for examples or for a condition, one that was fitted while they were encoded into the cache.
     """
@@ -78,6 +80,7 @@ class Dataset:
     layout: Layout | None = None
     file_sizes: Mapping[Path, Sequence[int]] = field(default_factory=dict)
     groups: np.ndarray | None = None
+    windows: Windows | None = None
     holders: Sequence[np.ndarray] = ()
     codec: TransformCodec | None = None
     conditioner: Conditioner | None = None

@@ -142,6 +142,10 @@ class ArraySource(Source):
 
     def split(self, share: float, most: int | None) -> "tuple[ArraySource, ArraySource | None]":
         """The data's own validation split, or else the same rows whatever the seed, so that runs compare."""
+        if self.data.windows:
+            count = int(share * len(self.rows))
+            kept, held = self.data.windows.split(self.rows, count if most is None else min(count, most))
+            return replace(self, rows=kept), replace(self, rows=held) if len(held) else None
         if self.data.held_out is not None:
             held = self.data.held_out[self.rows]
         elif self.data.groups is not None and not self.flat:

@@ -29,6 +29,7 @@ from sigmaspace.data.shards import Shards
 from sigmaspace.data.source import LAYOUT, ArraySource, Source, checked
 from sigmaspace.data.table_codec import TableCodec
 from sigmaspace.data.transform_codec import AnyCodec
+from sigmaspace.data.windows import find_windows
 from sigmaspace.errors import InputError
 from sigmaspace.files import names_a_path
 from sigmaspace.options.declaration import flag_for
@@ -113,6 +114,7 @@ def open_source(
             require_aligned(dataset, found, may_crop="size" in asked)
     if dataset.groups is None and dataset.held_out is None and dataset.form != "table" and not options["flat"]:
         dataset.groups = equal_groups(dataset)
+        dataset.windows = find_windows(dataset.examples) if dataset.form == "array" else None
     return ArraySource(dataset, np.arange(len(dataset)), flat=options["flat"])
 
 
