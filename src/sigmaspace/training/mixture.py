@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sigmaspace.closed_form.fitting import HELD_OUT_SHARE, MOST_HELD_OUT
 from sigmaspace.closed_form.parts import Fitted
 from sigmaspace.data.conditioners.base import TOKENS, Conditioners
 from sigmaspace.data.conditioners.text import Tokens
@@ -82,7 +83,13 @@ def within_budget(part: Part, shape: tuple[int, ...], training: Source, seconds:
         "examples": int(min(affordable, _available(_unmasked(training)))),
         "flops": float(f"{max(SHARE_OF_THE_NETWORK * flops, LEAST_FLOPS):.2g}"),
     }
+    if _has_windows(training):  # clusters of them stand for stretches of time, which do not come again
+        limits["components"] = 1
     return part.changed(**{name: limit for name, limit in limits.items() if given[name] is None})
+
+
+def _has_windows(training: Source) -> bool:
+    return isinstance(training, ArraySource) and training.data.windows is not None
 
 
 def as_typed(part: Fitted) -> str:
@@ -103,7 +110,17 @@ def examples_for(
     training = _unmasked(training)
     count = int(min(describe(part)["options"]["examples"], _available(training)))
     with naming_new_classes(training):
-        yield from _examples(training, count, codec, conditioners, settings["flip"])
+        for source, number in _fitted_and_held_out(training, count):
+            yield from _examples(source, number, codec, conditioners, settings["flip"])
+
+
+def _fitted_and_held_out(training: Source, count: int) -> list[tuple[Source, int]]:
+    """The fit holds out its last examples. Windows of a series need times of their own, or it would learn them."""
+    fitting, held_out = training.split(HELD_OUT_SHARE, MOST_HELD_OUT) if _has_windows(training) else (training, None)
+    if held_out is None:
+        return [(training, count)]
+    count = int(min(count, _available(fitting)))
+    return [(fitting, count), (held_out, int(min(math.ceil(HELD_OUT_SHARE * count), _available(held_out))))]
 
 
 def _available(training: Source) -> float:
