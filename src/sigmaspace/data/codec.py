@@ -13,7 +13,7 @@ from sigmaspace.data import integers
 from sigmaspace.data.discrete import Discrete
 from sigmaspace.data.gaps import complete
 from sigmaspace.data.layout import find_channel_axis, model_shape
-from sigmaspace.data.limits import Limits
+from sigmaspace.data.limits import MIN_VALUES, Limits
 from sigmaspace.data.resizing import Resample
 from sigmaspace.data.statistics import chunks, moments, require_finite_numbers
 from sigmaspace.errors import InputError, require_positive
@@ -24,6 +24,8 @@ from sigmaspace.registry import register
 SIGMA_DATA = 0.5
 #: Differences of larger values, and samples beyond them, would overflow float64.
 LARGEST_VALUE = 1e300
+#: Fine-tuning keeps a model's units unless the new data is this many times as large, or its square times as small.
+MAX_SCALE_RATIO = 8
 
 
 @register("affine")
@@ -108,7 +110,9 @@ class Codec:
         require_positive(std=min(std) if std else None)
         columns = [(int(i), float(examples[:, i].min()), float(examples[:, i].max())) for i in np.flatnonzero(whole)]
         codec = cls(shape, channel_axis, examples.dtype.name, names=tuple(names), whole=tuple(columns))._typed(examples)
-        codec = codec._constrained(examples, bounds, discrete, affine=mean is not None or std is not None)
+        affine = mean is not None or std is not None
+        codec = codec._with_discrete(examples, discrete, spaced=not affine)
+        codec = codec._with_limits(examples, bounds, gaps=not affine)
         found = moments(codec._by_channel(examples if typical is None else typical))
         shared = examples.dtype == np.uint8 and len(shape) > 1
         measured = np.sqrt(np.mean(found.std**2, keepdims=True)) if shared else found.std
@@ -132,22 +136,27 @@ class Codec:
             origin = [least if integers.is_large(least, most) and least * most > 0 else 0 for least, most in ends]
         return replace(self, bounds=bounds, step=step, extent=(float(low), float(high)), origin=tuple(origin))
 
-    def _constrained(
-        self, examples: np.ndarray, bounds: Sequence[float | None] | None, discrete: bool | None, affine: bool
-    ) -> Self:
-        """With the values that samples may take. The limits of 8-bit pictures are those of their type, unless given."""
-        codec, count = self, examples.size // self.shape[0]
-        if discrete is not False:
-            options = {"asked": bool(discrete), "spaced": not affine, "on_grid": len(self.shape) > 1}
-            labels = Discrete.fit(lambda: self._by_channel(examples), count, self.step, **options)
-            codec = replace(self, discrete=self._exact(labels, examples) if labels and self.origin else labels)
+    def _with_discrete(self, examples: np.ndarray, wanted: bool | None, spaced: bool) -> Self:
+        """With the sets of values that samples may take."""
+        if wanted is False:
+            return self
+        options = {"asked": bool(wanted), "spaced": spaced, "on_grid": len(self.shape) > 1}
+        labels = Discrete.fit(lambda: self._by_channel(examples), examples.size // self.shape[0], self.step, **options)
+        return replace(self, discrete=self._exact(labels, examples) if labels and self.origin else labels)
+
+    def _with_limits(self, examples: np.ndarray, bounds: Sequence[float | None] | None, gaps: bool) -> Self:
+        """With the limits of the other channels. Those of 8-bit pictures are their type's, unless given."""
         if bounds is None and (self.dtype == "bool" or (self.dtype == "uint8" and len(self.shape) > 2)):
-            return codec
+            return self
         origin = np.array(self.origin or [0] * self.shape[0], float)
         given = None if bounds is None else checked_bounds(bounds, self.dtype) - origin
         found = moments(self._by_channel(examples))
-        limits = Limits.fit(self._by_channel(examples), found, self.step, given, gaps=not affine)
-        return replace(codec, limits=limits.without(codec.discrete.channels if codec.discrete else ()))
+        limits = Limits.fit(self._by_channel(examples), found, self.step, given, gaps, on_grid=len(self.shape) > 1)
+        return replace(self, limits=limits.without(self._discrete_channels))
+
+    @property
+    def _discrete_channels(self) -> Sequence[int]:
+        return self.discrete.channels if self.discrete else ()
 
     def _exact(self, labels: Discrete, examples: np.ndarray) -> Discrete:
         """With integers in place of the values that float64 rounded."""
@@ -160,11 +169,30 @@ class Codec:
         return labels._replace(values=tuple(tuple(sorted(seen.values())) for seen in exact.values()))
 
     def admitting(self, examples: np.ndarray) -> Self:
-        """This codec if these examples keep to its limits and sets of values, and otherwise one with their own."""
-        plain = replace(self, limits=None, discrete=None)
-        limits = not self.limits or self.limits.admits(moments(plain._by_channel(examples)))
-        discrete = not self.discrete or self.discrete.admits(plain._by_channel(examples))
-        return self if limits and discrete else plain._constrained(examples, None, None, affine=True)
+        """For fine-tuning: with these examples' own values, limits and units, where they show its own to be wrong."""
+        codec = replace(self, limits=None)
+        plain = replace(codec, discrete=None)
+        if self.discrete and not self.discrete.admits(plain._by_channel(examples)):
+            codec = plain._with_discrete(examples, None, spaced=False)
+        codec = codec._with_limits(examples, None, gaps=True)
+        if self.limits:
+            limits = self.limits.updated(codec.limits, moments(plain._by_channel(examples)))
+            codec = replace(codec, limits=limits.without(codec._discrete_channels))
+        return codec if self.bounds else codec._in_units_of(examples)
+
+    def _in_units_of(self, examples: np.ndarray) -> Self:
+        """With each channel standardised afresh in which these examples are far too large or small for a network."""
+        found = moments(self._by_channel(examples))
+        spread = SIGMA_DATA * np.array(self.scale)
+        is_large = np.hypot(found.std, found.mean - self.mean) > MAX_SCALE_RATIO * spread
+        is_small = (found.std > 0) & (found.std < spread / MAX_SCALE_RATIO**2) & (found.count >= MIN_VALUES)
+        changes = is_large | is_small
+        if not changes.any():
+            return self
+        mean = np.where(changes, found.mean, self.mean)
+        scale = np.where(changes & (found.std > 0), found.std / SIGMA_DATA, self.scale)
+        extent = float(examples.min()), float(examples.max())
+        return replace(self, mean=tuple(mean.tolist()), scale=tuple(scale.tolist()), extent=extent)
 
     def resizing(self, resample: Resample | None) -> Self:
         """For a model whose training images were resized in this way, or with None, not at all."""
@@ -254,7 +282,7 @@ class Codec:
     def _rounded(self, values: Tensor, noisy: bool) -> Tensor:
         dtype = getattr(torch, self.dtype)
         if not noisy:
-            values = self.limits.restore(values) if self.limits else values
+            values = self.limits.restore(values, self._steps_of_channels()) if self.limits else values
             values = self.discrete.restore(values) if self.discrete else values
         for column, least, greatest in self.whole:
             values[:, column] = values[:, column].round().clamp(least, greatest) + 0.0  # never minus zero
@@ -266,6 +294,12 @@ class Codec:
         elif dtype.is_floating_point:
             values = values.clamp(torch.finfo(dtype).min, torch.finfo(dtype).max)
         return self.as_users(values).to(dtype).contiguous()
+
+    def _steps_of_channels(self) -> np.ndarray:
+        """The distance between the values that each channel is rounded to, or zero: [C]."""
+        steps = np.full(self.shape[0], float(self.step))
+        steps[[column for column, _, _ in self.whole]] = 1
+        return steps
 
     def dequantise(self, y: Tensor, generator: torch.Generator) -> Tensor:
         """Spread integer columns evenly over the values that round to them, so that they have a density."""
@@ -288,12 +322,12 @@ class Codec:
         return bool(self.bounds or self.limits or self.discrete)
 
     def clamp(self, y: Tensor) -> Tensor:
-        """Hold standardised values inside the data's bounds, if it has any."""
+        """Hold standardised values inside the data's bounds, and the margins beyond them that `decode` mirrors."""
         if not self.bounded:
             return y
         ends = self._type_ends()
         if self.limits:
-            ends = self.limits.ends().clip(*ends)
+            ends = self.limits.ends().clip(*ends) + self.limits.margins()
         if self.discrete:
             ends[:, self.discrete.channels] = np.transpose([(row[0], row[-1]) for row in self.discrete.places])
         for column, _, _ in self.whole:

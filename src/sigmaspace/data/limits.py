@@ -8,87 +8,121 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sigmaspace.data.extremes import Extremes
 from sigmaspace.data.statistics import Moments
 from sigmaspace.errors import InputError
 from sigmaspace.maths.tensors import per_channel
 
-#: Data presses against an end if this share of it lies within so many standard deviations of that end.
-PRESSING_SHARE, PRESSING_WITHIN = 0.005, 0.05
-#: An end that holds this share of the values is a point mass, and is set apart by so many standard deviations.
-POINT_MASS_SHARE, GAP = 0.02, 1.0
-#: No guess rests on fewer values at an end, or on fewer in all.
-FEWEST_AT_AN_END, FEWEST_VALUES = 8, 20
+#: In standard deviations: how far a point mass is set apart, and how far beyond any other bound samples are mirrored.
+GAP, MARGIN = 1.0, 3.0
+#: No guess rests on fewer values.
+MIN_VALUES = 20
+#: Of n values, the outermost is all but certain to lie within this many standard deviations over n of a sharp edge.
+EDGE_ERROR = 30
+OUTWARDS = np.array([[-1], [1]])
 
 
 class Limits(NamedTuple):
-    """Each channel's least and greatest value, or None, and how far a point mass on each is moved outwards.
+    """Each channel's least and greatest value, or None, and what becomes of a sample that passes them.
 
-    Clamping alone keeps only part of a point mass, since a sampler scatters it to both sides.
-    With a gap between it and the other values, it is a mode of its own, and keeps its share.
+    A network blurs an edge, so samples overshoot it. Clamping would pile them up on a bound that holds nothing, and
+    would keep only part of a true point mass, which is scattered to both sides.
+
+    Attributes:
+        low, high: the bounds.
+        gap_below, gap_above: how far a point mass on each is moved outwards. It is then a mode of its own, and keeps
+            its share.
+        margin_below, margin_above: how far beyond a bound with no point mass samples are mirrored back in. That undoes
+            the blur of a flat density exactly. With neither a gap nor a margin, they are clamped.
     """
 
     low: Sequence[float | None]
     high: Sequence[float | None]
     gap_below: Sequence[float]
     gap_above: Sequence[float]
+    margin_below: Sequence[float] = ()
+    margin_above: Sequence[float] = ()
 
     @classmethod
     def fit(
-        cls, chunks: Iterable[np.ndarray], moments: Moments, step: float, given: np.ndarray | None, gaps: bool
+        cls,
+        chunks: Iterable[np.ndarray],
+        moments: Moments,
+        step: float,
+        given: np.ndarray | None,
+        gaps: bool,
+        on_grid: bool,
     ) -> Self:
         """Limits for chunks [C, n] with these moments, unless they are `given` [2, C].
 
-        A limit is the furthest value seen, where the data presses against it. Otherwise it is zero for data
+        A limit is the furthest value seen, where the data stops there. Otherwise it is zero for data
         of one sign, and one for fractions. On levels `step` apart, a gap is a whole number of steps.
         """
-        ends, varies = np.stack([moments.low, moments.high]), moments.std > 0
-        near, on = np.zeros((2, *ends.shape))
-        for chunk in chunks:
-            distances = np.abs(chunk - ends[..., None])
-            near += (distances <= PRESSING_WITHIN * moments.std[:, None]).sum(-1)
-            on += (distances == 0).sum(-1)
-        if (limits := given) is None:
-            natural = np.stack(
-                [
-                    np.where(moments.low >= 0, 0, -np.inf),
-                    np.select([moments.high <= 0, (moments.low >= 0) & (moments.high <= 1)], [0, 1], np.inf),
-                ]
-            )
-            limits = np.where(near >= max(PRESSING_SHARE * moments.count, FEWEST_AT_AN_END), ends, natural)
-            limits = np.where(varies & (moments.count >= FEWEST_VALUES), limits, [[-np.inf], [np.inf]])
-        elif (limits[0] > ends[0]).any() or (limits[1] < ends[1]).any():
+        ends, extremes = np.stack([moments.low, moments.high]), Extremes.of(chunks, moments, independent=not on_grid)
+        if given is not None and (OUTWARDS * given < OUTWARDS * ends).any():
             raise InputError("The data has values outside --bounds. Widen them, or remove those values.")
-        massive = gaps & (limits == ends) & (on >= max(POINT_MASS_SHARE * moments.count, FEWEST_AT_AN_END))
+        limits = _guessed(extremes, moments) if given is None else given
+
+        has_mass = (limits == ends) & extremes.has_mass
+        is_apart = gaps & has_mass
+        if on_grid:
+            # A gap round a few saturated pixels would tear a smooth picture. Clamping keeps them well enough, unless
+            # they are outnumbered by their neighbours, which it would add to them.
+            is_apart &= extremes.has_large_mass
+            has_mass &= extremes.has_large_mass | (4 * extremes.on >= extremes.near)
         # Rounding already keeps a point mass on levels that are wide beside the noise.
-        widths = np.floor(GAP * moments.std / step / 4) * 4 * step if step else GAP * moments.std
+        width = np.floor(GAP * moments.std / step / 4) * 4 * step if step else GAP * moments.std
+        is_mirrored = np.isfinite(limits) & ~has_mass
+        return cls._of(limits, is_apart * width, is_mirrored * MARGIN * moments.std)
+
+    @classmethod
+    def _of(cls, limits: np.ndarray, gaps: np.ndarray, margins: np.ndarray) -> Self:
+        """From arrays [2, C], with an infinity for no limit."""
         low, high = (tuple(float(end) if np.isfinite(end) else None for end in side) for side in limits)
-        return cls(low, high, *map(tuple, (massive * widths).tolist()))
+        return cls(low, high, *map(tuple, abs(gaps).tolist()), *map(tuple, abs(margins).tolist()))
 
     def without(self, channels: Sequence[int]) -> Self | None:
         """With these channels left free. None if no limit remains."""
-        low, high = (tuple(None if c in channels else end for c, end in enumerate(side)) for side in self[:2])
-        below, above = (tuple(0.0 if c in channels else gap for c, gap in enumerate(side)) for side in self[2:])
-        rest = self._replace(low=low, high=high, gap_below=below, gap_above=above)
-        return None if np.isinf(rest.values()).all() else rest
+        kept = ~np.isin(np.arange(len(self.low)), channels)
+        limits = np.where(kept, self.values(), OUTWARDS * np.inf)
+        return None if np.isinf(limits).all() else self._of(limits, kept * self.gaps(), kept * self.margins())
+
+    def updated(self, new: Self | None, moments: Moments) -> Self:
+        """For other data, with these moments and `new` limits. An end is kept unless that data shows it to be wrong."""
+        new = new or self._of(np.broadcast_to(OUTWARDS * np.inf, (2, len(self.low))), *np.zeros((2, 2, len(self.low))))
+        ours, theirs = OUTWARDS * self.values(), OUTWARDS * new.values()
+        is_passed = ours < OUTWARDS * np.stack([moments.low, moments.high])
+        is_loose = ours > theirs + EDGE_ERROR * moments.std / moments.count
+        is_other_kind = np.isfinite(theirs) & ((self.margins() == 0) != (new.margins() == 0))
+        changes = is_passed | is_loose | is_other_kind
+        return self._of(
+            np.where(changes, new.values(), self.values()),
+            np.where(changes, new.gaps(), self.gaps()),
+            np.where(changes, new.margins(), self.margins()),
+        )
 
     def separate(self, values: Tensor) -> Tensor:
         """[B, C, ...], with each point mass moved across its gap."""
-        if not any([*self.gap_below, *self.gap_above]):
+        if not self.gaps().any():
             return values
-        low, high, below, above = self._tensors(values)
+        low, high, below, above = _tensors(values, self.values(), abs(self.gaps()))
         return values - below * (values <= low) + above * (values >= high)
 
     def join(self, values: Tensor) -> Tensor:
-        """A differentiable inverse of `separate`, which closes each gap and clamps nothing."""
-        low, high, below, above = self._tensors(values)
+        """A differentiable inverse of `separate`, which closes each gap, mirrors each margin and clamps nothing."""
+        values = _mirrored(values, self.values(), abs(self.margins()))
+        low, high, below, above = _tensors(values, self.values(), abs(self.gaps()))
         return values + (low - values).clamp(min=0).minimum(below) - (values - high).clamp(min=0).minimum(above)
 
-    def restore(self, values: Tensor) -> Tensor:
-        """The inverse of `separate`. A value in the near half of a gap is no part of the mass, and is mirrored back."""
-        low, high, below, above = self._tensors(values)
-        values = torch.where((values < low) & (values > low - below / 2), low + (low - values), values)
-        values = torch.where((values > high) & (values < high + above / 2), high + (high - values), values)
-        return values.clamp(low, high)
+    def restore(self, values: Tensor, steps: np.ndarray) -> Tensor:
+        """The inverse of `separate`, for values that will be rounded to multiples of `steps` [C].
+
+        What is in a margin, or in the near half of a gap, is no part of a mass and is mirrored back.
+        """
+        # All that rounds to the last level belongs to it, so the mirror stands half a step further out.
+        mirrors = self.values() + np.sign(self.margins()) * steps / 2
+        values = _mirrored(values, mirrors, abs(self.gaps() / 2 + self.margins()))
+        return values.clamp(*_tensors(values, self.values()))
 
     def ends(self) -> np.ndarray:
         """The least and greatest value that `separate` gives: [2, C]."""
@@ -96,16 +130,36 @@ class Limits(NamedTuple):
 
     def gaps(self) -> np.ndarray:
         """How far `separate` moves each end: [2, C]."""
-        return np.array([np.negative(self.gap_below), self.gap_above])
+        return OUTWARDS * np.array([self.gap_below, self.gap_above])
 
-    def admits(self, moments: Moments) -> bool:
-        low, high = self.values()
-        return bool((low <= moments.low).all() and (moments.high <= high).all())
+    def margins(self) -> np.ndarray:
+        """How far a state may go beyond each end: [2, C]."""
+        if not self.margin_below:  # a model from before format version 3
+            return np.zeros((2, len(self.low)))
+        return OUTWARDS * np.array([self.margin_below, self.margin_above])
 
     def values(self) -> np.ndarray:
         """The limits, with an infinity for None: [2, C]."""
         sides = (self.low, -math.inf), (self.high, math.inf)
         return np.array([[endless if end is None else end for end in side] for side, endless in sides])
 
-    def _tensors(self, like: Tensor) -> list[Tensor]:
-        return [per_channel(row, like) for row in (*self.values().tolist(), self.gap_below, self.gap_above)]
+
+def _guessed(extremes: Extremes, moments: Moments) -> np.ndarray:
+    is_positive = moments.low >= 0
+    natural_low = np.where(is_positive, 0, -np.inf)
+    natural_high = np.select([moments.high <= 0, is_positive & (moments.high <= 1)], [0, 1], np.inf)
+    limits = np.where(extremes.is_bound, [moments.low, moments.high], [natural_low, natural_high])
+    return np.where((moments.std > 0) & (moments.count >= MIN_VALUES), limits, OUTWARDS * np.inf)
+
+
+def _mirrored(values: Tensor, mirrors: np.ndarray, depths: np.ndarray) -> Tensor:
+    """[B, C, ...], with what is less than `depths` beyond the `mirrors` reflected in them. Both are [2, C]."""
+    if not depths.any():
+        return values
+    low, high, below, above = _tensors(values, np.where(depths > 0, mirrors, 0), depths)
+    values = torch.where((values < low) & (values > low - below), low + (low - values), values)
+    return torch.where((values > high) & (values < high + above), high + (high - values), values)
+
+
+def _tensors(like: Tensor, *pairs: np.ndarray) -> list[Tensor]:
+    return [per_channel(side, like) for pair in pairs for side in pair.tolist()]
