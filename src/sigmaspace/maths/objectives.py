@@ -79,6 +79,8 @@ class Objective(nn.Module):
     kind: ClassVar[str] = "objective"
     #: Whether `state.teacher` must be there. Training then needs a model to start from (`init`).
     needs_teacher: ClassVar[bool] = False
+    #: Whether an example's noise depends on the example, so that only the ODE can sample. With None, `train` finds out.
+    changes_coupling: ClassVar[bool | None] = None
 
     def loss(
         self, denoiser: Denoise, batch: Batch, draws: Draws, state: TrainingState

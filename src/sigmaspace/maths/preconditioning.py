@@ -152,10 +152,18 @@ class Operator(Preconditioning):
         return self.from_denoised(y, y + per_example(sigma, y) * noise, sigma)
 
 
-@register("scaled-score")
+@register("scaled-score", context=["schedule"])
 @dataclass(frozen=True)
 class ScaledScore(Preconditioning):
-    """The network predicts sigma times the score of the unscaled state, as VE networks do."""
+    """The network predicts sigma times the score of the unscaled state, as VE networks do.
+
+    The schedule gives only the scale of its input.
+    """
+
+    schedule: Schedule = field(default_factory=schedules.VE)
+
+    def c_in(self, sigma: Tensor) -> Tensor:
+        return self.schedule.scale(sigma)
 
     def c_out(self, sigma: Tensor) -> Tensor:
         return sigma

@@ -8,9 +8,11 @@ from sigmaspace.closed_form.parts import MixturePreconditioning
 from sigmaspace.errors import InputError
 from sigmaspace.maths import grids, schedules, solvers
 from sigmaspace.maths.objectives import Objective, VariationalBound
-from sigmaspace.maths.preconditioning import EDM, Preconditioning
+from sigmaspace.maths.preconditioning import EDM, X0, Epsilon, Preconditioning, ScaledScore, Score
 from sigmaspace.maths.schedules import Learned, Schedule
 from sigmaspace.maths.support import Support
+from sigmaspace.maths.weights import Weight
+from sigmaspace.recipes.prediction_defaults import density_for, weight_for
 from sigmaspace.recipes.sampler import Sampler
 from sigmaspace.registry import create, find, parse, takes
 
@@ -51,6 +53,8 @@ OVERRIDES = ("schedule", "preconditioning", "objective", "density", "weight", "t
 # At five times the data's largest standard deviation, the start is within 2% of its true spread.
 SIGMA_MAX_OVER_PRINCIPAL_STD = 5.0
 LEAST_SIGMA_MAX = 5.0
+# Where noise is paired with data, their deviations add and not their variances, so that 2% takes ten times the noise.
+COUPLED_SIGMA_MAX_FACTOR = 10
 # The log-normal density holds all but 0.4% of its draws between this noise level and sigma_max.
 FINEST_DETAIL, STDS_ACROSS = 0.012, 5.7
 # A mixture is all but exact above this fraction of the noise level that hides the data, so the density ends there.
@@ -103,12 +107,19 @@ def with_starts(sampler: Sampler, hiding: float) -> Sampler:
     return replace(sampler, starts=[(steps, first, min(last, first)) for steps, first, last in rows])
 
 
+def along_the_ode(sampler: Sampler) -> Sampler:
+    """For an objective that changes the coupling: with no fresh noise, and always from the highest noise level."""
+    solver = solvers.DPMpp2M(0.0) if sampler.solver.stochastic else sampler.solver
+    return replace(sampler, solver=solver, starts=(), boost=1.0)
+
+
 def design(
     name: str,
     data_sigma_max: float | None,
     *,
     finest: float = 0.0,
     conditional: bool = False,
+    coupled: bool = False,
     schedule: Any = None,
     preconditioning: Any = None,
     objective: Any = None,
@@ -123,11 +134,14 @@ def design(
 
     `data_sigma_max` is the noise level that hides the data, or None for the paper's constants. Sampling
     stops at `finest` by default. `conditional` says that there are conditions that a mixture may not
-    capture, which can matter at any noise level. A given schedule brings its own range, density and grid.
+    capture, which can matter at any noise level. `coupled` says that the objective changes the coupling.
+    A given schedule brings its own range, density and grid, and a prediction type its own weight and density.
     """
     if name not in RECIPES:
         raise InputError(f"There is no recipe named '{name}'. Choose from: {', '.join(RECIPES)}.")
     recipe, support = RECIPES[name], support or Support()
+    if coupled and data_sigma_max:
+        data_sigma_max *= COUPLED_SIGMA_MAX_FACTOR
     objective = objective or ("denoising" if recipe.density else "variational")
     chosen = find("objective", parse(objective)) if isinstance(objective, str) else type(objective)
     if not issubclass(chosen, Objective):
@@ -161,14 +175,16 @@ def design(
         )
     # A preconditioning never depends on learned parameters, and VP has the same scale.
     context: dict[str, Any] = {"schedule": schedules.VP() if learned else process, "sigma_min": low, "sigma_max": high}
-    prediction = create("preconditioning", preconditioning or recipe.preconditioning, **context)
+    prediction = _prediction(preconditioning or recipe.preconditioning, context)
     is_mixture = isinstance(prediction, MixturePreconditioning)
     # A mixture is not fitted yet, and would be saved again with each choice that held it.
     context["preconditioning"] = EDM(prediction.sigma_data) if is_mixture else prediction
     log_normal = log_normal_for(high, beside_a_mixture=is_mixture and not conditional) if data_sigma_max else {}
     if not variational:
+        if recipe.density in (None, "log-normal"):
+            density = density or density_for(prediction, low, high)
         context["density"] = create("density", density or recipe.density or "log-normal", **context, **log_normal)
-        context["weight"] = create("weight", weight or recipe.weight or "edm", **context)
+        context["weight"] = create("weight", weight or _weight_of(recipe, prediction), **context)
     objective = create("objective", objective, **context | {"schedule": process}, support=support, timesteps=timesteps)
 
     paper_sampler = Sampler(
@@ -187,7 +203,31 @@ def design(
         sampler = replace(sampler, grid=paper_sampler.grid, schedule=process)
     elif not learned:
         sampler = with_starts(sampler, data_sigma_max or sampler.sigma_max)
+    if coupled:
+        sampler = along_the_ode(sampler)
     return Design(process, prediction, objective, (low, high), sampler, paper_sampler)
+
+
+def _prediction(choice: Any, context: dict[str, Any]) -> Preconditioning:
+    """A built-in type that scales its input by the schedule takes VP's scale where the schedule has none.
+
+    The network's input would otherwise grow with the noise level. Only VE's own networks were meant for that.
+    """
+    prediction, schedule = create("preconditioning", choice, **context), context["schedule"]
+    is_unscaled = isinstance(schedule, schedules.EDM | schedules.VE)
+    is_ve = isinstance(schedule, schedules.VE) and type(prediction) is ScaledScore
+    if type(prediction) in (Epsilon, Score, ScaledScore, X0) and is_unscaled and not is_ve:
+        return create("preconditioning", choice, **context | {"schedule": schedules.VP()})
+    return prediction
+
+
+def _weight_of(recipe: Recipe, prediction: Preconditioning) -> str | Weight:
+    """The recipe's weight for its own prediction type, and otherwise the one that suits the type."""
+    is_own = type(prediction) is find("preconditioning", parse(recipe.preconditioning))
+    # EDM's weight has to follow the preconditioning's sigma_data.
+    if is_own and recipe.weight and recipe.weight != "edm":
+        return recipe.weight
+    return weight_for(prediction)
 
 
 def log_normal_for(sigma_max: float, beside_a_mixture: bool) -> dict[str, float]:

@@ -25,9 +25,11 @@ from sigmaspace.data.source import Source
 from sigmaspace.data.statistics import principal_std, spread_out
 from sigmaspace.data.table_codec import TableCodec
 from sigmaspace.data.transform_codec import AnyCodec, TransformCodec
+from sigmaspace.devices import CPU
 from sigmaspace.errors import InputError
 from sigmaspace.maths.bands import Bands
 from sigmaspace.maths.columns import ColumnPreconditioning
+from sigmaspace.maths.coupling import changes_coupling
 from sigmaspace.maths.denoiser import Denoiser
 from sigmaspace.maths.preconditioning import Operator, Preconditioning
 from sigmaspace.maths.schedules import Learned
@@ -184,11 +186,13 @@ def new_model(
         raise InputError("With this --mean and --std, the standardised data overflows. Correct them, or remove them.")
     overrides: dict[str, Any] = {name: settings.get(name) for name in OVERRIDES}
     hiding = sigma_max_for(principal_std(y))
+    conditioners, coupled = new_conditioners(data, codec, settings), False
     if isinstance(codec, TableCodec) and table_design.suits(settings):
         made = table_design.table_design(codec, len(data), hiding, bool(data.condition_names), overrides)
     else:
         overrides |= {"preconditioning": "mixture"} if mixture.suits(settings, training) else {}
-        made = design(
+        designed = partial(
+            design,
             settings["recipe"],
             None if settings["paper"] else hiding,
             finest=_finest_visible(codec, y),
@@ -196,7 +200,10 @@ def new_model(
             support=codec.support,
             **overrides,
         )
-    conditioners, preconditioning = new_conditioners(data, codec, settings), made.preconditioning
+        made = designed()
+        coupled = changes_coupling(made.objective, codec.shape, conditioners.arguments({}, 1, CPU))
+        made = designed(coupled=True) if coupled else made
+    preconditioning = made.preconditioning
     planned: dict[str, str] = {}
 
     def fitted(part: Any) -> Any:
@@ -209,7 +216,7 @@ def new_model(
         preconditioning = preconditioning.changed(plain_input=True)
     preconditioning = fitted(preconditioning) if isinstance(preconditioning, Operator) else preconditioning
     lends, sigma_data = isinstance(preconditioning, Fitted), getattr(preconditioning, "sigma_data", SIGMA_DATA)
-    named = settings.get("prior", "mixture" if lends and not settings["paper"] else None)
+    named = settings.get("prior", "mixture" if lends and not (settings["paper"] or coupled) else None)
     prior = registry.create("prior", named, sigma_data=sigma_data, sigma_max=hiding)
     prior = prior if prior is None or (lends and named == "mixture") else fitted(prior)
     arguments = conditioners.arguments({}, 1, y.device)
