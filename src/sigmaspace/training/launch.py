@@ -111,18 +111,14 @@ def train(data: Any = None, out: str | os.PathLike[str] | None = None, **options
         if stored and model:
             settings = _resumed_settings(stored, asked, options, model, device)
             if start:
-                adapt(start, encoded, settings, device)
+                adapt(start, encoded, dataset, settings, device)
         else:
             model, settings = plan(encoded, dataset, options, device, start)
             if "snapshots" not in options:
                 settings["snapshots"] = disk.default_snapshots(model, settings, device)
         frozen.require_trainable(model)
         training, held_out = training_data.split(encoded, model.codec.format, settings, device)
-        if start and not model.is_distilled:
-            model.codec = model.codec.with_format(
-                model.codec.format.admitting(dataset.examples).resizing(dataset.resample)
-            )
-        elif stored and fresh and not start:
+        if stored and fresh and not start:
             fit_again(model, training, dataset, settings)
         model.has_null_condition = settings["label_dropout"] > 0 or not dataset.condition_names
 

@@ -26,17 +26,20 @@ from sigmaspace.devices import (
 from sigmaspace.errors import InputError
 from sigmaspace.maths import densities, preconditioning, schedules, weights
 from sigmaspace.maths.columns import columns_of
+from sigmaspace.maths.coupling import changes_coupling
 from sigmaspace.maths.denoiser import Denoiser, sigma_range_of
 from sigmaspace.maths.objectives import DenoisingLoss, Draws, Objective
+from sigmaspace.maths.priors import Isotropic
 from sigmaspace.models.model import Model
 from sigmaspace.options.training import TrainOptions
-from sigmaspace.recipes.design import log_normal_for, with_starts
+from sigmaspace.recipes.design import along_the_ode, log_normal_for, with_starts
 from sigmaspace.recipes.distillation import Distillation
 from sigmaspace.training import student, table_design
 from sigmaspace.training.building import is_built_in, new_codec, new_model, require_croppable
 from sigmaspace.training.calibration import can_be_calibrated
 from sigmaspace.training.fitted_parts import require_savable
 from sigmaspace.training.optimizers import NARROWEST, NARROWEST_BESIDE_A_MIXTURE, affordable_block
+from sigmaspace.training.refitting import refit
 from sigmaspace.training.settings import Settings, settings_from
 from sigmaspace.training.training_data import split
 
@@ -72,7 +75,7 @@ def plan(
     planned: dict[str, Any] = {"precision": precision}
     with seeded(settings["seed"], CPU):
         if model := start:
-            adapt(model, source, settings_from(settings, planned), device)
+            adapt(model, source, data, settings_from(settings, planned), device)
             if isinstance(init := settings["init"], str | os.PathLike) and Path(init).exists():
                 planned["init"] = Path(init).absolute()
         else:
@@ -114,27 +117,48 @@ def plan(
     return model, settings_from(chosen, settings, planned)
 
 
-def adapt(start: Model, source: Source, settings: Settings, device: torch.device) -> None:
+def adapt(start: Model, source: Source, data: Dataset, settings: Settings, device: torch.device) -> None:
     """Make a model that a run starts from ready for it."""
-    start.objective = _objective_for(start, settings.get("objective"))
-    if can_be_calibrated(start) and not start.is_distilled:
-        _widen(start)
-    _set_boost(start, settings)
-    if isinstance(objective := start.objective, Distillation):
-        (seconds, compute), start.objective = _budget(settings, device, settings["precision"]), None
+    if can_be_calibrated(start):
+        _widen_density(start)
+    objective = _objective_for(start, settings.get("objective"))
+    seconds, compute = _budget(settings, device, settings["precision"])
+    if isinstance(objective, Distillation):
+        is_coupled = _is_coupled(start)
+        start.objective = None
+        _set_boost(start, settings)
         training, _ = split(source, start.codec.format, settings, CPU)
         passes = max(compute / start.cost(), FEWEST_PASSES_IN_A_STEP * (settings.get("steps") or 0))
-        student.prepare(start.to(device), objective, training, settings, passes, seconds)
-    elif isinstance(source, student.NoData):
+        student.prepare(start.to(device), objective, training, settings, passes, seconds, is_coupled)
+        return
+    if isinstance(source, student.NoData):
         raise InputError("Only `distill` can do without data. Give the data to train on.")
 
+    start.objective = objective
+    format = start.codec.format.admitting(data.examples).resizing(data.resample)
+    start.codec = start.codec.with_format(format)
+    if not objective.needs_teacher:  # which is a copy of this model, and must be as it was
+        training, _ = split(source, format, settings, CPU)
+        refit(start, training, data, settings, seconds)
+    if "objective" in settings and _is_coupled(start):
+        del start.prior  # torch lets only a module replace a module
+        start.prior = Isotropic(start.sigma_data)
+        start.saved_sampler = along_the_ode(start.sampler)
+    if can_be_calibrated(start):  # what was fitted to the old data is fitted again when the run ends
+        start.saved_sampler = with_starts(start.sampler.changed(boost=1.0), sigma_range_of(start.denoiser)[1])
+    _set_boost(start, settings)
 
-def _widen(model: Model) -> None:
-    """A mixture of other data is not exact at high noise levels, so training and sampling must cover them again."""
+
+def _is_coupled(model: Model) -> bool:
+    objective = model.objective
+    return objective is not None and changes_coupling(objective, model.codec.shape, model.null_condition(1))
+
+
+def _widen_density(model: Model) -> None:
+    """A mixture that was kept, or fitted to few examples, is not exact at high noise levels, so train there too."""
     loss, (_, high) = model.objective, sigma_range_of(model.denoiser)
     if isinstance(loss, DenoisingLoss) and loss.density == densities.LogNormal(**log_normal_for(high, True)):
         model.objective = DenoisingLoss(densities.LogNormal(**log_normal_for(high, False)), loss.weight)
-    model.saved_sampler = with_starts(model.sampler.changed(boost=1.0), high)
 
 
 def _budget(settings: Settings, device: torch.device, precision: str) -> tuple[float, float]:

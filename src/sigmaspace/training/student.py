@@ -73,11 +73,18 @@ class NoData(Source):
 
 
 def prepare(
-    model: BaseModel, objective: Distillation, training: Source, settings: Settings, passes: float, seconds: float
+    model: BaseModel,
+    objective: Distillation,
+    training: Source,
+    settings: Settings,
+    passes: float,
+    seconds: float,
+    is_coupled: bool,
 ) -> None:
     """Turn the model into a student, for a budget of so many forward `passes` and nominal `seconds`.
 
-    Its paths begin from a mixture, at the noise level that suits the teacher's steps.
+    Its paths begin from a mixture, at the noise level that suits the teacher's steps. If the teacher `is_coupled`
+    its paths pass through no such mixture, and begin from noise.
     """
     if model.guidance is not None:
         notify("The model's default guidance is left out of the distilled model.")
@@ -88,7 +95,7 @@ def prepare(
     if can_be_calibrated(model):
         if not isinstance(training, NoData) and not model.conditioners.from_data:
             notify("This model has a mixture of its own and no conditions, so the data adds nothing to its teaching.")
-    else:
+    elif not is_coupled:
         examples = _samples(model, training, precision, passes) if isinstance(training, NoData) else training
         if not isinstance(model.prior, MixturePrior):
             prior = MixturePrior(sigma_data=model.sigma_data, sigma_max=teacher.sigma_max)
