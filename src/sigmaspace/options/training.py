@@ -148,7 +148,7 @@ class DataOptions(TypedDict, total=False):
         float,
         Option(
             "The fraction of the data to validate on. Default: a folder's validation split, or else 0.02, or 0.1 of "
-            "a table, up to 1,000 examples.",
+            "a table or of the windows of a series, up to 1,000 examples.",
             check=fraction,
         ),
     ]

@@ -61,7 +61,9 @@ def plan(
     if "label_dropout" in options and not (data.condition_names or (start and LABEL in start.conditioners)):
         raise InputError("The data has no classes or conditions to drop. Give --labels, or remove --label-dropout.")
     budget = {} if "steps" in options else {"minutes": DEFAULT_MINUTES}
-    holdout = {"holdout": TABLE_HOLDOUT if data.schema else HOLDOUT, "most_held_out": MOST_HELD_OUT}
+    # A table is soon learnt by heart, and so is a series, however many windows it has.
+    overfits = bool(data.schema or data.windows)
+    holdout = {"holdout": TABLE_HOLDOUT if overfits else HOLDOUT, "most_held_out": MOST_HELD_OUT}
     settings = settings_from(budget, {} if "holdout" in options else holdout, options)
     with seeded(settings["seed"], CPU):
         codec = start.codec if start else new_codec(data, settings)
@@ -86,7 +88,7 @@ def plan(
             _set_boost(model, settings)
         network, cost = model.denoiser.get_submodule("network"), model.cost()
     planned |= {"calibrates": True} if can_be_calibrated(model) else {}
-    planned |= {"keeps_best": True} if data.schema and not model.is_distilled else {}
+    planned |= {"keeps_best": True} if overfits and not model.is_distilled else {}
 
     passes = 3 + (model.objective.teacher_steps or 0) if isinstance(model.objective, Distillation) else 3
     examples, corrects = compute / (passes * cost), isinstance(model.denoiser.preconditioning, MixturePreconditioning)
