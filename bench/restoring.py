@@ -1,8 +1,11 @@
 """Restoring whole photographs with a model of crops: quality beside classical methods, calibration, and size."""
 
+import io
 import time
+import warnings
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import skimage.data
@@ -18,6 +21,7 @@ from sigmaspace.maths.operators import gaussian_kernel
 TRAINING = ("astronaut", "rocket", "immunohistochemistry", "stereo_motorcycle")
 UNSEEN, SAMPLES = ("chelsea", "coffee"), 8
 SIDES = (512, 1024, 2048)
+MIDDLE = 160
 
 
 def photograph(name: str) -> np.ndarray:
@@ -98,6 +102,80 @@ def photographs() -> list[Row]:
                     "Covered by 90% intervals": f"{(abs(mean - truth) <= half_width * std).mean():.1%}",
                     "By 1.645 std": f"{(abs(mean - truth) <= 1.645 * std).mean():.1%}",
                     "Seconds for a sample": f"{each:.0f}",
+                }
+            )
+            print(rows[-1], flush=True)
+    return rows
+
+
+def in_8_bits(values: np.ndarray) -> np.ndarray:
+    return values.round().clip(0, 255).astype(np.uint8)
+
+
+def through_jpeg(picture: np.ndarray) -> np.ndarray:
+    Image.fromarray(in_8_bits(picture)).save(file := io.BytesIO(), "JPEG", quality=75)
+    return np.asarray(Image.open(file))
+
+
+def blind_non_local_means(noisy: np.ndarray) -> np.ndarray:
+    """As scikit-image's gallery has it, with its own estimate of the noise."""
+    sigma = restoration.estimate_sigma(noisy := noisy.astype(np.float64), channel_axis=-1, average_sigmas=True)
+    return restoration.denoise_nl_means(noisy, 5, 6, 0.6 * sigma, sigma=sigma, channel_axis=-1)
+
+
+class Case(NamedTuple):
+    """What is `measured` of the `truth`, and the measurement and the noise that it is compared with."""
+
+    truth: np.ndarray
+    measured: np.ndarray
+    ideal: np.ndarray | None = None
+    noise_std: float = 0
+    downscale: int = 1
+
+
+def noisy_cases(truth: np.ndarray) -> dict[str, Case]:
+    random, dark = np.random.default_rng(0), 0.15 * truth
+    noise, small = 20 * random.normal(size=truth.shape), in_8_bits(smaller(truth))
+    return {
+        "4 times smaller, no noise": Case(truth, small, small, downscale=4),
+        "Noise 20": Case(truth, truth + noise, truth + noise, 20),
+        "Dark, noise 20, clipped": Case(dark, in_8_bits(dark + noise), dark + noise, 20),
+        "Noise 20, JPEG 75": Case(truth, through_jpeg(truth + noise), in_8_bits(truth + noise), 20),
+        "No noise, JPEG 75": Case(truth, through_jpeg(truth)),
+        "Photons, variance 4 y": Case(truth, in_8_bits(4.0 * random.poisson(truth / 4))),
+    }
+
+
+def coverage(result: Any, truth: np.ndarray) -> str:
+    """Of the darkest quarter of the values, and of the brightest."""
+    is_covered = abs(result.mean[0].numpy() - truth) <= stats.t.ppf(0.95, SAMPLES - 1) * result.std[0].numpy()
+    dark, bright = np.quantile(truth, [0.25, 0.75])
+    return f"{is_covered[truth <= dark].mean():.1%}, {is_covered[truth >= bright].mean():.1%}"
+
+
+def real_noise() -> list[Row]:
+    """The middle of each photograph, with no word of its noise."""
+    warnings.simplefilter("ignore", ss.Notice)
+    model, rows = ss.load(trained()), []
+    for name in UNSEEN:
+        whole = photograph(name).astype(np.float64)
+        top, left = ((side - MIDDLE) // 2 for side in whole.shape[:2])
+        for task, case in noisy_cases(whole[top : top + MIDDLE, left : left + MIDDLE]).items():
+            options = {"seed": 0} | ({"downscale": case.downscale} if case.downscale > 1 else {})
+            has_intervals = task.startswith("Photons")
+            result = model.restore(case.measured, n=SAMPLES if has_intervals else 1, **options)
+            told = None if case.ideal is None else model.restore(case.ideal, n=1, noise_std=case.noise_std, **options)
+            peer = bicubic(case.measured)[0] if case.downscale > 1 else blind_non_local_means(case.measured)
+            rows.append(
+                {
+                    "Photograph": name,
+                    "Measurement": task,
+                    "Found": f"{', '.join(result.noise[0].kinds)} ({result.noise_std:.1f})",
+                    "PSNR of the measurement": "" if case.downscale > 1 else f"{psnr(case.measured, case.truth):.2f}",
+                    "Of the mean": f"**{psnr(result.mean[0].numpy(), case.truth):.2f}**",
+                    "With the true noise": f"{psnr(told.mean[0].numpy(), case.truth):.2f}" if told else "",
+                    "Of the peer": f"{psnr(peer, case.truth):.2f}",
+                    "Dark and bright values covered": coverage(result, case.truth) if has_intervals else "",
                 }
             )
             print(rows[-1], flush=True)

@@ -1,4 +1,3 @@
-import numpy as np
 import pytest
 import torch
 from exact import normal
@@ -8,7 +7,6 @@ from scipy import fft, ndimage
 
 from sigmaspace.maths import operators
 from sigmaspace.maths.stationary import Stationary, dct, inverse_dct
-from sigmaspace.restoring.noise import estimate_noise
 
 SIZES = st.lists(st.integers(1, 9), min_size=1, max_size=3)
 
@@ -37,26 +35,3 @@ def test_the_dct_is_scipys_at_any_length(length):
 def test_a_resized_spectrum_keeps_the_power_at_each_frequency():
     spectrum = Stationary(normal(2, 4, 6).exp().float(), torch.empty(0))
     assert torch.allclose(spectrum.resized((12, 12)).variances[:, ::3, ::2], spectrum.variances)
-
-
-@pytest.mark.parametrize("size", [(3, 128, 160), (1, 20000), (1, 32, 32, 32)])
-def test_noise_is_estimated_beside_edges_gaps_and_saturation(size):
-    scene = torch.tensor(
-        ndimage.gaussian_filter(normal(1, *size).numpy(), (0, 0, *[min(side // 8, 100) for side in size[1:]]))
-    )
-    scene = 100 + 30 * scene / scene.std() + 60 * (scene > 0)
-    noisy = (scene + 5 * normal(1, *size, seed=1)).clamp(max=190)
-    noisy[..., 3] = np.nan
-    assert estimate_noise(noisy, shared=True).tolist() == pytest.approx([5] * size[0], rel=0.1)
-    assert estimate_noise(scene, shared=True).max() < 0.5
-
-
-def test_padding_is_not_taken_for_a_lack_of_noise():
-    noisy = 150 + 100 * normal(1, 1, 128, 128)
-    noisy[..., :40, :] = 0
-    assert float(estimate_noise(noisy, shared=True)) == pytest.approx(100, rel=0.1)
-
-
-def test_each_channel_may_have_its_own_noise():
-    noisy = normal(4, 2, 64, 64) * torch.tensor([1, 50])[:, None, None]
-    assert estimate_noise(noisy, shared=False).tolist() == pytest.approx([1, 50], rel=0.1)

@@ -71,8 +71,15 @@ class Jpeg:
         planes = torch.einsum("kc,bchw->bkhw", self.colours(x), x).split(1, dim=1)
         return [cosines @ self.blocks(values, plane)[:, 0] @ cosines.T for plane, values in enumerate(planes)]
 
-    def synthesise(self, coefficients: Sequence[Tensor], like: Tensor, smooth: bool = False) -> Tensor:
-        """A picture that has these coefficients. If `smooth`, chroma is interpolated instead, as libjpeg does it."""
+    def synthesise(self, coefficients: Sequence[Tensor], like: Tensor) -> Tensor:
+        """A picture that has these coefficients, and chroma that is as smooth as they allow."""
+        x = self._enlarged(coefficients, like, smooth=True)
+        if self.subsampling == (1, 1):
+            return x
+        return x + self._enlarged(_differences(coefficients, self.analyse(x)), like, smooth=False)
+
+    def _enlarged(self, coefficients: Sequence[Tensor], like: Tensor, smooth: bool) -> Tensor:
+        """Chroma is repeated, or if `smooth` it is interpolated as libjpeg does it, which changes its coefficients."""
         is_transposed, flips = ORIENTATIONS[self.orientation]
         height, width = (like.mT if is_transposed else like).shape[-2:]
         cosines, planes = dct_matrix(SIDE, like.dtype, like.device), []
@@ -90,8 +97,8 @@ class Jpeg:
         decoded = decoded - MID_GREY
         coefficients = self.analyse(decoded)
         for _ in range(CORRECTIONS):
-            shown = self.synthesise(coefficients, decoded, smooth=True).clamp(-MID_GREY, WHITE - MID_GREY)
-            coefficients = [old + new for old, new in zip(coefficients, self.analyse(decoded - shown), strict=True)]
+            shown = self._enlarged(coefficients, decoded, smooth=True).clamp(-MID_GREY, WHITE - MID_GREY)
+            coefficients = _differences(coefficients, self.analyse(shown - decoded))
         # What was cropped from the blocks at the edges is lost, so theirs are not whole steps.
         inside = self.whole_blocks(decoded)
         for plane, (blocks, (rows, columns)) in enumerate(zip(coefficients, inside, strict=True)):
@@ -108,3 +115,7 @@ class Jpeg:
         height, width = (x.mT if ORIENTATIONS[self.orientation][0] else x).shape[-2:]
         poolings = map(self.pooling, range(x.shape[1]))
         return [(height // (SIDE * tall), width // (SIDE * wide)) for tall, wide in poolings]
+
+
+def _differences(planes: Sequence[Tensor], others: Sequence[Tensor]) -> list[Tensor]:
+    return [plane - other for plane, other in zip(planes, others, strict=True)]

@@ -72,7 +72,8 @@ class MeasurementOptions(TypedDict, total=False):
     noise_std: Annotated[
         float | Sequence[float] | None,
         Option(
-            "The noise's standard deviation in the data's units, or one for each channel. Default: it is estimated.",
+            "The standard deviation of white noise in the data's units, or one for each channel. Default: each "
+            "measurement's own noise is estimated, which may be none, white, photon, clipped or passed through JPEG.",
             parse=values.numbers("--noise-std"),
             known_as=["noise", "sigma"],
             metavar="S",

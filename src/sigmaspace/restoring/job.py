@@ -1,8 +1,10 @@
 """The job that restores measurements of one size."""
 
-from collections.abc import Callable, Mapping
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -18,15 +20,22 @@ from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.spooling import PendingSamples
 from sigmaspace.data.table_codec import TableCodec
 from sigmaspace.errors import InputError, notify
+from sigmaspace.maths.denoiser import sigma_range_of
+from sigmaspace.restoring.denoising import EstimatedPosteriorJob
+from sigmaspace.restoring.direct_mean import direct_mean
 from sigmaspace.restoring.forward_model import ForwardModel
 from sigmaspace.restoring.observations import Observations, sized_for
 from sigmaspace.sampling.editing import job_for_each
 from sigmaspace.sampling.effort import for_restoring
-from sigmaspace.sampling.posterior import PosteriorJob
+from sigmaspace.sampling.posterior import LEAST_NOISE, PosteriorJob
 from sigmaspace.sampling.prompts import conditions_in, require_text_to_decode
 from sigmaspace.sampling.sizes import in_turn, read_whole_for, with_conditions
 
 DEFAULT_COUNT = 8
+
+Report = Callable[[float], object]
+#: It makes the states of some rows of a job, given the index of each one's measurement.
+Solve = Callable[[slice, np.ndarray, Report], Tensor]
 
 
 def restoring_jobs(model: BaseModel, source: Any, options: Mapping[str, Any]) -> list["RestoringJob"]:
@@ -48,24 +57,43 @@ def restoring_jobs(model: BaseModel, source: Any, options: Mapping[str, Any]) ->
         for note in data.plain_notes:
             notify(f"{note}.")
         runs.append(with_conditions(sized_for(model, data, forward, options.get("size")), options, data))
-    return [RestoringJob(run.model, run.data, forward, run.options) for run in in_turn(runs, options["n"])]
+    return [RestoringJob(run.model, run.data, forward, run.options, source) for run in in_turn(runs, options["n"])]
 
 
 class RestoringJob:
-    """It makes `n` samples for each measurement in turn, as states in the model's space."""
+    """It makes `n` samples for each measurement in turn, as states in the model's space.
 
-    def __init__(self, model: BaseModel, data: Any, forward: ForwardModel, options: Mapping[str, Any]) -> None:
+    Attributes:
+        posteriors: the jobs that sample them, by their noise level. Each measurement has the one that suits its noise.
+        posterior: the one of those that takes the smallest batches.
+    """
+
+    def __init__(
+        self, model: BaseModel, data: Any, forward: ForwardModel, options: Mapping[str, Any], source: Any
+    ) -> None:
         self.model, self.options, self.n = model, options, options["n"]
         conditions = conditions_for(model, data, conditions_in(model, options), encoding=options.get("encoding"))
         self.data: Dataset = replace(data, conditions=conditions)
-        self.observations = Observations(model, self.data, forward, options)
+        self.observations = Observations(model, self.data, forward, options, source)
+        self._levels = self._shared_levels()
         measured = max(one.size - int(one.sum()) for one in self.observations.unknown)
-        is_only_noise = self.observations.noise_level > 0
-        self.posterior = self._posterior(options if is_only_noise else for_restoring(model, options, measured))
+        self.posteriors = {
+            level: self._posterior(options if level else for_restoring(model, options, measured), level)
+            for level in dict.fromkeys(self._levels)
+        }
+        self.posterior = min(self.posteriors.values(), key=lambda posterior: posterior.job.batch)
 
-    def _posterior(self, options: Mapping[str, Any]) -> PosteriorJob:
-        level = self.observations.noise_level
-        return PosteriorJob(self.model, options, lambda chosen: job_for_each(self.model, self.data, chosen), level)
+    def _shared_levels(self) -> list[float]:
+        """Estimated levels are raised to a power of two, so that measurements of about one level share batches."""
+        levels, high = self.observations.noise_levels.tolist(), sigma_range_of(self.model.denoiser)[1]
+        if not self.observations.is_estimated or "sigma_min" in self.options:
+            return levels
+        raised = [min(2.0 ** math.floor(math.log2(max(level, LEAST_NOISE)) + 1), high) for level in levels]
+        return [shared * (0 < level <= high) for level, shared in zip(levels, raised, strict=True)]
+
+    def _posterior(self, options: Mapping[str, Any], level: float) -> PosteriorJob:
+        kind = EstimatedPosteriorJob if self.observations.is_estimated else PosteriorJob
+        return kind(self.model, options, lambda chosen: job_for_each(self.model, self.data, chosen), level)
 
     def identity(self) -> str | None:
         """A hash of its settings and its measurements. It does not cover what a user's operator computes."""
@@ -78,29 +106,66 @@ class RestoringJob:
 
     def _states(self) -> PendingSamples:
         observations, forward = self.observations, self.observations.forward
-
-        def make(rows: slice, report: Callable[[float], object]) -> Tensor:
-            sources = np.arange(rows.start, rows.stop) // self.n
-            return self.posterior.states(rows, lambda: observations.measurement(sources), report).cpu()
-
-        measured = self.data.examples, observations.unknown, observations.noise_std
+        noises = list(map(repr, observations.noises)) if observations.is_estimated else observations.noise_std[0]
+        measured = self.data.examples, observations.unknown, noises
         operators = forward.kernel, forward.factor, forward.fourier
+        make = partial(self._in_runs, self._samples, self.n)
         return self.posterior.job.made_by(make, "restore", *measured, *operators, self.n, self.posterior.settings)
+
+    def _in_runs(self, solve: Solve, each: int, rows: slice, report: Report) -> Tensor:
+        """The states of these rows, of which each measurement has so many, on the CPU."""
+        sources, states = np.arange(rows.start, rows.stop) // each, []
+        for run in self.runs(sources):
+            own = slice(rows.start + run.start, rows.start + run.stop)
+            states.append(solve(own, sources[run], partial(_report_part, report, run, len(sources))).cpu())
+        return torch.cat(states)
+
+    def runs(self, sources: np.ndarray) -> Iterator[slice]:
+        """The stretches of these measurements that can be solved as one batch."""
+
+        def treatment(source: int) -> tuple[Any, ...]:
+            noise = self.observations.noises[source]
+            is_plain = noise.is_white or self._is_denoised(source)
+            return self._levels[source], is_plain, noise.jpeg, self._has_direct_mean(source)
+
+        ends = list(itertools.accumulate(len(list(run)) for _, run in itertools.groupby(sources, treatment)))
+        return map(slice, [0, *ends], ends)
+
+    def _samples(self, rows: slice, sources: np.ndarray, report: Report) -> Tensor:
+        posterior = self.posteriors[self._levels[sources[0]]]
+        return posterior.states(rows, lambda: self.observations.measurement(sources), report)
 
     @property
     def has_centres(self) -> bool:
         """DPS is to be as its paper has it."""
         return self.posterior.method != "dps"
 
-    def centres(self, rows: slice, report: Callable[[float], object]) -> Tensor:
-        """For these measurements, the ends of trajectories that have no noise. Each costs what a sample does."""
-        sources = np.arange(rows.start, rows.stop)
-        return self._one_for_each.states(rows, lambda: self.observations.measurement(sources), report, central=True)
+    def centres(self, rows: slice, report: Report) -> Tensor:
+        """For these measurements, estimates of the mean that have no noise. Each costs at most what a sample does."""
+        return self._in_runs(self._centres, 1, rows, report)
+
+    def _centres(self, rows: slice, sources: np.ndarray, report: Report) -> Tensor:
+        posterior = self._one_for_each[self._levels[sources[0]]]
+        if self._has_direct_mean(sources[0]):
+            return direct_mean(posterior, rows, self.observations.measurement(sources), report)
+        return posterior.states(rows, lambda: self.observations.measurement(sources), report, central=True)
+
+    def is_centre_the_mean(self, source: int) -> bool:
+        """Whether the samples' average could add nothing to a measurement's centre."""
+        return self.n == 1 or self._is_denoised(source) or self._has_direct_mean(source)
+
+    def _is_denoised(self, source: int) -> bool:
+        return self.posteriors[self._levels[source]].method == "denoising"
+
+    def _has_direct_mean(self, source: int) -> bool:
+        noise = self.observations.noises[source]
+        is_no_state = noise.jpeg or any(noise.a) or (self.observations.copies[source] > 1 and any(noise.std))
+        return bool(self.observations.is_direct[source] and is_no_state)
 
     @cached_property
-    def _one_for_each(self) -> PosteriorJob:
-        method = self.posterior.method if self.posterior.method == "wiener" else "mmps"  # particles need their noise
-        return self._posterior({**self.options, "n": 1, "method": method})
+    def _one_for_each(self) -> dict[float, PosteriorJob]:
+        method = "wiener" if self.options.get("method") == "wiener" else "mmps"  # particles need their noise
+        return {level: self._posterior({**self.options, "n": 1, "method": method}, level) for level in self.posteriors}
 
     @cached_property
     def format(self) -> Codec:
@@ -123,5 +188,11 @@ class RestoringJob:
 
     def with_known(self, values: np.ndarray, sources: np.ndarray) -> np.ndarray:
         """What was measured directly and without noise comes back as it was."""
-        unknown = self.observations.unknown[sources]
-        return np.where(unknown, values, self.data.examples[sources]) if self.observations.is_exact else values
+        is_exact = self.observations.is_exact[sources].reshape(-1, *[1] * (values.ndim - 1))
+        if not is_exact.any():
+            return values
+        return np.where(is_exact & ~self.observations.unknown[sources], self.data.examples[sources], values)
+
+
+def _report_part(report: Report, part: slice, count: int, done: float) -> None:
+    report((part.start + done * (part.stop - part.start)) / count)

@@ -1,65 +1,92 @@
-"""Estimating the standard deviation of white noise from a measurement alone."""
+"""`Noise`, which says what the noise of one measurement is."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
-import torch
-from torch import Tensor
+import numpy as np
 
-from sigmaspace.errors import InputError
-from sigmaspace.maths.bands import dct_matrix
-from sigmaspace.maths.stationary import Stationary
+from sigmaspace.maths.jpeg import Jpeg
+from sigmaspace.restoring.jpeg_files import quality_of
 
-#: The side of a block, for one, two and three axes. Smaller ones are tried where a mask leaves none whole.
-SIDES = {1: 32, 2: 8, 3: 4}
-#: The flattest blocks are used: this share of them, or enough to hold so many values.
-FLATTEST_SHARE, ENOUGH_VALUES = 0.05, 2**11
-FEWEST_VALUES, MOST_VALUES = 24, 2**24
-#: The median of |z| for a unit Gaussian z.
-MEDIAN_SIZE = 0.6745
+#: The noise of up to this many measurements is told one by one.
+MAX_NAMED = 4
 
 
-def estimate_noise(values: Tensor, shared: bool) -> Tensor:
-    """The noise of each channel [C] of values [N, C, *size], in which NaN is a gap. It may be `shared` by them.
+@dataclass(frozen=True)
+class Noise:
+    """The noise of one measurement, in the data's units. Printing it says so in words.
 
-    The values are cut into blocks. White noise has the same variance at every frequency of a block, and a signal has
-    least at the highest. So blocks are ranked by their low frequencies, and the noise is measured in the high ones of
-    the flattest, by a median (Ponomarenko et al. 2007). Fine texture that covers everything is taken for noise.
+    Attributes:
+        std: its root mean square before any clipping or compression, for each channel or one for all.
+        a: its variance is a y + `b` at the brightness y, so this is zero unless it is photon noise.
+        darkest, floor: below this brightness, it keeps this variance.
+        low, high: where the noisy values were clipped. They are infinite if none were.
+        jpeg: the tables that then compressed the picture, if any did.
     """
-    if not shared and values.shape[1] > 1:
-        return torch.cat([estimate_noise(channel, True) for channel in values.split(1, dim=1)])
-    values, side = values[: max(MOST_VALUES // values[0].numel(), 1)], SIDES.get(values.ndim - 2, 0)
-    while side > 1:
-        blocks = _blocks(values, [min(side, length) for length in values.shape[2:]])
-        if blocks.numel() >= 2 * FEWEST_VALUES:
-            return _of_blocks(_informative(blocks)).expand(values.shape[1])
-        side //= 2
-    raise InputError("The noise cannot be estimated from so few neighbouring values. Give it with --noise-std.")
+
+    std: tuple[float, ...]
+    a: tuple[float, ...] = (0.0,)
+    darkest: tuple[float, ...] = (0.0,)
+    floor: tuple[float, ...] = (0.0,)
+    low: float = -math.inf
+    high: float = math.inf
+    jpeg: Jpeg | None = None
+
+    @property
+    def b(self) -> tuple[float, ...]:
+        return tuple((np.array(self.floor) - np.multiply(self.a, self.darkest)).tolist())
+
+    @property
+    def bounds(self) -> list[float]:
+        return [bound for bound in (self.low, self.high) if math.isfinite(bound)]
+
+    @property
+    def is_white(self) -> bool:
+        """Whether `std` says all that there is to say."""
+        return not (any(self.a) or self.bounds or self.jpeg)
+
+    @property
+    def kinds(self) -> tuple[str, ...]:
+        """One of "none", "white" and "photon", and then "clipped" and "jpeg" if they apply."""
+        source = "photon" if any(self.a) else "white"
+        kinds = {source: any(self.std), "none": not any(self.std), "clipped": self.bounds, "jpeg": self.jpeg}
+        return tuple(kind for kind, applies in kinds.items() if applies)
+
+    def __str__(self) -> str:
+        words = {
+            "none": "no noise",
+            "white": f"white noise with a standard deviation of {spelt(self.std)}",
+            "photon": f"photon noise with a variance of {' and '.join(map(_line, self.a, self.b))} at the brightness y",
+            "clipped": f"clipped at {' and '.join(f'{bound:g}' for bound in self.bounds)}",
+            "jpeg": f"passed through JPEG at a quality of about {self.jpeg and quality_of(self.jpeg)}",
+        }
+        return ", ".join(words[kind] for kind in self.kinds)
 
 
-def _blocks(values: Tensor, sides: list[int]) -> Tensor:
-    """[blocks, C, *sides], without those that have a gap."""
-    for axis, side in enumerate(sides, 2):
-        values = values.unfold(axis, side, side)
-    blocks = values.movedim(1, 1 + len(sides)).reshape(-1, values.shape[1], *sides)
-    return blocks[blocks.flatten(1).isfinite().all(1)]
+def _line(a: float, b: float) -> str:
+    return f"{spelt(a)} y {'-' if b < 0 else '+'} {spelt(abs(b))}"
 
 
-def _informative(blocks: Tensor) -> Tensor:
-    """A region that is padded, masked out or saturated has lost its noise, unless there is little else."""
-    values = blocks.flatten(2)
-    varies = (values != values[..., :1]).flatten(1).any(1)
-    inside = ((values > values.min()) & (values < values.max())).flatten(1).all(1)
-    return next((blocks[kept] for kept in (varies & inside, varies) if kept.sum() > FLATTEST_SHARE * len(kept)), blocks)
+def described(noises: Sequence[Noise], files: Sequence[object] | None) -> str:
+    """In words: for each of a few measurements, and otherwise for each kind of noise that they have."""
+    if len(noises) == 1:
+        return str(noises[0])
+    if len(noises) <= MAX_NAMED:
+        names = files or [f"number {index}" for index in range(len(noises))]
+        return "; ".join(f"for {name}, {noise}" for name, noise in zip(names, noises, strict=True))
+    sizes: dict[tuple[str, ...], list[float]] = {}
+    for noise in noises:
+        sizes.setdefault(noise.kinds, []).extend([min(noise.std), max(noise.std)])
+    return "; ".join(f"for {len(stds) // 2:,} of them, {_group(kinds, stds)}" for kinds, stds in sizes.items())
 
 
-def _of_blocks(blocks: Tensor) -> Tensor:
-    _, channels, *sides = blocks.shape
-    coefficients = Stationary(torch.empty(0), dct_matrix(channels, blocks.dtype, blocks.device)).analyse(blocks)
-    frequency = torch.zeros(sides)
-    for axis, side in enumerate(sides):
-        frequency.movedim(axis, -1).add_(torch.arange(side) / max(side - 1, 1) / len(sides))
-    is_high = frequency > 0.55
-    roughness = coefficients[:, :, ~is_high & (frequency > 0)].square().sum((1, 2))
-    count = max(math.ceil(FLATTEST_SHARE * len(blocks)), ENOUGH_VALUES // blocks[0].numel(), 1)
-    flattest = coefficients[roughness.argsort(stable=True)[:count]]
-    return flattest[:, :, is_high].abs().median() / MEDIAN_SIZE
+def _group(kinds: tuple[str, ...], stds: Sequence[float]) -> str:
+    size = "noise of " + " to ".join(dict.fromkeys([spelt(min(stds)), spelt(max(stds))]))
+    words = {"none": "no noise", "clipped": "clipped", "jpeg": "passed through JPEG"}
+    return ", ".join(words.get(kind, f"{kind} {size}") for kind in kinds)
+
+
+def spelt(values: Any) -> str:
+    return ", ".join(f"{float(f'{value:.3g}'):g}" for value in np.ravel(values))

@@ -1,7 +1,7 @@
 """A user's measurements, checked against their forward model and moved into the model's space."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -13,17 +13,19 @@ from torch import Tensor
 from sigmaspace.core.base_model import BaseModel
 from sigmaspace.core.resized import at_size, original_of, visible
 from sigmaspace.core.summary import by
-from sigmaspace.data.codec import Codec, as_tensor
+from sigmaspace.data.codec import Codec
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.layout import model_shape
 from sigmaspace.data.masks import read_mask
 from sigmaspace.data.whole import size_of
 from sigmaspace.errors import InputError, notify
 from sigmaspace.maths.measurement import Measurement
+from sigmaspace.maths.real_noise import RealNoise
 from sigmaspace.maths.stationary import random_signs
-from sigmaspace.maths.tensors import per_channel
+from sigmaspace.maths.tensors import flat, per_channel
 from sigmaspace.restoring.forward_model import ForwardModel
-from sigmaspace.restoring.noise import MOST_VALUES, estimate_noise
+from sigmaspace.restoring.noise import Noise
+from sigmaspace.restoring.noise_sources import ROUNDING, estimated_noises
 from sigmaspace.sampling.posterior import LEAST_NOISE
 from sigmaspace.sampling.sizes import parse_sides
 
@@ -67,11 +69,13 @@ class Observations:
     Attributes:
         format: the layout of one measurement, if it has a grid and the data's channels.
         unknown: true where nothing was measured, shaped like the data.
-        copies: how many channels repeat each value, if a grey image was given to a model of colour.
-        noise_std: the noise that was given or else estimated, for each channel or for all, in the data's units.
+        copies: how many channels repeat each value, [N]. It is 3 for a grey image that was given to a model of colour.
+        noises: the noise of each measurement, which was given or else estimated.
     """
 
-    def __init__(self, model: BaseModel, data: Dataset, forward: ForwardModel, options: Mapping[str, Any]) -> None:
+    def __init__(
+        self, model: BaseModel, data: Dataset, forward: ForwardModel, options: Mapping[str, Any], source: Any
+    ) -> None:
         self.model, self.data, self.forward, examples = model, data, forward, data.examples
         own, shape = model.codec.format, examples.shape[1:]
         found = model_shape(shape, own.channel_axis) if len(shape) == len(own.data_shape) else (0,)
@@ -79,16 +83,24 @@ class Observations:
         self.is_complex = examples.dtype.kind == "c"
         self._require_readable()
         layout = self.format or Codec((1, *shape), "none")
-        is_colour = data.form == "images" and own.channel_axis == "last" and shape[-1] == 3 and not forward.function
-        self.copies = 3 if is_colour and (examples == examples[..., :1]).all() else 1
+        self.is_estimated = "noise_std" not in options
+        self.copies = self._copies()
         self.unknown = read_mask(options.get("mask"), data, layout, scales=(1, forward.factor))
         if forward.fourier:
             self.unknown = self.unknown | self._unmeasured_frequencies(options["fourier_mask"], layout)
         if self.unknown.all():
             raise InputError("Nothing was measured: the mask is white everywhere. It must be black where a value is.")
-        self.is_estimated = "noise_std" not in options
-        self.noise_std = self._estimated_noise() if self.is_estimated else self._given_noise(options["noise_std"])
+        if self.is_estimated:
+            self.noises = estimated_noises(self, source)
+        else:
+            self.noises = [self._given_noise(options["noise_std"])] * len(data)
         self._require_same_units()
+
+    def _copies(self) -> np.ndarray:
+        examples, own = self.data.examples, self.model.codec.format
+        is_picture = self.data.form == "images" or (self.is_estimated and len(own.shape) == 3)
+        is_colour = is_picture and own.channel_axis == "last" and examples.shape[-1] == 3 and not self.forward.function
+        return np.array([3 if is_colour and (one == one[..., :1]).all() else 1 for one in examples])
 
     def _require_readable(self) -> None:
         examples, own, forward = self.data.examples, self.model.codec.format, self.forward
@@ -115,32 +127,21 @@ class Observations:
             )
         return unknown
 
-    def _given_noise(self, noise_std: Any) -> np.ndarray:
+    def _given_noise(self, noise_std: Any) -> Noise:
         given, channels = np.ravel(noise_std).astype(np.float64), self.format.shape[0] if self.format else 1
         if len(given) not in (1, channels) or not (np.isfinite(given) & (given >= 0)).all():
             each = f", or one for each of the {channels} channels" * (channels > 1)
             raise InputError(f"--noise-std takes one finite number of zero or more{each}, and not {given.tolist()}.")
-        return given
-
-    def _estimated_noise(self) -> np.ndarray:
-        if self.is_complex or not self.format or len(self.format.shape) == 1:
-            raise InputError("The noise can be estimated only from a signal, an image or a volume. Give --noise-std.")
-        rows = slice(max(MOST_VALUES // self.data.examples[0].size, 1))
-        values = as_tensor(np.where(self.unknown[rows], np.nan, self.data.examples[rows].astype(np.float64)))
-        shared = len({*self.model.codec.format.scale}) == 1
-        estimate = estimate_noise(self.format.channels_first(values)[:, :: self.copies], shared).numpy()
-        estimate = estimate[:1] if shared else estimate
-        notify(f"The noise is estimated to have a standard deviation of {spelt(estimate)}. --noise-std sets it.")
-        return estimate
+        return Noise(tuple(given.tolist()), floor=tuple(np.square(given).tolist()))
 
     def _require_same_units(self) -> None:
         own, first = self.model.codec.format, self.measurement(np.arange(1))
         if self.forward.function:
             return
-        flat = first.residual(torch.zeros(1, *self.model.codec.shape, device=self.model.device))
+        level = first.residual(torch.zeros(1, *self.model.codec.shape, device=self.model.device))
         gain = 1.0 if self.forward.kernel is None else float(self.forward.kernel.abs().sum())
         spread = max(self.model.sigma_data, self.model.sampler.sigma_max / math.sqrt(math.prod(own.shape)))
-        if flat.square().mean().sqrt() > FARTHEST * (gain * spread + float(first.std.max())):
+        if level.square().mean().sqrt() > FARTHEST * (gain * spread + float(first.std.max())):
             raise InputError("The measurement is far outside the range of the model's data. Give it in the same units.")
         is_float = self.data.examples.dtype.kind == "f"
         if is_float and own.bounds and own.extent[1] > 100 and np.nanmax(np.abs(self.data.examples[0])) < 2:
@@ -175,46 +176,119 @@ class Observations:
         return (change.square().mean().sqrt() * 2 / self.model.sigma_data).where(change.any(), 1.0)
 
     @cached_property
-    def std(self) -> Tensor:
-        """The noise in `unit`s. Whole numbers that an operator has mixed have at least the noise of their rounding."""
-        rounded = self.data.examples.dtype.kind in "iu" and not self.forward.is_identity
-        noise = torch.from_numpy(self.noise_std).clamp(min=rounded / math.sqrt(12)) * math.sqrt(self.copies)
-        axes = len(self.format.shape) - 1 + self.is_complex if self.format else 0
-        return (noise.reshape(-1, *[1] * axes) / self.unit).clamp(min=LEAST_NOISE)
+    def noise_std(self) -> np.ndarray:
+        """Each measurement's noise in the data's units, [N, C or 1]."""
+        return self._of_channels([noise.std for noise in self.noises])
 
     @property
-    def is_exact(self) -> bool:
-        """Whether it holds some of the example's own values, with no noise."""
-        return self.forward.is_identity and not self.noise_std.any()
+    def typical_noise(self) -> np.ndarray:
+        """The root mean square of that over the measurements, [C or 1]."""
+        stds = self.noise_std
+        return stds[0] if (stds == stds[0]).all() else np.sqrt(np.square(stds).mean(0))
+
+    @cached_property
+    def std(self) -> Tensor:
+        """The noise in `unit`s, [N, ...]. Whole numbers that were mixed have at least the noise of their rounding."""
+        is_mixed = torch.tensor([bool(noise.jpeg) or not self.forward.is_identity for noise in self.noises])
+        rounding = is_mixed[:, None] * (self.data.examples.dtype.kind in "iu") * ROUNDING
+        noise = torch.from_numpy(self.noise_std).maximum(rounding) * torch.from_numpy(self.copies[:, None] ** 0.5)
+        return (self._broadcast(noise) / self.unit).clamp(min=LEAST_NOISE)
+
+    def _of_channels(self, rows: Sequence[Sequence[float]]) -> np.ndarray:
+        """[N, C], or [N, 1] if each row has one number for all its channels."""
+        channels = max(map(len, rows))
+        return np.array([list(row) * (channels // len(row)) for row in rows], np.float64)
+
+    def _broadcast(self, values: Tensor) -> Tensor:
+        """[N, C or 1] with as many axes as the measurements have."""
+        axes = len(self.format.shape) if self.format else self.data.examples.ndim - 1
+        return values.reshape(*values.shape, *[1] * (axes + self.is_complex - 1))
+
+    @cached_property
+    def is_exact(self) -> np.ndarray:
+        """Whether each holds some of the example's own values, with no noise, [N]."""
+        return np.array([self.forward.is_identity and noise.kinds == ("none",) for noise in self.noises])
 
     @property
     def is_affine(self) -> bool:
         codec = original_of(self.model).codec
         return isinstance(codec, Codec) and not codec.discrete and not (codec.limits and codec.limits.gaps().any())
 
-    @property
-    def noise_level(self) -> float:
-        """The noise level of the forward process that the measurement is a state of, or else zero."""
-        whole = self.model.codec.shape == self.model.codec.format.shape and not self.unknown.any() and self.copies == 1
-        white = float(self.std.max() / self.std.min()) < 1.001
-        return float(self.std.max()) if self.forward.is_identity and self.is_affine and whole and white else 0.0
+    @cached_property
+    def is_direct(self) -> np.ndarray:
+        """Whether each is all of its example in the model's space, with nothing but noise, [N]."""
+        is_whole = self.model.codec.shape == self.model.codec.format.shape
+        has_gaps = self.unknown.reshape(len(self.unknown), -1).any(1)
+        return ~has_gaps & (self.forward.is_identity and self.is_affine and is_whole)
+
+    @cached_property
+    def noise_levels(self) -> np.ndarray:
+        """For each measurement, the noise level of the forward process that it is a state of, or else zero."""
+        least, most = (end.numpy() for end in flat(self.std).aminmax(dim=1))
+        is_state = [self._is_white_within_bounds(noise) for noise in self.noises]
+        return most * (most < 1.001 * least) * is_state * self.is_direct * (self.copies == 1)
+
+    def _is_white_within_bounds(self, noise: Noise) -> bool:
+        """Clipping hides little if the clean data itself goes no further."""
+        (low, high), slack = self.model.codec.format.extent, max(noise.std)
+        return not (any(noise.a) or noise.jpeg) and noise.low <= low + slack and noise.high >= high - slack
+
+    def in_data_units(self, row: int) -> Tensor:
+        """One measurement with its channels first, in which NaN is a gap."""
+        values = self.data.examples[row, None].astype(np.complex128 if self.is_complex else np.float64)
+        values[self.unknown[row, None]] = complex(np.nan, np.nan) if self.is_complex else np.nan
+        return (self.format.channels_first(torch.from_numpy(values)) if self.format else torch.from_numpy(values))[0]
+
+    def simulated(self, states: Tensor) -> Tensor:
+        """What would be measured of these states, in the data's units, up to a constant."""
+        operator = self._linear if self._has_jacobian else self._operator
+        return operator(states.to(self.model.device)).cpu().double() * self.unit
 
     def measurement(self, rows: np.ndarray) -> Measurement:
-        device, forward, unknown = self.model.device, self.forward, self.unknown[rows]
+        """These rows, which must share their JPEG if they have one."""
+        device, unknown = self.model.device, self.unknown[rows]
         given = np.where(unknown, 0, self.data.examples[rows]).astype(np.complex128 if self.is_complex else np.float64)
         values, known = self._arranged(torch.from_numpy(given)), self._arranged(torch.from_numpy(~unknown))
         known = known[..., None].expand_as(values) if self.is_complex else known
-        has_jacobian = isinstance(original_of(self.model).codec, Codec) and not forward.function
+        if jpeg := self.noises[rows[0]].jpeg:
+            values = jpeg.dequantised(self._arranged(torch.from_numpy(self.data.examples[rows].astype(np.float64))))
         return Measurement(
-            ((values - self.origin) / self.unit).float().to(device),
-            self.std.float().to(device),
-            self._linear if has_jacobian and self.is_affine else self._operator,
+            self._in_units(values),
+            self.std[rows].float().to(device),
+            self._linear if self._has_jacobian and self.is_affine else self._operator,
             # The slope is taken to be 1 across the gap beside a point mass, so that a state can be drawn out of it.
-            self._linear if has_jacobian else None,
+            self._linear if self._has_jacobian else None,
             known.to(device) if unknown.any() else None,
             on_grid=bool(self.format) and not self.is_complex and self.model.codec.elementwise,
-            symmetric=forward.is_symmetric and has_jacobian,
+            symmetric=self.forward.is_symmetric and self._has_jacobian,
+            noise=None if all(self.noises[row].is_white for row in rows) else self._real_noise(rows),
         )
+
+    def _real_noise(self, rows: np.ndarray) -> RealNoise:
+        noises, device = [self.noises[row] for row in rows], self.model.device
+
+        def each(part: Callable[[Noise], Sequence[float]]) -> Tensor:
+            return self._broadcast(torch.from_numpy(self._of_channels([part(noise) for noise in noises])))
+
+        gain, darkest = each(lambda noise: noise.a), each(lambda noise: noise.darkest)
+        # At the typical brightness, the variance is that of `std`.
+        rise = (each(lambda noise: noise.std) ** 2 - each(lambda noise: noise.floor)).clamp(min=0)
+        return RealNoise(
+            (gain * self._broadcast(torch.from_numpy(self.copies[rows, None])) / self.unit).float().to(device),
+            self._in_units(darkest),
+            self._in_units(darkest + (rise / gain).where(gain > 0, 0)),
+            self._in_units(each(lambda noise: [noise.low])),
+            self._in_units(each(lambda noise: [noise.high])),
+            (torch.ones_like(gain) * self.unit).float().to(device),
+            noises[0].jpeg,
+        )
+
+    def _in_units(self, values: Tensor) -> Tensor:
+        return ((values - self.origin) / self.unit).float().to(self.model.device)
+
+    @property
+    def _has_jacobian(self) -> bool:
+        return isinstance(original_of(self.model).codec, Codec) and not self.forward.function
 
     def _arranged(self, values: Tensor) -> Tensor:
         """With the channels first, and the two parts of a complex number last."""
@@ -233,7 +307,3 @@ class Observations:
     def _of_states(self, y: Tensor) -> Tensor:
         result = self.forward.with_function(self.model.codec.to_data(y), self.model.codec.format)
         return result[:, None] if result.ndim < self.data.examples.ndim else result
-
-
-def spelt(values: Any) -> str:
-    return ", ".join(f"{float(f'{value:.3g}'):g}" for value in np.ravel(values))

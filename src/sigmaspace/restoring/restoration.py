@@ -15,6 +15,7 @@ from sigmaspace.data.spooling import spooled
 from sigmaspace.files.outputs import Output
 from sigmaspace.restoring.comparison import comparison
 from sigmaspace.restoring.job import restoring_jobs
+from sigmaspace.restoring.noise import Noise
 from sigmaspace.restoring.outputs import Outputs, require_spread
 from sigmaspace.restoring.results import Results
 from sigmaspace.sampling.sizes import only_run
@@ -57,9 +58,14 @@ class Restoration:
         return torch.from_numpy(self._results.misfit)
 
     @property
+    def noise(self) -> list[Noise]:
+        """Each measurement's noise, which was given or else estimated. Its `kinds` name it, and it prints as words."""
+        return list(self._results.job.observations.noises)
+
+    @property
     def noise_std(self) -> float | list[float]:
-        """The standard deviation of the noise that was given or else estimated, or one for each channel."""
-        noise = self._results.job.observations.noise_std.tolist()
+        """The noise's standard deviation, or one for each channel. If they differ, it is the root mean square."""
+        noise = self._results.job.observations.typical_noise.tolist()
         return noise if noise[1:] else noise[0]
 
     def comparison(self) -> Image.Image:

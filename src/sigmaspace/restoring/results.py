@@ -15,8 +15,10 @@ from sigmaspace.data.mapped import empty
 from sigmaspace.data.resizing import cast
 from sigmaspace.data.spooling import PendingSamples
 from sigmaspace.errors import notify
+from sigmaspace.maths.tensors import flat
 from sigmaspace.restoring.job import RestoringJob
-from sigmaspace.restoring.observations import spelt
+from sigmaspace.restoring.noise import described, spelt
+from sigmaspace.sampling.posterior import PosteriorJob
 
 #: Samples fit poorly if they are this far from the measurement, both as a multiple of the noise and in its units.
 POOR_MISFIT, VISIBLE_RESIDUAL = 1.25, 0.01
@@ -85,25 +87,27 @@ class Results:
             gap = average[rows] - (centre := job.values(states, np.arange(rows.start, rows.stop)))
             by_chance = np.square(std[rows] / scale).sum(axes, keepdims=True) / job.n
             trust = 1 - by_chance / np.square(gap / scale).sum(axes, keepdims=True).clip(1e-30)
-            mean[rows] = centre if job.posterior.method == "denoising" or job.n == 1 else centre + trust.clip(0) * gap
+            trust[[job.is_centre_the_mean(row) for row in range(rows.start, rows.stop)]] = 0
+            mean[rows] = centre + trust.clip(0) * gap
         return mean
 
     @cached_property
     @torch.no_grad()
     def misfit(self) -> np.ndarray:
         job, squares = self.job, np.zeros(len(self.job.data))
-        if job.observations.is_exact:
+        if job.observations.is_exact.all():
             return squares
         for sources, states in _with_sources(self.states, range(len(self.states.seeds)), job.n):
-            misfits = job.observations.measurement(sources).misfit(states.to(job.model.device))
-            np.add.at(squares, sources, misfits.cpu().numpy() ** 2)
-        return np.sqrt(squares / job.n * job.observations.copies)
+            for run in job.runs(sources):
+                misfits = job.observations.measurement(sources[run]).misfit(states[run].to(job.model.device))
+                np.add.at(squares, sources[run], misfits.cpu().numpy() ** 2)
+        return np.sqrt(squares / job.n * job.observations.copies) * ~job.observations.is_exact
 
     def warn_of_poor_fits(self) -> None:
         observations, misfit, files = self.job.observations, self.misfit, self.job.data.files
         count = np.array([max(one.size - one.sum(), 1) for one in observations.unknown])
         # A few values can be far from their prediction by chance.
-        limit = np.maximum(POOR_MISFIT + 3 / np.sqrt(count), VISIBLE_RESIDUAL / float(observations.std.min()))
+        limit = np.maximum(POOR_MISFIT + 3 / np.sqrt(count), VISIBLE_RESIDUAL / flat(observations.std).amin(1).numpy())
         if (poor := misfit > limit).any():
             worst = int((poor * misfit).argmax())
             notify(
@@ -113,18 +117,23 @@ class Results:
             )
 
     def __str__(self) -> str:
-        posterior, observations, model = self.job.posterior, self.job.observations, self.job.model
-        method = METHODS[posterior.method].format(posterior.effort.particles)
+        methods = dict.fromkeys(map(self._method, self.job.posteriors.values()))
+        observations = self.job.observations
+        found = [f"Noise: {described(observations.noises, self.job.data.files)}."] * observations.is_estimated
+        return "\n".join([*found, *methods, self._fit()])
+
+    def _method(self, posterior: PosteriorJob) -> str:
+        method, model = METHODS[posterior.method].format(posterior.effort.particles), self.job.model
         steps, evaluations = posterior.job.sampler.steps, posterior.evaluations
         effort = f"{steps} steps and at most {evaluations} NFE" if evaluations else "adaptive steps"
         tiles = f", on {model.tiles:,} overlapping tiles" if isinstance(model, Resized) and model.tiles > 1 else ""
-        misfit, used = math.sqrt(np.square(self.misfit).mean()), observations.std * observations.unit
-        used = used / math.sqrt(observations.copies)
-        noise = f"the {'estimated ' * observations.is_estimated}noise of {spelt(observations.noise_std)}"
-        is_floored = float(used.max()) > 1.001 * observations.noise_std.max()
+        return f"Method: {method}, with {effort} for each sample{tiles}."
+
+    def _fit(self) -> str:
+        observations, stated = self.job.observations, self.job.observations.typical_noise
+        used = flat(observations.std * observations.unit).square().mean(1).numpy() / observations.copies
+        residual, misfit = math.sqrt((used * self.misfit**2).mean()), math.sqrt(np.square(self.misfit).mean())
+        noise = f"the {'estimated ' * observations.is_estimated}noise of {spelt(stated)}"
+        is_floored = used.mean() > 1.002 * np.square(stated).mean()
         against = f"against {noise}" if is_floored else f"which is {misfit:.2f} times {noise}"
-        residual = spelt(misfit * float(used.square().mean().sqrt()))
-        return (
-            f"Method: {method}, with {effort} for each sample{tiles}.\n"
-            f"Fit: the samples differ from the measurement by {residual} (root mean square), {against}."
-        )
+        return f"Fit: the samples differ from the measurement by {spelt(residual)} (root mean square), {against}."

@@ -1,0 +1,74 @@
+"""The posterior mean of an example that was measured directly, with photon noise or through JPEG.
+
+A trajectory with no noise shows the network a picture that is too clean at every level, and comes out too smooth.
+Here the network sees the measurement itself, made as like a state as it can be: its estimate p, plus the residual
+that the sensor is expected to have had, scaled to one level S.
+
+    p <- D(p + (S / s) (E[z | m, p] - p), S)
+
+For white noise that is D(m, s), which is exact. It is EM for the values before compression, with the denoiser for
+its M step, as in plug-and-play methods (Venkatakrishnan et al. 2013).
+"""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from sigmaspace.maths.denoiser import Denoise, sigma_range_of
+from sigmaspace.maths.measurement import Measurement
+from sigmaspace.maths.solvers import Euler
+from sigmaspace.maths.stationary import random_signs
+from sigmaspace.maths.tensors import flat, per_example
+from sigmaspace.sampling.posterior import PosteriorJob
+
+PASSES = 3
+#: A larger multiple of the residual could make the passes oscillate.
+MAX_BOOST = 2.0
+#: JPEG's own errors are like noise of this share of its finest steps.
+STEP_SHARE = 0.6
+
+
+@torch.inference_mode(False)
+@torch.no_grad()
+def direct_mean(
+    posterior: PosteriorJob, rows: slice, measurement: Measurement, report: Callable[[float], object]
+) -> Tensor:
+    """For these rows of a job, within its budget."""
+    job = posterior.job
+    passes = min(PASSES, (posterior.evaluations or PASSES * job.guiding.passes) // job.guiding.passes)
+    x, prior, _ = job.started(rows, start=lambda *_: measurement.values)
+    clamp, (low, high) = posterior.model.codec.clamp, sigma_range_of(posterior.model.denoiser)
+
+    def denoise(x: Tensor, sigma: Tensor) -> Tensor:
+        return clamp(prior(x, sigma.clamp(low, high)))
+
+    # One step to zero returns what its denoiser does, under the job's precision.
+    one_step = job.sigmas[[0, -1]]
+    mean = job.solved(
+        lambda *_: iterated(denoise, measurement, passes), x, torch.zeros_like, one_step, Euler(), report=report
+    )
+    return clamp(mean)
+
+
+def iterated(denoise: Denoise, measurement: Measurement, passes: int) -> Tensor:
+    """If JPEG's errors are larger than the noise, the level S is raised to theirs."""
+    estimate, rounding = measurement.values, _rounding(measurement)
+    signs = random_signs(estimate, torch.Generator().manual_seed(0))
+    raised = (rounding**2 - measurement.std**2).clamp(min=0)
+    level = flat(measurement.std**2 + raised).mean(1).sqrt()
+    for _ in range(passes):
+        boost = per_example(level, estimate) / (measurement.variance(estimate) + raised).sqrt()
+        residual = measurement.expected(estimate, raised.sqrt() * signs).residual
+        estimate = denoise(estimate + boost.clamp(max=MAX_BOOST) * residual, level)
+    # Noise that is no larger than those errors may be texture, so the estimate is then made to agree with the file.
+    share = (2 * rounding**2 / (rounding**2 + measurement.variance(estimate))).clamp(max=1)
+    return estimate + share * measurement.expected(estimate, rounding / 2 * signs).residual
+
+
+def _rounding(measurement: Measurement) -> Tensor:
+    """The size of JPEG's errors in the measurement's units, which broadcasts against it."""
+    noise = measurement.noise
+    if not (noise and noise.jpeg):
+        return torch.zeros_like(measurement.std)
+    return STEP_SHARE * noise.jpeg.steps(0, noise.unit)[:3, :3].mean() / noise.unit
