@@ -162,11 +162,11 @@ def test_particles_give_each_mode_its_share(solver):
 @pytest.mark.slow
 def test_the_default_for_a_few_measured_values_is_exact_for_a_gaussian_and_right_for_modes():
     matrix = PROJECTION[:3]
-    result = exact_model().restore(
-        (matrix @ TRUTH.ravel())[None], operator=lambda y: project(y)[:, :3], noise_std=9, n=400
-    )
-    assert "particles" in str(result)
-    assert_distributed_as(result.samples, *posterior(matrix, matrix @ TRUTH.ravel(), 9))
+    measured, options = matrix @ TRUTH.ravel(), {"operator": lambda y: project(y)[:, :3], "noise_std": 9, "n": 400}
+    for budget, method in (({}, "MMPS"), ({"evals": 900}, "particles")):
+        result = exact_model().restore(measured[None], **options, **budget)
+        assert method in str(result)
+        assert_distributed_as(result.samples, *posterior(matrix, measured, 9))
     mixture = ss.GaussianMixture([[0.5, -1.0], [0.1, 1.0]], [0.25, 0.1], [0.7, 0.3])
     samples = ss.Model(mixture, ss.Codec((2,))).restore([[0.1, np.nan]], noise_std=0.05, n=1000).samples
     expected = true_shares(mixture, [0.1, 0], np.array([True, False]), 0.05)

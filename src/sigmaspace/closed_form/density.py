@@ -73,7 +73,7 @@ class MixtureDensity(Constant):
 
     def score(self, x: Tensor, sigma: Tensor, label: Tensor | None = None, **others: Tensor) -> Tensor:
         """The gradient of ln p(x; sigma). By Tweedie's formula, the exact denoiser is x + sigma^2 times this."""
-        u, (log_weights, shift) = self._bands.analyse(x) - self.centre, self._of_class(label)
+        u, (log_weights, shift) = self._bands.analyse(x) - self.centre, self.of_class(label)
         mixed = self.components.score(u.index_select(1, self.leading) - shift, sigma, log_weights)
         return self._bands.synthesise(self._with_leading(-u / (self.spectrum + sigma[:, None] ** 2), mixed))
 
@@ -81,7 +81,7 @@ class MixtureDensity(Constant):
         """ln p(x; sigma), [B]."""
         u, variance = self._bands.analyse(x) - self.centre, self.spectrum + sigma[:, None] ** 2
         independent = -(u**2 / variance + (2 * math.pi * variance).log()) / 2
-        log_weights, shift = self._of_class(label)
+        log_weights, shift = self.of_class(label)
         mixed = self.components.log_densities(u.index_select(1, self.leading) - shift, sigma) + log_weights
         return self._with_leading(independent, torch.zeros_like(u[:, : len(self.leading)])).sum(1) + mixed.logsumexp(1)
 
@@ -89,8 +89,13 @@ class MixtureDensity(Constant):
         self, noise: Tensor, sigma: float, uniform: Tensor, label: Tensor | None = None, **others: Tensor
     ) -> Tensor:
         """A draw of x from unit Gaussian `noise`, and a number from 0 to 1 that picks each one's component."""
-        white, (log_weights, shift) = self._bands.analyse(noise), self._of_class(label)
+        log_weights, _ = self.of_class(label)
         chosen = (log_weights.exp().cumsum(-1)[..., :-1] < uniform[:, None]).sum(1)
+        return self.sample_from(chosen, noise, sigma, label)
+
+    def sample_from(self, chosen: Tensor, noise: Tensor, sigma: float, label: Tensor | None = None) -> Tensor:
+        """A draw of x from the component that is `chosen` [B] for each."""
+        white, (_, shift) = self._bands.analyse(noise), self.of_class(label)
         mixed = self.components.sample(white[:, self.leading], sigma, chosen) + shift
         u = self._with_leading(white * (self.spectrum + sigma**2).sqrt(), mixed)
         return self._bands.synthesise(u + self.centre)
@@ -107,7 +112,7 @@ class MixtureDensity(Constant):
     def _with_leading(self, u: Tensor, values: Tensor) -> Tensor:
         return u.scatter(1, self.leading.expand_as(values), values)
 
-    def _of_class(self, label: Tensor | None) -> tuple[Tensor, Tensor]:
+    def of_class(self, label: Tensor | None) -> tuple[Tensor, Tensor]:
         """The log weights and the shift. A class that the fit never saw counts as none."""
         classes = len(self.log_weights) - 1
         row = label.clamp(max=classes) if classes and label is not None else classes

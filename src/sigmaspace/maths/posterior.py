@@ -25,11 +25,12 @@ DIFFERENCE = 0.1
 
 
 class Estimates(NamedTuple):
-    """E[y | x] and E[y | x, m], each [B, ...], and ln p(m | x) up to a constant, [B]."""
+    """E[y | x] and E[y | x, m], each [B, ...]. ln p(m | x) up to a constant, and the residual's size, each [B]."""
 
     prior: Tensor
     posterior: Tensor
     log_likelihood: Tensor
+    residual: Tensor
 
 
 @dataclass(frozen=True)
@@ -81,8 +82,12 @@ class MomentMatching:
             step = new.share_of(residual) * unsolved
             solution, posterior = solution + scaled(step, new.u), posterior + scaled(step, new.gain)
             residual, rest = residual - scaled(step, new.product), rest - scaled(step, new.solved)
-        log_likelihood = -dot(innovation.residual, solution + rest) / 2
-        return Estimates(prior, posterior + innovation.gain(rest), log_likelihood)
+        # This form of r' S^-1 r has an error of second order in what is left unsolved.
+        distance = dot(innovation.residual + residual, solution) + dot(residual, rest)
+        log_likelihood = innovation.log_offset - (distance + innovation.log_determinant) / 2
+        measured = flat(self.measurement.masked(torch.ones_like(residual))).sum(1).clamp(min=1)
+        size = (dot(innovation.residual, innovation.residual) / measured).sqrt()
+        return Estimates(prior, posterior + innovation.gain(rest), log_likelihood, size)
 
     def _linearised(self, x: Tensor, sigma: Tensor) -> tuple[Tensor, Linear]:
         """D, and products with its Jacobian. For a denoiser that has no gradient, they are finite differences."""

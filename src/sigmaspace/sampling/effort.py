@@ -1,4 +1,4 @@
-"""A posterior sample's default method, and how its budget is divided between steps, backward passes and particles."""
+"""How a posterior sample's budget is divided between a scout, steps, backward passes and particles."""
 
 import math
 from collections.abc import Mapping
@@ -15,12 +15,15 @@ SHARES = {"wiener": 0.5, "denoising": 0.2}
 #: MMPS takes this multiple of the cube root of its budget as steps, and spends the rest on backward passes.
 STEPS_FOR_A_CUBE_ROOT = 4.2
 PARTICLE_EVALS, PARTICLE_STEPS, FEWEST_FOR_A_BACKWARD_PASS = 4000, 32, 3
-#: Vectors are cheap, and their statistics are what is wanted of them.
-VECTOR_EVALS = 2000
-#: Particles are close to exact for a Gaussian too, if few values are measured and each has so many evaluations.
-MOST_MEASURED, EVALS_FOR_A_MEASURED_VALUE = 16, 50
-#: In inpainting the modes matter most, so particles serve examples of up to this many values, from this budget.
-MOST_INPAINTED, FEWEST_EVALS_TO_INPAINT = 256, 200
+#: By default a sample that has modes to choose from takes this multiple of MMPS's budget. A vector takes half of that.
+MULTIPLE_FOR_MODES = 10
+#: A scout takes at most this share of a budget that is given, or this share on top of MMPS's default.
+SCOUT_SHARE, SCOUT_SHARE_BY_DEFAULT = 1 / 8, 1 / 2
+#: A smaller budget than this has no room for a scout and particles.
+MIN_EVALS_FOR_MODES = 150
+#: Particles are close to exact for a Gaussian too, given so many evaluations for each measured value. A scout would
+#: then only save time, and a small budget is better spent without one.
+EVALS_FOR_A_MEASURED_VALUE, SMALL_BUDGET = 50, 1000
 
 
 class Effort(NamedTuple):
@@ -43,24 +46,25 @@ def default_evals(model: BaseModel, method: str) -> int:
     return round(int(min(max(FLOPS_FOR_A_SAMPLE / cost, FEWEST_EVALS), MOST_EVALS)) * SHARES.get(method, 1))
 
 
+def is_left_open(options: Mapping[str, Any]) -> bool:
+    """Whether the method and its steps are the job's to choose."""
+    return all(options.get(name) is None for name in ("method", "solver", "eta", "s_churn", "steps"))
+
+
+def evals_for_modes(model: BaseModel, evals: int | None) -> tuple[int, int]:
+    """The budget of a sample that has modes to choose from, and the most of it that a scout may take to find out."""
+    if evals:
+        return evals, int(SCOUT_SHARE * evals)
+    usual = default_evals(model, "mmps")
+    multiple = MULTIPLE_FOR_MODES // 2 if len(model.codec.shape) == 1 else MULTIPLE_FOR_MODES
+    return multiple * usual, int(SCOUT_SHARE_BY_DEFAULT * usual)
+
+
 def for_restoring(model: BaseModel, options: Mapping[str, Any], measured: int) -> dict[str, Any]:
-    """The options, with particles as their method if these can be afforded for so many `measured` values."""
-    if measured > MOST_MEASURED or not _is_left_open(options):
-        return dict(options)
-    evals = options.get("evals") or (VECTOR_EVALS if len(model.codec.shape) == 1 else default_evals(model, "mmps"))
-    affords = evals >= EVALS_FOR_A_MEASURED_VALUE * max(measured, FEWEST_FOR_A_BACKWARD_PASS)
-    return {**options, "method": "particles", "evals": evals} if affords else dict(options)
-
-
-def for_inpainting(model: BaseModel, options: Mapping[str, Any]) -> dict[str, Any]:
-    is_vector = len(model.codec.shape) == 1
-    evals = options.get("evals", VECTOR_EVALS if is_vector else PARTICLE_EVALS)
-    suits = (is_vector or math.prod(model.codec.shape) <= MOST_INPAINTED) and evals >= FEWEST_EVALS_TO_INPAINT
-    return {**options, "method": "particles", "evals": evals} if suits and _is_left_open(options) else dict(options)
-
-
-def _is_left_open(options: Mapping[str, Any]) -> bool:
-    return not options.keys() & {"method", "solver", "eta", "s_churn", "steps"}
+    """The options, with particles as their method if a small budget suits them for so many `measured` values."""
+    least = EVALS_FOR_A_MEASURED_VALUE * max(measured, FEWEST_FOR_A_BACKWARD_PASS)
+    suits = is_left_open(options) and least <= (options.get("evals") or 0) < SMALL_BUDGET
+    return {**options, "method": "particles"} if suits else dict(options)
 
 
 def effort_for(model: BaseModel, method: str, evals: int, calls: int | None) -> Effort:
@@ -71,7 +75,11 @@ def effort_for(model: BaseModel, method: str, evals: int, calls: int | None) -> 
         each = evals // (calls or round(STEPS_FOR_A_CUBE_ROOT * evals ** (1 / 3)))
         return Effort(1, max(each - 1, 0) // cost, cost)
     if method == "particles":
-        each = evals // (calls or min(PARTICLE_STEPS, math.isqrt(2 * evals)))
+        each = evals // (calls or particle_steps(evals))
         backward = int(each >= FEWEST_FOR_A_BACKWARD_PASS * (1 + cost))
         return Effort(max(each // (1 + backward * cost), 1), backward, cost)
     return Effort(1, int(method == "dps"), cost)
+
+
+def particle_steps(evals: int) -> int:
+    return min(PARTICLE_STEPS, math.isqrt(2 * evals))

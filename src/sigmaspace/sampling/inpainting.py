@@ -1,5 +1,6 @@
 """Sampling the unknown part of examples, by the best method that a model has."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -19,7 +20,7 @@ from sigmaspace.maths.columns import FREE, GIVEN, PRESENT, columns_of
 from sigmaspace.maths.measurement import Measurement
 from sigmaspace.maths.solvers import DPMpp3M
 from sigmaspace.options.declaration import flag_for
-from sigmaspace.sampling.effort import for_inpainting
+from sigmaspace.sampling.effort import for_restoring
 from sigmaspace.sampling.job import SamplingJob
 from sigmaspace.sampling.posterior import LEAST_NOISE, PosteriorJob
 
@@ -48,7 +49,7 @@ class Inpainting:
             return cls(job_for({**fresh_noise, **options, "tuned": False}))
         if not (model.codec.elementwise or isinstance(model.codec, Autoencoder)):
             raise InputError(f"Inpainting needs a codec that is elementwise, and {type(model.codec).__name__} is not.")
-        posterior = PosteriorJob(model, for_inpainting(model, options), job_for)
+        posterior = PosteriorJob(model, for_restoring(model, options, math.prod(model.codec.shape) - 1), job_for)
         return cls(posterior.job, posterior)
 
     @property

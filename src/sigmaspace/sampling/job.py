@@ -3,7 +3,8 @@
 import math
 import os
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Unpack
@@ -48,6 +49,26 @@ FEWEST_CALLS_FOR_A_GRAPH = 40
 Start = Callable[[Tensor, Condition], Tensor]
 #: Makes the decoded samples of some rows, and calls its second argument with the fraction that is done.
 Make = Callable[[slice, Callable[[float], object]], Tensor]
+
+
+@dataclass(frozen=True)
+class Conditioned:
+    """The denoiser of `count` samples, under their conditions. A solver may evaluate several particles for each."""
+
+    evaluator: Evaluator
+    condition: Condition
+    count: int
+
+    def __call__(self, x: Tensor, sigma: Tensor) -> Tensor:
+        condition, particles = self.condition, len(x) // self.count
+        if particles > 1:
+            condition = {name: values.repeat_interleave(particles, 0) for name, values in condition.items()}
+        return self.evaluator(x, sigma, **condition)
+
+    def rows(self, index: Tensor) -> "Conditioned":
+        """That of the samples at these indices, which may repeat."""
+        condition = {name: values[index.to(values.device)] for name, values in self.condition.items()}
+        return Conditioned(self.evaluator, condition, len(index))
 
 
 class SamplingJob:
@@ -194,7 +215,7 @@ class SamplingJob:
         start: Start | None = None,
         cells: Tensor | None = None,
         again: bool = False,
-    ) -> tuple[Tensor, Denoise, SeededNoise]:
+    ) -> tuple[Tensor, Conditioned, SeededNoise]:
         """The first states of these samples, their denoiser under their conditions, and their streams of noise.
 
         `cells` says what is known of a table's rows. Samples that are made `again` keep their conditions, but not
@@ -210,14 +231,15 @@ class SamplingJob:
             noise = (streams := streams.forked())(noise)
         begin = model.prior.sample if self.starts is None else model.prior.from_noise
         first = float((self.sigmas if sigmas is None else sigmas)[0])
-        x, count = start(noise, condition) if start else begin(noise, first, streams, **condition), len(noise)
+        x = start(noise, condition) if start else begin(noise, first, streams, **condition)
+        return send(x, model.device), Conditioned(self.evaluator, condition, len(noise)), streams
 
-        def denoise(x: Tensor, sigma: Tensor) -> Tensor:
-            particles = len(x) // count  # a solver may evaluate several for each sample
-            repeated = {k: v.repeat_interleave(particles, 0) for k, v in condition.items()} if particles > 1 else {}
-            return self.evaluator(x, sigma, **repeated or condition)
-
-        return send(x, model.device), denoise, streams
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """The modes of the networks and of the device in which its denoiser is called."""
+        guides = filter(None, [self.guiding.guide])
+        with inferring(self.model, *guides), cuda_kernels(self.model.device, tf32=self.tf32):
+            yield
 
     def solved(
         self,
@@ -232,7 +254,7 @@ class SamplingJob:
     ) -> Tensor:
         model, sigmas = self.model, self.sigmas if sigmas is None else sigmas
         fractions = iter(np.linspace(0, 1, len(sigmas))[1:].tolist())
-        with inferring(model, *filter(None, [self.guiding.guide])), cuda_kernels(model.device, tf32=self.tf32):
+        with self.running():
             return solve(
                 (lambda x, sigma: model.codec.clamp(denoise(x, sigma))) if self.sampler.clamp else denoise,
                 x,

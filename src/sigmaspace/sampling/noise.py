@@ -32,6 +32,12 @@ class SeededNoise:
         numbers = [int(torch.randint(TORCH_SEEDS, (), generator=generator)) for generator in self.generators]
         return SeededNoise(numbers, self.seed)
 
+    def rows(self, index: Sequence[int]) -> "SeededNoise":
+        """Some of these same streams."""
+        some = SeededNoise([], self.seed)
+        some.generators = [self.generators[row] for row in index]
+        return some
+
     def __call__(self, like: Tensor) -> Tensor:
         noise = torch.empty(like.shape, pin_memory=like.is_cuda)
         rows = list(zip(noise, self.generators, strict=True))

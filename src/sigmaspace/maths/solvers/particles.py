@@ -2,13 +2,41 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
 
+from sigmaspace.maths.posterior import Estimates
+from sigmaspace.maths.scouting import FEW_RESOLVED, along
 from sigmaspace.maths.solvers.base import Evaluations, Solver, Step
 from sigmaspace.maths.solvers.exponential import Evaluation, ExactStep, exact_coefficients, mean_denoised, usable
-from sigmaspace.maths.tensors import flat
+from sigmaspace.maths.tensors import flat, per_example
+
+Estimate: TypeAlias = Callable[[Tensor, Tensor], Estimates]
+
+#: Particles close in on a measurement once its residual is this share of the noise level, if few values are resolved.
+MIN_RESIDUAL = 0.5
+#: Until then, they have noise of their own in every direction only while at most so many are.
+MAX_RESOLVED_APART = 6
+#: They are resampled when the effective number of their chances falls to this share.
+MIN_EFFECTIVE = 0.9
+
+
+class Swarm(NamedTuple):
+    """The P particles of each of B samples.
+
+    Attributes:
+        x: their states, [B P, ...].
+        log_masses: what each stands for, to make up for its chance of being kept in resampling, [B P].
+        log_ratios: the density of each one's path under the prior, over that of its shifted steps, [B P].
+        earlier: the evaluations that a multistep solver keeps.
+    """
+
+    x: Tensor
+    log_masses: Tensor
+    log_ratios: Tensor
+    earlier: list[Evaluation]
 
 
 @dataclass
@@ -20,16 +48,30 @@ class Particles(Solver):
         z' = z + b        b = (1 - q^(1 + eta)) (E[y | x, m] - D) / std        q = sigma_next / sigma
 
     Each step multiplies a particle's weight by N(z') / N(z) = exp(-b'z - |b|^2 / 2), and by the change in an estimate
-    of p(m | x). That estimate is exact at the end, so its errors cancel as the count grows. A sample's particles are
-    resampled when their effective number has halved.
+    of p(m | x). Only the last estimate stays in the weight, so the others' errors cancel as the count grows.
 
-    Its denoiser must be `denoise`. One object serves one run.
+    With `directions`, two things change until the particles can close in on the measurement:
+
+    - Each measured value that stands out from the noise adds an error to the weights, which has nothing to do with the
+      modes. So a sample's particles share their noise in all other directions, and those errors cancel among them.
+    - Between two modes, the Gaussian estimate of p(m | x) explains a measurement that neither does. So it does not
+      decide the resampling, which instead favours the particles that stray from the rest, and so keeps a rare mode.
+
+    Attributes:
+        estimate: gives D, E[y | x, m] and p(m | x) at each step.
+        last_estimate: gives them at the last level. With it, the result is a state there, and not a clean example.
+        directions: orthonormal rows that tell each sample's modes apart, and rows of zeros, [B, R, d].
+
+    Its denoiser must be `denoise`, and its start is the particles' centre. One object serves one run.
     """
 
     solver: ExactStep
     count: int
-    estimate: Callable[[Tensor, Tensor], tuple[Tensor, Tensor, Tensor]]
-    latest: tuple[Tensor, ...] = field(default=(), init=False)
+    estimate: Estimate
+    last_estimate: Estimate | None = None
+    directions: Tensor | None = None
+    latest: Estimates = field(init=False)
+    is_last: bool = field(default=False, init=False)
     multistep, clocked = True, False
 
     @property
@@ -37,44 +79,92 @@ class Particles(Solver):
         return True
 
     def denoise(self, x: Tensor, sigma: Tensor) -> Tensor:
-        self.latest = self.estimate(x, sigma)
-        return self.latest[0]
+        estimate = self.last_estimate if self.is_last and self.last_estimate else self.estimate
+        self.latest = estimate(x, sigma)
+        return self.latest.prior
 
     def step(self, x: Tensor, step: Step) -> Evaluations:
-        def noise(like: Tensor) -> Tensor:
-            """Each sample's stream draws for all of its particles."""
-            return step.noise(like.unflatten(0, (len(x), -1))).flatten(0, 1)
+        swarm = self._swarm(x, step)
+        states, denoised = yield swarm.x, step.sigma
+        pull = self._grouped(self.latest.posterior - self.latest.prior)
+        z, log_chances = _antithetic(pull, step), self._log_shares(swarm)
+        if self.directions is not None:
+            resolved = _median(pull.square().sum(2)) / step.sigma**2
+            residual = _median(self.latest.residual.view(len(x), -1)) / step.sigma
+            closes_in = (resolved < FEW_RESOLVED) & (residual > MIN_RESIDUAL)
+            shared = z[:, :1] + along(self.directions, z - z[:, :1])
+            z = z.where(per_example(closes_in | (resolved < MAX_RESOLVED_APART), z), shared)
+            log_chances = log_chances.where(closes_in[:, None], self._spreading(swarm, self.directions))
+        kept, correction = self._resampled(log_chances, step)
 
-        if not step.history:
-            particles = step.sigma * noise(x.repeat_interleave(self.count, 0))
-            step.history[:] = particles, x.new_zeros(len(particles)), []
-        particles, log_weights, earlier = step.history
-        particles, denoised = yield particles, step.sigma
-        prior, posterior, log_likelihood = self.latest
-        uniform = torch.special.ndtr(step.noise(flat(x)[:, :1]))
-        log_weights = (log_weights + log_likelihood).view(len(x), -1).log_softmax(1)
-        if step.sigma_next == 0:
-            return posterior[_chosen(log_weights, uniform).flatten()]
-
-        few = (2 * log_weights).logsumexp(1, keepdim=True).exp() > 2 / self.count
-        places = torch.arange(self.count, device=x.device)
-        itself = torch.arange(len(particles), device=x.device).view_as(log_weights)
-        kept = _chosen(log_weights, (uniform + places) / self.count).where(few, itself).flatten()
-        earlier = [Evaluation(step.sigma, particles, denoised), *earlier][: self.solver.order]
+        earlier = [Evaluation(step.sigma, states, denoised), *swarm.earlier][: self.solver.order]
         earlier = [Evaluation(one.sigma, one.x[kept], one.denoised[kept]) for one in earlier]
         denoised = mean_denoised(usable(earlier, step), step.sigma, step.sigma_next, self.solver.eta)
-        (decay, std), z = exact_coefficients(step, self.solver.eta), noise(particles)
-        shift = (1 - decay) / std * (posterior - prior)[kept]
-        particles = denoised + decay * (particles[kept] - denoised) + std * (z + shift)
-        log_weights = log_weights.where(~few, 0).flatten() - log_likelihood[kept] - flat(shift * (z + shift / 2)).sum(1)
-        step.history[:] = particles, log_weights, earlier
-        return particles[:: self.count]
+        decay, std = exact_coefficients(step, self.solver.eta)
+        shift = (1 - decay) / std * pull.flatten(0, 1)[kept].view_as(z)
+        states = denoised + decay * (states[kept] - denoised) + std * (z + shift).view_as(states)
+        log_ratios = swarm.log_ratios[kept] - (shift * (z + shift / 2)).sum(2).flatten()
+        step.history[:] = [Swarm(states, swarm.log_masses[kept] + correction, log_ratios, earlier)]
+        return x
 
-    last_step = step
+    def last_step(self, x: Tensor, step: Step) -> Evaluations:
+        swarm, self.is_last = self._swarm(x, step), True
+        states, _ = yield swarm.x, step.sigma
+        log_shares = self._log_shares(swarm)
+        chosen = _chosen(log_shares, _uniform(log_shares, step)).flatten()
+        return (states if self.last_estimate else self.latest.posterior)[chosen]
+
+    def _swarm(self, centre: Tensor, step: Step) -> Swarm:
+        if step.history:
+            return step.history[0]
+        states = centre.repeat_interleave(self.count, 0)
+        states = states + step.sigma * _antithetic(self._grouped(states), step).view_as(states)
+        zeros = states.new_zeros(len(states))
+        return Swarm(states, zeros, zeros, [])
+
+    def _grouped(self, x: Tensor) -> Tensor:
+        """[B P, ...] -> [B, P, d]."""
+        return flat(x).unflatten(0, (-1, self.count))
+
+    def _log_shares(self, swarm: Swarm) -> Tensor:
+        """The weights, which add up to 1 for each sample, [B, P]."""
+        return (swarm.log_masses + swarm.log_ratios + self.latest.log_likelihood).view(-1, self.count).log_softmax(1)
+
+    def _spreading(self, swarm: Swarm, directions: Tensor) -> Tensor:
+        """Log chances that grow with D's distance from its mean, so that a rare mode gets a quarter of them."""
+        masses = swarm.log_masses.view(-1, self.count).softmax(1)
+        places = self._grouped(self.latest.prior) @ directions.mT
+        distances = (places - masses[:, None] @ places).norm(dim=2)
+        typical = (masses * distances).sum(1, keepdim=True).clamp(min=torch.finfo(distances.dtype).tiny ** 0.5)
+        return (masses * (distances + typical)).log().log_softmax(1)
+
+    def _resampled(self, log_chances: Tensor, step: Step) -> tuple[Tensor, Tensor]:
+        """The indices that are kept, and the change in their log masses, each [B P]."""
+        effective = (-(2 * log_chances).logsumexp(1, keepdim=True)).exp()
+        is_due = effective < MIN_EFFECTIVE * self.count
+        itself = torch.arange(log_chances.numel(), device=log_chances.device).view_as(log_chances)
+        quantiles = (_uniform(log_chances, step) + itself[0]) / self.count
+        kept = _chosen(log_chances, quantiles).where(is_due, itself)
+        return kept.flatten(), (-log_chances.flatten()[kept]).where(is_due, 0).flatten()
 
 
-def _chosen(log_weights: Tensor, quantiles: Tensor) -> Tensor:
-    """The particles at these quantiles [B, k] of each sample's weights [B, P], as indices among all B P."""
-    samples, count = log_weights.shape
-    within = torch.searchsorted(log_weights.exp().cumsum(1), quantiles).clamp(max=count - 1)
+def _antithetic(like: Tensor, step: Step) -> Tensor:
+    """Noise [B, P, d] in which neighbours are opposite. After resampling, they are often copies of one particle."""
+    half = step.noise(like[:, ::2])
+    return torch.stack([half, -half], 2).flatten(1, 2)[:, : like.shape[1]].contiguous()
+
+
+def _median(values: Tensor) -> Tensor:
+    return values.sort(1).values[:, values.shape[1] // 2]
+
+
+def _uniform(like: Tensor, step: Step) -> Tensor:
+    """A number from 0 to 1 for each sample, [B, 1]."""
+    return torch.special.ndtr(step.noise(like[:, :1]))
+
+
+def _chosen(log_shares: Tensor, quantiles: Tensor) -> Tensor:
+    """The particles at these quantiles [B, k] of each sample's shares [B, P], as indices among all B P."""
+    samples, count = log_shares.shape
+    within = torch.searchsorted(log_shares.exp().cumsum(1), quantiles).clamp(max=count - 1)
     return within + count * torch.arange(samples, device=within.device)[:, None]
