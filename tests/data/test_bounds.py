@@ -29,7 +29,8 @@ def blurred(data, count=20_000, blur=0.1, **options):
 
 
 def on_its_ends(samples):
-    return ((samples == samples.min()) | (samples == samples.max())).mean()
+    """The share that repeats the least or the greatest."""
+    return (((samples == samples.min()) | (samples == samples.max())).sum() - 2) / samples.size
 
 
 @pytest.mark.parametrize("shape", [(200, 1), (5000, 1), (40, 8, 8)], ids=str)

@@ -104,3 +104,9 @@ def test_bounds_and_point_masses_are_those_of_the_new_data(tmp_path):
     assert (samples[:, 1] == samples[:, 1].min()).mean() < 0.002
     assert samples[:, 0].max() == 0.7
     assert abs(samples[:, 2]).max() <= 1
+
+
+def test_bounds_that_are_given_win(tmp_path):
+    data = np.random.default_rng(0).uniform(size=(999, 2))
+    train(data, tmp_path / "first", steps=1, **VECTORS)
+    assert train(data, tmp_path / "free", init=tmp_path / "first", steps=1, bounds=(None, None)).sample(999).min() < 0

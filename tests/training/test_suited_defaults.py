@@ -45,10 +45,11 @@ def test_x0_is_not_trained_at_the_lowest_noise_levels_alone():
     assert weight[0] == weight[1]
 
 
-def test_epsilon_is_often_trained_where_the_class_is_decided():
-    density = design("edm", 30.0, preconditioning="epsilon").objective.density
+@pytest.mark.parametrize("sigma_max", [30.0, 3000.0])
+def test_epsilon_is_often_trained_where_the_class_is_decided(sigma_max):
+    density = design("edm", sigma_max, preconditioning="epsilon").objective.density
     assert density.quantile(torch.tensor(0.5)) > 1.5
-    assert density.quantile(torch.tensor([0.0, 1.0])).tolist() == pytest.approx([0.002, 30], rel=0.01)
+    assert density.quantile(torch.tensor([0.0, 1.0])).tolist() == pytest.approx([0.002, sigma_max], rel=0.01)
 
 
 def test_what_was_chosen_is_kept():
@@ -147,3 +148,11 @@ def test_optimal_transport_gives_the_datas_spread(tmp_path):
     data = np.random.default_rng(0).normal(size=(2000, 2))
     samples = train(data, tmp_path, objective="paired", steps=300, **TINY).sample(4000)
     assert samples.std(0).tolist() == pytest.approx([1, 1], abs=0.08)
+
+
+@pytest.mark.parametrize("name", ["epsilon", "scaled-score"])
+def test_a_run_with_such_defaults_repeats_from_its_config(tmp_path, name):
+    np.save(tmp_path / "data.npy", np.random.default_rng(0).normal(size=(99, 2)))
+    train(tmp_path / "data.npy", tmp_path / "first", preconditioning=name, steps=2, **TINY)
+    again = ss.train(config=tmp_path / "first/config.toml", out=tmp_path / "again", quiet=True)
+    assert torch.equal(again.sample(4), ss.load(tmp_path / "first").sample(4))

@@ -112,7 +112,7 @@ class Codec:
         codec = cls(shape, channel_axis, examples.dtype.name, names=tuple(names), whole=tuple(columns))._typed(examples)
         affine = mean is not None or std is not None
         codec = codec._with_discrete(examples, discrete, spaced=not affine)
-        codec = codec._with_limits(examples, bounds, gaps=not affine)
+        codec = codec.with_limits(examples, bounds, gaps=not affine)
         found = moments(codec._by_channel(examples if typical is None else typical))
         shared = examples.dtype == np.uint8 and len(shape) > 1
         measured = np.sqrt(np.mean(found.std**2, keepdims=True)) if shared else found.std
@@ -144,14 +144,15 @@ class Codec:
         labels = Discrete.fit(lambda: self._by_channel(examples), examples.size // self.shape[0], self.step, **options)
         return replace(self, discrete=self._exact(labels, examples) if labels and self.origin else labels)
 
-    def _with_limits(self, examples: np.ndarray, bounds: Sequence[float | None] | None, gaps: bool) -> Self:
-        """With the limits of the other channels. Those of 8-bit pictures are their type's, unless given."""
+    def with_limits(self, examples: np.ndarray, bounds: Sequence[float | None] | None, gaps: bool = True) -> Self:
+        """With these `bounds`, or else those that the examples suggest. 8-bit pictures have only their type's."""
+        plain = replace(self, limits=None)
         if bounds is None and (self.dtype == "bool" or (self.dtype == "uint8" and len(self.shape) > 2)):
-            return self
+            return plain
         origin = np.array(self.origin or [0] * self.shape[0], float)
         given = None if bounds is None else checked_bounds(bounds, self.dtype) - origin
-        found = moments(self._by_channel(examples))
-        limits = Limits.fit(self._by_channel(examples), found, self.step, given, gaps, on_grid=len(self.shape) > 1)
+        found = moments(plain._by_channel(examples))
+        limits = Limits.fit(plain._by_channel(examples), found, self.step, given, gaps, on_grid=len(self.shape) > 1)
         return replace(self, limits=limits.without(self._discrete_channels))
 
     @property
@@ -170,11 +171,11 @@ class Codec:
 
     def admitting(self, examples: np.ndarray) -> Self:
         """For fine-tuning: with these examples' own values, limits and units, where they show its own to be wrong."""
-        codec = replace(self, limits=None)
-        plain = replace(codec, discrete=None)
+        codec = self
+        plain = replace(self, limits=None, discrete=None)
         if self.discrete and not self.discrete.admits(plain._by_channel(examples)):
             codec = plain._with_discrete(examples, None, spaced=False)
-        codec = codec._with_limits(examples, None, gaps=True)
+        codec = codec.with_limits(examples, None)
         if self.limits:
             limits = self.limits.updated(codec.limits, moments(plain._by_channel(examples)))
             codec = replace(codec, limits=limits.without(codec._discrete_channels))

@@ -193,7 +193,6 @@ class DataOptions(TypedDict, total=False):
             "The bounds that samples stay within, such as 0,inf, or none. Default: those that the data suggests.",
             parse=values.bounds,
             metavar="LOW,HIGH",
-            inherited=True,
         ),
     ]
     discrete: Annotated[

@@ -10,6 +10,7 @@ from torch import nn
 
 from sigmaspace import cluster, registry
 from sigmaspace.closed_form.parts import MixturePreconditioning, boosted
+from sigmaspace.data.codec import Codec
 from sigmaspace.data.conditioners.base import LABEL
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.source import ArraySource, Source
@@ -137,7 +138,7 @@ def adapt(start: Model, source: Source, data: Dataset, settings: Settings, devic
         raise InputError("Only `distill` can do without data. Give the data to train on.")
 
     start.objective = objective
-    format = start.codec.format.admitting(data.examples).resizing(data.resample)
+    format = _format_for(start, data, settings)
     start.codec = start.codec.with_format(format)
     if not objective.needs_teacher:  # which is a copy of this model, and must be as it was
         training, _ = split(source, format, settings, CPU)
@@ -149,6 +150,15 @@ def adapt(start: Model, source: Source, data: Dataset, settings: Settings, devic
     if can_be_calibrated(start):  # what was fitted to the old data is fitted again when the run ends
         start.saved_sampler = with_starts(start.sampler.changed(boost=1.0), sigma_range_of(start.denoiser)[1])
     _set_boost(start, settings)
+
+
+def _format_for(start: Model, data: Dataset, settings: Settings) -> Codec:
+    format = start.codec.format.admitting(data.examples).resizing(data.resample)
+    if "bounds" not in settings:
+        return format
+    if data.schema:
+        raise InputError("This model's table has bounds of its own for each column. Remove --bounds.")
+    return format.with_limits(data.examples, settings["bounds"])
 
 
 def _is_coupled(model: Model) -> bool:
