@@ -14,7 +14,7 @@ from sigmaspace.data.codec import LARGEST_VALUE, SIGMA_DATA, Codec, as_tensor
 from sigmaspace.data.gaps import as_array, with_nan
 from sigmaspace.data.marginals import Piece, fit_marginal
 from sigmaspace.data.statistics import moments
-from sigmaspace.data.tables import Schema
+from sigmaspace.data.tables import UNSEEN, Schema
 from sigmaspace.data.tables.privacy.tallies import Tally
 from sigmaspace.data.tables.protection import MAX_NEW_SHARE
 from sigmaspace.devices import send
@@ -239,6 +239,13 @@ class TableCodec(Codec):
         """True for each cell [N, C] whose value, or whose gap, the model never makes."""
         values, piece = self._located(examples)
         return ~piece.hold(values, self._steps).T
+
+    def is_informative(self, examples: np.ndarray) -> Tensor:
+        """False for each cell [N, C] that says nothing of its row: an unseen category, or a gap where none was."""
+        values = torch.tensor(examples)
+        ordered = torch.tensor([column.ordered for column in self.schema.columns])
+        is_unseen = ~ordered & (values == UNSEEN)
+        return ~(self.is_new(values) & (values.isnan() | is_unseen))
 
     def admitting(self, examples: np.ndarray) -> Self:
         """This codec, if it has a place for nearly all of each column's values. A network knows no other."""

@@ -73,6 +73,11 @@ class Group(nn.Module):
         self.bias = nn.Buffer(torch.zeros_like(self.share))
         self.smoother = _constant(_smoother(mean, rows * share * is_point, is_gap)) if smooth else None
 
+    def log_ratio(self, message: Tensor) -> Tensor:
+        """What the network's part of F [columns * K, B] adds to each component's log-weight."""
+        message = self.smoothed(message.view(*self.share.shape[:2], -1))
+        return message.clamp(-LARGEST_LOGIT, LARGEST_LOGIT)
+
     def index(self, y: Tensor) -> Tensor:
         """The component that stands for each clean value [columns, 1, B]."""
         return (y > self.upper).sum(1, keepdim=True)
@@ -183,6 +188,14 @@ class ColumnPreconditioning(Operator, nn.Module):
         errors = (denoised - y).square() + CROSS_ENTROPY_WEIGHT * self.c_out(sigma) ** 2 * torch.cat(entropies)
         return (errors * (skip.state != GIVEN))[self.inverse].T
 
+    def weights_without_x(self, prediction: Tensor, column: int) -> Tensor:
+        """softmax(ln p_k + F_jk) [B, K] for one column j. Where noise hides the row, it is p(k | the given cells)."""
+        messages = prediction.T[: sum(self.lengths)].contiguous().split(self.lengths)
+        weights: list[Tensor] = []
+        for group, message in self._each(messages):
+            weights.extend((group.share.log() + group.log_ratio(message) + group.bias).softmax(1))
+        return weights[int(self.inverse[column])].T
+
     def drawn_cells(self, y: Tensor, quantile: Tensor, uniform: Tensor) -> Tensor:
         """The condition `cells` for training examples y [B, C], from `uniform` [B, C + 2].
 
@@ -213,8 +226,7 @@ class ColumnPreconditioning(Operator, nn.Module):
         refinements = self._by_group(size * (offset + gain * self._scaled(skip, sigma)))
         denoised, log_weights = [], []
         for group, logits, means, message, refinement in self._each(skip.logits, skip.means, messages, refinements):
-            message = group.smoothed(message.view_as(logits)).clamp(-LARGEST_LOGIT, LARGEST_LOGIT)
-            log_weights.append((logits + message + group.bias).log_softmax(1))
+            log_weights.append((logits + group.log_ratio(message) + group.bias).log_softmax(1))
             denoised.append((log_weights[-1].exp() * torch.addcmul(means, group.is_interval, refinement)).sum(1))
         return torch.where(skip.state == GIVEN, skip.x, torch.cat(denoised)), log_weights
 

@@ -63,8 +63,8 @@ class Model(BaseModel):
         model, chosen, _ = only_run(to_sample(self, n, with_seed(self, options)))
         if not options.get("trajectory"):
             return returned(rows.sample(model, n, **chosen)[1], options.get("frame"))
-        if options.get("where") or options.get("frame") or not options.get("gaps", True):
-            raise InputError("A trajectory is a tensor of plain samples. Remove where, gaps and frame.")
+        if any(map(options.get, ("where", "balance", "frame"))) or not options.get("gaps", True):
+            raise InputError("A trajectory is a tensor of plain samples. Remove where, balance, gaps and frame.")
         job = SamplingJob(model, n, **only(JobOptions, chosen))
         job.require_every_condition()
         require_numeric(samples := job.samples(trajectory=True), "Remove trajectory.")

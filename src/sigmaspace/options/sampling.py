@@ -243,13 +243,17 @@ class InvertOptions(JobOptions, total=False):
 @titled("Tables")
 class RowOptions(TypedDict, total=False):
     where: Annotated[
-        Mapping[str, Any] | None,
+        Mapping[str, Any] | Sequence[str] | str | None,
         Option(
-            "A value that every row must have. The flag may be repeated.",
-            gather=values.by_column,
-            check=values.mapping,
+            "What every row must satisfy: COLUMN=VALUE, or a range by <, <=, > or >=. The flag may be repeated. "
+            "In Python, one such text, a list of them, or a dict of each column's value.",
+            gather=list,
+            check=values.texts_or_mapping,
             metavar="COLUMN=VALUE",
         ),
+    ]
+    balance: Annotated[
+        str | None, Option("A column whose values the rows take in turn, so that each is as common.", metavar="COLUMN")
     ]
     gaps: Annotated[bool, Option("Leave cells empty as often as the data does.", default=True)]
 

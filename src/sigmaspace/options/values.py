@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +53,12 @@ def function(name: str, value: Any) -> None:
 def mapping(name: str, value: Any) -> None:
     if not isinstance(value, Mapping):
         raise InputError(f"{name} must be a dict with an entry for each column, not {str(value)[:60]!r}.")
+
+
+def texts_or_mapping(name: str, value: Any) -> None:
+    are_texts = isinstance(value, Sequence) and all(isinstance(one, str) for one in value)
+    if not (are_texts or isinstance(value, Mapping)):
+        raise InputError(f"{name} must be texts such as 'age>65', or a dict by column, not {str(value)[:60]!r}.")
 
 
 def one_of(*choices: str) -> Check:

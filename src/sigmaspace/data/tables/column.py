@@ -108,6 +108,10 @@ class Column(ABC):
         except InputError:
             raise InputError(f"'{value}' does not fit the column '{self.name}' ({self}). Give such a value.") from None
 
+    def parse_bound(self, value: object) -> float:
+        """A value that the user compares this column with, and which it need not be able to hold."""
+        return self.parse(value)
+
     def to_numbers(self, values: np.ndarray, first_serial: int = 0) -> np.ndarray:
         """The numbers that a numeric column's cells spell."""
         texts = replace(self, gap="nan").write(values, first_serial)

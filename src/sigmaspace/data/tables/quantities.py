@@ -101,6 +101,9 @@ class Quantity(Column):
             raise InputError(f"The column '{self.name}' holds integers, and {value} is not one. Round it.")
         return number
 
+    def parse_bound(self, value: object) -> float:
+        return super().parse(value)
+
     def _texts(self, values: np.ndarray, serials: np.ndarray) -> Array:
         style, type = self.style, self.storage.type
         if pa.types.is_decimal(type) and not self.origin:
