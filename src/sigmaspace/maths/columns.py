@@ -2,13 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 
 from sigmaspace.errors import InputError
+from sigmaspace.maths.batch import Batch
 from sigmaspace.maths.preconditioning import Operator
+from sigmaspace.maths.tilts import Layout, Tilts
 from sigmaspace.registry import register
 
 #: What is known of a cell: nothing, that it is no gap, or its value.
@@ -26,6 +28,8 @@ CONDITIONED_SHARES = (0.15, 0.85)
 #: An ordered column's components are smoothed over this distance in the model's space, if it has so many.
 BANDWIDTH, FEWEST_TO_SMOOTH = 0.12, 8
 ROWS_TO_LEARN_ALONE, LEAST_OWN_WEIGHT = 75, 0.1
+#: Tilts are fitted to at most this many cells, since they need every row of a rare value.
+MAX_FITTED_CELLS = 2**25
 
 
 class Component(NamedTuple):
@@ -112,12 +116,15 @@ class ColumnPreconditioning(Operator, nn.Module):
     squared error.
 
     The condition `cells` [B, 2, C] holds each cell's state, FREE, PRESENT or GIVEN, and the y of those that are given.
+    The given values also add their `Tilts` to the other columns' logits, before the network sees those.
 
     Args:
         components: each column's `Component`s, in rising order.
         has_gaps: whether each column's first component stands for a gap.
         ordered: whether each column's values have an order.
         rows: the number of rows in the table.
+        tilt_terms: the most terms in a value's tilt, or 0 for no tilts.
+        min_count: how many rows must hold two values together for a tilt to favour that.
     """
 
     def __init__(
@@ -126,6 +133,8 @@ class ColumnPreconditioning(Operator, nn.Module):
         has_gaps: Sequence[bool] = (),
         ordered: Sequence[bool] = (),
         rows: float = 1,
+        tilt_terms: int = 0,
+        min_count: int = 1,
     ) -> None:
         nn.Module.__init__(self)
         if not components:
@@ -144,6 +153,28 @@ class ColumnPreconditioning(Operator, nn.Module):
             Component(*one[0]).upper if gaps else -torch.inf for one, gaps in zip(components, has_gaps, strict=True)
         ]
         self.order, self.inverse, self.gap_ends = map(_constant, (order, order.argsort(), torch.tensor(ends)))
+        self.sizes = [len(components[index]) for index in order]
+        self.is_ordered, self.min_count = [bool(ordered[index]) for index in order], min_count
+        self.firsts = _constant(torch.tensor([0, *self.sizes[:-1]]).cumsum(0))
+        self.tilts = Tilts(sum(self.sizes), tilt_terms) if tilt_terms else None
+
+    @property
+    def max_examples(self) -> int:
+        """How many rows `fit` wants."""
+        return MAX_FITTED_CELLS // len(self.sizes)
+
+    def fit(self, batch: Batch) -> Self:
+        """Fit the tilts to shuffled rows."""
+        if self.tilts:
+            sizes = torch.tensor(self.sizes)
+            layout = Layout(
+                column=torch.repeat_interleave(sizes),
+                is_point=torch.cat([group.is_interval.flatten() == 0 for group in self.groups]),
+                is_ordered=torch.tensor(self.is_ordered).repeat_interleave(sizes),
+            )
+            parts = batch.y.split(max(MAX_FITTED_CELLS // sum(self.sizes), 1))
+            self.tilts.fit(torch.cat([self._components(y.T[self.order]) for y in parts]), layout, self.min_count)
+        return self
 
     @property
     def outputs(self) -> int:
@@ -160,11 +191,13 @@ class ColumnPreconditioning(Operator, nn.Module):
             state, given = cells.permute(1, 2, 0)[:, self.order]
             x, variance = torch.where(state == GIVEN, given, x), variance * (state != GIVEN)
         logits, means = [], []
-        for group, cell, noise, known in self._each(*map(self._by_group, (x, variance, state))):
+        by_group = map(self._by_group, (x, variance, state))
+        for group, cell, noise, known, tilt in self._each(*by_group, self._tilts(cells)):
             total, offset = group.variance + noise, cell - group.mean
             score = offset / total
             found = torch.add(group.share.log(), torch.addcmul(total.log(), offset, score), alpha=-0.5)
-            found = found if cells is None else found.masked_fill(group.is_gap & (known == PRESENT), -torch.inf)
+            if cells is not None:
+                found = (found + tilt * (known != GIVEN)).masked_fill(group.is_gap & (known == PRESENT), -torch.inf)
             logits.append((found - found.amax(1, keepdim=True)).clamp(min=RULED_OUT))
             means.append(torch.addcmul(group.mean, group.variance, score))
         return Evidence(logits, means, x, state)
@@ -188,12 +221,12 @@ class ColumnPreconditioning(Operator, nn.Module):
         errors = (denoised - y).square() + CROSS_ENTROPY_WEIGHT * self.c_out(sigma) ** 2 * torch.cat(entropies)
         return (errors * (skip.state != GIVEN))[self.inverse].T
 
-    def weights_without_x(self, prediction: Tensor, column: int) -> Tensor:
-        """softmax(ln p_k + F_jk) [B, K] for one column j. Where noise hides the row, it is p(k | the given cells)."""
+    def weights_without_x(self, prediction: Tensor, cells: Tensor, column: int) -> Tensor:
+        """w [B, K] of one column, less what its own x says. Where noise hides the row, it is p(k | the given cells)."""
         messages = prediction.T[: sum(self.lengths)].contiguous().split(self.lengths)
         weights: list[Tensor] = []
-        for group, message in self._each(messages):
-            weights.extend((group.share.log() + group.log_ratio(message) + group.bias).softmax(1))
+        for group, message, tilt in self._each(messages, self._tilts(cells)):
+            weights.extend((group.share.log() + tilt + group.log_ratio(message) + group.bias).softmax(1))
         return weights[int(self.inverse[column])].T
 
     def drawn_cells(self, y: Tensor, quantile: Tensor, uniform: Tensor) -> Tensor:
@@ -229,6 +262,19 @@ class ColumnPreconditioning(Operator, nn.Module):
             log_weights.append((logits + group.log_ratio(message) + group.bias).log_softmax(1))
             denoised.append((log_weights[-1].exp() * torch.addcmul(means, group.is_interval, refinement)).sum(1))
         return torch.where(skip.state == GIVEN, skip.x, torch.cat(denoised)), log_weights
+
+    def _tilts(self, cells: Tensor | None) -> Sequence[Any]:
+        """What the given cells add to each group's logits, [columns, K, B]."""
+        if cells is None or self.tilts is None:
+            return [0.0] * len(self.groups)
+        state, given = cells.permute(1, 2, 0)[:, self.order]
+        tilts = self.tilts(self._components(given), state.T == GIVEN).clamp(-LARGEST_LOGIT, LARGEST_LOGIT)
+        return [part.unflatten(0, group.share.shape[:2]) for group, part in self._each(tilts.split(self.lengths))]
+
+    def _components(self, y: Tensor) -> Tensor:
+        """For clean values [C, B], each one's place [B, C] among all the columns' components."""
+        within = [group.index(clean)[:, 0] for group, clean in self._each(self._by_group(y))]
+        return torch.cat(within).T + self.firsts
 
     def _scaled(self, skip: Evidence, sigma: Tensor) -> Tensor:
         return skip.x * self.c_in(sigma * (skip.state != GIVEN))

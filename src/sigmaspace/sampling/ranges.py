@@ -99,7 +99,7 @@ def _component_weights(
     cells = torch.stack([torch.where(known, GIVEN, FREE).float(), y], dim=1)
 
     def weights(x: Tensor, sigma: Tensor, **condition: Tensor) -> Tensor:
-        return columns.weights_without_x(denoiser.predict(x, sigma, **condition), place)
+        return columns.weights_without_x(denoiser.predict(x, sigma, **condition), condition["cells"], place)
 
     evaluator = Evaluator.of(model, job.precision, job.batch, weights)
     hiding = torch.tensor(model.sampler.sigma_max)

@@ -22,6 +22,7 @@ SIGMA_MIN = 5e-5
 STEPS, LAST_SIGMA = 40, 0.004
 #: The best weights often come before the learning rate decays, so a longer average must take out their noise.
 EMA = 0.1
+TILT_TERMS = 24
 
 
 def suits(settings: Settings) -> bool:
@@ -38,7 +39,8 @@ def table_design(codec: TableCodec, rows: int, hiding: float, conditional: bool,
     The prior is the same whatever the condition, so a `conditional` model samples with fresh noise, which forgets it.
     """
     components = codec.components()
-    columns = ColumnPreconditioning(components, codec.has_gaps, [one.ordered for one in codec.schema.columns], rows)
+    ordered = [column.ordered for column in codec.schema.columns]
+    columns = ColumnPreconditioning(components, codec.has_gaps, ordered, rows, TILT_TERMS, codec.schema.min_count)
     chosen: dict[str, Any] = {"density": DENSITY, "sigma_min": SIGMA_MIN}
     chosen |= {name: one for name, one in overrides.items() if one} | {"preconditioning": columns}
     made = design("edm", hiding, **chosen)
