@@ -22,14 +22,13 @@ RULED_OUT, LARGEST_LOGIT = -50.0, 15.0
 CROSS_ENTROPY_WEIGHT = 0.3
 #: Frequencies are compared after adding this count, so that chance does not move the rare values.
 PSEUDOCOUNT = 10
-#: The share of training rows that are given some of their cells, at the lowest noise level and at the highest.
-#: Under little noise, every cell is as good as given.
-CONDITIONED_SHARES = (0.15, 0.85)
 #: An ordered column's components are smoothed over this distance in the model's space, if it has so many.
 BANDWIDTH, FEWEST_TO_SMOOTH = 0.12, 8
 ROWS_TO_LEARN_ALONE, LEAST_OWN_WEIGHT = 75, 0.1
 #: Tilts are fitted to at most this many cells, since they need every row of a rare value.
 MAX_FITTED_CELLS = 2**25
+#: The given values' embedding is multiplied by this, since each of its rows is seldom trained.
+EMBEDDING_GAIN = 3.0
 
 
 class Component(NamedTuple):
@@ -42,6 +41,20 @@ class Component(NamedTuple):
     is_point: bool
 
 
+class Known(NamedTuple):
+    """The condition `cells`, with the columns in the order of their groups.
+
+    Attributes:
+        state, y: what is known of each cell, and its value if that is given, [C, B].
+        components, is_given: the component of that value among all the columns', and whether it is given, [B, C].
+    """
+
+    state: Tensor
+    y: Tensor
+    components: Tensor
+    is_given: Tensor
+
+
 class Evidence(NamedTuple):
     """What each noisy cell says of itself. The lists have a tensor [columns, K, B] for each `Group`.
 
@@ -49,12 +62,14 @@ class Evidence(NamedTuple):
         logits: each component's log-posterior, up to a constant.
         means: the mean of the clean value, were it from that component.
         x, state: the cells, and what is known of each, [C, B].
+        known: the condition `cells`, if there is one.
     """
 
     logits: list[Tensor]
     means: list[Tensor]
     x: Tensor
     state: Tensor
+    known: Known | None
 
 
 def _constant(tensor: Tensor) -> Tensor:
@@ -116,7 +131,8 @@ class ColumnPreconditioning(Operator, nn.Module):
     squared error.
 
     The condition `cells` [B, 2, C] holds each cell's state, FREE, PRESENT or GIVEN, and the y of those that are given.
-    The given values also add their `Tilts` to the other columns' logits, before the network sees those.
+    A rare value is given too seldom for the network to learn all that it says. So the given values add their `Tilts`
+    to the other columns' logits, before the network sees those, and it learns the rest from an embedding of them.
 
     Args:
         components: each column's `Component`s, in rising order.
@@ -124,6 +140,7 @@ class ColumnPreconditioning(Operator, nn.Module):
         ordered: whether each column's values have an order.
         rows: the number of rows in the table.
         tilt_terms: the most terms in a value's tilt, or 0 for no tilts.
+        embedding_width: that of the given values' embedding, or 0 for none.
         min_count: how many rows must hold two values together for a tilt to favour that.
     """
 
@@ -134,6 +151,7 @@ class ColumnPreconditioning(Operator, nn.Module):
         ordered: Sequence[bool] = (),
         rows: float = 1,
         tilt_terms: int = 0,
+        embedding_width: int = 0,
         min_count: int = 1,
     ) -> None:
         nn.Module.__init__(self)
@@ -154,9 +172,11 @@ class ColumnPreconditioning(Operator, nn.Module):
         ]
         self.order, self.inverse, self.gap_ends = map(_constant, (order, order.argsort(), torch.tensor(ends)))
         self.sizes = [len(components[index]) for index in order]
-        self.is_ordered, self.min_count = [bool(ordered[index]) for index in order], min_count
+        self.is_ordered = [bool(ordered[index]) for index in order]
+        self.rows, self.min_count = rows, min_count
         self.firsts = _constant(torch.tensor([0, *self.sizes[:-1]]).cumsum(0))
         self.tilts = Tilts(sum(self.sizes), tilt_terms) if tilt_terms else None
+        self.embedding = nn.Parameter(torch.zeros(sum(self.sizes), embedding_width)) if embedding_width else None
 
     @property
     def max_examples(self) -> int:
@@ -185,29 +205,31 @@ class ColumnPreconditioning(Operator, nn.Module):
         return sigma.clamp(min=LOWEST_LEARNT_SIGMA).log() / 4
 
     def skip(self, x: Tensor, sigma: Tensor, **condition: Tensor) -> Any:
-        cells, x = condition.get("cells"), x.T[self.order]
+        x, known = x.T[self.order], self._known(condition.get("cells"))
         variance, state = (sigma**2).expand_as(x), torch.zeros_like(x)
-        if cells is not None:
-            state, given = cells.permute(1, 2, 0)[:, self.order]
-            x, variance = torch.where(state == GIVEN, given, x), variance * (state != GIVEN)
+        if known is not None:
+            state = known.state
+            x, variance = torch.where(state == GIVEN, known.y, x), variance * (state != GIVEN)
         logits, means = [], []
         by_group = map(self._by_group, (x, variance, state))
-        for group, cell, noise, known, tilt in self._each(*by_group, self._tilts(cells)):
+        for group, cell, noise, told, tilt in self._each(*by_group, self._tilts(known)):
             total, offset = group.variance + noise, cell - group.mean
             score = offset / total
             found = torch.add(group.share.log(), torch.addcmul(total.log(), offset, score), alpha=-0.5)
-            if cells is not None:
-                found = (found + tilt * (known != GIVEN)).masked_fill(group.is_gap & (known == PRESENT), -torch.inf)
+            if known is not None:
+                found = (found + tilt * (told != GIVEN)).masked_fill(group.is_gap & (told == PRESENT), -torch.inf)
             logits.append((found - found.amax(1, keepdim=True)).clamp(min=RULED_OUT))
             means.append(torch.addcmul(group.mean, group.variance, score))
-        return Evidence(logits, means, x, state)
+        return Evidence(logits, means, x, state, known)
 
     def network_input(self, x: Tensor, skip: Any, sigma: Tensor) -> Tensor:
-        """x, and then each cell's state, and the square root of its posterior."""
+        """x, and then each cell's state, the square root of its posterior, and the given values' embedding."""
         parts = [self._scaled(skip, sigma), (skip.state == GIVEN).to(x), (skip.state == PRESENT).to(x)]
         for group, logits in self._each(skip.logits):
             features = logits.softmax(1).sqrt() - group.share.sqrt()
             parts.append(group.smoothed(features, transposed=True).flatten(0, 1))
+        if self.embedding is not None:
+            parts.append(self._embedded(self.embedding, skip))
         return torch.cat(parts).T
 
     def output(self, prediction: Tensor, skip: Any, sigma: Tensor) -> Tensor:
@@ -225,23 +247,14 @@ class ColumnPreconditioning(Operator, nn.Module):
         """w [B, K] of one column, less what its own x says. Where noise hides the row, it is p(k | the given cells)."""
         messages = prediction.T[: sum(self.lengths)].contiguous().split(self.lengths)
         weights: list[Tensor] = []
-        for group, message, tilt in self._each(messages, self._tilts(cells)):
+        for group, message, tilt in self._each(messages, self._tilts(self._known(cells))):
             weights.extend((group.share.log() + tilt + group.log_ratio(message) + group.bias).softmax(1))
         return weights[int(self.inverse[column])].T
 
-    def drawn_cells(self, y: Tensor, quantile: Tensor, uniform: Tensor) -> Tensor:
-        """The condition `cells` for training examples y [B, C], from `uniform` [B, C + 2].
-
-        `quantile` [B] is that of each row's noise level. Some rows are told nothing. The rest are given a random share
-        of their cells, and half of those are told which cells are gaps, as they are in imputation.
-        """
-        kind, share, each = uniform.tensor_split([1, 2], dim=1)
-        least, most = CONDITIONED_SHARES
-        conditioned = least + (most - least) * quantile[:, None] ** 2
-        imputing = kind < conditioned / 2
-        given = ((kind < conditioned) & (each < share)) | (imputing & (y < self.gap_ends))
-        present = imputing & self.gap_ends.isfinite()
-        return torch.stack([torch.where(given, GIVEN, PRESENT * present).to(y), y * given], dim=1)
+    def counts_of(self, y: Tensor) -> Tensor:
+        """How many of the table's rows hold the component of each clean value [B, C]."""
+        shares = torch.cat([group.share.flatten() for group in self.groups])
+        return self.rows * shares[self._components(y.T[self.order])][:, self.inverse]
 
     def correct_frequencies(self, y: Tensor, step: float) -> None:
         """Add step ln(wanted / sampled) to each component's bias, from the model's own samples y [B, C]."""
@@ -263,13 +276,27 @@ class ColumnPreconditioning(Operator, nn.Module):
             denoised.append((log_weights[-1].exp() * torch.addcmul(means, group.is_interval, refinement)).sum(1))
         return torch.where(skip.state == GIVEN, skip.x, torch.cat(denoised)), log_weights
 
-    def _tilts(self, cells: Tensor | None) -> Sequence[Any]:
+    def _known(self, cells: Tensor | None) -> Known | None:
+        if cells is None:
+            return None
+        state, y = cells.permute(1, 2, 0)[:, self.order]
+        return Known(state, y, self._components(y), state.T == GIVEN)
+
+    def _tilts(self, known: Known | None) -> Sequence[Any]:
         """What the given cells add to each group's logits, [columns, K, B]."""
-        if cells is None or self.tilts is None:
+        if known is None or self.tilts is None:
             return [0.0] * len(self.groups)
-        state, given = cells.permute(1, 2, 0)[:, self.order]
-        tilts = self.tilts(self._components(given), state.T == GIVEN).clamp(-LARGEST_LOGIT, LARGEST_LOGIT)
+        tilts = self.tilts(known.components, known.is_given).clamp(-LARGEST_LOGIT, LARGEST_LOGIT)
         return [part.unflatten(0, group.share.shape[:2]) for group, part in self._each(tilts.split(self.lengths))]
+
+    def _embedded(self, embedding: Tensor, skip: Evidence) -> Tensor:
+        """The sum of the given values' embeddings, [width, B]."""
+        x, known = skip.x, skip.known
+        if known is None:
+            return x.new_zeros(embedding.shape[1], x.shape[1])
+        gains = x.new_zeros(x.shape[1], len(embedding))
+        gains.scatter_(1, known.components, EMBEDDING_GAIN * known.is_given.to(x))
+        return (gains @ embedding.to(x)).T.to(x)
 
     def _components(self, y: Tensor) -> Tensor:
         """For clean values [C, B], each one's place [B, C] among all the columns' components."""

@@ -65,7 +65,9 @@ class RangedCells:
         streams = job.streams(rows).forked()
         condition = job.conditioning.arguments(job.seeds, rows, streams)
         shape = self.candidates, len(self.marginals) + 1
-        uniform = np.stack([torch.rand(shape, generator=one, dtype=torch.float64).numpy() for one in streams.generators])
+        uniform = np.stack(
+            [torch.rand(shape, generator=one, dtype=torch.float64).numpy() for one in streams.generators]
+        )
         # The first cell's candidates cover its range evenly.
         uniform[:, :, 0] = (uniform[:, :, 0] + np.arange(self.candidates)) / self.candidates
 

@@ -19,6 +19,7 @@ from sigmaspace.data.source import ArraySource, Source, checked
 from sigmaspace.data.transform_codec import AnyCodec
 from sigmaspace.errors import InputError
 from sigmaspace.maths.batch import Batch
+from sigmaspace.training.given_cells import Oversampled
 from sigmaspace.training.settings import Settings
 
 #: Encoded data stays on a GPU if it takes at most this share of its memory. It is sent this many values at a time.
@@ -53,7 +54,13 @@ def for_denoiser(batch: Batch, conditioners: Conditioners) -> Batch:
 def training_batches(source: Source, model: BaseModel, settings: Settings, first_step: int) -> Iterator[Batch]:
     """This process's share of each batch from `first_step` on."""
     share, name, device = cluster.share(settings["batch"]), type(source).__name__, model.device
-    if type(source) is ArraySource and (whole := _resident(source, model)):
+    if settings.get("oversamples") and isinstance(source, ArraySource):
+        source = Oversampled.of(source, model)
+    if (
+        isinstance(source, ArraySource)
+        and type(source) in (ArraySource, Oversampled)
+        and (whole := _resident(source, model))
+    ):
         indices = source.indices(settings["batch"], settings["seed"], slice(share.start, share.stop))
         for step in itertools.count(first_step):
             yield whole.rows(devices.send(torch.from_numpy(indices(step)), device))

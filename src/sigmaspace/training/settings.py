@@ -31,6 +31,8 @@ class Settings(TrainOptions, total=False):
     calibrates: bool
     #: Whether the run keeps the weights with the lowest held-out loss, and not its last.
     keeps_best: bool
+    #: Whether each batch of a table has extra rows that hold its rare values.
+    oversamples: bool
     #: The `narrowest` layer that Muon takes, and the `block` that it orthogonalises in.
     muon: dict[str, Any]
 

@@ -22,7 +22,7 @@ SIGMA_MIN = 5e-5
 STEPS, LAST_SIGMA = 40, 0.004
 #: The best weights often come before the learning rate decays, so a longer average must take out their noise.
 EMA = 0.1
-TILT_TERMS = 24
+TILT_TERMS, EMBEDDING_WIDTH = 24, 64
 
 
 def suits(settings: Settings) -> bool:
@@ -40,7 +40,9 @@ def table_design(codec: TableCodec, rows: int, hiding: float, conditional: bool,
     """
     components = codec.components()
     ordered = [column.ordered for column in codec.schema.columns]
-    columns = ColumnPreconditioning(components, codec.has_gaps, ordered, rows, TILT_TERMS, codec.schema.min_count)
+    columns = ColumnPreconditioning(
+        components, codec.has_gaps, ordered, rows, TILT_TERMS, EMBEDDING_WIDTH, codec.schema.min_count
+    )
     chosen: dict[str, Any] = {"density": DENSITY, "sigma_min": SIGMA_MIN}
     chosen |= {name: one for name, one in overrides.items() if one} | {"preconditioning": columns}
     made = design("edm", hiding, **chosen)

@@ -1,0 +1,94 @@
+"""Teaching a table's model to be given cells, and the rare values as well as the common ones."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from typing import cast
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sigmaspace.core.base_model import BaseModel
+from sigmaspace.data.source import ArraySource
+from sigmaspace.maths.columns import GIVEN, PRESENT, ColumnPreconditioning, columns_of
+from sigmaspace.maths.objectives import Draws
+
+#: The share of training rows that are given some of their cells, at the lowest noise level and at the highest.
+#: Under little noise, every cell is as good as given.
+CONDITIONED_SHARES = (0.15, 0.85)
+#: One row in so many of a batch is oversampled, and this share of those is given nothing but its rare cell.
+OVERSAMPLED_EVERY, ALONE_SHARE = 8, 0.5
+#: A value is oversampled by its count to this power. Rarer values than so many rows are not, or they would be memorised.
+RARITY_POWER, MIN_ROWS = -0.7, 30
+CELLS_AT_A_TIME = 2**18
+#: What `with_cells` takes for each row, beside one number for each cell.
+FURTHER_DRAWS = 4
+
+
+def rarities(columns: ColumnPreconditioning, y: Tensor) -> Tensor:
+    """The weight r_j of each cell of y [B, C], which depends only on that cell."""
+    return columns.counts_of(y).clamp(min=MIN_ROWS) ** RARITY_POWER
+
+
+def is_oversampled(places: Tensor) -> Tensor:
+    """For places in a whole batch."""
+    return places % OVERSAMPLED_EVERY == OVERSAMPLED_EVERY - 1
+
+
+@dataclass(frozen=True, eq=False)
+class Oversampled(ArraySource):
+    """Some places of each batch hold a row that is drawn with the weight sum_j r_j.
+
+    Such a row is given its cell j with a probability in proportion to r_j. So the pair is drawn with the weight r_j,
+    which depends only on what is given, and the distribution of the other cells is the true conditional one.
+    """
+
+    cumulative: np.ndarray = field(kw_only=True)
+
+    @classmethod
+    def of(cls, source: ArraySource, model: BaseModel) -> "Oversampled":
+        columns = cast(ColumnPreconditioning, columns_of(model.denoiser))
+        examples, weights = source.data.examples, []
+        for rows in np.array_split(source.rows, examples.size // CELLS_AT_A_TIME + 1):
+            y = model.codec.encode(examples[rows]).to(model.device)
+            weights.append(rarities(columns, y).sum(1).cpu().double().numpy())
+        own = {one.name: getattr(source, one.name) for one in fields(source)}
+        return cls(**own, cumulative=np.concatenate(weights).cumsum())
+
+    def indices(self, size: int, seed: int, share: slice) -> Callable[[int], np.ndarray]:
+        in_turn = super().indices(size, seed, share)
+        is_drawn = is_oversampled(torch.arange(size)[share]).numpy()
+
+        def of_step(step: int) -> np.ndarray:
+            uniform = np.random.default_rng([seed, 3, step]).random(size)[share]
+            drawn = self.rows[np.searchsorted(self.cumulative, uniform * self.cumulative[-1])]
+            return np.where(is_drawn, drawn, in_turn(step))
+
+        return of_step
+
+
+def with_cells(
+    columns: ColumnPreconditioning, y: Tensor, draws: Draws, uniform: Tensor, oversampled: Tensor
+) -> tuple[Tensor, Draws]:
+    """The condition `cells` for training rows y [B, C], and their draws, from `uniform` [B, C + FURTHER_DRAWS].
+
+    Some rows are told nothing. The rest are given a random share of their cells, and half of those are told which
+    cells are gaps, as they are in imputation. The rows that are `oversampled` [B] are given a rare cell too, and have
+    more noise, under which it says more.
+    """
+    kind, share, alone, pick, each = uniform.tensor_split([1, 2, 3, 4], dim=1)
+    quantile = torch.where(oversampled, draws.uniform.sqrt().clamp(max=1 - 1e-6), draws.uniform)
+    least, most = CONDITIONED_SHARES
+    conditioned = least + (most - least) * quantile[:, None] ** 2
+    conditioned = torch.where(oversampled[:, None], alone >= ALONE_SHARE, conditioned)
+    imputing = kind < conditioned / 2
+
+    cumulative = rarities(columns, y).cumsum(1)
+    rare_column = (cumulative[:, :-1] <= pick * cumulative[:, -1:]).sum(1, keepdim=True)
+    given = oversampled[:, None] & (torch.arange(y.shape[1], device=y.device) == rare_column)
+    given |= (kind < conditioned) & (each < share)
+    given |= imputing & (y < columns.gap_ends)
+
+    present = imputing & columns.gap_ends.isfinite()
+    cells = torch.stack([torch.where(given, GIVEN, PRESENT * present).to(y), y * given], dim=1)
+    return cells, draws._replace(uniform=quantile)
