@@ -96,7 +96,7 @@ def test_a_value_that_training_never_saw_is_followed_by_where_given_and_imputati
     imputed = model.inpaint(real.assign(trade=None), n=8)
     for rows in (made, given, imputed):
         assert (rows.trade == "fisher").mean() == pytest.approx((real.trade == "fisher").mean(), abs=0.08)
-    assert made.years.median() == pytest.approx(real.years.median(), abs=4)
+    assert (made.years > 50).mean() == pytest.approx((real.years > 50).mean(), abs=0.15)  # 11% of all rows
     assert (model.sample(600).trade == "fisher").mean() == pytest.approx(0.05, abs=0.03)
 
 

@@ -65,9 +65,8 @@ class RangedCells:
         streams = job.streams(rows).forked()
         condition = job.conditioning.arguments(job.seeds, rows, streams)
         shape = self.candidates, len(self.marginals) + 1
-        uniform = np.stack(
-            [torch.rand(shape, generator=one, dtype=torch.float64).numpy() for one in streams.generators]
-        )
+        draws = [torch.rand(shape, generator=generator, dtype=torch.float64) for generator in streams.generators]
+        uniform = torch.stack(draws).numpy()
         # The first cell's candidates cover its range evenly.
         uniform[:, :, 0] = (uniform[:, :, 0] + np.arange(self.candidates)) / self.candidates
 

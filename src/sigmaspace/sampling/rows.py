@@ -92,9 +92,8 @@ def _default_count(known: KnownCells) -> int | None:
 def _conditioning(model: BaseModel, options: JobOptions) -> Conditioning:
     """No class is drawn, since the known cells change how likely each is."""
     conditions = conditions_in(model, options, prompts_in(model, options))
-    conditioning = Conditioning.of(
-        model, options.get("label"), conditions, draws=False, encoding=options.get("encoding")
-    )
+    label, encoding = options.get("label"), options.get("encoding")
+    conditioning = Conditioning.of(model, label, conditions, draws=False, encoding=encoding)
     if LABEL in model.conditioners and LABEL not in conditioning.given:
         model.require_null_condition("Fixing columns with no class", "Name one with --class.")
     return conditioning

@@ -56,11 +56,7 @@ def training_batches(source: Source, model: BaseModel, settings: Settings, first
     share, name, device = cluster.share(settings["batch"]), type(source).__name__, model.device
     if settings.get("oversamples") and isinstance(source, ArraySource):
         source = Oversampled.of(source, model)
-    if (
-        isinstance(source, ArraySource)
-        and type(source) in (ArraySource, Oversampled)
-        and (whole := _resident(source, model))
-    ):
+    if isinstance(source, ArraySource) and (whole := _resident(source, model)):
         indices = source.indices(settings["batch"], settings["seed"], slice(share.start, share.stop))
         for step in itertools.count(first_step):
             yield whole.rows(devices.send(torch.from_numpy(indices(step)), device))
@@ -85,6 +81,8 @@ def naming_new_classes(source: Source) -> Iterator[None]:
 
 def _resident(source: ArraySource, model: BaseModel) -> Batch | None:
     """All of the data, encoded on the GPU. None if it is too large for that, has masks, or is cropped each time."""
+    if type(source) not in (ArraySource, Oversampled):  # another kind makes its batches in a way of its own
+        return None
     data, device = source.data, model.device
     nulls = [model.conditioners[name].null() for name in data.condition_names]
     elements = math.prod(model.codec.shape) + sum(null.numel() for null in nulls)

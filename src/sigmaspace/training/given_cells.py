@@ -18,7 +18,7 @@ from sigmaspace.maths.objectives import Draws
 CONDITIONED_SHARES = (0.15, 0.85)
 #: One row in so many of a batch is oversampled, and this share of those is given nothing but its rare cell.
 OVERSAMPLED_EVERY, ALONE_SHARE = 8, 0.5
-#: A value is oversampled by its count to this power. Rarer values than so many rows are not, or they would be memorised.
+#: A value is oversampled by its count to this power. Counts start at so many rows, since fewer would be memorised.
 RARITY_POWER, MIN_ROWS = -0.7, 30
 CELLS_AT_A_TIME = 2**18
 #: What `with_cells` takes for each row, beside one number for each cell.

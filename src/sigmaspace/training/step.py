@@ -253,9 +253,8 @@ class Trainer:
         batch = for_denoiser(batch._replace(condition=condition | labels), conditioners)
         if (columns := columns_of(self.model.denoiser)) and type(self.objective) is DenoisingLoss:
             uniform = torch.rand(size, whole.shape[1] + FURTHER_DRAWS, generator=generator, device=self.device)[mine]
-            oversampled = is_oversampled(torch.arange(size, device=self.device)[mine]) & settings.get(
-                "oversamples", False
-            )
+            places = torch.arange(size, device=self.device)[mine]
+            oversampled = is_oversampled(places) & settings.get("oversamples", False)
             cells, draws = with_cells(columns, batch.y, draws, uniform, oversampled)
             batch = batch._replace(condition={**batch.condition, "cells": cells})
         return batch, draws
