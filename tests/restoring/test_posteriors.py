@@ -178,7 +178,7 @@ def test_inpainting_a_small_picture_gives_each_mode_its_share():
     means, known = torch.zeros(2, 1, 4, 6), np.tile(np.arange(6) < 3, (1, 4, 1))
     means[0, ..., :3], means[0, ..., 3:], means[1, ..., 3:] = 0.06, 0.7, -0.7
     mixture, picture = ss.GaussianMixture(means, 0.1, [0.2, 0.8]), np.full((1, 4, 6), 0.05, np.float32)
-    samples = ss.Model(mixture, ss.Codec((1, 4, 6))).inpaint(picture[None], ~known, n=600)
+    samples = ss.Model(mixture, ss.Codec((1, 4, 6))).inpaint(picture[None], ~known, n=600, evals=1500)
     assert shares_of(samples, mixture) == pytest.approx(true_shares(mixture, picture, known, 0), abs=0.05)
 
 

@@ -46,10 +46,9 @@ class MixturePosterior:
         """ln p(k | m) for measurements [B, M], as [B, K]."""
         log_weights, shift = self.density.of_class(label)
         residual = self._whitened(measured - self.matrix @ self.density.centre) @ self.left - shift @ self.seen.T
-        distances = []
-        for index, mean in enumerate(self.density.components.means @ self.seen.T):
-            distances.append(((residual - mean) * self._solved(index, residual - mean)).sum(1))
-        return (log_weights - (torch.stack(distances, 1) + self.log_determinants) / 2).log_softmax(1)
+        residuals = residual - (self.density.components.means @ self.seen.T)[:, None]
+        distances = (residuals * self._solved(slice(None), residuals)).sum(2).T
+        return (log_weights - (distances + self.log_determinants) / 2).log_softmax(1)
 
     def sample(self, measured: Tensor, noise: Tensor, error: Tensor, uniform: Tensor, label: Tensor | None) -> Tensor:
         """A draw of y from unit Gaussian `noise` [B, *shape] and `error` [B, M], and a `uniform` number [B]."""
@@ -70,10 +69,8 @@ class MixturePosterior:
     def _whitened(self, residual: Tensor) -> Tensor:
         return torch.linalg.solve_triangular(self.root, residual.T, upper=False).T
 
-    def _solved(self, index: int, residual: Tensor) -> Tensor:
-        """S_k^-1 r, in the singular vectors."""
-        scaled = self.scaled[index]
-        return (
-            residual / self.diagonals[index]
-            - torch.cholesky_solve(scaled @ residual.T, self.capacitances[index]).T @ scaled
-        )
+    def _solved(self, components: int | slice, residual: Tensor) -> Tensor:
+        """S_k^-1 r in the singular vectors, for rows r [B, ...] and one component, or [K, B, ...] and several."""
+        scaled = self.scaled[components]
+        relief = torch.cholesky_solve(scaled @ residual.mT, self.capacitances[components]).mT @ scaled
+        return residual / self.diagonals[components].unsqueeze(-2) - relief

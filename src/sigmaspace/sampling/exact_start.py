@@ -1,4 +1,4 @@
-"""Starting a posterior sample from the exact posterior of the model's mixture, at the level that sampling starts at."""
+"""Starting a posterior sample from the exact posterior of the model's mixture, at a lower noise level."""
 
 import copy
 import math
@@ -15,8 +15,10 @@ from sigmaspace.closed_form.posterior import MixturePosterior
 from sigmaspace.core.base_model import BaseModel
 from sigmaspace.maths.denoiser import Condition
 from sigmaspace.maths.integration import Noise
+from sigmaspace.maths.krylov import scaled
 from sigmaspace.maths.measurement import Measurement
 from sigmaspace.maths.tensors import flat
+from sigmaspace.recipes.design import MIXTURE_EXACT_FROM
 from sigmaspace.sampling.job import SamplingJob
 
 #: The operator's matrix is formed only for examples of up to this many values, and factorised in so many operations.
@@ -39,11 +41,15 @@ class ExactStart:
 
     @classmethod
     def of(cls, job: SamplingJob) -> Self | None:
-        """At the level from which the model samples with its mixture as the prior. Guidance would change that prior."""
+        """At the level above which the mixture is all but exact, unless guidance changes the prior.
+
+        Free samples often start lower. But a measurement makes the mixture too sure of one component, and from there
+        the network could not restore the spread.
+        """
         model, density = job.model, mixture_of(job.model)
         if density is None or job.guiding.wrappers or job.starts is not None:
             return None
-        sigma = model.sampler.narrowed().sigma_max
+        sigma = max(MIXTURE_EXACT_FROM * model.sampler.sigma_max, model.sampler.narrowed().sigma_max)
         is_useful = job.sigmas[-2] < sigma < job.sigmas[0] and math.prod(model.codec.shape) <= MAX_VALUES
         return cls(density, sigma) if is_useful else None
 
@@ -58,25 +64,29 @@ class ExactStart:
         return (measured > 0) & (measured**2 * like[0].numel() <= MAX_FLOPS) & is_linear
 
     def __call__(self, measurement: Measurement, condition: Condition, like: Tensor, noise: Noise) -> Tensor:
-        density, like_on_host = self.density, _on_host(like)
         condition = {name: _on_host(values) for name, values in condition.items()}
-        mean, is_given = torch.zeros_like(like_on_host), torch.zeros(len(like), dtype=torch.bool)
-        if isinstance(density, ConditionalDensity):
-            mean, is_given = density.regression(mean, **condition), density.regression.is_given(mean, **condition)
-            mean[~is_given] = 0
+        y, is_given = self._regressed(_on_host(like), condition)
         matrix = self._matrix(measurement, like)
-        values = flat(_on_host(measurement.values)) - flat(mean) @ matrix.T
+        values = flat(_on_host(measurement.values)) - flat(y) @ matrix.T
         stds = flat(_on_host(measurement.masked(measurement.std.expand_as(measurement.values))))
-        white, errors, uniform = noise(like_on_host), noise(values), torch.special.ndtr(noise(values[:, :1]))[:, 0]
-        kinds, kind = torch.cat([is_given[:, None], stds], 1).unique(dim=0, return_inverse=True)
-        for index, one in enumerate(kinds):
-            rows, std = kind == index, one[1:]
+        white, errors = noise(y), noise(values)
+        uniform = torch.special.ndtr(noise(values[:, :1]))[:, 0]
+        # Samples share a posterior's factors if they have the same density, mask and noise.
+        _, kinds = torch.cat([is_given[:, None], stds], 1).unique(dim=0, return_inverse=True)
+        for kind in kinds.unique():
+            rows = (kinds == kind).nonzero()[:, 0]
+            std, density = stds[rows[0]], _part(self.density, bool(is_given[rows[0]]))
             label = condition["label"][rows] if "label" in condition else None
-            posterior = self._posterior(_part(density, bool(one[0])), matrix, std)
-            mean[rows] += posterior.sample(
-                values[rows][:, std > 0], white[rows], errors[rows][:, std > 0], uniform[rows], label
-            )
-        return mean.to(like.dtype).to(like.device) + self.sigma * noise(like)
+            measured, error = values[rows][:, std > 0], errors[rows][:, std > 0]
+            y[rows] += self._posterior(density, matrix, std).sample(measured, white[rows], error, uniform[rows], label)
+        return y.to(like.dtype).to(like.device) + self.sigma * noise(like)
+
+    def _regressed(self, like: Tensor, condition: Condition) -> tuple[Tensor, Tensor]:
+        """What the conditions add to the density's mean, and which samples have a condition, [B]."""
+        if not isinstance(self.density, ConditionalDensity):
+            return torch.zeros_like(like), torch.zeros(len(like), dtype=torch.bool)
+        is_given = self.density.regression.is_given(like, **condition)
+        return scaled(is_given, self.density.regression(like, **condition)), is_given
 
     def _matrix(self, measurement: Measurement, like: Tensor) -> Tensor:
         if self.matrix is None:
