@@ -159,3 +159,10 @@ def test_a_grey_picture_among_coloured_ones_has_its_own_noise():
     measured = in_8_bits(noisy(COLOUR.draw(2), 15))
     measured[1] = measured[1, ..., :1]
     assert [noise.std[0] for noise in found(COLOUR, measured)] == pytest.approx([15, 15], rel=0.1)
+
+
+def test_noise_is_estimated_from_a_mosaic_of_colours():
+    rows, columns = np.indices((64, 64)) % 2
+    is_missing = (rows + columns)[..., None] != np.arange(3)
+    (noise,) = found(COLOUR, np.where(is_missing, np.nan, noisy(COLOUR.draw(), 30)))
+    assert noise.std == pytest.approx([30] * 3, rel=0.15)

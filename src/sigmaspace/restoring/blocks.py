@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from sigmaspace.errors import InputError
 from sigmaspace.maths.bands import dct_matrix
 from sigmaspace.maths.jpeg import MID_GREY, Jpeg
 from sigmaspace.maths.tensors import per_example
@@ -72,6 +73,8 @@ class Spectra:
         ]
         blocks = _cut(functional.pad(values[None], margins[::-1], value=math.nan), self.sides)
         blocks = blocks[_known(blocks).sum(1) > 1]
+        if not len(blocks):
+            raise too_few_values()
         blocks = _some(blocks[_have_noise(blocks)], MAX_BLOCKS)
         squares, variances = self._coefficients(blocks)
         shares = self.components.square().repeat(len(blocks), 1)
@@ -105,7 +108,13 @@ class Spectra:
             shares = jpeg.colours(values[None])[plane].square() / math.prod(jpeg.pooling(plane))
             table = _quantised(coefficients, steps, variances / variances.max(), levels)
             parts.append(Evidence(table, shares.expand(len(chosen), -1), _brightness(blocks[chosen])))
+        if not len(parts[0].shares):
+            raise too_few_values()
         return Evidence(*map(torch.cat, zip(*parts, strict=True)))
+
+
+def too_few_values() -> InputError:
+    return InputError("The noise cannot be estimated from so few neighbouring values. Give it with --noise-std.")
 
 
 def _cut(values: Tensor, sides: Sequence[int], overlap: int = 1) -> Tensor:
@@ -130,7 +139,7 @@ def _have_noise(blocks: Tensor) -> Tensor:
     has_noise = (values == values.nanmedian(1, keepdim=True).values).double().mean(1) < MAX_EQUAL_SHARE
     for axis in range(2, blocks.ndim):
         if blocks.shape[axis] >= min(SIDES.values()):
-            has_noise &= ~(blocks.diff(dim=axis) == 0).all(axis).all(1).reshape(len(blocks), -1).any(1)
+            has_noise &= ~(blocks.diff(dim=axis) == 0).all(axis).all(1, keepdim=True).flatten(1).any(1)
     return has_noise if has_noise.sum() > MIN_KEPT_SHARE * len(blocks) else torch.ones_like(has_noise)
 
 

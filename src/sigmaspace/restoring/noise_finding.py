@@ -10,7 +10,7 @@ from torch import Tensor
 
 from sigmaspace.errors import InputError
 from sigmaspace.maths.jpeg import WHITE, Jpeg
-from sigmaspace.restoring.blocks import Spectra
+from sigmaspace.restoring.blocks import Spectra, too_few_values
 from sigmaspace.restoring.noise import Noise
 from sigmaspace.restoring.noise_fit import Fit, fitted_noise, levels_between
 
@@ -37,7 +37,7 @@ class NoiseFinder:
         harmless: noise below this is taken for none.
         bounds: the ends of the measurements' type.
         is_shared: whether the channels are known to be in one unit, and so have one noise.
-        is_expected: whether noise is all that could be wrong with the measurements.
+        is_expected: whether there is no operator, so that a whole measurement can only have been given for its noise.
     """
 
     simulate: Callable[[], Tensor]
@@ -62,13 +62,14 @@ class NoiseFinder:
 
     def _fits(self, values: Tensor, low: float, high: float, jpeg: Jpeg | None) -> list[Fit]:
         """One for all channels, or one for each. Colours are best taken together, since chroma has little detail."""
-        if self.is_shared or jpeg:
+        is_aligned = values.isfinite().all(0).sum() * len(values) >= MIN_VALUES  # unlike a mosaic's colours
+        if jpeg or (self.is_shared and is_aligned):
             return [self._fit(self._together, values, float(self.least.max()), low, high, jpeg)]
         own = [
             self._fit(spectra, channel, float(least), low, high)
             for spectra, channel, least in zip(self._apart, values.split(1), self.least, strict=True)
         ]
-        if (len(values), values.ndim) != (3, 3):
+        if not is_aligned or (len(values), values.ndim) != (3, 3):
             return own
         shared = self._fit(self._together, values, float(self.least.max()), low, high)
         means = values.flatten(1).nanmean(1).tolist()
@@ -80,13 +81,14 @@ class NoiseFinder:
         self, spectra: Spectra, values: Tensor, least: float, low: float, high: float, jpeg: Jpeg | None = None
     ) -> Fit:
         known = values[values.isfinite()]
+        if not len(known):
+            return Fit()
         if len(known) < MIN_VALUES:
-            raise _too_few()
+            raise too_few_values()
         levels = levels_between(least * (MIN_CHROMA_SHARE if jpeg else 1), 2 * float(known.std()))
         evidence = spectra.jpeg_evidence(values, levels, jpeg) if jpeg else spectra.evidence(values, levels)
-        if not len(evidence.shares):
-            raise _too_few()
-        fit = fitted_noise(evidence, levels, low, high, self.is_expected and not jpeg)
+        is_expected = self.is_expected and not jpeg and len(known) == values.numel()
+        fit = fitted_noise(evidence, levels, low, high, is_expected)
         if fit.std < max(NEGLIGIBLE * least, self.harmless):
             return Fit()
         # A value of no photons at all is still uncertain by about half of one.
@@ -127,7 +129,3 @@ def noise_of_k_space(values: Tensor, least: Tensor, is_shared: bool) -> Noise:
     stds = sizes.nanmedian(1).values / (MEDIAN_SIZE * math.sqrt(2))
     stds = stds.where(stds > NEGLIGIBLE * least.min(), 0)
     return Noise(tuple(stds.tolist()), floor=tuple(stds.square().tolist()))
-
-
-def _too_few() -> InputError:
-    return InputError("The noise cannot be estimated from so few neighbouring values. Give it with --noise-std.")
