@@ -165,4 +165,9 @@ def test_noise_is_estimated_from_a_mosaic_of_colours():
     rows, columns = np.indices((64, 64)) % 2
     is_missing = (rows + columns)[..., None] != np.arange(3)
     (noise,) = found(COLOUR, np.where(is_missing, np.nan, noisy(COLOUR.draw(), 30)))
-    assert noise.std == pytest.approx([30] * 3, rel=0.15)
+    assert noise.std == pytest.approx([30], rel=0.15)
+
+
+def test_edges_in_every_block_do_not_hide_the_noise():
+    squares = 40 + 170 * ((np.indices((50, 50)) / 6.25).astype(int).sum(0) % 2)
+    assert found(GREY, noisy(squares[None], 15))[0].std == pytest.approx([15], rel=0.25)

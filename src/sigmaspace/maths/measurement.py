@@ -79,9 +79,6 @@ class Measurement:
             noise=self.noise and self.noise.rows(index),
         )
 
-    def repeated(self, count: int) -> Self:
-        return self.rows(torch.arange(len(self.values) * count, device=self.values.device) // count)
-
 
 class Innovation:
     """The residual r = m - A(D) of an estimate D, and its covariance S = s^2 I + A V A' if D's error has covariance V.

@@ -7,6 +7,7 @@ falls with the frequency and the noise does not, and that tells them apart.
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -22,6 +23,8 @@ from sigmaspace.maths.truncation import mass_below
 
 #: The side of a block, for one, two and three axes.
 SIDES = {1: 32, 2: 8, 3: 4}
+#: Smaller blocks tell less, but more of them miss a picture's edges.
+SMALL_SIDE = 5
 MAX_BLOCKS, MAX_SIMULATED_BLOCKS = 768, 8192
 #: The powers p to which a block may raise the spectrum: those of ordinary detail, and the flatter ones of fine texture.
 USUAL_SLOPES, TEXTURE_SLOPES = (1.35, 1.0, 0.75), (0.55, 0.4, 0.25)
@@ -57,14 +60,18 @@ class Evidence(NamedTuple):
 class Spectra:
     """How measurements [N, C, *size] that were simulated with no noise vary within a block."""
 
-    def __init__(self, simulated: Tensor) -> None:
+    def __init__(self, simulated: Tensor, side: int | None = None) -> None:
         self.simulated, size = simulated.double(), simulated.shape[2:]
-        self.sides = [min(SIDES[len(size)], length) for length in size]
+        self.sides = [min(side or SIDES.get(len(size), 2), length) for length in size]
         self.components = dct_matrix(simulated.shape[1], torch.float64, torch.device("cpu"))
         blocks = _some(_cut(self.simulated, self.sides, overlap=2), MAX_SIMULATED_BLOCKS).flatten(2)
         blocks = self.components @ (blocks - blocks.mean(2, keepdim=True))
         self.covariances = torch.einsum("nci,ncj->cij", blocks, blocks) / len(blocks)
         self.whole = _without_mean(self.covariances, torch.ones(1, blocks.shape[2], dtype=torch.bool))
+
+    @cached_property
+    def in_small_blocks(self) -> "Spectra":
+        return Spectra(self.simulated, SMALL_SIDE)
 
     def evidence(self, values: Tensor, levels: Tensor) -> Evidence:
         """For one measurement [C, *size], in which NaN is a gap, and noise of each of these standard deviations."""

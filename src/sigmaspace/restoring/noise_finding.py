@@ -69,6 +69,8 @@ class NoiseFinder:
             self._fit(spectra, channel, float(least), low, high)
             for spectra, channel, least in zip(self._apart, values.split(1), self.least, strict=True)
         ]
+        if self.is_shared:
+            return [own[int(values.isfinite().flatten(1).sum(1).argmax())]]
         if not is_aligned or (len(values), values.ndim) != (3, 3):
             return own
         shared = self._fit(self._together, values, float(self.least.max()), low, high)
@@ -89,6 +91,8 @@ class NoiseFinder:
         evidence = spectra.jpeg_evidence(values, levels, jpeg) if jpeg else spectra.evidence(values, levels)
         is_expected = self.is_expected and not jpeg and len(known) == values.numel()
         fit = fitted_noise(evidence, levels, low, high, is_expected)
+        if is_expected and not fit.std and values.ndim == 3:  # an edge in every block can hide the noise
+            fit = fitted_noise(spectra.in_small_blocks.evidence(values, levels), levels, low, high, is_expected)
         if fit.std < max(NEGLIGIBLE * least, self.harmless):
             return Fit()
         # A value of no photons at all is still uncertain by about half of one.

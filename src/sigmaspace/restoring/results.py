@@ -124,6 +124,8 @@ class Results:
 
     def _method(self, posterior: PosteriorJob) -> str:
         method, model = METHODS[posterior.method].format(posterior.effort.particles), self.job.model
+        if posterior.search:
+            method += " (after particles, if the measurement leaves several modes)"
         steps, evaluations = posterior.job.sampler.steps, posterior.evaluations
         effort = f"{steps} steps and at most {evaluations} NFE" if evaluations else "adaptive steps"
         tiles = f", on {model.tiles:,} overlapping tiles" if isinstance(model, Resized) and model.tiles > 1 else ""
