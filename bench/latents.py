@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw, ImageFilter, ImageFont
 
 import sigmaspace as ss
 from bench.page import PICTURES, SCRATCH, Row
@@ -59,6 +59,13 @@ def trained(name: str, **options: object) -> tuple[ss.Model, Row, dict]:
     return model, row, settings
 
 
+def speckle(pictures: torch.Tensor | np.ndarray) -> str:
+    """The mean distance in grey levels of a value from the median of the 3x3 round it, which an edge does not move."""
+    pictures = np.asarray(pictures)
+    medians = np.stack([Image.fromarray(picture).filter(ImageFilter.MedianFilter(3)) for picture in pictures])
+    return f"{np.abs(pictures.astype(int) - medians).mean():.1f}"
+
+
 def measure() -> list[Row]:
     data = read_dataset(emoji(), size=SIDE)
     order = np.random.default_rng(0).permutation(len(data))
@@ -66,18 +73,21 @@ def measure() -> list[Row]:
     latent, *chosen = trained("emoji-latents", autoencoder=AUTOENCODER, minutes=5)
     same = {name: chosen[1][name] for name in ("net", "batch")}
     rows = [{"Model": "pixels, with the same network", **trained("emoji-same", steps=40, **same)[1]}]
-    rows[0] |= {"Seconds for a sample": "", "Frechet distance": ""}
+    rows[0] |= {"Seconds for a sample": "", "Frechet distance": "", "Speckle": "", "Speckle, unguided": ""}
     shown = []
     for name, (model, row, _) in {"latents": (latent, *chosen), "pixels": trained("emoji-pixels", minutes=5)}.items():
         began = time.monotonic()
         samples = model.sample(prompt=names[order[:COUNT]].tolist(), guidance=GUIDANCE, seed=0)
         row |= {"Seconds for a sample": f"{(time.monotonic() - began) / COUNT:.2f}"}
-        rows.append({"Model": f"{name}, 5 minutes", **row, "Frechet distance": judge(samples)["Frechet distance"]})
+        row["Frechet distance"] = judge(samples)["Frechet distance"]
+        row["Speckle"] = speckle(samples)
+        row["Speckle, unguided"] = speckle(model.sample(prompt=names[order[:COUNT]].tolist(), seed=0))
+        rows.append({"Model": f"{name}, 5 minutes", **row})
         shown.append(model.sample(prompt=PROMPTS, guidance=GUIDANCE, seed=0))
     passed = latent.codec.decode(latent.codec.encode(data.examples[order[:COUNT]]))
     for name, pictures in {"real, through the autoencoder": passed, "real": data.examples[order[:COUNT]]}.items():
         found = {"Model": name, "Frechet distance": judge(torch.as_tensor(pictures))["Frechet distance"]}
-        rows.append(dict.fromkeys(rows[0], "") | found)
+        rows.append(dict.fromkeys(rows[0], "") | found | {"Speckle": speckle(pictures)})
     real = data.examples[[names.tolist().index(prompt) for prompt in PROMPTS]]
     sheet = torch.cat([*shown, latent.codec.decode(latent.codec.encode(real))])
     contact_sheet(sheet.numpy(), len(PROMPTS)).save(PICTURES / "emoji.png")

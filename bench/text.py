@@ -1,6 +1,7 @@
 """Following captions: Fashion-MNIST in three colours, and pairs of colour and garment that training never showed."""
 
 import itertools
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -14,10 +15,30 @@ from sigmaspace.data.pictures import contact_sheet
 
 GARMENTS = ("t-shirt", "trouser", "pullover", "dress", "coat", "sandal", "shirt", "sneaker", "bag", "ankle boot")
 COLOURS = {"red": (1.0, 0.15, 0.15), "green": (0.15, 1.0, 0.15), "blue": (0.15, 0.15, 1.0)}
-#: Each garment is never shown in one of the colours.
-UNSEEN = [(garment % len(COLOURS), garment) for garment in range(len(GARMENTS))]
-SEEN = [pair for pair in itertools.product(range(len(COLOURS)), range(len(GARMENTS))) if pair not in UNSEEN]
-EACH, GUIDANCE = 50, 3
+COUNT, BUDGET = 500, {"minutes": 5}
+
+
+class Design:
+    """The garments that training shows, and the pairs that it leaves out. A pair is (colour, garment), by index."""
+
+    def __init__(self, garments: Sequence[str], unseen: Sequence[str]) -> None:
+        self.garments = [GARMENTS.index(garment) for garment in garments]
+        self.unseen_names = unseen
+        pairs = {
+            f"{name} {GARMENTS[garment]}": (colour, garment)
+            for colour, name in enumerate(COLOURS)
+            for garment in self.garments
+        }
+        self.unseen = np.array([pairs[name] for name in unseen])
+        self.seen = np.array([pair for name, pair in pairs.items() if name not in unseen])
+
+
+TEN_GARMENTS = Design(GARMENTS, [f"{colour} {garment}" for colour, garment in zip(itertools.cycle(COLOURS), GARMENTS)])
+FOUR_GARMENTS = [
+    Design(["trouser", "dress", "bag", "ankle boot"], ["red trouser", "green ankle boot", "blue bag"]),
+    Design(["t-shirt", "trouser", "sneaker", "bag"], ["red t-shirt", "green sneaker", "blue trouser"]),
+    Design(["pullover", "dress", "sandal", "bag"], ["red sandal", "green pullover", "blue dress"]),
+]
 
 
 def caption(colour: int, garment: int) -> str:
@@ -63,30 +84,48 @@ class Judge:
         return {name: f"{right.mean():.1%}" for name, right in found.items()}
 
 
-def trained(minutes: float, name: str = "tinted", **options: object) -> ss.Model:
+def trained(design: Design, **options: object) -> ss.Model:
+    """Each image of the design's garments gets one of the colours that its garment is seen in."""
     images, garments = fashion("train")
-    colours = (garments + np.random.default_rng(0).integers(1, len(COLOURS), len(images))) % len(COLOURS)
-    captions = {"text": [caption(*pair) for pair in zip(colours, garments, strict=True)]}
-    options = {"text_encoder": "google-t5/t5-small", "overwrite": True, "quiet": True, "minutes": minutes} | options
-    return ss.train(tinted(images, colours), SCRATCH / name, condition=captions, **options)
+    rows = np.flatnonzero(np.isin(garments, design.garments))
+    colours_of = {garment: design.seen[design.seen[:, 1] == garment, 0] for garment in design.garments}
+    generator = np.random.default_rng(0)
+    colours = np.array([generator.choice(colours_of[garment]) for garment in garments[rows]])
+    captions = {"text": [caption(*pair) for pair in zip(colours, garments[rows], strict=True)]}
+    options = {"text_encoder": "google-t5/t5-small", "overwrite": True, "quiet": True} | options
+    return ss.train(tinted(images[rows], colours), SCRATCH / "tinted", condition=captions, **options)
 
 
-def sampled(model: ss.Model, pairs: np.ndarray, **options: object) -> torch.Tensor:
-    return model.sample(prompt=[caption(*pair) for pair in pairs], seed=0, **options)
+def sampled(model: ss.Model, pairs: np.ndarray, guidance: float) -> tuple[torch.Tensor, np.ndarray]:
+    """Samples of the pairs in turn, and each one's pair."""
+    pairs = np.resize(pairs, (COUNT, 2))
+    return model.sample(prompt=[caption(*pair) for pair in pairs], guidance=guidance, seed=0), pairs
 
 
 def measure() -> list[Row]:
-    model, judge, (images, garments) = trained(5), Judge(*fashion("train")), fashion("t10k")
-    unseen, seen = np.tile(UNSEEN, (EACH, 1)), np.tile(SEEN, (EACH // 2, 1))
-    jobs = {
-        f"unseen pairs, `--guidance {GUIDANCE}`": (unseen, GUIDANCE),
-        "unseen pairs, unguided": (unseen, 1),
-        f"seen pairs, `--guidance {GUIDANCE}`": (seen, GUIDANCE),
-    }
-    samples = {name: sampled(model, pairs, guidance=weight) for name, (pairs, weight) in jobs.items()}
-    contact_sheet(next(iter(samples.values()))[: 4 * len(UNSEEN)].numpy(), len(UNSEEN)).save(
-        PICTURES / "unseen-pairs.png"
-    )
-    rows = [{"Samples": name, **judge(samples[name], pairs)} for name, (pairs, _) in jobs.items()]
-    real = np.array(UNSEEN)[garments]
-    return [*rows, {"Samples": "real test images", **judge(torch.tensor(tinted(images, real[:, 0])), real)}]
+    model, judge = trained(TEN_GARMENTS, **BUDGET), Judge(*fashion("train"))
+    guided, pairs = sampled(model, TEN_GARMENTS.unseen, 3)
+    contact_sheet(guided[: 4 * len(GARMENTS)].numpy(), len(GARMENTS)).save(PICTURES / "unseen-pairs.png")
+    images, garments = fashion("t10k")
+    real = TEN_GARMENTS.unseen[garments]
+    return [
+        {"Samples": "unseen pairs, `--guidance 3`", **judge(guided, pairs)},
+        {"Samples": "unseen pairs, unguided", **judge(*sampled(model, TEN_GARMENTS.unseen, 1))},
+        {"Samples": "seen pairs, `--guidance 3`", **judge(*sampled(model, TEN_GARMENTS.seen, 3))},
+        {"Samples": "real test images", **judge(torch.tensor(tinted(images, real[:, 0])), real)},
+    ]
+
+
+def with_few_captions() -> list[Row]:
+    judge, rows = Judge(*fashion("train")), []
+    for design in FOUR_GARMENTS:
+        model = trained(design, **BUDGET)
+        row = {
+            "Garments": ", ".join(GARMENTS[garment] for garment in design.garments),
+            "Unseen pairs": ", ".join(design.unseen_names),
+            "Those, `--guidance 2`": judge(*sampled(model, design.unseen, 2))["Both"],
+            "Those, unguided": judge(*sampled(model, design.unseen, 1))["Both"],
+            "Seen pairs, `--guidance 2`": judge(*sampled(model, design.seen, 2))["Both"],
+        }
+        rows.append(row)
+    return rows

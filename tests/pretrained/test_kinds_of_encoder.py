@@ -95,4 +95,4 @@ def test_a_caption_is_cut_to_the_positions_that_its_encoder_has(t5, tmp_path, co
     with pytest.warns(ss.Notice, match=f"reads {limit} tokens"):
         model.sample(1, prompt="blue " * 40, steps=1)
     of_version_2 = Text(16, text.width, str(tmp_path / "encoder"), text.sha256)
-    torch.testing.assert_close(of_version_2.encode(long)[:, :limit], text.encode(long))
+    torch.testing.assert_close(of_version_2.encode(long)[:, :limit], text.encode(long)[:, :limit])

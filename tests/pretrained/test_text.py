@@ -85,7 +85,7 @@ def test_embeddings_are_the_encoders_own(folder, t5):
     for found, text in zip(tokens, ["a red cat", "blue"], strict=False):
         expected = network(tokenizer(text, return_tensors="pt")["input_ids"])[0][0].detach()
         torch.testing.assert_close(found[: len(expected)], torch.cat([expected, torch.ones(len(expected), 1)], dim=1))
-        assert not found[len(expected) :].any()
+        assert not found[len(expected) : -1].any() and found[-1, -1] == 0  # the last row holds the bag of words
     assert not tokens[2].any()
 
 

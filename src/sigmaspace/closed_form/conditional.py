@@ -1,4 +1,4 @@
-"""A closed-form density whose mean follows a vector or a paired image."""
+"""A closed-form density whose mean follows a vector, a paired image or a caption."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from sigmaspace.closed_form.density import Constant, MixtureDensity
+from sigmaspace.closed_form.words import WordRegression, bag_of_words, has_tokens
 from sigmaspace.maths.bands import Bands
 from sigmaspace.maths.batch import Batch
 from sigmaspace.maths.tensors import per_example
@@ -19,16 +20,18 @@ MOST_VALUES, MOST_MAPS = 1024, 64
 
 
 class Regression(Constant):
-    """The linear prediction of an example from the network's `maps` and `values`, by ridge regression.
+    """The prediction of an example from the network's `maps`, `values` and `tokens`, by ridge regression.
 
     The channels of `maps` are mixed by one matrix in each band of spatial frequency, which can
-    sharpen, smooth or colour them. `values` predict what then remains of the lowest frequencies.
+    sharpen, smooth or colour them. `values` predict what then remains of the lowest frequencies, and
+    `tokens` what remains after that.
 
     Attributes:
         filters: the matrix of each frequency, [frequencies, maps, channels].
         slopes: what each value adds to each predicted coordinate, [values, predicted].
         predicted: the indices of those coordinates.
         used: which values the examples had. An augmentation's labels are not among them.
+        words: the regression on `tokens`, if there are any.
     """
 
     filters: Tensor
@@ -36,13 +39,20 @@ class Regression(Constant):
     predicted: Tensor
     used: Tensor
 
-    def __init__(self, shape: Sequence[int], maps: int, values: int) -> None:
+    def __init__(self, shape: Sequence[int], maps: int, values: int, words: Mapping[str, int] | None = None) -> None:
         super().__init__()
         self.shape, self.maps, self.values = tuple(shape), maps, values
         self.register_buffer("predicted", self._basis(shape[0]).radius.argsort(stable=True)[:MOST_PREDICTED].clone())
         self.register_buffer("filters", torch.zeros(math.prod(shape[1:]), maps, shape[0]))
         self.register_buffer("slopes", torch.zeros(values, len(self.predicted)))
         self.register_buffer("used", torch.zeros(values, dtype=torch.bool))
+        self.words = WordRegression(shape, **words) if words else None
+
+    @property
+    def sizes(self) -> dict[str, Any]:
+        """The constructor's arguments, but for the shape."""
+        widths = {"maps": self.maps, "values": self.values}
+        return {**widths, "words": self.words.sizes} if self.words else widths
 
     @classmethod
     def fit(cls, examples: Batch) -> "Regression | None":
@@ -61,24 +71,44 @@ class Regression(Constant):
             fit.used.copy_((values != 0).any(0))
             remainder = fit._basis(y.shape[1]).analyse(y - fit(y, **condition))[:, fit.predicted]
             fit.slopes.copy_(_ridge(values.float() - values.float().mean(0), remainder - remainder.mean(0)))
-        return fit if fit.maps or fit.values else None
+        if has_tokens(condition):
+            fit.words = WordRegression.fit(y - fit(y, **condition), condition["tokens"])
+        return fit if fit.maps or fit.values or fit.words else None
 
-    def forward(self, x: Tensor, maps: Tensor | None = None, values: Tensor | None = None, **others: Tensor) -> Tensor:
+    def forward(
+        self,
+        x: Tensor,
+        maps: Tensor | None = None,
+        values: Tensor | None = None,
+        tokens: Tensor | None = None,
+        **others: Tensor,
+    ) -> Tensor:
         """The prediction, shaped like x."""
         u = torch.zeros_like(x).flatten(1)
         if self.maps and maps is not None:
             u = torch.einsum("bfm,fmc->bcf", self._frequencies(maps.to(x)), self.filters).flatten(1)
         if self.values and values is not None:
             u = u.index_add(1, self.predicted, values.to(x) @ self.slopes)
+        if self.words and tokens is not None:
+            u = u.index_add(1, self.words.predicted, self.words(tokens.to(x)))
         return self._basis(self.shape[0]).synthesise(u)
 
-    def is_given(self, x: Tensor, maps: Tensor | None = None, values: Tensor | None = None, **others: Tensor) -> Tensor:
+    def is_given(
+        self,
+        x: Tensor,
+        maps: Tensor | None = None,
+        values: Tensor | None = None,
+        tokens: Tensor | None = None,
+        **others: Tensor,
+    ) -> Tensor:
         """Whether each example has a condition, [B]. A null one is all zeros."""
         given = torch.zeros_like(x.flatten(1)[:, 0], dtype=torch.bool)
         if self.maps and maps is not None:
             given = given | (maps != 0).flatten(1).any(1)
         if self.values and values is not None:
             given = given | ((values != 0) & self.used).any(1)
+        if self.words and tokens is not None:
+            given = given | (bag_of_words(tokens) != 0).any(1)
         return given
 
     def _basis(self, channels: int) -> Bands:
@@ -108,8 +138,7 @@ class ConditionalDensity(Constant):
 
     @property
     def sizes(self) -> dict[str, Any]:
-        widths = {"maps": self.regression.maps, "values": self.regression.values}
-        return self.residual.sizes | {"regression": widths, "marginal": self.marginal.sizes}
+        return self.residual.sizes | {"regression": self.regression.sizes, "marginal": self.marginal.sizes}
 
     def score(self, x: Tensor, sigma: Tensor, **condition: Tensor) -> Tensor:
         mean = self.regression(x, **condition)
@@ -140,7 +169,7 @@ ClosedForm = MixtureDensity | ConditionalDensity
 
 def of_sizes(sizes: Mapping[str, Any]) -> ClosedForm:
     """The density that has these `sizes`, ready for its saved tensors."""
-    density = MixtureDensity(**{name: size for name, size in sizes.items() if name not in ("regression", "marginal")})
+    density = MixtureDensity(*(sizes[name] for name in ("shape", "coordinates", "components", "rank", "classes")))
     if "regression" not in sizes:
         return density
     regression = Regression(sizes["shape"], **sizes["regression"])

@@ -20,6 +20,7 @@ from sigmaspace.closed_form.clustering import (
 from sigmaspace.closed_form.components import Components
 from sigmaspace.closed_form.conditional import ClosedForm, ConditionalDensity, Regression
 from sigmaspace.closed_form.density import SPECTRUM_BINS, MixtureDensity
+from sigmaspace.closed_form.words import has_tokens
 from sigmaspace.errors import InputError
 from sigmaspace.maths.bands import Bands
 from sigmaspace.maths.batch import Batch
@@ -38,6 +39,8 @@ PRIOR_EXAMPLES = 16
 CLASS_SMOOTHING = 1e-3
 #: A condition is used if its linear prediction explains this share of the held-out variance.
 LEAST_EXPLAINED = 0.02
+#: Captions have many words to learn, so batches are joined until they hold this many examples, or this many values.
+EXAMPLES_FOR_WORDS, VALUES_FOR_WORDS = 8192, 2**25
 
 
 class Limits(NamedTuple):
@@ -54,15 +57,39 @@ def fit_closed_form(batches: Iterable[Batch], limits: Limits) -> ClosedForm:
 
     The first batch, which should be large, gives the basis and the regression. Of the others only the
     leading coordinates are kept, so that memory does not grow with the size of an example.
+
+    With tokens there is one Gaussian by default. Several would stand for the captions that were seen, and a network
+    would have to overrule their choice to draw any other.
     """
     first = next(stream := iter(batches))
     if len(first.y) < 2:
         raise InputError("A mixture needs at least two examples. Use --preconditioning edm.")
+    if has_tokens(first.condition):
+        first = _joined(first, stream)
+        limits = limits._replace(components=limits.components or 1)
     if (regression := _useful_regression(first)) is None:
         return _fit_mixture(first, stream, limits)
-    residuals = (one._replace(y=one.y - regression(one.y, **one.condition)) for one in itertools.chain([first], stream))
-    marginal = _fit_mixture(first, iter(()), Limits(limits.flops / 4, components=1))
-    return ConditionalDensity(regression, _fit_mixture(next(residuals), residuals, limits), marginal)
+    first_residuals = _residuals(first, regression)
+    residual = _fit_mixture(first_residuals, (_residuals(one, regression) for one in stream), limits)
+    if regression.words and limits.components == 1:
+        marginal = _widened(residual, first, first_residuals.y)
+    else:
+        marginal = _fit_mixture(first, iter(()), Limits(limits.flops / 4, components=1))
+    return ConditionalDensity(regression, residual, marginal)
+
+
+def _joined(first: Batch, stream: Iterator[Batch]) -> Batch:
+    """The first batch and enough of the next ones for a regression on words."""
+    wanted = min(EXAMPLES_FOR_WORDS, VALUES_FOR_WORDS // first.y[0].numel())
+    batches = [first, *itertools.islice(stream, max(wanted // len(first.y) - 1, 0))]
+    condition = {name: torch.cat([batch.condition[name] for batch in batches]) for name in first.condition}
+    return Batch(torch.cat([batch.y for batch in batches]), condition)
+
+
+def _residuals(examples: Batch, regression: Regression) -> Batch:
+    """What the regression leaves of the examples that have a condition."""
+    residuals = examples._replace(y=examples.y - regression(examples.y, **examples.condition))
+    return residuals.rows(regression.is_given(examples.y, **examples.condition))
 
 
 def _held_out_count(count: int) -> int:
@@ -101,16 +128,56 @@ def _fit_mixture(first: Batch, others: Iterator[Batch], limits: Limits) -> Mixtu
     density = MixtureDensity(bands.shape, size, count, rank, classes)
     density.components, density.log_weights, density.leading = best.components, best.log_weights, leading[:size].clone()
     density.centre, density.spectrum, density.histogram = centre, spectrum, _histogram(spectrum)
-    density.shifts[:classes] = _shifts(points[:, :size], label, best)[:classes]
+    density.shifts[:classes] = _shifts(points[:, :size], label, best.components, best.log_weights)[:classes]
     density.rotation = bands.rotation.reshape(density.rotation.shape).contiguous()
     return density
 
 
-def _shifts(points: Tensor, labels: Tensor, mixture: "Candidate") -> Tensor:
+def _widened(gaussian: MixtureDensity, examples: Batch, residuals: Tensor) -> MixtureDensity:
+    """The Gaussian of the residuals, plus the covariance that the examples have beyond theirs.
+
+    Guidance by w has the precision w P_condition - (w - 1) P_null. Two Gaussians that were fitted apart can make that
+    negative, and noise then grows into speckle. This one is in no direction the narrower, so guidance only sharpens.
+    """
+    bands = Bands(gaussian.shape, gaussian.rotation)
+    whole, left = bands.analyse(examples.y), bands.analyse(residuals)
+    spectrum = gaussian.spectrum + (whole.var(0) - left.var(0)).clamp(min=0)
+    own, inner = gaussian.components, len(gaussian.leading)
+    others = spectrum.index_fill(0, gaussian.leading, -1).argsort(descending=True, stable=True)
+    size = max(min(len(whole) // 4, MOST_COORDINATES, len(spectrum)), inner)
+    leading = torch.cat([gaussian.leading, others[: size - inner]])
+
+    covariance = gaussian.spectrum[leading].diag().double()
+    excess = own.variances[0] - own.floors[0]
+    covariance[:inner, :inner] = (own.directions[0].T * excess) @ own.directions[0] + own.floors[0] * torch.eye(inner)
+    covariance += _positive_part(whole[:, leading].T.cov() - left[:, leading].T.cov())
+    variances, directions = torch.linalg.eigh(covariance)
+
+    classes = gaussian.sizes["classes"]
+    density = MixtureDensity(gaussian.shape, size, 1, size, classes)
+    density.rotation, density.leading = gaussian.rotation.clone(), leading
+    density.centre, density.spectrum, density.histogram = whole.mean(0), spectrum, _histogram(spectrum)
+    density.components.directions[0] = directions.T
+    density.components.variances[0] = variances.clamp(min=LEAST_VARIANCE)
+    density.components.floors[0] = density.components.variances.min()
+    if classes:
+        points = (whole - density.centre)[:, leading]
+        labels = _labels(examples).clamp(max=classes)
+        shifts = _shifts(points, labels, density.components, density.log_weights)[:classes]
+        density.shifts[: len(shifts)] = shifts
+    return density
+
+
+def _positive_part(symmetric: Tensor) -> Tensor:
+    values, vectors = torch.linalg.eigh(torch.atleast_2d(symmetric).double())
+    return (vectors * values.clamp(min=0)) @ vectors.T
+
+
+def _shifts(points: Tensor, labels: Tensor, components: Components, log_weights: Tensor) -> Tensor:
     """What each class's mean differs by from its components', shrunk by the James-Stein factor."""
     sizes = labels.bincount()[:, None].clamp(min=1)
     means = points.new_zeros(len(sizes), points.shape[1]).index_add_(0, labels, points) / sizes
-    shifts = means - mixture.log_weights[: len(sizes)].exp() @ mixture.components.means
+    shifts = means - log_weights[: len(sizes)].exp() @ components.means
     chance = points[:MOST_HELD_OUT].var(0).sum() / sizes
     return shifts * (1 - chance / shifts.square().sum(1, keepdim=True).clamp(min=1e-30)).clamp(min=0)
 

@@ -1,5 +1,6 @@
 """The closed-form density as a preconditioning, and as a prior."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext
@@ -8,8 +9,10 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor, nn
 
-from sigmaspace.closed_form.conditional import ClosedForm, of_sizes
+from sigmaspace.closed_form.conditional import ClosedForm, ConditionalDensity, of_sizes
 from sigmaspace.closed_form.fitting import Limits, fit_closed_form
+from sigmaspace.closed_form.shrinkage import Shrinkage
+from sigmaspace.closed_form.words import has_tokens
 from sigmaspace.devices import cuda_kernels, send
 from sigmaspace.errors import InputError, require_positive
 from sigmaspace.maths.batch import Batch
@@ -42,6 +45,7 @@ class Fitted(nn.Module):
         require_positive(components=components, rank=rank, examples=examples, flops=flops)
         self.limits = Limits(flops or DEFAULT_FLOPS, components, rank)
         self.fitted = of_sizes(sizes) if sizes else None
+        self.shrinkage = Shrinkage() if sizes and sizes.get("shrinkage") else None
 
     @property
     def density(self) -> ClosedForm:
@@ -59,10 +63,17 @@ class Fitted(nn.Module):
             Batch(batch.y.float().cpu(), {name: values.cpu() for name, values in batch.condition.items()})
             for batch in batches
         )
-        return self.changed(sizes=None).adopt(fit_closed_form(on_host, self.limits))
+        first = next(on_host)
+        fit = self.changed(sizes=None).adopt(fit_closed_form(itertools.chain([first], on_host), self.limits))
+        return fit.adopt(fit.density, fit._fitted_shrinkage(first))
 
-    def adopt(self, density: ClosedForm) -> Self:
-        self.fitted, vars(self)["_arguments"]["sizes"] = density, density.sizes
+    def _fitted_shrinkage(self, examples: Batch) -> Shrinkage | None:
+        """A prior has no use for one."""
+        return None
+
+    def adopt(self, density: ClosedForm, shrinkage: Shrinkage | None = None) -> Self:
+        self.fitted, self.shrinkage = density, shrinkage
+        vars(self)["_arguments"]["sizes"] = density.sizes | ({"shrinkage": True} if shrinkage else {})
         return self
 
     def changed(self, **options: Any) -> Self:
@@ -89,6 +100,13 @@ class Fitted(nn.Module):
     def denoised(self, x: Tensor, sigma: Tensor, **condition: Tensor) -> Tensor:
         """The exact denoiser M = x + sigma^2 score (Tweedie's formula)."""
         return x + per_example(sigma, x) ** 2 * self._evaluated("score", x, sigma, **condition)
+
+
+def follows_words(denoiser: Denoise) -> bool:
+    """Whether it has a mixture whose mean follows a caption."""
+    mixture = getattr(denoiser, "preconditioning", None)
+    density = mixture.fitted if isinstance(mixture, Fitted) else None
+    return isinstance(density, ConditionalDensity) and density.regression.words is not None
 
 
 def boosted(denoiser: Denoise, boost: float) -> Denoise:
@@ -120,12 +138,13 @@ class MixturePreconditioning(Fitted, Operator):
         D(x; sigma) = M + c_out F((x - M) / sigma, M / sigma_data; c_noise)
 
     EDM's skip is M for one isotropic Gaussian. c_out is the error of denoising each frequency
-    alone. Classes have their own means and weights of the components, and a vector or a paired image
-    moves the mean by linear regression. See Wang and Vastola 2024 (arXiv 2412.09726) for how much of a
-    network's early training this replaces.
+    alone. Classes have their own means and weights of the components, and a vector, a paired image or
+    a caption moves the mean by regression. With captions, M also has its detail shrunk where that is only
+    noise. See Wang and Vastola 2024 (arXiv 2412.09726) for how much of a network's early training this replaces.
 
     Args:
-        components: how many Gaussians. By default the held-out likelihood decides.
+        components: how many Gaussians. By default the held-out likelihood decides. Captions, and the windows of a
+            series, get one.
         rank: the directions in which each has a variance of its own. By default up to 64.
         examples: how many training examples `train` fits it to. By default the budget decides.
         flops: the most operations in one evaluation. By default the budget decides.
@@ -146,7 +165,13 @@ class MixturePreconditioning(Fitted, Operator):
         self.plain_input = plain_input
 
     def skip(self, x: Tensor, sigma: Tensor, **condition: Tensor) -> Tensor:
-        return self.denoised(x, sigma, **condition)
+        estimate = self.denoised(x, sigma, **condition)
+        return estimate + self.shrinkage(estimate, sigma) if self.shrinkage else estimate
+
+    def _fitted_shrinkage(self, examples: Batch) -> Shrinkage | None:
+        """With captions there is one Gaussian, and the network spends most of its training at high noise levels."""
+        is_wanted = has_tokens(examples.condition) and examples.y.ndim > 2
+        return Shrinkage.fit(self.denoised, examples) if is_wanted else None
 
     def network_input(self, x: Tensor, skip: Tensor, sigma: Tensor) -> Tensor:
         if self.plain_input:

@@ -12,6 +12,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from sigmaspace.data.cache import cached
 from sigmaspace.data.encoder_files import Layout
@@ -110,14 +111,46 @@ class TextEncoder(TransformersModel):
         return self.tokenizer(texts, truncation=True, max_length=min(length, 2**20))["input_ids"] if texts else []
 
     def embed(self, captions: Sequence[str], length: int) -> Iterator[np.ndarray]:
-        """The last hidden states of each caption's first `length` tokens, [tokens, width]."""
+        """The last hidden states of each caption's first `length` tokens, then its bag: [tokens + 1, width]."""
+        for ids, present in self._padded_ids(captions, length):
+            with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
+                states = self.network(input_ids=ids, attention_mask=present.long())[0]
+                bags = self.bags_of_ids(ids, present, states.shape[2])
+            for state, is_token, bag in zip(states.cpu(), present.cpu(), bags.cpu(), strict=True):
+                yield torch.cat([state[is_token], bag[None]]).numpy()
+
+    @torch.no_grad()
+    def bags(self, captions: Sequence[str], length: int, width: int) -> Iterator[np.ndarray]:
+        """Only the last row of what `embed` gives, which takes no pass of the network."""
+        for ids, present in self._padded_ids(captions, length):
+            yield from self.bags_of_ids(ids, present, width).cpu().numpy()
+
+    def bags_of_ids(self, ids: Tensor, present: Tensor, width: int) -> Tensor:
+        """The sum of the input embeddings of the ids [B, T] that are `present`, each of length 1: [B, width].
+
+        Unlike a hidden state, a word's input embedding is the same beside any other words. An encoder whose input is
+        narrower than its output has it padded.
+        """
+        table = _vocabulary(self.network)
+        words = functional.embedding(ids % len(table), table)[..., :width]
+        bags = (functional.normalize(words, dim=2) * present[..., None]).sum(1)
+        return functional.pad(bags, (0, width - bags.shape[1]))
+
+    def _padded_ids(self, captions: Sequence[str], length: int) -> Iterator[tuple[Tensor, Tensor]]:
+        """Batches of token ids [B, T] on the device, and which of them are not padding."""
         for first in range(0, len(captions), CAPTIONS_AT_A_TIME):
             ids = self.token_ids(captions[first : first + CAPTIONS_AT_A_TIME], length)
             padded = nn.utils.rnn.pad_sequence([torch.tensor(one, dtype=torch.long) for one in ids], batch_first=True)
-            mask = torch.arange(padded.shape[1]) < torch.tensor([len(one) for one in ids])[:, None]
-            with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
-                states = self.network(input_ids=padded.to(self.device), attention_mask=mask.long().to(self.device))[0]
-            yield from (state[: len(one)] for state, one in zip(states.cpu().numpy(), ids, strict=True))
+            present = torch.arange(padded.shape[1]) < torch.tensor([len(one) for one in ids])[:, None]
+            yield padded.to(self.device), present.to(self.device)
+
+
+def _vocabulary(network: Any) -> Tensor:
+    """The input embeddings, [ids, width]. An encoder of characters has only tables that it hashes them into."""
+    try:
+        return network.get_input_embeddings().weight
+    except (AttributeError, NotImplementedError):  # which is also so of CLIP's text half in transformers 4
+        return next(module.weight for module in network.modules() if isinstance(module, nn.Embedding))
 
 
 def _positions(network: Any) -> int:
@@ -133,7 +166,7 @@ def _positions(network: Any) -> int:
 
 @dataclass(frozen=True, eq=False)
 class Embeddings(Mapping[str, np.ndarray]):
-    """The embeddings of many captions, whose `tokens` lie end to end in one mapped file."""
+    """What `embed` gives for many captions, whose `tokens` lie end to end in one mapped file."""
 
     tokens: np.ndarray
     places: dict[str, slice]
@@ -145,7 +178,7 @@ class Embeddings(Mapping[str, np.ndarray]):
         if not captions:
             return {}
         ids, size = encoder.token_ids(captions, length), CAPTIONS_AT_A_TIME
-        ends = [0, *itertools.accumulate(map(len, ids))]
+        ends = [0, *itertools.accumulate(len(one) + 1 for one in ids)]
         rows = [ends[min(first + size, len(ids))] - ends[first] for first in range(0, len(ids), size)]
 
         def block(index: int) -> np.ndarray:
@@ -153,7 +186,7 @@ class Embeddings(Mapping[str, np.ndarray]):
             report((index + 1) / len(rows))
             return states
 
-        content = ["embeddings", encoder.cache_key, ids]
+        content = ["embeddings and bags", encoder.cache_key, ids]
         tokens = cached((ends[-1], width), np.float32, rows, block, content, content)
         return cls(tokens, dict(zip(captions, map(slice, ends, ends[1:]), strict=True)))
 

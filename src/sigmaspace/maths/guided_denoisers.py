@@ -23,12 +23,14 @@ class ClassifierFree:
         D = D_null + weight (D_condition - D_null)
 
     `null` maps each condition to be dropped to the value that stands for none. Both halves run as
-    one batch. A weight of 1 is no guidance.
+    one batch. A weight of 1 is no guidance. With `max_push`, each example's |D - D_condition| is
+    held to that multiple of |x - D_condition|.
     """
 
     denoiser: Denoise
     weight: float
     null: Mapping[str, Tensor | int]
+    max_push: float | None = None
 
     @property
     def sigma_range(self) -> tuple[float, float]:
@@ -43,7 +45,16 @@ class ClassifierFree:
         }
         denoised = self.denoiser(torch.cat([x, x]), batched_sigma(sigma, x).repeat(2), **both)
         main, guide = denoised.unflatten(0, (2, -1))  # ONNX's optimizer fails on a `chunk` of a dynamic batch
-        return torch.lerp(guide, main, self.weight)
+        if self.max_push is None:
+            return torch.lerp(guide, main, self.weight)
+        push = (self.weight - 1) * (main - guide)
+        allowed = self.max_push * _length(x - main)
+        return main + push * per_example(allowed / _length(push).maximum(allowed), x)
+
+
+def _length(x: Tensor) -> Tensor:
+    """Each example's norm [B], which has a gradient at zero too."""
+    return (flat(x).square().sum(1) + 1e-20).sqrt()
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from sigmaspace.data.codec import Codec, as_tensor
 from sigmaspace.data.conditioners import Conditioner
@@ -83,10 +84,15 @@ class TokenIds(Input):
         return rows
 
     def encode(self, values: Tensor) -> Tensor:
-        present = values != PADDING
+        text = self.conditioner
+        ids, present = values.clamp(min=0), values != PADDING
         seen = present | (torch.arange(values.shape[1]) == 0)  # attention to no token at all may be NaN
-        states = self.conditioner.pretrained.network(input_ids=values.clamp(min=0), attention_mask=seen.long())[0]
-        return torch.cat([states, torch.ones_like(states[..., :1])], dim=2) * present[..., None]
+        states = text.pretrained.network(input_ids=ids, attention_mask=seen.long())[0]
+        tokens = torch.cat([states, torch.ones_like(states[..., :1])], dim=2) * present[..., None]
+        if not text.has_bag:
+            return tokens
+        bags = text.pretrained.bags_of_ids(ids, present, text.width)
+        return torch.cat([tokens, functional.pad(bags, (0, 1))[:, None]], dim=1)
 
     def facts(self) -> dict[str, Any]:
         """The `tokenizers` package runs every tokenizer but the few that transformers has only in Python."""

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sigmaspace.closed_form.parts import follows_words
 from sigmaspace.core.base_model import BaseModel
 from sigmaspace.core.guidance import Guidance
 from sigmaspace.core.identity import same_data
@@ -26,6 +27,9 @@ from sigmaspace.sampling.prompts import text_of
 __all__ = ["CFG", "Autoguidance", "ClassifierFree", "Guidance", "Interval", "Reward"]
 
 STRONGEST_GUIDANCE = 1e6
+#: Where a caption all but fixes the example, its Gaussian is far narrower than that of no caption. Guidance between the
+#: two then overshoots further at each step, unless it is held to this share of the noise. Usually it is far below that.
+MAX_PUSH = 0.5
 
 
 def _require_moderate(weight: float) -> None:
@@ -33,6 +37,10 @@ def _require_moderate(weight: float) -> None:
         raise InputError(
             f"The guidance weight must be finite, and at most {STRONGEST_GUIDANCE:g} in size, not {weight}."
         )
+
+
+def _max_push(model: BaseModel) -> float | None:
+    return MAX_PUSH if follows_words(original_of(model).denoiser) else None
 
 
 @register("cfg")
@@ -49,7 +57,7 @@ class CFG(Guidance):
         if not model.conditioners.from_data:
             raise InputError("This model has no classes to guide towards. Give a weaker model as its guide (--guide).")
         model.require_null_condition("Classifier-free guidance", "Give a weaker --guide, or --guidance 1.")
-        return ClassifierFree(denoiser, self.weight, model.null_condition(1))
+        return ClassifierFree(denoiser, self.weight, model.null_condition(1), _max_push(model))
 
 
 @register("negative-prompt")
@@ -66,7 +74,7 @@ class AwayFromPrompt(Guidance):
             model.require_null_condition("A negative prompt", "Remove --negative-prompt.")
         text.notify_if_cut(prompts)
         negative = model.conditioners.arguments({TEXT: text.encode(prompts)}, 1, model.device)
-        return ClassifierFree(denoiser, self.weight, negative)
+        return ClassifierFree(denoiser, self.weight, negative, _max_push(model))
 
 
 @dataclass(frozen=True)

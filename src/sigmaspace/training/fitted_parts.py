@@ -48,7 +48,7 @@ def fit_again(model: BaseModel, training: Source, data: Dataset, settings: Setti
         if isinstance(part, nn.Module) and hasattr(part, "fit") and part.state_dict():
             fit = fitted_part(part, training, data, model.codec, model.conditioners, settings)
             if isinstance(part, Fitted):
-                part.adopt(fit.density)  # whose sizes may differ, if this is another machine
+                part.adopt(fit.density, fit.shrinkage)  # whose sizes may differ, if this is another machine
             else:
                 part.load_state_dict(fit.state_dict())
 

@@ -11,9 +11,8 @@ from torch import Tensor
 
 from sigmaspace.closed_form.fitting import HELD_OUT_SHARE, MOST_HELD_OUT
 from sigmaspace.closed_form.parts import Fitted
-from sigmaspace.data.conditioners.base import TOKENS, Conditioners
+from sigmaspace.data.conditioners.base import Conditioners
 from sigmaspace.data.conditioners.text import Tokens
-from sigmaspace.data.conditions import by_name
 from sigmaspace.data.dataset import FULL_WEIGHT
 from sigmaspace.data.latents import StreamedLatents, batch_codec
 from sigmaspace.data.source import ArraySource, Source, checked
@@ -43,14 +42,10 @@ SHARE_OF_THE_NETWORK, LEAST_FLOPS = 0.5, 2e7
 
 
 def suits(settings: Settings, training: Source) -> bool:
-    """Whether the mixture is the default. It is for EDM's design, on enough examples that have all their values.
-
-    It cannot follow a text. It would choose what to draw by itself, and a network learns to overrule that only slowly.
-    """
+    """Whether the mixture is the default. It is for EDM's design, on enough examples that have all their values."""
     named = any(name in settings for name in ("preconditioning", "objective", "schedule"))
     for_diffusers = str(settings.get("net")).partition(":")[0] == "diffusers"  # whose pipelines have no place for it
-    has_tokens = "text_encoder" in settings or TOKENS in by_name(settings.get("conditioner"))
-    if named or for_diffusers or has_tokens or settings["paper"] or settings["recipe"] != "edm":
+    if named or for_diffusers or settings["paper"] or settings["recipe"] != "edm":
         return False
     return _available(_unmasked(training)) >= FEWEST_EXAMPLES and has_whole_examples(training)
 
@@ -133,17 +128,14 @@ def _available(training: Source) -> float:
 
 def _examples(training: Source, count: int, codec: AnyCodec, conditioners: Conditioners, flip: bool) -> Iterator[Batch]:
     """Examples as training will see them, but for its augmentations. They are the same for every seed."""
-    generator, size = (
-        torch.Generator().manual_seed(0),
-        max(BATCH_ELEMENTS // math.prod(batch_codec(codec).format.shape), 64),
-    )
-    size, seen = min(size, count), set[int]()
+    generator, seen = torch.Generator().manual_seed(0), set[int]()
+    token_width = sum(one.width for one in conditioners.values() if isinstance(one, Tokens))
+    elements = math.prod(batch_codec(codec).format.shape) + token_width
+    size = min(max(BATCH_ELEMENTS // elements, 64), count)
     for done, raw in zip(
         range(0, count, size), map(checked, training.batches(size, 0, 0, slice(0, size))), strict=False
     ):
-        # The mixture makes no use of tokens, which are large.
-        used = {name: one for name, one in raw.condition.items() if not isinstance(conditioners.get(name), Tokens)}
-        batch = encoded(raw._replace(condition=used), codec, conditioners, CPU).rows(slice(count - done))
+        batch = _summarised(raw, codec, conditioners).rows(slice(count - done))
         batch = batch if isinstance(training, ArraySource) else batch.rows(_usable(batch.y, seen))
         if done and not len(batch.y):
             return
@@ -154,6 +146,18 @@ def _examples(training: Source, count: int, codec: AnyCodec, conditioners: Condi
             flipped = torch.rand(len(batch.y), generator=generator) < 0.5
             batch = moved(batch, conditioners, lambda x: x.flip(-1).where(per_example(flipped, x), x))  # noqa: B023 (used at once)
         yield for_denoiser(batch, conditioners)
+
+
+def _summarised(raw: Batch, codec: AnyCodec, conditioners: Conditioners) -> Batch:
+    """The encoded batch, with one token in place of each example's many."""
+    summaries = {
+        name: conditioner.summarise(raw.condition[name])
+        for name, conditioner in conditioners.items()
+        if isinstance(conditioner, Tokens) and name in raw.condition
+    }
+    others = {name: values for name, values in raw.condition.items() if name not in summaries}
+    batch = encoded(raw._replace(condition=others), codec, conditioners, CPU)
+    return batch._replace(condition={**batch.condition, **summaries})
 
 
 def _usable(y: Tensor, seen: set[int]) -> Tensor:

@@ -9,7 +9,9 @@ from typing import Self
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
+from sigmaspace.closed_form.words import bag_of_words
 from sigmaspace.data.conditioners.base import Conditioner
 from sigmaspace.data.encoder_reference import Reference
 from sigmaspace.data.fingerprints import Fingerprint
@@ -21,6 +23,7 @@ from sigmaspace.registry import register
 #: A prompt may be this much longer than any training caption.
 ROOM_FOR_PROMPTS = 1.25
 MIN_TOKENS = 16
+CONDITIONS_AT_A_TIME = 64
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,14 @@ class Tokens(Conditioner):
 
     def null(self) -> Tensor:
         return torch.zeros(self.length, self.width + 1)
+
+    def summarise(self, conditions: np.ndarray) -> Tensor:
+        """One token [B, 1, width + 1] with the bag of words of each condition, which is all that a mixture reads."""
+        return functional.pad(self._bags(conditions), (0, 1), value=1.0)[:, None]
+
+    def _bags(self, conditions: np.ndarray) -> Tensor:
+        starts = range(0, len(conditions), CONDITIONS_AT_A_TIME)
+        return torch.cat([bag_of_words(self.encode(conditions[at : at + CONDITIONS_AT_A_TIME])) for at in starts])
 
 
 @register("token-embeddings")
@@ -70,12 +81,14 @@ class Text(Tokens):
 
     Attributes:
         name, sha256, commit, fingerprint: the encoder's `Reference`.
+        has_bag: whether one more row of padding follows the tokens, and holds the sum of the words' input embeddings.
     """
 
     name: str = field(default="", compare=False)
     sha256: str | None = None
     commit: str | None = field(default=None, compare=False)
     fingerprint: Fingerprint | None = field(default=None, compare=False)
+    has_bag: bool = False
 
     @cached_property
     def pretrained(self) -> TextEncoder:
@@ -86,7 +99,7 @@ class Text(Tokens):
         """The conditioner for these training captions."""
         longest = max(map(len, encoder.token_ids(sorted(set(as_captions(captions))), MAX_TOKENS)))
         wanted = max(8 * math.ceil(ROOM_FOR_PROMPTS * longest / 8), MIN_TOKENS)
-        return encoder.named_by(cls(min(wanted, MAX_TOKENS, encoder.max_tokens), encoder.width))
+        return encoder.named_by(cls(min(wanted, MAX_TOKENS, encoder.max_tokens), encoder.width, has_bag=True))
 
     @property
     def limit(self) -> int:
@@ -100,16 +113,33 @@ class Text(Tokens):
         self.pretrained.release()
         return len(self._too_long(distinct))
 
+    def null(self) -> Tensor:
+        return torch.zeros(self.length + self.has_bag, self.width + 1)
+
     def encode(self, conditions: np.ndarray) -> Tensor:
         captions, known = as_captions(conditions), self.pretrained.remembered
         new = sorted({caption for caption in captions if caption and caption not in known})
         fresh = dict(zip(new, self.pretrained.embed(new, self.limit), strict=True)) if new else {}
-        tokens = np.zeros((len(captions), self.length, self.width + 1), np.float32)
+        tokens = np.zeros((len(captions), *self.null().shape), np.float32)
         for row, caption in zip(tokens, captions, strict=True):
             if caption:
                 embedding = fresh[caption] if caption in fresh else known[caption]
-                row[: len(embedding), :-1], row[: len(embedding), -1] = embedding, 1
+                count = len(embedding) - 1
+                row[:count, :-1] = embedding[:-1]
+                row[:count, -1] = 1
+                row[self.length :, :-1] = embedding[-1]
         return torch.from_numpy(tokens)
+
+    def _bags(self, conditions: np.ndarray) -> Tensor:
+        """A stream's captions need not pass through the encoder for this."""
+        if not self.has_bag:
+            return super()._bags(conditions)
+        captions, known = as_captions(conditions), self.pretrained.remembered
+        new = sorted({caption for caption in captions if caption and caption not in known})
+        bags = {caption: known[caption][-1] for caption in captions if caption in known}
+        bags |= zip(new, self.pretrained.bags(new, self.limit, self.width), strict=True) if new else ()
+        bags[""] = np.zeros(self.width, np.float32)
+        return torch.from_numpy(np.stack([bags[caption] for caption in captions]))
 
     def example(self, generator: torch.Generator) -> str:
         return ""
