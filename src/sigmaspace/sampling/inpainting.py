@@ -14,7 +14,6 @@ from sigmaspace.core.base_model import BaseModel
 from sigmaspace.core.resized import visible
 from sigmaspace.data.autoencoder import Autoencoder
 from sigmaspace.data.table_codec import TableCodec
-from sigmaspace.data.tables import UNSEEN
 from sigmaspace.errors import InputError
 from sigmaspace.maths.columns import FREE, GIVEN, PRESENT, columns_of
 from sigmaspace.maths.measurement import Measurement
@@ -67,10 +66,8 @@ class Inpainting:
         """These samples of the job: `examples`, with new values where `unknown`. Those may be gaps only if `gaps`."""
         job, codec = self.job, self.job.model.codec
         known = codec.format.channels_first(torch.tensor(~unknown))
-        if isinstance(codec, TableCodec):  # an unseen category, or a gap where there was none, says nothing
-            ordered = torch.tensor([column.ordered for column in codec.schema.columns])
-            values = torch.tensor(examples)
-            known &= ~(codec.is_new(values) & (values.isnan() | (~ordered & (values == UNSEEN))))
+        if isinstance(codec, TableCodec):
+            known &= codec.is_informative(examples)
         if isinstance(codec, Autoencoder):
             y, known = codec.encode_known(examples, known)
         else:

@@ -38,7 +38,8 @@ def fitted_part(
     if isinstance(part, Fitted):
         return mixture.fitted(part, training, codec, conditioners, settings)
     count = len(spread_out(data.examples, MOST_EXAMPLES))
-    count = min(count, len(training.rows)) if isinstance(training, ArraySource) else count
+    if isinstance(training, ArraySource):
+        count = min(getattr(part, "max_examples", count), len(training.rows))
     return registry.fitted(part, for_denoiser(encoded(training.head(count), codec, conditioners, CPU), conditioners))
 
 

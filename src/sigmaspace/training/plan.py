@@ -97,6 +97,7 @@ def plan(
     gentle = bool(start) and not (model.is_distilled and corrects)
     devices = _devices(settings)
     if for_columns := bool(columns_of(model.denoiser)):
+        planned["oversamples"] = isinstance(source, ArraySource) and type(model.objective) is DenoisingLoss
         for_each = table_design.batch(len(data) // devices, examples / devices, device)
     else:
         for_each = _batch(examples / devices, cost, codec.shape, device, corrects)

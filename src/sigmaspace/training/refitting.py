@@ -1,4 +1,4 @@
-"""Fitting again, for fine-tuning, the mixture and the prior, which describe the data that a model first learnt."""
+"""Fitting again, for fine-tuning, the parts that describe a model's first data: its mixture or tilts, and its prior."""
 
 import itertools
 from typing import cast
@@ -12,6 +12,7 @@ from sigmaspace.data.source import Source
 from sigmaspace.data.statistics import principal_std
 from sigmaspace.devices import CPU
 from sigmaspace.maths.batch import Batch
+from sigmaspace.maths.columns import columns_of
 from sigmaspace.maths.denoiser import Denoiser
 from sigmaspace.maths.grids import Geometric
 from sigmaspace.maths.objectives import squared_error
@@ -43,6 +44,8 @@ def refit(model: Model, training: Source, data: Dataset, settings: Settings, sec
     denoiser, prior = cast(Denoiser, model.denoiser), model.prior
     if isinstance(denoiser.preconditioning, Fitted):
         denoiser.preconditioning = _better(denoiser.preconditioning, model, training, settings, seconds)
+    elif columns_of(denoiser):
+        fitted_part(denoiser.preconditioning, training, data, model.codec, model.conditioners, settings)
     if isinstance(prior, MixturePrior):
         if prior.fitted is not None:
             prior = _better(prior, model, training, settings, seconds)
