@@ -24,6 +24,7 @@ from sigmaspace.maths.denoiser import sigma_range_of
 from sigmaspace.restoring.denoising import EstimatedPosteriorJob
 from sigmaspace.restoring.direct_mean import direct_mean
 from sigmaspace.restoring.forward_model import ForwardModel
+from sigmaspace.restoring.noise_sources import estimated_noises
 from sigmaspace.restoring.observations import Observations, sized_for
 from sigmaspace.sampling.editing import job_for_each
 from sigmaspace.sampling.effort import for_restoring
@@ -74,7 +75,7 @@ class RestoringJob:
         self.model, self.options, self.n = model, options, options["n"]
         conditions = conditions_for(model, data, conditions_in(model, options), encoding=options.get("encoding"))
         self.data: Dataset = replace(data, conditions=conditions)
-        self.observations = Observations(model, self.data, forward, options, source)
+        self.observations = Observations(model, self.data, forward, options, partial(estimated_noises, source=source))
         self._levels = self._shared_levels()
         measured = max(one.size - int(one.sum()) for one in self.observations.unknown)
         self.posteriors = {

@@ -4,7 +4,7 @@ import functools
 import math
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,18 +15,14 @@ from sigmaspace.maths.jpeg import WHITE, Jpeg
 from sigmaspace.restoring.jpeg_files import jpegs_in, traced
 from sigmaspace.restoring.noise import Noise, described
 from sigmaspace.restoring.noise_finding import NoiseFinder, noise_of_k_space
+from sigmaspace.restoring.observations import ROUNDING, Observations
 from sigmaspace.sampling.posterior import LEAST_NOISE, spectrum_of
 
-if TYPE_CHECKING:
-    from sigmaspace.restoring.observations import Observations
-
-#: The standard deviation of rounding to whole numbers.
-ROUNDING = 1 / math.sqrt(12)
 #: Examples are simulated until a channel of their measurements has this many values, or they have the second.
 SIMULATED_VALUES, MAX_SIMULATED_VALUES = 2**17, 2**22
 
 
-def estimated_noises(observations: "Observations", source: Any) -> list[Noise]:
+def estimated_noises(observations: Observations, source: Any) -> list[Noise]:
     """Each depends on its own measurement alone. A notice says what they are."""
     data, own = observations.data, observations.model.codec.format
     rank = len(own.shape) - 1
@@ -41,7 +37,7 @@ def estimated_noises(observations: "Observations", source: Any) -> list[Noise]:
     return noises
 
 
-def _on_a_grid(observations: "Observations", source: Any) -> list[Noise]:
+def _on_a_grid(observations: Observations, source: Any) -> list[Noise]:
     finder_for, noises = functools.cache(functools.partial(_finder, observations)), []
     for row, in_file in enumerate(_jpegs(observations, source)):
         values = _with_channels(observations, observations.in_data_units(row)[None])[0, :: observations.copies[row]]
@@ -50,12 +46,12 @@ def _on_a_grid(observations: "Observations", source: Any) -> list[Noise]:
     return noises
 
 
-def _with_channels(observations: "Observations", values: Tensor) -> Tensor:
+def _with_channels(observations: Observations, values: Tensor) -> Tensor:
     """[N, C, *size], even if an operator's result has no axis of channels."""
     return values if observations.format else values[:, None]
 
 
-def _finder(observations: "Observations", channels: int) -> NoiseFinder:
+def _finder(observations: Observations, channels: int) -> NoiseFinder:
     """For so many of the channels, since a grey picture's count only once."""
     dtype, forward = observations.data.examples.dtype, observations.forward
     is_whole = dtype.kind in "iu"
@@ -81,7 +77,7 @@ def _jpeg_of(values: Tensor, in_file: Jpeg | None) -> Jpeg | None:
     return traced(values) if has_8_bits else None
 
 
-def _jpegs(observations: "Observations", source: Any) -> list[Jpeg | None]:
+def _jpegs(observations: Observations, source: Any) -> list[Jpeg | None]:
     data = observations.data
     if data.form != "images" or not isinstance(source, str | os.PathLike) or not data.files:
         return [None] * len(data)
@@ -89,7 +85,7 @@ def _jpegs(observations: "Observations", source: Any) -> list[Jpeg | None]:
 
 
 @torch.no_grad()
-def _simulated(observations: "Observations") -> Tensor:
+def _simulated(observations: Observations) -> Tensor:
     """The measurements of Gaussian examples that have the model's spectrum."""
     model = observations.model
     spectrum, shape = spectrum_of(model).to(torch.device("cpu")), model.codec.shape

@@ -25,10 +25,11 @@ from sigmaspace.maths.stationary import random_signs
 from sigmaspace.maths.tensors import flat, per_channel
 from sigmaspace.restoring.forward_model import ForwardModel
 from sigmaspace.restoring.noise import Noise
-from sigmaspace.restoring.noise_sources import ROUNDING, estimated_noises
 from sigmaspace.sampling.posterior import LEAST_NOISE
 from sigmaspace.sampling.sizes import parse_sides
 
+#: The standard deviation of rounding to whole numbers.
+ROUNDING = 1 / math.sqrt(12)
 #: A measurement is in other units if it lies this many of the data's standard deviations from what they would give.
 FARTHEST = 25
 
@@ -74,7 +75,12 @@ class Observations:
     """
 
     def __init__(
-        self, model: BaseModel, data: Dataset, forward: ForwardModel, options: Mapping[str, Any], source: Any
+        self,
+        model: BaseModel,
+        data: Dataset,
+        forward: ForwardModel,
+        options: Mapping[str, Any],
+        estimate_noises: Callable[["Observations"], list[Noise]],
     ) -> None:
         self.model, self.data, self.forward, examples = model, data, forward, data.examples
         own, shape = model.codec.format, examples.shape[1:]
@@ -91,7 +97,7 @@ class Observations:
         if self.unknown.all():
             raise InputError("Nothing was measured: the mask is white everywhere. It must be black where a value is.")
         if self.is_estimated:
-            self.noises = estimated_noises(self, source)
+            self.noises = estimate_noises(self)
         else:
             self.noises = [self._given_noise(options["noise_std"])] * len(data)
         self._require_same_units()
