@@ -67,7 +67,7 @@ def small_world(tmp_path, monkeypatch):
     monkeypatch.setattr(launch, "train", train_briefly)
     monkeypatch.setattr("sigmaspace.scoring.features.DINO", "values")
     monkeypatch.setitem(MOST_DRAWS, "elbo", 2)
-    for name in ("FEWEST_EVALS", "MOST_EVALS", "PARTICLE_EVALS", "VECTOR_EVALS"):
+    for name in ("FEWEST_EVALS", "MOST_EVALS", "PARTICLE_EVALS"):
         monkeypatch.setattr(f"sigmaspace.sampling.effort.{name}", 10)
     for name in ("tuning.tune.TEACHING_SECONDS", "tuning.tune.SEARCH_SECONDS", "studies.study.NOMINAL_SECONDS"):
         monkeypatch.setattr(f"sigmaspace.{name}", 0)

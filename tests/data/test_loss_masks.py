@@ -141,6 +141,8 @@ def test_a_masked_region_gives_no_gradient_and_a_grey_one_gives_its_share(tmp_pa
 
 
 class Recording(ss.Objective):
+    changes_coupling = False
+
     def loss(self, denoiser, batch, draws, state):
         if batch.y.any():
             SEEN.append(batch)

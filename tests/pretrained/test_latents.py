@@ -51,6 +51,7 @@ def encoded(monkeypatch):
 
 
 class Recording(ss.DenoisingLoss):
+    changes_coupling = False
     seen = None
 
     def forward(self, denoiser, batch, *arguments, **keywords):

@@ -69,10 +69,11 @@ def test_a_range_has_the_truncated_distribution_and_no_gap(model):
         ({"floor": "<=1"}, "floor", [0, 1]),
         (["price>0.3", "price<=0.7"], "price", [0.4, 0.5, 0.6, 0.7]),
         (["Price>=20.1", "price<20.3", "price<40"], "price", [20.1, 20.2]),
-        (["day>2021-03-04", "day<=2021-03-06"], "day", ["2021-03-05", "2021-03-06"]),
+        (["day>2021-03-06", "day<=2021-03-08"], "day", ["2021-03-07", "2021-03-08"]),
     ],
 )
 def test_a_range_holds_its_ends_only_if_it_says_so(model, where, column, values):
+    """The values of each case are equally likely under the model, whose density is constant between two quantiles."""
     found = model.sample(400, where=where, steps=2)[column].astype(str).value_counts(normalize=True)
     assert sorted(found.index) == list(map(str, values))
     assert found.tolist() == pytest.approx([1 / len(values)] * len(values), abs=0.09)

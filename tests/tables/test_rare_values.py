@@ -12,7 +12,7 @@ from sigmaspace.data.tables import read_sheet
 from sigmaspace.maths.columns import GIVEN
 from sigmaspace.maths.objectives import Draws
 from sigmaspace.maths.tilts import Layout, Tilts
-from sigmaspace.training.given_cells import FURTHER_DRAWS, Oversampled, is_oversampled, with_cells
+from sigmaspace.training.given_cells import CellDraws, Oversampled, is_oversampled, with_cells
 
 LAYOUT = Layout(torch.tensor([0, 0, 1, 1, 1, 2, 2]), torch.ones(7, dtype=torch.bool), torch.zeros(7, dtype=torch.bool))
 RARE = 1
@@ -116,7 +116,7 @@ def test_oversampling_shows_a_rare_value_more_often_and_changes_no_conditional(u
     size = 400000
     rows = source.indices(size, 0, slice(None))(0)
     y = model.codec.encode(values[rows])
-    uniform = torch.rand(size, 3 + FURTHER_DRAWS, generator=generator)
+    uniform = CellDraws.like(y, generator)
     cells, _ = with_cells(columns, y, Draws.like(y, generator), uniform, is_oversampled(torch.arange(size)))
     given, shown = (cells[:, 0] == GIVEN).numpy(), table.iloc[rows]
 

@@ -189,7 +189,7 @@ class ColumnPreconditioning(Operator, nn.Module):
             sizes = torch.tensor(self.sizes)
             layout = Layout(
                 column=torch.repeat_interleave(sizes),
-                is_point=torch.cat([group.is_interval.flatten() == 0 for group in self.groups]),
+                is_point=torch.cat([group.is_interval.flatten() == 0 for (group,) in self._each()]),
                 is_ordered=torch.tensor(self.is_ordered).repeat_interleave(sizes),
             )
             parts = batch.y.split(max(MAX_FITTED_CELLS // sum(self.sizes), 1))
@@ -253,7 +253,7 @@ class ColumnPreconditioning(Operator, nn.Module):
 
     def counts_of(self, y: Tensor) -> Tensor:
         """How many of the table's rows hold the component of each clean value [B, C]."""
-        shares = torch.cat([group.share.flatten() for group in self.groups])
+        shares = torch.cat([group.share.flatten() for (group,) in self._each()])
         return self.rows * shares[self._components(y.T[self.order])][:, self.inverse]
 
     def correct_frequencies(self, y: Tensor, step: float) -> None:

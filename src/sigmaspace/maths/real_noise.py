@@ -7,7 +7,7 @@ which is the Gaussian update with the truncated mean of z in place of the measur
 
 import math
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -48,7 +48,8 @@ class RealNoise:
     jpeg: Jpeg | None = None
 
     def rows(self, index: Tensor) -> Self:
-        return replace(self, **{name: one[index] for name, one in vars(self).items() if isinstance(one, Tensor)})
+        tensors: dict[str, Any] = {name: one[index] for name, one in vars(self).items() if isinstance(one, Tensor)}
+        return replace(self, **tensors)
 
     def variance(self, std: Tensor, predicted: Tensor) -> Tensor:
         """s^2 for each value, if the clean measurement is `predicted`."""

@@ -177,8 +177,10 @@ def design(
     context: dict[str, Any] = {"schedule": schedules.VP() if learned else process, "sigma_min": low, "sigma_max": high}
     prediction = _prediction(preconditioning or recipe.preconditioning, context)
     is_mixture = isinstance(prediction, MixturePreconditioning)
-    # A mixture is not fitted yet, and would be saved again with each choice that held it.
-    context["preconditioning"] = EDM(prediction.sigma_data) if is_mixture else prediction
+    context["preconditioning"] = prediction
+    if isinstance(prediction, MixturePreconditioning):
+        # It is not fitted yet, and would be saved again with each choice that held it.
+        context["preconditioning"] = EDM(prediction.sigma_data)
     log_normal = log_normal_for(high, beside_a_mixture=is_mixture and not conditional) if data_sigma_max else {}
     if not variational:
         if recipe.density in (None, "log-normal"):

@@ -9,7 +9,7 @@ from enum import Enum, auto
 import torch
 
 from sigmaspace.maths import densities, schedules, weights
-from sigmaspace.maths.preconditioning import Operator, Preconditioning
+from sigmaspace.maths.preconditioning import EDM, Operator, Preconditioning
 
 #: Noise levels that are far below and far above the spread of standardised data.
 ENDS = 0.01, 50.0
@@ -28,7 +28,7 @@ class Target(Enum):
 
 def target_of(preconditioning: Preconditioning) -> Target:
     """Where the skip passes x on, the network must find the noise in it. Where it does not, it must find the data."""
-    if isinstance(preconditioning, Operator):
+    if isinstance(preconditioning, EDM | Operator):
         return Target.BOTH
     at_low_noise, at_high_noise = preconditioning.c_skip(torch.tensor(ENDS)).tolist()
     if at_high_noise > 0.5:

@@ -224,7 +224,7 @@ class Observations:
     def is_direct(self) -> np.ndarray:
         """Whether each is all of its example in the model's space, with nothing but noise, [N]."""
         is_whole = self.model.codec.shape == self.model.codec.format.shape
-        has_gaps = self.unknown.reshape(len(self.unknown), -1).any(1)
+        has_gaps = np.array([one.any() for one in self.unknown])
         return ~has_gaps & (self.forward.is_identity and self.is_affine and is_whole)
 
     @cached_property

@@ -67,9 +67,9 @@ class Plan(NamedTuple):
 
 
 class Group(NamedTuple):
-    """The samples at these indices of a batch, which share a plan, with their particles' centres and directions."""
+    """The indices in a batch of samples that share a plan, with their particles' centres and directions."""
 
-    index: Tensor
+    members: Tensor
     plan: Plan
     centres: Tensor
     directions: Tensor

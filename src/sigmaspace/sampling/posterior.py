@@ -189,10 +189,10 @@ class PosteriorJob:
             return lambda done: report((before + done * len(index)) / len(x))
 
         for group in self.search.groups(problem, x, settled_at) if self.search else ():
-            part = problem.rows(group.index)
-            chosen = cast(ModeSearch, self.search).chosen(part, group, progress(group.index))
-            y[group.index] = self._solved(part, chosen, group.plan.later, group.plan.effort, lambda done: None)
-            is_left[group.index.cpu()] = False
+            part = problem.rows(group.members)
+            chosen = cast(ModeSearch, self.search).chosen(part, group, progress(group.members))
+            y[group.members] = self._solved(part, chosen, group.plan.later, group.plan.effort, lambda done: None)
+            is_left[group.members.cpu()] = False
         if exact and (is_left & is_exact).any():
             index = (is_left & is_exact).nonzero()[:, 0].to(x.device)
             part = problem.rows(index)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -21,8 +21,31 @@ OVERSAMPLED_EVERY, ALONE_SHARE = 8, 0.5
 #: A value is oversampled by its count to this power. Counts start at so many rows, since fewer would be memorised.
 RARITY_POWER, MIN_ROWS = -0.7, 30
 CELLS_AT_A_TIME = 2**18
-#: What `with_cells` takes for each row, beside one number for each cell.
-FURTHER_DRAWS = 4
+
+
+class CellDraws(NamedTuple):
+    """The uniform numbers that decide what each row is given. `each` is [B, C], and the others are [B, 1].
+
+    Attributes:
+        kind: whether it is told anything, and whether it is told its gaps.
+        share, each: what share of its cells it is given, and which.
+        alone, pick: for an oversampled row, whether its rare cell is all that it is given, and which cell that is.
+    """
+
+    kind: Tensor
+    share: Tensor
+    each: Tensor
+    alone: Tensor
+    pick: Tensor
+
+    @classmethod
+    def like(cls, y: Tensor, generator: torch.Generator) -> "CellDraws":
+        for_any = torch.rand(len(y), 2 + y.shape[1], generator=generator, device=y.device)
+        for_oversampled = torch.rand(len(y), 2, generator=generator, device=y.device)
+        return cls(*for_any.tensor_split([1, 2], dim=1), *for_oversampled.split(1, dim=1))
+
+    def rows(self, index: slice) -> "CellDraws":
+        return CellDraws(*(one[index] for one in self))
 
 
 def rarities(columns: ColumnPreconditioning, y: Tensor) -> Tensor:
@@ -68,15 +91,15 @@ class Oversampled(ArraySource):
 
 
 def with_cells(
-    columns: ColumnPreconditioning, y: Tensor, draws: Draws, uniform: Tensor, oversampled: Tensor
+    columns: ColumnPreconditioning, y: Tensor, draws: Draws, uniform: CellDraws, oversampled: Tensor
 ) -> tuple[Tensor, Draws]:
-    """The condition `cells` for training rows y [B, C], and their draws, from `uniform` [B, C + FURTHER_DRAWS].
+    """The condition `cells` for training rows y [B, C], and their draws.
 
     Some rows are told nothing. The rest are given a random share of their cells, and half of those are told which
     cells are gaps, as they are in imputation. The rows that are `oversampled` [B] are given a rare cell too, and have
     more noise, under which it says more.
     """
-    kind, share, alone, pick, each = uniform.tensor_split([1, 2, 3, 4], dim=1)
+    kind, share, each, alone, pick = uniform
     quantile = torch.where(oversampled, draws.uniform.sqrt().clamp(max=1 - 1e-6), draws.uniform)
     least, most = CONDITIONED_SHARES
     conditioned = least + (most - least) * quantile[:, None] ** 2

@@ -35,7 +35,7 @@ from sigmaspace.training.best_weights import BestWeights
 from sigmaspace.training.calibration import Calibration
 from sigmaspace.training.data_parallel import DataParallel
 from sigmaspace.training.frozen import hold_statistics
-from sigmaspace.training.given_cells import FURTHER_DRAWS, is_oversampled, with_cells
+from sigmaspace.training.given_cells import CellDraws, is_oversampled, with_cells
 from sigmaspace.training.loss_scale import LossScale
 from sigmaspace.training.optimizers import make_optimizers, optimizer_state, restore_optimizers
 from sigmaspace.training.settings import Settings, learning_rate_factor
@@ -252,7 +252,7 @@ class Trainer:
         }
         batch = for_denoiser(batch._replace(condition=condition | labels), conditioners)
         if (columns := columns_of(self.model.denoiser)) and type(self.objective) is DenoisingLoss:
-            uniform = torch.rand(size, whole.shape[1] + FURTHER_DRAWS, generator=generator, device=self.device)[mine]
+            uniform = CellDraws.like(whole, generator).rows(mine)
             places = torch.arange(size, device=self.device)[mine]
             oversampled = is_oversampled(places) & settings.get("oversamples", False)
             cells, draws = with_cells(columns, batch.y, draws, uniform, oversampled)
