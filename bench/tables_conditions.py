@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from imblearn.over_sampling import SMOTE
-from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
-from sklearn.metrics import f1_score
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import average_precision_score, f1_score
 from sklearn.model_selection import StratifiedKFold
 
 import sigmaspace as ss
@@ -16,7 +17,8 @@ from bench.tables import MINUTES, data_folder
 
 MIN_ROWS, MAX_ROWS, SAMPLES = 30, 300, 400
 RARE, ADDED, FOLDS = "outlier", 3000, 3
-CLASSIFIERS = {"boosted trees": HistGradientBoostingClassifier, "random forest": RandomForestClassifier}
+SIMULATED_TEST_ROWS = 10_000
+CLASSIFIERS = {"boosted trees": HistGradientBoostingClassifier, "logistic": LogisticRegression}
 
 
 def as_text(table: pd.DataFrame) -> pd.DataFrame:
@@ -65,31 +67,33 @@ def rare_class(minutes: float = MINUTES / 2) -> list[Row]:
     table, records = pd.read_csv(path), []
     for train_rows, test_rows in StratifiedKFold(FOLDS, shuffle=True, random_state=0).split(table, table[RARE]):
         train, test = table.iloc[train_rows], table.iloc[test_rows]
-        rare = train[train[RARE] == 1]
         model = ss.train(train, SCRATCH / "rare-class", minutes=minutes, overwrite=True, quiet=True)
-        smote = SMOTE(sampling_strategy={1: len(rare) + ADDED}, random_state=0)
-        added = {
-            "sigmaspace": model.sample(ADDED, where={RARE: 1}, frame=True, seed=0),
-            "SMOTE (imbalanced-learn)": smote.fit_resample(train.drop(columns=RARE), train[RARE])[0][len(train) :],
-            "nothing": rare[:0],
-        }
-        for name, rows in added.items():
-            both = pd.concat([train, rows.assign(**{RARE: 1}).astype(train.dtypes)])
-            records.append({"name": name, "x4": rows.x4.mean() / rare.x4.mean(), **_scores(both, test)})
-    means = pd.DataFrame(records).groupby("name", sort=False).mean()
-    return [
-        {
-            "Rows added by": name,
-            "Their mean x4, over the class's": "" if pd.isna(row.x4) else f"{row.x4:.2f}",
-            **{f"F1, {classifier}": f"{row[classifier]:.3f}" for classifier in CLASSIFIERS},
-        }
-        for name, row in means.iterrows()
-    ]
+        made = model.sample(ADDED, where={RARE: 1}, frame=True, seed=0)
+        records += _compared("Real", train, test, {"sigmaspace": made})
+        # If the model's own samples are the data, then those rows are true draws of the class.
+        simulated = model.sample(len(train) + SIMULATED_TEST_ROWS, frame=True, seed=1).astype(table.dtypes)
+        records += _compared("Simulated", simulated[: len(train)], simulated[len(train) :], {"the true law": made})
+    means = pd.DataFrame(records).groupby(["Data", "Rows added by"], sort=False).mean()
+    return means.map(lambda mean: "" if pd.isna(mean) else f"{mean:.3f}").reset_index().to_dict("records")
+
+
+def _compared(data: str, train: pd.DataFrame, test: pd.DataFrame, ours: dict[str, pd.DataFrame]) -> list[dict]:
+    rare = train[train[RARE] == 1]
+    smote = SMOTE(sampling_strategy={1: len(rare) + ADDED}, random_state=0)
+    resampled, _ = smote.fit_resample(train.drop(columns=RARE), train[RARE])
+    records = []
+    for name, rows in (ours | {"SMOTE (imbalanced-learn)": resampled[len(train) :], "nothing": rare[:0]}).items():
+        both = pd.concat([train, rows.assign(**{RARE: 1}).astype(train.dtypes)])
+        record = {"Data": data, "Rows added by": name, "Mean x4, over the class's": rows.x4.mean() / rare.x4.mean()}
+        records.append(record | _scores(both, test))
+    return records
 
 
 def _scores(train: pd.DataFrame, test: pd.DataFrame) -> dict[str, float]:
     scores = {}
     for name, classifier in CLASSIFIERS.items():
         fitted = classifier(random_state=0).fit(train.drop(columns=RARE), train[RARE])
-        scores[name] = f1_score(test[RARE], fitted.predict(test.drop(columns=RARE)))
+        probabilities = fitted.predict_proba(test.drop(columns=RARE))[:, 1]
+        scores[f"F1, {name}"] = f1_score(test[RARE], probabilities > 0.5)
+        scores[f"AP, {name}"] = average_precision_score(test[RARE], probabilities)
     return scores
