@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import sigmaspace as ss
 from bench.page import SCRATCH, Row
-from tests.two_modes import first_share, problem
+from bench.two_modes import first_share, problem
 
 CORRELATED = {"length": 4, "stds": (0.3, 0.3)}
 OPERATORS = {"half": "Half hidden", "downscale": "2 times smaller", "blur": "Blur 1"}

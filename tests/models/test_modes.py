@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 from gaussian import SIDE, assert_distributed_as, exact_model, matrix_of, pictures, posterior
-from two_modes import first_share, problem
 
 import sigmaspace as ss
+from bench.two_modes import first_share, problem
 from sigmaspace.maths.measurement import Measurement
 from sigmaspace.maths.scouting import scout
 from sigmaspace.maths.stationary import Stationary
