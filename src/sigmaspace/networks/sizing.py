@@ -25,12 +25,18 @@ def cost(network: nn.Module, shape: Sequence[int], **condition: torch.Tensor) ->
 
 
 def suggest(
-    name: str, shape: Sequence[int], flops: float, pixelwise: bool = False, corrects: bool = False
+    name: str,
+    shape: Sequence[int],
+    flops: float,
+    pixelwise: bool = False,
+    corrects: bool = False,
+    captioned: bool = False,
 ) -> dict[str, Any]:
     """Return options for a built-in network whose forward pass costs about `flops`, or {} for any other network.
 
     Likelihood depends mostly on correlations between neighbouring pixels, so `pixelwise` reduces the width before it
     enlarges the patches. A network that `corrects` a mixture is left mostly with fine detail, and goes further so.
+    If it is also `captioned` it has shapes to learn too, so it keeps its width, and takes patches of 2 to pay for it.
     """
     if name == "mlp":
         wanted = min(max(4 * math.prod(shape), 128), 1024)
@@ -38,28 +44,36 @@ def suggest(
     if name == "table":
         return {"width": _rounded(max(2 * shape[0], math.sqrt(flops / 8000)), 32, 128, 1024)}
     if name == "unet" and 2 <= len(shape) <= 4:
-        return _unet(shape, flops, pixelwise, corrects)
+        return _unet(shape, flops, pixelwise, corrects, captioned)
     if name == "dit" and len(shape) >= 2:
         return _dit(shape, flops)
     return {}
 
 
-def _unet(shape: Sequence[int], flops: float, pixelwise: bool, corrects: bool) -> dict[str, Any]:
+def _unet(shape: Sequence[int], flops: float, pixelwise: bool, corrects: bool, captioned: bool) -> dict[str, Any]:
     """Choose the smallest patch that leaves a useful width. Larger patches are the cheapest way to save FLOPs."""
     channels, *size = shape
     for patch in (1, 2, 4, 8):
         halvings = next(n for n in range(len(MULTIPLIERS)) if _cells(size, patch * 2**n) <= COARSEST_CELLS or n == 9)
         options = {"patch": patch, "multipliers": MULTIPLIERS[: max(halvings + 1, 2)], "blocks": 1}
         width = _width_for(UNet, shape, flops, options)
-        useful = 8 if corrects else 32 if patch > 1 else 10 if pixelwise else 64
+        useful = _useful_width(patch, pixelwise, corrects and not (captioned and patch == 1))
         # A larger patch would hold more values than the first U-Net level has channels.
         if width >= useful or channels * (2 * patch) ** len(size) > 64 or _cells(size, patch) < 256:
             break
     if width > 128:
         options |= {"blocks": 2, "attention": 1}
         width = _width_for(UNet, shape, flops, options)
-    narrow = pixelwise or (corrects and channels * patch ** len(size) <= 16)
+    narrow = pixelwise or (corrects and not captioned and channels * patch ** len(size) <= 16)
     return {"width": _rounded(width, 16, 16 if narrow else 32, 256), **options}
+
+
+def _useful_width(patch: int, pixelwise: bool, corrects: bool) -> int:
+    if corrects:
+        return 8
+    if patch > 1:
+        return 32
+    return 10 if pixelwise else 64
 
 
 def _dit(shape: Sequence[int], flops: float) -> dict[str, Any]:

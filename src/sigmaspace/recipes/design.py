@@ -60,6 +60,8 @@ FINEST_DETAIL, STDS_ACROSS = 0.012, 5.7
 # A mixture is all but exact above this fraction of the noise level that hides the data, so the density ends there.
 # It begins at a thousandth of that, within these limits.
 MIXTURE_EXACT_FROM, FINEST_BESIDE_A_MIXTURE = 0.1, (0.008, 0.02)
+# A caption says more than its words' mean does, up to about this noise level.
+MIN_SIGMA_MAX_FOR_CAPTIONS = 20.0
 # With an isotropic prior, one step starts at this fraction of that noise level, and each further step adds as much.
 START_FOR_A_STEP = 0.054
 # A learned schedule starts at this fraction of a bin, as VDM's does, where noise all but never changes a value.
@@ -119,6 +121,7 @@ def design(
     *,
     finest: float = 0.0,
     conditional: bool = False,
+    captioned: bool = False,
     coupled: bool = False,
     schedule: Any = None,
     preconditioning: Any = None,
@@ -134,7 +137,8 @@ def design(
 
     `data_sigma_max` is the noise level that hides the data, or None for the paper's constants. Sampling
     stops at `finest` by default. `conditional` says that there are conditions that a mixture may not
-    capture, which can matter at any noise level. `coupled` says that the objective changes the coupling.
+    capture, which can matter at any noise level. `captioned` says that tokens are among them, and `coupled`
+    that the objective changes the coupling.
     A given schedule brings its own range, density and grid, and a prediction type its own weight and density.
     """
     if name not in RECIPES:
@@ -182,6 +186,8 @@ def design(
         # It is not fitted yet, and would be saved again with each choice that held it.
         context["preconditioning"] = EDM(prediction.sigma_data)
     log_normal = log_normal_for(high, beside_a_mixture=is_mixture and not conditional) if data_sigma_max else {}
+    if log_normal and is_mixture and captioned:
+        log_normal = log_normal_with_captions(high)
     if not variational:
         if recipe.density in (None, "log-normal"):
             density = density or density_for(prediction, low, high)
@@ -198,9 +204,9 @@ def design(
         timesteps or recipe.steps,
     )
     start = sigma_max or min(high, data_sigma_max or recipe.sigma_range[1])
-    sampler = default_sampler(
-        (low, start if start > low else high), 0.0 if sigma_min else finest, 0.5 if is_mixture else 1.0
-    )
+    # The one Gaussian of a model with captions leaves the network more to get wrong, and fresh noise washes that out.
+    eta = 0.5 if is_mixture and not captioned else 1.0
+    sampler = default_sampler((low, start if start > low else high), 0.0 if sigma_min else finest, eta)
     if schedule is not None:
         sampler = replace(sampler, grid=paper_sampler.grid, schedule=process)
     elif not learned:
@@ -239,6 +245,12 @@ def log_normal_for(sigma_max: float, beside_a_mixture: bool) -> dict[str, float]
         low = min(max(high / 1000, FINEST_BESIDE_A_MIXTURE[0]), FINEST_BESIDE_A_MIXTURE[1])
     ends = math.log(min(low, high / 100)), math.log(high)
     return {"mean": round(sum(ends) / 2, 2), "std": round((ends[1] - ends[0]) / STDS_ACROSS, 2)}
+
+
+def log_normal_with_captions(sigma_max: float) -> dict[str, float]:
+    """The mean that the words give serves at the highest noise levels, which leaves more draws for the detail."""
+    high = max(MIXTURE_EXACT_FROM * sigma_max, MIN_SIGMA_MAX_FOR_CAPTIONS)
+    return log_normal_for(min(high, sigma_max), beside_a_mixture=False)
 
 
 def _on_schedule(recipe: Recipe, schedule: Schedule) -> Recipe:

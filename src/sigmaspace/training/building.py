@@ -186,7 +186,9 @@ def new_model(
         raise InputError("With this --mean and --std, the standardised data overflows. Correct them, or remove them.")
     overrides: dict[str, Any] = {name: settings.get(name) for name in OVERRIDES}
     hiding = sigma_max_for(principal_std(y))
-    conditioners, coupled = new_conditioners(data, codec, settings), False
+    conditioners = new_conditioners(data, codec, settings)
+    captioned = TOKENS in conditioners.arguments({}, 1, CPU)
+    coupled = False
     if isinstance(codec, TableCodec) and table_design.suits(settings):
         made = table_design.table_design(codec, len(data), hiding, bool(data.condition_names), overrides)
     else:
@@ -197,6 +199,7 @@ def new_model(
             None if settings["paper"] else hiding,
             finest=_finest_visible(codec, y),
             conditional=bool(set(data.condition_names) - {LABEL}) or len(data.classes) > MOST_COMPONENTS,
+            captioned=captioned,
             support=codec.support,
             **overrides,
         )
@@ -233,7 +236,9 @@ def new_model(
     }
     if TOKENS in arguments:
         context["token_width"] = arguments[TOKENS].shape[-1] - 1
-    suggest = partial(sizing.suggest, shape=codec.shape, flops=flops, pixelwise=pixelwise, corrects=lends)
+    suggest = partial(
+        sizing.suggest, shape=codec.shape, flops=flops, pixelwise=pixelwise, corrects=lends, captioned=captioned
+    )
     choice = settings.get("net")
     if isinstance(preconditioning, ColumnPreconditioning):
         choice, context["outputs"] = choice or "table", preconditioning.outputs

@@ -11,7 +11,7 @@ from torch import nn
 from sigmaspace import cluster, registry
 from sigmaspace.closed_form.parts import MixturePreconditioning, boosted
 from sigmaspace.data.codec import Codec
-from sigmaspace.data.conditioners.base import LABEL
+from sigmaspace.data.conditioners.base import LABEL, TOKENS
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.source import ArraySource, Source
 from sigmaspace.devices import (
@@ -33,7 +33,7 @@ from sigmaspace.maths.objectives import DenoisingLoss, Draws, Objective
 from sigmaspace.maths.priors import Isotropic
 from sigmaspace.models.model import Model
 from sigmaspace.options.training import TrainOptions
-from sigmaspace.recipes.design import along_the_ode, log_normal_for, with_starts
+from sigmaspace.recipes.design import along_the_ode, log_normal_for, log_normal_with_captions, with_starts
 from sigmaspace.recipes.distillation import Distillation
 from sigmaspace.training import student, table_design
 from sigmaspace.training.building import is_built_in, new_codec, new_model, require_croppable
@@ -100,7 +100,8 @@ def plan(
         planned["oversamples"] = isinstance(source, ArraySource) and type(model.objective) is DenoisingLoss
         for_each = table_design.batch(len(data) // devices, examples / devices, device)
     else:
-        for_each = _batch(examples / devices, cost, codec.shape, device, corrects)
+        learns_detail = corrects and TOKENS not in model.null_condition(1)
+        for_each = _batch(examples / devices, cost, codec.shape, device, learns_detail)
     batch = settings.get("batch") or max(for_each * devices, cluster.world_size())
     size = batch * (BATCH_COPIES * 4 * math.prod(codec.shape) + BYTES_FOR_AN_EXAMPLE)
     require_memory(size, device, f"A batch of {batch:,}", "Lower --batch.")
@@ -170,7 +171,8 @@ def _is_coupled(model: Model) -> bool:
 def _widen_density(model: Model) -> None:
     """A mixture that was kept, or fitted to few examples, is not exact at high noise levels, so train there too."""
     loss, (_, high) = model.objective, sigma_range_of(model.denoiser)
-    if isinstance(loss, DenoisingLoss) and loss.density == densities.LogNormal(**log_normal_for(high, True)):
+    narrow = [densities.LogNormal(**one) for one in (log_normal_for(high, True), log_normal_with_captions(high))]
+    if isinstance(loss, DenoisingLoss) and loss.density in narrow:
         model.objective = DenoisingLoss(densities.LogNormal(**log_normal_for(high, False)), loss.weight)
 
 
@@ -230,12 +232,12 @@ def _require_sound(model: Model, training: Source, settings: Settings) -> None:
         raise InputError(f"The loss cannot be computed with these choices: {error}. {remedy}") from error
 
 
-def _batch(examples: float, cost: float, shape: tuple[int, ...], device: torch.device, corrects: bool) -> int:
+def _batch(examples: float, cost: float, shape: tuple[int, ...], device: torch.device, learns_detail: bool) -> int:
     """One device's share: a power of two that leaves a few thousand steps and outweighs a step's overhead.
 
-    Large examples need fewer. A network that `corrects` a mixture learns local detail, of which one example holds much.
+    Large examples need fewer. So does a network that only `learns_detail`, of which one example holds much.
     """
-    wanted = max(examples / 2500, 3.2e9 / cost, 8) / (2.5 if corrects else 1)
+    wanted = max(examples / 2500, 3.2e9 / cost, 8) / (2.5 if learns_detail else 1)
     wanted = min(wanted, 256 if device.type == "cpu" else 512)
     fits = max(BATCH_ELEMENTS[device.type] // math.prod(shape), 1)
     return min(2 ** round(math.log2(wanted)), 2 ** int(math.log2(fits)))
