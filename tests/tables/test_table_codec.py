@@ -15,7 +15,7 @@ from sigmaspace.data.table_codec import TableCodec
 from sigmaspace.data.tables import Schema, read_sheet
 from sigmaspace.maths.columns import FREE, GIVEN, PRESENT, ColumnPreconditioning, Component
 from sigmaspace.registry import create, describe
-from sigmaspace.training.given_cells import FURTHER_DRAWS, with_cells
+from sigmaspace.training.given_cells import CellDraws, with_cells
 
 
 def fitted(**columns):
@@ -125,7 +125,7 @@ def test_the_cells_that_training_is_told_of_never_give_a_gap_away():
     columns = ColumnPreconditioning([COLUMNS[0]] * 2, [True, True], [True, True])
     generator = torch.Generator().manual_seed(0)
     y = torch.where(torch.rand(40000, 2, generator=generator) < 0.2, -0.8, 0.1)
-    uniform, oversampled = torch.rand(40000, 2 + FURTHER_DRAWS, generator=generator), torch.zeros(40000, dtype=bool)
+    uniform, oversampled = CellDraws.like(y, generator), torch.zeros(40000, dtype=bool)
     state = with_cells(columns, y, ss.Draws.like(y, generator), uniform, oversampled)[0][:, 0]
     assert not ((state == PRESENT) & (y < 0)).any()
     assert not ((state == PRESENT).any(1) & (state == FREE).any(1)).any()
