@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from sigmaspace.maths.posterior import Estimates
 from sigmaspace.maths.scouting import FEW_RESOLVED, along
@@ -21,6 +22,9 @@ MIN_RESIDUAL = 0.5
 MAX_RESOLVED_APART = 6
 #: They are resampled when the effective number of their chances falls to this share.
 MIN_EFFECTIVE = 0.9
+#: Between modes, their noise is this much wider than the prior's, so that more of them reach a rare one.
+WIDENING = 1.3
+GOLDEN = (5**0.5 - 1) / 2
 
 
 class Swarm(NamedTuple):
@@ -57,6 +61,9 @@ class Particles(Solver):
     - Between two modes, the Gaussian estimate of p(m | x) explains a measurement that neither does. So it does not
       decide the resampling, which instead favours the particles that stray from the rest, and so keeps a rare mode.
 
+    A mode's share is a ratio of weights, so their scatter is a bias. To reduce it, the particles are sorted along the
+    axis between the modes, and their noise along it is a shifted lattice (Gerber and Chopin 2015, arXiv 1402.4039).
+
     Attributes:
         estimate: gives D, E[y | x, m] and p(m | x) at each step.
         last_estimate: gives them at the last level. With it, the result is a state there, and not a clean example.
@@ -87,15 +94,11 @@ class Particles(Solver):
         swarm = self._swarm(x, step)
         states, denoised = yield swarm.x, step.sigma
         pull = self._grouped(self.latest.posterior - self.latest.prior)
-        z, log_chances = _antithetic(pull, step), self._log_shares(swarm)
-        if self.directions is not None:
-            resolved = _median(pull.square().sum(2)) / step.sigma**2
-            residual = _median(self.latest.residual.view(len(x), -1)) / step.sigma
-            closes_in = (resolved < FEW_RESOLVED) & (residual > MIN_RESIDUAL)
-            shared = z[:, :1] + along(self.directions, z - z[:, :1])
-            z = z.where(per_example(closes_in | (resolved < MAX_RESOLVED_APART), z), shared)
-            log_chances = log_chances.where(closes_in[:, None], self._spreading(swarm, self.directions))
-        kept, correction = self._resampled(log_chances, step)
+        if self.directions is None:
+            z = _antithetic(pull, step)
+            kept, correction = _resampled(self._log_shares(swarm), step)
+        else:
+            z, kept, correction = self._between_modes(swarm, pull, self.directions, step)
 
         earlier = [Evaluation(step.sigma, states, denoised), *swarm.earlier][: self.solver.order]
         earlier = [Evaluation(one.sigma, one.x[kept], one.denoised[kept]) for one in earlier]
@@ -130,6 +133,27 @@ class Particles(Solver):
         """The weights, which add up to 1 for each sample, [B, P]."""
         return (swarm.log_masses + swarm.log_ratios + self.latest.log_likelihood).view(-1, self.count).log_softmax(1)
 
+    def _between_modes(
+        self, swarm: Swarm, pull: Tensor, directions: Tensor, step: Step
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The next noise [B, P, d], the indices that are kept [B P], and the change in their log masses [B P]."""
+        resolved = _median(pull.square().sum(2)) / step.sigma**2
+        residual = _median(self.latest.residual.view(-1, self.count)) / step.sigma
+        closes_in = (resolved < FEW_RESOLVED) & (residual > MIN_RESIDUAL)
+        log_chances = self._log_shares(swarm).where(closes_in[:, None], self._spreading(swarm, directions))
+
+        axis = self._axis(directions)
+        order = (self._grouped(swarm.x) * axis).sum(2).argsort(1)
+        kept, correction = _resampled(log_chances.gather(1, order), step)
+        kept = _among_all(order, self.count).flatten()[kept]
+
+        z = _antithetic(pull, step)
+        shared = z[:, :1] + along(directions, z - z[:, :1])
+        z = z.where(per_example(closes_in | (resolved < MAX_RESOLVED_APART), z), shared)
+        on_axis, log_masses = _lattice(log_chances, step)
+        z = z - along(axis, z) + on_axis[..., None] * axis
+        return z, kept, correction + log_masses.flatten()
+
     def _spreading(self, swarm: Swarm, directions: Tensor) -> Tensor:
         """Log chances that grow with D's distance from its mean, so that a rare mode gets a quarter of them."""
         masses = swarm.log_masses.view(-1, self.count).softmax(1)
@@ -138,14 +162,32 @@ class Particles(Solver):
         typical = (masses * distances).sum(1, keepdim=True).clamp(min=torch.finfo(distances.dtype).tiny ** 0.5)
         return (masses * (distances + typical)).log().log_softmax(1)
 
-    def _resampled(self, log_chances: Tensor, step: Step) -> tuple[Tensor, Tensor]:
-        """The indices that are kept, and the change in their log masses, each [B P]."""
-        effective = (-(2 * log_chances).logsumexp(1, keepdim=True)).exp()
-        is_due = effective < MIN_EFFECTIVE * self.count
-        itself = torch.arange(log_chances.numel(), device=log_chances.device).view_as(log_chances)
-        quantiles = (_uniform(log_chances, step) + itself[0]) / self.count
-        kept = _chosen(log_chances, quantiles).where(is_due, itself)
-        return kept.flatten(), (-log_chances.flatten()[kept]).where(is_due, 0).flatten()
+    def _axis(self, directions: Tensor) -> Tensor:
+        """The unit vector from the mean of each sample's D to the one that strays furthest, [B, 1, d]."""
+        denoised = self._grouped(self.latest.prior)
+        offsets = along(directions, denoised - denoised.mean(1, keepdim=True))
+        furthest = offsets.norm(dim=2, keepdim=True).argmax(1, keepdim=True)
+        return normalize(offsets.take_along_dim(furthest, 1), dim=2)
+
+
+def _resampled(log_chances: Tensor, step: Step) -> tuple[Tensor, Tensor]:
+    """The indices that are kept, and the change in their log masses, each [B P]."""
+    count = log_chances.shape[1]
+    effective = (-(2 * log_chances).logsumexp(1, keepdim=True)).exp()
+    is_due = effective < MIN_EFFECTIVE * count
+    itself = torch.arange(log_chances.numel(), device=log_chances.device).view_as(log_chances)
+    quantiles = (_uniform(log_chances, step) + itself[0]) / count
+    kept = _chosen(log_chances, quantiles).where(is_due, itself)
+    return kept.flatten(), (-log_chances.flatten()[kept]).where(is_due, 0).flatten()
+
+
+def _lattice(like: Tensor, step: Step) -> tuple[Tensor, Tensor]:
+    """Wide noise [B, P] whose quantiles are even in every run of neighbours, and the log masses that undo its width."""
+    count = like.shape[1]
+    quantiles = (_uniform(like, step) + GOLDEN * torch.arange(count, device=like.device)) % 1
+    normal = torch.special.ndtri(quantiles.clamp(1e-6, 1 - 1e-6))
+    wide = normal * WIDENING ** (1 - 1 / count)  # a lone particle has no others to be weighed against
+    return wide, (normal**2 - wide**2) / 2
 
 
 def _antithetic(like: Tensor, step: Step) -> Tensor:
@@ -165,6 +207,10 @@ def _uniform(like: Tensor, step: Step) -> Tensor:
 
 def _chosen(log_shares: Tensor, quantiles: Tensor) -> Tensor:
     """The particles at these quantiles [B, k] of each sample's shares [B, P], as indices among all B P."""
-    samples, count = log_shares.shape
-    within = torch.searchsorted(log_shares.exp().cumsum(1), quantiles).clamp(max=count - 1)
-    return within + count * torch.arange(samples, device=within.device)[:, None]
+    within = torch.searchsorted(log_shares.exp().cumsum(1), quantiles).clamp(max=log_shares.shape[1] - 1)
+    return _among_all(within, log_shares.shape[1])
+
+
+def _among_all(within: Tensor, count: int) -> Tensor:
+    """Indices [B, k] among each sample's `count` particles, as indices among all B P."""
+    return within + count * torch.arange(len(within), device=within.device)[:, None]
