@@ -19,6 +19,7 @@ CASES = {
     "rare before it": ("half", (1, 4, 4), 0.02, 0.5, {}, 200),
     "far from both": ("half", (1, 4, 4), 0.15, 0.15, {"gap": 14}, 200),
     "blurred": ("blur", (1, 6, 6), 0.6, 0.05, {}, 100),
+    "rare and far away": ("downscale", (1, 12, 12), 0.03, 0.5, {}, 60),
 }
 
 
@@ -46,6 +47,16 @@ def test_the_scout_finds_the_direction_between_two_modes(size):
     between = model.denoiser.means.diff(dim=0).flatten()
     assert (choices.directions[0] @ between).norm() > 0.999 * between.norm()
     assert between.norm() / 16 < sigmas[: choices.levels.shape[1]][choices.levels[0]].min() < between.norm() / 2
+
+
+@pytest.mark.parametrize("prior", [0.02, 0.98])
+@pytest.mark.parametrize(("name", "side"), [("downscale", 12), ("blur", 8), ("hole", 20)])
+def test_particles_look_for_a_rare_mode_until_the_modes_are_well_apart(name, side, prior):
+    model, measured, options, _ = problem(name, (1, side, side), prior, 0.5)
+    with_particles = []
+    model.denoiser.register_forward_pre_hook(lambda _, given: with_particles.extend(given[1][10:11].tolist()))
+    model.restore(measured, n=1, seed=0, **options)
+    assert min(with_particles) < model.denoiser.means.diff(dim=0).norm() / 5
 
 
 def test_a_gaussian_takes_no_particles_and_the_samples_of_a_measurement_share_a_scout():

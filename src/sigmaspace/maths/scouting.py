@@ -15,10 +15,14 @@ from sigmaspace.maths.tensors import flat
 
 #: The denoiser is probed this many noise levels away, which reaches a mode of under 1%.
 REACH, PASSES_FOR_A_LEVEL = 4.0, 3
-#: A bend of this many noise levels is a choice between modes, if it falls by this factor within two levels.
-MIN_SETTLING_BEND, SETTLING = 1.0, 10
+#: A bend of this many noise levels is a choice between modes, if it falls by this factor within so many levels.
+MIN_SETTLING_BEND, SETTLING, SETTLING_LEVELS = 1.0, 10, 3
 #: One that lasts must have this size for each measured value, within these limits. No smaller bend counts at all.
 BEND_FOR_A_VALUE, MIN_BEND, MAX_BEND_NEEDED = 0.025, 0.4, 2.5
+#: Until it meets one that could settle, the scout steers by a noise level towards any of this size: a rare mode.
+MIN_HINT = 0.01
+#: Modes are still being chosen until they are this many noise levels apart.
+APART = 6
 #: Weights bear the errors of so many resolved values: measured ones that stand out from the noise.
 FEW_RESOLVED = 24
 #: Past that, the scout goes on until so many are resolved, or to this noise level.
@@ -29,7 +33,7 @@ class Choices(NamedTuple):
     """What a scout found for each measurement.
 
     Attributes:
-        levels: whether modes are chosen at each noise level, [B, levels].
+        levels: whether modes may still be chosen at each noise level, [B, levels].
         directions: orthonormal rows that tell the modes apart, and rows of zeros, [B, levels, d].
     """
 
@@ -54,8 +58,8 @@ def scout(denoiser: Denoise, measurement: Measurement, spectrum: Stationary, cen
     """
     probes = list(_probes(denoiser, measurement, spectrum, centre, sigmas))
     bends, sizes, is_few = (torch.stack(parts, 1) for parts in zip(*probes, strict=True))
-    following = pad(sizes, (0, 2), value=torch.nan)
-    settles = (SETTLING * following[:, 1:-1] < sizes) | (SETTLING * following[:, 2:] < sizes)
+    following = pad(sizes[:, 1:], (0, SETTLING_LEVELS), value=torch.nan).unfold(1, SETTLING_LEVELS, 1)
+    settles = (SETTLING * following < sizes[..., None]).any(2)
     measured = flat(measurement.masked(torch.ones_like(measurement.values))).sum(1, keepdim=True)
     needed = (BEND_FOR_A_VALUE * measured).clamp(MIN_BEND, MAX_BEND_NEEDED)
     is_choice = (settles & (sizes > MIN_SETTLING_BEND)) | (is_few & (sizes > needed))
@@ -64,7 +68,13 @@ def scout(denoiser: Denoise, measurement: Measurement, spectrum: Stationary, cen
     directions = bends.new_zeros(len(bends), len(probes), bends.shape[2])
     for index in range(len(probes)):
         directions[:, index] = scaled(levels[:, index], _new_direction(bends[:, index], directions))
-    return Choices(levels, directions)
+
+    # The scout may have settled sooner than most trajectories do. A bend is at most the distance between the modes.
+    probed = sigmas[: len(probes)].to(sizes)
+    distance = (sizes * probed).where(is_choice, 0).amax(1, keepdim=True)
+    has_begun = levels.cumsum(1) > 0
+    is_unsettled = has_begun & (distance < APART * probed)
+    return Choices(levels | is_unsettled, directions)
 
 
 def _probes(
@@ -84,7 +94,7 @@ def _probes(
         return torch.randn(centre.shape[1:], generator=generator).to(centre)
 
     x, previous, open_bend = centre + sigmas[0] * noise(), centre, torch.zeros_like(centre)
-    resolved = centre.new_zeros(len(centre))
+    resolved = largest = centre.new_zeros(len(centre))
     for sigma, sigma_next in zip(sigmas, pad(sigmas[1:], (0, 1)), strict=True):
         denoised = denoiser(x, sigma)
         innovation = Innovation(measurement, denoised, spectrum.after_noise(sigma))
@@ -99,8 +109,11 @@ def _probes(
         previous, open_bend = denoised, _left_open(bend, innovation)
         size = dot(open_bend, open_bend).sqrt() / sigma
         yield Probe(flat(bend), size.where(goes_on, torch.nan), resolved < FEW_RESOLVED)
+        largest = largest.maximum(size)
+        is_hint = (size > MIN_HINT) & (largest < MIN_SETTLING_BEND)
+        target = denoised + pull + scaled(is_hint, sigma * _unit(open_bend))
         kept = float(sigma_next / sigma) ** 2
-        x = torch.lerp(denoised + pull, x, kept) + sigma_next * (1 - kept) ** 0.5 * noise()
+        x = torch.lerp(target, x, kept) + sigma_next * (1 - kept) ** 0.5 * noise()
 
 
 def along(directions: Tensor, x: Tensor) -> Tensor:
