@@ -1,7 +1,5 @@
 """`make bench-gpu` is seldom run, so its code is exercised on the emulated device."""
 
-from pathlib import Path
-
 import pytest
 import torch
 from emulation import emulated
@@ -11,7 +9,6 @@ import sigmaspace as ss
 
 @pytest.mark.slow
 def test_each_job_is_measured_beside_a_plain_loop(monkeypatch, tmp_path):
-    monkeypatch.syspath_prepend(Path(__file__).parents[2])
     from bench import gpu
 
     settings = {"DEVICE": torch.device("cuda"), "SCRATCH": tmp_path, "SECONDS": 0, "WARM_UP_STEPS": 1}

@@ -11,6 +11,7 @@ import transformers
 import sigmaspace as ss
 from sigmaspace.data.encoder_reference import Reference
 from sigmaspace.data.text_encoder import TextEncoder
+from sigmaspace.networks.sizing import suggest
 
 pytestmark = pytest.mark.usefixtures("blank_previews")
 QUICK = {"steps": 20, "batch": 8, "net": "unet:width=8,patch=4", "quiet": True, "snapshots": 0, "holdout": 0}
@@ -52,6 +53,19 @@ def test_a_flat_part_has_no_speckle_though_the_network_is_too_narrow_for_its_pat
     samples = model.sample(prompt=SEEN, guidance=guidance, seed=0).float()
     assert np.abs(samples.numpy() - drawn(SEEN)).mean() < 20
     assert samples[:, 12:, :4].std((1, 2)).mean() < 3
+
+
+def test_captions_bring_more_noise_in_training_and_sampling_than_classes_do(model, tmp_path):
+    """A mixture has a Gaussian for each class, but one for all captions, so the network has more to learn."""
+    captions = SEEN * 30
+    by_class = ss.train(photographed(captions), tmp_path, labels=captions, **QUICK | {"steps": 1})
+    assert model.objective.density.mean > by_class.objective.density.mean + 0.5
+    assert model.sampler.solver.eta > by_class.sampler.solver.eta
+
+
+def test_a_network_with_captions_is_wider_than_one_that_only_corrects_detail():
+    widths = [suggest("unet", (3, 32, 32), 1e8, corrects=True, captioned=captioned) for captioned in (False, True)]
+    assert widths[1]["width"] > widths[0]["width"]
 
 
 def test_a_streams_captions_are_not_embedded_for_the_mixture(t5, tmp_path, monkeypatch):

@@ -18,7 +18,7 @@ def per_channel(values: Sequence[float], like: Tensor) -> Tensor:
 
 def flat(x: Tensor) -> Tensor:
     """[B, ...] -> [B, d], a batch of scalars included."""
-    return x.reshape(len(x), -1)
+    return x.reshape(x.shape[0], -1)  # `len` would fix an exported program's batch
 
 
 def working_type(x: Tensor) -> torch.dtype:

@@ -224,7 +224,7 @@ class MethodOptions(TypedDict, total=False):
         str | None,
         Option(
             "mmps, which is exact for a Gaussian prior; wiener, which needs no backward pass; dps; or particles, which "
-            "give each mode its true share. Default: mmps, or particles for a small problem.",
+            "give each mode its true share. Default: mmps, after particles where there are modes.",
             check=values.one_of("mmps", "wiener", "dps", "particles"),
             metavar="NAME",
         ),

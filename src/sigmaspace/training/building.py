@@ -187,7 +187,7 @@ def new_model(
     overrides: dict[str, Any] = {name: settings.get(name) for name in OVERRIDES}
     hiding = sigma_max_for(principal_std(y))
     conditioners = new_conditioners(data, codec, settings)
-    captioned = TOKENS in conditioners.arguments({}, 1, CPU)
+    captioned = conditioners.has_captions
     coupled = False
     if isinstance(codec, TableCodec) and table_design.suits(settings):
         made = table_design.table_design(codec, len(data), hiding, bool(data.condition_names), overrides)
@@ -234,7 +234,7 @@ def new_model(
         "maps": widths["maps"] + extra + (features.per_channel * codec.shape[0] if features else 0),
         "values": widths["values"],
     }
-    if TOKENS in arguments:
+    if captioned:
         context["token_width"] = arguments[TOKENS].shape[-1] - 1
     suggest = partial(
         sizing.suggest, shape=codec.shape, flops=flops, pixelwise=pixelwise, corrects=lends, captioned=captioned

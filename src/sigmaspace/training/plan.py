@@ -11,7 +11,7 @@ from torch import nn
 from sigmaspace import cluster, registry
 from sigmaspace.closed_form.parts import MixturePreconditioning, boosted
 from sigmaspace.data.codec import Codec
-from sigmaspace.data.conditioners.base import LABEL, TOKENS
+from sigmaspace.data.conditioners.base import LABEL
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.source import ArraySource, Source
 from sigmaspace.devices import (
@@ -100,7 +100,7 @@ def plan(
         planned["oversamples"] = isinstance(source, ArraySource) and type(model.objective) is DenoisingLoss
         for_each = table_design.batch(len(data) // devices, examples / devices, device)
     else:
-        learns_detail = corrects and TOKENS not in model.null_condition(1)
+        learns_detail = corrects and not model.conditioners.has_captions
         for_each = _batch(examples / devices, cost, codec.shape, device, learns_detail)
     batch = settings.get("batch") or max(for_each * devices, cluster.world_size())
     size = batch * (BATCH_COPIES * 4 * math.prod(codec.shape) + BYTES_FOR_AN_EXAMPLE)

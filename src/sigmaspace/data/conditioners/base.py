@@ -69,6 +69,11 @@ class Conditioners(dict[str, Conditioner]):
         """The conditions that come with the data, which training sometimes drops and guidance strengthens."""
         return [name for name in self if name != AUGMENTATION]
 
+    @property
+    def has_captions(self) -> bool:
+        """As text, or as its token embeddings."""
+        return any(conditioner.argument == TOKENS for conditioner in self.values())
+
     def put(self, name: str, conditioner: Conditioner | None) -> None:
         """None, or no classes, removes the condition."""
         if conditioner:
