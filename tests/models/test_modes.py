@@ -59,10 +59,12 @@ def test_particles_look_for_a_rare_mode_until_the_modes_are_well_apart(name, sid
     assert min(with_particles) < model.denoiser.means.diff(dim=0).norm() / 5
 
 
-def test_a_gaussian_takes_no_particles_and_the_samples_of_a_measurement_share_a_scout():
+@pytest.mark.parametrize("batch", [20, 4])
+def test_a_gaussian_takes_no_particles_and_the_samples_of_a_measurement_share_a_scout(batch):
     hole, truth = np.eye(SIDE, dtype=bool), pictures(1)
     default, plain = exact_model(), exact_model()
-    assert torch.equal(default.inpaint(truth, hole, n=20), plain.inpaint(truth, hole, n=20, method="mmps"))
+    options = {"n": 20, "batch": batch}
+    assert torch.equal(default.inpaint(truth, hole, **options), plain.inpaint(truth, hole, method="mmps", **options))
     assert 0 < default.denoiser.forwards - plain.denoiser.forwards < 60
 
 
@@ -98,6 +100,7 @@ def test_whether_a_sample_takes_particles_does_not_depend_on_its_batch():
     settled[..., 0, 0] = np.nan
     examples, passes = np.concatenate([open_one, settled, open_one]), []
     together = model.inpaint(examples, n=2, evals=600)
+    assert model.inpaint(examples, n=2, evals=600, batch=1).numpy() == pytest.approx(together.numpy(), abs=0.02)
     for index, example in enumerate(examples):
         model.denoiser.passes = 0
         alone = model.inpaint(example[None], first=2 * index + 1, evals=600)

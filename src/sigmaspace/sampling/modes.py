@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple, cast
 
@@ -14,7 +14,7 @@ from torch import Tensor
 from sigmaspace.maths.grids import Geometric
 from sigmaspace.maths.measurement import Measurement
 from sigmaspace.maths.posterior import Estimates, MomentMatching
-from sigmaspace.maths.scouting import PASSES_FOR_A_LEVEL, scout
+from sigmaspace.maths.scouting import PASSES_FOR_A_LEVEL, Choices, scout
 from sigmaspace.maths.solvers.exponential import ExactStep
 from sigmaspace.maths.solvers.particles import Particles
 from sigmaspace.maths.stationary import Stationary
@@ -41,13 +41,26 @@ class Problem(NamedTuple):
     def rows(self, index: Tensor) -> "Problem":
         return Problem(self.prior.rows(index), self.measurement.rows(index), self.streams.rows(index.tolist()))
 
+    @property
+    def given(self) -> list[Tensor]:
+        """What each sample is given: its measured values, their noise, and its conditions."""
+        values, measurement = self.measurement.values, self.measurement
+        return [values, measurement.masked(measurement.std.expand_as(values)), *self.prior.condition.values()]
+
     def differs_from_the_last(self) -> Tensor:
         """Whether each sample's measurement or conditions are not those of the one before it, [B]."""
-        values, measurement = self.measurement.values, self.measurement
-        is_new = torch.arange(len(values), device=values.device) == 0
-        for part in (values, measurement.masked(measurement.std.expand_as(values)), *self.prior.condition.values()):
+        is_new = torch.arange(self.prior.count, device=self.measurement.values.device) == 0
+        for part in self.given:
             is_new |= flat(part != part.roll(1, 0)).any(1)
         return is_new
+
+
+class Scouted(NamedTuple):
+    """What some scouts were `given`, the `centres` that they started about, and the `choices` that they found."""
+
+    given: list[Tensor]
+    centres: Tensor
+    choices: Choices
 
 
 class Plan(NamedTuple):
@@ -91,7 +104,7 @@ def levels_from(sigma: float, sigmas: Tensor) -> Tensor:
     return torch.cat([sigmas.new_tensor([sigma]), sigmas[sigmas < 0.9 * sigma]])
 
 
-@dataclass(frozen=True)
+@dataclass
 class ModeSearch:
     """For a `job` of MMPS with this `effort`, whose scouts have so many `levels`.
 
@@ -103,16 +116,14 @@ class ModeSearch:
     spectrum: Stationary
     calls: int
     levels: int
+    latest: Scouted | None = field(default=None, init=False)
 
     def groups(self, problem: Problem, like: Tensor, settled_at: Tensor) -> Iterator[Group]:
         """The samples that need particles. Each one's choices above the noise level `settled_at` [B] need none."""
         sigmas = Geometric()(self.levels, float(self.job.sigmas[-2]), float(self.job.sigmas[0]))[:-1].float()
         is_new = problem.differs_from_the_last()
-        scouted, scout_of = problem.rows(is_new.nonzero()[:, 0]), is_new.cumsum(0) - 1
-        with self.job.running():
-            # The first noise level need not hide the modes. Its states then lie about the data's mean, and not 0.
-            centres = scouted.prior(torch.zeros_like(like[is_new]), sigmas[0])
-            choices = scout(scouted.prior, scouted.measurement, self.spectrum, centres, sigmas)
+        _, centres, choices = self._scouted(problem.rows(is_new.nonzero()[:, 0]), like[is_new], sigmas)
+        scout_of = is_new.cumsum(0) - 1
         spans = defaultdict(list)
         for row, is_chosen in enumerate(choices.levels[scout_of].tolist()):
             levels = np.flatnonzero(is_chosen)
@@ -134,6 +145,17 @@ class ModeSearch:
             directions=group.directions,
         )
         return job.solved(particles.denoise, group.centres, problem.streams, plan.sigmas, particles, report=report)
+
+    def _scouted(self, problem: Problem, like: Tensor, sigmas: Tensor) -> Scouted:
+        """The latest scouts are kept, since the samples of one measurement may fill many batches."""
+        if self.latest and all(map(torch.equal, self.latest.given, problem.given)):
+            return self.latest
+        with self.job.running():
+            # The first noise level need not hide the modes. Its states then lie about the data's mean, and not 0.
+            centres = problem.prior(torch.zeros_like(like), sigmas[0])
+            choices = scout(problem.prior, problem.measurement, self.spectrum, centres, sigmas)
+        self.latest = Scouted(problem.given, centres, choices)
+        return self.latest
 
     def _plan(self, first: float, last: float) -> Plan:
         """For modes that are chosen between these noise levels."""
