@@ -179,3 +179,9 @@ def test_no_class_is_drawn_against_the_known_cells(tmp_path):
     ):
         model.sample(8, where=["a=1", "b>2"], steps=2)
     assert labels == set(model.null_condition(1)["label"].tolist())
+
+
+def test_the_passes_that_ranges_take_are_reported(folder, tmp_path, run):
+    sample = ("sample", folder / "run", "-n", 2, "--out")
+    assert "with a range" not in run(*sample, tmp_path / "fixed.csv", "--where", "colour=red")
+    assert "with a range adds 1 NFE" in run(*sample, tmp_path / "ranged.csv", "--where", "wait<9")

@@ -24,6 +24,7 @@ def sample(model: ModelSource, out: Samples, n: Count = None, **options: Any) ->
     from sigmaspace.options.inputs import inputs_of
     from sigmaspace.progress import Progress
     from sigmaspace.sampling import rows
+    from sigmaspace.sampling.ranges import MAX_CANDIDATES
     from sigmaspace.sampling.sizes import to_sample
 
     loaded = open_model(model, options)
@@ -49,6 +50,8 @@ def sample(model: ModelSource, out: Samples, n: Count = None, **options: Any) ->
         print("--no-gaps doubles that NFE, since a second pass imputes the gaps.")
     if job.guiding.passes > 1:
         print(f"This guidance multiplies that NFE by {job.guiding.passes}.")
+    if rows.has_ranges(loaded, options):
+        print(f"The first column with a range adds 1 NFE, and each other adds up to {MAX_CANDIDATES}.")
     start, highest = job.sampler.sigma_max, sigma_range_of(loaded.denoiser)[1]
     if not loaded.is_distilled and not options.keys() & {"sigma_max", "grid"} and start < highest / 2:
         begins = "It starts from its mixture" if isinstance(job.model.prior, MixturePrior) else "It starts"

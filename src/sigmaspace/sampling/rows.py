@@ -15,6 +15,7 @@ from sigmaspace.data.image_files import Storage
 from sigmaspace.data.spooling import Originals, PendingSamples
 from sigmaspace.data.table_codec import TableCodec, schema_of
 from sigmaspace.data.tables import is_table
+from sigmaspace.data.tables.comparisons import comparisons
 from sigmaspace.errors import InputError, require_positive
 from sigmaspace.options.declaration import only
 from sigmaspace.options.sampling import JobOptions, SampleOptions
@@ -51,6 +52,14 @@ def fills_gaps(model: BaseModel, options: Mapping[str, Any]) -> bool:
     """Whether sampling takes a second pass, which imputes the gaps of the first."""
     format = model.codec.format
     return isinstance(format, TableCodec) and any(format.has_gaps) and not options.get("gaps", True)
+
+
+def has_ranges(model: BaseModel, options: Mapping[str, Any]) -> bool:
+    """Whether some cells are drawn before sampling, which takes passes of the network."""
+    if not options.get("where"):
+        return False
+    asked = comparisons(options["where"], schema_of(model.codec.format))
+    return any(comparison.operator != "=" for comparison in asked)
 
 
 def _completing(
