@@ -53,9 +53,10 @@ def test_the_scout_finds_the_direction_between_two_modes(size):
 @pytest.mark.parametrize(("name", "side"), [("downscale", 12), ("blur", 8), ("hole", 20)])
 def test_particles_look_for_a_rare_mode_until_the_modes_are_well_apart(name, side, prior):
     model, measured, options, _ = problem(name, (1, side, side), prior, 0.5)
-    with_particles = []
-    model.denoiser.register_forward_pre_hook(lambda _, given: with_particles.extend(given[1][10:11].tolist()))
+    sigmas = []
+    model.denoiser.register_forward_pre_hook(lambda _, arguments: sigmas.append(arguments[1]))
     model.restore(measured, n=1, seed=0, **options)
+    with_particles = [float(sigma[0]) for sigma in sigmas if len(sigma) > 10]
     assert min(with_particles) < model.denoiser.means.diff(dim=0).norm() / 5
 
 

@@ -24,6 +24,7 @@ MAX_RESOLVED_APART = 6
 MIN_EFFECTIVE = 0.9
 #: Between modes, their noise is this much wider than the prior's, so that more of them reach a rare one.
 WIDENING = 1.3
+#: The fractional parts of its multiples spread evenly, however few they are.
 GOLDEN = (5**0.5 - 1) / 2
 
 
