@@ -11,7 +11,7 @@ from bench.page import SCRATCH, Row
 from bench.two_modes import first_share, problem
 
 CORRELATED = {"length": 4, "stds": (0.3, 0.3)}
-OPERATORS = {"half": "Half hidden", "downscale": "2 times smaller", "blur": "Blur 1"}
+OPERATORS = {"half": "Half hidden", "hole": "4x4 hidden", "downscale": "2 times smaller", "blur": "Blur 1"}
 #: An operator, a shape, the first mode's share before and after the measurement, the modes' form, and a count.
 CASES = [
     ("half", (1, 4, 4), 0.5, 0.012, {}, 400),
@@ -19,6 +19,7 @@ CASES = [
     ("half", (1, 32, 32), 0.5, 0.012, {}, 60),
     ("blur", (1, 4, 4), 0.02, 0.5, {}, 1000),
     ("downscale", (1, 12, 12), 0.03, 0.5, {}, 1600),
+    ("hole", (1, 12, 12), 0.03, 0.5, CORRELATED, 1000),
     ("downscale", (3, 8, 8), 0.2, 0.6, CORRELATED, 300),
     ("downscale", (1, 32, 32), 0.5, 0.1, CORRELATED, 100),
 ]
