@@ -7,7 +7,7 @@ from sklearn.neighbors import KNeighborsClassifier
 import sigmaspace as ss
 from bench import data
 from bench.page import SCRATCH, Row
-from sigmaspace.data.arrays import read_array
+from sigmaspace.arrays.formats.array_files import read_array
 
 PREDICTIONS = ("edm", "v", "flow", "epsilon", "score", "scaled-score", "x0")
 NOISE = 0.3

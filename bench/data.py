@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from sigmaspace.data.arrays import read_array
+from sigmaspace.arrays.formats.array_files import read_array
 
 #: Where Debian's dataset-fashion-mnist puts its files.
 FASHION = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))

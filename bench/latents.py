@@ -13,9 +13,9 @@ from PIL import Image, ImageDraw, ImageFilter, ImageFont
 import sigmaspace as ss
 from bench.page import PICTURES, SCRATCH, Row
 from bench.training import Judge
-from sigmaspace.data.captions import read_captions
-from sigmaspace.data.pictures import contact_sheet
-from sigmaspace.data.reading import read_dataset
+from sigmaspace.arrays.pictures import contact_sheet
+from sigmaspace.reading.dataset import read_dataset
+from sigmaspace.text.captions import read_captions
 from sigmaspace.training.run_folder import Run
 
 #: Where Debian's fonts-noto-color-emoji and unicode-data put their files.

@@ -10,8 +10,8 @@ from matplotlib.figure import Figure, FigureBase
 from PIL import Image
 
 import sigmaspace as ss
+from sigmaspace.arrays.formats.array_files import read_array
 from sigmaspace.cli.demo import CLOTHES
-from sigmaspace.data.arrays import read_array
 
 ROOT = Path(__file__).parents[1]
 PICTURES, FASHION = ROOT / "docs/pictures", Path(str(files("sigmaspace") / "fashion"))

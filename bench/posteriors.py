@@ -20,8 +20,8 @@ from torch import Tensor
 import sigmaspace as ss
 from bench.page import DEVICE, Row
 from bench.steps import CIFAR
+from sigmaspace.arrays.operators import blurred, downscaled, gaussian_kernel
 from sigmaspace.devices import seeded
-from sigmaspace.maths.operators import blurred, downscaled, gaussian_kernel
 
 PROBLEMS, SAMPLES, BUDGETS = 8, 500, (48, 150, 400, 2000)
 IMAGES, PASSES, NOISE = 6, 48, 0.05

@@ -16,7 +16,7 @@ from skimage import restoration
 import sigmaspace as ss
 from bench.page import PICTURES, SCRATCH, Row
 from bench.scaling import watched
-from sigmaspace.maths.operators import gaussian_kernel
+from sigmaspace.arrays.operators import gaussian_kernel
 
 TRAINING = ("astronaut", "rocket", "immunohistochemistry", "stereo_motorcycle")
 UNSEEN, SAMPLES = ("chelsea", "coffee"), 8

@@ -15,7 +15,7 @@ from PIL import Image
 
 from bench.data import FASHION
 from bench.page import SCRATCH, Row
-from sigmaspace.data.arrays import read_array
+from sigmaspace.arrays.formats.array_files import read_array
 
 RECORDS_IN_A_SHARD, COUNTS = 500, (10, 100)
 FINISH = """

@@ -15,13 +15,13 @@ import pandas as pd
 
 import sigmaspace as ss
 from bench.page import ROOT, SCRATCH, Row
-from sigmaspace.data.tables import Schema, read_sheet
-from sigmaspace.data.writers import output_for, write_samples
-from sigmaspace.sampling.rows import sample
-from sigmaspace.scoring import table_distances as distances
-from sigmaspace.scoring import table_trees as trees
-from sigmaspace.scoring.table_measures import measured_columns
-from sigmaspace.scoring.table_records import Space, nearer_share
+from sigmaspace.arrays.writers import output_for, write_samples
+from sigmaspace.tables.columns.schema import Schema
+from sigmaspace.tables.io.reading import read_sheet
+from sigmaspace.tables.metrics import distances, trees
+from sigmaspace.tables.metrics.measures import measured_columns
+from sigmaspace.tables.metrics.records import Space, nearer_share
+from sigmaspace.tables.sampling.rows import sample
 
 MINUTES = float(os.environ.get("TABLES_MINUTES", 2))
 PEERS, PEERS_PYTHON = ("TabularARGN", "ARF"), ROOT / "build/peers/bin/python"
@@ -33,7 +33,7 @@ TABLES = {
     "Titanic": ("survived", ()),
 }
 FILES = ("adult-train.csv", "adult-test.csv", "shoppers.csv", "california.csv", "titanic.csv")
-MOST_QUERIES = 5000
+MAX_QUERIES = 5000
 
 
 def data_folder() -> Path | None:
@@ -108,7 +108,7 @@ class Judge:
 
     def nearer(self, rows: np.ndarray) -> float:
         count, space = min(len(self.train), len(self.test)), Space(self.train, self.ordered)
-        return nearer_share(space, rows[:MOST_QUERIES], self.train[:count], self.test[:count])
+        return nearer_share(space, rows[:MAX_QUERIES], self.train[:count], self.test[:count])
 
 
 def measure(minutes: float = MINUTES) -> list[Row]:

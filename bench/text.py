@@ -10,8 +10,8 @@ from torch import nn
 import sigmaspace as ss
 from bench.data import FASHION
 from bench.page import PICTURES, SCRATCH, Row
-from sigmaspace.data.arrays import read_array
-from sigmaspace.data.pictures import contact_sheet
+from sigmaspace.arrays.formats.array_files import read_array
+from sigmaspace.arrays.pictures import contact_sheet
 
 GARMENTS = ("t-shirt", "trouser", "pullover", "dress", "coat", "sandal", "shirt", "sneaker", "bag", "ankle boot")
 COLOURS = {"red": (1.0, 0.15, 0.15), "green": (0.15, 1.0, 0.15), "blue": (0.15, 0.15, 1.0)}

@@ -8,8 +8,9 @@ import torch
 import sigmaspace as ss
 from bench import data, peer
 from bench.page import DEVICE, PICTURES, SCRATCH, Row, plot
-from sigmaspace.data.pictures import channels_last, contact_sheet
-from sigmaspace.scoring import features, metrics, wasserstein
+from sigmaspace.arrays.metrics import features
+from sigmaspace.arrays.pictures import channels_last, contact_sheet
+from sigmaspace.scoring import metrics, wasserstein
 from sigmaspace.training.run_folder import Run
 
 COUNT, EVALS = 1000, 20

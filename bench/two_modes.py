@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 import sigmaspace as ss
-from sigmaspace.maths.operators import blurred, downscaled, gaussian_kernel
+from sigmaspace.arrays.operators import blurred, downscaled, gaussian_kernel
 
 
 class TwoModes(nn.Module):

@@ -96,7 +96,7 @@ def brief_validation():
     The model stays the same, unless it is of a table, whose best weights are chosen by validation.
     """
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("sigmaspace.training.monitor.MOST_VALIDATED", 32)
+        patch.setattr("sigmaspace.training.monitor.MAX_VALIDATED", 32)
         patch.setattr("sigmaspace.training.previews.PREVIEW_STEPS", 3)
         yield
 

@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from sigmaspace.scoring.likelihood import MOST_DRAWS
-from sigmaspace.training import launch
+from sigmaspace.api import train as launch
+from sigmaspace.scoring.likelihood import MAX_DRAWS
 
 
 def examples(page):
@@ -65,9 +65,9 @@ def small_world(tmp_path, monkeypatch):
 
     # Both `ss.train` and the command look the function up here at each call.
     monkeypatch.setattr(launch, "train", train_briefly)
-    monkeypatch.setattr("sigmaspace.scoring.features.DINO", "values")
-    monkeypatch.setitem(MOST_DRAWS, "elbo", 2)
-    for name in ("FEWEST_EVALS", "MOST_EVALS", "PARTICLE_EVALS"):
-        monkeypatch.setattr(f"sigmaspace.sampling.effort.{name}", 10)
+    monkeypatch.setattr("sigmaspace.arrays.metrics.features.DINO", "values")
+    monkeypatch.setitem(MAX_DRAWS, "elbo", 2)
+    for name in ("MIN_EVALS", "MAX_EVALS", "PARTICLE_EVALS"):
+        monkeypatch.setattr(f"sigmaspace.posterior.effort.{name}", 10)
     for name in ("tuning.tune.TEACHING_SECONDS", "tuning.tune.SEARCH_SECONDS", "studies.study.NOMINAL_SECONDS"):
         monkeypatch.setattr(f"sigmaspace.{name}", 0)

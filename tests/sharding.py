@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
 
-from sigmaspace.training.training_data import open_source
+from sigmaspace.reading.for_training import open_source
 
 
 def encoded(pixels, format="PNG", **options):

@@ -8,28 +8,30 @@ from sigmaspace.registry import register
 
 if TYPE_CHECKING:
     from sigmaspace import networks
-    from sigmaspace.closed_form.parts import MixturePreconditioning, MixturePrior
-    from sigmaspace.core.guidance import Guidance
-    from sigmaspace.core.tuned_sampler import TunedSampler
+    from sigmaspace.api.distill import distill
+    from sigmaspace.api.loading import load
+    from sigmaspace.api.model import Model
+    from sigmaspace.api.train import train
     from sigmaspace.data import conditioners
     from sigmaspace.data.codec import Codec
     from sigmaspace.data.conditioners import Conditioner
     from sigmaspace.data.source import Source
     from sigmaspace.data.transform_codec import TransformCodec
+    from sigmaspace.exporting.export import export
     from sigmaspace.maths import densities, preconditioning, priors, schedules, variational, weights
     from sigmaspace.maths.batch import Batch
     from sigmaspace.maths.denoiser import Denoiser
     from sigmaspace.maths.dynamics import Dynamics
     from sigmaspace.maths.ema import EMA
     from sigmaspace.maths.integration import solve
-    from sigmaspace.maths.mixture import GaussianMixture
     from sigmaspace.maths.objectives import DenoisingLoss, Draws, Objective, TrainingState, VariationalBound
     from sigmaspace.maths.priors import Prior
     from sigmaspace.maths.schedules import Learned, Schedule
     from sigmaspace.maths.solvers import Solver
-    from sigmaspace.models.export import export
-    from sigmaspace.models.loading import load
-    from sigmaspace.models.model import Model
+    from sigmaspace.mixture.exact import GaussianMixture
+    from sigmaspace.mixture.parts import MixturePreconditioning, MixturePrior
+    from sigmaspace.model.guidance import Guidance
+    from sigmaspace.model.tuned_sampler import TunedSampler
     from sigmaspace.options.sampling import SampleOptions
     from sigmaspace.options.training import TrainOptions
     from sigmaspace.recipes import default_grids as grids
@@ -42,8 +44,6 @@ if TYPE_CHECKING:
     from sigmaspace.scoring.likelihood import Likelihood, likelihood
     from sigmaspace.scoring.memorising import Memorising
     from sigmaspace.studies.study import study
-    from sigmaspace.training.distill import distill
-    from sigmaspace.training.launch import train
     from sigmaspace.tuning.tune import tune
 
 __all__ = [
@@ -106,9 +106,9 @@ __all__ = [
 
 # Each name is imported when first used, because importing torch takes seconds and `--help` should not.
 _HOMES = {
-    "closed_form.parts": ["MixturePreconditioning", "MixturePrior"],
-    "core.guidance": ["Guidance"],
-    "core.tuned_sampler": ["TunedSampler"],
+    "mixture.parts": ["MixturePreconditioning", "MixturePrior"],
+    "model.guidance": ["Guidance"],
+    "model.tuned_sampler": ["TunedSampler"],
     "data.codec": ["Codec"],
     "data.conditioners": ["Conditioner"],
     "data.source": ["Source"],
@@ -118,14 +118,14 @@ _HOMES = {
     "maths.dynamics": ["Dynamics"],
     "maths.ema": ["EMA"],
     "maths.integration": ["solve"],
-    "maths.mixture": ["GaussianMixture"],
+    "mixture.exact": ["GaussianMixture"],
     "maths.objectives": ["DenoisingLoss", "Draws", "Objective", "TrainingState", "VariationalBound"],
     "maths.priors": ["Prior"],
     "maths.schedules": ["Learned", "Schedule"],
     "maths.solvers": ["Solver"],
-    "models.export": ["export"],
-    "models.loading": ["load"],
-    "models.model": ["Model"],
+    "exporting.export": ["export"],
+    "api.loading": ["load"],
+    "api.model": ["Model"],
     "options.sampling": ["SampleOptions"],
     "options.training": ["TrainOptions"],
     "recipes.sampler": ["Sampler"],
@@ -135,8 +135,8 @@ _HOMES = {
     "scoring.likelihood": ["Likelihood", "likelihood"],
     "scoring.memorising": ["Memorising"],
     "studies.study": ["study"],
-    "training.distill": ["distill"],
-    "training.launch": ["train"],
+    "api.distill": ["distill"],
+    "api.train": ["train"],
     "tuning.tune": ["tune"],
 }
 _MODULES = {
@@ -159,7 +159,7 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> Any:
         if name not in __all__:
             raise AttributeError(f"module 'sigmaspace' has no attribute '{name}'")
-        importlib.import_module("sigmaspace.recipes")  # which registers the default solver and grids
+        importlib.import_module("sigmaspace.api.built_in")
         if name in _MODULES:
             return importlib.import_module(f"sigmaspace.{_MODULES[name]}")
         home = next(home for home, names in _HOMES.items() if name in names)

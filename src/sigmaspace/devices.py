@@ -20,7 +20,7 @@ from sigmaspace.errors import InputError, notify
 CPU = torch.device("cpu")
 PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 #: A CPU is quickest on a batch that stays in its cache, and a GPU gains nothing beyond the second size.
-CPU_BATCH_ELEMENTS, MOST_BATCH_ELEMENTS = 2**16, 2**23
+CPU_BATCH_ELEMENTS, MAX_BATCH_ELEMENTS = 2**16, 2**23
 #: What a wide U-Net holds for each value of a colour image, without a backward pass and with one.
 BYTES_FOR_A_VALUE, BYTES_WITH_GRADIENTS = 2**11, 2**14
 #: The share of a GPU's memory that a batch may take. An Apple GPU's memory is also the host's.
@@ -104,7 +104,7 @@ def batch_size(device: torch.device, shape: Sequence[int], gradients: bool = Fal
     elements = CPU_BATCH_ELEMENTS
     if device.type != "cpu":
         each = BYTES_WITH_GRADIENTS if gradients else BYTES_FOR_A_VALUE
-        elements = min(int(BATCH_SHARE[device.type] * memory(device) / each), MOST_BATCH_ELEMENTS)
+        elements = min(int(BATCH_SHARE[device.type] * memory(device) / each), MAX_BATCH_ELEMENTS)
         elements = elements * min(shape[0], 3) // 3 if len(shape) > 1 else elements  # a grey pixel costs as much
     return min(max(elements // math.prod(shape), 1), 4096)
 

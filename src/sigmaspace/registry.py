@@ -22,7 +22,7 @@ from sigmaspace.errors import InputError, suggestion
 
 Class = TypeVar("Class", bound=type)
 
-DEEPEST, MOST_OF_A_COUNT = 8, 1_000_000
+DEEPEST, MAX_OF_A_COUNT = 8, 1_000_000
 
 #: What sigmaspace can pass to the constructor of each kind of choice, from the data and the other choices.
 CONTEXT = {
@@ -243,8 +243,8 @@ def _require_type(key: str, value: Any, annotation: Any) -> None:
     """Our own choices say what each option is, so a wrong one is named here, and not deep inside some formula."""
     if not has_type(value, annotation):
         raise TypeError(f"{key} cannot be {str(value)[:60]}")
-    if annotation in (int, int | None) and (value or 0) > MOST_OF_A_COUNT:
-        raise ValueError(f"{key} can be at most {MOST_OF_A_COUNT:,}")
+    if annotation in (int, int | None) and (value or 0) > MAX_OF_A_COUNT:
+        raise ValueError(f"{key} can be at most {MAX_OF_A_COUNT:,}")
 
 
 def has_type(value: Any, annotation: Any) -> bool:

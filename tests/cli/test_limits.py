@@ -11,7 +11,7 @@ from PIL import Image
 from safetensors.torch import save_file
 
 import sigmaspace as ss
-from sigmaspace.core import tensorfile
+from sigmaspace.store import tensorfile
 
 pytestmark = pytest.mark.usefixtures("blank_previews")
 

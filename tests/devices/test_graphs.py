@@ -9,7 +9,7 @@ from tiny import FLOAT32, IMAGES, LABELS, TABLE, train
 from torch.testing import assert_close
 
 import sigmaspace as ss
-from sigmaspace.core.graphs import Graphed
+from sigmaspace.model.graphs import Graphed
 from sigmaspace.networks import MLP
 
 pytestmark = [

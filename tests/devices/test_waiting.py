@@ -12,9 +12,9 @@ from tiny import FLOAT32, IMAGES, LABELS, RECIPES, TABLE, train
 from torch.testing import assert_close
 
 import sigmaspace as ss
-from sigmaspace.core import tensorfile
 from sigmaspace.devices import batch_size
 from sigmaspace.sampling.noise import SeededNoise
+from sigmaspace.store import tensorfile
 from sigmaspace.training.step import Trainer
 
 pytestmark = pytest.mark.usefixtures("blank_previews")
@@ -120,7 +120,7 @@ def test_a_full_disk_stops_a_run_that_writes_in_the_background(gpu, monkeypatch,
 def test_sampling_and_the_bound_wait_no_more_for_more_work(name, saved, monkeypatch):
     source = saved(name)
     monkeypatch.setattr("sigmaspace.scoring.likelihood._chunk", lambda examples: 32)
-    monkeypatch.setattr("sigmaspace.models.job_cache.SAVE_SECONDS", 1e9)
+    monkeypatch.setattr("sigmaspace.sampling.job_cache.SAVE_SECONDS", 1e9)
     with emulated("cuda") as counts:
         model = ss.load(source, device="cuda")
 

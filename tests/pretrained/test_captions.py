@@ -6,8 +6,8 @@ import pytest
 from PIL import Image
 
 import sigmaspace as ss
-from sigmaspace.data.captions import captions_in, read_captions
-from sigmaspace.data.reading import read_dataset
+from sigmaspace.reading.dataset import read_dataset
+from sigmaspace.text.captions import captions_in, read_captions
 
 NAMES = [Path("a.png"), Path("sub/b.c.JPG"), Path("é.png")]
 TEXTS = ['a cat, 5" tall; asleep', "=1+1", "ünï"]

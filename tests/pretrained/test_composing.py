@@ -9,9 +9,9 @@ import torch
 import transformers
 
 import sigmaspace as ss
-from sigmaspace.data.encoder_reference import Reference
-from sigmaspace.data.text_encoder import TextEncoder
 from sigmaspace.networks.sizing import suggest
+from sigmaspace.pretrained.reference import Reference
+from sigmaspace.text.encoder import TextEncoder
 
 pytestmark = pytest.mark.usefixtures("blank_previews")
 QUICK = {"steps": 20, "batch": 8, "net": "unet:width=8,patch=4", "quiet": True, "snapshots": 0, "holdout": 0}
@@ -86,7 +86,7 @@ def test_a_streams_captions_are_not_embedded_for_the_mixture(t5, tmp_path, monke
         return plain_fit(fitting[0], batches), fitting.clear()
 
     fitting, plain_embed, plain_fit = [], TextEncoder.embed, ss.MixturePreconditioning.fit_stream
-    monkeypatch.setattr("sigmaspace.data.conditioners.text.Text.remember", lambda *_: 0)
+    monkeypatch.setattr("sigmaspace.text.conditioners.Text.remember", lambda *_: 0)
     monkeypatch.setattr(TextEncoder, "embed", embed)
     monkeypatch.setattr(ss.MixturePreconditioning, "fit_stream", lambda *arguments: fit_stream(*arguments)[0])
     model = ss.train(Stream(), tmp_path, text_encoder=t5, **QUICK | {"steps": 1})

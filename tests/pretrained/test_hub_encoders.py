@@ -12,9 +12,9 @@ import torch
 from hub_server import READ_TOKEN, USER
 
 import sigmaspace as ss
-from sigmaspace.core import tensorfile
-from sigmaspace.data.hub.ids import HubId
-from sigmaspace.scoring import features
+from sigmaspace.arrays.metrics import features
+from sigmaspace.pretrained.hub.ids import HubId
+from sigmaspace.store import tensorfile
 
 pytestmark = [pytest.mark.usefixtures("blank_previews"), pytest.mark.filterwarnings("ignore:.* is private. Once")]
 VAE, T5 = f"{USER}/vae", f"{USER}/t5"

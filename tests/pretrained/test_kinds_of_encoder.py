@@ -10,8 +10,8 @@ import torch
 import transformers
 
 import sigmaspace as ss
-from sigmaspace.data.conditioners.text import Text
-from sigmaspace.data.text_encoder import Embeddings
+from sigmaspace.text.conditioners import Text
+from sigmaspace.text.encoder import Embeddings
 
 pytestmark = pytest.mark.usefixtures("blank_previews")
 PICTURES = np.random.default_rng(0).integers(0, 256, (8, 16, 16, 3), np.uint8)

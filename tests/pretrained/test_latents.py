@@ -10,7 +10,8 @@ import safetensors.torch
 import torch
 
 import sigmaspace as ss
-from sigmaspace.data import autoencoder, latents
+from sigmaspace.latents import autoencoder
+from sigmaspace.latents import sources as latents
 
 WEIGHTS = "diffusion_pytorch_model.safetensors"
 SMALL = {"steps": 3, "batch": 8, "net": "unet:width=8,multipliers=[1]", "quiet": True, "snapshots": 0, "holdout": 0}

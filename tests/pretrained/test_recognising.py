@@ -12,7 +12,7 @@ import torch
 import transformers
 
 import sigmaspace as ss
-from sigmaspace.core import tensorfile
+from sigmaspace.store import tensorfile
 
 pytestmark = pytest.mark.usefixtures("blank_previews")
 IMAGES, PROMPTS = tiny.IMAGES[:8], np.array(["dark", "bright"] * 4)

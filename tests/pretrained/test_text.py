@@ -9,7 +9,7 @@ import transformers
 from PIL import Image
 
 import sigmaspace as ss
-from sigmaspace.data.text_encoder import TextEncoder
+from sigmaspace.text.encoder import TextEncoder
 
 QUICK = {"steps": 2, "batch": 8, "net": "mlp:width=16,blocks=1", "quiet": True, "snapshots": 0, "holdout": 0}
 #: The text matters only where noise hides the brightness, which the default density seldom reaches in so few steps.
@@ -92,7 +92,7 @@ def test_embeddings_are_the_encoders_own(folder, t5):
 def test_each_caption_is_embedded_once(pictures, t5, tmp_path, monkeypatch):
     seen, embed, captions = [], TextEncoder.embed, [f"{'ab'[i % 2]} {'red ' * (i % 7)}cached" for i in range(64)]
     monkeypatch.setattr(TextEncoder, "embed", lambda self, texts, n: seen.extend(texts) or embed(self, texts, n))
-    monkeypatch.setattr("sigmaspace.data.text_encoder.CAPTIONS_AT_A_TIME", 4)
+    monkeypatch.setattr("sigmaspace.text.encoder.CAPTIONS_AT_A_TIME", 4)
     model = ss.train(pictures, tmp_path / "a", text_encoder=t5, condition={"text": captions}, **QUICK)
     assert sorted(text for text in seen if "cached" in text) == sorted(set(captions))
     seen.clear()
@@ -286,7 +286,7 @@ def test_token_embeddings_serve_every_job_on_examples(pictures, t5, tmp_path):
     )
     assert np.array_equal(flagged, named)
     assert len(model.restore(pictures, noise_std=9, n=1, evals=2, **own).samples) == 64
-    assert ss.distill(model, pictures, tmp_path / "b", steps=1, batch=4, quiet=True, **own).is_distilled
+    assert not ss.distill(model, pictures, tmp_path / "b", steps=1, batch=4, quiet=True, **own).can("denoising")
     ss.train(pictures, tmp_path / "c", init=tmp_path / "a", steps=1, batch=4, quiet=True, **own)
     assert ss.train(pictures, tmp_path / "c", steps=2, quiet=True, **own).conditioners == model.conditioners
     with pytest.raises(ss.InputError, match="not both"):

@@ -11,8 +11,8 @@ from PIL import Image
 from scipy import ndimage
 
 import sigmaspace as ss
-from sigmaspace.data.reading import read_dataset
-from sigmaspace.sampling.posterior import PosteriorJob
+from sigmaspace.posterior.job import PosteriorJob
+from sigmaspace.reading.dataset import read_dataset
 
 pytestmark = pytest.mark.usefixtures("brief_validation")
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import fft, ndimage
 
-from sigmaspace.maths import operators
+from sigmaspace.arrays import operators
 from sigmaspace.maths.stationary import Stationary, dct, inverse_dct
 
 SIZES = st.lists(st.integers(1, 9), min_size=1, max_size=3)

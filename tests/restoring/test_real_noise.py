@@ -9,9 +9,9 @@ from scipy import ndimage, stats
 
 import sigmaspace as ss
 from sigmaspace.maths.measurement import Innovation, Measurement
-from sigmaspace.maths.real_noise import RealNoise
 from sigmaspace.maths.stationary import Stationary
 from sigmaspace.maths.truncation import drawn_above, rectified, truncated
+from sigmaspace.restoring.real_noise import RealNoise
 
 pytestmark = pytest.mark.filterwarnings("ignore::sigmaspace.Notice")
 

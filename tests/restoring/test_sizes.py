@@ -14,9 +14,9 @@ from scipy import ndimage
 from torch import nn
 
 import sigmaspace as ss
-from sigmaspace.maths import tiling
+from sigmaspace.arrays import tiling
 from sigmaspace.maths.tensors import per_example
-from sigmaspace.training.training_data import open_source
+from sigmaspace.reading.for_training import open_source
 
 pytestmark = pytest.mark.usefixtures("brief_validation")
 
@@ -68,13 +68,13 @@ def test_a_backward_pass_that_keeps_nothing_gives_the_same_gradient(monkeypatch)
     x, cotangent = normal(2, 2, 11, 9).requires_grad_(), normal(2, 2, 11, 9, seed=1)
     tiled = tiling.Tiled(lambda x, sigma: (x * x.roll(1, -1).flip(1)).tanh(), (4, 5), 3, shifts=True)
     (expected,) = torch.autograd.grad(tiled(x, 0.7), x, cotangent)
-    monkeypatch.setattr(tiling, "MOST_VALUES_KEPT", 0)
+    monkeypatch.setattr(tiling, "MAX_VALUES_KEPT", 0)
     assert torch.allclose(torch.autograd.grad(tiled(x, 0.7), x, cotangent)[0], expected)
 
 
 @pytest.mark.parametrize("kept", [0, math.inf])
 def test_a_pass_over_all_tiles_counts_as_one_and_evaluating_them_again_as_another(kept, monkeypatch):
-    monkeypatch.setattr(tiling, "MOST_VALUES_KEPT", kept)
+    monkeypatch.setattr(tiling, "MAX_VALUES_KEPT", kept)
     model = ss.Model(White(8, 8), ss.Codec((1, 8, 8), "none"))
     model.restore(np.zeros((1, 7, 10)), downscale=2, noise_std=0.1, n=1, evals=30, eta=0)
     assert 20 < model.denoiser.passes / tiling.count_tiles((14, 20), (8, 8)) <= 30

@@ -8,7 +8,8 @@ import torch
 from exact import MIXTURE, normal, seeded
 
 import sigmaspace as ss
-from sigmaspace.scoring import features, memorising, metrics, wasserstein
+from sigmaspace.arrays.metrics import features
+from sigmaspace.scoring import memorising, metrics, wasserstein
 
 
 def exact(mixture):
@@ -48,7 +49,7 @@ def test_blocks_have_one_size_and_leave_out_no_row(monkeypatch):
     real = torch.arange(25.0)[:, None]
     # The blocks start at rows 0, 8 and 15, and the one stray row lies in the last alone.
     assert metrics.covered(real.where(real < 24, 1e3), real) == pytest.approx(1 - 1 / 30)
-    wide = normal(25, metrics.MOST_FOR_COVARIANCES + 1)
+    wide = normal(25, metrics.MAX_FOR_COVARIANCES + 1)
     assert metrics.frechet_distance(wide, wide + 2) == pytest.approx(4 * wide.shape[1])
 
 

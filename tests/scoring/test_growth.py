@@ -26,8 +26,8 @@ class Elements(TorchDispatchMode):
 def test_evaluating_is_linear_in_the_data_and_in_the_samples(monkeypatch, shape, n):
     for module, name, value in [
         (metrics, "BLOCK", 100),
-        (metrics, "MOST_FOR_COVARIANCES", 44),
-        (memorising, "MOST_QUERIES", 100),
+        (metrics, "MAX_FOR_COVARIANCES", 44),
+        (memorising, "MAX_QUERIES", 100),
     ]:
         monkeypatch.setattr(module, name, value, raising=False)
     model = ss.Model(ss.GaussianMixture(torch.zeros(1, *shape), 0.5), ss.Codec(shape))

@@ -10,10 +10,10 @@ from exact import MIXTURE, seeded
 
 import sigmaspace as ss
 from sigmaspace import cluster
-from sigmaspace.data.csv_writer import table_bytes
-from sigmaspace.models import job_cache
+from sigmaspace.sampling import job_cache
 from sigmaspace.scoring import bound, likelihood
 from sigmaspace.studies.figures import Result
+from sigmaspace.tables.io.results import table_bytes
 
 DATA = MIXTURE.sample(200, seeded()).numpy()
 MODEL = ss.Model(MIXTURE, ss.Codec((2,)))
@@ -161,7 +161,7 @@ def test_a_job_finishes_though_its_cache_cannot_be_written(always_saving, own_ca
 
 
 def test_the_oldest_teachers_and_half_written_files_are_pruned(own_cache, monkeypatch):
-    monkeypatch.setattr(job_cache, "MOST_BYTES", 250)
+    monkeypatch.setattr(job_cache, "MAX_BYTES", 250)
     for age, name in enumerate(["a" * 24, "b" * 24, "c" * 24, "mine"]):
         (folder := own_cache / "teachers" / name).mkdir(parents=True)
         (folder / "0-8.safetensors").write_bytes(bytes(100))

@@ -15,9 +15,10 @@ from exact import normal, seeded
 from PIL import Image
 
 import sigmaspace as ss
+from sigmaspace.arrays.metrics import features, inception, standard
 from sigmaspace.devices import cuda_kernels
-from sigmaspace.models import job_cache
-from sigmaspace.scoring import evaluation, features, inception, metrics, standard
+from sigmaspace.sampling import job_cache
+from sigmaspace.scoring import evaluation, metrics
 
 CPU = torch.device("cpu")
 IMAGES = torch.randint(256, (9, 8, 8, 3), generator=seeded(), dtype=torch.uint8).numpy()

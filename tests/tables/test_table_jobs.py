@@ -13,8 +13,8 @@ from marks import slow_except
 from torch.utils.flop_counter import FlopCounterMode
 
 import sigmaspace as ss
-from sigmaspace.core import tensorfile
-from sigmaspace.training.frequencies import fit_frequencies
+from sigmaspace.store import tensorfile
+from sigmaspace.tables.training.frequencies import fit_frequencies
 from sigmaspace.training.optimizers import make_optimizers
 from sigmaspace.training.run_folder import Run
 

@@ -9,7 +9,7 @@ import torch
 from runs import VECTORS, metrics, stopping_at, train
 
 import sigmaspace as ss
-from sigmaspace.core import tensorfile
+from sigmaspace.store import tensorfile
 
 pytestmark = pytest.mark.usefixtures("blank_previews")
 

@@ -24,9 +24,9 @@ from torch import distributed, nn
 
 import sigmaspace as ss
 from sigmaspace import cluster
-from sigmaspace.core import tensorfile
 from sigmaspace.networks import MLP, UNet
 from sigmaspace.sampling.job import SamplingJob
+from sigmaspace.store import tensorfile
 from sigmaspace.training import memory, previews
 from sigmaspace.training.run_folder import Run
 from sigmaspace.training.step import Trainer

@@ -11,8 +11,8 @@ from runs import assert_same_state, metrics, stopping_at, train
 from tiny import MLP, TABLE
 
 import sigmaspace as ss
-from sigmaspace.core import tensorfile
 from sigmaspace.devices import CPU
+from sigmaspace.store import tensorfile
 from sigmaspace.training import disk
 
 pytestmark = pytest.mark.usefixtures("blank_previews")

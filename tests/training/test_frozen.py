@@ -11,7 +11,8 @@ from torch import nn
 from torch.testing import assert_close
 
 import sigmaspace as ss
-from sigmaspace.core import adapters, tensorfile
+from sigmaspace.model import adapters
+from sigmaspace.store import tensorfile
 
 pytestmark = pytest.mark.usefixtures("blank_previews")
 BRIEF = {"steps": 4, "lr": 0.1, "snapshots": 2, "device": "cpu"}

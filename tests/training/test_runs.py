@@ -16,7 +16,7 @@ from runs import VECTORS, assert_same_state, assert_same_weights, metrics, stopp
 from torch.testing import assert_close
 
 import sigmaspace as ss
-from sigmaspace.training import augmentation
+from sigmaspace.arrays import augmentation
 
 pytestmark = pytest.mark.usefixtures("blank_previews")
 

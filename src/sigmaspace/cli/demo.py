@@ -15,11 +15,11 @@ def demo(
     overwrite: Annotated[bool, flag("Replace an earlier demo in the same place.", None, "--overwrite")] = False,
 ) -> None:
     """Train for a minute on the clothes that come with sigmaspace, and draw new ones."""
-    from sigmaspace.data.arrays import read_array
-    from sigmaspace.data.pictures import contact_sheet
+    from sigmaspace.api.train import train
+    from sigmaspace.arrays.formats.array_files import read_array
+    from sigmaspace.arrays.pictures import contact_sheet
     from sigmaspace.files import RUN_FILE, atomic, not_ours
     from sigmaspace.files.outputs import owned_file
-    from sigmaspace.training.launch import train
 
     folder = Path(str(files("sigmaspace") / "fashion"))
     labels = [CLOTHES[index] for index in read_array(folder / "labels-idx1-ubyte.gz")]

@@ -14,7 +14,7 @@ def distill(
     **options: Any,
 ) -> None:
     """Make a model that samples in one or two steps. The same command again resumes it."""
-    from sigmaspace.training import distill
+    from sigmaspace.api import distill
 
     with exiting_if_unfinished():
         distill.distill(model, data, out, **options)

@@ -26,12 +26,12 @@ def edit(
         raise InputError("Only inpainting has a method. Remove --method and --step-size.")
 
     from sigmaspace import cluster
+    from sigmaspace.arrays.writers import output_for, owning, write_samples
     from sigmaspace.cli.seeding import Seed
-    from sigmaspace.data.writers import output_for, owning, write_samples
+    from sigmaspace.editing import edits as editing
+    from sigmaspace.editing.sizes import to_edit
     from sigmaspace.options.inputs import inputs_of
     from sigmaspace.progress import Progress
-    from sigmaspace.sampling import editing
-    from sigmaspace.sampling.sizes import to_edit
 
     loaded = open_model(model, options)
     inputs = inputs_of(InpaintOptions, options, loaded, data, mask, towards)

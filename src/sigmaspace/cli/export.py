@@ -19,7 +19,7 @@ def export(
     """Write a model for inference alone, with or without sigmaspace."""
     from rich.console import Console
 
-    from sigmaspace.models import export
+    from sigmaspace.exporting import export
 
     options["device"] = "cpu"
     loaded = open_model(model, options)

@@ -14,7 +14,7 @@ from sigmaspace.options.common import LoadOptions
 from sigmaspace.options.declaration import Option, checked, declared, flag_for, only
 
 if TYPE_CHECKING:
-    from sigmaspace.models.model import Model
+    from sigmaspace.api.model import Model
 
 Command = Callable[..., None]
 
@@ -84,8 +84,8 @@ def _parameter(name: str, option: Option) -> inspect.Parameter:
 def open_model(source: str, options: dict[str, Any]) -> "Model":
     """The model on this process's own device. It takes `load`'s options out of `options`, and opens any guide."""
     from sigmaspace import cluster
+    from sigmaspace.api.loading import load
     from sigmaspace.devices import find_device
-    from sigmaspace.models.loading import load
 
     loading = only(LoadOptions, options)
     for name in loading:

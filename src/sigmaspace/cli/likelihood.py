@@ -20,10 +20,10 @@ def likelihood(
 ) -> None:
     """Score data under a model, in bits per dimension."""
     from sigmaspace import cluster
-    from sigmaspace.data.csv_writer import write_table
     from sigmaspace.files.outputs import owned_file
     from sigmaspace.options.inputs import inputs_of
     from sigmaspace.scoring import likelihood
+    from sigmaspace.tables.io.results import write_table
 
     loaded, overwrite = open_model(model, options), options.pop("overwrite", False)
     inputs = inputs_of(LikelihoodOptions, options, loaded, data)

@@ -18,8 +18,8 @@ def restore(
 ) -> None:
     """Denoise, deblur, enlarge or fill in a measurement of any size, by sampling its posterior."""
     from sigmaspace import cluster
+    from sigmaspace.arrays.writers import output_for
     from sigmaspace.cli.seeding import Seed
-    from sigmaspace.data.writers import output_for
     from sigmaspace.progress import Progress
     from sigmaspace.restoring.restoration import restore_to_files
 

@@ -15,17 +15,17 @@ Count = Annotated[
 def sample(model: ModelSource, out: Samples, n: Count = None, **options: Any) -> None:
     """Sample a model."""
     from sigmaspace import cluster
+    from sigmaspace.arrays.resized import Resized
+    from sigmaspace.arrays.writers import output_for, owning, write_samples
     from sigmaspace.cli.seeding import Seed
-    from sigmaspace.closed_form.parts import MixturePrior
-    from sigmaspace.core.resized import Resized
-    from sigmaspace.core.summary import by
-    from sigmaspace.data.writers import output_for, owning, write_samples
+    from sigmaspace.editing.sizes import to_sample
     from sigmaspace.maths.denoiser import sigma_range_of
+    from sigmaspace.mixture.parts import MixturePrior
+    from sigmaspace.model.summary import by
     from sigmaspace.options.inputs import inputs_of
     from sigmaspace.progress import Progress
-    from sigmaspace.sampling import rows
-    from sigmaspace.sampling.ranges import MAX_CANDIDATES
-    from sigmaspace.sampling.sizes import to_sample
+    from sigmaspace.tables.sampling import rows
+    from sigmaspace.tables.sampling.ranges import MAX_CANDIDATES
 
     loaded = open_model(model, options)
     output = output_for(out, options.pop("overwrite", False), inputs_of(JobOptions, options, loaded))
@@ -53,6 +53,6 @@ def sample(model: ModelSource, out: Samples, n: Count = None, **options: Any) ->
     if rows.has_ranges(loaded, options):
         print(f"The first column with a range adds 1 NFE, and each other adds up to {MAX_CANDIDATES}.")
     start, highest = job.sampler.sigma_max, sigma_range_of(loaded.denoiser)[1]
-    if not loaded.is_distilled and not options.keys() & {"sigma_max", "grid"} and start < highest / 2:
+    if loaded.can("denoising") and not options.keys() & {"sigma_max", "grid"} and start < highest / 2:
         begins = "It starts from its mixture" if isinstance(job.model.prior, MixturePrior) else "It starts"
         print(f"{begins} at sigma {start:.4g}, below the model's highest, {highest:.4g}. --sigma-max changes that.")

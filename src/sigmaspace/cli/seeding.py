@@ -3,8 +3,8 @@
 from typing import Any
 
 from sigmaspace import cluster
-from sigmaspace.core.base_model import BaseModel
 from sigmaspace.files.outputs import Output
+from sigmaspace.model.base import BaseModel
 from sigmaspace.sampling import seeding
 
 

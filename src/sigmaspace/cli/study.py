@@ -17,7 +17,7 @@ def study(
     **options: Any,
 ) -> None:
     """Draw what schedules, solvers and churn do, and compare models. Each figure has its numbers in a CSV file."""
-    from sigmaspace.models.loading import load
+    from sigmaspace.api.loading import load
     from sigmaspace.studies import study
 
     load_plugins(options.pop("plugin", None))

@@ -26,7 +26,7 @@ def train(
     """
     if None in (data, out) and "config" not in options:
         raise typer.BadParameter("Give it, or a --config file that has it.", param_hint="--out" if data else "DATA")
-    from sigmaspace.training import launch
+    from sigmaspace.api import train as launch
 
     with exiting_if_unfinished():
         launch.train(data, out, **options)

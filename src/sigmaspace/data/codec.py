@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sigmaspace.arrays.resizing import Resample
 from sigmaspace.data import integers
 from sigmaspace.data.discrete import Discrete
 from sigmaspace.data.gaps import complete
 from sigmaspace.data.layout import find_channel_axis, model_shape
 from sigmaspace.data.limits import MIN_VALUES, Limits
-from sigmaspace.data.resizing import Resample
 from sigmaspace.data.statistics import chunks, moments, require_finite_numbers
 from sigmaspace.errors import InputError, require_positive
 from sigmaspace.maths.support import Support

@@ -6,8 +6,8 @@ from sigmaspace.data.codec import Codec
 from sigmaspace.data.conditioners.arrays import as_rows
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.statistics import chunks, require_finite_numbers
-from sigmaspace.data.table_codec import TableCodec
 from sigmaspace.errors import InputError
+from sigmaspace.tables.model.codec import TableCodec
 
 
 def conformed(codec: Codec, data: Dataset, missing: bool = False, cropped: bool = False) -> Dataset:

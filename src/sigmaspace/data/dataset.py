@@ -9,18 +9,18 @@ from typing import Literal
 
 import numpy as np
 
+from sigmaspace.arrays.folder_layout import Layout
+from sigmaspace.arrays.folders import stem_of
+from sigmaspace.arrays.formats.nifti import Placement
+from sigmaspace.arrays.resizing import Resample
+from sigmaspace.arrays.windows import Windows
 from sigmaspace.data.conditioners.base import LABEL, Conditioner
 from sigmaspace.data.conditioners.classes import Classes
-from sigmaspace.data.folder_layout import Layout
-from sigmaspace.data.folders import stem_of
 from sigmaspace.data.gaps import filled
 from sigmaspace.data.layout import cut, spatial_axes
-from sigmaspace.data.nifti import Placement
-from sigmaspace.data.resizing import Resample
 from sigmaspace.data.statistics import spread_out
-from sigmaspace.data.tables import Schema
 from sigmaspace.data.transform_codec import TransformCodec
-from sigmaspace.data.windows import Windows
+from sigmaspace.tables.columns.schema import Schema
 
 Form = Literal["images", "table", "items", "array", "volumes", "shards"]
 #: The mask's value for a pixel that counts in full.

@@ -11,9 +11,9 @@ from sigmaspace.errors import InputError
 from sigmaspace.maths.calculus import interpolate
 
 #: A channel is taken to be discrete if it has this few values, and they occur this often on average.
-MOST_GUESSED, FEWEST_REPEATS = 40, 50
-MOST_ASKED = 256
-MOST_COLOUR_CHANNELS = 4
+MAX_GUESSED, MIN_REPEATS = 40, 50
+MAX_ASKED = 256
+MAX_COLOUR_CHANNELS = 4
 
 Chunks = Callable[[], Iterable[np.ndarray]]
 
@@ -36,14 +36,14 @@ class Discrete(NamedTuple):
 
         Places stay on any levels that are `step` apart, and are the values themselves unless `spaced`.
         """
-        most = MOST_ASKED if asked else min(MOST_GUESSED, count // FEWEST_REPEATS)
+        most = MAX_ASKED if asked else min(MAX_GUESSED, count // MIN_REPEATS)
         seen, width = _small_sets(chunks(), most)
         if asked and not seen:
-            raise InputError(f"The data has over {MOST_ASKED} different values, which is too many for --discrete.")
+            raise InputError(f"The data has over {MAX_ASKED} different values, which is too many for --discrete.")
         if not any(len(values) > 1 for values in seen.values()):
             return None
         colours = (
-            _colours(chunks(), [*seen.values()]) if on_grid and 1 < len(seen) == width <= MOST_COLOUR_CHANNELS else ()
+            _colours(chunks(), [*seen.values()]) if on_grid and 1 < len(seen) == width <= MAX_COLOUR_CHANNELS else ()
         )
         values = [tuple(values.tolist()) for values in seen.values()]
         places = [_even(one, step) for one in values] if spaced else values

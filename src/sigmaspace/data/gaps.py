@@ -7,13 +7,13 @@ import torch
 
 from sigmaspace.errors import InputError
 
-MOST_AXES = 8
+MAX_AXES = 8
 
 
 def as_array(values: Any) -> np.ndarray:
     """A plain array, or a masked one if any value is masked, at any depth of a list."""
     try:
-        array = _keeping_masks(values, MOST_AXES)
+        array = _keeping_masks(values, MAX_AXES)
     except (ValueError, TypeError, RuntimeError, OverflowError) as error:
         raise InputError(
             f"A {type(values).__name__} cannot be read as an array: {str(error).rstrip('.')}. "

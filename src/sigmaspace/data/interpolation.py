@@ -6,10 +6,10 @@ import numpy as np
 from torch import Tensor
 from torch.nn import functional
 
+from sigmaspace.arrays.resizing import cast
 from sigmaspace.data.codec import as_tensor
 from sigmaspace.data.layout import model_shape, with_channel_axis
 from sigmaspace.data.mapped import empty
-from sigmaspace.data.resizing import cast
 from sigmaspace.data.statistics import chunks
 
 

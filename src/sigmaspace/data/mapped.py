@@ -9,11 +9,11 @@ import numpy as np
 
 from sigmaspace.files import cache_folder, require_disk
 
-MOST_BYTES_IN_MEMORY = 2**26
+MAX_BYTES_IN_MEMORY = 2**26
 
 
 def is_large(shape: tuple[int, ...], dtype: Any) -> bool:
-    return math.prod(shape) * np.dtype(dtype).itemsize > MOST_BYTES_IN_MEMORY
+    return math.prod(shape) * np.dtype(dtype).itemsize > MAX_BYTES_IN_MEMORY
 
 
 def empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:

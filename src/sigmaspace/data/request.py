@@ -4,10 +4,10 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from sigmaspace.arrays.folder_layout import Selection
+from sigmaspace.arrays.resizing import Resample
 from sigmaspace.data.codec import Codec
-from sigmaspace.data.folder_layout import Selection
-from sigmaspace.data.resizing import Resample
-from sigmaspace.data.tables import Schema
+from sigmaspace.tables.columns.schema import Schema
 
 
 @dataclass(frozen=True)

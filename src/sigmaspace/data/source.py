@@ -16,14 +16,14 @@ from sigmaspace.data.conditioners import Classes
 from sigmaspace.data.conditioners.base import LABEL
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.gaps import as_array, as_column, filled
-from sigmaspace.data.labels import index_labels
 from sigmaspace.data.statistics import fingerprint
-from sigmaspace.data.tables import tidy
 from sigmaspace.errors import InputError
 from sigmaspace.maths.batch import Batch
+from sigmaspace.reading.labels import index_labels
+from sigmaspace.tables.io.sources import tidy
 
 #: A stream's defaults are fitted to this many values, within these counts of examples.
-HEAD_ELEMENTS, FEWEST_IN_HEAD, MOST_IN_HEAD = 2**25, 64, 4096
+HEAD_ELEMENTS, MIN_IN_HEAD, MAX_IN_HEAD = 2**25, 64, 4096
 MAX_NEVER_HELD_OUT = 0.75
 #: In an identity, the key for the data's validation split and masks. A run that lacks it reads its data `flat`.
 LAYOUT = "layout"
@@ -63,7 +63,7 @@ class Source:
 
     def identity(self) -> Any:
         """JSON that tells this data from other data, which a run refuses to resume on. The default hashes a few."""
-        return _identity(as_dataset(self.head(FEWEST_IN_HEAD)))
+        return _identity(as_dataset(self.head(MIN_IN_HEAD)))
 
     def split(self, share: float, most: int | None) -> "tuple[Source, Source | None]":
         """A source to train on, and one with this share of the examples, up to `most`, to validate on.
@@ -75,7 +75,7 @@ class Source:
     def dataset(self) -> Dataset:
         """The examples that the codec, the conditioners and the defaults are fitted to."""
         elements = math.prod(as_dataset(self.head(2)).examples.shape[1:])
-        data = as_dataset(self.head(min(max(HEAD_ELEMENTS // elements, FEWEST_IN_HEAD), MOST_IN_HEAD)))
+        data = as_dataset(self.head(min(max(HEAD_ELEMENTS // elements, MIN_IN_HEAD), MAX_IN_HEAD)))
         names = [str(name) for name in self.class_names()]
         if not names or data.labels is None:
             return data

@@ -14,14 +14,14 @@ import torch
 from torch import Tensor
 
 from sigmaspace import cluster
+from sigmaspace.arrays.formats.image_files import Storage
 from sigmaspace.data.codec import Codec
-from sigmaspace.data.image_files import Storage
 from sigmaspace.data.seeds import Seeds
 from sigmaspace.data.statistics import CHUNK_ELEMENTS
-from sigmaspace.data.tables import Sheet
 from sigmaspace.devices import CPU, require_memory
 from sigmaspace.errors import InputError
 from sigmaspace.files import NoRoom, writing
+from sigmaspace.tables.io.sheet import Sheet
 
 
 @dataclass(frozen=True, eq=False)

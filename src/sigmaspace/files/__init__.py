@@ -22,7 +22,7 @@ RUN_FILE = "run.json"
 PARTIAL = re.compile(r"\.(?P<name>.+)\.(?P<process>\d{1,9})\.partial")
 #: WebDataset's way to name a numbered series of files.
 RANGE = re.compile(r"\{(\d{1,9})\.\.(\d{1,9})\}")
-MOST_IN_A_RANGE = 1_000_000
+MAX_IN_A_RANGE = 1_000_000
 #: How long to wait for a program that has a file open, which on Windows prevents replacing it.
 BUSY_SECONDS = 10.0
 #: On a file system without locks, a lock that has not been renewed for this long is free.
@@ -73,8 +73,8 @@ def is_pattern(path: Path) -> bool:
 def matching(pattern: Path) -> list[Path]:
     """Return what a glob matches, or else every path that a range in a file's name spells, even if some are missing."""
     if numbers := RANGE.search(pattern.name):
-        if len(series := range(int(numbers[1]), int(numbers[2]) + 1)) > MOST_IN_A_RANGE:
-            raise InputError(f"The range in {pattern} is past the limit of {MOST_IN_A_RANGE:,} files. Shorten it.")
+        if len(series := range(int(numbers[1]), int(numbers[2]) + 1)) > MAX_IN_A_RANGE:
+            raise InputError(f"The range in {pattern} is past the limit of {MAX_IN_A_RANGE:,} files. Shorten it.")
         spelt = [pattern.with_name(pattern.name.replace(numbers[0], f"{n:0{len(numbers[1])}}", 1)) for n in series]
         return [path for one in spelt for path in _globbed(one)] if _has_wildcard(pattern) else spelt
     return _globbed(pattern)

@@ -9,12 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sigmaspace.core.tuned_sampler import TunedSampler
 from sigmaspace.errors import InputError
 from sigmaspace.interop.scheduler import DiffusersScheduler
 from sigmaspace.interop.trajectory import Trajectory
 from sigmaspace.maths import grids
 from sigmaspace.maths.solvers import Solver
+from sigmaspace.model.tuned_sampler import TunedSampler
 from sigmaspace.progress import Progress
 from sigmaspace.recipes.sampler import Sampler
 from sigmaspace.tuning import teachers as teaching

@@ -11,11 +11,11 @@ from typing import Any
 import huggingface_hub
 from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 
-from sigmaspace.core import tensorfile
-from sigmaspace.core.tuned_sampler import TunedSampler
-from sigmaspace.data.hub.errors import talking_to_the_hub
 from sigmaspace.errors import InputError
 from sigmaspace.files import atomic
+from sigmaspace.model.tuned_sampler import TunedSampler
+from sigmaspace.pretrained.hub.errors import talking_to_the_hub
+from sigmaspace.store import tensorfile
 
 #: The config's key for the name of the tuned sampler's file.
 TUNED_KEY = "_tuned_file"

@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from sigmaspace.core.tuned_sampler import TunedSampler
 from sigmaspace.errors import InputError, notify, require_extra, require_positive
 from sigmaspace.files import atomic
 from sigmaspace.interop import saving
@@ -24,7 +23,8 @@ from sigmaspace.interop.trajectory import Trajectory, WithEta
 from sigmaspace.maths.integration import Noise
 from sigmaspace.maths.solvers import Churn, Solver
 from sigmaspace.maths.tensors import at_least_float32, per_example
-from sigmaspace.models.conventions import READABLE, Convention, arguments, stock_settings
+from sigmaspace.model.tuned_sampler import TunedSampler
+from sigmaspace.published.conventions import READABLE, Convention, arguments, stock_settings
 from sigmaspace.registry import create
 
 if not TYPE_CHECKING:

@@ -12,7 +12,7 @@ from sigmaspace.errors import InputError
 from sigmaspace.maths import grids, schedules
 from sigmaspace.maths.calculus import interpolate
 from sigmaspace.maths.tensors import flat, per_example
-from sigmaspace.models.conventions import convention, keeps_latent_unscaled, refusing, stock
+from sigmaspace.published.conventions import convention, keeps_latent_unscaled, refusing, stock
 
 #: A finite stand-in for pure noise. Its flow time is exact in float32, and a larger value would lose digits.
 INFINITE_SIGMA = 4095.0

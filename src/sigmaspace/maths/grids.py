@@ -14,7 +14,7 @@ from sigmaspace.maths import schedules
 from sigmaspace.maths.schedules import Schedule
 from sigmaspace.registry import register
 
-MOST_STEPS = 1_000_000
+MAX_STEPS = 1_000_000
 
 
 class Grid:
@@ -32,7 +32,7 @@ class Grid:
     def __call__(self, steps: int, sigma_min: float = 0.002, sigma_max: float = 80.0) -> Tensor:
         """Return `steps` decreasing noise levels followed by zero, in float64: [steps + 1]."""
         require_positive(steps=steps, sigma_min=sigma_min, sigma_max=sigma_max)
-        require_at_most(MOST_STEPS, steps=steps)
+        require_at_most(MAX_STEPS, steps=steps)
         if sigma_min >= sigma_max:
             raise InputError(f"sigma_min ({sigma_min:.4g}) must be below sigma_max ({sigma_max:.4g}).")
         levels = self.levels(torch.linspace(0, 1, steps, dtype=torch.float64), sigma_min, sigma_max)

@@ -9,15 +9,15 @@ import torch
 from torch import Tensor
 
 from sigmaspace.maths.krylov import Linear, conjugate_gradients, ratio, scaled
-from sigmaspace.maths.real_noise import Expected, RealNoise
 from sigmaspace.maths.stationary import Stationary, random_signs
 from sigmaspace.maths.tensors import flat, per_example
+from sigmaspace.restoring.real_noise import Expected, RealNoise
 
 #: The largest change in any value, for a finite difference of an operator that need not be linear.
 DIFFERENCE = 0.05
 #: The diagonal of a covariance is estimated from so many random vectors, unless one gives it exactly.
 PROBES = 8
-TOLERANCE, MOST_ITERATIONS = 0.01, 50
+TOLERANCE, MAX_ITERATIONS = 0.01, 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,7 +128,7 @@ class Innovation:
     def solve(self, r: Tensor) -> Tensor:
         """S^-1 r."""
         return conjugate_gradients(
-            lambda u: self.product(u, self.gain(u)), r, self._preconditioned, TOLERANCE, MOST_ITERATIONS
+            lambda u: self.product(u, self.gain(u)), r, self._preconditioned, TOLERANCE, MAX_ITERATIONS
         )
 
     @property

@@ -11,6 +11,7 @@ from sigmaspace.errors import InputError, require_positive
 from sigmaspace.maths import densities, weights
 from sigmaspace.maths.batch import Batch
 from sigmaspace.maths.calculus import derivative
+from sigmaspace.maths.capabilities import Capability
 from sigmaspace.maths.denoiser import Denoise, Denoiser
 from sigmaspace.maths.priors import Isotropic, Prior
 from sigmaspace.maths.schedules import Learned, Schedule
@@ -81,6 +82,10 @@ class Objective(nn.Module):
     needs_teacher: ClassVar[bool] = False
     #: Whether an example's noise depends on the example, so that only the ODE can sample. With None, `train` finds out.
     changes_coupling: ClassVar[bool | None] = None
+
+    def refusal(self, capability: Capability) -> str | None:
+        """Why a model that was trained with this loss lacks a capability, or None if it has it."""
+        return None
 
     def loss(
         self, denoiser: Denoise, batch: Batch, draws: Draws, state: TrainingState

@@ -19,7 +19,7 @@ from sigmaspace.maths.tensors import batched_sigma, flat, per_example
 #: Backward passes stop early once they have reduced every example's residual by this factor.
 TOLERANCE = 0.003
 #: With so many backward passes in a step, the first is best spent on measuring the spectrum of V itself.
-FEWEST_TO_FIT_A_SPECTRUM = 3
+MIN_TO_FIT_A_SPECTRUM = 3
 #: The root mean square of a finite difference, as a share of the noise level.
 DIFFERENCE = 0.1
 
@@ -64,7 +64,7 @@ class MomentMatching:
             return sigma**2 * jacobian(v)
 
         iterations, closed_form = self.iterations, self.spectrum.after_noise(sigma)
-        if iterations >= FEWEST_TO_FIT_A_SPECTRUM:
+        if iterations >= MIN_TO_FIT_A_SPECTRUM:
             iterations, closed_form = iterations - 1, closed_form.fitted_to(covariance, x)
         innovation = Innovation(self.measurement, prior, closed_form)
         residual, rest = innovation.residual, innovation.solve(innovation.residual)

@@ -1,12 +1,11 @@
 """Network architectures for the raw network F(x, c_noise, label) inside a denoiser.
 
-`UNet`, `DiT`, `MLP` and `TableNetwork` are initialised to output zero.
+`UNet`, `DiT` and `MLP` are initialised to output zero.
 """
 
 from sigmaspace.networks.diffusers_unet import DiffusersUNet
 from sigmaspace.networks.dit import DiT
 from sigmaspace.networks.mlp import MLP
-from sigmaspace.networks.table import TableNetwork
 from sigmaspace.networks.unet import UNet
 
-__all__ = ["MLP", "DiT", "DiffusersUNet", "TableNetwork", "UNet"]
+__all__ = ["MLP", "DiT", "DiffusersUNet", "UNet"]

@@ -9,10 +9,10 @@ from typing import Any
 
 from sigmaspace.errors import InputError, notify
 from sigmaspace.files import file_of, is_pattern, matching
+from sigmaspace.files.text import read_text
 from sigmaspace.options.declaration import Option, standard_names
 from sigmaspace.options.values import is_betas_file
 from sigmaspace.registry import has_type
-from sigmaspace.texts import read_text
 
 MAY_BE_NAMES = ("init", "data", "autoencoder", "text_encoder")
 

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from sigmaspace.core.base_model import BaseModel
-from sigmaspace.core.tuned_sampler import TunedSampler
-from sigmaspace.data.arrays import files_behind
+from sigmaspace.arrays.formats.array_files import files_behind
 from sigmaspace.files import file_of, is_pattern, names_a_path
+from sigmaspace.model.base import BaseModel
+from sigmaspace.model.tuned_sampler import TunedSampler
 from sigmaspace.options.declaration import declared
 from sigmaspace.options.values import FileText
 

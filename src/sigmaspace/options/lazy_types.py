@@ -7,9 +7,6 @@ if TYPE_CHECKING:
     from torch import device as Device
     from torch.nn import Module
 
-    from sigmaspace.core.base_model import BaseModel as Model
-    from sigmaspace.core.guidance import Guidance
-    from sigmaspace.core.tuned_sampler import TunedSampler
     from sigmaspace.data.codec import Codec
     from sigmaspace.data.conditioners import Conditioner
     from sigmaspace.data.transform_codec import TransformCodec
@@ -21,6 +18,9 @@ if TYPE_CHECKING:
     from sigmaspace.maths.schedules import Schedule
     from sigmaspace.maths.solvers import Solver
     from sigmaspace.maths.weights import Weight
+    from sigmaspace.model.base import BaseModel as Model
+    from sigmaspace.model.guidance import Guidance
+    from sigmaspace.model.tuned_sampler import TunedSampler
     from sigmaspace.recipes.sampler import Sampler
 
 __all__ = [

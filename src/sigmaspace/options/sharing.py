@@ -6,7 +6,7 @@ from sigmaspace.options.common import COUNT_FLAGS
 from sigmaspace.options.declaration import Option, titled
 from sigmaspace.options.sampling import BudgetOptions, ConditionOptions, GuidanceOptions
 
-MOST_SAMPLES = 64
+MAX_SAMPLES = 64
 
 
 @titled("The model card")
@@ -14,7 +14,7 @@ class CardOptions(BudgetOptions, ConditionOptions, GuidanceOptions, total=False)
     n: Annotated[
         int | None,
         Option(
-            f"The samples to show, from 0 to {MOST_SAMPLES}. Default: 16, or one for each condition.", flags=COUNT_FLAGS
+            f"The samples to show, from 0 to {MAX_SAMPLES}. Default: 16, or one for each condition.", flags=COUNT_FLAGS
         ),
     ]
     evaluation: Annotated[

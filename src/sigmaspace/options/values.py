@@ -8,7 +8,7 @@ from typing import Any
 
 from sigmaspace.errors import InputError, notify, require_at_most, require_positive
 from sigmaspace.files import names_a_path
-from sigmaspace.texts import read_text
+from sigmaspace.files.text import read_text
 
 Check = Callable[[str, Any], None]
 LARGEST_INTEGER = 2**63 - 1
@@ -128,7 +128,7 @@ def schedule(text: str) -> str:
     """A file stands for the table of the betas in it."""
     if not is_betas_file(text):
         return text
-    from sigmaspace.data.arrays import holds_array, read_array
+    from sigmaspace.arrays.formats.array_files import holds_array, read_array
 
     file = Path(text)
     betas = read_array(file).ravel().tolist() if holds_array(file) else numbers(text)(read_text(file).text)

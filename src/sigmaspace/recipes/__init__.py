@@ -1,6 +1,5 @@
 """The published recipes, and the defaults that were chosen by measurement."""
 
-from sigmaspace.closed_form import parts
-from sigmaspace.recipes import default_grids, default_solvers, distillation
+from sigmaspace.recipes import default_grids, default_solvers
 
-__all__ = ["default_grids", "default_solvers", "distillation", "parts"]
+__all__ = ["default_grids", "default_solvers"]

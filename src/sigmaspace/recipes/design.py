@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from sigmaspace.closed_form.parts import MixturePreconditioning
 from sigmaspace.errors import InputError
 from sigmaspace.maths import grids, schedules, solvers
 from sigmaspace.maths.objectives import Objective, VariationalBound
@@ -12,6 +11,7 @@ from sigmaspace.maths.preconditioning import EDM, X0, Epsilon, Preconditioning, 
 from sigmaspace.maths.schedules import Learned, Schedule
 from sigmaspace.maths.support import Support
 from sigmaspace.maths.weights import Weight
+from sigmaspace.mixture.parts import MixturePreconditioning
 from sigmaspace.recipes.prediction_defaults import density_for, weight_for
 from sigmaspace.recipes.sampler import Sampler
 from sigmaspace.registry import create, find, parse, takes
@@ -52,7 +52,7 @@ OVERRIDES = ("schedule", "preconditioning", "objective", "density", "weight", "t
 
 # At five times the data's largest standard deviation, the start is within 2% of its true spread.
 SIGMA_MAX_OVER_PRINCIPAL_STD = 5.0
-LEAST_SIGMA_MAX = 5.0
+MIN_SIGMA_MAX = 5.0
 # Where noise is paired with data, their deviations add and not their variances, so that 2% takes ten times the noise.
 COUPLED_SIGMA_MAX_FACTOR = 10
 # The log-normal density holds all but 0.4% of its draws between this noise level and sigma_max.
@@ -86,7 +86,7 @@ class Design:
 
 def sigma_max_for(principal_std: float) -> float:
     """A noise level that hides standardised data, given its spread along its first principal component."""
-    return float(f"{max(SIGMA_MAX_OVER_PRINCIPAL_STD * principal_std, LEAST_SIGMA_MAX):.3g}")
+    return float(f"{max(SIGMA_MAX_OVER_PRINCIPAL_STD * principal_std, MIN_SIGMA_MAX):.3g}")
 
 
 def default_sampler(sigma_range: tuple[float, float], finest: float = 0.0, eta: float = 1.0) -> Sampler:
@@ -241,7 +241,7 @@ def _weight_of(recipe: Recipe, prediction: Preconditioning) -> str | Weight:
 def log_normal_for(sigma_max: float, beside_a_mixture: bool) -> dict[str, float]:
     low, high = FINEST_DETAIL, sigma_max
     if beside_a_mixture:
-        high = min(max(MIXTURE_EXACT_FROM * sigma_max, LEAST_SIGMA_MAX), sigma_max)
+        high = min(max(MIXTURE_EXACT_FROM * sigma_max, MIN_SIGMA_MAX), sigma_max)
         low = min(max(high / 1000, FINEST_BESIDE_A_MIXTURE[0]), FINEST_BESIDE_A_MIXTURE[1])
     ends = math.log(min(low, high / 100)), math.log(high)
     return {"mean": round(sum(ends) / 2, 2), "std": round((ends[1] - ends[0]) / STDS_ACROSS, 2)}

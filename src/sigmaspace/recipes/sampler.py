@@ -100,7 +100,7 @@ class Sampler:
     ) -> Self:
         """This sampler with some choices replaced, and the rest kept. The options are `Model.sample`'s."""
         require_positive(evals=evals, steps=steps, sigma_min=sigma_min, sigma_max=sigma_max)
-        require_at_most(grids.MOST_STEPS, evals=evals, steps=steps)
+        require_at_most(grids.MAX_STEPS, evals=evals, steps=steps)
         if evals and steps:
             raise InputError("Give evals or steps, not both.")
         parameterisation = create("schedule", schedule or self.schedule)

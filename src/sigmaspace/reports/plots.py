@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from matplotlib.figure import Figure
 
-from sigmaspace.data.csv_writer import Row
 from sigmaspace.maths.schedules import Schedule
 from sigmaspace.studies.figures import Lines, Result
 from sigmaspace.studies.processes import process_rows
+from sigmaspace.tables.io.results import Row
 
 
 def losses(metrics: Sequence[Row]) -> Result:

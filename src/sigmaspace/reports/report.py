@@ -15,50 +15,51 @@ import numpy as np
 import torch
 from PIL import Image
 
+from sigmaspace.api.loading import load
+from sigmaspace.api.model import Model
+from sigmaspace.arrays.metrics.features import VALUES, extractor
 from sigmaspace.data.codec import Codec
 from sigmaspace.data.conditioners.base import LABEL
 from sigmaspace.data.source import ArraySource, Source
-from sigmaspace.data.table_codec import TableCodec, schema_of
+from sigmaspace.distillation.student import NoData
 from sigmaspace.errors import InputError
 from sigmaspace.files import atomic, not_ours
 from sigmaspace.files.outputs import owned_file
-from sigmaspace.models.loading import load
-from sigmaspace.models.model import Model
-from sigmaspace.models.posthoc_ema import by_step, step_of
-from sigmaspace.models.run_record import sources_of
-from sigmaspace.models.scored_data import ScoredData
 from sigmaspace.options.common import EncoderOptions
 from sigmaspace.options.declaration import accepts, only
 from sigmaspace.options.inputs import inputs_of
 from sigmaspace.options.scoring import ReportOptions
 from sigmaspace.progress import Progress
+from sigmaspace.reading.for_training import as_source, difference, identity_of, open_source, split
 from sigmaspace.registry import load_plugins
-from sigmaspace.reports import plots, table_plots
+from sigmaspace.reports import plots
 from sigmaspace.reports.sharing import PathShortener, Shown
-from sigmaspace.reports.table_page import MOST_COLUMNS, MOST_PAIRED, table_page
 from sigmaspace.scoring.evaluation import Evaluation, compare
-from sigmaspace.scoring.features import VALUES, extractor
-from sigmaspace.scoring.table_rows import Asked, as_values
-from sigmaspace.scoring.table_scores import TableScores
+from sigmaspace.scoring.scored_data import ScoredData
+from sigmaspace.store.posthoc_ema import by_step, step_of
+from sigmaspace.store.run_record import sources_of
 from sigmaspace.studies import quality
 from sigmaspace.studies.figures import Result
 from sigmaspace.studies.study import affordable
 from sigmaspace.studies.subject import Subject
+from sigmaspace.tables.metrics.rows import Asked, as_values
+from sigmaspace.tables.metrics.scores import TableScores
+from sigmaspace.tables.model.codec import TableCodec, schema_of
+from sigmaspace.tables.report import plots as table_plots
+from sigmaspace.tables.report.page import MAX_COLUMNS, MAX_PAIRED, table_page
 from sigmaspace.training.previews import picture
 from sigmaspace.training.reproducing import command
 from sigmaspace.training.run_folder import Run
 from sigmaspace.training.settings import Settings, settings_from, spent
-from sigmaspace.training.student import NoData
 from sigmaspace.training.summary import choices
-from sigmaspace.training.training_data import as_source, difference, identity_of, open_source, split
 
-NOMINAL_SECONDS, EVALUATIONS_FOR_A_SAMPLE, MOST_IMAGES = 40, 48, 500
+NOMINAL_SECONDS, EVALUATIONS_FOR_A_SAMPLE, MAX_IMAGES = 40, 48, 500
 SIGNATURE = b" sigmaspace</title>"
 #: The parts of a run's record that may hold paths.
 NAMING_FILES = ("sources", "plugins", "asked", "settings", "encoders")
 ON_A_SHEET, PREVIEWS, NEIGHBOURS = 36, 6, 8
 #: Fewer held-out rows say less about the usual distance to a training row than the training rows do.
-FEWEST_HELD_OUT = 30
+MIN_HELD_OUT = 30
 
 
 @accepts(ReportOptions)
@@ -158,7 +159,7 @@ def _training_data(record: Mapping[str, Any], data: Any, model: Model, notes: li
 def _held_out(source: Source, model: Model, settings: Settings) -> np.ndarray | None:
     """A mask of the examples that the run did not train on, if there are enough and they are like the rest."""
     held = split(source, model.codec.format, settings, model.device)[1] if isinstance(source, ArraySource) else None
-    if not isinstance(held, ArraySource) or len(held.rows) < FEWEST_HELD_OUT or not held.holds_out_typical_rows:
+    if not isinstance(held, ArraySource) or len(held.rows) < MIN_HELD_OUT or not held.holds_out_typical_rows:
         return None
     return np.isin(np.arange(len(held.data)), held.rows)
 
@@ -174,7 +175,7 @@ def _measured(
             raise
         notes.append(f"Pixels stand in for DINOv2's features. {error}")
         extract = extractor(VALUES, codec, model.device)
-    most = MOST_IMAGES if len(codec.shape) > 1 else math.inf
+    most = MAX_IMAGES if len(codec.shape) > 1 else math.inf
     count = n or int(min(affordable([model], EVALUATIONS_FOR_A_SAMPLE, None, NOMINAL_SECONDS), most))
     try:
         result = compare(examples, None, extract, count, progress, {}, asked)
@@ -182,7 +183,7 @@ def _measured(
         notes.append(f"Nothing is measured. {error}")
         return {}
     page: dict[str, Any] = {"evaluation": result, "heading": result.heading, "remarks": " ".join(result.notes)}
-    if not model.is_distilled:
+    if model.can("denoising"):
         page["loss_by_level"] = _embedded(quality.loss([Subject.halving("this run", examples, max(count // 2, 4), 0)]))
     shown = _shown(result, codec, shows_real, notes)
     if not shown.samples:
@@ -226,9 +227,9 @@ def _of_arrays(result: Evaluation, examples: ScoredData, shown: Shown) -> dict[s
         sets = [("Samples", result.samples, shown.samples), ("Real data", result.reference, shown.real)]
         return page | {"sheets": {title: _sheet(one[:ON_A_SHEET], codec) for title, one, show in sets if show}}
     columns, samples, real = schema_of(codec).columns, as_values(result.samples), as_values(result.reference)
-    figures = {"Histograms": table_plots.histograms(columns[:MOST_COLUMNS], samples, real)}
+    figures = {"Histograms": table_plots.histograms(columns[:MAX_COLUMNS], samples, real)}
     if shown.samples:
-        figures["Pairs of columns"] = table_plots.pairs(columns[:MOST_PAIRED], samples, real, shown.real)
+        figures["Pairs of columns"] = table_plots.pairs(columns[:MAX_PAIRED], samples, real, shown.real)
     return page | {"columns": {title: _embedded(figure) for title, figure in figures.items()}}
 
 

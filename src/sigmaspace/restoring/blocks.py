@@ -17,9 +17,9 @@ from torch.nn import functional
 
 from sigmaspace.errors import InputError
 from sigmaspace.maths.bands import dct_matrix
-from sigmaspace.maths.jpeg import MID_GREY, Jpeg
 from sigmaspace.maths.tensors import per_example
 from sigmaspace.maths.truncation import mass_below
+from sigmaspace.restoring.jpeg import MID_GREY, Jpeg
 
 #: The side of a block, for one, two and three axes.
 SIDES = {1: 32, 2: 8, 3: 4}

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from sigmaspace.arrays.pictures import stretched
 from sigmaspace.data.codec import Codec
 from sigmaspace.data.layout import with_channel_axis
-from sigmaspace.data.pictures import stretched
 from sigmaspace.restoring.results import Results
 
-MOST_ROWS = 4
+MAX_ROWS = 4
 #: A panel is as wide as its image, within these counts of pixels.
 NARROWEST, WIDEST, DPI = 280, 640, 100
 
@@ -51,8 +51,8 @@ def _shown(results: Results) -> list[int]:
     """The first few, or else slices from the inside of a scan, whose outer ones are often empty."""
     count, placements = len(results.job.data), results.job.data.placements
     if placements and placements[0].slice is not None:
-        return np.unique(np.linspace(0, count - 1, MOST_ROWS + 2)[1:-1].round().astype(int)).tolist()
-    return list(range(min(count, MOST_ROWS)))
+        return np.unique(np.linspace(0, count - 1, MAX_ROWS + 2)[1:-1].round().astype(int)).tolist()
+    return list(range(min(count, MAX_ROWS)))
 
 
 def _plane(example: np.ndarray, layout: Codec, is_scan: bool) -> np.ndarray:

@@ -5,12 +5,12 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from sigmaspace.arrays.operators import blurred, gaussian_kernel
 from sigmaspace.maths.denoiser import sigma_range_of
 from sigmaspace.maths.measurement import Measurement
-from sigmaspace.maths.operators import blurred, gaussian_kernel
 from sigmaspace.maths.tensors import flat, per_example
 from sigmaspace.maths.truncation import drawn_above, truncated
-from sigmaspace.sampling.posterior import PosteriorJob
+from sigmaspace.posterior.job import PosteriorJob
 
 #: A clipped value's brightness is that of its neighbours within about this distance, found in so many rounds.
 NEIGHBOURHOOD, ROUNDS = 1.0, 4

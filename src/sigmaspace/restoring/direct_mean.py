@@ -20,7 +20,7 @@ from sigmaspace.maths.measurement import Measurement
 from sigmaspace.maths.solvers import Euler
 from sigmaspace.maths.stationary import random_signs
 from sigmaspace.maths.tensors import flat, per_example
-from sigmaspace.sampling.posterior import PosteriorJob
+from sigmaspace.posterior.job import PosteriorJob
 
 PASSES = 3
 #: A larger multiple of the residual could make the passes oscillate.

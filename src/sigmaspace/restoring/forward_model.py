@@ -11,15 +11,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sigmaspace.data.arrays import read_array
+from sigmaspace.arrays.formats.array_files import read_array
+from sigmaspace.arrays.operators import blurred, downscaled, gaussian_kernel, k_space
 from sigmaspace.data.codec import Codec
 from sigmaspace.data.gaps import as_array
 from sigmaspace.errors import InputError, notify
-from sigmaspace.maths.operators import blurred, downscaled, gaussian_kernel, k_space
 from sigmaspace.options.declaration import flag_for
 from sigmaspace.registry import load_function
 
-MOST_KERNEL_VALUES = 2**24
+MAX_KERNEL_VALUES = 2**24
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,15 +98,15 @@ class ForwardModel:
 
 def _kernel(blur: Any, rank: int) -> Tensor | None:
     if isinstance(blur, Real):
-        most = int(MOST_KERNEL_VALUES ** (1 / max(rank, 1)) / 8)
+        most = int(MAX_KERNEL_VALUES ** (1 / max(rank, 1)) / 8)
         if not 0 <= float(blur) < most:
             raise InputError(f"The width of --blur must be from 0 to below {most:,} pixels, not {blur}.")
         return gaussian_kernel(float(blur), rank) if blur else None
     kernel = read_array(Path(blur)) if isinstance(blur, str | os.PathLike) else as_array(blur)
-    if kernel.ndim != rank or kernel.dtype.kind not in "buif" or not 0 < kernel.size <= MOST_KERNEL_VALUES:
+    if kernel.ndim != rank or kernel.dtype.kind not in "buif" or not 0 < kernel.size <= MAX_KERNEL_VALUES:
         raise InputError(
             f"A kernel for this model holds numbers on {rank} ax{'i' if rank == 1 else 'e'}s, and at most "
-            f"{MOST_KERNEL_VALUES:,} of them. This one has shape {list(kernel.shape)} and type {kernel.dtype}."
+            f"{MAX_KERNEL_VALUES:,} of them. This one has shape {list(kernel.shape)} and type {kernel.dtype}."
         )
     if not np.isfinite(kernel).all() or not kernel.any():
         raise InputError("A kernel's values must be finite, and not all zero.")

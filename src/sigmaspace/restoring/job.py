@@ -11,26 +11,26 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sigmaspace.core.base_model import BaseModel
-from sigmaspace.core.model_data import conditions_for
-from sigmaspace.core.resized import original_of
-from sigmaspace.data.autoencoder import Autoencoder
+from sigmaspace.arrays.resized import original_of
 from sigmaspace.data.codec import Codec
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.spooling import PendingSamples
-from sigmaspace.data.table_codec import TableCodec
+from sigmaspace.editing.edits import job_for_each
+from sigmaspace.editing.sizes import in_turn, read_whole_for, with_conditions
 from sigmaspace.errors import InputError, notify
+from sigmaspace.latents.autoencoder import Autoencoder
 from sigmaspace.maths.denoiser import sigma_range_of
+from sigmaspace.model.base import BaseModel
+from sigmaspace.posterior.effort import for_restoring
+from sigmaspace.posterior.job import MIN_NOISE, PosteriorJob
+from sigmaspace.reading.for_model import conditions_for
 from sigmaspace.restoring.denoising import EstimatedPosteriorJob
 from sigmaspace.restoring.direct_mean import direct_mean
 from sigmaspace.restoring.forward_model import ForwardModel
 from sigmaspace.restoring.noise_sources import estimated_noises
 from sigmaspace.restoring.observations import Observations, sized_for
-from sigmaspace.sampling.editing import job_for_each
-from sigmaspace.sampling.effort import for_restoring
-from sigmaspace.sampling.posterior import LEAST_NOISE, PosteriorJob
-from sigmaspace.sampling.prompts import conditions_in, require_text_to_decode
-from sigmaspace.sampling.sizes import in_turn, read_whole_for, with_conditions
+from sigmaspace.tables.model.codec import TableCodec
+from sigmaspace.text.prompts import conditions_in, require_text_to_decode
 
 DEFAULT_COUNT = 8
 
@@ -41,7 +41,7 @@ Solve = Callable[[slice, np.ndarray, Report], Tensor]
 
 def restoring_jobs(model: BaseModel, source: Any, options: Mapping[str, Any]) -> list["RestoringJob"]:
     """A job for each run of measurements that share a size. All that is wrong with any of them is refused here."""
-    model.require_denoiser("Restoring")
+    model.require("denoising", "Restoring")
     if isinstance(model.codec, Autoencoder):
         raise InputError(
             "Restoring needs a model of pixels, since latents have lost the detail that a measurement holds. "
@@ -89,7 +89,7 @@ class RestoringJob:
         levels, high = self.observations.noise_levels.tolist(), sigma_range_of(self.model.denoiser)[1]
         if not self.observations.is_estimated or "sigma_min" in self.options:
             return levels
-        raised = [min(2.0 ** math.floor(math.log2(max(level, LEAST_NOISE)) + 1), high) for level in levels]
+        raised = [min(2.0 ** math.floor(math.log2(max(level, MIN_NOISE)) + 1), high) for level in levels]
         return [shared * (0 < level <= high) for level, shared in zip(levels, raised, strict=True)]
 
     def _posterior(self, options: Mapping[str, Any], level: float) -> PosteriorJob:

@@ -11,8 +11,8 @@ import torch
 from PIL import ExifTags, Image, JpegImagePlugin
 from torch import Tensor
 
-from sigmaspace.data.folders import listing
-from sigmaspace.maths.jpeg import ORIENTATIONS, SIDE, WHITE, Jpeg
+from sigmaspace.arrays.folders import listing
+from sigmaspace.restoring.jpeg import ORIENTATIONS, SIDE, WHITE, Jpeg
 
 #: A decoder's rounding moves a coefficient by about this much, so one that is not zero is beyond the second.
 ROUNDING, MIN_COEFFICIENT = 0.45, 2.0

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sigmaspace.maths.jpeg import Jpeg
+from sigmaspace.restoring.jpeg import Jpeg
 from sigmaspace.restoring.jpeg_files import quality_of
 
 #: The noise of up to this many measurements is told one by one.

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from sigmaspace.errors import InputError
-from sigmaspace.maths.jpeg import WHITE, Jpeg
 from sigmaspace.restoring.blocks import Spectra, too_few_values
+from sigmaspace.restoring.jpeg import WHITE, Jpeg
 from sigmaspace.restoring.noise import Noise
 from sigmaspace.restoring.noise_fit import Fit, fitted_noise, levels_between
 

@@ -11,12 +11,12 @@ import torch
 from torch import Tensor
 
 from sigmaspace.errors import InputError, notify
-from sigmaspace.maths.jpeg import WHITE, Jpeg
+from sigmaspace.posterior.job import MIN_NOISE, spectrum_of
+from sigmaspace.restoring.jpeg import WHITE, Jpeg
 from sigmaspace.restoring.jpeg_files import jpegs_in, traced
 from sigmaspace.restoring.noise import Noise, described
 from sigmaspace.restoring.noise_finding import NoiseFinder, noise_of_k_space
 from sigmaspace.restoring.observations import ROUNDING, Observations
-from sigmaspace.sampling.posterior import LEAST_NOISE, spectrum_of
 
 #: Examples are simulated until a channel of their measurements has this many values, or they have the second.
 SIMULATED_VALUES, MAX_SIMULATED_VALUES = 2**17, 2**22
@@ -27,7 +27,7 @@ def estimated_noises(observations: Observations, source: Any) -> list[Noise]:
     data, own = observations.data, observations.model.codec.format
     rank = len(own.shape) - 1
     if observations.is_complex and observations.forward.fourier:
-        least, is_shared = LEAST_NOISE * observations.unit.flatten(), len({*own.scale}) == 1
+        least, is_shared = MIN_NOISE * observations.unit.flatten(), len({*own.scale}) == 1
         noises = [noise_of_k_space(observations.in_data_units(row), least, is_shared) for row in range(len(data))]
     elif rank and not observations.is_complex and (observations.format or 1 < rank == data.examples.ndim - 1):
         noises = _on_a_grid(observations, source)
@@ -55,7 +55,7 @@ def _finder(observations: Observations, channels: int) -> NoiseFinder:
     """For so many of the channels, since a grey picture's count only once."""
     dtype, forward = observations.data.examples.dtype, observations.forward
     is_whole = dtype.kind in "iu"
-    least = (LEAST_NOISE * observations.unit.flatten()).clamp(min=ROUNDING * is_whole)
+    least = (MIN_NOISE * observations.unit.flatten()).clamp(min=ROUNDING * is_whole)
     return NoiseFinder(
         functools.cache(lambda: _with_channels(observations, _simulated(observations))[:, :channels]),
         least[:channels].expand(channels),

@@ -10,23 +10,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sigmaspace.core.base_model import BaseModel
-from sigmaspace.core.resized import at_size, original_of, visible
-from sigmaspace.core.summary import by
+from sigmaspace.arrays.resized import at_size, original_of, visible
 from sigmaspace.data.codec import Codec
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.layout import model_shape
-from sigmaspace.data.masks import read_mask
-from sigmaspace.data.whole import size_of
+from sigmaspace.editing.sizes import parse_sides
 from sigmaspace.errors import InputError, notify
 from sigmaspace.maths.measurement import Measurement
-from sigmaspace.maths.real_noise import RealNoise
 from sigmaspace.maths.stationary import random_signs
 from sigmaspace.maths.tensors import flat, per_channel
+from sigmaspace.model.base import BaseModel
+from sigmaspace.model.summary import by
+from sigmaspace.posterior.job import MIN_NOISE
+from sigmaspace.reading.masks import read_mask
+from sigmaspace.reading.whole import size_of
 from sigmaspace.restoring.forward_model import ForwardModel
 from sigmaspace.restoring.noise import Noise
-from sigmaspace.sampling.posterior import LEAST_NOISE
-from sigmaspace.sampling.sizes import parse_sides
+from sigmaspace.restoring.real_noise import RealNoise
 
 #: The standard deviation of rounding to whole numbers.
 ROUNDING = 1 / math.sqrt(12)
@@ -198,7 +198,7 @@ class Observations:
         is_mixed = torch.tensor([bool(noise.jpeg) or not self.forward.is_identity for noise in self.noises])
         rounding = is_mixed[:, None] * (self.data.examples.dtype.kind in "iu") * ROUNDING
         noise = torch.from_numpy(self.noise_std).maximum(rounding) * torch.from_numpy(self.copies[:, None] ** 0.5)
-        return (self._broadcast(noise) / self.unit).clamp(min=LEAST_NOISE)
+        return (self._broadcast(noise) / self.unit).clamp(min=MIN_NOISE)
 
     def _of_channels(self, rows: Sequence[Sequence[float]]) -> np.ndarray:
         """[N, C], or [N, 1] if each row has one number for all its channels."""

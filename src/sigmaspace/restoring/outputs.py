@@ -13,17 +13,17 @@ import torch
 from torch import Tensor
 
 from sigmaspace import cluster
-from sigmaspace.core.identity import digest
-from sigmaspace.data.folders import stem_of
-from sigmaspace.data.image_files import Storage, fits_png, write_png
-from sigmaspace.data.resizing import cast
-from sigmaspace.data.sample_folders import job_of, mark_for
+from sigmaspace.arrays.folders import stem_of
+from sigmaspace.arrays.formats.image_files import Storage, fits_png, write_png
+from sigmaspace.arrays.resizing import cast
+from sigmaspace.arrays.sample_folders import job_of, mark_for
+from sigmaspace.arrays.writers import ending_of, output_for, owning, write_samples
 from sigmaspace.data.seeds import Seeds
 from sigmaspace.data.spooling import PendingSamples
 from sigmaspace.data.statistics import chunks
-from sigmaspace.data.writers import ending_of, output_for, owning, write_samples
 from sigmaspace.errors import InputError, notify
 from sigmaspace.files import atomic, not_ours
+from sigmaspace.model.identity import digest
 from sigmaspace.options.inputs import inputs_of
 from sigmaspace.options.restoring import RestoreOptions
 from sigmaspace.restoring.comparison import comparison

@@ -10,15 +10,15 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from sigmaspace.core.base_model import BaseModel
 from sigmaspace.data.spooling import spooled
+from sigmaspace.editing.sizes import only_run
 from sigmaspace.files.outputs import Output
+from sigmaspace.model.base import BaseModel
 from sigmaspace.restoring.comparison import comparison
 from sigmaspace.restoring.job import restoring_jobs
 from sigmaspace.restoring.noise import Noise
 from sigmaspace.restoring.outputs import Outputs, require_spread
 from sigmaspace.restoring.results import Results
-from sigmaspace.sampling.sizes import only_run
 
 
 class Restoration:

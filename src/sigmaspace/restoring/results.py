@@ -9,16 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sigmaspace.core.resized import Resized
-from sigmaspace.data.image_files import Storage
+from sigmaspace.arrays.formats.image_files import Storage
+from sigmaspace.arrays.resized import Resized
+from sigmaspace.arrays.resizing import cast
 from sigmaspace.data.mapped import empty
-from sigmaspace.data.resizing import cast
 from sigmaspace.data.spooling import PendingSamples
 from sigmaspace.errors import notify
 from sigmaspace.maths.tensors import flat
+from sigmaspace.posterior.job import PosteriorJob
 from sigmaspace.restoring.job import RestoringJob
 from sigmaspace.restoring.noise import described, spelt
-from sigmaspace.sampling.posterior import PosteriorJob
 
 #: Samples fit poorly if they are this far from the measurement, both as a multiple of the noise and in its units.
 POOR_MISFIT, VISIBLE_RESIDUAL = 1.25, 0.01

@@ -5,15 +5,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from sigmaspace.core.base_model import BaseModel
 from sigmaspace.data.conditioners.base import LABEL, TEXT
-from sigmaspace.data.conditioners.text import Text, Tokens
-from sigmaspace.data.conditions import by_name, read_condition
 from sigmaspace.data.gaps import as_column
 from sigmaspace.data.seeds import Seeds
 from sigmaspace.errors import InputError
 from sigmaspace.maths.denoiser import Condition
+from sigmaspace.model.base import BaseModel
+from sigmaspace.reading.conditions import by_name, read_condition
 from sigmaspace.sampling.noise import SeededNoise
+from sigmaspace.text.conditioners import Text, Tokens
 
 
 @dataclass(frozen=True)

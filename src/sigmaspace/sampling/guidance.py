@@ -12,17 +12,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sigmaspace.closed_form.parts import follows_words
-from sigmaspace.core.base_model import BaseModel
-from sigmaspace.core.guidance import Guidance
-from sigmaspace.core.identity import same_data
-from sigmaspace.core.resized import at_size, original_of
+from sigmaspace.arrays.resized import at_size, original_of
 from sigmaspace.data.conditioners.base import TEXT
 from sigmaspace.errors import InputError
 from sigmaspace.maths.denoiser import Denoise
 from sigmaspace.maths.guided_denoisers import Autoguidance, ClassifierFree, Interval, Tilted
+from sigmaspace.mixture.parts import follows_words
+from sigmaspace.model.base import BaseModel
+from sigmaspace.model.guidance import Guidance
+from sigmaspace.model.identity import same_data
 from sigmaspace.registry import create, describe, is_registered, load_function, register
-from sigmaspace.sampling.prompts import text_of
+from sigmaspace.text.prompts import text_of
 
 __all__ = ["CFG", "Autoguidance", "ClassifierFree", "Guidance", "Interval", "Reward"]
 
@@ -181,7 +181,7 @@ class Guiding:
     def guided(self, denoiser: Denoise, model: BaseModel) -> Denoise:
         for one in (model, self.guide) if self.wrappers else ():
             if one is not None:
-                one.require_denoiser("Guidance")
+                one.require("denoising", "Guidance")
         guided = denoiser
         for wrapper in self.wrappers:
             guided = wrapper.wrap(guided, model)

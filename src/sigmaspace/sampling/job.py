@@ -13,14 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sigmaspace.closed_form.parts import boosted
-from sigmaspace.core.base_model import BaseModel
-from sigmaspace.core.compiling import quickest
-from sigmaspace.core.evaluator import Evaluator
-from sigmaspace.core.graphs import GraphedDenoiser, suits_a_graph
-from sigmaspace.core.identity import digest, identify
-from sigmaspace.core.resized import Resized, original_of
-from sigmaspace.data.arrays import read_array
+from sigmaspace.arrays.formats.array_files import read_array
+from sigmaspace.arrays.resized import Resized, original_of
 from sigmaspace.data.conditioners.base import LABEL, TEXT
 from sigmaspace.data.seeds import Seeds
 from sigmaspace.data.spooling import PendingSamples
@@ -30,20 +24,26 @@ from sigmaspace.errors import InputError, require_positive
 from sigmaspace.maths.denoiser import Condition, Denoise, sigma_range_of
 from sigmaspace.maths.integration import Noise, solve
 from sigmaspace.maths.solvers import Solver
+from sigmaspace.mixture.parts import boosted
+from sigmaspace.model.base import BaseModel
+from sigmaspace.model.compiling import quickest
+from sigmaspace.model.evaluator import Evaluator
+from sigmaspace.model.graphs import GraphedDenoiser, suits_a_graph
+from sigmaspace.model.identity import digest, identify
 from sigmaspace.options.declaration import with_defaults
 from sigmaspace.options.sampling import JobOptions
 from sigmaspace.registry import describe
 from sigmaspace.sampling.conditioning import Conditioning
 from sigmaspace.sampling.guidance import CFG, Guiding
 from sigmaspace.sampling.noise import TORCH_SEEDS, SeededNoise
-from sigmaspace.sampling.prompts import conditions_in, prompts_in
 from sigmaspace.sampling.sampler_choice import choose_sampler
 from sigmaspace.sampling.stored_samplers import purpose_of
+from sigmaspace.text.prompts import conditions_in, prompts_in
 
-DEFAULT_COUNT, MOST_SAMPLES = 16, 10**8
+DEFAULT_COUNT, MAX_SAMPLES = 16, 10**8
 #: At the least, a solver holds this many tensors of the state's size, and each sample has a generator of this size.
 STATES_HELD, GENERATOR_BYTES = 8, 5000
-FEWEST_CALLS_FOR_A_GRAPH = 40
+MIN_CALLS_FOR_A_GRAPH = 40
 
 #: Makes the first state of some samples, from their unit noise and their denoiser's keyword arguments.
 Start = Callable[[Tensor, Condition], Tensor]
@@ -132,7 +132,7 @@ class SamplingJob:
         #: How many samples are made at a time.
         self.batch = self.evaluator.batch
         batch = min(self.batch, count)
-        repeated = count // batch * self.sampler.steps >= FEWEST_CALLS_FOR_A_GRAPH
+        repeated = count // batch * self.sampler.steps >= MIN_CALLS_FOR_A_GRAPH
         graphs = options.get("cuda_graphs", None if repeated and cost else False)
         if model.device.type == "cuda" and (suits_a_graph(model, self.precision, batch) if graphs is None else graphs):
             denoiser = GraphedDenoiser(denoiser)
@@ -300,8 +300,8 @@ class SamplingJob:
 
 
 def _seeds(seed: int, first: int, count: int) -> Seeds:
-    if count > MOST_SAMPLES:
-        raise InputError(f"One job makes at most {MOST_SAMPLES:,} samples, not {count:,}. Lower -n.")
+    if count > MAX_SAMPLES:
+        raise InputError(f"One job makes at most {MAX_SAMPLES:,} samples, not {count:,}. Lower -n.")
     if not 0 <= first <= TORCH_SEEDS - count:
         raise InputError(
             f"A seed has {TORCH_SEEDS:,} samples, too few for {count:,} from number {first:,}. Lower --first."

@@ -14,7 +14,7 @@ TORCH_SEEDS = 2**32
 TWISTER_WORDS = 624
 TWISTER = slice(3, 3 + TWISTER_WORDS)
 #: One thread cannot draw as fast as a GPU denoises. Several help once a row takes longer to draw than to call for.
-FEWEST_FOR_THREADS = 2048
+MIN_FOR_THREADS = 2048
 
 
 class SeededNoise:
@@ -41,7 +41,7 @@ class SeededNoise:
     def __call__(self, like: Tensor) -> Tensor:
         noise = torch.empty(like.shape, pin_memory=like.is_cuda)
         rows = list(zip(noise, self.generators, strict=True))
-        if like.is_cpu or noise[0].numel() < FEWEST_FOR_THREADS:
+        if like.is_cpu or noise[0].numel() < MIN_FOR_THREADS:
             _fill(rows)
         else:
             count = torch.get_num_threads()

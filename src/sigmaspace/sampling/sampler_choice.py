@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from sigmaspace.core.base_model import BaseModel
-from sigmaspace.core.tuned_sampler import TunedSampler
 from sigmaspace.errors import InputError
 from sigmaspace.maths.schedules import Learned
+from sigmaspace.model.base import BaseModel
+from sigmaspace.model.tuned_sampler import TunedSampler
 from sigmaspace.options.declaration import flag_for, only
 from sigmaspace.options.sampling import JobOptions, SamplerOptions
 from sigmaspace.recipes.sampler import Sampler
@@ -22,7 +22,7 @@ def choose_sampler(
     changes: dict[str, Any] = dict(only(SamplerOptions, options))
     given, use_tuned, paper, _ = (changes.pop(name, None) for name in ("sampler", "tuned", "paper", "noise"))
     evals, candidates = options.get("evals"), []
-    if model.is_distilled:
+    if not model.can("denoising"):
         return _of_distilled(model, evals, changes | ({} if given is None else {"sampler": given}), paper), None
     if given is None and use_tuned and evals and not changes and not paper:
         candidates = stored_for(model, evals)

@@ -4,8 +4,8 @@ import secrets
 from collections.abc import Mapping
 from typing import Any
 
-from sigmaspace.core.base_model import BaseModel
 from sigmaspace.errors import notify
+from sigmaspace.model.base import BaseModel
 
 #: Millions of jobs are unlikely to draw one seed twice, and a spreadsheet or a JSON file keeps all of its digits.
 MAX_DRAWN_SEED = 10**15 - 1

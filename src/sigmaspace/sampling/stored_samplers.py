@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch import nn
 
-from sigmaspace.core.base_model import BaseModel
-from sigmaspace.core.identity import digest
-from sigmaspace.core.tuned_sampler import TunedSampler
 from sigmaspace.errors import InputError, notify
+from sigmaspace.model.base import BaseModel
+from sigmaspace.model.identity import digest
+from sigmaspace.model.tuned_sampler import TunedSampler
 from sigmaspace.sampling.guidance import Guiding
 
 

@@ -14,15 +14,15 @@ from sigmaspace.maths import grids, variational
 from sigmaspace.maths.calculus import interpolate
 from sigmaspace.maths.schedules import Learned, Table
 from sigmaspace.maths.tensors import batched_sigma, per_example
-from sigmaspace.models.scored_data import ScoredData
+from sigmaspace.scoring.scored_data import ScoredData
 
 DECODERS = ("vdm", "ddpm")
 PILOT_LEVELS, PILOT_ELEMENTS = 24, 2**14
 #: Choices fitted to fewer examples would flatter them, so the model's own samples are used instead.
-FEWEST_TO_CHOOSE_BY = 50
+MIN_TO_CHOOSE_BY = 50
 BINS = 256
 STRATA = 4
-MOST_STEPS = 10**6
+MAX_STEPS = 10**6
 #: Reduced precision is kept only if it moves the bound by less than this, in nats per dimension.
 LARGEST_BIAS = 0.001
 
@@ -165,8 +165,8 @@ def choose_bound(
     sigma_max: float | None = None,
 ) -> Bound:
     """The tightest bound that the given choices leave. Any choice gives a true bound."""
-    if steps and steps > MOST_STEPS:
-        raise InputError(f"A bound has at most {MOST_STEPS:,} steps. Remove --steps for the limit of infinitely many.")
+    if steps and steps > MAX_STEPS:
+        raise InputError(f"A bound has at most {MAX_STEPS:,} steps. Remove --steps for the limit of infinitely many.")
     if decoder not in (None, *DECODERS) or (decoder == "vdm" and decoder_std):
         raise InputError("The decoder is vdm, which has no std of its own, or ddpm.")
     decoder, schedule = "ddpm" if decoder_std else decoder, examples.model.schedule
@@ -181,7 +181,7 @@ def choose_bound(
         else:
             steps, decoder = getattr(examples.model.objective, "timesteps", None), "vdm"
     pilot_data = examples
-    if len(examples) < FEWEST_TO_CHOOSE_BY:
+    if len(examples) < MIN_TO_CHOOSE_BY:
         pilot_data = examples.imitated(_pilot_count(examples), seed, evals=20, tuned=False)
     pilot = PilotEstimate(pilot_data, low, high, seed)
     if check_precision and examples.precision != "float32":

@@ -8,32 +8,33 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sigmaspace.core.model_data import read_for
+from sigmaspace.api.model import Model
+from sigmaspace.arrays.metrics.features import VALUES, Extractor, extractor
+from sigmaspace.arrays.metrics.standard import PUBLISHED_COUNT, StandardScore, standard_score
+from sigmaspace.arrays.pictures import is_picture
 from sigmaspace.data.codec import Codec
 from sigmaspace.data.conforming import require_like
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.layout import model_shape
-from sigmaspace.data.pictures import is_picture
 from sigmaspace.errors import InputError
-from sigmaspace.models.job_cache import JobCache
-from sigmaspace.models.model import Model
-from sigmaspace.models.scored_data import FEWEST_IN_A_HALF, ScoredData, require_near
 from sigmaspace.options.declaration import accepts, only
 from sigmaspace.options.sampling import JobOptions
 from sigmaspace.options.scoring import EvaluateOptions, measure_title
 from sigmaspace.progress import Progress
+from sigmaspace.reading.for_model import read_for
 from sigmaspace.sampling.job import SamplingJob
-from sigmaspace.sampling.prompts import conditions_in
-from sigmaspace.scoring import memorising, metrics, table_rows, wasserstein
-from sigmaspace.scoring.features import VALUES, Extractor, extractor
+from sigmaspace.sampling.job_cache import JobCache
+from sigmaspace.scoring import memorising, metrics, wasserstein
 from sigmaspace.scoring.memorising import Memorising
-from sigmaspace.scoring.standard import PUBLISHED_COUNT, StandardScore, standard_score
-from sigmaspace.scoring.table_scores import TableScores
+from sigmaspace.scoring.scored_data import MIN_IN_A_HALF, ScoredData, require_near
+from sigmaspace.tables.metrics import rows as table_rows
+from sigmaspace.tables.metrics.scores import TableScores
+from sigmaspace.text.prompts import conditions_in
 
 ENOUGH = 1000
 COUNTS = {"grid": ENOUGH, "vector": 5000}
-FEWEST_TO_FIND_COPIES = 64
-MOST_CORRELATED = 256
+MIN_TO_FIND_COPIES = 64
+MAX_CORRELATED = 256
 
 Scores = dict[str, float]
 
@@ -164,8 +165,8 @@ def compare(
 ) -> Evaluation:
     """`examples` are held out from `training`, or are the training data if that is None."""
     codec, seed = examples.model.codec.format, options.get("seed", 0)
-    if n and n < FEWEST_IN_A_HALF:
-        raise InputError(f"The measures need at least {FEWEST_IN_A_HALF} samples, not {n}.")
+    if n and n < MIN_IN_A_HALF:
+        raise InputError(f"The measures need at least {MIN_IN_A_HALF} samples, not {n}.")
     n = n or COUNTS["grid" if len(codec.shape) > 1 else "vector"]
     given = (
         None if asked.samples is None else table_rows.read_samples(examples.model, asked.samples, seed, asked.encoding)
@@ -173,7 +174,7 @@ def compare(
     reference, rest = examples.halves(n if given is None else min(n, len(given)), seed)
     count = len(reference)
     options["progress"] = lambda done: progress.update(0.6 * done)
-    sampling = rest.sampling(max(count, FEWEST_TO_FIND_COPIES), **options)
+    sampling = rest.sampling(max(count, MIN_TO_FIND_COPIES), **options)
     with JobCache.of("evaluate", sampling, len(sampling.seeds)) as cache:
         samples = _samples(sampling, cache) if given is None else table_rows.encodable(codec, given, rest.data.examples)
         sets, features = [samples[:count], rest.data.examples, reference.data.examples], []
@@ -223,12 +224,12 @@ def _scores(
         notes.append(
             f"The worst marginal is {codec.columns[int(metrics.marginal_distances(values[0], values[2]).argmax())]}."
         )
-    if shown and width > metrics.MOST_FOR_COVARIANCES:
+    if shown and width > metrics.MAX_FOR_COVARIANCES:
         notes.append(
             f"With {width:,} features, the Frechet distance is taken in blocks of up to {metrics.BLOCK:,} examples, "
             "and is biased upwards. Read it beside the figure for real data."
         )
-    if count < (enough := ENOUGH if width > metrics.MOST_FOR_COVARIANCES else max(ENOUGH, width)):
+    if count < (enough := ENOUGH if width > metrics.MAX_FOR_COVARIANCES else max(ENOUGH, width)):
         notes.append(
             f"Warning: {count:,} examples are too few. Under {enough:,}, these figures are biased and noisy. "
             "Compare them only with others at the same count."
@@ -252,7 +253,7 @@ def _value_scores(ours: Tensor, real: Tensor, codec: Codec) -> Scores:
     marginals = metrics.marginal_distances(*(y.movedim(1, -1).flatten(0, -2) for y in (ours, real)))
     scores |= {"mean_marginal": float(marginals.mean()), "worst_marginal": float(marginals.max())}
     if (elements := real[0].numel()) > 1:
-        some = torch.linspace(0, elements - 1, min(elements, MOST_CORRELATED)).round().long()
+        some = torch.linspace(0, elements - 1, min(elements, MAX_CORRELATED)).round().long()
         errors = metrics.correlation_errors(ours.flatten(1)[:, some], real.flatten(1)[:, some])
         scores |= {"mean_correlation": float(errors.mean()), "worst_correlation": float(errors.max())}
     return scores

@@ -10,33 +10,33 @@ import torch
 from torch import Tensor
 
 from sigmaspace import cluster
-from sigmaspace.core.identity import digest, identify
-from sigmaspace.core.model_data import read_for
-from sigmaspace.core.summary import some
-from sigmaspace.data.autoencoder import Autoencoder
+from sigmaspace.api.model import Model
 from sigmaspace.data.codec import Codec
-from sigmaspace.data.csv_writer import Row
-from sigmaspace.data.table_codec import TableCodec
 from sigmaspace.data.transform_codec import TransformCodec
 from sigmaspace.devices import batch_size, cuda_kernels, inferring, send
 from sigmaspace.errors import InputError
+from sigmaspace.latents.autoencoder import Autoencoder
 from sigmaspace.maths.denoiser import Denoise
-from sigmaspace.models.job_cache import JobCache
-from sigmaspace.models.model import Model
-from sigmaspace.models.scored_data import ScoredData, as_model
+from sigmaspace.model.identity import digest, identify
+from sigmaspace.model.summary import some
 from sigmaspace.options.declaration import accepts, flag_for, with_defaults
 from sigmaspace.options.scoring import BoundOptions, LikelihoodOptions, ODEOptions
 from sigmaspace.progress import Progress
-from sigmaspace.sampling.prompts import conditions_in
+from sigmaspace.reading.for_model import read_for
+from sigmaspace.sampling.job_cache import JobCache
 from sigmaspace.scoring.bound import Bound, choose_bound
 from sigmaspace.scoring.ode import ODELikelihood
+from sigmaspace.scoring.scored_data import ScoredData, as_model
+from sigmaspace.tables.io.results import Row
+from sigmaspace.tables.model.codec import TableCodec
+from sigmaspace.text.prompts import conditions_in
 
 CHUNK_ELEMENTS = 2**16
 #: A variance is trusted once it rests on this many repeated draws.
-FEWEST_REPEATS = 16
+MIN_REPEATS = 16
 #: Examples can be ranked once each one's error is this small a share of their spread.
 SHARE_OF_SPREAD = 0.25
-MOST_DRAWS = {"elbo": 1024, "ode": 16}
+MAX_DRAWS = {"elbo": 1024, "ode": 16}
 
 
 @dataclass(frozen=True)
@@ -98,8 +98,8 @@ def likelihood(
             or else the validation split.
         method: "elbo" for the variational bound, or "ode" for the probability-flow ODE.
     """
-    if method not in MOST_DRAWS:
-        raise InputError(f"There is no method '{method}'. Choose from: {', '.join(MOST_DRAWS)}.")
+    if method not in MAX_DRAWS:
+        raise InputError(f"There is no method '{method}'. Choose from: {', '.join(MAX_DRAWS)}.")
     own, foreign = (BoundOptions, ODEOptions) if method == "elbo" else (ODEOptions, BoundOptions)
     if ignored := sorted(name for name in foreign.__annotations__ if options.get(name)):
         raise InputError(f"The method {method} has no use for {', '.join(map(flag_for, ignored))}. Remove it.")
@@ -125,7 +125,7 @@ def likelihood(
             )
         else:
             estimator = ODELikelihood(examples, *examples.sigma_range(low, high), **choices)
-        aims = error, options["rank"], max(options.get("max_draws") or MOST_DRAWS[method], 2), seed
+        aims = error, options["rank"], max(options.get("max_draws") or MAX_DRAWS[method], 2), seed
         with JobCache("likelihood", _identity(estimator, choices, low, high, aims)) as cache:
             draws = _draw_enough(estimator, *aims, progress, cache)
 
@@ -209,7 +209,7 @@ def _draw_enough(
     """Draws come in rounds. A resumed job replays them all from its saved sums, so its processes stay in step."""
     count, device = len(estimator.examples), estimator.examples.device
     moments, chunk = RunningMoments(count, len(estimator.terms)), _chunk(estimator.examples)
-    wanted = 1 if estimator.exact else min(1 + math.ceil(FEWEST_REPEATS / count), most)
+    wanted = 1 if estimator.exact else min(1 + math.ceil(MIN_REPEATS / count), most)
     while moments.count < wanted:
         repeats = min(wanted - moments.count, max(moments.count, 2, chunk // count))
         content, saved = cache.read(name := f"draws-{moments.count}-{moments.count + repeats}")
@@ -228,13 +228,13 @@ def _draw_enough(
                 "Some scores are not finite. Try --precision float32, or a narrower range of noise levels."
             )
         moments.sums, moments.count = moments.sums + total, moments.count + repeats
-        if not estimator.exact and (moments.count - 1) * count >= FEWEST_REPEATS:
+        if not estimator.exact and (moments.count - 1) * count >= MIN_REPEATS:
             wanted = moments.needed(error, rank, most)
     return moments
 
 
 def _require_density(model: Model) -> None:
-    model.require_denoiser("A likelihood")
+    model.require("denoising", "A likelihood")
     if isinstance(model.codec, Autoencoder):
         raise InputError(
             "An autoencoder loses detail, so a model of its latents gives pictures no likelihood. "

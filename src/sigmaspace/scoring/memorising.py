@@ -12,9 +12,9 @@ from sigmaspace.data.statistics import chunks
 
 #: An example counts as a copy within this share of the usual distance from a new example to its nearest.
 COPY_WITHIN = 0.5
-LEAST_EXCESS = 0.1
-#: Each is searched for in all of the training data. With this many, three standard errors are under `LEAST_EXCESS`.
-MOST_QUERIES = 1000
+MIN_EXCESS = 0.1
+#: Each is searched for in all of the training data. With this many, three standard errors are under `MIN_EXCESS`.
+MAX_QUERIES = 1000
 ROWS_AT_A_TIME = 256
 
 
@@ -43,7 +43,7 @@ class Memorising:
         m, n = len(self.distances), len(self.usual)
         share = (m * ours + n * theirs) / (m + n)  # pooled, since a few new examples may hold no copy by chance
         error = math.sqrt(share * (1 - share) * (1 / m + 1 / n))
-        return ours - theirs > max(LEAST_EXCESS, 3 * error)
+        return ours - theirs > max(MIN_EXCESS, 3 * error)
 
     def as_json(self) -> dict[str, float | bool]:
         return {
@@ -64,7 +64,7 @@ class Memorising:
 
 def check(codec: Codec, samples: np.ndarray, training: np.ndarray, held_out: np.ndarray | None) -> Memorising:
     """With no `held_out` examples, training examples stand in, each with itself left out."""
-    samples, others = samples[:MOST_QUERIES], training if held_out is None else held_out
+    samples, others = samples[:MAX_QUERIES], training if held_out is None else held_out
     chosen = np.linspace(0, len(others) - 1, min(len(samples), len(others))).astype(int)
     usual, _ = nearest(codec, others[chosen], training, torch.from_numpy(chosen) if held_out is None else None)
     return Memorising(*nearest(codec, samples, training), usual)

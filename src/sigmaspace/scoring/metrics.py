@@ -14,7 +14,7 @@ from torch import Tensor
 NEIGHBOURS = 3
 BLOCK = 1000
 #: Up to these numbers of features, KID and the Frechet distance are computed exactly rather than over blocks.
-MAX_FEATURES_FOR_MOMENTS, MOST_FOR_COVARIANCES = 32, 2048
+MAX_FEATURES_FOR_MOMENTS, MAX_FOR_COVARIANCES = 32, 2048
 
 
 def _over_blocks(measure: Callable[[Tensor, Tensor], float], a: Tensor, b: Tensor) -> float:
@@ -42,7 +42,7 @@ def frechet_distance(a: Tensor, b: Tensor) -> float:
         spread = first.square().sum() + second.square().sum() - 2 * torch.linalg.svdvals(first @ second.T).sum()
         return float(((a.mean(0) - b.mean(0)).square().sum() + spread).clamp(min=0))
 
-    return exact(a.double(), b.double()) if a.shape[1] <= MOST_FOR_COVARIANCES else _over_blocks(exact, a, b)
+    return exact(a.double(), b.double()) if a.shape[1] <= MAX_FOR_COVARIANCES else _over_blocks(exact, a, b)
 
 
 def kid(a: Tensor, b: Tensor) -> float:

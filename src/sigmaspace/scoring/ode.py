@@ -7,16 +7,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sigmaspace.core.evaluator import Evaluator
 from sigmaspace.devices import require_memory, send
 from sigmaspace.errors import InputError
 from sigmaspace.maths.integration import solve
 from sigmaspace.maths.solvers import Adaptive
-from sigmaspace.models.scored_data import ScoredData
+from sigmaspace.model.evaluator import Evaluator
+from sigmaspace.scoring.scored_data import ScoredData
 
-MOST_EXACT_DIMENSIONS = 16
-MOST_HUTCHINSON_VECTORS = 10**5
-LEAST_TOLERANCE = 1e-11
+MAX_EXACT_DIMENSIONS = 16
+MAX_HUTCHINSON_VECTORS = 10**5
+MIN_TOLERANCE = 1e-11
 
 
 @dataclass(frozen=True)
@@ -39,16 +39,16 @@ class ODELikelihood:
     cost = 1
 
     def __post_init__(self) -> None:
-        if self.tolerance < LEAST_TOLERANCE:
-            raise InputError(f"float32 cannot meet a tolerance under {LEAST_TOLERANCE:g}. Raise --tolerance.")
-        if self.hutchinson_vectors and self.hutchinson_vectors > MOST_HUTCHINSON_VECTORS:
+        if self.tolerance < MIN_TOLERANCE:
+            raise InputError(f"float32 cannot meet a tolerance under {MIN_TOLERANCE:g}. Raise --tolerance.")
+        if self.hutchinson_vectors and self.hutchinson_vectors > MAX_HUTCHINSON_VECTORS:
             raise InputError(
-                f"The trace takes at most {MOST_HUTCHINSON_VECTORS:,} Hutchinson vectors. Lower --hutchinson-vectors."
+                f"The trace takes at most {MAX_HUTCHINSON_VECTORS:,} Hutchinson vectors. Lower --hutchinson-vectors."
             )
 
     @property
     def exact_trace(self) -> bool:
-        return self.hutchinson_vectors is None and math.prod(self.examples.model.codec.shape) <= MOST_EXACT_DIMENSIONS
+        return self.hutchinson_vectors is None and math.prod(self.examples.model.codec.shape) <= MAX_EXACT_DIMENSIONS
 
     @property
     def exact(self) -> bool:

@@ -11,7 +11,7 @@ import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
-from sigmaspace.data.csv_writer import Row
+from sigmaspace.tables.io.results import Row
 
 REAL_DATA = "real data"
 LABELS = {"evaluations": "function evaluations (NFE)", "sigma": "noise level (sigma)"}

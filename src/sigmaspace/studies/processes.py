@@ -7,13 +7,13 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from sigmaspace.data.csv_writer import Row
 from sigmaspace.maths import grids
-from sigmaspace.maths.mixture import GaussianMixture
 from sigmaspace.maths.schedules import Schedule
+from sigmaspace.mixture.exact import GaussianMixture
 from sigmaspace.registry import create, names_without_options
 from sigmaspace.studies.figures import Lines, Result, grouped
 from sigmaspace.studies.subject import Subject
+from sigmaspace.tables.io.results import Row
 
 PATHS, PATH_STEPS = 8, 96
 EQUATIONS = {"ODE": "dpmpp-2m", "SDE": "dpmpp-2m:eta=1"}

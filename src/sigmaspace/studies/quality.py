@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from matplotlib.figure import Figure
 
-from sigmaspace.data.csv_writer import Row
 from sigmaspace.maths import grids, weights
 from sigmaspace.maths.densities import Density, Uniform
 from sigmaspace.maths.integration import solve
@@ -17,6 +16,7 @@ from sigmaspace.maths.tensors import batched_sigma
 from sigmaspace.scoring.wasserstein import distance
 from sigmaspace.studies.figures import REAL_DATA, Lines, Result, grouped
 from sigmaspace.studies.subject import Subject
+from sigmaspace.tables.io.results import Row
 
 LOSS_LEVELS = 32
 BUDGETS = (5, 10, 20, 40)

@@ -8,35 +8,35 @@ from typing import Any, NamedTuple, Unpack
 import numpy as np
 import torch
 
-from sigmaspace.core.base_model import BaseModel
-from sigmaspace.core.identity import digest, identify, same_codec
-from sigmaspace.core.model_data import read_for
-from sigmaspace.data.autoencoder import Autoencoder
+from sigmaspace.api.model import Model
 from sigmaspace.data.conditioners.base import LABEL
-from sigmaspace.data.csv_writer import Row
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.devices import find_precision, inferring, nominal_flops
 from sigmaspace.errors import InputError, notify
 from sigmaspace.files.outputs import Output
+from sigmaspace.latents.autoencoder import Autoencoder
 from sigmaspace.maths.denoiser import Denoiser
-from sigmaspace.maths.mixture import GaussianMixture
-from sigmaspace.models.model import Model
-from sigmaspace.models.scored_data import FEWEST_IN_A_HALF, ScoredData, require_comparable
+from sigmaspace.mixture.exact import GaussianMixture
+from sigmaspace.model.base import BaseModel
+from sigmaspace.model.identity import digest, identify, same_codec
 from sigmaspace.options.declaration import accepts, with_defaults
 from sigmaspace.options.inputs import inputs_of
 from sigmaspace.options.scoring import StudyOptions
 from sigmaspace.progress import Progress
+from sigmaspace.reading.for_model import read_for
 from sigmaspace.registry import names_without_options
 from sigmaspace.sampling.job import SamplingJob
-from sigmaspace.sampling.prompts import conditions_in
+from sigmaspace.scoring.scored_data import MIN_IN_A_HALF, ScoredData, require_comparable
 from sigmaspace.studies import bounds, convergence, processes, quality
 from sigmaspace.studies.figures import Result
 from sigmaspace.studies.study_folder import StudyFolder
 from sigmaspace.studies.subject import Subject, example_mixture, mixture_model
+from sigmaspace.tables.io.results import Row
+from sigmaspace.text.prompts import conditions_in
 
 NOMINAL_SECONDS = 240
 FEWEST, MOST = 8, 4096
-MOST_ELEMENTS = 2**24
+MAX_ELEMENTS = 2**24
 
 
 class Study(NamedTuple):
@@ -91,7 +91,7 @@ def study(
     entries = models if isinstance(models, Mapping) else {"model": models} if models else {"mixture": example_mixture()}
     named = {name: mixture_model(one) if isinstance(one, GaussianMixture) else one for name, one in entries.items()}
     for model in named.values():
-        model.require_denoiser("A study")
+        model.require("denoising", "A study")
     chosen = _chosen(options.get("only"), named, data is not None)
     evaluations = sum(STUDIES[name].evaluations for name in chosen)
     count = n or affordable(list(named.values()), evaluations, precision, NOMINAL_SECONDS)
@@ -150,7 +150,7 @@ def affordable(models: Sequence[BaseModel], evaluations: int, precision: str | N
             rate = nominal_flops(model.device, find_precision(precision, model.device, model.codec.shape))
             decoding = model.codec.cost if isinstance(model.codec, Autoencoder) else 0
             seconds += (evaluations * model.cost() + decoding) / rate
-    most = min(MOST, MOST_ELEMENTS // int(np.prod(models[0].codec.shape)))
+    most = min(MOST, MAX_ELEMENTS // int(np.prod(models[0].codec.shape)))
     return max(int(min(budget / seconds, most)), FEWEST)
 
 
@@ -162,7 +162,7 @@ def _read(model: Model, data: Any, labels: Any, condition: Any) -> Dataset | Non
 
 def _stand_in(model: Model, count: int, seed: int, precision: str | None) -> Dataset:
     """Twice `count` samples, in place of real data."""
-    require_comparable(count := max(count, FEWEST_IN_A_HALF), model.codec.format)
+    require_comparable(count := max(count, MIN_IN_A_HALF), model.codec.format)
     if isinstance(model.denoiser, GaussianMixture):
         exact = model.denoiser.sample(2 * count, torch.Generator().manual_seed(seed + 1))
         return Dataset(exact.reshape(-1, *model.codec.shape).numpy())

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from sigmaspace.data.csv_writer import Row, table_bytes
 from sigmaspace.files import Ledger
 from sigmaspace.files.outputs import Output
-from sigmaspace.models.job_cache import JobCache
+from sigmaspace.sampling.job_cache import JobCache
 from sigmaspace.studies.figures import Result
+from sigmaspace.tables.io.results import Row, table_bytes
 
 
 class StudyFolder:

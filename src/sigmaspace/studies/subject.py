@@ -8,14 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sigmaspace.core.base_model import BaseModel
+from sigmaspace.api.model import Model
 from sigmaspace.data.codec import Codec
 from sigmaspace.maths.denoiser import sigma_range_of
 from sigmaspace.maths.integration import solve
-from sigmaspace.maths.mixture import GaussianMixture
 from sigmaspace.maths.objectives import DenoisingLoss
-from sigmaspace.models.model import Model
-from sigmaspace.models.scored_data import ScoredData
+from sigmaspace.mixture.exact import GaussianMixture
+from sigmaspace.model.base import BaseModel
+from sigmaspace.scoring.scored_data import ScoredData
 from sigmaspace.scoring.wasserstein import distance
 
 

@@ -10,16 +10,16 @@ import numpy as np
 import torch
 
 from sigmaspace import cluster, devices
-from sigmaspace.core.base_model import BaseModel
 from sigmaspace.data.codec import as_tensor
 from sigmaspace.data.conditioners.base import Conditioners
 from sigmaspace.data.conditioners.classes import UnknownClass
-from sigmaspace.data.latents import batch_codec
 from sigmaspace.data.source import ArraySource, Source, checked
 from sigmaspace.data.transform_codec import AnyCodec
 from sigmaspace.errors import InputError
+from sigmaspace.latents.sources import batch_codec
 from sigmaspace.maths.batch import Batch
-from sigmaspace.training.given_cells import Oversampled
+from sigmaspace.model.base import BaseModel
+from sigmaspace.tables.training.given_cells import Oversampled
 from sigmaspace.training.settings import Settings
 
 #: Encoded data stays on a GPU if it takes at most this share of its memory. It is sent this many values at a time.

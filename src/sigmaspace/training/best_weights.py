@@ -8,18 +8,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sigmaspace.core import tensorfile
+from sigmaspace.api.model import Model
 from sigmaspace.maths.ema import EMA
-from sigmaspace.models.model import Model
+from sigmaspace.store import tensorfile
 
 #: The weights are compared each time that the steps have grown by this share, and by at least so many.
-GROWTH, FEWEST_STEPS_APART = 0.08, 10
+GROWTH, MIN_STEPS_APART = 0.08, 10
 #: Training has nothing more to give once it has taken this many times the steps of its best weights, and so many more.
-PATIENCE, FEWEST_STEPS_BEHIND = 1.3, 400
+PATIENCE, MIN_STEPS_BEHIND = 1.3, 400
 #: Weights are better if their loss is so many standard errors lower, and worse if it is so many higher, and this share.
-BETTER, WORSE, LEAST_WORSE = 1.0, 3.0, 0.01
+BETTER, WORSE, MIN_WORSE = 1.0, 3.0, 0.01
 #: Annealing takes as many steps as the best weights did, or else so many, and starts from this share of the full rate.
-FEWEST_ANNEALING_STEPS, ANNEALING_RATE = 30, 0.5
+MIN_ANNEALING_STEPS, ANNEALING_RATE = 30, 0.5
 ANNEALING_EMA = 0.2
 
 
@@ -44,14 +44,14 @@ class BestWeights:
         self.annealing_from, self.annealing_steps = 0, 0
 
     def is_due(self, step: int) -> bool:
-        return not self.annealing_from and step - self.compared >= max(GROWTH * self.compared, FEWEST_STEPS_APART)
+        return not self.annealing_from and step - self.compared >= max(GROWTH * self.compared, MIN_STEPS_APART)
 
     def consider(self, model: Model, step: int, losses: Tensor, is_last: bool) -> None:
         """The last weights are annealed, and so are kept unless they are clearly worse."""
         rises = losses - self.losses if self.step else -torch.ones(1)
         rise, error = float(rises.mean()), float(rises.std(correction=0)) / math.sqrt(max(len(rises) - 1, 1))
         self.compared, self.has_risen = step, rise > 0
-        if rise < (max(WORSE * error, LEAST_WORSE * float(losses.mean().abs())) if is_last else -BETTER * error):
+        if rise < (max(WORSE * error, MIN_WORSE * float(losses.mean().abs())) if is_last else -BETTER * error):
             self.model.load_state_dict(model.state_dict())
             if not self.annealing_from:
                 self.losses, self.step = losses, step
@@ -61,8 +61,8 @@ class BestWeights:
 
         With far fewer than that, the run's own decay is the better end.
         """
-        wanted = max(self.step, FEWEST_ANNEALING_STEPS)
-        is_far_behind = may_end_early and self.compared >= PATIENCE * self.step + FEWEST_STEPS_BEHIND
+        wanted = max(self.step, MIN_ANNEALING_STEPS)
+        is_far_behind = may_end_early and self.compared >= PATIENCE * self.step + MIN_STEPS_BEHIND
         is_due = remaining >= wanted / 2 and (is_far_behind or remaining <= wanted)
         if is_due and self.has_risen and not self.annealing_from:
             self.annealing_from, self.annealing_steps = step, min(wanted, remaining)

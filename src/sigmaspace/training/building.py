@@ -11,38 +11,39 @@ import torch
 from torch import nn
 
 from sigmaspace import registry
-from sigmaspace.closed_form.fitting import MOST_COMPONENTS
-from sigmaspace.closed_form.parts import Fitted, MixturePreconditioning
-from sigmaspace.data.autoencoder import Autoencoder
+from sigmaspace.api.model import Model
 from sigmaspace.data.codec import SIGMA_DATA, Codec, as_tensor
 from sigmaspace.data.conditioners import Augmentation, Classes, Conditioner, Paired
 from sigmaspace.data.conditioners.arrays import as_rows, for_arrays
 from sigmaspace.data.conditioners.base import AUGMENTATION, LABEL, TOKENS, Conditioners
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.layout import axis_of_units, cut
-from sigmaspace.data.reading import parse_size
 from sigmaspace.data.source import Source
 from sigmaspace.data.statistics import principal_std, spread_out
-from sigmaspace.data.table_codec import TableCodec
 from sigmaspace.data.transform_codec import AnyCodec, TransformCodec
 from sigmaspace.devices import CPU
 from sigmaspace.errors import InputError
+from sigmaspace.latents.autoencoder import Autoencoder
 from sigmaspace.maths.bands import Bands
-from sigmaspace.maths.columns import ColumnPreconditioning
 from sigmaspace.maths.coupling import changes_coupling
 from sigmaspace.maths.denoiser import Denoiser
 from sigmaspace.maths.preconditioning import Operator, Preconditioning
 from sigmaspace.maths.schedules import Learned
 from sigmaspace.maths.support import FourierFeatures
-from sigmaspace.models.model import Model
+from sigmaspace.mixture import budget as mixture
+from sigmaspace.mixture.fitting import MAX_COMPONENTS
+from sigmaspace.mixture.parts import Fitted, MixturePreconditioning
 from sigmaspace.networks import sizing
 from sigmaspace.networks.allowance import Allowance
+from sigmaspace.reading.dataset import parse_size
+from sigmaspace.reading.for_training import chosen_conditioners
 from sigmaspace.recipes.design import OVERRIDES, design, sigma_max_for
-from sigmaspace.training import mixture, table_design
-from sigmaspace.training.fitted_parts import MOST_EXAMPLES, fitted_part
+from sigmaspace.tables.model.codec import TableCodec
+from sigmaspace.tables.model.preconditioning import ColumnPreconditioning
+from sigmaspace.tables.training import design as table_design
+from sigmaspace.training.fitted_parts import MAX_EXAMPLES, fitted_part
 from sigmaspace.training.memory import BYTES_FOR_A_PARAMETER
 from sigmaspace.training.settings import Settings
-from sigmaspace.training.training_data import chosen_conditioners
 
 NETWORKS = ("unet", "dit", "mlp", "table")
 # Sampling of 8-bit pictures stops at this noise level, or at a quarter of their weakest band's spread if that is less.
@@ -80,7 +81,7 @@ def new_codec(data: Dataset, settings: Settings) -> AnyCodec:
     if not isinstance(chosen, TransformCodec):
         raise InputError(f"A codec must be a subclass of sigmaspace.TransformCodec, not a {type(chosen).__name__}.")
     require_croppable(data, format, settings)
-    return chosen.fitted_to(_some(data, format, MOST_EXAMPLES), format, mean=mean, std=std)
+    return chosen.fitted_to(_some(data, format, MAX_EXAMPLES), format, mean=mean, std=std)
 
 
 def given_moments(settings: Settings) -> list[list[float] | None]:
@@ -198,7 +199,7 @@ def new_model(
             settings["recipe"],
             None if settings["paper"] else hiding,
             finest=_finest_visible(codec, y),
-            conditional=bool(set(data.condition_names) - {LABEL}) or len(data.classes) > MOST_COMPONENTS,
+            conditional=bool(set(data.condition_names) - {LABEL}) or len(data.classes) > MAX_COMPONENTS,
             captioned=captioned,
             support=codec.support,
             **overrides,

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from sigmaspace.core import tensorfile
 from sigmaspace.errors import InputError, notify
 from sigmaspace.files import copy_beside
-from sigmaspace.models.posthoc_ema import CHECKPOINTS, by_step
+from sigmaspace.store import tensorfile
+from sigmaspace.store.posthoc_ema import CHECKPOINTS, by_step
 from sigmaspace.training.settings import budget
 from sigmaspace.training.step import Trainer
 from sigmaspace.training.writer import Writer

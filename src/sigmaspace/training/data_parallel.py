@@ -9,12 +9,12 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from sigmaspace import cluster
+from sigmaspace.api.model import Model
 from sigmaspace.devices import autocast, evaluating
-from sigmaspace.models.model import Model
 from sigmaspace.training.memory import trial_pass
 
 #: A small network still gets about this many buckets, or it would have none to send early. The most is DDP's default.
-FEWEST_BUCKETS, SMALLEST_BUCKET_MIB, LARGEST_BUCKET_MIB = 6, 1, 25
+MIN_BUCKETS, SMALLEST_BUCKET_MIB, LARGEST_BUCKET_MIB = 6, 1, 25
 
 
 class Weights(nn.Module):
@@ -47,7 +47,7 @@ class DataParallel:
             self.ddp = DistributedDataParallel(
                 Weights([self.spare, *self.parameters]),
                 process_group=cluster.group_for(model.device),
-                bucket_cap_mb=min(max(round(size / FEWEST_BUCKETS), SMALLEST_BUCKET_MIB), LARGEST_BUCKET_MIB),
+                bucket_cap_mb=min(max(round(size / MIN_BUCKETS), SMALLEST_BUCKET_MIB), LARGEST_BUCKET_MIB),
                 find_unused_parameters=True,
                 gradient_as_bucket_view=True,
             )

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from sigmaspace import cluster
+from sigmaspace.api.model import Model
 from sigmaspace.devices import nominal_flops
 from sigmaspace.errors import InputError
-from sigmaspace.models.model import Model
 from sigmaspace.training.loop import CHECKPOINT_SECONDS, CHECKPOINTS, PASSES_IN_A_STEP
 from sigmaspace.training.plan import NOMINAL_STEP_SECONDS
 from sigmaspace.training.run_folder import Run

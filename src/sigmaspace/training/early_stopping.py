@@ -7,9 +7,9 @@ from sigmaspace.training.monitor import validation_losses
 from sigmaspace.training.step import Trainer
 
 #: Before so many epochs, a loss that rises does so by chance.
-FEWEST_EPOCHS = 8
+MIN_EPOCHS = 8
 #: The gap to the training rows' loss counts in full for a table of so few rows, and less in proportion for more.
-ROWS_FOR_A_FULL_PENALTY, LEAST_PENALTY = 600, 0.03
+ROWS_FOR_A_FULL_PENALTY, MIN_PENALTY = 600, 0.03
 
 
 def stop_early(trainer: Trainer, training: Source, held_out: Source | None, done: float) -> float:
@@ -26,7 +26,7 @@ def stop_early(trainer: Trainer, training: Source, held_out: Source | None, done
     if done >= 1 or best.is_due(steps):
         losses = _penalised_losses(trainer, training, held_out, done).float()
         best.consider(trainer.ema.average, steps, losses, is_last=done >= 1)
-    if done < 1 and steps * settings["batch"] >= FEWEST_EPOCHS * len(training.rows):
+    if done < 1 and steps * settings["batch"] >= MIN_EPOCHS * len(training.rows):
         best.go_back_if_due(trainer.model, steps, round(steps / done) - steps, may_end_early="minutes" in settings)
     return done
 
@@ -35,6 +35,6 @@ def _penalised_losses(trainer: Trainer, training: ArraySource, held_out: Source,
     """In a small table, the held-out loss is still falling when samples begin to resemble the training rows."""
     losses = validation_losses(trainer, held_out, done)
     penalty = min(ROWS_FOR_A_FULL_PENALTY / len(training.rows), 1)
-    if penalty < LEAST_PENALTY or not training.holds_out_typical_rows:
+    if penalty < MIN_PENALTY or not training.holds_out_typical_rows:
         return losses
     return losses + penalty * (losses - validation_losses(trainer, training, done).mean())

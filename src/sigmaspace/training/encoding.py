@@ -7,24 +7,24 @@ from typing import Any
 import torch
 
 from sigmaspace import cluster
-from sigmaspace.core.base_model import BaseModel
-from sigmaspace.core.encoders import use_encoder
-from sigmaspace.data.autoencoder import Autoencoder, DiffusersAutoencoder
 from sigmaspace.data.codec import Codec
 from sigmaspace.data.conditioners.base import TEXT, TOKENS
-from sigmaspace.data.conditioners.text import Text
 from sigmaspace.data.dataset import Dataset
-from sigmaspace.data.encoder_reference import Reference
-from sigmaspace.data.latents import MOST_FROM_A_STREAM, CachedLatents, StreamedLatents, cached_latents
-from sigmaspace.data.pretrained import Pretrained
 from sigmaspace.data.source import ArraySource, Source
-from sigmaspace.data.text_encoder import TextEncoder, as_captions
+from sigmaspace.distillation.student import NoData
 from sigmaspace.errors import InputError
+from sigmaspace.latents.autoencoder import Autoencoder, DiffusersAutoencoder
+from sigmaspace.latents.sources import MAX_FROM_A_STREAM, CachedLatents, StreamedLatents, cached_latents
+from sigmaspace.model.base import BaseModel
+from sigmaspace.model.encoders import use_encoder
 from sigmaspace.options.declaration import flag_for
+from sigmaspace.pretrained.encoder import Pretrained
+from sigmaspace.pretrained.reference import Reference
 from sigmaspace.progress import Progress
+from sigmaspace.text.conditioners import Text
+from sigmaspace.text.encoder import TextEncoder, as_captions
 from sigmaspace.training.building import given_moments, new_codec
 from sigmaspace.training.settings import Settings, settings_from
-from sigmaspace.training.student import NoData
 
 
 def encode(
@@ -127,7 +127,7 @@ def _as_latents(
     else:
         source = StreamedLatents(source, codec, settings["flip"])
     if not model:
-        latents = views[0] if isinstance(source, CachedLatents) else source.head(MOST_FROM_A_STREAM).y.numpy()
+        latents = views[0] if isinstance(source, CachedLatents) else source.head(MAX_FROM_A_STREAM).y.numpy()
         mean, std = given_moments(settings)
         latent = Codec.fit(latents, "first", mean=mean, std=std, bounds=(None, None), discrete=False)
         data.codec = codec.with_format(codec.format, latent).measured_on(data.examples)

@@ -7,28 +7,28 @@ import torch
 from torch import Tensor, nn
 
 from sigmaspace import registry
-from sigmaspace.closed_form.parts import Fitted
-from sigmaspace.core.base_model import BaseModel
-from sigmaspace.core.description import build_model, describe_model
 from sigmaspace.data.codec import as_tensor
 from sigmaspace.data.conditioners.base import Conditioners
-from sigmaspace.data.conditioners.text import Text
 from sigmaspace.data.dataset import Dataset
-from sigmaspace.data.latents import batch_codec
 from sigmaspace.data.source import ArraySource, Source, checked
 from sigmaspace.data.statistics import spread_out
 from sigmaspace.data.transform_codec import AnyCodec
 from sigmaspace.devices import CPU, seeded
 from sigmaspace.errors import InputError
+from sigmaspace.latents.sources import batch_codec
 from sigmaspace.maths.batch import Batch
-from sigmaspace.maths.columns import columns_of
 from sigmaspace.maths.denoiser import Denoiser
 from sigmaspace.maths.preconditioning import Operator
-from sigmaspace.training import mixture
+from sigmaspace.mixture import budget as mixture
+from sigmaspace.mixture.parts import Fitted
+from sigmaspace.model.base import BaseModel
+from sigmaspace.model.description import build_model, describe_model
+from sigmaspace.tables.model.preconditioning import columns_of
+from sigmaspace.text.conditioners import Text
 from sigmaspace.training.batches import encoded, for_denoiser
 from sigmaspace.training.settings import Settings
 
-MOST_EXAMPLES = 16384
+MAX_EXAMPLES = 16384
 
 
 def fitted_part(
@@ -37,7 +37,7 @@ def fitted_part(
     """A preconditioning or a prior, fitted to as many training examples as are cheap to hold."""
     if isinstance(part, Fitted):
         return mixture.fitted(part, training, codec, conditioners, settings)
-    count = len(spread_out(data.examples, MOST_EXAMPLES))
+    count = len(spread_out(data.examples, MAX_EXAMPLES))
     if isinstance(training, ArraySource):
         count = min(getattr(part, "max_examples", count), len(training.rows))
     return registry.fitted(part, for_denoiser(encoded(training.head(count), codec, conditioners, CPU), conditioners))

@@ -6,8 +6,8 @@ from typing import Any
 
 from torch import nn
 
+from sigmaspace.api.model import Model
 from sigmaspace.errors import InputError
-from sigmaspace.models.model import Model
 
 
 def require_trainable(model: Model) -> None:

@@ -4,14 +4,14 @@ import shlex
 from pathlib import Path
 from typing import Any, cast
 
-from sigmaspace.core import adapters
 from sigmaspace.data.conditioners.base import TOKENS
-from sigmaspace.data.conditions import by_name
-from sigmaspace.data.pretrained import full_name
 from sigmaspace.errors import InputError
+from sigmaspace.model import adapters
 from sigmaspace.options.config_file import read_config
 from sigmaspace.options.declaration import checked, declared
 from sigmaspace.options.training import ConfigKeys, TrainOptions
+from sigmaspace.pretrained.encoder import full_name
+from sigmaspace.reading.conditions import by_name
 from sigmaspace.registry import is_loaded
 from sigmaspace.training.settings import (
     BUDGETS,

@@ -12,24 +12,24 @@ from sigmaspace import cluster
 from sigmaspace.data.source import ArraySource, Source
 from sigmaspace.errors import InputError, Unfinished
 from sigmaspace.maths.batch import Batch
+from sigmaspace.mixture.calibration import Calibration, Calibrator
 from sigmaspace.progress import Progress
+from sigmaspace.tables.training.frequencies import fit_frequencies
 from sigmaspace.training import replacing
 from sigmaspace.training.batches import training_batches
-from sigmaspace.training.calibration import Calibration, Calibrator
 from sigmaspace.training.early_stopping import stop_early
-from sigmaspace.training.frequencies import fit_frequencies
 from sigmaspace.training.monitor import Monitor, Validation
 from sigmaspace.training.run_folder import Run
 from sigmaspace.training.settings import closing_share, is_decaying, spent
 from sigmaspace.training.signals import Stop
 from sigmaspace.training.step import Trainer
 from sigmaspace.training.streaming import count_classes
-from sigmaspace.training.writer import MOST_PENDING, Writer
+from sigmaspace.training.writer import MAX_PENDING, Writer
 
 LOG_STEPS, LOG_SECONDS = 20, 5
 VALIDATIONS, VALIDATION_SECONDS = 16, 6
-CHECKPOINTS, CHECKPOINT_SECONDS, FEWEST_SECONDS_BETWEEN_CHECKPOINTS = 8, 120, 20
-MOST_SKIPS_IN_A_ROW = 20
+CHECKPOINTS, CHECKPOINT_SECONDS, MIN_SECONDS_BETWEEN_CHECKPOINTS = 8, 120, 20
+MAX_SKIPS_IN_A_ROW = 20
 #: A step costs about this many forward passes of its batch.
 PASSES_IN_A_STEP = 3
 #: A round of fitting the frequencies is taken to last this share of the run so far, until one has been timed.
@@ -172,7 +172,7 @@ class Loop:
                 self.progress.say(f"Step {step:,} was skipped: its loss or gradient is not finite.")
 
     def _require_finite_steps(self) -> None:
-        if self.skips >= MOST_SKIPS_IN_A_ROW:
+        if self.skips >= MAX_SKIPS_IN_A_ROW:
             raise InputError(
                 f"{self.skips} steps in a row were not finite, so training stopped. Any checkpoint that was kept "
                 "is from before that. Start a new run with a lower --lr, or with --precision float32."
@@ -198,7 +198,7 @@ class Loop:
         if saved := finished or stopping or plateau or (periodic and not self.skips):
             self._save(now, decayed, plateau)
         with self._saving():
-            self.writer.check(most_pending=0 if finished or stopping else MOST_PENDING)
+            self.writer.check(most_pending=0 if finished or stopping else MAX_PENDING)
         if figures and (callback := settings.get("callback")):
             try:
                 callback(figures)
@@ -213,7 +213,7 @@ class Loop:
             return self.trainer.steps % every == 0
         if since > CHECKPOINT_SECONDS:
             return True
-        is_spaced = not settings.get("minutes") or since > FEWEST_SECONDS_BETWEEN_CHECKPOINTS
+        is_spaced = not settings.get("minutes") or since > MIN_SECONDS_BETWEEN_CHECKPOINTS
         return is_spaced and _passed(CHECKPOINTS, before, done) and not self.keeps_one_checkpoint
 
     def _save(self, now: float, decaying: bool, plateau: bool) -> None:

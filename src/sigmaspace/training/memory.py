@@ -9,12 +9,12 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.graph import saved_tensors_hooks
 
+from sigmaspace.api.model import Model
 from sigmaspace.devices import autocast, evaluating, memory
-from sigmaspace.models.model import Model
 from sigmaspace.training.activation_checkpointing import Forward, forwarding
 from sigmaspace.training.batches import RESIDENT_SHARE
 
-MOST_ON_THE_HOST = 2**31
+MAX_ON_THE_HOST = 2**31
 #: Gradients of activations, and kernels' scratch space, come on top of what the backward pass keeps.
 OVERHEAD = 1.5
 #: The weights, two averages, Adam's two moments, the gradients and DDP's buckets take 28. The copies for a checkpoint,
@@ -28,7 +28,7 @@ def micro_batch(model: Model, precision: str, checkpointed: Sequence[nn.Module] 
         parameters = sum(parameter.numel() for parameter in model.parameters())
         room = (0.9 - RESIDENT_SHARE) * memory(device) - BYTES_FOR_A_PARAMETER * parameters
     else:
-        room = MOST_ON_THE_HOST / int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        room = MAX_ON_THE_HOST / int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     return max(int(room / (OVERHEAD * max(activation_bytes(model, precision, checkpointed), 1))), 1)
 
 

@@ -12,20 +12,20 @@ from PIL import Image
 from torch import Tensor
 
 from sigmaspace import cluster
-from sigmaspace.core.evaluator import Evaluator
+from sigmaspace.api.model import Model
 from sigmaspace.data.conditioners.base import LABEL
 from sigmaspace.data.source import ArraySource, Source
 from sigmaspace.errors import require_extra
 from sigmaspace.maths.ema import constants
 from sigmaspace.maths.objectives import Draws, Objective
-from sigmaspace.models.model import Model
+from sigmaspace.model.evaluator import Evaluator
 from sigmaspace.training.batches import encoded, for_denoiser
 from sigmaspace.training.previews import preview, preview_count
 from sigmaspace.training.run_folder import Run
 from sigmaspace.training.step import Trainer
 from sigmaspace.training.writer import Writer
 
-VALIDATION_ELEMENTS, FEWEST_VALIDATED, MOST_VALIDATED = 2**17, 8, 2048
+VALIDATION_ELEMENTS, MIN_VALIDATED, MAX_VALIDATED = 2**17, 8, 2048
 #: Choosing between weights takes this many times the draws that plotting their loss does.
 DRAWS_TO_CHOOSE_BY = 4
 
@@ -106,7 +106,7 @@ def validation_losses(trainer: Trainer, source: Source, progress: float) -> Tens
     Every rank must call this, and computes a share of them.
     """
     _agree_on_buffers(model := trainer.ema.average)
-    count = min(max(VALIDATION_ELEMENTS // math.prod(model.codec.shape), FEWEST_VALIDATED), MOST_VALIDATED)
+    count = min(max(VALIDATION_ELEMENTS // math.prod(model.codec.shape), MIN_VALIDATED), MAX_VALIDATED)
     repeats = 1
     if trainer.best and isinstance(source, ArraySource):
         rows = min(len(source.rows), count)

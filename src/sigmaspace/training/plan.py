@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from sigmaspace import cluster, registry
-from sigmaspace.closed_form.parts import MixturePreconditioning, boosted
+from sigmaspace.api.model import Model
 from sigmaspace.data.codec import Codec
 from sigmaspace.data.conditioners.base import LABEL
 from sigmaspace.data.dataset import Dataset
@@ -24,29 +24,30 @@ from sigmaspace.devices import (
     require_memory,
     seeded,
 )
+from sigmaspace.distillation import student
+from sigmaspace.distillation.objective import Distillation
 from sigmaspace.errors import InputError
 from sigmaspace.maths import densities, preconditioning, schedules, weights
-from sigmaspace.maths.columns import columns_of
 from sigmaspace.maths.coupling import changes_coupling
 from sigmaspace.maths.denoiser import Denoiser, sigma_range_of
 from sigmaspace.maths.objectives import DenoisingLoss, Draws, Objective
 from sigmaspace.maths.priors import Isotropic
-from sigmaspace.models.model import Model
+from sigmaspace.mixture.calibration import can_be_calibrated
+from sigmaspace.mixture.parts import MixturePreconditioning, boosted
+from sigmaspace.mixture.refitting import refit
 from sigmaspace.options.training import TrainOptions
+from sigmaspace.reading.for_training import split
 from sigmaspace.recipes.design import along_the_ode, log_normal_for, log_normal_with_captions, with_starts
-from sigmaspace.recipes.distillation import Distillation
-from sigmaspace.training import student, table_design
+from sigmaspace.tables.model.preconditioning import columns_of
+from sigmaspace.tables.training import design as table_design
 from sigmaspace.training.building import is_built_in, new_codec, new_model, require_croppable
-from sigmaspace.training.calibration import can_be_calibrated
 from sigmaspace.training.fitted_parts import require_savable
 from sigmaspace.training.optimizers import NARROWEST, NARROWEST_BESIDE_A_MIXTURE, affordable_block
-from sigmaspace.training.refitting import refit
 from sigmaspace.training.settings import Settings, settings_from
-from sigmaspace.training.training_data import split
 
 DEFAULT_MINUTES = 10.0
-HOLDOUT, TABLE_HOLDOUT, MOST_HELD_OUT = 0.02, 0.1, 1000
-NOMINAL_STEP_SECONDS, FEWEST_PASSES_IN_A_STEP = 0.1, 48
+HOLDOUT, TABLE_HOLDOUT, MAX_HELD_OUT = 0.02, 0.1, 1000
+NOMINAL_STEP_SECONDS, MIN_PASSES_IN_A_STEP = 0.1, 48
 # Five minutes on two cores suit a network of this cost. More compute is split evenly between size and examples.
 REFERENCE_COMPUTE, REFERENCE_COST = 4.8e13, 8e7
 COMPILE_FROM_SECONDS = {"cpu": 1800, "cuda": 480}
@@ -64,7 +65,7 @@ def plan(
     budget = {} if "steps" in options else {"minutes": DEFAULT_MINUTES}
     # A table is soon learnt by heart, and so is a series, however many windows it has.
     overfits = bool(data.schema or data.windows)
-    holdout = {"holdout": TABLE_HOLDOUT if overfits else HOLDOUT, "most_held_out": MOST_HELD_OUT}
+    holdout = {"holdout": TABLE_HOLDOUT if overfits else HOLDOUT, "most_held_out": MAX_HELD_OUT}
     settings = settings_from(budget, {} if "holdout" in options else holdout, options)
     with seeded(settings["seed"], CPU):
         codec = start.codec if start else new_codec(data, settings)
@@ -89,12 +90,12 @@ def plan(
             _set_boost(model, settings)
         network, cost = model.denoiser.get_submodule("network"), model.cost()
     planned |= {"calibrates": True} if can_be_calibrated(model) else {}
-    planned |= {"keeps_best": True} if overfits and not model.is_distilled else {}
+    planned |= {"keeps_best": True} if overfits and model.can("denoising") else {}
 
     passes = 3 + (model.objective.teacher_steps or 0) if isinstance(model.objective, Distillation) else 3
     examples, corrects = compute / (passes * cost), isinstance(model.denoiser.preconditioning, MixturePreconditioning)
     # A small student has far to move, and little to lose.
-    gentle = bool(start) and not (model.is_distilled and corrects)
+    gentle = bool(start) and not (not model.can("denoising") and corrects)
     devices = _devices(settings)
     if for_columns := bool(columns_of(model.denoiser)):
         planned["oversamples"] = isinstance(source, ArraySource) and type(model.objective) is DenoisingLoss
@@ -111,7 +112,7 @@ def plan(
         "lr": _learning_rate(network, steps or min(examples / batch, 200 * seconds), gentle, corrects),
         "compile": seconds >= COMPILE_FROM_SECONDS.get(device.type, math.inf) and can_compile(device),
     }
-    if for_columns and not (start or model.is_distilled):
+    if for_columns and not (start or not model.can("denoising")):
         chosen["lr"] = table_design.learning_rate(batch, len(network.get_parameter("lift.weight")))
         planned |= {} if "ema" in options else {"ema": table_design.EMA}
     # A design that was asked for by name keeps Muon as it was published.
@@ -133,7 +134,7 @@ def adapt(start: Model, source: Source, data: Dataset, settings: Settings, devic
         start.objective = None
         _set_boost(start, settings)
         training, _ = split(source, start.codec.format, settings, CPU)
-        passes = max(compute / start.cost(), FEWEST_PASSES_IN_A_STEP * (settings.get("steps") or 0))
+        passes = max(compute / start.cost(), MIN_PASSES_IN_A_STEP * (settings.get("steps") or 0))
         student.prepare(start.to(device), objective, training, settings, passes, seconds, is_coupled)
         return
     if isinstance(source, student.NoData):

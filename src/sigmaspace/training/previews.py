@@ -9,13 +9,13 @@ from PIL import Image
 from torch import Tensor
 
 from sigmaspace import cluster
+from sigmaspace.api.model import Model
+from sigmaspace.arrays.pictures import channels_last, contact_sheet, stretched
 from sigmaspace.data.codec import Codec
-from sigmaspace.data.pictures import channels_last, contact_sheet, stretched
-from sigmaspace.data.table_codec import TableCodec
 from sigmaspace.maths.grids import Geometric, Listed
 from sigmaspace.maths.solvers import DPMpp2M
-from sigmaspace.models.model import Model
 from sigmaspace.sampling.job import SamplingJob
+from sigmaspace.tables.model.codec import TableCodec
 
 PREVIEW_ELEMENTS = 2**15
 PREVIEW_STEPS = 14
@@ -30,7 +30,7 @@ def preview_count(format: Codec) -> int:
 def preview(model: Model, precision: str, condition: dict[str, Any]) -> Image.Image:
     """Unguided samples from the same seeds each time, so that previews differ only by what was learnt."""
     format, sampler = model.codec.format, model.sampler
-    if model.is_distilled:
+    if not model.can("denoising"):
         job = SamplingJob(model, preview_count(format), evals=1, condition=condition, precision=precision)
         return picture(_shared(job), format)
     if not isinstance(sampler.solver, DPMpp2M) or isinstance(sampler.grid, Listed):

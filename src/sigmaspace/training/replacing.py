@@ -14,12 +14,12 @@ from sigmaspace.errors import InputError
 from sigmaspace.files import atomic, move, names_a_path, not_ours, paths_among
 from sigmaspace.files.inputs import Inputs
 from sigmaspace.files.outputs import Output
-from sigmaspace.models.run_record import sources_of
 from sigmaspace.options.inputs import inputs_of
 from sigmaspace.options.training import TrainOptions
+from sigmaspace.reading.for_training import relative_to
+from sigmaspace.store.run_record import sources_of
 from sigmaspace.training.reproducing import is_ours, write_config
 from sigmaspace.training.run_folder import Run
-from sigmaspace.training.training_data import relative_to
 
 STARTED, READY = ".sigmaspace-started", ".sigmaspace-ready"
 

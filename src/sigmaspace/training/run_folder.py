@@ -10,12 +10,12 @@ from typing import Any
 from PIL import Image
 
 from sigmaspace import files
-from sigmaspace.core import tensorfile
-from sigmaspace.core.description import describe_for_training
+from sigmaspace.api.loading import MODEL_FILE
 from sigmaspace.errors import InputError
 from sigmaspace.files import RUN_FILE, atomic
-from sigmaspace.models.loading import MODEL_FILE
-from sigmaspace.models.posthoc_ema import SNAPSHOTS, STEP_FILE, by_step, step_of
+from sigmaspace.model.description import describe_for_training
+from sigmaspace.store import tensorfile
+from sigmaspace.store.posthoc_ema import SNAPSHOTS, STEP_FILE, by_step, step_of
 from sigmaspace.training.checkpoints import Checkpoints
 from sigmaspace.training.log import HEADER, Log
 from sigmaspace.training.reproducing import write_config

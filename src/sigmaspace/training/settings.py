@@ -9,8 +9,8 @@ from typing import Any, cast
 
 from torch import nn
 
-from sigmaspace.core.base_model import BaseModel
 from sigmaspace.errors import InputError
+from sigmaspace.model.base import BaseModel
 from sigmaspace.options.declaration import Option, declared, flag_for, with_defaults
 from sigmaspace.options.training import TrainOptions
 from sigmaspace.registry import as_text, describe, is_registered, saved_name
@@ -21,7 +21,7 @@ BUDGETS = ("minutes", "steps")
 DECAY_FRACTION = 0.6
 WARMUP_STEPS = 30
 #: Fitting the sampler takes this share of a run's work, and of a budget in minutes at most these seconds.
-CLOSING_SHARE, MOST_CLOSING_SECONDS = 0.03, 20
+CLOSING_SHARE, MAX_CLOSING_SECONDS = 0.03, 20
 
 
 class Settings(TrainOptions, total=False):
@@ -114,7 +114,7 @@ def spent(settings: Settings, steps: int, seconds: float) -> float:
 
 
 def closing_share(settings: Settings) -> float:
-    most = MOST_CLOSING_SECONDS / 60 / minutes if (minutes := settings.get("minutes")) else 1
+    most = MAX_CLOSING_SECONDS / 60 / minutes if (minutes := settings.get("minutes")) else 1
     return min(CLOSING_SHARE, most) if settings.get("calibrates") else 0.0
 
 

@@ -6,17 +6,17 @@ from typing import Any
 
 from torch import nn
 
-from sigmaspace.core import tensorfile
-from sigmaspace.core.description import build_model
-from sigmaspace.core.encoders import find_encoders
+from sigmaspace.api.loading import load
+from sigmaspace.api.model import Model
 from sigmaspace.data.conditioners import Augmentation
 from sigmaspace.data.conditioners.arrays import Standardised
 from sigmaspace.data.conditioners.base import AUGMENTATION
 from sigmaspace.devices import CPU, seeded
 from sigmaspace.errors import InputError
-from sigmaspace.models.loading import load
-from sigmaspace.models.model import Model
+from sigmaspace.model.description import build_model
+from sigmaspace.model.encoders import find_encoders
 from sigmaspace.options.training import TrainOptions
+from sigmaspace.store import tensorfile
 from sigmaspace.training import frozen
 from sigmaspace.training.run_folder import Run
 
@@ -29,7 +29,7 @@ def initial_model(source: Any, asked: dict[str, Any], options: TrainOptions) -> 
         if isinstance(source, Model)
         else load(source, network=_own_network(options), device="cpu")
     )
-    model.require_denoiser("Further training")
+    model.require("denoising", "Further training")
     model._thaw()
     for name, conditioner in model.conditioners.items():
         if isinstance(conditioner, Standardised) and "resample" in asked:

@@ -13,29 +13,29 @@ import torch
 from torch import Tensor
 
 from sigmaspace import cluster
-from sigmaspace.core import tensorfile
-from sigmaspace.core.compiling import Compiled, compiled
-from sigmaspace.core.graphs import Graphed, suits_a_graph
+from sigmaspace.api.model import Model
+from sigmaspace.arrays.augmentation import augment, draw_augmentation, moved
 from sigmaspace.data.conditioners.base import AUGMENTATION
 from sigmaspace.devices import autocast, channels_last, seeded
 from sigmaspace.errors import InputError
 from sigmaspace.maths import densities, weights
 from sigmaspace.maths.batch import Batch
-from sigmaspace.maths.columns import columns_of
 from sigmaspace.maths.denoiser import Denoiser
 from sigmaspace.maths.ema import EMA, constants
 from sigmaspace.maths.objectives import DenoisingLoss, Draws, Objective, TrainingState
 from sigmaspace.maths.tensors import per_example
-from sigmaspace.models.model import Model
+from sigmaspace.mixture.calibration import Calibration
+from sigmaspace.model.compiling import Compiled, compiled
+from sigmaspace.model.graphs import Graphed, suits_a_graph
+from sigmaspace.store import tensorfile
+from sigmaspace.tables.model.preconditioning import columns_of
+from sigmaspace.tables.training.given_cells import CellDraws, is_oversampled, with_cells
 from sigmaspace.training import memory
 from sigmaspace.training.activation_checkpointing import checkpointed, forwarding
-from sigmaspace.training.augmentation import augment, draw_augmentation, moved
 from sigmaspace.training.batches import for_denoiser
 from sigmaspace.training.best_weights import BestWeights
-from sigmaspace.training.calibration import Calibration
 from sigmaspace.training.data_parallel import DataParallel
 from sigmaspace.training.frozen import hold_statistics
-from sigmaspace.training.given_cells import CellDraws, is_oversampled, with_cells
 from sigmaspace.training.loss_scale import LossScale
 from sigmaspace.training.optimizers import make_optimizers, optimizer_state, restore_optimizers
 from sigmaspace.training.settings import Settings, learning_rate_factor

@@ -7,18 +7,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from sigmaspace.core.base_model import BaseModel
 from sigmaspace.data.conditioners import Classes, Conditioner
 from sigmaspace.data.conditioners.base import LABEL
 from sigmaspace.data.conforming import conformed
-from sigmaspace.data.latents import StreamedLatents
-from sigmaspace.data.reading import only_own_conditions, shards_in
 from sigmaspace.data.request import Request
-from sigmaspace.data.shards import Shards
 from sigmaspace.data.source import Source
 from sigmaspace.errors import InputError
+from sigmaspace.latents.sources import StreamedLatents
+from sigmaspace.model.base import BaseModel
 from sigmaspace.progress import Progress
-from sigmaspace.training.unused_options import require_used
+from sigmaspace.reading.dataset import only_own_conditions, shards_in
+from sigmaspace.reading.unused_options import require_used
+from sigmaspace.shards import Shards
 
 
 def open_shards(

@@ -7,31 +7,31 @@ from typing import Any, cast
 import numpy as np
 
 from sigmaspace import cluster
-from sigmaspace.core import summary as words
-from sigmaspace.core.base_model import BaseModel
-from sigmaspace.core.summary import by, choice, some
-from sigmaspace.data.autoencoder import Autoencoder
 from sigmaspace.data.codec import SIGMA_DATA, Codec
 from sigmaspace.data.conditioners.base import LABEL, TEXT, UNNAMED
-from sigmaspace.data.conditioners.text import Text
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.discrete import Discrete
 from sigmaspace.data.limits import Limits
 from sigmaspace.data.source import ArraySource, Source
-from sigmaspace.data.table_codec import TableCodec
 from sigmaspace.data.transform_codec import AnyCodec
+from sigmaspace.distillation.student import NoData
+from sigmaspace.latents.autoencoder import Autoencoder
 from sigmaspace.maths.denoiser import Denoiser
 from sigmaspace.maths.objectives import DenoisingLoss
 from sigmaspace.maths.priors import Isotropic
+from sigmaspace.model import summary as words
+from sigmaspace.model.base import BaseModel
+from sigmaspace.model.summary import by, choice, some
 from sigmaspace.options.declaration import flag_for
+from sigmaspace.tables.model.codec import TableCodec
+from sigmaspace.text.conditioners import Text
 from sigmaspace.training.disk import DiskUse
 from sigmaspace.training.reproducing import as_flags
 from sigmaspace.training.settings import OPTIONS, Settings, plain, recorded
 from sigmaspace.training.step import Trainer
-from sigmaspace.training.student import NoData
 
 Rows = list[tuple[str, str]]
-MOST_LINES = 40
+MAX_LINES = 40
 
 
 def summary(data: Dataset, source: Source, held_out: Source | None, trainer: Trainer, disk: DiskUse) -> list[str]:
@@ -130,7 +130,7 @@ def _column_rows(codec: TableCodec) -> Rows:
         for column, pieces, has_gaps in zip(codec.schema.columns, codec.pieces, codec.has_gaps, strict=True)
     ]
     texts += [(name, f"{reason}, left out") for name, reason in codec.schema.left_out.items()]
-    groups = groupby(texts, lambda one: one[1] if len(texts) > MOST_LINES else one)
+    groups = groupby(texts, lambda one: one[1] if len(texts) > MAX_LINES else one)
     lines = [f"{', '.join(name for name, _ in rows)}: {rows[0][1]}" for rows in (list(group) for _, group in groups)]
     return [("" if index else "--type", line) for index, line in enumerate(lines)]
 

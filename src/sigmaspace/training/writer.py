@@ -8,10 +8,10 @@ from typing import Any
 
 from torch import Tensor
 
-from sigmaspace.core import tensorfile
+from sigmaspace.store import tensorfile
 
 #: A snapshot, a checkpoint and a model, each of which holds a copy of its tensors until it is written.
-MOST_PENDING = 3
+MAX_PENDING = 3
 
 
 class Writer:
@@ -33,7 +33,7 @@ class Writer:
         then: Callable[[], None] = lambda: None,
     ) -> None:
         """Write the tensors as they are now, and call `then` once the file is whole."""
-        self.check(most_pending=MOST_PENDING - 1)
+        self.check(most_pending=MAX_PENDING - 1)
         kept = {name: _copy(tensor.detach()) for name, tensor in tensors.items()} if self.thread else tensors
 
         def work() -> None:

@@ -20,10 +20,10 @@ from sigmaspace.tuning.teachers import Teachers
 Pass = Callable[[Solver, Tensor, slice], Tensor]
 #: The logarithms of the first and the last noise level, and two bends of the even spacing between them.
 Point = tuple[float, ...]
-MOST_EVALS = 40
+MAX_EVALS = 40
 FIRST_MOVES = (0.5, 0.4, 0.25, 0.4)
 #: A tuned sampler that keeps less of the high frequencies than this is marked down for its blur.
-LEAST_HIGH_FREQUENCY = 0.96
+MIN_HIGH_FREQUENCY = 0.96
 BLUR_PENALTY = 10.0
 
 
@@ -36,8 +36,8 @@ class Outcome(NamedTuple):
 
 def require_sensible(evals: int, teachers: int | None, trials: int | None) -> None:
     require_positive(evals=evals, teachers=teachers, trials=trials)
-    if evals > MOST_EVALS:
-        raise InputError(f"Tuning is for at most {MOST_EVALS} evaluations. With {evals}, plain solvers have converged.")
+    if evals > MAX_EVALS:
+        raise InputError(f"Tuning is for at most {MAX_EVALS} evaluations. With {evals}, plain solvers have converged.")
     if teachers and teachers < 4:
         raise InputError(f"Tuning needs at least 4 teachers, not {teachers}.")
 
@@ -134,7 +134,7 @@ class Search:
             teachers = self.teachers[: self.searched]
             samples = self.run(Fitting.to(teachers, self.opening), self._levels(point), slice(self.searched))
             error, high_frequency = teachers.fidelity(samples)
-            self.tried[key] = error * (1 + BLUR_PENALTY * max(LEAST_HIGH_FREQUENCY - (high_frequency or 1), 0))
+            self.tried[key] = error * (1 + BLUR_PENALTY * max(MIN_HIGH_FREQUENCY - (high_frequency or 1), 0))
         return self.tried[key]
 
 

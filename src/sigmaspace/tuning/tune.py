@@ -10,39 +10,39 @@ from typing import Unpack
 import torch
 from torch import Tensor
 
-from sigmaspace.closed_form.parts import MixturePrior
-from sigmaspace.core import tensorfile
-from sigmaspace.core.tuned_sampler import TunedSampler
-from sigmaspace.data.autoencoder import Autoencoder
+from sigmaspace.api.model import Model
 from sigmaspace.devices import CPU, nominal_flops, require_memory
 from sigmaspace.errors import InputError
 from sigmaspace.files import not_ours
 from sigmaspace.files.outputs import owned_file
+from sigmaspace.latents.autoencoder import Autoencoder
 from sigmaspace.maths.denoiser import Denoiser
 from sigmaspace.maths.solvers import Solver
-from sigmaspace.models.job_cache import JobCache
-from sigmaspace.models.model import Model
+from sigmaspace.mixture.parts import MixturePrior
+from sigmaspace.model.tuned_sampler import TunedSampler
 from sigmaspace.options.declaration import accepts, only, with_defaults
 from sigmaspace.options.inputs import inputs_of
 from sigmaspace.options.sampling import JobOptions, TuneOptions
 from sigmaspace.progress import Progress
 from sigmaspace.sampling.job import SamplingJob
+from sigmaspace.sampling.job_cache import JobCache
 from sigmaspace.sampling.noise import TORCH_SEEDS
-from sigmaspace.sampling.prompts import require_text_to_decode
 from sigmaspace.sampling.sampler_choice import calls_within
 from sigmaspace.sampling.stored_samplers import stored_path
+from sigmaspace.store import tensorfile
+from sigmaspace.text.prompts import require_text_to_decode
 from sigmaspace.tuning import teachers as teaching
 from sigmaspace.tuning.search import Search, require_sensible, untuned_rivals
 from sigmaspace.tuning.teachers import Teachers
 
 #: Nominal seconds at the speed of training, which sampling more than doubles.
 TEACHING_SECONDS, SEARCH_SECONDS = 620, 300
-FEWEST_TEACHERS, MOST_TEACHERS, MOST_TRIALS = 16, 1024, 40
+MIN_TEACHERS, MAX_TEACHERS, MAX_TRIALS = 16, 1024, 40
 #: Of all the teachers' states at one noise level: enough for a fit, and the most that memory is asked to hold.
-ENOUGH_ELEMENTS, MOST_ELEMENTS = 2**19, 2**23
+ENOUGH_ELEMENTS, MAX_ELEMENTS = 2**19, 2**23
 HELD_OUT_SHARE = 1 / 8
 #: An autoencoder is slow, so the search compares latents, and only so many held-out samples are compared as pictures.
-MOST_DECODED = 16
+MAX_DECODED = 16
 #: Far from the samples that people ask for.
 FIRST_TEACHER = TORCH_SEEDS - 2**20
 
@@ -61,7 +61,7 @@ def tune(
         evals: the budget of function evaluations (NFE) for each sample. It is also named `nfe`.
         out: the file to write. By default it is stored with the model, where `sample(evals=...)` finds it.
     """
-    model.require_denoiser("Tuning")
+    model.require("denoising", "Tuning")
     options = with_defaults(TuneOptions, options)
     teachers, trials, quiet = options.get("teachers"), options.get("trials"), options["quiet"]
     require_sensible(evals, teachers, trials)
@@ -96,10 +96,10 @@ def _fit(sampling: SamplingJob, evals: int, calls: int, trials: int | None, quie
     """The job's samples are the teachers. Within `evals`, the sampler makes so many `calls` of the denoiser."""
     model, count, rate = sampling.model, len(sampling.seeds), _evaluations_a_second(sampling)
     is_latent = isinstance(model.codec, Autoencoder)
-    fitted = count - min(max(round(count * HELD_OUT_SHARE), 1), MOST_DECODED if is_latent else count)
+    fitted = count - min(max(round(count * HELD_OUT_SHARE), 1), MAX_DECODED if is_latent else count)
     affordable = SEARCH_SECONDS * rate / calls - count  # passes of one trajectory
     searched = min(max(int(affordable / 12), 16), fitted)
-    trials = trials or min(max(int(affordable / searched), 1), MOST_TRIALS)
+    trials = trials or min(max(int(affordable / searched), 1), MAX_TRIALS)
     # Whether `sampling.integrate` clamps is up to its sampler, so all that is scored here follows that one.
     default, codec = sampling.chosen, model.codec
     plain = default.changed(evals=calls, solver="unipc-auto") if default.starts else default
@@ -149,8 +149,8 @@ def _evaluations_a_second(sampling: SamplingJob) -> float:
 
 
 def _teacher_count(rate: float, elements: int) -> int:
-    affordable = min(TEACHING_SECONDS * rate / teaching.STEPS, max(ENOUGH_ELEMENTS / elements, 64), MOST_TEACHERS)
-    return max(min(max(int(affordable) // 8 * 8, FEWEST_TEACHERS), MOST_ELEMENTS // elements), 4)
+    affordable = min(TEACHING_SECONDS * rate / teaching.STEPS, max(ENOUGH_ELEMENTS / elements, 64), MAX_TEACHERS)
+    return max(min(max(int(affordable) // 8 * 8, MIN_TEACHERS), MAX_ELEMENTS // elements), 4)
 
 
 def _teacher_states(sampling: SamplingJob, sigmas: Tensor, cache: JobCache, progress: Progress) -> Tensor:

@@ -15,7 +15,7 @@ from sigmaspace.data.interpolation import interpolated
 from sigmaspace.errors import InputError
 from sigmaspace.registry import register
 
-MOST_VALUES = 4096
+MAX_VALUES = 4096
 #: Two flips, a scale, and two numbers each for a rotation, a stretch and a shift.
 AUGMENTATION_LABELS = 9
 
@@ -49,8 +49,8 @@ class Vector(Standardised):
     """Numbers, which `codec` standardises, and which join the network's embedding as `values`."""
 
     def __post_init__(self) -> None:
-        if math.prod(self.codec.shape) >= MOST_VALUES:
-            raise InputError(f"A condition needs as many axes as the data, or at most {MOST_VALUES:,} values.")
+        if math.prod(self.codec.shape) >= MAX_VALUES:
+            raise InputError(f"A condition needs as many axes as the data, or at most {MAX_VALUES:,} values.")
 
     def null(self) -> Tensor:
         return torch.zeros(math.prod(self.codec.shape) + 1)

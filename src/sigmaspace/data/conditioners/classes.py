@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from sigmaspace.data.conditioners.base import Conditioner
-from sigmaspace.data.tables import tidy
 from sigmaspace.errors import InputError
 from sigmaspace.registry import register
+from sigmaspace.tables.io.sources import tidy
 
 DRAWS_AT_ONCE = 2**18
 

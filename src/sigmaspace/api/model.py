@@ -1,0 +1,178 @@
+"""`Model`: what is trained, saved, loaded and sampled."""
+
+import os
+from pathlib import Path
+from typing import Any, Unpack
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sigmaspace.arrays.modality import Arrays
+from sigmaspace.data.codec import Codec
+from sigmaspace.data.spooling import require_room_for
+from sigmaspace.editing import edits as editing
+from sigmaspace.editing.sizes import only_run, to_edit, to_sample
+from sigmaspace.errors import InputError
+from sigmaspace.files.outputs import require_writable
+from sigmaspace.hub.pushing import push
+from sigmaspace.modality import Modality
+from sigmaspace.model.base import BaseModel
+from sigmaspace.model.description import describe_model
+from sigmaspace.model.summary import model_summary
+from sigmaspace.options.declaration import accepts, only
+from sigmaspace.options.restoring import RestoreOptions
+from sigmaspace.options.sampling import EditOptions, InpaintOptions, InvertOptions, JobOptions, SampleOptions
+from sigmaspace.options.sharing import PushOptions
+from sigmaspace.reading.for_model import read_for
+from sigmaspace.restoring.restoration import Restoration, restore
+from sigmaspace.sampling.job import SamplingJob
+from sigmaspace.sampling.seeding import with_seed
+from sigmaspace.store import tensorfile
+from sigmaspace.tables.modality import Tables, Vectors
+from sigmaspace.tables.model.codec import TableCodec
+from sigmaspace.tables.output import as_numbers, require_numeric, returned
+from sigmaspace.tables.sampling import rows
+
+
+class Model(BaseModel):
+    """A denoiser with all that is needed to use it: a codec, conditioners, a prior and a default sampler.
+
+    `train` and `load` return one. Build one yourself only for a training loop of your own. Each
+    argument is then an attribute of the same name.
+
+    Args:
+        denoiser: D(x, sigma, **condition), in the model's space. Only a `Denoiser` can be saved.
+        codec: the map between the user's data and the model's space.
+        classes: the names of the classes, if the denoiser takes a `label`.
+        given: the conditioner of a condition that has no name.
+        conditioners: the conditioner of each other condition, by its name.
+        prior: the distribution that sampling starts from. The default is isotropic.
+        sigma_data: the root mean square of the standardised data.
+        sampler: the default sampler.
+        paper_sampler: the sampler of the paper that the model follows.
+        schedule: the noise schedule that it was trained on, if that is known.
+        objective: the loss that it was trained with, if that is known.
+        guidance: what sampling is guided by when it is given no `guidance`.
+    """
+
+    @property
+    def modality(self) -> Modality:
+        """The kind of its data. Unless one was given, it is the built-in kind that suits the codec."""
+        return self._modality or _built_in_modality(self.codec.format)
+
+    @modality.setter
+    def modality(self, modality: Modality | None) -> None:
+        self._modality = modality
+
+    @accepts(SampleOptions)
+    def sample(self, n: int | None = None, **options: Unpack[SampleOptions]) -> Any:
+        """Draw samples, and return them as a tensor on the CPU, in the data's own units, type and layout.
+
+        The rows of a table are a DataFrame, unless every column holds plain numbers.
+
+        Args:
+            n: how many. The default is 16, or one for each of the conditions or noises that are given.
+        """
+        model, chosen, _ = only_run(to_sample(self, n, with_seed(self, options)))
+        if not options.get("trajectory"):
+            return returned(rows.sample(model, n, **chosen)[1], options.get("frame"))
+        if any(map(options.get, ("where", "balance", "frame"))) or not options.get("gaps", True):
+            raise InputError("A trajectory is a tensor of plain samples. Remove where, balance, gaps and frame.")
+        job = SamplingJob(model, n, **only(JobOptions, chosen))
+        job.require_every_condition()
+        require_numeric(samples := job.samples(trajectory=True), "Remove trajectory.")
+        job.require_room_for_states(len(job.sigmas), "Lower --batch.")
+        require_room_for(len(job.seeds), len(job.sigmas) * samples.sample_bytes)
+        states = torch.cat(list(samples.part(range(len(job.seeds)))), dim=1)
+        return torch.from_numpy(np.stack([as_numbers(samples, state) for state in states.numpy()]))
+
+    @accepts(InvertOptions)
+    def invert(self, examples: Any, **options: Unpack[InvertOptions]) -> Tensor:
+        """Return the unit noise that the probability-flow ODE turns into these examples (as in DDIM inversion).
+
+        The solver is heun unless another is given. With the same options,
+        `sample(noise=noise, solver="heun", clamp=False)` gives the examples back. The default seed of both is 0.
+        """
+        self.require("denoising", "Inversion")
+        if "noise" in options:
+            raise InputError("Inversion finds the noise, and takes none. Remove noise.")
+        chosen: JobOptions = {"solver": "heun", "clamp": False, **only(JobOptions, options)}
+        if isinstance(self.codec, TableCodec):
+            examples = read_for(self, examples, conditions=False).examples
+        job = SamplingJob(self, len(examples), keep_sigma_max=True, **chosen)
+        return editing.invert(job, examples, options.get("trajectory", False))
+
+    @accepts(RestoreOptions)
+    def restore(self, measurement: Any, **options: Unpack[RestoreOptions]) -> Restoration:
+        """Denoise, deblur, enlarge or fill in measurements of any size, by sampling their posterior.
+
+        A measurement is A(y) + noise_std * noise, where the options say what A is. The result has the `samples`,
+        their `mean` and `std`, and their `misfit` to the measurement.
+
+        Args:
+            measurement: an array [N, ...] in the data's own units and layout, which may be floats, or a path.
+                Values that are NaN were not measured.
+        """
+        return restore(self, measurement, with_seed(self, options))
+
+    @accepts(InpaintOptions)
+    def inpaint(self, examples: Any, mask: Any = None, **options: Unpack[InpaintOptions]) -> Any:
+        """Inpaint images, or impute the missing cells of a table. The known values come back unchanged.
+
+        The result holds `n` samples for the first example, then `n` for the second, and so on.
+
+        Args:
+            examples: an array, a DataFrame or a path. Values that are NaN or empty are sampled.
+            mask: an array or an image that is true or white where further values are to be sampled.
+        """
+        model, examples, chosen = only_run(to_edit(self, examples, with_seed(self, options)))
+        return returned(editing.inpaint(model, examples, mask, **chosen), options.get("frame"))
+
+    @accepts(EditOptions)
+    def sdedit(self, examples: Any, strength: float = 0.5, **options: Unpack[EditOptions]) -> Any:
+        """Make variations of examples by adding noise and denoising (SDEdit; Meng et al. 2022, arXiv 2108.01073).
+
+        Args:
+            examples: an array, or a path.
+            strength: how far up the range of ln(sigma) the noise reaches, from near 0 to 1.
+        """
+        model, examples, chosen = only_run(to_edit(self, examples, with_seed(self, options)))
+        return returned(editing.sdedit(model, examples, strength, **chosen), options.get("frame"))
+
+    #: The earlier name of `sdedit`.
+    vary = sdedit
+
+    @accepts(EditOptions)
+    def interpolate(self, first: Any, last: Any, **options: Unpack[EditOptions]) -> Any:  # type: ignore[misc]
+        """Invert both ends to noise, and sample from `n` points on the arc between them, the ends included."""
+        model, first, chosen = only_run(to_edit(self, first, with_seed(self, options)))
+        return returned(editing.interpolate(model, first, last, **chosen), options.get("frame"))
+
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write the model to one safetensors file, which `load` opens.
+
+        With `overwrite` it may replace the file that it was loaded from, but never a run's files or its data.
+        """
+        require_writable(Path(path), overwrite, self._other_inputs)
+        tensorfile.write(Path(path), "model", describe_model(self), self.state_dict())
+
+    @accepts(PushOptions)
+    def push_to_hub(self, repo_id: str, **options: Unpack[PushOptions]) -> str:
+        """Upload the model, its tuned samplers and a model card to the Hugging Face Hub, and return the address.
+
+        `load(repo_id)` then opens it. The card shows its settings, its run's figures and new samples.
+
+        Args:
+            repo_id: the repository, as "user/name", or as "name" for one of your own. It is made if it is missing.
+        """
+        return push(self, repo_id, options)
+
+    def __repr__(self) -> str:
+        return model_summary(self)
+
+
+def _built_in_modality(format: Codec) -> Modality:
+    if isinstance(format, TableCodec):
+        return Tables()
+    return Vectors() if len(format.shape) == 1 else Arrays()

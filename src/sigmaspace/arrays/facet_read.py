@@ -1,0 +1,7 @@
+"""The members of `Arrays` for reading."""
+
+from sigmaspace.modality.facet_read import Reading
+
+
+class ArraysReading(Reading):
+    pass

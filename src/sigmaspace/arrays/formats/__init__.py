@@ -1,0 +1,1 @@
+"""The files that hold arrays, each reader beside its writer."""

@@ -1,0 +1,1 @@
+"""The measures of signals, images and volumes."""

@@ -1,8 +1,0 @@
-"""Streaming WebDataset tars, Parquet files and Hugging Face `datasets` objects."""
-
-from sigmaspace.data.shards.examples import Choices, read_shards
-from sigmaspace.data.shards.finding import Found, find_shards
-from sigmaspace.data.shards.objects import training_split
-from sigmaspace.data.shards.source import Shards
-
-__all__ = ["Choices", "Found", "Shards", "find_shards", "read_shards", "training_split"]

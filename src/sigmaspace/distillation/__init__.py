@@ -1,0 +1,1 @@
+"""Teaching a copy of a model to sample in one or two steps."""

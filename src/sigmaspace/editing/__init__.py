@@ -1,0 +1,1 @@
+"""Changing examples with a model: inpainting, SDEdit, inversion and interpolation."""

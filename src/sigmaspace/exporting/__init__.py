@@ -1,0 +1,1 @@
+"""A model in the form that some other program needs."""

@@ -1,0 +1,1 @@
+"""Latent diffusion: a pretrained autoencoder as the codec."""

@@ -1,0 +1,176 @@
+"""A closed-form density whose mean follows a vector, a paired image or a caption."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sigmaspace.maths.bands import Bands
+from sigmaspace.maths.batch import Batch
+from sigmaspace.maths.tensors import per_example
+from sigmaspace.mixture.density import Constant, MixtureDensity
+from sigmaspace.mixture.words import WordRegression, bag_of_words, has_tokens
+
+#: A vector predicts at most this many coordinates, from the lowest frequency up.
+MAX_PREDICTED = 1024
+#: Conditions that are wider than this are left to the network.
+MAX_VALUES, MAX_MAPS = 1024, 64
+
+
+class Regression(Constant):
+    """The prediction of an example from the network's `maps`, `values` and `tokens`, by ridge regression.
+
+    The channels of `maps` are mixed by one matrix in each band of spatial frequency, which can
+    sharpen, smooth or colour them. `values` predict what then remains of the lowest frequencies, and
+    `tokens` what remains after that.
+
+    Attributes:
+        filters: the matrix of each frequency, [frequencies, maps, channels].
+        slopes: what each value adds to each predicted coordinate, [values, predicted].
+        predicted: the indices of those coordinates.
+        used: which values the examples had. An augmentation's labels are not among them.
+        words: the regression on `tokens`, if there are any.
+    """
+
+    filters: Tensor
+    slopes: Tensor
+    predicted: Tensor
+    used: Tensor
+
+    def __init__(self, shape: Sequence[int], maps: int, values: int, words: Mapping[str, int] | None = None) -> None:
+        super().__init__()
+        self.shape, self.maps, self.values = tuple(shape), maps, values
+        self.register_buffer("predicted", self._basis(shape[0]).radius.argsort(stable=True)[:MAX_PREDICTED].clone())
+        self.register_buffer("filters", torch.zeros(math.prod(shape[1:]), maps, shape[0]))
+        self.register_buffer("slopes", torch.zeros(values, len(self.predicted)))
+        self.register_buffer("used", torch.zeros(values, dtype=torch.bool))
+        self.words = WordRegression(shape, **words) if words else None
+
+    @property
+    def sizes(self) -> dict[str, Any]:
+        """The constructor's arguments, but for the shape."""
+        widths = {"maps": self.maps, "values": self.values}
+        return {**widths, "words": self.words.sizes} if self.words else widths
+
+    @classmethod
+    def fit(cls, examples: Batch) -> "Regression | None":
+        """None if there is no condition that it can use."""
+        y, condition = examples.y, examples.condition
+        maps, values = condition.get("maps", y[:, :0]), condition.get("values", y.flatten(1)[:, :0])
+        on_grid = maps.ndim == y.ndim and maps.shape[2:] == y.shape[2:]
+        channels = maps.shape[1] if on_grid and maps.shape[1] <= (MAX_MAPS if y.ndim > 2 else MAX_VALUES) else 0
+        fit = cls(y.shape[1:], channels, values.shape[1] if values.ndim == 2 and values.shape[1] <= MAX_VALUES else 0)
+        if fit.maps:
+            inputs, targets, rings = fit._frequencies(maps), fit._frequencies(y), fit._basis(1).index
+            for ring in rings.unique():
+                pairs = ((one - one.mean(0))[:, rings == ring].flatten(0, 1) for one in (inputs, targets))
+                fit.filters[rings == ring] = _ridge(*pairs)
+        if fit.values:
+            fit.used.copy_((values != 0).any(0))
+            remainder = fit._basis(y.shape[1]).analyse(y - fit(y, **condition))[:, fit.predicted]
+            fit.slopes.copy_(_ridge(values.float() - values.float().mean(0), remainder - remainder.mean(0)))
+        if has_tokens(condition):
+            fit.words = WordRegression.fit(y - fit(y, **condition), condition["tokens"])
+        return fit if fit.maps or fit.values or fit.words else None
+
+    def forward(
+        self,
+        x: Tensor,
+        maps: Tensor | None = None,
+        values: Tensor | None = None,
+        tokens: Tensor | None = None,
+        **others: Tensor,
+    ) -> Tensor:
+        """The prediction, shaped like x."""
+        u = torch.zeros_like(x).flatten(1)
+        if self.maps and maps is not None:
+            u = torch.einsum("bfm,fmc->bcf", self._frequencies(maps.to(x)), self.filters).flatten(1)
+        if self.values and values is not None:
+            u = u.index_add(1, self.predicted, values.to(x) @ self.slopes)
+        if self.words and tokens is not None:
+            u = u.index_add(1, self.words.predicted, self.words(tokens.to(x)))
+        return self._basis(self.shape[0]).synthesise(u)
+
+    def is_given(
+        self,
+        x: Tensor,
+        maps: Tensor | None = None,
+        values: Tensor | None = None,
+        tokens: Tensor | None = None,
+        **others: Tensor,
+    ) -> Tensor:
+        """Whether each example has a condition, [B]. A null one is all zeros."""
+        given = torch.zeros_like(x.flatten(1)[:, 0], dtype=torch.bool)
+        if self.maps and maps is not None:
+            given = given | (maps != 0).flatten(1).any(1)
+        if self.values and values is not None:
+            given = given | ((values != 0) & self.used).any(1)
+        if self.words and tokens is not None:
+            given = given | (bag_of_words(tokens) != 0).any(1)
+        return given
+
+    def _basis(self, channels: int) -> Bands:
+        return Bands((channels, *self.shape[1:]), torch.empty(0))
+
+    def _frequencies(self, x: Tensor) -> Tensor:
+        """[B, C, *size] -> [B, frequencies, C]."""
+        return self._basis(x.shape[1]).analyse(x).unflatten(1, (x.shape[1], -1)).mT
+
+
+def _ridge(inputs: Tensor, targets: Tensor) -> Tensor:
+    """The penalty is that of a prior under which the inputs together explain half of the targets."""
+    gram = (inputs.T @ inputs).double()
+    penalty = gram.trace() / len(inputs) + 1e-9
+    return torch.linalg.solve(gram + penalty * torch.eye(len(gram)), (inputs.T @ targets).double()).float()
+
+
+class ConditionalDensity(Constant):
+    """p(x | condition) is the `residual` density at x less the regression's prediction.
+
+    Examples with a null condition have the `marginal` density.
+    """
+
+    def __init__(self, regression: Regression, residual: MixtureDensity, marginal: MixtureDensity) -> None:
+        super().__init__()
+        self.regression, self.residual, self.marginal = regression, residual, marginal
+
+    @property
+    def sizes(self) -> dict[str, Any]:
+        return self.residual.sizes | {"regression": self.regression.sizes, "marginal": self.marginal.sizes}
+
+    def score(self, x: Tensor, sigma: Tensor, **condition: Tensor) -> Tensor:
+        mean = self.regression(x, **condition)
+        given = self.residual.score(x - mean, sigma, **condition)
+        return _either(self.regression.is_given(x, **condition), given, self.marginal.score(x, sigma, **condition))
+
+    def log_prob(self, x: Tensor, sigma: Tensor, **condition: Tensor) -> Tensor:
+        mean = self.regression(x, **condition)
+        given = self.residual.log_prob(x - mean, sigma, **condition)
+        return _either(self.regression.is_given(x, **condition), given, self.marginal.log_prob(x, sigma, **condition))
+
+    def sample(self, noise: Tensor, sigma: float, uniform: Tensor, **condition: Tensor) -> Tensor:
+        mean = self.regression(noise, **condition)
+        given = mean + self.residual.sample(noise, sigma, uniform, **condition)
+        null = self.marginal.sample(noise, sigma, uniform, **condition)
+        return _either(self.regression.is_given(noise, **condition), given, null)
+
+    def gaussian_error(self, sigma: Tensor) -> Tensor:
+        return self.marginal.gaussian_error(sigma)
+
+
+def _either(is_given: Tensor, given: Tensor, null: Tensor) -> Tensor:
+    return given.where(per_example(is_given, given), null)
+
+
+ClosedForm = MixtureDensity | ConditionalDensity
+
+
+def of_sizes(sizes: Mapping[str, Any]) -> ClosedForm:
+    """The density that has these `sizes`, ready for its saved tensors."""
+    density = MixtureDensity(*(sizes[name] for name in ("shape", "coordinates", "components", "rank", "classes")))
+    if "regression" not in sizes:
+        return density
+    regression = Regression(sizes["shape"], **sizes["regression"])
+    return ConditionalDensity(regression, density, MixtureDensity(**sizes["marginal"]))

@@ -1,0 +1,119 @@
+"""A density of whole examples, whose noisy form can be denoised, sampled and scored exactly."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from sigmaspace.maths.bands import MAX_CHANNELS, Bands
+from sigmaspace.mixture.components import Components
+
+#: The variances of all coordinates are summarised by this many, which sets the cost of `gaussian_error`.
+SPECTRUM_BINS = 48
+
+
+class Constant(nn.Module):
+    """A module whose buffers are fitted once, and stay in float32 or better."""
+
+    #: Training never changes it, so the EMA and its snapshots leave it out.
+    constant = True
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        def never_narrower(tensor: Tensor) -> Tensor:
+            result = fn(tensor)
+            return tensor.to(result.device) if result.is_floating_point() and result.itemsize < 4 else result
+
+        return super()._apply(never_narrower, recurse)
+
+
+class MixtureDensity(Constant):
+    """A Gaussian mixture on the coordinates that vary most, and independent Gaussians on all the others.
+
+    The coordinates are those of `Bands`, which is orthonormal, so noise stays white in them. An image
+    of any size thus costs two transforms, and a mixture in a bounded number of dimensions. A class
+    has its own weights of the shared components, and a shift that gives it its own mean.
+    x is [B, *shape] and sigma is [B].
+
+    Attributes:
+        centre, spectrum: the mean and the variance of every coordinate, [d].
+        leading: the indices of the coordinates that the mixture is on, [coordinates].
+        log_weights: the components' weights for each class, and last for none, [classes + 1, components].
+        shifts: what each class adds to the components' means, [classes + 1, coordinates].
+        histogram: the spectrum in bins, as their mean variances and their shares of the coordinates, [2, bins].
+    """
+
+    rotation: Tensor
+    centre: Tensor
+    spectrum: Tensor
+    leading: Tensor
+    log_weights: Tensor
+    shifts: Tensor
+    histogram: Tensor
+
+    def __init__(self, shape: Sequence[int], coordinates: int, components: int, rank: int, classes: int) -> None:
+        super().__init__()
+        self.shape, channels, size = tuple(shape), shape[0], math.prod(shape)
+        self.components = Components(components, rank, coordinates)
+        self.register_buffer("rotation", torch.eye(channels if 1 < channels <= MAX_CHANNELS else 0))
+        self.register_buffer("centre", torch.zeros(size))
+        self.register_buffer("spectrum", torch.ones(size))
+        self.register_buffer("leading", torch.arange(coordinates))
+        self.register_buffer("log_weights", torch.zeros(classes + 1, components))
+        self.register_buffer("shifts", torch.zeros(classes + 1, coordinates))
+        self.register_buffer("histogram", torch.ones(2, SPECTRUM_BINS))
+
+    @property
+    def sizes(self) -> dict[str, Any]:
+        """The constructor's arguments."""
+        components, rank, coordinates = self.components.directions.shape
+        counts = {"coordinates": coordinates, "components": components, "rank": rank}
+        return {"shape": list(self.shape), **counts, "classes": len(self.log_weights) - 1}
+
+    def score(self, x: Tensor, sigma: Tensor, label: Tensor | None = None, **others: Tensor) -> Tensor:
+        """The gradient of ln p(x; sigma). By Tweedie's formula, the exact denoiser is x + sigma^2 times this."""
+        u, (log_weights, shift) = self._bands.analyse(x) - self.centre, self.of_class(label)
+        mixed = self.components.score(u.index_select(1, self.leading) - shift, sigma, log_weights)
+        return self._bands.synthesise(self._with_leading(-u / (self.spectrum + sigma[:, None] ** 2), mixed))
+
+    def log_prob(self, x: Tensor, sigma: Tensor, label: Tensor | None = None, **others: Tensor) -> Tensor:
+        """ln p(x; sigma), [B]."""
+        u, variance = self._bands.analyse(x) - self.centre, self.spectrum + sigma[:, None] ** 2
+        independent = -(u**2 / variance + (2 * math.pi * variance).log()) / 2
+        log_weights, shift = self.of_class(label)
+        mixed = self.components.log_densities(u.index_select(1, self.leading) - shift, sigma) + log_weights
+        return self._with_leading(independent, torch.zeros_like(u[:, : len(self.leading)])).sum(1) + mixed.logsumexp(1)
+
+    def sample(
+        self, noise: Tensor, sigma: float, uniform: Tensor, label: Tensor | None = None, **others: Tensor
+    ) -> Tensor:
+        """A draw of x from unit Gaussian `noise`, and a number from 0 to 1 that picks each one's component."""
+        log_weights, _ = self.of_class(label)
+        chosen = (log_weights.exp().cumsum(-1)[..., :-1] < uniform[:, None]).sum(1)
+        return self.sample_from(chosen, noise, sigma, label)
+
+    def sample_from(self, chosen: Tensor, noise: Tensor, sigma: float, label: Tensor | None = None) -> Tensor:
+        """A draw of x from the component that is `chosen` [B] for each."""
+        white, (_, shift) = self._bands.analyse(noise), self.of_class(label)
+        mixed = self.components.sample(white[:, self.leading], sigma, chosen) + shift
+        u = self._with_leading(white * (self.spectrum + sigma**2).sqrt(), mixed)
+        return self._bands.synthesise(u + self.centre)
+
+    def gaussian_error(self, sigma: Tensor) -> Tensor:
+        """The root mean square error of denoising each coordinate alone: sqrt(mean l sigma^2 / (l + sigma^2))."""
+        (variances, shares), noise = self.histogram, sigma[..., None] ** 2
+        return (shares * variances * noise / (variances + noise)).sum(-1).sqrt()
+
+    @property
+    def _bands(self) -> Bands:
+        return Bands(self.shape, self.rotation)
+
+    def _with_leading(self, u: Tensor, values: Tensor) -> Tensor:
+        return u.scatter(1, self.leading.expand_as(values), values)
+
+    def of_class(self, label: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The log weights and the shift. A class that the fit never saw counts as none."""
+        classes = len(self.log_weights) - 1
+        row = label.clamp(max=classes) if classes and label is not None else classes
+        return self.log_weights[row], self.shifts[row]

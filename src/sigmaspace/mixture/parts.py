@@ -1,0 +1,260 @@
+"""The closed-form density as a preconditioning, and as a prior."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import nullcontext
+from typing import Any, ClassVar, Self
+
+import torch
+from torch import Tensor, nn
+
+from sigmaspace.devices import cuda_kernels, send
+from sigmaspace.errors import InputError, require_positive
+from sigmaspace.maths.batch import Batch
+from sigmaspace.maths.denoiser import Denoise, Denoiser
+from sigmaspace.maths.grids import Geometric
+from sigmaspace.maths.integration import solve
+from sigmaspace.maths.preconditioning import Operator, Preconditioning
+from sigmaspace.maths.priors import Isotropic, Prior
+from sigmaspace.maths.tensors import at_least_float32, batched_sigma, per_example, to_like
+from sigmaspace.mixture.conditional import ClosedForm, ConditionalDensity, of_sizes
+from sigmaspace.mixture.fitting import Limits, fit_closed_form
+from sigmaspace.mixture.shrinkage import Shrinkage
+from sigmaspace.mixture.words import has_tokens
+from sigmaspace.registry import describe, register
+
+DEFAULT_FLOPS = 2e7
+FLOW_STEPS = 32
+
+
+class Fitted(nn.Module):
+    """What the two parts share. `sizes` is set by fitting, and gives the shapes of the saved tensors."""
+
+    kind: ClassVar[str]
+
+    def __init__(
+        self,
+        components: int | None,
+        rank: int | None,
+        examples: int | None,
+        flops: float | None,
+        sizes: Mapping[str, Any] | None,
+    ) -> None:
+        super().__init__()
+        require_positive(components=components, rank=rank, examples=examples, flops=flops)
+        self.limits = Limits(flops or DEFAULT_FLOPS, components, rank)
+        self.fitted = of_sizes(sizes) if sizes else None
+        self.shrinkage = Shrinkage() if sizes and sizes.get("shrinkage") else None
+
+    @property
+    def density(self) -> ClosedForm:
+        if self.fitted is None:
+            raise InputError(f"This {type(self).__name__} is not fitted yet. Use the result of its `fit`.")
+        return self.fitted
+
+    def fit(self, examples: Batch) -> Self:
+        """Return it fitted to these encoded examples, which are in random order. The last tenth is held out."""
+        return self.fit_stream([examples])
+
+    def fit_stream(self, batches: Iterable[Batch]) -> Self:
+        # For more examples than memory holds. The first batch should be the largest.
+        on_host = (
+            Batch(batch.y.float().cpu(), {name: values.cpu() for name, values in batch.condition.items()})
+            for batch in batches
+        )
+        first = next(on_host)
+        fit = self.changed(sizes=None).adopt(fit_closed_form(itertools.chain([first], on_host), self.limits))
+        return fit.adopt(fit.density, fit._fitted_shrinkage(first))
+
+    def _fitted_shrinkage(self, examples: Batch) -> Shrinkage | None:
+        """A prior has no use for one."""
+        return None
+
+    def adopt(self, density: ClosedForm, shrinkage: Shrinkage | None = None) -> Self:
+        self.fitted, self.shrinkage = density, shrinkage
+        vars(self)["_arguments"]["sizes"] = density.sizes | ({"shrinkage": True} if shrinkage else {})
+        return self
+
+    def changed(self, **options: Any) -> Self:
+        return type(self)(**describe(self)["options"] | options)
+
+    def __str__(self) -> str:
+        if self.fitted is None:
+            return "mixture"
+        count, rank, size = (self.fitted.sizes[name] for name in ("components", "rank", "coordinates"))
+        gaussians = "one Gaussian" if count == 1 else f"{count} Gaussians"
+        follows = ", whose mean follows the condition" * ("regression" in self.fitted.sizes)
+        return f"mixture ({gaussians} of rank {rank} in {size:,} coordinate{'s' * (size > 1)}{follows})"
+
+    def _evaluated(self, method: str, x: Tensor, *arguments: Any, **condition: Tensor) -> Tensor:
+        """A method of the density, in its own precision and on its own device. The result is like x."""
+        like = next(buffer for buffer in self.density.buffers() if buffer.is_floating_point())
+        arguments = tuple(_like(one, like) if torch.is_tensor(one) else one for one in (x, *arguments))
+        condition = {name: send(values, like.device) for name, values in condition.items()}
+        # Its log densities are small differences of large sums, which a rounded product would spoil.
+        mixed = (kind := like.device.type) != "meta" and torch.is_autocast_enabled(kind)
+        with torch.autocast(kind, enabled=False) if mixed else nullcontext(), cuda_kernels(like.device, tf32=False):
+            return to_like(getattr(self.density, method)(*arguments, **condition), x)
+
+    def denoised(self, x: Tensor, sigma: Tensor, **condition: Tensor) -> Tensor:
+        """The exact denoiser M = x + sigma^2 score (Tweedie's formula)."""
+        return x + per_example(sigma, x) ** 2 * self._evaluated("score", x, sigma, **condition)
+
+
+def follows_words(denoiser: Denoise) -> bool:
+    """Whether it has a mixture whose mean follows a caption."""
+    mixture = getattr(denoiser, "preconditioning", None)
+    density = mixture.fitted if isinstance(mixture, Fitted) else None
+    return isinstance(density, ConditionalDensity) and density.regression.words is not None
+
+
+def boosted(denoiser: Denoise, boost: float) -> Denoise:
+    """M + boost (D - M). It is autoguidance (Karras et al. 2024, arXiv 2406.02507) by the mixture, at no cost."""
+    if boost == 1:
+        return denoiser
+    if not (isinstance(denoiser, Denoiser) and isinstance(denoiser.preconditioning, MixturePreconditioning)):
+        raise InputError("Only a model with the mixture preconditioning can be boosted. Remove --boost.")
+    return Denoiser(Amplified(denoiser.network, boost), denoiser.preconditioning, denoiser.span, denoiser.features)
+
+
+class Amplified(nn.Module):
+    def __init__(self, network: nn.Module, factor: float) -> None:
+        super().__init__()
+        self.network, self.factor = network, factor
+
+    def forward(self, x: Tensor, c_noise: Tensor, **condition: Tensor) -> Tensor:
+        return self.factor * at_least_float32(self.network(x, c_noise, **condition))
+
+
+def _like(values: Tensor, like: Tensor) -> Tensor:
+    return send(values.to(like.dtype), like.device) if values.is_cpu else to_like(values, like)
+
+
+@register("mixture")
+class MixturePreconditioning(Fitted, Operator):
+    """The network corrects the exact denoiser M of a Gaussian mixture that was fitted to the data.
+
+        D(x; sigma) = M + c_out F((x - M) / sigma, M / sigma_data; c_noise)
+
+    EDM's skip is M for one isotropic Gaussian. c_out is the error of denoising each frequency
+    alone. Classes have their own means and weights of the components, and a vector, a paired image or
+    a caption moves the mean by regression. With captions, M also has its detail shrunk where that is only
+    noise. See Wang and Vastola 2024 (arXiv 2412.09726) for how much of a network's early training this replaces.
+
+    Args:
+        components: how many Gaussians. By default the held-out likelihood decides. Captions, and the windows of a
+            series, get one.
+        rank: the directions in which each has a variance of its own. By default up to 64.
+        examples: how many training examples `train` fits it to. By default the budget decides.
+        flops: the most operations in one evaluation. By default the budget decides.
+        plain_input: whether the network sees c_in x alone, as under EDM's preconditioning.
+        sizes: the sizes that fitting chose.
+    """
+
+    def __init__(
+        self,
+        components: int | None = None,
+        rank: int | None = None,
+        examples: int | None = None,
+        flops: float | None = None,
+        plain_input: bool = False,
+        sizes: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__(components, rank, examples, flops, sizes)
+        self.plain_input = plain_input
+
+    def skip(self, x: Tensor, sigma: Tensor, **condition: Tensor) -> Tensor:
+        estimate = self.denoised(x, sigma, **condition)
+        return estimate + self.shrinkage(estimate, sigma) if self.shrinkage else estimate
+
+    def _fitted_shrinkage(self, examples: Batch) -> Shrinkage | None:
+        """With captions there is one Gaussian, and the network spends most of its training at high noise levels."""
+        is_wanted = has_tokens(examples.condition) and examples.y.ndim > 2
+        return Shrinkage.fit(self.denoised, examples) if is_wanted else None
+
+    def network_input(self, x: Tensor, skip: Tensor, sigma: Tensor) -> Tensor:
+        if self.plain_input:
+            return super().network_input(x, skip, sigma)
+        return torch.cat([(x - skip) / per_example(sigma, x), skip / self.sigma_data], dim=1)
+
+    def c_out(self, sigma: Tensor) -> Tensor:
+        return self._evaluated("gaussian_error", sigma)
+
+
+@register("mixture", context=["sigma_data", "sigma_max"])
+class MixturePrior(Fitted, Prior):
+    """A Gaussian mixture with noise added, which lets sampling start at a low noise level.
+
+    From `sigma_max` up, where noise hides the data, it is the isotropic prior. Below that, `sample`
+    draws from the mixture exactly, and `from_noise` follows the mixture's own ODE down from
+    `sigma_max`, so that one unit Gaussian still stands for one sample. A model with the mixture
+    preconditioning lends it that mixture, unless it has been fitted itself.
+
+    Args:
+        components, rank, examples, flops, sizes: as in `MixturePreconditioning`.
+        sigma_data: the root mean square of the standardised data.
+        sigma_max: the noise level that hides the data.
+    """
+
+    def __init__(
+        self,
+        components: int | None = None,
+        rank: int | None = None,
+        examples: int | None = None,
+        flops: float | None = None,
+        sigma_data: float = 0.5,
+        sigma_max: float = 80.0,
+        sizes: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__(components, rank, examples, flops, sizes)
+        require_positive(sigma_max=sigma_max)
+        self.isotropic, self.sigma_max = Isotropic(sigma_data), sigma_max
+        # A list hides the lender from torch, which would otherwise save its tensors twice.
+        self.lender: list[Fitted] = []
+
+    def borrow_from(self, preconditioning: Preconditioning | None) -> None:
+        self.lender = [preconditioning] if isinstance(preconditioning, Fitted) else []
+
+    @property
+    def density(self) -> ClosedForm:
+        return self.lender[0].density if self.fitted is None and self.lender else super().density
+
+    def sample(
+        self, noise: Tensor, sigma: float, randn_like: Callable[[Tensor], Tensor], **condition: Tensor
+    ) -> Tensor:
+        if self.is_hidden(sigma):
+            return self.isotropic.sample(noise, sigma, randn_like)
+        uniform = torch.special.ndtr(randn_like(noise.flatten(1)[:, :1]))[:, 0]
+        return self._evaluated("sample", noise, sigma, uniform, **condition)
+
+    def from_noise(
+        self, noise: Tensor, sigma: float, randn_like: Callable[[Tensor], Tensor], **condition: Tensor
+    ) -> Tensor:
+        top = sigma if self.is_hidden(sigma) else self.sigma_max
+        return self._flowed(self.isotropic.sample(noise, top, randn_like), top, sigma, condition)
+
+    def to_noise(self, x: Tensor, sigma: float, **condition: Tensor) -> Tensor:
+        top = sigma if self.is_hidden(sigma) else self.sigma_max
+        return self.isotropic.to_noise(self._flowed(x, sigma, top, condition), top)
+
+    def log_prob(self, x: Tensor, sigma: Tensor, **condition: Tensor) -> Tensor:
+        if self.is_hidden(float(sigma.detach())):
+            return self.isotropic.log_prob(x, sigma)
+        return self._evaluated("log_prob", x, batched_sigma(sigma, x), **condition)
+
+    def kl(self, y: Tensor, noise: Tensor, sigma: Tensor, **condition: Tensor) -> Tensor:
+        if self.is_hidden(float(sigma.detach())):
+            return self.isotropic.kl(y, noise, sigma)
+        return super().kl(y, noise, sigma, **condition)
+
+    def is_hidden(self, sigma: float) -> bool:
+        # The slack admits a noise level that was rounded to float32, or as it is printed.
+        return sigma > 0.999 * self.sigma_max
+
+    def _flowed(self, x: Tensor, start: float, end: float, condition: Mapping[str, Tensor]) -> Tensor:
+        if math.isclose(start, end):
+            return x
+        falling = Geometric()(FLOW_STEPS + 1, min(start, end), max(start, end))[:-1]
+        sigmas = falling if start > end else falling.flip(0)
+        return solve(lambda x, sigma: self.denoised(x, sigma, **condition), x, sigmas, "heun")

@@ -1,0 +1,5 @@
+"""The members of `Modality` for reading."""
+
+
+class Reading:
+    pass

@@ -1,0 +1,5 @@
+"""The members of `Modality` for scoring."""
+
+
+class Scoring:
+    pass

@@ -1,0 +1,182 @@
+"""The parts of a model, which is all that sampling, scoring and saving need to know of it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from sigmaspace.data.codec import SIGMA_DATA
+from sigmaspace.data.conditioners import Classes, Conditioner
+from sigmaspace.data.conditioners.base import LABEL, UNNAMED, Conditioners
+from sigmaspace.data.transform_codec import AnyCodec
+from sigmaspace.devices import CPU, evaluating
+from sigmaspace.errors import InputError
+from sigmaspace.latents.autoencoder import Autoencoder
+from sigmaspace.maths.capabilities import Capability
+from sigmaspace.maths.denoiser import Condition, sigma_range_of
+from sigmaspace.maths.objectives import Objective
+from sigmaspace.maths.priors import Isotropic, Prior
+from sigmaspace.maths.schedules import Schedule
+from sigmaspace.mixture.parts import MixturePrior
+from sigmaspace.model.guidance import Guidance
+from sigmaspace.networks import sizing
+from sigmaspace.pretrained.encoder import Pretrained
+from sigmaspace.recipes.design import default_sampler
+from sigmaspace.recipes.sampler import Sampler
+from sigmaspace.text.conditioners import Text
+
+
+class BaseModel(nn.Module):
+    def __init__(
+        self,
+        denoiser: nn.Module,
+        codec: AnyCodec,
+        *,
+        classes: Classes | Sequence[str] | None = None,
+        given: Conditioner | None = None,
+        conditioners: Mapping[str, Conditioner] | None = None,
+        prior: Prior | None = None,
+        sigma_data: float | None = None,
+        sampler: Sampler | None = None,
+        paper_sampler: Sampler | None = None,
+        schedule: Schedule | None = None,
+        objective: Objective | None = None,
+        guidance: float | Guidance | Sequence[float | Guidance] | None = None,
+        modality: Any = None,
+    ) -> None:
+        super().__init__()
+        if not hasattr(codec, "format"):
+            raise InputError(f"The codec {type(codec).__name__} is not fitted yet. Pass codec.fitted_to(examples).")
+        self.denoiser, self.codec, self.guidance = denoiser, codec, guidance
+        #: The kind of its data. The engine only saves it, and never asks which it is.
+        self.modality = modality
+        self.conditioners = Conditioners()
+        self.classes, self.given = classes or (), given
+        self.conditioners.update(conditioners or {})
+        self.sigma_data = sigma_data or getattr(getattr(denoiser, "preconditioning", None), "sigma_data", SIGMA_DATA)
+        self.prior = prior or Isotropic(self.sigma_data)
+        if isinstance(prior, MixturePrior):
+            prior.borrow_from(getattr(denoiser, "preconditioning", None))
+        low, high = sigma_range_of(denoiser)
+        #: The samplers as they are saved, before they are cut to the denoiser's range.
+        self.saved_sampler = sampler or default_sampler((low or 0.002, 80.0 if high == torch.inf else high))
+        self.saved_paper_sampler, self.schedule, self.objective = paper_sampler, schedule, objective
+        #: False if training never dropped the conditions, so that the network cannot do without them.
+        self.has_null_condition = True
+        self._frozen_weights: list[str] = []
+        #: The folder of its tuned samplers, and the EMA length that `load` was asked for.
+        self.samplers: Path | None = None
+        self.ema: float | None = None
+        #: The model file that `load` was given.
+        self.file: Path | None = None
+        #: The files of its run or folder, and all that it was made from: data, plugins, and earlier models' sources.
+        self.sources: list[Path] = []
+
+    @property
+    def sampler(self) -> Sampler:
+        """The default sampler, within the denoiser's range of noise levels."""
+        return self.saved_sampler.inside(*sigma_range_of(self.denoiser))
+
+    @property
+    def paper_sampler(self) -> Sampler | None:
+        """The sampler of the paper that the model follows, if it follows one."""
+        return self.saved_paper_sampler and self.saved_paper_sampler.inside(*sigma_range_of(self.denoiser))
+
+    @property
+    def classes(self) -> Classes:
+        """The model's classes, with their `names`. It is empty if the model has none."""
+        return found if isinstance(found := self.conditioners.get(LABEL), Classes) else Classes()
+
+    @classes.setter
+    def classes(self, classes: Classes | Sequence[str]) -> None:
+        self.conditioners.put(LABEL, classes if isinstance(classes, Classes) else Classes(classes))
+
+    @property
+    def given(self) -> Conditioner | None:
+        """The conditioner of the condition that has no name, if there is one."""
+        return self.conditioners.get(UNNAMED)
+
+    @given.setter
+    def given(self, conditioner: Conditioner | None) -> None:
+        self.conditioners.put(UNNAMED, conditioner)
+
+    @property
+    def device(self) -> torch.device:
+        """The device that its weights are on."""
+        return next((parameter.device for parameter in self.parameters()), CPU)
+
+    @property
+    def pretrained(self) -> list[Pretrained]:
+        parts = (self.codec, *self.conditioners.values())
+        return [part.pretrained for part in parts if isinstance(part, Autoencoder | Text)]
+
+    @property
+    def inputs(self) -> list[Path]:
+        """The files and folders that no job of this model may replace."""
+        return [*filter(None, [self.file]), *self._other_inputs]
+
+    @property
+    def _other_inputs(self) -> list[Path]:
+        encoders = [folder for part in self.pretrained for folder in part.folders]
+        return [*self.sources, *encoders, *filter(None, [self.samplers])]
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """An autoencoder and a text encoder are not among its modules, but run on its device."""
+        super()._apply(fn, recurse)
+        for part in self.pretrained:
+            part.device = self.device
+        return self
+
+    @property
+    def frozen_weights(self) -> list[str]:
+        """The names of the parameters that training leaves alone, which are those that require no gradient.
+
+        In an EMA's copy none requires one, and these are the ones that were frozen before it was made.
+        """
+        parameters = dict(self.named_parameters(remove_duplicate=False))
+        if any(parameter.requires_grad for parameter in parameters.values()):
+            return [name for name, parameter in parameters.items() if not parameter.requires_grad]
+        return self._frozen_weights if parameters.keys() >= set(self._frozen_weights) else []
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        self._frozen_weights = self.frozen_weights
+        return super().requires_grad_(requires_grad)
+
+    def _thaw(self) -> None:
+        """Let every weight require a gradient, but for the `frozen_weights`."""
+        self._freeze_only(self.frozen_weights)
+
+    def _freeze_only(self, names: Sequence[str]) -> None:
+        frozen = set(names)
+        for name, parameter in self.named_parameters():
+            parameter.requires_grad_(name not in frozen and (parameter.is_floating_point() or parameter.is_complex()))
+
+    def refusal(self, capability: Capability) -> str | None:
+        """Why the model lacks a capability, in the words of the part that refuses. None if it has it."""
+        return self.objective.refusal(capability) if self.objective else None
+
+    def can(self, capability: Capability) -> bool:
+        return self.refusal(capability) is None
+
+    def require(self, capability: Capability, job: str) -> None:
+        """Refuse a `job`, such as "Tuning", that needs a capability which the model lacks."""
+        if reason := self.refusal(capability):
+            raise InputError(f"{job} {reason}")
+
+    def require_null_condition(self, what: str, remedy: str) -> None:
+        if not self.has_null_condition:
+            raise InputError(
+                f"{what} needs the model without its class or condition, which it never learnt, "
+                f"since it was trained with --label-dropout 0. {remedy}"
+            )
+
+    def null_condition(self, count: int) -> Condition:
+        """The denoiser's keyword arguments for `count` examples with no condition, on the model's device."""
+        return self.conditioners.arguments({}, count, self.device)
+
+    def cost(self) -> float:
+        """The floating-point operations in one function evaluation for one example."""
+        with evaluating(self):
+            return sizing.cost(self.denoiser, self.codec.shape, **self.null_condition(1))

@@ -1,0 +1,50 @@
+"""Telling a model where its autoencoder and its text encoder are now."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from sigmaspace.errors import InputError
+from sigmaspace.model.base import BaseModel
+from sigmaspace.pretrained.encoder import Pretrained, full_name
+from sigmaspace.text.conditioners import Text
+
+#: Each option, and its refusal by a model that has no such encoder.
+REFUSALS = {
+    "autoencoder": "This model was trained without an autoencoder. Remove --autoencoder.",
+    "text_encoder": "This model was trained without a text encoder. Remove --text-encoder.",
+}
+
+
+def encoder_places(model: BaseModel) -> dict[str, str]:
+    """For a run's record: each encoder's folder, or its Hub id with the commit, under its option."""
+    return {encoder.option: encoder.reference.place for encoder in model.pretrained}
+
+
+def find_encoders(model: BaseModel, record: Mapping[str, Any], beside: Path | None = None) -> None:
+    """Find the folders that a saved model knows only by name. `record` is its run's, and `beside` is its folder."""
+    places = record.get("encoders", {})
+    for encoder in model.pretrained:
+        use_encoder(model, encoder.found(places.get(encoder.option), beside))
+
+
+def relocate_encoders(model: BaseModel, options: Mapping[str, Any]) -> None:
+    """Use the options `autoencoder` and `text_encoder`, which must name those that the model was trained with."""
+    encoders = {encoder.option: encoder for encoder in model.pretrained}
+    for option, refusal in REFUSALS.items():
+        if not options.get(option):
+            continue
+        if option not in encoders:
+            raise InputError(refusal)
+        encoder = encoders[option].moved(encoders[option].reference.at(full_name(options[option])))
+        encoder.pin()
+        use_encoder(model, encoder)
+
+
+def use_encoder(model: BaseModel, encoder: Pretrained) -> None:
+    if encoder.option == "autoencoder":
+        model.codec = encoder.named_by(model.codec)
+        return
+    for name, conditioner in model.conditioners.items():
+        if isinstance(conditioner, Text):
+            model.conditioners[name] = encoder.named_by(conditioner)

@@ -1,0 +1,73 @@
+"""Evaluating a denoiser on any number of examples, a batch at a time. Sampling, scoring and validation share it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from sigmaspace.devices import autocast, batch_size, send
+from sigmaspace.maths.denoiser import Condition, Denoise
+from sigmaspace.maths.guided_denoisers import Interval
+from sigmaspace.maths.tensors import batched_sigma
+from sigmaspace.model.base import BaseModel
+from sigmaspace.tables.model.preconditioning import columns_of
+
+#: So many of a table's components take the memory that one value of an image does.
+COMPONENTS_FOR_A_VALUE = 16
+
+
+@dataclass(frozen=True)
+class Evaluator:
+    """A denoiser itself. Its inputs may be on any device, and its result is on the device of x."""
+
+    denoiser: Denoise
+    device: torch.device
+    precision: str
+    batch: int
+
+    @classmethod
+    def of(
+        cls,
+        model: BaseModel,
+        precision: str,
+        batch: int | None = None,
+        denoiser: Denoise | None = None,
+        gradients: bool = False,
+    ) -> Self:
+        """`denoiser` is a guided or compiled form of the model's own. A backward pass needs smaller batches."""
+        columns = columns_of(model.denoiser)
+        shape = (max(columns.outputs // COMPONENTS_FOR_A_VALUE, 1),) if columns else model.codec.shape
+        batch = batch or batch_size(model.device, shape, gradients)
+        return cls(model.denoiser if denoiser is None else denoiser, model.device, precision, batch)
+
+    def map(self, function: Callable[[slice], Tensor], count: int) -> Tensor:
+        """Join the results of a function of each batch's rows, which runs in this precision."""
+        with autocast(self.device, self.precision):
+            parts = [function(slice(first, first + self.batch)) for first in range(0, count, self.batch)]
+        return torch.cat(parts) if parts[1:] else parts[0]
+
+    def __call__(self, x: Tensor, sigma: Tensor, **condition: Tensor) -> Tensor:
+        """sigma is [B], or one number on the host."""
+        return self.map(lambda rows: self._denoised(x[rows], sigma, condition, rows).to(x.device), len(x))
+
+    def with_diagonal(self, x: Tensor, sigma: Tensor, condition: Condition, vectors: Tensor) -> tuple[Tensor, Tensor]:
+        """D, and the sum over Hutchinson vectors e [P, B, ...] of e (e' dD/dx), whose elements add up to the trace."""
+
+        @torch.enable_grad()
+        def both(rows: slice) -> Tensor:
+            point = x[rows].detach().requires_grad_()
+            denoised, diagonal = self._denoised(point, sigma, condition, rows).to(x.device), torch.zeros_like(point)
+            for vector in vectors[:, rows]:
+                diagonal += vector * torch.autograd.grad(denoised, point, vector, retain_graph=True)[0]
+            return torch.stack([denoised.detach(), diagonal], dim=1)
+
+        denoised, diagonal = self.map(both, len(x)).unbind(1)
+        return denoised, diagonal
+
+    def _denoised(self, x: Tensor, sigma: Tensor, condition: Condition, rows: slice) -> Tensor:
+        x, sigma = send(x, self.device), sigma[rows] if sigma.ndim else sigma
+        # A guidance interval branches on sigma, which stays on the host so that a GPU is never waited for.
+        sigma = sigma if isinstance(self.denoiser, Interval) else batched_sigma(sigma, x)
+        return self.denoiser(x, sigma, **{name: send(values[rows], self.device) for name, values in condition.items()})

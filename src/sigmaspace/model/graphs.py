@@ -1,0 +1,103 @@
+"""CUDA graphs, for networks so small that launching their kernels takes longer than running them."""
+
+from collections.abc import Callable, Mapping
+from textwrap import shorten
+
+import torch
+from torch import Tensor
+
+from sigmaspace.devices import nominal_flops
+from sigmaspace.errors import notify
+from sigmaspace.maths.denoiser import Denoise, Denoiser, sigma_range_of
+from sigmaspace.maths.preconditioning import EDM
+from sigmaspace.mixture.parts import MixturePreconditioning
+from sigmaspace.model.base import BaseModel
+from sigmaspace.networks import MLP, DiT, UNet
+
+#: Work of fewer nominal seconds than this is bound by its launches.
+LAUNCH_BOUND_SECONDS = 0.02
+#: The first calls choose kernels and fill caches, which a graph cannot record.
+WARM_UP_CALLS = 2
+#: Kernels may add in any order, so a replay agrees with a plain call only this closely.
+TOLERANCE = 0.05
+
+
+def suits_a_graph(model: BaseModel, precision: str, passes: int) -> bool:
+    """Whether so many forward passes at a time are quick, and known to take nothing from the host."""
+    denoiser = model.denoiser
+    if model.device.type != "cuda" or not isinstance(denoiser, Denoiser) or denoiser.features:
+        return False
+    plain = type(denoiser.network) in (UNet, DiT, MLP) and type(denoiser.preconditioning) in (
+        EDM,
+        MixturePreconditioning,
+    )
+    return plain and passes * model.cost() / nominal_flops(model.device, precision) < LAUNCH_BOUND_SECONDS
+
+
+class Graphed:
+    """A function of named tensors, whose kernels are recorded once and then launched in one call.
+
+    The function must draw no random numbers. Its results are valid until the next call. Inputs of other shapes than
+    the first call's run as they are, and so does everything if the first replay fails or gives other results.
+    """
+
+    def __init__(self, function: Callable[..., dict[str, Tensor]]) -> None:
+        self.function, self.calls, self.failed = function, 0, False
+        self.shapes: dict[str, torch.Size] = {}
+        self.graph: torch.cuda.CUDAGraph | None = None
+
+    def __call__(self, **inputs: Tensor) -> dict[str, Tensor]:
+        shapes = {name: tensor.shape for name, tensor in inputs.items()}
+        self.shapes = self.shapes or shapes
+        self.calls += shapes == self.shapes
+        if self.failed or shapes != self.shapes or self.calls <= WARM_UP_CALLS:
+            return self.function(**inputs)
+        if self.graph is None:
+            return self._first_replay(inputs)
+        for name, tensor in inputs.items():
+            self.inputs[name].copy_(tensor)
+        self.graph.replay()
+        return self.outputs
+
+    def _first_replay(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        try:
+            # A capture that fails does not go back to the stream that it left.
+            with torch.cuda.device(next(iter(inputs.values())).device), torch.cuda.stream(torch.cuda.current_stream()):
+                self.graph = self._recorded(inputs)
+            return self.outputs
+        except RuntimeError as error:
+            reason, self.failed = shorten(str(error), 200), True
+        torch.clear_autocast_cache()  # which holds weights whose rounding was captured, and never run
+        result = self.function(**inputs)  # raises an error that was not the graph's fault
+        notify(f"A CUDA graph failed, so the work goes on without it. --no-cuda-graphs skips the attempt. {reason}")
+        return result
+
+    def _recorded(self, inputs: Mapping[str, Tensor]) -> torch.cuda.CUDAGraph:
+        self.inputs = {name: tensor.clone() for name, tensor in inputs.items()}
+        graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+        stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(stream):
+            expected = self.function(**self.inputs)
+        torch.cuda.current_stream().wait_stream(stream)
+        torch.clear_autocast_cache()  # or the graph would read rounded weights that are later freed
+        # Other threads go on loading data and writing checkpoints.
+        with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+            self.outputs = self.function(**self.inputs)
+        graph.replay()
+        ours, theirs = (torch.cat([one[name].flatten() for name in expected]) for one in (self.outputs, expected))
+        if (ours - theirs).norm() > TOLERANCE * theirs.norm():
+            raise RuntimeError("Its results differ from those of a plain call.")
+        return graph
+
+
+class GraphedDenoiser:
+    """A denoiser that is replayed from a graph wherever no gradient is wanted."""
+
+    def __init__(self, denoiser: Denoise) -> None:
+        self.denoiser, self.sigma_range = denoiser, sigma_range_of(denoiser)
+        self.graphed = Graphed(lambda x, sigma, **condition: {"denoised": denoiser(x, sigma, **condition)})
+
+    def __call__(self, x: Tensor, sigma: Tensor, **condition: Tensor) -> Tensor:
+        if torch.is_grad_enabled():
+            return self.denoiser(x, sigma, **condition)
+        return self.graphed(x=x, sigma=sigma, **condition)["denoised"].clone()

@@ -1,1 +1,0 @@
-"""`Model` with its public methods, and loading, importing and exporting it."""

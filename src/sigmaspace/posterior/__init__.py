@@ -1,0 +1,1 @@
+"""Sampling the posterior given a measurement, which inpainting and restoring share."""

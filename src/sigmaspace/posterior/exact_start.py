@@ -1,0 +1,111 @@
+"""Starting a posterior sample from the exact posterior of the model's mixture, at a lower noise level."""
+
+import copy
+import math
+from functools import cached_property
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from sigmaspace.maths.denoiser import Condition
+from sigmaspace.maths.integration import Noise
+from sigmaspace.maths.krylov import scaled
+from sigmaspace.maths.measurement import Measurement
+from sigmaspace.maths.tensors import flat
+from sigmaspace.mixture.conditional import ClosedForm, ConditionalDensity
+from sigmaspace.mixture.density import MixtureDensity
+from sigmaspace.mixture.parts import Fitted
+from sigmaspace.mixture.posterior import MixturePosterior
+from sigmaspace.model.base import BaseModel
+from sigmaspace.recipes.design import MIXTURE_EXACT_FROM
+from sigmaspace.sampling.job import SamplingJob
+
+#: The operator's matrix is formed only for examples of up to this many values, and factorised in so many operations.
+MAX_VALUES, MAX_FLOPS = 4096, 1e10
+
+
+def mixture_of(model: BaseModel) -> ClosedForm | None:
+    """The density that is fitted in its preconditioning or its prior."""
+    parts = getattr(model.denoiser, "preconditioning", None), model.prior
+    return next((part.fitted for part in parts if isinstance(part, Fitted) and part.fitted), None)
+
+
+class ExactStart:
+    """Draws of y + `sigma` noise given a measurement. One object serves the measurements of one operator."""
+
+    def __init__(self, density: ClosedForm, sigma: float) -> None:
+        self.original, self.sigma = density, sigma
+        self.matrix: Tensor | None = None
+        self.latest: tuple[MixtureDensity, Tensor, MixturePosterior] | None = None
+
+    @classmethod
+    def of(cls, job: SamplingJob) -> Self | None:
+        """At the level above which the mixture is all but exact, unless guidance changes the prior.
+
+        Free samples often start lower. But a measurement makes the mixture too sure of one component, and from there
+        the network could not restore the spread.
+        """
+        model, density = job.model, mixture_of(job.model)
+        if density is None or job.guiding.wrappers or job.starts is not None:
+            return None
+        sigma = max(MIXTURE_EXACT_FROM * model.sampler.sigma_max, model.sampler.narrowed().sigma_max)
+        is_useful = job.sigmas[-2] < sigma < job.sigmas[0] and math.prod(model.codec.shape) <= MAX_VALUES
+        return cls(density, sigma) if is_useful else None
+
+    @cached_property
+    def density(self) -> ClosedForm:
+        return copy.deepcopy(self.original).cpu().double()
+
+    def suits(self, measurement: Measurement, like: Tensor) -> Tensor:
+        """Which of these measurements of states that are `like` these have a closed form that is cheap, [B]."""
+        is_linear = measurement.noise is None and measurement.linear == measurement.operator
+        measured = flat(measurement.masked(torch.ones_like(measurement.values))).sum(1).cpu()
+        return (measured > 0) & (measured**2 * like[0].numel() <= MAX_FLOPS) & is_linear
+
+    def __call__(self, measurement: Measurement, condition: Condition, like: Tensor, noise: Noise) -> Tensor:
+        condition = {name: _on_host(values) for name, values in condition.items()}
+        y, is_given = self._regressed(_on_host(like), condition)
+        matrix = self._matrix(measurement, like)
+        values = flat(_on_host(measurement.values)) - flat(y) @ matrix.T
+        stds = flat(_on_host(measurement.masked(measurement.std.expand_as(measurement.values))))
+        white, errors = noise(y), noise(values)
+        uniform = torch.special.ndtr(noise(values[:, :1]))[:, 0]
+        # Samples share a posterior's factors if they have the same density, mask and noise.
+        _, kinds = torch.cat([is_given[:, None], stds], 1).unique(dim=0, return_inverse=True)
+        for kind in kinds.unique():
+            rows = (kinds == kind).nonzero()[:, 0]
+            std, density = stds[rows[0]], _part(self.density, bool(is_given[rows[0]]))
+            label = condition["label"][rows] if "label" in condition else None
+            measured, error = values[rows][:, std > 0], errors[rows][:, std > 0]
+            y[rows] += self._posterior(density, matrix, std).sample(measured, white[rows], error, uniform[rows], label)
+        return y.to(like.dtype).to(like.device) + self.sigma * noise(like)
+
+    def _regressed(self, like: Tensor, condition: Condition) -> tuple[Tensor, Tensor]:
+        """What the conditions add to the density's mean, and which samples have a condition, [B]."""
+        if not isinstance(self.density, ConditionalDensity):
+            return torch.zeros_like(like), torch.zeros(len(like), dtype=torch.bool)
+        is_given = self.density.regression.is_given(like, **condition)
+        return scaled(is_given, self.density.regression(like, **condition)), is_given
+
+    def _matrix(self, measurement: Measurement, like: Tensor) -> Tensor:
+        if self.matrix is None:
+            units = torch.eye(math.prod(like.shape[1:]), device=like.device).view(-1, *like.shape[1:])
+            self.matrix = _on_host(flat(measurement.operator(units))).T
+        return self.matrix
+
+    def _posterior(self, density: MixtureDensity, matrix: Tensor, std: Tensor) -> MixturePosterior:
+        """`std` is zero where nothing was measured. The next samples often have the same."""
+        if not (self.latest and self.latest[0] is density and torch.equal(self.latest[1], std)):
+            self.latest = density, std, MixturePosterior(density, matrix[std > 0], std[std > 0])
+        return self.latest[2]
+
+
+def _part(density: ClosedForm, is_given: bool) -> MixtureDensity:
+    if isinstance(density, ConditionalDensity):
+        return density.residual if is_given else density.marginal
+    return density
+
+
+def _on_host(values: Tensor) -> Tensor:
+    return values.cpu().double() if values.is_floating_point() else values.cpu()

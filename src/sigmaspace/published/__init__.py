@@ -1,0 +1,1 @@
+"""Opening the models that other libraries have saved."""

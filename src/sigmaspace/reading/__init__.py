@@ -1,0 +1,1 @@
+"""Reading whatever the user points at, of any kind, with its labels and conditions."""

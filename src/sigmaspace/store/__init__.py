@@ -1,0 +1,1 @@
+"""Every file that sigmaspace saves, and the migrations of older formats."""

@@ -1,0 +1,1 @@
+"""Tables of mixed columns: reading them, finding each column's type, and writing rows back in the same spelling."""

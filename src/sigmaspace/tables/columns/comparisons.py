@@ -1,0 +1,98 @@
+"""What a user asks of a column: that it equals a value, or lies above or below one."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from sigmaspace.errors import InputError
+from sigmaspace.tables.columns.column import Column
+from sigmaspace.tables.columns.schema import Schema
+from sigmaspace.tables.io.sources import place_of
+
+INEQUALITY = re.compile(r"[<>]=?")
+EQUALS = re.compile(r"(?<!\\)=")
+#: A bound that is within this many steps of a column's value is that value.
+ROUNDING = 1e-6
+
+Where = Mapping[str, Any] | Sequence[str] | str
+
+
+class Range(NamedTuple):
+    """The values from `low` to `high`, with both ends."""
+
+    low: float = -math.inf
+    high: float = math.inf
+
+    def __and__(self, other: "Range") -> "Range":
+        return Range(max(self.low, other.low), min(self.high, other.high))
+
+
+class Comparison(NamedTuple):
+    """Of the column at `place` with a value as the user gave it. The operator is =, <, <=, > or >=."""
+
+    place: int
+    operator: str
+    value: Any
+
+    def range_in(self, column: Column) -> Range:
+        """The values that satisfy an inequality."""
+        if not column.ordered:
+            raise InputError(
+                f"The column '{column.name}' holds categories, which have no order, so it takes only "
+                f"{column.name}=VALUE. If they are numbers or dates, train with --type."
+            )
+        bound = column.parse_bound(self.value) if str(self.value).strip() else math.nan
+        if math.isnan(bound):
+            raise InputError(f"'{column.name}{self.operator}' needs a value to compare with. Give one.")
+        is_strict = "=" not in self.operator
+        if self.operator.startswith(">"):
+            return Range(low=_lower_end(bound, column.step, is_strict))
+        return Range(high=-_lower_end(-bound, column.step, is_strict))
+
+
+def _lower_end(bound: float, step: float, is_strict: bool) -> float:
+    """Between two multiples of a step, no rounding error can move a value across it."""
+    if not step or math.isinf(bound):
+        return math.nextafter(bound, math.inf) if is_strict else bound
+    multiple = bound / step
+    first = math.floor(multiple + ROUNDING) + 1 if is_strict else math.ceil(multiple - ROUNDING)
+    return (first - 0.5) * step
+
+
+def comparisons(where: Where, schema: Schema) -> list[Comparison]:
+    """From texts such as `age>=65`, or from each column's value."""
+    if isinstance(where, Mapping):
+        return [_of_entry(str(name), value, schema) for name, value in where.items()]
+    texts = [where] if isinstance(where, str) else where
+    return [_of_text(text, schema) for text in dict.fromkeys(texts)]
+
+
+def _of_entry(name: str, value: Any, schema: Schema) -> Comparison:
+    """The value of a number or a date may begin with an inequality, but `<0.5` is one of an amount's own values."""
+    place = schema.find(name)
+    column = schema.columns[place]
+    operator = INEQUALITY.match(value) if isinstance(value, str) else None
+    if operator and column.ordered and column.type != "amount":
+        return Comparison(place, operator[0], value[operator.end() :])
+    return Comparison(place, "=", value)
+
+
+def _of_text(text: str, schema: Schema) -> Comparison:
+    """Names and values may hold operators too, as in `age>65=yes` and `income=<=50K`. The longest known name wins."""
+    equals = EQUALS.search(text)
+    name_ends_by = equals.end() if equals else len(text)
+    operators = [*INEQUALITY.finditer(text, 0, name_ends_by), *filter(None, [equals])]
+    if not operators:
+        raise InputError(f"'{text}' compares nothing. Write COLUMN=VALUE, or use <, <=, > or >=.")
+
+    def name_before(operator: re.Match[str]) -> str:
+        return text[: operator.start()].replace("\\=", "=")
+
+    known = [one for one in operators if place_of(name_before(one), schema.names) is not None]
+    operator = known[-1] if known else operators[0]
+    place = schema.find(name_before(operator))
+    comparison = Comparison(place, operator[0], text[operator.end() :])
+    if comparison.operator == "=" and _of_entry(schema.names[place], comparison.value, schema) != comparison:
+        raise InputError(f"'{text}' has two operators. Write one of =, <, <=, > and >=.")
+    return comparison

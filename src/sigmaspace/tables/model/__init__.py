@@ -1,0 +1,1 @@
+"""The codec, the preconditioning and the network of a table."""

@@ -1,0 +1,320 @@
+"""The preconditioning of a table, in which Bayes' rule does all that one column can do alone."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, Self
+
+import torch
+from torch import Tensor, nn
+
+from sigmaspace.errors import InputError
+from sigmaspace.maths.batch import Batch
+from sigmaspace.maths.preconditioning import Operator
+from sigmaspace.registry import register
+from sigmaspace.tables.model.tilts import Layout, Tilts
+
+#: What is known of a cell: nothing, that it is no gap, or its value.
+FREE, PRESENT, GIVEN = 0, 1, 2
+#: Training seldom draws a lower noise level, and what the other columns say no longer changes below it.
+LOWEST_LEARNT_SIGMA = 0.004
+#: A log-weight so low that no network can raise it, and whose exponential is not a slow subnormal number.
+RULED_OUT, LARGEST_LOGIT = -50.0, 15.0
+CROSS_ENTROPY_WEIGHT = 0.3
+#: Frequencies are compared after adding this count, so that chance does not move the rare values.
+PSEUDOCOUNT = 10
+#: An ordered column's components are smoothed over this distance in the model's space, if it has so many.
+BANDWIDTH, MIN_TO_SMOOTH = 0.12, 8
+ROWS_TO_LEARN_ALONE, MIN_OWN_WEIGHT = 75, 0.1
+#: Tilts are fitted to at most this many cells, since they need every row of a rare value.
+MAX_FITTED_CELLS = 2**25
+#: The given values' embedding is multiplied by this, since each of its rows is seldom trained.
+EMBEDDING_GAIN = 3.0
+
+
+class Component(NamedTuple):
+    """One Gaussian of a column's mixture. It stands for the clean values up to `upper`, or for one `is_point`."""
+
+    mean: float
+    std: float
+    share: float
+    upper: float
+    is_point: bool
+
+
+class Known(NamedTuple):
+    """The condition `cells`, with the columns in the order of their groups.
+
+    Attributes:
+        state, y: what is known of each cell, and its value if that is given, [C, B].
+        components, is_given: the component of that value among all the columns', and whether it is given, [B, C].
+    """
+
+    state: Tensor
+    y: Tensor
+    components: Tensor
+    is_given: Tensor
+
+
+class Evidence(NamedTuple):
+    """What each noisy cell says of itself. The lists have a tensor [columns, K, B] for each `Group`.
+
+    Attributes:
+        logits: each component's log-posterior, up to a constant.
+        means: the mean of the clean value, were it from that component.
+        x, state: the cells, and what is known of each, [C, B].
+        known: the condition `cells`, if there is one.
+    """
+
+    logits: list[Tensor]
+    means: list[Tensor]
+    x: Tensor
+    state: Tensor
+    known: Known | None
+
+
+def _constant(tensor: Tensor) -> Tensor:
+    """It moves with its module, and is not saved, since the module's options make it again."""
+    return nn.Buffer(tensor.clone(memory_format=torch.contiguous_format), persistent=False)
+
+
+class Group(nn.Module):
+    """Columns with one number K of components, which are computed together. Their fields are [columns, K, 1].
+
+    Only `bias` is saved. It joins the network's F, and corrects how often each component is sampled.
+    """
+
+    def __init__(self, components: Sequence[Any], has_gaps: Sequence[bool], smooth: bool, rows: float) -> None:
+        super().__init__()
+        mean, std, share, upper, is_point = torch.tensor(components, dtype=torch.float32).permute(2, 0, 1)[..., None]
+        is_gap = torch.tensor(has_gaps)[:, None, None] & (torch.arange(mean.shape[1])[:, None] == 0)
+        self.mean, self.variance, self.share, self.upper = map(_constant, (mean, std**2, share, upper[:, :-1]))
+        self.is_gap, self.is_interval = _constant(is_gap), _constant(1 - is_point)
+        self.bias = nn.Buffer(torch.zeros_like(self.share))
+        self.smoother = _constant(_smoother(mean, rows * share * is_point, is_gap)) if smooth else None
+
+    def log_ratio(self, message: Tensor) -> Tensor:
+        """What the network's part of F [columns * K, B] adds to each component's log-weight."""
+        message = self.smoothed(message.view(*self.share.shape[:2], -1))
+        return message.clamp(-LARGEST_LOGIT, LARGEST_LOGIT)
+
+    def index(self, y: Tensor) -> Tensor:
+        """The component that stands for each clean value [columns, 1, B]."""
+        return (y > self.upper).sum(1, keepdim=True)
+
+    def smoothed(self, values: Tensor, transposed: bool = False) -> Tensor:
+        if self.smoother is None:
+            return values
+        return torch.bmm((self.smoother.mT if transposed else self.smoother).to(values), values).to(values)
+
+
+def _smoother(mean: Tensor, point_rows: Tensor, is_gap: Tensor) -> Tensor:
+    """A matrix [columns, K, K] between an ordered column's components and the network's weights for them.
+
+    It can be inverted, so it rules nothing out. Neighbours just share most of what they learn, which delays
+    overfitting. A gap, and a point mass that is common enough, learn alone.
+    """
+    kernel = nn.functional.normalize((-(((mean - mean.mT) / BANDWIDTH) ** 2) / 2).exp() * ~is_gap.mT, dim=2)
+    own = torch.where(is_gap, 1, (point_rows / ROWS_TO_LEARN_ALONE).sqrt().clamp(MIN_OWN_WEIGHT, 1))
+    return (1 - own) * kernel.where(kernel > 1e-6, 0) / 2 + torch.diag_embed(own[..., 0])
+
+
+@register("columns")
+class ColumnPreconditioning(Operator, nn.Module):
+    """Each column is a mixture of Gaussians N(m_k, s_k^2) with shares p_k, which the network reweights.
+
+        w_k = softmax(ln p_k + ln N(x_j; m_k, s_k^2 + sigma^2) + F_jk)
+        D_j = sum_k w_k (m_k + s_k^2 (x_j - m_k) / (s_k^2 + sigma^2) + c_out r_j)
+
+    F_jk is what the other columns say of column j, and for categories this form is exact. r_j refines a value within
+    an interval, and is left out for a point mass. The network sees each column's own posterior, and with zero output
+    the columns are independent and have their true distributions. The loss adds the cross-entropy of w to the
+    squared error.
+
+    The condition `cells` [B, 2, C] holds each cell's state, FREE, PRESENT or GIVEN, and the y of those that are given.
+    A rare value is given too seldom for the network to learn all that it says. So the given values add their `Tilts`
+    to the other columns' logits, before the network sees those, and it learns the rest from an embedding of them.
+
+    Args:
+        components: each column's `Component`s, in rising order.
+        has_gaps: whether each column's first component stands for a gap.
+        ordered: whether each column's values have an order.
+        rows: the number of rows in the table.
+        tilt_terms: the most terms in a value's tilt, or 0 for no tilts.
+        embedding_width: that of the given values' embedding, or 0 for none.
+        min_count: how many rows must hold two values together for a tilt to favour that.
+    """
+
+    def __init__(
+        self,
+        components: Sequence[Any] = (),
+        has_gaps: Sequence[bool] = (),
+        ordered: Sequence[bool] = (),
+        rows: float = 1,
+        tilt_terms: int = 0,
+        embedding_width: int = 0,
+        min_count: int = 1,
+    ) -> None:
+        nn.Module.__init__(self)
+        if not components:
+            raise InputError("The columns preconditioning is made from a table, whose default it is. Remove that flag.")
+        alike = defaultdict(list)
+        for index, column in enumerate(components):
+            alike[len(column), ordered[index] and len(column) >= MIN_TO_SMOOTH].append(index)
+        self.groups = nn.ModuleList(
+            Group([components[i] for i in group], [has_gaps[i] for i in group], smooth, rows)
+            for (_, smooth), group in alike.items()
+        )
+        self.counts = [len(group) for group in alike.values()]
+        self.lengths = [size * len(group) for (size, _), group in alike.items()]
+        order = torch.tensor([index for group in alike.values() for index in group])
+        ends = [
+            Component(*one[0]).upper if gaps else -torch.inf for one, gaps in zip(components, has_gaps, strict=True)
+        ]
+        self.order, self.inverse, self.gap_ends = map(_constant, (order, order.argsort(), torch.tensor(ends)))
+        self.sizes = [len(components[index]) for index in order]
+        self.is_ordered = [bool(ordered[index]) for index in order]
+        self.rows, self.min_count = rows, min_count
+        self.firsts = _constant(torch.tensor([0, *self.sizes[:-1]]).cumsum(0))
+        self.tilts = Tilts(sum(self.sizes), tilt_terms) if tilt_terms else None
+        self.embedding = nn.Parameter(torch.zeros(sum(self.sizes), embedding_width)) if embedding_width else None
+
+    @property
+    def max_examples(self) -> int:
+        """How many rows `fit` wants."""
+        return MAX_FITTED_CELLS // len(self.sizes)
+
+    def fit(self, batch: Batch) -> Self:
+        """Fit the tilts to shuffled rows."""
+        if self.tilts:
+            sizes = torch.tensor(self.sizes)
+            layout = Layout(
+                column=torch.repeat_interleave(sizes),
+                is_point=torch.cat([group.is_interval.flatten() == 0 for (group,) in self._each()]),
+                is_ordered=torch.tensor(self.is_ordered).repeat_interleave(sizes),
+            )
+            parts = batch.y.split(max(MAX_FITTED_CELLS // sum(self.sizes), 1))
+            self.tilts.fit(torch.cat([self._components(y.T[self.order]) for y in parts]), layout, self.min_count)
+        return self
+
+    @property
+    def outputs(self) -> int:
+        """The size of the network's output: F, and then an offset and a gain on x that make r."""
+        return sum(self.lengths) + 2 * len(self.order)
+
+    def c_noise(self, sigma: Tensor) -> Tensor:
+        return sigma.clamp(min=LOWEST_LEARNT_SIGMA).log() / 4
+
+    def skip(self, x: Tensor, sigma: Tensor, **condition: Tensor) -> Any:
+        x, known = x.T[self.order], self._known(condition.get("cells"))
+        variance, state = (sigma**2).expand_as(x), torch.zeros_like(x)
+        if known is not None:
+            state = known.state
+            x, variance = torch.where(state == GIVEN, known.y, x), variance * (state != GIVEN)
+        logits, means = [], []
+        by_group = map(self._by_group, (x, variance, state))
+        for group, cell, noise, told, tilt in self._each(*by_group, self._tilts(known)):
+            total, offset = group.variance + noise, cell - group.mean
+            score = offset / total
+            found = torch.add(group.share.log(), torch.addcmul(total.log(), offset, score), alpha=-0.5)
+            if known is not None:
+                found = (found + tilt * (told != GIVEN)).masked_fill(group.is_gap & (told == PRESENT), -torch.inf)
+            logits.append((found - found.amax(1, keepdim=True)).clamp(min=RULED_OUT))
+            means.append(torch.addcmul(group.mean, group.variance, score))
+        return Evidence(logits, means, x, state, known)
+
+    def network_input(self, x: Tensor, skip: Any, sigma: Tensor) -> Tensor:
+        """x, and then each cell's state, the square root of its posterior, and the given values' embedding."""
+        parts = [self._scaled(skip, sigma), (skip.state == GIVEN).to(x), (skip.state == PRESENT).to(x)]
+        for group, logits in self._each(skip.logits):
+            features = logits.softmax(1).sqrt() - group.share.sqrt()
+            parts.append(group.smoothed(features, transposed=True).flatten(0, 1))
+        if self.embedding is not None:
+            parts.append(self._embedded(self.embedding, skip))
+        return torch.cat(parts).T
+
+    def output(self, prediction: Tensor, skip: Any, sigma: Tensor) -> Tensor:
+        return self._posterior(prediction, skip, sigma)[0][self.inverse].T.contiguous()
+
+    def error(self, prediction: Tensor, skip: Any, y: Tensor, sigma: Tensor) -> Tensor:
+        """(D - y)^2 + c_out^2 CROSS_ENTROPY_WEIGHT (-ln w of y's own component), and zero for a cell that is given."""
+        (denoised, log_weights), y, entropies = self._posterior(prediction, skip, sigma), y.T[self.order], []
+        for group, log_weight, clean in self._each(log_weights, self._by_group(y)):
+            entropies.append(-log_weight.gather(1, group.index(clean))[:, 0])
+        errors = (denoised - y).square() + CROSS_ENTROPY_WEIGHT * self.c_out(sigma) ** 2 * torch.cat(entropies)
+        return (errors * (skip.state != GIVEN))[self.inverse].T
+
+    def weights_without_x(self, prediction: Tensor, cells: Tensor, column: int) -> Tensor:
+        """w [B, K] of one column, less what its own x says. Where noise hides the row, it is p(k | the given cells)."""
+        messages = prediction.T[: sum(self.lengths)].contiguous().split(self.lengths)
+        weights: list[Tensor] = []
+        for group, message, tilt in self._each(messages, self._tilts(self._known(cells))):
+            weights.extend((group.share.log() + tilt + group.log_ratio(message) + group.bias).softmax(1))
+        return weights[int(self.inverse[column])].T
+
+    def counts_of(self, y: Tensor) -> Tensor:
+        """How many of the table's rows hold the component of each clean value [B, C]."""
+        shares = torch.cat([group.share.flatten() for (group,) in self._each()])
+        return self.rows * shares[self._components(y.T[self.order])][:, self.inverse]
+
+    def correct_frequencies(self, y: Tensor, step: float) -> None:
+        """Add step ln(wanted / sampled) to each component's bias, from the model's own samples y [B, C]."""
+        for group, clean in self._each(self._by_group(y.T[self.order])):
+            index = group.index(clean).mT
+            sampled = torch.zeros_like(group.share).scatter_add_(1, index, torch.ones_like(clean).mT)
+            group.bias += step * ((len(y) * group.share + PSEUDOCOUNT) / (sampled + PSEUDOCOUNT)).log()
+
+    def _posterior(self, prediction: Tensor, skip: Evidence, sigma: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """D [C, B], and each group's ln w."""
+        count = len(self.order)
+        *messages, offset, gain = prediction.T.contiguous().split([*self.lengths, count, count])
+        # The true correction falls as sigma^2, and c_out only as sigma.
+        size = self.c_out(sigma) * (sigma / LOWEST_LEARNT_SIGMA).clamp(max=1)
+        refinements = self._by_group(size * (offset + gain * self._scaled(skip, sigma)))
+        denoised, log_weights = [], []
+        for group, logits, means, message, refinement in self._each(skip.logits, skip.means, messages, refinements):
+            log_weights.append((logits + group.log_ratio(message) + group.bias).log_softmax(1))
+            denoised.append((log_weights[-1].exp() * torch.addcmul(means, group.is_interval, refinement)).sum(1))
+        return torch.where(skip.state == GIVEN, skip.x, torch.cat(denoised)), log_weights
+
+    def _known(self, cells: Tensor | None) -> Known | None:
+        if cells is None:
+            return None
+        state, y = cells.permute(1, 2, 0)[:, self.order]
+        return Known(state, y, self._components(y), state.T == GIVEN)
+
+    def _tilts(self, known: Known | None) -> Sequence[Any]:
+        """What the given cells add to each group's logits, [columns, K, B]."""
+        if known is None or self.tilts is None:
+            return [0.0] * len(self.groups)
+        tilts = self.tilts(known.components, known.is_given).clamp(-LARGEST_LOGIT, LARGEST_LOGIT)
+        return [part.unflatten(0, group.share.shape[:2]) for group, part in self._each(tilts.split(self.lengths))]
+
+    def _embedded(self, embedding: Tensor, skip: Evidence) -> Tensor:
+        """The sum of the given values' embeddings, [width, B]."""
+        x, known = skip.x, skip.known
+        if known is None:
+            return x.new_zeros(embedding.shape[1], x.shape[1])
+        gains = x.new_zeros(x.shape[1], len(embedding))
+        gains.scatter_(1, known.components, EMBEDDING_GAIN * known.is_given.to(x))
+        return (gains @ embedding.to(x)).T.to(x)
+
+    def _components(self, y: Tensor) -> Tensor:
+        """For clean values [C, B], each one's place [B, C] among all the columns' components."""
+        within = [group.index(clean)[:, 0] for group, clean in self._each(self._by_group(y))]
+        return torch.cat(within).T + self.firsts
+
+    def _scaled(self, skip: Evidence, sigma: Tensor) -> Tensor:
+        return skip.x * self.c_in(sigma * (skip.state != GIVEN))
+
+    def _each(self, *lists: Sequence[Tensor]) -> Iterator[Any]:
+        return zip(self.groups, *lists, strict=True)
+
+    def _by_group(self, cells: Tensor) -> Sequence[Tensor]:
+        """[C, B] -> [columns, 1, B] for each group."""
+        return cells[:, None].split(self.counts)
+
+
+def columns_of(denoiser: object) -> ColumnPreconditioning | None:
+    """A denoiser's preconditioning, if it is this one, and so can be given cells."""
+    found = getattr(denoiser, "preconditioning", None)
+    return found if isinstance(found, ColumnPreconditioning) else None

@@ -1,0 +1,178 @@
+"""What a model may keep of a table, and the rows that it is trained on."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from sigmaspace.errors import InputError
+from sigmaspace.tables.columns.amounts import Amount
+from sigmaspace.tables.columns.categories import OTHER, Category
+from sigmaspace.tables.columns.column import UNSEEN, Column
+from sigmaspace.tables.columns.identifiers import Identifier, codes_of
+from sigmaspace.tables.columns.schema import Schema
+from sigmaspace.tables.io.sheet import Sheet
+from sigmaspace.tables.privacy import headings
+from sigmaspace.tables.privacy.borrowing import borrow
+from sigmaspace.tables.privacy.groups import indispensable
+from sigmaspace.tables.privacy.headings import says
+from sigmaspace.tables.privacy.holders import Holders
+from sigmaspace.tables.privacy.keys import GAP, Key, count_of
+from sigmaspace.tables.privacy.pools import Pool, find_pools
+from sigmaspace.tables.privacy.recognising import Kind
+from sigmaspace.tables.privacy.stand_ins import StandIns
+from sigmaspace.tables.privacy.tallies import Tally
+
+MIN_COUNT = 5
+#: A table needs this many times the minimum count of different rows. With fewer, samples are its rows again.
+ROWS_FOR_EACH_COUNT = 4
+#: Why a column is left out.
+TOO_RARE = "too rare to keep"
+#: Data to fine-tune on may have this much more of a column in categories that the model lacks.
+MAX_NEW_SHARE = 0.1
+#: Rare categories in more of the rows than this become one level, since borrowing would swell the common ones.
+MAX_BORROWED = 0.1
+#: A column is an alias of a key if it has so many values, and this many for each of the key's.
+MIN_ALIASES, OWN_ALIASES, OWN_POSTCODES = 10, 0.9, 0.5
+
+
+class TrainingRows(NamedTuple):
+    """A table as it is trained on.
+
+    Attributes:
+        values: the matrix [N, C].
+        groups: a number for each row. Those that share one are held out together, or never if it is negative.
+        holders: for each column, a number for each row. Those that share one hold a value only once.
+    """
+
+    values: np.ndarray
+    groups: np.ndarray
+    holders: list[np.ndarray]
+
+
+def protected(schema: Schema, sheet: Sheet, min_count: int, chosen: Collection[str] = ()) -> Schema:
+    """The schema with stand-ins for what identifies, and without what fewer than `min_count` different rows hold.
+
+    The columns whose types were `chosen` by the user keep them.
+    """
+    values = schema.values(sheet)
+    holders = Holders(schema, sheet, values)
+    _require_enough(sheet, holders, min_count)
+    columns, left_out = [], dict(schema.left_out)
+    for column, cells in zip(schema.columns, values.T, strict=True):
+        may_replace = isinstance(column, Category) and column.type != "boolean" and column.name not in chosen
+        alias = _kind_of_alias(column.name, _codes(cells), holders.keys) if may_replace else None
+        kept = None if alias else _without_rare(column, cells, holders, min_count)
+        if kept:
+            columns.append(kept)
+        elif may_replace:
+            columns.append(Identifier.of(sheet.cells(column.name), alias or "category"))
+        else:
+            left_out[column.name] = TOO_RARE
+    if not columns:
+        raise InputError(
+            f"{sheet.origin.subject} has no value that {min_count} different rows hold, so nothing can be learnt "
+            "without giving rows away. If the data is not private, pass --min-count 1."
+        )
+    schema = replace(schema, columns=_believable(columns, sheet), left_out=left_out, min_count=min_count)
+    return replace(schema, pools=_pools(schema, sheet, holders))
+
+
+def training_rows(schema: Schema, sheet: Sheet, min_count: int) -> TrainingRows:
+    """A sheet's rows, in which a category that was too rare to keep gives way to that of a similar row."""
+    values = schema.values(sheet)
+    holders = Holders(schema, sheet, values)
+    _require_enough(sheet, holders, min_count)
+    _borrow_for_rare(schema, values)
+    groups = holders.groups()
+    if groups.max() < holders.rows.max():  # keys have joined different rows
+        is_needed = indispensable(groups, list(_categories(schema, values).values()))
+        groups = np.where(is_needed, -1 - groups, groups)
+    columns = zip(schema.columns, values.T, strict=True)
+    return TrainingRows(
+        values, groups, [holders.of_numbers(cells) if one.ordered else holders.rows for one, cells in columns]
+    )
+
+
+def _require_enough(sheet: Sheet, holders: Holders, min_count: int) -> None:
+    count, needed = holders.rows.max() + 1, ROWS_FOR_EACH_COUNT * min_count
+    if min_count > 1 and count < needed:
+        raise InputError(
+            f"{sheet.origin.subject} has {count:,} different row{'s' * int(count > 1)}, and samples of so few would "
+            f"give them away. Give at least {needed:,}; or, if the data is not private, pass --min-count 1."
+        )
+
+
+def _kind_of_alias(heading: str, codes: np.ndarray, keys: list[Key]) -> Kind | None:
+    """A column of categories names the members of a key if nearly each has its own, as a trading name does."""
+    count = count_of(codes)
+    if says(heading, headings.THING) or count < MIN_ALIASES:
+        return None
+    is_postcode = says(heading, headings.POSTCODE)
+    share = OWN_POSTCODES if is_postcode else OWN_ALIASES
+    if not any(count >= share * key.members and key.determines(codes) for key in keys):
+        return None
+    return "postcode" if is_postcode else "organisation"
+
+
+def _believable(columns: list[Column], sheet: Sheet) -> tuple[Column, ...]:
+    private = {one.name: sheet.cells(one.name) for one in columns if isinstance(one, Identifier) and one.needs_parts}
+    stand_ins = StandIns(text for cells in private.values() for text in cells.texts.to_pylist())
+    return tuple(
+        one.believable(private[one.name], stand_ins) if isinstance(one, Identifier) and one.needs_parts else one
+        for one in columns
+    )
+
+
+def _pools(schema: Schema, sheet: Sheet, holders: Holders) -> tuple[Pool, ...]:
+    identifiers = {
+        column.name: holders.identifiers.get(column.name) or Key(codes_of(sheet.cells(column.name)))
+        for column in schema.columns
+        if isinstance(column, Identifier)
+    }
+    if not any(key.repeats for key in identifiers.values()):
+        return ()
+    values = schema.values(sheet)
+    known = _categories(schema, values)
+    _borrow_for_rare(schema, values)
+    return find_pools(identifiers, holders.full_name, known, _categories(schema, values))
+
+
+def _categories(schema: Schema, values: np.ndarray) -> dict[str, np.ndarray]:
+    """The codes of each column of categories."""
+    columns = zip(schema.columns, values.T, strict=True)
+    return {column.name: _codes(cells) for column, cells in columns if isinstance(column, Category)}
+
+
+def _codes(values: np.ndarray) -> np.ndarray:
+    return np.nan_to_num(values, nan=GAP).astype(np.int64)
+
+
+def _without_rare(column: Column, values: np.ndarray, holders: Holders, min_count: int) -> Column | None:
+    """The column with only the categories that may be kept. It is None if nothing of it may."""
+    if min_count == 1 or isinstance(column, Identifier):
+        return column
+    if isinstance(column, Category):
+        tally = Tally.of(values, holders.rows)
+        is_common = tally.holders >= min_count
+        is_kept = np.isin(np.arange(len(column.levels)), tally.values[is_common])
+        rare = float(tally.rows[~is_common].sum() / len(values))
+        other = rare > MAX_BORROWED and column.storage.holds_text and OTHER not in column.levels
+        return column.with_levels(is_kept, rare, other) if is_kept.any() else None
+    tally = Tally.of(values, holders.of_numbers(values))
+    if tally.holders.sum() < 2 * min_count:  # a range runs from the fifth lowest value to the fifth highest
+        return None
+    if isinstance(column, Amount):
+        common = set(tally.values[tally.holders >= min_count].tolist())
+        return replace(column, exceptions=tuple(one for one in column.exceptions if one[0] in common))
+    return column
+
+
+def _borrow_for_rare(schema: Schema, values: np.ndarray) -> None:
+    """Far more unknown categories than the model's own table had are new ones, and are left to be refused."""
+    categories = {place: one for place, one in enumerate(schema.columns) if isinstance(one, Category)}
+    for place, column in categories.items():
+        share = (values[:, place] == UNSEEN).mean()
+        if column.rare and 0 < share <= column.rare + MAX_NEW_SHARE:
+            borrow(values, place, list(categories))

@@ -1,0 +1,1 @@
+"""Sampling rows, with some of their cells known."""

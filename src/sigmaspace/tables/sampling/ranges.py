@@ -1,0 +1,108 @@
+"""Drawing the cells of a row that must lie in ranges. The rest of the row is then sampled with those as given."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self, cast
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sigmaspace.devices import inferring
+from sigmaspace.errors import InputError
+from sigmaspace.maths.denoiser import Condition, Denoiser
+from sigmaspace.model.base import BaseModel
+from sigmaspace.model.evaluator import Evaluator
+from sigmaspace.sampling.job import SamplingJob
+from sigmaspace.tables.model.codec import TableCodec
+from sigmaspace.tables.model.preconditioning import FREE, GIVEN, ColumnPreconditioning
+from sigmaspace.tables.model.truncated_marginal import TruncatedMarginal
+
+#: As many as a column of numbers has components.
+MAX_CANDIDATES = 32
+
+
+@dataclass(frozen=True)
+class RangedCells:
+    """It draws from p(y_1, ..., y_R | each y_r in its range, the given cells).
+
+    Under noise that hides a row, the network's weights for a column are its distribution given the known cells. Each
+    cell is drawn from that, cut to its range, and is then known. One range is exact. With more, each of several
+    `candidates` has the weight
+
+        prod_r P(y_r in its range | y_1, ..., y_(r-1), the given cells)
+
+    and one is chosen by it. This is the GHK simulator (Geweke, Hajivassiliou and Keane), with resampling.
+
+    Attributes:
+        marginals: each of these columns by its place, with the narrowest range first, so that the weights vary least.
+    """
+
+    marginals: Mapping[int, TruncatedMarginal]
+    candidates: int
+
+    @classmethod
+    def within(cls, marginals: Mapping[int, TruncatedMarginal], evals: int | None) -> Self:
+        """With candidates for at most half of a budget."""
+        narrowest_first = dict(sorted(marginals.items(), key=lambda item: item[1].share))
+        later = len(marginals) - 1
+        if evals is not None and 0 < evals <= len(marginals):
+            raise InputError(f"Each range takes a function evaluation, and sampling more. Raise --evals above {evals}.")
+        if later < 1:
+            return cls(narrowest_first, 1)
+        affordable = MAX_CANDIDATES if evals is None else (evals // 2 - 1) // later
+        return cls(narrowest_first, min(max(affordable, 1), MAX_CANDIDATES))
+
+    @property
+    def evaluations(self) -> int:
+        """The candidates share the first."""
+        return 1 + self.candidates * (len(self.marginals) - 1) if self.marginals else 0
+
+    def drawn(self, job: SamplingJob, rows: slice, values: np.ndarray, unknown: np.ndarray) -> np.ndarray:
+        """`values` [B, C], with these cells filled in. They are among the `unknown` ones."""
+        if not self.marginals:
+            return values
+        streams = job.streams(rows).forked()
+        condition = job.conditioning.arguments(job.seeds, rows, streams)
+        shape = self.candidates, len(self.marginals) + 1
+        draws = [torch.rand(shape, generator=generator, dtype=torch.float64) for generator in streams.generators]
+        uniform = torch.stack(draws).numpy()
+        # The first cell's candidates cover its range evenly.
+        uniform[:, :, 0] = (uniform[:, :, 0] + np.arange(self.candidates)) / self.candidates
+
+        first, *_ = self.marginals
+        shared = _component_weights(job, values, unknown, first, condition)
+        candidates = np.repeat(values[:, None], self.candidates, axis=1)
+        weights = np.ones(candidates.shape[:2])
+        for index in range(self.candidates):
+            candidate, still_unknown = candidates[:, index], unknown.copy()
+            for order, (place, marginal) in enumerate(self.marginals.items()):
+                components = _component_weights(job, candidate, still_unknown, place, condition) if order else shared
+                candidate[:, place], probability = marginal.draw(components, uniform[:, index, order])
+                weights[:, index] *= probability
+                still_unknown[:, place] = False
+
+        cumulative = weights.cumsum(1)
+        chosen = (cumulative[:, :-1] <= uniform[:, :1, -1] * cumulative[:, -1:]).sum(1)
+        return candidates[np.arange(len(values)), chosen]
+
+
+@torch.no_grad()
+def _component_weights(
+    job: SamplingJob, values: np.ndarray, unknown: np.ndarray, place: int, condition: Condition
+) -> np.ndarray:
+    """The probability [B, K] of each component of one column, given the cells that are known."""
+    model: BaseModel = job.model
+    codec, denoiser = cast(TableCodec, model.codec), cast(Denoiser, model.denoiser)
+    columns = cast(ColumnPreconditioning, denoiser.preconditioning)
+    known = torch.tensor(~unknown) & codec.is_informative(values)
+    y = codec.encode(values).where(known, 0)
+    cells = torch.stack([torch.where(known, GIVEN, FREE).float(), y], dim=1)
+
+    def weights(x: Tensor, sigma: Tensor, **condition: Tensor) -> Tensor:
+        return columns.weights_without_x(denoiser.predict(x, sigma, **condition), condition["cells"], place)
+
+    evaluator = Evaluator.of(model, job.precision, job.batch, weights)
+    hiding = torch.tensor(model.sampler.sigma_max)
+    with inferring(model):
+        return evaluator(torch.zeros_like(y), hiding, cells=cells, **condition).double().numpy()

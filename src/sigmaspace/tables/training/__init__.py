@@ -1,0 +1,1 @@
+"""What a run on a table does differently."""

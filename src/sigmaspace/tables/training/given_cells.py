@@ -1,0 +1,117 @@
+"""Teaching a table's model to be given cells, and the rare values as well as the common ones."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from typing import NamedTuple, cast
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sigmaspace.data.source import ArraySource
+from sigmaspace.maths.objectives import Draws
+from sigmaspace.model.base import BaseModel
+from sigmaspace.tables.model.preconditioning import GIVEN, PRESENT, ColumnPreconditioning, columns_of
+
+#: The share of training rows that are given some of their cells, at the lowest noise level and at the highest.
+#: Under little noise, every cell is as good as given.
+CONDITIONED_SHARES = (0.15, 0.85)
+#: One row in so many of a batch is oversampled, and this share of those is given nothing but its rare cell.
+OVERSAMPLED_EVERY, ALONE_SHARE = 8, 0.5
+#: A value is oversampled by its count to this power. Counts start at so many rows, since fewer would be memorised.
+RARITY_POWER, MIN_ROWS = -0.7, 30
+CELLS_AT_A_TIME = 2**18
+
+
+class CellDraws(NamedTuple):
+    """The uniform numbers that decide what each row is given. `each` is [B, C], and the others are [B, 1].
+
+    Attributes:
+        kind: whether it is told anything, and whether it is told its gaps.
+        share, each: what share of its cells it is given, and which.
+        alone, pick: for an oversampled row, whether its rare cell is all that it is given, and which cell that is.
+    """
+
+    kind: Tensor
+    share: Tensor
+    each: Tensor
+    alone: Tensor
+    pick: Tensor
+
+    @classmethod
+    def like(cls, y: Tensor, generator: torch.Generator) -> "CellDraws":
+        for_any = torch.rand(len(y), 2 + y.shape[1], generator=generator, device=y.device)
+        for_oversampled = torch.rand(len(y), 2, generator=generator, device=y.device)
+        return cls(*for_any.tensor_split([1, 2], dim=1), *for_oversampled.split(1, dim=1))
+
+    def rows(self, index: slice) -> "CellDraws":
+        return CellDraws(*(one[index] for one in self))
+
+
+def rarities(columns: ColumnPreconditioning, y: Tensor) -> Tensor:
+    """The weight r_j of each cell of y [B, C], which depends only on that cell."""
+    return columns.counts_of(y).clamp(min=MIN_ROWS) ** RARITY_POWER
+
+
+def is_oversampled(places: Tensor) -> Tensor:
+    """For places in a whole batch."""
+    return places % OVERSAMPLED_EVERY == OVERSAMPLED_EVERY - 1
+
+
+@dataclass(frozen=True, eq=False)
+class Oversampled(ArraySource):
+    """Some places of each batch hold a row that is drawn with the weight sum_j r_j.
+
+    Such a row is given its cell j with a probability in proportion to r_j. So the pair is drawn with the weight r_j,
+    which depends only on what is given, and the distribution of the other cells is the true conditional one.
+    """
+
+    cumulative: np.ndarray = field(kw_only=True)
+
+    @classmethod
+    def of(cls, source: ArraySource, model: BaseModel) -> "Oversampled":
+        columns = cast(ColumnPreconditioning, columns_of(model.denoiser))
+        examples, weights = source.data.examples, []
+        for rows in np.array_split(source.rows, examples.size // CELLS_AT_A_TIME + 1):
+            y = model.codec.encode(examples[rows]).to(model.device)
+            weights.append(rarities(columns, y).sum(1).cpu().double().numpy())
+        own = {one.name: getattr(source, one.name) for one in fields(source)}
+        return cls(**own, cumulative=np.concatenate(weights).cumsum())
+
+    def indices(self, size: int, seed: int, share: slice) -> Callable[[int], np.ndarray]:
+        in_turn = super().indices(size, seed, share)
+        is_drawn = is_oversampled(torch.arange(size)[share]).numpy()
+
+        def of_step(step: int) -> np.ndarray:
+            uniform = np.random.default_rng([seed, 3, step]).random(size)[share]
+            drawn = self.rows[np.searchsorted(self.cumulative, uniform * self.cumulative[-1])]
+            return np.where(is_drawn, drawn, in_turn(step))
+
+        return of_step
+
+
+def with_cells(
+    columns: ColumnPreconditioning, y: Tensor, draws: Draws, uniform: CellDraws, oversampled: Tensor
+) -> tuple[Tensor, Draws]:
+    """The condition `cells` for training rows y [B, C], and their draws.
+
+    Some rows are told nothing. The rest are given a random share of their cells, and half of those are told which
+    cells are gaps, as they are in imputation. The rows that are `oversampled` [B] are given a rare cell too, and have
+    more noise, under which it says more.
+    """
+    kind, share, each, alone, pick = uniform
+    quantile = torch.where(oversampled, draws.uniform.sqrt().clamp(max=1 - 1e-6), draws.uniform)
+    least, most = CONDITIONED_SHARES
+    conditioned = least + (most - least) * quantile[:, None] ** 2
+    conditioned = torch.where(oversampled[:, None], alone >= ALONE_SHARE, conditioned)
+    imputing = kind < conditioned / 2
+
+    cumulative = rarities(columns, y).cumsum(1)
+    rare_column = (cumulative[:, :-1] <= pick * cumulative[:, -1:]).sum(1, keepdim=True)
+    given = oversampled[:, None] & (torch.arange(y.shape[1], device=y.device) == rare_column)
+    given |= (kind < conditioned) & (each < share)
+    given |= imputing & (y < columns.gap_ends)
+
+    present = imputing & columns.gap_ends.isfinite()
+    cells = torch.stack([torch.where(given, GIVEN, PRESENT * present).to(y), y * given], dim=1)
+    return cells, draws._replace(uniform=quantile)

@@ -1,0 +1,1 @@
+"""Captions and prompts as a condition."""
