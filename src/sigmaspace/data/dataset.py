@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -84,6 +84,7 @@ class Dataset:
     holders: Sequence[np.ndarray] = ()
     codec: TransformCodec | None = None
     conditioner: Conditioner | None = None
+    modality: Any = None
 
     def __len__(self) -> int:
         return len(self.examples)
