@@ -55,7 +55,7 @@ def test_scoring_is_linear_in_the_classes():
     def work(count):
         Name.uses, names = 0, [Name(index) for index in range(count)]
         model = ss.Model(ss.Denoiser(ss.networks.MLP((64,), count, width=8, blocks=1)), ss.Codec((64,)), classes=names)
-        ss.likelihood(model, np.zeros((count, 64)), labels=np.arange(count), most_draws=2, quiet=True)
+        ss.likelihood(model, np.zeros((count, 64)), labels=np.arange(count), max_draws=2, quiet=True)
         return Name.uses
 
     assert 0 < work(1000) <= 10 * work(100)

@@ -47,14 +47,14 @@ def test_the_ode_gives_each_example_its_true_density():
 @pytest.mark.parametrize("probes", [1, 8])
 def test_a_unit_gaussian_costs_its_entropy_with_any_number_of_probes(probes):
     data = UNIT.sample(64, seeded())
-    assert score(UNIT, data / data.square().mean().sqrt(), "ode", probes=probes).bits_per_dim == pytest.approx(
+    assert score(UNIT, data / data.square().mean().sqrt(), "ode", hutchinson_vectors=probes).bits_per_dim == pytest.approx(
         2.047, abs=1e-3
     )
 
 
 def test_random_probes_are_unbiased_where_the_jacobian_is_not_diagonal():
     data = MIXTURE.sample(100, seeded())
-    result = score(MIXTURE, data, "ode", probes=1)
+    result = score(MIXTURE, data, "ode", hutchinson_vectors=1)
     assert result.standard_error > 0
     assert result.bits_per_dim == pytest.approx(float(true_bits(MIXTURE, data).mean()), abs=3 * result.standard_error)
 
@@ -135,7 +135,7 @@ def test_the_command_ranks_an_outlier_by_its_file_name(run, trained, pictures, t
         (np.zeros((2, 8, 8), np.uint8), "--seed -1", "Give another with --seed"),
         (np.zeros((2, 8, 8), np.uint8), f"--seed {10**30}", "Give another with --seed"),
         (np.zeros((2, 8, 8), np.uint8), "--steps 1000000000", "at most 1,000,000 steps"),
-        (np.zeros((2, 8, 8), np.uint8), "--method ode --probes 1000000000", "Lower --hutchinson-vectors"),
+        (np.zeros((2, 8, 8), np.uint8), "--method ode --hutchinson-vectors 1000000000", "Lower --hutchinson-vectors"),
         (np.zeros((2, 8, 8), np.uint8), "--method ode --tolerance 1e-20", "Raise --tolerance"),
     ],
 )
@@ -146,7 +146,7 @@ def test_what_cannot_be_scored_is_refused(refused, trained, tmp_path, data, flag
 
 @pytest.mark.parametrize(("error", "draws"), [(1e-300, 4), (1e300, 2)])
 def test_any_positive_error_can_be_asked_for(error, draws):
-    assert score(MIXTURE, MIXTURE.sample(50, seeded()), error=error, most_draws=4).details["draws"] == draws
+    assert score(MIXTURE, MIXTURE.sample(50, seeded()), error=error, max_draws=4).details["draws"] == draws
 
 
 @pytest.mark.parametrize(
@@ -190,4 +190,4 @@ def test_columns_with_a_point_mass_are_named():
     plain, wet = np.random.default_rng(0).normal(size=(2, 200))
     data = np.stack([plain, wet.clip(0), (plain > 0) + 0.5], axis=1)
     model = ss.Model(ss.GaussianMixture([[0.0] * 3], 0.5), ss.Codec.fit(data))
-    assert "depends on --sigma-min. They are in: x1, x2." in str(score(model, data, most_draws=2))
+    assert "depends on --sigma-min. They are in: x1, x2." in str(score(model, data, max_draws=2))

@@ -18,7 +18,7 @@ from sigmaspace.tables.io.results import table_bytes
 DATA = MIXTURE.sample(200, seeded()).numpy()
 MODEL = ss.Model(MIXTURE, ss.Codec((2,)))
 JOBS = {
-    "likelihood": lambda model, data, seed: ss.likelihood(model, data, most_draws=6, seed=seed, quiet=True).per_example,
+    "likelihood": lambda model, data, seed: ss.likelihood(model, data, max_draws=6, seed=seed, quiet=True).per_example,
     "evaluate": lambda model, data, seed: ss.evaluate(model, data, evals=3, batch=9, seed=seed, quiet=True).as_json(),
     "tune": lambda model, data, seed: ss.tune(model, 2, teachers=16, trials=9, batch=8, seed=seed, quiet=True).report,
 }
@@ -124,7 +124,7 @@ def test_each_process_goes_on_from_its_own_draws(always_saving, monkeypatch):
     def work(rank):
         monkeypatch.setattr(cluster, "rank", lambda: rank)
         monkeypatch.setattr(cluster, "all_reduce", lambda sums: shares.append(sums.clone()) or sums.mul_(2))
-        ss.likelihood(MODEL, DATA, error=1e-9, most_draws=4, quiet=True)
+        ss.likelihood(MODEL, DATA, error=1e-9, max_draws=4, quiet=True)
 
     work(1)
     expected = shares[:]

@@ -1,0 +1,5 @@
+"""`evaluate`."""
+
+from sigmaspace.scoring.evaluation import evaluate
+
+__all__ = ["evaluate"]

@@ -1,0 +1,5 @@
+"""`likelihood`."""
+
+from sigmaspace.scoring.likelihood import likelihood
+
+__all__ = ["likelihood"]

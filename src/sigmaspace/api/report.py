@@ -1,0 +1,5 @@
+"""`report`."""
+
+from sigmaspace.reports.report import report
+
+__all__ = ["report"]

@@ -1,0 +1,5 @@
+"""`study`."""
+
+from sigmaspace.studies.study import study
+
+__all__ = ["study"]
