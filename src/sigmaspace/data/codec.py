@@ -11,6 +11,7 @@ from torch import Tensor
 
 from sigmaspace.arrays.resizing import Resample
 from sigmaspace.data import integers
+from sigmaspace.data.base_codec import BaseCodec, by
 from sigmaspace.data.discrete import Discrete
 from sigmaspace.data.gaps import complete
 from sigmaspace.data.layout import find_channel_axis, model_shape
@@ -30,7 +31,7 @@ MAX_SCALE_RATIO = 8
 
 @register("affine")
 @dataclass(frozen=True)
-class Codec:
+class Codec(BaseCodec):
     """The default codec, which standardises each channel and moves the channels first.
 
         y = (value - mean) / scale
@@ -70,7 +71,6 @@ class Codec:
     discrete: Discrete | None = None
     resample: Resample | None = field(default="lanczos", compare=False)
 
-    kind = "codec"
     elementwise = True
 
     def __post_init__(self) -> None:
@@ -214,6 +214,25 @@ class Codec:
         """The codec that describes the user's data, which for an affine codec is itself."""
         return self
 
+    @property
+    def standardiser(self) -> "Codec":
+        """The affine codec whose `mean` and `scale` standardise the model's space, which is itself."""
+        return self
+
+    @property
+    def for_batches(self) -> "Codec":
+        """The codec that encodes a training source's batches, which is itself."""
+        return self
+
+    @property
+    def is_affine(self) -> bool:
+        """Whether encoding only shifts and scales, with no discrete values or point masses set apart."""
+        return not self.discrete and not (self.limits and self.limits.gaps().any())
+
+    def data_summary(self) -> str:
+        """The shape and type of one example, in a few words."""
+        return f"{by(self.data_shape)} {self.dtype}"
+
     def with_format(self, format: "Codec") -> "Codec":
         return format
 
@@ -309,8 +328,6 @@ class Codec:
         columns = {column for column, _, _ in self.whole}
         widths = [1 / scale if scale and index in columns else 0.0 for index, scale in enumerate(self.scale)]
         return y + per_channel(widths, y) * (torch.rand(y.shape, generator=generator, device=y.device) - 0.5)
-
-    spread = dequantise
 
     @property
     def dequantises(self) -> bool:

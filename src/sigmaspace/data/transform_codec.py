@@ -1,15 +1,18 @@
 """Codecs of a user's own, which transform the data before it is standardised."""
 
 import copy
+import math
 from collections.abc import Sequence
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import torch
 from torch import Tensor
 
+from sigmaspace.data.base_codec import BaseCodec, Examples
 from sigmaspace.data.codec import Codec, as_tensor
 from sigmaspace.data.gaps import complete
 from sigmaspace.errors import InputError
+from sigmaspace.maths.capabilities import Capability
 from sigmaspace.maths.support import Support
 from sigmaspace.registry import fitted
 
@@ -17,7 +20,7 @@ from sigmaspace.registry import fitted
 CHUNK = 64
 
 
-class TransformCodec:
+class TransformCodec(BaseCodec):
     """A codec that maps the data to another space, such as logarithms, principal components or latents.
 
     A subclass defines `transform` and `inverse`. They take float32 tensors [B, C, ...], with the
@@ -31,8 +34,6 @@ class TransformCodec:
         latent: once it is fitted, the affine codec that standardises the result of `transform`.
     """
 
-    kind: ClassVar[str] = "codec"
-    elementwise: ClassVar[bool] = False
     format: Codec
     latent: Codec
 
@@ -87,6 +88,30 @@ class TransformCodec:
         """The shape of one example in the model's space."""
         return self.latent.shape
 
+    @property
+    def standardiser(self) -> Codec:
+        """The affine codec whose `mean` and `scale` standardise the model's space."""
+        return self.latent
+
+    @property
+    def for_batches(self) -> "AnyCodec":
+        """The codec that encodes a training source's batches. It differs if the source has run `transform` already."""
+        return self
+
+    def refusal(self, capability: Capability) -> str | None:
+        if capability != "likelihood":
+            return super().refusal(capability)
+        name = type(self).__name__
+        if self.format.bounds or self.format.whole:
+            return f"needs real values. Integers have no density under the codec {name}."
+        if math.prod(self.shape) != math.prod(self.format.shape) or not all(self.latent.scale):
+            return f"needs a codec that is one to one, and {name} is not one to one."
+        return None
+
+    def log_det_per_dimension(self, examples: Examples, y: Tensor) -> Tensor:
+        values = self.values(examples)
+        return self.log_det(values) / values[0].numel()
+
     def values(self, examples: Any) -> Tensor:
         """The user's examples [N, ...], as `transform` takes them."""
         examples = examples if isinstance(examples, Tensor) else as_tensor(complete(examples))
@@ -109,6 +134,7 @@ class TransformCodec:
             raise InputError(f"{type(self).__name__}.inverse gave values that are not finite. It must take any input.")
         return self.format.round(values, noisy=noisy)
 
+    is_affine = False
     # The model's space is real-valued and has no bounds, whatever the data's has.
     bounded = False
 

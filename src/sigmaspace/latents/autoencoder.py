@@ -14,10 +14,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.flop_counter import FlopCounterMode
 
+from sigmaspace.data.base_codec import by
 from sigmaspace.data.codec import Codec, as_tensor
 from sigmaspace.data.transform_codec import TransformCodec
 from sigmaspace.devices import channels_last
 from sigmaspace.errors import InputError, require_extra
+from sigmaspace.maths.capabilities import Capability
 from sigmaspace.pretrained.encoder import Pretrained
 from sigmaspace.pretrained.files import CONFIG, Layout
 from sigmaspace.pretrained.fingerprints import Fingerprint
@@ -110,6 +112,31 @@ class Autoencoder(TransformCodec):
         stride = PROBE_SIZE[0] // probe.shape[2]
         latent = Codec((probe.shape[1], *(math.ceil(side / stride) for side in format.shape[1:])))
         return pretrained.named_by(cls("", "", stride)).with_format(format, latent)
+
+    @property
+    def for_batches(self) -> Codec:
+        """Pictures are encoded before training, so a source's batches are latents already."""
+        return self.latent
+
+    def summary(self) -> str:
+        return self.name
+
+    def refusal(self, capability: Capability) -> str | None:
+        reasons = {
+            "likelihood": (
+                "needs a model of pixels. An autoencoder loses detail, so a model of its latents gives pictures no "
+                "likelihood. Judge it with `sigmaspace evaluate`, or train without --autoencoder."
+            ),
+            "restoring": (
+                "needs a model of pixels, since latents have lost the detail that a measurement holds. "
+                "Train one without --autoencoder, or inpaint with `sigmaspace edit`."
+            ),
+            "resizing": (
+                "needs a model of pixels. A model of latents makes pictures of only its own size, "
+                f"{by(self.format.shape[1:])}. Remove --size or --keep-size."
+            ),
+        }
+        return reasons.get(capability)
 
     def require_round_trip(self, example: np.ndarray) -> None:
         """Try one picture of the data, [1, ...], so that nothing fails only after all have been encoded."""

@@ -52,6 +52,10 @@ class Denoiser(nn.Module):
         """The lowest and the highest noise level that it is valid for."""
         return self.span.sigma_range if isinstance(self.span, Schedule) else self.span
 
+    def with_network(self, network: nn.Module) -> "Denoiser":
+        """The same preconditioning round another form of its network, such as a compiled one."""
+        return Denoiser(network, self.preconditioning, self.span, self.features)
+
     def forward(self, x: Tensor, sigma: Tensor | float, **condition: Tensor) -> Tensor:
         if isinstance(self.preconditioning, Operator):
             sigma = batched_sigma(sigma, x)
@@ -89,6 +93,19 @@ class Denoiser(nn.Module):
             maps += [condition["maps"]] if "maps" in condition else []
             condition = {**condition, "maps": torch.cat(maps, dim=1) if maps[1:] else maps[0]}
         return at_least_float32(self.network(scaled.to(weights.dtype), c_noise, **condition)), skip
+
+
+class ExactDenoiser(nn.Module):
+    """The ideal denoiser of a known distribution. It has no network, and nothing to train."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of one example."""
+        raise NotImplementedError
+
+    def defining_tensors(self) -> tuple[Tensor, ...] | None:
+        """The tensors that fix all that it computes, or None if there are none such."""
+        return None
 
 
 def sigma_range_of(denoiser: Denoise) -> tuple[float, float]:

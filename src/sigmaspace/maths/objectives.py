@@ -11,7 +11,7 @@ from sigmaspace.errors import InputError, require_positive
 from sigmaspace.maths import densities, weights
 from sigmaspace.maths.batch import Batch
 from sigmaspace.maths.calculus import derivative
-from sigmaspace.maths.capabilities import Capability
+from sigmaspace.maths.capabilities import Part
 from sigmaspace.maths.denoiser import Denoise, Denoiser
 from sigmaspace.maths.priors import Isotropic, Prior
 from sigmaspace.maths.schedules import Learned, Schedule
@@ -70,7 +70,7 @@ def squared_error(denoiser: Denoise, y: Tensor, noise: Tensor, sigma: Tensor, **
     return (denoiser(y + per_example(sigma, y) * noise, sigma, **condition) - y).square()
 
 
-class Objective(nn.Module):
+class Objective(Part, nn.Module):
     """A training loss. A subclass defines `loss`, and any parameters that it has are trained too.
 
     In a loop of your own, `objective(denoiser, y, draws, **condition)` returns the named terms,
@@ -82,10 +82,6 @@ class Objective(nn.Module):
     needs_teacher: ClassVar[bool] = False
     #: Whether an example's noise depends on the example, so that only the ODE can sample. With None, `train` finds out.
     changes_coupling: ClassVar[bool | None] = None
-
-    def refusal(self, capability: Capability) -> str | None:
-        """Why a model that was trained with this loss lacks a capability, or None if it has it."""
-        return None
 
     def loss(
         self, denoiser: Denoise, batch: Batch, draws: Draws, state: TrainingState

@@ -13,6 +13,7 @@ from torch import Tensor
 from sigmaspace.errors import require_positive
 from sigmaspace.maths import schedules
 from sigmaspace.maths.batch import Batch
+from sigmaspace.maths.capabilities import Capability, Part
 from sigmaspace.maths.schedules import Schedule
 from sigmaspace.maths.tensors import batched_sigma, per_example
 from sigmaspace.registry import register
@@ -32,8 +33,10 @@ __all__ = [
     "V",
 ]
 
+NO_BOOST = "needs a preconditioning that is a fitted denoiser itself, and this model has none. Remove --boost."
 
-class Preconditioning:
+
+class Preconditioning(Part):
     """A prediction type, given by four coefficients that are elementwise functions of sigma.
 
         D(x; sigma) = c_skip x + c_out F(c_in x; c_noise)
@@ -43,6 +46,8 @@ class Preconditioning:
     """
 
     kind: ClassVar[str] = "preconditioning"
+    #: Whether it never reads from the device, so that a CUDA graph can record it. A subclass must say so again.
+    is_graph_safe: ClassVar[bool] = False
 
     def c_skip(self, sigma: Tensor) -> Tensor:
         """The factor on x in the skip connection. The default is 1."""
@@ -76,6 +81,18 @@ class Preconditioning:
         skip = self.c_skip(sigma)
         return ((1 - skip) * y - skip * sigma * noise) / self.c_out(sigma)
 
+    def refusal(self, capability: Capability) -> str | None:
+        return NO_BOOST if capability == "boost" else None
+
+    def working_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """The shape of a plain example that takes as much memory to denoise as one of `shape` does here."""
+        return shape
+
+    @property
+    def max_guidance_push(self) -> float | None:
+        """How far classifier-free guidance may move D, as a share of the noise, if it needs a limit."""
+        return None
+
 
 @register("edm")
 @dataclass(frozen=True)
@@ -86,6 +103,8 @@ class EDM(Preconditioning):
     """
 
     sigma_data: float = 0.5
+
+    is_graph_safe = True
 
     def __post_init__(self) -> None:
         require_positive(sigma_data=self.sigma_data)

@@ -9,13 +9,15 @@ from torch import Tensor
 
 from sigmaspace.errors import InputError, require_positive
 from sigmaspace.maths.batch import Batch
+from sigmaspace.maths.capabilities import Part
+from sigmaspace.maths.preconditioning import Preconditioning
 from sigmaspace.maths.variational import prior_kl
 from sigmaspace.registry import register
 
 __all__ = ["Isotropic", "Prior"]
 
 
-class Prior:
+class Prior(Part):
     """The model's distribution p(x; sigma) of x = y + sigma noise at the first noise level.
 
     A subclass defines `sample`, and `log_prob` if it is to be scored. The closer it is to the
@@ -29,6 +31,9 @@ class Prior:
     def fit(self, examples: Batch) -> "Prior":
         """Return the prior to use for these encoded training examples. By default that is this one."""
         return self
+
+    def attach(self, preconditioning: Preconditioning | None) -> None:
+        """Called with the preconditioning of the model that it joins, in case it shares what that has fitted."""
 
     def sample(
         self, noise: Tensor, sigma: float, randn_like: Callable[[Tensor], Tensor], **condition: Tensor

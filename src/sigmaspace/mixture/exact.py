@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from sigmaspace.errors import InputError
+from sigmaspace.maths.denoiser import ExactDenoiser
 from sigmaspace.maths.tensors import batched_sigma, flat
 
 
-class GaussianMixture(nn.Module):
+class GaussianMixture(ExactDenoiser):
     """The ideal denoiser E[y | x] of a mixture of isotropic Gaussians, y ~ sum_k w_k N(m_k, c_k^2 I).
 
         D(x; sigma) = sum_k r_k(x) [m_k + c_k^2 (x - m_k) / (c_k^2 + sigma^2)]
@@ -42,6 +43,15 @@ class GaussianMixture(nn.Module):
         if (stds < 0).any() or (weights < 0).any() or not weights.sum() > 0:
             raise InputError("A mixture's stds and weights cannot be negative, and some weight must be positive.")
         self.stds, self.weights = stds.expand(count), weights / weights.sum()
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.means.shape[1:])
+
+    def defining_tensors(self) -> tuple[Tensor, ...] | None:
+        if type(self) is not GaussianMixture:  # a subclass may compute anything
+            return None
+        return self.means, self.stds, self.weights
 
     def forward(self, x: Tensor, sigma: Tensor | float) -> Tensor:
         """Return the exact x0 prediction for x [B, ...] at the noise level sigma, a number or [B]."""

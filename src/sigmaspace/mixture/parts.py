@@ -12,12 +12,14 @@ from torch import Tensor, nn
 from sigmaspace.devices import cuda_kernels, send
 from sigmaspace.errors import InputError, require_positive
 from sigmaspace.maths.batch import Batch
-from sigmaspace.maths.denoiser import Denoise, Denoiser
+from sigmaspace.maths.boosting import boosted  # noqa: F401
+from sigmaspace.maths.capabilities import Capability
+from sigmaspace.maths.denoiser import Denoise
 from sigmaspace.maths.grids import Geometric
 from sigmaspace.maths.integration import solve
 from sigmaspace.maths.preconditioning import Operator, Preconditioning
 from sigmaspace.maths.priors import Isotropic, Prior
-from sigmaspace.maths.tensors import at_least_float32, batched_sigma, per_example, to_like
+from sigmaspace.maths.tensors import batched_sigma, per_example, to_like
 from sigmaspace.mixture.conditional import ClosedForm, ConditionalDensity, of_sizes
 from sigmaspace.mixture.fitting import Limits, fit_closed_form
 from sigmaspace.mixture.shrinkage import Shrinkage
@@ -26,6 +28,9 @@ from sigmaspace.registry import describe, register
 
 DEFAULT_FLOPS = 2e7
 FLOW_STEPS = 32
+#: Where a caption all but fixes the example, its Gaussian is far narrower than that of no caption. Guidance between the
+#: two then overshoots further at each step, unless it is held to this share of the noise. Usually it is far below that.
+MAX_PUSH = 0.5
 
 
 class Fitted(nn.Module):
@@ -80,6 +85,9 @@ class Fitted(nn.Module):
         return type(self)(**describe(self)["options"] | options)
 
     def __str__(self) -> str:
+        return self.summary()
+
+    def summary(self) -> str:
         if self.fitted is None:
             return "mixture"
         count, rank, size = (self.fitted.sizes[name] for name in ("components", "rank", "coordinates"))
@@ -109,24 +117,6 @@ def follows_words(denoiser: Denoise) -> bool:
     return isinstance(density, ConditionalDensity) and density.regression.words is not None
 
 
-def boosted(denoiser: Denoise, boost: float) -> Denoise:
-    """M + boost (D - M). It is autoguidance (Karras et al. 2024, arXiv 2406.02507) by the mixture, at no cost."""
-    if boost == 1:
-        return denoiser
-    if not (isinstance(denoiser, Denoiser) and isinstance(denoiser.preconditioning, MixturePreconditioning)):
-        raise InputError("Only a model with the mixture preconditioning can be boosted. Remove --boost.")
-    return Denoiser(Amplified(denoiser.network, boost), denoiser.preconditioning, denoiser.span, denoiser.features)
-
-
-class Amplified(nn.Module):
-    def __init__(self, network: nn.Module, factor: float) -> None:
-        super().__init__()
-        self.network, self.factor = network, factor
-
-    def forward(self, x: Tensor, c_noise: Tensor, **condition: Tensor) -> Tensor:
-        return self.factor * at_least_float32(self.network(x, c_noise, **condition))
-
-
 def _like(values: Tensor, like: Tensor) -> Tensor:
     return send(values.to(like.dtype), like.device) if values.is_cpu else to_like(values, like)
 
@@ -152,6 +142,8 @@ class MixturePreconditioning(Fitted, Operator):
         sizes: the sizes that fitting chose.
     """
 
+    is_graph_safe = True
+
     def __init__(
         self,
         components: int | None = None,
@@ -163,6 +155,14 @@ class MixturePreconditioning(Fitted, Operator):
     ) -> None:
         super().__init__(components, rank, examples, flops, sizes)
         self.plain_input = plain_input
+
+    def refusal(self, capability: Capability) -> str | None:
+        return None
+
+    @property
+    def max_guidance_push(self) -> float | None:
+        follows_words = isinstance(self.fitted, ConditionalDensity) and self.fitted.regression.words is not None
+        return MAX_PUSH if follows_words else None
 
     def skip(self, x: Tensor, sigma: Tensor, **condition: Tensor) -> Tensor:
         estimate = self.denoised(x, sigma, **condition)
@@ -213,8 +213,10 @@ class MixturePrior(Fitted, Prior):
         # A list hides the lender from torch, which would otherwise save its tensors twice.
         self.lender: list[Fitted] = []
 
-    def borrow_from(self, preconditioning: Preconditioning | None) -> None:
+    def attach(self, preconditioning: Preconditioning | None) -> None:
         self.lender = [preconditioning] if isinstance(preconditioning, Fitted) else []
+
+    borrow_from = attach
 
     @property
     def density(self) -> ClosedForm:

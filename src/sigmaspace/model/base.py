@@ -13,19 +13,23 @@ from sigmaspace.data.conditioners.base import LABEL, UNNAMED, Conditioners
 from sigmaspace.data.transform_codec import AnyCodec
 from sigmaspace.devices import CPU, evaluating
 from sigmaspace.errors import InputError
-from sigmaspace.latents.autoencoder import Autoencoder
-from sigmaspace.maths.capabilities import Capability
-from sigmaspace.maths.denoiser import Condition, sigma_range_of
+from sigmaspace.maths.boosting import boosted
+from sigmaspace.maths.capabilities import Capability, Part
+from sigmaspace.maths.denoiser import Condition, Denoise, Denoiser, sigma_range_of
 from sigmaspace.maths.objectives import Objective
+from sigmaspace.maths.preconditioning import Preconditioning
 from sigmaspace.maths.priors import Isotropic, Prior
 from sigmaspace.maths.schedules import Schedule
-from sigmaspace.mixture.parts import MixturePrior
 from sigmaspace.model.guidance import Guidance
 from sigmaspace.networks import sizing
 from sigmaspace.pretrained.encoder import Pretrained
 from sigmaspace.recipes.design import default_sampler
 from sigmaspace.recipes.sampler import Sampler
-from sigmaspace.text.conditioners import Text
+
+NO_NULL_CONDITION = (
+    "needs the model without its class or condition, which it never learnt, "
+    "since it was trained with --label-dropout 0."
+)
 
 
 class BaseModel(nn.Module):
@@ -55,10 +59,9 @@ class BaseModel(nn.Module):
         self.conditioners = Conditioners()
         self.classes, self.given = classes or (), given
         self.conditioners.update(conditioners or {})
-        self.sigma_data = sigma_data or getattr(getattr(denoiser, "preconditioning", None), "sigma_data", SIGMA_DATA)
+        self.sigma_data = sigma_data or getattr(self.preconditioning, "sigma_data", SIGMA_DATA)
         self.prior = prior or Isotropic(self.sigma_data)
-        if isinstance(prior, MixturePrior):
-            prior.borrow_from(getattr(denoiser, "preconditioning", None))
+        self.prior.attach(self.preconditioning)
         low, high = sigma_range_of(denoiser)
         #: The samplers as they are saved, before they are cut to the denoiser's range.
         self.saved_sampler = sampler or default_sampler((low or 0.002, 80.0 if high == torch.inf else high))
@@ -109,8 +112,31 @@ class BaseModel(nn.Module):
 
     @property
     def pretrained(self) -> list[Pretrained]:
-        parts = (self.codec, *self.conditioners.values())
-        return [part.pretrained for part in parts if isinstance(part, Autoencoder | Text)]
+        """The frozen networks that its codec and its conditioners run."""
+        parts = [self.codec, *self.conditioners.values()]
+        return [part.pretrained for part in parts if isinstance(part.pretrained, Pretrained)]
+
+    def use_pretrained(self, encoder: Pretrained) -> None:
+        """Run this network in place of the one that the same option names."""
+
+        def is_replaced(current: Pretrained | None) -> bool:
+            return isinstance(current, Pretrained) and current.option == encoder.option
+
+        if is_replaced(self.codec.pretrained):
+            self.codec = encoder.named_by(self.codec)
+        for name, conditioner in self.conditioners.items():
+            if is_replaced(conditioner.pretrained):
+                self.conditioners[name] = encoder.named_by(conditioner)
+
+    @property
+    def has_network(self) -> bool:
+        """False for an exact denoiser, or any other that is not a network inside a preconditioning."""
+        return isinstance(self.denoiser, Denoiser)
+
+    @property
+    def preconditioning(self) -> Preconditioning | None:
+        """That of its denoiser, if it `has_network`."""
+        return self.denoiser.preconditioning if isinstance(self.denoiser, Denoiser) else None
 
     @property
     def inputs(self) -> list[Path]:
@@ -154,23 +180,76 @@ class BaseModel(nn.Module):
             parameter.requires_grad_(name not in frozen and (parameter.is_floating_point() or parameter.is_complex()))
 
     def refusal(self, capability: Capability) -> str | None:
-        """Why the model lacks a capability, in the words of the part that refuses. None if it has it."""
-        return self.objective.refusal(capability) if self.objective else None
+        """Why the model lacks a capability, in the words of the first part that refuses. None if it has it."""
+        if capability == "unconditional" and not self.has_null_condition:
+            return NO_NULL_CONDITION
+        reasons = (part.refusal(capability) for part in self._parts())
+        return next(filter(None, reasons), None)
+
+    def _parts(self) -> list[Part]:
+        # A denoiser with no preconditioning can do only what the plainest one can.
+        preconditioning = self.preconditioning or Preconditioning()
+        parts = [self.objective, self.codec, *self.conditioners.values(), preconditioning, self.prior]
+        return [part for part in parts if part is not None]
 
     def can(self, capability: Capability) -> bool:
+        """Whether no part of the model refuses a capability."""
         return self.refusal(capability) is None
 
-    def require(self, capability: Capability, job: str) -> None:
+    def require(self, capability: Capability, job: str, remedy: str = "") -> None:
         """Refuse a `job`, such as "Tuning", that needs a capability which the model lacks."""
         if reason := self.refusal(capability):
-            raise InputError(f"{job} {reason}")
+            raise InputError(f"{job} {reason} {remedy}".rstrip())
 
     def require_null_condition(self, what: str, remedy: str) -> None:
-        if not self.has_null_condition:
-            raise InputError(
-                f"{what} needs the model without its class or condition, which it never learnt, "
-                f"since it was trained with --label-dropout 0. {remedy}"
-            )
+        self.require("unconditional", what, remedy)
+
+    def boosted(self, denoiser: Denoise, boost: float) -> Denoise:
+        """A form of its denoiser, such as a compiled one, with the network's correction multiplied by `boost`."""
+        return boosted(denoiser, boost)
+
+    @property
+    def max_guidance_push(self) -> float | None:
+        """How far classifier-free guidance may move the denoiser's output, as a share of the noise, or None."""
+        return self.preconditioning.max_guidance_push if self.preconditioning else None
+
+    @property
+    def working_shape(self) -> tuple[int, ...]:
+        """The shape by which a batch is sized to fit in memory."""
+        shape = self.codec.shape
+        return self.preconditioning.working_shape(shape) if self.preconditioning else shape
+
+    # A model may wrap another, to run it on examples of a different size. Such a model overrides the next six.
+
+    @property
+    def original(self) -> "BaseModel":
+        """The model that holds the network."""
+        return self._modules.get("original", self)  # type: ignore[return-value]
+
+    @property
+    def calls_per_evaluation(self) -> int:
+        """How many examples pass through the `original`'s denoiser when one passes through this one's."""
+        return 1
+
+    @property
+    def backward_cost(self) -> int:
+        """The function evaluations that one backward pass counts as."""
+        return 1
+
+    def adapted(self, denoiser: Denoise, *, gradients: bool, stochastic: bool) -> Denoise:
+        """Turn a form of the `original`'s denoiser into one for this model's examples.
+
+        `gradients` says whether it will be differentiated, and `stochastic` whether the solver adds noise.
+        """
+        return denoiser
+
+    def shaped_like(self, other: "BaseModel") -> "BaseModel":
+        """Another model of the same data, such as a guide, for examples of this model's size."""
+        return other
+
+    def visible(self, y: Tensor) -> Tensor:
+        """The part of states [B, ...] that is the example, and not padding."""
+        return y
 
     def null_condition(self, count: int) -> Condition:
         """The denoiser's keyword arguments for `count` examples with no condition, on the model's device."""

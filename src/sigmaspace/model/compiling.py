@@ -15,7 +15,9 @@ from sigmaspace.model.base import BaseModel
 
 #: Nominal seconds of work from which compiling about repays itself, even with nothing in its cache.
 COMPILE_FROM_SECONDS = {"cpu": 1200, "cuda": 300}
+#: With fewer evaluations than this, the network's cost is not even measured.
 MIN_TO_COMPILE = 1000
+
 Result = TypeVar("Result")
 
 
@@ -24,50 +26,61 @@ class Compiled(nn.Module):
 
     def __init__(self, network: nn.Module) -> None:
         super().__init__()
-        self.network, self.size, self.eager = network, 0, False
+        self.network = network
+        self.batch_size = 0
+        self.is_tried = False
+        self.has_failed = False
 
     @cached_property
     def kernels(self) -> Callable[..., Tensor]:
         return torch.compile(self.network.forward, dynamic=False)
 
     def forward(self, x: Tensor, c_noise: Tensor, **condition: Tensor) -> Tensor:
-        self.size = self.size or len(x)
+        if not self.is_tried:
+            return self.trial(lambda: self.forward(x, c_noise, **condition))
+        self.batch_size = self.batch_size or len(x)
+        if self.has_failed or len(x) != self.batch_size:
+            return self.network(x, c_noise.contiguous(), **condition)
+        return self.kernels(x, c_noise.contiguous(), **condition)
 
-        def evaluate() -> Tensor:
-            network = self.network if self.eager or len(x) != self.size else self.kernels
-            return network(x, c_noise.contiguous(), **condition)
-
-        return self.with_fallback(evaluate)
-
-    def with_fallback(self, work: Callable[[], Result]) -> Result:
-        """Do some repeatable work that uses this network. If it fails, give up compiling and do it again.
+    def trial(self, work: Callable[[], Result]) -> Result:
+        """Do the first work that uses this network. If that fails, give up compiling and do it again.
 
         The compiler's errors have no common type. One that is not its fault is raised by the second try.
         """
-        if self.eager:
-            return work()
+        self.is_tried = True
         try:
             return work()
         except Exception as error:
             reason = shorten(f"{type(error).__name__}: {error}", 200)
-        self.eager = True
+        self.has_failed = True
         result = work()
         notify(f"torch.compile failed, so the work goes on without it. --no-compile skips the attempt. {reason}")
         return result
 
+    with_fallback = trial
+
 
 def compiled(denoiser: Denoiser) -> Denoiser:
     """A second wrapper round the same weights, which keeps the compiler's names out of saved files."""
-    return Denoiser(Compiled(denoiser.network), denoiser.preconditioning, denoiser.span, denoiser.features)
+    return denoiser.with_network(Compiled(denoiser.network))
 
 
-def quickest(model: BaseModel, precision: str, evaluations: int, compile: bool | None) -> Denoise:
-    """The model's denoiser, compiled if asked, or if so many evaluations repay it."""
-    denoiser, device = model.denoiser, model.device
-    if not isinstance(denoiser, Denoiser):
-        return denoiser
-    if compile is None and evaluations >= MIN_TO_COMPILE and can_compile(device):
-        with evaluating(denoiser):
-            seconds = evaluations * model.cost() / nominal_flops(device, precision)
-        compile = seconds >= COMPILE_FROM_SECONDS[device.type]
-    return compiled(denoiser) if compile else denoiser
+def maybe_compile(model: BaseModel, precision: str, evaluations: int, compile: bool | None) -> Denoise:
+    """The model's denoiser, compiled if `compile` is True, or if it is None and so many evaluations repay it."""
+    if not isinstance(model.denoiser, Denoiser):
+        return model.denoiser
+    if compile is None:
+        compile = _repays_compiling(model, precision, evaluations)
+    return compiled(model.denoiser) if compile else model.denoiser
+
+
+def _repays_compiling(model: BaseModel, precision: str, evaluations: int) -> bool:
+    if evaluations < MIN_TO_COMPILE or not can_compile(model.device):
+        return False
+    with evaluating(model.denoiser):
+        seconds = evaluations * model.cost() / nominal_flops(model.device, precision)
+    return seconds >= COMPILE_FROM_SECONDS[model.device.type]
+
+
+quickest = maybe_compile

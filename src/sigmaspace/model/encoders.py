@@ -7,7 +7,6 @@ from typing import Any
 from sigmaspace.errors import InputError
 from sigmaspace.model.base import BaseModel
 from sigmaspace.pretrained.encoder import Pretrained, full_name
-from sigmaspace.text.conditioners import Text
 
 #: Each option, and its refusal by a model that has no such encoder.
 REFUSALS = {
@@ -42,9 +41,4 @@ def relocate_encoders(model: BaseModel, options: Mapping[str, Any]) -> None:
 
 
 def use_encoder(model: BaseModel, encoder: Pretrained) -> None:
-    if encoder.option == "autoencoder":
-        model.codec = encoder.named_by(model.codec)
-        return
-    for name, conditioner in model.conditioners.items():
-        if isinstance(conditioner, Text):
-            model.conditioners[name] = encoder.named_by(conditioner)
+    model.use_pretrained(encoder)

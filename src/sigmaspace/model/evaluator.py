@@ -12,10 +12,6 @@ from sigmaspace.maths.denoiser import Condition, Denoise
 from sigmaspace.maths.guided_denoisers import Interval
 from sigmaspace.maths.tensors import batched_sigma
 from sigmaspace.model.base import BaseModel
-from sigmaspace.tables.model.preconditioning import columns_of
-
-#: So many of a table's components take the memory that one value of an image does.
-COMPONENTS_FOR_A_VALUE = 16
 
 
 @dataclass(frozen=True)
@@ -37,9 +33,7 @@ class Evaluator:
         gradients: bool = False,
     ) -> Self:
         """`denoiser` is a guided or compiled form of the model's own. A backward pass needs smaller batches."""
-        columns = columns_of(model.denoiser)
-        shape = (max(columns.outputs // COMPONENTS_FOR_A_VALUE, 1),) if columns else model.codec.shape
-        batch = batch or batch_size(model.device, shape, gradients)
+        batch = batch or batch_size(model.device, model.working_shape, gradients)
         return cls(model.denoiser if denoiser is None else denoiser, model.device, precision, batch)
 
     def map(self, function: Callable[[slice], Tensor], count: int) -> Tensor:

@@ -9,8 +9,6 @@ from torch import Tensor
 from sigmaspace.devices import nominal_flops
 from sigmaspace.errors import notify
 from sigmaspace.maths.denoiser import Denoise, Denoiser, sigma_range_of
-from sigmaspace.maths.preconditioning import EDM
-from sigmaspace.mixture.parts import MixturePreconditioning
 from sigmaspace.model.base import BaseModel
 from sigmaspace.networks import MLP, DiT, UNet
 
@@ -27,10 +25,9 @@ def suits_a_graph(model: BaseModel, precision: str, passes: int) -> bool:
     denoiser = model.denoiser
     if model.device.type != "cuda" or not isinstance(denoiser, Denoiser) or denoiser.features:
         return False
-    plain = type(denoiser.network) in (UNet, DiT, MLP) and type(denoiser.preconditioning) in (
-        EDM,
-        MixturePreconditioning,
-    )
+    # Exact types, since a user's subclass may do anything.
+    is_safe = vars(type(denoiser.preconditioning)).get("is_graph_safe", False)
+    plain = is_safe and type(denoiser.network) in (UNet, DiT, MLP)
     return plain and passes * model.cost() / nominal_flops(model.device, precision) < LAUNCH_BOUND_SECONDS
 
 

@@ -1,77 +1,65 @@
 """A model's parts in words, for `repr` and for the summary of a run."""
 
-from collections.abc import Sequence
-from typing import Any
-
-from sigmaspace.data.conditioners import Classes, Conditioner
-from sigmaspace.latents.autoencoder import Autoencoder
+from sigmaspace.data.base_codec import by, some
+from sigmaspace.data.conditioners import Conditioner
+from sigmaspace.maths.capabilities import Part, name_and_options
 from sigmaspace.maths.denoiser import Denoiser, sigma_range_of
-from sigmaspace.mixture.parts import Fitted
 from sigmaspace.model.base import BaseModel
-from sigmaspace.registry import CONTEXT, describe, is_registered, kind_of, spell
-from sigmaspace.tables.model.codec import TableCodec
-from sigmaspace.tables.model.preconditioning import ColumnPreconditioning
-from sigmaspace.text.conditioners import Text, Tokens
+from sigmaspace.registry import CONTEXT, describe, is_registered, spell
+
+#: A network's options that follow from the data, or are too long for one line.
+UNLISTED_OPTIONS = (*CONTEXT["network"], "config", "origin")
 
 
 def model_summary(model: BaseModel) -> str:
-    format, denoiser, (low, high) = model.codec.format, model.denoiser, sigma_range_of(model.denoiser)
-    is_network, is_table = isinstance(denoiser, Denoiser), isinstance(format, TableCodec)
-    rows = {
-        "data": (f"{len(format.names)} columns" if is_table else f"{by(format.data_shape)} {format.dtype}")
-        + f" ({some(format.names)})" * bool(format.names),
-        "codec": model.codec is not format and f"{choice(model.codec)}, to {by(model.codec.shape)}",
-        "conditions": "; ".join(f"{name} ({conditioner(one)})" for name, one in model.conditioners.items()),
-        "network" if is_network else "denoiser": network(model),
-        "preconditioning": is_network and choice(denoiser.preconditioning),
-        "sigma_range": f"{low:.4g} to {high:.4g}",
-        "sampler": str(model.sampler),
-        "guidance": model.guidance is not None and guidance(model.guidance),
-        "device": str(model.device),
-    }
-    return "\n".join([f"{type(model).__name__}(", *(f"  {name}: {text}" for name, text in rows.items() if text), ")"])
+    """A line for each part that the model has."""
+    codec = model.codec
+    rows = {"data": codec.format.data_summary()}
+    if codec.format.names:
+        rows["data"] += f" ({some(codec.format.names)})"
+    if codec is not codec.format:
+        rows["codec"] = f"{codec.summary()}, to {by(codec.shape)}"
+    rows["conditions"] = "; ".join(f"{name} ({part.summary()})" for name, part in model.conditioners.items())
+    if model.preconditioning is None:
+        rows["denoiser"] = network(model)
+    else:
+        rows["network"] = network(model)
+        rows["preconditioning"] = model.preconditioning.summary()
+    sigma_min, sigma_max = sigma_range_of(model.denoiser)
+    rows["sigma_range"] = f"{sigma_min:.4g} to {sigma_max:.4g}"
+    rows["sampler"] = str(model.sampler)
+    if model.guidance is not None:
+        rows["guidance"] = guidance(model.guidance)
+    rows["device"] = str(model.device)
+    lines = [f"  {name}: {text}" for name, text in rows.items() if text]
+    return "\n".join([f"{type(model).__name__}(", *lines, ")"])
 
 
-def choice(part: Any) -> str:
-    """Its name and options, or its class if it is not registered."""
-    if isinstance(part, Fitted):
-        return str(part)
-    if isinstance(part, Autoencoder):
-        return part.name
-    if isinstance(part, Tokens):
-        return (
-            f"{part.name}, " if isinstance(part, Text) else ""
-        ) + f"up to {part.length} tokens of width {part.width}"
-    if isinstance(part, ColumnPreconditioning):
-        return f"columns, with {sum(part.lengths):,} components"
-    return spell(describe(part), kind_of(type(part))) if is_registered(part) else type(part).__name__
+def choice(part: object) -> str:
+    """One line about any choice, whether or not it is a `Part`."""
+    return part.summary() if isinstance(part, Part) else name_and_options(part)
 
 
-def guidance(part: Any) -> str:
-    if isinstance(part, list | tuple):
-        return ", ".join(map(guidance, part))
-    return str(part) if isinstance(part, int | float | str) else getattr(part, "__name__", None) or choice(part)
+def guidance(steering: object) -> str:
+    """A weight, a name, a reward function, a `Guidance`, or several of those."""
+    if isinstance(steering, list | tuple):
+        return ", ".join(map(guidance, steering))
+    if isinstance(steering, int | float | str):
+        return str(steering)
+    return getattr(steering, "__name__", None) or choice(steering)
 
 
 def network(model: BaseModel) -> str:
-    module = getattr(model.denoiser, "network", model.denoiser)
-    parameters, name = sum(parameter.numel() for parameter in model.parameters()), type(module).__name__
+    """Its name, the options that set its size, and the model's number of parameters."""
+    module = model.denoiser.network if isinstance(model.denoiser, Denoiser) else model.denoiser
+    name = type(module).__name__
     if is_registered(module):
-        hidden, described = (*CONTEXT["network"], "config", "origin"), describe(module)
-        options = {key: value for key, value in described["options"].items() if value and key not in hidden}
-        name = spell({**described, "options": options})
+        description = describe(module)
+        options = {key: value for key, value in description["options"].items() if value and key not in UNLISTED_OPTIONS}
+        name = spell({**description, "options": options})
+    parameters = sum(parameter.numel() for parameter in model.parameters())
     return f"{name} ({parameters:,} parameters)"
 
 
 def conditioner(part: Conditioner) -> str:
-    if isinstance(part, Classes):
-        return f"{len(part)} classes: {some(part.names)}"
-    return some(part.format.names) or by(part.format.data_shape) if part.format else choice(part)
-
-
-def by(shape: Sequence[int]) -> str:
-    return "x".join(map(str, shape))
-
-
-def some(texts: Sequence[str]) -> str:
-    return ", ".join([*texts[:10], *(["..."] if len(texts) > 10 else [])])
+    return part.summary()

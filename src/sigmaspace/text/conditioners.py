@@ -37,13 +37,23 @@ class Tokens(Conditioner):
     width: int = 0
 
     argument = "tokens"
+    is_shareable = True
+
+    def summary(self) -> str:
+        return f"up to {self.length} tokens of width {self.width}"
+
+    @property
+    def condensed_width(self) -> int:
+        return self.width
 
     def null(self) -> Tensor:
         return torch.zeros(self.length, self.width + 1)
 
-    def summarise(self, conditions: np.ndarray) -> Tensor:
+    def condense(self, conditions: np.ndarray) -> Tensor:
         """One token [B, 1, width + 1] with the bag of words of each condition, which is all that a mixture reads."""
         return functional.pad(self._bags(conditions), (0, 1), value=1.0)[:, None]
+
+    summarise = condense
 
     def _bags(self, conditions: np.ndarray) -> Tensor:
         starts = range(0, len(conditions), CONDITIONS_AT_A_TIME)
@@ -54,6 +64,8 @@ class Tokens(Conditioner):
 @dataclass(frozen=True)
 class TokenEmbeddings(Tokens):
     """The user's own embeddings, [N, tokens, width]. A token that is all zeros is padding."""
+
+    flag = "--token-embeddings"
 
     def fit(self, conditions: np.ndarray) -> Self:
         if conditions.ndim != 3 or not conditions.size:
@@ -89,6 +101,16 @@ class Text(Tokens):
     commit: str | None = field(default=None, compare=False)
     fingerprint: Fingerprint | None = field(default=None, compare=False)
     has_bag: bool = False
+
+    noun = "prompt"
+    plural = "prompts"
+    flag = "--prompt"
+
+    def summary(self) -> str:
+        return f"{self.name}, {super().summary()}"
+
+    def is_blank(self, conditions: np.ndarray | None) -> bool:
+        return conditions is None or not any(conditions)
 
     @cached_property
     def pretrained(self) -> TextEncoder:

@@ -8,10 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sigmaspace.data.base_codec import by, some
 from sigmaspace.data.codec import Codec
 from sigmaspace.devices import send
 from sigmaspace.errors import InputError, suggestion
+from sigmaspace.maths.capabilities import Part
 from sigmaspace.maths.denoiser import Condition
+from sigmaspace.pretrained.encoder import Pretrained
 
 #: The names of the class, of a condition that was given no name, and of the augmentation labels.
 LABEL, UNNAMED, AUGMENTATION = "label", "condition", "augmentation"
@@ -19,7 +22,7 @@ LABEL, UNNAMED, AUGMENTATION = "label", "condition", "augmentation"
 TEXT, TOKENS = "text", "tokens"
 
 
-class Conditioner:
+class Conditioner(Part):
     """Turns one named condition, such as a class, a caption or a paired image, into a tensor for the network.
 
     A subclass defines `encode` and `null`. It is not trained, and its output has one fixed shape.
@@ -34,6 +37,14 @@ class Conditioner:
 
     kind: ClassVar[str] = "conditioner"
     argument: ClassVar[str] = "values"
+    #: Whether one given condition serves any number of samples. Otherwise each makes one sample.
+    is_shareable: ClassVar[bool] = False
+    #: What messages call its conditions, and the flag that gives one to a job.
+    noun: ClassVar[str] = "condition"
+    plural: ClassVar[str] = "conditions"
+    flag: ClassVar[str] = "--condition"
+    #: The frozen network that it runs, if any. A saved model names that network, and does not hold it.
+    pretrained: Pretrained | None = None
 
     def fit(self, conditions: np.ndarray) -> "Conditioner":
         """Return the conditioner to use for the training data's conditions. By default that is this one."""
@@ -59,6 +70,24 @@ class Conditioner:
     def format(self) -> Codec | None:
         """The shape and type that conditions are read as and checked against, if they are arrays or images."""
         return None
+
+    def is_blank(self, conditions: np.ndarray | None) -> bool:
+        """Whether a job with these conditions, or with None, would have the `null` one for every sample."""
+        return False
+
+    @property
+    def condensed_width(self) -> int:
+        """The number of values that `condense` keeps of a condition, or 0 if it keeps them all."""
+        return 0
+
+    def condense(self, conditions: np.ndarray) -> Tensor:
+        """As much of `encode` as a preconditioning or a prior is fitted to, which may be far smaller and quicker."""
+        return self.encode(conditions)
+
+    def summary(self) -> str:
+        if self.format is None:
+            return super().summary()
+        return some(self.format.names) or by(self.format.data_shape)
 
 
 class Conditioners(dict[str, Conditioner]):

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sigmaspace.data.base_codec import some
 from sigmaspace.data.conditioners.base import Conditioner
 from sigmaspace.errors import InputError
 from sigmaspace.registry import register
@@ -35,6 +36,10 @@ class Classes(Conditioner):
     counts: Sequence[int] = ()
 
     argument = "label"
+    is_shareable = True
+    noun = "class"
+    plural = "classes"
+    flag = "--class"
     has_counts = False  # whether any were given
 
     def __post_init__(self) -> None:
@@ -44,6 +49,9 @@ class Classes(Conditioner):
 
     def __len__(self) -> int:
         return len(self.names)
+
+    def summary(self) -> str:
+        return f"{len(self)} classes: {some(self.names)}"
 
     def index(self, name: str | int) -> int:
         """The index of the class that has this name."""

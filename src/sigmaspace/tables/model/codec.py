@@ -10,11 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sigmaspace.data.base_codec import Examples
 from sigmaspace.data.codec import LARGEST_VALUE, SIGMA_DATA, Codec, as_tensor
 from sigmaspace.data.gaps import as_array, with_nan
 from sigmaspace.data.statistics import moments
 from sigmaspace.devices import send
 from sigmaspace.errors import InputError
+from sigmaspace.maths.capabilities import Capability
 from sigmaspace.maths.support import Support
 from sigmaspace.registry import register
 from sigmaspace.tables.columns.column import UNSEEN
@@ -207,8 +209,6 @@ class TableCodec(Codec):
         even = torch.lerp((y - width / 2).maximum(start), (y + width / 2).minimum(end), uniform)
         return torch.where(width < 0, normal, even).T.contiguous()
 
-    spread = dequantise
-
     @cached_property
     def dequantises(self) -> bool:
         return any(piece.is_point or piece.step for pieces in self.pieces for piece in pieces)
@@ -235,6 +235,27 @@ class TableCodec(Codec):
         ]
         found = torch.where(piece.is_point, point, interval) - surprise * ~piece.hold(values, self._steps)
         return found.T - values.new_tensor(steps).log()
+
+    def log_det_per_dimension(self, examples: Examples, y: Tensor) -> Tensor:
+        return self.support.mean(self.log_det(examples, y))
+
+    def encode_known(self, examples: np.ndarray, known: Tensor) -> tuple[Tensor, Tensor]:
+        return self.encode(examples), known & self.is_informative(examples)
+
+    def refusal(self, capability: Capability) -> str | None:
+        if capability == "restoring":
+            return (
+                "is not for a table, whose cells are imputed with `edit`. "
+                "To restore rows of numbers, train with --codec affine."
+            )
+        return None
+
+    @property
+    def is_affine(self) -> bool:
+        return False
+
+    def data_summary(self) -> str:
+        return f"{len(self.names)} columns"
 
     def is_new(self, examples: Any) -> Tensor:
         """True for each cell [N, C] whose value, or whose gap, the model never makes."""

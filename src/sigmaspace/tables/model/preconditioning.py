@@ -29,6 +29,8 @@ ROWS_TO_LEARN_ALONE, MIN_OWN_WEIGHT = 75, 0.1
 MAX_FITTED_CELLS = 2**25
 #: The given values' embedding is multiplied by this, since each of its rows is seldom trained.
 EMBEDDING_GAIN = 3.0
+#: So many components take the memory that one value of an image does.
+COMPONENTS_FOR_A_VALUE = 16
 
 
 class Component(NamedTuple):
@@ -200,6 +202,12 @@ class ColumnPreconditioning(Operator, nn.Module):
     def outputs(self) -> int:
         """The size of the network's output: F, and then an offset and a gain on x that make r."""
         return sum(self.lengths) + 2 * len(self.order)
+
+    def summary(self) -> str:
+        return f"columns, with {sum(self.lengths):,} components"
+
+    def working_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        return (max(self.outputs // COMPONENTS_FOR_A_VALUE, 1),)
 
     def c_noise(self, sigma: Tensor) -> Tensor:
         return sigma.clamp(min=LOWEST_LEARNT_SIGMA).log() / 4
