@@ -41,8 +41,8 @@ MATCHED_BY_NAME = ("network", "schedule", "grid", "preconditioning", "weight", "
 _classes: dict[str, dict[str, type]] = defaultdict(dict)
 _names: dict[type, dict[str, str]] = {}
 _contexts: dict[type, Sequence[str]] = {}
-#: For each kind, the field's standard name for a choice that is saved under another.
-_standard_names: dict[str, dict[str, str]] = defaultdict(dict)
+# TEMPORARY: until no caller uses the old names.
+_OLD = {("grid", "rho"): "karras", ("preconditioning", "noise"): "epsilon", ("preconditioning", "clean"): "x0"}
 
 
 def register(
@@ -61,6 +61,7 @@ def register(
             other kind is given none.
         standard_name: a second name, which is listed and printed in place of the first.
     """
+    name = standard_name or name
 
     def decorate(cls: Class) -> Class:
         kind, plugin = kind_of(cls), not cls.__module__.startswith("sigmaspace.")
@@ -69,8 +70,6 @@ def register(
             raise InputError(f"sigmaspace already has a {kind} named '{name}'. Register yours under another name.")
         _contexts[cls] = _context_of(cls, context, by_name=plugin and kind in MATCHED_BY_NAME)
         _classes[kind][name], _names[cls] = cls, {"name": name}
-        if standard_name:
-            _standard_names[kind][name] = standard_name
         if plugin:
             _names[cls]["plugin"] = Path(inspect.stack(0)[1].filename).name
         if "__init__" in vars(cls) and "__dataclass_fields__" not in vars(cls):
@@ -145,18 +144,14 @@ def kind_of(cls: type) -> str:
 
 
 def names(kind: str) -> list[str]:
-    return [standard_name(kind, name) for name in _classes[kind]]
-
-
-def standard_name(kind: str, name: str) -> str:
-    """The name to show. A plugin that has taken a standard name keeps it."""
-    standard = _standard_names[kind].get(name, name)
-    return name if standard in _classes[kind] else standard
+    return list(_classes[kind])
 
 
 def saved_name(kind: str, name: str) -> str:
-    """The name that a choice is registered and saved under, given either of its names."""
-    return next((saved for saved in _standard_names[kind] if standard_name(kind, saved) == name), name)
+    return name if name in _classes[kind] else _OLD.get((kind, name), name)
+
+
+standard_name = saved_name
 
 
 def names_without_options(kind: str) -> list[str]:

@@ -21,10 +21,10 @@ from sigmaspace.pretrained.hub.ids import HubId
 from sigmaspace.pretrained.hub.snapshots import Repository, cache_of
 from sigmaspace.published.diffusers_checkpoint import import_diffusers, is_diffusers_folder
 from sigmaspace.registry import load_plugins
-from sigmaspace.store import tensorfile
+from sigmaspace.store import migrations, tensorfile
 from sigmaspace.store.posthoc_ema import averaged
 from sigmaspace.store.run_record import MODEL_FILE as MODEL_FILE
-from sigmaspace.store.run_record import SAMPLERS, read_record, sources_behind
+from sigmaspace.store.run_record import SAMPLERS, RunRecord, read_record, sources_behind
 
 
 @accepts(LoadOptions)
@@ -87,6 +87,9 @@ def _open(path: Path, network: nn.Module | None) -> Model:
             raise InputError(f"{path} {cause}: it has no {MODEL_FILE}.")
         path = path / MODEL_FILE
     description, weights = tensorfile.read(path, "model")
+    if record := RunRecord.find(path.parent):
+        with tensorfile.interpreting(path):
+            description = migrations.model_beside_run(description, record.model, record.version)
     # With room for tables and buffers that are not saved.
     elements = 2 * sum(tensor.numel() + OVERHEAD for tensor in weights.values()) + 2**24
     refusal = f"{path} is damaged: it describes a network far larger than its weights. Copy it again."
@@ -96,9 +99,6 @@ def _open(path: Path, network: nn.Module | None) -> Model:
         model.load_state_dict(weights)
     except RuntimeError as error:
         raise InputError(f"The network does not fit the weights in {path}. {error}") from error
-    if "has_null_condition" not in description and (record := read_record(path.parent)).get("model") == description:
-        # Format version 1 has this only in the run's record.
-        model.has_null_condition = record["settings"].get("label_dropout") != 0
     return model
 
 

@@ -44,7 +44,7 @@ class Grid:
         return torch.cat([levels, levels.new_zeros(1)])
 
 
-@register("rho", standard_name="karras")
+@register("karras")
 @dataclass(frozen=True)
 class Karras(Grid):
     """The Karras grid of EDM, which is uniform in sigma^(1/rho).

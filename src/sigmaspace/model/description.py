@@ -6,69 +6,81 @@ from typing import Any, TypeVar
 from torch import nn
 
 from sigmaspace.data.codec import Codec
-from sigmaspace.data.conditioners import Classes
-from sigmaspace.data.conditioners.arrays import for_arrays
-from sigmaspace.data.conditioners.base import LABEL, UNNAMED
 from sigmaspace.data.transform_codec import AnyCodec
 from sigmaspace.errors import InputError
 from sigmaspace.maths.denoiser import Denoiser
-from sigmaspace.maths.schedules import Learned
+from sigmaspace.maths.schedules import Learned, Schedule
 from sigmaspace.model import adapters
 from sigmaspace.model.base import BaseModel
 from sigmaspace.model.guidance import build_guidance, describe_guidance
 from sigmaspace.registry import create, describe, is_registered
-from sigmaspace.tables.model import codec as table_codec  # noqa: F401 (which registers it)
+from sigmaspace.store import migrations
+from sigmaspace.store.migrations import Json
 
-Model = TypeVar("Model", bound=BaseModel)
+ModelClass = TypeVar("ModelClass", bound=BaseModel)
 
 
-def describe_model(model: BaseModel) -> dict[str, Any]:
-    if not isinstance(denoiser := model.denoiser, Denoiser):
+def describe_model(model: BaseModel) -> Json:
+    """Return all that `build_model` needs to make the model again, except its weights."""
+    denoiser = model.denoiser
+    if not isinstance(denoiser, Denoiser):
         raise InputError(f"Only a sigmaspace.Denoiser can be saved, not a {type(denoiser).__name__}.")
-    learned = denoiser.span if isinstance(denoiser.span, Learned) else None
+    description = _describe_network(model, denoiser.network) | describe_data(model)
+    description["sigma_data"] = model.sigma_data
+    description["has_null_condition"] = model.has_null_condition
+
+    schedule = model.schedule
+    if isinstance(denoiser.span, Learned):  # the range of noise levels is then trained with the schedule
+        description["sigma_range"] = None
+        schedule = schedule or denoiser.span
+    else:
+        description["sigma_range"] = list(denoiser.sigma_range)
+
     choices = {
         "preconditioning": denoiser.preconditioning,
         "features": denoiser.features,
         "prior": model.prior,
         "sampler": model.saved_sampler,
         "paper_sampler": model.saved_paper_sampler,
-        "schedule": model.schedule or learned,
+        "schedule": schedule,
         "objective": model.objective,
     }
-    return {
-        **_describe_network(model, denoiser.network),
-        "sigma_range": None if learned else list(denoiser.sigma_range),
-        "sigma_data": model.sigma_data,
-        **describe_data(model),
-        "has_null_condition": model.has_null_condition,
-        **{name: describe(choice) for name, choice in choices.items() if choice is not None},
-        **({} if model.guidance is None else {"guidance": describe_guidance(model.guidance)}),
-    }
+    description |= {name: describe(choice) for name, choice in choices.items() if choice is not None}
+    if model.guidance is not None:
+        description["guidance"] = describe_guidance(model.guidance)
+    return description
 
 
-def describe_for_training(model: BaseModel) -> dict[str, Any]:
-    """With its frozen weights, which matter to further training and are no part of what it computes."""
+def describe_for_training(model: BaseModel) -> Json:
+    """Also name the frozen weights, which matter to further training and are no part of what the model computes."""
     return describe_model(model) | {"frozen": model.frozen_weights}
 
 
-def _describe_network(model: BaseModel, network: nn.Module) -> dict[str, Any]:
-    """What cannot be built again is named by its class, and has to be passed to `load`."""
-    base, described = adapters.unwrapped(network), adapters.describe(model)
-    is_buildable = is_registered(base) and described is not None
-    parts = {"network": describe(base) if is_buildable else {"class": type(network).__name__}}
-    return parts | ({"adapters": described} if described else {})
+def _describe_network(model: BaseModel, network: nn.Module) -> Json:
+    """A network that cannot be built again is named by its class, and has to be passed to `load`."""
+    base = adapters.unwrapped(network)
+    described_adapters = adapters.describe(model)
+    description: Json = {"network": {"class": type(network).__name__}}
+    if is_registered(base) and described_adapters is not None:
+        description["network"] = describe(base)
+    if described_adapters:
+        description["adapters"] = described_adapters
+    return description
 
 
-def describe_data(model: BaseModel) -> dict[str, Any]:
-    """The parts that say what the model's data and conditions are."""
+def describe_data(model: BaseModel) -> Json:
+    """Describe the parts that say what the model's data and conditions are."""
+    modality = None if model.modality is None else describe(model.modality)
     conditioners = {name: describe(conditioner) for name, conditioner in model.conditioners.items()}
-    return {"codec": describe_codec(model.codec), "conditioners": conditioners}
+    return {"modality": modality, "codec": describe_codec(model.codec), "conditioners": conditioners}
 
 
-def describe_codec(codec: AnyCodec) -> dict[str, Any]:
-    if isinstance(codec, Codec):
-        return describe(codec if is_registered(codec) else Codec(**vars(codec)))
-    return describe(codec) | {"format": describe(codec.format), "latent": describe(codec.latent)}
+def describe_codec(codec: AnyCodec) -> Json:
+    if not isinstance(codec, Codec):
+        return describe(codec) | {"format": describe(codec.format), "latent": describe(codec.latent)}
+    if not is_registered(codec):  # a subclass with no name of its own is saved as the affine codec
+        codec = Codec(**vars(codec))
+    return describe(codec)
 
 
 def build_codec(description: Mapping[str, Any]) -> AnyCodec:
@@ -78,9 +90,10 @@ def build_codec(description: Mapping[str, Any]) -> AnyCodec:
     return codec.with_format(create("codec", description["format"]), create("codec", description["latent"]))
 
 
-def build_model(cls: type[Model], description: Mapping[str, Any], network: nn.Module | None = None) -> Model:
-    """The model that `describe_model` described, with fresh weights."""
-    description = description if "conditioners" in description else _upgraded(description)
+def build_model(cls: type[ModelClass], description: Mapping[str, Any], network: nn.Module | None = None) -> ModelClass:
+    """Return the model that `describe_model` described, with fresh weights. A given `network` replaces its own."""
+    if "modality" not in description:  # TEMPORARY: training/run_folder.py reads run.json for itself.
+        description = migrations.upgrade("model", dict(description), 2)
     if network is None and "class" in description["network"]:
         name = description["network"]["class"]
         raise InputError(
@@ -88,41 +101,41 @@ def build_model(cls: type[Model], description: Mapping[str, Any], network: nn.Mo
         )
     schedule = create("schedule", description.get("schedule"))
 
-    def shared(part: Any) -> Any:
-        """Every choice that names the model's schedule gets that very object, since it may have parameters."""
-        if not isinstance(part, dict):
-            return part
-        return schedule if part == description.get("schedule") else {key: shared(part[key]) for key in part}
+    def create_on_schedule(kind: str, key: str) -> Any:
+        return create(kind, _sharing(description.get(key), description.get("schedule"), schedule))
 
     model = cls(
-        Denoiser(
-            create("network", description["network"]) if network is None else network,
-            create("preconditioning", description["preconditioning"]),
-            tuple(description["sigma_range"]) if description["sigma_range"] else schedule,
-            create("features", description.get("features")),
-        ),
+        _build_denoiser(description, network, schedule),
         build_codec(description["codec"]),
-        conditioners={name: create("conditioner", one) for name, one in description["conditioners"].items()},
-        prior=create("prior", description.get("prior")),
+        conditioners={name: create("conditioner", part) for name, part in description["conditioners"].items()},
+        prior=create("prior", description["prior"]),
         sigma_data=description["sigma_data"],
-        sampler=create("sampler", shared(description["sampler"])),
-        paper_sampler=create("sampler", shared(description.get("paper_sampler"))),
+        sampler=create_on_schedule("sampler", "sampler"),
+        paper_sampler=create_on_schedule("sampler", "paper_sampler"),
         schedule=schedule,
-        objective=create("objective", shared(description.get("objective"))),
+        objective=create_on_schedule("objective", "objective"),
         guidance=build_guidance(description.get("guidance")),
+        modality=create("modality", description["modality"]),
     )
-    model.has_null_condition = description.get("has_null_condition", True)
+    model.has_null_condition = description["has_null_condition"]
     adapters.restore(model, description.get("adapters", []))
     if network is None and "frozen" in description:
         model._freeze_only(description["frozen"])
     return model
 
 
-def _upgraded(description: Mapping[str, Any]) -> dict[str, Any]:
-    """Format version 1 had only the affine codec, and a fixed place for the classes and for one other condition."""
-    codec, conditioners = Codec(**description["codec"]), {}
-    if classes := Classes(**description["classes"]):
-        conditioners[LABEL] = describe(classes)
-    if given := description["given"]:
-        conditioners[UNNAMED] = describe(for_arrays(Codec(**given), codec.shape[1:]))
-    return {**description, "codec": describe(codec), "conditioners": conditioners}
+def _build_denoiser(description: Mapping[str, Any], network: nn.Module | None, schedule: Learned) -> Denoiser:
+    if network is None:
+        network = create("network", description["network"])
+    preconditioning = create("preconditioning", description["preconditioning"])
+    span = tuple(description["sigma_range"]) if description["sigma_range"] else schedule
+    return Denoiser(network, preconditioning, span, create("features", description.get("features")))
+
+
+def _sharing(description: Any, schedule_description: Json | None, schedule: Schedule | None) -> Any:
+    """Put the model's schedule in place of each description of it. It may have parameters, so there must be one."""
+    if not isinstance(description, dict):
+        return description
+    if description == schedule_description:
+        return schedule
+    return {key: _sharing(part, schedule_description, schedule) for key, part in description.items()}

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ from sigmaspace.mixture.exact import GaussianMixture
 from sigmaspace.model.base import BaseModel
 from sigmaspace.model.description import describe_data, describe_model
 from sigmaspace.registry import describe, is_registered
+from sigmaspace.store import tensorfile
+from sigmaspace.store.run_record import MODEL_FILE, SAMPLERS, RunRecord
 
 
 def digest(*parts: Any) -> str:
@@ -49,6 +52,22 @@ def identify(model: BaseModel) -> str | None:
     except InputError:
         pass
     return None
+
+
+def run_of(model: BaseModel) -> Path | None:
+    """Return the run that a model came from, unless the weights of either have changed since."""
+    if model.samplers is None or model.samplers.name != SAMPLERS:
+        return None
+    run = model.samplers.parent
+    if RunRecord.find(run) is None:
+        return None
+    if model.ema is not None:  # its weights were made from the run's snapshots
+        return run
+    try:
+        _, saved_weights = tensorfile.read(run / MODEL_FILE, "model")
+    except (OSError, tensorfile.Damaged):
+        return None
+    return run if digest(saved_weights) == digest(model.state_dict()) else None
 
 
 def same_data(first: BaseModel, second: BaseModel) -> bool:

@@ -1,83 +1,185 @@
-"""What a run's folder says of the model in it."""
+"""run.json, which records how a run was started, and the files that it says a model came from."""
 
 import csv
 import json
 from contextlib import suppress
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from sigmaspace.files import RUN_FILE, names_a_path, paths_among
-from sigmaspace.model.base import BaseModel
-from sigmaspace.model.identity import digest
-from sigmaspace.store import tensorfile
+from sigmaspace.files import RUN_FILE, atomic, names_a_path, paths_among
+from sigmaspace.options.declaration import declared
+from sigmaspace.options.training import TrainOptions
+from sigmaspace.store.document import MALFORMED, content_of, interpreting, require_readable, wrap
+from sigmaspace.store.migrations import VERSION, Json
 
 MODEL_FILE = "model.safetensors"
 SAMPLERS = "model.samplers"
+LOG_FILE = "metrics.csv"
 #: A model's own files in its folder. Whatever else is there, such as samples or a report, is an earlier result.
 RUN_PARTS = (
-    *(RUN_FILE, MODEL_FILE, SAMPLERS, "model-*-steps.safetensors", "model-*-minutes.safetensors"),
-    *("checkpoints", "snapshots", "config.toml", "config-*.toml", "metrics.csv", "preview.png", "previews"),
+    RUN_FILE,
+    MODEL_FILE,
+    SAMPLERS,
+    LOG_FILE,
+    "model-*-steps.safetensors",
+    "model-*-minutes.safetensors",
+    "checkpoints",
+    "snapshots",
+    "config.toml",
+    "config-*.toml",
+    "preview.png",
+    "previews",
 )
 PIPELINE_PARTS = ("model_index.json", "*config.json", "unet", "scheduler", "diffusion_pytorch_model*")
+#: The settings that planning chooses, without which a run cannot go on.
+REQUIRED_SETTINGS = {"seed", "batch", "optimizer", "lr", "precision", "compile", "holdout"}
 
 
-def read_record(run: Path) -> dict[str, Any]:
-    """Empty if there is none that can be read, since a model is worth opening without it."""
-    try:
-        content = json.loads((run / RUN_FILE).read_bytes())["content"]
-        parts = {part: dict(content[part]) for part in ("sources", "settings", "model")}
-        parts |= {part: dict(content.get(part, {})) for part in ("asked", "encoders")}
-        return parts | {part: list(content.get(part, ())) for part in ("relative_sources", "plugins", "inputs")}
-    except (OSError, *tensorfile.MALFORMED):
-        return {}
+@dataclass(frozen=True)
+class RunRecord:
+    """The content of a run's run.json, in today's form whichever format version wrote it.
+
+    Attributes:
+        data: the identity of the training data, by which a resumed run recognises it.
+        sources: the paths of the data, the labels and the conditions. What came from memory is None.
+        asked: the options that the user gave, of those that shape the result.
+        settings: those options with their defaults, and all that was planned.
+        model: the model's description.
+        source: a registered `Source`, as it would be typed.
+        relative_sources: the paths of `sources` from the run's folder, which hold if both are moved together.
+        plugins: the plugin files that were run.
+        encoders: the folder or the pinned Hub id of each pretrained encoder, by its option.
+        inputs: the files that no output may replace.
+        flat: whether the run reads its data without splits, masks or groups. A resumed run must keep this.
+        version: the format version of the file that was read. It is not part of the content.
+    """
+
+    data: Json
+    sources: Json
+    asked: Json
+    settings: Json
+    model: Json
+    source: str | None = None
+    relative_sources: list[str] = field(default_factory=list)
+    plugins: list[str] = field(default_factory=list)
+    encoders: dict[str, str] = field(default_factory=dict)
+    inputs: list[str] = field(default_factory=list)
+    flat: bool = False
+    version: int = field(default=VERSION, compare=False)
+
+    @classmethod
+    def read(cls, run: Path) -> Self:
+        """Read the record of a run that is to go on. One that is damaged or incomplete is refused."""
+        record = cls._parse(run / RUN_FILE)
+        with interpreting(run / RUN_FILE):
+            if not record._is_complete():
+                raise ValueError("its settings are incomplete or unknown")
+        return record
+
+    @classmethod
+    def find(cls, folder: Path) -> Self | None:
+        """Return the record in a folder, or None if none can be read, since a model is worth opening without it."""
+        try:
+            return cls._parse(folder / RUN_FILE)
+        except (OSError, *MALFORMED):
+            return None
+
+    def write(self, run: Path) -> None:
+        content = asdict(self)
+        del content["version"]
+        with atomic(run / RUN_FILE) as file:
+            file.write(json.dumps(wrap("run", content)).encode())
+
+    @classmethod
+    def _parse(cls, path: Path) -> Self:
+        with interpreting(path):
+            document = json.loads(path.read_bytes())
+            require_readable(path, document, "run")
+            content = content_of(path, document)
+            return cls(
+                data=dict(content["data"]),
+                sources=dict(content["sources"]),
+                asked=dict(content["asked"]),
+                settings=dict(content["settings"]),
+                model=dict(content["model"]),
+                source=content.get("source"),
+                relative_sources=list(content.get("relative_sources", ())),
+                plugins=list(content.get("plugins", ())),
+                encoders=dict(content.get("encoders", {})),
+                inputs=list(content.get("inputs", ())),
+                flat=bool(content.get("flat")),
+                version=document["version"],
+            )
+
+    def _is_complete(self) -> bool:
+        budget = self.settings.get("minutes") or self.settings.get("steps") or 0
+        are_options_known = self.asked.keys() <= declared(TrainOptions).keys()
+        return budget > 0 and self.settings.keys() >= REQUIRED_SETTINGS and are_options_known
 
 
 def sources_of(place: Path, visited: frozenset[Path] = frozenset()) -> list[Path]:
-    """A model file itself, and all that is behind it or behind a folder."""
-    own = [place.resolve()] if place.is_file() else []
-    return [*own, *sources_behind(place, visited)]
+    """Return a model file itself, and all that is behind it or behind a folder."""
+    behind = sources_behind(place, visited)
+    if place.is_file():
+        return [place.resolve(), *behind]
+    return behind
 
 
 def sources_behind(place: Path, visited: frozenset[Path] = frozenset()) -> list[Path]:
-    """The files of a run or a diffusers folder, and all that a run's record says that it was made from.
+    """Return the files of a run or a diffusers folder, and all that a run's record says that it was made from.
 
     Those are listed both where they were, and where they would have moved with the run.
     """
     place = place.resolve()
-    folder = place.parent if place.is_file() else place
-    record = read_record(folder)
-    own = [] if place.is_file() else [folder / name for name in (MODEL_FILE, *PIPELINE_PARTS)]
-    if not record or folder in visited:
-        return own
-    named = paths_among(*record["sources"].values(), *record["relative_sources"], *record["plugins"], *record["inputs"])
-    named += paths_among(record["asked"].get("autoencoder"), record["asked"].get("text_encoder"))
-    earlier = [path for start in _starts(folder, record) for path in sources_of(start, visited | {folder})]
-    return [*own, *(folder / name for name in RUN_PARTS), *(folder / path for path in named), *earlier]
+    sources: list[Path] = []
+    if place.is_file():
+        folder = place.parent
+    else:
+        folder = place
+        sources += [folder / name for name in (MODEL_FILE, *PIPELINE_PARTS)]
+
+    record = RunRecord.find(folder)
+    if record is None or folder in visited:
+        return sources
+    sources += [folder / name for name in RUN_PARTS]
+    sources += [folder / path for path in _paths_in(record)]
+    for initial_model in _initial_models(folder, record):
+        sources += sources_of(initial_model, visited | {folder})
+    return sources
 
 
-def _starts(run: Path, record: dict[str, Any]) -> list[Path]:
+def _paths_in(record: RunRecord) -> list[Path]:
+    encoders = [record.asked.get("autoencoder"), record.asked.get("text_encoder")]
+    return paths_among(*record.sources.values(), *record.relative_sources, *record.plugins, *record.inputs, *encoders)
+
+
+def _initial_models(run: Path, record: RunRecord) -> list[Path]:
     """Where the model that a run began from may be. A record with no inputs names it only as it was typed."""
-    init = record["asked"].get("init")
-    if record["inputs"] or not isinstance(init, str):
+    init = record.asked.get("init")
+    if record.inputs or not isinstance(init, str):
         return []
     return [folder / init for folder in (Path.cwd(), *run.parents) if names_a_path(folder / init)]
 
 
-def run_of(model: BaseModel) -> Path | None:
-    """The run that a model came from, unless the weights of either have changed since."""
-    if not model.samplers or model.samplers.name != SAMPLERS or not read_record(run := model.samplers.parent):
-        return None
-    with suppress(OSError, tensorfile.Damaged):
-        if model.ema is not None or digest(tensorfile.read(run / MODEL_FILE, "model")[1]) == digest(model.state_dict()):
-            return run
-    return None
-
-
 def last_figures(run: Path) -> dict[str, float]:
-    """The last value in each column of the log."""
+    """Return the last value in each column of a run's log."""
     figures: dict[str, float] = {}
-    with suppress(OSError, csv.Error), (run / "metrics.csv").open(errors="replace") as log:
-        for row in csv.DictReader(line for line in log if line.endswith("\n")):
+    with suppress(OSError, csv.Error), (run / LOG_FILE).open(errors="replace") as log:
+        whole_lines = (line for line in log if line.endswith("\n"))
+        for row in csv.DictReader(whole_lines):
             with suppress(ValueError, TypeError):
                 figures |= {name: float(cell) for name, cell in row.items() if cell != ""}
     return figures
+
+
+# TEMPORARY: for hub/card.py.
+def read_record(run: Path) -> dict[str, Any]:
+    record = RunRecord.find(run)
+    return asdict(record) if record else {}
+
+
+def run_of(model: Any) -> Path | None:
+    from sigmaspace.model.identity import run_of
+
+    return run_of(model)

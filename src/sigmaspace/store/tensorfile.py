@@ -1,9 +1,11 @@
-"""The file format: safetensors, with one versioned JSON document in its metadata."""
+"""The one reader and writer of models, checkpoints, snapshots, tuned samplers and cached results.
+
+Each is a safetensors file with one JSON document in its metadata. A checksum covers the document and the tensors.
+"""
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,91 +14,83 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from sigmaspace.errors import InputError
 from sigmaspace.files import atomic
+from sigmaspace.store import migrations
+from sigmaspace.store.document import MALFORMED as MALFORMED
+from sigmaspace.store.document import Damaged as Damaged
+from sigmaspace.store.document import content_of, require_readable, wrap
+from sigmaspace.store.document import interpreting as interpreting
+from sigmaspace.store.migrations import Json
 
-VERSION = 3
-KEY = "sigmaspace"
-#: The bytes that follow the eight-byte header length in a sigmaspace file.
+METADATA_KEY = "sigmaspace"
+#: A safetensors file begins with the length of its header, in this many bytes.
+LENGTH_BYTES = 8
+#: How the header of one of our files begins.
 SIGNATURE = b'{"__metadata__":{"sigmaspace":'
-#: What reading JSON of the wrong form may raise.
-MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
 
-
-class Damaged(InputError):
-    """A file that is corrupt or truncated."""
+# TEMPORARY: for training/run_folder.py.
+VERSION = migrations.VERSION
+check_header = require_readable
 
 
 def write(path: Path, kind: str, content: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:
+    """Write a file atomically. `kind` is what a reader must ask for, such as "model"."""
     # safetensors refuses tied and channels-last weights, so each gets a plain copy.
-    plain = {
+    copies = {
         name: tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
         for name, tensor in tensors.items()
     }
-    document = {"format": kind, "version": VERSION, "sha256": _checksum(content, plain), "content": content}
+    document = wrap(kind, content) | {"sha256": _checksum(content, copies)}
     with atomic(path) as file:
-        file.write(safetensors.torch.save(plain, {KEY: json.dumps(document)}))
+        file.write(safetensors.torch.save(copies, {METADATA_KEY: json.dumps(document)}))
 
 
-def read(path: Path, kind: str) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    document = _document(path, kind)
+def read(path: Path, kind: str) -> tuple[Json, dict[str, Tensor]]:
+    """Return the content and the tensors of a file of any format version, in today's form."""
+    document = _read_document(path, kind)
     # Loaded tensors would otherwise stay mapped to the file, and unaligned.
     tensors = {name: tensor.clone() for name, tensor in safetensors.torch.load_file(path).items()}
-    if document.get("sha256") != _checksum(document.get("content"), tensors):
+    if document.get("sha256") != _checksum(document["content"], tensors):
         raise Damaged(f"{path} is damaged: it does not match its checksum. Copy it again.")
-    return document["content"], tensors
+    renamed = {migrations.tensor_name(kind, name, document["version"]): tensor for name, tensor in tensors.items()}
+    return content_of(path, document), renamed
 
 
-def describe(path: Path, kind: str) -> dict[str, Any]:
-    """Read only the JSON content, without verifying the checksum."""
-    return _document(path, kind)["content"]
+def describe(path: Path, kind: str) -> Json:
+    """Return only the content, without reading the tensors or verifying the checksum."""
+    return content_of(path, _read_document(path, kind))
 
 
 def part(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
     """Return the tensors named 'prefix:NAME', keyed by NAME."""
-    return {name.partition(":")[2]: tensor for name, tensor in tensors.items() if name.startswith(f"{prefix}:")}
+    if prefix == "optimiser" and (renamed := part(tensors, "optimizer")):  # TEMPORARY: for training/step.py.
+        return renamed
+    start = f"{prefix}:"
+    return {name.removeprefix(start): tensor for name, tensor in tensors.items() if name.startswith(start)}
 
 
 def is_ours(path: Path) -> bool:
     """Return whether a file is empty or begins as a sigmaspace file does, even if the rest is damaged."""
     with path.open("rb") as file:
-        start = file.read(8 + len(SIGNATURE))
-    return start[8:] == SIGNATURE or not start
+        start = file.read(LENGTH_BYTES + len(SIGNATURE))
+    return start[LENGTH_BYTES:] == SIGNATURE or not start
 
 
-@contextmanager
-def interpreting(path: Path) -> Iterator[None]:
-    """Wrap code that trusts a file's content, so that malformed content is reported as a damaged file."""
-    try:
-        yield
-    except InputError:
-        raise
-    except MALFORMED as error:
-        raise Damaged(f"{path} is damaged: what it describes cannot be built ({error!r}). Copy it again.") from error
-
-
-def _document(path: Path, kind: str) -> dict[str, Any]:
+def _read_document(path: Path, kind: str) -> Json:
+    refusal = f"{path} is not a sigmaspace {kind}, or it was cut short. Give the {kind}'s own file."
     try:
         with safetensors.safe_open(path, "pt") as file:
-            document = json.loads((file.metadata() or {})[KEY])
-        check_header(path, {name: document[name] for name in ("format", "version", "content")}, kind)
-    except InputError:
-        raise
+            document = json.loads(file.metadata()[METADATA_KEY])
+        is_complete = document.keys() >= {"format", "version", "content"} and isinstance(document["version"], int)
     except (safetensors.SafetensorError, *MALFORMED) as error:
-        raise Damaged(f"{path} is not a sigmaspace {kind}, or it was cut short. Give the {kind}'s own file.") from error
+        raise Damaged(refusal) from error
+    if not is_complete:
+        raise Damaged(refusal)
+    require_readable(path, document, kind)
     return document
 
 
-def check_header(path: Path, document: Mapping[str, Any], kind: str) -> None:
-    if document.get("format") != kind:
-        raise InputError(f"{path} holds a {document.get('format')}, not a {kind}. Give a {kind}.")
-    if document["version"] > VERSION:
-        raise InputError(
-            f"{path} has format version {document['version']}, and this release reads {VERSION}. Upgrade sigmaspace."
-        )
-
-
-def _checksum(content: Any, tensors: Mapping[str, Tensor]) -> str:
+def _checksum(content: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> str:
     digest = hashlib.sha256(json.dumps(content).encode())
     for name in sorted(tensors):
         digest.update(name.encode())
