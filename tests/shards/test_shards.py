@@ -23,9 +23,9 @@ from sharding import (
 )
 
 import sigmaspace as ss
-from sigmaspace.reading.dataset import form_of, read_dataset
+from sigmaspace.reading.dataset import read_dataset
 from sigmaspace.reading.for_training import open_source
-from sigmaspace.shards import Shards, examples, outages, stream
+from sigmaspace.shards import Shards, examples, find_shards, outages, stream
 from sigmaspace.shards.tars import TarShard
 
 pytestmark = pytest.mark.filterwarnings("ignore::sigmaspace.errors.Notice")
@@ -283,16 +283,16 @@ def test_which_files_are_shards(tmp_path):
     }
     for pattern, expected in found.items():
         assert numbers(read_dataset(folder / pattern).examples) == list(expected)
-    assert form_of(folder / "000.parquet") == "table"
+    assert find_shards(folder / "000.parquet") is None
     refusals = {"*.tgz": "matches no", "{001..003}.tar": "003.tar does not exist", "*.parquet": "no column of images"}
     for pattern, message in refusals.items():
         with pytest.raises(ss.InputError, match=message):
             read_dataset(folder / pattern)
     np.savez(tmp_path / "arrays.npz", **{"x[0]": np.ones((2, 3))})
-    assert form_of(tmp_path / "arrays.npz:x[0]") == "array"
+    assert find_shards(tmp_path / "arrays.npz:x[0]") is None
     for number in range(4):
         (folder / f"{number}.png").write_bytes(record(number)["png"])
-    assert form_of(folder) == "images"
+    assert find_shards(folder) is None
 
 
 def test_a_repository_gives_its_training_split(tmp_path):
@@ -310,7 +310,7 @@ def test_names_from_a_tar_stay_inside_a_folder_of_results(tmp_path):
 
 def test_a_job_that_holds_its_data_reads_a_sample_of_large_shards(tmp_path, monkeypatch):
     monkeypatch.setattr(examples, "MAX_READ", 20)
-    monkeypatch.setattr(examples, "RECORDS_EXAMINED", 4)
+    monkeypatch.setattr(examples, "MIN_READ", 4)
     data = read_dataset(write_shards(tmp_path, LENGTHS))
     assert len(set(found := numbers(data.examples))) == 20 and max(found) > 40
     assert "Only a sample of 20 of the shards' records was read" in data.notes

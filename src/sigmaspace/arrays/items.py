@@ -1,25 +1,35 @@
 """Reading a PyTorch Dataset or DataLoader, whose items are examples, pairs or dicts."""
 
 import itertools
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
-from functools import partial
-from typing import Any
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch.utils import data as torch_data
 
-from sigmaspace.arrays.item_keys import EXAMPLE, Keys
+from sigmaspace.arrays.datasets import ItemDataset
+from sigmaspace.arrays.item_keys import EXAMPLE, ItemKeys, Parts
+from sigmaspace.arrays.request import ArrayRequest
 from sigmaspace.data.conditioners.base import LABEL
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.gaps import as_array, as_column
+from sigmaspace.data.labels import complete_labels
 from sigmaspace.data.mapped import empty
 from sigmaspace.devices import CPU, seeded
 from sigmaspace.errors import InputError
 
 #: An IterableDataset has no length, and may have no end.
-MAX_ITERATED_ITEMS, MAX_ITERATED_BYTES = 2**23, 2**33
-Parts = dict[str, np.ndarray]
+MAX_ITERATED_ITEMS = 2**23
+MAX_ITERATED_BYTES = 2**33
+
+
+class Items(NamedTuple):
+    """One pass over some items, and how many there are if that is known."""
+
+    iterator: Iterator[Any]
+    length: int | None
 
 
 def holds_items(source: Any) -> bool:
@@ -32,61 +42,73 @@ def holds_items(source: Any) -> bool:
         return False
 
 
-def read_items(
-    source: Any, columns: Sequence[str] | None, condition_columns: Sequence[str] | None, conditions: Collection[str]
-) -> tuple[Dataset, list[np.ndarray] | None]:
-    """The examples with their conditions, and their labels. Each item is read once, so random transforms are too."""
+def read_items(source: Any, request: ArrayRequest) -> ItemDataset:
+    """The examples with their labels and conditions. Each item is read once, so a random transform is applied once."""
+    request.refuse_resizing()
+    if not isinstance(source, torch_data.DataLoader):
+        return _read(_dataset_items(source), request)
     # A loader draws seeds, which must neither differ between launches nor move the user's random state.
-    with seeded(0, CPU) if isinstance(source, torch_data.DataLoader) else nullcontext():
-        return _read(
-            *_items(source),
-            partial(Keys.of, columns=columns, condition_columns=condition_columns, conditions=conditions),
-        )
+    with seeded(0, CPU):
+        return _read(_loader_items(source), request)
 
 
-def _read(
-    count: int | None, items: Iterator[Any], keys_of: Callable[[Any], Keys]
-) -> tuple[Dataset, list[np.ndarray] | None]:
-    if not (head := list(itertools.islice(items, 1))):
+def _read(items: Items, request: ArrayRequest) -> ItemDataset:
+    head = list(itertools.islice(items.iterator, 1))
+    if not head:
         raise InputError("The Dataset holds no examples.")
-    keys = keys_of(head[0]) if isinstance(head[0], Mapping) else None
-    parts: Iterable[Parts] = map(keys.parts if keys else _parts, itertools.chain(head, items))
+    keys = ItemKeys.of(head[0], request) if isinstance(head[0], Mapping) else None
+    split = keys.parts if keys else _parts_of_pair
+    parts: Iterable[Parts] = map(split, itertools.chain(head, items.iterator))
+    count = items.length
     if count is None:
-        count = len(parts := _held(parts))
+        parts = _all_within_limits(parts)
+        count = len(parts)
+
     examples, others = _stacked(parts, count)
-    labels, data = others.pop(LABEL, None), Dataset(examples)
-    data.conditions = {name: Dataset(as_column(values)) for name, values in others.items()}
-    return keys.described(data) if keys else data, labels
+    labels = others.pop(LABEL, None)
+    data = ItemDataset(examples, conditions={name: Dataset(as_column(values)) for name, values in others.items()})
+    if labels is not None and request.wants_own_labels:
+        data.labels = complete_labels(labels)
+    if keys:
+        keys.describe(data)
+    return data
 
 
-def _items(source: Any) -> tuple[int | None, Iterator[Any]]:
-    if isinstance(source, torch_data.DataLoader):
-        return _loader_items(source)
-    if isinstance(source, torch_data.IterableDataset):
-        return None, _iterated(source)
+def _dataset_items(dataset: Any) -> Items:
+    if isinstance(dataset, torch_data.IterableDataset):
+        return Items(_iterated(dataset), None)
     with _asking_for("its length"):
-        count = len(source)
-    return count, (_item(source, index) for index in range(count))
+        count = len(dataset)
+    return Items((_item(dataset, index) for index in range(count)), count)
 
 
-def _loader_items(loader: torch_data.DataLoader[Any]) -> tuple[int | None, Iterator[Any]]:
+def _loader_items(loader: torch_data.DataLoader[Any]) -> Items:
     """One pass over the loader's own examples, in an order that is the same at each launch, and with none dropped."""
-    batched, indices = loader.batch_sampler is not None, None
+    indices = None
     if not isinstance(loader.dataset, torch_data.IterableDataset):
         with _asking_for("its indices"):
             indices = _indices(loader)
+    is_batched = loader.batch_sampler is not None
+    has_default_collate = loader.collate_fn is torch_data.default_collate
+    batch_size = (loader.batch_size or 1) if is_batched else None
     # PyTorch's own collating transposes lists, which cannot always be undone, so the items are taken without it.
-    plain = loader.collate_fn is torch_data.default_collate
-    again = torch_data.DataLoader(
+    collate = list if is_batched and has_default_collate else loader.collate_fn
+    ordered = torch_data.DataLoader(
         loader.dataset,
-        (loader.batch_size or 1) if batched else None,
+        batch_size,
         sampler=indices,
         num_workers=loader.num_workers,
-        collate_fn=list if plain and batched else loader.collate_fn,
+        collate_fn=collate,
         worker_init_fn=loader.worker_init_fn,
     )
-    batches, count = _iterated(again), len(indices) if plain and indices is not None else None
-    return count, itertools.chain.from_iterable(batches if plain else map(_unbatched, batches)) if batched else batches
+
+    items = _iterated(ordered)
+    if is_batched:
+        batches = items if has_default_collate else map(_unbatched, items)
+        items = itertools.chain.from_iterable(batches)
+    if has_default_collate and indices is not None:
+        return Items(items, len(indices))
+    return Items(items, None)
 
 
 def _indices(loader: Any) -> list[Any]:
@@ -100,13 +122,13 @@ def _indices(loader: Any) -> list[Any]:
 def _unbatched(batch: Any) -> Sequence[Any]:
     """The items of a batch that a user's own `collate_fn` made."""
     if isinstance(batch, Mapping):
-        columns = [_unbatched(one) if isinstance(one, Mapping) else one for one in batch.values()]
-        return [dict(zip(batch, row, strict=True)) for row in _rows(columns)]
+        columns = [_unbatched(part) if isinstance(part, Mapping) else part for part in batch.values()]
+        return [dict(zip(batch, row, strict=True)) for row in _transposed(columns)]
     holds_columns = isinstance(batch, tuple | list) and not isinstance(batch[0], Mapping | tuple | list)
-    return _rows(batch) if holds_columns else batch
+    return _transposed(batch) if holds_columns else batch
 
 
-def _rows(columns: Sequence[Any]) -> list[tuple[Any, ...]]:
+def _transposed(columns: Sequence[Any]) -> list[tuple[Any, ...]]:
     try:
         return list(zip(*columns, strict=True))
     except (TypeError, ValueError) as error:
@@ -116,30 +138,35 @@ def _rows(columns: Sequence[Any]) -> list[tuple[Any, ...]]:
 
 
 def _stacked(items: Iterable[Parts], count: int) -> tuple[np.ndarray, dict[str, list[np.ndarray]]]:
-    others: dict[str, list[np.ndarray]] = {}
-    masks = {}
+    """Return the examples in one array, which is masked if any of them is, and the items' other parts by name."""
+    others: dict[str, list[np.ndarray]] = defaultdict(list)
+    gaps_by_index = {}
     for index, parts in enumerate(items):
-        if (example := parts.pop(EXAMPLE)).dtype.kind not in "buif":
+        example = parts.pop(EXAMPLE)
+        if example.dtype.kind not in "buif":
             raise InputError(f"Item {index} holds values of type {example.dtype}. An example must hold numbers.")
         if index == 0:
             examples = empty((count, *example.shape), example.dtype)
-        if example.shape != examples.shape[1:]:
-            raise InputError(
-                f"Item {index} has shape {example.shape}, and item 0 {examples.shape[1:]}. Make them agree."
-            )
-        with np.errstate(invalid="ignore"):
-            examples[index] = example
-        if examples.dtype.kind != "f" and example.dtype != examples.dtype and np.ma.any(example != examples[index]):
-            raise InputError(f"Item 0 is {examples.dtype}, which cannot hold item {index}. Give all items one type.")
+        _store(examples, index, example)
         if np.ma.is_masked(example):
-            masks[index] = np.ma.getmaskarray(example).copy()
+            gaps_by_index[index] = np.ma.getmaskarray(example).copy()
         for name, value in parts.items():
-            others.setdefault(name, []).append(value)
-    if masks:
-        gaps = np.zeros(examples.shape, bool)
-        gaps[list(masks)] = list(masks.values())
-        examples = np.ma.MaskedArray(examples, gaps)
-    return examples, others
+            others[name].append(value)
+    if not gaps_by_index:
+        return examples, others
+    gaps = np.zeros(examples.shape, bool)
+    gaps[list(gaps_by_index)] = list(gaps_by_index.values())
+    return np.ma.MaskedArray(examples, gaps), others
+
+
+def _store(examples: np.ndarray, index: int, example: np.ndarray) -> None:
+    if example.shape != examples.shape[1:]:
+        raise InputError(f"Item {index} has shape {example.shape}, and item 0 {examples.shape[1:]}. Make them agree.")
+    with np.errstate(invalid="ignore"):
+        examples[index] = example
+    was_cast_to_integers = examples.dtype.kind != "f" and example.dtype != examples.dtype
+    if was_cast_to_integers and np.ma.any(example != examples[index]):
+        raise InputError(f"Item 0 is {examples.dtype}, which cannot hold item {index}. Give all items one type.")
 
 
 @contextmanager
@@ -152,17 +179,17 @@ def _asking_for(what: str) -> Iterator[None]:
         raise InputError(f"The Dataset failed to give {what}: {type(error).__name__}: {error}") from error
 
 
-def _item(source: Any, index: int) -> Any:
+def _item(dataset: Any, index: int) -> Any:
     with _asking_for(f"item {index}"):
-        return source[index]
+        return dataset[index]
 
 
-def _iterated(source: Any) -> Iterator[Any]:
+def _iterated(source: Iterable[Any]) -> Iterator[Any]:
     with _asking_for("its items"):
         yield from source
 
 
-def _held(items: Iterable[Parts]) -> list[Parts]:
+def _all_within_limits(items: Iterable[Parts]) -> list[Parts]:
     held: list[Parts] = []
     for parts in items:
         held.append(parts)
@@ -174,10 +201,11 @@ def _held(items: Iterable[Parts]) -> list[Parts]:
     return held
 
 
-def _parts(item: Any) -> Parts:
-    """Copies, since a Dataset may fill one buffer again and again."""
-    paired = isinstance(item, tuple | list) and len(item) > 0 and as_array(item[0]).ndim > 0
-    parts = [as_array(part).copy() for part in (item if paired else [item])]
-    if len(parts) > 2 or parts[0].dtype.kind not in "buif":
+def _parts_of_pair(item: Any) -> Parts:
+    """The example and any class of an item that is no dict. They are copied, since a Dataset may reuse one buffer."""
+    is_pair = isinstance(item, tuple | list) and len(item) > 0 and as_array(item[0]).ndim > 0
+    values = item if is_pair else [item]
+    arrays = [as_array(value).copy() for value in values]
+    if len(arrays) > 2 or arrays[0].dtype.kind not in "buif":
         raise InputError("Each item of a Dataset must be an example, a pair of an example and its class, or a dict.")
-    return dict(zip((EXAMPLE, LABEL), parts, strict=False))
+    return dict(zip((EXAMPLE, LABEL), arrays, strict=False))

@@ -1,24 +1,27 @@
-"""Finding the examples that are equal, so that none is held out while its twin is trained on."""
+"""Finding the examples that are equal, so that none is held out while its copy is trained on."""
 
 import hashlib
+from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
-
-from sigmaspace.data.dataset import Dataset
 
 #: Smaller examples may be equal by chance.
 MIN_VALUES = 32
 
 
-def equal_groups(data: Dataset) -> np.ndarray | None:
-    """A number for each example, which equal ones share, as do the tiles of equal files. None if all differ."""
-    if data.examples[0].size < MIN_VALUES or data.examples.dtype.kind not in "buif":
+def equal_groups(examples: np.ndarray, files: Sequence[Path] | None = None) -> np.ndarray | None:
+    """A number for each example, which equal ones share, as do all those of equal `files`. None if all differ."""
+    if not isinstance(examples, np.ndarray):
+        examples, files = examples.examples, examples.files  # a Dataset, from reading/for_training.py
+    if examples[0].size < MIN_VALUES or examples.dtype.kind not in "buif":
         return None
-    owners = data.files or range(len(data))
-    hashes = dict.fromkeys(owners, b"")
-    for owner, example in zip(owners, data.examples, strict=True):
-        hashes[owner] = hashlib.sha256(hashes[owner] + example.tobytes()).digest()
-    numbers = {digest: number for number, digest in enumerate(dict.fromkeys(hashes.values()))}
-    if len(numbers) == len(hashes):
+    owners = files or range(len(examples))
+    digests = dict.fromkeys(owners, b"")
+    for owner, example in zip(owners, examples, strict=True):
+        digests[owner] = hashlib.sha256(digests[owner] + example.tobytes()).digest()
+    distinct = dict.fromkeys(digests.values())
+    if len(distinct) == len(digests):
         return None
-    return np.array([numbers[hashes[owner]] for owner in owners])
+    group_of = {digest: group for group, digest in enumerate(distinct)}
+    return np.array([group_of[digests[owner]] for owner in owners])

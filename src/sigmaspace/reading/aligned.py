@@ -6,14 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from sigmaspace.arrays.folders import stem_of
-from sigmaspace.arrays.resizing import Resample
+from sigmaspace.arrays.datasets import ArrayDataset
+from sigmaspace.arrays.enlarging import enlarged
 from sigmaspace.data.codec import Codec
 from sigmaspace.data.dataset import Dataset
-from sigmaspace.data.interpolation import enlarged
 from sigmaspace.data.layout import find_channel_axis, model_shape
+from sigmaspace.data.names import stem_of
+from sigmaspace.data.resampling import Resample
 from sigmaspace.errors import InputError
 from sigmaspace.reading.dataset import read_dataset
+
+#: A side that is no multiple of the zoom has been rounded, so zooms agree if they are within this share.
+ZOOM_TOLERANCE = 0.02
 
 
 def read_for_crops(
@@ -24,60 +28,76 @@ def read_for_crops(
     like: Codec | None = None,
     encoding: str | None = None,
 ) -> Dataset:
-    """Conditions for examples that will be cropped. Those with as many axes are brought to the examples' size."""
-    sizes = {stem_of(name): size for name, size in data.sizes.items()}
+    """Conditions for examples that will be cropped. Those with as many axes are enlarged to the examples' size."""
+    examples = ArrayDataset.of(data)
+    sizes = {stem_of(name): size for name, size in examples.sizes.items()}
     found = read_dataset(source, classes=False, crop=crop, sizes=sizes, resample=resample, like=like, encoding=encoding)
     axis = data.channel_axis or find_channel_axis(data.examples, None)
-    _, *size = model_shape(data.examples.shape[1:], axis)
+    size = _spatial_size(data, axis)
     if found.examples.ndim < 3 or found.examples.dtype.kind not in "buif":
-        return _for_each_tile(data, found)
-    own_axis = found.channel_axis or (like.channel_axis if like else _channel_axis(found.examples, len(size), axis))
-    _, *own = model_shape(found.examples.shape[1:], own_axis)
-    if len(own) != len(size):
-        return _for_each_tile(data, found)
-    zoom = np.divide(size, own)
-    if found.sizes and data.sizes:
-        common = _common_zoom(data, found)
+        return _repeated_for_tiles(data, found)
+
+    conditions = ArrayDataset.of(found)
+    condition_axis = _channel_axis(conditions, like, len(size), axis)
+    condition_size = _spatial_size(conditions, condition_axis)
+    if len(condition_size) != len(size):
+        return _repeated_for_tiles(data, found)
+
+    zoom = np.divide(size, condition_size)
+    if conditions.sizes and examples.sizes:
+        common = _common_zoom(examples, conditions)
         zoom[-len(common) :] = common
-    elif _is_tiled(data, size) or _is_tiled(found, own):
+    elif _is_tiled(examples, size) or _is_tiled(conditions, condition_size):
         raise InputError("To crop pairs, give both sides as images, both as scans, or both as arrays.")
     data.channel_axis = axis
-    return replace(
-        found, examples=enlarged(found.examples, own_axis, size), channel_axis=own_axis, zoom=tuple(zoom.tolist())
-    )
+    values = enlarged(conditions.examples, condition_axis, size)
+    return replace(conditions, examples=values, channel_axis=condition_axis, zoom=tuple(zoom.tolist()))
 
 
-def _is_tiled(data: Dataset, size: Sequence[int]) -> bool:
+def _spatial_size(data: Dataset, channel_axis: str) -> tuple[int, ...]:
+    return model_shape(data.examples.shape[1:], channel_axis)[1:]
+
+
+def _is_tiled(data: ArrayDataset, size: Sequence[int]) -> bool:
     return any(tuple(size[-len(whole) :]) != whole for whole in data.sizes.values())
 
 
-def _channel_axis(conditions: np.ndarray, rank: int, usual: str) -> str:
-    """The examples' own, unless the conditions have one axis fewer or more."""
-    if conditions.ndim == rank + 1:
+def _channel_axis(conditions: Dataset, like: Codec | None, rank: int, examples_axis: str) -> str:
+    """Their file's or their format's. For an array it is the examples', unless it has one axis fewer or more."""
+    if conditions.channel_axis:
+        return conditions.channel_axis
+    if like:
+        return like.channel_axis
+    if conditions.examples.ndim == rank + 1:
         return "none"
-    return find_channel_axis(conditions, None if usual == "none" else usual)
+    given = None if examples_axis == "none" else examples_axis
+    return find_channel_axis(conditions.examples, given)
 
 
-def _for_each_tile(data: Dataset, found: Dataset) -> Dataset:
+def _repeated_for_tiles(data: Dataset, conditions: Dataset) -> Dataset:
     """A row for each file serves all of the tiles that the file is held as."""
-    files = {file: row for row, file in enumerate(dict.fromkeys(data.files or ()))}
-    if found.files or len(found) != len(files):
-        return found
-    return replace(found, examples=found.examples[[files[file] for file in data.files or ()]])
+    files = data.files or ()
+    row_of = {file: row for row, file in enumerate(dict.fromkeys(files))}
+    if conditions.files or len(conditions) != len(row_of):
+        return conditions
+    return replace(conditions, examples=conditions.examples[[row_of[file] for file in files]])
 
 
-def _common_zoom(data: Dataset, found: Dataset) -> np.ndarray:
-    """How many times larger the examples are than their conditions. It sets the size of a sample."""
-    theirs = {stem_of(name): size for name, size in found.sizes.items()}
-    pairs = {name: (size, theirs[stem_of(name)]) for name, size in data.sizes.items() if stem_of(name) in theirs}
-    pairs = pairs or {next(iter(data.sizes)): (next(iter(data.sizes.values())), next(iter(theirs.values())))}
-    zoom = np.median([np.divide(*pair) for pair in pairs.values()], axis=0)
-    # A side that is no multiple of the factor has been rounded.
-    zoom = np.where(abs(zoom / zoom.round().clip(1) - 1) < 0.02, zoom.round(), zoom)
-    for name, (ours, own) in pairs.items():
-        if (abs(np.divide(ours, zoom) - own) > 1 + 0.02 * np.array(own)).any():
+def _common_zoom(data: ArrayDataset, conditions: ArrayDataset) -> np.ndarray:
+    """How many times larger the examples are than their conditions, along each axis. It sets the size of a sample."""
+    size_of = {stem_of(name): size for name, size in conditions.sizes.items()}
+    partner_sizes = {name: size_of[stem_of(name)] for name in data.sizes if stem_of(name) in size_of}
+    if not partner_sizes:  # two lone files pair whatever their names
+        partner_sizes = {next(iter(data.sizes)): next(iter(size_of.values()))}
+
+    zoom = np.median([np.divide(data.sizes[name], size) for name, size in partner_sizes.items()], axis=0)
+    is_nearly_whole = abs(zoom / zoom.round().clip(1) - 1) < ZOOM_TOLERANCE
+    zoom = np.where(is_nearly_whole, zoom.round(), zoom)
+    for name, size in partner_sizes.items():
+        error = abs(np.divide(data.sizes[name], zoom) - size)
+        if (error > 1 + ZOOM_TOLERANCE * np.array(size)).any():
             raise InputError(
-                f"{name} has the size {ours} and its condition {own}, but most pairs differ by a "
+                f"{name} has the size {data.sizes[name]} and its condition {size}, but most pairs differ by a "
                 f"factor of {zoom[0]:.3g}. With --crop, every pair needs the same factor."
             )
     return zoom

@@ -3,16 +3,17 @@
 from pathlib import Path
 from typing import Any
 
+from sigmaspace.data.condition_option import by_name
 from sigmaspace.data.conditioners import Paired
-from sigmaspace.data.conditioners.base import LABEL, TEXT, UNNAMED
-from sigmaspace.data.conforming import conformed
+from sigmaspace.data.conditioners.base import LABEL, TEXT, UNNAMED, Conditioner
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.source import Source
 from sigmaspace.errors import InputError
 from sigmaspace.model.base import BaseModel
 from sigmaspace.reading.aligned import read_for_crops
-from sigmaspace.reading.conditions import by_name, paired, read_condition
-from sigmaspace.reading.dataset import read_dataset
+from sigmaspace.reading.conditions import paired, read_condition
+from sigmaspace.reading.conforming import conformed
+from sigmaspace.reading.dataset import modality_for, read_dataset
 from sigmaspace.text.captions import add_captions, captions_in, lists_captions
 from sigmaspace.text.conditioners import Text
 
@@ -27,37 +28,37 @@ def read_for(
     captions: bool = True,
     **options: Any,
 ) -> Dataset:
-    """Examples of the model's own shape and bit depth, with the conditions that it takes, unless `conditions` is false.
+    """Read examples of a model's own shape and bit depth.
 
-    A table, an item or a source supplies any condition that is not given, and images their `captions`. With `resize`,
-    images are brought to the model's size, unless a size or a crop is asked for.
+    Args:
+        condition: the conditions that the user gave. A table, an item or a source supplies any others.
+        resize: whether images are brought to the model's size, unless a size or a crop is asked for.
+        conditions: whether the conditions that the model takes are wanted at all.
+        captions: whether images supply their own captions.
+        options: those of `read_dataset`.
     """
-    format, conditioners = model.codec.format, model.conditioners
+    conditioners = model.conditioners
     given = by_name(condition, conditioners.from_data)
-    conditioners.require_known([*given, *([] if labels is None else [LABEL])])
-    own = [name for name in conditioners.from_data if conditions and name not in given]
-    unnamed = conditioners[UNNAMED].format if UNNAMED in own else None
-    vector = unnamed.names if unnamed else ()
-    options = {
-        "classes": LABEL in conditioners or bool(unnamed and len(unnamed.shape) == 1),  # a dataset.json holds vectors
-        "default_size": format.shape[-2:] if resize and len(format.shape) > 2 else None,
-        "condition_columns": vector,
-        **options,
-    }
+    conditioners.require_known(given)
+    if labels is not None:
+        conditioners.require_known([LABEL])
+    own_conditions = [name for name in conditioners.from_data if conditions and name not in given]
     encoding = options.get("encoding")
+
     if isinstance(source, Source):
-        data = conformed(format, _complete_head(source))
+        data = _head_of(source, model)
     else:
-        named = [name for name in own if name != UNNAMED or not vector]
-        data = read_dataset(source, labels, like=format, condition_names=named, **options)
-        if captions and TEXT in own:
+        options = _default_options(model, own_conditions, resize) | options
+        data = read_dataset(source, labels, model.modality, like=model.codec.format, **options)
+        if captions and TEXT in own_conditions:
             add_own_captions(model, data, source, encoding, options.get("flat", False))
+
     if LABEL not in conditioners:
         data.labels = None
     data.conditions = {
-        name: conformed(like, found) if (like := conditioners[name].format) else found
+        name: _conformed_to(conditioners[name], found)
         for name, found in data.conditions.items()
-        if name in own
+        if name in own_conditions
     }
     if conditions:
         data.conditions = conditions_for(model, data, given, options.get("crop"), encoding)
@@ -67,33 +68,59 @@ def read_for(
 def add_own_captions(
     model: BaseModel, data: Dataset, source: Any, encoding: str | None = None, flat: bool = False
 ) -> None:
-    """For a model of captions, give data that was read from `source` those that it has."""
-    if isinstance(model.conditioners.get(TEXT), Text) and not isinstance(source, Dataset):
-        add_captions(data, source, encoding, flat)
-        if TEXT not in data.conditions:
-            data.notes = [*data.notes, "The data has no captions, so the model is given no text"]
+    """If the model takes captions, add those that `source` has to the data that was read from it."""
+    if not isinstance(model.conditioners.get(TEXT), Text) or isinstance(source, Dataset):
+        return
+    add_captions(data, source, encoding, flat)
+    if TEXT not in data.conditions:
+        data.notes = [*data.notes, "The data has no captions, so the model is given no text"]
 
 
 def conditions_for(
     model: BaseModel, data: Dataset, condition: Any, crop: int | str | None = None, encoding: str | None = None
 ) -> dict[str, Dataset]:
     """The data's own conditions and the given ones, in the order of its examples. The model must need no other."""
-    conditioners, conditions = model.conditioners, dict(data.conditions)
-    conditioners.require_known(given := by_name(condition, conditioners.from_data))
-    for name, one in given.items():
-        if crop and isinstance(partner := conditioners[name], Paired):
+    conditioners = model.conditioners
+    given = by_name(condition, conditioners.from_data)
+    conditioners.require_known(given)
+    conditions = dict(data.conditions)
+    for name, source in given.items():
+        conditioner = conditioners[name]
+        if crop and isinstance(conditioner, Paired):
             data.channel_axis = data.channel_axis or model.codec.format.channel_axis
-            found = read_for_crops(data, one, crop, partner.codec.resample, partner.codec, encoding)
-        elif isinstance(conditioners[name], Text) and lists_captions(one):
-            found = captions_in(Path(one), data, encoding)
+            found = read_for_crops(data, source, crop, conditioner.codec.resample, conditioner.codec, encoding)
+        elif isinstance(conditioner, Text) and lists_captions(source):
+            found = captions_in(Path(source), data, encoding)
         else:
-            found = read_condition(name, one, conditioners[name], encoding)
+            found = read_condition(name, source, conditioner, encoding)
         conditions[name] = paired(data, found)
     conditioners.require_given([LABEL, *conditions])
     return conditions
 
 
-def _complete_head(source: Source) -> Dataset:
+def _default_options(model: BaseModel, own_conditions: list[str], resize: bool) -> dict[str, Any]:
+    """The options that find a model's classes and conditions in the data."""
+    options: dict[str, Any] = {"classes": LABEL in model.conditioners, "condition_names": own_conditions}
+    shape = model.codec.format.shape
+    if resize and len(shape) > 2:
+        options["default_size"] = shape[-2:]
+    unnamed = model.conditioners[UNNAMED].format if UNNAMED in own_conditions else None
+    if unnamed and len(unnamed.shape) == 1:
+        options["classes"] = True  # a dataset.json may hold vectors as its labels
+    if unnamed and unnamed.names:
+        options["condition_columns"] = unnamed.names
+        options["condition_names"] = [name for name in own_conditions if name != UNNAMED]
+    return options
+
+
+def _conformed_to(conditioner: Conditioner, conditions: Dataset) -> Dataset:
+    format = conditioner.format
+    return conformed(format, conditions) if format else conditions
+
+
+def _head_of(source: Source, model: BaseModel) -> Dataset:
     if source.head(2).mask is not None:
         raise InputError(f"This needs every value, and {type(source).__name__} has a mask. Give complete examples.")
-    return source.dataset()
+    data = conformed(model.codec.format, source.dataset())
+    data.modality = model.modality or modality_for(data)
+    return data

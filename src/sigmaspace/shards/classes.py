@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sigmaspace.data.conditioners import Classes
-from sigmaspace.reading.labels import MAX_CLASSES, index_labels
+from sigmaspace.data.labels import MAX_CLASSES, index_labels
 from sigmaspace.shards.records import FileShard, Record, Shard, ignore_damage
 from sigmaspace.shards.stream import FIRST_BUFFER_RECORDS, spread
 from sigmaspace.shards.tars import TarShard

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from sigmaspace.arrays.folder_layout import Selection, find_layout, require_no_doubtful_split
 from sigmaspace.arrays.mask_names import find_masks
-from sigmaspace.data.request import Request
+from sigmaspace.arrays.request import ArrayRequest
 from sigmaspace.errors import InputError
 from sigmaspace.shards.archives import Archive, Member
 from sigmaspace.shards.fields import CAPTION_KEYS, CLASS_KEYS, ending, is_mask
@@ -23,7 +23,7 @@ MAX_FILES_LISTED, MAX_COMPRESSED_BYTES = 2**17, 2**28
 FIRST_FILES = 1024
 
 
-def as_folder(found: Found, request: Request, needs_captions: bool) -> Found:
+def as_folder(found: Found, request: ArrayRequest, needs_captions: bool) -> Found:
     """Give a lone tar its folder's splits and classes, and refuse tars whose files cannot be paired in passing."""
     tars = [shard for shard in spread(found.shards, 2) if isinstance(shard, TarShard)]
     if not tars:
@@ -58,7 +58,7 @@ def _first_members(archive: Archive, count: int) -> list[Member]:
     return [Member(path, b"", 0) for path in islice(archive.paths(), count)]
 
 
-def _require_neighbours(tar: str, groups: Sequence[Group], request: Request, needs_captions: bool) -> None:
+def _require_neighbours(tar: str, groups: Sequence[Group], request: ArrayRequest, needs_captions: bool) -> None:
     """A mask, class or caption that is apart from its picture would be lost."""
     endings = [*(CLASS_KEYS if request.classes else ()), *(CAPTION_KEYS if needs_captions else ())]
     needs_masks = request.splits == "fit"
@@ -73,7 +73,7 @@ def _require_neighbours(tar: str, groups: Sequence[Group], request: Request, nee
             )
 
 
-def _laid_out(tar: TarShard, names: Sequence[str], found: Found, request: Request) -> Found:
+def _laid_out(tar: TarShard, names: Sequence[str], found: Found, request: ArrayRequest) -> Found:
     """Packing a folder puts everything under its name."""
     depth = len(os.path.commonprefix([Path(name).parent.parts for name in names]))  # noqa: RUF071 (whole parts)
     inside = {Path(*Path(name).parts[depth:]): name for name in names}

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sigmaspace.arrays.datasets import ImageDataset
 from sigmaspace.arrays.folders import CAPTION_ENDINGS, EXTENSIONS, LIST_ENDINGS, METADATA, File, listing, note_on
 from sigmaspace.data.conditioners.base import TEXT
 from sigmaspace.data.dataset import Dataset
@@ -56,7 +57,7 @@ def read_captions(path: Path, names: Sequence[Path], encoding: str | None = None
 
 def add_captions(data: Dataset, source: Any, encoding: str | None = None, flat: bool = False) -> None:
     """Give images that were read from `source` their captions, if it has any."""
-    if data.form == "images" and data.files and isinstance(source, str | os.PathLike):
+    if isinstance(data, ImageDataset) and data.files and isinstance(source, str | os.PathLike):
         texts, notes = read_captions(Path(source), data.files, encoding, flat)
         data.conditions[TEXT] = Dataset(texts)
         data.notes = [*data.notes, *notes]
