@@ -153,8 +153,8 @@ def test_the_cards_code_runs_whatever_the_classes_are_called(hub, model):
 @example("www.a.org http://a.org &amp; _a_ a_b :smile:")
 def test_any_text_comes_back_from_a_cell(text):
     assert cells(markdown.table(["a"], [[text]]))[1] == [" ".join(printable(text).split())]
-    assert unescape(markdown.text(text)) == " ".join(printable(text).split())
-    assert not any(link in markdown.text(text) for link in ("://", "www.", "$"))
+    assert unescape(markdown.escape(text)) == " ".join(printable(text).split())
+    assert not any(link in markdown.escape(text) for link in ("://", "www.", "$"))
 
 
 def test_only_overwrite_replaces_a_model_and_only_what_was_pushed(hub, model):

@@ -133,7 +133,7 @@ def test_the_figures_of_stable_diffusion_and_its_kin():
     assert starts == pytest.approx([0.70, 1.38, 4.12], abs=0.01)
     _, turbo = pair("EulerAncestralDiscrete", SD | {"timestep_spacing": "trailing"}, {}, steps=4)
     assert turbo.timesteps.tolist() == [999, 749, 499, 249]
-    for grid in (None, "rho"):
+    for grid in (None, "karras"):
         _, video = pair("EulerDiscrete", SD | SVD, {}, grid=grid)
         assert video.sigmas[[0, -2]].tolist() == pytest.approx([700, 0.002])
 

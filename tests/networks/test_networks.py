@@ -7,7 +7,8 @@ from torch.testing import assert_close
 
 import sigmaspace as ss
 from sigmaspace.networks import magnitude, sizing
-from sigmaspace.networks.layers import attend, convolution
+from sigmaspace.networks.attention import attend
+from sigmaspace.networks.layers import convolution
 from sigmaspace.networks.patches import from_patches, to_patches
 from sigmaspace.registry import create
 
@@ -63,7 +64,7 @@ def test_magnitude_preserving_parts_preserve_magnitude():
 @pytest.mark.parametrize("flops", [2e9, 2e10])
 def test_a_suggested_network_costs_about_what_was_asked(name, shape, flops):
     with torch.device("meta"):
-        network = create("network", {"name": name, "options": sizing.suggest(name, shape, flops)}, shape=shape)
+        network = create("network", {"name": name, "options": sizing.suggested_options(name, sizing.Workload(shape, flops))}, shape=shape)
         assert 0.5 < sizing.cost(network, shape) / flops < 2
 
 
@@ -76,7 +77,7 @@ def test_a_unet_for_vectors_names_the_remedy():
 def test_half_precision_stays_inside_the_network(convert, within):
     network, times = shaken(ss.networks.MLP((2,), noise_span=(-1600, 1500), width=32)), []
     network.register_forward_pre_hook(lambda _, inputs: times.append(inputs[1]))
-    model = ss.Model(ss.Denoiser(network, "noise:time_scale=999", (0.002, 300)), ss.Codec((2,)))
+    model = ss.Model(ss.Denoiser(network, "epsilon:time_scale=999", (0.002, 300)), ss.Codec((2,)))
     full = model.sample(16, steps=7)
     half = getattr(model, convert)().sample(16, steps=7)
     assert 0 < (half - full).norm() < within * full.norm()

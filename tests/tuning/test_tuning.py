@@ -11,8 +11,7 @@ from sigmaspace.maths.bands import Bands
 from sigmaspace.model.evaluator import Evaluator
 from sigmaspace.sampling.job import SamplingJob
 from sigmaspace.tuning.fitting import regress
-from sigmaspace.tuning.teachers import Teachers, grid
-from sigmaspace.tuning.tune import FIRST_TEACHER
+from sigmaspace.tuning.teachers import FIRST_TEACHER, Teachers, teacher_grid
 
 QUICK = {"teachers": 32, "trials": 2, "quiet": True}
 
@@ -36,7 +35,7 @@ def test_regression_finds_each_bands_own_weights():
 
 
 def test_teachers_are_exact_between_their_levels():
-    sigmas, x = grid(0.002, 80), 80 * normal(4, 1).float()
+    sigmas, x = teacher_grid(0.002, 80), 80 * normal(4, 1).float()
     teachers = Teachers(sigmas, torch.stack([transported(x, 80, sigma) for sigma in sigmas]), lambda x: x)
     for sigma in (50.0, 0.7, 0.01):
         assert_close(teachers.at(sigma), transported(x, 80, sigma), rtol=1e-4, atol=1e-4)
@@ -86,7 +85,7 @@ def test_sampling_delivers_the_errors_that_tuning_reports(tmp_path, evals, teach
         return float((sample(**options) - converged).square().mean(1).sqrt().mean())
 
     converged = sample(solver="unipc-3", grid="geometric", steps=64)
-    rivals = [("unipc", "budget"), ("unipc-3", "budget"), ("dpmpp-2m", "rho")]
+    rivals = [("unipc", "budget"), ("unipc-3", "budget"), ("dpmpp-2m", "karras")]
     untuned = min(error(solver=solver, grid=grid, evals=evals) for solver, grid in rivals)
     assert error(sampler=tmp_path / "tuned") == pytest.approx(report[kept]["error"], abs=1e-6)
     assert untuned == pytest.approx(report["untuned"]["error"], abs=1e-6)

@@ -16,10 +16,14 @@ def _searchsorted(
     right: bool = False,
     side: str | None = None,
 ) -> Any:
-    """It counts the knots below each value, since ONNX has no binary search and our tables are short."""
-    knots = op.Unsqueeze(sorted_sequence, [-2]) if len(sorted_sequence.shape or ()) > 1 else sorted_sequence
-    below = (op.LessOrEqual if right or side == "right" else op.Less)(knots, op.Unsqueeze(self, [-1]))
-    return op.ReduceSum(op.Cast(below, to=(INT32 if out_int32 else INT64).dtype), [-1], keepdims=False)
+    """Count the knots below each value, since ONNX has no binary search and our tables are short."""
+    knots = sorted_sequence
+    if len(knots.shape or ()) > 1:
+        knots = op.Unsqueeze(knots, [-2])
+    compare = op.LessOrEqual if right or side == "right" else op.Less
+    index_type = INT32 if out_int32 else INT64
+    is_below = compare(knots, op.Unsqueeze(self, [-1]))
+    return op.ReduceSum(op.Cast(is_below, to=index_type.dtype), [-1], keepdims=False)
 
 
 def _bucketize(self: FLOAT, boundaries: FLOAT, out_int32: bool = False, right: bool = False) -> Any:

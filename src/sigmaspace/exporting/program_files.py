@@ -19,7 +19,8 @@ from sigmaspace.exporting.tracing import first_cause
 from sigmaspace.files import atomic
 from sigmaspace.files.outputs import require_writable
 
-FACTS = "sigmaspace.json"
+#: The name under which a file holds its program's facts.
+FACTS_KEY = "sigmaspace.json"
 #: An ONNX file cannot pass 2 GiB. With more bytes of weights than this, they go in a file beside it.
 MAX_BYTES_INSIDE = 1536 * 2**20
 
@@ -27,14 +28,14 @@ MAX_BYTES_INSIDE = 1536 * 2**20
 @contextmanager
 def _quietly() -> Iterator[None]:
     """The exporters log and warn of their own workings, which a user can do nothing about."""
-    before = logging.root.manager.disable
+    disabled_level = logging.root.manager.disable
     logging.disable(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"):
             warnings.simplefilter("always", Notice)
             yield
     finally:
-        logging.disable(before)
+        logging.disable(disabled_level)
 
 
 def write_pt2(program: Program, path: Path) -> None:
@@ -47,22 +48,26 @@ def write_pt2(program: Program, path: Path) -> None:
                 node.meta.pop("stack_trace", None)  # which names the folders of this machine
         # If a write fails inside torch's archive writer, it aborts the process.
         archive = io.BytesIO()
-        torch.export.save(exported, archive, extra_files={FACTS: facts})
+        torch.export.save(exported, archive, extra_files={FACTS_KEY: facts})
     with atomic(path) as file:
         file.write(archive.getbuffer())
 
 
 def write_onnx(program: Program, path: Path, overwrite: bool, inputs: list[Path]) -> None:
-    ir, facts = require_extra("onnxscript", "onnx").ir, json.dumps(program.facts())
+    """`overwrite` and `inputs` guard the second file, in which a large model has its weights."""
+    ir = require_extra("onnxscript", "onnx").ir
+    facts = json.dumps(program.facts())
     model = _as_onnx(program)
     for value in (*model.graph.inputs, *model.graph.outputs):
         value.shape = ir.Shape(["batch", *value.shape[1:]])
-    model.metadata_props[FACTS] = facts
-    size = sum(one.const_value.nbytes for graph in model.graphs() for one in graph.initializers.values())
+    model.metadata_props[FACTS_KEY] = facts
+
+    size = sum(value.const_value.nbytes for graph in model.graphs() for value in graph.initializers.values())
     if size <= MAX_BYTES_INSIDE:
         with atomic(path) as file:
             file.write(ir.to_proto(model).SerializeToString())
         return
+
     weights = path.with_name(f"{path.name}.data")
     require_writable(weights, overwrite, inputs)
     with atomic(path) as graph, atomic(weights) as data, tempfile.TemporaryDirectory(dir=path.parent) as folder:

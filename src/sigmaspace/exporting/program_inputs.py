@@ -14,35 +14,37 @@ from sigmaspace.data.conditioners import Conditioner
 from sigmaspace.text.conditioners import Text, TokenEmbeddings
 from sigmaspace.text.encoder import as_captions
 
-PADDING = -1
+PADDING_ID = -1
 
 
 @dataclass(frozen=True)
-class Input:
-    """A condition as its conditioner encodes it, such as a class's index."""
+class ConditionInput:
+    """A condition as its conditioner encodes it, such as a class's index. Subclasses take forms nearer the user's."""
 
-    conditioner: Any
+    conditioner: Conditioner
 
     def example(self) -> Tensor:
-        """The input for one sample."""
+        """Return the input for one sample."""
         return self.conditioner.null()
 
     def of(self, conditions: np.ndarray) -> Tensor:
-        """The input for conditions as `sample` takes them."""
+        """Return the input for conditions as `sample` takes them."""
         return self.conditioner.encode(conditions)
 
     def encode(self, values: Tensor) -> Tensor:
-        """What the graph makes of the input, which is what the conditioner would of the conditions."""
+        """Inside the graph, turn the input into what the conditioner would make of the conditions."""
         return values
 
     def facts(self) -> dict[str, Any]:
+        """Return, as JSON, what another program needs in order to make the input."""
         return {}
 
 
 @dataclass(frozen=True)
-class Array(Input):
+class ArrayInput(ConditionInput):
     """Numbers or images in the user's units and layout."""
 
+    conditioner: Any  # a conditioner that has a format encodes tensors too
     format: Codec
     dtype: str
 
@@ -56,7 +58,7 @@ class Array(Input):
         return self.conditioner.encode(values)
 
 
-class Embeddings(Input):
+class EmbeddingsInput(ConditionInput):
     """The user's own token embeddings [B, length, width], padded with zeros."""
 
     def example(self) -> Tensor:
@@ -66,17 +68,21 @@ class Embeddings(Input):
         return super().of(conditions)[..., :-1]
 
     def encode(self, values: Tensor) -> Tensor:
-        return torch.cat([values, (values != 0).any(2, keepdim=True).to(values)], dim=2)
+        is_present = (values != 0).any(2, keepdim=True)
+        return torch.cat([values, is_present.to(values)], dim=2)
 
 
-class TokenIds(Input):
+class TokenIdsInput(ConditionInput):
     """A prompt's token ids [B, length], which end in padding. The text encoder is in the graph."""
 
+    conditioner: Text
+
     def example(self) -> Tensor:
-        return torch.full((self.conditioner.length,), PADDING)
+        return torch.full((self.conditioner.length,), PADDING_ID)
 
     def of(self, conditions: np.ndarray) -> Tensor:
-        text, prompts = self.conditioner, as_captions(conditions)
+        text = self.conditioner
+        prompts = as_captions(conditions)
         rows = self.example().repeat(len(prompts), 1)
         for row, prompt, ids in zip(rows, prompts, text.pretrained.token_ids(prompts, text.length), strict=True):
             if prompt:
@@ -85,13 +91,14 @@ class TokenIds(Input):
 
     def encode(self, values: Tensor) -> Tensor:
         text = self.conditioner
-        ids, present = values.clamp(min=0), values != PADDING
-        seen = present | (torch.arange(values.shape[1]) == 0)  # attention to no token at all may be NaN
-        states = text.pretrained.network(input_ids=ids, attention_mask=seen.long())[0]
-        tokens = torch.cat([states, torch.ones_like(states[..., :1])], dim=2) * present[..., None]
+        ids = values.clamp(min=0)
+        is_present = values != PADDING_ID
+        is_attended = is_present | (torch.arange(values.shape[1]) == 0)  # attention to no token at all may be NaN
+        states = text.pretrained.network(input_ids=ids, attention_mask=is_attended.long())[0]
+        tokens = torch.cat([states, torch.ones_like(states[..., :1])], dim=2) * is_present[..., None]
         if not text.has_bag:
             return tokens
-        bags = text.pretrained.bags_of_ids(ids, present, text.width)
+        bags = text.pretrained.bags_of_ids(ids, is_present, text.width)
         return torch.cat([tokens, functional.pad(bags, (0, 1))[:, None]], dim=1)
 
     def facts(self) -> dict[str, Any]:
@@ -99,20 +106,28 @@ class TokenIds(Input):
         tokenizer = self.conditioner.pretrained.tokenizer
         if not tokenizer.is_fast:
             return {"tokenizer": None}
-        side, length = tokenizer.truncation_side.title(), self.conditioner.length
-        cut = {"direction": side, "max_length": length, "strategy": "LongestFirst", "stride": 0}
-        return {"tokenizer": json.loads(tokenizer.backend_tokenizer.to_str()) | {"padding": None, "truncation": cut}}
+        truncation = {
+            "direction": tokenizer.truncation_side.title(),
+            "max_length": self.conditioner.length,
+            "strategy": "LongestFirst",
+            "stride": 0,
+        }
+        definition = json.loads(tokenizer.backend_tokenizer.to_str())
+        return {"tokenizer": definition | {"padding": None, "truncation": truncation}}
 
 
-def for_a_denoiser(conditioner: Conditioner) -> Input:
+def denoiser_input(conditioner: Conditioner) -> ConditionInput:
     """A denoiser is called at every step, so a text encoder is left out of it."""
-    return Array(conditioner, conditioner.format, "float32") if conditioner.format else Input(conditioner)
-
-
-def for_a_sampler(conditioner: Conditioner) -> Input:
     if conditioner.format:
-        return Array(conditioner, conditioner.format, conditioner.format.dtype)
-    kind = (
-        TokenIds if isinstance(conditioner, Text) else Embeddings if isinstance(conditioner, TokenEmbeddings) else Input
-    )
-    return kind(conditioner)
+        return ArrayInput(conditioner, conditioner.format, "float32")
+    return ConditionInput(conditioner)
+
+
+def sampler_input(conditioner: Conditioner) -> ConditionInput:
+    if conditioner.format:
+        return ArrayInput(conditioner, conditioner.format, conditioner.format.dtype)
+    if isinstance(conditioner, Text):
+        return TokenIdsInput(conditioner)
+    if isinstance(conditioner, TokenEmbeddings):
+        return EmbeddingsInput(conditioner)
+    return ConditionInput(conditioner)

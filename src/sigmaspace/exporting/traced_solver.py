@@ -5,9 +5,8 @@ open. But a solver only adds up multiples of earlier states, x0 predictions and 
 shows every coefficient, and nothing here knows any solver's formula.
 """
 
-import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -36,27 +35,22 @@ class TracedSolver(nn.Module):
         sigmas: the noise level of each evaluation, [N].
         draws: how many times the solver draws noise.
         weights: a and b for the latest evaluations, newest first, [N + 1, window, 1, 1 or bands].
-        noise_weights, noise_indices: each c that is not zero, and its m, [N + 1, most].
+        noise_weights, noise_indices: each c that is not zero, and its m, [N + 1, most in one state].
         offsets: [N + 1, 1 or d].
     """
 
     def __init__(self, sampler: Sampler, shape: tuple[int, ...]) -> None:
         super().__init__()
-        if sampler.solver.cost is None:
-            raise InputError(
-                "An adaptive solver chooses its steps as it runs, so it cannot be exported. "
-                "Take one with fixed steps, such as --solver heun."
-            )
-        if (evaluations := sampler.steps * sampler.solver.cost) > MAX_EVALUATIONS:
-            raise InputError(
-                f"An exported sampler takes at most {MAX_EVALUATIONS:,} function evaluations, not {evaluations:,}. "
-                "Lower --evals or --steps."
-            )
-        self.bands = sampler.solver.bands if isinstance(sampler.solver, Tuned) else None
+        _require_fixed_steps(sampler)
+        self.bands: Bands | None = None
+        test_shape = tuple(min(side, 4) for side in shape)
+        if isinstance(sampler.solver, Tuned):
+            self.bands = sampler.solver.bands
+            test_shape = shape
         try:
             evaluation_levels(sampler.sigmas, sampler.solver, sampler.schedule)  # which refuses a bad grid
             self._trace(sampler, len(shape))
-            is_faithful = self._agrees_with(sampler, shape if self.bands else [min(side, 4) for side in shape])
+            is_faithful = self._agrees_with(sampler, test_shape)
         except (RuntimeError, IndexError):  # a solver of one's own may need examples of their real shape
             is_faithful = False
         if not is_faithful:
@@ -66,71 +60,78 @@ class TracedSolver(nn.Module):
             )
 
     def begin(self, start: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-        """The first state to evaluate, and the history [window, B, d]. The noise is [B, draws, d]."""
+        """Return the first state to evaluate, and the history [window, B, d]. The noise is [B, draws, d]."""
         newest = self._analyse(start)[None]
-        history = torch.cat([newest, torch.zeros_like(newest).expand(self.weights.shape[1] - 1, -1, -1)])
-        return self._state(torch.zeros(1, dtype=torch.long), history, noise).reshape(start.shape), history
+        older = torch.zeros_like(newest).expand(self.weights.shape[1] - 1, -1, -1)
+        history = torch.cat([newest, older])
+        index = torch.zeros(1, dtype=torch.long)
+        return self._state(index, history, noise).reshape(start.shape), history
 
     def advance(
         self, index: Tensor, x: Tensor, denoised: Tensor, history: Tensor, noise: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """The next state and the history, after the evaluation that `index` [1] numbers."""
-        history = torch.cat([self._analyse(x)[None], self._analyse(denoised)[None], history])[: history.shape[0]]
+        """Return the next state and the history, after the evaluation that `index` [1] numbers."""
+        window = history.shape[0]
+        history = torch.cat([self._analyse(x)[None], self._analyse(denoised)[None], history])[:window]
         return self._state(index + 1, history, noise).reshape(x.shape), history
 
     def _state(self, index: Tensor, history: Tensor, noise: Tensor) -> Tensor:
-        weights, offset, scales, drawn = (
-            table.index_select(0, index)[0]
-            for table in (self.weights, self.offsets, self.noise_weights, self.noise_indices)
-        )
-        total = ((weights.index_select(2, self.band_of) if self.bands else weights) * history).sum(0) + offset
+        """Return x_i, for the i in `index` [1]."""
+
+        def row(table: Tensor) -> Tensor:
+            return table.index_select(0, index)[0]
+
+        weights = row(self.weights)
+        if self.bands:
+            weights = weights.index_select(2, self.band_of)
+        state = (weights * history).sum(0) + row(self.offsets)
         if self.draws:
-            total = total + (scales[:, None] * noise.index_select(1, drawn)).sum(1)
-        return self.bands.synthesise(total) if self.bands else total
+            draws = noise.index_select(1, row(self.noise_indices))
+            state = state + (row(self.noise_weights)[:, None] * draws).sum(1)
+        if self.bands:
+            return self.bands.synthesise(state)
+        return state
 
     def _analyse(self, x: Tensor) -> Tensor:
-        return self.bands.analyse(x) if self.bands else x.flatten(1)
+        if self.bands:
+            return self.bands.analyse(x)
+        return x.flatten(1)
 
     def _trace(self, sampler: Sampler, rank: int) -> None:
-        """Each example of one batch follows one term: it is one in that term, and zero in all the others."""
         bands = self.bands or Bands((1,) * rank, torch.empty(0))
-        unit = bands.synthesise(torch.ones(1, len(bands.index), dtype=torch.float64))
-        drawn = itertools.count()
-        sigmas = _run(sampler, unit, lambda _: (unit, unit), lambda x: next(drawn) * x)[0]
-        self.draws, terms = next(drawn), 2 * (len(sigmas) + 1)
-        count = terms + self.draws + 1  # the last example is zero in every term, and so shows the offset
-
-        def probe(term: int) -> Tensor:
-            return (torch.arange(count) == term).reshape(-1, *[1] * rank) * unit
-
-        noises = map(probe, range(terms, count))
-        states = _run(sampler, probe(0), lambda k: (probe(2 * k + 2), probe(2 * k + 3)), lambda _: next(noises))[1]
-        one_of_each_band = [int((bands.index == band).nonzero()[0]) for band in bands.index.unique()]
-        offsets = torch.stack([bands.analyse(state[-1:])[0] for state in states])
-        found = torch.stack([bands.analyse(state[:-1] - state[-1:])[:, one_of_each_band] for state in states])
+        coefficients = _measure_coefficients(sampler, bands)
+        self.draws = coefficients.on_noise.shape[1]
+        self.sigmas = nn.Buffer(coefficients.sigmas)
+        self.band_of = nn.Buffer(bands.index)
 
         # State i follows pair i, which is rolled to the front. Pairs that are yet to come go last, and are zero.
-        pairs = found[:, :terms].unflatten(1, (-1, 2))
-        weights = torch.stack([row.flip(0).roll(i + 1, 0) for i, row in enumerate(pairs)]).flatten(1, 2)
-        window = int((weights.abs().amax((0, 2)) > NEGLIGIBLE).nonzero()[-1]) + 1
-        on_noise = found[:, terms:, 0]
-        indices = on_noise.abs().topk(int((on_noise.abs() > NEGLIGIBLE).sum(1).max()), dim=1).indices
-        self.sigmas, self.band_of = nn.Buffer(torch.stack(sigmas)), nn.Buffer(bands.index)
-        self.weights, self.offsets = nn.Buffer(weights[:, :window, None].float()), nn.Buffer(offsets.float())
-        self.noise_weights, self.noise_indices = nn.Buffer(on_noise.gather(1, indices).float()), nn.Buffer(indices)
+        newest_first = [pairs.flip(0).roll(i + 1, 0) for i, pairs in enumerate(coefficients.on_pairs)]
+        weights = torch.stack(newest_first).flatten(1, 2)
+        is_used = weights.abs().amax((0, 2)) > NEGLIGIBLE
+        window = int(is_used.nonzero()[-1]) + 1
+        self.weights = nn.Buffer(weights[:, :window, None].float())
+        self.offsets = nn.Buffer(coefficients.offsets.float())
+
+        on_noise = coefficients.on_noise
+        most_draws = int((on_noise.abs() > NEGLIGIBLE).sum(1).max())
+        indices = on_noise.abs().topk(most_draws, dim=1).indices
+        self.noise_weights = nn.Buffer(on_noise.gather(1, indices).float())
+        self.noise_indices = nn.Buffer(indices)
 
     def _agrees_with(self, sampler: Sampler, shape: Sequence[int]) -> bool:
-        """Whether the tables and the solver itself evaluate the same states, on random x0 predictions."""
+        """Return whether the tables and the solver itself evaluate the same states, on random x0 predictions."""
         generator = torch.Generator().manual_seed(0)
-        start, *noises = torch.randn(1 + self.draws, 2, *shape, generator=generator)
-        evaluations, noise = [], torch.stack([*noises, start], dim=1).flatten(2)
+        start, *draws = torch.randn(1 + self.draws, 2, *shape, generator=generator)
+        noise = torch.stack([*draws, start], dim=1).flatten(2)  # the start only keeps it from being empty
+        evaluations = []
 
         def denoise(x: Tensor, sigma: Tensor) -> Tensor:
-            evaluations.append((x, float(sigma[0]), torch.randn(x.shape, generator=generator)))
-            return evaluations[-1][2]
+            denoised = torch.randn(x.shape, generator=generator)
+            evaluations.append((x, float(sigma[0]), denoised))
+            return denoised
 
         sigmas = sampler.sigmas.detach()
-        end = solve(denoise, start, sigmas, sampler.solver, sampler.schedule, noise=lambda _: noises.pop(0))
+        end = solve(denoise, start, sigmas, sampler.solver, sampler.schedule, noise=lambda _: draws.pop(0))
         x, history = self.begin(start, noise)
         for index, (state, sigma, denoised) in enumerate(evaluations):
             if not (_is_near(x, state) and sigma == float(self.sigmas[index])):
@@ -139,24 +140,90 @@ class TracedSolver(nn.Module):
         return _is_near(x, end)
 
 
+def _require_fixed_steps(sampler: Sampler) -> None:
+    if sampler.solver.cost is None:
+        raise InputError(
+            "An adaptive solver chooses its steps as it runs, so it cannot be exported. "
+            "Take one with fixed steps, such as --solver heun."
+        )
+    evaluations = sampler.steps * sampler.solver.cost
+    if evaluations > MAX_EVALUATIONS:
+        raise InputError(
+            f"An exported sampler takes at most {MAX_EVALUATIONS:,} function evaluations, not {evaluations:,}. "
+            "Lower --evals or --steps."
+        )
+
+
 def _is_near(found: Tensor, wanted: Tensor) -> bool:
     return bool((found - wanted).abs().max() <= 1e-4 * (1 + wanted.abs().max()))
 
 
-def _run(
-    sampler: Sampler, start: Tensor, answer: Callable[[int], tuple[Tensor, Tensor]], noise: Noise
-) -> tuple[list[Tensor], list[Tensor]]:
-    """The noise level and the state of each evaluation, and then the last state. sigma is float32, as in sampling."""
-    grid = sampler.sigmas.detach().float()
+class LinearSteps(NamedTuple):
+    """Every coefficient of a solver that makes N evaluations.
+
+    Attributes:
+        sigmas: the noise level of each evaluation, [N].
+        on_pairs: (a_ik, b_ik) for the start and each evaluation k, [N + 1, N + 1, 2, bands].
+        on_noise: c_im, [N + 1, draws].
+        offsets: [N + 1, d].
+    """
+
+    sigmas: Tensor
+    on_pairs: Tensor
+    on_noise: Tensor
+    offsets: Tensor
+
+
+def _measure_coefficients(sampler: Sampler, bands: Bands) -> LinearSteps:
+    """Run the solver on a batch in which each example follows one term: it is one there, and zero in all others."""
+    unit = bands.synthesise(torch.ones(1, len(bands.index), dtype=torch.float64))
+    draws = []
+
+    def record_draw(x: Tensor) -> Tensor:
+        draws.append(x)
+        return x
+
+    sigmas = _drive(sampler, unit, lambda _: (unit, unit), record_draw).sigmas
+    pair_terms = 2 * (len(sigmas) + 1)
+    examples = pair_terms + len(draws) + 1  # the last is zero in every term, and so shows the offset
+
+    def probe(term: int) -> Tensor:
+        is_its_example = torch.arange(examples) == term
+        return is_its_example.reshape(-1, *[1] * len(bands.shape)) * unit
+
+    def reply(evaluation: int) -> tuple[Tensor, Tensor]:
+        return probe(2 * evaluation + 2), probe(2 * evaluation + 3)
+
+    noise_probes = map(probe, range(pair_terms, examples))
+    states = _drive(sampler, probe(0), reply, lambda _: next(noise_probes)).states
+
+    one_of_each_band = [int((bands.index == band).nonzero()[0]) for band in bands.index.unique()]
+    offsets = torch.stack([bands.analyse(state[-1:])[0] for state in states])
+    on_terms = torch.stack([bands.analyse(state[:-1] - state[-1:])[:, one_of_each_band] for state in states])
+    on_pairs = on_terms[:, :pair_terms].unflatten(1, (-1, 2))
+    return LinearSteps(torch.stack(sigmas), on_pairs, on_terms[:, pair_terms:, 0], offsets)
+
+
+class SolverRequests(NamedTuple):
+    """The noise level of each evaluation that a solver asked for. `states` has their states, and then the last."""
+
+    sigmas: list[Tensor]
+    states: list[Tensor]
+
+
+def _drive(
+    sampler: Sampler, start: Tensor, reply_to: Callable[[int], tuple[Tensor, Tensor]], noise: Noise
+) -> SolverRequests:
+    """Run the solver, and answer evaluation k with the state and the x0 prediction `reply_to(k)`."""
+    grid = sampler.sigmas.detach().float()  # as in sampling
     requests = integrate(sampler.solver, start, grid, sampler.schedule, noise, lambda *_: None)
     sigmas: list[Tensor] = []
     states: list[Tensor] = []
-    reply: Any = None
-    while True:
-        try:
-            x, sigma = requests.send(reply)
-        except StopIteration as finished:
-            return sigmas, [*states, finished.value]
-        reply = answer(len(sigmas))
-        sigmas.append(sigma.detach().float())
-        states.append(x)
+    try:
+        x, sigma = next(requests)
+        while True:
+            sigmas.append(sigma.detach().float())
+            states.append(x)
+            x, sigma = requests.send(reply_to(len(states) - 1))
+    except StopIteration as finished:
+        return SolverRequests(sigmas, [*states, finished.value])

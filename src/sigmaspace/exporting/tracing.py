@@ -13,14 +13,15 @@ from torch.export.graph_signature import InputKind
 from sigmaspace.errors import InputError
 
 #: The size of the batch that is traced. The tracer would take a size of one to be fixed.
-EXAMPLES = 2
+TRACED_BATCH = 2
 
 
 def trace(module: nn.Module, inputs: Sequence[Tensor], batch_axes: Mapping[int, int | None] = {}) -> ExportedProgram:
-    """Each input has its batch along the first axis, unless `batch_axes` gives another for its place, or None."""
+    """Each input has its batch along the first axis, unless `batch_axes` gives another for its position, or None."""
     shapes: Any = torch.export.ShapesCollection()
-    for place, tensor in enumerate(inputs):
-        if (axis := batch_axes.get(place, 0)) is not None:
+    for position, tensor in enumerate(inputs):
+        axis = batch_axes.get(position, 0)
+        if axis is not None:
             shapes[tensor] = {axis: torch.export.Dim.DYNAMIC}
     try:
         with redirect_stderr(io.StringIO()):  # where it prints the graph if it fails
@@ -35,13 +36,13 @@ def trace(module: nn.Module, inputs: Sequence[Tensor], batch_axes: Mapping[int, 
 
 
 def first_cause(error: BaseException) -> str:
-    """The first line of the error that began a chain of them."""
+    """Return the first line of the error that began a chain of them."""
     if error.__cause__:
         return first_cause(error.__cause__)
     return str(error).strip().partition("\n")[0][:300].rstrip(".")
 
 
-class Loop(nn.Module):
+class TracedLoop(nn.Module):
     """Repeats `step(index, *carried, *fixed) -> carried`, as one `while_loop` in a graph.
 
     A loop's body may use no tensor that it is not handed. Tracing the step first finds them all.
@@ -50,23 +51,28 @@ class Loop(nn.Module):
     def __init__(self, step: ExportedProgram) -> None:
         super().__init__()
         self.body: Callable[..., Any] = step.graph_module.forward
-        named = {**step.state_dict, **step.constants}
-        wanted = [named[one.target] for one in step.graph_signature.input_specs if one.kind != InputKind.USER_INPUT]
-        held = {id(tensor): tensor for tensor in wanted}  # a weight may have two names
-        self.places = [list(held).index(id(tensor)) for tensor in wanted]
-        for place, tensor in enumerate(held.values()):
-            self.register_buffer(f"tensor_{place}", tensor)
+        by_name = {**step.state_dict, **step.constants}
+        specs = step.graph_signature.input_specs
+        needed = [by_name[spec.target] for spec in specs if spec.kind != InputKind.USER_INPUT]
+        distinct = {id(tensor): tensor for tensor in needed}  # a weight may have two names
+        #: For each tensor that the body needs, its index among the buffers.
+        self.buffer_indices = [list(distinct).index(id(tensor)) for tensor in needed]
+        for index, tensor in enumerate(distinct.values()):
+            self.register_buffer(f"tensor_{index}", tensor)
 
     def forward(self, indices: range, carried: Sequence[Tensor], fixed: Sequence[Tensor]) -> tuple[Tensor, ...]:
-        held = tuple(self.buffers())
-        count, split = len(carried), len(carried) + len(held)
+        buffers = tuple(self.buffers())
+        buffers_start = len(carried)
+        fixed_start = buffers_start + len(buffers)
 
-        def goes_on(index: Tensor, *_: Tensor) -> Tensor:
+        def is_unfinished(index: Tensor, *_: Tensor) -> Tensor:
             return index < indices.stop
 
-        def body(index: Tensor, *rest: Tensor) -> tuple[Tensor, ...]:
-            tensors = [rest[count + place] for place in self.places]
-            return index + 1, *self.body(*tensors, index[None], *rest[:count], *rest[split:])
+        def body(index: Tensor, *operands: Tensor) -> tuple[Tensor, ...]:
+            weights = [operands[buffers_start + offset] for offset in self.buffer_indices]
+            results = self.body(*weights, index[None], *operands[:buffers_start], *operands[fixed_start:])
+            return index + 1, *results
 
         first = torch.full((), indices.start)
-        return torch.ops.higher_order.while_loop(goes_on, body, (first, *carried), (*held, *fixed))[1:]
+        _, *results = torch.ops.higher_order.while_loop(is_unfinished, body, (first, *carried), (*buffers, *fixed))
+        return tuple(results)

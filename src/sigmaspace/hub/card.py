@@ -3,39 +3,40 @@
 All that it shows is chosen by name, so that no path and no training example reaches it.
 """
 
-import json
-import os
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from sigmaspace.arrays.modality import Arrays
 from sigmaspace.arrays.pictures import is_picture
+from sigmaspace.data.base_codec import by, some
 from sigmaspace.data.conditioners.base import LABEL, TEXT
-from sigmaspace.errors import InputError, notify
+from sigmaspace.errors import notify
+from sigmaspace.hub.card_evaluation import evaluation_section
 from sigmaspace.hub.card_samples import (
-    PICTURE,
+    PICTURE_FILE,
     card_job,
     guidance_in_words,
-    has_picture,
+    is_tabular,
     keyword_of,
     samples_section,
 )
-from sigmaspace.hub.markdown import table, text
+from sigmaspace.hub.markdown import escape, number, table
+from sigmaspace.modality import modality_of
 from sigmaspace.model import summary
 from sigmaspace.model.base import BaseModel
+from sigmaspace.model.identity import run_of
 from sigmaspace.model.tuned_sampler import TunedSampler
 from sigmaspace.options.declaration import declared
-from sigmaspace.options.scoring import measure_title
 from sigmaspace.options.sharing import CardOptions
 from sigmaspace.options.training import TrainOptions
 from sigmaspace.registry import plugins_in
-from sigmaspace.store import tensorfile
-from sigmaspace.store.run_record import last_figures, read_record, run_of
+from sigmaspace.store.run_record import RunRecord, last_figures
 
 #: The only settings of a run that are shown as text. Other text may name a file.
-NAMED_SETTINGS = ("recipe", "optimizer", "precision")
-LOGGED = {
+TEXT_SETTINGS = ("recipe", "optimizer", "precision")
+#: The columns of a run's log that are shown, and their titles.
+LOGGED_FIGURES = {
     "step": "steps",
     "examples": "examples seen",
     "seconds": "seconds of training",
@@ -45,151 +46,171 @@ LOGGED = {
 
 
 class Card:
-    """It checks its options at once, and samples only when it is written."""
+    """It checks its options at once, and samples only when it is written. Each section is a list of paragraphs."""
 
     def __init__(
         self, model: BaseModel, description: Mapping[str, Any], samplers: Sequence[TunedSampler], options: CardOptions
     ) -> None:
-        self.model, self.description, self.samplers = model, description, samplers
-        self.license, self.run = options.get("license"), run_of(model)
-        self.evaluation, copies = _evaluation(options["evaluation"]) if "evaluation" in options else ([], False)
-        if copies and "n" not in options:
-            notify("The card has no samples, since the evaluation found that they copy training examples.")
-            options = options | {"n": 0}
+        self.model = model
+        self.description = description
+        self.samplers = samplers
+        self.license = options.get("license")
+        self.evaluation: list[str] = []
+        if "evaluation" in options:
+            self.evaluation, found_copies = evaluation_section(options["evaluation"])
+            if found_copies and "n" not in options:
+                notify("The card has no samples, since the evaluation found that they copy training examples.")
+                options = options | {"n": 0}
         self.job = card_job(model, options)
         self.plugins = plugins_in(description)
         if self.plugins:
-            notify(f"The model needs {summary.some(self.plugins)} to open, and no code is pushed. Share that too.")
-        #: The other files that `write` puts beside the card.
-        self.attachments = [PICTURE] if self.job and has_picture(self.job) else []
+            notify(f"The model needs {some(self.plugins)} to open, and no code is pushed. Share that too.")
+
+    @property
+    def attachments(self) -> list[str]:
+        """The other files that `write` puts beside the card."""
+        if self.job is None or is_tabular(self.model):
+            return []
+        return [PICTURE_FILE]
 
     def write(self, path: Path, source: str) -> None:
-        """`source` is what `load` will be given."""
+        """`source` is what `load` will be given, such as "user/name@branch"."""
         sections = {
-            "Use": self._use(source),
-            "Samples": samples_section(self.job, path.parent) if self.job else [],
+            "Use": self._use_section(source),
+            "Samples": samples_section(self.job, path.parent),
             "Evaluation": self.evaluation,
-            "Tuned samplers": self._tuned(),
-            "Model": [table(["Part", "Choice"], self._parts())],
-            "Training": self._training(),
+            "Tuned samplers": _samplers_section(self.samplers),
+            "Model": _model_section(self.model),
+            "Training": _training_section(self.model),
         }
-        title = text(source.partition("@")[0].partition("/")[2])
-        paragraphs = [f"---\n{self._metadata()}\n---", f"# {title}", "A diffusion model, for the library sigmaspace."]
-        paragraphs += [one for heading, body in sections.items() if body for one in (f"## {heading}", *body)]
+        name = source.partition("@")[0].partition("/")[2]
+        front_matter = f"---\n{self._metadata()}\n---"
+        paragraphs = [front_matter, f"# {escape(name)}", "A diffusion model, for the library sigmaspace."]
+        for heading, body in sections.items():
+            if body:
+                paragraphs += [f"## {heading}", *body]
         path.write_bytes(("\n\n".join(paragraphs) + "\n").encode())
 
     def _metadata(self) -> str:
         from huggingface_hub import ModelCardData
 
-        format, conditions = self.model.codec.format, self.model.conditioners.from_data
-        tasks: dict[tuple[str, ...], str] = (
-            {(): "unconditional-image-generation", (TEXT,): "text-to-image"} if is_picture(format) else {}
-        )
-        task = tasks.get(tuple(name for name in conditions if name != LABEL))
-        tags = ["diffusion", *["tabular", "synthetic-data"] * (len(format.shape) == 1)]
+        tags = ["diffusion"]
+        if is_tabular(self.model):
+            tags += ["tabular", "synthetic-data"]
+        task = _hub_task(self.model)
         return ModelCardData(library_name="sigmaspace", pipeline_tag=task, tags=tags, license=self.license).to_yaml()
 
-    def _use(self, source: str) -> list[str]:
-        """A `repr` is one line, so it cannot end the block of code."""
-        loading, sampling, notes = [repr(source)], ["4"], []
+    def _use_section(self, source: str) -> list[str]:
+        """Each value is written as its `repr`, which is one line and so cannot end the block of code."""
+        load_arguments = [repr(source)]
+        notes = []
         if self.plugins:
-            loading.append(f"plugin={self.plugins!r}")
-            notes.append(f"It needs its author's code in {text(', '.join(self.plugins))}, which is not here.")
-        if name := self.description["network"].get("class"):
-            loading.append("network=network")
-            notes.append(f"The network must be an instance of its author's class {text(name)}, which is not here.")
-        if self.model.classes:
-            sampling.append(f"label={self.model.classes.names[0]!r}")
-        given = self.job.conditioning.given if self.job else {}
-        keywords = {keyword_of(self.model, name) for name in self.model.conditioners.from_data if name != LABEL}
-        for keyword in sorted(keywords):
-            value = repr(str(given.get(TEXT, ["your prompt"])[0])) if keyword == "prompt" else keyword
-            sampling.append(f"{keyword}={value}")
-        notes += [
-            f"It fetches its {part.title}, {text(part.reference.place)}, from the Hub."
-            for part in self.model.pretrained
-        ]
-        code = f"model = ss.load({', '.join(loading)})\nsamples = model.sample({', '.join(sampling)})"
-        return [f"```python\nimport sigmaspace as ss\n\n{code}\n```", *notes]
-
-    def _tuned(self) -> list[str]:
-        rows = [
-            (
-                one.evals,
-                guidance_in_words(one.purpose["guidance"]),
-                *(f"{one.report[kind]['error']:.4f}" for kind in ("tuned", "untuned")),
+            load_arguments.append(f"plugin={self.plugins!r}")
+            notes.append(f"It needs its author's code in {escape(', '.join(self.plugins))}, which is not here.")
+        own_class = self.description["network"].get("class")
+        if own_class:
+            load_arguments.append("network=network")
+            notes.append(
+                f"The network must be an instance of its author's class {escape(own_class)}, which is not here."
             )
-            for one in sorted(self.samplers, key=lambda one: one.evals)
+        for encoder in self.model.pretrained:
+            notes.append(f"It fetches its {encoder.title}, {escape(encoder.reference.place)}, from the Hub.")
+        code = [
+            "```python",
+            "import sigmaspace as ss",
+            "",
+            f"model = ss.load({', '.join(load_arguments)})",
+            f"samples = model.sample({', '.join(self._sample_arguments())})",
+            "```",
         ]
-        about = "`sample(evals=...)` uses these. The error is the distance from the converged ODE's sample."
-        return [about, table(["Evaluations (NFE)", "Guidance", "Error", "Error untuned"], rows)] if rows else []
+        return ["\n".join(code), *notes]
 
-    def _parts(self) -> list[tuple[str, str]]:
-        model, format = self.model, self.model.codec.format
-        choices = {name: getattr(model, name) for name in ("schedule", "objective")}
-        choices["preconditioning"] = model.denoiser.preconditioning
-        parts = {
-            "data": f"{len(format.names)} columns: {summary.some(format.names)}"
-            if format.names
-            else f"{summary.by(format.data_shape)} {format.dtype}",
-            "codec": model.codec is not format and f"{summary.choice(model.codec)}, to {summary.by(model.codec.shape)}",
-            **{name: summary.conditioner(model.conditioners[name]) for name in model.conditioners.from_data},
-            "network": summary.network(model),
-            **{name: summary.choice(choice) for name, choice in choices.items() if choice is not None},
-            "sampler": str(model.sampler),
-            "guidance": model.guidance is not None and summary.guidance(model.guidance),
-            "post-hoc EMA length": model.ema is not None and f"{model.ema:g}",
-        }
-        return [(name, words) for name, words in parts.items() if isinstance(words, str)]
+    def _sample_arguments(self) -> list[str]:
+        model = self.model
+        arguments = ["4"]
+        if model.classes:
+            arguments.append(f"label={model.classes.names[0]!r}")
+        keywords = {keyword_of(model.conditioners[name]) for name in model.conditioners.from_data if name != LABEL}
+        for keyword in sorted(keywords):
+            if keyword == "prompt":
+                arguments.append(f"prompt={self._example_prompt()!r}")
+            else:
+                arguments.append(f"{keyword}={keyword}")
+        return arguments
 
-    def _training(self) -> list[str]:
-        if not self.run:
-            return []
-        logged, settings = last_figures(self.run), read_record(self.run)["settings"]
-        figures = [(title, _number(logged[name])) for name, title in LOGGED.items() if name in logged]
-        shown = [
-            (name, _number(value) if isinstance(value, float) else value)
-            for name in declared(TrainOptions)
-            if isinstance(value := settings.get(name), int | float)
-            or (name in NAMED_SETTINGS and isinstance(value, str))
-        ]
-        return [*([table(["At the end", "Value"], figures)] if figures else []), table(["Setting", "Value"], shown)]
+    def _example_prompt(self) -> str:
+        if self.job and TEXT in self.job.conditioning.given:
+            return str(self.job.conditioning.given[TEXT][0])
+        return "your prompt"
 
 
-def _evaluation(given: Any) -> tuple[list[str], bool]:
-    """The paragraphs, and whether the model copies its data. Notes are left out, since they may name files."""
-    try:
-        result = json.loads(Path(given).read_bytes()) if isinstance(given, str | os.PathLike) else given.as_json()
-        extractor = _without_folders(result["extractor"])
-
-        def counts(of: Mapping[str, Any]) -> str:
-            return f"{of['samples']:,} samples against {of['real_examples']:,} real examples, in {extractor}."
-
-        paragraphs = []
-        if standard := result.get("standard"):
-            headline = f"**{text(standard['measure'])} {standard['value']:.2f}**, from {text(counts(standard))}"
-            paragraphs.append(" ".join([headline, *map(text, standard["warnings"])]))
-        rows = [
-            (measure_title(key), _number(one), _number(result["floor"][key])) for key, one in result["scores"].items()
-        ]
-        paragraphs += [
-            f"From {text(counts(result))} Beside each figure is what as many other real examples score.",
-            table(["Measure", "Model", "Real data"], rows),
-        ]
-        copies = bool(result["memorising"] and result["memorising"]["flagged"])
-    except (OSError, *tensorfile.MALFORMED) as error:
-        raise InputError(
-            f"--evaluation must be the result of evaluate, or a file of what evaluate --json printed ({error!r})."
-        ) from error
-    return paragraphs + ["The check for memorisation found copies of training examples."] * copies, copies
+def _hub_task(model: BaseModel) -> str | None:
+    """Return the Hub's name for what the model does, if it has one."""
+    if not isinstance(modality_of(model), Arrays) or not is_picture(model.codec.format):
+        return None
+    conditions = [name for name in model.conditioners.from_data if name != LABEL]
+    if not conditions:
+        return "unconditional-image-generation"
+    if conditions == [TEXT]:
+        return "text-to-image"
+    return None
 
 
-def _without_folders(extractor: str) -> str:
-    """An extractor may be a file or a folder of the user's, unless it is one of the published DINOv2 models."""
-    if re.fullmatch(r"facebook/[\w.-]+ at \d+ pixels", extractor):
-        return extractor
-    return re.split(r"[/\\]", re.sub(r"[/\\]+ at ", " at ", extractor))[-1]
+def _samplers_section(samplers: Sequence[TunedSampler]) -> list[str]:
+    if not samplers:
+        return []
+    rows = []
+    for sampler in sorted(samplers, key=lambda sampler: sampler.evals):
+        errors = [f"{sampler.report[name]['error']:.4f}" for name in ("tuned", "untuned")]
+        rows.append([sampler.evals, guidance_in_words(sampler.purpose["guidance"]), *errors])
+    return [
+        "`sample(evals=...)` uses these. The error is the distance from the converged ODE's sample.",
+        table(["Evaluations (NFE)", "Guidance", "Error", "Error untuned"], rows),
+    ]
 
 
-def _number(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+def _model_section(model: BaseModel) -> list[str]:
+    format = model.codec.format
+    if format.names:
+        rows = {"data": f"{len(format.names)} columns: {some(format.names)}"}
+    else:
+        rows = {"data": format.data_summary()}
+    if model.codec is not format:
+        rows["codec"] = f"{model.codec.summary()}, to {by(model.codec.shape)}"
+    for name in model.conditioners.from_data:
+        rows[name] = model.conditioners[name].summary()
+    rows["network"] = summary.network(model)
+    choices = {"schedule": model.schedule, "objective": model.objective, "preconditioning": model.preconditioning}
+    for name, choice in choices.items():
+        if choice is not None:
+            rows[name] = summary.choice(choice)
+    rows["sampler"] = str(model.sampler)
+    if model.guidance is not None:
+        rows["guidance"] = summary.guidance(model.guidance)
+    if model.ema is not None:
+        rows["post-hoc EMA length"] = f"{model.ema:g}"
+    return [table(["Part", "Choice"], rows.items())]
+
+
+def _training_section(model: BaseModel) -> list[str]:
+    run = run_of(model)
+    if run is None:
+        return []
+    record = RunRecord.find(run)
+    if record is None:
+        return []
+    paragraphs = []
+    logged = last_figures(run)
+    figures = [(title, number(logged[name])) for name, title in LOGGED_FIGURES.items() if name in logged]
+    if figures:
+        paragraphs.append(table(["At the end", "Value"], figures))
+
+    settings: dict[str, object] = {}
+    for name in declared(TrainOptions):
+        value = record.settings.get(name)
+        if isinstance(value, float):
+            settings[name] = number(value)
+        elif isinstance(value, int) or (name in TEXT_SETTINGS and isinstance(value, str)):
+            settings[name] = value
+    paragraphs.append(table(["Setting", "Value"], settings.items()))
+    return paragraphs

@@ -2,89 +2,131 @@
 
 import math
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from sigmaspace.arrays.pictures import channels_last, contact_sheet, stretched
 from sigmaspace.data.codec import Codec
+from sigmaspace.data.conditioners import Conditioner
 from sigmaspace.data.conditioners.base import LABEL
 from sigmaspace.errors import InputError, notify
-from sigmaspace.hub.markdown import table, text
+from sigmaspace.hub.markdown import escape, table
+from sigmaspace.modality import modality_of
 from sigmaspace.model.base import BaseModel
-from sigmaspace.options.declaration import flag_for, only
+from sigmaspace.options.declaration import only
 from sigmaspace.options.sampling import JobOptions
 from sigmaspace.options.sharing import MAX_SAMPLES, CardOptions
+from sigmaspace.reading.for_sampling import read_inputs
 from sigmaspace.registry import spell
 from sigmaspace.sampling.job import SamplingJob
+from sigmaspace.tables.modality import Vectors
 from sigmaspace.tables.output import as_sheet
-from sigmaspace.text.conditioners import Text, TokenEmbeddings
 
-PICTURE = "samples.png"
-MAX_COLUMNS, WIDEST = 30, 1536
+PICTURE_FILE = "samples.png"
+MAX_COLUMNS = 30
+WIDEST = 1536
+#: The options that give a condition other than the class.
+CONDITION_OPTIONS = {"condition", "prompt", "prompts", "token_embeddings"}
 
 
-def keyword_of(model: BaseModel, condition: str) -> str:
-    """The option of `sample` that gives a condition."""
-    return {Text: "prompt", TokenEmbeddings: "token_embeddings"}.get(type(model.conditioners[condition]), "condition")
+def keyword_of(conditioner: Conditioner) -> str:
+    """Return the keyword of `sample` that gives this condition."""
+    return conditioner.flag.removeprefix("--").replace("-", "_")
+
+
+def is_tabular(model: BaseModel) -> bool:
+    """Return whether its samples are shown as rows. Those of any other kind are shown as their modality's preview."""
+    return isinstance(modality_of(model), Vectors)
 
 
 def card_job(model: BaseModel, options: CardOptions) -> SamplingJob | None:
     """The classes come in turn. Any other condition must be given, so that none comes from the training data."""
-    n, chosen = options.get("n"), only(JobOptions, options)
-    if not 0 <= (n or 0) <= MAX_SAMPLES:
-        raise InputError(f"A card shows from 0 to {MAX_SAMPLES} samples, not {n}. Change -n.")
-    if n == 0:
+    count = options.get("n")
+    if count == 0:
         return None
+    if count is not None and not 0 < count <= MAX_SAMPLES:
+        raise InputError(f"A card shows from 0 to {MAX_SAMPLES} samples, not {count}. Change -n.")
     needed = [name for name in model.conditioners.from_data if name != LABEL]
-    if needed and not chosen.keys() & {"condition", "prompt", "prompts", "token_embeddings"}:
-        flag = flag_for(keyword_of(model, needed[0]))
+    if needed and not options.keys() & CONDITION_OPTIONS:
+        flag = model.conditioners[needed[0]].flag
         notify(f"The card has no samples, since they need a condition. For some, pass {flag}.")
         return None
-    n = n or min(len(SamplingJob(model, **chosen).seeds), MAX_SAMPLES)
-    if model.classes and "label" not in chosen:
-        chosen["label"] = np.resize(np.array(model.classes.names, object), n).tolist()
-    job = SamplingJob(model, n, **chosen)
+
+    job_options = read_inputs(model, only(JobOptions, options))
+    if count is None:
+        default_count = len(SamplingJob(model, **job_options).seeds)
+        count = min(default_count, MAX_SAMPLES)
+    if model.classes and "label" not in job_options:
+        job_options["label"] = np.resize(np.array(model.classes.names, object), count).tolist()
+    job = SamplingJob(model, count, **job_options)
     if "n" in options:
         job.require_every_condition()
     return job
 
 
-def guidance_in_words(described: Any) -> str:
+def guidance_in_words(described: object) -> str:
+    if described is None:
+        return "none"
     if isinstance(described, list):
         return ", ".join(map(guidance_in_words, described))
-    return spell(described) if isinstance(described, dict) else "none" if described is None else str(described)
+    if isinstance(described, dict):
+        return spell(described)
+    return str(described)
 
 
-def has_picture(job: SamplingJob) -> bool:
-    return len(job.model.codec.format.shape) > 1
-
-
-def samples_section(job: SamplingJob, folder: Path) -> list[str]:
+def samples_section(job: SamplingJob | None, folder: Path) -> list[str]:
     """Sample, write any picture into the folder, and return the paragraphs."""
-    samples, count, format = job.samples(), len(job.seeds), job.model.codec.format
-    values = samples.run()
-    guidance = guidance_in_words(job.guiding.described)
-    guided = f", and guidance {guidance}" if job.guiding.wrappers else ""
-    sampler = f"a sampler tuned for {job.tuned.evals} evaluations" if job.tuned else job.sampler
-    how = text(f"These are {job.seeds}, with {sampler}{guided}.")
-    named = {
-        name: [str(one) for one in np.resize(given, count)]
-        for name, given in job.conditioning.given.items()
-        if name == LABEL or isinstance(job.model.conditioners[name], Text)
-    }
-    if not has_picture(job):
-        sheet = as_sheet(samples, values.numpy())
-        cells = [column.to_pylist() for column in sheet.texts()[:MAX_COLUMNS]]
-        rows = table([*named, *sheet.names[:MAX_COLUMNS]], zip(*named.values(), *cells, strict=True))
-        return [how + f" Only the first {MAX_COLUMNS} columns are shown." * (len(sheet.names) > MAX_COLUMNS), rows]
-    _draw(channels_last(values, format), format, folder / PICTURE)
-    columns = math.ceil(math.sqrt(count))
-    captions = ["; ".join(parts) for parts in zip(*named.values(), strict=True)]
-    captions += [""] * (-count % columns)
-    grid = [[start // columns + 1, *captions[start : start + columns]] for start in range(0, count, columns)]
-    legend = ["Each was asked to be:", table(["Row", *range(1, columns + 1)], grid)] if named else []
-    return [how, f"![Samples]({PICTURE})", *legend]
+    if job is None:
+        return []
+    if is_tabular(job.model):
+        return _rows_section(job)
+    format = job.model.codec.format
+    _draw(channels_last(job.samples().run(), format), format, folder / PICTURE_FILE)
+    return [_how_sampled(job), f"![Samples]({PICTURE_FILE})", *_legend(job)]
+
+
+def _how_sampled(job: SamplingJob) -> str:
+    sampler = str(job.sampler)
+    if job.tuned:
+        sampler = f"a sampler tuned for {job.tuned.evals} evaluations"
+    sentence = f"These are {job.seeds}, with {sampler}"
+    if job.guiding.wrappers:
+        sentence += f", and guidance {guidance_in_words(job.guiding.described)}"
+    return escape(f"{sentence}.")
+
+
+def _conditions_in_words(job: SamplingJob) -> dict[str, list[str]]:
+    """Return the class and the prompt of each sample, if it has them."""
+    words = {}
+    for name, given in job.conditioning.given.items():
+        if name == LABEL or job.model.conditioners[name].pretrained:
+            words[name] = [str(value) for value in np.resize(given, len(job.seeds))]
+    return words
+
+
+def _rows_section(job: SamplingJob) -> list[str]:
+    samples = job.samples()
+    sheet = as_sheet(samples, samples.run().numpy())
+    conditions = _conditions_in_words(job)
+    header = [*conditions, *sheet.names[:MAX_COLUMNS]]
+    columns = [*conditions.values(), *(column.to_pylist() for column in sheet.texts()[:MAX_COLUMNS])]
+    introduction = _how_sampled(job)
+    if len(sheet.names) > MAX_COLUMNS:
+        introduction += f" Only the first {MAX_COLUMNS} columns are shown."
+    return [introduction, table(header, zip(*columns, strict=True))]
+
+
+def _legend(job: SamplingJob) -> list[str]:
+    """Return a table of the samples' conditions, laid out as the samples are in their picture."""
+    conditions = _conditions_in_words(job)
+    if not conditions:
+        return []
+    captions = ["; ".join(words) for words in zip(*conditions.values(), strict=True)]
+    columns = math.ceil(math.sqrt(len(captions)))
+    captions += [""] * (-len(captions) % columns)
+    starts = range(0, len(captions), columns)
+    rows = [[number, *captions[start : start + columns]] for number, start in enumerate(starts, 1)]
+    return ["Each was asked to be:", table(["Row", *range(1, columns + 1)], rows)]
 
 
 def _draw(values: np.ndarray, format: Codec, path: Path) -> None:

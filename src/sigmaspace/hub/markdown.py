@@ -5,18 +5,25 @@ from collections.abc import Iterable, Sequence
 
 from sigmaspace.errors import printable
 
-LONGEST = 300
+MAX_LENGTH = 300
 #: All that could start markup, HTML, mathematics or a link in the middle of a line.
 MARKUP = re.compile(r"[\\`*\[\]<>|&~$#{}@^]|(?<![^\W_])_|_(?![^\W_])|:(?=//|[\w+-]+:)|(?<=www)\.", re.IGNORECASE)
 
 
-def text(value: object) -> str:
-    """One line, to follow other text or to fill a cell. Every dialect reads a character reference as plain text."""
+def escape(value: object) -> str:
+    """Return one line, to follow other text or fill a cell. Every dialect reads a character reference as plain text."""
     line = " ".join(printable(value).split())
-    line = line if len(line) <= LONGEST else f"{line[:LONGEST]}..."
+    if len(line) > MAX_LENGTH:
+        line = f"{line[:MAX_LENGTH]}..."
     return MARKUP.sub(lambda match: f"&#{ord(match[0])};", line)
 
 
+def number(value: float) -> str:
+    if abs(value) >= 1000:
+        return f"{value:,.0f}"
+    return f"{value:.4g}"
+
+
 def table(header: Sequence[object], rows: Iterable[Iterable[object]]) -> str:
-    lines = [map(text, header), ["---"] * len(header), *(map(text, row) for row in rows)]
+    lines = [map(escape, header), ["---"] * len(header), *(map(escape, row) for row in rows)]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)

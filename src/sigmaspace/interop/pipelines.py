@@ -1,91 +1,33 @@
 """Tuning a sampler to a whole diffusers pipeline, which runs unmodified, including its guidance."""
 
-import contextlib
 import inspect
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from sigmaspace.errors import InputError
+from sigmaspace.interop.recorder import Recorder, Solved
 from sigmaspace.interop.scheduler import DiffusersScheduler
-from sigmaspace.interop.trajectory import Trajectory
-from sigmaspace.maths import grids
 from sigmaspace.maths.solvers import Solver
 from sigmaspace.model.tuned_sampler import TunedSampler
 from sigmaspace.progress import Progress
-from sigmaspace.recipes.sampler import Sampler
-from sigmaspace.tuning import teachers as teaching
-from sigmaspace.tuning.search import Search, require_sensible
-from sigmaspace.tuning.tune import FIRST_TEACHER
+from sigmaspace.tuning.search import LevelSearch, require_sensible
+from sigmaspace.tuning.teachers import FIRST_TEACHER, TEACHER_SOLVER, TEACHER_STEPS, Teachers
 
 #: The pipeline arguments that tuning sets itself.
 RESERVED_ARGUMENTS = ("generator", "num_inference_steps", "batch_size")
 
-
-class Solved(Exception):
-    """Stops a pipeline before it decodes its latents."""
-
-
-class Recorder(DiffusersScheduler):
-    """A scheduler that runs a given solver and grid, whatever the pipeline asks for, and records every state."""
-
-    request: tuple[Solver, Tensor | None] = (teaching.SOLVER, None)
-
-    def record(self, solver: Solver, sigmas: Tensor | None, count: int) -> None:
-        """Start a new recording of `count` samples. Without `sigmas`, it uses the teachers' grid."""
-        self.request, self.count, self.states = (solver, sigmas), count, list[Tensor]()
-
-    @property
-    def baseline(self) -> Sampler:
-        """The sampler that the pipeline would use without tuning."""
-        return self.untuned.changed(grid=grids.Listed(self._levels.sigmas[:-1].tolist()))
-
-    @property
-    def teacher_sigmas(self) -> Tensor:
-        """The teachers' grid. It starts at sigma_max, or for a flow model at the first stock noise level.
-
-        Other stock grids may start well below sigma_max, especially with few steps.
-        """
-        sigma_max = float(self._levels.sigmas[0]) if self._stock.is_flow else self.untuned.sigma_max
-        return teaching.grid(self.untuned.sigma_min, sigma_max)
-
-    def step(
-        self,
-        model_output: Tensor,
-        timestep: Any,
-        sample: Tensor,
-        generator: Any = None,
-        return_dict: bool = True,
-        **_: Any,
-    ) -> Any:
-        # DiT's pipeline steps two copies of its latents, one for each branch of classifier-free guidance.
-        result = super().step(model_output[: self.count], timestep, sample[: self.count], use_clipped_model_output=True)
-        assert self._trajectory
-        self.states.append(self._trajectory.x.cpu())
-        if self._trajectory.finished:
-            raise Solved
-        results = tuple(torch.cat([tensor] * (len(sample) // self.count)) for tensor in result.values())
-        return type(result)(*results) if return_dict else results
-
-    def _choose_table(self, listed: bool, mu: float | None) -> None:
-        solver, sigmas = self.request
-        self.replaced = {"mu": mu, "sigmas": self._levels.sigmas.tolist()}
-        self._use(solver, self.teacher_sigmas if sigmas is None else sigmas, tuned=True)
-
-    def _begin(self, first: int, x: Tensor, eta: float | None) -> Trajectory:
-        self.states.append(x.cpu())
-        return super()._begin(first, x, eta)
-
-    def _leave_tuned_levels(self) -> None:
-        raise InputError("A pipeline that starts from an image cannot be tuned. Tune one that starts from noise.")
+Prompts = Sequence[str | int] | Mapping[str, Tensor] | None
 
 
 def tune_pipeline(
     pipe: Any,
-    prompts: Sequence[Any] | Mapping[str, Tensor] | None,
+    prompts: Prompts,
     evals: int,
     *,
     teachers: int = 20,
@@ -112,8 +54,99 @@ def tune_pipeline(
         The new scheduler, whose `tuned` attribute reports the error on the held-out teachers.
     """
     require_sensible(evals, teachers, trials)
-    original, accepted = pipe.scheduler, inspect.signature(pipe.__call__).parameters
-    recorder, scheduler = Recorder.from_config(original.config), DiffusersScheduler.from_config(original.config)
+    recorder = _copy_of_scheduler(pipe, Recorder)
+    scheduler = _copy_of_scheduler(pipe, DiffusersScheduler)
+    _require_tunable(scheduler, options)
+    fitted = teachers - max(teachers // 5, 1)
+
+    with _replaced_scheduler(pipe, recorder), Progress("Tuning", quiet) as progress:
+        total = teachers * (TEACHER_STEPS + (evals + 1) * (trials + 1))
+        runner = PipelineRunner(pipe, prompts, evals, options, teachers, progress, total)
+        states = torch.stack(runner.trajectories(TEACHER_SOLVER, None, slice(teachers)))
+        if not states.isfinite().all():
+            raise InputError(
+                "The pipeline's latents are not finite. Use a higher precision, or a lower guidance_scale."
+            )
+        converged = Teachers(recorder.teacher_sigmas, states)
+        search = LevelSearch(runner.samples, converged, evals, fitted=fitted, searched=fitted, opening=False)
+        outcome = search.outcome(trials, rivals=[recorder.baseline])
+
+    purpose = {
+        "steps": evals,
+        "shape": list(states.shape[2:]),
+        "first_step": 0,
+        "guidance": options.get("guidance_scale", _default_guidance(pipe)),
+        "clipping": True,
+        **recorder.replaced_levels,
+    }
+    scheduler.tuned = TunedSampler(outcome.sampler, evals, purpose, outcome.report)
+    scheduler._pipeline = weakref.ref(pipe)
+    pipe.scheduler = scheduler
+    return scheduler
+
+
+@dataclass
+class PipelineRunner:
+    """Runs a pipeline whose scheduler is a `Recorder`, from the noise and the prompts of some of `count` teachers."""
+
+    pipe: Any
+    prompts: Prompts
+    evals: int
+    options: Mapping[str, Any]
+    count: int
+    progress: Progress
+    total_states: int
+    states_done: int = 0
+
+    def samples(self, solver: Solver, sigmas: Tensor, rows: slice) -> Tensor:
+        return self.trajectories(solver, sigmas, rows)[-1]
+
+    def trajectories(self, solver: Solver, sigmas: Tensor | None, rows: slice) -> list[Tensor]:
+        """Return the state [N, ...] at each noise level. Without `sigmas`, those are the teachers' own."""
+        indices = range(self.count)[rows]
+        recorder = self.pipe.scheduler
+        states = recorder.record(solver, sigmas, len(indices))
+        generators = [torch.Generator().manual_seed(FIRST_TEACHER + index) for index in indices]
+        prompts = self._prompt_arguments(indices)
+        with suppress(Solved):
+            self.pipe(**prompts, generator=generators, num_inference_steps=self.evals, **self.options)
+        if recorder.states is not states:
+            raise InputError(
+                "A pipeline that steps copies of its scheduler, as the panorama pipeline does, cannot be tuned. Use "
+                "DiffusersScheduler without tuning."
+            )
+        self.states_done += len(indices) * len(states)
+        self.progress.update(self.states_done / self.total_states)
+        return states
+
+    def _prompt_arguments(self, indices: range) -> dict[str, object]:
+        """Return the pipeline's arguments for these teachers, cycling through the prompts."""
+        if isinstance(self.prompts, Mapping):
+            return {name: rows[torch.tensor(indices) % len(rows)] for name, rows in self.prompts.items()}
+        prompts = [self.prompts] if isinstance(self.prompts, str) else list(self.prompts or ())
+        accepted = _parameters_of(self.pipe)
+        keyword = next((name for name in ("prompt", "class_labels") if name in accepted), None)
+
+        arguments: dict[str, object] = {}
+        if "batch_size" in accepted:
+            arguments["batch_size"] = len(indices)
+        if prompts and keyword:
+            arguments[keyword] = [prompts[index % len(prompts)] for index in indices]
+        elif keyword and not arguments:
+            raise InputError(f"This pipeline takes {keyword}, so give some.")
+        elif prompts or not arguments:
+            raise InputError("This pipeline takes no prompts, so give None.")
+        return arguments
+
+
+def _copy_of_scheduler(pipe: Any, cls: type[DiffusersScheduler]) -> Any:
+    scheduler = cls.from_config(pipe.scheduler.config)
+    if hasattr(pipe.scheduler, "set_shift"):  # which does not change the config
+        scheduler.set_shift(pipe.scheduler.shift)
+    return scheduler
+
+
+def _require_tunable(scheduler: DiffusersScheduler, options: Mapping[str, Any]) -> None:
     if scheduler.untuned.solver.stochastic or scheduler.untuned.solver.cost != 1:
         raise InputError(
             "A tuned scheduler needs a deterministic fallback solver with one function evaluation (NFE) per step. "
@@ -121,69 +154,36 @@ def tune_pipeline(
         )
     if options.get("eta"):
         raise InputError("A tuned scheduler is deterministic. Remove the eta argument.")
-    several = ["num_images_per_prompt"] if options.get("num_images_per_prompt") not in (None, 1) else []
-    if own := [name for name in RESERVED_ARGUMENTS if name in options] + several:
+    reserved = [name for name in RESERVED_ARGUMENTS if name in options]
+    if options.get("num_images_per_prompt") not in (None, 1):
+        reserved.append("num_images_per_prompt")
+    if reserved:
         raise InputError(
             "Tuning chooses the batch, seeds and steps of its teachers itself. Remove these arguments: "
-            f"{', '.join(own)}."
+            f"{', '.join(reserved)}."
         )
-    if hasattr(original, "set_shift"):  # which does not change the config
-        for one in (recorder, scheduler):
-            one.set_shift(original.shift)
-    fitted, done = teachers - max(teachers // 5, 1), 0
 
-    def trajectories(solver: Solver, sigmas: Tensor | None, rows: slice) -> list[Tensor]:
-        nonlocal done
-        indices = range(teachers)[rows]
-        recorder.record(solver, sigmas, len(indices))
-        states = recorder.states
-        generators = [torch.Generator().manual_seed(FIRST_TEACHER + index) for index in indices]
-        with contextlib.suppress(Solved):
-            pipe(
-                **_prompt_arguments(accepted, prompts, indices),
-                generator=generators,
-                num_inference_steps=evals,
-                **options,
-            )
-        if recorder.states is not states:
-            raise InputError(
-                "A pipeline that steps copies of its scheduler, as the panorama pipeline does, cannot be tuned. Use "
-                "DiffusersScheduler without tuning."
-            )
-        done += len(indices) * len(states)
-        progress.update(done / (teachers * (teaching.STEPS + (evals + 1) * (trials + 1))))
-        return states
 
-    bar = getattr(pipe, "_progress_bar_config", {})
+@contextmanager
+def _replaced_scheduler(pipe: Any, recorder: Recorder) -> Iterator[None]:
+    """Put the recorder in the pipeline for a while, and hide the pipeline's own progress bar."""
+    original = pipe.scheduler
+    bar_config = getattr(pipe, "_progress_bar_config", {})
     pipe.set_progress_bar_config(disable=True)
     pipe.scheduler = recorder
     try:
-        with Progress("Tuning", quiet) as progress:
-            states = torch.stack(trajectories(teaching.SOLVER, None, slice(teachers)))
-            if not states.isfinite().all():
-                raise InputError(
-                    "The pipeline's latents are not finite. Use a higher precision, or a lower guidance_scale."
-                )
-            converged = teaching.Teachers(recorder.teacher_sigmas, states, lambda x: x)
-            search = Search(lambda *args: trajectories(*args)[-1], converged, evals, fitted, fitted, opening=False)
-            outcome = search.outcome(trials, [recorder.baseline])
+        yield
     finally:
         pipe.scheduler = original
-        pipe.set_progress_bar_config(**bar)
-    guidance = options.get("guidance_scale", getattr(accepted.get("guidance_scale"), "default", None))
-    purpose = {"steps": evals, "shape": [*states.shape[2:]], "first_step": 0, "guidance": guidance, "clipping": True}
-    scheduler.tuned = TunedSampler(outcome.sampler, evals, purpose | recorder.replaced, outcome.report)
-    pipe.scheduler, scheduler._pipeline = scheduler, weakref.ref(pipe)
-    return scheduler
+        pipe.set_progress_bar_config(**bar_config)
 
 
-def _prompt_arguments(accepted: Mapping[str, Any], prompts: Any, indices: range) -> dict[str, Any]:
-    """Return the pipeline's arguments for these teachers, cycling through the prompts."""
-    if isinstance(prompts, Mapping):
-        return {name: rows[torch.tensor(indices) % len(rows)] for name, rows in prompts.items()}
-    prompts = [prompts] if isinstance(prompts, str) else list(prompts or ())
-    name = next((name for name in ("prompt", "class_labels") if name in accepted), None)
-    if (prompts and not name) or not (prompts or "batch_size" in accepted):
-        raise InputError(f"This pipeline takes {f'{name}, so give some' if name else 'no prompts, so give None'}.")
-    count = {"batch_size": len(indices)} if "batch_size" in accepted else {}
-    return count | ({name: [prompts[index % len(prompts)] for index in indices]} if name and prompts else {})
+def _parameters_of(pipe: Any) -> Mapping[str, inspect.Parameter]:
+    return inspect.signature(pipe.__call__).parameters
+
+
+def _default_guidance(pipe: Any) -> float | None:
+    parameter = _parameters_of(pipe).get("guidance_scale")
+    if parameter is None:
+        return None
+    return parameter.default

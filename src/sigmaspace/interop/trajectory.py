@@ -41,7 +41,7 @@ class Trajectory:
         """Record an evaluation, and return the next point to evaluate, or else the final state."""
         self.replies.append((x, denoised))
         while not self.finished:
-            history = list(self.history)
+            history = list(self.history)  # which the step may change
             sigma, sigma_next = self.sigmas[self.index : self.index + 2]
             step = Step(sigma, sigma_next, self.index, self.sigmas, self.schedule, self._replayed(noise), history)
             requests = self._take_step(step)
@@ -50,25 +50,28 @@ class Trajectory:
                 for reply in self.replies:
                     x, _ = requests.send(reply)
                 return x
-            except StopIteration as stop:
-                self.x, self.index, self.history, self.replies, self.draws = (
-                    stop.value,
-                    self.index + 1,
-                    history,
-                    [],
-                    [],
-                )
+            except StopIteration as finished:
+                self._finish_step(finished.value, history)
         return self.x
+
+    def _finish_step(self, x: Tensor, history: list[Any]) -> None:
+        self.x = x
+        self.index += 1
+        self.history = history
+        self.replies = []
+        self.draws = []
 
     def _take_step(self, step: Step) -> Evaluations:
         """Take one step. The last costs one evaluation, as pipelines expect, even if it ends above zero or is empty."""
-        if step.index < len(self.sigmas) - 2 or (self.solver.cost == 1 and 0 < step.sigma_next < step.sigma):
+        is_last = step.index >= len(self.sigmas) - 2
+        if not is_last or (self.solver.cost == 1 and 0 < step.sigma_next < step.sigma):
             return (yield from self.solver.step(self.x, step))
         denoised = yield from self.solver.last_step(self.x, replace(step, sigma_next=torch.zeros_like(step.sigma)))
         start = self.replies[0][0] if self.replies else self.x
         return denoised + step.sigma_next / step.sigma * (start - denoised)
 
     def _replayed(self, noise: Noise) -> Noise:
+        """Return a source that gives this step's earlier draws again, and then records new ones."""
         earlier = list(self.draws)
 
         def draw(x: Tensor) -> Tensor:
@@ -104,6 +107,6 @@ class WithEta(Solver):
         return cls(nearest, eta)
 
     def step(self, x: Tensor, step: Step) -> Evaluations:
-        squared = float(step.sigma_next / step.sigma) ** 2
-        converted = math.log(1 - self.eta**2 + self.eta**2 * squared) / math.log(squared)
+        q_squared = float(step.sigma_next / step.sigma) ** 2
+        converted = math.log(1 - self.eta**2 + self.eta**2 * q_squared) / math.log(q_squared)
         return replace(self.solver, eta=converted).step(x, step)

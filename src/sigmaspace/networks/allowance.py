@@ -1,7 +1,7 @@
 """A limit on a network's size, which stops its construction before the memory is allocated."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -19,13 +19,28 @@ class Allowance(TorchFunctionMode):
 
     def __init__(self, elements: float, refusal: str) -> None:
         super().__init__()
-        self.left, self.refusal = elements, refusal
+        self.elements_left = elements
+        self.refusal = refusal
 
-    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(
+        self,
+        func: Callable[..., object],
+        types: object,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> object:
         kwargs = kwargs or {}
         if func in FACTORIES:
-            size = kwargs.get("size", args[0] if args and not isinstance(args[0], int) else args)
-            self.left -= math.prod(size) + OVERHEAD
-            if self.left < 0:
+            self.elements_left -= math.prod(_requested_size(args, kwargs)) + OVERHEAD
+            if self.elements_left < 0:
                 raise InputError(self.refusal)
         return func(*args, **kwargs)
+
+
+def _requested_size(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[int]:
+    """A factory takes its size as `size=(2, 3)`, as `(2, 3)`, or as `2, 3`."""
+    if "size" in kwargs:
+        return kwargs["size"]
+    if args and not isinstance(args[0], int):
+        return args[0]
+    return args

@@ -9,7 +9,8 @@ from sigmaspace.errors import InputError, require_extra
 from sigmaspace.registry import register
 
 #: These are far beyond any published network. Even a network without weights takes time to build.
-MAX_LEVELS, MAX_LAYERS = 16, 32
+MAX_LEVELS = 16
+MAX_LAYERS = 32
 
 
 @register("diffusers", context=["shape"])
@@ -36,25 +37,31 @@ class DiffusersUNet(nn.Module):
                 "diffusers' U-Net needs images of shape (C, H, W) and a width that is a multiple of 8, not shape "
                 f"{tuple(shape)} and width {width}."
             )
-        channels, height, breadth = shape
-        levels = 1 + sum(height % side == breadth % side == 0 for side in (2, 4))
-        default_config: dict[str, Any] = {
-            "sample_size": height if height == breadth else [height, breadth],
-            "in_channels": channels,
-            "out_channels": channels,
-            "block_out_channels": [width, 2 * width, 2 * width][:levels],
-            "down_block_types": ["DownBlock2D"] * levels,
-            "up_block_types": ["UpBlock2D"] * levels,
-            "layers_per_block": 1,
-            "norm_num_groups": width // 8,
-        }
-        config, self.origin = config or default_config, origin
+        config = config or _default_config(shape, width)
         if len(config.get("block_out_channels", ())) > MAX_LEVELS or config.get("layers_per_block", 2) > MAX_LAYERS:
             raise InputError(
                 f"The U-Net can have at most {MAX_LEVELS} block_out_channels and {MAX_LAYERS} layers_per_block."
             )
+        self.origin = origin
         self.unet = require_extra("diffusers", "diffusers").UNet2DModel.from_config(config)
 
     def forward(self, x: Tensor, c_noise: Tensor) -> Tensor:
         """Map x [B, C, H, W] and c_noise [B] to an output shaped like x, dropping any predicted variances."""
         return self.unet(x, c_noise.float()).sample[:, : x.shape[1]]
+
+
+def _default_config(shape: Sequence[int], width: int) -> dict[str, Any]:
+    channels, rows, columns = shape
+    # diffusers does not pad, so each further level needs sides that can be halved once more.
+    levels = 1 + sum(rows % stride == columns % stride == 0 for stride in (2, 4))
+    sample_size = rows if rows == columns else [rows, columns]
+    return {
+        "sample_size": sample_size,
+        "in_channels": channels,
+        "out_channels": channels,
+        "block_out_channels": [width, 2 * width, 2 * width][:levels],
+        "down_block_types": ["DownBlock2D"] * levels,
+        "up_block_types": ["UpBlock2D"] * levels,
+        "layers_per_block": 1,
+        "norm_num_groups": width // 8,
+    }

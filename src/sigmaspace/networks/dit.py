@@ -7,11 +7,16 @@ import torch
 from torch import Tensor, nn
 
 from sigmaspace.errors import InputError, require_positive
+from sigmaspace.networks import sizing
+from sigmaspace.networks.attention import attend
 from sigmaspace.networks.embedding import EDM_NOISE_SPAN, Embedding, concatenated
-from sigmaspace.networks.layers import ModulatedNorm, Passthrough, attend, zeroed
-from sigmaspace.networks.patches import from_patches, padded, to_patches
+from sigmaspace.networks.layers import ModulatedNorm, Passthrough, zeroed
+from sigmaspace.networks.patches import count_patches, from_patches, padded, to_patches
 from sigmaspace.networks.tokens import Context, CrossAttention, TokenEmbedding
 from sigmaspace.registry import CONTEXT, register
+
+#: A suggested patch holds at most this many values.
+MAX_PATCH_VALUES = 256
 
 
 @register("dit", context=CONTEXT["network"])
@@ -26,7 +31,7 @@ class DiT(nn.Module):
         noise_span: The values of c_noise at sigma_min and sigma_max.
         maps: The number of channels for conditioning by concatenation.
         values: The length of the vector for conditioning by embedding.
-        token_width: The width of the tokens, such as a text encoder's, for conditioning by cross-attention.
+        token_width: The width of the tokens for conditioning by cross-attention.
         width: The hidden size of each token.
         blocks: The number of transformer blocks.
         patch: The side of the patch that forms one token.
@@ -50,15 +55,18 @@ class DiT(nn.Module):
         if not size:
             raise InputError(f"A DiT needs a spatial axis, and shape {tuple(shape)} has none. Use the mlp (--net mlp).")
         require_positive(width=width, blocks=blocks, patch=patch)
-        self.patch, self.maps = patch, maps
-        folded, grid = channels * patch ** len(size), [length // patch for length in padded(size, patch)]
+        self.patch = patch
+        self.maps = maps
+        patch_volume = patch ** len(size)
+        grid = [length // patch for length in padded(size, patch)]
+
         self.embedding = Embedding(width, classes, noise_span, values)
         self.token_embedding = TokenEmbedding(token_width, width) if token_width else None
-        self.lift = nn.Linear((channels + maps) * patch ** len(size), width)
+        self.lift = nn.Linear((channels + maps) * patch_volume, width)
         self.position = nn.Parameter(initial_positions(grid, width))
-        self.blocks = nn.ModuleList(TransformerBlock(width, reads=bool(token_width)) for _ in range(blocks))
+        self.blocks = nn.ModuleList(TransformerBlock(width, cross_attends=token_width > 0) for _ in range(blocks))
         self.norm = ModulatedNorm(width)
-        self.project = zeroed(nn.Linear(width, folded))
+        self.project = zeroed(nn.Linear(width, channels * patch_volume))
         self.passthrough = Passthrough(width, channels)
 
     def forward(
@@ -76,38 +84,58 @@ class DiT(nn.Module):
         `tokens` [B, T, token_width + 1], whose last channel is 1 for a token and 0 for padding.
         """
         context = self.token_embedding(tokens, x) if self.token_embedding else None
-        embedding = self.embedding(c_noise, label, values, context and context.mean)
+        embedding = self.embedding(c_noise, label, values, context)
+
         patches = to_patches(concatenated(x, maps, self.maps), self.patch, self.patch)
+        grid = patches.shape[1:-1]
         h = self.lift(patches.flatten(1, -2))
         h = h + self.position.to(h.dtype)
         for block in self.blocks:
             h = block(h, embedding[:, None], context)
-        patches = self.project(self.norm(h, embedding[:, None])).unflatten(1, patches.shape[1:-1])
+        patches = self.project(self.norm(h, embedding[:, None])).unflatten(1, grid)
         return self.passthrough(x, embedding) + from_patches(patches, self.patch, x.shape[1:])
 
 
 class TransformerBlock(nn.Module):
-    """Self-attention and then an MLP, each preceded by an adaptive layer norm (adaLN).
+    """Self-attention and then an MLP, each after an adaptive layer norm (adaLN), with cross-attention in between."""
 
-    A block that `reads` a condition's tokens has cross-attention between the two.
-    """
-
-    def __init__(self, width: int, reads: bool = False) -> None:
+    def __init__(self, width: int, cross_attends: bool) -> None:
         super().__init__()
         self.norms = nn.ModuleList([ModulatedNorm(width), ModulatedNorm(width)])
         self.qkv = nn.Linear(width, 3 * width)
         self.project = zeroed(nn.Linear(width, width))
         self.perceptron = nn.Sequential(nn.Linear(width, 4 * width), nn.GELU(), zeroed(nn.Linear(4 * width, width)))
-        self.cross_attention = CrossAttention(width, width) if reads else None
+        self.cross_attention = CrossAttention(width, width) if cross_attends else None
 
     def forward(self, h: Tensor, embedding: Tensor, context: Context | None = None) -> Tensor:
         h = h + self.project(attend(self.qkv(self.norms[0](h, embedding))))
-        h = self.cross_attention(h, context) if self.cross_attention else h
+        if self.cross_attention:
+            h = self.cross_attention(h, context)
         return h + self.perceptron(self.norms[1](h, embedding))
 
 
 def initial_positions(grid: Sequence[int], width: int) -> Tensor:
     """Return initial position embeddings [tokens, width]: random plane waves, so neighbours start alike."""
-    angles = torch.empty(math.prod(grid), width)  # first, so that `Allowance` checks its size
-    cells = torch.cartesian_prod(*(torch.arange(float(length)) for length in grid)).reshape(-1, len(grid))
-    return (angles.copy_(cells @ torch.randn(len(grid), width)) * 0.7 + 2 * math.pi * torch.rand(width)).cos()
+    angles = torch.empty(math.prod(grid), width)  # first, so that an `Allowance` checks its size
+    axes = [torch.arange(float(length)) for length in grid]
+    coordinates = torch.cartesian_prod(*axes).reshape(-1, len(grid))
+    wave_vectors = torch.randn(len(grid), width)
+    phases = 2 * math.pi * torch.rand(width)
+    angles.copy_(coordinates @ wave_vectors)
+    return (angles * 0.7 + phases).cos()
+
+
+@sizing.rule_for("dit")
+def suggest_dit(workload: sizing.Workload) -> sizing.NetworkOptions:
+    """The budget sets the number of tokens and the depth, and the width takes what is left."""
+    channels, *size = workload.shape
+    if not size:
+        return {}
+    max_tokens = 64 if workload.flops < 2e9 else 256
+    patch = 1
+    while count_patches(size, patch) > max_tokens and channels * (2 * patch) ** len(size) <= MAX_PATCH_VALUES:
+        patch *= 2
+    blocks = round(4 * (workload.flops / 1e8) ** 0.25)
+    options: sizing.NetworkOptions = {"patch": patch, "blocks": min(max(blocks, 4), 12)}
+    width = sizing.affordable_width(DiT, workload, options)
+    return {"width": sizing.round_width(width, multiple=32, least=64, most=1024), **options}

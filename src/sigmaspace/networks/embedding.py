@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from sigmaspace.networks.tokens import Context
+
 FREQUENCIES = 32
 EDM_NOISE_SPAN = (-1.55, 1.1)  # ln(sigma) / 4 at sigma = 0.002 and 80
 
@@ -22,36 +24,50 @@ def fourier_features(c_noise: Tensor, span: Sequence[float]) -> Tensor:
 
 def labels_or_null(label: Tensor | None, classes: int, c_noise: Tensor) -> Tensor:
     """Return the labels, or else the null class of classifier-free guidance, whose index is `classes`."""
-    return torch.full_like(c_noise, classes, dtype=torch.long) if label is None else label
+    if label is None:
+        return torch.full_like(c_noise, classes, dtype=torch.long)
+    return label
 
 
 def concatenated(x: Tensor, extra: Tensor | None, channels: int) -> Tensor:
     """Concatenate `channels` conditioning channels to x [B, C, ...]. Those that `extra` lacks are zero (null)."""
     if not channels:
         return x
-    given = [] if extra is None else [extra.to(x.dtype)]
-    missing = channels - sum(part.shape[1] for part in given)
-    return torch.cat([x, *given, x.new_zeros(x.shape[0], missing, *x.shape[2:])], dim=1)
+    parts = [x]
+    missing = channels
+    if extra is not None:
+        parts.append(extra.to(x.dtype))
+        missing -= extra.shape[1]
+    return torch.cat([*parts, x.new_zeros(x.shape[0], missing, *x.shape[2:])], dim=1)
+
+
+def values_or_null(values: Tensor | None, length: int, embedding: Tensor) -> Tensor:
+    """Return the conditioning vector [B, length] in the type of `embedding`. What `values` lacks is zero (null)."""
+    return concatenated(embedding[:, :0], values, length)
 
 
 class Embedding(nn.Module):
-    """Embeds c_noise [B], an optional label [B] and an optional vector [B, values] as one vector [B, width]."""
+    """Embeds c_noise [B] as a vector [B, width], with any label [B], vector [B, values] and mean of tokens."""
 
     def __init__(self, width: int, classes: int, noise_span: Sequence[float], values: int) -> None:
         super().__init__()
-        self.classes, self.noise_span, self.values = classes, noise_span, values
+        self.classes = classes
+        self.noise_span = noise_span
+        self.values = values
         self.noise = nn.Linear(2 * FREQUENCIES, width)
         self.vector = nn.Linear(values, width, bias=False) if values else None
         self.label = nn.Embedding(classes + 1, width) if classes else None
         self.mix = nn.Sequential(nn.SiLU(), nn.Linear(width, width), nn.SiLU())
 
     def forward(
-        self, c_noise: Tensor, label: Tensor | None, values: Tensor | None, text: Tensor | None = None
+        self, c_noise: Tensor, label: Tensor | None, values: Tensor | None, context: Context | None = None
     ) -> Tensor:
-        """`text` [B, width] is the mean of the embedded tokens, for a network that takes them."""
-        embedding = self.noise(fourier_features(c_noise, self.noise_span).to(self.noise.weight.dtype))
+        features = fourier_features(c_noise, self.noise_span)
+        embedding = self.noise(features.to(self.noise.weight.dtype))
         if self.label is not None:
             embedding = embedding + self.label(labels_or_null(label, self.classes, c_noise))
         if self.vector is not None:
-            embedding = embedding + self.vector(concatenated(embedding[:, :0], values, self.values))
-        return self.mix(embedding if text is None else embedding + text)
+            embedding = embedding + self.vector(values_or_null(values, self.values, embedding))
+        if context is not None:
+            embedding = embedding + context.mean
+        return self.mix(embedding)

@@ -1,7 +1,7 @@
 """EDM2's magnitude-preserving layers (Karras et al. 2024, arXiv 2312.02696, appendix B).
 
 Each layer preserves the unit mean square of its activations, so the network needs no group normalisation and no biases.
-The names and signatures match those in `layers`, which these replace.
+Each `MP` layer has the signature of the standard one that it replaces.
 """
 
 import math
@@ -12,22 +12,28 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from sigmaspace.maths.tensors import working_type
-from sigmaspace.networks.embedding import FREQUENCIES, concatenated, fourier_features, labels_or_null
-from sigmaspace.networks.layers import attend_over_grid, convolve, over_grid
-from sigmaspace.networks.tokens import Context, attend_to
+from sigmaspace.networks.attention import attend_over_grid, attend_to
+from sigmaspace.networks.embedding import FREQUENCIES, fourier_features, labels_or_null, values_or_null
+from sigmaspace.networks.layers import convolve, over_grid
+from sigmaspace.networks.tokens import Context
 
+#: The weight of a residual branch where it is blended into the main path.
 RESIDUAL_SHARE = 0.3
+#: Activations are clamped to this size, so that a rare spike cannot overflow half precision.
 ACTIVATION_LIMIT = 256
+#: The root mean square of silu(x), for a unit Gaussian x.
+SILU_RMS = 0.596
 
 
 def normalise(x: Tensor, dim: int | tuple[int, ...] = -1) -> Tensor:
     """Return x / (RMS + 1e-4) along `dim`."""
     norm = torch.linalg.vector_norm(x, dim=dim, keepdim=True, dtype=working_type(x))
-    return x / (norm * math.sqrt(norm.numel() / x.numel()) + 1e-4).to(x.dtype)
+    rms = norm * math.sqrt(norm.numel() / x.numel())
+    return x / (rms + 1e-4).to(x.dtype)
 
 
 def silu(x: Tensor) -> Tensor:
-    return functional.silu(x) / 0.596
+    return functional.silu(x) / SILU_RMS
 
 
 def blend(a: Tensor, b: Tensor, share: float) -> Tensor:
@@ -59,32 +65,38 @@ class Linear(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         weight = self.unit_weight()
-        return convolve(x, weight) if self.rank else functional.linear(x, weight)
+        if self.rank == 0:
+            return functional.linear(x, weight)
+        return convolve(x, weight)
 
 
-class Embedding(nn.Module):
+class MPEmbedding(nn.Module):
     def __init__(self, width: int, classes: int, noise_span: Sequence[float], values: int) -> None:
         super().__init__()
-        self.classes, self.noise_span, self.values = classes, noise_span, values
+        self.classes = classes
+        self.noise_span = noise_span
+        self.values = values
         self.noise = Linear(0, 2 * FREQUENCIES, width)
         self.vector = Linear(0, values, width) if values else None
         self.label = Linear(0, classes + 1, width) if classes else None
 
     def forward(
-        self, c_noise: Tensor, label: Tensor | None, values: Tensor | None, text: Tensor | None = None
+        self, c_noise: Tensor, label: Tensor | None, values: Tensor | None, context: Context | None = None
     ) -> Tensor:
-        dtype = self.noise.weight.dtype
-        embedding = self.noise(math.sqrt(2) * fourier_features(c_noise, self.noise_span).to(dtype))
+        features = fourier_features(c_noise, self.noise_span).to(self.noise.weight.dtype)
+        embedding = self.noise(math.sqrt(2) * features)
         if self.label is not None:
             # The same as the layer's output for a one-hot vector of unit root mean square.
             rows = functional.embedding(labels_or_null(label, self.classes, c_noise), self.label.unit_weight().T)
             embedding = blend(embedding, rows * math.sqrt(self.classes + 1), 0.5)
         if self.vector is not None:
-            embedding = blend(embedding, self.vector(concatenated(embedding[:, :0], values, self.values)), 0.5)
-        return silu(embedding if text is None else blend(embedding, normalise(text), 0.5))
+            embedding = blend(embedding, self.vector(values_or_null(values, self.values, embedding)), 0.5)
+        if context is not None:
+            embedding = blend(embedding, normalise(context.mean), 0.5)
+        return silu(embedding)
 
 
-class Stem(nn.Module):
+class MPStem(nn.Module):
     """The input convolution, with a constant channel in place of biases and a learned position embedding."""
 
     def __init__(self, inputs: int, width: int, grid: list[int]) -> None:
@@ -93,18 +105,21 @@ class Stem(nn.Module):
         self.position = nn.Parameter(torch.zeros(1, width, *grid))
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.lift(torch.cat([x.movedim(1, -1), torch.ones_like(x[:, 0, ..., None])], dim=-1).movedim(-1, 1))
+        ones = torch.ones_like(x[:, 0, ..., None])
+        x = torch.cat([x.movedim(1, -1), ones], dim=-1).movedim(-1, 1)  # which keeps it channels-last in memory
+        x = self.lift(x)
         return x + self.position.to(x.dtype)
 
 
-class Block(nn.Module):
+class MPResidualBlock(nn.Module):
     """A residual block. Encoder blocks apply pixel norm on entry, and decoder blocks, which narrow, do not."""
 
     def __init__(self, rank: int, inputs: int, outputs: int, embedding: int, dropout: float) -> None:
         super().__init__()
-        self.encoder = inputs <= outputs
+        self.is_encoder = inputs <= outputs
         self.shortcut = nn.Identity() if inputs == outputs else Linear(rank, inputs, outputs)
-        self.first = Linear(rank, outputs if self.encoder else inputs, outputs, 3)
+        branch_inputs = outputs if self.is_encoder else inputs  # an encoder's branch starts after the shortcut
+        self.first = Linear(rank, branch_inputs, outputs, 3)
         self.modulation = Linear(0, embedding, outputs)
         self.gain = nn.Parameter(torch.zeros(1))
         self.dropout = nn.Dropout(dropout)
@@ -112,24 +127,27 @@ class Block(nn.Module):
 
     def forward(self, x: Tensor, embedding: Tensor) -> Tensor:
         main = self.shortcut(x)
-        if self.encoder:
-            x = main = normalise(main, dim=1)
+        if self.is_encoder:
+            main = normalise(main, dim=1)
+            x = main
         multiplier = over_grid(1 + self.gain * self.modulation(embedding), x).to(x.dtype)
-        branch = self.second(self.dropout(silu(self.first(silu(x)) * multiplier)))
+        branch = self.first(silu(x)) * multiplier
+        branch = self.second(self.dropout(silu(branch)))
         return blend(main, branch, RESIDUAL_SHARE).clamp(-ACTIVATION_LIMIT, ACTIVATION_LIMIT)
 
 
-class Attention(nn.Module):
+class MPSelfAttention(nn.Module):
     def __init__(self, rank: int, channels: int) -> None:
         super().__init__()
         self.qkv = Linear(rank, channels, 3 * channels)
         self.project = Linear(rank, channels, channels)
 
     def forward(self, x: Tensor) -> Tensor:
-        return blend(x, self.project(attend_over_grid(self.qkv(x), normalise)), RESIDUAL_SHARE)
+        attended = attend_over_grid(self.qkv(x), normalise)
+        return blend(x, self.project(attended), RESIDUAL_SHARE)
 
 
-class CrossAttention(nn.Module):
+class MPCrossAttention(nn.Module):
     def __init__(self, channels: int, context: int) -> None:
         super().__init__()
         self.query = Linear(0, channels, channels)
@@ -137,11 +155,12 @@ class CrossAttention(nn.Module):
         self.project = Linear(0, channels, channels)
 
     def forward(self, h: Tensor, context: Context) -> Tensor:
-        mixed = attend_to(self.query(h.flatten(1, -2)), self.embed_tokens(context.tokens), context.bias, normalise)
-        return blend(h, self.project(mixed).reshape(h.shape), RESIDUAL_SHARE)
+        query = self.query(h.flatten(1, -2))
+        attended = attend_to(query, self.embed_tokens(context.tokens), context.bias, normalise)
+        return blend(h, self.project(attended).reshape(h.shape), RESIDUAL_SHARE)
 
 
-class Head(nn.Module):
+class MPHead(nn.Module):
     def __init__(self, rank: int, width: int, outputs: int) -> None:
         super().__init__()
         self.project = Linear(rank, width, outputs, 3)

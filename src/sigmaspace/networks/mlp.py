@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 
 from sigmaspace.errors import require_positive
+from sigmaspace.networks import sizing
 from sigmaspace.networks.embedding import EDM_NOISE_SPAN, Embedding, concatenated
 from sigmaspace.networks.layers import ModulatedNorm, Passthrough, zeroed
 from sigmaspace.networks.tokens import TokenEmbedding
@@ -22,7 +23,7 @@ class MLP(nn.Module):
         noise_span: The values of c_noise at sigma_min and sigma_max.
         maps: The number of channels for conditioning by concatenation.
         values: The length of the vector for conditioning by embedding.
-        token_width: The width of the tokens, such as a text encoder's, whose mean joins the noise level's embedding.
+        token_width: The width of the conditioning tokens, whose mean joins the noise level's embedding.
         width: The number of hidden units.
         blocks: The number of residual blocks.
     """
@@ -41,16 +42,18 @@ class MLP(nn.Module):
     ) -> None:
         super().__init__()
         require_positive(width=width, blocks=blocks)
+        channels, *size = shape
+        self.maps = maps
+
         self.embedding = Embedding(width, classes, noise_span, values)
         self.token_embedding = TokenEmbedding(token_width, width) if token_width else None
-        self.maps = maps
-        self.lift = nn.Linear((shape[0] + maps) * math.prod(shape[1:]), width)
+        self.lift = nn.Linear((channels + maps) * math.prod(size), width)
         self.norms = nn.ModuleList(ModulatedNorm(width) for _ in range(blocks))
         self.blocks = nn.ModuleList(
             nn.Sequential(nn.Linear(width, width), nn.SiLU(), zeroed(nn.Linear(width, width))) for _ in range(blocks)
         )
         self.project = zeroed(nn.Linear(width, math.prod(shape)))
-        self.passthrough = Passthrough(width, shape[0])
+        self.passthrough = Passthrough(width, channels)
 
     def forward(
         self,
@@ -67,8 +70,16 @@ class MLP(nn.Module):
         `tokens` [B, T, token_width + 1], whose last channel is 1 for a token and 0 for padding.
         """
         context = self.token_embedding(tokens, x) if self.token_embedding else None
-        embedding = self.embedding(c_noise, label, values, context and context.mean)
+        embedding = self.embedding(c_noise, label, values, context)
         h = self.lift(concatenated(x, maps, self.maps).flatten(1))
         for norm, block in zip(self.norms, self.blocks, strict=True):
             h = h + block(norm(h, embedding))
         return self.passthrough(x, embedding) + self.project(h).reshape(x.shape)
+
+
+@sizing.rule_for("mlp")
+def suggest_mlp(workload: sizing.Workload) -> sizing.NetworkOptions:
+    """About four units for each value of an example, if the budget allows."""
+    useful = min(max(4 * math.prod(workload.shape), 128), 1024)
+    affordable = math.sqrt(workload.flops / 24)  # three blocks cost 24 width^2
+    return {"width": sizing.round_width(min(affordable, useful), multiple=32, least=64, most=1024)}

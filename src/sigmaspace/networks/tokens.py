@@ -1,16 +1,16 @@
-"""Cross-attention to a sequence of tokens, such as the embeddings of a caption (Rombach et al. 2022, section 3.3)."""
+"""Cross-attention to a sequence of conditioning tokens (Rombach et al. 2022, arXiv 2112.10752, section 3.3)."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from sigmaspace.networks.layers import count_heads, mixed_values, zeroed
+from sigmaspace.networks.attention import attend_to
+from sigmaspace.networks.layers import zeroed
 
 #: Added to the logits of padding. It is finite in half precision.
-HIDDEN = -1e4
+PADDING_BIAS = -1e4
 
 
 class Context(NamedTuple):
@@ -33,27 +33,19 @@ class TokenEmbedding(nn.Module):
         self.first = nn.Parameter(torch.zeros(1, 1, width))
 
     def forward(self, tokens: Tensor | None, x: Tensor) -> Context:
-        """Without tokens, it is the context of no condition for each example of x."""
-        inputs, dtype = self.project.in_features, self.first.dtype
-        tokens = self.first.new_zeros(x.shape[0], 1, inputs + 1) if tokens is None else tokens
+        """Without tokens, return the context that stands for no condition, for each example of x."""
+        inputs = self.project.in_features
+        if tokens is None:
+            tokens = self.first.new_zeros(x.shape[0], 1, inputs + 1)
         # Each encoder's embeddings have a scale of their own, which half precision may not hold.
-        embedded = self.project(functional.layer_norm(tokens[..., :-1], (inputs,)).to(dtype))
+        normalised = functional.layer_norm(tokens[..., :-1], (inputs,))
+        embedded = self.project(normalised.to(self.first.dtype))
+
         present = tokens[..., -1].to(embedded.dtype)
         mean = (present[..., None] * embedded).sum(1) / present.sum(1, keepdim=True).clamp(min=1)
         first = self.first.to(embedded.dtype).expand(x.shape[0], -1, -1)
-        bias = functional.pad(HIDDEN * (1 - present), (1, 0))
+        bias = functional.pad(PADDING_BIAS * (1 - present), (1, 0))
         return Context(torch.cat([first, embedded], dim=1), bias[:, None, None], mean)
-
-
-def attend_to(
-    query: Tensor, keys_and_values: Tensor, bias: Tensor, normalise: Callable[[Tensor], Tensor] | None = None
-) -> Tensor:
-    """Multi-head cross-attention: queries [B, N, C], and keys and values [B, T, 2 C], give [B, N, C]."""
-    heads = count_heads(query.shape[-1])
-    query = query.unflatten(-1, (heads, -1)).transpose(1, 2)
-    pairs = keys_and_values.unflatten(-1, (2, heads, -1)).permute(2, 0, 3, 1, 4)
-    query, pairs = (normalise(query), normalise(pairs)) if normalise else (query, pairs)
-    return mixed_values(query, pairs[0], pairs[1], bias.to(query.dtype))
 
 
 class CrossAttention(nn.Module):
@@ -67,4 +59,5 @@ class CrossAttention(nn.Module):
 
     def forward(self, h: Tensor, context: Context) -> Tensor:
         query = self.query(functional.layer_norm(h, h.shape[-1:]).flatten(1, -2))
-        return h + self.project(attend_to(query, self.embed_tokens(context.tokens), context.bias)).reshape(h.shape)
+        attended = attend_to(query, self.embed_tokens(context.tokens), context.bias)
+        return h + self.project(attended).reshape(h.shape)

@@ -1,4 +1,4 @@
-"""Frozen networks that a model names and does not hold, such as its autoencoder and its text encoder."""
+"""An encoder: a frozen, pretrained network that a model names and does not hold."""
 
 import copy
 import os
@@ -14,8 +14,8 @@ from torch import Tensor, nn
 
 from sigmaspace.devices import CPU, seeded
 from sigmaspace.errors import InputError
-from sigmaspace.pretrained.commits import Commits
-from sigmaspace.pretrained.files import EncoderFiles, Layout
+from sigmaspace.pretrained.commits import CommitFinder
+from sigmaspace.pretrained.files import EncoderFiles, EncoderLayout
 from sigmaspace.pretrained.fingerprints import Fingerprint, difference, hash_tensors, kept_values
 from sigmaspace.pretrained.hub.snapshots import cache_of
 from sigmaspace.pretrained.reference import Reference
@@ -23,23 +23,28 @@ from sigmaspace.pretrained.reference import Reference
 Part = TypeVar("Part")
 
 
-def full_name(model: Any) -> str:
+def full_name(model: object) -> str:
     """A Hub id as it is, or a folder's absolute path."""
     if not isinstance(model, str | os.PathLike):
         raise InputError(f"Give a Hub id or a folder, not a {type(model).__name__}. Save it with save_pretrained.")
-    return os.fspath(Path(model).resolve() if Path(model).exists() else model)
+    if Path(model).exists():
+        return os.fspath(Path(model).resolve())
+    return os.fspath(model)
 
 
 class Pretrained:
     """A network in a folder or on the Hugging Face Hub. It is opened when it is first used, and runs on `device`.
 
     If its reference has a hash, any other network is refused. `token` is an access token for the Hub.
+
+    A subclass sets the three class attributes, and defines `_loaded` and `_probe`.
     """
 
-    #: What it is called in messages, and the option that names it.
+    #: What it is called in messages.
     title: ClassVar[str]
+    #: The option that names it.
     option: ClassVar[str]
-    layout: ClassVar[Layout]
+    layout: ClassVar[EncoderLayout]
 
     def __init__(self, reference: Reference, device: torch.device = CPU, token: str | None = None) -> None:
         self.reference = reference
@@ -47,7 +52,7 @@ class Pretrained:
         self.token = token
         self._networks: dict[torch.device, nn.Module] = {}
 
-    def __deepcopy__(self, memo: Any) -> Self:
+    def __deepcopy__(self, memo: object) -> Self:
         """Copies of a model, such as its EMA, share the weights, and each has its own device."""
         return copy.copy(self)
 
@@ -61,27 +66,31 @@ class Pretrained:
 
     @property
     def subject(self) -> str:
+        """The words for it at the start of a sentence."""
         return f"The {self.title} {self.name}"
 
     @property
     def folders(self) -> list[Path]:
         """The folders that it is read from, which no output may replace. Nothing is opened to find them."""
-        if hub_id := self.reference.hub_id:
+        hub_id = self.reference.hub_id
+        if hub_id:
             return [cache_of(hub_id.repository)]
         path = Path(self.name)
         return [folder for folder in dict.fromkeys([path, self.layout.tokenizer_beside(path)]) if folder.is_dir()]
 
     @cached_property
     def files(self) -> EncoderFiles:
-        """They are not yet checked."""
-        if hub_id := self.reference.hub_id:
-            return Commits(self.reference, hub_id, self.layout, self.subject, self.token).choose()
+        """Its files, which are not yet checked against the reference."""
+        hub_id = self.reference.hub_id
+        if hub_id:
+            return CommitFinder(self.reference, hub_id, self.layout, self.subject, self.token).find()
         if not Path(self.name).is_dir():
             raise InputError(f"{self.subject} is not a folder here. Name one, or a Hub id, with {self.flag}.")
         return EncoderFiles(self.subject, self.layout, Path(self.name))
 
     @property
     def network(self) -> Any:
+        """The other library's module, checked and on `device`."""
         self.require_same()
         return self._opened(self.device)
 
@@ -92,10 +101,13 @@ class Pretrained:
         return [self.files.settings_sha256, self.files.weights_sha256]
 
     def moved(self, reference: Reference) -> Self:
-        return self if reference == self.reference else type(self)(reference, self.device, self.token)
+        """Return an encoder of this kind for another reference."""
+        if reference == self.reference:
+            return self
+        return type(self)(reference, self.device, self.token)
 
     def found(self, recorded: str | None, beside: Path | None) -> Self:
-        """With the full path of its folder, of which a saved model has only the name."""
+        """Return it with the full path of its folder, of which a saved model has only the name."""
         if self.reference.hub_id:
             return self
         places = self.reference.places(recorded, beside)
@@ -114,31 +126,35 @@ class Pretrained:
     def pin(self) -> None:
         """Check it, and complete its reference with all that will find it and recognise it again."""
         self.require_same()
-        known, snapshot = self.reference, self.files.snapshot
-        fingerprint = known.fingerprint or self._measured()
-        sha256 = known.sha256 or self.files.weights_sha256
+        snapshot = self.files.snapshot
+        fingerprint = self.reference.fingerprint or self._take_fingerprint()
+        sha256 = self.reference.sha256 or self.files.weights_sha256
         commit = snapshot.commit if snapshot else None
-        self.reference = replace(known, sha256=sha256, commit=commit, fingerprint=fingerprint)
+        self.reference = replace(self.reference, sha256=sha256, commit=commit, fingerprint=fingerprint)
         if not snapshot:
             self.reference.remember()
 
     def named_by(self, part: Part) -> Part:
-        """A copy of a codec or a conditioner that uses this network, and is saved with its reference."""
+        """Return a copy of a model's part that uses this network, and is saved with its reference."""
         part = copy.copy(part)
         vars(part).update(asdict(self.reference.shareable()), pretrained=self)
         return part
 
     def require_same(self) -> None:
+        """Refuse an encoder other than the one that the model was trained with."""
         if not self._difference:
             return
-        raise self.files.outage or InputError(
+        if self.files.outage:
+            raise self.files.outage
+        raise InputError(
             f"{self.subject} is not the one that this model was trained with: it has {self._difference}. "
             f"Name the original with {self.flag}."
         )
 
     def require_whole(self, missing: Iterable[str]) -> None:
-        """The libraries leave a tensor that a file lacks at random, or empty."""
-        if missing := sorted(missing):
+        """Refuse files that lack tensors, which the libraries would leave random or empty."""
+        missing = sorted(missing)
+        if missing:
             raise InputError(f"{self.subject} lacks {len(missing)} tensors, such as {missing[0]}.")
 
     def release(self) -> None:
@@ -147,6 +163,7 @@ class Pretrained:
 
     @contextmanager
     def opening(self, failure: str = "cannot be opened") -> Iterator[None]:
+        """Turn the other library's errors into an `InputError` that names this encoder."""
         try:
             yield
         except (InputError, torch.OutOfMemoryError):
@@ -157,13 +174,14 @@ class Pretrained:
 
     @cached_property
     def _difference(self) -> str | None:
-        """What it has that the model was not trained with."""
-        sha256, expected = self.reference.sha256, self.reference.fingerprint
+        """How it differs from the encoder that the model was trained with, or None."""
+        sha256 = self.reference.sha256
+        expected = self.reference.fingerprint
         if sha256 is None or self.reference.has_same_files(self.files):
             return None
         if not expected:
             return "other weights"
-        found = self._measured()
+        found = self._take_fingerprint()
         if self.files.weights_sha256 == sha256:  # another version of the library may split them into other tensors
             found = {**found, "tensors": expected["tensors"]}
         return difference(expected, found)
@@ -174,9 +192,10 @@ class Pretrained:
         except InputError:
             return False
 
-    def _measured(self) -> Fingerprint:
+    def _take_fingerprint(self) -> Fingerprint:
         """On the CPU, so that it does not depend on the device."""
-        settings, tokenizer = self.files.settings_sha256, self._tokenizer_hash()
+        settings = self.files.settings_sha256
+        tokenizer = self._tokenizer_hash()
         network = self._opened(CPU)
         with self.opening(), torch.no_grad(), torch.autocast("cpu", enabled=False):
             outputs = kept_values(self._probe(network))
@@ -193,6 +212,7 @@ class Pretrained:
         return self._networks[device]
 
     def _loaded(self, folder: Path) -> nn.Module:
+        """Build the network from the folder of its config and weights."""
         raise NotImplementedError
 
     def _probe(self, network: Any) -> list[Tensor]:
@@ -204,10 +224,12 @@ class Pretrained:
 
 
 class TransformersModel(Pretrained):
-    def _from_folder(self, transformers: Any, kind: Any, folder: Path) -> tuple[Any, list[str]]:
-        """The network, and the names of the tensors that its files lack.
+    """An encoder that the transformers library opens."""
 
-        Given a Hub id, even through an adapter, transformers may ask a Space to convert that repository's weights.
+    def _from_folder(self, transformers: Any, kind: Any, folder: Path) -> tuple[Any, list[str]]:
+        """Return the network of the class `kind`, and the names of the tensors that its files lack.
+
+        transformers gets only a folder. Given a Hub id, even through an adapter, it may ask a Space to convert weights.
         """
         if (folder / "adapter_config.json").exists():
             raise InputError(f"{self.subject} has an adapter. Merge that into the weights, and save them elsewhere.")

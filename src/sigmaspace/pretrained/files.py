@@ -15,17 +15,18 @@ CONFIG = "config.json"
 TOKENIZER_FILES = ("*.json", "*.txt", "*.model", "*.spm", "*.codes", "*.tokenizer")
 
 
-class Missing(InputError):
+class MissingFile(InputError):
     """An encoder lacks a file."""
 
 
 @dataclass(frozen=True)
-class Layout:
+class EncoderLayout:
     """How one kind of encoder is saved.
 
     Attributes:
         part: its folder in a diffusers pipeline.
-        stem: the name of its weights, without the suffix.
+        stem: the name of its weights' file, without the suffix.
+        has_tokenizer: whether a tokenizer belongs to it.
     """
 
     part: str
@@ -33,19 +34,24 @@ class Layout:
     has_tokenizer: bool = False
 
     def tokenizer_beside(self, folder: Path) -> Path:
-        """A pipeline keeps `tokenizer_2` beside `text_encoder_2`. For any other folder, this is the folder itself."""
-        return folder.parent / folder.name.replace(self.part, "tokenizer") if self.has_tokenizer else folder
+        """A pipeline keeps `tokenizer_2` beside `PART_2`. For any other folder, this is the folder itself."""
+        if not self.has_tokenizer:
+            return folder
+        return folder.parent / folder.name.replace(self.part, "tokenizer")
+
+
+Layout = EncoderLayout
 
 
 @dataclass(frozen=True)
 class EncoderFiles:
-    """The files in `path`, or in its part if that is a pipeline. With a `snapshot`, they are fetched on demand.
+    """An encoder's files, in a folder of its own or in a pipeline's. With a `snapshot`, they are fetched on demand.
 
     `subject` names the encoder at the start of a sentence.
     """
 
     subject: str
-    layout: Layout
+    layout: EncoderLayout
     path: Path
     snapshot: Snapshot | None = None
 
@@ -69,16 +75,16 @@ class EncoderFiles:
 
     @cached_property
     def weights(self) -> list[Path]:
-        """One file, or its shards in turn."""
-        self._fetch(self.folder, self.whole.name)
-        if self.whole.is_file():
-            return [self.whole]
+        """The one file of weights, or else their shards in order."""
+        self._fetch(self.folder, self.unsharded_weights.name)
+        if self.unsharded_weights.is_file():
+            return [self.unsharded_weights]
         names = self._shard_names()
         self._fetch(self.folder, *names)
         shards = [self.folder / name for name in names]
         if not shards:
             raise self.missing(
-                f"has no {self.whole.name}, whole or in shards. "
+                f"has no {self.unsharded_weights.name}, whole or in shards. "
                 "Pickled weights are not opened, so convert those. A variant such as fp16 needs renaming."
             )
         for shard in shards:
@@ -87,8 +93,7 @@ class EncoderFiles:
         return shards
 
     @property
-    def whole(self) -> Path:
-        """Where the weights are, unless they are in shards."""
+    def unsharded_weights(self) -> Path:
         return self.folder / f"{self.layout.stem}.safetensors"
 
     @cached_property
@@ -107,18 +112,22 @@ class EncoderFiles:
     @property
     def outage(self) -> InputError | None:
         """The Hub's failure, if these are only the files that the cache happened to have."""
-        return self.snapshot.outage if self.snapshot else None
+        if self.snapshot is None:
+            return None
+        return self.snapshot.outage
 
-    def missing(self, predicate: str) -> Missing:
-        return Missing(str(self.outage or f"{self.subject} {predicate}"))
+    def missing(self, predicate: str) -> MissingFile:
+        """After an outage, that is the cause to report."""
+        return MissingFile(str(self.outage or f"{self.subject} {predicate}"))
 
     def _shard_names(self) -> list[str]:
-        index = self.folder / f"{self.whole.name}.index.json"
+        index = self.folder / f"{self.unsharded_weights.name}.index.json"
         self._fetch(self.folder, index.name)
         if not index.is_file():
             return []
         try:
-            return sorted({Path(name).name for name in json.loads(index.read_bytes())["weight_map"].values()})
+            shard_of_tensor = json.loads(index.read_bytes())["weight_map"]
+            return sorted({Path(shard).name for shard in shard_of_tensor.values()})
         except (ValueError, TypeError, LookupError, AttributeError) as error:
             raise InputError(f"{self.subject} has a damaged {index.name}. Copy it again.") from error
 
@@ -129,6 +138,7 @@ class EncoderFiles:
 
 
 def _sha256(paths: Iterable[Path]) -> str:
+    """The hash of the files' contents, one after another."""
     digest = hashlib.sha256()
     for path in paths:
         with path.open("rb") as file:

@@ -18,7 +18,9 @@ MAX_PLACES = 16
 
 @dataclass(frozen=True)
 class Reference:
-    """A new model's has only a name, until it is pinned. Format version 2 has no commit and no fingerprint.
+    """What finds an encoder, and recognises it.
+
+    A new model's reference has only a name, until it is pinned. One of format version 2 has no commit or fingerprint.
 
     Attributes:
         name: the Hub id, or the folder's path.
@@ -35,8 +37,9 @@ class Reference:
     @property
     def hub_id(self) -> HubId | None:
         """None for a folder. A folder is preferred to a Hub id of the same name, unless a commit is pinned."""
-        is_here = self.commit is None and Path(self.name).exists()
-        return None if is_here else HubId.parse(self.name)
+        if self.commit is None and Path(self.name).exists():
+            return None
+        return HubId.parse(self.name)
 
     @property
     def place(self) -> str:
@@ -46,25 +49,31 @@ class Reference:
         return self.name
 
     def shareable(self) -> Self:
-        """For a model file, which may be shared: a folder has its own name, and not the way to it."""
-        return self if self.hub_id else replace(self, name=f"./{_last_part(self.name)}")
+        """Return it for a model file, which may be shared: with a folder's own name, and not the path to it."""
+        if self.hub_id:
+            return self
+        return replace(self, name=f"./{_last_part(self.name)}")
 
     def at(self, name: str) -> Self:
-        """The same encoder in another place. The Hub id that it has already keeps its commit."""
-        without_revision = self.hub_id and str(replace(self.hub_id, revision=None))
-        if name in (self.name, self.place, without_revision):
+        """Return the same encoder in another place. Naming its own Hub id again keeps its commit."""
+        own_names = [self.name, self.place]
+        if self.hub_id:
+            own_names.append(str(replace(self.hub_id, revision=None)))
+        if name in own_names:
             return self
         return replace(self, name=name, commit=None)
 
     def places(self, recorded: str | None, beside: Path | None) -> list[Path]:
-        """Where its folder may be: as a run `recorded` it, or else where it has been used, or `beside` the model."""
-        folder = _last_part(self.name)
+        """Where its folder may be: where a run `recorded` it, or else where it was used, or `beside` the model."""
+        folder_name = _last_part(self.name)
         if Path(self.name).is_absolute():
             recorded = self.name
-        nearby = [beside / folder] if beside else []
-        if recorded and _last_part(recorded) == folder:
-            return [Path(recorded)] if Path(recorded).is_dir() else [*nearby, Path(recorded)]
-        return [*map(Path, self._remembered()), *nearby, Path(self.name)]
+        nearby = [beside / folder_name] if beside else []
+        if not recorded or _last_part(recorded) != folder_name:
+            return [*map(Path, self._remembered()), *nearby, Path(self.name)]
+        if Path(recorded).is_dir():
+            return [Path(recorded)]
+        return [*nearby, Path(recorded)]
 
     def remember(self) -> None:
         """Note its folder in the cache, so that a model file opens on this machine without its run."""
@@ -76,11 +85,12 @@ class Reference:
             file.write(json.dumps(places).encode())
 
     def has_same_files(self, files: EncoderFiles) -> bool:
-        has_same_settings = not self.fingerprint or files.settings_sha256 == self.fingerprint["settings"]
-        return has_same_settings and files.weights_sha256 == self.sha256
+        if self.fingerprint and files.settings_sha256 != self.fingerprint["settings"]:
+            return False
+        return files.weights_sha256 == self.sha256
 
     def agrees_with(self, other: Self) -> bool:
-        """Whether two models' encoders of the same weights have one tokenizer and config, as far as they tell."""
+        """Whether two encoders of the same weights have one tokenizer and config, as far as their references tell."""
         if not self.fingerprint or not other.fingerprint:
             return True
         is_same_files = self.fingerprint["settings"] == other.fingerprint["settings"]
@@ -94,7 +104,7 @@ class Reference:
 
     @property
     def _places_file(self) -> Path:
-        settings = self.fingerprint and self.fingerprint["settings"]
+        settings = self.fingerprint["settings"] if self.fingerprint else None
         key = hashlib.sha256(f"{self.sha256} {settings}".encode()).hexdigest()
         return cache_folder() / "encoders" / f"{key}.json"
 

@@ -12,15 +12,22 @@ from sigmaspace.maths import grids, solvers
 from sigmaspace.maths.bands import Bands
 from sigmaspace.maths.calculus import bracket
 from sigmaspace.maths.tensors import flat
+from sigmaspace.sampling.noise import TORCH_SEEDS
 
-STEPS = 64
-SOLVER = solvers.UniPC3()
+TEACHER_STEPS = 64
+TEACHER_SOLVER = solvers.UniPC3()
+#: The number of the first teacher among a seed's samples, far from those that people ask for.
+FIRST_TEACHER = TORCH_SEEDS - 2**20
 #: Frequencies count as high from this fraction of the Nyquist frequency.
 HIGH_FREQUENCY = 0.5
 
 
-def grid(sigma_min: float, sigma_max: float) -> Tensor:
-    return grids.Geometric()(STEPS, sigma_min, sigma_max)
+def teacher_grid(sigma_min: float, sigma_max: float) -> Tensor:
+    return grids.Geometric()(TEACHER_STEPS, sigma_min, sigma_max)
+
+
+def _unchanged(samples: Tensor) -> Tensor:
+    return samples
 
 
 class Fidelity(NamedTuple):
@@ -43,18 +50,18 @@ class Teachers:
     Attributes:
         sigmas: The noise levels, which end in zero.
         states: The states at those noise levels, [len(sigmas), N, ...].
-        delivered: A function that clamps and rounds samples as decoding will.
+        deliver: A function that clamps and rounds samples as decoding will. By default it changes nothing.
     """
 
     sigmas: Tensor
     states: Tensor
-    delivered: Callable[[Tensor], Tensor]
+    deliver: Callable[[Tensor], Tensor] = _unchanged
 
     def __len__(self) -> int:
         return self.states.shape[1]
 
     def __getitem__(self, rows: slice) -> Self:
-        return type(self)(self.sigmas, self.states[:, rows], self.delivered)
+        return type(self)(self.sigmas, self.states[:, rows], self.deliver)
 
     @cached_property
     def bands(self) -> Bands:
@@ -64,30 +71,42 @@ class Teachers:
     def mean(self) -> Tensor:
         """The data mean, estimated from the x0 predictions at sigma_max, which vary far less than samples do."""
         ratio = self.sigmas[1] / self.sigmas[0]
-        return ((self.states[1].double() - ratio * self.states[0].double()) / (1 - ratio)).mean(0, keepdim=True).float()
+        denoised = (self.states[1].double() - ratio * self.states[0].double()) / (1 - ratio)  # the first step, undone
+        return denoised.mean(0, keepdim=True).float()
 
     @cached_property
     def converged(self) -> Tensor:
-        return self.delivered(self.states[-1])
+        return self.deliver(self.states[-1])
 
     def at(self, sigma: float) -> Tensor:
         """Interpolate the states at any noise level, by a cubic in ln(sigma) through the four nearest."""
         if sigma == 0:
             return self.states[-1]
-        knots, x = -self.sigmas[:-1].log(), -self.sigmas.new_tensor(sigma).log()
-        first = min(max(int(bracket(knots, x)) - 1, 0), len(knots) - 4)
-        near, state = range(first, first + 4), torch.zeros_like(self.states[0])
-        for i in near:
-            weight = torch.stack([(x - knots[j]) / (knots[i] - knots[j]) for j in near if j != i]).prod()
-            state += float(weight * ((1 + sigma**2) / (1 + self.sigmas[i] ** 2)).sqrt()) * self.states[i]
+        knots = -self.sigmas[:-1].log()
+        position = -self.sigmas.new_tensor(sigma).log()
+        first = min(max(int(bracket(knots, position)) - 1, 0), len(knots) - 4)
+        nearest = range(first, first + 4)
+        state = torch.zeros_like(self.states[0])
+        for i in nearest:
+            lagrange = torch.stack([(position - knots[j]) / (knots[i] - knots[j]) for j in nearest if j != i]).prod()
+            # It is x / sqrt(1 + sigma^2) that is interpolated, since that varies slowly at every noise level.
+            rescaling = ((1 + sigma**2) / (1 + self.sigmas[i] ** 2)).sqrt()
+            state += float(lagrange * rescaling) * self.states[i]
         return state
 
     def fidelity(self, samples: Tensor) -> Fidelity:
         if not samples.isfinite().all():
             return Fidelity(torch.inf, None)
-        samples, converged = self.delivered(samples), self.converged
-        error = float(flat(samples - converged).square().mean(1).sqrt().mean().nan_to_num(torch.inf))
-        # The amplitude is invariant to rotating the channels, so no rotation is fitted and one teacher is enough.
-        spectrum = Bands(tuple(samples.shape[1:]), torch.empty(0))
-        ours, theirs = (spectrum.analyse(x)[:, spectrum.radius >= HIGH_FREQUENCY].norm() for x in (samples, converged))
-        return Fidelity(error, float(ours / theirs) if theirs > 0 else None)
+        samples = self.deliver(samples)
+        distances = flat(samples - self.converged).square().mean(1).sqrt()
+        error = float(distances.mean().nan_to_num(torch.inf))
+        converged_amplitude = _high_frequency_amplitude(self.converged)
+        if not converged_amplitude > 0:
+            return Fidelity(error, None)
+        return Fidelity(error, float(_high_frequency_amplitude(samples) / converged_amplitude))
+
+
+def _high_frequency_amplitude(samples: Tensor) -> Tensor:
+    # The amplitude is invariant to rotating the channels, so no rotation is fitted and one teacher is enough.
+    spectrum = Bands(tuple(samples.shape[1:]), torch.empty(0))
+    return spectrum.analyse(samples)[:, spectrum.radius >= HIGH_FREQUENCY].norm()

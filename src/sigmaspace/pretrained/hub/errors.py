@@ -8,7 +8,7 @@ from typing import Any
 from sigmaspace.errors import InputError
 
 LOG_IN = "Run `hf auth login`, or set HF_TOKEN."
-STATUSES = {
+STATUS_MESSAGES = {
     401: f"The token is not valid (401). {LOG_IN}",
     403: f"Access was denied (403). Check the name and the token, which needs write access to push. {LOG_IN}",
     412: "Another commit came first. Look at the repository, and try again.",
@@ -38,6 +38,7 @@ def talking_to_the_hub(failure: str) -> Iterator[None]:
 
 
 def _cause(error: BaseException) -> str:
+    """Say what went wrong, and the remedy."""
     from huggingface_hub import errors
 
     if isinstance(error, errors.LocalEntryNotFoundError) and error.__cause__:
@@ -51,7 +52,7 @@ def _cause(error: BaseException) -> str:
     if isinstance(error, errors.RepositoryNotFoundError):
         return f"The repository does not exist, or is private or gated. Check the name and your login. {LOG_IN}"
     if getattr(error, "response", None) is not None:
-        return _answer(error)
+        return _cause_of_status(error)
     if any("Timeout" in kind.__name__ for kind in type(error).__mro__):
         return "The connection timed out. Check the connection, and try again."
     if isinstance(error, OSError) and error.errno and not isinstance(error, ConnectionError):
@@ -61,10 +62,11 @@ def _cause(error: BaseException) -> str:
     return f"The transfer failed ({type(error).__name__}). Check the connection, and try again."
 
 
-def _answer(error: Any) -> str:
+def _cause_of_status(error: Any) -> str:
     status = error.response.status_code
-    if status in STATUSES:
-        return STATUSES[status]
+    if status in STATUS_MESSAGES:
+        return STATUS_MESSAGES[status]
     if status >= 500:
         return f"The Hub is unavailable ({status}). Try again later."
-    return f"It answered {status}: {getattr(error, 'server_message', None) or 'no reason was given'}."
+    reason = getattr(error, "server_message", None) or "no reason was given"
+    return f"It answered {status}: {reason}."

@@ -20,11 +20,16 @@ class HubId:
 
     @classmethod
     def parse(cls, text: str) -> Self | None:
+        """Return None for a text of any other form."""
         match = HUB_ID.fullmatch(text)
         if not match or ".." in text:
             return None
         return cls(match["repository"], match["folder"].lstrip("/"), match["revision"])
 
     def __str__(self) -> str:
-        path = f"{self.repository}/{self.folder}" if self.folder else self.repository
-        return f"{path}@{self.revision}" if self.revision else path
+        text = self.repository
+        if self.folder:
+            text += f"/{self.folder}"
+        if self.revision:
+            text += f"@{self.revision}"
+        return text

@@ -20,7 +20,7 @@ def cache_of(repository: str) -> Path:
 
 @dataclass(frozen=True)
 class Repository:
-    """`failure` is the sentence that an error's message starts with."""
+    """A model's repository on the Hub. `failure` is the sentence that an error's message starts with."""
 
     id: str
     failure: str
@@ -44,10 +44,14 @@ class Repository:
 
     def cached(self, revision: str) -> "Snapshot | None":
         """What the cache has of a revision. The Hub is not asked."""
-        reference = self.cache / "refs" / revision
-        commit = reference.read_text(errors="replace").strip() if reference.is_file() else revision
+        commit = revision
+        ref_file = self.cache / "refs" / revision
+        if ref_file.is_file():
+            commit = ref_file.read_text(errors="replace").strip()
         snapshot = Snapshot(self, commit)
-        return snapshot if COMMIT.fullmatch(commit) and snapshot.folder.is_dir() else None
+        if COMMIT.fullmatch(commit) and snapshot.folder.is_dir():
+            return snapshot
+        return None
 
     def all_cached(self) -> list["Snapshot"]:
         """The commits in the cache, the last to be downloaded first."""
@@ -64,13 +68,16 @@ class Repository:
             yield self.at(commit.commit_id)
 
     def _listed(self, revision: str) -> "Snapshot":
+        """Ask the Hub for a revision's commit and its files."""
         from huggingface_hub import HfApi, constants
 
         api = HfApi(token=self.token)
         with talking_to_the_hub(self.failure):
             timeout = constants.HF_HUB_ETAG_TIMEOUT
             info = api.model_info(self.id, revision=revision, files_metadata=True, timeout=timeout)
-        files = {file.rfilename: file.lfs.sha256 if file.lfs else None for file in info.siblings or ()}
+        files: dict[str, str | None] = {}
+        for file in info.siblings or ():
+            files[file.rfilename] = file.lfs.sha256 if file.lfs else None
         return Snapshot(self, str(info.sha), files, revision)
 
 
@@ -104,8 +111,9 @@ class Snapshot:
     def _download(self, name: str) -> None:
         from huggingface_hub import hf_hub_download
 
-        repository, sha256 = self.repository, self.files[name]
-        # The client checks only a file's length.
+        repository = self.repository
+        sha256 = self.files[name]
+        # The client checks only a file's length, so a file with the wrong hash is fetched once more.
         for is_retry in (False, True):
             with talking_to_the_hub(repository.failure):
                 path = hf_hub_download(
@@ -117,7 +125,10 @@ class Snapshot:
         raise InputError(f"{repository.failure} {name} arrived damaged. Check the connection, and try again.")
 
     def _remember_revision(self) -> None:
-        """The client does this only for a download by the branch's name, which may move between two files."""
+        """Note the revision's commit in the cache, for use offline.
+
+        The client does this only for a download by the branch's name, which may move between two files.
+        """
         if self.revision in (None, self.commit) or not self.folder.is_dir():
             return
         with suppress(OSError), atomic(self.repository.cache / "refs" / str(self.revision)) as file:
