@@ -51,9 +51,13 @@ def rule_for(name: str) -> Callable[[SizingRule], SizingRule]:
     return decorate
 
 
+def has_rule(name: str) -> bool:
+    return name in _rules
+
+
 def suggested_options(name: str, workload: Workload) -> NetworkOptions:
     """Return the options with which a network costs about the budget. A network that has no rule gets none."""
-    if name not in _rules:
+    if not has_rule(name):
         return {}
     return _rules[name](workload)
 
