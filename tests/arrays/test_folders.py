@@ -1,13 +1,10 @@
-import json
 import os
-import shutil
 
 import numpy as np
 import pytest
 from PIL import Image
 
 import sigmaspace as ss
-from sigmaspace.arrays.pictures import contact_sheet
 from sigmaspace.reading.dataset import read_dataset
 
 PIXELS = np.arange(64, dtype=np.uint8).reshape(8, 8)
@@ -41,40 +38,6 @@ def test_links_to_other_places_are_followed_and_repeats_get_a_note(tmp_path):
         (data / link).symlink_to(target)
     assert names(data) == ["cat/a.png", "cat/same.png", "dog/b.png"]
     assert [note.split(": ")[1] for note in read_dataset(data).notes] == ["hound", "bird", "cat/a.png, cat/same.png"]
-
-
-@pytest.mark.parametrize("zipped", [False, True])
-@pytest.mark.parametrize("recorded", [True, False])
-@pytest.mark.parametrize("place", [".", "run", "cat/runs/first"])
-def test_the_pictures_of_a_run_are_not_data(trained, tmp_path, place, recorded, zipped):
-    data = save(tmp_path / "data", "cat/a.png", "dog/b.png")
-    shutil.copytree(trained, data / place, dirs_exist_ok=True, ignore=shutil.ignore_patterns("*.safetensors"))
-    contact_sheet(PIXELS[None, ..., None]).save(data / place / "sheet.png")
-    if not recorded:
-        (data / place / "run.json").unlink()
-    source = shutil.make_archive(data, "zip", tmp_path, "data") if zipped else data
-    assert names(source) == ["cat/a.png", "dog/b.png"]
-    assert "Images that belong to a run were skipped" in read_dataset(source).notes[0]
-
-
-def test_a_run_inside_the_data_is_passed_over_whole_but_its_samples_can_be_named(trained, tmp_path):
-    save(tmp_path, "a.png", "run/samples/000000.png")
-    shutil.copy(trained / "run.json", tmp_path / "run")
-    assert (names(tmp_path), names(tmp_path / "run/samples")) == (["a.png"], ["000000.png"])
-
-
-def test_a_class_that_was_trained_in_its_own_folder_keeps_its_images(tmp_path):
-    save(tmp_path, "cat/a.png", "cat/preview.png", "dog/b.png")
-    record = {"format": "run", "version": 1, "content": {"sources": {"data": "/before/a/move/cat"}}}
-    (tmp_path / "cat/run.json").write_text(json.dumps(record))
-    assert names(tmp_path) == ["cat/a.png", "dog/b.png"]
-
-
-@pytest.mark.parametrize("text", ['{"camera": 2}', "[]", "not JSON"])
-def test_a_users_own_files_may_have_the_names_of_a_runs(tmp_path, text):
-    save(tmp_path, "cat/a.png", "cat/preview.png", "dog/previews/b.png")
-    (tmp_path / "cat/run.json").write_text(text)
-    assert names(tmp_path) == ["cat/a.png", "cat/preview.png", "dog/previews/b.png"]
 
 
 def test_images_of_a_format_that_is_not_read_are_named(tmp_path):

@@ -10,7 +10,7 @@ import tifffile
 from PIL import GifImagePlugin, Image
 
 import sigmaspace as ss
-from sigmaspace.arrays.formats import decoding
+from sigmaspace.arrays.formats import header
 from sigmaspace.reading.dataset import read_dataset
 from sigmaspace.text.captions import read_captions
 
@@ -36,7 +36,7 @@ def test_a_tiff_of_too_many_pages_is_refused_before_all_are_parsed(tmp_path, mon
             writer.write(np.zeros((5, 5), np.uint8), metadata=None)
     parsed, parse = [], tifffile.TiffPage.__init__
     monkeypatch.setattr(tifffile.TiffPage, "__init__", lambda *given, **named: parsed.append(parse(*given, **named)))
-    monkeypatch.setattr(decoding, "MAX_FILE_PIXELS", 100)
+    monkeypatch.setattr(header, "MAX_FILE_PIXELS", 100)
     with pytest.raises(ss.InputError, match="past the limit of 100 pixels"):
         read_dataset(tmp_path / "stack.tif")
     assert len(parsed) < 20
@@ -62,7 +62,7 @@ def test_a_padded_picture_in_a_zip_is_refused_unread(tmp_path):
     Image.new("RGB", (4, 4)).save(picture := io.BytesIO(), "WEBP")
     with zipfile.ZipFile(tmp_path / "data.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("a.webp", picture.getvalue() + bytes(2**26))
-    with pytest.raises(ss.InputError, match=r"a.webp is refused: .* past the limit"):
+    with pytest.raises(ss.InputError, match=r"a.webp is refused: it opens to over 64 MiB"):
         read_dataset(tmp_path / "data.zip")
 
 
@@ -80,12 +80,13 @@ def test_the_later_frames_of_a_gif_are_not_visited(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["dataset.json", "metadata.jsonl", "metadata.csv", "a.txt", "a.caption"])
-def test_text_that_inflates_in_a_zip_is_refused_unread(tmp_path, name):
+def test_text_that_inflates_in_a_zip_is_refused_unread(tmp_path, monkeypatch, name):
+    monkeypatch.setattr("sigmaspace.arrays.folders.RECORD_ALLOWANCE", 2**20)
     Image.new("L", (4, 4)).save(picture := io.BytesIO(), "PNG")
     with zipfile.ZipFile(path := tmp_path / "data.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("a.png", picture.getvalue())
-        archive.writestr(name, b"\n" * (2**26 + 1))
-    with pytest.raises(ss.InputError, match=f"^{name} is refused: it opens to over 64 MiB"):
+        archive.writestr(name, b"\n" * (2**20 + 1))
+    with pytest.raises(ss.InputError, match=f"^{name} is refused: it opens to over 1 MiB"):
         read_captions(path, read_dataset(path).files or [Path("a.png")])
 
 

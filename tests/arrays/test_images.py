@@ -9,6 +9,7 @@ import pytest
 import tifffile
 import torch
 from PIL import Image
+from tiny import MLP
 
 import sigmaspace as ss
 from sigmaspace.arrays import folders, images
@@ -76,12 +77,6 @@ def test_one_tiff_of_many_pages_is_a_stack_of_examples(tmp_path):
     assert np.array_equal(read_dataset(tmp_path / "stack.tiff").examples, stack)
 
 
-def test_a_preview_of_faint_data_is_stretched(tmp_path):
-    faint = np.random.default_rng(0).integers(1000, 1040, (8, 6, 6)).astype(np.uint16)
-    ss.train(faint, tmp_path, steps=2, quiet=True)
-    assert np.ptp(Image.open(tmp_path / "preview.png")) > 200
-
-
 def test_a_zip_reads_as_its_folder_does(tmp_path):
     for index, name in enumerate(["pets/cat/a.png", "pets/dog/b.png", "pets/__MACOSX/c.png"]):
         (tmp_path / name).parent.mkdir(parents=True)
@@ -126,13 +121,15 @@ def test_large_data_is_decoded_once_and_again_when_a_file_changes(tmp_path, monk
     assert np.array_equal(read_dataset(tmp_path).examples[0], COLOUR // 16)
 
 
+@pytest.mark.usefixtures("blank_previews")
 def test_crops_come_from_images_of_any_size_at_their_own_scale(tmp_path):
     for name, shape in {"a.png": (20, 90), "b.png": (50, 24)}.items():
         Image.fromarray(np.indices(shape)[1].astype(np.uint8)).save(tmp_path / name)
     tiles = read_dataset(tmp_path, crop=6).examples
     assert (np.diff(tiles, axis=2) == 1).all()
     assert np.array_equal(np.unique(tiles), np.arange(90))
-    assert ss.train(tmp_path, tmp_path / "run", crop=6, steps=2, quiet=True).sample(1, steps=1).shape == (1, 6, 6)
+    model = ss.train(tmp_path, tmp_path / "run", crop=6, steps=2, net=MLP, quiet=True)
+    assert model.sample(1, steps=1).shape == (1, 6, 6)
 
 
 def test_an_archive_of_several_arrays_needs_a_name(tmp_path):

@@ -17,6 +17,8 @@ from sigmaspace.reading.dataset import read_dataset
 from sigmaspace.reading.for_training import open_source
 from sigmaspace.training.batches import encoded
 
+pytestmark = pytest.mark.usefixtures("blank_previews")
+
 QUICK = {"steps": 4, "batch": 8, "net": MLP, "quiet": True}
 MASK = np.zeros((8, 12), np.uint8)
 MASK[2:, :4], MASK[2:, 4:8] = 255, 51
@@ -170,7 +172,7 @@ def batches_of(data, out, **options):
         ([(8, 12)], {"augment": 0.8}),
     ],
 )
-@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize(("device", "channels"), [("cpu", 1), ("cpu", 3), ("cuda", 1), ("mps", 3)], indirect=["device"])
 def test_the_weights_stay_on_their_pixels(tmp_path, device, shapes, options, channels):
     data = own_masks(tmp_path / "data", shapes=shapes, channels=channels)
     model, batches = batches_of(data, tmp_path / "run", device=device, **options)

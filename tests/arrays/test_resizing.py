@@ -8,6 +8,7 @@ import pytest
 import tifffile
 from PIL import Image, ImageDraw, ImageOps
 from runs import metrics, stopping_at, train
+from tiny import MLP
 
 import sigmaspace as ss
 from sigmaspace.arrays.formats.array_files import read_array
@@ -16,7 +17,7 @@ from sigmaspace.reading.conditions import read_condition, read_partners
 from sigmaspace.reading.dataset import read_dataset
 from sigmaspace.reading.for_model import read_for
 
-pytestmark = pytest.mark.usefixtures("brief_validation")
+pytestmark = pytest.mark.usefixtures("blank_previews")
 
 RANDOM = np.random.default_rng(0)
 #: Four maps of 40 regions, each around a random point.
@@ -133,12 +134,12 @@ def test_enlarging_by_area_is_linear():
 def test_a_model_resizes_images_and_conditions_as_its_training_did(tmp_path, order, resample):
     photos = save(tmp_path / "photos", RANDOM.integers(0, 256, REGIONS.shape, np.uint8))
     data, given = [photos, save(tmp_path / "maps", FEW[REGIONS % 4])][::order]
-    train(data, tmp_path / "run", given=given, size=16, resample=resample, steps=1, batch=4)
+    train(data, tmp_path / "run", condition=given, size=16, resample=resample, steps=1, batch=4, net=MLP)
     model, read = ss.load(tmp_path / "run"), partial(read_dataset, size=16, resample=resample)
     with pytest.warns(ss.Notice, match="resized"):
         later, sampled = (
             read_for(model, data, condition=given, resize=True),
-            read_condition("condition", given, model.given).examples,
+            read_condition("condition", given, model.conditioners["condition"]).examples,
         )
     assert np.array_equal(later.examples, read(data).examples)
     assert np.array_equal(later.conditions["condition"].examples, read(given).examples)
@@ -165,24 +166,24 @@ def test_conditions_that_are_label_maps_stay_so(tmp_path):
 
 def test_a_model_of_resized_label_maps_samples_and_edits_only_their_labels(tmp_path, run):
     maps = save(tmp_path / "maps", FEW[REGIONS % 4])
-    printed = run("train", maps, "--out", tmp_path / "run", "--size", 16, "--steps", 3, "--batch", 4)
+    printed = run("train", maps, "--out", tmp_path / "run", "--size", 16, "--steps", 3, "--batch", 4, "--net", MLP)
     assert "--resample lanczos" in printed
     model = ss.load(tmp_path / "run")
     assert model.sample(8, steps=3).unique().tolist() == FEW.tolist()
     with pytest.warns(ss.Notice, match="resized"):
         filled = model.inpaint(maps, np.eye(16), evals=4).numpy()
     assert np.array_equal(filled[:, np.eye(16) == 0], FEW[REGIONS % 4][:, 2::4, 2::4][:, np.eye(16) == 0])
-    run("train", maps, "--out", tmp_path / "blended", "--size", 16, "--steps", 1, "--resample", "lanczos")
+    run("train", maps, "--out", tmp_path / "blended", "--size", 16, "--steps", 1, "--resample", "lanczos", "--net", MLP)
     assert ss.load(tmp_path / "blended").codec.extent[1] > FEW.max()
 
 
 @pytest.mark.parametrize("as_condition", [False, True])
 def test_a_run_of_format_version_1_goes_on_with_its_blended_label_maps(tmp_path, as_condition):
     maps = save(tmp_path / "maps", [FEW[one[:side, :side] % 4] for one, side in zip(REGIONS, [8, 16] * 2, strict=True)])
-    data, given = (RANDOM.normal(size=(4, 2)), {"given": maps}) if as_condition else (maps, {})
+    data, given = (RANDOM.normal(size=(4, 2)), {"condition": maps}) if as_condition else (maps, {})
     record = tmp_path / "run/run.json"
     with stopping_at(1):
-        train(data, record.parent, resample="lanczos", steps=2, batch=4, **given)
+        train(data, record.parent, resample="lanczos", steps=2, batch=4, net=MLP, **given)
     document = json.loads(record.read_text()) | {"version": 1}
     del document["content"]["asked"]["resample"]
     record.write_text(json.dumps(document))

@@ -1,87 +1,47 @@
 """Reading many images into one array."""
 
-import itertools
-import math
-import operator
 import os
-import statistics
-import threading
-import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image, UnidentifiedImageError
 
-from sigmaspace.arrays.folders import File, Listing, partner_sizes
-from sigmaspace.arrays.formats.decoding import MAX_FILE_PIXELS, Header, decode, decoders, read_header
-from sigmaspace.arrays.formats.tiff import Unsupported
-from sigmaspace.arrays.resizing import Resample, Size, look_like_labels
-from sigmaspace.data.cache import cached
+from sigmaspace.arrays.bulk_decoding import BulkDecoder, one_at_a_time_if_large, readable_headers
+from sigmaspace.arrays.bulk_decoding import Failures as Failures
+from sigmaspace.arrays.bulk_decoding import failure_report as failure_report
+from sigmaspace.arrays.bulk_decoding import for_each as for_each
+from sigmaspace.arrays.bulk_decoding import header_of as header_of
+from sigmaspace.arrays.bulk_decoding import headers_of as headers_of
+from sigmaspace.arrays.folders import File, Listing
+from sigmaspace.arrays.formats.decoding import decode
+from sigmaspace.arrays.formats.header import Header
+from sigmaspace.arrays.image_notes import GUESSES as GUESSES
+from sigmaspace.arrays.image_notes import caveats as caveats
+from sigmaspace.arrays.image_plans import FilePlan, plan_one_size, plan_tiles, require_bounded
+from sigmaspace.arrays.image_plans import automatic_size as automatic_size
+from sigmaspace.arrays.image_plans import guess_resample as guess_resample
+from sigmaspace.arrays.image_plans import require_small as require_small
+from sigmaspace.arrays.resizing import Size
 from sigmaspace.data.gaps import declared_gaps, float_type, with_nan
-from sigmaspace.data.layout import tile_corners
-from sigmaspace.data.mapped import is_large
+from sigmaspace.data.resampling import Resample
 from sigmaspace.devices import CPU, require_memory
 from sigmaspace.errors import InputError
 
-MAX_PIXELS = 1024 * 1024  # of an example, after resizing
-MAX_UNRESIZED_PIXELS = 512 * 512  # larger images are scaled down by default
-AUTOMATIC_SIDE = 64
-#: Of a size that nobody asked for. A network's memory follows the longer side, since the shorter one sets its depth.
-MAX_AUTOMATIC_SIDE = 2048
-FILES_AT_A_TIME = 4096
-#: An interrupted job loses at most this much decoded data.
-BLOCK_BYTES = 2**25
-#: How many files are examined to decide whether a data set holds label maps.
-FILES_EXAMINED = 32
-GUESSES = {
-    "nearest": "The images look like label maps, and were resized by nearest neighbour (--resample lanczos blends)",
-    "lanczos": "The images look like pictures, and were resized by Lanczos (--resample nearest keeps labels)",
-    "area": "The images look like measurements, and were resized by averaging (--resample nearest keeps labels)",
-}
+#: Decoding a file takes about this many times the memory of its pixels.
 COPIES_IN_DECODING = 3
-MAX_VALUES_IN_PARALLEL = 2**26
-_DECODING_LARGE = threading.Lock()
-Result = TypeVar("Result")
-Failures = dict[Path, Exception]
-
-
-@dataclass(frozen=True)
-class Plan:
-    """How a file becomes examples: it is brought to `size`, and a `tile` is cut at each of the `corners`."""
-
-    file: File
-    header: Header
-    size: Size
-    tile: Sequence[int]
-    corners: Sequence[Sequence[int]]
-
-    @property
-    def count(self) -> int:
-        return self.header.frames * len(self.corners)
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """That of one example, without its channels."""
-        return self.header.pages, *self.tile
-
-    def tiles(self, pixels: np.ndarray) -> np.ndarray:
-        """[frames * pages, *size, ...] -> [count, *shape, ...]."""
-        volumes = pixels.reshape(self.header.frames, self.header.pages, *pixels.shape[1:])
-        height, width = self.tile
-        return np.concatenate([volumes[:, :, y : y + height, x : x + width] for y, x in self.corners])
 
 
 class Images(NamedTuple):
-    """Decoded images. `examples` is [N, pages, H, W, C], without the page or channel axis if its length is 1.
+    """Decoded images.
 
-    `owners` gives each example's file index. It is None for a single multi-page file, whose pages or volumes are the
-    examples. `sizes` are the files' own, by name.
+    Attributes:
+        examples: [N, pages, H, W, C], without the page or channel axis if its length is 1.
+        owners: each example's file index. None for a single multi-page file, whose pages or volumes are the examples.
+        resample: the method that was asked for or guessed, if any.
+        sizes: each file's own size, by its name.
     """
 
     examples: np.ndarray
@@ -90,7 +50,36 @@ class Images(NamedTuple):
     notes: list[str]
     resample: Resample | None
     sizes: dict[Path, Size]
-    plans: list[Plan]
+    plans: list[FilePlan]
+
+
+class CacheKey(NamedTuple):
+    """What determines decoded pixels, apart from the files' contents and the shape of the result."""
+
+    sizes: list[Size]  # that each file is brought to
+    crop: Size | None
+    method: Resample
+
+
+@dataclass(frozen=True)
+class ImageOptions:
+    """What the caller of `read_images` asked for."""
+
+    size: Size | None
+    crop: Size | None
+    channels: int | None
+    resample: Resample | None
+    whole: bool
+    sizes: Mapping[str, Any] | None
+
+
+class DecodingPlan(NamedTuple):
+    """How a set of images is decoded. `guess` is the resampling method, if one was needed and none was asked for."""
+
+    files: list[FilePlan]
+    channels: int
+    method: Resample
+    guess: Resample | None
 
 
 def read_images(
@@ -104,252 +93,142 @@ def read_images(
     whole: bool = False,
     sizes: Mapping[str, Any] | None = None,
 ) -> Images:
-    """Decode the listed images, which may be of any `size` if they are to be used `whole`, and not trained on.
+    """Decode the images that were `found` at a path. Any of `size`, `channels` and `resample` that is None is chosen.
 
-    With `crop` and no `size`, a file may give several examples, and is resized only if `sizes` has its stem.
+    Args:
+        crop: without a `size`, images keep their own scale, and are cut into tiles that hold every such crop.
+        missing: whether files may declare missing values, which become NaN.
+        whole: whether the images are not for training, and so may have any `size`.
+        sizes: with `crop`, the size that a file is brought to first, by its stem.
     """
+    options = ImageOptions(size, crop, channels, resample, whole, sizes)
     if not whole:
         require_small(size, crop)
-    source = [os.fspath(path.resolve()), size, crop, channels, resample, *([sorted(sizes.items())] if sizes else [])]
-    failures: Failures = {}
-    readable = for_each(lambda index: header_of(found.images[index]), found.images, failures)
-    files, headers = [found.images[index] for index in readable], list(readable.values())
-    if not headers:
+
+    failures: Failures = {}  # reported after decoding, which may find more
+    images = readable_headers(found.images, failures)
+    if not images:
         raise failure_report(failures)
-    _require_alike(files, headers, channels, missing)
-    _require_room_to_decode(files, headers)
-    own = {file.name: header.size for file, header in zip(files, headers, strict=True)}
-    count = channels or max(header.channels for header in headers)
-    if crop and not size:
-        tile, corners = tile_corners(list(own), wanted := partner_sizes(own, sizes), crop)
+    _require_alike(images, channels)
+    if not missing:
+        _require_no_gaps(images)
+    _require_memory_to_decode(images)
+
+    plan = _plan(images, options)
+    examples = _decode_all(path, plan, options, failures)
+    return _as_images(examples, found, plan, options)
+
+
+def _require_alike(images: Sequence[tuple[File, Header]], channels: int | None) -> None:
+    fields = {"dtype": "bit depth", "pages": "their number of pages"}
+    if channels is None and any(header.stored.bands for _, header in images):
+        fields["channels"] = "their number of channels"
+    for field, description in fields.items():
+        file_with = {getattr(header, field): file for file, header in images}
+        if len(file_with) > 1:
+            listed = " and ".join(f"{file.name} has {value}" for value, file in file_with.items())
+            raise InputError(f"The images differ in {description}: {listed}. Convert them to one format.")
+
+
+def _require_no_gaps(images: Sequence[tuple[File, Header]]) -> None:
+    names = [file.name for file, header in images if header.gaps]
+    if not names:
+        return
+    where = f"the no-data tag or transparency mask of {names[0]}"
+    if len(names) > 1:
+        where += f" and {len(names) - 1:,} more"
+    gaps = sum(header.gaps for _, header in images)
+    total = sum(header.values for _, header in images)
+    raise declared_gaps(gaps, total, where)
+
+
+def _require_memory_to_decode(images: Sequence[tuple[File, Header]]) -> None:
+    """The images have one dtype, so the one with the most values needs the most memory."""
+    file, header = max(images, key=lambda image: image[1].values)
+    needed = COPIES_IN_DECODING * header.values * np.dtype(header.dtype).itemsize
+    require_memory(needed, CPU, f"Decoding {file.name}", "Split the file.")
+
+
+def _plan(images: Sequence[tuple[File, Header]], options: ImageOptions) -> DecodingPlan:
+    if options.crop and not options.size:
+        files = plan_tiles(images, options.crop, options.sizes)
     else:
-        tile = size = size or automatic_size(list(own.values()))
-        wanted, corners = [size] * len(own), [[(0, 0)]] * len(own)
-    resized = sum(map(operator.ne, own.values(), wanted))
-    guess = guess_resample(files, headers, count) if resized and resample is None else None
-    method = (resample or guess or "lanczos") if resized else "lanczos"
-    plans = [Plan(files[index], headers[index], wanted[index], tile, corners[index]) for index in range(len(files))]
-    shape = (*plans[0].shape, count)
-    _require_bounded(plans)
+        files = plan_one_size(images, options.size)
+    require_bounded(files)
+    channels = options.channels or max(header.channels for _, header in images)
 
-    def examples_of(index: int) -> np.ndarray:
-        with turn_for(headers[index]), files[index].open() as file:
-            pixels = with_nan(decode(file, count, wanted[index] if size or sizes else None, method))
-        return plans[index].tiles(pixels)
+    if not any(file.resizes for file in files):  # then every method gives the same, and one cache entry serves all
+        return DecodingPlan(files, channels, method="lanczos", guess=None)
+    if options.resample:
+        return DecodingPlan(files, channels, method=options.resample, guess=None)
+    guess = guess_resample([file for file, _ in images], [header for _, header in images], channels)
+    return DecodingPlan(files, channels, method=guess, guess=guess)
 
-    rows = [plan.count for plan in plans]
-    dtype = float_type(headers[0].dtype) if any(header.gaps for header in headers) else np.dtype(headers[0].dtype)
-    examples = gather(files, rows, shape, dtype, examples_of, failures, source, [size, crop, method, *source[5:]])
-    grey = count == 1 or (channels is None and count == 3 and all((one == one[..., :1]).all() for one in examples))
-    stack = found.alone and headers[0].pages > 1
-    flat = headers[0].pages == 1 or (stack and headers[0].frames == 1)
-    examples = examples.reshape(-1, *shape[1:]) if flat else examples
-    notes = Counter(note for header in headers for note in caveats(header, count, channels, grey, flat))
-    notes[f"resized and centre-cropped to {tile[0]}x{tile[1]} (--size)"] = resized if size and not whole else 0
-    return Images(
-        examples[..., 0] if grey else examples,
-        None if stack else np.repeat(np.arange(len(files)), rows),
-        "none" if grey else "last",
-        [
-            *found.notes,
-            *(f"{times:,} of {len(files):,} images {note}" for note, times in notes.items() if times),
-            *([GUESSES[guess]] if guess else []),
-        ],
-        resample or guess,
-        own,
-        plans,
+
+def _decode_all(path: Path, plan: DecodingPlan, options: ImageOptions, failures: Failures) -> np.ndarray:
+    """[N, pages, H, W, C]."""
+
+    def decode_file(index: int) -> np.ndarray:
+        file_plan = plan.files[index]
+        with one_at_a_time_if_large(file_plan.header), file_plan.file.open() as file:
+            pixels = with_nan(decode(file, plan.channels, file_plan.size, plan.method))
+        return file_plan.tiles(pixels)
+
+    first = plan.files[0]
+    has_gaps = any(file_plan.header.gaps for file_plan in plan.files)
+    dtype = float_type(first.header.dtype) if has_gaps else np.dtype(first.header.dtype)
+    decoder = BulkDecoder(
+        files=[file_plan.file for file_plan in plan.files],
+        counts=[file_plan.count for file_plan in plan.files],
+        shape=(*first.shape, plan.channels),
+        dtype=dtype,
+        decode=decode_file,
+        failures=failures,
     )
 
-
-def require_small(size: Size | None, crop: Size | None) -> None:
-    if (asked := size or crop) and math.prod(asked) > MAX_PIXELS:
-        raise InputError(
-            f"A size of {asked[0]}x{asked[1]} is past the limit of {MAX_PIXELS:,} pixels. Lower "
-            f"{'--size' if size else '--crop'}."
-        )
+    source: list[object] = [os.fspath(path.resolve()), options.size, options.crop, options.channels, options.resample]
+    if options.sizes:
+        source.append(sorted(options.sizes.items()))
+    key = CacheKey([file_plan.size for file_plan in plan.files], options.crop, plan.method)
+    return decoder.read(source, key)
 
 
-def _require_room_to_decode(files: Sequence[File], headers: Sequence[Header]) -> None:
-    sizes = [header.values * np.dtype(header.dtype).itemsize for header in headers]
-    largest = files[int(np.argmax(sizes))]
-    require_memory(COPIES_IN_DECODING * max(sizes), CPU, f"Decoding {largest.name}", "Split the file.")
+def _as_images(examples: np.ndarray, found: Listing, plan: DecodingPlan, options: ImageOptions) -> Images:
+    """Drop the page and channel axes of [N, pages, H, W, C] where they are not needed, and describe the result."""
+    header = plan.files[0].header
+    is_lone_stack = found.alone and header.pages > 1
+    is_flat = header.pages == 1 or (is_lone_stack and header.frames == 1)
+    is_grey = plan.channels == 1 or (options.channels is None and _is_grey_stored_as_rgb(examples))
+    if is_flat:
+        examples = examples.reshape(-1, *examples.shape[2:])
+    if is_grey:
+        examples = examples[..., 0]
+
+    owners = None
+    if not is_lone_stack:
+        owners = np.repeat(np.arange(len(plan.files)), [file_plan.count for file_plan in plan.files])
+    channel_axis = "none" if is_grey else "last"
+    notes = [*found.notes, *_notes(plan, options, is_grey, is_flat)]
+    own_sizes = {file_plan.file.name: file_plan.header.size for file_plan in plan.files}
+    return Images(examples, owners, channel_axis, notes, options.resample or plan.guess, own_sizes, plan.files)
 
 
-def turn_for(header: Header) -> AbstractContextManager[Any]:
-    """Large files are decoded one at a time, so that memory does not grow with the number of threads."""
-    return _DECODING_LARGE if header.values > MAX_VALUES_IN_PARALLEL else nullcontext()
+def _is_grey_stored_as_rgb(examples: np.ndarray) -> bool:
+    return examples.shape[-1] == 3 and all((example == example[..., :1]).all() for example in examples)
 
 
-def _require_bounded(plans: Sequence[Plan]) -> None:
-    """A small file of many pages can grow without bound when each is enlarged."""
-    for plan in plans:
-        pages = plan.header.frames * plan.header.pages
-        if pages * math.prod(plan.size) > MAX_FILE_PIXELS:
-            raise InputError(
-                f"At a size of {plan.size[0]}x{plan.size[1]}, the {pages:,} pages of {plan.file.name} are past the "
-                f"limit of {MAX_FILE_PIXELS:,} pixels in a file. Lower --size, or split the file."
-            )
+def _notes(plan: DecodingPlan, options: ImageOptions, is_grey: bool, is_flat: bool) -> list[str]:
+    counts: Counter[str] = Counter()
+    for file_plan in plan.files:
+        counts.update(caveats(file_plan.header, plan.channels, options.channels, is_grey, is_flat))
 
+    is_tiled = options.crop and not options.size
+    if not is_tiled and not options.whole:
+        height, width = plan.files[0].size
+        resized = sum(file_plan.resizes for file_plan in plan.files)
+        counts[f"resized and centre-cropped to {height}x{width} (--size)"] = resized
 
-def headers_of(files: Sequence[File]) -> list[tuple[File, Header]]:
-    failures: Failures = {}
-    headers = for_each(lambda index: header_of(files[index]), files, failures)
-    if failures:
-        raise failure_report(failures)
-    return list(zip(files, headers.values(), strict=True))
-
-
-def _require_alike(files: Sequence[File], headers: Sequence[Header], channels: int | None, missing: bool) -> None:
-    fields = {"dtype": "bit depth", "pages": "their number of pages"}
-    if channels is None and any(header.stored.bands for header in headers):
-        fields["channels"] = "their number of channels"
-    for field, what in fields.items():
-        if len(kinds := {getattr(header, field): file for file, header in zip(files, headers, strict=True)}) > 1:
-            listed = " and ".join(f"{file.name} has {kind}" for kind, file in kinds.items())
-            raise InputError(f"The images differ in {what}: {listed}. Convert them to one format.")
-    gapped = [file.name for file, header in zip(files, headers, strict=True) if header.gaps]
-    if gapped and not missing:
-        total = sum(header.values for header in headers)
-        where = f"the no-data tag or transparency mask of {gapped[0]}"
-        where += f" and {len(gapped) - 1:,} more" * (len(gapped) > 1)
-        raise declared_gaps(sum(header.gaps for header in headers), total, where)
-
-
-def caveats(header: Header, count: int, asked: int | None, grey: bool, flat: bool) -> Iterator[str]:
-    """Yield notes for the user on how a file was read."""
-    stored = header.stored
-    yield from header.caveats
-    if stored.alpha and count in (1, 3):
-        yield "had transparency, and were composited on white (--channels 4 keeps it)"
-    elif stored.alpha and asked is None:
-        yield f"have alpha, which was kept as a channel (--channels {stored.colours} composites them on white)"
-    if stored.bands and count < header.channels:
-        yield f"have {header.channels} bands, of which only red, green and blue were read (--channels)"
-    if header.channels == 1 and not grey:
-        yield f"were grey, and were given {count} channels like the rest"
-    if header.pages > 1 or stored.bands:
-        if flat:
-            layout = f"{header.pages:,} examples" if header.pages > 1 else "one example"
-        else:
-            layout = f"{f'{header.frames:,} volumes' if header.frames > 1 else 'one volume'} of depth {header.pages:,}"
-        axes = f"have the axes {header.axes}, and " if header.axes else ""
-        yield f"{axes}were each read as {layout}, with {'1 channel' if grey else f'{count} channels'}"
-
-
-def guess_resample(files: Sequence[File], headers: Sequence[Header], channels: int) -> Resample:
-    """Choose one resampling method for the data set. JPEG rules out label maps, and Lanczos can overshoot."""
-
-    def examined() -> Iterator[np.ndarray]:
-        for index in np.unique(np.linspace(0, len(files) - 1, FILES_EXAMINED).astype(int)):
-            # A damaged file is reported later, together with the others.
-            with suppress(Exception), files[index].open() as file, warnings.catch_warnings():
-                warnings.simplefilter("ignore", Image.DecompressionBombWarning)
-                pixels = decode(file, channels)
-                yield pixels
-
-    if not any(header.lossy for header in headers) and look_like_labels(examined()):
-        return "nearest"
-    return "lanczos" if headers[0].dtype == "uint8" else "area"
-
-
-def gather(
-    files: Sequence[File],
-    rows: Sequence[int],
-    shape: tuple[int, ...],
-    dtype: np.dtype,
-    examples_of: Callable[[int], np.ndarray],
-    failures: Failures,
-    source: Any,
-    options: Any,
-) -> np.ndarray:
-    """Gather the `rows` examples of each file into one array, in memory or, if it is large, in the cache."""
-    firsts = [0, *itertools.accumulate(rows)]
-    digests: dict[int, str] = {}
-
-    def block(start: int, stop: int) -> np.ndarray:
-        examples = np.empty((firsts[stop] - firsts[start], *shape), dtype)
-
-        def store(offset: int) -> None:
-            index = start + offset
-            examples[firsts[index] - firsts[start] : firsts[index + 1] - firsts[start]] = examples_of(index)
-            if digests and files[index].digest() != digests[index]:
-                raise ValueError("it changed while it was being read")
-
-        for_each(store, files[start:stop], failures)
-        return examples
-
-    def checked_block(index: int) -> np.ndarray:
-        examples = block(*edges[index : index + 2])
-        if failures:  # find the other damaged files too, but cache nothing more
-            for start, stop in itertools.pairwise(edges[index + 1 :]):
-                block(start, stop)
-            raise failure_report(failures)
-        return examples
-
-    if not is_large((firsts[-1], *shape), dtype):
-        edges = [0, len(files)]
-        return checked_block(0)
-    block_rows = max(BLOCK_BYTES // (math.prod(shape) * dtype.itemsize), 1)
-    edges = [*np.unique(np.array(firsts[:-1]) // block_rows, return_index=True)[1].tolist(), len(files)]
-    if not failures:
-        digests = for_each(lambda index: files[index].digest(), files, failures)
-    if failures:
-        digests = {}
-        return checked_block(0)
-    counts = [firsts[stop] - firsts[start] for start, stop in itertools.pairwise(edges)]
-    content = [decoders(), options, list(digests.values())]
-    return cached((firsts[-1], *shape), dtype, counts, checked_block, source, content)
-
-
-def for_each(read: Callable[[int], Result], files: Sequence[File], failures: Failures) -> dict[int, Result]:
-    """Read files in parallel, and continue past damaged ones so that all of them can be reported at once."""
-    results = {}
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", Image.DecompressionBombWarning)
-        pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 16))
-        try:
-            for first in range(0, len(files), FILES_AT_A_TIME):
-                futures = [pool.submit(read, index) for index in range(len(files))[first : first + FILES_AT_A_TIME]]
-                for index, future in enumerate(futures, first):
-                    try:
-                        results[index] = future.result()
-                    except Exception as error:  # each codec raises its own exception types
-                        failures[files[index].name] = error.with_traceback(None)
-        finally:
-            pool.shutdown(cancel_futures=True)
-    return results
-
-
-def failure_report(failures: Failures) -> InputError:
-    headings = {
-        False: "These files cannot be read as images. Replace or remove them:",
-        True: "These files are in a form that is not supported. Convert them:",
-    }
-    lines = []
-    for unsupported, heading in headings.items():
-        causes = [
-            f"  {name}: {'not an image' if isinstance(error, UnidentifiedImageError) else error}"
-            for name, error in sorted(failures.items())
-            if isinstance(error, Unsupported) == unsupported
-        ]
-        lines += [heading, *causes] if causes else []
-    return InputError("\n".join(lines))
-
-
-def header_of(file: File) -> Header:
-    with file.open() as opened:
-        return read_header(opened)
-
-
-def automatic_size(sizes: Sequence[Size]) -> Size:
-    """Return the images' size if they share a moderate one, and otherwise their median shape, scaled down."""
-    height, width = (statistics.median_low(lengths) for lengths in zip(*sizes, strict=True))
-    is_moderate = len(set(sizes)) == 1 and height * width <= MAX_UNRESIZED_PIXELS
-    shrink = 1 if is_moderate else min(AUTOMATIC_SIDE / min(height, width), 1)
-    size = round(height * shrink), round(width * shrink)
-    if max(size) > MAX_AUTOMATIC_SIDE:
-        raise InputError(
-            f"Images of {height:,} by {width:,} pixels are too long to train on whole: the limit for a side is "
-            f"{MAX_AUTOMATIC_SIDE:,}. Train on patches with --crop {min(*size, AUTOMATIC_SIDE)}, or choose a --size."
-        )
-    return size
+    notes = [f"{count:,} of {len(plan.files):,} images {phrase}" for phrase, count in counts.items() if count]
+    if plan.guess:
+        notes.append(GUESSES[plan.guess])
+    return notes

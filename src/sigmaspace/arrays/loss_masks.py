@@ -3,70 +3,89 @@
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from sigmaspace.arrays.bulk_decoding import BulkDecoder, one_at_a_time_if_large
 from sigmaspace.arrays.folders import File
 from sigmaspace.arrays.formats.colours import full_scale
 from sigmaspace.arrays.formats.decoding import decode, read_header
-from sigmaspace.arrays.images import Images, Plan, gather, turn_for
+from sigmaspace.arrays.image_plans import FilePlan
+from sigmaspace.arrays.images import Images
 from sigmaspace.arrays.resizing import Size, cast, resized, same_shape
 from sigmaspace.data.codec import Codec, as_tensor
 from sigmaspace.data.dataset import FULL_WEIGHT
 from sigmaspace.errors import InputError
 
 
-def read_mask(file: IO[bytes], own: Size, size: Size) -> np.ndarray:
-    """The weights, from 0 to 255, for a picture of its `own` size that was brought to `size`: [pages, H, W]."""
+def read_mask(file: IO[bytes], picture_size: Size, size: Size) -> np.ndarray:
+    """The weights [pages, H, W], from 0 to 255, for a picture of `picture_size` that was brought to `size`."""
     header = read_header(file)
-    if not same_shape(header.size, own):
-        raise ValueError(f"this mask is {header.size[0]}x{header.size[1]}, and its picture is {own[0]}x{own[1]}")
+    if not same_shape(header.size, picture_size):
+        raise ValueError(
+            f"this mask is {header.size[0]}x{header.size[1]}, and its picture is {picture_size[0]}x{picture_size[1]}"
+        )
     file.seek(0)
-    with turn_for(header):
+    with one_at_a_time_if_large(header):
         pixels = np.ma.filled(decode(file, channels=2), 0)
-        weights = _brightness(pixels[..., :1], pixels[..., 1:])
-        return resized(cast(FULL_WEIGHT * weights, np.dtype(np.uint8)), size, "area")[..., 0]
+        weights = _weights_from(grey=pixels[..., :1], alpha=pixels[..., 1:])
+        levels = cast(FULL_WEIGHT * weights, np.dtype(np.uint8))
+        return resized(levels, size, "area")[..., 0]
 
 
 def read_masks(path: Path, images: Images, masks: Mapping[Path, File]) -> np.ndarray | None:
-    """The weights of decoded images, from the `masks` of some, by their names. None if every pixel counts in full."""
+    """The weights of decoded images, shaped like them but with one channel. None if every pixel counts in full.
+
+    `masks` has the mask of each image that has one, by the image's name.
+    """
     plans = images.plans
 
-    def weights_of(index: int) -> np.ndarray:
+    def decode_file(index: int) -> np.ndarray:
         plan = plans[index]
         if plan.file.name not in masks:
             return np.full((plan.count, *plan.shape), FULL_WEIGHT, np.uint8)
         with masks[plan.file.name].open() as file:
-            return plan.tiles(_for_each_page(read_mask(file, plan.header.size, plan.size), plan))
+            weights = read_mask(file, plan.header.size, plan.size)
+        return plan.tiles(_for_each_page(weights, plan))
 
-    files = [masks.get(plan.file.name, plan.file) for plan in plans]
+    decoder = BulkDecoder(
+        files=[masks.get(plan.file.name, plan.file) for plan in plans],
+        counts=[plan.count for plan in plans],
+        shape=plans[0].shape,
+        dtype=np.dtype(np.uint8),
+        decode=decode_file,
+    )
     source = ["masks", os.fspath(path.resolve()), plans[0].shape]
-    content = [[plan.file.name in masks, plan.header.size, plan.size, plan.corners] for plan in plans]
-    counts = [plan.count for plan in plans]
-    weights = gather(files, counts, plans[0].shape, np.dtype(np.uint8), weights_of, {}, source, content)
+    key = [[plan.file.name in masks, plan.header.size, plan.size, plan.corners] for plan in plans]
+    weights = decoder.read(source, key)
+
     if not weights.any():
         raise InputError("Every mask is black, which leaves nothing to learn. Paint white what is to be learnt.")
     if weights.min() == FULL_WEIGHT:
         return None
-    shape = images.examples.shape
-    return weights.reshape((*shape[:-1], 1) if images.channel_axis == "last" else shape)
+    if images.channel_axis == "last":
+        return weights.reshape(*images.examples.shape[:-1], 1)
+    return weights.reshape(images.examples.shape)
 
 
-def latent_weights(weights: Any, format: Codec, mirrored: Any, size: Sequence[int]) -> Tensor | None:
-    """The weights of pictures in a `format`, of which some were `mirrored`, as those of latents of this size."""
+def latent_weights(
+    weights: np.ndarray | Tensor | None, format: Codec, mirrored: np.ndarray | Tensor, size: Sequence[int]
+) -> Tensor | None:
+    """Average the weights of pictures in a `format` down to [B, 1, *size], and flip those that are `mirrored` [B]."""
     if weights is None:
         return None
     planes = format.channels_first(as_tensor(weights).float()).mean(1, keepdim=True)
-    planes = planes.flip(-1).where(torch.as_tensor(mirrored)[:, None, None, None], planes)
+    is_mirrored = torch.as_tensor(mirrored)[:, None, None, None]
+    planes = torch.where(is_mirrored, planes.flip(-1), planes)
     return functional.adaptive_avg_pool2d(planes, (size[0], size[1]))
 
 
-def _brightness(grey: np.ndarray, alpha: np.ndarray) -> np.ndarray:
-    """From 0 to 1. What is transparent does not count, unless all the paint is black, and so marks what does not."""
+def _weights_from(grey: np.ndarray, alpha: np.ndarray) -> np.ndarray:
+    """From 0 to 1. Transparent pixels do not count, unless all the paint is black: then only they do."""
     if not np.isfinite(grey).all():
         raise ValueError("a mask must hold finite values")
     opacity = alpha / np.float32(full_scale(alpha.dtype))
@@ -80,11 +99,14 @@ def _white_of(grey: np.ndarray) -> float:
     largest = grey.max()
     if largest <= 1:
         return 1
-    return FULL_WEIGHT if largest <= FULL_WEIGHT else max(full_scale(grey.dtype), largest)
+    if largest <= FULL_WEIGHT:
+        return FULL_WEIGHT
+    return max(full_scale(grey.dtype), largest)
 
 
-def _for_each_page(weights: np.ndarray, plan: Plan) -> np.ndarray:
-    pages = plan.header.frames * plan.header.pages
+def _for_each_page(weights: np.ndarray, plan: FilePlan) -> np.ndarray:
+    """A mask of one page serves every page of its picture."""
+    pages = plan.header.total_pages
     if len(weights) not in (1, pages):
         raise ValueError(f"this mask has {len(weights):,} pages, and its picture has {pages:,}")
     return np.broadcast_to(weights, (pages, *weights.shape[1:]))

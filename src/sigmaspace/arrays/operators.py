@@ -1,6 +1,5 @@
 """Linear operators of imaging, on signals, images and volumes [B, C, *size]. Each acts on every channel alike."""
 
-import functools
 from collections.abc import Sequence
 
 import torch
@@ -13,25 +12,33 @@ TRUNCATION = 4.0
 def gaussian_kernel(std: float, rank: int) -> Tensor:
     """The kernel of `scipy.ndimage.gaussian_filter` over `rank` axes, in float64."""
     radius = int(TRUNCATION * std + 0.5)
-    line = (-((torch.arange(-radius, radius + 1, dtype=torch.float64) / std) ** 2) / 2).softmax(0)
-    return functools.reduce(lambda kernel, _: kernel[..., None] * line, range(rank - 1), line)
+    offsets = torch.arange(-radius, radius + 1, dtype=torch.float64)
+    line = (-((offsets / std) ** 2) / 2).softmax(0)
+    kernel = line
+    for _ in range(rank - 1):
+        kernel = kernel[..., None] * line
+    return kernel
 
 
 def mirrored(x: Tensor, margins: Sequence[tuple[int, int]]) -> Tensor:
     """x with a margin before and after each spatial axis, as `numpy.pad` gives in its mode "symmetric"."""
     for axis, (before, after) in enumerate(margins, 2):
         length = x.shape[axis]
-        places = torch.arange(-before, length + after, device=x.device) % (2 * length)
-        x = x.index_select(axis, places.minimum(2 * length - 1 - places))
+        period = 2 * length
+        indices = torch.arange(-before, length + after, device=x.device) % period
+        x = x.index_select(axis, indices.minimum(period - 1 - indices))
     return x
 
 
 def blurred(x: Tensor, kernel: Tensor) -> Tensor:
     """The convolution of x with a kernel [*size], as `scipy.ndimage.convolve` gives in its mode "reflect"."""
     padded = mirrored(x, [((side - 1) // 2, side // 2) for side in kernel.shape])
-    size, axes = padded.shape[2:], tuple(range(-kernel.ndim, 0))
+    size = padded.shape[2:]
+    axes = tuple(range(-kernel.ndim, 0))
     spectrum = torch.fft.rfftn(padded, dim=axes) * torch.fft.rfftn(kernel.to(x), size)
-    return torch.fft.irfftn(spectrum, size, axes)[(..., *(slice(side - 1, None) for side in kernel.shape))]
+    circular = torch.fft.irfftn(spectrum, size, axes)
+    not_wrapped = [slice(side - 1, None) for side in kernel.shape]
+    return circular[(..., *not_wrapped)]
 
 
 def downscaled(x: Tensor, factor: int) -> Tensor:
@@ -44,4 +51,5 @@ def downscaled(x: Tensor, factor: int) -> Tensor:
 def k_space(x: Tensor) -> Tensor:
     """The orthonormal Fourier transform, with the origin at the centre both of x and of the complex result."""
     axes = tuple(range(2, x.ndim))
-    return torch.fft.fftshift(torch.fft.fftn(torch.fft.ifftshift(x, axes), dim=axes, norm="ortho"), axes)
+    spectrum = torch.fft.fftn(torch.fft.ifftshift(x, axes), dim=axes, norm="ortho")
+    return torch.fft.fftshift(spectrum, axes)

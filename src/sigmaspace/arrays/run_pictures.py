@@ -1,80 +1,99 @@
-"""Distinguishing the images that a training run wrote from the data in the same folder."""
+"""Telling the images that a training run wrote from the data in the same folder."""
 
 import json
 import re
 from collections.abc import Callable, Collection, Mapping
-from pathlib import Path
-from typing import IO, Any
+from pathlib import Path, PureWindowsPath
+from typing import IO
 
-import numpy as np
-from PIL import Image
-
-from sigmaspace.arrays.pictures import SHEET_SIDE
 from sigmaspace.files import RUN_FILE, Ledger
+from sigmaspace.files.png_mark import is_marked_png
 
-PREVIEW = re.compile(r"previews/step-\d{7,}\.png")
-#: Any of these files marks a `preview.png` next to it as a run's, even if there is no `run.json`.
-RUN_MARKERS = (".lock", ".sigmaspace.jsonl", "metrics.csv", "model.safetensors")
+#: The names of a run's previews, within its folder.
+PREVIEW = re.compile(r"preview\.png|previews/step-\d{7,}\.png")
 MAX_RECORD_BYTES = 2**26
-SHEET_BORDER = 128
+
 Opener = Callable[[], IO[bytes]]
 
 
 def written_by_runs(files: Mapping[Path, Opener], images: Collection[Path], root: Path | None) -> set[Path]:
-    """Return the images that belong to runs. Names are relative to `root`, which is None in a zip.
+    """The images, among some files, that belong to runs. Names are relative to `root`, which is None in a zip.
 
-    A run folder inside the data is skipped entirely. If a run and its data share a folder, only the files that
-    sigmaspace wrote are skipped.
+    A run's folder is known by its record, or else by a preview that has our mark. One that lies inside the data is
+    skipped entirely. If it may also hold data, only what sigmaspace wrote is skipped.
     """
-    records = {name.parent: _record(files[name]) for name in files if name.name == RUN_FILE}
-    runs = {folder for folder, record in records.items() if record is not None}
-    for name in images:
-        if PREVIEW.fullmatch("/".join(name.parts[-2:])):
-            runs.add(name.parent.parent)
-        elif name.name == "preview.png" and any(name.with_name(marker) in files for marker in RUN_MARKERS):
-            runs.add(name.parent)
+    data_paths = _recorded_data_paths(files)
     outputs = set()
-    for run in sorted(runs):
+    for run in data_paths.keys() | _folders_with_marked_previews(files, images):
         inside = [name for name in images if run in name.parents]
-        if (record := records.get(run)) is None or not run.parts or _holds_its_data(run, record):
-            ledgers = [name.parent for name in files if name.name == Ledger(run).file.name and run in name.parents]
-            listed = (
-                {folder / name for folder in ledgers for name in Ledger(root / folder).written()} if root else set()
-            )
-            inside = [name for name in inside if name in listed or _is_output(name.relative_to(run), files[name])]
-        outputs.update(inside)
+        has_record = run in data_paths
+        if has_record and not _holds_its_data(run, data_paths[run]):
+            outputs.update(inside)
+            continue
+        if root:
+            outputs.update(_in_ledgers(root, run, files).intersection(inside))
+        previews = {name for name in inside if PREVIEW.fullmatch(name.relative_to(run).as_posix())}
+        if has_record:
+            outputs.update(previews)
+        # A contact sheet of samples may have any name. Images in sub-folders are too many to open.
+        candidates = previews.union(name for name in inside if name.parent == run)
+        outputs.update(name for name in candidates if _has_mark(name, files[name]))
     return outputs
 
 
-def _record(opener: Opener) -> dict[str, Any] | None:
-    """Read a run's record, or return None for an unrelated file of the same name."""
+def _recorded_data_paths(files: Mapping[Path, Opener]) -> dict[Path, str]:
+    """Each folder that has a run's record, with the path of the data that the run was trained on."""
+    data_paths = {}
+    for name in files:
+        if name.name != RUN_FILE:
+            continue
+        try:
+            with files[name]() as file:
+                content = file.read(MAX_RECORD_BYTES)
+        except Exception:  # a zip may be damaged in many ways
+            continue
+        data_path = data_path_in(content)
+        if data_path is not None:  # or else it is an unrelated file of the same name
+            data_paths[name.parent] = data_path
+    return data_paths
+
+
+def data_path_in(content: bytes) -> str | None:
     try:
-        with opener() as file:
-            document = json.loads(file.read(MAX_RECORD_BYTES))
-        return dict(document["content"]) if document["format"] == "run" else None
-    except Exception:  # the file may hold anything, and the zip may be damaged
+        document = json.loads(content)
+        if document["format"] != "run":
+            return None
+        return str(document["content"].get("sources", {}).get("data") or "")
+    except Exception:
         return None
 
 
-def _holds_its_data(run: Path, record: Mapping[str, Any]) -> bool:
-    """Compare only the last component of the path, since the folder may have moved."""
-    sources = record.get("sources")
-    return isinstance(sources, dict) and re.split(r"[/\\]", str(sources.get("data")))[-1] == run.name
+def _folders_with_marked_previews(files: Mapping[Path, Opener], images: Collection[Path]) -> set[Path]:
+    folders = set()
+    for name in images:
+        for depth in (1, 2):
+            if PREVIEW.fullmatch("/".join(name.parts[-depth:])) and _has_mark(name, files[name]):
+                folders.add(Path(*name.parts[:-depth]))
+    return folders
 
 
-def _is_output(name: Path, opener: Opener) -> bool:
-    if name.as_posix() == "preview.png" or PREVIEW.fullmatch(name.as_posix()):
-        return True
-    return len(name.parts) == 1 and name.suffix.lower() == ".png" and _is_sheet(opener)
+def _holds_its_data(run: Path, data_path: str) -> bool:
+    """Compare only the last component of the path, since the folder may have moved, even from Windows."""
+    return run == Path() or PureWindowsPath(data_path).name == run.name
 
 
-def _is_sheet(opener: Opener) -> bool:
-    """Recognise a contact sheet of samples by its grey border, since it may have any name."""
+def _in_ledgers(root: Path, run: Path, files: Collection[Path]) -> set[Path]:
+    """The files that a ledger in a run's folder, or below it, says that sigmaspace wrote."""
+    ledger_name = Ledger(root).file.name
+    folders = [name.parent for name in files if name.name == ledger_name and run in name.parents]
+    return {folder / written for folder in folders for written in Ledger(root / folder).written()}
+
+
+def _has_mark(name: Path, opener: Opener) -> bool:
+    if name.suffix.lower() != ".png":
+        return False
     try:
-        with opener() as file, Image.open(file, formats=["PNG"]) as image:
-            if max(image.size) < SHEET_SIDE:
-                return False
-            pixels = np.asarray(image)
+        with opener() as file:
+            return is_marked_png(file)
     except Exception:  # it is reported later, with the other damaged files
         return False
-    return bool((pixels[[0, -1]] == SHEET_BORDER).all() and (pixels[:, [0, -1]] == SHEET_BORDER).all())

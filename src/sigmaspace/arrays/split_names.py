@@ -23,9 +23,9 @@ SPLIT_WORDS: dict[str, Split] = {
 
 def words_in(name: str) -> list[str]:
     """The words of a name, in lower case: `Val2017`, `seg_test` and `trainA` each hold a split's word."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()  # camelCase
     joined = re.sub(r"(hold|held)[-_ .]out", r"\1out", spaced)
-    return re.findall(r"[^\W\d_]+", joined)
+    return re.findall(r"[^\W\d_]+", joined)  # runs of letters
 
 
 def splits_in(name: str) -> set[Split]:

@@ -17,7 +17,6 @@ from sigmaspace.arrays.formats.array_files import read_array
 from sigmaspace.shards import parquet
 from sigmaspace.shards.records import ignore_damage
 
-pytestmark = pytest.mark.filterwarnings("ignore::sigmaspace.errors.Notice")
 LIMIT = "past the limit of 200 times its stored size"
 #: Gzip files may be joined, so copies of this open to any size, and take no time to make.
 ZEROS = gzip.compress(bytes(2**24))
@@ -33,7 +32,7 @@ def test_an_npz_is_refused_only_if_it_is_both_large_and_far_larger_than_its_file
     np.savez_compressed(tmp_path / "zeros.npz", 0 * noise)
     np.savez_compressed(tmp_path / "noise.npz", np.asfortranarray(noise))
     assert not read_array(tmp_path / "zeros.npz").any()
-    monkeypatch.setattr("sigmaspace.arrays.formats.array_files.ARRAY_ALLOWANCE", 2**20)
+    monkeypatch.setattr("sigmaspace.arrays.formats.npy.ARRAY_ALLOWANCE", 2**20)
     np.testing.assert_array_equal(read_array(tmp_path / "noise.npz"), noise)
     with pytest.raises(ss.InputError, match=LIMIT):
         read_array(tmp_path / "zeros.npz")
@@ -43,9 +42,10 @@ def test_no_room_is_made_for_a_shape_that_a_header_only_claims(tmp_path):
     with zipfile.ZipFile(tmp_path / "a.npz", "w") as archive:
         archive.writestr("x.npy", npy_header((2**50,)))
     write_files(tmp_path / "0.tar", {"0.npy": npy_header((2**50,))})
-    for name in ("a.npz", "0.tar"):
-        with pytest.raises(ss.InputError, match="too short for the shape"):
-            opened(tmp_path / name)
+    with pytest.raises(ss.InputError, match="too short for the shape"):
+        read_array(tmp_path / "a.npz")
+    with pytest.warns(ss.Notice, match="Skipped"), pytest.raises(ss.InputError, match="too short for the shape"):
+        opened(tmp_path / "0.tar")
 
 
 def test_a_gzipped_idx_file(tmp_path):
@@ -70,7 +70,8 @@ def test_a_gzipped_member_or_a_long_caption_costs_only_its_record(tmp_path):
         "2.txt.gz": gzip.compress(b"a" * 2**20),
     }
     write_files(tmp_path / "0.tar", files)
-    causes = skipped(opened(tmp_path, text_encoder="any"))
+    with pytest.warns(ss.Notice, match="Skipped"):
+        causes = skipped(opened(tmp_path, text_encoder="any"))
     assert LIMIT in causes["0.tar/1"] and "past the limit of 65,536 bytes" in causes["0.tar/2"]
 
 

@@ -10,7 +10,6 @@ from sigmaspace.arrays.formats.array_files import files_behind, read_array
 from sigmaspace.reading.dataset import read_dataset
 
 h5py = pytest.importorskip("h5py")
-pytestmark = pytest.mark.filterwarnings("ignore::sigmaspace.errors.Notice")
 VALUES = np.arange(1.0, 25).reshape(8, 3)
 
 

@@ -1,12 +1,15 @@
+import io
 import struct
 
 import numpy as np
 import pytest
 import tifffile
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 
 import sigmaspace as ss
+from sigmaspace.arrays.formats.decoding import decode, read_header
+from sigmaspace.arrays.formats.header import UnsupportedFormat
 from sigmaspace.arrays.writers import output_for, write_samples
 from sigmaspace.data.seeds import Seeds
 from sigmaspace.data.spooling import PendingSamples
@@ -165,6 +168,61 @@ def test_deep_cmyk_and_video_range_ycbcr_become_rgb(read, pages):
 def test_compression_changes_nothing(read, pages, compression, dtype):
     pixels = random(pages, 7, 9, 3, dtype=dtype)
     assert np.array_equal(read(pixels, photometric="rgb", compression=compression).examples, pixels)
+
+
+def saved(image, format, **options):
+    image.save(file := io.BytesIO(), format, **options)
+    file.seek(0)
+    return file
+
+
+def picture(mode):
+    rgba = Image.fromarray(random(24, 40, 4))
+    if mode == "CMYK":
+        return Image.frombytes(mode, rgba.size, rgba.tobytes())
+    return (rgba if "A" in mode and mode != "LAB" else rgba.convert("RGB")).convert(mode)
+
+
+def assert_read_as_pillow_shows(file):
+    """With any channels, and resized or not, it is the PNG of what Pillow's own TIFF reader gives."""
+    with Image.open(file) as image:
+        shown = ImageOps.exif_transpose(image)
+    shown = shown.convert("RGBA" if shown.has_transparency_data else "RGB")
+    for channels in (1, 2, 3, 4):
+        for size in (None, (8, 8)):
+            file.seek(0)
+            assert np.array_equal(decode(file, channels, size), decode(saved(shown, "PNG"), channels, size))
+
+
+@pytest.mark.parametrize(
+    ("mode", "compression"),
+    [
+        *[(mode, "tiff_lzw") for mode in ("1", "L", "LA", "P", "RGB", "RGBA", "CMYK", "YCbCr", "LAB")],
+        *[("1", compression) for compression in ("raw", "tiff_ccitt", "group3", "group4")],
+        *[(mode, "jpeg") for mode in ("L", "RGB", "YCbCr", "CMYK")],
+    ],
+)
+def test_one_8_bit_page_is_read_as_pillow_shows_it(mode, compression):
+    assert_read_as_pillow_shows(saved(picture(mode), "TIFF", compression=compression))
+
+
+@pytest.mark.parametrize("orientation", range(2, 9))
+def test_the_orientation_tag_is_applied(orientation):
+    assert_read_as_pillow_shows(saved(picture("RGB"), "TIFF", compression="tiff_lzw", tiffinfo={274: orientation}))
+
+
+def test_premultiplied_alpha_is_read_as_pillow_shows_it():
+    premultiplied = np.frombuffer(picture("RGBA").convert("RGBa").tobytes(), np.uint8).reshape(24, 40, 4)
+    tifffile.imwrite(file := io.BytesIO(), premultiplied, photometric="rgb", extrasamples=["assocalpha"])
+    assert_read_as_pillow_shows(file)
+
+
+def test_subsampled_colours_without_jpeg_are_refused_by_name(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", random(8, 8, 3), photometric="ycbcr", subsampling=(1, 1))
+    with tifffile.TiffFile(tmp_path / "a.tif", mode="r+") as file:
+        file.pages[0].tags["YCbCrSubSampling"].overwrite((2, 2))
+    with (tmp_path / "a.tif").open("rb") as file, pytest.raises(UnsupportedFormat, match="colours are subsampled"):
+        read_header(file)
 
 
 def test_a_jpeg_stack_is_converted_once(read):

@@ -7,12 +7,17 @@ from typing import IO
 from zipfile import ZIP_BZIP2, ZIP_LZMA, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
 PIECE_BYTES = 2**20
-#: In a zip, LZMA's five bytes of properties follow four of a header. In a file of its own, the size follows them.
-LZMA_PROPERTIES, UNKNOWN_SIZE = slice(4, 9), b"\xff" * 8
+#: In a zip, LZMA's five bytes of properties follow four bytes of a header.
+LZMA_PROPERTIES = slice(4, 9)
+#: In a file of its own, which is what the decompressor expects, the size follows the properties.
+UNKNOWN_SIZE = b"\xff" * 8
 
 
 def open_member(archive: ZipFile, info: ZipInfo) -> IO[bytes]:
-    """`zipfile` unpacks all the bzip2 or LZMA that it has read, and only then cuts it, so those are measured first."""
+    """Open a member, unless it is larger than it declares.
+
+    `zipfile` unpacks all the bzip2 or LZMA that it has read, and only then cuts it, so those are measured first.
+    """
     if info.compress_type in (ZIP_BZIP2, ZIP_LZMA):
         try:
             _require_declared_size(archive, info)
@@ -26,18 +31,22 @@ def _require_declared_size(archive: ZipFile, info: ZipInfo) -> None:
     decompressor = lzma.LZMADecompressor(lzma.FORMAT_ALONE) if is_lzma else bz2.BZ2Decompressor()
     with _open_packed(archive, info) as file:
         if is_lzma:
-            decompressor.decompress(file.read(LZMA_PROPERTIES.stop)[LZMA_PROPERTIES] + UNKNOWN_SIZE)
+            properties = file.read(LZMA_PROPERTIES.stop)[LZMA_PROPERTIES]
+            decompressor.decompress(properties + UNKNOWN_SIZE)
         size = 0
         while not decompressor.eof:
-            packed = file.read(PIECE_BYTES) if decompressor.needs_input else b""
-            if decompressor.needs_input and not packed:
-                return
+            packed = b""
+            if decompressor.needs_input:
+                packed = file.read(PIECE_BYTES)
+                if not packed:
+                    return
             size += len(decompressor.decompress(packed, PIECE_BYTES))
             if size > info.file_size + PIECE_BYTES:  # LZMA with no end marker may give a few bytes more
                 raise BadZipFile(f"{info.filename} is larger than the {info.file_size:,} bytes that its zip declares")
 
 
 def _open_packed(archive: ZipFile, info: ZipInfo) -> IO[bytes]:
+    """Open a member's compressed bytes, by describing it to `zipfile` as one that is not compressed."""
     stored = copy.copy(info)
     stored.compress_type = ZIP_STORED
     stored.file_size = info.compress_size

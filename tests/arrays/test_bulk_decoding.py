@@ -1,7 +1,8 @@
+"""Decoding a large data set into the cache."""
+
+import multiprocessing
 import os
 import shutil
-import subprocess
-import sys
 import time
 import zipfile
 
@@ -11,7 +12,8 @@ import tifffile
 from PIL import Image
 
 import sigmaspace as ss
-from sigmaspace.arrays import images
+from sigmaspace.arrays import bulk_decoding, images
+from sigmaspace.arrays.folders import listing
 from sigmaspace.data import mapped
 from sigmaspace.reading.dataset import read_dataset
 
@@ -23,7 +25,7 @@ def folder(tmp_path, monkeypatch):
     """An empty cache that takes data of any size, two images to a block."""
     monkeypatch.setenv("SIGMASPACE_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(mapped, "MAX_BYTES_IN_MEMORY", 0)
-    monkeypatch.setattr(images, "BLOCK_BYTES", 128, raising=False)
+    monkeypatch.setattr(bulk_decoding, "BLOCK_BYTES", 128)
     return tmp_path / "cache" / "data"
 
 
@@ -70,6 +72,29 @@ def test_each_way_of_resizing_has_its_own_entry(tmp_path, folder):
     assert len(entries(folder)) == 2
 
 
+def test_renaming_a_file_changes_the_size_that_it_takes_from_its_partner(tmp_path):
+    def tiles(name):
+        folder = save(tmp_path / name, FIRST[:2])
+        (folder / "1.bmp").rename(folder / f"{name}.bmp")
+        with listing(folder) as found:
+            sizes = {"0": (8, 8), "a": (8, 16), "b": (16, 8)}
+            return np.array(images.read_images(folder, found, None, (8, 8), None, "area", False, sizes=sizes).examples)
+
+    wide, tall = tiles("a"), tiles("b")
+    assert wide.shape == tall.shape and not np.array_equal(wide, tall)
+
+
+def test_every_damaged_file_is_named_whichever_block_it_is_in(tmp_path):
+    save(tmp_path / "a", FIRST)
+    for name in ("0.bmp", "5.bmp"):
+        os.truncate(tmp_path / "a" / name, (tmp_path / "a" / name).stat().st_size - 20)
+    with pytest.raises(ss.InputError, match=r"0\.bmp: .*truncated.*\n  5\.bmp: .*truncated"):
+        read(tmp_path / "a")
+    (tmp_path / "a/3.bmp").write_text("text")
+    with pytest.raises(ss.InputError, match=r"0\.bmp: .*\n  3\.bmp: not an image\n  5\.bmp"):
+        read(tmp_path / "a")
+
+
 def test_a_copy_of_the_data_is_not_decoded_again(tmp_path, decoded):
     read(save(tmp_path / "a", FIRST))
     with zipfile.ZipFile(tmp_path / "b.zip", "w") as archive:
@@ -105,17 +130,19 @@ def test_a_file_that_changes_while_it_is_read_spoils_no_entry(tmp_path, monkeypa
     assert np.array_equal(read(save(tmp_path / "a", FIRST)), FIRST)
 
 
+@pytest.mark.skipif(os.name == "nt", reason="Windows cannot fork.")
+@pytest.mark.filterwarnings("ignore:.*use of fork.. may lead to deadlocks")
 def test_a_killed_job_is_taken_up_where_it_stopped(tmp_path, folder, decoded):
-    program = """if True:
-        import os, sys
-        from sigmaspace.data import mapped
-        from sigmaspace.arrays import images
-        from sigmaspace.reading.dataset import read_dataset
-        mapped.MAX_BYTES_IN_MEMORY, images.BLOCK_BYTES, decode = 0, 128, images.decode
+    def read_until_killed():
+        decode = images.decode
         images.decode = lambda file, *rest: os._exit(9) if file.name.endswith("4.bmp") else decode(file, *rest)
-        read_dataset(sys.argv[1])
-    """
-    assert subprocess.run([sys.executable, "-c", program, save(tmp_path / "a", FIRST)]).returncode == 9
+        read(tmp_path / "a")
+
+    save(tmp_path / "a", FIRST)
+    job = multiprocessing.get_context("fork").Process(target=read_until_killed, daemon=True)
+    job.start()
+    job.join(timeout=60)
+    assert job.exitcode == 9
     assert np.array_equal(read(tmp_path / "a"), FIRST)
     assert len(decoded) == 2
     assert not list(folder.glob("*.*.lock"))
@@ -135,7 +162,7 @@ def test_a_superseded_entry_goes_once_no_job_maps_it(tmp_path, folder):
 def test_only_our_own_unused_files_are_pruned(tmp_path, folder):
     read(save(tmp_path / "a", FIRST))
     kept = [folder / "mine.npy", folder / "mine.partial"]
-    gone = [*folder.glob("[!.]*"), folder / f"{'a' * 24}.npy", folder / f"{'b' * 24}.partial"]
+    gone = list(folder.glob("[!.]*"))
     for file in kept + gone:
         file.touch()
         os.utime(file, (time.time() - 31 * 86400,) * 2)
