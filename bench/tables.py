@@ -15,13 +15,12 @@ import pandas as pd
 
 import sigmaspace as ss
 from bench.page import ROOT, SCRATCH, Row
-from sigmaspace.arrays.writers import output_for, write_samples
+from sigmaspace.api.sampling import destination_for, plan_samples
 from sigmaspace.tables.columns.schema import Schema
 from sigmaspace.tables.io.reading import read_sheet
 from sigmaspace.tables.metrics import distances, trees
 from sigmaspace.tables.metrics.measures import measured_columns
 from sigmaspace.tables.metrics.records import Space, nearer_share
-from sigmaspace.tables.sampling.rows import sample
 
 MINUTES = float(os.environ.get("TABLES_MINUTES", 2))
 PEERS, PEERS_PYTHON = ("TabularARGN", "ARF"), ROOT / "build/peers/bin/python"
@@ -60,7 +59,7 @@ def run_sigmaspace(train: Path, out: Path, minutes: float) -> dict:
     count, began = len(pd.read_csv(train)), time.monotonic()
     model = ss.train(train, out.with_name("run"), minutes=minutes, overwrite=True, quiet=True)
     trained = time.monotonic()
-    write_samples([sample(model, count)[1]], output_for(out, True, []))
+    destination_for(model, out, overwrite=True).write([plan_samples(model, count, {})[0].samples])
     return {"name": "sigmaspace", "training": trained - began, "sampling": time.monotonic() - trained}
 
 

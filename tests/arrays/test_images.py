@@ -13,7 +13,7 @@ from tiny import MLP
 
 import sigmaspace as ss
 from sigmaspace.arrays import folders, images
-from sigmaspace.arrays.writers import output_for, write_samples
+from sigmaspace.arrays.sample_folders import ImageFolderWriter
 from sigmaspace.data import mapped
 from sigmaspace.data.seeds import Seeds
 from sigmaspace.data.spooling import PendingSamples
@@ -63,7 +63,7 @@ def test_depth_and_channels_survive_reading_standardising_and_writing(tmp_path, 
     codec = ss.Codec.fit(data.examples, data.channel_axis)
     decoded = codec.decode(codec.encode(data.examples))
     pending = PendingSamples(codec, Seeds(0, range(1)), 1, lambda indices: iter([decoded]), lambda: None)
-    write_samples([pending], output_for(tmp_path / "out", False, []))
+    ImageFolderWriter().write([pending], tmp_path / "out")
     assert np.allclose(read_dataset(tmp_path / "out", **options).examples[0], pixels, rtol=1e-7, atol=0)
 
 

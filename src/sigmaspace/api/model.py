@@ -4,35 +4,28 @@ import os
 from pathlib import Path
 from typing import Any, Unpack
 
-import numpy as np
-import torch
 from torch import Tensor
 
+from sigmaspace.api import sampling
 from sigmaspace.arrays.modality import Arrays
 from sigmaspace.data.codec import Codec
-from sigmaspace.data.spooling import require_room_for
-from sigmaspace.editing import edits as editing
-from sigmaspace.editing.sizes import only_run, to_edit, to_sample
-from sigmaspace.errors import InputError
+from sigmaspace.editing import edits
+from sigmaspace.editing.sizes import groups_to_edit, only_group
 from sigmaspace.files.outputs import require_writable
 from sigmaspace.hub.pushing import push
 from sigmaspace.modality import Modality
 from sigmaspace.model.base import BaseModel
 from sigmaspace.model.description import describe_model
 from sigmaspace.model.summary import model_summary
-from sigmaspace.options.declaration import accepts, only
+from sigmaspace.options.declaration import accepts
 from sigmaspace.options.restoring import RestoreOptions
-from sigmaspace.options.sampling import EditOptions, InpaintOptions, InvertOptions, JobOptions, SampleOptions
+from sigmaspace.options.sampling import EditOptions, InpaintOptions, InvertOptions, SampleOptions
 from sigmaspace.options.sharing import PushOptions
-from sigmaspace.reading.for_model import read_for
 from sigmaspace.restoring.restoration import Restoration, restore
-from sigmaspace.sampling.job import SamplingJob
 from sigmaspace.sampling.seeding import with_seed
 from sigmaspace.store import tensorfile
 from sigmaspace.tables.modality import Tables, Vectors
 from sigmaspace.tables.model.codec import TableCodec
-from sigmaspace.tables.output import as_numbers, require_numeric, returned
-from sigmaspace.tables.sampling import rows
 
 
 class Model(BaseModel):
@@ -44,9 +37,7 @@ class Model(BaseModel):
     Args:
         denoiser: D(x, sigma, **condition), in the model's space. Only a `Denoiser` can be saved.
         codec: the map between the user's data and the model's space.
-        classes: the names of the classes, if the denoiser takes a `label`.
-        given: the conditioner of a condition that has no name.
-        conditioners: the conditioner of each other condition, by its name.
+        conditioners: the conditioner of each condition, by its name. That of the class is "label".
         prior: the distribution that sampling starts from. The default is isotropic.
         sigma_data: the root mean square of the standardised data.
         sampler: the default sampler.
@@ -54,6 +45,7 @@ class Model(BaseModel):
         schedule: the noise schedule that it was trained on, if that is known.
         objective: the loss that it was trained with, if that is known.
         guidance: what sampling is guided by when it is given no `guidance`.
+        modality: the kind of its data. The default is the built-in kind that suits the codec.
     """
 
     @property
@@ -74,18 +66,11 @@ class Model(BaseModel):
         Args:
             n: how many. The default is 16, or one for each of the conditions or noises that are given.
         """
-        model, chosen, _ = only_run(to_sample(self, n, with_seed(self, options)))
-        if not options.get("trajectory"):
-            return returned(rows.sample(model, n, **chosen)[1], options.get("frame"))
-        if any(map(options.get, ("where", "balance", "frame"))) or not options.get("gaps", True):
-            raise InputError("A trajectory is a tensor of plain samples. Remove where, balance, gaps and frame.")
-        job = SamplingJob(model, n, **only(JobOptions, chosen))
-        job.require_every_condition()
-        require_numeric(samples := job.samples(trajectory=True), "Remove trajectory.")
-        job.require_room_for_states(len(job.sigmas), "Lower --batch.")
-        require_room_for(len(job.seeds), len(job.sigmas) * samples.sample_bytes)
-        states = torch.cat(list(samples.part(range(len(job.seeds)))), dim=1)
-        return torch.from_numpy(np.stack([as_numbers(samples, state) for state in states.numpy()]))
+        seeded = with_seed(self, options)
+        if options.get("trajectory"):
+            return sampling.sample_trajectory(self, n, seeded)
+        sampled = only_group(sampling.plan_samples(self, n, seeded))
+        return sampling.collect(self, sampled.samples, options.get("frame"))
 
     @accepts(InvertOptions)
     def invert(self, examples: Any, **options: Unpack[InvertOptions]) -> Tensor:
@@ -94,14 +79,7 @@ class Model(BaseModel):
         The solver is heun unless another is given. With the same options,
         `sample(noise=noise, solver="heun", clamp=False)` gives the examples back. The default seed of both is 0.
         """
-        self.require("denoising", "Inversion")
-        if "noise" in options:
-            raise InputError("Inversion finds the noise, and takes none. Remove noise.")
-        chosen: JobOptions = {"solver": "heun", "clamp": False, **only(JobOptions, options)}
-        if isinstance(self.codec, TableCodec):
-            examples = read_for(self, examples, conditions=False).examples
-        job = SamplingJob(self, len(examples), keep_sigma_max=True, **chosen)
-        return editing.invert(job, examples, options.get("trajectory", False))
+        return sampling.invert(self, examples, options)
 
     @accepts(RestoreOptions)
     def restore(self, measurement: Any, **options: Unpack[RestoreOptions]) -> Restoration:
@@ -126,8 +104,8 @@ class Model(BaseModel):
             examples: an array, a DataFrame or a path. Values that are NaN or empty are sampled.
             mask: an array or an image that is true or white where further values are to be sampled.
         """
-        model, examples, chosen = only_run(to_edit(self, examples, with_seed(self, options)))
-        return returned(editing.inpaint(model, examples, mask, **chosen), options.get("frame"))
+        model, source, chosen = only_group(groups_to_edit(self, examples, with_seed(self, options)))
+        return sampling.collect(self, edits.inpaint(model, source, mask, chosen), options.get("frame"))
 
     @accepts(EditOptions)
     def sdedit(self, examples: Any, strength: float = 0.5, **options: Unpack[EditOptions]) -> Any:
@@ -137,8 +115,8 @@ class Model(BaseModel):
             examples: an array, or a path.
             strength: how far up the range of ln(sigma) the noise reaches, from near 0 to 1.
         """
-        model, examples, chosen = only_run(to_edit(self, examples, with_seed(self, options)))
-        return returned(editing.sdedit(model, examples, strength, **chosen), options.get("frame"))
+        model, source, chosen = only_group(groups_to_edit(self, examples, with_seed(self, options)))
+        return sampling.collect(self, edits.sdedit(model, source, strength, chosen), options.get("frame"))
 
     #: The earlier name of `sdedit`.
     vary = sdedit
@@ -146,8 +124,8 @@ class Model(BaseModel):
     @accepts(EditOptions)
     def interpolate(self, first: Any, last: Any, **options: Unpack[EditOptions]) -> Any:  # type: ignore[misc]
         """Invert both ends to noise, and sample from `n` points on the arc between them, the ends included."""
-        model, first, chosen = only_run(to_edit(self, first, with_seed(self, options)))
-        return returned(editing.interpolate(model, first, last, **chosen), options.get("frame"))
+        model, source, chosen = only_group(groups_to_edit(self, first, with_seed(self, options)))
+        return sampling.collect(self, edits.interpolate(model, source, last, chosen), options.get("frame"))
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the model to one safetensors file, which `load` opens.

@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -16,6 +15,10 @@ from sigmaspace.maths.tensors import batched_sigma
 STRIDE = 0.75
 #: If an example's tiles hold more values than this, a backward pass evaluates them again, and keeps nothing.
 MAX_VALUES_KEPT = 2**18
+#: Tiles move this many places for each unit of ln(sigma), so any two noise levels of a grid give unrelated shifts.
+SHIFT_RATE = 1000
+#: Each axis shifts this many times as fast as the one before. It is the golden ratio, so that no two keep in step.
+AXIS_RATE = 1.618
 
 
 def corners(size: Sequence[int], tile: Sequence[int], shift: float = 0.0) -> list[list[int]]:
@@ -23,7 +26,9 @@ def corners(size: Sequence[int], tile: Sequence[int], shift: float = 0.0) -> lis
     starts = []
     for axis, (length, side) in enumerate(zip(size, tile, strict=True)):
         stride = max(int(STRIDE * side), 1)
-        starts.append(sorted({0, length - side, *range(int(shift * 1.618**axis) % stride, length - side, stride)}))
+        offset = int(shift * AXIS_RATE**axis) % stride
+        last = length - side
+        starts.append(sorted({0, last, *range(offset, last, stride)}))
     return starts
 
 
@@ -48,7 +53,10 @@ class Tiled(nn.Module):
 
     def __init__(self, denoiser: Denoise, tile: Sequence[int], batch: int, shifts: bool = False) -> None:
         super().__init__()
-        self.denoiser, self.tile, self.batch, self.shifts = denoiser, tuple(tile), batch, shifts
+        self.denoiser = denoiser
+        self.tile = tuple(tile)
+        self.batch = batch
+        self.shifts = shifts
 
     @property
     def sigma_range(self) -> tuple[float, float]:
@@ -56,61 +64,92 @@ class Tiled(nn.Module):
 
     def forward(self, x: Tensor, sigma: Tensor | float, **condition: Tensor) -> Tensor:
         sigma = batched_sigma(sigma, x)
-        # Any two noise levels of a grid give unrelated shifts.
-        tiles = Tiles(self, x, sigma, condition, 1000 * math.log(float(sigma[0])) if self.shifts else 0.0)
-        return Recomputed.apply(x, tiles) if recomputes(x.shape[1:], self.tile) else tiles.denoised(x)
+        shift = SHIFT_RATE * math.log(float(sigma[0])) if self.shifts else 0.0
+        tiles = Tiles(self, x, sigma, condition, shift)
+        if recomputes(x.shape[1:], self.tile):
+            return Recomputed.apply(x, tiles)
+        return tiles.denoised(x)
 
 
-class Tiles:
-    """The tiles of one evaluation. An example is held as rows [positions, C], from which a tile takes some."""
+class TileLayout(NamedTuple):
+    """Where the tiles lie among an example's positions, which are numbered in row-major order.
 
-    def __init__(self, tiled: Tiled, like: Tensor, sigma: Tensor, condition: Condition, shift: float) -> None:
-        self.tiled, self.sigma, self.condition, self.shape = tiled, sigma, dict(condition), like.shape
+    Attributes:
+        starts: the position of each tile's first corner, [tiles].
+        offsets: each position of a tile, counted from that corner, [tile positions].
+        window: the weight of each position of a tile, [*tile].
+        total: the sum of the weights at each position of the example, [*size].
+    """
+
+    starts: Tensor
+    offsets: Tensor
+    window: Tensor
+    total: Tensor
+
+    @classmethod
+    def of(cls, like: Tensor, tile: Sequence[int], shift: float) -> Self:
         size = like.shape[2:]
-        if (maps := self.condition.pop("maps", None)) is not None:
-            maps = _rows(
-                mirrored(maps, [(0, ours - theirs) for ours, theirs in zip(size, maps.shape[2:], strict=True)])
-            )
-        self.maps, self.positions = maps, math.prod(size)
         starts = offsets = torch.zeros((), dtype=torch.long)
         window = total = torch.ones(())
-        for length, side, places in zip(size, tiled.tile, corners(size, tiled.tile, shift), strict=True):
+        for length, side, places in zip(size, tile, corners(size, tile, shift), strict=True):
             sine = (math.pi * (torch.arange(side) + 0.5) / side).sin()
             covered = (torch.tensor(places)[:, None] + torch.arange(side)).flatten()
             starts = starts[..., None] * length + torch.tensor(places)
             offsets = offsets[..., None] * length + torch.arange(side)
             window = window[..., None] * sine
             total = total[..., None] * torch.zeros(length).index_add(0, covered, sine.repeat(len(places)))
-        self.starts, self.offsets = starts.flatten().to(like.device), offsets.flatten().to(like.device)
-        self.window, self.total = window.to(like), total.to(like)
+        return cls(starts.flatten().to(like.device), offsets.flatten().to(like.device), window.to(like), total.to(like))
+
+
+class Tiles:
+    """The tiles of one evaluation. The examples are held as rows [positions, C], from which a tile takes some."""
+
+    def __init__(self, tiled: Tiled, like: Tensor, sigma: Tensor, condition: Condition, shift: float) -> None:
+        self.tiled = tiled
+        self.sigma = sigma
+        self.shape = like.shape
+        self.layout = TileLayout.of(like, tiled.tile, shift)
+        self.condition = dict(condition)
+        self.maps = self.condition.pop("maps", None)
+        if self.maps is not None:
+            margins = [(0, padded - own) for padded, own in zip(like.shape[2:], self.maps.shape[2:], strict=True)]
+            self.maps = _rows(mirrored(self.maps, margins))
 
     def denoised(self, x: Tensor) -> Tensor:
-        blended = torch.zeros_like(rows := _rows(x))
+        rows = _rows(x)
+        blended = torch.zeros_like(rows)
         for examples, index in self._batches():
-            blended.index_add_(0, index, _rows(self._weighted(self._cut(rows, index), examples, index)).to(rows))
-        return self._joined(blended) / self.total
+            estimates = self._weighted(self._cut(rows, index), examples, index)
+            blended.index_add_(0, index, _rows(estimates).to(rows))
+        return self._joined(blended) / self.layout.total
 
     def gradient(self, x: Tensor, cotangent: Tensor) -> Tensor:
         """cotangent' dD/dx, with the activations of only one batch of tiles at a time."""
-        rows, wanted = _rows(x.detach()), _rows(cotangent / self.total)
+        rows = _rows(x.detach())
+        cotangents = _rows(cotangent / self.layout.total)
         gradient = torch.zeros_like(rows)
         for examples, index in self._batches():
             with torch.enable_grad():
-                weighted = self._weighted(tiles := self._cut(rows, index).requires_grad_(), examples, index)
-            gradient.index_add_(0, index, _rows(torch.autograd.grad(weighted, tiles, self._cut(wanted, index))[0]))
+                tiles = self._cut(rows, index).requires_grad_()
+                estimates = self._weighted(tiles, examples, index)
+            (by_tile,) = torch.autograd.grad(estimates, tiles, self._cut(cotangents, index))
+            gradient.index_add_(0, index, _rows(by_tile))
         return self._joined(gradient)
 
     def _batches(self) -> Iterator[tuple[Tensor, Tensor]]:
-        """For each batch of tiles, their examples and their rows."""
-        count = len(self.starts)
-        for pairs in torch.arange(self.shape[0] * count, device=self.starts.device).split(self.tiled.batch):
-            examples = pairs // count
-            yield examples, ((examples * self.positions + self.starts[pairs % count])[:, None] + self.offsets).flatten()
+        """For each batch of tiles, the example of each tile, and the indices of all their rows."""
+        starts = self.layout.starts
+        positions = math.prod(self.shape[2:])
+        for tiles in torch.arange(self.shape[0] * len(starts), device=starts.device).split(self.tiled.batch):
+            examples = tiles // len(starts)
+            first_rows = examples * positions + starts[tiles % len(starts)]
+            yield examples, (first_rows[:, None] + self.layout.offsets).flatten()
 
     def _weighted(self, tiles: Tensor, examples: Tensor, index: Tensor) -> Tensor:
         condition = {name: values[examples] for name, values in self.condition.items()}
-        condition |= {} if self.maps is None else {"maps": self._cut(self.maps, index)}
-        return self.window * self.tiled.denoiser(tiles, self.sigma[examples], **condition)
+        if self.maps is not None:
+            condition["maps"] = self._cut(self.maps, index)
+        return self.layout.window * self.tiled.denoiser(tiles, self.sigma[examples], **condition)
 
     def _cut(self, rows: Tensor, index: Tensor) -> Tensor:
         return rows.index_select(0, index).unflatten(0, (-1, *self.tiled.tile)).movedim(-1, 1).contiguous()
@@ -120,18 +159,25 @@ class Tiles:
 
 
 def _rows(x: Tensor) -> Tensor:
+    """[B, C, *size] -> [B * positions, C]."""
     return x.movedim(1, -1).flatten(0, -2).contiguous()
 
 
 class Recomputed(torch.autograd.Function):
+    """`Tiles.denoised`, keeping no activations. The backward pass evaluates the tiles again, in the same precision."""
+
     @staticmethod
     def forward(ctx: Any, x: Tensor, tiles: Tiles) -> Tensor:
-        kind = x.device.type
-        ctx.tiles, ctx.precision = tiles, torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind)
+        ctx.tiles = tiles
+        ctx.uses_autocast = torch.is_autocast_enabled(x.device.type)
+        ctx.autocast_dtype = torch.get_autocast_dtype(x.device.type)
         ctx.save_for_backward(x)
         return tiles.denoised(x)
 
     @staticmethod
     def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor, None]:
-        with torch.autocast(cotangent.device.type, ctx.precision) if ctx.precision else nullcontext():
-            return ctx.tiles.gradient(*ctx.saved_tensors, cotangent), None
+        (x,) = ctx.saved_tensors
+        if not ctx.uses_autocast:
+            return ctx.tiles.gradient(x, cotangent), None
+        with torch.autocast(x.device.type, ctx.autocast_dtype):
+            return ctx.tiles.gradient(x, cotangent), None

@@ -1,3 +1,5 @@
+"""The command `edit`."""
+
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -22,31 +24,34 @@ def edit(
     """Inpaint images, impute the cells of a table, make variations (SDEdit), or interpolate."""
     if sum(choice is not None for choice in (mask, strength, towards)) > 1:
         raise InputError("Give only one of --mask, --strength and --towards.")
-    if (strength, towards) != (None, None) and options.keys() & {"method", "step_size"}:
+    is_inpainting = strength is None and towards is None
+    if not is_inpainting and options.keys() & {"method", "step_size"}:
         raise InputError("Only inpainting has a method. Remove --method and --step-size.")
 
     from sigmaspace import cluster
-    from sigmaspace.arrays.writers import output_for, owning, write_samples
-    from sigmaspace.cli.seeding import Seed
-    from sigmaspace.editing import edits as editing
-    from sigmaspace.editing.sizes import to_edit
+    from sigmaspace.api.sampling import destination_for
+    from sigmaspace.cli.seeding import CommandSeed
+    from sigmaspace.editing import edits
+    from sigmaspace.editing.sizes import groups_to_edit
+    from sigmaspace.modality.destinations import owning
     from sigmaspace.options.inputs import inputs_of
     from sigmaspace.progress import Progress
 
     loaded = open_model(model, options)
     inputs = inputs_of(InpaintOptions, options, loaded, data, mask, towards)
-    output = output_for(out, options.pop("overwrite", False), inputs)
-    seed = Seed(loaded, options, output)
+    destination = destination_for(loaded, out, options.pop("overwrite", False), inputs)
+    seed = CommandSeed(loaded, options, destination)
     with Progress("Editing", options.pop("quiet", False)) as progress:
-        runs = to_edit(loaded, data, options | {"seed": seed.value, "progress": progress.update})
+        groups = groups_to_edit(loaded, data, options | {"seed": seed.value, "progress": progress.update})
         if strength is not None:
-            results = [editing.sdedit(sized, part, strength, **chosen) for sized, part, chosen in runs]
+            results = [edits.sdedit(group.model, group.source, strength, group.options) for group in groups]
         elif towards is not None:
-            results = [editing.interpolate(sized, part, towards, **chosen) for sized, part, chosen in runs]
+            results = [edits.interpolate(group.model, group.source, towards, group.options) for group in groups]
         else:
-            results = [editing.inpaint(sized, part, mask, **chosen) for sized, part, chosen in runs]
-        with owning({output: results}):
-            seed.announce(output)
-            write_samples(results, output)
+            results = [edits.inpaint(group.model, group.source, mask, group.options) for group in groups]
+        with owning({destination: results}):
+            seed.announce(destination)
+            destination.write(results)
+
     if cluster.rank() == 0:
-        print(f"Wrote {sum(len(one.seeds) for one in results):,} results to {printable(out)}.")
+        print(f"Wrote {sum(map(len, results)):,} results to {printable(out)}.")

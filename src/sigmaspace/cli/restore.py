@@ -1,3 +1,5 @@
+"""The command `restore`."""
+
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -18,16 +20,18 @@ def restore(
 ) -> None:
     """Denoise, deblur, enlarge or fill in a measurement of any size, by sampling its posterior."""
     from sigmaspace import cluster
-    from sigmaspace.arrays.writers import output_for
-    from sigmaspace.cli.seeding import Seed
+    from sigmaspace.api.sampling import destination_for
+    from sigmaspace.cli.seeding import CommandSeed
     from sigmaspace.progress import Progress
     from sigmaspace.restoring.restoration import restore_to_files
 
     loaded = open_model(model, options)
-    seed = Seed(loaded, options, output_for(out, False, []))
+    seed = CommandSeed(loaded, options, destination_for(loaded, out))
     with Progress("Restoring", options.pop("quiet", False)) as progress:
         chosen = options | {"out": out, "seed": seed.value}
         outputs, reports = restore_to_files(loaded, data, chosen, progress.update, seed.announce)
-    if not cluster.rank():
-        print(printable(f"Wrote {', '.join(f'{WRITTEN[name]} to {place}' for name, place in outputs.places.items())}."))
+
+    if cluster.rank() == 0:
+        written = [f"{WRITTEN[name]} to {place}" for name, place in outputs.places.items()]
+        print(printable(f"Wrote {', '.join(written)}."))
         print(printable("\n".join(reports)))

@@ -30,7 +30,9 @@ class Seeds:
         If there is one for each sample, they go in order. Otherwise the turns count from sample 0, so that a sample's
         condition does not depend on where its job starts.
         """
-        return 0 if conditions == len(self) else self.numbers.start % conditions
+        if conditions == len(self):
+            return 0
+        return self.numbers.start % conditions
 
     def turns(self, rows: slice, conditions: int, repeats: int = 1) -> np.ndarray:
         """The condition that each of these rows takes, if each serves `repeats` samples running."""

@@ -1,141 +1,173 @@
-"""Splitting a job on whole examples into runs that share a size, each with the model and the conditions for it."""
+"""Splitting a job on whole examples into groups that share a size, each with the model and the conditions for it."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
-
-from sigmaspace.arrays.formats.image_files import Storage
+from sigmaspace.arrays.datasets import ArrayDataset, ImageDataset
+from sigmaspace.arrays.enlarging import enlarged
+from sigmaspace.arrays.provenance import SourceFiles
 from sigmaspace.arrays.resized import at_size
+from sigmaspace.data.base_codec import by
+from sigmaspace.data.condition_option import by_name
 from sigmaspace.data.conditioners import Paired
-from sigmaspace.data.dataset import Dataset
-from sigmaspace.data.interpolation import enlarged
 from sigmaspace.data.spooling import PendingSamples
 from sigmaspace.errors import InputError
+from sigmaspace.modality import modality_of
 from sigmaspace.model.base import BaseModel
-from sigmaspace.model.summary import by
-from sigmaspace.reading.conditions import by_name
 from sigmaspace.reading.for_model import add_own_captions
 from sigmaspace.reading.whole import read_whole, size_of
+from sigmaspace.sampling.reporting import part_of
 from sigmaspace.text.prompts import require_text_to_decode, takes_captions
 
 Item = TypeVar("Item")
 
 
-class Run(NamedTuple):
-    """The model at one size, the options of its job, and any examples or whole conditions."""
+class SizeGroup(NamedTuple):
+    """The model at one size, the options of its job, and any whole examples or conditions that have that size."""
 
     model: BaseModel
     options: dict[str, Any]
-    data: Dataset | None = None
+    data: ArrayDataset | None = None
 
-    def placed(self, samples: PendingSamples) -> PendingSamples:
-        """The samples of conditions that are scans lie where those do."""
-        if not self.data or len(self.data.placements) != len(samples.seeds):
-            return samples
-        placements = [one._replace(like_the_example=False) for one in self.data.placements]
-        return replace(samples, storage=Storage(self.data.ending, placements))
-
-
-def parse_sides(size: Any, model: BaseModel) -> tuple[int, ...]:
-    """One side for all of a model's spatial axes, or one for each."""
-    rank, text = len(model.codec.format.shape) - 1, by(size) if isinstance(size, tuple | list) else size
-    if not rank:
-        raise InputError("This model's examples are vectors, which have only one size. Remove --size.")
-    sides = str(text).lower().split("x")
-    if len(sides) not in (1, rank) or not all(re.fullmatch(r"[1-9]\d{0,17}", side) for side in sides):
-        example = "x".join(["64", "96", "48", *["8"] * rank][:rank])
-        raise InputError(f"For this model a size is a whole number for each axis, such as {example}, and not '{text}'.")
-    return tuple(map(int, sides * (rank // len(sides))))
+    def with_provenance(self, samples: PendingSamples) -> PendingSamples:
+        """Samples of conditions that are scans lie where those do. Any of another size are whole examples."""
+        if self.data and len(self.data.placements) == len(samples):
+            placements = [placement._replace(like_the_example=False) for placement in self.data.placements]
+            return replace(samples, provenance=SourceFiles(self.data.ending, placements))
+        if self.model.original is not self.model and samples.provenance is None:
+            return replace(samples, provenance=SourceFiles())
+        return samples
 
 
-def to_sample(model: BaseModel, n: int | None, options: Mapping[str, Any]) -> list[Run]:
-    """At the `size` that is asked for. A model of cropped pairs otherwise follows the size of each condition."""
+class EditGroup(NamedTuple):
+    """The model at one size, the examples to edit at that size or their source, and the options of their job."""
+
+    model: BaseModel
+    source: object
+    options: Mapping[str, Any]
+
+
+def groups_to_sample(model: BaseModel, n: int | None, options: Mapping[str, Any]) -> list[SizeGroup]:
+    """One group at the `size` that is asked for. A model of cropped pairs otherwise follows each condition's size."""
     require_text_to_decode(model, options)
-    options, given = dict(options), by_name(options.get("condition"), model.conditioners.from_data)
-    if (size := options.pop("size", None)) is not None:
+    options = dict(options)
+    size = options.pop("size", None)
+    if size is not None:
         return [with_conditions(at_size(model, parse_sides(size, model)), options)]
-    partners = [(name, one) for name, one in _partners(model).items() if one.zoom and name in given]
-    if not partners:
-        return [Run(model, options)]
-    (name, partner), runs = partners[0], []
 
-    def zoomed(size: Sequence[int]) -> Any:
-        return tuple(
-            max(round(side * zoom), 1) for side, zoom in zip(size, (partner.zoom or ())[-len(size) :], strict=True)
-        )
-
-    for part in read_whole(given[name], partner.codec, zoomed):
-        size = zoomed(own := size_of(part, partner.codec))
-        size = (*size[:-2], *own[-2:]) if part.form == "images" else size  # which were enlarged as they were read
-        runs.append(with_conditions(at_size(model, size), options | {"condition": given | {name: part}}, part))
-    if runs[1:] and (n or "noise" in options):
+    given = by_name(options.get("condition"), model.conditioners.from_data)
+    zoomed = [name for name, partner in _partners(model).items() if partner.zoom and name in given]
+    if not zoomed:
+        return [SizeGroup(model, options)]
+    groups = list(_groups_of_conditions(model, options, given, zoomed[0]))
+    if len(groups) > 1 and (n or "noise" in options):
         raise InputError(
             "The conditions differ in size, so each gives one sample. Give --size, or remove -n and --noise."
         )
-    return list(in_turn(runs, 1))
+    return list(in_turn(groups, 1))
 
 
-def to_edit(model: BaseModel, source: Any, options: Mapping[str, Any]) -> list[tuple[BaseModel, Any, Any]]:
-    """Each run's model, examples and options. Unless they are to `keep_size`, the examples are not yet read."""
+def _groups_of_conditions(
+    model: BaseModel, options: dict[str, Any], given: dict[str, Any], name: str
+) -> Iterator[SizeGroup]:
+    """A group for each size of the paired condition of this name, whose samples are `zoom` times as large."""
+    partner = _partners(model)[name]
+
+    def zoomed(size: Sequence[int]) -> Any:
+        zooms = (partner.zoom or ())[-len(size) :]
+        return tuple(max(round(side * zoom), 1) for side, zoom in zip(size, zooms, strict=True))
+
+    for part in read_whole(given[name], partner.codec, zoomed):
+        own_size = size_of(part, partner.codec)
+        size = zoomed(own_size)
+        if isinstance(part, ImageDataset):  # whose height and width were enlarged as they were read
+            size = (*size[:-2], *own_size[-2:])
+        yield with_conditions(at_size(model, size), options | {"condition": given | {name: part}}, part)
+
+
+def groups_to_edit(model: BaseModel, source: object, options: Mapping[str, Any]) -> list[EditGroup]:
+    """One group at the model's size, whose source is not yet read. To `keep_size`, a group for each size."""
     require_text_to_decode(model, options, source)
     if not options.get("keep_size"):
-        return [(model, source, options)]
-    format = model.codec.format
-    if len(format.shape) == 1:
-        raise InputError("This model's examples are vectors, which have only one size. Remove --keep-size.")
-    parts = read_whole_for(model, source, options)
-    runs = [with_conditions(at_size(model, size_of(one, format)), options, one) for one in parts]
-    return [(run.model, run.data, run.options) for run in in_turn(runs, options.get("n") or 1)]
+        return [EditGroup(model, source, options)]
+    _require_resizable(model, "--keep-size")
+    groups = [
+        with_conditions(at_size(model, size_of(part, model.codec.format)), options, part)
+        for part in read_whole_for(model, source, options)
+    ]
+    return [EditGroup(group.model, group.data, group.options) for group in in_turn(groups, options.get("n") or 1)]
 
 
-def read_whole_for(model: BaseModel, source: Any, options: Mapping[str, Any], converts: bool = True) -> list[Dataset]:
-    """Runs of whole examples, with their captions if the job takes those."""
-    parts = read_whole(source, model.codec.format, converts=converts)
-    for part in parts if takes_captions(options) else ():
-        add_own_captions(model, part, source, options.get("encoding"))
+def parse_sides(size: int | str | Sequence[int], model: BaseModel) -> tuple[int, ...]:
+    """The option `size`, which is one side for all of a model's spatial axes, or one for each."""
+    _require_resizable(model, "--size")
+    rank = len(model.codec.format.shape) - 1
+    text = by(size) if isinstance(size, tuple | list) else str(size)
+    sides = text.lower().split("x")
+    if len(sides) not in (1, rank) or not all(re.fullmatch(r"[1-9]\d{0,17}", side) for side in sides):
+        example = by([64, 96, 48, *[8] * rank][:rank])
+        raise InputError(f"For this model a size is a whole number for each axis, such as {example}, and not '{text}'.")
+    if len(sides) == 1:
+        sides *= rank
+    return tuple(map(int, sides))
+
+
+def _require_resizable(model: BaseModel, flag: str) -> None:
+    if not modality_of(model).is_resizable:
+        raise InputError(f"This model's examples have only one size. Remove {flag}.")
+
+
+def read_whole_for(
+    model: BaseModel, source: object, options: Mapping[str, Any], converts: bool = True
+) -> list[ArrayDataset]:
+    """Whole examples in parts that share a size, with their captions if the job takes those."""
+    parts = read_whole(source, model.codec.format, converts=converts, modality=modality_of(model))
+    if takes_captions(options):
+        for part in parts:
+            add_own_captions(model, part, source, options.get("encoding"))
     return parts
 
 
-def with_conditions(model: BaseModel, options: Mapping[str, Any], data: Dataset | None = None) -> Run:
-    """The run whose paired conditions are read at the size of this model."""
-    given, size = by_name(options.get("condition"), model.conditioners.from_data), model.codec.format.shape[1:]
+def with_conditions(model: BaseModel, options: Mapping[str, Any], data: ArrayDataset | None = None) -> SizeGroup:
+    """The group whose paired conditions are read at the size of this model."""
+    given = by_name(options.get("condition"), model.conditioners.from_data)
+    if not given:
+        return SizeGroup(model, dict(options), data)
+    size = model.codec.format.shape[1:]
+    stems = data.stems if data else None
     for name, partner in _partners(model).items():
         if name in given:
             format = partner.codec
-            found = only_run(
-                read_whole(given[name], format, lambda _: (size[-2], size[-1]), data.stems if data else None)
-            )
+            found = only_group(read_whole(given[name], format, lambda _: (size[-2], size[-1]), stems))
             size_of(found, format)  # which refuses other channels
             given[name] = replace(found, examples=enlarged(found.examples, format.channel_axis, format.shape[1:]))
-    return Run(model, {**options, **({"condition": given} if given else {})}, data)
+    return SizeGroup(model, {**options, "condition": given}, data)
 
 
 def _partners(model: BaseModel) -> dict[str, Paired]:
-    return {name: one for name, one in model.conditioners.items() if isinstance(one, Paired)}
+    return {name: part for name, part in model.conditioners.items() if isinstance(part, Paired)}
 
 
-def only_run(runs: Sequence[Item]) -> Item:
-    if runs[1:]:
+def only_group(groups: Sequence[Item]) -> Item:
+    """For a caller that returns one array."""
+    if len(groups) > 1:
         raise InputError(
             "The files differ in size, so they fit no one array. Give one size at a time, or use the command."
         )
-    return runs[0]
+    return groups[0]
 
 
-def in_turn(runs: Sequence[Run], each: int) -> Iterator[Run]:
-    """The runs of one job, each example of which has `each` results. Their numbers and their progress follow on."""
-    counts = [len(run.data or [None]) for run in runs]
-    for run, before, count in zip(runs, np.cumsum([0, *counts]).tolist(), counts, strict=False):
-        options = dict(run.options)
+def in_turn(groups: Sequence[SizeGroup], n: int) -> Iterator[SizeGroup]:
+    """The groups as parts of one job with `n` results for each example. Their numbers and their progress follow on."""
+    counts = [len(group.data) if group.data else 1 for group in groups]
+    before = 0
+    for group, count in zip(groups, counts, strict=True):
+        options = dict(group.options)
         if before:
-            options["first"] = options.get("first", 0) + before * each
-        if report := options.get("progress"):
-            options["progress"] = _scaled(report, before / sum(counts), count / sum(counts))
-        yield run._replace(options=options)
-
-
-def _scaled(report: Callable[[float], object], start: float, share: float) -> Callable[[float], object]:
-    return lambda done: report(start + done * share)
+            options["first"] = options.get("first", 0) + before * n
+        if options.get("progress"):
+            options["progress"] = part_of(options["progress"], before, count, sum(counts))
+        yield group._replace(options=options)
+        before += count

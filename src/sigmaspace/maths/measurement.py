@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Protocol, Self
 
 import torch
 from torch import Tensor
@@ -11,13 +11,39 @@ from torch import Tensor
 from sigmaspace.maths.krylov import Linear, conjugate_gradients, ratio, scaled
 from sigmaspace.maths.stationary import Stationary, random_signs
 from sigmaspace.maths.tensors import flat, per_example
-from sigmaspace.restoring.real_noise import Expected, RealNoise
 
 #: The largest change in any value, for a finite difference of an operator that need not be linear.
 DIFFERENCE = 0.05
 #: The diagonal of a covariance is estimated from so many random vectors, unless one gives it exactly.
 PROBES = 8
-TOLERANCE, MAX_ITERATIONS = 0.01, 50
+#: Conjugate gradients stop at this relative residual, or after so many iterations.
+TOLERANCE = 0.01
+MAX_ITERATIONS = 50
+
+
+class Expected(NamedTuple):
+    """The residual r = E[z | m] - p of a prediction p, where z = A(y) + s e is what m was before any loss.
+
+    Attributes:
+        residual: r, [B, ...].
+        log_offset: ln p(m), less the log density of r under white noise, [B].
+    """
+
+    residual: Tensor
+    log_offset: Tensor
+
+
+class NoiseModel(Protocol):
+    """How the noise of a batch of measurements departs from white Gaussian noise of about the size `std`."""
+
+    def variance(self, std: Tensor, predicted: Tensor) -> Tensor:
+        """s^2 for each value, if A(y) is `predicted`."""
+
+    def expected(self, values: Tensor, known: Tensor, std: Tensor, predicted: Tensor, error: Tensor) -> Expected:
+        """What the `known` values say about a prediction, of whose `error` this is one draw."""
+
+    def rows(self, index: Tensor) -> Self:
+        """That of the measurements at these indices."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +68,7 @@ class Measurement:
     known: Tensor | None = None
     on_grid: bool = False
     symmetric: bool = False
-    noise: RealNoise | None = None
+    noise: NoiseModel | None = None
 
     def masked(self, values: Tensor) -> Tensor:
         return values if self.known is None else values.where(self.known, 0)
@@ -59,7 +85,9 @@ class Measurement:
 
     def variance(self, predicted: Tensor) -> Tensor:
         """s^2, if A(y) is `predicted`."""
-        return self.noise.variance(self.std, predicted) if self.noise else self.std**2
+        if self.noise is None:
+            return self.std**2
+        return self.noise.variance(self.std, predicted)
 
     def expected(self, predicted: Tensor, error: Tensor) -> Expected:
         """The residual that a Gaussian update takes, given a prediction of A(y) and one draw of its error."""
@@ -71,13 +99,14 @@ class Measurement:
 
     def rows(self, index: Tensor) -> Self:
         """The measurements at these indices, which may repeat."""
-        return replace(
-            self,
-            values=self.values[index],
-            std=self.std[index] if self.std.ndim == self.values.ndim and len(self.std) > 1 else self.std,
-            known=None if self.known is None else self.known[index],
-            noise=self.noise and self.noise.rows(index),
-        )
+        subset = replace(self, values=self.values[index])
+        if self.std.ndim == self.values.ndim and len(self.std) > 1:
+            subset = replace(subset, std=self.std[index])
+        if self.known is not None:
+            subset = replace(subset, known=self.known[index])
+        if self.noise is not None:
+            subset = replace(subset, noise=self.noise.rows(index))
+        return subset
 
 
 class Innovation:
@@ -91,14 +120,16 @@ class Innovation:
     """
 
     def __init__(self, measurement: Measurement, denoised: Tensor, covariance: Stationary) -> None:
-        self.measurement, self.denoised, self.covariance = measurement, denoised, covariance
+        self.measurement = measurement
+        self.denoised = denoised
+        self.covariance = covariance
         predicted = measurement.operator(denoised)
         self.variance = measurement.variance(predicted)
         error = self._drawn_error() if measurement.noise else predicted.new_zeros(())
         self.residual, self.log_offset = measurement.expected(predicted, error)
         with torch.enable_grad():
             self._point = denoised.detach().requires_grad_()
-            self._image = (measurement.linear or measurement.operator)(self._point)
+            self._linearised = (measurement.linear or measurement.operator)(self._point)
 
     def _drawn_error(self) -> Tensor:
         """A vector whose covariance is A V A'."""
@@ -109,13 +140,14 @@ class Innovation:
         """A v. A central difference needs no second derivative of a user's operator, and is exact for a linear one."""
         if self.measurement.linear:
             return self.measurement.linear(v)
-        step, operator = flat(v).abs().amax(1) / DIFFERENCE, self.measurement.operator
+        operator = self.measurement.operator
+        step = flat(v).abs().amax(1) / DIFFERENCE
         change = ratio(v, per_example(step, v))
         return scaled(step / 2, operator(self.denoised + change) - operator(self.denoised - change))
 
     def adjoint(self, u: Tensor) -> Tensor:
         """A' u."""
-        return torch.autograd.grad(self._image, self._point, u, retain_graph=True)[0]
+        return torch.autograd.grad(self._linearised, self._point, u, retain_graph=True)[0]
 
     def gain(self, u: Tensor) -> Tensor:
         """V A' u."""
@@ -143,8 +175,11 @@ class Innovation:
     @cached_property
     def _diagonal(self) -> Tensor:
         """The norms of S's rows before any mask, in cosines if m is on a grid. A symmetric A makes S diagonal."""
-        generator, noise, total = torch.Generator().manual_seed(0), self.measurement.std**2, torch.zeros(())
-        for _ in range(count := 1 if self.measurement.symmetric else PROBES):
+        generator = torch.Generator().manual_seed(0)
+        noise = self.measurement.std**2
+        count = 1 if self.measurement.symmetric else PROBES
+        total = torch.zeros(())
+        for _ in range(count):
             u = self._synthesise(random_signs(self.residual, generator))
             total = total + self._analyse(noise * u + self.forward(self.gain(u))).square()
         least = flat(noise.expand_as(total)).amin(1)

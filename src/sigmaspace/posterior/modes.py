@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple, cast
@@ -20,34 +20,38 @@ from sigmaspace.maths.solvers.particles import Particles
 from sigmaspace.maths.stationary import Stationary
 from sigmaspace.maths.tensors import flat
 from sigmaspace.posterior.effort import Effort, effort_for, particle_steps
-from sigmaspace.sampling.job import Conditioned, SamplingJob
+from sigmaspace.sampling.conditioning import ConditionedDenoiser
+from sigmaspace.sampling.job import SamplingJob
 from sigmaspace.sampling.noise import SeededNoise
+from sigmaspace.sampling.reporting import Report
 
 #: The most of a sample's budget that MMPS takes to finish what its particles began.
 FINISHING_SHARE = 1 / 3
 #: The particles' steps in an octave of noise, before the modes are chosen and while they are.
-STEPS_BEFORE, STEPS_WHILE_CHOOSING = 1.5, 5
+STEPS_BEFORE = 1.5
+STEPS_WHILE_CHOOSING = 5
 #: A step takes one backward pass. The last weights take up to this many for each step before them.
 WEIGHING_SHARE = 0.5
 
 
-class Problem(NamedTuple):
+class PosteriorProblem(NamedTuple):
     """Some samples of a job: their prior's denoiser, their measurements and their noise."""
 
-    prior: Conditioned
+    prior: ConditionedDenoiser
     measurement: Measurement
     streams: SeededNoise
 
-    def rows(self, index: Tensor) -> "Problem":
-        return Problem(self.prior.rows(index), self.measurement.rows(index), self.streams.rows(index.tolist()))
+    def rows(self, index: Tensor) -> "PosteriorProblem":
+        return PosteriorProblem(self.prior.rows(index), self.measurement.rows(index), self.streams.rows(index.tolist()))
 
     @property
     def given(self) -> list[Tensor]:
         """What each sample is given: its measured values, their noise, and its conditions."""
-        values, measurement = self.measurement.values, self.measurement
-        return [values, measurement.masked(measurement.std.expand_as(values)), *self.prior.condition.values()]
+        values = self.measurement.values
+        std = self.measurement.masked(self.measurement.std.expand_as(values))
+        return [values, std, *self.prior.condition.values()]
 
-    def differs_from_the_last(self) -> Tensor:
+    def differs_from_previous(self) -> Tensor:
         """Whether each sample's measurement or conditions are not those of the one before it, [B]."""
         is_new = torch.arange(self.prior.count, device=self.measurement.values.device) == 0
         for part in self.given:
@@ -63,7 +67,7 @@ class Scouted(NamedTuple):
     choices: Choices
 
 
-class Plan(NamedTuple):
+class ParticlePlan(NamedTuple):
     """How a sample that has modes spends its budget.
 
     Attributes:
@@ -79,11 +83,11 @@ class Plan(NamedTuple):
     effort: Effort
 
 
-class Group(NamedTuple):
+class ParticleGroup(NamedTuple):
     """The indices in a batch of samples that share a plan, with their particles' centres and directions."""
 
     members: Tensor
-    plan: Plan
+    plan: ParticlePlan
     centres: Tensor
     directions: Tensor
 
@@ -106,9 +110,12 @@ def levels_from(sigma: float, sigmas: Tensor) -> Tensor:
 
 @dataclass
 class ModeSearch:
-    """For a `job` of MMPS with this `effort`, whose scouts have so many `levels`.
+    """Finds which samples of a `job` of MMPS have modes to choose from, and runs particles for those.
 
-    A sample that has modes makes at most so many `calls` of the guided denoiser, its scout's among them.
+    Attributes:
+        effort: what MMPS takes at each step of a sample that has no modes.
+        calls: the most calls of the guided denoiser for a sample that has modes, its scout's among them.
+        levels: how many noise levels a scout visits.
     """
 
     job: SamplingJob
@@ -118,25 +125,23 @@ class ModeSearch:
     levels: int
     latest: Scouted | None = field(default=None, init=False)
 
-    def groups(self, problem: Problem, like: Tensor, settled_at: Tensor) -> Iterator[Group]:
+    def groups(self, problem: PosteriorProblem, like: Tensor, settled_at: Tensor) -> Iterator[ParticleGroup]:
         """The samples that need particles. Each one's choices above the noise level `settled_at` [B] need none."""
         sigmas = Geometric()(self.levels, float(self.job.sigmas[-2]), float(self.job.sigmas[0]))[:-1].float()
-        is_new = problem.differs_from_the_last()
+        is_new = problem.differs_from_previous()
         _, centres, choices = self._scouted(problem.rows(is_new.nonzero()[:, 0]), like[is_new], sigmas)
         scout_of = is_new.cumsum(0) - 1
-        spans = defaultdict(list)
-        for row, is_chosen in enumerate(choices.levels[scout_of].tolist()):
-            levels = np.flatnonzero(is_chosen)
-            if len(levels) and sigmas[levels[-1]] < settled_at[row]:
-                spans[max(levels[0] - 1, 0), min(levels[-1] + 1, self.levels - 1)].append(row)
-        for (first, last), rows in spans.items():
+        for (first, last), rows in _rows_by_span(choices.levels[scout_of], sigmas, settled_at).items():
             plan = self._plan(float(sigmas[first]), float(sigmas[last]))
-            for index in torch.tensor(rows, device=like.device).split(max(self.job.batch // plan.particles, 1)):
-                yield Group(index, plan, centres[scout_of[index]], choices.directions[scout_of[index]])
+            batch = max(self.job.batch // plan.particles, 1)
+            for members in torch.tensor(rows, device=like.device).split(batch):
+                scouts = scout_of[members]
+                yield ParticleGroup(members, plan, centres[scouts], choices.directions[scouts])
 
-    def chosen(self, problem: Problem, group: Group, report: Callable[[float], object]) -> Tensor:
+    def chosen(self, problem: PosteriorProblem, group: ParticleGroup, report: Report) -> Tensor:
         """For each sample of the group, the state of one of its particles at their last noise level."""
-        job, plan = self.job, group.plan
+        job = self.job
+        plan = group.plan
         particles = Particles(
             cast(ExactStep, job.sampler.solver),
             plan.particles,
@@ -146,7 +151,7 @@ class ModeSearch:
         )
         return job.solved(particles.denoise, group.centres, problem.streams, plan.sigmas, particles, report=report)
 
-    def _scouted(self, problem: Problem, like: Tensor, sigmas: Tensor) -> Scouted:
+    def _scouted(self, problem: PosteriorProblem, like: Tensor, sigmas: Tensor) -> Scouted:
         """The latest scouts are kept, since the samples of one measurement may fill many batches."""
         if self.latest and all(map(torch.equal, self.latest.given, problem.given)):
             return self.latest
@@ -157,7 +162,7 @@ class ModeSearch:
         self.latest = Scouted(problem.given, centres, choices)
         return self.latest
 
-    def _plan(self, first: float, last: float) -> Plan:
+    def _plan(self, first: float, last: float) -> ParticlePlan:
         """For modes that are chosen between these noise levels."""
         later = levels_from(last, self.job.sigmas)
         affordable = effort_for(self.job.model, "mmps", int(FINISHING_SHARE * self.calls), len(later) - 1)
@@ -166,21 +171,37 @@ class ModeSearch:
         sigmas = _particle_levels(float(self.job.sigmas[0]), first, last, particle_steps(left))
         steps = len(sigmas) - 1
         weighing = min(int(WEIGHING_SHARE * steps), self.effort.backward_passes)
-        for_each = steps + (steps - 1 + weighing) * effort.backward_cost
-        return Plan(left // for_each, sigmas, weighing, later, effort)
+        cost_of_a_particle = steps + (steps - 1 + weighing) * effort.backward_cost
+        return ParticlePlan(left // cost_of_a_particle, sigmas, weighing, later, effort)
 
-    def _estimates(self, problem: Problem, count: int, iterations: int, x: Tensor, sigma: Tensor) -> Estimates:
+    def _estimates(self, problem: PosteriorProblem, count: int, iterations: int, x: Tensor, sigma: Tensor) -> Estimates:
         """For `count` particles of each sample. They go a batch at a time, since each keeps its activations."""
         parts = []
         for index in torch.arange(len(x), device=x.device).split(self.job.batch):
-            prior, measurement = problem.prior.rows(index // count), problem.measurement.rows(index // count)
+            prior = problem.prior.rows(index // count)
+            measurement = problem.measurement.rows(index // count)
             parts.append(MomentMatching(prior, measurement, self.spectrum, iterations).estimates(x[index], sigma))
         return Estimates(*map(torch.cat, zip(*parts, strict=True)))
 
 
-def _particle_levels(top: float, first: float, last: float, most: int) -> Tensor:
-    """At `most` so many noise levels from the `top`, and then zero. They are closest from the `first` to the `last`."""
+def _rows_by_span(is_choosing: Tensor, sigmas: Tensor, settled_at: Tensor) -> dict[tuple[int, int], list[int]]:
+    """The samples that need particles, by the indices of the noise levels just before and after their choices.
+
+    `is_choosing` [B, levels] marks the levels at which a sample chooses between modes.
+    """
+    spans = defaultdict(list)
+    for row, marks in enumerate(is_choosing.tolist()):
+        levels = np.flatnonzero(marks)
+        if len(levels) and sigmas[levels[-1]] < settled_at[row]:
+            first = max(levels[0] - 1, 0)
+            last = min(levels[-1] + 1, len(sigmas) - 1)
+            spans[first, last].append(row)
+    return spans
+
+
+def _particle_levels(top: float, first: float, last: float, max_levels: int) -> Tensor:
+    """Noise levels from the `top` down, and then zero. They are closest from the `first` to the `last`."""
     octaves = np.log2([top, first, last])
     steps = np.cumsum([0, *(-np.diff(octaves) * [STEPS_BEFORE, STEPS_WHILE_CHOOSING])])
-    places = np.linspace(0, steps[-1], min(math.ceil(steps[-1]) + 1, most))
+    places = np.linspace(0, steps[-1], min(math.ceil(steps[-1]) + 1, max_levels))
     return torch.tensor([*np.exp2(np.interp(places, steps, octaves)), 0.0])

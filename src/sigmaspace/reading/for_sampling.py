@@ -8,14 +8,14 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from sigmaspace.arrays.formats.array_files import read_array
+from sigmaspace.data.condition_option import by_name
 from sigmaspace.data.conditioners.base import LABEL, TEXT, TOKENS
 from sigmaspace.data.gaps import as_array
 from sigmaspace.errors import InputError
 from sigmaspace.model.base import BaseModel
-from sigmaspace.reading.conditions import by_name, read_condition
-from sigmaspace.sampling.guidance import Guiding
+from sigmaspace.reading.conditions import read_condition
 from sigmaspace.text.conditioners import TokenEmbeddings
-from sigmaspace.text.prompts import prompts_in
+from sigmaspace.text.prompts import guidance_away_from, prompts_in
 
 Options = TypeVar("Options", bound=Mapping[str, Any])
 
@@ -38,9 +38,7 @@ def read_inputs(model: BaseModel, options: Options, conditions: Mapping[str, np.
         conditions = _read_conditions(model, options)
     result["condition"] = conditions
     if options.get("negative_prompt"):
-        guidance = options.get("guidance", model.guidance)
-        guiding = Guiding.of(guidance, options.get("guide"), options.get("interval"), options["negative_prompt"])
-        result["guidance"] = guiding.wrappers
+        result["guidance"] = guidance_away_from(options["negative_prompt"], model, result)
     return cast(Options, result)
 
 

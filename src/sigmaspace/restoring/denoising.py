@@ -11,6 +11,7 @@ from sigmaspace.maths.measurement import Measurement
 from sigmaspace.maths.tensors import flat, per_example
 from sigmaspace.maths.truncation import drawn_above, truncated
 from sigmaspace.posterior.job import PosteriorJob
+from sigmaspace.restoring.real_noise import RealNoise
 
 #: A clipped value's brightness is that of its neighbours within about this distance, found in so many rounds.
 NEIGHBOURHOOD, ROUNDS = 1.0, 4
@@ -57,7 +58,7 @@ def unclipped(measurement: Measurement, noise: Tensor | None) -> Tensor:
     The clean values are within the bounds, so that little depends on knowing them better than a local mean does.
     """
     values, std, real = measurement.values, measurement.std, measurement.noise
-    if real is None:
+    if not isinstance(real, RealNoise):
         return values
     side = (values >= real.high).to(values) - (values <= real.low).to(values)
     kernel, x = gaussian_kernel(NEIGHBOURHOOD, values.ndim - 2).float(), values

@@ -21,6 +21,7 @@ from sigmaspace.maths.solvers import Euler
 from sigmaspace.maths.stationary import random_signs
 from sigmaspace.maths.tensors import flat, per_example
 from sigmaspace.posterior.job import PosteriorJob
+from sigmaspace.restoring.real_noise import RealNoise
 
 PASSES = 3
 #: A larger multiple of the residual could make the passes oscillate.
@@ -69,6 +70,6 @@ def iterated(denoise: Denoise, measurement: Measurement, passes: int) -> Tensor:
 def _rounding(measurement: Measurement) -> Tensor:
     """The size of JPEG's errors in the measurement's units, which broadcasts against it."""
     noise = measurement.noise
-    if not (noise and noise.jpeg):
+    if not (isinstance(noise, RealNoise) and noise.jpeg):
         return torch.zeros_like(measurement.std)
     return STEP_SHARE * noise.jpeg.steps(0, noise.unit)[:3, :3].mean() / noise.unit

@@ -11,26 +11,25 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sigmaspace.arrays.resized import original_of
+from sigmaspace.arrays.datasets import ArrayDataset, ImageDataset, VolumeDataset
 from sigmaspace.data.codec import Codec
-from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.spooling import PendingSamples
-from sigmaspace.editing.edits import job_for_each
+from sigmaspace.editing.inputs import job_for_examples
 from sigmaspace.editing.sizes import in_turn, read_whole_for, with_conditions
-from sigmaspace.errors import InputError, notify
-from sigmaspace.latents.autoencoder import Autoencoder
+from sigmaspace.errors import notify
 from sigmaspace.maths.denoiser import sigma_range_of
 from sigmaspace.model.base import BaseModel
-from sigmaspace.posterior.effort import for_restoring
-from sigmaspace.posterior.job import MIN_NOISE, PosteriorJob
+from sigmaspace.posterior.effort import preferring_particles
+from sigmaspace.posterior.job import PosteriorJob
+from sigmaspace.posterior.planning import MIN_NOISE
 from sigmaspace.reading.for_model import conditions_for
+from sigmaspace.reading.for_sampling import condition_sources
 from sigmaspace.restoring.denoising import EstimatedPosteriorJob
 from sigmaspace.restoring.direct_mean import direct_mean
 from sigmaspace.restoring.forward_model import ForwardModel
 from sigmaspace.restoring.noise_sources import estimated_noises
 from sigmaspace.restoring.observations import Observations, sized_for
-from sigmaspace.tables.model.codec import TableCodec
-from sigmaspace.text.prompts import conditions_in, require_text_to_decode
+from sigmaspace.text.prompts import require_text_to_decode
 
 DEFAULT_COUNT = 8
 
@@ -42,15 +41,7 @@ Solve = Callable[[slice, np.ndarray, Report], Tensor]
 def restoring_jobs(model: BaseModel, source: Any, options: Mapping[str, Any]) -> list["RestoringJob"]:
     """A job for each run of measurements that share a size. All that is wrong with any of them is refused here."""
     model.require("denoising", "Restoring")
-    if isinstance(model.codec, Autoencoder):
-        raise InputError(
-            "Restoring needs a model of pixels, since latents have lost the detail that a measurement holds. "
-            "Train one without --autoencoder, or inpaint with `sigmaspace edit`."
-        )
-    if isinstance(model.codec, TableCodec):
-        raise InputError(
-            "A table's cells are imputed with `edit`. To restore rows of numbers, train with --codec affine."
-        )
+    model.require("restoring", "Restoring")
     require_text_to_decode(model, options, source)
     options, format = {"n": DEFAULT_COUNT, **options}, model.codec.format
     forward, runs = ForwardModel.of(options, format), []
@@ -73,13 +64,13 @@ class RestoringJob:
         self, model: BaseModel, data: Any, forward: ForwardModel, options: Mapping[str, Any], source: Any
     ) -> None:
         self.model, self.options, self.n = model, options, options["n"]
-        conditions = conditions_for(model, data, conditions_in(model, options), encoding=options.get("encoding"))
-        self.data: Dataset = replace(data, conditions=conditions)
+        conditions = conditions_for(model, data, condition_sources(model, options), encoding=options.get("encoding"))
+        self.data: ArrayDataset = replace(data, conditions=conditions)
         self.observations = Observations(model, self.data, forward, options, partial(estimated_noises, source=source))
         self._levels = self._shared_levels()
         measured = max(one.size - int(one.sum()) for one in self.observations.unknown)
         self.posteriors = {
-            level: self._posterior(options if level else for_restoring(model, options, measured), level)
+            level: self._posterior(options if level else preferring_particles(options, measured), level)
             for level in dict.fromkeys(self._levels)
         }
         self.posterior = min(self.posteriors.values(), key=lambda posterior: posterior.job.batch)
@@ -94,14 +85,14 @@ class RestoringJob:
 
     def _posterior(self, options: Mapping[str, Any], level: float) -> PosteriorJob:
         kind = EstimatedPosteriorJob if self.observations.is_estimated else PosteriorJob
-        return kind(self.model, options, lambda chosen: job_for_each(self.model, self.data, chosen), level)
+        return kind(self.model, options, lambda chosen: job_for_examples(self.model, self.data, chosen), level)
 
     def identity(self) -> str | None:
         """A hash of its settings and its measurements. It does not cover what a user's operator computes."""
         return self._states().identity()
 
     def states(self) -> PendingSamples:
-        states = replace(self._states(), codec=Codec(self.model.codec.shape))
+        states = replace(self._states(), format=Codec(self.model.codec.shape))
         # Nothing says what a user's function computes, so its samples are always made again.
         return replace(states, identity=lambda: None) if self.observations.forward.function else states
 
@@ -111,7 +102,7 @@ class RestoringJob:
         measured = self.data.examples, observations.unknown, noises
         operators = forward.kernel, forward.factor, forward.fourier
         make = partial(self._in_runs, self._samples, self.n)
-        return self.posterior.job.made_by(make, "restore", *measured, *operators, self.n, self.posterior.settings)
+        return self.posterior.job.lazy_samples(make, "restore", *measured, *operators, self.n, self.posterior.settings)
 
     def _in_runs(self, solve: Solve, each: int, rows: slice, report: Report) -> Tensor:
         """The states of these rows, of which each measurement has so many, on the CPU."""
@@ -173,7 +164,7 @@ class RestoringJob:
         """The samples have the depth of a measurement that is an image file, and otherwise of the model's data."""
         own, dtype = self.model.codec.format, self.data.examples.dtype
         is_like_a_sample = not self.observations.forward.function and dtype.kind in "buif"
-        keeps_depth = self.data.form in ("images", "volumes") or (dtype.kind == "f" and own.bounds is None)
+        keeps_depth = isinstance(self.data, ImageDataset | VolumeDataset) or (dtype.kind == "f" and own.bounds is None)
         return replace(own, dtype=dtype.name) if is_like_a_sample and keeps_depth else own
 
     @property
@@ -182,7 +173,7 @@ class RestoringJob:
 
     def values(self, states: Tensor, sources: np.ndarray) -> np.ndarray:
         """States of these measurements as float64, in the data's units and layout, and not yet rounded."""
-        is_ours = isinstance(original_of(self.model).codec, Codec)
+        is_ours = self.model.original.codec.is_affine
         with torch.no_grad():
             values = self.model.codec.to_data(states.cpu().double() if is_ours else states.to(self.model.device))
         return self.with_known(values.cpu().double().numpy(), sources)

@@ -10,8 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sigmaspace.arrays.datasets import ImageDataset
 from sigmaspace.errors import InputError, notify
-from sigmaspace.posterior.job import MIN_NOISE, spectrum_of
+from sigmaspace.posterior.job import spectrum_of
+from sigmaspace.posterior.planning import MIN_NOISE
 from sigmaspace.restoring.jpeg import WHITE, Jpeg
 from sigmaspace.restoring.jpeg_files import jpegs_in, traced
 from sigmaspace.restoring.noise import Noise, described
@@ -79,7 +81,7 @@ def _jpeg_of(values: Tensor, in_file: Jpeg | None) -> Jpeg | None:
 
 def _jpegs(observations: Observations, source: Any) -> list[Jpeg | None]:
     data = observations.data
-    if data.form != "images" or not isinstance(source, str | os.PathLike) or not data.files:
+    if not isinstance(data, ImageDataset) or not isinstance(source, str | os.PathLike) or not data.files:
         return [None] * len(data)
     return jpegs_in(Path(source), data.files)
 

@@ -10,9 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sigmaspace.arrays.resized import at_size, original_of, visible
+from sigmaspace.arrays.datasets import ArrayDataset, ImageDataset
+from sigmaspace.arrays.resized import at_size
+from sigmaspace.data.base_codec import by
 from sigmaspace.data.codec import Codec
-from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.layout import model_shape
 from sigmaspace.editing.sizes import parse_sides
 from sigmaspace.errors import InputError, notify
@@ -20,8 +21,7 @@ from sigmaspace.maths.measurement import Measurement
 from sigmaspace.maths.stationary import random_signs
 from sigmaspace.maths.tensors import flat, per_channel
 from sigmaspace.model.base import BaseModel
-from sigmaspace.model.summary import by
-from sigmaspace.posterior.job import MIN_NOISE
+from sigmaspace.posterior.planning import MIN_NOISE
 from sigmaspace.reading.masks import read_mask
 from sigmaspace.reading.whole import size_of
 from sigmaspace.restoring.forward_model import ForwardModel
@@ -34,7 +34,7 @@ ROUNDING = 1 / math.sqrt(12)
 FARTHEST = 25
 
 
-def sized_for(model: BaseModel, data: Dataset, forward: ForwardModel, size: Any) -> BaseModel:
+def sized_for(model: BaseModel, data: ArrayDataset, forward: ForwardModel, size: Any) -> BaseModel:
     """The model at the size of the examples that were measured."""
     format, asked = model.codec.format, None if size is None else parse_sides(size, model)
     if not forward.function:
@@ -77,7 +77,7 @@ class Observations:
     def __init__(
         self,
         model: BaseModel,
-        data: Dataset,
+        data: ArrayDataset,
         forward: ForwardModel,
         options: Mapping[str, Any],
         estimate_noises: Callable[["Observations"], list[Noise]],
@@ -104,7 +104,7 @@ class Observations:
 
     def _copies(self) -> np.ndarray:
         examples, own = self.data.examples, self.model.codec.format
-        is_picture = self.data.form == "images" or (self.is_estimated and len(own.shape) == 3)
+        is_picture = isinstance(self.data, ImageDataset) or (self.is_estimated and len(own.shape) == 3)
         is_colour = is_picture and own.channel_axis == "last" and examples.shape[-1] == 3 and not self.forward.function
         return np.array([3 if is_colour and (one == one[..., :1]).all() else 1 for one in examples])
 
@@ -120,7 +120,7 @@ class Observations:
                 else "The measurement is complex. For k-space, give --fourier-mask."
             )
         depths = {examples.dtype.name, own.dtype}
-        if self.data.form == "images" and depths == {"uint8", "uint16"} and not forward.function:
+        if isinstance(self.data, ImageDataset) and depths == {"uint8", "uint16"} and not forward.function:
             raise InputError(
                 f"The measurement is {examples.dtype}, and the model's data {own.dtype}. Convert it to that."
             )
@@ -217,7 +217,7 @@ class Observations:
 
     @property
     def is_affine(self) -> bool:
-        codec = original_of(self.model).codec
+        codec = self.model.original.codec
         return isinstance(codec, Codec) and not codec.discrete and not (codec.limits and codec.limits.gaps().any())
 
     @cached_property
@@ -294,7 +294,7 @@ class Observations:
 
     @property
     def _has_jacobian(self) -> bool:
-        return isinstance(original_of(self.model).codec, Codec) and not self.forward.function
+        return isinstance(self.model.original.codec, Codec) and not self.forward.function
 
     def _arranged(self, values: Tensor) -> Tensor:
         """With the channels first, and the two parts of a complex number last."""
@@ -302,7 +302,7 @@ class Observations:
         return torch.view_as_real(values) if values.is_complex() else values
 
     def _linear(self, y: Tensor) -> Tensor:
-        return self.forward.linear(visible(y, self.model.codec))
+        return self.forward.linear(self.model.visible(y))
 
     def _operator(self, y: Tensor) -> Tensor:
         if self.forward.function:

@@ -14,21 +14,25 @@ from torch import Tensor
 
 from sigmaspace import cluster
 from sigmaspace.arrays.folders import stem_of
-from sigmaspace.arrays.formats.image_files import Storage, fits_png, write_png
+from sigmaspace.arrays.formats.png import write_png
+from sigmaspace.arrays.pictures import fits_png
+from sigmaspace.arrays.provenance import SourceFiles
 from sigmaspace.arrays.resizing import cast
 from sigmaspace.arrays.sample_folders import job_of, mark_for
-from sigmaspace.arrays.writers import ending_of, output_for, owning, write_samples
+from sigmaspace.arrays.writers import ContactSheetWriter, ending_of
 from sigmaspace.data.seeds import Seeds
 from sigmaspace.data.spooling import PendingSamples
 from sigmaspace.data.statistics import chunks
 from sigmaspace.errors import InputError, notify
 from sigmaspace.files import atomic, not_ours
+from sigmaspace.modality.destinations import Destination, owning
 from sigmaspace.model.identity import digest
 from sigmaspace.options.inputs import inputs_of
 from sigmaspace.options.restoring import RestoreOptions
 from sigmaspace.restoring.comparison import comparison
 from sigmaspace.restoring.job import RestoringJob
 from sigmaspace.restoring.results import Results, as_samples
+from sigmaspace.tables.signals import sampling_modality
 
 #: A standard deviation that is typically below this loses much when it is rounded to whole numbers.
 COARSELY_ROUNDED = 2
@@ -44,9 +48,11 @@ class Outputs:
         inputs = inputs_of(RestoreOptions, options, jobs[0].model, source)
         overwrite = options.get("overwrite", False)
         identity = _identity(jobs) if self.places else None
-        self.outputs = {
-            name: output_for(place, overwrite, inputs, f"--{name}", identity) for name, place in self.places.items()
-        }
+        modality = sampling_modality(jobs[0].model)
+        self.outputs = {}
+        for name, place in self.places.items():
+            writer = ContactSheetWriter() if name == "comparison" else modality.writer(jobs[0].format, place)
+            self.outputs[name] = Destination(writer, place, overwrite, inputs, f"--{name}", identity)
 
     def owned(self) -> AbstractContextManager[None]:
         """A job that was stopped between two of its outputs may write the first again."""
@@ -60,17 +66,17 @@ class Outputs:
     def write(self, results: Sequence[Results], means: Sequence[np.ndarray] | None) -> None:
         outputs = self.outputs
         if "out" in outputs:
-            write_samples([one.samples for one in results], outputs["out"])
+            outputs["out"].write([one.samples for one in results])
         if "mean" in outputs and means:
-            write_samples(self._summaries("mean", means), outputs["mean"])
+            outputs["mean"].write(self._summaries("mean", means))
         if "std" in outputs:
             spreads = [one.moments[1] for one in results]
             maps = self._summaries("std", spreads)
-            if np.dtype(maps[0].codec.dtype).kind != "f" and np.median(spreads[0][0]) < COARSELY_ROUNDED:
+            if np.dtype(maps[0].format.dtype).kind != "f" and np.median(spreads[0][0]) < COARSELY_ROUNDED:
                 notify(
                     f"The standard deviations are small, and {self.places['std']} rounds them. A .npy file does not."
                 )
-            write_samples(maps, outputs["std"])
+            outputs["std"].write(maps)
         if "comparison" in outputs:
             cluster.on_rank_zero(lambda: self._write_comparison(results[0], means[0] if means else None))
 
@@ -88,9 +94,10 @@ class Outputs:
             format = replace(job.format, dtype=dtype.name)
             if ending_of(place) == ".png" and not fits_png(format):
                 raise InputError(f"{place} cannot hold {dtype} of shape {format.data_shape}. Name a .tif or .npy file.")
-            storage = Storage(job.data.ending, job.data.placements, names=list(itertools.islice(names, len(job.data))))
+            own_names = list(itertools.islice(names, len(job.data)))
+            provenance = SourceFiles(job.data.ending, job.data.placements, names=own_names)
             seeds = Seeds(0, range(len(job.data)))
-            runs.append(PendingSamples(format, seeds, 1, _parts(values, dtype), lambda: None, None, storage))
+            runs.append(PendingSamples(format, seeds, 1, _parts(values, dtype), lambda: None, provenance))
         return runs
 
 

@@ -7,24 +7,18 @@ which is the Gaussian update with the truncated mean of z in place of the measur
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
+from sigmaspace.maths.measurement import Expected
 from sigmaspace.maths.tensors import flat
 from sigmaspace.maths.truncation import rectified, truncated
 from sigmaspace.restoring.jpeg import Jpeg
 
 #: Noise reaches no bound that is this many standard deviations away.
 MAX_REACH = 8.0
-
-
-class Expected(NamedTuple):
-    """The residual r = E[z] - p, [B, ...], and ln p(m) less the log density of r under white noise, [B]."""
-
-    residual: Tensor
-    log_offset: Tensor
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,7 @@ from PIL import Image
 from torch import Tensor
 
 from sigmaspace.data.spooling import spooled
-from sigmaspace.editing.sizes import only_run
+from sigmaspace.editing.sizes import only_group
 from sigmaspace.files.outputs import Output
 from sigmaspace.model.base import BaseModel
 from sigmaspace.restoring.comparison import comparison
@@ -78,7 +78,7 @@ class Restoration:
 
 @torch.inference_mode(False)  # in which an operator could have no gradient
 def restore(model: BaseModel, source: Any, options: Mapping[str, Any]) -> Restoration:
-    job = only_run(restoring_jobs(model, source, options))
+    job = only_group(restoring_jobs(model, source, options))
     outputs, states = Outputs([job], source, options), job.states()
     with outputs.owned():
         made = states.run()

@@ -9,8 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sigmaspace.arrays.formats.image_files import Storage
-from sigmaspace.arrays.resized import Resized
+from sigmaspace.arrays.provenance import SourceFiles
 from sigmaspace.arrays.resizing import cast
 from sigmaspace.data.mapped import empty
 from sigmaspace.data.spooling import PendingSamples
@@ -37,7 +36,8 @@ def as_samples(job: RestoringJob, states: PendingSamples) -> PendingSamples:
             values = job.with_known(job.model.codec.decode(batch.to(job.model.device)).numpy(), sources)
             yield torch.from_numpy(values if values.dtype == job.format.dtype else cast(values * 1.0, job.dtype))
 
-    return replace(states, codec=job.format, part=part, storage=Storage(job.data.ending, job.data.placements, job.n))
+    provenance = SourceFiles(job.data.ending, job.data.placements, job.n)
+    return replace(states, format=job.format, part=part, provenance=provenance)
 
 
 def _with_sources(states: PendingSamples, indices: range, n: int) -> Iterator[tuple[np.ndarray, Tensor]]:
@@ -128,7 +128,7 @@ class Results:
             method += " (after particles, if the measurement leaves several modes)"
         steps, evaluations = posterior.job.sampler.steps, posterior.evaluations
         effort = f"{steps} steps and at most {evaluations} NFE" if evaluations else "adaptive steps"
-        tiles = f", on {model.tiles:,} overlapping tiles" if isinstance(model, Resized) and model.tiles > 1 else ""
+        tiles = f", on {model.calls_per_evaluation:,} overlapping tiles" if model.calls_per_evaluation > 1 else ""
         return f"Method: {method}, with {effort} for each sample{tiles}."
 
     def _fit(self) -> str:

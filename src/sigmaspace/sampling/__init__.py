@@ -1,1 +1,1 @@
-"""Sampling and editing: choosing a sampler, guidance, seeded noise, and the job that joins them."""
+"""The sampling engine: seed -> prior -> guided denoiser -> solver -> codec. Start reading at `job`."""

@@ -6,54 +6,60 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
+from sigmaspace.data.seeds import Seeds
+from sigmaspace.data.statistics import require_finite_numbers
+from sigmaspace.errors import InputError
+
+MAX_SAMPLES = 10**8
 #: torch's CPU generator ignores higher bits of a seed.
 TORCH_SEEDS = 2**32
 #: Where a CPU generator's saved state has the words of its Mersenne Twister, each of which is padded to 64 bits.
 TWISTER_WORDS = 624
 TWISTER = slice(3, 3 + TWISTER_WORDS)
-#: One thread cannot draw as fast as a GPU denoises. Several help once a row takes longer to draw than to call for.
-MIN_FOR_THREADS = 2048
+#: One thread cannot draw as fast as a GPU denoises. Several help once a sample has this many values.
+MIN_VALUES_FOR_THREADS = 2048
 
 
 class SeededNoise:
     """A random stream for each sample, on the CPU, so that neither its batch nor its device changes it.
 
-    On CUDA, a step's noise is drawn while the device works, and its copy is queued.
+    It is called as `torch.randn_like` is. On CUDA, the noise is drawn while the device works, and its copy is queued.
     """
 
     def __init__(self, numbers: Sequence[int], seed: int = 0) -> None:
         self.seed = seed
         self.generators = [generator_for(seed, number) for number in numbers]
 
+    def __call__(self, like: Tensor) -> Tensor:
+        noise = torch.empty(like.shape, pin_memory=like.is_cuda)
+        rows = list(zip(noise, self.generators, strict=True))
+        if like.is_cpu or noise[0].numel() < MIN_VALUES_FOR_THREADS:
+            _fill(rows)
+        else:
+            threads = torch.get_num_threads()
+            with ThreadPoolExecutor(threads) as pool:
+                list(pool.map(_fill, [rows[first::threads] for first in range(threads)]))
+        return noise.to(like, non_blocking=like.is_cuda)
+
     def forked(self) -> "SeededNoise":
-        """Other streams, each of which depends only on this one's."""
+        """A new stream for each sample, which depends only on that sample's own."""
         numbers = [int(torch.randint(TORCH_SEEDS, (), generator=generator)) for generator in self.generators]
         return SeededNoise(numbers, self.seed)
 
     def rows(self, index: Sequence[int]) -> "SeededNoise":
-        """Some of these same streams."""
-        some = SeededNoise([], self.seed)
-        some.generators = [self.generators[row] for row in index]
-        return some
-
-    def __call__(self, like: Tensor) -> Tensor:
-        noise = torch.empty(like.shape, pin_memory=like.is_cuda)
-        rows = list(zip(noise, self.generators, strict=True))
-        if like.is_cpu or noise[0].numel() < MIN_FOR_THREADS:
-            _fill(rows)
-        else:
-            count = torch.get_num_threads()
-            with ThreadPoolExecutor(count) as pool:
-                list(pool.map(_fill, [rows[first::count] for first in range(count)]))
-        return noise.to(like, non_blocking=like.is_cuda)
+        """The streams at these indices. They are shared, and not copied."""
+        subset = SeededNoise([], self.seed)
+        subset.generators = [self.generators[row] for row in index]
+        return subset
 
 
 def generator_for(seed: int, number: int) -> torch.Generator:
     """Seed 0 has torch's own streams. Any other fills the generator's whole state from a hash.
 
-    `manual_seed` reaches only 2^32 streams, among which two tables of a million rows would share about 230.
+    `manual_seed` reaches only 2^32 streams, among which two jobs of a million samples would share about 230.
     """
     generator = torch.Generator().manual_seed(number)
     if seed:
@@ -67,3 +73,29 @@ def generator_for(seed: int, number: int) -> torch.Generator:
 def _fill(rows: Sequence[tuple[Tensor, torch.Generator]]) -> None:
     for row, generator in rows:
         row.normal_(generator=generator)
+
+
+def checked_seeds(seed: int, first: int, count: int) -> Seeds:
+    if count > MAX_SAMPLES:
+        raise InputError(f"One job makes at most {MAX_SAMPLES:,} samples, not {count:,}. Lower -n.")
+    if not 0 <= first <= TORCH_SEEDS - count:
+        raise InputError(
+            f"A seed has {TORCH_SEEDS:,} samples, too few for {count:,} from number {first:,}. Lower --first."
+        )
+    return Seeds(seed, range(first, first + count))
+
+
+def checked_noise(noise: Tensor | ArrayLike | None, shape: tuple[int, ...], count: int | None) -> np.ndarray | None:
+    """Any noise that the user gave for `count` samples to start from, as an array [N, *shape]."""
+    if noise is None:
+        return None
+    array = noise.numpy(force=True) if isinstance(noise, Tensor) else np.asarray(noise)
+    if array.shape[1:] != shape or not len(array) or array.dtype.kind != "f":
+        raise InputError(
+            f"The noise must be unit Gaussian floats of shape [N, {', '.join(map(str, shape))}], "
+            f"not {array.dtype} of shape {list(array.shape)}."
+        )
+    if count and count > len(array):
+        raise InputError(f"The noise holds {len(array)} starts, too few for {count} samples.")
+    require_finite_numbers(array)
+    return array

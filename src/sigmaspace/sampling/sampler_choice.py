@@ -1,70 +1,114 @@
 """Which sampler a job uses: a tuned one that fits it, or else the model's own with the user's changes."""
 
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from sigmaspace.errors import InputError
 from sigmaspace.maths.schedules import Learned
 from sigmaspace.model.base import BaseModel
 from sigmaspace.model.tuned_sampler import TunedSampler
 from sigmaspace.options.declaration import flag_for, only
-from sigmaspace.options.sampling import JobOptions, SamplerOptions
+from sigmaspace.options.sampling import JobOptions, SolverOptions
 from sigmaspace.recipes.sampler import Sampler
 from sigmaspace.sampling.stored_samplers import first_that_fits, stored_for
 
 
+class ChosenSampler(NamedTuple):
+    """A sampler, and the tuned one that it came from, if any."""
+
+    sampler: Sampler
+    tuned: TunedSampler | None = None
+
+
 def choose_sampler(
     model: BaseModel, options: JobOptions, passes: int, purpose: Callable[[], Mapping[str, Any]]
-) -> tuple[Sampler, TunedSampler | None]:
+) -> ChosenSampler:
     """Each call of the denoiser costs `passes` evaluations. `purpose` says what a tuned sampler must be fitted for."""
-    changes: dict[str, Any] = dict(only(SamplerOptions, options))
-    given, use_tuned, paper, _ = (changes.pop(name, None) for name in ("sampler", "tuned", "paper", "noise"))
-    evals, candidates = options.get("evals"), []
     if not model.can("denoising"):
-        return _of_distilled(model, evals, changes | ({} if given is None else {"sampler": given}), paper), None
-    if given is None and use_tuned and evals and not changes and not paper:
-        candidates = stored_for(model, evals)
-    elif given is not None and not isinstance(given, Sampler):
-        if ignored := sorted([*changes, *["paper"] * paper]):
-            raise InputError(f"A tuned sampler makes every choice itself. Remove {', '.join(ignored)}.")
-        candidates = [given if isinstance(given, TunedSampler) else TunedSampler.load(given)]
-        if candidates[0].evals > (evals or math.inf):
-            raise InputError(f"The sampler was tuned for {candidates[0].evals} evaluations, which is over {evals}.")
+        return ChosenSampler(_fixed_sampler(model, options))
+
+    evals = options.get("evals")
+    given = options.get("sampler")
+    candidates = []
+    if given is not None and not isinstance(given, Sampler):
+        candidates = [_given_tuned_sampler(options)]
         evals = candidates[0].evals
-    if candidates and (tuned := first_that_fits(candidates, purpose())):
-        return tuned.sampler, tuned
-    if paper and isinstance(given, Sampler):
-        raise InputError("Give sampler or paper, not both.")
-    base = given if isinstance(given, Sampler) else model.paper_sampler if paper else model.sampler
-    if base is None:
-        raise InputError("This model follows no recipe, so it has no paper's sampler. Name a solver and a grid.")
-    return _changed(model, base, {**changes, "evals": evals and calls_within(evals, passes)}), None
+    elif evals and options.get("tuned") and given is None and not _names_of_changes(options):
+        candidates = stored_for(model, evals)
+    if candidates:
+        tuned = first_that_fits(candidates, purpose())
+        if tuned:
+            return ChosenSampler(tuned.sampler, tuned)
 
-
-def _of_distilled(model: BaseModel, evals: int | None, changes: dict[str, Any], paper: bool) -> Sampler:
-    """It has learnt only its own noise levels."""
-    most = model.sampler.steps
-    if refused := sorted({*changes, *["paper"] * paper} - {"steps", "clamp"}):
-        raise InputError(f"A distilled model has a sampler of its own. Remove {', '.join(map(flag_for, refused))}.")
-    if changes.get("steps", most) > most:
-        raise InputError(f"A distilled model takes one step or two, not {changes['steps']}. Lower --steps.")
-    return _changed(model, model.sampler, {**changes, "evals": evals and min(evals, most)})
+    base = _base_sampler(model, options)
+    calls = calls_within(evals, passes) if evals else evals
+    return ChosenSampler(_changed(model, base, options, calls))
 
 
 def calls_within(evals: int, passes: int) -> int:
+    """The calls of a guided denoiser that a budget pays for, at so many `passes` each."""
     if 0 < evals < passes:
         raise InputError(f"With this guidance a step costs {passes} function evaluations. Raise --evals.")
     return evals // passes
 
 
-def _changed(model: BaseModel, base: Sampler, changes: dict[str, Any]) -> Sampler:
+def _names_of_changes(options: JobOptions) -> list[str]:
+    """The options that depart from the model's own sampler."""
+    names = list(only(SolverOptions, options))
+    if options.get("paper"):
+        names.append("paper")
+    return sorted(names)
+
+
+def _fixed_sampler(model: BaseModel, options: JobOptions) -> Sampler:
+    """For a network that works only at its own sampler's noise levels. The options can only drop a step, or clamp."""
+    max_steps = model.sampler.steps
+    refused = set(_names_of_changes(options)) - {"steps", "clamp"}
+    if options.get("sampler") is not None:
+        refused.add("sampler")
+    if refused:
+        model.require("denoising", "Another sampler", f"Or remove {', '.join(map(flag_for, sorted(refused)))}.")
+    steps = options.get("steps")
+    if steps is not None and steps > max_steps:
+        model.require("denoising", f"Taking {steps} steps", "Or lower --steps.")
+    evals = options.get("evals")
+    calls = min(evals, max_steps) if evals else evals
+    return _changed(model, model.sampler, options, calls)
+
+
+def _given_tuned_sampler(options: JobOptions) -> TunedSampler:
+    ignored = _names_of_changes(options)
+    if ignored:
+        raise InputError(f"A tuned sampler makes every choice itself. Remove {', '.join(ignored)}.")
+    given: Any = options["sampler"]
+    tuned = given if isinstance(given, TunedSampler) else TunedSampler.load(given)
+    evals = options.get("evals")
+    if evals and tuned.evals > evals:
+        raise InputError(f"The sampler was tuned for {tuned.evals} evaluations, which is over {evals}.")
+    return tuned
+
+
+def _base_sampler(model: BaseModel, options: JobOptions) -> Sampler:
+    given = options.get("sampler")
+    if isinstance(given, Sampler):
+        if options.get("paper"):
+            raise InputError("Give sampler or paper, not both.")
+        return given
+    if not options.get("paper"):
+        return model.sampler
+    if model.paper_sampler is None:
+        raise InputError("This model follows no recipe, so it has no paper's sampler. Name a solver and a grid.")
+    return model.paper_sampler
+
+
+def _changed(model: BaseModel, base: Sampler, options: JobOptions, calls: int | None) -> Sampler:
+    changes: dict[str, Any] = dict(only(SolverOptions, options))
     if changes.get("clamp") and not model.codec.bounded:
         raise InputError("This model's data has no bounds to clamp to. Remove --clamp, or train with --bounds.")
     if changes.get("schedule") == "learned":
         if not isinstance(model.schedule, Learned):
             raise InputError("This model has no learned schedule. Name another, or train with the vdm recipe.")
         changes["schedule"] = model.schedule
-    sampler = base.changed(**changes)
+    sampler = base.changed(evals=calls, **changes)
     return replace(sampler, clamp=sampler.clamp and model.codec.bounded)

@@ -7,12 +7,15 @@ from typing import Any
 from sigmaspace.errors import notify
 from sigmaspace.model.base import BaseModel
 
-#: Millions of jobs are unlikely to draw one seed twice, and a spreadsheet or a JSON file keeps all of its digits.
+#: Millions of jobs are unlikely to draw one seed twice, and a double-precision float keeps all of its digits.
 MAX_DRAWN_SEED = 10**15 - 1
 
 
-def new_seed() -> int:
-    return 1 + secrets.randbelow(MAX_DRAWN_SEED)
+def with_seed(model: BaseModel, options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options of a call from Python, with a new seed if they need one."""
+    if needs_seed(model, options):
+        return {**options, "seed": announced_seed()}
+    return dict(options)
 
 
 def needs_seed(model: BaseModel, options: Mapping[str, Any]) -> bool:
@@ -25,9 +28,8 @@ def needs_seed(model: BaseModel, options: Mapping[str, Any]) -> bool:
     return model.sampler.changed(**changes).solver.stochastic
 
 
-def with_seed(model: BaseModel, options: Mapping[str, Any]) -> Any:
-    """The options of a call from Python, with a new seed if they need one."""
-    return {**options, "seed": announced_seed()} if needs_seed(model, options) else options
+def new_seed() -> int:
+    return 1 + secrets.randbelow(MAX_DRAWN_SEED)
 
 
 def announced_seed() -> int:

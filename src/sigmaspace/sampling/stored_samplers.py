@@ -7,53 +7,76 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from sigmaspace.errors import InputError, notify
 from sigmaspace.model.base import BaseModel
 from sigmaspace.model.identity import digest
 from sigmaspace.model.tuned_sampler import TunedSampler
-from sigmaspace.sampling.guidance import Guiding
+from sigmaspace.sampling.guiding import Guiding
 
 
 def purpose_of(model: BaseModel, guiding: Guiding) -> dict[str, Any]:
     """What a tuned sampler must have been fitted for, to serve a job."""
+    guide = None if guiding.guide is None else weights_fingerprint(guiding.guide.denoiser)
+    interval = list(guiding.interval) if guiding.interval else None
     return {
         "weights": weights_fingerprint(model.denoiser),
         "ema": model.ema,
         "shape": list(model.codec.shape),
         "guidance": guiding.described,
-        "guide": guiding.guide and weights_fingerprint(guiding.guide.denoiser),
-        "interval": guiding.interval and list(guiding.interval),
+        "guide": guide,
+        "interval": interval,
     }
 
 
-def weights_fingerprint(module: Any) -> str:
+def weights_fingerprint(denoiser: object) -> str:
     """A hash of the first and last slice of every tensor, which any training changes. It takes milliseconds."""
+    tensors = _ends_of_weights(denoiser) or _tensor_attributes(denoiser)
+    if not tensors:  # nothing tells two bare functions apart but their identity
+        return f"{os.getpid()}-{id(denoiser)}"
     hashed = hashlib.sha256()
-    state = module.state_dict() if isinstance(module, nn.Module) else {}
-    tensors = state or {
-        name: value for name, value in getattr(module, "__dict__", {}).items() if torch.is_tensor(value)
-    }
-    for _, tensor in sorted(tensors.items()):
-        ends = tensor if tensor.ndim < 2 or not state else torch.cat([tensor[:1], tensor[-1:]])
-        hashed.update(ends.float().numpy(force=True).tobytes())
-    # Nothing tells two bare functions apart but their identity.
-    return hashed.hexdigest()[:24] if tensors else f"{os.getpid()}-{id(module)}"
+    for name in sorted(tensors):
+        hashed.update(tensors[name].float().numpy(force=True).tobytes())
+    return hashed.hexdigest()[:24]
+
+
+def _ends_of_weights(denoiser: object) -> dict[str, Tensor]:
+    if not isinstance(denoiser, nn.Module):
+        return {}
+    return {name: _ends(tensor) for name, tensor in denoiser.state_dict().items()}
+
+
+def _ends(tensor: Tensor) -> Tensor:
+    if tensor.ndim < 2:
+        return tensor
+    return torch.cat([tensor[:1], tensor[-1:]])
+
+
+def _tensor_attributes(denoiser: object) -> dict[str, Tensor]:
+    return {name: value for name, value in getattr(denoiser, "__dict__", {}).items() if torch.is_tensor(value)}
 
 
 def stored_path(model: BaseModel, evals: int, purpose: Mapping[str, Any]) -> Path | None:
-    """Each budget, guidance and EMA has a file of its own."""
-    values = {name: value for name in ("guidance", "ema") if (value := purpose[name]) is not None}
-    parts = [
-        f"{name}-{one:g}" if isinstance(one, int | float) else f"{name}-{digest(one)}" for name, one in values.items()
-    ]
-    return model.samplers and model.samplers / ("-".join([f"evals-{evals}", *parts]) + ".safetensors")
+    """Each budget, guidance and EMA has a file of its own. None if the model has no folder for them."""
+    if model.samplers is None:
+        return None
+    parts = [f"evals-{evals}"]
+    for name in ("guidance", "ema"):
+        value = purpose[name]
+        if isinstance(value, int | float):
+            parts.append(f"{name}-{value:g}")
+        elif value is not None:
+            parts.append(f"{name}-{digest(value)}")
+    return model.samplers / f"{'-'.join(parts)}.safetensors"
 
 
 def stored_for(model: BaseModel, evals: int) -> list[TunedSampler]:
+    """The model's tuned samplers for this budget."""
+    if model.samplers is None:
+        return []
     found = []
-    for path in sorted(model.samplers.glob(f"evals-{evals}[.-]*")) if model.samplers else ():
+    for path in sorted(model.samplers.glob(f"evals-{evals}[.-]*")):
         try:
             found.append(TunedSampler.load(path))
         except InputError as error:
@@ -62,8 +85,11 @@ def stored_for(model: BaseModel, evals: int) -> list[TunedSampler]:
 
 
 def first_that_fits(candidates: list[TunedSampler], purpose: Mapping[str, Any]) -> TunedSampler | None:
-    if fitting := [candidate for candidate in candidates if not candidate.differences(purpose)]:
-        return fitting[0]
-    name, differences = candidates[0].path or "The sampler", candidates[0].differences(purpose)
+    """If none was tuned for this purpose, a notice says how the first differs."""
+    for candidate in candidates:
+        if not candidate.differences(purpose):
+            return candidate
+    name = candidates[0].path or "The sampler"
+    differences = candidates[0].differences(purpose)
     notify(f"{name} was tuned for {differences}, so the untuned default is used. Tune again to replace it.")
     return None

@@ -1,31 +1,48 @@
-"""Prompts and token embeddings, as conditions of a job."""
+"""The prompts of a job: those that it samples for, and the one that it guides away from."""
 
 import os
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from sigmaspace.arrays.formats.array_files import read_array
 from sigmaspace.data.conditioners.base import TEXT, TOKENS
-from sigmaspace.data.gaps import as_array
 from sigmaspace.errors import InputError
 from sigmaspace.files import paths_among
 from sigmaspace.files.text import standard_encoding
+from sigmaspace.maths.denoiser import Denoise
+from sigmaspace.maths.guided_denoisers import ClassifierFree
 from sigmaspace.model.base import BaseModel
-from sigmaspace.reading.conditions import by_name
+from sigmaspace.model.guidance import Guidance
+from sigmaspace.options.declaration import only
+from sigmaspace.options.sampling import GuidanceOptions
+from sigmaspace.registry import register
+from sigmaspace.sampling.guidance import CFG
+from sigmaspace.sampling.guiding import Guiding, replacing_cfg
 from sigmaspace.tables.io.sources import TEXT_ENDINGS
 from sigmaspace.text.captions import read_prompts
-from sigmaspace.text.conditioners import Text, TokenEmbeddings
+from sigmaspace.text.conditioners import Text
 
 
-def text_of(model: BaseModel, flag: str) -> Text:
-    """The conditioner of the model's captions, which this flag needs."""
-    if not isinstance(text := model.conditioners.get(TEXT), Text):
-        remedy = "Give --token-embeddings instead" if TOKENS in model.conditioners else f"Remove {flag}"
-        raise InputError(f"This model was trained without --text-encoder, so it reads no prompts. {remedy}.")
-    return text
+def prompts_in(model: BaseModel, options: Mapping[str, Any]) -> np.ndarray | None:
+    """The texts of `prompt` or `prompts`, if either was given."""
+    given = [name for name in ("prompt", "prompts") if options.get(name) is not None]
+    if not given:
+        return None
+    if len(given) > 1:
+        raise InputError("Give --prompt or --prompts, not both.")
+    (name,) = given
+    text = _text_conditioner(model, f"--{name}")
+    source = options[name]
+    if name == "prompts" and isinstance(source, str | os.PathLike):
+        source = read_prompts(Path(source), options.get("encoding"))
+    prompts = np.array(source, object, ndmin=1)
+    if not len(prompts):
+        raise InputError("The list of prompts is empty. Give at least one.")
+    text.notify_if_cut(prompts)
+    return prompts
 
 
 def takes_captions(options: Mapping[str, Any]) -> bool:
@@ -33,43 +50,55 @@ def takes_captions(options: Mapping[str, Any]) -> bool:
     return not options.keys() & {"prompt", "prompts"}
 
 
-def require_text_to_decode(model: BaseModel, options: Mapping[str, Any], *examples: Any) -> None:
+@register("negative-prompt")
+@dataclass(frozen=True)
+class AwayFromPrompt(Guidance):
+    """Classifier-free guidance, with a `prompt` in place of the empty text."""
+
+    weight: float
+    prompt: str
+
+    def wrap(self, denoiser: Denoise, model: BaseModel) -> Denoise:
+        text = _text_conditioner(model, "--negative-prompt")
+        if model.conditioners.from_data != [TEXT]:
+            model.require("unconditional", "A negative prompt", "Remove --negative-prompt.")
+        prompts = np.array([self.prompt], object)
+        text.notify_if_cut(prompts)
+        negative = model.conditioners.arguments({TEXT: text.encode(prompts)}, 1, model.device)
+        return ClassifierFree(denoiser, self.weight, negative, model.original.max_guidance_push)
+
+
+def guidance_away_from(prompt: str, model: BaseModel, options: Mapping[str, Any]) -> list[Guidance]:
+    """The guidance that the options ask for, with its classifier-free part turned away from a negative prompt."""
+    guiding = Guiding.of(model, only(GuidanceOptions, options))
+    if not any(isinstance(wrapper, CFG) for wrapper in guiding.wrappers):
+        remedy = "Give --guidance, such as 3" if guiding.guide is None else "Remove --guide"
+        raise InputError(f"A negative prompt acts only through classifier-free guidance. {remedy}.")
+    return replacing_cfg(guiding.wrappers, lambda weight: AwayFromPrompt(weight, prompt))
+
+
+def require_text_to_decode(model: BaseModel, options: Mapping[str, Any], *examples: object) -> None:
     """Refuse an `encoding` if neither the options nor the `examples` lead to a text file."""
     if "encoding" not in options:
         return
     standard_encoding(options["encoding"])
-    files = paths_among(options.get("condition"), *examples)
+    files = paths_among(options.get("condition"), options.get("given"), *examples)
     reads_text = any(file.suffix.lower() in (*TEXT_ENDINGS, ".jsonl") for file in files)
     reads_captions = TEXT in model.conditioners and takes_captions(options) and paths_among(*examples)
     if not (reads_text or reads_captions or paths_among(options.get("prompts"))):
         raise InputError("This job reads no text file, so an encoding would change nothing. Remove --encoding.")
 
 
-def prompts_in(model: BaseModel, options: Mapping[str, Any]) -> np.ndarray | None:
-    """The texts of `prompt` or `prompts`, if either was given."""
-    prompt, file = options.get("prompt"), options.get("prompts")
-    if prompt is None and file is None:
-        return None
-    if prompt is not None and file is not None:
-        raise InputError("Give --prompt or --prompts, not both.")
-    text, listed = text_of(model, "--prompts" if prompt is None else "--prompt"), file if prompt is None else prompt
-    listed = read_prompts(Path(file), options.get("encoding")) if isinstance(file, str | os.PathLike) else listed
-    if not len(prompts := np.array([listed] if isinstance(listed, str) else listed, object, ndmin=1)):
-        raise InputError("The list of prompts is empty. Give at least one.")
-    text.notify_if_cut(prompts)
-    return prompts
+def _text_conditioner(model: BaseModel, flag: str) -> Text:
+    """The conditioner of the model's captions, which this flag needs."""
+    text = model.conditioners.get(TEXT)
+    if not isinstance(text, Text):
+        remedy = "Give --token-embeddings instead" if TOKENS in model.conditioners else f"Remove {flag}"
+        raise InputError(f"This model was trained without --text-encoder, so it reads no prompts. {remedy}.")
+    return text
 
 
-def conditions_in(model: BaseModel, options: Mapping[str, Any], prompts: np.ndarray | None = None) -> dict[str, Any]:
-    """The `condition` option by name, with these prompts and any `token_embeddings`."""
-    given = by_name(options.get("condition"), model.conditioners.from_data)
-    more: dict[str, Any] = {} if prompts is None else {TEXT: prompts}
-    if (source := options.get("token_embeddings")) is not None:
-        if not isinstance(model.conditioners.get(TOKENS), TokenEmbeddings):
-            remedy = "Give --prompt instead" if TEXT in model.conditioners else "Remove that flag"
-            raise InputError(f"This model was trained without --token-embeddings. {remedy}.")
-        embeddings = read_array(Path(source)) if isinstance(source, str | os.PathLike) else as_array(source)
-        more[TOKENS] = embeddings[None] if embeddings.ndim == 2 else embeddings
-    if twice := sorted(given.keys() & more.keys()):
-        raise InputError(f"The condition '{twice[0]}' is given twice. Remove --condition.")
-    return given | more
+def conditions_in(model: BaseModel, options: Mapping[str, Any]) -> dict[str, Any]:  # OLD
+    from sigmaspace.reading.for_sampling import condition_sources
+
+    return condition_sources(model, options)

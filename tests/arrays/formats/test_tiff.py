@@ -10,7 +10,7 @@ from PIL import Image, ImageOps
 import sigmaspace as ss
 from sigmaspace.arrays.formats.decoding import decode, read_header
 from sigmaspace.arrays.formats.header import UnsupportedFormat
-from sigmaspace.arrays.writers import output_for, write_samples
+from sigmaspace.arrays.sample_folders import ImageFolderWriter
 from sigmaspace.data.seeds import Seeds
 from sigmaspace.data.spooling import PendingSamples
 from sigmaspace.reading.dataset import read_dataset
@@ -267,7 +267,7 @@ def test_what_sigmaspace_writes_reads_back(tmp_path, dtype, channels, size):
     samples = random(2, *size, channels, dtype=dtype)
     codec = ss.Codec((channels, *size), "last", dtype)
     pending = PendingSamples(codec, Seeds(0, range(2)), 2, lambda _: iter([torch.from_numpy(samples)]), lambda: None)
-    write_samples([pending], output_for(tmp_path, False, []))
+    ImageFolderWriter().write([pending], tmp_path)
     with_alpha = channels in (2, 4) and any(tmp_path.glob("*.png"))
     examples = read_dataset(tmp_path, channels=channels if with_alpha else None).examples
     assert examples.dtype == dtype
@@ -279,5 +279,5 @@ def test_samples_of_8_bit_bands_are_read_back_whole(tmp_path, bands):
     pixels = random(3, 8, 8, bands)
     codec = ss.Codec.fit(pixels, "last")
     model = ss.Model(ss.GaussianMixture(codec.encode(pixels), 0.01), codec)
-    write_samples([SamplingJob(model, 3).samples()], output_for(tmp_path / "samples", False, []))
+    ImageFolderWriter().write([SamplingJob(model, 3).samples()], tmp_path / "samples")
     assert np.array_equal(read_dataset(tmp_path / "samples", like=codec).examples, model.sample(3))

@@ -2,21 +2,21 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
+from sigmaspace.data.base_codec import some
 from sigmaspace.data.codec import Codec
 from sigmaspace.data.seeds import Seeds
 from sigmaspace.errors import InputError, notify
 from sigmaspace.model.base import BaseModel
-from sigmaspace.model.summary import some
 from sigmaspace.tables.columns.categories import Category
 from sigmaspace.tables.columns.column import UNSEEN
 from sigmaspace.tables.columns.comparisons import Comparison, Range, Where, comparisons
 from sigmaspace.tables.columns.schema import Schema
 from sigmaspace.tables.io.reading import read_sheet
 from sigmaspace.tables.io.sheet import Sheet
+from sigmaspace.tables.io.sources import is_table
 from sigmaspace.tables.model.codec import TableCodec, schema_of
 from sigmaspace.tables.model.preconditioning import columns_of
 from sigmaspace.tables.model.truncated_marginal import TruncatedMarginal
@@ -45,42 +45,40 @@ class KnownCells:
     def of_samples(self, seeds: Seeds, rows: slice) -> tuple[np.ndarray, np.ndarray]:
         """`values` and `unknown` for these samples of a job."""
         turns = seeds.turns(rows, len(self.values))
-        values, unknown = self.values[turns], self.unknown[turns]
+        values = self.values[turns]
         if self.balanced is not None:
             values[:, self.balanced] = self._levels_of(np.array(seeds.numbers[rows]))
-        return values, unknown
+        return values, self.unknown[turns]
 
     def _levels_of(self, numbers: np.ndarray) -> np.ndarray:
         """The turns shift before they would repeat, so that each given row meets each level."""
-        counts = len(self.values), len(self.levels)
+        counts = (len(self.values), len(self.levels))
         shifts = numbers // math.lcm(*counts) % math.gcd(*counts)
         return self.levels[(numbers + shifts) % len(self.levels)]
 
 
-def known_cells(model: BaseModel, table: Any, where: Where, balance: str | None, encoding: str | None) -> KnownCells:
-    format = model.codec.format
-    if len(format.data_shape) != 1:
-        flag = "--balance" if balance else "--where"
-        raise InputError(f"{flag} is for tables, and this model's examples have shape {format.data_shape}. Remove it.")
+def known_cells(
+    model: BaseModel, table: object | None, where: Where, balance: str | None, encoding: str | None
+) -> KnownCells:
+    """Gather the cells of a given table, then the values and the ranges of `where`, and then the column to balance."""
     model.require("denoising", "Fixing columns")
+    format = model.codec.format
     schema = schema_of(format)
-    sheet = None if table is None else _given_sheet(table, schema, encoding)
-    values = np.full((1, len(schema.columns)), np.nan) if sheet is None else schema.values(sheet, partial=True)
-    known = KnownCells(sheet, values, np.isnan(values), np.isnan(values))
-
+    known = _given_cells(table, schema, encoding)
     asked = comparisons(where, schema)
-    for comparison in asked:
-        if comparison.operator == "=":
-            _require_open(known, schema, comparison.place)
-            known.values[:, comparison.place] = _parsed(schema, comparison)
-            known.unknown[:, comparison.place] = False
+
+    for equality in (comparison for comparison in asked if comparison.operator == "="):
+        _require_open(known, schema, equality.place)
+        known.values[:, equality.place] = _parsed(schema, equality)
+        known.unknown[:, equality.place] = False
     _require_seen(format, known.values, ~known.unknown)
-    for comparison in asked:
-        if comparison.operator != "=":
-            place = comparison.place
-            limits = comparison.range_in(schema.columns[place])
-            _require_open(known, schema, place)
-            known.ranges[place] = known.ranges.get(place, Range()) & limits
+
+    for inequality in (comparison for comparison in asked if comparison.operator != "="):
+        place = inequality.place
+        limits = inequality.range_in(schema.columns[place])
+        _require_open(known, schema, place)
+        known.ranges[place] = known.ranges.get(place, Range()) & limits
+
     if balance is not None:
         place = schema.find(balance)
         _require_open(known, schema, place)
@@ -91,7 +89,7 @@ def known_cells(model: BaseModel, table: Any, where: Where, balance: str | None,
 
 
 def truncated_marginals(model: BaseModel, known: KnownCells) -> dict[int, TruncatedMarginal]:
-    """For each column that has a range."""
+    """The distribution of each column that has a range, cut to that range."""
     if not known.ranges:
         return {}
     if not (isinstance(model.codec, TableCodec) and columns_of(model.denoiser)):
@@ -106,7 +104,8 @@ def _truncated(codec: TableCodec, place: int, limits: Range) -> TruncatedMargina
     marginal = TruncatedMarginal(codec.pieces[place], limits)
     if marginal.share:
         return marginal
-    column, pieces = codec.schema.columns[place], [one for one in codec.pieces[place] if one.low is not None]
+    column = codec.schema.columns[place]
+    pieces = [piece for piece in codec.pieces[place] if piece.low is not None]
     ends = np.array([pieces[0].low, pieces[-1].high], np.float64)
     lowest, highest = column.spell(ends + np.array([1, -1]) * column.step / 4)
     raise InputError(
@@ -130,17 +129,29 @@ def _levels(format: Codec, place: int, limits: Range) -> np.ndarray:
             f"The column '{column.name}' holds measurements, and --balance needs categories or a list of numbers. "
             f"Choose a part of it with --where, or train with --type '{column.name}=category'."
         )
-    _truncated(format, place, limits)
+    _truncated(format, place, limits)  # which refuses a range that holds no value
     levels = np.array([piece.low for piece in pieces], np.float64)
     return levels[(limits.low <= levels) & (levels <= limits.high)]
 
 
-def _given_sheet(table: Any, schema: Schema, encoding: str | None) -> Sheet:
+def _given_cells(table: object | None, schema: Schema, encoding: str | None) -> KnownCells:
+    sheet = None
+    values = np.full((1, len(schema.columns)), np.nan)
+    if table is not None:
+        sheet = _read_given(table, schema, encoding)
+        values = schema.values(sheet, partial=True)
+    return KnownCells(sheet, values, unknown=np.isnan(values), written=np.isnan(values))
+
+
+def _read_given(table: object, schema: Schema, encoding: str | None) -> Sheet:
+    if not is_table(table):
+        raise InputError("--given takes a table of some of the model's columns. Give a condition with --condition.")
     sheet = read_sheet(table, known_names=schema.names, keep_empty_rows=True, encoding=encoding, gaps=schema.gaps)
     found = sheet.names_for(schema.names)
     if not any(found):
         raise InputError(f"The table that was given has none of the model's columns: {some(schema.names)}.")
-    if others := [name for name in sheet.names if name not in found]:
+    others = [name for name in sheet.names if name not in found]
+    if others:
         notify(f"The model does not know these columns, which are only copied: {some(others)}.")
     for note in sheet.notes:
         notify(f"--given: {note}.")
@@ -154,7 +165,8 @@ def _require_open(known: KnownCells, schema: Schema, place: int) -> None:
 
 def _parsed(schema: Schema, equality: Comparison) -> float:
     """A value as its column will spell it, with a notice if that is less precise."""
-    column, value = schema.columns[equality.place], equality.value
+    column = schema.columns[equality.place]
+    value = equality.value
     parsed = schema.parse(column.name, value)
     if not column.ordered or np.isnan(parsed):
         return parsed
@@ -167,13 +179,15 @@ def _parsed(schema: Schema, equality: Comparison) -> float:
 
 
 def _require_seen(codec: Codec, values: np.ndarray, given: np.ndarray) -> None:
+    """Refuse a given value that the model cannot be conditioned on, or say how it is taken."""
     if not isinstance(codec, TableCodec):
         if (np.isnan(values) & given).any():
             raise InputError("This model's table had no gaps, so --where must give each column a value.")
         return
     new = codec.is_new(values).numpy() & given
     for place in np.flatnonzero(new.any(0)):
-        column, row = codec.schema.columns[place], int(new[:, place].argmax())
+        column = codec.schema.columns[place]
+        row = int(new[:, place].argmax())
         if np.isnan(values[row, place]):
             raise InputError(f"The column '{column.name}' had no gaps in training. Give it a value.")
         if isinstance(column, Category) and column.rare:

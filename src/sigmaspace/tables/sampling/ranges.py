@@ -11,10 +11,9 @@ from torch import Tensor
 from sigmaspace.devices import inferring
 from sigmaspace.errors import InputError
 from sigmaspace.maths.denoiser import Condition, Denoiser
-from sigmaspace.model.base import BaseModel
 from sigmaspace.model.evaluator import Evaluator
 from sigmaspace.sampling.job import SamplingJob
-from sigmaspace.tables.model.codec import TableCodec
+from sigmaspace.sampling.noise import SeededNoise
 from sigmaspace.tables.model.preconditioning import FREE, GIVEN, ColumnPreconditioning
 from sigmaspace.tables.model.truncated_marginal import TruncatedMarginal
 
@@ -43,20 +42,24 @@ class RangedCells:
 
     @classmethod
     def within(cls, marginals: Mapping[int, TruncatedMarginal], evals: int | None) -> Self:
-        """With candidates for at most half of a budget."""
+        """Takes as many candidates as half of a budget pays for."""
         narrowest_first = dict(sorted(marginals.items(), key=lambda item: item[1].share))
-        later = len(marginals) - 1
         if evals is not None and 0 < evals <= len(marginals):
             raise InputError(f"Each range takes a function evaluation, and sampling more. Raise --evals above {evals}.")
+        later = len(marginals) - 1
         if later < 1:
             return cls(narrowest_first, 1)
-        affordable = MAX_CANDIDATES if evals is None else (evals // 2 - 1) // later
+        if evals is None:
+            return cls(narrowest_first, MAX_CANDIDATES)
+        affordable = (evals // 2 - 1) // later
         return cls(narrowest_first, min(max(affordable, 1), MAX_CANDIDATES))
 
     @property
     def evaluations(self) -> int:
-        """The candidates share the first."""
-        return 1 + self.candidates * (len(self.marginals) - 1) if self.marginals else 0
+        """The passes of the network for one row. Its candidates share the first."""
+        if not self.marginals:
+            return 0
+        return 1 + self.candidates * (len(self.marginals) - 1)
 
     def drawn(self, job: SamplingJob, rows: slice, values: np.ndarray, unknown: np.ndarray) -> np.ndarray:
         """`values` [B, C], with these cells filled in. They are among the `unknown` ones."""
@@ -64,20 +67,19 @@ class RangedCells:
             return values
         streams = job.streams(rows).forked()
         condition = job.conditioning.arguments(job.seeds, rows, streams)
-        shape = self.candidates, len(self.marginals) + 1
-        draws = [torch.rand(shape, generator=generator, dtype=torch.float64) for generator in streams.generators]
-        uniform = torch.stack(draws).numpy()
-        # The first cell's candidates cover its range evenly.
-        uniform[:, :, 0] = (uniform[:, :, 0] + np.arange(self.candidates)) / self.candidates
+        uniform = self._uniform(streams)
 
         first, *_ = self.marginals
-        shared = _component_weights(job, values, unknown, first, condition)
+        first_components = _component_weights(job, values, unknown, first, condition)
         candidates = np.repeat(values[:, None], self.candidates, axis=1)
         weights = np.ones(candidates.shape[:2])
         for index in range(self.candidates):
-            candidate, still_unknown = candidates[:, index], unknown.copy()
+            candidate = candidates[:, index]
+            still_unknown = unknown.copy()
+            components = first_components
             for order, (place, marginal) in enumerate(self.marginals.items()):
-                components = _component_weights(job, candidate, still_unknown, place, condition) if order else shared
+                if order > 0:
+                    components = _component_weights(job, candidate, still_unknown, place, condition)
                 candidate[:, place], probability = marginal.draw(components, uniform[:, index, order])
                 weights[:, index] *= probability
                 still_unknown[:, place] = False
@@ -86,23 +88,32 @@ class RangedCells:
         chosen = (cumulative[:, :-1] <= uniform[:, :1, -1] * cumulative[:, -1:]).sum(1)
         return candidates[np.arange(len(values)), chosen]
 
+    def _uniform(self, streams: SeededNoise) -> np.ndarray:
+        """[B, candidates, R + 1]: a number for each cell, and one for the choice among the candidates."""
+        shape = (self.candidates, len(self.marginals) + 1)
+        draws = [torch.rand(shape, generator=generator, dtype=torch.float64) for generator in streams.generators]
+        uniform = torch.stack(draws).numpy()
+        # The first cell's candidates cover its range evenly.
+        uniform[:, :, 0] = (uniform[:, :, 0] + np.arange(self.candidates)) / self.candidates
+        return uniform
+
 
 @torch.no_grad()
 def _component_weights(
     job: SamplingJob, values: np.ndarray, unknown: np.ndarray, place: int, condition: Condition
 ) -> np.ndarray:
     """The probability [B, K] of each component of one column, given the cells that are known."""
-    model: BaseModel = job.model
-    codec, denoiser = cast(TableCodec, model.codec), cast(Denoiser, model.denoiser)
+    model = job.model
+    denoiser = cast(Denoiser, model.denoiser)
     columns = cast(ColumnPreconditioning, denoiser.preconditioning)
-    known = torch.tensor(~unknown) & codec.is_informative(values)
-    y = codec.encode(values).where(known, 0)
+    y, known = model.codec.encode_known(values, torch.tensor(~unknown))
+    y = y.where(known, 0)
     cells = torch.stack([torch.where(known, GIVEN, FREE).float(), y], dim=1)
 
     def weights(x: Tensor, sigma: Tensor, **condition: Tensor) -> Tensor:
         return columns.weights_without_x(denoiser.predict(x, sigma, **condition), condition["cells"], place)
 
     evaluator = Evaluator.of(model, job.precision, job.batch, weights)
-    hiding = torch.tensor(model.sampler.sigma_max)
+    sigma_max = torch.tensor(model.sampler.sigma_max)
     with inferring(model):
-        return evaluator(torch.zeros_like(y), hiding, cells=cells, **condition).double().numpy()
+        return evaluator(torch.zeros_like(y), sigma_max, cells=cells, **condition).double().numpy()

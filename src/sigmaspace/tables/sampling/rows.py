@@ -1,93 +1,109 @@
 """Sampling the rows of a table, with some of their cells fixed, or with none left empty."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from sigmaspace.arrays.formats.image_files import Storage
-from sigmaspace.arrays.resized import Resized
-from sigmaspace.data.conditioners.base import LABEL
-from sigmaspace.data.spooling import Originals, PendingSamples
+from sigmaspace.data.conditioners.base import LABEL, UNNAMED
+from sigmaspace.data.spooling import PendingSamples
 from sigmaspace.errors import InputError, require_positive
+from sigmaspace.modality.jobs import Sampled
 from sigmaspace.model.base import BaseModel
 from sigmaspace.options.declaration import only
-from sigmaspace.options.sampling import JobOptions, SampleOptions
-from sigmaspace.posterior.inpainting import Inpainting, require_imputable
+from sigmaspace.options.sampling import JobOptions
 from sigmaspace.sampling.conditioning import Conditioning
-from sigmaspace.sampling.job import DEFAULT_COUNT, Make, SamplingJob
-from sigmaspace.tables.columns.comparisons import comparisons
+from sigmaspace.sampling.job import DEFAULT_COUNT, MakeBatch, SamplingJob
+from sigmaspace.sampling.reporting import Report, part_of
 from sigmaspace.tables.io.sources import is_table
-from sigmaspace.tables.model.codec import TableCodec, schema_of
+from sigmaspace.tables.model.codec import schema_of
+from sigmaspace.tables.output import SourceRows
+from sigmaspace.tables.sampling.imputing import Imputation, best_completion, require_gap_filling
 from sigmaspace.tables.sampling.known_cells import KnownCells, known_cells, truncated_marginals
-from sigmaspace.tables.sampling.ranges import RangedCells
-from sigmaspace.text.prompts import conditions_in, prompts_in
+from sigmaspace.tables.sampling.ranges import MAX_CANDIDATES, RangedCells
+
+SECOND_PASS_NOTE = "--no-gaps doubles that NFE, since a second pass imputes the gaps."
+RANGES_NOTE = f"The first column with a range adds 1 NFE, and each other adds up to {MAX_CANDIDATES}."
 
 
-def sample(model: BaseModel, n: int | None, **options: Unpack[SampleOptions]) -> tuple[SamplingJob, PendingSamples]:
-    """A job and its samples, for any model. Only a table's take `where`, `balance`, `gaps` and a given table."""
-    format, chosen = model.codec.format, only(JobOptions, options)
-    takes_columns = bool(format.names) and not set(model.conditioners.from_data) - {LABEL}
-    table = chosen.pop("condition") if takes_columns and is_table(chosen.get("condition")) else None
-    where, balance = options.get("where") or {}, options.get("balance")
-    if "gaps" in options and not (isinstance(format, TableCodec) or format.names):
-        raise InputError("Only the rows of a table have gaps. Remove --gaps or --no-gaps.")
-    fills = fills_gaps(model, options)
-    if fills:
-        require_imputable(model)
-    if table is not None or where or balance is not None:
-        require_positive(n=n)
-        return _completing(model, n, known_cells(model, table, where, balance, options.get("encoding")), chosen, fills)
+def sample_rows(model: BaseModel, n: int | None, options: Mapping[str, Any], fills_gaps: bool = False) -> Sampled:
+    """Rows that obey `given`, `where` and `balance`. If it `fills_gaps`, a second pass imputes those of the first."""
+    options = _with_condition_as_given(model, options)
+    job_options = only(JobOptions, options)
+    table = options.get("given")
+    where = options.get("where") or {}
+    balance = options.get("balance")
+    if fills_gaps:
+        require_gap_filling(model)
 
-    job = SamplingJob(model, n, **_for_one_pass(chosen, fills))
+    if table is None and not where and balance is None:
+        return _sample_freely(model, n, job_options, fills_gaps)
+    require_positive(n=n)
+    known = known_cells(model, table, where, balance, options.get("encoding"))
+    return _sample_around(known, model, n, job_options, fills_gaps)
+
+
+def _with_condition_as_given(model: BaseModel, options: Mapping[str, Any]) -> Mapping[str, Any]:
+    """If the model has no condition but a class, a table that is given as its `condition` holds known cells."""
+    conditions = dict(options.get("condition") or {})
+    takes_condition = bool(set(model.conditioners.from_data) - {LABEL})
+    if takes_condition or "given" in options or not (model.codec.format.names and is_table(conditions.get(UNNAMED))):
+        return options
+    return {**options, "given": conditions.pop(UNNAMED), "condition": conditions}
+
+
+def _sample_freely(model: BaseModel, n: int | None, options: JobOptions, fills_gaps: bool) -> Sampled:
+    job = SamplingJob(model, n, **_for_one_pass(options, fills_gaps))
     job.require_every_condition()
-    samples = _without_gaps(job, job.make, None) if fills else job.samples()
-    return job, replace(samples, storage=Storage()) if isinstance(model, Resized) else samples
+    if fills_gaps:
+        return Sampled(job, _without_gaps(job, job.make, None), [SECOND_PASS_NOTE])
+    return Sampled(job, job.samples())
 
 
-def fills_gaps(model: BaseModel, options: Mapping[str, Any]) -> bool:
-    """Whether sampling takes a second pass, which imputes the gaps of the first."""
-    format = model.codec.format
-    return isinstance(format, TableCodec) and any(format.has_gaps) and not options.get("gaps", True)
-
-
-def has_ranges(model: BaseModel, options: Mapping[str, Any]) -> bool:
-    """Whether some cells are drawn before sampling, which takes passes of the network."""
-    if not options.get("where"):
-        return False
-    asked = comparisons(options["where"], schema_of(model.codec.format))
-    return any(comparison.operator != "=" for comparison in asked)
-
-
-def _completing(
-    model: BaseModel, n: int | None, known: KnownCells, options: JobOptions, fills: bool
-) -> tuple[SamplingJob, PendingSamples]:
-    """A job whose samples complete the known cells."""
+def _sample_around(
+    known: KnownCells, model: BaseModel, n: int | None, options: JobOptions, fills_gaps: bool
+) -> Sampled:
+    """Cells that have a range are drawn first. The rest of each row is then completed."""
     ranged = RangedCells.within(truncated_marginals(model, known), options.get("evals"))
-    options = _for_one_pass(options, fills, spent=ranged.evaluations)
-    count, conditioning = n or _default_count(known), _conditioning(model, options)
-    inpainting = Inpainting.of(model, options, lambda chosen: SamplingJob(model, count, conditioning, **chosen))
-    job = inpainting.job
+    options = _for_one_pass(options, fills_gaps, spent=ranged.evaluations)
+    count = n or _default_count(known)
+    conditioning = _conditioning(model, options)
+    completion = best_completion(
+        model, options, lambda chosen: SamplingJob(model, count, conditioning, **chosen), allows_gaps=True
+    )
+    job = completion.job
     job.require_every_condition()
     job.require_turn_for(len(known.values), "given rows")
     job.require_turn_for(len(known.levels), "values to balance")
 
-    def make(rows: slice, report: Callable[[float], object]) -> Tensor:
+    def make(rows: slice, report: Report) -> Tensor:
         values, unknown = known.of_samples(job.seeds, rows)
         values = ranged.drawn(job, rows, values, unknown)
         unknown[:, list(known.ranges)] = False
-        return inpainting(rows, values, unknown, report, gaps=True)
+        return completion(rows, values, unknown, report)
 
-    asked = [list(known.ranges.items()), ranged.candidates, known.balanced, known.levels]
-    inputs = "where", known.values, known.unknown, asked, inpainting.settings
-    samples = _without_gaps(job, make, known.unknown, *inputs) if fills else job.made_by(make, *inputs)
+    constraints = [list(known.ranges.items()), ranged.candidates, known.balanced, known.levels]
+    inputs = ("where", known.values, known.unknown, constraints, completion.settings)
+    notes = []
+    if fills_gaps:
+        samples = _without_gaps(job, make, known.unknown, *inputs)
+        notes.append(SECOND_PASS_NOTE)
+    else:
+        samples = job.lazy_samples(make, *inputs)
+    if known.ranges:
+        notes.append(RANGES_NOTE)
+    return Sampled(job, _over_given_rows(samples, known), notes)
+
+
+def _over_given_rows(samples: PendingSamples, known: KnownCells) -> PendingSamples:
     if known.sheet is None:
-        return job, samples
-    names, start = schema_of(model.codec.format).names, job.seeds.first_turn(len(known.values))
-    return job, replace(samples, originals=Originals(known.sheet, names, known.written, is_partial=True, start=start))
+        return samples
+    names = schema_of(samples.format).names
+    start = samples.seeds.first_turn(len(known.values))
+    return replace(samples, provenance=SourceRows(known.sheet, names, known.written, is_partial=True, start=start))
 
 
 def _default_count(known: KnownCells) -> int | None:
@@ -95,37 +111,42 @@ def _default_count(known: KnownCells) -> int | None:
     levels = len(known.levels)
     if known.sheet is not None:
         return max(len(known.values), levels)
-    return None if known.balanced is None else levels * math.ceil(DEFAULT_COUNT / levels)
+    if known.balanced is not None:
+        return levels * math.ceil(DEFAULT_COUNT / levels)
+    return None
 
 
 def _conditioning(model: BaseModel, options: JobOptions) -> Conditioning:
     """No class is drawn, since the known cells change how likely each is."""
-    conditions = conditions_in(model, options, prompts_in(model, options))
-    label, encoding = options.get("label"), options.get("encoding")
-    conditioning = Conditioning.of(model, label, conditions, draws=False, encoding=encoding)
+    conditioning = Conditioning.of(model, options, draws=False)
     if LABEL in model.conditioners and LABEL not in conditioning.given:
-        model.require_null_condition("Fixing columns with no class", "Name one with --class.")
+        model.require("unconditional", "Fixing columns with no class", "Name one with --class.")
     return conditioning
 
 
-def _for_one_pass(options: JobOptions, fills: bool, spent: int = 0) -> JobOptions:
+def _for_one_pass(options: JobOptions, fills_gaps: bool, spent: int = 0) -> JobOptions:
     """The options, with what is left of the budget for each pass of the sampler."""
     evals = options.get("evals")
     if evals is None or evals < 1:
         return options
-    if fills and evals - spent < 2:
+    if fills_gaps and evals - spent < 2:
         raise InputError("--no-gaps samples each row and then imputes it, which takes two. Raise --evals.")
-    passes = 2 if fills else 1
+    passes = 2 if fills_gaps else 1
     return {**options, "evals": (evals - spent) // passes}
 
 
-def _without_gaps(job: SamplingJob, make: Make, unknown: np.ndarray | None, *inputs: Any) -> PendingSamples:
-    """Gaps are sampled and then imputed, since the rows that happen to have none are not typical."""
-    inpainting = Inpainting(job, again=True)
+def _without_gaps(job: SamplingJob, make: MakeBatch, unknown: np.ndarray | None, *inputs: object) -> PendingSamples:
+    """Gaps are sampled and then imputed, since the rows that happen to have none are not typical.
 
-    def filled(rows: slice, report: Callable[[float], object]) -> Tensor:
-        values = make(rows, lambda done: report(done / 2)).numpy()
-        asked = True if unknown is None else unknown[job.seeds.turns(rows, len(unknown))]
-        return inpainting(rows, values, np.isnan(values) & asked, lambda done: report(0.5 + done / 2))
+    A gap that was asked for is left. `unknown` marks the cells of each known row that were not.
+    """
+    imputation = Imputation(job, is_second_pass=True)
 
-    return job.made_by(filled, "no gaps", *inputs)
+    def make_and_fill(rows: slice, report: Report) -> Tensor:
+        values = make(rows, part_of(report, 0, 1, total=2)).numpy()
+        gaps = np.isnan(values)
+        if unknown is not None:
+            gaps &= unknown[job.seeds.turns(rows, len(unknown))]
+        return imputation(rows, values, gaps, part_of(report, 1, 1, total=2))
+
+    return job.lazy_samples(make_and_fill, "no gaps", *inputs)
