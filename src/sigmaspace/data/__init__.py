@@ -1,1 +1,1 @@
-"""The user's data: reading it, standardising it, and writing samples in its form."""
+"""The interfaces between data and a model: data sets, sources, codecs and conditioners. It reads no files."""

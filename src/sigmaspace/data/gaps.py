@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import DTypeLike
 
 from sigmaspace.errors import InputError
 
@@ -19,7 +20,9 @@ def as_array(values: Any) -> np.ndarray:
             f"A {type(values).__name__} cannot be read as an array: {str(error).rstrip('.')}. "
             "Give a dense array, or a list of examples that share one shape."
         ) from error
-    return array if array.dtype.names is None and np.ma.is_masked(array) else np.asarray(array)
+    if array.dtype.names is None and np.ma.is_masked(array):
+        return array
+    return np.asarray(array)
 
 
 def as_column(values: Any) -> np.ndarray:
@@ -38,20 +41,24 @@ def filled(examples: np.ndarray, present: np.ndarray) -> np.ndarray:
         raise InputError("The mask is false everywhere. It must be true where a value is present.")
     donors = np.argsort(~present, axis=0, kind="stable")  # at each place, the examples that have a value come first
     ranks = np.random.default_rng(0).integers(np.maximum(present.sum(0), 1), size=present.shape)
-    values = np.where(present, examples, np.take_along_axis(examples, np.take_along_axis(donors, ranks, 0), 0))
+    substitutes = np.take_along_axis(examples, np.take_along_axis(donors, ranks, 0), 0)
+    values = np.where(present, examples, substitutes)
     return np.where(present.any(0), values, np.resize(examples[present], examples.shape))
 
 
 def complete(values: Any) -> np.ndarray:
-    """A plain array, of values among which there may be no gap."""
-    if np.ma.is_masked(array := as_array(values)):
+    """The values as a plain array. Any gap among them is refused."""
+    array = as_array(values)
+    if np.ma.is_masked(array):
         raise declared_gaps(int(np.ma.count_masked(array)), array.size, "the mask of a NumPy masked array")
     return array
 
 
 def _keeping_masks(values: Any, depth: int) -> np.ndarray:
     if isinstance(values, torch.Tensor):
-        return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
+        if values.dtype == torch.bfloat16:  # which NumPy lacks
+            values = values.float()
+        return values.numpy(force=True)
     if isinstance(values, list | tuple) and values and _holds_arrays(values, depth):
         parts = [_keeping_masks(part, depth - 1) for part in values]
         return np.ma.stack(parts) if any(map(np.ma.isMaskedArray, parts)) else np.asarray(parts)
@@ -63,11 +70,12 @@ def _holds_arrays(values: Any, depth: int) -> bool:
     kinds = set(map(type, values))
     if any(issubclass(kind, np.ma.MaskedArray | torch.Tensor) for kind in kinds):
         return True
-    nested = depth and any(issubclass(kind, list | tuple) for kind in kinds)
-    return bool(nested) and any(_holds_arrays(part, depth - 1) for part in values if isinstance(part, list | tuple))
+    if not depth or not any(issubclass(kind, list | tuple) for kind in kinds):
+        return False
+    return any(_holds_arrays(part, depth - 1) for part in values if isinstance(part, list | tuple))
 
 
-def float_type(dtype: Any) -> np.dtype:
+def float_type(dtype: DTypeLike) -> np.dtype:
     """The type that holds this one's values beside NaN."""
     return np.dtype(dtype) if np.dtype(dtype).kind == "f" else np.promote_types(dtype, np.float32)
 
@@ -78,11 +86,15 @@ def with_nan(values: np.ndarray) -> np.ndarray:
         return np.asarray(values)
     if values.dtype.kind not in "buif":
         raise InputError(f"The data holds values of type {values.dtype}. It must hold real numbers or integers.")
-    if values.dtype.kind != "f" and (known := np.ma.compressed(values)).size:
-        extreme = max(int(known.min()), int(known.max()), key=abs)
-        if abs(extreme) > 2**53:
-            raise InputError(f"Integers with gaps are read as floats, which would round {extreme}. Subtract an offset.")
+    if values.dtype.kind != "f":
+        _require_exact_as_floats(np.ma.compressed(values))
     return np.ma.filled(values.astype(float_type(values.dtype)), np.nan)
+
+
+def _require_exact_as_floats(integers: np.ndarray) -> None:
+    extreme = max(int(integers.min(initial=0)), int(integers.max(initial=0)), key=abs)
+    if abs(extreme) > 2**53:
+        raise InputError(f"Integers with gaps are read as floats, which would round {extreme}. Subtract an offset.")
 
 
 def declared_gaps(gaps: int, total: int, where: str) -> InputError:

@@ -3,20 +3,20 @@
 import math
 import tempfile
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from sigmaspace.files import cache_folder, require_disk
 
 MAX_BYTES_IN_MEMORY = 2**26
 
 
-def is_large(shape: tuple[int, ...], dtype: Any) -> bool:
+def is_large(shape: tuple[int, ...], dtype: DTypeLike) -> bool:
     return math.prod(shape) * np.dtype(dtype).itemsize > MAX_BYTES_IN_MEMORY
 
 
-def empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+def empty(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     """Allocate an uninitialised array. A large one is backed by a temporary file that is deleted with it."""
     if not is_large(shape, dtype):
         return np.empty(shape, dtype)
@@ -26,7 +26,8 @@ def empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
 
 
 def data_folder() -> Path:
-    (folder := cache_folder() / "data").mkdir(parents=True, exist_ok=True)
+    folder = cache_folder() / "data"
+    folder.mkdir(parents=True, exist_ok=True)
     return folder
 
 

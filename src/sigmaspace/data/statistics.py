@@ -1,4 +1,4 @@
-"""What the defaults need to know about the data."""
+"""Measuring and hashing examples a piece at a time, so that they need not fit in memory."""
 
 import hashlib
 import json
@@ -26,16 +26,20 @@ class Moments(NamedTuple):
 
 def chunks(examples: np.ndarray, most: int = CHUNK_ELEMENTS) -> Iterator[tuple[int, np.ndarray]]:
     """Pieces small enough to copy, with where each starts, so that a mapped file is never held whole."""
-    size = max(min(CHUNK_ELEMENTS // max(examples[:1].size, 1), most), 1)
+    example_size = max(examples[:1].size, 1)
+    size = max(min(CHUNK_ELEMENTS // example_size, most), 1)
     return ((start, examples[start : start + size]) for start in range(0, len(examples), size))
 
 
 def require_finite_numbers(examples: np.ndarray) -> None:
     if examples.dtype.kind not in "buif" or examples.itemsize > 8:
         raise InputError(f"The data holds values of type {examples.dtype}. It must hold real numbers or integers.")
-    for start, chunk in chunks(examples) if examples.dtype.kind == "f" else ():
-        if not (finite := np.isfinite(chunk)).all():
-            where = np.argwhere(~finite)[0].tolist()
+    if examples.dtype.kind != "f":
+        return
+    for start, chunk in chunks(examples):
+        is_finite = np.isfinite(chunk)
+        if not is_finite.all():
+            where = np.argwhere(~is_finite)[0].tolist()
             raise InputError(
                 f"The data holds {chunk[tuple(where)]} at index {[start + where[0], *where[1:]]}. "
                 "Remove or impute every value that is not finite."
@@ -43,20 +47,32 @@ def require_finite_numbers(examples: np.ndarray) -> None:
 
 
 def moments(pieces: Iterable[np.ndarray]) -> Moments:
-    """Of float64 pieces [C, n]. Each is measured from its own ends, so no offset cancels and no square overflows."""
-    rows = []
-    for piece in pieces:
-        low, high = piece.min(1), piece.max(1)
-        unit = np.where(high > low, high - low, 1)
-        scaled = (piece - low[:, None]) / unit[:, None]
-        rows.append([low, high, unit * scaled.mean(1), unit * scaled.std(1), np.full(len(low), piece.shape[1])])
-    lows, highs, offsets, stds, counts = np.array(rows).swapaxes(0, 1)
-    low, high, shares = lows.min(0), highs.max(0), counts / counts.sum(0)
-    unit = np.where(high > low, high - low, 1)
+    """The moments of all the values in some float64 pieces [C, n].
+
+    Values are measured from the least, in units of their range, so that no offset cancels and no square overflows.
+    """
+    lows, highs, offsets, stds, counts = np.array([_figures_of(piece) for piece in pieces]).swapaxes(0, 1)
+    low = lows.min(0)
+    high = highs.max(0)
+    unit = _range(low, high)
+    shares = counts / counts.sum(0)
     means = (lows - low + offsets) / unit
     mean = (shares * means).sum(0)
     variance = (shares * ((stds / unit) ** 2 + (means - mean) ** 2)).sum(0)
     return Moments(low + unit * mean, unit * np.sqrt(variance), low, high, int(counts[:, 0].sum()))
+
+
+def _figures_of(piece: np.ndarray) -> np.ndarray:
+    """[5, C]: the least and greatest value, the mean's offset from the least, the standard deviation and the count."""
+    low = piece.min(1)
+    high = piece.max(1)
+    unit = _range(low, high)
+    scaled = (piece - low[:, None]) / unit[:, None]
+    return np.array([low, high, unit * scaled.mean(1), unit * scaled.std(1), np.full(len(low), piece.shape[1])])
+
+
+def _range(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    return np.where(high > low, high - low, 1)
 
 
 def spread_out(examples: np.ndarray, most: int) -> np.ndarray:
@@ -78,13 +94,15 @@ def fingerprint(*arrays: np.ndarray) -> str:
     for array in arrays:
         digest.update(f"{array.shape} {array.dtype.name}".encode())
         for _, chunk in chunks(array):
-            digest.update(_as_json(chunk) if array.dtype == object else chunk.tobytes())
+            digest.update(_as_bytes(chunk))
     return digest.hexdigest()
 
 
-def _as_json(objects: np.ndarray) -> bytes:
-    """The bytes of an array of objects are only their addresses."""
+def _as_bytes(array: np.ndarray) -> bytes:
+    """Objects are written as JSON, since an array of them holds only their addresses."""
+    if array.dtype != object:
+        return array.tobytes()
     try:
-        return json.dumps(objects, default=lambda value: value.tolist(), sort_keys=True).encode()
+        return json.dumps(array, default=lambda value: value.tolist(), sort_keys=True).encode()
     except (AttributeError, TypeError) as error:
         raise InputError(f"A condition must be made of numbers, text, arrays, lists and dicts: {error}.") from error

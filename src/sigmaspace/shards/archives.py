@@ -24,7 +24,8 @@ from sigmaspace.errors import InputError
 from sigmaspace.shards.outages import Unreachable
 from sigmaspace.shards.records import MAX_FIELD_BYTES, OnDamage, ignore_damage
 
-DECOMPRESSORS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh91AY&SY": bz2.open, b"\xfd7zXZ\0": lzma.open}
+Decompressor = Callable[[IO[bytes]], Any]
+DECOMPRESSORS: dict[bytes, Decompressor] = {b"\x1f\x8b": gzip.open, b"BZh91AY&SY": bz2.open, b"\xfd7zXZ\0": lzma.open}
 DAMAGE = (tarfile.TarError, zlib.error, lzma.LZMAError, EOFError, OSError, ValueError, OverflowError)
 MAX_LINK_DEPTH = 40
 #: A file's bytes, or a function that reads them.
@@ -41,7 +42,7 @@ class Member(NamedTuple):
 
 @dataclass(eq=False)
 class Archive:
-    """Of a plain tar only the headers are read in passing. A compressed one cannot be read out of order."""
+    """A tar file. A plain one's contents are read when they are needed, and a compressed one's in passing."""
 
     path: Path
     name: str
@@ -65,14 +66,16 @@ class Archive:
 
     def _headers(self, on_damage: OnDamage, start: int = 0) -> Iterator[tuple[tarfile.TarInfo, IO[bytes]]]:
         """Each with the stream that holds its content. `ignore_zeros` finds the next after one that is damaged."""
-        place, end = "at its start", start
+        place = "at its start"
+        end = start
         try:
             with self._stream(start) as stream, tarfile.open(fileobj=stream, mode="r:", ignore_zeros=True) as tar:
-                while header := tar.next():
+                for header in iter(tar.next, None):
                     tar.members.clear()  # type: ignore[attr-defined]  # it would keep every header
                     if header.offset > end and _is_damaged(_bytes_at(stream, end, tarfile.BLOCKSIZE)):
                         on_damage(f"{self.name}, {place}", "a header is damaged")
-                    place, end = f"after {header.name}", tar.offset
+                    place = f"after {header.name}"
+                    end = tar.offset
                     yield header, stream
                 if _bytes_at(stream, end, tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
                     raise EOFError
@@ -120,7 +123,10 @@ class Archive:
         with self._file() as file:
             decompressor = _decompressor(file)
             file.seek(start)
-            yield _Limited(decompressor(file), self.path) if decompressor else file
+            if decompressor:
+                yield _LimitedStream(decompressor(file), self.path)
+            else:
+                yield file
 
     @contextmanager
     def _file(self, buffering: int = -1) -> Iterator[IO[bytes]]:
@@ -133,7 +139,7 @@ class Archive:
             raise Unreachable(self.path, error) from error
 
 
-class _Limited:
+class _LimitedStream:
     """A decompressed file, which refuses to go past what the file at `path` may open to."""
 
     def __init__(self, stream: IO[bytes], path: Path) -> None:
@@ -157,7 +163,7 @@ class _Limited:
             raise InputError(f"{self.path} is refused: {past_expansion_limit(SHARD_ALLOWANCE)}. Decompress it first.")
 
 
-def _decompressor(file: IO[bytes]) -> Any:
+def _decompressor(file: IO[bytes]) -> Decompressor | None:
     start = file.read(max(map(len, DECOMPRESSORS)))
     return next((opener for magic, opener in DECOMPRESSORS.items() if start.startswith(magic)), None)
 
@@ -167,19 +173,20 @@ def _extract(header: tarfile.TarInfo, stream: IO[bytes]) -> bytes:
     if header.size > MAX_FIELD_BYTES:
         raise ValueError(f"it is past the limit of {MAX_FIELD_BYTES >> 30} GiB for a file in a tar")
     if header.sparse is None:
-        return _exactly(stream, header.offset_data, header.size)
+        return _read_exactly(stream, header.offset_data, header.size)
     ranges: Any = header.sparse
     if not all(0 <= start <= start + size <= header.size for start, size in ranges):
         raise ValueError("its map of sparse ranges is damaged")
     check_expansion(header.size, sum(size for _, size in ranges), RECORD_ALLOWANCE)
-    content, offset = bytearray(header.size), header.offset_data
+    content = bytearray(header.size)
+    offset = header.offset_data
     for start, size in ranges:
-        content[start : start + size] = _exactly(stream, offset, size)
+        content[start : start + size] = _read_exactly(stream, offset, size)
         offset += size
     return bytes(content)
 
 
-def _exactly(stream: IO[bytes], offset: int, size: int) -> bytes:
+def _read_exactly(stream: IO[bytes], offset: int, size: int) -> bytes:
     content = _bytes_at(stream, offset, size)
     if len(content) < size:
         raise ValueError("it is cut short")
@@ -209,8 +216,10 @@ def _target(link: tarfile.TarInfo, by_path: dict[str, tarfile.TarInfo]) -> tarfi
     for _ in range(MAX_LINK_DEPTH):
         folder = posixpath.dirname(link.name) if link.issym() else ""
         found = by_path.get(posixpath.normpath(posixpath.join(folder, link.linkname)))
+        if found and found.isreg():
+            return found
         if found is None or not _is_link(found):
-            return found if found and found.isreg() else None
+            return None
         link = found
     return None
 

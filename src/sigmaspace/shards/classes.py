@@ -3,7 +3,7 @@
 import math
 import tarfile
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -11,19 +11,23 @@ import numpy as np
 
 from sigmaspace.data.conditioners import Classes
 from sigmaspace.data.labels import MAX_CLASSES, index_labels
+from sigmaspace.data.names import tidy
 from sigmaspace.shards.records import FileShard, Record, Shard, ignore_damage
 from sigmaspace.shards.stream import FIRST_BUFFER_RECORDS, spread
 from sigmaspace.shards.tars import TarShard
-from sigmaspace.tables.io.sources import tidy
 
 #: No more shards than this are opened, so that more take no longer.
 MAX_SHARDS_SURVEYED = 1024
 #: These records are divided between the shards' starts.
 RECORDS_AT_STARTS = 2048
-#: About so many records of plain tars are read, from up to so many places, to find which costs up to so many bytes.
-RECORDS_SAMPLED, MAX_WINDOWS, MAX_BYTES_SEARCHED = 2**13, 512, 2**28
+#: About this many records of plain tars are read, from up to `MAX_WINDOWS` places.
+RECORDS_SAMPLED = 2**13
+MAX_WINDOWS = 512
+#: Finding the first header of a window takes a search, and all those searches read up to this many bytes.
+MAX_BYTES_SEARCHED = 2**28
 #: Shards that can be read only in turn are counted before training if they hold no more than this.
-MAX_RECORDS_COUNTED, MAX_BYTES_COUNTED = 2**16, 2**28
+MAX_RECORDS_COUNTED = 2**16
+MAX_BYTES_COUNTED = 2**28
 Counts = Counter[str | None]
 #: A record's shard, and its number there.
 Place = tuple[Shard, int]
@@ -43,6 +47,7 @@ class Census(NamedTuple):
 
     @property
     def declared(self) -> list[str]:
+        """The classes that the shards' own metadata names."""
         return list(dict.fromkeys(tidy(name) for shard in self.counts for name in shard.class_names))
 
     def classes(self, names: Sequence[str] = ()) -> Classes:
@@ -57,34 +62,50 @@ class Census(NamedTuple):
     def _names(self, found: list[str]) -> list[str]:
         if self.declared:
             return [*self.declared, *sorted(set(found) - set(self.declared))]
-        names = list(index_labels(found, len(found))[1].names)
-        in_shards = Counter(name for counts in self.counts.values() for name in counts if name is not None)
+        _, classes = index_labels(found, len(found))
+        names = list(classes.names)
+        shard_counts = Counter(name for counts in self.counts.values() for name in counts if name is not None)
         # A class that only one shard showed suggests that others were missed.
-        return _with_gaps_filled(names) if not self.is_exact and 1 in in_shards.values() else names
+        if not self.is_exact and 1 in shard_counts.values():
+            return _with_gaps_filled(names)
+        return names
 
 
 def take_census(shards: Sequence[Shard], sample: Sequence[Record], is_whole: bool) -> Census:
     """`sample` has records from the starts of some shards, and `is_whole` says that those are all."""
-    seen = {(record.shard, record.number): record.label_if_sound() for record in sample}
+    seen = _labels_by_place(sample)
     if is_whole:
         return Census(_by_shard(seen), is_exact=True)
     surveyed = spread(shards, MAX_SHARDS_SURVEYED)
-    are_all = len(surveyed) == len(shards)
-    plain_tars = [shard for shard in surveyed if isinstance(shard, TarShard) and not shard.archive.is_compressed]
-    counts = _from_columns(surveyed)
-    if counts is None and len(plain_tars) == len(surveyed):
-        counts, were_read_whole = _from_windows(plain_tars)
-        are_all &= were_read_whole
-    elif counts is None and are_all and _may_be_small(shards, sample):
-        counts = _from_every_record(shards)
-    if counts is not None and are_all:
-        return Census(counts, is_exact=True)
-    seen |= {(record.shard, record.number): record.label_if_sound() for record in _starts(surveyed)}
-    if counts is None:
+    estimate = _fair_count(surveyed, sample, are_all=len(surveyed) == len(shards))
+    if estimate and estimate.is_exact:
+        return estimate
+
+    seen |= _labels_by_place(_starts(surveyed))
+    if estimate is None:
         return Census(_by_shard(seen), is_exact=False, counted=seen.keys())
-    for (shard, _), label in seen.items():
+    counts = dict(estimate.counts)
+    for (shard, _), label in seen.items():  # these are no fair sample, so they add only names
         counts.setdefault(shard, Counts()).setdefault(label, 0)
     return Census(counts, is_exact=False)
+
+
+def _fair_count(shards: Sequence[Shard], sample: Sequence[Record], are_all: bool) -> Census | None:
+    """Count every record, or a fair sample, in whichever way is cheap. None if no way is."""
+    counts = _from_columns(shards)
+    if counts is not None:
+        return Census(counts, is_exact=are_all)
+    plain_tars = [shard for shard in shards if isinstance(shard, TarShard) and not shard.archive.is_compressed]
+    if len(plain_tars) == len(shards):
+        counts, were_read_whole = _from_windows(plain_tars)
+        return Census(counts, is_exact=are_all and were_read_whole)
+    if are_all and _may_be_small(shards, sample):
+        counts = _from_every_record(shards)
+    return None if counts is None else Census(counts, is_exact=True)
+
+
+def _labels_by_place(records: Iterable[Record]) -> dict[Place, str | None]:
+    return {(record.shard, record.number): record.label_if_sound() for record in records}
 
 
 def _by_shard(labels: Mapping[Place, str | None]) -> dict[Shard, Counts]:
@@ -126,13 +147,18 @@ def _from_windows(shards: Sequence[TarShard]) -> tuple[dict[Shard, Counts], bool
 
 def _windows(size: int, count: int, share: float, random: np.random.Generator) -> Iterator[tuple[int, int]]:
     """A range of blocks from each of `count` equal parts of a tar. One that passes its part's end wraps round."""
+
+    def block_at(parts: float) -> int:
+        return math.ceil(parts / count * size / tarfile.BLOCKSIZE) * tarfile.BLOCKSIZE
+
     for part in range(count):
         start = random.random()
         ranges = [(start, min(start + share, 1)), (0, start + share - 1)]
-        for ends in ranges:
-            first, last = (math.ceil((part + end) / count * size / tarfile.BLOCKSIZE) for end in ends)
+        for low, high in ranges:
+            first = block_at(part + low)
+            last = block_at(part + high)
             if first < last:
-                yield first * tarfile.BLOCKSIZE, last * tarfile.BLOCKSIZE
+                yield first, last
 
 
 def _count(records: Iterator[Record]) -> Counts:

@@ -9,10 +9,12 @@ from sigmaspace.arrays.folders import EXTENSIONS, OTHER_IMAGES
 from sigmaspace.arrays.item_keys import EXAMPLE_KEYS, LABEL_KEYS
 from sigmaspace.text.caption_files import CAPTION_COLUMNS
 
-CLASS_KEYS, CAPTION_KEYS = ("cls", *LABEL_KEYS), ("txt", *CAPTION_COLUMNS)
+CLASS_KEYS = ("cls", *LABEL_KEYS)
+CAPTION_KEYS = ("txt", *CAPTION_COLUMNS)
 IMAGE_KEYS = tuple(extension[1:] for extension in (*EXTENSIONS, *OTHER_IMAGES))
 #: What precedes the ending in the fields of `NAME.mask.png`, `NAME-masklabel.png`, and `NAME_mask.png`.
-LOSS_MASKS, DOUBTFUL_MASK = ("mask", "masklabel"), "_mask"
+LOSS_MASKS = ("mask", "masklabel")
+DOUBTFUL_MASK = "_mask"
 #: These, and the picture that OneTrainer gives an inpainting model, are never examples.
 COMPANIONS = (*LOSS_MASKS, DOUBTFUL_MASK, "condlabel")
 
@@ -22,7 +24,7 @@ def unzipped_name(key: str) -> str:
 
 
 def ending(key: str) -> str:
-    """A field of a tar is named by all that follows the record's name, as in `front.jpg` or `npy.gz`."""
+    """A field's type of file: the `jpg` of `front.jpg`, or the `npy` of `npy.gz`."""
     return unzipped_name(key).rpartition(".")[2].lower()
 
 
@@ -32,6 +34,7 @@ def role(key: str) -> str:
 
 
 def is_companion(key: str) -> bool:
+    """Whether a field is an image or array that accompanies an example, and is not one."""
     return role(key) in COMPANIONS and ending(key) in (*IMAGE_KEYS, "npy")
 
 
@@ -50,11 +53,11 @@ def example_key(fields: Mapping[str, Any], column: str | None) -> str:
     candidates = {key: value for key, value in present.items() if not is_companion(key)}
     images = [key for key, value in candidates.items() if _is_image(key, value)]
     arrays = [key for key, value in candidates.items() if ending(key) == "npy" or isinstance(value, np.ndarray)]
-    found = images or arrays
-    found = [key for key in found if unzipped_name(key).lower() in (*EXAMPLE_KEYS, *IMAGE_KEYS)] or found
+    usual = [key for key in images or arrays if unzipped_name(key).lower() in (*EXAMPLE_KEYS, *IMAGE_KEYS)]
+    found = usual or images or arrays
     if not found:
         raise ValueError(f"it has no image, but only {', '.join(present) or 'empty fields'}")
-    if found[1:]:
+    if len(found) > 1:
         raise ValueError(f"its example may be any of {', '.join(found[:5])}, so name one with --columns")
     return found[0]
 
@@ -64,8 +67,10 @@ def mask_key(fields: Mapping[str, Any], example: str) -> str | None:
     if is_companion(example):
         return None
     masks = [key for key, value in fields.items() if value is not None and is_mask(key)]
-    found = [key for key in masks if middle(key) == middle(example)] or [key for key in masks if not middle(key)]
-    if found[1:]:
+    own = [key for key in masks if middle(key) == middle(example)]
+    shared = [key for key in masks if not middle(key)]
+    found = own or shared
+    if len(found) > 1:
         raise ValueError(f"it has two masks, {found[0]} and {found[1]}")
     return found[0] if found else None
 

@@ -39,47 +39,79 @@ def find_shards(source: Any, column: str | None = None, encoding: str | None = N
 
 def _find(source: Any, column: str | None) -> Found | None:
     if not isinstance(source, str | os.PathLike):
-        return Found(shards) if (shards := objects.shards_of(objects.training_split(source))) else None
-    path = Path(source)
-    if is_pattern(path):
-        if not (paths := [one for one in matching(path) if _is_shard(one.name) and not one.is_dir()]):
-            raise InputError(f"{source} does not exist, and as a pattern it matches no .tar or .parquet file.")
-    elif not (paths := _in_folder(path) if os.path.isdir(path) else [path] * _is_shard(path.name)):  # noqa: PTH112 (Path raises on a long name)
+        shards = objects.shards_of(objects.training_split(source))
+        return Found(shards) if shards else None
+    paths = _shard_files(Path(source))
+    if not paths:
         return None
-    # img2dataset writes each tar's metadata beside it, as Parquet.
-    paths = [one for one in paths if one.name.lower().endswith(tars.ENDINGS)] or paths
-    is_tar = paths[0].name.lower().endswith(tars.ENDINGS)
-    if paths == [path] and not is_tar and not (path.is_file() and parquet.ParquetShard(path, "").holds_images()):
-        return None
-    if absent := [one for one in paths if not one.is_file()]:
-        raise InputError(f"{absent[0]} {'is not a file' if absent[0].exists() else 'does not exist'}. Check the path.")
-    root = os.path.commonpath([one.parent for one in paths])
-    names, notes = for_training(sorted(one.relative_to(root).as_posix() for one in paths))
-    if is_tar:
-        return Found(tars.shards_in(Path(root).absolute(), names, column), notes)
-    files = [parquet.ParquetShard(Path(root, name).absolute(), name, column) for name in names]
-    if not any(file.holds_images() is not False for file in files):
+    _require_files(paths)
+    root = Path(os.path.commonpath([path.parent for path in paths]))
+    names, notes = for_training(sorted(path.relative_to(root).as_posix() for path in paths))
+    if _is_tar(paths[0]):
+        return Found(tars.tar_shards(root.absolute(), names, column), notes)
+    files = [parquet.ParquetShard(root.absolute() / name, name, column) for name in names]
+    if all(file.holds_images() is False for file in files):
         raise InputError(
             f"The Parquet files of {source} have no column of images. To train on a table, give it as one file."
         )
     return Found(files, notes)
 
 
+def _shard_files(source: Path) -> list[Path]:
+    """The tars that a pattern, a folder or a file stands for, or else the Parquet files."""
+    if is_pattern(source):
+        paths = [path for path in matching(source) if _is_shard(path.name) and not path.is_dir()]
+        if not paths:
+            raise InputError(f"{source} does not exist, and as a pattern it matches no .tar or .parquet file.")
+    elif os.path.isdir(source):  # noqa: PTH112 (Path raises on a long name)
+        paths = _in_folder(source)
+    elif _is_shard(source.name) and (_is_tar(source) or _is_parquet_of_images(source)):
+        paths = [source]
+    else:
+        paths = []
+    # img2dataset writes each tar's metadata beside it, as Parquet.
+    return [path for path in paths if _is_tar(path)] or paths
+
+
+def _require_files(paths: Sequence[Path]) -> None:
+    for path in paths:
+        if not path.exists():
+            raise InputError(f"{path} does not exist. Check the path.")
+        if not path.is_file():
+            raise InputError(f"{path} is not a file. Check the path.")
+
+
 def _is_shard(name: str) -> bool:
     return name.lower().endswith(ENDINGS) and not name.startswith(".")
 
 
+def _is_tar(path: Path) -> bool:
+    return path.name.lower().endswith(tars.ENDINGS)
+
+
+def _is_parquet_of_images(path: Path) -> bool:
+    return path.is_file() and bool(parquet.ParquetShard(path, "").holds_images())
+
+
+def _is_image(name: str) -> bool:
+    return name.lower().endswith((*EXTENSIONS, *nifti.ENDINGS)) and not name.startswith(".")
+
+
 def _in_folder(root: Path) -> list[Path]:
     """The shards at any depth, outside any run, if there are more of them than of images."""
-    shards, images, seen = list[Path](), 0, set(root.resolve().parents)
+    shards: list[Path] = []
+    image_count = 0
+    seen = set(root.resolve().parents)
     for folder, folders, files in os.walk(root, followlinks=True):
-        if (real := Path(folder).resolve()) in seen or (RUN_FILE in files and Path(folder) != root):
+        real_path = Path(folder).resolve()
+        is_run = RUN_FILE in files and Path(folder) != root
+        if real_path in seen or is_run:
             folders.clear()
             continue
-        seen.add(real)
+        seen.add(real_path)
         folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
         shards += [Path(folder, name) for name in files if _is_shard(name)]
-        images += sum(name.lower().endswith((*EXTENSIONS, *nifti.ENDINGS)) for name in files if name[0] != ".")
-        if images > len(shards) + MAX_STRAY_IMAGES:
+        image_count += sum(map(_is_image, files))
+        if image_count > len(shards) + MAX_STRAY_IMAGES:
             break
-    return shards if len(shards) > images else []
+    return shards if len(shards) > image_count else []

@@ -12,11 +12,11 @@ from sigmaspace.data.dataset import FULL_WEIGHT
 
 def for_image(mask: bytes | np.ndarray, own: Size, size: Size) -> np.ndarray:
     """The weights [H, W] of a picture of its `own` size that was brought to `size`."""
-    file = io.BytesIO(mask if isinstance(mask, bytes) else b"")
     if isinstance(mask, np.ndarray):
+        file = io.BytesIO()
         Image.fromarray(for_array(mask, own)).save(file, "BMP")
-        file.seek(0)
-    return read_mask(file, own, size)[0]
+        mask = file.getvalue()
+    return read_mask(io.BytesIO(mask), own, size)[0]
 
 
 def for_array(mask: bytes | np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

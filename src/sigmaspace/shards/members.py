@@ -24,8 +24,10 @@ from sigmaspace.shards.fields import (
 
 #: `NAME-masklabel.png` and the like, which are read as if a dot came before their last word.
 MASK_NAME = re.compile(r"(?i)(?P<owner>.+)(?:-(?P<label>masklabel|condlabel)|[-_]mask)\.(?P<ending>[a-z]+(?:\.gz)?)")
-#: No record has more files than the first. Without a neighbour to compare with, none has more images than the second.
-MAX_FIELDS, MAX_LONE_IMAGES = 256, 4
+#: No record has more files than this.
+MAX_FIELDS = 256
+#: Without a neighbour to compare with, no record has more images than this.
+MAX_LONE_IMAGES = 4
 
 
 class Group(NamedTuple):
@@ -35,13 +37,16 @@ class Group(NamedTuple):
     fields: dict[str, Content]
     offset: int
 
+    def example_fields(self) -> list[str]:
+        """Its images and arrays, other than masks."""
+        return [field for field in self.fields if _holds_example(field) and not is_companion(field)]
+
     def example_paths(self) -> list[str]:
-        """Those of its images and arrays, other than masks."""
-        return [f"{self.key}.{field}" for field in self.fields if _holds_example(field) and not is_companion(field)]
+        return [f"{self.key}.{field}" for field in self.example_fields()]
 
 
 def records_of(members: Iterable[Member], column: str | None) -> Iterator[Group]:
-    """A `column` such as `left.png` says that names are as WebDataset reads them."""
+    """Group files into records. A `column` such as `left.png` says that names are as WebDataset reads them."""
     if column is not None and "." in unzipped_name(column):
         yield from _neighbours(members, may_be_long=True)
         return
@@ -65,7 +70,8 @@ def _neighbours(members: Iterable[Member], may_be_long: bool = False) -> Iterato
         if is_companion(field) and key != group.key and key not in keys:
             waiting.setdefault(key, Group(key, {}, member.offset)).fields[field] = member.content
             continue
-        if key != group.key or field in group.fields or (not may_be_long and _is_full(group, field)):
+        starts_a_record = key != group.key or field in group.fields or (not may_be_long and _is_full(group, field))
+        if starts_a_record:
             if group.fields:
                 yield group
             group = waiting.pop(key, Group(key, {}, member.offset))
@@ -84,14 +90,15 @@ def _key_and_field(path: str, keys: Collection[str]) -> tuple[str, str]:
     mask = MASK_NAME.fullmatch(name)
     if mask and _holds_example(mask["ending"]):
         owner = mask["owner"]
-        if mask["label"] or owner[-1].isdigit() or folder + slash + owner.partition(".")[0] in keys:
+        follows_its_owner = folder + slash + owner.partition(".")[0] in keys
+        if mask["label"] or owner[-1].isdigit() or follows_its_owner:
             name = f"{owner}.{mask['label'] or DOUBTFUL_MASK}.{mask['ending']}"
     stem, _, field = name.partition(".")
     return folder + slash + stem, field
 
 
 def _is_full(group: Group, field: str) -> bool:
-    """Where all of a tar's names begin alike, they are taken some at a time."""
+    """If all of a tar's names begin alike, its files are grouped a limited number at a time."""
     return len(group.fields) >= MAX_FIELDS and middle(field) != middle(next(reversed(group.fields)))
 
 
@@ -112,7 +119,7 @@ def _separated(group: Group, nearby: Collection[str]) -> list[Group]:
 
 def _record_names(group: Group, nearby: Collection[str]) -> list[str]:
     """The middles of names, such as the 1 of `cat.1.png`, that tell records apart and do not name fields."""
-    examples = [field for field in group.fields if _holds_example(field) and not is_companion(field)]
+    examples = group.example_fields()
     images = [field for field in examples if ending(field) in IMAGE_KEYS]
     middles = {middle(field): field for field in images or examples}
     if len(middles) < 2:

@@ -4,7 +4,7 @@ import io
 import sys
 import traceback
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import islice
@@ -33,34 +33,59 @@ def training_split(source: Any) -> Any:
     """Of a DatasetDict, the split "train" or the only one. Anything else is returned as it is."""
     if not _is_one_of(source, "DatasetDict", "IterableDatasetDict"):
         return source
-    if "train" not in source and len(source) != 1:
-        splits = ", ".join(map(str, source)) or "none"
-        raise InputError(f"The DatasetDict has no split 'train'. Give one of its splits, which are: {splits}.")
-    return source["train"] if "train" in source else next(iter(source.values()))
+    if "train" in source:
+        return source["train"]
+    if len(source) == 1:
+        return next(iter(source.values()))
+    splits = ", ".join(map(str, source)) or "none"
+    raise InputError(f"The DatasetDict has no split 'train'. Give one of its splits, which are: {splits}.")
 
 
 def shards_of(source: Any) -> list[Shard]:
     """Empty for what is read whole: rows of numbers, items with a condition, and a Dataset that gives no images."""
     if not _is_one_of(source, "Dataset", "IterableDataset"):
         return []
-    datasets, features = sys.modules["datasets"], source.features or {}
-    images = {name: feature for name, feature in features.items() if isinstance(feature, datasets.Image)}
     is_indexed = _is_one_of(source, "Dataset")
-    first = {} if images or is_indexed else _first_fields(source)  # after `map`, no features are declared
-    if not (images or any(map(_is_example, first.values()))) or UNNAMED in (*features, *first):
+    features = source.features or {}
+    images = {name: feature for name, feature in features.items() if _is_one_of(feature, "Image")}
+    first_item = {}
+    if not images and not is_indexed:  # after `map`, no features are declared
+        first_item = _first_fields(source)
+    columns = [*features, *first_item]
+    has_examples = bool(images) or any(map(_is_example, first_item.values()))
+    is_formatted = is_indexed and source.format["type"] is not None
+    if not has_examples or UNNAMED in columns or is_formatted:
         return []
-    if is_indexed and source.format["type"] is not None:
-        return []
-    source = source.with_format(None) if images else source
-    for name in (name for name, feature in images.items() if feature.decode and not feature.mode):
-        source = source.cast_column(name, datasets.Image(decode=False))
-    shards: list[Shard] = [IndexedShard(source)] if is_indexed else []
-    shards = shards or [IterableShard(source, index) for index in range(source.num_shards)]
-    declared = {name: feature.names for name, feature in features.items() if isinstance(feature, datasets.ClassLabel)}
-    declared |= {key: () for key in TARGET_KEYS if isinstance(first.get(key), int) and key not in declared}
+
+    if images:
+        source = _undecoded(source, images)
+    shards: list[Shard]
+    if is_indexed:
+        shards = [IndexedShard(source)]
+    else:
+        shards = [IterableShard(source, index) for index in range(source.num_shards)]
+    declared = _declared_classes(features, first_item)
     for shard in shards:
-        shard.class_column, shard.class_names = class_column(declared, [*features, *first])
+        shard.class_column, shard.class_names = class_column(declared, columns)
     return shards
+
+
+def _undecoded(dataset: Any, images: Mapping[str, Any]) -> Any:
+    """The data set with its images as the bytes of their files, unless the user has asked for a conversion."""
+    dataset = dataset.with_format(None)
+    for name, feature in images.items():
+        if feature.decode and not feature.mode:
+            dataset = dataset.cast_column(name, sys.modules["datasets"].Image(decode=False))
+    return dataset
+
+
+def _declared_classes(features: Mapping[str, Any], first_item: Mapping[str, Any]) -> dict[str, Sequence[str]]:
+    """The columns that may hold classes, with the names of those if they are known."""
+    declared = {name: feature.names for name, feature in features.items() if _is_one_of(feature, "ClassLabel")}
+    for key in TARGET_KEYS:
+        if isinstance(first_item.get(key), int):
+            declared.setdefault(key, ())
+    return declared
 
 
 class IndexedShard(Shard):
@@ -72,7 +97,10 @@ class IndexedShard(Shard):
         self.dataset = dataset
 
     def records(self, on_damage: OnDamage, random: np.random.Generator | None = None) -> Iterator[Record]:
-        for number in map(int, range(len(self.dataset)) if random is None else random.permutation(len(self.dataset))):
+        numbers: Iterable[int] = range(len(self.dataset))
+        if random is not None:
+            numbers = map(int, random.permutation(len(self.dataset)))
+        for number in numbers:
             yield Record(self, number, f"row-{number}", partial(self._row, number))
 
     def class_counts(self) -> Counter[str | None] | None:
@@ -91,18 +119,21 @@ class IterableShard(Shard):
     kind = "IterableDataset"
 
     def __init__(self, dataset: Any, index: int) -> None:
-        self.dataset, self.index, self.name = dataset, index, f"shard-{index}"
+        self.dataset = dataset
+        self.index = index
+        self.name = f"shard-{index}"
 
     def records(self, on_damage: OnDamage, random: np.random.Generator | None = None) -> Iterator[Record]:
         dataset = self.dataset
         if dataset.num_shards > 1:
             dataset = dataset.shard(dataset.num_shards, self.index)
-        for number, item in enumerate(_Items(dataset, f"Shard {self.index} of the IterableDataset")):
-            key, fields = str(item.get("__key__", f"row-{number}")), _fields(item)
+        for number, item in enumerate(_RetriedItems(dataset, f"Shard {self.index} of the IterableDataset")):
+            key = str(item.get("__key__", f"row-{number}"))
+            fields = _fields(item)
             yield Record(self, number, key, fields, RECORD_BYTES + size_of(fields))
 
 
-class _Items(Iterator[Any]):
+class _RetriedItems(Iterator[Any]):
     """The items of a stream. The library cannot go on after an error, so it is started again and brought back there.
 
     No error is taken for damage: a download that breaks off raises the same ones as a file that was cut short.
@@ -132,11 +163,12 @@ class _Items(Iterator[Any]):
 
 
 def _is_one_of(source: Any, *classes: str) -> bool:
+    """Whether an object is of one of these classes of `datasets`."""
     return any(isinstance(source, getattr(sys.modules.get("datasets"), name, ())) for name in classes)
 
 
 def _first_fields(dataset: Any) -> dict[str, Any]:
-    return _fields(next(_Items(dataset, "The IterableDataset"), {}))
+    return _fields(next(_RetriedItems(dataset, "The IterableDataset"), {}))
 
 
 def _is_example(value: Any) -> bool:
@@ -154,12 +186,15 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list | np.ndarray | np.generic | torch.Tensor):
         with suppress(InputError):
             array = as_array(value)
-            return array.copy() if array.ndim and array.dtype.kind in "buif" else array.tolist()
+            holds_numbers = array.ndim > 0 and array.dtype.kind in "buif"
+            return array.copy() if holds_numbers else array.tolist()
     return with_file(value, _at_path)
 
 
 def _encoded(image: Image.Image) -> bytes:
-    image.save(file := io.BytesIO(), "PNG" if image.mode in PNG_MODES else "TIFF", compress_level=0)
+    file = io.BytesIO()
+    file_format = "PNG" if image.mode in PNG_MODES else "TIFF"
+    image.save(file, file_format, compress_level=0)
     return file.getvalue()
 
 

@@ -1,4 +1,4 @@
-"""Data that cannot be read at present. Unlike damage that may pass, so it is never skipped."""
+"""Data that cannot be read at present. Unlike damage, an outage may pass, so such data is never skipped."""
 
 import time
 from collections.abc import Callable
@@ -29,7 +29,7 @@ class MissingFile(ValueError):
 
 
 def retried(read: Callable[[], Result]) -> Result:
-    """Wait out a brief outage."""
+    """Call `read`, and wait out a brief outage."""
     for seconds in RETRY_SECONDS:
         started = time.monotonic()
         try:

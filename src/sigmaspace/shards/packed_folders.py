@@ -6,9 +6,10 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
-from sigmaspace.arrays.folder_layout import Selection, find_layout, require_no_doubtful_split
+from sigmaspace.arrays.folder_layout import find_layout, require_no_doubtful_split
 from sigmaspace.arrays.mask_names import find_masks
 from sigmaspace.arrays.request import ArrayRequest
+from sigmaspace.data.read_request import Selection
 from sigmaspace.errors import InputError
 from sigmaspace.shards.archives import Archive, Member
 from sigmaspace.shards.fields import CAPTION_KEYS, CLASS_KEYS, ending, is_mask
@@ -17,9 +18,10 @@ from sigmaspace.shards.members import Group, records_of
 from sigmaspace.shards.stream import spread
 from sigmaspace.shards.tars import TarShard
 
-#: A lone tar is listed whole if it has fewer files than this and, if it is compressed, no more than these bytes.
-MAX_FILES_LISTED, MAX_COMPRESSED_BYTES = 2**17, 2**28
-#: Of any others, so many names are looked at, in the first and the last.
+#: A lone tar is listed whole if it has fewer files than this and, if it is compressed, is not too large.
+MAX_FILES_LISTED = 2**17
+MAX_COMPRESSED_BYTES = 2**28
+#: Otherwise this many names are looked at, in the first tar and in the last.
 FIRST_FILES = 1024
 
 
@@ -35,32 +37,41 @@ def as_folder(found: Found, request: ArrayRequest, needs_captions: bool) -> Foun
     file_count = 0
     for tar in tars:
         members = _first_members(tar.archive, limit)
-        own = list(records_of(members, tar.column))
-        _require_neighbours(tar.name, own, request, needs_captions)
-        groups += own
+        own_groups = list(records_of(members, tar.column))
+        _require_neighbours(tar.name, own_groups, request, needs_captions)
+        groups += own_groups
         file_count += len(members)
     names = [path for group in groups for path in group.example_paths()]
-    masks = find_masks([Path(name) for name in names], request.named_classes and request.masks is None).doubtful
+    _require_no_stray_mask(names, request)
+    is_listed_whole = may_be_listed and file_count < limit
+    if not is_listed_whole or not names:
+        return found
+    has_own_classes = any(ending(field) in (*CLASS_KEYS, "json") for group in groups for field in group.fields)
+    return _laid_out(first, names, found, replace(request, classes=request.classes and not has_own_classes))
+
+
+def _require_no_stray_mask(examples: Sequence[str], request: ArrayRequest) -> None:
+    masks = find_masks([Path(name) for name in examples], request.named_classes and request.masks is None).doubtful
     if masks:
         raise InputError(
             f"{masks[0].as_posix()} is named as a mask, and would be learnt as a picture, since a tar is read in turn "
             "and it does not follow its own. Unpack the tar, and give the folder. If it is no mask, rename it; or pass "
             "--classes if its folder is a class."
         )
-    if not (may_be_listed and file_count < limit and names):
-        return found
-    has_own_classes = any(ending(field) in (*CLASS_KEYS, "json") for group in groups for field in group.fields)
-    return _laid_out(first, names, found, replace(request, classes=request.classes and not has_own_classes))
 
 
 def _first_members(archive: Archive, count: int) -> list[Member]:
-    """Without their contents."""
+    """The first files of a tar, without their contents."""
     return [Member(path, b"", 0) for path in islice(archive.paths(), count)]
 
 
 def _require_neighbours(tar: str, groups: Sequence[Group], request: ArrayRequest, needs_captions: bool) -> None:
     """A mask, class or caption that is apart from its picture would be lost."""
-    endings = [*(CLASS_KEYS if request.classes else ()), *(CAPTION_KEYS if needs_captions else ())]
+    endings: list[str] = []
+    if request.classes:
+        endings += CLASS_KEYS
+    if needs_captions:
+        endings += CAPTION_KEYS
     needs_masks = request.splits == "fit"
     pictures = {group.key for group in groups if group.example_paths()}
     strays = (group for group in groups if group.key in pictures and not group.example_paths())
@@ -74,7 +85,8 @@ def _require_neighbours(tar: str, groups: Sequence[Group], request: ArrayRequest
 
 
 def _laid_out(tar: TarShard, names: Sequence[str], found: Found, request: ArrayRequest) -> Found:
-    """Packing a folder puts everything under its name."""
+    """Give a tar the splits and classes that its files would have in a folder."""
+    # Packing a folder puts everything under its name.
     depth = len(os.path.commonprefix([Path(name).parent.parts for name in names]))  # noqa: RUF071 (whole parts)
     inside = {Path(*Path(name).parts[depth:]): name for name in names}
     selection: Selection = "held-out" if request.splits == "held-out" else "train"

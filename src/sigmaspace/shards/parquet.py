@@ -1,5 +1,6 @@
 """Parquet files of images, as Hugging Face writes them: a column of structs, each with an image's `bytes` or `path`."""
 
+import itertools
 import json
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -11,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from sigmaspace.arrays.item_keys import EXAMPLE_KEYS
 from sigmaspace.data.expansion import RECORD_ALLOWANCE, SHARD_ALLOWANCE, max_opened_bytes, past_expansion_limit
 from sigmaspace.errors import InputError
 from sigmaspace.shards.fields import CAPTION_KEYS, CLASS_KEYS, IMAGE_KEYS, class_column
@@ -28,7 +28,8 @@ from sigmaspace.shards.records import (
 from sigmaspace.tables.io.arrow import pa, pq
 
 ENDINGS = (".parquet",)
-ROWS_AT_A_TIME, READ_BYTES = 64, 2**20
+READ_BYTES = 2**20
+ROWS_AT_A_TIME = 64
 #: Fewer rows are read at a time if they could open to more than this.
 MAX_BATCH_BYTES = 2**28
 #: What a row opens to at the least, even where the file stores a run of equal rows in a few bytes.
@@ -46,27 +47,32 @@ class ParquetShard(FileShard):
     def holds_images(self) -> bool | None:
         """None if the file is damaged."""
         with self._opened(ignore_damage) as file:
-            return None if file is None else bool(_image_columns(file.schema_arrow))
+            if file is None:
+                return None
+            return bool(_image_columns(file.schema_arrow))
 
     def working_bytes(self) -> int:
         """One page may be most of a row group."""
         with self._opened(ignore_damage) as file:
-            groups = range(0 if file is None else file.num_row_groups)
-            return max((file.metadata.row_group(group).total_byte_size for group in groups), default=0)
+            if file is None:
+                return 0
+            return max((group.total_byte_size for group in _row_groups(file)), default=0)
 
     def records(self, on_damage: OnDamage, random: np.random.Generator | None = None) -> Iterator[Record]:
         with self._opened(on_damage) as file:
             if file is None:
                 return
-            if not (images := _image_columns(file.schema_arrow)):
+            images = _image_columns(file.schema_arrow)
+            if not images:
                 on_damage(self.name, "it has no column of images")
                 return
-            others = (*CLASS_KEYS, *CAPTION_KEYS, "json")
-            images = [self.column] if self.column in images else images
-            columns = [*images, *(n for n in file.schema_arrow.names if n == self.class_column or n.lower() in others)]
-            firsts = np.cumsum([0, *(file.metadata.row_group(n).num_rows for n in range(file.num_row_groups))]).tolist()
-            for group in range(file.num_row_groups) if random is None else random.permutation(file.num_row_groups):
-                yield from self._rows(file, int(group), range(*firsts[group : group + 2]), columns, on_damage)
+            columns = self._columns_to_read(images, file.schema_arrow.names)
+            edges = list(itertools.accumulate((group.num_rows for group in _row_groups(file)), initial=0))
+            order = list(range(file.num_row_groups))
+            if random is not None:
+                order = random.permutation(file.num_row_groups).tolist()
+            for group in order:
+                yield from self._rows(file, group, range(edges[group], edges[group + 1]), columns, on_damage)
 
     def class_counts(self) -> Counter[str | None] | None:
         with self._opened(ignore_damage) as file:
@@ -83,45 +89,54 @@ class ParquetShard(FileShard):
                 return counts
         return None
 
-    def _rows(self, file: Any, group: int, rows: range, columns: list[str], on_damage: OnDamage) -> Iterator[Record]:
-        number, causes = rows.start, list[Exception]()
-        opened = 0
+    def _columns_to_read(self, images: list[str], names: list[str]) -> list[str]:
+        if self.column in images:
+            images = [self.column]
+        usual = (*CLASS_KEYS, *CAPTION_KEYS, "json")
+        return [*images, *(name for name in names if name == self.class_column or name.lower() in usual)]
+
+    def _rows(
+        self, file: "pq.ParquetFile", group: int, rows: range, columns: list[str], on_damage: OnDamage
+    ) -> Iterator[Record]:
+        """The records of one row group, up to any damage."""
+        number = rows.start
+        opened_bytes = 0
+        causes: list[Exception] = []
         with self._reading(causes.append):
-            for batch in file.iter_batches(
-                _rows_at_a_time(file.metadata.row_group(group)), [group], columns, use_threads=False
-            ):
-                for row in batch.to_pylist():
-                    fields = {name: with_file(value, self._beside) for name, value in row.items()}
-                    record = Record(self, number, f"row-{number}", fields, RECORD_BYTES + size_of(fields))
-                    opened += record.size
-                    if opened > max(self.size, RECORD_ALLOWANCE):  # only reading shows how often a value repeats
-                        self._require_within_limit(opened / (number + 1 - rows.start) * len(rows))
-                    yield record
-                    number += 1
+            batch_size = _rows_at_a_time(file.metadata.row_group(group))
+            batches = file.iter_batches(batch_size, [group], columns, use_threads=False)
+            for row in itertools.chain.from_iterable(batch.to_pylist() for batch in batches):
+                fields = {name: with_file(value, self._read_beside) for name, value in row.items()}
+                record = Record(self, number, f"row-{number}", fields, RECORD_BYTES + size_of(fields))
+                opened_bytes += record.size
+                if opened_bytes > max(self.size, RECORD_ALLOWANCE):  # only reading shows how often a value repeats
+                    self._require_within_limit(opened_bytes / (number + 1 - rows.start) * len(rows))
+                yield record
+                number += 1
         if number < rows.stop:
-            on_damage(f"{self.name}, rows {number:,} to {rows.stop - 1:,}", causes[0] if causes else "they are missing")
+            cause = causes[0] if causes else "they are missing"
+            on_damage(f"{self.name}, rows {number:,} to {rows.stop - 1:,}", cause)
 
     def _require_within_limit(self, opened: float) -> None:
         if opened > max_opened_bytes(self.size, SHARD_ALLOWANCE):
             raise InputError(f"{self.path} is refused: {past_expansion_limit(SHARD_ALLOWANCE)}. Save it uncompressed.")
 
-    def _beside(self, name: str) -> bytes:
+    def _read_beside(self, name: str) -> bytes:
         return read_file(self.path.parent / name)
 
     @contextmanager
-    def _opened(self, on_damage: OnDamage) -> Iterator[Any]:
+    def _opened(self, on_damage: OnDamage) -> "Iterator[pq.ParquetFile | None]":
         """The file, or None if it is damaged. It is read a page at a time."""
         with ExitStack() as stack:
             file = None
             with self._reading(partial(on_damage, self.name)):
                 options = {"buffer_size": READ_BYTES, "pre_buffer": False, "page_checksum_verification": True}
                 opened = stack.enter_context(pq.ParquetFile(self.path, **options))
-                features = _features(opened.schema_arrow).items()
-                declared = {name: one["names"] for name, one in features if isinstance(one.get("names"), list)}
-                self.class_column, self.class_names = class_column(declared, opened.schema_arrow.names)
+                schema = opened.schema_arrow
+                self.class_column, self.class_names = class_column(_declared_classes(schema), schema.names)
                 file = opened
             if file is not None and _image_columns(file.schema_arrow):  # a table has limits of its own
-                self._require_within_limit(_declared_bytes(file.metadata))
+                self._require_within_limit(_declared_bytes(file))
             yield file
 
     @contextmanager
@@ -137,12 +152,15 @@ class ParquetShard(FileShard):
             on_error(error)
 
 
-def _declared_bytes(metadata: Any) -> int:
-    groups = [metadata.row_group(group) for group in range(metadata.num_row_groups)]
-    return sum(group.total_byte_size + group.num_rows * MIN_ROW_BYTES for group in groups)
+def _row_groups(file: "pq.ParquetFile") -> "list[pq.RowGroupMetaData]":
+    return [file.metadata.row_group(index) for index in range(file.num_row_groups)]
 
 
-def _rows_at_a_time(group: Any) -> int:
+def _declared_bytes(file: "pq.ParquetFile") -> int:
+    return sum(group.total_byte_size + group.num_rows * MIN_ROW_BYTES for group in _row_groups(file))
+
+
+def _rows_at_a_time(group: "pq.RowGroupMetaData") -> int:
     """Through a dictionary, every row may repeat one value that is as large as all that the group stores."""
     return min(max(MAX_BATCH_BYTES // max(group.total_byte_size, 1), 1), ROWS_AT_A_TIME)
 
@@ -163,7 +181,7 @@ def read_file(path: Path) -> bytes:
         raise Unreachable(path, error) from error
 
 
-def _features(schema: Any) -> dict[str, dict[str, Any]]:
+def _features(schema: "pa.Schema") -> dict[str, dict[str, Any]]:
     """The types that Hugging Face gave the columns, if it wrote the file."""
     with suppress(LookupError, TypeError, ValueError, AttributeError):
         features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
@@ -171,14 +189,20 @@ def _features(schema: Any) -> dict[str, dict[str, Any]]:
     return {}
 
 
-def _image_columns(schema: Any) -> list[str]:
-    """Audio and video are stored in the same struct. img2dataset stores bare bytes, in a column such as `jpg`."""
+def _declared_classes(schema: "pa.Schema") -> dict[str, list[str]]:
+    """The names of the classes of each column that has Hugging Face's type `ClassLabel`."""
+    names = {column: feature.get("names") for column, feature in _features(schema).items()}
+    return {column: classes for column, classes in names.items() if isinstance(classes, list)}
 
-    def holds_images(field: Any) -> bool:
+
+def _image_columns(schema: "pa.Schema") -> list[str]:
+    """Audio and video are stored in the same struct. img2dataset stores bare bytes, in a column such as `jpg`."""
+    features = _features(schema)
+
+    def holds_images(field: "pa.Field") -> bool:
         if pa.types.is_struct(field.type) and field.type.get_field_index("bytes") >= 0:
             return features.get(field.name, {}).get("_type", "Image") == "Image"
         is_binary = pa.types.is_binary(field.type) or pa.types.is_large_binary(field.type)
-        return is_binary and field.name.lower() in (*IMAGE_KEYS, *EXAMPLE_KEYS[:3])
+        return is_binary and field.name.lower() in (*IMAGE_KEYS, "image", "images", "img")
 
-    features = _features(schema)
     return [field.name for field in schema if holds_images(field)]

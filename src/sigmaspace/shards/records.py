@@ -17,6 +17,7 @@ import numpy as np
 
 from sigmaspace.arrays.formats.array_files import GZIP_MAGIC
 from sigmaspace.data.expansion import RECORD_ALLOWANCE, check_expansion, max_opened_bytes
+from sigmaspace.data.names import tidy
 from sigmaspace.files import text as texts
 from sigmaspace.shards.fields import (
     CAPTION_KEYS,
@@ -30,15 +31,16 @@ from sigmaspace.shards.fields import (
     unzipped_name,
 )
 from sigmaspace.shards.outages import Unreachable
-from sigmaspace.tables.io.sources import tidy
 from sigmaspace.text.caption_files import MAX_CAPTION_BYTES
 
-MAX_FIELD_BYTES, MAX_JSON_BYTES = 2**30, 2**24
+MAX_FIELD_BYTES = 2**30
+MAX_JSON_BYTES = 2**24
 #: A file is told from others by its size and by this many pieces of it, evenly spaced.
-PIECES, PIECE_BYTES = 4, 2**14
+PIECES = 4
+PIECE_BYTES = 2**14
 #: What a record takes in memory apart from any content that it holds.
 RECORD_BYTES = 1024
-#: Is told the name of something that is damaged, and the cause.
+#: A function that is called with the name of something damaged, and the cause.
 OnDamage = Callable[[str, object], None]
 MAX_CACHED_BYTES = 64
 _decode_once = lru_cache(maxsize=4096)(texts.decode)
@@ -81,6 +83,8 @@ class Shard:
 
 @dataclass(eq=False)
 class FileShard(Shard):
+    """A shard that is one file."""
+
     path: Path
     name: str
 
@@ -93,7 +97,8 @@ class FileShard(Shard):
 
     def digest(self) -> str:
         try:
-            size, digest = self.size, hashlib.sha256()
+            size = self.size
+            digest = hashlib.sha256()
             with self.path.open("rb") as file:
                 for piece in range(PIECES):
                     file.seek(max(size - PIECE_BYTES, 0) * piece // (PIECES - 1))
@@ -136,8 +141,9 @@ class Record(NamedTuple):
         return any(role(key) == DOUBTFUL_MASK for key in _loaded(self.content))
 
     def label(self) -> str | None:
-        column, names = self.shard.class_column, self.shard.class_names
-        return class_name(self._first_of([column] if column else CLASS_KEYS), names)
+        column = self.shard.class_column
+        keys = [column] if column else CLASS_KEYS
+        return class_name(self._first_of(keys), self.shard.class_names)
 
     def label_if_sound(self) -> str | None:
         try:
@@ -150,7 +156,8 @@ class Record(NamedTuple):
     def caption(self) -> str:
         """Of several captions, the first."""
         caption = self._first_of(CAPTION_KEYS)
-        caption = caption[0] if isinstance(caption, list) and caption else caption
+        if isinstance(caption, list) and caption:
+            caption = caption[0]
         if not isinstance(caption, str):
             return ""
         if len(caption) > MAX_CAPTION_BYTES:
@@ -161,7 +168,8 @@ class Record(NamedTuple):
         """Its caption's file with that file's encoding, if it has a sound one."""
         with suppress(ValueError):
             text = self._field(_loaded(self.content), CAPTION_KEYS)
-            return text if isinstance(text, texts.Decoded) else None
+            if isinstance(text, texts.Decoded):
+                return text
         return None
 
     def has_caption(self) -> bool:
@@ -176,15 +184,17 @@ class Record(NamedTuple):
         value = _text_of(self._field(fields, keys))
         if value is not None:
             return value
-        described = _text_of(self._field(fields, ["json"], MAX_JSON_BYTES))
-        if isinstance(described, str):
-            described = json.loads(described)
-        return self._field(described, keys) if isinstance(described, Mapping) else None
+        metadata = _text_of(self._field(fields, ["json"], MAX_JSON_BYTES))
+        if isinstance(metadata, str):
+            metadata = json.loads(metadata)
+        if isinstance(metadata, Mapping):
+            return self._field(metadata, keys)
+        return None
 
     def _field(self, fields: Mapping[str, Any], keys: Sequence[str], max_bytes: int = MAX_CAPTION_BYTES) -> Any:
         """The value of the first of these keys that has one. Bytes are decoded."""
         for wanted in keys:
-            for key in [wanted] if wanted in fields else [key for key in fields if ending(key) == wanted]:
+            for key in _keys_for(wanted, fields):
                 value = _value(fields, key, max_bytes)
                 if isinstance(value, bytes):
                     return _decode(value, self.shard.encoding, f"its '{key}'")
@@ -195,10 +205,22 @@ class Record(NamedTuple):
 
 def class_name(label: Any, names: Sequence[str] = ()) -> str | None:
     """A name, a whole number, or an index among `names`. Hugging Face gives an unlabelled example the index -1."""
-    label = int(label) if isinstance(label, float) and label.is_integer() else label
-    if names and isinstance(label, int):
-        return tidy(names[label]) if 0 <= label < len(names) else None
-    return tidy(str(label)) or None if isinstance(label, int | str) else None
+    if isinstance(label, float) and label.is_integer():
+        label = int(label)
+    if not isinstance(label, int | str):
+        return None
+    if isinstance(label, str) or not names:
+        return tidy(str(label)) or None
+    if 0 <= label < len(names):
+        return tidy(names[label])
+    return None
+
+
+def _keys_for(wanted: str, fields: Mapping[str, Any]) -> list[str]:
+    """The field of this name, or else those that end in it, as `png.txt` does in `txt`."""
+    if wanted in fields:
+        return [wanted]
+    return [key for key in fields if ending(key) == wanted]
 
 
 def _file_or_array(fields: Mapping[str, Any], key: str) -> bytes | np.ndarray:
@@ -252,4 +274,6 @@ def size_of(value: Any) -> int:
     """About the bytes that a record's content holds in memory."""
     if isinstance(value, dict):
         return sum(map(size_of, value.values()))
-    return len(value) if isinstance(value, bytes | str) else getattr(value, "nbytes", 0)
+    if isinstance(value, bytes | str):
+        return len(value)
+    return getattr(value, "nbytes", 0)

@@ -10,12 +10,13 @@ from sigmaspace.shards.archives import Archive
 from sigmaspace.shards.stream import spread
 
 HELD_OUT = ("validation", "test")
-#: A folder named train is looked for at the starts of this many tars, and then among this many of their files.
-MAX_TARS_SEARCHED, MAX_FILES_SEARCHED = 64, 2**18
+#: A folder named train is looked for at the starts of this many tars, and then among their first files.
+MAX_TARS_SEARCHED = 64
+MAX_FILES_SEARCHED = 2**18
 
 
 def split_of(parts: Iterable[Collection[str]]) -> Split | None:
-    """From the words of each part of a path. The outermost decides, since `test/train` may be pictures of trains."""
+    """The split that the words in a path's parts name. The outermost decides: `test/train` may show trains."""
     for words in parts:
         splits = {SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS}
         if splits == {"train"} or (splits and "train" not in splits):
@@ -31,8 +32,10 @@ def for_training(names: Sequence[str]) -> tuple[list[str], list[str]]:
     others = [name for name, parts in words.items() if split_of([*parts[:-1], parts[-1] - shared]) in HELD_OUT]
     if len(others) in (0, len(names)):
         return list(names), []
-    more = f" and {len(others) - 1:,} more" if others[1:] else ""
-    return sorted(set(names) - set(others)), [f"Shards of other splits than train were skipped: {others[0]}{more}"]
+    note = f"Shards of other splits than train were skipped: {others[0]}"
+    if len(others) > 1:
+        note += f" and {len(others) - 1:,} more"
+    return sorted(set(names) - set(others)), [note]
 
 
 class InnerSplits:

@@ -20,10 +20,13 @@ from sigmaspace.errors import InputError
 from sigmaspace.shards.journal import Journal
 from sigmaspace.shards.records import Record, Shard
 
-#: A group has fewer shards if reading them side by side would take more than these bytes.
-SHARDS_IN_A_GROUP, MIN_IN_A_GROUP, GROUP_BYTES = 16, 4, 2**28
+SHARDS_IN_A_GROUP = 16
+#: A group has fewer shards, down to `MIN_IN_A_GROUP`, if reading them side by side would take more than these bytes.
+GROUP_BYTES = 2**28
+MIN_IN_A_GROUP = 4
 #: The first buffer is small, so that training starts soon. Each later one may hold as many records as came before it.
-FIRST_BUFFER_RECORDS, BUFFER_BYTES = 8192, 2**27
+FIRST_BUFFER_RECORDS = 8192
+BUFFER_BYTES = 2**27
 Buffer = list[Record]
 Item = TypeVar("Item")
 
@@ -40,15 +43,18 @@ class Stream:
 
     @classmethod
     def of(cls, shards: Sequence[Shard]) -> Self:
-        each = max(1, *(shard.working_bytes() for shard in spread(shards, SHARDS_IN_A_GROUP)))
-        return cls(shards, Journal(), min(max(GROUP_BYTES // each, MIN_IN_A_GROUP), SHARDS_IN_A_GROUP))
+        shard_bytes = max(1, *(shard.working_bytes() for shard in spread(shards, SHARDS_IN_A_GROUP)))
+        width = min(max(GROUP_BYTES // shard_bytes, MIN_IN_A_GROUP), SHARDS_IN_A_GROUP)
+        return cls(shards, Journal(), width)
 
     def sample(self) -> tuple[Buffer, bool]:
         """One buffer from evenly spaced shards, which is the same for every seed, and whether it has every record."""
-        random, group = np.random.default_rng(0), spread(self.shards, self.width)
+        random = np.random.default_rng(0)
+        group = spread(self.shards, self.width)
         records = self._interleaved(group, random)
         buffer = _shuffled_buffer(records, FIRST_BUFFER_RECORDS, random)
-        return buffer, len(group) == len(self.shards) and next(records, None) is None
+        is_whole = len(group) == len(self.shards) and next(records, None) is None
+        return buffer, is_whole
 
     def once(self) -> Iterator[Record]:
         """Every record, in an order that is always the same."""
@@ -68,7 +74,8 @@ class Stream:
                     if upcoming is None and index >= len(buffer) // 4:
                         upcoming = pool.submit(next, buffers)
                     yield buffer, index
-                first, buffer = upcoming.result() if upcoming else next(buffers)
+                upcoming = upcoming or pool.submit(next, buffers)
+                first, buffer = upcoming.result()
 
     def is_in_first_epoch(self, position: int) -> bool:
         """For a position that `places` has reached. By the end of an epoch, every shard's length is known."""
@@ -76,26 +83,38 @@ class Stream:
         return len(lengths) < len(self.shards) or position < sum(lengths.values())
 
     def _buffers(self, seed: int, start: int) -> Iterator[tuple[int, Buffer]]:
-        """Each buffer that reaches past record number `start`, after the number of its own first record."""
-        lengths, position, epoch = self.journal.lengths, 0, 0
+        """Each buffer that reaches past record number `start`, with the number of its own first record."""
+        lengths = self.journal.lengths
+        position = 0
+        epoch = 0
         while True:
             if len(lengths) == len(self.shards):
-                if not (total := sum(lengths.values())):
+                epoch_length = sum(lengths.values())
+                if not epoch_length:
                     raise InputError("The shards have no record left to train on. Check them, or lower --holdout.")
-                passed = max(start - position, 0) // total
-                position, epoch = position + passed * total, epoch + passed
+                skipped_epochs = max(start - position, 0) // epoch_length
+                position += skipped_epochs * epoch_length
+                epoch += skipped_epochs
             for group, random in self._groups(seed, epoch):
-                if (end := position + sum(lengths.get(shard.name, math.inf) for shard in group)) <= start:
+                end = position + sum(lengths.get(shard.name, math.inf) for shard in group)
+                if end <= start:
                     position = int(end)
                     continue
-                records, counts = self._interleaved(group, random), Counter[str]()
-                while buffer := _shuffled_buffer(records, max(FIRST_BUFFER_RECORDS, position), random):
-                    counts.update(record.shard.name for record in buffer)
+                for buffer in self._buffers_of(group, random, position):
                     if position + len(buffer) > start:
                         yield position, buffer
                     position += len(buffer)
-                self.journal.add_lengths({shard.name: counts[shard.name] for shard in group})
             epoch += 1
+
+    def _buffers_of(self, group: Sequence[Shard], random: np.random.Generator, position: int) -> Iterator[Buffer]:
+        """The buffers of a group that starts at this position. At its end, the lengths of its shards are noted."""
+        records = self._interleaved(group, random)
+        counts = Counter[str]()
+        while buffer := _shuffled_buffer(records, max(FIRST_BUFFER_RECORDS, position), random):
+            counts.update(record.shard.name for record in buffer)
+            position += len(buffer)
+            yield buffer
+        self.journal.add_lengths({shard.name: counts[shard.name] for shard in group})
 
     def _groups(self, seed: int, epoch: int) -> Iterator[tuple[list[Shard], np.random.Generator]]:
         order = np.random.default_rng([seed, 0, epoch]).permutation(len(self.shards))
@@ -103,9 +122,9 @@ class Stream:
             yield [self.shards[index] for index in group], np.random.default_rng([seed, 1, epoch, number])
 
     def _interleaved(self, group: Sequence[Shard], random: np.random.Generator) -> Iterator[Record]:
-        readers = [
-            shard.records(self.journal.skip, own) for shard, own in zip(group, random.spawn(len(group)), strict=True)
-        ]
+        """A record from each shard in turn."""
+        generators = random.spawn(len(group))
+        readers = [shard.records(self.journal.skip, own) for shard, own in zip(group, generators, strict=True)]
         for record in itertools.chain.from_iterable(itertools.zip_longest(*readers)):
             if self.stop.is_set():
                 raise CancelledError
@@ -115,13 +134,16 @@ class Stream:
 
 def spread(shards: Sequence[Item], most: int) -> list[Item]:
     """Up to `most` shards, evenly spaced from the first to the last."""
-    return [shards[index] for index in np.linspace(0, len(shards) - 1, min(len(shards), most)).round().astype(int)]
+    indices = np.linspace(0, len(shards) - 1, min(len(shards), most)).round().astype(int)
+    return [shards[index] for index in indices]
 
 
 def _shuffled_buffer(records: Iterable[Record], most: int, random: np.random.Generator) -> Buffer:
-    buffer, size = [], 0
+    buffer = []
+    size = 0
     for record in records:
         buffer.append(record)
-        if len(buffer) >= most or (size := size + record.size) >= BUFFER_BYTES:
+        size += record.size
+        if len(buffer) >= most or size >= BUFFER_BYTES:
             break
     return [buffer[index] for index in random.permutation(len(buffer))]

@@ -16,6 +16,7 @@ from sigmaspace.arrays.folders import File
 from sigmaspace.arrays.formats.array_files import NPY_MAGIC, read_npy
 from sigmaspace.arrays.formats.decoding import Header, decode, read_header
 from sigmaspace.arrays.resizing import Size
+from sigmaspace.data.layout import shape_text
 from sigmaspace.errors import InputError
 from sigmaspace.shards.attempts import first_sound, required
 from sigmaspace.shards.choices import Choices
@@ -70,10 +71,6 @@ def image_or_array(content: bytes | np.ndarray) -> bytes | np.ndarray:
     if isinstance(content, np.ndarray) and (content.dtype.kind not in "buif" or not 0 < content.ndim <= MAX_AXES):
         raise ValueError(f"it is {content.dtype} with {content.ndim} axes, and not numbers with 1 to {MAX_AXES}")
     return content
-
-
-def shape_text(shape: Sequence[int]) -> str:
-    return "x".join(map(str, shape))
 
 
 def _examine(record: Record, column: str | None) -> Header | ArrayType:

@@ -18,7 +18,7 @@ RECORDS_MEASURED = 64
 
 @dataclass(eq=False)
 class TarShard(FileShard):
-    """Of a plain tar, a process reads the content of no record but its own. A compressed one's records hold theirs.
+    """A tar of records. If it is not compressed, a process reads the contents of only those that it decodes.
 
     Attributes:
         left_out, classes: by their paths, the examples of other splits and the class of each of the rest. They are
@@ -37,11 +37,12 @@ class TarShard(FileShard):
         return self._records(self.archive.members(on_damage))
 
     def records_between(self, start: int, stop: int) -> Iterator[Record]:
-        """Those made of the files whose headers lie in a range of a plain tar's bytes. The outer two may lack some."""
-        return self._records(takewhile(lambda member: member.offset < stop, self.archive.members(ignore_damage, start)))
+        """The records in a range of a plain tar's bytes. The first and the last may lack some of their files."""
+        members = self.archive.members(ignore_damage, start)
+        return self._records(takewhile(lambda member: member.offset < stop, members))
 
     def bytes_per_record(self) -> float:
-        """What each of its first records takes in a plain tar."""
+        """The mean size of a plain tar's first records."""
         groups = list(islice(records_of(self.archive.members(), self.column), RECORDS_MEASURED + 1))
         if len(groups) > RECORDS_MEASURED:
             return max(groups[-1].offset / RECORDS_MEASURED, 1)
@@ -53,8 +54,13 @@ class TarShard(FileShard):
             yield Record(self, number, group.key, fields, RECORD_BYTES + size_of(group.fields))
 
     def _class_field(self, group: Group) -> dict[str, str]:
-        paths = group.example_paths() if self.classes else ()
-        return {"cls": self.classes[paths[0]]} if paths and paths[0] in self.classes else {}
+        """The class that a record's folder gives it, as a field."""
+        if not self.classes:
+            return {}
+        paths = group.example_paths()
+        if paths and paths[0] in self.classes:
+            return {"cls": self.classes[paths[0]]}
+        return {}
 
     def _kept(self, members: Iterator[Member]) -> Iterator[Group]:
         left_out = self.left_out
@@ -63,7 +69,7 @@ class TarShard(FileShard):
         return (group for group in records_of(members, self.column) if left_out.isdisjoint(group.example_paths()))
 
 
-def shards_in(folder: Path, names: Sequence[str], column: str | None) -> list[TarShard]:
+def tar_shards(folder: Path, names: Sequence[str], column: str | None) -> list[TarShard]:
     archives = [Archive(folder / name, name) for name in names]
     splits = InnerSplits(archives)
     return [TarShard(archive.path, archive.name, archive, splits, column) for archive in archives]

@@ -19,7 +19,7 @@ MAX_LIST_BYTES = 2**30
 NEWLINE = re.compile(r"\r\n?|\n")
 
 
-class Row(NamedTuple):
+class CaptionRow(NamedTuple):
     """A row of a file, with the number of its line. Its caption may be empty."""
 
     line: int
@@ -28,7 +28,7 @@ class Row(NamedTuple):
 
 
 class CaptionFiles:
-    """Reads files in the `encoding` that is named, or else in their own, and remembers which those were."""
+    """Reads files in a named `encoding`, or else detects each file's, and remembers what it found for `notes`."""
 
     def __init__(self, encoding: str | None = None) -> None:
         self.encoding = encoding
@@ -44,22 +44,24 @@ class CaptionFiles:
         return notes
 
     def caption(self, file: File) -> str:
+        """The whole of a file as one caption."""
         return self._text(file, MAX_CAPTION_BYTES).strip()
 
     def lines(self, file: File) -> list[str]:
         lines = NEWLINE.split(self._text(file, MAX_LIST_BYTES).removesuffix("\n").removesuffix("\r"))
-        return [_checked(line, number, file) for number, line in enumerate(lines, 1)]
+        return [_within_limit(line, number, file) for number, line in enumerate(lines, 1)]
 
-    def rows(self, file: File) -> list[Row]:
+    def rows(self, file: File) -> list[CaptionRow]:
         parse = _csv_rows if file.name.suffix.lower() == ".csv" else _json_rows
         rows = parse(self._text(file, MAX_LIST_BYTES), file.name)
-        column = next((one for one in CAPTION_COLUMNS if any(one in row for row in rows.values())), "text")
+        present = {name for cells in rows.values() for name in cells}
+        column = next((name for name in CAPTION_COLUMNS if name in present), "text")
         found = []
         for line, cells in rows.items():
             caption = cells.get(column) or ""
             if not isinstance(caption, str):
                 raise InputError(f"Line {line} of {file.name} must have one text as its {column}, not {caption!r:.60}.")
-            found.append(Row(line, cells, _checked(caption, line, file).strip()))
+            found.append(CaptionRow(line, cells, _within_limit(caption, line, file).strip()))
         return found
 
     def _text(self, file: File, limit: int) -> str:
@@ -82,7 +84,7 @@ def _content(file: File, limit: int) -> bytes:
     return content
 
 
-def _checked(caption: str, line: int, file: File) -> str:
+def _within_limit(caption: str, line: int, file: File) -> str:
     if len(caption) > MAX_CAPTION_BYTES:
         raise InputError(
             f"Line {line} of {file.name} is past the limit of {MAX_CAPTION_BYTES:,} characters for a caption. "
@@ -104,20 +106,31 @@ def _json_rows(text: str, name: Path) -> dict[int, dict[str, Any]]:
 
 
 def _csv_rows(text: str, name: Path) -> dict[int, dict[str, Any]]:
-    with tempfile.TemporaryDirectory() as folder:  # since it may be in a zip
+    rows = _csv_cells(text, name)
+    header_line = next((line for line, row in rows.items() if _heads_captions(row)), None)
+    if header_line is None:
+        return {}
+    header = [cell.lower().replace(" ", "_") for cell in rows[header_line]]
+    body = {line: row for line, row in rows.items() if line > header_line}
+    for line, row in body.items():
+        if any(row[len(header) :]):
+            raise InputError(
+                f"Line {line} of {name} has more cells than its header. Put a caption that holds the separator "
+                "in double quotes."
+            )
+    return {line: dict(zip(header, row, strict=False)) for line, row in body.items()}
+
+
+def _csv_cells(text: str, name: Path) -> dict[int, list[str]]:
+    """The reader of tables takes a path, and this text may be from a zip."""
+    with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder, name.name)
         copy.write_bytes(text.encode())
         try:
-            rows = read_rows(copy, "utf-8")
+            return read_rows(copy, "utf-8")
         except InputError as error:
             raise InputError(str(error).replace(str(copy), str(name))) from error
-    top = next((line for line, row in rows.items() if {*CAPTION_COLUMNS} & {*map(str.lower, row)}), None)
-    if top is None:
-        return {}
-    header = [cell.lower().replace(" ", "_") for cell in rows[top]]
-    if long := [line for line, row in rows.items() if line > top and any(row[len(header) :])]:
-        raise InputError(
-            f"Line {long[0]} of {name} has more cells than its header. Put a caption that holds the separator "
-            "in double quotes."
-        )
-    return {line: dict(zip(header, row, strict=False)) for line, row in rows.items() if line > top}
+
+
+def _heads_captions(row: list[str]) -> bool:
+    return any(cell.lower() in CAPTION_COLUMNS for cell in row)

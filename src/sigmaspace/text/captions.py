@@ -11,9 +11,9 @@ from sigmaspace.arrays.datasets import ImageDataset
 from sigmaspace.arrays.folders import CAPTION_ENDINGS, EXTENSIONS, LIST_ENDINGS, METADATA, File, listing, note_on
 from sigmaspace.data.conditioners.base import TEXT
 from sigmaspace.data.dataset import Dataset
+from sigmaspace.data.names import tidy
 from sigmaspace.errors import InputError, notify
-from sigmaspace.tables.io.sources import tidy
-from sigmaspace.text.caption_files import NEWLINE, CaptionFiles, Row
+from sigmaspace.text.caption_files import NEWLINE, CaptionFiles, CaptionRow
 
 #: So many uncaptioned images are named, and the others are counted.
 MAX_NAMED = 20
@@ -27,6 +27,8 @@ class Captions(NamedTuple):
 
 
 class Caption(NamedTuple):
+    """A text, and the file that it was found in."""
+
     text: str
     file: Path
 
@@ -34,7 +36,7 @@ class Caption(NamedTuple):
 def read_captions(path: Path, names: Sequence[Path], encoding: str | None = None, flat: bool = False) -> Captions:
     """The captions of the images at a path that have these names.
 
-    A run that reads its data `flat` knew no `.caption` files, and kept each caption's own line endings.
+    A run that reads its data `flat` ignores `.caption` files, and keeps each caption's own line endings.
     """
     endings = [".txt"] if flat else CAPTION_ENDINGS
     reader = CaptionFiles(encoding)
@@ -44,15 +46,20 @@ def read_captions(path: Path, names: Sequence[Path], encoding: str | None = None
         for file in files.values():
             if file.name.name.lower() in METADATA:
                 _add_rows(listed, reader.rows(file), file.name, file.name.parent)
-        captions = {}
+        text_of = {}
         for name in dict.fromkeys(names):
             image = found.root / name
-            beside = [Caption(reader.caption(file), file.name) for file in _beside(image, files, endings)]
-            captions[name] = _only_caption(image.as_posix(), [*beside, listed.get(_key(image))])
-        unused = [] if found.alone else listed.keys() - {_key(found.root / image.name) for image in found.images}
-    texts = [captions[name] if flat else NEWLINE.sub("\n", captions[name]) for name in names]
-    notes = note_on("The metadata has captions for images that are not there", [*map(Path, unused)])
-    return Captions(np.array(texts, object), [*reader.notes(), *_uncaptioned(names, texts), *notes])
+            beside = [Caption(reader.caption(file), file.name) for file in _files_beside(image, files, endings)]
+            text_of[name] = _only_caption(image.as_posix(), [*beside, listed.get(_key(image))])
+
+    texts = [text_of[name] for name in names]
+    if not flat:
+        texts = [NEWLINE.sub("\n", text) for text in texts]
+    notes = [*reader.notes(), *_note_on_uncaptioned(names, texts)]
+    if not found.alone:
+        unused = listed.keys() - {_key(found.root / image.name) for image in found.images}
+        notes += note_on("The metadata has captions for images that are not there", [Path(key) for key in unused])
+    return Captions(np.array(texts, object), notes)
 
 
 def add_captions(data: Dataset, source: Any, encoding: str | None = None, flat: bool = False) -> None:
@@ -73,17 +80,14 @@ def captions_in(path: Path, data: Dataset, encoding: str | None = None) -> Datas
     file = File(path, lambda: path.open("rb"))
     if path.suffix.lower() == ".txt":
         texts = [line.strip() for line in reader.lines(file)]
-        texts = texts if any(texts[len(data) :]) else texts[: len(data)]
+        if not any(texts[len(data) :]):  # blank lines at the end
+            texts = texts[: len(data)]
     else:
-        rows = reader.rows(file)
-        texts = [row.caption for row in rows]
-        if data.files and any("file_name" in row.cells for row in rows):
-            listed: dict[str, Caption] = {}
-            _add_rows(listed, rows, path, Path())
-            texts = [listed.get(_key(name), ("",))[0] for name in data.files]
+        texts = _texts_of_rows(reader.rows(file), path, data.files)
     data.notes = [*data.notes, *reader.notes()]
     if len(texts) == len(data):
-        data.notes = [*data.notes, *_uncaptioned(data.files or [Path(str(row)) for row in range(len(data))], texts)]
+        names = data.files or [Path(str(row)) for row in range(len(data))]
+        data.notes = [*data.notes, *_note_on_uncaptioned(names, texts)]
     return Dataset(np.array(texts, object))
 
 
@@ -104,7 +108,16 @@ def read_prompts(path: Path, encoding: str | None = None) -> list[str]:
     return prompts
 
 
-def _uncaptioned(names: Sequence[Path], texts: Sequence[str]) -> list[str]:
+def _texts_of_rows(rows: Sequence[CaptionRow], path: Path, images: Sequence[Path] | None) -> list[str]:
+    if not images or not any("file_name" in row.cells for row in rows):
+        return [row.caption for row in rows]
+    listed: dict[str, Caption] = {}
+    _add_rows(listed, rows, path, Path())
+    text_of = {key: caption.text for key, caption in listed.items()}
+    return [text_of.get(_key(name), "") for name in images]
+
+
+def _note_on_uncaptioned(names: Sequence[Path], texts: Sequence[str]) -> list[str]:
     lacking = {name for name, text in zip(names, texts, strict=True) if not text}
     return note_on("These images have no caption, and count as unconditional", [*lacking], MAX_NAMED)
 
@@ -112,28 +125,34 @@ def _uncaptioned(names: Sequence[Path], texts: Sequence[str]) -> list[str]:
 def _key(name: Path) -> str:
     """A path in one spelling, whatever the case of its endings."""
     plain = Path(os.path.normpath(name))
-    inner = Path(plain.stem)
-    stem = inner.stem + inner.suffix.lower() if inner.suffix.lower() in EXTENSIONS else plain.stem
+    stem = plain.stem
+    inner_suffix = Path(stem).suffix.lower()  # the .png of NAME.png.txt
+    if inner_suffix in EXTENSIONS:
+        stem = Path(stem).stem + inner_suffix
     return tidy((plain.parent / (stem + plain.suffix.lower())).as_posix())
 
 
-def _beside(image: Path, files: Mapping[str, File], endings: Sequence[str]) -> list[File]:
+def _files_beside(image: Path, files: Mapping[str, File], endings: Sequence[str]) -> list[File]:
     keys = [_key(image.with_name(start + ending)) for start in (image.stem, image.name) for ending in endings]
     return [files[key] for key in keys if key in files]
 
 
 def _only_caption(image: str, candidates: Sequence[Caption | None]) -> str:
-    found = [one for one in candidates if one and one.text]
-    for other in found[1:]:
-        if other.text.split() != found[0].text.split():
+    """The text that all of an image's captions agree on, or else none."""
+    captions = [caption for caption in candidates if caption and caption.text]
+    if not captions:
+        return ""
+    first, *others = captions
+    for other in others:
+        if other.text.split() != first.text.split():
             raise InputError(
-                f"{image} has two captions: '{found[0].text[:60]}' in {found[0].file}, and '{other.text[:60]}' in "
+                f"{image} has two captions: '{first.text[:60]}' in {first.file}, and '{other.text[:60]}' in "
                 f"{other.file}. Keep one."
             )
-    return found[0].text if found else ""
+    return first.text
 
 
-def _add_rows(listed: dict[str, Caption], rows: Sequence[Row], file: Path, folder: Path) -> None:
+def _add_rows(listed: dict[str, Caption], rows: Sequence[CaptionRow], file: Path, folder: Path) -> None:
     """Add the captions of a metadata file, whose names start from `folder`, by the keys of their images."""
     for row in rows:
         if not row.caption:
