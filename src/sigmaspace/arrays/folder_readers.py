@@ -24,15 +24,18 @@ def read_image_files(path: Path, request: ArrayRequest) -> ImageDataset:
     with listing(path) as found:
         layout = _layout_of(path, [image.name for image in found.images], request)
         names = layout.chosen
-        labels = _own_labels(found, layout) if request.wants_own_labels else None
-        if request.labels is not None and len(names) > 1:  # before decoding, which takes long
+        labels = None
+        if request.wants_own_labels:
+            labels = _own_labels(found, layout)
+        elif len(names) > 1:  # a bad file of labels is refused before decoding, which takes long
             labels = request.given_labels(len(names), names)
         images = _decode(path, found.only(names), request)
         data = _as_dataset(images, request)
         _add_masks(data, path, images, found, layout)
 
     if images.owners is None:
-        data.labels = None if labels is None else complete_labels(labels)
+        if labels is not None:
+            data.labels = complete_labels(labels)
         return data
     data.files = [names[owner] for owner in images.owners]
     _add_layout(data, layout, request)
@@ -61,7 +64,9 @@ def read_scan_files(path: Path, request: ArrayRequest) -> VolumeDataset:
     scans = [scan for scan, name in zip(scans, names, strict=True) if name in chosen]
     data = VolumeDataset.of(read_volumes(path, scans, crop, request.sizes))
     _add_layout(data, layout, request)
-    labels = layout.labels() if request.wants_own_labels else None
+    if not request.wants_own_labels:
+        return data
+    labels = layout.labels()
     if labels is not None:
         label_of = dict(zip(layout.chosen, labels, strict=True))
         data.labels = np.array([label_of[name] for name in data.files or ()])

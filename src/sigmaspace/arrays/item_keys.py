@@ -117,7 +117,9 @@ def _rank(value: Any) -> int | None:
         array = as_array(value)
     except InputError:
         return None
-    return array.ndim if array.dtype.kind in "buif" else None
+    if array.dtype.kind in "buif":
+        return array.ndim
+    return None
 
 
 def _value(item: Mapping[Any, Any], keys: str | list[str]) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -56,8 +56,11 @@ def _read(items: Items, request: ArrayRequest) -> ItemDataset:
     head = list(itertools.islice(items.iterator, 1))
     if not head:
         raise InputError("The Dataset holds no examples.")
-    keys = ItemKeys.of(head[0], request) if isinstance(head[0], Mapping) else None
-    split = keys.parts if keys else _parts_of_pair
+    keys = None
+    split: Callable[[Any], Parts] = _parts_of_pair
+    if isinstance(head[0], Mapping):
+        keys = ItemKeys.of(head[0], request)
+        split = keys.parts
     parts: Iterable[Parts] = map(split, itertools.chain(head, items.iterator))
     count = items.length
     if count is None:
@@ -90,9 +93,12 @@ def _loader_items(loader: torch_data.DataLoader[Any]) -> Items:
             indices = _indices(loader)
     is_batched = loader.batch_sampler is not None
     has_default_collate = loader.collate_fn is torch_data.default_collate
-    batch_size = (loader.batch_size or 1) if is_batched else None
-    # PyTorch's own collating transposes lists, which cannot always be undone, so the items are taken without it.
-    collate = list if is_batched and has_default_collate else loader.collate_fn
+    batch_size = None
+    collate = loader.collate_fn
+    if is_batched:
+        batch_size = loader.batch_size or 1
+        if has_default_collate:  # it transposes lists, which cannot always be undone
+            collate = list
     ordered = torch_data.DataLoader(
         loader.dataset,
         batch_size,
@@ -104,8 +110,9 @@ def _loader_items(loader: torch_data.DataLoader[Any]) -> Items:
 
     items = _iterated(ordered)
     if is_batched:
-        batches = items if has_default_collate else map(_unbatched, items)
-        items = itertools.chain.from_iterable(batches)
+        if not has_default_collate:
+            items = map(_unbatched, items)
+        items = itertools.chain.from_iterable(items)
     if has_default_collate and indices is not None:
         return Items(items, len(indices))
     return Items(items, None)
@@ -122,10 +129,19 @@ def _indices(loader: Any) -> list[Any]:
 def _unbatched(batch: Any) -> Sequence[Any]:
     """The items of a batch that a user's own `collate_fn` made."""
     if isinstance(batch, Mapping):
-        columns = [_unbatched(part) if isinstance(part, Mapping) else part for part in batch.values()]
+        columns = [_column(part) for part in batch.values()]
         return [dict(zip(batch, row, strict=True)) for row in _transposed(columns)]
     holds_columns = isinstance(batch, tuple | list) and not isinstance(batch[0], Mapping | tuple | list)
-    return _transposed(batch) if holds_columns else batch
+    if holds_columns:
+        return _transposed(batch)
+    return batch
+
+
+def _column(part: Any) -> Sequence[Any]:
+    """One entry for each item, of a part of a batch that is a dict."""
+    if isinstance(part, Mapping):
+        return _unbatched(part)
+    return part
 
 
 def _transposed(columns: Sequence[Any]) -> list[tuple[Any, ...]]:

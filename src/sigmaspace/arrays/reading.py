@@ -32,5 +32,6 @@ def read_arrays(source: Any, request: ArrayRequest) -> ArrayDataset:
 def read_plain_array(source: Any, request: ArrayRequest) -> PlainArray:
     request.refuse_resizing()
     request.refuse_columns()
-    examples = read_array(source) if isinstance(source, Path) else as_array(source)
-    return PlainArray(examples)
+    if isinstance(source, Path):
+        return PlainArray(read_array(source))
+    return PlainArray(as_array(source))

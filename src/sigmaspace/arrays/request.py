@@ -83,4 +83,6 @@ def colour_channels(format: Codec | None) -> int | None:
     if format is None or format.dtype != "uint8" or format.channel_axis != "last":
         return None
     channels = format.shape[0]
-    return channels if channels in (2, 3, 4) else None
+    if channels in (2, 3, 4):
+        return channels
+    return None

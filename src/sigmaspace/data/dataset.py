@@ -133,9 +133,9 @@ class Dataset(OldFields):
 
     def given_labels(self, request: ReadRequest) -> ArrayLike | None:
         """The labels that the user gave, in the order of the examples."""
-        has_a_file_each = self.files is not None and len(set(self.files)) == len(self)
-        files = self.files if has_a_file_each else None
-        return request.given_labels(len(self), files)
+        if self.files is not None and len(set(self.files)) == len(self):
+            return request.given_labels(len(self), self.files)
+        return request.given_labels(len(self))
 
     def find_related_examples(self) -> None:
         """Find the examples that must be held out together, unless the data has settled that itself."""

@@ -61,7 +61,9 @@ def _keeping_masks(values: Any, depth: int) -> np.ndarray:
         return values.numpy(force=True)
     if isinstance(values, list | tuple) and values and _holds_arrays(values, depth):
         parts = [_keeping_masks(part, depth - 1) for part in values]
-        return np.ma.stack(parts) if any(map(np.ma.isMaskedArray, parts)) else np.asarray(parts)
+        if any(map(np.ma.isMaskedArray, parts)):
+            return np.ma.stack(parts)
+        return np.asarray(parts)
     return np.asanyarray(values)
 
 
@@ -77,7 +79,9 @@ def _holds_arrays(values: Any, depth: int) -> bool:
 
 def float_type(dtype: DTypeLike) -> np.dtype:
     """The type that holds this one's values beside NaN."""
-    return np.dtype(dtype) if np.dtype(dtype).kind == "f" else np.promote_types(dtype, np.float32)
+    if np.dtype(dtype).kind == "f":
+        return np.dtype(dtype)
+    return np.promote_types(dtype, np.float32)
 
 
 def with_nan(values: np.ndarray) -> np.ndarray:

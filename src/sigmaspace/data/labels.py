@@ -46,7 +46,7 @@ def complete_labels(labels: ArrayLike) -> np.ndarray:
 
 def folder_labels(files: Sequence[Path]) -> list[str] | None:
     """The top sub-folder of each relative path, or None if they do not fall into two or more."""
-    folders = [file.parts[0] if len(file.parts) > 1 else "" for file in files]
+    folders = [next(iter(file.parent.parts), "") for file in files]
     if len(set(folders)) == 1:
         return None
     if "" in folders:

@@ -59,7 +59,9 @@ def axis_of_units(examples: np.ndarray) -> str | None:
     if examples.ndim != 3 or min(examples.shape[1:]) <= MAX_OBVIOUS_CHANNELS or examples.dtype.kind not in "uif":
         return None
     found = [name for name, axis in ENDS.items() if _differs_in_units(examples, axis)]
-    return found[0] if len(found) == 1 else None
+    if len(found) == 1:
+        return found[0]
+    return None
 
 
 @np.errstate(all="ignore")  # values that are not finite are refused later

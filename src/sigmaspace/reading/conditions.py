@@ -82,7 +82,9 @@ def _typed_numbers(source: Any, format: Codec) -> Any:
     is_real = format.bounds is None
     if isinstance(source, list) and is_real:
         listed = as_column(source)
-        return listed.astype(np.float64) if listed.dtype.kind == "i" else source
+        if listed.dtype.kind == "i":
+            return listed.astype(np.float64)
+        return source
     if not isinstance(source, int | float | str) or names_a_path(str(source)):
         return source
     dtype = np.float64 if is_real else np.int64
@@ -103,7 +105,9 @@ def _names_a_file(source: Any) -> bool:
 
 def read_partners(data: Dataset, source: Any, resample: Resample | None = None, encoding: str | None = None) -> Dataset:
     """Conditions to train with, which have no conditioner yet. Images are brought to the size of the examples."""
-    size = _image_size(data) if data.channel_axis else None
+    size = None
+    if data.channel_axis:
+        size = _image_size(data)
     return read_dataset(source, default_size=size, classes=False, resample=resample, encoding=encoding)
 
 

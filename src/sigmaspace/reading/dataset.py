@@ -47,9 +47,10 @@ def read_dataset(source: Any, labels: Any = None, modality: Modality | None = No
         return _finished(data, request, modality or data.modality)
 
     plugin = _plugin_for(source, modality)
-    shards = None if plugin else choose_shards(source, request.as_type(ArrayRequest))
-    if shards:
-        return _finished(read_shards(*shards), request, modality)
+    if plugin is None:
+        shards = choose_shards(source, request.as_type(ArrayRequest))
+        if shards:
+            return _finished(read_shards(*shards), request, modality)
 
     source = training_split(source)
     data = _read(plugin or _built_in_for(source), source, request)
@@ -64,7 +65,9 @@ def modality_for(data: Dataset) -> Modality:
 
     if isinstance(data, TypedRows):
         return Tables()
-    return Vectors() if data.examples.ndim <= 2 else Arrays()
+    if data.examples.ndim <= 2:
+        return Vectors()
+    return Arrays()
 
 
 def shards_in(source: Any, request: ArrayRequest, modality: Modality | None = None) -> tuple[Found, Choices] | None:
@@ -88,7 +91,9 @@ def is_path_to_arrays(source: Any, modality: Modality | None = None) -> bool:
 
 
 def _as_path_if_one(source: Any) -> Any:
-    return Path(source) if isinstance(source, str | os.PathLike) else source
+    if isinstance(source, str | os.PathLike):
+        return Path(source)
+    return source
 
 
 def _request(labels: Any, options: dict[str, Any]) -> ReadRequest:
@@ -131,14 +136,16 @@ def _built_in_for(source: Any) -> Modality:
 def _read(reader: Modality, source: Any, request: ReadRequest) -> Dataset:
     """Examples in a plain array, of which there is at least one."""
     _refuse_unused_options(reader, request)
-    result = reader.read(source, request)
-    data = result if isinstance(result, Dataset) else Dataset(as_array(result))
+    data = reader.read(source, request)
+    if not isinstance(data, Dataset):
+        data = Dataset(as_array(data))
     if not isinstance(data.examples, np.ndarray):
         data.examples = as_array(data.examples)
     if data.examples.ndim == 0 or not data.examples.size:
         raise InputError(f"The data has shape {data.examples.shape}, and so holds no examples.")
     if np.ma.isMaskedArray(data.examples):
-        data.examples = with_nan(data.examples) if request.missing else complete(data.examples)
+        without_mask = with_nan if request.missing else complete
+        data.examples = without_mask(data.examples)
     return data
 
 

@@ -104,7 +104,9 @@ def _default_options(model: BaseModel, own_conditions: list[str], resize: bool) 
     shape = model.codec.format.shape
     if resize and len(shape) > 2:
         options["default_size"] = shape[-2:]
-    unnamed = model.conditioners[UNNAMED].format if UNNAMED in own_conditions else None
+    if UNNAMED not in own_conditions:
+        return options
+    unnamed = model.conditioners[UNNAMED].format
     if unnamed and len(unnamed.shape) == 1:
         options["classes"] = True  # a dataset.json may hold vectors as its labels
     if unnamed and unnamed.names:
@@ -115,7 +117,9 @@ def _default_options(model: BaseModel, own_conditions: list[str], resize: bool) 
 
 def _conformed_to(conditioner: Conditioner, conditions: Dataset) -> Dataset:
     format = conditioner.format
-    return conformed(format, conditions) if format else conditions
+    if format:
+        return conformed(format, conditions)
+    return conditions
 
 
 def _head_of(source: Source, model: BaseModel) -> Dataset:

@@ -44,7 +44,7 @@ def read_labels(path: Path, count: int, files: Sequence[Path] | None, encoding: 
         return read_array(path)
     rows = _workbook_rows(path) if is_workbook else read_rows(path, encoding)
     column, rows = _without_header(rows)
-    labels = [] if files is None else _by_file_name(path, rows, column, files)
+    labels = _by_file_name(path, rows, column, files or ())
     return _respelt(labels or _in_order(path, rows, column, count, files))
 
 
@@ -81,8 +81,10 @@ def _in_order(path: Path, rows: Rows, column: int | None, count: int, files: Seq
         raise InputError(f"No cell of {path} names one of the images, such as {files[0].as_posix()}.")
     labels = [_label_in(path, line, row, column or 0) for line, row in rows.items()]
     if len(labels) != count:
-        advice = " If it has a header, that must read 'label'." if column is None else ""
-        raise InputError(f"There are {count:,} examples, but {path} has {len(labels):,} labels.{advice}")
+        message = f"There are {count:,} examples, but {path} has {len(labels):,} labels."
+        if column is None:
+            message += " If it has a header, that must read 'label'."
+        raise InputError(message)
     return labels
 
 

@@ -102,7 +102,9 @@ def _from_images(path: Path, data: ArrayDataset, codec: Codec, scales: Sequence[
     holds_every_volume = len(codec.shape) == 4 and pages == len(data) * codec.shape[1]
     if holds_every_volume:
         return masks.reshape(-1, *codec.shape[1:])
-    return masks[0] if found.alone else masks
+    if found.alone:
+        return masks[0]
+    return masks
 
 
 def _require_scaled(files: Sequence[File], size: Size, scales: Sequence[int]) -> None:

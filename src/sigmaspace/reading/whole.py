@@ -50,8 +50,9 @@ def read_whole(
         channels = colour_channels(format) if converts else None
         parts = list(_images(Path(source), format, size_for, stems, channels))
     else:
-        is_read_by_name = converts and format.names and Tables().reads(source)
-        columns = format.names if is_read_by_name else None
+        columns = None
+        if converts and format.names and Tables().reads(source):
+            columns = format.names
         data = read_dataset(source, modality=modality, classes=False, missing=True, columns=columns)
         parts = [ArrayDataset.of(data)]
     return [_in_layout(replace(part, is_part=len(parts) > 1), format, converts) for part in parts]

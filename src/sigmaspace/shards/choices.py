@@ -45,7 +45,7 @@ def choose_shards(source: Any, request: ArrayRequest) -> tuple[Found, Choices] |
     refusal = _refusal(request)
     if refusal and not isinstance(source, Path):
         return None
-    column = columns[0] if columns else None
+    column = next(iter(columns), None)
     found = find_shards(source, column, request.encoding)
     if not found:
         return None

@@ -101,7 +101,9 @@ def _fair_count(shards: Sequence[Shard], sample: Sequence[Record], are_all: bool
         return Census(counts, is_exact=are_all and were_read_whole)
     if are_all and _may_be_small(shards, sample):
         counts = _from_every_record(shards)
-    return None if counts is None else Census(counts, is_exact=True)
+        if counts is not None:
+            return Census(counts, is_exact=True)
+    return None
 
 
 def _labels_by_place(records: Iterable[Record]) -> dict[Place, str | None]:
@@ -189,7 +191,9 @@ def _starts(shards: Sequence[Shard]) -> Iterator[Record]:
     """Shards that are sorted by class show each at the start of some shard, or within the last."""
     for shard in shards:
         if isinstance(shard, FileShard):  # to open any other may be to download it
-            count = FIRST_BUFFER_RECORDS if shard is shards[-1] else RECORDS_AT_STARTS // len(shards) + 1
+            count = RECORDS_AT_STARTS // len(shards) + 1
+            if shard is shards[-1]:
+                count = FIRST_BUFFER_RECORDS
             yield from islice(shard.records(ignore_damage), count)
 
 
@@ -198,4 +202,6 @@ def _with_gaps_filled(names: list[str]) -> list[str]:
     if not all(name.isdecimal() and len(name) < 10 and str(int(name)) == name for name in names):
         return names
     numbers = range(int(names[0]), int(names[-1]) + 1)
-    return list(map(str, numbers)) if len(numbers) <= MAX_CLASSES else names
+    if len(numbers) <= MAX_CLASSES:
+        return list(map(str, numbers))
+    return names

@@ -114,7 +114,9 @@ class Decoder:
             raise ValueError(f"it is {shape_text(size)}, too small for crops of {shape_text(choices.crop)} (--crop)")
         if choices.crop and not np.ma.is_masked(pixels):
             pixels = _crop(pixels, (*choices.crop, choices.channels), corner)
-        return pixels[..., 0] if choices.channels == 1 else pixels
+        if choices.channels == 1:
+            return pixels[..., 0]
+        return pixels
 
     def _require_like_the_others(self, values: np.ndarray) -> None:
         if values.shape != self.shape or values.dtype.name != self.dtype:
@@ -137,7 +139,9 @@ class Decoder:
     def _weights(self, record: Record, content: bytes | np.ndarray, corner: np.ndarray) -> np.ndarray | None:
         """Its mask, resized and cropped as its example is."""
         choices = self.choices
-        mask = None if choices.masks is False else record.mask(choices.column)
+        if choices.masks is False:
+            return None
+        mask = record.mask(choices.column)
         if mask is None:
             return None
         if isinstance(content, np.ndarray):
@@ -146,7 +150,9 @@ class Decoder:
         weights = masks.for_image(image_or_array(mask), own_size, choices.size or own_size)
         if choices.crop:
             weights = _crop(weights, choices.crop, corner)
-        return weights if choices.channels == 1 else weights[..., None]
+        if choices.channels == 1:
+            return weights
+        return weights[..., None]
 
 
 def stacked(examples: Sequence[Example]) -> tuple[np.ndarray, dict[str, np.ndarray], np.ndarray | None]:
@@ -187,8 +193,11 @@ def _stacked_weights(weights: Sequence[np.ndarray | None]) -> np.ndarray | None:
     first = next((mask for mask in weights if mask is not None), None)
     if first is None:
         return None
-    full = np.full_like(first, FULL_WEIGHT)
-    return np.stack([full if mask is None else mask for mask in weights])
+    stack = np.full((len(weights), *first.shape), FULL_WEIGHT, first.dtype)
+    for row, mask in enumerate(weights):
+        if mask is not None:
+            stack[row] = mask
+    return stack
 
 
 def _crop(values: np.ndarray, shape: Sequence[int], corner: np.ndarray) -> np.ndarray:

@@ -20,7 +20,9 @@ COMPANIONS = (*LOSS_MASKS, DOUBTFUL_MASK, "condlabel")
 
 
 def unzipped_name(key: str) -> str:
-    return key[:-3] if key.lower().endswith(".gz") else key
+    if key.lower().endswith(".gz"):
+        return key[:-3]
+    return key
 
 
 def ending(key: str) -> str:
@@ -72,7 +74,7 @@ def mask_key(fields: Mapping[str, Any], example: str) -> str | None:
     found = own or shared
     if len(found) > 1:
         raise ValueError(f"it has two masks, {found[0]} and {found[1]}")
-    return found[0] if found else None
+    return next(iter(found), None)
 
 
 def middle(key: str) -> str:

@@ -40,7 +40,9 @@ def find_shards(source: Any, column: str | None = None, encoding: str | None = N
 def _find(source: Any, column: str | None) -> Found | None:
     if not isinstance(source, str | os.PathLike):
         shards = objects.shards_of(objects.training_split(source))
-        return Found(shards) if shards else None
+        if shards:
+            return Found(shards)
+        return None
     paths = _shard_files(Path(source))
     if not paths:
         return None
@@ -114,4 +116,6 @@ def _in_folder(root: Path) -> list[Path]:
         image_count += sum(map(_is_image, files))
         if image_count > len(shards) + MAX_STRAY_IMAGES:
             break
-    return shards if len(shards) > image_count else []
+    if len(shards) > image_count:
+        return shards
+    return []

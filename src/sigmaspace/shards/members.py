@@ -30,7 +30,7 @@ MAX_FIELDS = 256
 MAX_LONE_IMAGES = 4
 
 
-class Group(NamedTuple):
+class FileGroup(NamedTuple):
     """Files whose paths are `key`, a dot and a field. The first one's header is at `offset`."""
 
     key: str
@@ -45,12 +45,12 @@ class Group(NamedTuple):
         return [f"{self.key}.{field}" for field in self.example_fields()]
 
 
-def records_of(members: Iterable[Member], column: str | None) -> Iterator[Group]:
-    """Group files into records. A `column` such as `left.png` says that names are as WebDataset reads them."""
+def records_of(members: Iterable[Member], column: str | None) -> Iterator[FileGroup]:
+    """FileGroup files into records. A `column` such as `left.png` says that names are as WebDataset reads them."""
     if column is not None and "." in unzipped_name(column):
         yield from _neighbours(members, may_be_long=True)
         return
-    nothing = Group("", {}, 0)
+    nothing = FileGroup("", {}, 0)
     previous = nothing
     for group, following in pairwise(chain(_neighbours(members), [nothing])):
         nearby = {field for other in (previous, following) if other.key != group.key for field in other.fields}
@@ -58,23 +58,23 @@ def records_of(members: Iterable[Member], column: str | None) -> Iterator[Group]
         previous = group
 
 
-def _neighbours(members: Iterable[Member], may_be_long: bool = False) -> Iterator[Group]:
+def _neighbours(members: Iterable[Member], may_be_long: bool = False) -> Iterator[FileGroup]:
     """WebDataset's own records. In order of name a mask may come well before its picture, so it waits for that."""
-    group = Group("", {}, 0)
-    waiting: dict[str, Group] = {}
+    group = FileGroup("", {}, 0)
+    waiting: dict[str, FileGroup] = {}
     keys: set[str] = set()
     for member in members:
         key, field = _key_and_field(member.path, keys)
         if not field:
             continue
         if is_companion(field) and key != group.key and key not in keys:
-            waiting.setdefault(key, Group(key, {}, member.offset)).fields[field] = member.content
+            waiting.setdefault(key, FileGroup(key, {}, member.offset)).fields[field] = member.content
             continue
         starts_a_record = key != group.key or field in group.fields or (not may_be_long and _is_full(group, field))
         if starts_a_record:
             if group.fields:
                 yield group
-            group = waiting.pop(key, Group(key, {}, member.offset))
+            group = waiting.pop(key, FileGroup(key, {}, member.offset))
             keys.add(key)
         group.fields[field] = member.content
     if group.fields:
@@ -97,12 +97,12 @@ def _key_and_field(path: str, keys: Collection[str]) -> tuple[str, str]:
     return folder + slash + stem, field
 
 
-def _is_full(group: Group, field: str) -> bool:
+def _is_full(group: FileGroup, field: str) -> bool:
     """If all of a tar's names begin alike, its files are grouped a limited number at a time."""
     return len(group.fields) >= MAX_FIELDS and middle(field) != middle(next(reversed(group.fields)))
 
 
-def _separated(group: Group, nearby: Collection[str]) -> list[Group]:
+def _separated(group: FileGroup, nearby: Collection[str]) -> list[FileGroup]:
     """The group, or the records that it holds. `nearby` are the fields of the groups on either side."""
     names = _record_names(group, nearby)
     if not names:
@@ -114,10 +114,10 @@ def _separated(group: Group, nearby: Collection[str]) -> list[Group]:
             records[group.key][field] = content
         else:
             records[f"{group.key}.{name}"][field.removeprefix(f"{name}.")] = content
-    return [Group(key, fields, group.offset) for key, fields in records.items()]
+    return [FileGroup(key, fields, group.offset) for key, fields in records.items()]
 
 
-def _record_names(group: Group, nearby: Collection[str]) -> list[str]:
+def _record_names(group: FileGroup, nearby: Collection[str]) -> list[str]:
     """The middles of names, such as the 1 of `cat.1.png`, that tell records apart and do not name fields."""
     examples = group.example_fields()
     images = [field for field in examples if ending(field) in IMAGE_KEYS]

@@ -187,7 +187,9 @@ def _plain(value: Any) -> Any:
         with suppress(InputError):
             array = as_array(value)
             holds_numbers = array.ndim > 0 and array.dtype.kind in "buif"
-            return array.copy() if holds_numbers else array.tolist()
+            if holds_numbers:
+                return array.copy()
+            return array.tolist()
     return with_file(value, _at_path)
 
 

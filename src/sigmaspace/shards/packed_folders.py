@@ -14,7 +14,7 @@ from sigmaspace.errors import InputError
 from sigmaspace.shards.archives import Archive, Member
 from sigmaspace.shards.fields import CAPTION_KEYS, CLASS_KEYS, ending, is_mask
 from sigmaspace.shards.finding import Found
-from sigmaspace.shards.members import Group, records_of
+from sigmaspace.shards.members import FileGroup, records_of
 from sigmaspace.shards.stream import spread
 from sigmaspace.shards.tars import TarShard
 
@@ -65,7 +65,7 @@ def _first_members(archive: Archive, count: int) -> list[Member]:
     return [Member(path, b"", 0) for path in islice(archive.paths(), count)]
 
 
-def _require_neighbours(tar: str, groups: Sequence[Group], request: ArrayRequest, needs_captions: bool) -> None:
+def _require_neighbours(tar: str, groups: Sequence[FileGroup], request: ArrayRequest, needs_captions: bool) -> None:
     """A mask, class or caption that is apart from its picture would be lost."""
     endings: list[str] = []
     if request.classes:

@@ -132,7 +132,9 @@ class Record(NamedTuple):
     def mask(self, column: str | None) -> bytes | np.ndarray | None:
         fields = _loaded(self.content)
         key = mask_key(fields, example_key(fields, column))
-        return None if key is None else _file_or_array(fields, key)
+        if key is None:
+            return None
+        return _file_or_array(fields, key)
 
     def has_mask(self) -> bool:
         return any(map(is_mask, _loaded(self.content)))
@@ -263,11 +265,15 @@ def _decode(content: bytes, encoding: str | None, owner: str) -> texts.Decoded:
 
 
 def _text_of(value: Any) -> Any:
-    return value.text if isinstance(value, texts.Decoded) else value
+    if isinstance(value, texts.Decoded):
+        return value.text
+    return value
 
 
 def _loaded(value: Any) -> Any:
-    return value() if callable(value) else value
+    if callable(value):
+        return value()
+    return value
 
 
 def size_of(value: Any) -> int:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from sigmaspace.shards.archives import Archive, Member
-from sigmaspace.shards.members import Group, records_of
+from sigmaspace.shards.members import FileGroup, records_of
 from sigmaspace.shards.records import RECORD_BYTES, FileShard, OnDamage, Record, ignore_damage, size_of
 from sigmaspace.shards.splits import InnerSplits
 
@@ -53,7 +53,7 @@ class TarShard(FileShard):
             fields = group.fields | self._class_field(group)
             yield Record(self, number, group.key, fields, RECORD_BYTES + size_of(group.fields))
 
-    def _class_field(self, group: Group) -> dict[str, str]:
+    def _class_field(self, group: FileGroup) -> dict[str, str]:
         """The class that a record's folder gives it, as a field."""
         if not self.classes:
             return {}
@@ -62,7 +62,7 @@ class TarShard(FileShard):
             return {"cls": self.classes[paths[0]]}
         return {}
 
-    def _kept(self, members: Iterator[Member]) -> Iterator[Group]:
+    def _kept(self, members: Iterator[Member]) -> Iterator[FileGroup]:
         left_out = self.left_out
         if left_out is None:
             return records_of((member for member in members if not self.splits.leaves_out(member.path)), self.column)

@@ -43,7 +43,9 @@ class TableRequest(ReadRequest):
 
     @property
     def known_schema(self) -> Schema | None:
-        return self.like.schema if isinstance(self.like, TableCodec) else self.schema
+        if isinstance(self.like, TableCodec):
+            return self.like.schema
+        return self.schema
 
     @property
     def wanted_columns(self) -> Sequence[str] | None:
@@ -105,8 +107,9 @@ def _open(source: Any, request: TableRequest) -> Sheet:
     sheet = read_sheet(source, header=request.header, known_names=names, encoding=request.encoding, gaps=request.gaps)
     if not known:
         sheet.require_named_gaps()
-    gaps = schema.gaps if schema else ()
-    return sheet.with_gaps(gaps)
+    if schema:
+        return sheet.with_gaps(schema.gaps)
+    return sheet.with_gaps(())
 
 
 def _conditions(sheet: Sheet, request: TableRequest) -> tuple[dict[str, Dataset], list[str]]:
@@ -168,4 +171,6 @@ def _new_schema(sheet: Sheet, columns: Sequence[str] | None, request: TableReque
 
 def _array_type(frame: Any) -> str:
     dtype = np.asarray(frame).dtype
-    return dtype.name if dtype.kind in "buif" else "float64"
+    if dtype.kind in "buif":
+        return dtype.name
+    return "float64"
