@@ -1,5 +1,6 @@
 """Shards whose images each spell their own number."""
 
+import functools
 import io
 import json
 import tarfile
@@ -33,9 +34,14 @@ def numbers(examples):
     return [256 * int(one[0, 0]) + int(one[0, 1]) for one in examples]
 
 
+@functools.cache
+def png(number):
+    return encoded(picture(number))
+
+
 def record(number, label=None):
     label = number % 3 if label is None else label
-    return {"png": encoded(picture(number)), "cls": str(label), "txt": f"number {number}"}
+    return {"png": png(number), "cls": str(label), "txt": f"number {number}"}
 
 
 def write_files(path, files, **options):

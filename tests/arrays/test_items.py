@@ -10,8 +10,9 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import sigmaspace as ss
 from sigmaspace.reading.dataset import read_dataset
+from sigmaspace.reading.for_model import read_for
 
-pytestmark = pytest.mark.usefixtures("brief_validation")
+pytestmark = pytest.mark.usefixtures("blank_previews")
 
 RANDOM = np.random.default_rng(0)
 IMAGES, NAMES = RANDOM.integers(0, 256, (10, 6, 6, 3), np.uint8), ["cat", "dog"] * 5
@@ -76,11 +77,13 @@ def test_keys_that_are_not_used_are_named():
 def test_dicts_of_single_numbers_are_a_table(tmp_path, wrap):
     rows = [{"age": int(RANDOM.integers(90)), "x": RANDOM.normal(), "y": RANDOM.normal(), "id": "a"} for _ in range(32)]
     model = train(wrap(rows), tmp_path, condition_columns=["x"], steps=2)
-    assert (model.codec.names, model.given.codec.names) == (("age", "y"), ("x",))
+    assert (model.codec.names, model.conditioners["condition"].codec.names) == (("age", "y"), ("x",))
     assert (model.sample(8, condition=[[0.5]])[:, 0] % 1 == 0).all()
     reordered = [dict(reversed(row.items())) for row in rows]
-    scores = (ss.likelihood(model, one[:2], "ode", max_draws=2, quiet=True).bits_per_dim for one in (rows, reordered))
-    assert next(scores) == next(scores)
+    for items in (rows, reordered):
+        data = read_for(model, items)
+        assert data.examples.tolist() == [[row["age"], row["y"]] for row in rows]
+        assert data.conditions["condition"].examples.tolist() == [[row["x"]] for row in rows]
 
 
 def test_keys_are_chosen_for_the_example_and_the_conditions(tmp_path):

@@ -10,18 +10,13 @@ from runs import assert_same_state, train
 from sharding import opened, order, picture, record, skipped
 
 import sigmaspace as ss
-from sigmaspace.shards import outages, stream
+from sigmaspace.shards import stream
 
 datasets = pytest.importorskip("datasets")
 fsspec = pytest.importorskip("fsspec")
-pytestmark = pytest.mark.filterwarnings("ignore::sigmaspace.errors.Notice")
+pytestmark = pytest.mark.usefixtures("blank_previews")
 TINY = {"steps": 12, "batch": 4, "net": "mlp:width=8,blocks=1", "preconditioning": "edm", "snapshots": 0}
 ERRORS = [OSError("503"), ValueError("got 0 bytes"), tarfile.ReadError("unexpected end"), EOFError()]
-
-
-@pytest.fixture(autouse=True)
-def no_waiting(monkeypatch):
-    monkeypatch.setattr(outages, "RETRY_SECONDS", (0, 0))
 
 
 def status_error(status):

@@ -7,8 +7,6 @@ import sigmaspace as ss
 from sigmaspace.reading.dataset import read_dataset
 from sigmaspace.reading.for_training import identity_of, open_source
 
-pytestmark = pytest.mark.filterwarnings("ignore::sigmaspace.errors.Notice")
-
 
 def packed(path, names):
     """Each picture spells its place among the names."""

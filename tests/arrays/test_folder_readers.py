@@ -16,6 +16,7 @@ from sigmaspace.reading.for_training import difference, identity_of, open_source
 
 #: A picture's first pixel tells its split.
 TRAIN, VALIDATION, TEST = 10, 120, 240
+pytestmark = pytest.mark.usefixtures("blank_previews")
 QUICK = {"steps": 2, "batch": 4, "net": MLP, "quiet": True}
 
 

@@ -4,17 +4,17 @@ import numpy as np
 import pytest
 import torch
 from runs import stopping_at, train
-from sharding import opened, record, write_shards
+from sharding import batches, numbers, opened, order, record, skipped, write_parquet, write_shards
 
 import sigmaspace as ss
 from sigmaspace.shards import classes, stream
 
-pytestmark = pytest.mark.filterwarnings("ignore::sigmaspace.errors.Notice")
 TINY = {"batch": 20, "net": "mlp:width=8,blocks=1", "preconditioning": "edm", "snapshots": 0, "holdout": 0}
+pytestmark = pytest.mark.usefixtures("blank_previews")
 PICTURE = record(0)["png"]
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture
 def small_surveys(monkeypatch):
     """So that a few hundred records are more than is read at the start."""
     for module in (stream, classes):
@@ -40,20 +40,23 @@ def sorted_stream(shards):
 
 @pytest.mark.parametrize("lengths", [[200], [190, 10], [10] * 20], ids=len)
 @pytest.mark.parametrize("ending", [".tar", ".tar.gz", ".parquet"])
-def test_sorted_shards_are_counted(tmp_path, ending, lengths):
+def test_sorted_shards_are_counted(tmp_path, ending, lengths, small_surveys):
     assert counts_of(opened(sorted_shards(tmp_path, lengths, ending)).data.classes) == {"0": 190, "1": 10}
 
 
 @pytest.mark.parametrize("shards", [1, 20])
-def test_a_sorted_iterable_dataset_is_counted(shards):
+def test_a_sorted_iterable_dataset_is_counted(shards, small_surveys):
     assert counts_of(opened(sorted_stream(shards)).data.classes) == {"0": 190, "1": 10}
 
 
 @pytest.mark.parametrize("lengths", [[2000], [1900, 100], [50] * 40], ids=len)
-def test_large_tars_are_sampled_fairly_whatever_their_order_and_their_records_sizes(tmp_path, monkeypatch, lengths):
+def test_large_tars_are_sampled_fairly_whatever_their_order_and_their_records_sizes(
+    tmp_path, monkeypatch, lengths, small_surveys
+):
     def make(number):
-        is_rare = 1100 <= number < 1200
-        return {"png": PICTURE, "cls": "rare" if is_rare else "usual", "extra": bytes(9000 * is_rare)}
+        if 1100 <= number < 1200:
+            return {"png": PICTURE, "cls": "rare", "extra": bytes(9000)}
+        return {"png": PICTURE, "cls": "usual"}
 
     monkeypatch.setattr(classes, "RECORDS_SAMPLED", 500)
     counts = counts_of(opened(write_shards(tmp_path, lengths, make=make)).data.classes)
@@ -62,7 +65,9 @@ def test_large_tars_are_sampled_fairly_whatever_their_order_and_their_records_si
 
 
 @pytest.mark.parametrize("form", ["tars", "stream"])
-def test_what_is_too_large_to_count_first_is_counted_once_as_it_is_trained_on(tmp_path, monkeypatch, form):
+def test_what_is_too_large_to_count_first_is_counted_once_as_it_is_trained_on(
+    tmp_path, monkeypatch, form, small_surveys
+):
     monkeypatch.setattr(classes, "MAX_RECORDS_COUNTED", 50)
     data = sorted_shards(tmp_path / "shards", [180, 20], ".tar.gz") if form == "tars" else sorted_stream(1)
     assert sum(opened(data).data.classes.counts) < 50
@@ -73,7 +78,7 @@ def test_what_is_too_large_to_count_first_is_counted_once_as_it_is_trained_on(tm
         assert counts_of(ss.load(tmp_path / "run").classes) == {"0": 190, "1": 10}
 
 
-def test_named_classes_get_their_shares_unless_their_counts_are_given(tmp_path):
+def test_named_classes_get_their_shares_unless_their_counts_are_given(tmp_path, small_surveys):
     shards = sorted_shards(tmp_path / "shards", [100, 100], ".tar")
     named = {"label": 'classes:names=["1","0","2"]'}
     model = train(shards, tmp_path / "run", steps=1, conditioner=named, **TINY)
@@ -96,3 +101,29 @@ def test_a_source_that_names_its_classes_keeps_their_shares():
 
     usual, rare = Skewed().dataset().classes.counts
     assert usual == 15 * rare
+
+
+def test_the_names_of_a_class_label_are_the_classes(tmp_path):
+    labels = [1, 1, 0, -1]
+    write_parquet(tmp_path / "0.parquet", {n: record(n, one) for n, one in enumerate(labels)}, ["tea", "ale", "rum"])
+    classes = (source := opened(tmp_path / "0.parquet")).dataset().classes
+    assert (classes.names, classes.counts) == (["tea", "ale", "rum"], [1, 2, 0])
+    (batch,) = batches(source, 1)
+    assert set(zip(numbers(batch.y), batch.condition["label"], strict=True)) == {(0, "ale"), (1, "ale"), (2, "tea")}
+
+
+def test_a_class_that_first_appears_late(tmp_path, small_buffers, monkeypatch):
+    monkeypatch.setattr("sigmaspace.shards.classes.RECORDS_AT_STARTS", 0)
+    monkeypatch.setattr("sigmaspace.shards.classes.RECORDS_SAMPLED", 0)
+    late = {10: "at a start", 28: "hidden", 77: "at the end"}
+    monkeypatch.setattr("sigmaspace.shards.classes.FIRST_BUFFER_RECORDS", 100)
+    source = opened(write_shards(tmp_path / "names", [10] * 8, make=lambda n: record(n, late.get(n, "usual"))))
+    assert source.class_names() == ["at a start", "at the end", "usual"]
+    assert set(order(source, 8)) == set(range(80)) - {28}
+    assert "'hidden' is not one of the model's" in skipped(source)["002.tar/28"]
+    named = {"label": ss.conditioners.Classes(["usual", *late.values()])}
+    assert set(order(opened(tmp_path / "names", conditioner=named), 8)) == set(range(80))
+
+    for ending in (".tar", ".parquet"):
+        source = opened(write_shards(tmp_path / ending[1:], [10] * 8, ending, lambda n: record(n, n // 4)))
+        assert source.class_names() == list(map(str, range(20)))

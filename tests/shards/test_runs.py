@@ -13,7 +13,7 @@ from sharding import encoded, picture, record, write_shards, write_tar
 
 import sigmaspace as ss
 
-pytestmark = pytest.mark.filterwarnings("ignore::sigmaspace.errors.Notice")
+pytestmark = pytest.mark.usefixtures("blank_previews")
 TINY = {"steps": 12, "batch": 8, "net": "mlp:width=16,blocks=1", "preconditioning": "edm", "snapshots": 0}
 
 
@@ -30,8 +30,10 @@ def shards(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def unbroken(shards, tmp_path_factory):
-    train(shards / "*.tar", folder := tmp_path_factory.mktemp("run"), **TINY)
+def unbroken(shards, tmp_path_factory, blank_previews):
+    folder = tmp_path_factory.mktemp("run")
+    with pytest.warns(ss.errors.Notice, match="^Skipped "):
+        train(shards / "*.tar", folder, **TINY)
     return folder
 
 

@@ -50,7 +50,7 @@ def test_training_refuses_gaps_in_its_data_conditions_and_labels(tmp_path):
     whole, gapped = np.stack([PLAIN] * 4), np.ma.stack([SEA] * 4)
     for data, options in [
         (gapped, {}),
-        (whole, {"given": gapped}),
+        (whole, {"condition": gapped}),
         (whole, {"labels": np.ma.masked_equal([0, 1] * 2, 1)}),
     ]:
         with pytest.raises(ss.InputError, match=r"declares? gaps: (24 of its 256|2 of 4)"):

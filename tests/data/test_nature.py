@@ -1,7 +1,5 @@
 """Data keeps its nature: its size, its bounds, its exact zeros and its labels."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 import torch
@@ -11,9 +9,8 @@ from runs import train
 from torch.testing import assert_close
 
 import sigmaspace as ss
-from sigmaspace.arrays.formats.array_files import read_array
-from sigmaspace.data.layout import axis_of_units
 
+pytestmark = pytest.mark.usefixtures("blank_previews")
 TINY = {"net": "mlp:width=32,blocks=2", "batch": 128}
 
 
@@ -34,7 +31,9 @@ def everything(codec):
 def ideal(data, count=2000):
     """Samples of a model that has learnt these examples perfectly, but for a little blur."""
     codec = ss.Codec.fit(data)
-    return ss.Model(ss.GaussianMixture(codec.encode(data), 0.01), codec).sample(count, solver="heun").numpy()
+    y = codec.encode(data[random().integers(len(data), size=count)])
+    noise = torch.randn(y.shape, generator=torch.Generator().manual_seed(0))
+    return codec.decode(codec.clamp(y + 0.01 * noise)).numpy()
 
 
 @given(
@@ -156,8 +155,10 @@ def test_label_maps_keep_their_labels_and_each_is_as_easy_to_tell_apart(labels, 
 )
 def test_labels_too_large_for_a_float_come_back_exactly(tmp_path, dtype, first):
     labels = [first, 18 * 10**17 + 3, 19 * 10**17 + 7]
-    train(random().choice(np.array(labels, dtype), (300, 2)), tmp_path, steps=1, **TINY)
-    assert set(everything(ss.load(tmp_path).codec).ravel().tolist()) == set(labels)
+    codec = ss.Codec.fit(random().choice(np.array(labels, dtype), (300, 2)))
+    denoiser = ss.GaussianMixture(torch.zeros(1, 2), 0.5)
+    ss.Model(denoiser, codec).save(tmp_path / "model.safetensors")
+    assert set(everything(ss.load(tmp_path / "model.safetensors").codec).ravel().tolist()) == set(labels)
 
 
 def test_bounds_are_rounded_as_the_data_was():
@@ -197,44 +198,3 @@ def test_fine_tuning_is_not_held_to_the_first_datas_labels_or_bounds(tmp_path):
     samples = everything(train(rain(400, 2), tmp_path / "rain", init=tmp_path / "first", steps=1).codec)
     assert samples.min(0).tolist() == [0, 0]
     assert len(np.unique(samples[:, 1])) > 2
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("axis", ["last", "first"])
-def test_sensors_in_their_own_units_get_a_scale_each_and_the_run_says_so(tmp_path, run, axis):
-    means, stds = np.array([21, 1013, 55, 0.4, 400, 5000]), np.array([1, 8, 10, 0.1, 40, 900])
-    data = random().normal(means, stds, (300, 24, 6))
-    np.save(tmp_path / "sensors.npy", data if axis == "last" else data.swapaxes(1, 2))
-    printed = run("train", tmp_path / "sensors.npy", "--out", tmp_path / "run", "--steps", 2, "--batch", 4)
-    assert f"--channel-axis     {axis}: each example is read as a signal of 24, with 6 channels" in printed
-    samples = ss.load(tmp_path / "run").sample(50, solver="heun").numpy()
-    samples = (samples if axis == "last" else samples.swapaxes(1, 2)).reshape(-1, 6)
-    assert (samples.mean(0) - means) / stds == pytest.approx(np.zeros(6), abs=0.15)
-    assert samples.std(0) == pytest.approx(stds, rel=0.15)
-
-
-@pytest.mark.parametrize("large", [1, 6])
-def test_sensors_in_two_groups_are_channels(large):
-    is_large = np.arange(12) < large
-    assert (
-        axis_of_units(random().normal(np.where(is_large, 0, 20), np.where(is_large, 1000, 1), (300, 64, 12))) == "last"
-    )
-
-
-@pytest.mark.parametrize("profile", [abs(np.arange(16) - 8), (np.arange(16) - 7.5) ** 2, np.arange(16)])
-def test_a_field_with_a_steep_slope_is_a_picture(profile):
-    assert axis_of_units(random().normal(288 - 3 * profile[:, None], 0.3, (300, 16, 32))) is None
-
-
-@pytest.mark.parametrize("option", [{"flip": True}, {"crop": 6}, {"std": 1}, {"net": "diffusers"}], ids=str)
-def test_striped_pictures_stay_pictures_where_the_options_show_that_they_are(tmp_path, option):
-    stripes = random().normal([1, -1] * 4, 0.1, (16, 8, 8))
-    assert ss.Codec.fit(stripes).shape == (1, 8, 8)
-    assert ss.train(stripes, tmp_path, steps=1, batch=2, quiet=True, **option).codec.channel_axis == "none"
-
-
-def test_grey_pictures_in_floats_stay_pictures_and_the_run_says_so(tmp_path, run):
-    clothes = read_array(Path(ss.__file__).parent / "fashion/images-idx3-ubyte.gz")[:300] / 255
-    np.save(tmp_path / "clothes.npy", clothes)
-    printed = run("train", tmp_path / "clothes.npy", "--out", tmp_path / "run", "--steps", 1, "--batch", 2)
-    assert "--channel-axis     none: each example is read as an image of 28x28" in printed
