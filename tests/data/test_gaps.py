@@ -110,8 +110,10 @@ def test_resizing_neither_spreads_a_gap_nor_mixes_in_what_it_hides(tmp_path, res
     assert np.array_equal(small, np.where(left[::2, ::2], np.nan, 288), equal_nan=True)
 
 
-def test_inpainting_fills_declared_gaps_in_integers(trained, pictures, tmp_path):
-    model, bright = ss.load(trained, device="cpu"), pictures[-1]
+def test_inpainting_fills_declared_gaps_in_integers(pictures, tmp_path):
+    codec = ss.Codec.fit(pictures)
+    model = ss.Model(ss.GaussianMixture(codec.encode(pictures), 0.05), codec)
+    bright = pictures[-1]
     write(tmp_path / "a.tif", np.where(LAND, 0, bright), "0")
     for source in (np.ma.masked_array(np.where(LAND, 0, bright), LAND), tmp_path / "a.tif"):
         (filled,) = model.inpaint(source, evals=40).numpy()

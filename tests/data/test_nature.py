@@ -1,5 +1,7 @@
 """Data keeps its nature: its size, its bounds, its exact zeros and its labels."""
 
+import json
+
 import numpy as np
 import pytest
 import torch
@@ -9,6 +11,7 @@ from runs import train
 from torch.testing import assert_close
 
 import sigmaspace as ss
+from sigmaspace import registry
 
 pytestmark = pytest.mark.usefixtures("blank_previews")
 TINY = {"net": "mlp:width=32,blocks=2", "batch": 128}
@@ -153,12 +156,11 @@ def test_label_maps_keep_their_labels_and_each_is_as_easy_to_tell_apart(labels, 
 @pytest.mark.parametrize(
     ("dtype", "first"), [("int64", 17 * 10**17 + 1), ("int64", -(2**62) - 1), ("uint64", 2**63 + 1)]
 )
-def test_labels_too_large_for_a_float_come_back_exactly(tmp_path, dtype, first):
+def test_labels_too_large_for_a_float_come_back_exactly(dtype, first):
     labels = [first, 18 * 10**17 + 3, 19 * 10**17 + 7]
     codec = ss.Codec.fit(random().choice(np.array(labels, dtype), (300, 2)))
-    denoiser = ss.GaussianMixture(torch.zeros(1, 2), 0.5)
-    ss.Model(denoiser, codec).save(tmp_path / "model.safetensors")
-    assert set(everything(ss.load(tmp_path / "model.safetensors").codec).ravel().tolist()) == set(labels)
+    loaded = registry.create("codec", json.loads(json.dumps(registry.describe(codec))))
+    assert set(everything(loaded).ravel().tolist()) == set(labels)
 
 
 def test_bounds_are_rounded_as_the_data_was():

@@ -89,7 +89,7 @@ def test_its_labels_are_indexed_or_replaced_or_ignored(folder):
 
 @pytest.mark.parametrize("option", [{"size": 4}, {"channels": 1}, {"columns": ["a"]}, {"header": False}], ids=str)
 def test_options_that_it_has_no_use_for_are_refused(folder, option):
-    with pytest.raises(ss.InputError, match=f"Curves reads has no use for --{next(iter(option))}"):
+    with pytest.raises(ss.InputError, match=f"Curves .* has no use for --{next(iter(option))}"):
         read_dataset(folder, **option)
     assert len(read_dataset(folder, crop=4)) == 3
 

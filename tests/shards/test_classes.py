@@ -40,19 +40,20 @@ def sorted_stream(shards):
 
 @pytest.mark.parametrize("lengths", [[200], [190, 10], [10] * 20], ids=len)
 @pytest.mark.parametrize("ending", [".tar", ".tar.gz", ".parquet"])
-def test_sorted_shards_are_counted(tmp_path, ending, lengths, small_surveys):
+@pytest.mark.usefixtures("small_surveys")
+def test_sorted_shards_are_counted(tmp_path, ending, lengths):
     assert counts_of(opened(sorted_shards(tmp_path, lengths, ending)).data.classes) == {"0": 190, "1": 10}
 
 
 @pytest.mark.parametrize("shards", [1, 20])
-def test_a_sorted_iterable_dataset_is_counted(shards, small_surveys):
+@pytest.mark.usefixtures("small_surveys")
+def test_a_sorted_iterable_dataset_is_counted(shards):
     assert counts_of(opened(sorted_stream(shards)).data.classes) == {"0": 190, "1": 10}
 
 
 @pytest.mark.parametrize("lengths", [[2000], [1900, 100], [50] * 40], ids=len)
-def test_large_tars_are_sampled_fairly_whatever_their_order_and_their_records_sizes(
-    tmp_path, monkeypatch, lengths, small_surveys
-):
+@pytest.mark.usefixtures("small_surveys")
+def test_large_tars_are_sampled_fairly_whatever_their_order_and_their_records_sizes(tmp_path, monkeypatch, lengths):
     def make(number):
         if 1100 <= number < 1200:
             return {"png": PICTURE, "cls": "rare", "extra": bytes(9000)}
@@ -65,9 +66,8 @@ def test_large_tars_are_sampled_fairly_whatever_their_order_and_their_records_si
 
 
 @pytest.mark.parametrize("form", ["tars", "stream"])
-def test_what_is_too_large_to_count_first_is_counted_once_as_it_is_trained_on(
-    tmp_path, monkeypatch, form, small_surveys
-):
+@pytest.mark.usefixtures("small_surveys")
+def test_what_is_too_large_to_count_first_is_counted_once_as_it_is_trained_on(tmp_path, monkeypatch, form):
     monkeypatch.setattr(classes, "MAX_RECORDS_COUNTED", 50)
     data = sorted_shards(tmp_path / "shards", [180, 20], ".tar.gz") if form == "tars" else sorted_stream(1)
     assert sum(opened(data).data.classes.counts) < 50
@@ -78,7 +78,8 @@ def test_what_is_too_large_to_count_first_is_counted_once_as_it_is_trained_on(
         assert counts_of(ss.load(tmp_path / "run").classes) == {"0": 190, "1": 10}
 
 
-def test_named_classes_get_their_shares_unless_their_counts_are_given(tmp_path, small_surveys):
+@pytest.mark.usefixtures("small_surveys")
+def test_named_classes_get_their_shares_unless_their_counts_are_given(tmp_path):
     shards = sorted_shards(tmp_path / "shards", [100, 100], ".tar")
     named = {"label": 'classes:names=["1","0","2"]'}
     model = train(shards, tmp_path / "run", steps=1, conditioner=named, **TINY)
@@ -103,6 +104,7 @@ def test_a_source_that_names_its_classes_keeps_their_shares():
     assert usual == 15 * rare
 
 
+@pytest.mark.usefixtures("skips_records")
 def test_the_names_of_a_class_label_are_the_classes(tmp_path):
     labels = [1, 1, 0, -1]
     write_parquet(tmp_path / "0.parquet", {n: record(n, one) for n, one in enumerate(labels)}, ["tea", "ale", "rum"])
@@ -112,6 +114,7 @@ def test_the_names_of_a_class_label_are_the_classes(tmp_path):
     assert set(zip(numbers(batch.y), batch.condition["label"], strict=True)) == {(0, "ale"), (1, "ale"), (2, "tea")}
 
 
+@pytest.mark.usefixtures("skips_records")
 def test_a_class_that_first_appears_late(tmp_path, small_buffers, monkeypatch):
     monkeypatch.setattr("sigmaspace.shards.classes.RECORDS_AT_STARTS", 0)
     monkeypatch.setattr("sigmaspace.shards.classes.RECORDS_SAMPLED", 0)

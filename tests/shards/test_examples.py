@@ -38,6 +38,7 @@ def test_a_bad_record_is_named_once_with_its_cause(tmp_path):
     assert all(cause in skipped(source)[f"0.tar/{number}"] for number, cause in enumerate(causes, 1))
 
 
+@pytest.mark.usefixtures("skips_records")
 def test_shards_that_are_all_damaged_are_refused(tmp_path):
     write_shards(tmp_path, [3, 3], make=lambda number: {"jpg": b"junk"})
     with pytest.raises(ss.InputError, match=r"(?s)No usable record.*000.tar/0: it is not an image"):
@@ -65,6 +66,7 @@ def test_images_are_decoded_as_a_folder_of_them_is(tmp_path, options):
     assert (ours.channel_axis, ours.resample, ours.labels) == (theirs.channel_axis, theirs.resample, None)
 
 
+@pytest.mark.usefixtures("skips_records")
 def test_crops_are_new_at_each_step_and_keep_their_scale(tmp_path):
     ramp = np.arange(120, dtype=np.uint8).reshape(10, 12)
     write_tar(tmp_path / "0.tar", {"large": {"png": encoded(ramp)}, "small": {"png": encoded(ramp[:3])}})
@@ -74,6 +76,7 @@ def test_crops_are_new_at_each_step_and_keep_their_scale(tmp_path):
     assert "too small" in skipped(source)["0.tar/small"]
 
 
+@pytest.mark.usefixtures("skips_records")
 def test_arrays_are_streamed_and_never_unpickled(tmp_path):
     arrays = {str(number): np.full(3, number, np.float32) for number in range(4)}
     write_tar(tmp_path / "0.tar", {key: {"npy": saved(one)} for key, one in (arrays | {"9": np.array([{}])}).items()})
@@ -99,6 +102,7 @@ def test_classes_and_captions_may_be_in_json_and_a_missing_caption_is_counted(tm
         opened(tmp_path, text_encoder="any")
 
 
+@pytest.mark.usefixtures("skips_records")
 def test_a_record_with_two_images_needs_one_named(tmp_path):
     write_tar(tmp_path / "0.tar", {"0": {"left.png": record(1)["png"], "right.png": record(2)["png"]}})
     with pytest.raises(ss.InputError, match=r"any of left.png, right.png, so name one with --columns"):

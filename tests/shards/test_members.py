@@ -59,6 +59,7 @@ def test_fields_with_dots_stay_in_their_record(tmp_path):
 
 
 @pytest.mark.parametrize("fields", [["left.png", "right.png"], ["0.png", "1.png", "json"]])
+@pytest.mark.usefixtures("skips_records")
 def test_views_of_one_thing_need_one_named(tmp_path, fields):
     write_files(tmp_path / "0.tar", {f"{key}.{field}": png(0) for key in "ab" for field in fields})
     with pytest.raises(ss.InputError, match="name one with --columns"):
@@ -152,6 +153,7 @@ def test_an_option_that_would_change_nothing_is_refused(tmp_path, option):
 
 
 @pytest.mark.parametrize("name", TARS)
+@pytest.mark.usefixtures("skips_records")
 def test_links_are_read_as_the_files_that_they_stand_for(tmp_path, name):
     links = [
         link("a/1.png", "a/0.png", tarfile.LNKTYPE),

@@ -34,6 +34,7 @@ class TestDatasets:
         return datasets.Dataset.from_dict(columns, datasets.Features(features | {"caption": datasets.Value("string")}))
 
     @pytest.mark.parametrize("form", ["Dataset", "DatasetDict", "IterableDataset", "to_parquet", "load_dataset"])
+    @pytest.mark.usefixtures("skips_records")
     def test_each_form_is_streamed(self, datasets, dataset, tmp_path, small_buffers, form):
         dataset.to_parquet(file := tmp_path / "train.parquet")
         data = {
@@ -64,6 +65,7 @@ class TestDatasets:
         with pytest.raises(ss.InputError, match="ConnectionError: offline"):
             opened(iterable.map(failing, features=iterable.features))
 
+    @pytest.mark.usefixtures("skips_records")
     def test_other_rows_tell_one_dataset_from_another(self, dataset):
         same, other = (opened(dataset.select(rows)).identity() for rows in (range(24), range(23, -1, -1)))
         assert opened(dataset).identity() == same != other

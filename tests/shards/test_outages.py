@@ -94,6 +94,7 @@ def test_so_do_images_that_are_downloaded_one_by_one(host, monkeypatch, error):
     assert not skipped(source)
 
 
+@pytest.mark.usefixtures("skips_records")
 def test_an_image_that_is_gone_or_damaged_costs_only_its_record(host, monkeypatch):
     rows, files, folder = linked(host, monkeypatch)
     files.rm(f"{folder}/3.png")
@@ -102,6 +103,7 @@ def test_an_image_that_is_gone_or_damaged_costs_only_its_record(host, monkeypatc
     assert sorted(skipped(source)) == ["Dataset/row-3", "Dataset/row-4"]
 
 
+@pytest.mark.usefixtures("skips_records")
 def test_a_server_that_says_that_an_image_is_gone_is_believed(host, monkeypatch):
     rows = linked(host, monkeypatch)[0]
     host.error, host.failures = status_error(404), 1

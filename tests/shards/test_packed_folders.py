@@ -64,6 +64,7 @@ def test_nor_are_masks_in_a_tar_of_their_own(tmp_path):
         ("0.txt", {"text_encoder": "x"}, {}),
     ],
 )
+@pytest.mark.usefixtures("skips_records")
 def test_a_file_that_is_apart_from_its_picture_is_refused_if_it_is_needed(tmp_path, stray, needed, unneeded):
     packed(tmp_path / "a.tar", ["0.png", "1.png", stray])
     with pytest.raises(ss.InputError, match=r"The files of 0 are not next to each other in a\.tar"):

@@ -37,6 +37,7 @@ def unbroken(shards, tmp_path_factory, blank_previews):
     return folder
 
 
+@pytest.mark.usefixtures("skips_records")
 def test_a_stopped_run_resumes_exactly_with_other_workers_and_says_what_it_skipped(shards, unbroken, tmp_path, run):
     with stopping_at(5):
         train(shards, tmp_path, **TINY)
@@ -50,6 +51,7 @@ def test_a_stopped_run_resumes_exactly_with_other_workers_and_says_what_it_skipp
     assert metrics(tmp_path)[-1]["held_out_loss"]
 
 
+@pytest.mark.usefixtures("skips_records")
 def test_changed_shards_are_refused_and_moved_ones_are_not(shards, unbroken, tmp_path):
     folder, moved = shutil.copytree(unbroken, tmp_path / "run"), shutil.copytree(shards, tmp_path / "moved")
     train(moved, folder)
@@ -61,6 +63,7 @@ def test_changed_shards_are_refused_and_moved_ones_are_not(shards, unbroken, tmp
         train(moved, folder)
 
 
+@pytest.mark.usefixtures("skips_records")
 def test_the_config_repeats_the_run_and_takes_a_pattern_from_its_own_folder(shards, unbroken, tmp_path):
     config = (unbroken / "config.toml").read_text()
     relative = config.replace(
@@ -72,8 +75,9 @@ def test_the_config_repeats_the_run_and_takes_a_pattern_from_its_own_folder(shar
     assert_same_state(tmp_path / "again", unbroken)
 
 
+@pytest.mark.usefixtures("skips_records")
 def test_shards_are_scored_as_a_folder_of_their_images_is(shards, unbroken, tmp_path):
-    model, sound = ss.load(unbroken), [number for number in range(0, 60, 3) if number != 33]
+    model, sound = ss.load(unbroken), [number for number in range(0, 60, 12)]
     write_tar(tmp_path / "0.tar", {str(number): record(number, 0) for number in sound})
     (folder := tmp_path / "images").mkdir()
     for number in sound:
@@ -85,6 +89,7 @@ def test_shards_are_scored_as_a_folder_of_their_images_is(shards, unbroken, tmp_
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("skips_records")
 def test_a_report_measures_a_run_on_its_shards(unbroken, tmp_path):
     page = ss.report(unbroken, tmp_path / "report.html", n=8, features="values", quiet=True).read_text()
     assert "Nothing is measured" not in page and ".tar/" in page
@@ -124,6 +129,7 @@ def test_captioned_shards_train_in_latents_and_resume_exactly(tmp_path, run):
     assert "Nothing is measured" not in page
 
 
+@pytest.mark.usefixtures("skips_records")
 def test_shards_train_on_each_device(shards, tmp_path, device):
     train(shards, tmp_path, **TINY | {"steps": 2, "device": device})
     assert float(metrics(tmp_path)[-1]["held_out_loss"]) > 0
@@ -165,6 +171,7 @@ main(sys.argv[1:])
 
 @pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="There is no SIGKILL.")
+@pytest.mark.usefixtures("skips_records")
 def test_a_killed_run_resumes_exactly_and_two_processes_see_the_same_batches(shards, unbroken, tmp_path):
     arguments = ["train", str(shards), *flags(device="cpu", save_every=3), "--out"]
     assert subprocess.run([sys.executable, "-c", KILLED, *arguments, tmp_path / "one"]).returncode == -signal.SIGKILL

@@ -3,6 +3,7 @@
 import pytest
 from sharding import numbers, png, write_files
 
+import sigmaspace as ss
 from sigmaspace.reading.dataset import read_dataset
 
 
@@ -26,5 +27,6 @@ def test_shards_of_other_splits_are_left_out(tmp_path, kept, others):
 def test_folders_of_other_splits_inside_tars_are_left_out_unless_they_are_all(tmp_path):
     write_files(tmp_path / "0.tar", {"set/test/a.png": png(0), "set/test/b.png": png(1)})
     write_files(tmp_path / "1.tar", {"set/test/c.png": png(2), "set/train/test_tube/a.png": png(3)})
-    assert numbers(read_dataset(tmp_path).examples) == [3]
+    with pytest.warns(ss.errors.Notice, match="folders of other splits than train"):
+        assert numbers(read_dataset(tmp_path).examples) == [3]
     assert numbers(read_dataset(tmp_path / "0.tar").examples) == [0, 1]

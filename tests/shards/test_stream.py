@@ -43,6 +43,7 @@ def test_shards_that_are_sorted_by_class_are_mixed_in_every_batch(tmp_path):
 
 
 @pytest.mark.parametrize("ending", [".tar", ".parquet"])
+@pytest.mark.usefixtures("skips_records")
 def test_a_batch_depends_only_on_the_seed_and_the_step(tmp_path, small_buffers, ending):
     write_shards(tmp_path, LENGTHS, ending, lambda number: record(number) | ({} if number % 7 else {"png": b"junk"}))
     unbroken = np.reshape(order(opened(tmp_path), 15), (15, 10))
@@ -127,6 +128,7 @@ def _row_group(path):
         ),
     ],
 )
+@pytest.mark.usefixtures("skips_records")
 def test_a_damaged_shard_loses_only_its_damaged_part(tmp_path, ending, damage, lost, name):
     damage(write_shards(tmp_path, [10] * 3, ending) / f"001{ending}")
     assert set(order(source := opened(tmp_path), 6)) == set(range(30)) - set(lost)
