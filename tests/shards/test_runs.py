@@ -77,7 +77,7 @@ def test_the_config_repeats_the_run_and_takes_a_pattern_from_its_own_folder(shar
 
 @pytest.mark.usefixtures("skips_records")
 def test_shards_are_scored_as_a_folder_of_their_images_is(shards, unbroken, tmp_path):
-    model, sound = ss.load(unbroken), [number for number in range(0, 60, 12)]
+    model, sound = ss.load(unbroken), range(0, 60, 12)
     write_tar(tmp_path / "0.tar", {str(number): record(number, 0) for number in sound})
     (folder := tmp_path / "images").mkdir()
     for number in sound:
