@@ -9,13 +9,15 @@ import numpy as np
 from sigmaspace.data.statistics import Moments
 
 #: Data presses against an end if this share of it lies within so many standard deviations of that end.
-PRESSING_SHARE, PRESSING_WITHIN = 0.005, 0.05
+PRESSING_SHARE = 0.005
+PRESSING_WITHIN = 0.05
 #: An end that holds this share of the values is a point mass, whatever its neighbours hold.
 POINT_MASS_SHARE = 0.02
 #: Neither of those rests on fewer values.
 MIN_AT_AN_END = 8
-#: A sharp edge is judged by the outer third of the values, if they number at least the first count, up to the second.
-MIN_OUTERMOST, MAX_OUTERMOST = 20, 200
+#: A sharp edge is judged by the outer third of the values, within these counts.
+MIN_OUTERMOST = 20
+MAX_OUTERMOST = 200
 
 
 class Extremes(NamedTuple):
@@ -36,18 +38,19 @@ class Extremes(NamedTuple):
 
     @classmethod
     def of(cls, chunks: Iterable[np.ndarray], moments: Moments, independent: bool) -> Self:
-        """From chunks [C, n]. The `outermost` are kept only for `independent` values, which pixels are not."""
+        """From chunks [C, n]. The `outermost` are kept only for `independent` values, unlike those of a grid."""
         ends = np.stack([moments.low, moments.high])
         on, beside, near = np.zeros((3, *ends.shape))
-        gap = np.full(ends.shape, np.inf)
+        next_distance = np.full(ends.shape, np.inf)
         outermost = np.empty((*ends.shape, 0))
         for chunk in chunks:
             distances = np.abs(chunk - ends[..., None])
             on += (distances == 0).sum(-1)
             near += (distances <= PRESSING_WITHIN * moments.std[:, None]).sum(-1)
-            smaller = np.minimum(gap, distances.min(-1, where=distances > 0, initial=np.inf))
-            beside = beside * (smaller == gap) + (distances == smaller[..., None]).sum(-1)
-            gap = smaller
+            nearest = np.minimum(next_distance, distances.min(-1, where=distances > 0, initial=np.inf))
+            beside[nearest != next_distance] = 0  # a nearer value starts the count again
+            beside += (distances == nearest[..., None]).sum(-1)
+            next_distance = nearest
             if independent:
                 outermost = np.sort(np.concatenate([outermost, distances], axis=-1))[..., :MAX_OUTERMOST]
         return cls(moments.count, on, beside, near, outermost[..., : moments.count // 3])
@@ -65,7 +68,8 @@ class Extremes(NamedTuple):
     @property
     def has_mass(self) -> np.ndarray:
         """Whether the end repeats more than rounding explains, which would make the next value repeat as often."""
-        repeats, by_chance = self.on - 1, (self.beside - 1).clip(0)
+        repeats = self.on - 1
+        by_chance = (self.beside - 1).clip(0)
         return self.has_large_mass | (repeats >= 2 + 1.5 * by_chance + 3 * np.sqrt(by_chance))
 
     @property

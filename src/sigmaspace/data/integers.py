@@ -8,7 +8,9 @@ from torch import Tensor
 
 from sigmaspace.data.statistics import chunks
 
+#: float64 holds every integer up to this one.
 EXACT = 2**53
+#: Larger integers are computed in two halves of 32 bits.
 HALF = 2**32
 
 
@@ -22,10 +24,15 @@ def lattice(examples: np.ndarray, low: int, high: int) -> tuple[tuple[float, flo
         return None, 0.0
     if examples.dtype.kind == "b":
         return (0, 1), 1
-    if low == 0 < high <= EXACT and (high // (divisor := _common_divisor(examples)) + 1).bit_count() == 1:
-        return (0, high), divisor
+    if low == 0 < high <= EXACT:
+        step = _common_divisor(examples)
+        levels = high // step + 1
+        if levels.bit_count() == 1:
+            return (0, high), step
     limits = np.iinfo(examples.dtype)
-    return ((limits.min, limits.max) if is_large(low, high) else (max(limits.min, -EXACT), min(limits.max, EXACT))), 1
+    if is_large(low, high):
+        return (limits.min, limits.max), 1
+    return (max(limits.min, -EXACT), min(limits.max, EXACT)), 1
 
 
 def is_large(low: int, high: int) -> bool:
@@ -36,32 +43,41 @@ def is_large(low: int, high: int) -> bool:
 def _common_divisor(examples: np.ndarray) -> int:
     divisor = 0
     for _, chunk in chunks(examples):
-        if (divisor := int(np.gcd.reduce(chunk, axis=None, initial=divisor))) == 1:
+        divisor = int(np.gcd.reduce(chunk, axis=None, initial=divisor))
+        if divisor == 1:
             break
     return divisor
 
 
 def minus(values: Tensor, origin: Sequence[int]) -> Tensor:
     """Subtract each channel's origin from integers [B, C, ...], in float64. 32-bit halves prevent overflow."""
-    bits = values.view(torch.int64) if values.dtype == torch.uint64 else values.long()
-    upper = (bits >> 32) % HALF if values.dtype == torch.uint64 else bits >> 32
+    if values.dtype == torch.uint64:
+        bits = values.view(torch.int64)
+        upper = (bits >> 32) % HALF
+    else:
+        bits = values.long()
+        upper = bits >> 32
     upper_origin, lower_origin = _halves(origin, values)
     return (upper - upper_origin).double() * HALF + (bits % HALF - lower_origin).double()
 
 
 def plus(offsets: Tensor, origin: Sequence[int], dtype: torch.dtype, labels: Mapping[int, Sequence[float]]) -> Tensor:
     """Invert `minus` for integer offsets, clamping to a 64-bit dtype. A channel's `labels` are restored exactly."""
-    offsets, (upper_origin, lower_origin) = offsets.clamp(-(2.0**65), 2.0**65), _halves(origin, offsets)
+    offsets = offsets.clamp(-(2.0**65), 2.0**65)
+    upper_origin, lower_origin = _halves(origin, offsets)
     lower = (offsets % HALF).long() + lower_origin
     upper = (offsets / HALF).floor().long() + upper_origin + lower // HALF
-    least, most = (0, HALF - 1) if dtype == torch.uint64 else (-HALF // 2, HALF // 2 - 1)
+    least = 0 if dtype == torch.uint64 else -HALF // 2
+    most = least + HALF - 1
     lower = (lower % HALF).masked_fill(upper < least, 0).masked_fill(upper > most, HALF - 1)
     values = (upper.clamp(least, most) << 32 | lower).view(dtype)
     for channel, seen in labels.items():
         for label in seen:
-            values.numpy()[:, channel][offsets.numpy()[:, channel] == float(label)] = origin[channel] + int(label)
+            is_label = offsets.numpy()[:, channel] == float(label)
+            values.numpy()[:, channel][is_label] = origin[channel] + int(label)
     return values
 
 
 def _halves(origin: Sequence[int], like: Tensor) -> Tensor:
+    """The upper and the lower halves of each channel's origin, shaped to broadcast against `like`."""
     return torch.tensor([divmod(value, HALF) for value in origin]).T.reshape(2, -1, *[1] * (like.ndim - 2))

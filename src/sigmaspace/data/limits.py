@@ -13,12 +13,15 @@ from sigmaspace.data.statistics import Moments
 from sigmaspace.errors import InputError
 from sigmaspace.maths.tensors import per_channel
 
-#: In standard deviations: how far a point mass is set apart, and how far beyond any other bound samples are mirrored.
-GAP, MARGIN = 1.0, 3.0
+#: How far a point mass is set apart, in standard deviations.
+GAP = 1.0
+#: How far beyond any other bound samples are mirrored, in standard deviations.
+MARGIN = 3.0
 #: No guess rests on fewer values.
 MIN_VALUES = 20
 #: Of n values, the outermost is all but certain to lie within this many standard deviations over n of a sharp edge.
 EDGE_ERROR = 30
+#: The direction in which each end of an array [2, C] moves away from the data.
 OUTWARDS = np.array([[-1], [1]])
 
 
@@ -58,7 +61,8 @@ class Limits(NamedTuple):
         A limit is the furthest value seen, where the data stops there. Otherwise it is zero for data
         of one sign, and one for fractions. On levels `step` apart, a gap is a whole number of steps.
         """
-        ends, extremes = np.stack([moments.low, moments.high]), Extremes.of(chunks, moments, independent=not on_grid)
+        ends = np.stack([moments.low, moments.high])
+        extremes = Extremes.of(chunks, moments, independent=not on_grid)
         if given is not None and (OUTWARDS * given < OUTWARDS * ends).any():
             raise InputError("The data has values outside --bounds. Widen them, or remove those values.")
         limits = _guessed(extremes, moments) if given is None else given
@@ -66,31 +70,43 @@ class Limits(NamedTuple):
         has_mass = (limits == ends) & extremes.has_mass
         is_apart = gaps & has_mass
         if on_grid:
-            # A gap round a few saturated pixels would tear a smooth picture. Clamping keeps them well enough, unless
+            # A gap round a few saturated values would tear a smooth example. Clamping keeps them well enough, unless
             # they are outnumbered by their neighbours, which it would add to them.
             is_apart &= extremes.has_large_mass
             has_mass &= extremes.has_large_mass | (4 * extremes.on >= extremes.near)
-        # Rounding already keeps a point mass on levels that are wide beside the noise.
-        width = np.floor(GAP * moments.std / step / 4) * 4 * step if step else GAP * moments.std
+        width = GAP * moments.std
+        if step:
+            # Rounding already keeps a point mass on levels that are wide beside the noise.
+            width = np.floor(width / step / 4) * 4 * step
         is_mirrored = np.isfinite(limits) & ~has_mass
         return cls._of(limits, is_apart * width, is_mirrored * MARGIN * moments.std)
 
     @classmethod
     def _of(cls, limits: np.ndarray, gaps: np.ndarray, margins: np.ndarray) -> Self:
         """From arrays [2, C], with an infinity for no limit."""
-        low, high = (tuple(float(end) if np.isfinite(end) else None for end in side) for side in limits)
-        return cls(low, high, *map(tuple, abs(gaps).tolist()), *map(tuple, abs(margins).tolist()))
+        low, high = (tuple(map(_finite_or_none, side)) for side in limits)
+        gap_below, gap_above = map(tuple, abs(gaps).tolist())
+        margin_below, margin_above = map(tuple, abs(margins).tolist())
+        return cls(low, high, gap_below, gap_above, margin_below, margin_above)
+
+    @classmethod
+    def _unbounded(cls, channels: int) -> Self:
+        zeros = np.zeros((2, channels))
+        return cls._of(zeros + OUTWARDS * np.inf, zeros, zeros)
 
     def without(self, channels: Sequence[int]) -> Self | None:
         """With these channels left free. None if no limit remains."""
         kept = ~np.isin(np.arange(len(self.low)), channels)
         limits = np.where(kept, self.values(), OUTWARDS * np.inf)
-        return None if np.isinf(limits).all() else self._of(limits, kept * self.gaps(), kept * self.margins())
+        if np.isinf(limits).all():
+            return None
+        return self._of(limits, kept * self.gaps(), kept * self.margins())
 
     def updated(self, new: Self | None, moments: Moments) -> Self:
         """For other data, with these moments and `new` limits. An end is kept unless that data shows it to be wrong."""
-        new = new or self._of(np.broadcast_to(OUTWARDS * np.inf, (2, len(self.low))), *np.zeros((2, 2, len(self.low))))
-        ours, theirs = OUTWARDS * self.values(), OUTWARDS * new.values()
+        new = new or self._unbounded(len(self.low))
+        ours = OUTWARDS * self.values()
+        theirs = OUTWARDS * new.values()
         is_passed = ours < OUTWARDS * np.stack([moments.low, moments.high])
         is_loose = ours > theirs + EDGE_ERROR * moments.std / moments.count
         is_other_kind = np.isfinite(theirs) & ((self.margins() == 0) != (new.margins() == 0))
@@ -134,17 +150,36 @@ class Limits(NamedTuple):
 
     def margins(self) -> np.ndarray:
         """How far a state may go beyond each end: [2, C]."""
-        if not self.margin_below:  # a model from before format version 3
+        if not self.margin_below:
             return np.zeros((2, len(self.low)))
         return OUTWARDS * np.array([self.margin_below, self.margin_above])
 
     def values(self) -> np.ndarray:
         """The limits, with an infinity for None: [2, C]."""
-        sides = (self.low, -math.inf), (self.high, math.inf)
-        return np.array([[endless if end is None else end for end in side] for side, endless in sides])
+        ends = np.array([self.low, self.high], np.float64)  # in which None becomes NaN
+        return np.where(np.isnan(ends), OUTWARDS * np.inf, ends)
+
+
+@np.errstate(over="ignore")
+def checked_bounds(bounds: Sequence[float | None], dtype: str) -> np.ndarray:
+    """The user's bounds as [2, 1], with an infinity for None, and rounded as data of a float type would be."""
+    refusal = f"--bounds takes a low end and then a higher one, such as 0,inf, and not {list(bounds)}."
+    if len(bounds) != 2:
+        raise InputError(refusal)
+    low = -math.inf if bounds[0] is None else bounds[0]
+    high = math.inf if bounds[1] is None else bounds[1]
+    if not low < high:
+        raise InputError(refusal)
+    precision = dtype if np.dtype(dtype).kind == "f" else "float64"
+    return np.array([[low], [high]], precision).astype(np.float64)
+
+
+def _finite_or_none(end: float) -> float | None:
+    return float(end) if np.isfinite(end) else None
 
 
 def _guessed(extremes: Extremes, moments: Moments) -> np.ndarray:
+    """The limits [2, C] that the data suggests, with an infinity for none."""
     is_positive = moments.low >= 0
     natural_low = np.where(is_positive, 0, -np.inf)
     natural_high = np.select([moments.high <= 0, is_positive & (moments.high <= 1)], [0, 1], np.inf)
@@ -162,4 +197,5 @@ def _mirrored(values: Tensor, mirrors: np.ndarray, depths: np.ndarray) -> Tensor
 
 
 def _tensors(like: Tensor, *pairs: np.ndarray) -> list[Tensor]:
+    """The lower and then the upper side of each array [2, C], shaped to broadcast against `like`."""
     return [per_channel(side, like) for pair in pairs for side in pair.tolist()]

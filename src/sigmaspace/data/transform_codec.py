@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from sigmaspace.data.base_codec import BaseCodec, Examples
-from sigmaspace.data.codec import Codec, as_tensor
+from sigmaspace.data.codec import Codec
+from sigmaspace.data.format import as_tensor
 from sigmaspace.data.gaps import complete
 from sigmaspace.errors import InputError
 from sigmaspace.maths.capabilities import Capability
@@ -21,7 +22,7 @@ CHUNK = 64
 
 
 class TransformCodec(BaseCodec):
-    """A codec that maps the data to another space, such as logarithms, principal components or latents.
+    """A codec that maps the data to another space, such as its logarithms or its principal components.
 
     A subclass defines `transform` and `inverse`. They take float32 tensors [B, C, ...], with the
     channels first, on any device. sigmaspace reads the data, standardises the result of `transform`,
@@ -36,6 +37,10 @@ class TransformCodec(BaseCodec):
 
     format: Codec
     latent: Codec
+
+    is_affine = False
+    #: The model's space is real-valued and has no bounds, whatever the data's has.
+    bounded = False
 
     def fit(self, values: Tensor) -> "TransformCodec":
         """Return the codec to use for these training examples. By default that is this one."""
@@ -67,16 +72,17 @@ class TransformCodec(BaseCodec):
         """
         format = format or Codec.fit(examples)
         values = format.channels_first(as_tensor(examples)).float()
-        codec, name = fitted(self, values), type(self).__name__
+        codec = fitted(self, values)
         with torch.no_grad():
-            z = torch.cat([codec.transform(part) for part in values.split(CHUNK)])
+            z = torch.cat([codec.transform(chunk) for chunk in values.split(CHUNK)])
             back = codec.inverse(z[:2].float())
+        name = type(self).__name__
         if z.ndim < 2 or len(z) != len(values) or not z.isfinite().all():
             raise InputError(f"{name}.transform must give finite values of shape [B, C, ...] for all of the data.")
         if back.shape != values[:2].shape:
             raise InputError(f"{name}.inverse gives the shape {list(back.shape[1:])}, not {list(values.shape[1:])}.")
-        latent = Codec.fit(z.float(), "first", mean=mean, std=std, bounds=(None, None), discrete=False)
-        return codec.with_format(format, latent)
+        standardiser = Codec.fit(z.float(), "first", mean=mean, std=std, bounds=(None, None), discrete=False)
+        return codec.with_format(format, standardiser)
 
     def with_format(self, format: Codec, latent: Codec | None = None) -> Self:
         codec = copy.copy(self)
@@ -98,27 +104,18 @@ class TransformCodec(BaseCodec):
         """The codec that encodes a training source's batches. It differs if the source has run `transform` already."""
         return self
 
-    def refusal(self, capability: Capability) -> str | None:
-        if capability != "likelihood":
-            return super().refusal(capability)
-        name = type(self).__name__
-        if self.format.bounds or self.format.whole:
-            return f"needs real values. Integers have no density under the codec {name}."
-        if math.prod(self.shape) != math.prod(self.format.shape) or not all(self.latent.scale):
-            return f"needs a codec that is one to one, and {name} is not one to one."
-        return None
+    @property
+    def support(self) -> Support:
+        return self.latent.support
 
-    def log_det_per_dimension(self, examples: Examples, y: Tensor) -> Tensor:
-        values = self.values(examples)
-        return self.log_det(values) / values[0].numel()
-
-    def values(self, examples: Any) -> Tensor:
+    def values(self, examples: Examples) -> Tensor:
         """The user's examples [N, ...], as `transform` takes them."""
-        examples = examples if isinstance(examples, Tensor) else as_tensor(complete(examples))
+        if not isinstance(examples, Tensor):
+            examples = as_tensor(complete(examples))
         self.format.require_shape(examples)
         return self.format.channels_first(examples).float()
 
-    def encode(self, examples: Any) -> Tensor:
+    def encode(self, examples: Examples) -> Tensor:
         """Turn the user's examples [N, ...] into standardised float32 [N, *shape]."""
         return self.latent.encode(self.transform(self.values(examples)))
 
@@ -134,19 +131,25 @@ class TransformCodec(BaseCodec):
             raise InputError(f"{type(self).__name__}.inverse gave values that are not finite. It must take any input.")
         return self.format.round(values, noisy=noisy)
 
-    is_affine = False
-    # The model's space is real-valued and has no bounds, whatever the data's has.
-    bounded = False
-
     def clamp(self, y: Tensor) -> Tensor:
         return y
 
     def dequantise(self, y: Tensor, generator: torch.Generator) -> Tensor:
         return y
 
-    @property
-    def support(self) -> Support:
-        return self.latent.support
+    def log_det_per_dimension(self, examples: Examples, y: Tensor) -> Tensor:
+        values = self.values(examples)
+        return self.log_det(values) / values[0].numel()
+
+    def refusal(self, capability: Capability) -> str | None:
+        if capability != "likelihood":
+            return super().refusal(capability)
+        name = type(self).__name__
+        if self.format.bounds or self.format.whole:
+            return f"needs real values. Integers have no density under the codec {name}."
+        if math.prod(self.shape) != math.prod(self.format.shape) or not all(self.latent.scale):
+            return f"needs a codec that is one to one, and {name} is not."
+        return None
 
 
 AnyCodec: TypeAlias = Codec | TransformCodec

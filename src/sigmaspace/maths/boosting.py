@@ -14,7 +14,8 @@ def boosted(denoiser: Denoise, boost: float) -> Denoise:
         return denoiser
     if not isinstance(denoiser, Denoiser):
         raise InputError(f"A boost {NO_BOOST}")
-    if reason := denoiser.preconditioning.refusal("boost"):
+    reason = denoiser.preconditioning.refusal("boost")
+    if reason is not None:
         raise InputError(f"A boost {reason}")
     return denoiser.with_network(Amplified(denoiser.network, boost))
 

@@ -44,3 +44,10 @@ def batched_sigma(sigma: Tensor | float, x: Tensor) -> Tensor:
     """One noise level sigma per example of x, on its device, in float32 or better."""
     sigmas = torch.as_tensor(sigma, dtype=working_type(x))
     return sigmas.to(x.device, non_blocking=x.is_cuda).reshape(-1).expand(x.shape[0])
+
+
+def joined(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    """`torch.cat`, but that a lone tensor is not copied, and need not have that axis."""
+    if len(tensors) == 1:
+        return tensors[0]
+    return torch.cat(list(tensors), dim=dim)

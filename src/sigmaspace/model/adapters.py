@@ -8,6 +8,7 @@ from torch import nn
 
 from sigmaspace.errors import require_extra
 
+#: Each method that can be saved, and the name of its configuration in peft.
 METHODS = {"LORA": "LoraConfig", "LOHA": "LoHaConfig", "LOKR": "LoKrConfig", "IA3": "IA3Config"}
 #: All that a file may set. Some of peft's other settings name a module to import, or a file to read.
 SETTINGS = {
@@ -38,10 +39,11 @@ def describe(model: nn.Module) -> list[dict[str, Any]] | None:
     """JSON for each adapter, or None if there is one that `restore` could not make again."""
     described = []
     for path, module in _adapted(model):
-        (name, config), *others = module.peft_config.items()
+        name, config = next(iter(module.peft_config.items()))
         settings = _changed_settings(config)
         is_known = config.peft_type in METHODS and settings.keys() <= SETTINGS
-        if others or not is_known or not all(map(_is_in_use, _layers(module))):
+        is_in_use = all(_is_in_use(layer) for layer in _layers(module))
+        if len(module.peft_config) > 1 or not is_known or not is_in_use:
             return None
         place = {"path": path, "wrapped": is_wrapper(module), "name": name}
         described.append(place | {"method": config.peft_type.value, "settings": settings})
@@ -54,7 +56,8 @@ def restore(model: nn.Module, described: list[Mapping[str, Any]]) -> None:
         return
     peft = require_extra("peft", "peft")
     for adapter in described:
-        if unknown := adapter["settings"].keys() - SETTINGS:
+        unknown = adapter["settings"].keys() - SETTINGS
+        if unknown:
             raise ValueError(f"an adapter has the setting {min(unknown)}")
         config = getattr(peft, METHODS[adapter["method"]])(**adapter["settings"])
         module = model.get_submodule(adapter["path"])
@@ -101,5 +104,8 @@ def _is_in_use(layer: Any) -> bool:
 def _changed_settings(config: Any) -> dict[str, Any]:
     """Defaults are left out, so that another version of peft can read the rest."""
     defaults = type(config)().to_dict()
-    changed = {key: value for key, value in config.to_dict().items() if key not in UNSAVED and value != defaults[key]}
-    return {key: sorted(value) if isinstance(value, set) else value for key, value in changed.items()}
+    changed = {}
+    for key, value in config.to_dict().items():
+        if key not in UNSAVED and value != defaults[key]:
+            changed[key] = sorted(value) if isinstance(value, set) else value
+    return changed

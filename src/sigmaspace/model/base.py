@@ -33,6 +33,12 @@ NO_NULL_CONDITION = (
 
 
 class BaseModel(nn.Module):
+    """A denoiser, with the parts that make it a model of the user's data.
+
+    The `codec` maps the data to the denoiser's space and back, and the `conditioners` encode each named condition.
+    Sampling starts from the `prior`, and by default follows the `sampler`.
+    """
+
     def __init__(
         self,
         denoiser: nn.Module,
@@ -53,7 +59,9 @@ class BaseModel(nn.Module):
         super().__init__()
         if not hasattr(codec, "format"):
             raise InputError(f"The codec {type(codec).__name__} is not fitted yet. Pass codec.fitted_to(examples).")
-        self.denoiser, self.codec, self.guidance = denoiser, codec, guidance
+        self.denoiser = denoiser
+        self.codec = codec
+        self.guidance = guidance
         #: The kind of its data. The engine only saves it, and never asks which it is.
         self.modality = modality
         self.conditioners = Conditioners()
@@ -62,15 +70,17 @@ class BaseModel(nn.Module):
         self.sigma_data = sigma_data or getattr(self.preconditioning, "sigma_data", SIGMA_DATA)
         self.prior = prior or Isotropic(self.sigma_data)
         self.prior.attach(self.preconditioning)
-        low, high = sigma_range_of(denoiser)
         #: The samplers as they are saved, before they are cut to the denoiser's range.
-        self.saved_sampler = sampler or default_sampler((low or 0.002, 80.0 if high == torch.inf else high))
-        self.saved_paper_sampler, self.schedule, self.objective = paper_sampler, schedule, objective
+        self.saved_sampler = sampler or default_sampler(_finite_sigma_range(denoiser))
+        self.saved_paper_sampler = paper_sampler
+        self.schedule = schedule
+        self.objective = objective
         #: False if training never dropped the conditions, so that the network cannot do without them.
         self.has_null_condition = True
         self._frozen_weights: list[str] = []
-        #: The folder of its tuned samplers, and the EMA length that `load` was asked for.
+        #: The folder of its tuned samplers.
         self.samplers: Path | None = None
+        #: The EMA length that `load` was asked for.
         self.ema: float | None = None
         #: The model file that `load` was given.
         self.file: Path | None = None
@@ -85,16 +95,21 @@ class BaseModel(nn.Module):
     @property
     def paper_sampler(self) -> Sampler | None:
         """The sampler of the paper that the model follows, if it follows one."""
-        return self.saved_paper_sampler and self.saved_paper_sampler.inside(*sigma_range_of(self.denoiser))
+        if self.saved_paper_sampler is None:
+            return None
+        return self.saved_paper_sampler.inside(*sigma_range_of(self.denoiser))
 
     @property
     def classes(self) -> Classes:
         """The model's classes, with their `names`. It is empty if the model has none."""
-        return found if isinstance(found := self.conditioners.get(LABEL), Classes) else Classes()
+        conditioner = self.conditioners.get(LABEL)
+        return conditioner if isinstance(conditioner, Classes) else Classes()
 
     @classes.setter
     def classes(self, classes: Classes | Sequence[str]) -> None:
-        self.conditioners.put(LABEL, classes if isinstance(classes, Classes) else Classes(classes))
+        if not isinstance(classes, Classes):
+            classes = Classes(classes)
+        self.conditioners.put(LABEL, classes)
 
     @property
     def given(self) -> Conditioner | None:
@@ -141,18 +156,25 @@ class BaseModel(nn.Module):
     @property
     def inputs(self) -> list[Path]:
         """The files and folders that no job of this model may replace."""
-        return [*filter(None, [self.file]), *self._other_inputs]
+        if self.file is None:
+            return self._other_inputs
+        return [self.file, *self._other_inputs]
 
     @property
     def _other_inputs(self) -> list[Path]:
-        encoders = [folder for part in self.pretrained for folder in part.folders]
-        return [*self.sources, *encoders, *filter(None, [self.samplers])]
+        """All of its `inputs` but its own file, which `save` may replace."""
+        inputs = list(self.sources)
+        for encoder in self.pretrained:
+            inputs += encoder.folders
+        if self.samplers is not None:
+            inputs.append(self.samplers)
+        return inputs
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        """An autoencoder and a text encoder are not among its modules, but run on its device."""
+        """Its `pretrained` networks are not among its modules, but run on its device."""
         super()._apply(fn, recurse)
-        for part in self.pretrained:
-            part.device = self.device
+        for encoder in self.pretrained:
+            encoder.device = self.device
         return self
 
     @property
@@ -164,7 +186,8 @@ class BaseModel(nn.Module):
         parameters = dict(self.named_parameters(remove_duplicate=False))
         if any(parameter.requires_grad for parameter in parameters.values()):
             return [name for name, parameter in parameters.items() if not parameter.requires_grad]
-        return self._frozen_weights if parameters.keys() >= set(self._frozen_weights) else []
+        is_same_network = parameters.keys() >= set(self._frozen_weights)
+        return self._frozen_weights if is_same_network else []
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
         self._frozen_weights = self.frozen_weights
@@ -177,7 +200,8 @@ class BaseModel(nn.Module):
     def _freeze_only(self, names: Sequence[str]) -> None:
         frozen = set(names)
         for name, parameter in self.named_parameters():
-            parameter.requires_grad_(name not in frozen and (parameter.is_floating_point() or parameter.is_complex()))
+            is_differentiable = parameter.is_floating_point() or parameter.is_complex()
+            parameter.requires_grad_(is_differentiable and name not in frozen)
 
     def refusal(self, capability: Capability) -> str | None:
         """Why the model lacks a capability, in the words of the first part that refuses. None if it has it."""
@@ -198,7 +222,8 @@ class BaseModel(nn.Module):
 
     def require(self, capability: Capability, job: str, remedy: str = "") -> None:
         """Refuse a `job`, such as "Tuning", that needs a capability which the model lacks."""
-        if reason := self.refusal(capability):
+        reason = self.refusal(capability)
+        if reason is not None:
             raise InputError(f"{job} {reason} {remedy}".rstrip())
 
     def require_null_condition(self, what: str, remedy: str) -> None:
@@ -259,3 +284,13 @@ class BaseModel(nn.Module):
         """The floating-point operations in one function evaluation for one example."""
         with evaluating(self):
             return sizing.cost(self.denoiser, self.codec.shape, **self.null_condition(1))
+
+
+def _finite_sigma_range(denoiser: Denoise) -> tuple[float, float]:
+    """The noise levels that a denoiser is valid for, with EDM's in place of zero and infinity."""
+    sigma_min, sigma_max = sigma_range_of(denoiser)
+    if sigma_min == 0:
+        sigma_min = 0.002
+    if sigma_max == torch.inf:
+        sigma_max = 80.0
+    return sigma_min, sigma_max

@@ -10,13 +10,13 @@ from torch import Tensor
 from sigmaspace.devices import autocast, batch_size, send
 from sigmaspace.maths.denoiser import Condition, Denoise
 from sigmaspace.maths.guided_denoisers import Interval
-from sigmaspace.maths.tensors import batched_sigma
+from sigmaspace.maths.tensors import batched_sigma, joined
 from sigmaspace.model.base import BaseModel
 
 
 @dataclass(frozen=True)
 class Evaluator:
-    """A denoiser itself. Its inputs may be on any device, and its result is on the device of x."""
+    """A denoiser that splits its input into batches. That may be on any device, and the result is on the same one."""
 
     denoiser: Denoise
     device: torch.device
@@ -34,13 +34,15 @@ class Evaluator:
     ) -> Self:
         """`denoiser` is a guided or compiled form of the model's own. A backward pass needs smaller batches."""
         batch = batch or batch_size(model.device, model.working_shape, gradients)
-        return cls(model.denoiser if denoiser is None else denoiser, model.device, precision, batch)
+        if denoiser is None:
+            denoiser = model.denoiser
+        return cls(denoiser, model.device, precision, batch)
 
     def map(self, function: Callable[[slice], Tensor], count: int) -> Tensor:
         """Join the results of a function of each batch's rows, which runs in this precision."""
         with autocast(self.device, self.precision):
             parts = [function(slice(first, first + self.batch)) for first in range(0, count, self.batch)]
-        return torch.cat(parts) if parts[1:] else parts[0]
+        return joined(parts)
 
     def __call__(self, x: Tensor, sigma: Tensor, **condition: Tensor) -> Tensor:
         """sigma is [B], or one number on the host."""
@@ -52,7 +54,8 @@ class Evaluator:
         @torch.enable_grad()
         def both(rows: slice) -> Tensor:
             point = x[rows].detach().requires_grad_()
-            denoised, diagonal = self._denoised(point, sigma, condition, rows).to(x.device), torch.zeros_like(point)
+            denoised = self._denoised(point, sigma, condition, rows).to(x.device)
+            diagonal = torch.zeros_like(point)
             for vector in vectors[:, rows]:
                 diagonal += vector * torch.autograd.grad(denoised, point, vector, retain_graph=True)[0]
             return torch.stack([denoised.detach(), diagonal], dim=1)
@@ -61,7 +64,12 @@ class Evaluator:
         return denoised, diagonal
 
     def _denoised(self, x: Tensor, sigma: Tensor, condition: Condition, rows: slice) -> Tensor:
-        x, sigma = send(x, self.device), sigma[rows] if sigma.ndim else sigma
+        """The denoiser's output for x, which is these `rows` of the whole."""
+        x = send(x, self.device)
+        if sigma.ndim:
+            sigma = sigma[rows]
         # A guidance interval branches on sigma, which stays on the host so that a GPU is never waited for.
-        sigma = sigma if isinstance(self.denoiser, Interval) else batched_sigma(sigma, x)
-        return self.denoiser(x, sigma, **{name: send(values[rows], self.device) for name, values in condition.items()})
+        if not isinstance(self.denoiser, Interval):
+            sigma = batched_sigma(sigma, x)
+        arguments = {name: send(values[rows], self.device) for name, values in condition.items()}
+        return self.denoiser(x, sigma, **arguments)

@@ -25,10 +25,13 @@ def suits_a_graph(model: BaseModel, precision: str, passes: int) -> bool:
     denoiser = model.denoiser
     if model.device.type != "cuda" or not isinstance(denoiser, Denoiser) or denoiser.features:
         return False
-    # Exact types, since a user's subclass may do anything.
-    is_safe = vars(type(denoiser.preconditioning)).get("is_graph_safe", False)
-    plain = is_safe and type(denoiser.network) in (UNet, DiT, MLP)
-    return plain and passes * model.cost() / nominal_flops(model.device, precision) < LAUNCH_BOUND_SECONDS
+    # A user's subclass may do anything, so neither answer is inherited.
+    is_safe_network = type(denoiser.network) in (UNet, DiT, MLP)
+    is_safe_preconditioning = vars(type(denoiser.preconditioning)).get("is_graph_safe", False)
+    if not (is_safe_network and is_safe_preconditioning):
+        return False
+    seconds = passes * model.cost() / nominal_flops(model.device, precision)
+    return seconds < LAUNCH_BOUND_SECONDS
 
 
 class Graphed:
@@ -39,15 +42,19 @@ class Graphed:
     """
 
     def __init__(self, function: Callable[..., dict[str, Tensor]]) -> None:
-        self.function, self.calls, self.failed = function, 0, False
+        self.function = function
+        self.calls = 0
+        self.failed = False
         self.shapes: dict[str, torch.Size] = {}
         self.graph: torch.cuda.CUDAGraph | None = None
 
     def __call__(self, **inputs: Tensor) -> dict[str, Tensor]:
         shapes = {name: tensor.shape for name, tensor in inputs.items()}
         self.shapes = self.shapes or shapes
-        self.calls += shapes == self.shapes
-        if self.failed or shapes != self.shapes or self.calls <= WARM_UP_CALLS:
+        if shapes != self.shapes:
+            return self.function(**inputs)
+        self.calls += 1
+        if self.failed or self.calls <= WARM_UP_CALLS:
             return self.function(**inputs)
         if self.graph is None:
             return self._first_replay(inputs)
@@ -57,13 +64,15 @@ class Graphed:
         return self.outputs
 
     def _first_replay(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        device = next(iter(inputs.values())).device
         try:
             # A capture that fails does not go back to the stream that it left.
-            with torch.cuda.device(next(iter(inputs.values())).device), torch.cuda.stream(torch.cuda.current_stream()):
+            with torch.cuda.device(device), torch.cuda.stream(torch.cuda.current_stream()):
                 self.graph = self._recorded(inputs)
             return self.outputs
         except RuntimeError as error:
-            reason, self.failed = shorten(str(error), 200), True
+            reason = shorten(str(error), 200)
+        self.failed = True
         torch.clear_autocast_cache()  # which holds weights whose rounding was captured, and never run
         result = self.function(**inputs)  # raises an error that was not the graph's fault
         notify(f"A CUDA graph failed, so the work goes on without it. --no-cuda-graphs skips the attempt. {reason}")
@@ -71,7 +80,8 @@ class Graphed:
 
     def _recorded(self, inputs: Mapping[str, Tensor]) -> torch.cuda.CUDAGraph:
         self.inputs = {name: tensor.clone() for name, tensor in inputs.items()}
-        graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+        graph = torch.cuda.CUDAGraph()
+        stream = torch.cuda.Stream()
         stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(stream):
             expected = self.function(**self.inputs)
@@ -81,8 +91,9 @@ class Graphed:
         with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
             self.outputs = self.function(**self.inputs)
         graph.replay()
-        ours, theirs = (torch.cat([one[name].flatten() for name in expected]) for one in (self.outputs, expected))
-        if (ours - theirs).norm() > TOLERANCE * theirs.norm():
+        replayed = torch.cat([self.outputs[name].flatten() for name in expected])
+        plain = torch.cat([tensor.flatten() for tensor in expected.values()])
+        if (replayed - plain).norm() > TOLERANCE * plain.norm():
             raise RuntimeError("Its results differ from those of a plain call.")
         return graph
 
@@ -91,7 +102,8 @@ class GraphedDenoiser:
     """A denoiser that is replayed from a graph wherever no gradient is wanted."""
 
     def __init__(self, denoiser: Denoise) -> None:
-        self.denoiser, self.sigma_range = denoiser, sigma_range_of(denoiser)
+        self.denoiser = denoiser
+        self.sigma_range = sigma_range_of(denoiser)
         self.graphed = Graphed(lambda x, sigma, **condition: {"denoised": denoiser(x, sigma, **condition)})
 
     def __call__(self, x: Tensor, sigma: Tensor, **condition: Tensor) -> Tensor:

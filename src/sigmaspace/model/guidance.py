@@ -29,7 +29,7 @@ class Guidance:
 def describe_guidance(choice: Any) -> Any:
     """A weight is saved as a number, a `Guidance` as its description, and several as a list."""
     if isinstance(choice, list | tuple):
-        return [describe_guidance(one) for one in choice]
+        return [describe_guidance(each) for each in choice]
     if isinstance(choice, Real):
         return float(choice)
     if isinstance(choice, str) and ".py:" not in choice:
@@ -43,5 +43,7 @@ def describe_guidance(choice: Any) -> Any:
 
 
 def build_guidance(description: Any) -> Any:
-    is_list = isinstance(description, list)
-    return [build_guidance(one) for one in description] if is_list else create("guidance", description)
+    """The inverse of `describe_guidance`."""
+    if isinstance(description, list):
+        return [build_guidance(each) for each in description]
+    return create("guidance", description)

@@ -1,9 +1,9 @@
-"""Conditioning on numbers: a vector, a paired image, or the labels of an augmentation."""
+"""Conditioning on numbers: a vector, an array that is paired with the example, or the labels of an augmentation."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeVar, cast
 
 import numpy as np
 import torch
@@ -15,19 +15,24 @@ from sigmaspace.data.interpolation import interpolated
 from sigmaspace.errors import InputError
 from sigmaspace.registry import register
 
+#: A condition that joins the embedding has fewer values than this.
 MAX_VALUES = 4096
 #: Two flips, a scale, and two numbers each for a rotation, a stretch and a shift.
 AUGMENTATION_LABELS = 9
 
+Array = TypeVar("Array", bound=np.ndarray | Tensor)
 
-def as_rows(conditions: Any) -> Any:
+
+def as_rows(conditions: Array) -> Array:
     """A single number for each example is a vector of one float."""
-    return conditions[:, None] * 1.0 if conditions.ndim == 1 else conditions
+    if conditions.ndim == 1:
+        return cast(Array, conditions[:, None] * 1.0)
+    return conditions
 
 
 @dataclass(frozen=True)
 class Standardised(Conditioner):
-    """Its output has unit variance, like x. It ends in a one, so that all zeros can stand for no condition."""
+    """Numbers that `codec` scales to unit variance, like x, and then a one, so that all zeros can mean no condition."""
 
     codec: Codec
 
@@ -40,6 +45,7 @@ class Standardised(Conditioner):
         return torch.cat([values, torch.ones_like(values[:, :1])], dim=1)
 
     def _arranged(self, values: Tensor) -> Tensor:
+        """The encoded values, in the shape that the network takes."""
         raise NotImplementedError
 
 
@@ -62,7 +68,7 @@ class Vector(Standardised):
 @register("paired")
 @dataclass(frozen=True)
 class Paired(Standardised):
-    """A paired image, signal or volume, which is resized to the data's `size` and concatenated with x as `maps`.
+    """An array with as many axes as the data, which is resized to its `size` and concatenated with x as `maps`.
 
     A model that was trained on crops of pairs has a `zoom`: its samples are that many times their conditions' size.
     """
@@ -74,7 +80,8 @@ class Paired(Standardised):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "size", tuple(self.size))
-        object.__setattr__(self, "zoom", self.zoom and tuple(self.zoom))
+        if self.zoom:
+            object.__setattr__(self, "zoom", tuple(self.zoom))
 
     def null(self) -> Tensor:
         return torch.zeros(self.codec.shape[0] + 1, *self.size)
@@ -91,7 +98,7 @@ def for_arrays(codec: Codec, size: Sequence[int]) -> Conditioner:
 @register("augmentation")
 @dataclass(frozen=True)
 class Augmentation(Conditioner):
-    """The labels of `--augment`, which tell the network what was done to an image. They are zero in sampling."""
+    """The labels of `--augment`, which tell the network what was done to an example. They are zero in sampling."""
 
     def encode(self, conditions: np.ndarray) -> Tensor:
         return torch.from_numpy(conditions)

@@ -14,16 +14,19 @@ from sigmaspace.devices import send
 from sigmaspace.errors import InputError, suggestion
 from sigmaspace.maths.capabilities import Part
 from sigmaspace.maths.denoiser import Condition
+from sigmaspace.maths.tensors import joined
 from sigmaspace.pretrained.encoder import Pretrained
 
-#: The names of the class, of a condition that was given no name, and of the augmentation labels.
-LABEL, UNNAMED, AUGMENTATION = "label", "condition", "augmentation"
-#: The names of the condition that holds captions, and of the one that holds the user's own token embeddings.
-TEXT, TOKENS = "text", "tokens"
+# The names of the conditions that have flags of their own.
+LABEL = "label"  # the class
+UNNAMED = "condition"  # a condition that was given no name
+AUGMENTATION = "augmentation"  # what was done to an example in training
+TEXT = "text"
+TOKENS = "tokens"  # the user's own token embeddings
 
 
 class Conditioner(Part):
-    """Turns one named condition, such as a class, a caption or a paired image, into a tensor for the network.
+    """Turns one named condition, such as a class, a text or a vector, into a tensor for the network.
 
     A subclass defines `encode` and `null`. It is not trained, and its output has one fixed shape.
     Training, classifier-free guidance, editing and scoring then work with it.
@@ -33,11 +36,11 @@ class Conditioner(Part):
             a vector that joins the embedding of the noise level; "maps", channels that are
             concatenated with x; "label", an index; and "tokens", a sequence to cross-attend to. A network of
             your own may take any. Conditioners that share a keyword are concatenated along axis 1.
+        is_shareable: whether one given condition serves any number of samples. Otherwise each makes one sample.
     """
 
     kind: ClassVar[str] = "conditioner"
     argument: ClassVar[str] = "values"
-    #: Whether one given condition serves any number of samples. Otherwise each makes one sample.
     is_shareable: ClassVar[bool] = False
     #: What messages call its conditions, and the flag that gives one to a job.
     noun: ClassVar[str] = "condition"
@@ -68,21 +71,21 @@ class Conditioner(Part):
 
     @property
     def format(self) -> Codec | None:
-        """The shape and type that conditions are read as and checked against, if they are arrays or images."""
+        """The shape and type that conditions are read as and checked against, if they are arrays."""
         return None
 
     def is_blank(self, conditions: np.ndarray | None) -> bool:
         """Whether a job with these conditions, or with None, would have the `null` one for every sample."""
         return False
 
+    def condense(self, conditions: np.ndarray) -> Tensor:
+        """As much of `encode` as a preconditioning or a prior is fitted to, which may be far smaller and quicker."""
+        return self.encode(conditions)
+
     @property
     def condensed_width(self) -> int:
         """The number of values that `condense` keeps of a condition, or 0 if it keeps them all."""
         return 0
-
-    def condense(self, conditions: np.ndarray) -> Tensor:
-        """As much of `encode` as a preconditioning or a prior is fitted to, which may be far smaller and quicker."""
-        return self.encode(conditions)
 
     def summary(self) -> str:
         if self.format is None:
@@ -99,46 +102,56 @@ class Conditioners(dict[str, Conditioner]):
         return [name for name in self if name != AUGMENTATION]
 
     @property
-    def has_captions(self) -> bool:
-        """As text, or as its token embeddings."""
+    def has_tokens(self) -> bool:
+        """Whether the network cross-attends to a sequence, such as a text's."""
         return any(conditioner.argument == TOKENS for conditioner in self.values())
 
+    has_captions = has_tokens
+
     def put(self, name: str, conditioner: Conditioner | None) -> None:
-        """None, or no classes, removes the condition."""
+        """Set a condition's conditioner. None, or no classes, removes the condition."""
         if conditioner:
             self[name] = conditioner
         else:
             self.pop(name, None)
 
     def require_known(self, names: Iterable[str]) -> None:
+        """Refuse a condition that the model was not trained with."""
         for name in names:
             if name in self.from_data:
                 continue
             if name == LABEL:
                 raise InputError("This model has no classes, so it cannot be given one. Remove --class or --labels.")
-            if not (others := [other for other in self.from_data if other != LABEL]):
+            known = [other for other in self.from_data if other != LABEL]
+            if not known:
                 raise InputError("This model was trained with no condition, so it takes none. Remove --condition.")
             raise InputError(
-                f"This model has no condition named '{name}'.{suggestion(name, others)} It has: {', '.join(others)}."
+                f"This model has no condition named '{name}'.{suggestion(name, known)} It has: {', '.join(known)}."
             )
 
     def require_given(self, names: Iterable[str]) -> None:
         """Refuse if a condition is not among `names`, and cannot be drawn."""
-        for name in self.keys() - set(names):
-            if self[name].example(torch.Generator()) is None:
-                format = self[name].format
-                shape = f" of shape {format.data_shape}" if format else ""
-                what = f"a condition{shape}" if name == UNNAMED else f"the condition '{name}'{shape}"
-                flag = "--token-embeddings" if name == TOKENS else "--condition"
-                raise InputError(f"This model must be given {what}. Pass {flag}.")
+        given = set(names)
+        for name, conditioner in self.items():
+            if name in given or conditioner.example(torch.Generator()) is not None:
+                continue
+            missing = "a condition" if name == UNNAMED else f"the condition '{name}'"
+            if conditioner.format:
+                missing += f" of shape {conditioner.format.data_shape}"
+            flag = "--token-embeddings" if name == TOKENS else "--condition"
+            raise InputError(f"This model must be given {missing}. Pass {flag}.")
 
-    def encode(self, conditions: Mapping[str, Any]) -> dict[str, Tensor]:
+    def encode(self, conditions: Mapping[str, np.ndarray]) -> dict[str, Tensor]:
         return {name: self[name].encode(values) for name, values in conditions.items()}
 
     def arguments(self, encoded: Mapping[str, Tensor], count: int, device: torch.device) -> Condition:
         """The denoiser's keyword arguments for `count` examples. A condition that is left out is null."""
-        parts = defaultdict(list)
+        by_argument = defaultdict(list)
         for name, conditioner in self.items():
-            values = encoded[name] if name in encoded else (null := conditioner.null()).expand(count, *null.shape)
-            parts[conditioner.argument].append(send(values, device))
-        return {argument: torch.cat(rest, dim=1) if rest[1:] else rest[0] for argument, rest in parts.items()}
+            if name in encoded:
+                values = encoded[name]
+            else:
+                null = conditioner.null()
+                values = null.expand(count, *null.shape)
+            by_argument[conditioner.argument].append(send(values, device))
+        return {argument: joined(tensors, dim=1) for argument, tensors in by_argument.items()}

@@ -11,10 +11,11 @@ from torch import Tensor
 
 from sigmaspace.data.base_codec import some
 from sigmaspace.data.conditioners.base import Conditioner
+from sigmaspace.data.names import tidy
 from sigmaspace.errors import InputError
 from sigmaspace.registry import register
-from sigmaspace.tables.io.sources import tidy
 
+#: Classes are drawn in groups of samples that need about this many random numbers.
 DRAWS_AT_ONCE = 2**18
 
 
@@ -43,7 +44,7 @@ class Classes(Conditioner):
     has_counts = False  # whether any were given
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "names", [name if isinstance(name, str) else str(name) for name in self.names])
+        object.__setattr__(self, "names", [_as_text(name) for name in self.names])
         object.__setattr__(self, "has_counts", len(self.counts) > 0)
         object.__setattr__(self, "counts", list(self.counts) or [1] * len(self.names))
 
@@ -57,10 +58,10 @@ class Classes(Conditioner):
         """The index of the class that has this name."""
         if not self.names:
             raise InputError(f"This model has no classes, so '{name}' cannot be asked for.")
-        if (index := self._indices.get(str(name))) is None and (index := self._indices.get(tidy(str(name)))) is None:
-            shown = ", ".join(self.names[:50]) + (", ..." if len(self) > 50 else "")
-            raise UnknownClass(f"This model has no class '{name}'. Choose from: {shown}.")
-        return index
+        for spelling in (str(name), tidy(str(name))):
+            if spelling in self._indices:
+                return self._indices[spelling]
+        raise UnknownClass(f"This model has no class '{name}'. Choose from: {some(self.names, limit=50)}.")
 
     def fit(self, conditions: np.ndarray) -> "Classes":
         """If no names were given, they are those in the data."""
@@ -80,11 +81,17 @@ class Classes(Conditioner):
         return self.examples([generator])[0]
 
     def examples(self, generators: Sequence[torch.Generator]) -> list[str]:
-        """Each wins a race of exponential variables, as in `torch.multinomial`, whose stream varies by release."""
-        size, step, winners = len(self), max(DRAWS_AT_ONCE // len(self), 1), []
-        for first in range(0, len(generators), step):
-            draws = [torch.rand(size, generator=one, dtype=torch.float64) for one in generators[first : first + step]]
-            winners += (self._weights / -torch.log1p(-torch.stack(draws)).float()).argmax(1).tolist()
+        """Draw a class for each generator.
+
+        It is the winner of a race of exponential variables, as in `torch.multinomial`, whose stream varies by release.
+        """
+        group_size = max(DRAWS_AT_ONCE // len(self), 1)
+        winners = []
+        for start in range(0, len(generators), group_size):
+            group = generators[start : start + group_size]
+            uniform = torch.stack([torch.rand(len(self), generator=each, dtype=torch.float64) for each in group])
+            exponential = -torch.log1p(-uniform).float()
+            winners += (self._weights / exponential).argmax(1).tolist()
         return [self.names[index] for index in winners]
 
     @cached_property
@@ -94,3 +101,8 @@ class Classes(Conditioner):
     @cached_property
     def _weights(self) -> Tensor:
         return torch.tensor(self.counts, dtype=torch.float32)
+
+
+def _as_text(name: object) -> str:
+    """A subclass of str is kept, since `str` would spell a member of an enum by its name and not its value."""
+    return name if isinstance(name, str) else str(name)
