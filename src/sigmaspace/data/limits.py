@@ -43,8 +43,8 @@ class Limits(NamedTuple):
     high: Sequence[float | None]
     gap_below: Sequence[float]
     gap_above: Sequence[float]
-    margin_below: Sequence[float] = ()
-    margin_above: Sequence[float] = ()
+    margin_below: Sequence[float]
+    margin_above: Sequence[float]
 
     @classmethod
     def fit(
@@ -150,8 +150,6 @@ class Limits(NamedTuple):
 
     def margins(self) -> np.ndarray:
         """How far a state may go beyond each end: [2, C]."""
-        if not self.margin_below:
-            return np.zeros((2, len(self.low)))
         return OUTWARDS * np.array([self.margin_below, self.margin_above])
 
     def values(self) -> np.ndarray:

@@ -15,7 +15,8 @@ from torch.nn import functional
 from torch.utils.flop_counter import FlopCounterMode
 
 from sigmaspace.data.base_codec import by
-from sigmaspace.data.codec import Codec, as_tensor
+from sigmaspace.data.codec import Codec
+from sigmaspace.data.format import as_tensor
 from sigmaspace.data.transform_codec import TransformCodec
 from sigmaspace.devices import channels_last
 from sigmaspace.errors import InputError, require_extra
@@ -28,14 +29,17 @@ from sigmaspace.registry import register
 
 #: Pictures are encoded and decoded this many pixels at a time, since an autoencoder is wide at full resolution.
 PIXELS_AT_A_TIME = {"cpu": 2**16, "mps": 2**18, "cuda": 2**20}
-#: The reconstruction error is measured on about this many pixels, in at least the second count of pictures.
-PIXELS_FOR_THE_ERROR, MIN_FOR_THE_ERROR = 2**16, 4
+#: The reconstruction error is measured on about this many pixels, in at least so many pictures.
+PIXELS_FOR_THE_ERROR = 2**16
+MIN_PICTURES_FOR_THE_ERROR = 4
 #: The height and width of the picture that is tried first. One that is not square shows up a fixed size.
 PROBE_SIZE = (64, 128)
 SUGGESTION = "Give --autoencoder one such as stabilityai/sd-vae-ft-mse."
 
 
 class DiffusersAutoencoder(Pretrained):
+    """One of diffusers' autoencoder classes, from a folder or the Hub."""
+
     title = "autoencoder"
     option = "autoencoder"
     layout = Layout(part="vae", stem="diffusion_pytorch_model")
@@ -46,8 +50,8 @@ class DiffusersAutoencoder(Pretrained):
         if not (kind.startswith("Autoencoder") or kind == "VQModel") or not hasattr(diffusers, kind):
             raise InputError(f"{self.name} holds a {kind}, which is not one of diffusers' autoencoders. {SUGGESTION}")
         options = {"use_safetensors": True, "low_cpu_mem_usage": False, "output_loading_info": True}
-        network, found = getattr(diffusers, kind).from_pretrained(folder, **options)
-        self.require_whole(found["missing_keys"])
+        network, loading_info = getattr(diffusers, kind).from_pretrained(folder, **options)
+        self.require_whole(loading_info["missing_keys"])
         channels_last(network)
         return network
 
@@ -65,10 +69,10 @@ class DiffusersAutoencoder(Pretrained):
             decoded = _decoded(network, latents)
         is_grid = latents.ndim == 4 and latents.shape[2] * width == latents.shape[3] * height
         if not is_grid or decoded.shape != pixels.shape:
-            shapes = [list(one.shape[1:]) for one in (pixels, latents, decoded)]
             raise InputError(
-                f"{self.subject} ({kind}) turns a picture of shape {shapes[0]} into latents of {shapes[1]}, and those "
-                f"into {shapes[2]}. Its latents must be a grid over the picture, and give its size back. {SUGGESTION}"
+                f"{self.subject} ({kind}) turns a picture of shape {list(pixels.shape[1:])} into latents of "
+                f"{list(latents.shape[1:])}, and those into {list(decoded.shape[1:])}. "
+                f"Its latents must be a grid over the picture, and give its size back. {SUGGESTION}"
             )
         if not (latents.isfinite().all() and decoded.isfinite().all()):
             raise InputError(f"{self.subject} gives values that are not finite. Choose another.")
@@ -94,7 +98,7 @@ class Autoencoder(TransformCodec):
     fingerprint: Fingerprint | None = field(default=None, compare=False)
 
     @cached_property
-    def pretrained(self) -> DiffusersAutoencoder:
+    def pretrained(self) -> DiffusersAutoencoder:  # type: ignore[override]
         return DiffusersAutoencoder(Reference(self.name, self.sha256, self.commit, self.fingerprint))
 
     @classmethod
@@ -110,8 +114,9 @@ class Autoencoder(TransformCodec):
             )
         probe = _encoded(network, torch.zeros(1, channels, *PROBE_SIZE, device=pretrained.device))
         stride = PROBE_SIZE[0] // probe.shape[2]
-        latent = Codec((probe.shape[1], *(math.ceil(side / stride) for side in format.shape[1:])))
-        return pretrained.named_by(cls("", "", stride)).with_format(format, latent)
+        size = [math.ceil(side / stride) for side in format.shape[1:]]
+        codec = pretrained.named_by(cls(name="", sha256="", stride=stride))
+        return codec.with_format(format, latent=Codec((probe.shape[1], *size)))
 
     @property
     def for_batches(self) -> Codec:
@@ -160,7 +165,8 @@ class Autoencoder(TransformCodec):
                 f"{self.pretrained.subject} does not give pictures back at their size, so this model's samples would "
                 "be wrong. Train again with another autoencoder."
             )
-        pixels = pixels.mean(1, keepdim=True) if channels == 1 else pixels
+        if channels == 1:
+            pixels = pixels.mean(1, keepdim=True)
         return (pixels[:, :, :height, :width] + 1) * ((high - low) / 2) + low
 
     def encode_known(self, examples: np.ndarray, known: Tensor) -> tuple[Tensor, Tensor]:
@@ -168,18 +174,22 @@ class Autoencoder(TransformCodec):
 
         Those are the ones whose own pixels are all known. They see beyond those, so holes are first filled smoothly.
         """
-        latents = self.latent.encode(self.transform(_filled(self.values(np.nan_to_num(examples)), known)))
+        pictures = _filled(self.values(np.nan_to_num(examples)), known)
+        latents = self.latent.encode(self.transform(pictures))
         holes = functional.max_pool2d((~known).any(1, keepdim=True).float(), self.stride, ceil_mode=True)
         return latents, (holes == 0).expand_as(latents)
 
     def measured_on(self, examples: np.ndarray) -> Self:
         """With the `error` of evenly spaced examples."""
-        count = max(PIXELS_FOR_THE_ERROR // math.prod(self.format.shape[1:]), MIN_FOR_THE_ERROR)
-        some = examples[np.linspace(0, len(examples) - 1, min(count, len(examples))).astype(int)]
-        error = float((self.decode(self.encode(some)).double() - as_tensor(some).double()).square().mean().sqrt())
+        count = max(PIXELS_FOR_THE_ERROR // math.prod(self.format.shape[1:]), MIN_PICTURES_FOR_THE_ERROR)
+        rows = np.linspace(0, len(examples) - 1, min(count, len(examples))).astype(int)
+        originals = examples[rows]
+        reconstructed = self.decode(self.encode(originals))
+        error = float((reconstructed.double() - as_tensor(originals).double()).square().mean().sqrt())
         return self.changed(error=float(f"{error:.3g}"))
 
     def changed(self, **options: str | float) -> Self:
+        """A copy with other fields, and the same network and formats."""
         codec = replace(self, **options)  # type: ignore[arg-type]
         vars(codec)["pretrained"] = self.pretrained
         return codec.with_format(self.format, self.latent)
@@ -187,8 +197,10 @@ class Autoencoder(TransformCodec):
     @property
     def psnr(self) -> float:
         """The `error` in decibels."""
+        if not self.error:
+            return math.inf
         low, high = self._range
-        return 20 * math.log10((high - low) / self.error) if self.error else math.inf
+        return 20 * math.log10((high - low) / self.error)
 
     @cached_property
     def cost(self) -> float:
@@ -200,8 +212,12 @@ class Autoencoder(TransformCodec):
     @property
     def _range(self) -> tuple[float, float]:
         """The values that are black and white."""
-        low, high = (0, 255) if self.format.dtype == "uint8" else self.format.extent
-        return low, high if high > low else low + 1
+        if self.format.dtype == "uint8":
+            return 0, 255
+        low, high = self.format.extent
+        if high <= low:
+            high = low + 1
+        return low, high
 
     def _pixels(self, values: Tensor) -> Tensor:
         """From -1 to 1, in the autoencoder's channels, and padded to a multiple of its stride."""
@@ -230,8 +246,9 @@ def _encoded(network: Any, pixels: Tensor) -> Tensor:
 
 def _decoded(network: Any, latents: Tensor) -> Tensor:
     """Stable Video Diffusion's decoder takes clips, so each picture is a clip of one frame."""
-    frames = {"num_frames": 1} if type(network).__name__ == "AutoencoderKLTemporalDecoder" else {}
-    return network.decode(latents, return_dict=False, **frames)[0]
+    if type(network).__name__ == "AutoencoderKLTemporalDecoder":
+        return network.decode(latents, return_dict=False, num_frames=1)[0]
+    return network.decode(latents, return_dict=False)[0]
 
 
 def _filled(values: Tensor, known: Tensor) -> Tensor:
@@ -240,6 +257,7 @@ def _filled(values: Tensor, known: Tensor) -> Tensor:
     if known.all() or max(values.shape[2:]) == 1:
         return values
     height, width = (math.ceil(side / 2) for side in values.shape[2:])
-    sums, shares = (functional.adaptive_avg_pool2d(one, (height, width)) for one in (values, known.float()))
+    sums = functional.adaptive_avg_pool2d(values, (height, width))
+    shares = functional.adaptive_avg_pool2d(known.float(), (height, width))
     coarse = _filled(sums / shares.clamp(min=1e-6), shares > 0)
     return values.where(known, functional.interpolate(coarse, values.shape[2:], mode="bilinear"))

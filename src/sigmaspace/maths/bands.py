@@ -11,7 +11,8 @@ from torch import Tensor
 MAX_AXIS_LENGTH = 2048
 MAX_CHANNELS = 256
 #: How many leading principal components each get their own band. Later ones share bands.
-SEPARATE_COMPONENTS = {"grid": 3, "vector": 16}
+SEPARATE_GRID_COMPONENTS = 3
+SEPARATE_VECTOR_COMPONENTS = 16
 BANDS_PER_OCTAVE = 2.5
 
 
@@ -28,7 +29,7 @@ def dct_matrix(length: int, dtype: torch.dtype, device: torch.device) -> Tensor:
 class Bands:
     """A basis of principal components across the channels and a DCT along each spatial axis.
 
-    For colour images the components are close to luminance and chroma. For vectors they are the data's principal
+    For colours the components are close to luminance and chroma. For vectors they are the data's principal
     directions. `rotation` is [C, C], or empty if the channels are not rotated.
     """
 
@@ -69,16 +70,19 @@ class Bands:
         """Each coordinate's band, [d]. The DC component has its own, since it carries the most variance."""
         channels, *size = self.shape
         ring = (BANDS_PER_OCTAVE * (self.radius * max(size, default=1)).log2() + 1.01).clamp(min=0).long()
-        own, component = (
-            SEPARATE_COMPONENTS["grid" if size else "vector"],
-            torch.arange(channels) * bool(self.rotation.numel()),
-        )
+        own = SEPARATE_GRID_COMPONENTS if size else SEPARATE_VECTOR_COMPONENTS
+        component = torch.arange(channels)
+        if not self.rotation.numel():  # the channels are in no order of variance, so they share their bands
+            component.zero_()
         group = component.where(component < own, own + (component / own).clamp(min=1).log2().long())
         return (group.repeat_interleave(math.prod(size)) * 1000 + ring).unique(return_inverse=True)[1]
 
     def _matrices(self, like: Tensor) -> list[tuple[int, Tensor]]:
-        matrices = [(1, self.rotation.to(like, non_blocking=like.is_cuda))] if self.rotation.numel() else []
-        lengths = enumerate(self.shape[1:], 2)
-        return matrices + [
-            (axis, dct_matrix(n, like.dtype, like.device)) for axis, n in lengths if n <= MAX_AXIS_LENGTH
-        ]
+        """Each axis of a batch that is transformed, with its matrix."""
+        matrices = []
+        if self.rotation.numel():
+            matrices.append((1, self.rotation.to(like, non_blocking=like.is_cuda)))
+        for axis, length in enumerate(self.shape[1:], 2):
+            if length <= MAX_AXIS_LENGTH:
+                matrices.append((axis, dct_matrix(length, like.dtype, like.device)))
+        return matrices

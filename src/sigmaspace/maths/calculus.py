@@ -13,7 +13,8 @@ def derivative(function: Function, t: Tensor) -> Tensor:
     """Return d function / dt by autograd. The result is differentiable if t requires a gradient."""
     tracked = t.requires_grad and torch.is_grad_enabled()
     with torch.inference_mode(False), torch.enable_grad():
-        t = t if tracked else t.detach().clone().requires_grad_()
+        if not tracked:
+            t = t.detach().clone().requires_grad_()
         # Adding 0 * t keeps a constant function in the autograd graph.
         (slope,) = torch.autograd.grad((function(t) + 0 * t).sum(), t, create_graph=tracked)
     return slope
@@ -43,17 +44,19 @@ def bracket(knots: Tensor, x: Tensor) -> Tensor:
     return (torch.searchsorted(knots, x.detach().contiguous()) - 1).clamp(0, len(knots) - 2)
 
 
-def _take(table: Tensor, index: Tensor) -> Tensor:
-    """Return table[index]. Indexing would copy a 0-d index to the host, and `Tensor.take` has no MPS kernel."""
-    return table.gather(0, index.flatten()).reshape(index.shape)
+def _take(values: Tensor, index: Tensor) -> Tensor:
+    """Return values[index]. Indexing would copy a 0-d index to the host, and `Tensor.take` has no MPS kernel."""
+    return values.gather(0, index.flatten()).reshape(index.shape)
 
 
 def interpolate(x: Tensor, knots: Tensor, values: Tensor) -> Tensor:
     """Interpolate linearly between increasing knots, and hold the end values beyond them."""
-    knots, values = (table.to(x, non_blocking=x.is_cuda) for table in (knots, values))
+    knots = knots.to(x, non_blocking=x.is_cuda)
+    values = values.to(x, non_blocking=x.is_cuda)
     x = x.clamp(knots[0], knots[-1])
     left = bracket(knots, x)
-    start, end = _take(knots, left), _take(knots, left + 1)
+    start = _take(knots, left)
+    end = _take(knots, left + 1)
     return torch.lerp(_take(values, left), _take(values, left + 1), (x - start) / (end - start))
 
 
@@ -66,8 +69,8 @@ def smooth_interpolate(t: Tensor, values: Tensor) -> Tensor:
     slopes = torch.cat([rises[:1], 2 / (1 / rises[1:] + 1 / rises[:-1]), rises[-1:]])
     t = t.clamp(0, len(rises))
     left = t.detach().long().clamp(max=len(rises) - 1)
-    tables = (table.to(t, non_blocking=t.is_cuda) for table in (values, rises, slopes, slopes[1:]))
-    start, rise, first, last = (_take(table, left) for table in tables)
+    at_knots = (values, rises, slopes, slopes[1:])
+    start, rise, first, last = (_take(each.to(t, non_blocking=t.is_cuda), left) for each in at_knots)
     u = t - left
     return start + u * rise + u * (1 - u) * ((1 - u) * (first - rise) - u * (last - rise))
 
@@ -75,15 +78,18 @@ def smooth_interpolate(t: Tensor, values: Tensor) -> Tensor:
 def invert(function: Function, target: Tensor, times: Tensor, values: Tensor) -> Tensor:
     """Solve function(t) = target for an increasing function, given its `values` at closely spaced `times`.
 
-    Bisection narrows the table's interval until Newton's method is sure to converge in it. Autograd records only the
-    last iteration, which gives the gradient of the implicit function.
+    Bisection narrows the interval between two times until Newton's method is sure to converge in it. Autograd records
+    only the last iteration, which gives the gradient of the implicit function.
     """
     with torch.no_grad():
         left = bracket(values.to(target), target)
-        low, high = _take(times.to(target), left), _take(times.to(target), left + 1)
+        low = _take(times.to(target), left)
+        high = _take(times.to(target), left + 1)
         for _ in range(6):
-            below = function(t := (low + high) / 2) < target
-            low, high = t.where(below, low), high.where(below, t)
+            t = (low + high) / 2
+            below = function(t) < target
+            low = t.where(below, low)
+            high = high.where(below, t)
         t = (low + high) / 2
         for _ in range(4):
             t = (t - ((function(t) - target) / derivative(function, t)).nan_to_num(0)).clamp(low, high)

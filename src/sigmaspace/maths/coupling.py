@@ -21,7 +21,9 @@ from sigmaspace.maths.priors import Isotropic
 from sigmaspace.maths.tensors import flat, per_example
 
 #: The trial has about this many values, in a count of examples within these.
-ELEMENTS, MIN_EXAMPLES, MAX_EXAMPLES = 2**21, 48, 512
+ELEMENTS = 2**21
+MIN_EXAMPLES = 48
+MAX_EXAMPLES = 512
 #: Its two examples lie this far from zero, and noise of up to a third of that leaves them apart.
 DISTANCE = 30.0
 STANDARD_ERRORS = 4

@@ -4,13 +4,12 @@ import math
 from collections.abc import Callable
 from typing import TypeAlias
 
-import torch
 from torch import Tensor, nn
 
 from sigmaspace.maths.preconditioning import Operator, Preconditioning
 from sigmaspace.maths.schedules import Schedule
 from sigmaspace.maths.support import FourierFeatures
-from sigmaspace.maths.tensors import at_least_float32, batched_sigma, per_example
+from sigmaspace.maths.tensors import at_least_float32, batched_sigma, joined, per_example
 from sigmaspace.registry import create
 
 #: Any callable (x [B, ...], sigma [B], **condition) -> the estimate of clean data, shaped like x.
@@ -45,7 +44,8 @@ class Denoiser(nn.Module):
         self.network = network
         self.preconditioning: Preconditioning = create("preconditioning", preconditioning)
         # Saved files hold a learned schedule's parameters under the name `span`.
-        self.span, self.features = sigma_range, features
+        self.span = sigma_range
+        self.features = features
 
     @property
     def sigma_range(self) -> tuple[float, float]:
@@ -71,7 +71,8 @@ class Denoiser(nn.Module):
 
         It is computed as c_out^2 (F - target)^2, which keeps its precision at small sigma.
         """
-        x, preconditioning = y + per_example(sigma, y) * noise, self.preconditioning
+        x = y + per_example(sigma, y) * noise
+        preconditioning = self.preconditioning
         if isinstance(preconditioning, Operator):
             return preconditioning.error(*self._prediction_and_skip(x, sigma, condition), y, sigma)
         error = self.predict(x, sigma, **condition) - preconditioning.target(y, noise, sigma)
@@ -79,20 +80,30 @@ class Denoiser(nn.Module):
 
     def _prediction_and_skip(self, x: Tensor, sigma: Tensor, condition: Condition) -> tuple[Tensor, Tensor]:
         """An operator's skip may be costly, so it is computed once. Scalar coefficients need only x."""
-        preconditioning, maps = self.preconditioning, [self.features(x, sigma)] if self.features else []
+        preconditioning = self.preconditioning
+        maps = []
+        if self.features:
+            maps.append(self.features(x, sigma))
         if isinstance(preconditioning, Operator):
             skip = preconditioning.skip(x, sigma, **condition)
             scaled, extra = preconditioning.network_input(x, skip, sigma).tensor_split([x.shape[1]], dim=1)
-            maps += [extra] if extra.shape[1] else []
+            if extra.shape[1]:
+                maps.append(extra)
         else:
-            skip, scaled = x, per_example(preconditioning.c_in(sigma), x) * x
-        c_noise, weights = preconditioning.c_noise(sigma), next(self.network.parameters(), scaled)
+            skip = x
+            scaled = per_example(preconditioning.c_in(sigma), x) * x
+        if "maps" in condition:
+            maps.append(condition["maps"])
+        if maps:
+            condition = {**condition, "maps": joined(maps, dim=1)}
+        return self._run_network(scaled, preconditioning.c_noise(sigma), condition), skip
+
+    def _run_network(self, scaled: Tensor, c_noise: Tensor, condition: Condition) -> Tensor:
+        """x goes in as the type of the network's weights, and the output comes back in float32 or better."""
+        weights = next(self.network.parameters(), scaled)
         if c_noise.itemsize > weights.itemsize:
             c_noise = c_noise.float()
-        if maps:
-            maps += [condition["maps"]] if "maps" in condition else []
-            condition = {**condition, "maps": torch.cat(maps, dim=1) if maps[1:] else maps[0]}
-        return at_least_float32(self.network(scaled.to(weights.dtype), c_noise, **condition)), skip
+        return at_least_float32(self.network(scaled.to(weights.dtype), c_noise, **condition))
 
 
 class ExactDenoiser(nn.Module):

@@ -103,5 +103,6 @@ class Discrete(Uniform):
         super().__post_init__()
 
     def quantile(self, u: Tensor) -> Tensor:
-        first, last = math.ceil(self._times[0] - 1e-6), math.floor(self._times[1] + 1e-6)
+        first = math.ceil(self._times[0] - 1e-6)
+        last = math.floor(self._times[1] + 1e-6)
         return self.schedule.sigma((first + u * (last - first + 1)).floor().clamp(max=last))

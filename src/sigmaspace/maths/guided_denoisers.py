@@ -37,12 +37,11 @@ class ClassifierFree:
         return sigma_range_of(self.denoiser)
 
     def __call__(self, x: Tensor, sigma: Tensor | float, **condition: Tensor) -> Tensor:
-        if missing := self.null.keys() - condition.keys():
+        missing = self.null.keys() - condition.keys()
+        if missing:
             raise InputError(f"Classifier-free guidance needs a condition to guide towards: {', '.join(missing)}.")
-        both = {
-            name: torch.cat([value, torch.zeros_like(value) + self.null[name] if name in self.null else value])
-            for name, value in condition.items()
-        }
+        dropped = {name: torch.zeros_like(condition[name]) + null for name, null in self.null.items()}
+        both = {name: torch.cat([value, dropped.get(name, value)]) for name, value in condition.items()}
         denoised = self.denoiser(torch.cat([x, x]), batched_sigma(sigma, x).repeat(2), **both)
         main, guide = denoised.unflatten(0, (2, -1))  # ONNX's optimizer fails on a `chunk` of a dynamic batch
         if self.max_push is None:
@@ -98,7 +97,8 @@ class Tilted:
         with torch.enable_grad():
             x = x.detach().requires_grad_()
             tracked = self.denoiser(x, sigma, **condition)
-        g = self.gradient(denoised := tracked.detach())
+        denoised = tracked.detach()
+        g = self.gradient(denoised)
         step = per_example(sigma**2, x) * torch.autograd.grad(tracked, x, g)[0]
         # A network's Jacobian need not be positive definite, and a reward may be undefined at the trial point.
         gain = flat(g * step).sum(1).abs()
@@ -132,12 +132,11 @@ class Interval:
         return torch.as_tensor((self.low < sigma) & (sigma <= self.high))
 
     def __call__(self, x: Tensor, sigma: Tensor | float, **condition: Tensor) -> Tensor:
-        inside, sigma = self.guides_at(sigma), batched_sigma(sigma, x)
+        inside = self.guides_at(sigma)
+        sigma = batched_sigma(sigma, x)
         if not inside.any():
             return self.plain(x, sigma, **condition)
         guided = self.guided(x, sigma, **condition)
-        return (
-            guided
-            if inside.all()
-            else guided.where(per_example(inside.to(x.device), x), self.plain(x, sigma, **condition))
-        )
+        if inside.all():
+            return guided
+        return guided.where(per_example(inside.to(x.device), x), self.plain(x, sigma, **condition))

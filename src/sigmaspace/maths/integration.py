@@ -52,8 +52,11 @@ def solve(
             and in at least float32.
     """
     x = at_least_float32(x)
-    solver, schedule = create("solver", solver), create("schedule", schedule)
+    solver = create("solver", solver)
+    schedule = create("schedule", schedule)
     sigmas = _validated_sigmas(sigmas, schedule, x.dtype)
+    if not callable(noise):
+        noise = _gaussian(noise)
     states = [x] if trajectory else []
 
     def after_step(state: Tensor, sigma: Tensor) -> None:
@@ -62,14 +65,16 @@ def solve(
         if callback:
             callback(state, sigma)
 
-    requests = integrate(solver, x, sigmas, schedule, noise if callable(noise) else _gaussian(noise), after_step)
+    requests = integrate(solver, x, sigmas, schedule, noise, after_step)
     reply: Any = None
     while True:
         try:
             x, sigma = requests.send(reply)
         except StopIteration as finished:
             return torch.stack(states) if trajectory else finished.value
-        denoised = denoiser(x, sigma if host_sigma else batched_sigma(sigma, x))
+        if not host_sigma:
+            sigma = batched_sigma(sigma, x)
+        denoised = denoiser(x, sigma)
         if denoised.shape != x.shape:
             raise InputError(
                 f"The denoiser returned shape {tuple(denoised.shape)} for x of shape {tuple(x.shape)}. It must return "
@@ -126,7 +131,9 @@ def _validated_sigmas(levels: Tensor | Sequence[float], schedule: Schedule, dtyp
         raise InputError(
             "sigmas must be finite and positive, except for a final zero. Start an inversion at sigma_min."
         )
-    if (stalled := sigmas.diff() * (sigmas[-1] - sigmas[0]).sign() <= 0).any():
+    direction = (sigmas[-1] - sigmas[0]).sign()
+    stalled = sigmas.diff() * direction <= 0
+    if stalled.any():
         at = int(stalled.nonzero()[0])
         before, after = sigmas[at : at + 2].tolist()
         raise InputError(

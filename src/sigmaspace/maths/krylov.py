@@ -31,15 +31,21 @@ def conjugate_gradients(matrix: Linear, b: Tensor, preconditioner: Linear, toler
 
     An example stops once its residual has fallen by the factor `tolerance`, so its batch does not change it.
     """
-    u, residual, direction = torch.zeros_like(b), b, preconditioner(b)
+    u = torch.zeros_like(b)
+    residual = b
+    direction = preconditioner(b)
     size = dot(residual, direction)
     enough = tolerance**2 * size
     for _ in range(most):
-        if not (unsolved := size > enough).any():
+        unsolved = size > enough
+        if not unsolved.any():
             break
         product = matrix(direction)
         step = ratio(size, dot(direction, product)) * unsolved
-        u, residual = u + scaled(step, direction), residual - scaled(step, product)
-        size, before = dot(residual, preconditioned := preconditioner(residual)), size
-        direction = preconditioned + scaled(ratio(size, before), direction)
+        u = u + scaled(step, direction)
+        residual = residual - scaled(step, product)
+        preconditioned = preconditioner(residual)
+        previous_size = size
+        size = dot(residual, preconditioned)
+        direction = preconditioned + scaled(ratio(size, previous_size), direction)
     return u

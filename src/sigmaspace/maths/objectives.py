@@ -35,7 +35,8 @@ class Draws(NamedTuple):
     @classmethod
     def like(cls, batch: Tensor, generator: torch.Generator) -> "Draws":
         """Stratified draws for a batch: example j of n gets (u + j / n) mod 1, so a batch covers all noise levels."""
-        dtype, device = working_type(batch), generator.device
+        dtype = working_type(batch)
+        device = generator.device
         offset = torch.rand((), generator=generator, dtype=dtype, device=device)
         uniform = (offset + torch.arange(len(batch), dtype=dtype, device=device) / len(batch)) % 1
         noise = torch.randn(batch.shape, generator=generator, dtype=dtype, device=device)
@@ -97,7 +98,8 @@ class Objective(Part, nn.Module):
         training_state: TrainingState | None = None,
         **condition: Tensor,
     ) -> dict[str, Tensor]:
-        batch = batch if isinstance(batch, Batch) else Batch(batch, condition)
+        if not isinstance(batch, Batch):
+            batch = Batch(batch, condition)
         result = self.loss(denoiser, batch, draws, training_state or TrainingState(ema=denoiser))
         terms = dict(result) if isinstance(result, Mapping) else {"loss": result}
         if "loss" not in terms or any(getattr(term, "shape", None) != batch.y.shape[:1] for term in terms.values()):
@@ -124,10 +126,12 @@ class DenoisingLoss(Objective):
 
     def __init__(self, density: densities.Density | None = None, weight: weights.Weight | None = None) -> None:
         super().__init__()
-        self.density, self.weight = density or densities.LogNormal(), weight or weights.EDM()
+        self.density = density or densities.LogNormal()
+        self.weight = weight or weights.EDM()
 
     def loss(self, denoiser: Denoise, batch: Batch, draws: Draws, state: TrainingState) -> dict[str, Tensor]:
-        sigma, weight = self.density.quantile(draws.uniform), self.weight
+        sigma = self.density.quantile(draws.uniform)
+        weight = self.weight
         error = batch.mean(squared_error(denoiser, batch.y, draws.noise, sigma, **batch.condition))
         if isinstance(weight, weights.Learned):
             return {"loss": weight(sigma) * error + weight.uncertainty(sigma), "plain_loss": weight.base(sigma) * error}
@@ -155,17 +159,23 @@ class VariationalBound(Objective):
     ) -> None:
         super().__init__()
         require_positive(timesteps=timesteps)
-        self.schedule, self.support, self.timesteps, self.sigma_data = schedule, support, timesteps, sigma_data
+        self.schedule = schedule
+        self.support = support
+        self.timesteps = timesteps
+        self.sigma_data = sigma_data
 
     def loss(self, denoiser: Denoise, batch: Batch, draws: Draws, state: TrainingState) -> dict[str, Tensor]:
         if batch.mask is not None or batch.weight is not None:
             raise InputError("The variational bound needs every value. Use the denoising objective for masked data.")
-        y, noise, condition = at_least_float32(batch.y), draws.noise, batch.condition
+        y = at_least_float32(batch.y)
+        noise = draws.noise
+        condition = batch.condition
+        prior = state.prior or Isotropic(self.sigma_data)
         sigma, weight, shaping = self._noise_levels(draws.uniform)
         sigma_min, sigma_max = self._sigma(constant([0, 1], y))
         nats = {
             "reconstruction": vdm_decoder(y, noise, sigma_min, self.support),
-            "prior": (state.prior or Isotropic(self.sigma_data)).kl(y, noise, sigma_max, **condition),
+            "prior": prior.kl(y, noise, sigma_max, **condition),
             "diffusion": per_example(weight, y) * squared_error(denoiser, y, noise, sigma, **condition),
         }
         terms = {name: self.support.per_dimension(term, y) / math.log(2) for name, term in nats.items()}
@@ -179,14 +189,18 @@ class VariationalBound(Objective):
 
     def _noise_levels(self, uniform: Tensor) -> tuple[Tensor, Tensor, list[Tensor]]:
         """Each example's sigma, the weight on its squared error, and the tensors that lead only to the shape."""
-        if count := self.timesteps:
+        if self.timesteps:
+            count = self.timesteps
             step = (uniform * count).floor().clamp(max=count - 1)
-            sigma, previous = self._sigma((step + 1) / count), self._sigma(step / count)
+            sigma = self._sigma((step + 1) / count)
+            previous = self._sigma(step / count)
             return sigma, count * step_kl(torch.ones_like(sigma), sigma, previous), []
         if not isinstance(self.schedule, Learned):
             sigma = self._sigma(uniform)
             return sigma, derivative(self._sigma, uniform) / sigma**3, []
         first, last = self.schedule.ends.to(uniform)
-        shape, slope = self.schedule.shape(uniform), derivative(self.schedule.shape, uniform.clone().requires_grad_())
+        shape = self.schedule.shape(uniform)
+        slope = derivative(self.schedule.shape, uniform.clone().requires_grad_())
         sigma = (torch.lerp(first, last, shape) / 2).exp()
-        return sigma, (last - first) * slope / (2 * sigma**2), [shape, slope] if shape.requires_grad else []
+        shaping = [shape, slope] if shape.requires_grad else []
+        return sigma, (last - first) * slope / (2 * sigma**2), shaping

@@ -58,40 +58,32 @@ class MomentMatching:
 
     def estimates(self, x: Tensor, sigma: Tensor) -> Estimates:
         prior, jacobian = self._linearised(x, sigma)
-        sigma = per_example(batched_sigma(sigma, x), x) if sigma.ndim else sigma
+        if sigma.ndim:
+            sigma = per_example(batched_sigma(sigma, x), x)
 
         def covariance(v: Tensor) -> Tensor:
             return sigma**2 * jacobian(v)
 
-        iterations, closed_form = self.iterations, self.spectrum.after_noise(sigma)
+        iterations = self.iterations
+        closed_form = self.spectrum.after_noise(sigma)
         if iterations >= MIN_TO_FIT_A_SPECTRUM:
-            iterations, closed_form = iterations - 1, closed_form.fitted_to(covariance, x)
+            closed_form = closed_form.fitted_to(covariance, x)
+            iterations -= 1
         innovation = Innovation(self.measurement, prior, closed_form)
-        residual, rest = innovation.residual, innovation.solve(innovation.residual)
-        enough, earlier = TOLERANCE**2 * dot(residual, rest), list[Direction]()
-        posterior, solution = prior, torch.zeros_like(rest)
-        for _ in range(iterations):
-            if not (unsolved := dot(residual, rest) > enough).any():
-                break
-            gain = covariance(innovation.adjoint(rest))
-            product = innovation.product(rest, gain)
-            new = Direction(rest, gain, product, innovation.solve(product))
-            for old in earlier:
-                new = new.minus(old.share_of(new.product), old)
-            earlier.append(new)
-            step = new.share_of(residual) * unsolved
-            solution, posterior = solution + scaled(step, new.u), posterior + scaled(step, new.gain)
-            residual, rest = residual - scaled(step, new.product), rest - scaled(step, new.solved)
+        solved = _gcr(innovation, covariance, prior, iterations)
+        posterior = solved.posterior + innovation.gain(solved.rest)
+
         # This form of r' S^-1 r has an error of second order in what is left unsolved.
-        distance = dot(innovation.residual + residual, solution) + dot(residual, rest)
+        distance = dot(innovation.residual + solved.residual, solved.u) + dot(solved.residual, solved.rest)
         log_likelihood = innovation.log_offset - (distance + innovation.log_determinant) / 2
-        measured = flat(self.measurement.masked(torch.ones_like(residual))).sum(1).clamp(min=1)
+        measured = flat(self.measurement.masked(torch.ones_like(solved.residual))).sum(1).clamp(min=1)
         size = (dot(innovation.residual, innovation.residual) / measured).sqrt()
-        return Estimates(prior, posterior + innovation.gain(rest), log_likelihood, size)
+        return Estimates(prior, posterior, log_likelihood, size)
 
     def _linearised(self, x: Tensor, sigma: Tensor) -> tuple[Tensor, Linear]:
         """D, and products with its Jacobian. For a denoiser that has no gradient, they are finite differences."""
-        tracked = _tracked(self.denoiser, point := x.detach(), sigma) if self.iterations else None
+        point = x.detach()
+        tracked = _tracked(self.denoiser, point, sigma) if self.iterations else None
         denoised = self.denoiser(x.detach(), sigma) if tracked is None else tracked.detach()
 
         def difference(v: Tensor) -> Tensor:
@@ -130,6 +122,47 @@ class Direction(NamedTuple):
         return Direction(*(ours - scaled(factor, theirs) for ours, theirs in zip(self, other, strict=True)))
 
 
+class PartialSolution(NamedTuple):
+    """An approximate solution u of S u = m - A D, with S = s^2 I + A V A'.
+
+    Attributes:
+        posterior: D + V A' u.
+        residual: what is left unsolved, m - A D - S u.
+        rest: the preconditioner's solution for that residual.
+    """
+
+    u: Tensor
+    posterior: Tensor
+    residual: Tensor
+    rest: Tensor
+
+
+def _gcr(innovation: Innovation, covariance: Linear, prior: Tensor, iterations: int) -> PartialSolution:
+    """Preconditioned generalised conjugate residuals. Each iteration takes one product with the `covariance` V."""
+    residual = innovation.residual
+    rest = innovation.solve(residual)
+    u = torch.zeros_like(rest)
+    posterior = prior
+    enough = TOLERANCE**2 * dot(residual, rest)
+    directions: list[Direction] = []
+    for _ in range(iterations):
+        unsolved = dot(residual, rest) > enough
+        if not unsolved.any():
+            break
+        gain = covariance(innovation.adjoint(rest))
+        product = innovation.product(rest, gain)
+        new = Direction(rest, gain, product, innovation.solve(product))
+        for old in directions:
+            new = new.minus(old.share_of(new.product), old)
+        directions.append(new)
+        step = new.share_of(residual) * unsolved
+        u = u + scaled(step, new.u)
+        posterior = posterior + scaled(step, new.gain)
+        residual = residual - scaled(step, new.product)
+        rest = rest - scaled(step, new.solved)
+    return PartialSolution(u, posterior, residual, rest)
+
+
 @dataclass(frozen=True)
 class DPS:
     """Diffusion posterior sampling (Chung et al. 2023, arXiv 2209.14687), as a denoiser.
@@ -149,12 +182,14 @@ class DPS:
 
     def __call__(self, x: Tensor, sigma: Tensor) -> Tensor:
         with torch.enable_grad():
-            denoised = self.denoiser(x := x.detach().requires_grad_(), sigma)
+            x = x.detach().requires_grad_()
+            denoised = self.denoiser(x, sigma)
             distances = flat(self.measurement.residual(denoised)).norm(dim=1)
             if not distances.requires_grad:
                 raise InputError("DPS needs the denoiser's gradient. Remove any reward, or choose another --method.")
             (gradient,) = torch.autograd.grad(distances.sum(), x)
-        sigmas, sigma = self.sigmas.to(x.dtype).to(x.device), batched_sigma(sigma, x)
+        sigmas = self.sigmas.to(x.dtype).to(x.device)
+        sigma = batched_sigma(sigma, x)
         nearest = (sigmas[:-1] / sigma[:, None]).log().abs().argmin(1)
         q = sigmas[nearest + 1] / sigmas[nearest]
         scale = ((1 + sigma**2) * (1 + (q * sigma) ** 2)).sqrt() / (1 - q**2)

@@ -21,11 +21,9 @@ from sigmaspace.registry import register
 __all__ = [
     "EDM",
     "X0",
-    "Clean",
     "Epsilon",
     "Flow",
     "FlowToData",
-    "Noise",
     "Operator",
     "Preconditioning",
     "ScaledScore",
@@ -162,10 +160,12 @@ class Operator(Preconditioning):
         return EDM(self.sigma_data).c_in(sigma)
 
     def to_denoised(self, prediction: Tensor, x: Tensor, sigma: Tensor | float) -> Tensor:
-        return self.output(prediction, self.skip(x, sigma := batched_sigma(sigma, x)), sigma)
+        sigma = batched_sigma(sigma, x)
+        return self.output(prediction, self.skip(x, sigma), sigma)
 
     def from_denoised(self, denoised: Tensor, x: Tensor, sigma: Tensor | float) -> Tensor:
-        return (denoised - self.skip(x, sigma := batched_sigma(sigma, x))) / per_example(self.c_out(sigma), x)
+        sigma = batched_sigma(sigma, x)
+        return (denoised - self.skip(x, sigma)) / per_example(self.c_out(sigma), x)
 
     def target(self, y: Tensor, noise: Tensor, sigma: Tensor) -> Tensor:
         return self.from_denoised(y, y + per_example(sigma, y) * noise, sigma)
@@ -210,7 +210,7 @@ class OnSchedule(Preconditioning):
         return self.time_scale * self.schedule.timestep(sigma)
 
 
-@register("clean", standard_name="x0", context=["schedule"])
+@register("x0", context=["schedule"])
 class X0(OnSchedule):
     """x0 prediction: the network predicts the clean data y. diffusers calls this "sample"."""
 
@@ -221,7 +221,7 @@ class X0(OnSchedule):
         return torch.ones_like(sigma)
 
 
-@register("noise", standard_name="epsilon", context=["schedule"])
+@register("epsilon", context=["schedule"])
 class Epsilon(OnSchedule):
     """Epsilon prediction: the network predicts the noise (Ho et al. 2020, arXiv 2006.11239)."""
 
@@ -277,7 +277,3 @@ class FlowToData(Flow):
 
     def c_out(self, sigma: Tensor) -> Tensor:
         return sigma / (1 + sigma)
-
-
-#: The earlier names of `X0` and `Epsilon`.
-Clean, Noise = X0, Epsilon

@@ -27,6 +27,8 @@ class Prior(Part):
     """
 
     kind: ClassVar[str] = "prior"
+    #: Whether `sample` only rescales its noise, so that one noise stands for one sample at every first noise level.
+    is_rescaled_noise: ClassVar[bool] = True
 
     def fit(self, examples: Batch) -> "Prior":
         """Return the prior to use for these encoded training examples. By default that is this one."""
@@ -34,6 +36,10 @@ class Prior(Part):
 
     def attach(self, preconditioning: Preconditioning | None) -> None:
         """Called with the preconditioning of the model that it joins, in case it shares what that has fitted."""
+
+    def at_level(self, sigma: float) -> "Prior":
+        """The simplest prior that is the same as this one at this noise level. By default that is this one."""
+        return self
 
     def sample(
         self, noise: Tensor, sigma: float, randn_like: Callable[[Tensor], Tensor], **condition: Tensor
@@ -59,7 +65,9 @@ class Prior(Part):
         """KL(N(y, sigma^2) || p), shaped as `log_prob` is. By default it is an unbiased estimate from `noise`."""
         log_p = self.log_prob(y + sigma * noise, sigma, **condition)
         log_q = -(noise**2 + math.log(2 * math.pi)) / 2 - sigma.log()
-        return (log_q if log_p.ndim > 1 else log_q.flatten(1).sum(1)) - log_p
+        if log_p.ndim <= 1:
+            log_q = log_q.flatten(1).sum(1)
+        return log_q - log_p
 
 
 @register("isotropic", context=["sigma_data"])

@@ -14,11 +14,16 @@ from sigmaspace.maths.stationary import Stationary
 from sigmaspace.maths.tensors import flat
 
 #: The denoiser is probed this many noise levels away, which reaches a mode of under 1%.
-REACH, PASSES_FOR_A_LEVEL = 4.0, 3
+REACH = 4.0
+PASSES_FOR_A_LEVEL = 3
 #: A bend of this many noise levels is a choice between modes, if it falls by this factor within so many levels.
-MIN_SETTLING_BEND, SETTLING, SETTLING_LEVELS = 1.0, 10, 3
+MIN_SETTLING_BEND = 1.0
+SETTLING = 10
+SETTLING_LEVELS = 3
 #: One that lasts must have this size for each measured value, within these limits. No smaller bend counts at all.
-BEND_FOR_A_VALUE, MIN_BEND, MAX_BEND_NEEDED = 0.025, 0.4, 2.5
+BEND_FOR_A_VALUE = 0.025
+MIN_BEND = 0.4
+MAX_BEND_NEEDED = 2.5
 #: Until it meets one that could settle, the scout steers by a noise level towards any of this size: a rare mode.
 MIN_HINT = 0.01
 #: Modes are still being chosen until they are this many noise levels apart.
@@ -26,7 +31,8 @@ APART = 6
 #: Weights bear the errors of so many resolved values: measured ones that stand out from the noise.
 FEW_RESOLVED = 24
 #: Past that, the scout goes on until so many are resolved, or to this noise level.
-MAX_RESOLVED, MIN_SIGMA = 512, 0.05
+MAX_RESOLVED = 512
+MIN_SIGMA = 0.05
 
 
 class Choices(NamedTuple):
@@ -52,9 +58,9 @@ class Probe(NamedTuple):
 def scout(denoiser: Denoise, measurement: Measurement, spectrum: Stationary, centre: Tensor, sigmas: Tensor) -> Choices:
     """Find where the denoiser bends, in a way that weights could correct.
 
-    A choice between separate modes is a bend that soon settles. A photograph's denoiser instead bends at every fine
-    level, since it makes thousands of small choices, and no affordable number of particles could weigh them all. So a
-    bend that lasts counts only while few values are resolved, and must be larger the more are measured.
+    A choice between separate modes is a bend that soon settles. The denoiser of richly detailed data instead bends at
+    every fine level, since it makes thousands of small choices, and no affordable number of particles could weigh them
+    all. So a bend that lasts counts only while few values are resolved, and must be larger the more are measured.
     """
     probes = list(_probes(denoiser, measurement, spectrum, centre, sigmas))
     bends, sizes, is_few = (torch.stack(parts, 1) for parts in zip(*probes, strict=True))
@@ -93,20 +99,25 @@ def _probes(
     def noise() -> Tensor:
         return torch.randn(centre.shape[1:], generator=generator).to(centre)
 
-    x, previous, open_bend = centre + sigmas[0] * noise(), centre, torch.zeros_like(centre)
-    resolved = largest = centre.new_zeros(len(centre))
+    x = centre + sigmas[0] * noise()
+    previous = centre
+    open_bend = torch.zeros_like(centre)
+    resolved = centre.new_zeros(len(centre))
+    largest = torch.zeros_like(resolved)
     for sigma, sigma_next in zip(sigmas, pad(sigmas[1:], (0, 1)), strict=True):
         denoised = denoiser(x, sigma)
         innovation = Innovation(measurement, denoised, spectrum.after_noise(sigma))
         pull = innovation.gain(innovation.solve(innovation.residual))
         resolved = resolved.maximum(dot(pull, pull) / sigma**2)
-        goes_on = resolved < (MAX_RESOLVED if sigma > MIN_SIGMA else FEW_RESOLVED)
+        max_resolved = MAX_RESOLVED if sigma > MIN_SIGMA else FEW_RESOLVED
+        goes_on = resolved < max_resolved
         if not goes_on.any():
             yield Probe(torch.zeros_like(flat(x)), torch.full_like(resolved, torch.nan), goes_on)
             return
         step = REACH * sigma * _between(open_bend, _left_open(denoised - previous, innovation))
         bend = denoiser(x + step, sigma) + denoiser(x - step, sigma) - 2 * denoised
-        previous, open_bend = denoised, _left_open(bend, innovation)
+        previous = denoised
+        open_bend = _left_open(bend, innovation)
         size = dot(open_bend, open_bend).sqrt() / sigma
         yield Probe(flat(bend), size.where(goes_on, torch.nan), resolved < FEW_RESOLVED)
         largest = largest.maximum(size)

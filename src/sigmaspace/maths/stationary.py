@@ -1,4 +1,4 @@
-"""Covariances that are the same everywhere in a signal, an image or a volume, and so are diagonal in its cosines."""
+"""Covariances that are the same everywhere on a grid, and so are diagonal in its cosines."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -12,30 +12,37 @@ from sigmaspace.maths.bands import Bands, dct_matrix
 
 #: Along a longer axis than this, an FFT is quicker than a matrix product.
 LONGEST_FOR_A_MATRIX = 512
-#: The power of photographs falls as this power of the frequency. Luminance and two chromas have these shares of it.
-PHOTOGRAPHIC_SLOPE, COLOUR_SHARES = 2.7, (0.9, 0.08, 0.02)
+#: The power of natural scenes falls as this power of the frequency.
+NATURAL_SLOPE = 2.7
+#: Luminance and two chromas have these shares of it.
+COLOUR_SHARES = (0.9, 0.08, 0.02)
 
 
 def dct(x: Tensor) -> Tensor:
     """The orthonormal DCT-II along the last axis. A long axis takes one real FFT (Makhoul 1980)."""
-    if (length := x.shape[-1]) <= LONGEST_FOR_A_MATRIX:
+    length = x.shape[-1]
+    if length <= LONGEST_FOR_A_MATRIX:
         return x @ dct_matrix(length, x.dtype, x.device).T
     turned = torch.fft.rfft(torch.cat([x[..., ::2], x[..., 1::2].flip(-1)], -1)) * _twiddles(x)
     return torch.cat([turned.real, -turned.imag[..., 1 : (length + 1) // 2].flip(-1)], -1)
 
 
 def inverse_dct(u: Tensor) -> Tensor:
-    if (length := u.shape[-1]) <= LONGEST_FOR_A_MATRIX:
+    length = u.shape[-1]
+    if length <= LONGEST_FOR_A_MATRIX:
         return u @ dct_matrix(length, u.dtype, u.device)
-    evens, x = (length + 1) // 2, torch.empty_like(u)
+    evens = (length + 1) // 2
     imaginary = torch.cat([torch.zeros_like(u[..., :1]), -u[..., evens:].flip(-1)], -1)
     folded = torch.fft.irfft(torch.complex(u[..., : length // 2 + 1], imaginary) / _twiddles(u), length)
-    x[..., ::2], x[..., 1::2] = folded[..., :evens], folded[..., evens:].flip(-1)
+    x = torch.empty_like(u)
+    x[..., ::2] = folded[..., :evens]
+    x[..., 1::2] = folded[..., evens:].flip(-1)
     return x
 
 
 def _twiddles(like: Tensor) -> Tensor:
-    frequency = torch.arange((length := like.shape[-1]) // 2 + 1, dtype=like.dtype, device=like.device)
+    length = like.shape[-1]
+    frequency = torch.arange(length // 2 + 1, dtype=like.dtype, device=like.device)
     return torch.polar((frequency.clamp(max=1) / length + 1 / length).sqrt(), -math.pi / 2 / length * frequency)
 
 
@@ -58,16 +65,20 @@ class Stationary:
 
     @classmethod
     def power_law(cls, shape: Sequence[int], std: float) -> Self:
-        """The spectrum of photographs, for data of which only the root mean square `std` is known."""
+        """The spectrum of natural scenes, for data of which only the root mean square `std` is known."""
         channels, *size = shape
         squares = torch.full(size, 0.5 / max(size, default=1) ** 2)
         for axis, length in enumerate(size):
             squares.movedim(axis, -1).add_((torch.arange(length) / length) ** 2)
-        power = squares ** (-(PHOTOGRAPHIC_SLOPE + len(size) - 2) / 2)
-        in_colour = channels == len(COLOUR_SHARES) and len(size) == 2
-        shares = channels * torch.tensor(COLOUR_SHARES) if in_colour else torch.ones(channels)
+        power = squares ** (-(NATURAL_SLOPE + len(size) - 2) / 2)
+        if channels == len(COLOUR_SHARES) and len(size) == 2:
+            shares = channels * torch.tensor(COLOUR_SHARES)
+            rotation = dct_matrix(channels, power.dtype, power.device)
+        else:
+            shares = torch.ones(channels)
+            rotation = torch.empty(0)
         variances = shares.reshape(-1, *[1] * len(size)) * power * (std**2 / power.mean())
-        return cls(variances, dct_matrix(channels, power.dtype, power.device) if in_colour else torch.empty(0))
+        return cls(variances, rotation)
 
     def resized(self, size: Sequence[int]) -> Self:
         """The same spectrum for a larger example, interpolated in its logarithm between the frequencies that it has."""
@@ -88,7 +99,8 @@ class Stationary:
     def fitted_to(self, covariance: Callable[[Tensor], Tensor], like: Tensor) -> Self:
         """The nearest in this basis to each example's `covariance`, by bands, from one product with random signs."""
         bands = Bands(tuple(like.shape[1:]), self.rotation).index
-        sizes, bands = bands.bincount().to(like), bands.to(like.device)
+        sizes = bands.bincount().to(like)
+        bands = bands.to(like.device)
         signs = random_signs(like, torch.Generator().manual_seed(0))
         squares = self.analyse(covariance(self.synthesise(signs))).flatten(1).square()
         means = squares.new_zeros(len(like), len(sizes)).index_add(1, bands, squares) / sizes
@@ -100,7 +112,8 @@ class Stationary:
 
     def analyse(self, x: Tensor) -> Tensor:
         """The coordinates of x [B, C, ...], which may have any size."""
-        x = torch.einsum("kc,bc...->bk...", self.rotation.to(x), x) if self.rotation.numel() else x
+        if self.rotation.numel():
+            x = torch.einsum("kc,bc...->bk...", self.rotation.to(x), x)
         for axis in range(2, x.ndim):
             x = dct(x.movedim(axis, -1)).movedim(-1, axis)
         return x
@@ -108,4 +121,6 @@ class Stationary:
     def synthesise(self, u: Tensor) -> Tensor:
         for axis in range(2, u.ndim):
             u = inverse_dct(u.movedim(axis, -1)).movedim(-1, axis)
-        return torch.einsum("kc,bk...->bc...", self.rotation.to(u), u) if self.rotation.numel() else u
+        if self.rotation.numel():
+            u = torch.einsum("kc,bk...->bc...", self.rotation.to(u), u)
+        return u

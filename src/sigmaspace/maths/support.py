@@ -45,7 +45,9 @@ class Support:
 
     def per_dimension(self, nats: Tensor, like: Tensor) -> Tensor:
         """The same from values for each element of a batch `like`, or from totals for each example [B]."""
-        return self.mean(nats) if nats.ndim > 1 else nats / (like[0].numel() * self.varying(like).to(nats).mean())
+        if nats.ndim > 1:
+            return self.mean(nats)
+        return nats / (like[0].numel() * self.varying(like).to(nats).mean())
 
     @property
     def log_scale(self) -> float:
@@ -64,13 +66,16 @@ class FourierFeatures:
     could not recover any of these from x. [B, C, ...] -> [B, 6 C, ...].
     """
 
-    kind, per_channel = "features", 6
+    kind = "features"
+    per_channel = 6
     support: Support
 
     def __call__(self, x: Tensor, sigma: Tensor) -> Tensor:
-        (width, low, high), sigma = self.support.lattice(x), per_example(sigma, x)
+        width, low, high = self.support.lattice(x)
+        sigma = per_example(sigma, x)
         features = [(distance / sigma).clamp(max=4) / 2 - 2 for distance in (x - low, high - x)]
         for frequency in (2 * math.pi / width, math.pi / width):
-            angle, fade = frequency * (x - low), (-((frequency * sigma) ** 2) / 8).exp()
+            angle = frequency * (x - low)
+            fade = (-((frequency * sigma) ** 2) / 8).exp()
             features += [fade * angle.sin(), fade * angle.cos()]
         return torch.cat(features, dim=1)

@@ -11,7 +11,7 @@ MAX_TAIL = 4.0
 MIN_MASS = 1e-9
 
 
-class Moments(NamedTuple):
+class MeanAndVariance(NamedTuple):
     mean: Tensor
     variance: Tensor
 
@@ -31,19 +31,21 @@ def truncated(lower: Tensor, upper: Tensor) -> tuple[Tensor, Tensor]:
     """
     # An interval that lies above zero is mirrored, so that only one tail needs care.
     is_above = lower + upper > 0
-    far, near = torch.where(is_above, -upper, lower), torch.where(is_above, -lower, upper)
+    far = torch.where(is_above, -upper, lower)
+    near = torch.where(is_above, -lower, upper)
     shift = (near + MAX_TAIL).clamp(max=0)
-    a, b = far - shift, near - shift
+    a = far - shift
+    b = near - shift
     mass = (mass_below(b) - mass_below(a)).clamp(min=MIN_MASS)
     mean = ((density(a) - density(b)) / mass).maximum(a).minimum(b) + shift
     return torch.where(is_above, -mean, mean), mass.log() + (b.square() - near.square()) / 2
 
 
-def rectified(centre: Tensor) -> Moments:
+def rectified(centre: Tensor) -> MeanAndVariance:
     """The moments of max(centre + z, 0), for a unit Gaussian z."""
     inside = mass_below(centre)
     mean = centre * inside + density(centre)
-    return Moments(mean, (centre * mean + inside - mean.square()).clamp(0, 1))
+    return MeanAndVariance(mean, (centre * mean + inside - mean.square()).clamp(0, 1))
 
 
 def drawn_above(bound: Tensor, noise: Tensor) -> Tensor:

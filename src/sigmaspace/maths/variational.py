@@ -102,7 +102,8 @@ def ddpm_decoder(y: Tensor, denoised: Tensor, std: Tensor | float, support: Supp
     below = (distance - width / 2 / std).masked_fill(y < low + width / 2, -math.inf)
     above = (distance + width / 2 / std).masked_fill(y > high - width / 2, math.inf)
     # The normal CDF is precise in its lower tail, so bins above the mean are mirrored into it.
-    outer, inner = log_ndtr(below.minimum(-above)), log_ndtr(above.minimum(-below))
+    outer = log_ndtr(below.minimum(-above))
+    inner = log_ndtr(above.minimum(-below))
     return -(inner + (-(outer - inner).expm1()).log())
 
 

@@ -56,7 +56,8 @@ class Learned(Weight, nn.Module):
 
     def __init__(self, sigma_data: float = 0.5) -> None:
         super().__init__()
-        self.base, self.amplitudes = EDM(sigma_data), nn.Parameter(torch.zeros(2, 16))
+        self.base = EDM(sigma_data)
+        self.amplitudes = nn.Parameter(torch.zeros(2, 16))
 
     def uncertainty(self, sigma: Tensor) -> Tensor:
         """Return the learned log-variance u(sigma), elementwise."""

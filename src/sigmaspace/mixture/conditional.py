@@ -16,7 +16,8 @@ from sigmaspace.mixture.words import WordRegression, bag_of_words, has_tokens
 #: A vector predicts at most this many coordinates, from the lowest frequency up.
 MAX_PREDICTED = 1024
 #: Conditions that are wider than this are left to the network.
-MAX_VALUES, MAX_MAPS = 1024, 64
+MAX_VALUES = 1024
+MAX_MAPS = 64
 
 
 class Regression(Constant):
@@ -41,7 +42,9 @@ class Regression(Constant):
 
     def __init__(self, shape: Sequence[int], maps: int, values: int, words: Mapping[str, int] | None = None) -> None:
         super().__init__()
-        self.shape, self.maps, self.values = tuple(shape), maps, values
+        self.shape = tuple(shape)
+        self.maps = maps
+        self.values = values
         self.register_buffer("predicted", self._basis(shape[0]).radius.argsort(stable=True)[:MAX_PREDICTED].clone())
         self.register_buffer("filters", torch.zeros(math.prod(shape[1:]), maps, shape[0]))
         self.register_buffer("slopes", torch.zeros(values, len(self.predicted)))
@@ -51,29 +54,40 @@ class Regression(Constant):
     @property
     def sizes(self) -> dict[str, Any]:
         """The constructor's arguments, but for the shape."""
-        widths = {"maps": self.maps, "values": self.values}
-        return {**widths, "words": self.words.sizes} if self.words else widths
+        sizes: dict[str, Any] = {"maps": self.maps, "values": self.values}
+        if self.words:
+            sizes["words"] = self.words.sizes
+        return sizes
 
     @classmethod
     def fit(cls, examples: Batch) -> "Regression | None":
         """None if there is no condition that it can use."""
-        y, condition = examples.y, examples.condition
-        maps, values = condition.get("maps", y[:, :0]), condition.get("values", y.flatten(1)[:, :0])
-        on_grid = maps.ndim == y.ndim and maps.shape[2:] == y.shape[2:]
-        channels = maps.shape[1] if on_grid and maps.shape[1] <= (MAX_MAPS if y.ndim > 2 else MAX_VALUES) else 0
-        fit = cls(y.shape[1:], channels, values.shape[1] if values.ndim == 2 and values.shape[1] <= MAX_VALUES else 0)
-        if fit.maps:
-            inputs, targets, rings = fit._frequencies(maps), fit._frequencies(y), fit._basis(1).index
-            for ring in rings.unique():
-                pairs = ((one - one.mean(0))[:, rings == ring].flatten(0, 1) for one in (inputs, targets))
-                fit.filters[rings == ring] = _ridge(*pairs)
-        if fit.values:
-            fit.used.copy_((values != 0).any(0))
-            remainder = fit._basis(y.shape[1]).analyse(y - fit(y, **condition))[:, fit.predicted]
-            fit.slopes.copy_(_ridge(values.float() - values.float().mean(0), remainder - remainder.mean(0)))
+        y = examples.y
+        condition = examples.condition
+        regression = cls(y.shape[1:], _usable_maps(y, condition.get("maps")), _usable_values(condition.get("values")))
+        if regression.maps:
+            regression._fit_filters(y, condition["maps"])
+        if regression.values:
+            regression._fit_slopes(y - regression(y, **condition), condition["values"])
         if has_tokens(condition):
-            fit.words = WordRegression.fit(y - fit(y, **condition), condition["tokens"])
-        return fit if fit.maps or fit.values or fit.words else None
+            regression.words = WordRegression.fit(y - regression(y, **condition), condition["tokens"])
+        if regression.maps or regression.values or regression.words:
+            return regression
+        return None
+
+    def _fit_filters(self, y: Tensor, maps: Tensor) -> None:
+        """One matrix for all the frequencies of a band."""
+        inputs = _centred(self._frequencies(maps))
+        targets = _centred(self._frequencies(y))
+        bands = self._basis(1).index
+        for band in bands.unique():
+            in_band = bands == band
+            self.filters[in_band] = _ridge(inputs[:, in_band].flatten(0, 1), targets[:, in_band].flatten(0, 1))
+
+    def _fit_slopes(self, remainder: Tensor, values: Tensor) -> None:
+        self.used.copy_((values != 0).any(0))
+        targets = self._basis(self.shape[0]).analyse(remainder)[:, self.predicted]
+        self.slopes.copy_(_ridge(_centred(values.float()), _centred(targets)))
 
     def forward(
         self,
@@ -112,11 +126,31 @@ class Regression(Constant):
         return given
 
     def _basis(self, channels: int) -> Bands:
+        """A DCT along each spatial axis, with the channels left as they are."""
         return Bands((channels, *self.shape[1:]), torch.empty(0))
 
     def _frequencies(self, x: Tensor) -> Tensor:
         """[B, C, *size] -> [B, frequencies, C]."""
         return self._basis(x.shape[1]).analyse(x).unflatten(1, (x.shape[1], -1)).mT
+
+
+def _usable_maps(y: Tensor, maps: Tensor | None) -> int:
+    """The number of channels of `maps`, or 0 unless they lie on the examples' own grid and are few enough."""
+    if maps is None or maps.ndim != y.ndim or maps.shape[2:] != y.shape[2:]:
+        return 0
+    limit = MAX_MAPS if y.ndim > 2 else MAX_VALUES
+    return maps.shape[1] if maps.shape[1] <= limit else 0
+
+
+def _usable_values(values: Tensor | None) -> int:
+    """The length of `values`, or 0 unless they are a vector that is short enough."""
+    if values is None or values.ndim != 2 or values.shape[1] > MAX_VALUES:
+        return 0
+    return values.shape[1]
+
+
+def _centred(rows: Tensor) -> Tensor:
+    return rows - rows.mean(0)
 
 
 def _ridge(inputs: Tensor, targets: Tensor) -> Tensor:
@@ -169,7 +203,7 @@ ClosedForm = MixtureDensity | ConditionalDensity
 
 def of_sizes(sizes: Mapping[str, Any]) -> ClosedForm:
     """The density that has these `sizes`, ready for its saved tensors."""
-    density = MixtureDensity(*(sizes[name] for name in ("shape", "coordinates", "components", "rank", "classes")))
+    density = MixtureDensity(sizes["shape"], sizes["coordinates"], sizes["components"], sizes["rank"], sizes["classes"])
     if "regression" not in sizes:
         return density
     regression = Regression(sizes["shape"], **sizes["regression"])

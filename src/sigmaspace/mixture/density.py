@@ -23,7 +23,8 @@ class Constant(nn.Module):
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         def never_narrower(tensor: Tensor) -> Tensor:
             result = fn(tensor)
-            return tensor.to(result.device) if result.is_floating_point() and result.itemsize < 4 else result
+            is_half_precision = result.is_floating_point() and result.itemsize < 4
+            return tensor.to(result.device) if is_half_precision else result
 
         return super()._apply(never_narrower, recurse)
 
@@ -54,9 +55,11 @@ class MixtureDensity(Constant):
 
     def __init__(self, shape: Sequence[int], coordinates: int, components: int, rank: int, classes: int) -> None:
         super().__init__()
-        self.shape, channels, size = tuple(shape), shape[0], math.prod(shape)
+        self.shape = tuple(shape)
+        size = math.prod(shape)
+        rotated_channels = shape[0] if 1 < shape[0] <= MAX_CHANNELS else 0
         self.components = Components(components, rank, coordinates)
-        self.register_buffer("rotation", torch.eye(channels if 1 < channels <= MAX_CHANNELS else 0))
+        self.register_buffer("rotation", torch.eye(rotated_channels))
         self.register_buffer("centre", torch.zeros(size))
         self.register_buffer("spectrum", torch.ones(size))
         self.register_buffer("leading", torch.arange(coordinates))
@@ -73,17 +76,21 @@ class MixtureDensity(Constant):
 
     def score(self, x: Tensor, sigma: Tensor, label: Tensor | None = None, **others: Tensor) -> Tensor:
         """The gradient of ln p(x; sigma). By Tweedie's formula, the exact denoiser is x + sigma^2 times this."""
-        u, (log_weights, shift) = self._bands.analyse(x) - self.centre, self.of_class(label)
+        u = self._bands.analyse(x) - self.centre
+        log_weights, shift = self.of_class(label)
         mixed = self.components.score(u.index_select(1, self.leading) - shift, sigma, log_weights)
-        return self._bands.synthesise(self._with_leading(-u / (self.spectrum + sigma[:, None] ** 2), mixed))
+        independent = -u / (self.spectrum + sigma[:, None] ** 2)
+        return self._bands.synthesise(self._with_leading(independent, mixed))
 
     def log_prob(self, x: Tensor, sigma: Tensor, label: Tensor | None = None, **others: Tensor) -> Tensor:
         """ln p(x; sigma), [B]."""
-        u, variance = self._bands.analyse(x) - self.centre, self.spectrum + sigma[:, None] ** 2
+        u = self._bands.analyse(x) - self.centre
+        variance = self.spectrum + sigma[:, None] ** 2
         independent = -(u**2 / variance + (2 * math.pi * variance).log()) / 2
         log_weights, shift = self.of_class(label)
         mixed = self.components.log_densities(u.index_select(1, self.leading) - shift, sigma) + log_weights
-        return self._with_leading(independent, torch.zeros_like(u[:, : len(self.leading)])).sum(1) + mixed.logsumexp(1)
+        independent = self._with_leading(independent, torch.zeros_like(u[:, : len(self.leading)]))
+        return independent.sum(1) + mixed.logsumexp(1)
 
     def sample(
         self, noise: Tensor, sigma: float, uniform: Tensor, label: Tensor | None = None, **others: Tensor
@@ -95,14 +102,16 @@ class MixtureDensity(Constant):
 
     def sample_from(self, chosen: Tensor, noise: Tensor, sigma: float, label: Tensor | None = None) -> Tensor:
         """A draw of x from the component that is `chosen` [B] for each."""
-        white, (_, shift) = self._bands.analyse(noise), self.of_class(label)
+        white = self._bands.analyse(noise)
+        _, shift = self.of_class(label)
         mixed = self.components.sample(white[:, self.leading], sigma, chosen) + shift
         u = self._with_leading(white * (self.spectrum + sigma**2).sqrt(), mixed)
         return self._bands.synthesise(u + self.centre)
 
     def gaussian_error(self, sigma: Tensor) -> Tensor:
         """The root mean square error of denoising each coordinate alone: sqrt(mean l sigma^2 / (l + sigma^2))."""
-        (variances, shares), noise = self.histogram, sigma[..., None] ** 2
+        variances, shares = self.histogram
+        noise = sigma[..., None] ** 2
         return (shares * variances * noise / (variances + noise)).sum(-1).sqrt()
 
     @property
@@ -110,10 +119,13 @@ class MixtureDensity(Constant):
         return Bands(self.shape, self.rotation)
 
     def _with_leading(self, u: Tensor, values: Tensor) -> Tensor:
+        """All coordinates u [B, d], with `values` in place of the leading ones."""
         return u.scatter(1, self.leading.expand_as(values), values)
 
     def of_class(self, label: Tensor | None) -> tuple[Tensor, Tensor]:
         """The log weights and the shift. A class that the fit never saw counts as none."""
         classes = len(self.log_weights) - 1
-        row = label.clamp(max=classes) if classes and label is not None else classes
+        if not classes or label is None:
+            return self.log_weights[classes], self.shifts[classes]
+        row = label.clamp(max=classes)
         return self.log_weights[row], self.shifts[row]

@@ -37,12 +37,15 @@ class GaussianMixture(ExactDenoiser):
         self.means = torch.as_tensor(means, dtype=torch.float64, device="cpu")
         stds = torch.as_tensor(stds, dtype=torch.float64, device="cpu")
         count = len(self.means)
-        weights = torch.as_tensor([1] * count if weights is None else weights, dtype=torch.float64, device="cpu")
+        if weights is None:
+            weights = [1] * count
+        weights = torch.as_tensor(weights, dtype=torch.float64, device="cpu")
         if stds.shape not in ((), (count,)) or weights.shape != (count,):
             raise InputError(f"{count} means need {count} stds and weights, not {stds.numel()} and {weights.numel()}.")
         if (stds < 0).any() or (weights < 0).any() or not weights.sum() > 0:
             raise InputError("A mixture's stds and weights cannot be negative, and some weight must be positive.")
-        self.stds, self.weights = stds.expand(count), weights / weights.sum()
+        self.stds = stds.expand(count)
+        self.weights = weights / weights.sum()
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar, Self
 
 import torch
@@ -21,12 +21,14 @@ from sigmaspace.maths.preconditioning import Operator, Preconditioning
 from sigmaspace.maths.priors import Isotropic, Prior
 from sigmaspace.maths.tensors import batched_sigma, per_example, to_like
 from sigmaspace.mixture.conditional import ClosedForm, ConditionalDensity, of_sizes
-from sigmaspace.mixture.fitting import Limits, fit_closed_form
+from sigmaspace.mixture.fitting import fit_closed_form
+from sigmaspace.mixture.search import MixtureLimits
 from sigmaspace.mixture.shrinkage import Shrinkage
 from sigmaspace.mixture.words import has_tokens
 from sigmaspace.registry import describe, register
 
 DEFAULT_FLOPS = 2e7
+#: The steps in which the prior follows the mixture's own ODE.
 FLOW_STEPS = 32
 #: Where a caption all but fixes the example, its Gaussian is far narrower than that of no caption. Guidance between the
 #: two then overshoots further at each step, unless it is held to this share of the noise. Usually it is far below that.
@@ -34,7 +36,7 @@ MAX_PUSH = 0.5
 
 
 class Fitted(nn.Module):
-    """What the two parts share. `sizes` is set by fitting, and gives the shapes of the saved tensors."""
+    """A part that is made of a fitted density. `sizes` is set by fitting, and gives the shapes of the saved tensors."""
 
     kind: ClassVar[str]
 
@@ -48,7 +50,7 @@ class Fitted(nn.Module):
     ) -> None:
         super().__init__()
         require_positive(components=components, rank=rank, examples=examples, flops=flops)
-        self.limits = Limits(flops or DEFAULT_FLOPS, components, rank)
+        self.limits = MixtureLimits(flops or DEFAULT_FLOPS, components, rank)
         self.fitted = of_sizes(sizes) if sizes else None
         self.shrinkage = Shrinkage() if sizes and sizes.get("shrinkage") else None
 
@@ -64,24 +66,29 @@ class Fitted(nn.Module):
 
     def fit_stream(self, batches: Iterable[Batch]) -> Self:
         # For more examples than memory holds. The first batch should be the largest.
-        on_host = (
-            Batch(batch.y.float().cpu(), {name: values.cpu() for name, values in batch.condition.items()})
-            for batch in batches
-        )
-        first = next(on_host)
-        fit = self.changed(sizes=None).adopt(fit_closed_form(itertools.chain([first], on_host), self.limits))
-        return fit.adopt(fit.density, fit._fitted_shrinkage(first))
+        stream = map(_on_host, batches)
+        first = next(stream)
+        part = self.changed(sizes=None)
+        density = fit_closed_form(itertools.chain([first], stream), self.limits)
+        part.adopt(density)
+        return part.adopt(density, part._fit_shrinkage(first))
 
-    def _fitted_shrinkage(self, examples: Batch) -> Shrinkage | None:
+    def _fit_shrinkage(self, examples: Batch) -> Shrinkage | None:
         """A prior has no use for one."""
         return None
 
     def adopt(self, density: ClosedForm, shrinkage: Shrinkage | None = None) -> Self:
-        self.fitted, self.shrinkage = density, shrinkage
-        vars(self)["_arguments"]["sizes"] = density.sizes | ({"shrinkage": True} if shrinkage else {})
+        """Take a density that is fitted already, and record its sizes among the options that are saved."""
+        self.fitted = density
+        self.shrinkage = shrinkage
+        sizes = density.sizes
+        if shrinkage:
+            sizes["shrinkage"] = True
+        vars(self)["_arguments"]["sizes"] = sizes
         return self
 
     def changed(self, **options: Any) -> Self:
+        """A new part with other options, whose tensors are not yet fitted."""
         return type(self)(**describe(self)["options"] | options)
 
     def __str__(self) -> str:
@@ -90,24 +97,47 @@ class Fitted(nn.Module):
     def summary(self) -> str:
         if self.fitted is None:
             return "mixture"
-        count, rank, size = (self.fitted.sizes[name] for name in ("components", "rank", "coordinates"))
-        gaussians = "one Gaussian" if count == 1 else f"{count} Gaussians"
-        follows = ", whose mean follows the condition" * ("regression" in self.fitted.sizes)
-        return f"mixture ({gaussians} of rank {rank} in {size:,} coordinate{'s' * (size > 1)}{follows})"
-
-    def _evaluated(self, method: str, x: Tensor, *arguments: Any, **condition: Tensor) -> Tensor:
-        """A method of the density, in its own precision and on its own device. The result is like x."""
-        like = next(buffer for buffer in self.density.buffers() if buffer.is_floating_point())
-        arguments = tuple(_like(one, like) if torch.is_tensor(one) else one for one in (x, *arguments))
-        condition = {name: send(values, like.device) for name, values in condition.items()}
-        # Its log densities are small differences of large sums, which a rounded product would spoil.
-        mixed = (kind := like.device.type) != "meta" and torch.is_autocast_enabled(kind)
-        with torch.autocast(kind, enabled=False) if mixed else nullcontext(), cuda_kernels(like.device, tf32=False):
-            return to_like(getattr(self.density, method)(*arguments, **condition), x)
+        sizes = self.fitted.sizes
+        gaussians = "one Gaussian" if sizes["components"] == 1 else f"{sizes['components']} Gaussians"
+        coordinates = "1 coordinate" if sizes["coordinates"] == 1 else f"{sizes['coordinates']:,} coordinates"
+        text = f"{gaussians} of rank {sizes['rank']} in {coordinates}"
+        if "regression" in sizes:
+            text += ", whose mean follows the condition"
+        return f"mixture ({text})"
 
     def denoised(self, x: Tensor, sigma: Tensor, **condition: Tensor) -> Tensor:
         """The exact denoiser M = x + sigma^2 score (Tweedie's formula)."""
-        return x + per_example(sigma, x) ** 2 * self._evaluated("score", x, sigma, **condition)
+        return x + per_example(sigma, x) ** 2 * self._evaluate(self.density.score, x, sigma, **condition)
+
+    def _evaluate(
+        self, method: Callable[..., Tensor], x: Tensor, *arguments: Tensor | float, **condition: Tensor
+    ) -> Tensor:
+        """Call a method of the density, in its own precision and on its own device. The result is like x."""
+        like = next(buffer for buffer in self.density.buffers() if buffer.is_floating_point())
+        converted = [_converted(argument, like) for argument in (x, *arguments)]
+        condition = {name: send(values, like.device) for name, values in condition.items()}
+        # Its log densities are small differences of large sums, which a rounded product would spoil.
+        with _without_autocast(like.device), cuda_kernels(like.device, tf32=False):
+            return to_like(method(*converted, **condition), x)
+
+
+def _on_host(batch: Batch) -> Batch:
+    return Batch(batch.y.float().cpu(), {name: values.cpu() for name, values in batch.condition.items()})
+
+
+def _converted(argument: Tensor | float, like: Tensor) -> Tensor | float:
+    """A tensor in the type and on the device of `like`, without waiting for a GPU."""
+    if not isinstance(argument, Tensor):
+        return argument
+    if argument.is_cpu:
+        return send(argument.to(like.dtype), like.device)
+    return to_like(argument, like)
+
+
+def _without_autocast(device: torch.device) -> AbstractContextManager[object]:
+    if device.type == "meta" or not torch.is_autocast_enabled(device.type):
+        return nullcontext()
+    return torch.autocast(device.type, enabled=False)
 
 
 def follows_words(denoiser: Denoise) -> bool:
@@ -115,10 +145,6 @@ def follows_words(denoiser: Denoise) -> bool:
     mixture = getattr(denoiser, "preconditioning", None)
     density = mixture.fitted if isinstance(mixture, Fitted) else None
     return isinstance(density, ConditionalDensity) and density.regression.words is not None
-
-
-def _like(values: Tensor, like: Tensor) -> Tensor:
-    return send(values.to(like.dtype), like.device) if values.is_cpu else to_like(values, like)
 
 
 @register("mixture")
@@ -166,9 +192,11 @@ class MixturePreconditioning(Fitted, Operator):
 
     def skip(self, x: Tensor, sigma: Tensor, **condition: Tensor) -> Tensor:
         estimate = self.denoised(x, sigma, **condition)
-        return estimate + self.shrinkage(estimate, sigma) if self.shrinkage else estimate
+        if self.shrinkage:
+            estimate = estimate + self.shrinkage(estimate, sigma)
+        return estimate
 
-    def _fitted_shrinkage(self, examples: Batch) -> Shrinkage | None:
+    def _fit_shrinkage(self, examples: Batch) -> Shrinkage | None:
         """With captions there is one Gaussian, and the network spends most of its training at high noise levels."""
         is_wanted = has_tokens(examples.condition) and examples.y.ndim > 2
         return Shrinkage.fit(self.denoised, examples) if is_wanted else None
@@ -179,7 +207,7 @@ class MixturePreconditioning(Fitted, Operator):
         return torch.cat([(x - skip) / per_example(sigma, x), skip / self.sigma_data], dim=1)
 
     def c_out(self, sigma: Tensor) -> Tensor:
-        return self._evaluated("gaussian_error", sigma)
+        return self._evaluate(self.density.gaussian_error, sigma)
 
 
 @register("mixture", context=["sigma_data", "sigma_max"])
@@ -197,6 +225,8 @@ class MixturePrior(Fitted, Prior):
         sigma_max: the noise level that hides the data.
     """
 
+    is_rescaled_noise = False
+
     def __init__(
         self,
         components: int | None = None,
@@ -209,18 +239,24 @@ class MixturePrior(Fitted, Prior):
     ) -> None:
         super().__init__(components, rank, examples, flops, sizes)
         require_positive(sigma_max=sigma_max)
-        self.isotropic, self.sigma_max = Isotropic(sigma_data), sigma_max
-        # A list hides the lender from torch, which would otherwise save its tensors twice.
-        self.lender: list[Fitted] = []
+        self.isotropic = Isotropic(sigma_data)
+        self.sigma_max = sigma_max
+        # A list hides the preconditioning from torch, which would otherwise save its tensors twice.
+        self._shares_with: list[Fitted] = []
 
     def attach(self, preconditioning: Preconditioning | None) -> None:
-        self.lender = [preconditioning] if isinstance(preconditioning, Fitted) else []
+        self._shares_with = [preconditioning] if isinstance(preconditioning, Fitted) else []
 
     borrow_from = attach
 
     @property
     def density(self) -> ClosedForm:
-        return self.lender[0].density if self.fitted is None and self.lender else super().density
+        if self.fitted is None and self._shares_with:
+            return self._shares_with[0].density
+        return super().density
+
+    def at_level(self, sigma: float) -> Prior:
+        return self.isotropic if self.is_hidden(sigma) else self
 
     def sample(
         self, noise: Tensor, sigma: float, randn_like: Callable[[Tensor], Tensor], **condition: Tensor
@@ -228,22 +264,22 @@ class MixturePrior(Fitted, Prior):
         if self.is_hidden(sigma):
             return self.isotropic.sample(noise, sigma, randn_like)
         uniform = torch.special.ndtr(randn_like(noise.flatten(1)[:, :1]))[:, 0]
-        return self._evaluated("sample", noise, sigma, uniform, **condition)
+        return self._evaluate(self.density.sample, noise, sigma, uniform, **condition)
 
     def from_noise(
         self, noise: Tensor, sigma: float, randn_like: Callable[[Tensor], Tensor], **condition: Tensor
     ) -> Tensor:
-        top = sigma if self.is_hidden(sigma) else self.sigma_max
+        top = self._hiding_level(sigma)
         return self._flowed(self.isotropic.sample(noise, top, randn_like), top, sigma, condition)
 
     def to_noise(self, x: Tensor, sigma: float, **condition: Tensor) -> Tensor:
-        top = sigma if self.is_hidden(sigma) else self.sigma_max
+        top = self._hiding_level(sigma)
         return self.isotropic.to_noise(self._flowed(x, sigma, top, condition), top)
 
     def log_prob(self, x: Tensor, sigma: Tensor, **condition: Tensor) -> Tensor:
         if self.is_hidden(float(sigma.detach())):
             return self.isotropic.log_prob(x, sigma)
-        return self._evaluated("log_prob", x, batched_sigma(sigma, x), **condition)
+        return self._evaluate(self.density.log_prob, x, batched_sigma(sigma, x), **condition)
 
     def kl(self, y: Tensor, noise: Tensor, sigma: Tensor, **condition: Tensor) -> Tensor:
         if self.is_hidden(float(sigma.detach())):
@@ -251,10 +287,16 @@ class MixturePrior(Fitted, Prior):
         return super().kl(y, noise, sigma, **condition)
 
     def is_hidden(self, sigma: float) -> bool:
+        """Whether this much noise hides the data, so that the prior is the isotropic one."""
         # The slack admits a noise level that was rounded to float32, or as it is printed.
         return sigma > 0.999 * self.sigma_max
 
+    def _hiding_level(self, sigma: float) -> float:
+        """The lowest noise level from `sigma` up that hides the data."""
+        return sigma if self.is_hidden(sigma) else self.sigma_max
+
     def _flowed(self, x: Tensor, start: float, end: float, condition: Mapping[str, Tensor]) -> Tensor:
+        """x, carried from one noise level to another by the mixture's probability-flow ODE."""
         if math.isclose(start, end):
             return x
         falling = Geometric()(FLOW_STEPS + 1, min(start, end), max(start, end))[:-1]

@@ -27,15 +27,29 @@ class MixturePosterior:
     """
 
     def __init__(self, density: MixtureDensity, matrix: Tensor, std: Tensor) -> None:
-        self.density, self.bands, parts = density, Bands(density.shape, density.rotation), density.components
-        self.matrix, self.std = self.bands.analyse(matrix.view(-1, *density.shape)), std
+        self.density = density
+        self.std = std
+        self.bands = Bands(density.shape, density.rotation)
+        #: A, acting on the coordinates of the bands.
+        self.matrix = self.bands.analyse(matrix.view(-1, *density.shape))
+        #: The variances of the independent coordinates, and zero for the leading ones.
         self.others = density.spectrum.index_fill(0, density.leading, 0)
+        #: The Cholesky factor of what the noise and those coordinates add to every S_k, by which it is whitened.
         self.root = torch.linalg.cholesky((self.matrix * self.others) @ self.matrix.T + torch.diag(std**2))
-        self.left, singular, right = torch.linalg.svd(self._whitened(self.matrix[:, density.leading].T).T, False)
+
+        # A's leading columns, once whitened, are `left` times `seen`.
+        leading_columns = self._whitened(self.matrix[:, density.leading].T).T
+        self.left, singular, right = torch.linalg.svd(leading_columns, full_matrices=False)
         self.seen = singular[:, None] * right
-        _, rank, size = parts.directions.shape
-        self.floors = parts.floors * (rank < size)
-        self.factors = (parts.variances - self.floors[:, None]).clamp(min=0).sqrt()[..., None] * parts.directions
+
+        # C_k = floor I + factor' factor
+        components = density.components
+        _, rank, size = components.directions.shape
+        self.floors = components.floors if rank < size else torch.zeros_like(components.floors)
+        excess = (components.variances - self.floors[:, None]).clamp(min=0)
+        self.factors = excess.sqrt()[..., None] * components.directions
+
+        # In the singular vectors, S_k = diagonal + low_rank' low_rank.
         self.diagonals = 1 + self.floors[:, None] * singular**2
         low_rank = self.factors @ self.seen.T
         self.scaled = low_rank / self.diagonals[:, None]
@@ -52,16 +66,17 @@ class MixturePosterior:
 
     def sample(self, measured: Tensor, noise: Tensor, error: Tensor, uniform: Tensor, label: Tensor | None) -> Tensor:
         """A draw of y from unit Gaussian `noise` [B, *shape] and `error` [B, M], and a `uniform` number [B]."""
-        density, leading = self.density, self.density.leading
+        leading = self.density.leading
         chosen = (self.log_shares(measured, label).exp().cumsum(1)[:, :-1] < uniform[:, None]).sum(1)
-        drawn = self.bands.analyse(density.sample_from(chosen, noise, 0.0, label))
+        drawn = self.bands.analyse(self.density.sample_from(chosen, noise, 0.0, label))
         residual = self._whitened(measured - drawn @ self.matrix.T - self.std * error)
         for index in chosen.unique().tolist():
             rows = chosen == index
             inside = residual[rows] @ self.left
             solved = residual[rows] + (self._solved(index, inside) - inside) @ self.left.T
             pull = torch.linalg.solve_triangular(self.root, solved, upper=False, left=False) @ self.matrix
-            change, factor = self.others * pull, self.factors[index]
+            factor = self.factors[index]
+            change = self.others * pull
             change[:, leading] = self.floors[index] * pull[:, leading] + pull[:, leading] @ factor.T @ factor
             drawn[rows] += change
         return self.bands.synthesise(drawn)

@@ -8,16 +8,21 @@ from torch import Tensor
 from sigmaspace.mixture.clustering import principal_components
 
 #: The gains are few, and this many examples and principal patterns tell them.
-MAX_EXAMPLES, MAX_PATTERNS = 2048, 24
+MAX_EXAMPLES = 2048
+MAX_PATTERNS = 24
 #: The error has local minima. So several starts get a few rounds each, and the best one gets more.
-TRIAL_ROUNDS, FINAL_ROUNDS = 8, 40
+TRIAL_ROUNDS = 8
+FINAL_ROUNDS = 40
 #: There are as many random starts as have this many features in all, up to a limit.
-FEATURES_IN_STARTS, MAX_RANDOM_STARTS = 1024, 32
+FEATURES_IN_STARTS = 1024
+MAX_RANDOM_STARTS = 32
 #: Few captions can be fitted by products that are wild between them. This least penalty per example tames them.
 MIN_PENALTY = 2e-3
 
 
-class Trial(NamedTuple):
+class ProductTrial(NamedTuple):
+    """The gains that one start led to, and their penalised error."""
+
     gains: Tensor
     error: float
 
@@ -29,12 +34,13 @@ def fit_product(f: Tensor, targets: Tensor, penalty: float) -> tuple[Tensor, Ten
     """
     generator = torch.Generator().manual_seed(0)
     # The channels' means do not shape the gains, since a background that follows the caption adds to them.
-    some = _reduced(targets[:MAX_EXAMPLES, :, 1:], generator)
+    reduced = _reduced(targets[:MAX_EXAMPLES, :, 1:], generator)
     features = f[:MAX_EXAMPLES]
-    firm = max(penalty, MIN_PENALTY * len(features))
-    trials = [_improved(features, some, start, firm, TRIAL_ROUNDS) for start in _starts(features, some, generator)]
+    gains_penalty = max(penalty, MIN_PENALTY * len(features))
+    starts = _starts(features, reduced, generator)
+    trials = [_improved(features, reduced, start, gains_penalty, TRIAL_ROUNDS) for start in starts]
     best = min(trials, key=lambda trial: trial.error)
-    gains = _improved(features, some, best.gains, firm, FINAL_ROUNDS).gains
+    gains = _improved(features, reduced, best.gains, gains_penalty, FINAL_ROUNDS).gains
     return gains, _factor(f, targets - targets.mean(0), f @ gains, penalty)
 
 
@@ -56,16 +62,18 @@ def _starts(f: Tensor, centred: Tensor, generator: torch.Generator) -> Tensor:
     return starts
 
 
-def _improved(f: Tensor, centred: Tensor, gains: Tensor, penalty: float, rounds: int) -> Trial:
+def _improved(f: Tensor, centred: Tensor, gains: Tensor, penalty: float, rounds: int) -> ProductTrial:
+    """Fit the patterns to the gains and the gains to the patterns, in turn."""
     for _ in range(rounds):
         patterns = _factor(f, centred, f @ gains, penalty)
         gains = _factor(f, centred.mT, f @ patterns, penalty)
-    gain, pattern = f @ gains, f @ patterns
+    gain = f @ gains
+    pattern = f @ patterns
     product = gain[:, :, None] * pattern[:, None]
     error = (centred - product + product.mean(0)).square().sum()
     # Of products that fit alike, the penalties prefer the one that changes least with the features.
     sizes = _mean_square(gain) * patterns.square().sum() + _mean_square(pattern) * gains.square().sum()
-    return Trial(gains, float(error + penalty * sizes))
+    return ProductTrial(gains, float(error + penalty * sizes))
 
 
 def _factor(f: Tensor, centred: Tensor, known: Tensor, penalty: float) -> Tensor:

@@ -11,9 +11,11 @@ from sigmaspace.maths.tensors import per_example
 from sigmaspace.mixture.density import Constant
 
 #: It is fitted at this many noise levels, which double from the lowest. It fades out above them.
-MIN_SIGMA, NOISE_LEVELS = 0.004, 9
+MIN_SIGMA = 0.004
+NOISE_LEVELS = 9
 #: The finest octaves of detail are shrunk, each where its local energy is under these multiples of the noise's.
-OCTAVES, THRESHOLDS = 2, (1.0, 4.0)
+OCTAVES = 2
+THRESHOLDS = (1.0, 4.0)
 VALUES_TO_FIT = 2**17
 
 
@@ -44,17 +46,18 @@ class Shrinkage(Constant):
     @torch.no_grad()
     def fit(cls, denoiser: Denoise, examples: Batch) -> "Shrinkage":
         y, condition, *_ = examples.rows(slice(math.ceil(VALUES_TO_FIT / examples.y[0].numel())))
-        fit, generator = cls(), torch.Generator().manual_seed(0)
+        shrinkage = cls()
+        generator = torch.Generator().manual_seed(0)
         for level in range(NOISE_LEVELS):
             sigma = MIN_SIGMA * 2**level
             sigmas = y.new_full((len(y),), sigma)
             estimate = denoiser(y + sigma * torch.randn(y.shape, generator=generator), sigmas, **condition)
             grain = estimate - denoiser(y, sigmas, **condition)
             energies = torch.stack([detail.square().mean() for detail in _octaves(grain)])
-            fit.noise_shares[level] = (energies / sigma**2).clamp(min=1e-6)
-            terms = _terms(estimate, sigma**2 * fit.noise_shares[level].expand(len(y), -1))
-            fit.weights[level] = _least_squares(torch.stack(terms).flatten(1), (y - estimate).flatten())
-        return fit
+            shrinkage.noise_shares[level] = (energies / sigma**2).clamp(min=1e-6)
+            terms = _terms(estimate, sigma**2 * shrinkage.noise_shares[level].expand(len(y), -1))
+            shrinkage.weights[level] = _least_squares(torch.stack(terms).flatten(1), (y - estimate).flatten())
+        return shrinkage
 
     def forward(self, estimate: Tensor, sigma: Tensor) -> Tensor:
         """The correction to M [B, C, *size], at sigma [B]."""

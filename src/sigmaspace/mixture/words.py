@@ -13,7 +13,8 @@ from sigmaspace.mixture.density import Constant
 from sigmaspace.mixture.product import fit_product
 
 #: The words are reduced to this many principal components, and predict about this many coordinates.
-MAX_FEATURES, MAX_PREDICTED = 256, 1024
+MAX_FEATURES = 256
+MAX_PREDICTED = 1024
 #: A component with less than this share of the words' variance is rounding.
 MIN_VARIANCE_SHARE = 1e-5
 MIN_CAPTIONS = 8
@@ -35,7 +36,8 @@ def bag_of_words(tokens: Tensor) -> Tensor:
     A text encoder mixes each word into the other words' tokens. So a caption brings the sum of its words' own
     embeddings, as a last row of padding. Where there is no such row, the sum of the tokens stands in.
     """
-    embeddings, is_token = tokens[..., :-1], tokens[..., -1:]
+    embeddings = tokens[..., :-1]
+    is_token = tokens[..., -1:]
     brought = (1 - is_token[:, -1]) * embeddings[:, -1]
     summed = (is_token * embeddings).sum(1)
     return brought.where((brought != 0).any(1, keepdim=True), summed)
@@ -67,7 +69,8 @@ class WordRegression(Constant):
 
     def __init__(self, shape: Sequence[int], width: int, features: int) -> None:
         super().__init__()
-        channels, size = shape[0], math.prod(shape[1:])
+        channels = shape[0]
+        size = math.prod(shape[1:])
         radius = Bands((1, *shape[1:]), torch.empty(0)).radius
         lowest = radius.argsort(stable=True)[: max(MAX_PREDICTED // channels, 1)]
         self.register_buffer("predicted", (size * torch.arange(channels)[:, None] + lowest).flatten())
@@ -84,7 +87,7 @@ class WordRegression(Constant):
 
     @classmethod
     def fit(cls, y: Tensor, tokens: Tensor) -> "WordRegression | None":
-        """Fit to those of the examples y [N, C, ...] that have a caption. None if they are few, or all have one."""
+        """Fit to those of the examples y [N, C, ...] that have a caption. None if they are few, or all the same."""
         bags = bag_of_words(tokens.float())
         is_captioned = (bags != 0).any(1)
         bags = bags[is_captioned]
@@ -92,12 +95,13 @@ class WordRegression(Constant):
             return None
         centre = bags.mean(0)
         basis = _principal_basis(bags - centre)
-        fit = cls(y.shape[1:], *basis.shape)
-        fit.centre.copy_(centre)
-        fit.basis.copy_(basis)
-        coefficients = Bands(y.shape[1:], torch.empty(0)).analyse(y)[:, fit.predicted][is_captioned]
-        fit._fit_terms(fit._features(bags).double(), coefficients.unflatten(1, (y.shape[1], -1)).double())
-        return fit
+        regression = cls(y.shape[1:], *basis.shape)
+        regression.centre.copy_(centre)
+        regression.basis.copy_(basis)
+        coefficients = Bands(y.shape[1:], torch.empty(0)).analyse(y)[:, regression.predicted][is_captioned]
+        targets = coefficients.unflatten(1, (y.shape[1], -1))
+        regression._fit_terms(regression._features(bags).double(), targets.double())
+        return regression
 
     def forward(self, tokens: Tensor) -> Tensor:
         """The `predicted` coefficients, [B, channels * frequencies]."""

@@ -1,4 +1,4 @@
-"""Telling a model where its autoencoder and its text encoder are now."""
+"""Recording where a model's pretrained encoders are, and finding them again."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -20,11 +20,14 @@ def encoder_places(model: BaseModel) -> dict[str, str]:
     return {encoder.option: encoder.reference.place for encoder in model.pretrained}
 
 
-def find_encoders(model: BaseModel, record: Mapping[str, Any], beside: Path | None = None) -> None:
-    """Find the folders that a saved model knows only by name. `record` is its run's, and `beside` is its folder."""
-    places = record.get("encoders", {})
+def locate_encoders(model: BaseModel, places: Mapping[str, str], beside: Path | None = None) -> None:
+    """Find the folders that a saved model knows only by name: at its run's `encoder_places`, or `beside` its file."""
     for encoder in model.pretrained:
-        use_encoder(model, encoder.found(places.get(encoder.option), beside))
+        model.use_pretrained(encoder.found(places.get(encoder.option), beside))
+
+
+def find_encoders(model: BaseModel, record: Mapping[str, Any], beside: Path | None = None) -> None:
+    locate_encoders(model, record.get("encoders", {}), beside)
 
 
 def relocate_encoders(model: BaseModel, options: Mapping[str, Any]) -> None:

@@ -20,7 +20,7 @@ from sigmaspace.pretrained.reference import Reference
 from sigmaspace.registry import register
 from sigmaspace.text.encoder import MAX_TOKENS, Embeddings, TextEncoder, as_captions
 
-#: A prompt may be this much longer than any training caption.
+#: A prompt may be this many times as long as the longest training caption.
 ROOM_FOR_PROMPTS = 1.25
 MIN_TOKENS = 16
 CONDITIONS_AT_A_TIME = 64
@@ -56,8 +56,11 @@ class Tokens(Conditioner):
     summarise = condense
 
     def _bags(self, conditions: np.ndarray) -> Tensor:
-        starts = range(0, len(conditions), CONDITIONS_AT_A_TIME)
-        return torch.cat([bag_of_words(self.encode(conditions[at : at + CONDITIONS_AT_A_TIME])) for at in starts])
+        bags = []
+        for start in range(0, len(conditions), CONDITIONS_AT_A_TIME):
+            tokens = self.encode(conditions[start : start + CONDITIONS_AT_A_TIME])
+            bags.append(bag_of_words(tokens))
+        return torch.cat(bags)
 
 
 @register("token-embeddings")
@@ -66,6 +69,7 @@ class TokenEmbeddings(Tokens):
     """The user's own embeddings, [N, tokens, width]. A token that is all zeros is padding."""
 
     flag = "--token-embeddings"
+    option = "token_embeddings"
 
     def fit(self, conditions: np.ndarray) -> Self:
         if conditions.ndim != 3 or not conditions.size:
@@ -105,74 +109,101 @@ class Text(Tokens):
     noun = "prompt"
     plural = "prompts"
     flag = "--prompt"
-
-    def summary(self) -> str:
-        return f"{self.name}, {super().summary()}"
-
-    def is_blank(self, conditions: np.ndarray | None) -> bool:
-        return conditions is None or not any(conditions)
-
-    @cached_property
-    def pretrained(self) -> TextEncoder:
-        return TextEncoder(Reference(self.name, self.sha256, self.commit, self.fingerprint))
+    option = "prompt"
 
     @classmethod
     def of(cls, encoder: TextEncoder, captions: np.ndarray) -> Self:
         """The conditioner for these training captions."""
-        longest = max(map(len, encoder.token_ids(sorted(set(as_captions(captions))), MAX_TOKENS)))
+        token_ids = encoder.token_ids(sorted(set(as_captions(captions))), MAX_TOKENS)
+        longest = max(map(len, token_ids))
         wanted = max(8 * math.ceil(ROOM_FOR_PROMPTS * longest / 8), MIN_TOKENS)
-        return encoder.named_by(cls(min(wanted, MAX_TOKENS, encoder.max_tokens), encoder.width, has_bag=True))
+        length = min(wanted, MAX_TOKENS, encoder.max_tokens)
+        return encoder.named_by(cls(length, encoder.width, has_bag=True))
+
+    @cached_property
+    def pretrained(self) -> TextEncoder:  # type: ignore[override]
+        return TextEncoder(Reference(self.name, self.sha256, self.commit, self.fingerprint))
 
     @property
     def limit(self) -> int:
-        """The tokens that are read. The `length` of a model of format version 2 may be more than its encoder takes."""
+        """The number of tokens that are read. A saved model's `length` may be more than its encoder takes."""
         return min(self.length, self.pretrained.positions)
 
-    def remember(self, captions: np.ndarray, report: Callable[[float], object]) -> int:
-        """Keep the embeddings of these captions in the cache. Returns how many different ones had to be cut short."""
-        distinct = sorted(set(as_captions(captions)) - {""})
-        self.pretrained.remembered = Embeddings.cached(self.pretrained, distinct, self.limit, self.width, report)
-        self.pretrained.release()
-        return len(self._too_long(distinct))
+    def summary(self) -> str:
+        return f"{self.name}, {super().summary()}"
 
     def null(self) -> Tensor:
         return torch.zeros(self.length + self.has_bag, self.width + 1)
 
-    def encode(self, conditions: np.ndarray) -> Tensor:
-        captions, known = as_captions(conditions), self.pretrained.remembered
-        new = sorted({caption for caption in captions if caption and caption not in known})
-        fresh = dict(zip(new, self.pretrained.embed(new, self.limit), strict=True)) if new else {}
-        tokens = np.zeros((len(captions), *self.null().shape), np.float32)
-        for row, caption in zip(tokens, captions, strict=True):
-            if caption:
-                embedding = fresh[caption] if caption in fresh else known[caption]
-                count = len(embedding) - 1
-                row[:count, :-1] = embedding[:-1]
-                row[:count, -1] = 1
-                row[self.length :, :-1] = embedding[-1]
-        return torch.from_numpy(tokens)
-
-    def _bags(self, conditions: np.ndarray) -> Tensor:
-        """A stream's captions need not pass through the encoder for this."""
-        if not self.has_bag:
-            return super()._bags(conditions)
-        captions, known = as_captions(conditions), self.pretrained.remembered
-        new = sorted({caption for caption in captions if caption and caption not in known})
-        bags = {caption: known[caption][-1] for caption in captions if caption in known}
-        bags |= zip(new, self.pretrained.bags(new, self.limit, self.width), strict=True) if new else ()
-        bags[""] = np.zeros(self.width, np.float32)
-        return torch.from_numpy(np.stack([bags[caption] for caption in captions]))
-
     def example(self, generator: torch.Generator) -> str:
         return ""
 
+    def is_blank(self, conditions: np.ndarray | None) -> bool:
+        return conditions is None or not any(conditions)
+
+    def encode(self, conditions: np.ndarray) -> Tensor:
+        captions = as_captions(conditions)
+        embeddings = self._embeddings(captions)
+        tokens = np.zeros((len(captions), *self.null().shape), np.float32)
+        for rows, caption in zip(tokens, captions, strict=True):
+            if not caption:
+                continue
+            states = embeddings[caption][:-1]
+            bag = embeddings[caption][-1]
+            rows[: len(states), :-1] = states
+            rows[: len(states), -1] = 1
+            rows[self.length :, :-1] = bag  # no row, unless it `has_bag`
+        return torch.from_numpy(tokens)
+
+    def _embeddings(self, captions: Sequence[str]) -> dict[str, np.ndarray]:
+        """Each caption's hidden states and then its bag, from the cache or else from the encoder."""
+        embeddings, new = self._from_cache(captions)
+        if new:
+            embeddings.update(zip(new, self.pretrained.embed(new, self.limit), strict=True))
+        return embeddings
+
+    def _bags(self, conditions: np.ndarray) -> Tensor:
+        """If it `has_bag`, no caption has to pass through the encoder for this."""
+        if not self.has_bag:
+            return super()._bags(conditions)
+        captions = as_captions(conditions)
+        embeddings, new = self._from_cache(captions)
+        bags = {caption: embedding[-1] for caption, embedding in embeddings.items()}
+        if new:
+            bags.update(zip(new, self.pretrained.bags(new, self.limit, self.width), strict=True))
+        bags[""] = np.zeros(self.width, np.float32)
+        return torch.from_numpy(np.stack([bags[caption] for caption in captions]))
+
+    def _from_cache(self, captions: Sequence[str]) -> tuple[dict[str, np.ndarray], list[str]]:
+        """The embeddings of the captions that were remembered, and the other captions."""
+        remembered = self.pretrained.remembered
+        distinct = _distinct(captions)
+        embeddings = {caption: remembered[caption] for caption in distinct if caption in remembered}
+        return embeddings, [caption for caption in distinct if caption not in embeddings]
+
+    def remember(self, captions: np.ndarray, report: Callable[[float], object]) -> int:
+        """Keep the embeddings of these captions in the cache. Returns how many different ones had to be cut short."""
+        distinct = _distinct(as_captions(captions))
+        self.pretrained.remembered = Embeddings.cached(self.pretrained, distinct, self.limit, self.width, report)
+        self.pretrained.release()
+        return len(self._too_long(distinct))
+
     def notify_if_cut(self, prompts: np.ndarray) -> None:
-        if long := self._too_long(sorted(set(as_captions(prompts)) - {""})):
-            more = f", and of {len(long) - 1:,} more" * (len(long) > 1)
-            notify(f"This model reads {self.limit} tokens, so it ignores the end of '{long[0][:200]}'{more}.")
+        too_long = self._too_long(_distinct(as_captions(prompts)))
+        if not too_long:
+            return
+        notice = f"This model reads {self.limit} tokens, so it ignores the end of '{too_long[0][:200]}'"
+        if len(too_long) > 1:
+            notice += f", and of {len(too_long) - 1:,} more"
+        notify(f"{notice}.")
 
     def _too_long(self, captions: Sequence[str]) -> list[str]:
         if not captions:
             return []
-        ids = self.pretrained.token_ids(captions, self.limit + 1)
-        return [caption for caption, one in zip(captions, ids, strict=True) if len(one) > self.limit]
+        token_ids = self.pretrained.token_ids(captions, self.limit + 1)
+        return [caption for caption, ids in zip(captions, token_ids, strict=True) if len(ids) > self.limit]
+
+
+def _distinct(captions: Sequence[str]) -> list[str]:
+    """The different captions in order, without the empty one."""
+    return sorted(set(captions) - {""})

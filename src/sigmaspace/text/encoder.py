@@ -31,15 +31,22 @@ PROBE_TOKENS = 256
 
 def as_captions(conditions: np.ndarray) -> list[str]:
     """The texts in one spelling, whatever their line ends and spaces. None is no caption."""
-    texts = [text.tolist() if isinstance(text, np.ndarray) else text for text in conditions.tolist()]
-    texts = ["" if text is None else text for text in texts]
-    if others := [text for text in texts if not isinstance(text, str)]:
+    return [_as_caption(condition) for condition in conditions.tolist()]
+
+
+def _as_caption(condition: object) -> str:
+    if isinstance(condition, np.ndarray):
+        condition = condition.tolist()
+    if condition is None:
+        return ""
+    if not isinstance(condition, str):
         raise InputError(
-            f"A caption or a prompt must be one text, not {others[0]!r:.60}. Give any other condition a name of its "
+            f"A caption or a prompt must be one text, not {condition!r:.60}. Give any other condition a name of its "
             "own, as in --condition NAME=FILE."
         )
+    caption = unicodedata.normalize("NFC", " ".join(condition.split()))
     # A surrogate, which is what a byte of another encoding becomes in a command, is refused by tokenizers.
-    return [unicodedata.normalize("NFC", " ".join(text.split())).encode(errors="replace").decode() for text in texts]
+    return caption.encode(errors="replace").decode()
 
 
 class TextEncoder(TransformersModel):
@@ -48,16 +55,18 @@ class TextEncoder(TransformersModel):
     title = "text encoder"
     option = "text_encoder"
     layout = Layout(part="text_encoder", stem="model", has_tokenizer=True)
+    #: What `embed` gives for the training captions.
     remembered: Mapping[str, np.ndarray] = MappingProxyType({})
 
     def _loaded(self, folder: Path) -> nn.Module:
         transformers = require_extra("transformers", "text")
         config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
         has_encoder = type(config) in transformers.MODEL_FOR_TEXT_ENCODING_MAPPING
-        kind = transformers.AutoModelForTextEncoding if has_encoder else transformers.AutoModel
-        network, missing = self._from_folder(transformers, kind, folder)
+        loader = transformers.AutoModelForTextEncoding if has_encoder else transformers.AutoModel
+        network, missing = self._from_folder(transformers, loader, folder)
         self.require_whole(name for name in missing if "pooler" not in name)
-        network = network.get_encoder() if network.config.is_encoder_decoder else network
+        if network.config.is_encoder_decoder:
+            network = network.get_encoder()
         return getattr(network, "text_model", network).float()
 
     def _probe(self, network: Any) -> list[Tensor]:
@@ -76,7 +85,8 @@ class TextEncoder(TransformersModel):
     @cached_property
     def _tokenizer(self) -> Any:
         transformers = require_extra("transformers", "text")
-        files, hub_id = self.files, self.reference.hub_id
+        files = self.files
+        hub_id = self.reference.hub_id
         folder = files.tokenizer_folder
         options = {"trust_remote_code": False}
         try:
@@ -107,8 +117,11 @@ class TextEncoder(TransformersModel):
             return int(next(self.embed(["a"], self.max_tokens)).shape[1])
 
     def token_ids(self, captions: Sequence[str], length: int) -> list[list[int]]:
+        """The ids of each caption's first `length` tokens."""
+        if not captions:
+            return []
         texts = [caption[: CHARACTERS_IN_A_TOKEN * length] for caption in captions]
-        return self.tokenizer(texts, truncation=True, max_length=min(length, 2**20))["input_ids"] if texts else []
+        return self.tokenizer(texts, truncation=True, max_length=min(length, 2**20))["input_ids"]
 
     def embed(self, captions: Sequence[str], length: int) -> Iterator[np.ndarray]:
         """The last hidden states of each caption's first `length` tokens, then its bag: [tokens + 1, width]."""
@@ -139,9 +152,11 @@ class TextEncoder(TransformersModel):
     def _padded_ids(self, captions: Sequence[str], length: int) -> Iterator[tuple[Tensor, Tensor]]:
         """Batches of token ids [B, T] on the device, and which of them are not padding."""
         for first in range(0, len(captions), CAPTIONS_AT_A_TIME):
-            ids = self.token_ids(captions[first : first + CAPTIONS_AT_A_TIME], length)
-            padded = nn.utils.rnn.pad_sequence([torch.tensor(one, dtype=torch.long) for one in ids], batch_first=True)
-            present = torch.arange(padded.shape[1]) < torch.tensor([len(one) for one in ids])[:, None]
+            token_ids = self.token_ids(captions[first : first + CAPTIONS_AT_A_TIME], length)
+            sequences = [torch.tensor(ids, dtype=torch.long) for ids in token_ids]
+            padded = nn.utils.rnn.pad_sequence(sequences, batch_first=True)
+            lengths = torch.tensor([len(ids) for ids in token_ids])
+            present = torch.arange(padded.shape[1]) < lengths[:, None]
             yield padded.to(self.device), present.to(self.device)
 
 
@@ -154,6 +169,7 @@ def _vocabulary(network: Any) -> Tensor:
 
 
 def _positions(network: Any) -> int:
+    """The most tokens that a network can take."""
     count = getattr(network.config, "max_position_embeddings", None) or 0
     if count <= 0:  # its positions are relative, as T5's are
         return MAX_TOKENS
@@ -175,20 +191,24 @@ class Embeddings(Mapping[str, np.ndarray]):
     def cached(
         cls, encoder: TextEncoder, captions: Sequence[str], length: int, width: int, report: Callable[[float], object]
     ) -> "Self | dict[str, np.ndarray]":
+        """The embeddings from the cache on disk, which is filled a block of captions at a time if it lacks them."""
         if not captions:
             return {}
-        ids, size = encoder.token_ids(captions, length), CAPTIONS_AT_A_TIME
-        ends = [0, *itertools.accumulate(len(one) + 1 for one in ids)]
-        rows = [ends[min(first + size, len(ids))] - ends[first] for first in range(0, len(ids), size)]
+        token_ids = encoder.token_ids(captions, length)
+        counts = [len(ids) + 1 for ids in token_ids]  # with a row for the bag
+        size = CAPTIONS_AT_A_TIME
+        rows = [sum(counts[first : first + size]) for first in range(0, len(counts), size)]
 
         def block(index: int) -> np.ndarray:
             states = np.concatenate(list(encoder.embed(captions[index * size : (index + 1) * size], length)))
             report((index + 1) / len(rows))
             return states
 
-        content = ["embeddings and bags", encoder.cache_key, ids]
-        tokens = cached((ends[-1], width), np.float32, rows, block, content, content)
-        return cls(tokens, dict(zip(captions, map(slice, ends, ends[1:]), strict=True)))
+        content = ["embeddings and bags", encoder.cache_key, token_ids]
+        tokens = cached((sum(counts), width), np.float32, rows, block, content, content)
+        ends = itertools.accumulate(counts, initial=0)
+        places = [slice(start, stop) for start, stop in itertools.pairwise(ends)]
+        return cls(tokens, dict(zip(captions, places, strict=True)))
 
     def __getitem__(self, caption: str) -> np.ndarray:
         return self.tokens[self.places[caption]]

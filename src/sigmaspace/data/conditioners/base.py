@@ -42,10 +42,11 @@ class Conditioner(Part):
     kind: ClassVar[str] = "conditioner"
     argument: ClassVar[str] = "values"
     is_shareable: ClassVar[bool] = False
-    #: What messages call its conditions, and the flag that gives one to a job.
+    #: What messages call its conditions, and the flag and the keyword that give one to a job.
     noun: ClassVar[str] = "condition"
     plural: ClassVar[str] = "conditions"
     flag: ClassVar[str] = "--condition"
+    option: ClassVar[str] = "condition"
     #: The frozen network that it runs, if any. A saved model names that network, and does not hold it.
     pretrained: Pretrained | None = None
 

@@ -41,6 +41,7 @@ class Classes(Conditioner):
     noun = "class"
     plural = "classes"
     flag = "--class"
+    option = "label"
     has_counts = False  # whether any were given
 
     def __post_init__(self) -> None:

@@ -40,7 +40,9 @@ class Adaptive(Solver):
     """
 
     tolerance: float = 1e-4
-    order, cost, clocked = 5, None, False
+    order = 5
+    cost = None
+    clocked = False
 
     def __post_init__(self) -> None:
         require_positive(tolerance=self.tolerance)
@@ -66,7 +68,8 @@ class Adaptive(Solver):
                     "weights, or use a higher precision."
                 )
             accepted = excess <= 1
-            x, slope = trial.where(per_example(accepted, x), x), slopes[-1].where(per_example(accepted, x), slope)
+            x = trial.where(per_example(accepted, x), x)
+            slope = slopes[-1].where(per_example(accepted, x), slope)
             remaining = remaining - h * accepted
             size = size.where(remaining == 0, h.detach().abs() * (0.9 * excess**-0.2).clamp(0.2, 5))
             if not remaining.any():

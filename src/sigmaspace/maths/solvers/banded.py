@@ -27,7 +27,8 @@ class Tuned(Solver):
     mean: Tensor
     coefficients: list[Tensor]
     opening: bool
-    multistep, clocked = True, False
+    multistep = True
+    clocked = False
 
     @property
     def example_shape(self) -> tuple[int, ...]:

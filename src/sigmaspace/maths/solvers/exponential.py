@@ -34,7 +34,8 @@ def mean_denoised(history: Sequence[Evaluation], sigma: Tensor, sigma_next: Tens
     """
     h = (sigma / sigma_next).log()
     knots = [(sigma / evaluation.sigma).log() / h for evaluation in history]
-    nodes, weights = quadrature(1 if len(history) <= 2 else 16, h)
+    node_count = 1 if len(history) <= 2 else 16
+    nodes, weights = quadrature(node_count, h)
     weights = (weights.log() + (1 + eta) * h * nodes).softmax(0)
     coefficients = []
     for index, knot in enumerate(knots):
@@ -50,12 +51,16 @@ def usable(history: Sequence[Evaluation], step: Step) -> Sequence[Evaluation]:
 
     Those steps are long in ln(sigma), so polynomial extrapolation would overshoot.
     """
-    return history[: len(step.sigmas) - 1 - step.index] if step.sigmas[-1] == 0 else history
+    if step.sigmas[-1] != 0:
+        return history
+    steps_left = len(step.sigmas) - 1 - step.index
+    return history[:steps_left]
 
 
 def exact_coefficients(step: Step, eta: float) -> tuple[Tensor, Tensor]:
     """The factors on x - D and on z in an `ExactStep`."""
-    if (ratio := step.sigma_next / step.sigma) > 1 and eta > 0:
+    ratio = step.sigma_next / step.sigma
+    if ratio > 1 and eta > 0:
         raise InputError(
             "With eta above 0, the noise levels must decrease. Set eta=0, or use euler-maruyama to run the SDE forward."
         )
@@ -90,7 +95,9 @@ class ExactStep(Solver):
         denoised = mean_denoised(usable(history, step), step.sigma, step.sigma_next, self.eta)
         decay, std = exact_coefficients(step, self.eta)
         x = denoised + decay * (x - denoised)
-        return x + std * step.noise(x) if self.stochastic else x
+        if self.stochastic:
+            x = x + std * step.noise(x)
+        return x
 
 
 @register("ddim")
@@ -130,7 +137,8 @@ class DPMpp2M(ExactStep):
     `DPMSolverMultistepScheduler` in diffusers. With eta = 1 it is "DPM++ 2M SDE", `sample_dpmpp_2m_sde`.
     """
 
-    order, multistep = 2, True
+    order = 2
+    multistep = True
 
 
 @register("dpmpp-3m")
@@ -142,7 +150,8 @@ class DPMpp3M(ExactStep):
     where D barely changes.
     """
 
-    order, multistep = 3, True
+    order = 3
+    multistep = True
 
 
 @register("unipc")
@@ -154,7 +163,9 @@ class UniPC(Solver):
     et al. 2023, arXiv 2302.04867). Its counterpart in diffusers is `UniPCMultistepScheduler`.
     """
 
-    order, multistep, clocked = 3, True, False
+    order = 3
+    multistep = True
+    clocked = False
 
     def depth(self, steps: int) -> int:
         """Return how many past evaluations the predictor uses on a grid of `steps` steps."""
@@ -202,7 +213,9 @@ class IPNDM(Solver):
     steps, so on other grids it is second order.
     """
 
-    order, multistep, clocked = 2, True, False
+    order = 2
+    multistep = True
+    clocked = False
 
     def step(self, x: Tensor, step: Step) -> Evaluations:
         x, denoised = yield x, step.sigma

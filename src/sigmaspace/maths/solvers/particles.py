@@ -80,15 +80,18 @@ class Particles(Solver):
     directions: Tensor | None = None
     latest: Estimates = field(init=False)
     is_last: bool = field(default=False, init=False)
-    multistep, clocked = True, False
+    multistep = True
+    clocked = False
 
     @property
     def stochastic(self) -> bool:
         return True
 
     def denoise(self, x: Tensor, sigma: Tensor) -> Tensor:
-        estimate = self.last_estimate if self.is_last and self.last_estimate else self.estimate
-        self.latest = estimate(x, sigma)
+        if self.is_last and self.last_estimate:
+            self.latest = self.last_estimate(x, sigma)
+        else:
+            self.latest = self.estimate(x, sigma)
         return self.latest.prior
 
     def step(self, x: Tensor, step: Step) -> Evaluations:
@@ -102,7 +105,7 @@ class Particles(Solver):
             z, kept, correction = self._between_modes(swarm, pull, self.directions, step)
 
         earlier = [Evaluation(step.sigma, states, denoised), *swarm.earlier][: self.solver.order]
-        earlier = [Evaluation(one.sigma, one.x[kept], one.denoised[kept]) for one in earlier]
+        earlier = [Evaluation(old.sigma, old.x[kept], old.denoised[kept]) for old in earlier]
         denoised = mean_denoised(usable(earlier, step), step.sigma, step.sigma_next, self.solver.eta)
         decay, std = exact_coefficients(step, self.solver.eta)
         shift = (1 - decay) / std * pull.flatten(0, 1)[kept].view_as(z)
@@ -112,11 +115,14 @@ class Particles(Solver):
         return x
 
     def last_step(self, x: Tensor, step: Step) -> Evaluations:
-        swarm, self.is_last = self._swarm(x, step), True
+        swarm = self._swarm(x, step)
+        self.is_last = True
         states, _ = yield swarm.x, step.sigma
         log_shares = self._log_shares(swarm)
         chosen = _chosen(log_shares, _uniform(log_shares, step)).flatten()
-        return (states if self.last_estimate else self.latest.posterior)[chosen]
+        if self.last_estimate:
+            return states[chosen]
+        return self.latest.posterior[chosen]
 
     def _swarm(self, centre: Tensor, step: Step) -> Swarm:
         if step.history:

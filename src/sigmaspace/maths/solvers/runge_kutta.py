@@ -29,17 +29,24 @@ def mix(weights: Sequence[float] | Tensor, terms: Sequence[Tensor]) -> Tensor:
 
 def runge_kutta(tableau: Tableau, x: Tensor, step: Step) -> Evaluations:
     """Take one explicit Runge-Kutta step of the probability-flow ODE in the scaled state s(t) x."""
-    schedule, ode = step.schedule, Dynamics(step.schedule)
-    t, t_next = schedule.time(step.sigma), schedule.time(step.sigma_next)
+    schedule = step.schedule
+    ode = Dynamics(schedule)
+    t = schedule.time(step.sigma)
+    t_next = schedule.time(step.sigma_next)
     x, denoised = yield x, step.sigma
-    start, dt = schedule.s(t) * x, t_next - t
+    start = schedule.s(t) * x
+    dt = t_next - t
     slopes = [ode.flow(start, t, denoised)]
     for row in tableau.stages:
-        at_end = sum(row) == 1
-        t_stage = t_next if at_end else t + sum(row) * dt
+        if sum(row) == 1:  # the step's end, which is known exactly
+            t_stage = t_next
+            sigma_stage = step.sigma_next
+        else:
+            t_stage = t + sum(row) * dt
+            sigma_stage = schedule.sigma(t_stage)
         scale = schedule.s(t_stage)
         trial = (start + dt * mix(row, slopes)) / scale
-        trial, denoised = yield trial, step.sigma_next if at_end else schedule.sigma(t_stage)
+        trial, denoised = yield trial, sigma_stage
         slopes.append(ode.flow(scale * trial, t_stage, denoised))
     return (start + dt * mix(tableau.weights, slopes)) / schedule.s(t_next)
 
@@ -59,7 +66,9 @@ class RungeKutta(Solver):
         return runge_kutta(self.tableau, x, step)
 
     def last_step(self, x: Tensor, step: Step) -> Evaluations:
-        return runge_kutta(EULER, x, step) if step.schedule.reaches_zero else super().last_step(x, step)
+        if step.schedule.reaches_zero:
+            return runge_kutta(EULER, x, step)
+        return super().last_step(x, step)
 
 
 @register("euler")
@@ -83,7 +92,8 @@ class Heun(RungeKutta):
     time parameterisation it is `sample_heun` in k-diffusion and `HeunDiscreteScheduler` in diffusers.
     """
 
-    order, cost = 2, 2
+    order = 2
+    cost = 2
     tableau = Tableau(stages=[[1]], weights=[1 / 2, 1 / 2])
 
 
@@ -96,7 +106,8 @@ class RK2(RungeKutta):
     """
 
     alpha: float = 0.5
-    order, cost = 2, 2
+    order = 2
+    cost = 2
 
     def __post_init__(self) -> None:
         if not 0 < self.alpha <= 1:

@@ -41,8 +41,13 @@ class EulerMaruyama(Solver):
     def step(self, x: Tensor, step: Step) -> Evaluations:
         x, denoised = yield x, step.sigma
         schedule = step.schedule
-        t, t_next = schedule.time(step.sigma), schedule.time(step.sigma_next)
-        beta = (lambda t: self.eta * schedule.sigma_slope(t) / schedule.sigma(t)) if self.beta is None else self.beta
+        t = schedule.time(step.sigma)
+        t_next = schedule.time(step.sigma_next)
+
+        def beta_from_eta(t: Tensor) -> Tensor:
+            return self.eta * schedule.sigma_slope(t) / schedule.sigma(t)
+
+        beta = beta_from_eta if self.beta is None else self.beta
         scaled = schedule.s(t) * x
         change = Dynamics(schedule, beta).increment(scaled, t, denoised, t_next - t, step.noise(x))
         return (scaled + change) / schedule.s(t_next)
@@ -81,8 +86,7 @@ class Churn(Solver):
                 f"{type(self.solver).__name__} cannot use churn, which needs a deterministic one-step solver: "
                 "euler, heun, rk2 or ddim. The dpmpp solvers take eta instead."
             )
-        s_tmax = math.inf if self.s_tmax is None else self.s_tmax
-        if not (self.s_churn >= 0 and 0 <= self.s_noise < math.inf and 0 <= self.s_tmin <= s_tmax):
+        if not (self.s_churn >= 0 and 0 <= self.s_noise < math.inf and 0 <= self.s_tmin <= self._highest_sigma):
             raise InputError("Churn needs s_churn and a finite s_noise of zero or more, and 0 <= s_tmin <= s_tmax.")
         for name in ("order", "cost", "clocked"):
             object.__setattr__(self, name, getattr(self.solver, name))
@@ -90,6 +94,10 @@ class Churn(Solver):
     @property
     def stochastic(self) -> bool:
         return self.s_churn > 0
+
+    @property
+    def _highest_sigma(self) -> float:
+        return math.inf if self.s_tmax is None else self.s_tmax
 
     def step(self, x: Tensor, step: Step) -> Evaluations:
         return self.solver.step(*self._add_churn(x, step))
@@ -100,7 +108,7 @@ class Churn(Solver):
     def _add_churn(self, x: Tensor, step: Step) -> tuple[Tensor, Step]:
         # The noise is drawn even when unused, so that a step's noise does not depend on s_tmin and s_tmax.
         noise = step.noise(x)
-        inside = self.s_tmin <= step.sigma <= (math.inf if self.s_tmax is None else self.s_tmax)
+        inside = self.s_tmin <= step.sigma <= self._highest_sigma
         gamma = min(self.s_churn / (len(step.sigmas) - 1), math.sqrt(2) - 1)
         raised = ((1 + gamma) * step.sigma).clamp(max=step.schedule.sigma_limits[1])
         if not inside or raised <= step.sigma:

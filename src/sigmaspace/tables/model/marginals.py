@@ -1,4 +1,8 @@
-"""One column's distribution, as a table of quantiles that says where a network sees each value."""
+"""One column's distribution, as a table of quantiles that says where a network sees each value.
+
+The column's rising values are cut into pieces: the gap, point masses, and intervals that pool the other values.
+Neighbouring intervals are grouped into the components of a mixture, and each piece gets a range of the model's space.
+"""
 
 from typing import NamedTuple
 
@@ -8,11 +12,17 @@ import torch
 from sigmaspace.tables.privacy.tallies import Tally
 
 #: A value that holds this share of a column, in this many rows, is a point mass.
-POINT_MASS_SHARE, MIN_IN_A_POINT_MASS = 0.005, 5
+POINT_MASS_SHARE = 0.005
+MIN_IN_A_POINT_MASS = 5
 #: A column has no values but those that were seen if at most this share of its rows hold one that is seen once.
 MAX_SEEN_ONCE = 0.02
-#: Other values are pooled in about this many intervals, each of at least so many rows.
-INTERVALS, MIN_IN_AN_INTERVAL, MIN_IN_A_COMPONENT = 96, 5, 20
+#: Other values are pooled in about this many intervals.
+INTERVALS = 96
+#: The fewest rows in an interval, and in a component of several intervals.
+MIN_IN_AN_INTERVAL = 5
+MIN_IN_A_COMPONENT = 20
+#: From each end inwards, an interval holds this many times the rows of the one before, until that is the usual count.
+TAIL_GROWTH = 1.5
 #: A space between two values is empty if it is this many times as wide as the five values beside it.
 REACH = 4
 #: What lies beyond an empty space is a mode of its own if it holds this share of the values.
@@ -47,100 +57,182 @@ class Piece(NamedTuple):
         return self.low == self.high
 
 
-def fit_marginal(column: Tally, step: float, ordered: bool, most_points: int, components: int) -> list[Piece]:
+class Partition(NamedTuple):
+    """A column's pieces in rising order, before they have ranges. Each field is [P].
+
+    Attributes:
+        lows, highs, steps: as in `Piece`.
+        sizes: how many rows each holds.
+        is_point: whether it is a point mass or the gap.
+        is_apart: whether an empty space sets it apart from the interval before it.
+        opens_component: whether it is the first piece of a component.
+    """
+
+    lows: list[float | None]
+    highs: list[float | None]
+    steps: list[float]
+    sizes: np.ndarray
+    is_point: np.ndarray
+    is_apart: np.ndarray
+    opens_component: np.ndarray
+
+    def with_gap(self, rows: int) -> "Partition":
+        """With a first piece for the rows that have no value."""
+        return Partition(
+            lows=[None, *self.lows],
+            highs=[None, *self.highs],
+            steps=[0.0, *self.steps],
+            sizes=np.r_[rows, self.sizes],
+            is_point=np.r_[True, self.is_point],
+            is_apart=np.r_[False, self.is_apart],
+            opens_component=np.r_[True, self.opens_component],
+        )
+
+
+def fit_marginal(column: Tally, step: float, ordered: bool, max_points: int, components: int) -> list[Piece]:
     """The pieces of a column of multiples of `step`, in rising order with the gap first.
 
-    At most `most_points` values are point masses. The rest are pooled in about so many `components`.
+    At most `max_points` values are point masses. The rest are pooled in about so many `components`.
     """
-    seen, counts = column.values, column.rows
-    is_point = _point_masses(column, ordered, most_points)
-    pooled = np.where(is_point, 0, column.holders + column.absorbed)
-    starts = _interval_starts(seen, pooled)
-    starts = np.flatnonzero(starts | is_point | np.r_[True, is_point[:-1]][: len(seen)])
-    lasts, points = np.r_[starts[1:], len(seen)][: len(starts)] - 1, is_point[starts]
-    lows, highs = _ends(seen, is_point, starts, lasts, step)
-    steps = [
-        _roundness(seen[first : last + 1], step) if ordered else step for first, last in zip(starts, lasts, strict=True)
-    ]
-
-    total = max(pooled.sum(), 1)
-    bins = (np.cumsum(pooled) - pooled)[starts] * max(min(components, total // MIN_IN_A_COMPONENT), 1) // total
-    # Two modes with nothing between them are kept apart, as point masses are.
-    apart = np.r_[False, ~points[1:] & ~points[:-1] & (lows[1:] - highs[:-1] > highs[:-1] - lows[:-1])][: len(starts)]
-    below = (np.cumsum(counts) - counts)[starts] / max(counts.sum(), 1)
-    apart &= np.minimum(below, 1 - below) >= MIN_MODE
-    opens = points | apart | np.r_[True, points[:-1] | (np.diff(bins) > 0)][: len(starts)]
-    sizes = np.add.reduceat(counts, starts) if len(seen) else counts
-    rows: list[tuple[float | None, float | None, float]] = list(zip(lows.tolist(), highs.tolist(), steps, strict=True))
-    if gaps := column.gaps:
-        rows, sizes, opens = [(None, None, 0.0), *rows], np.r_[gaps, sizes], np.r_[True, opens]
-        points, apart = np.r_[True, points], np.r_[False, apart]
-    shares, owners = sizes / sizes.sum(), np.cumsum(opens) - 1
-    ranges = _ranges(shares, owners, points, apart)
+    partition = _partition(column, step, ordered, max_points, components)
+    if column.gaps:
+        partition = partition.with_gap(column.gaps)
+    shares = partition.sizes / partition.sizes.sum()
+    owners = np.cumsum(partition.opens_component) - 1
+    ranges = _ranges(shares, owners, partition.is_point, partition.is_apart)
     return [
-        Piece(*row, round(start, 7), round(end, 7), float(f"{share:.5g}"), owner)
-        for row, (start, end), share, owner in zip(rows, ranges.tolist(), shares, owners.tolist(), strict=True)
+        Piece(
+            partition.lows[index],
+            partition.highs[index],
+            partition.steps[index],
+            start=round(start, 7),
+            end=round(end, 7),
+            share=float(f"{shares[index]:.5g}"),
+            component=int(owners[index]),
+        )
+        for index, (start, end) in enumerate(ranges.tolist())
     ]
 
 
-def _point_masses(column: Tally, ordered: bool, most: int) -> np.ndarray:
+def _partition(column: Tally, step: float, ordered: bool, max_points: int, components: int) -> Partition:
+    """Cut the column's values into point masses and intervals, and group the intervals into components."""
+    seen = column.values
+    if not len(seen):
+        none = np.zeros(0, bool)
+        return Partition([], [], [], column.rows, none, none, none)
+    is_mass = _point_masses(column, ordered, max_points)
+    pooled = np.where(is_mass, 0, column.holders + column.absorbed)
+    follows_mass = np.r_[True, is_mass[:-1]]
+    firsts = np.flatnonzero(_interval_starts(seen, pooled) | is_mass | follows_mass)
+    lasts = np.r_[firsts[1:], len(seen)] - 1
+    is_point = is_mass[firsts]
+    lows, highs = _ends(seen, is_mass, firsts, lasts, step)
+    steps = [step] * len(firsts)
+    if ordered:
+        steps = [_roundness(seen[first : last + 1], step) for first, last in zip(firsts, lasts, strict=True)]
+
+    # Two modes with nothing between them are kept apart, as point masses are.
+    share_below = _sum_before(column.rows)[firsts] / max(column.rows.sum(), 1)
+    is_apart = _follows_empty_space(lows, highs, is_point) & (np.minimum(share_below, 1 - share_below) >= MIN_MODE)
+
+    # Components hold about equal counts of the pooled rows.
+    total = max(pooled.sum(), 1)
+    count = max(min(components, total // MIN_IN_A_COMPONENT), 1)
+    bins = _sum_before(pooled)[firsts] * count // total
+    opens_component = is_point | is_apart | np.r_[True, is_point[:-1] | (np.diff(bins) > 0)]
+    sizes = np.add.reduceat(column.rows, firsts)
+    return Partition(lows.tolist(), highs.tolist(), steps, sizes, is_point, is_apart, opens_component)
+
+
+def _sum_before(counts: np.ndarray) -> np.ndarray:
+    return np.cumsum(counts) - counts
+
+
+def _follows_empty_space(lows: np.ndarray, highs: np.ndarray, is_point: np.ndarray) -> np.ndarray:
+    """Whether each piece is an interval that follows another, at a distance of more than that one's width."""
+    are_intervals = ~is_point[1:] & ~is_point[:-1]
+    is_far = lows[1:] - highs[:-1] > highs[:-1] - lows[:-1]
+    return np.r_[False, are_intervals & is_far]
+
+
+def _point_masses(column: Tally, ordered: bool, max_points: int) -> np.ndarray:
     """The categories, or the values that repeat. A rare number is not among them, unless nearly all repeat."""
-    counts, holders = column.rows, column.holders
+    count = len(column.rows)
+    holders = column.holders
     nearly_all_repeat = (holders == 1).sum() <= MAX_SEEN_ONCE * holders.sum()
-    closed = len(counts) <= most and column.may_be_listed and nearly_all_repeat
-    least = max(POINT_MASS_SHARE * holders.sum(), MIN_IN_A_POINT_MASS, column.min_count)
-    is_point = holders >= (0 if closed or not ordered or len(counts) == 1 else least)
-    is_point[np.argsort(-counts, kind="stable")[most:]] = False
+    has_no_other_values = count <= max_points and column.may_be_listed and nearly_all_repeat
+    if has_no_other_values or not ordered or count == 1:
+        is_point = np.ones(count, bool)
+    else:
+        is_point = holders >= max(POINT_MASS_SHARE * holders.sum(), MIN_IN_A_POINT_MASS, column.min_count)
+    commonest_first = np.argsort(-column.rows, kind="stable")
+    is_point[commonest_first[max_points:]] = False
     return is_point
 
 
 def _interval_starts(seen: np.ndarray, pooled: np.ndarray) -> np.ndarray:
-    """Intervals hold equal counts, but fewer in the tails. Each ends near its quantile, at a jump if there is one."""
-    places, total, starts = np.flatnonzero(pooled), int(pooled.sum()), np.zeros(len(seen), bool)
-    usual = max(total / INTERVALS, MIN_IN_AN_INTERVAL)
-    tail = np.cumsum(MIN_IN_AN_INTERVAL * 1.5 ** np.arange(np.log(usual / MIN_IN_AN_INTERVAL) // np.log(1.5)))
-    edge = tail[-1] if len(tail) else 0
-    middle = np.linspace(edge, total - edge, int((total - 2 * edge) / usual) + 1)[1:-1]
-    ranks = np.r_[0, tail, middle, total - tail[::-1], total]
-    below, jumps = np.cumsum(pooled[places])[:-1], np.diff(seen[places])
+    """Whether each value starts an interval. Each ends near its quantile, at a jump if there is one."""
+    places = np.flatnonzero(pooled)
+    rows_below = np.cumsum(pooled[places])[:-1]
     downwards, upwards = _spans(seen[places])
-    stands_out = jumps / np.minimum(downwards[:-1], upwards[1:])
+    jumps = np.diff(seen[places]) / np.minimum(downwards[:-1], upwards[1:])
+    ranks = _boundary_ranks(int(pooled.sum()))
+    starts = np.zeros(len(seen), bool)
     for before, rank, after in zip(ranks, ranks[1:], ranks[2:], strict=False):
-        first, last = np.searchsorted(below, [(before + rank) / 2, (rank + after) / 2])
+        first, last = np.searchsorted(rows_below, [(before + rank) / 2, (rank + after) / 2])
         if first < last:
-            near = stands_out[first:last]
+            near = jumps[first:last]
             chosen = near.argmax() if near.max() > REACH else len(near) // 2
             starts[places[first + chosen + 1]] = True
     return starts
 
 
+def _boundary_ranks(total: int) -> np.ndarray:
+    """The ranks from 0 to `total` at which intervals would meet. They hold equal counts, but fewer in the tails."""
+    usual = max(total / INTERVALS, MIN_IN_AN_INTERVAL)
+    tail_count = np.log(usual / MIN_IN_AN_INTERVAL) // np.log(TAIL_GROWTH)
+    tail = np.cumsum(MIN_IN_AN_INTERVAL * TAIL_GROWTH ** np.arange(tail_count))
+    edge = tail.max(initial=0)
+    middle = np.linspace(edge, total - edge, int((total - 2 * edge) / usual) + 1)[1:-1]
+    return np.r_[0, tail, middle, total - tail[::-1], total]
+
+
 def _spans(rising: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """How far each value is from the fifth below it, and from the fifth above. The ends have no such measure."""
     places = np.arange(len(rising))
-    below, above = (rising[(places + way * MIN_IN_AN_INTERVAL).clip(0, len(rising) - 1)] for way in (-1, 1))
+    below = rising[(places - MIN_IN_AN_INTERVAL).clip(min=0)]
+    above = rising[(places + MIN_IN_AN_INTERVAL).clip(max=len(rising) - 1)]
     return np.where(rising > below, rising - below, np.inf), np.where(above > rising, above - rising, np.inf)
 
 
 def _ends(
-    seen: np.ndarray, is_point: np.ndarray, firsts: np.ndarray, lasts: np.ndarray, step: float
+    seen: np.ndarray, is_mass: np.ndarray, firsts: np.ndarray, lasts: np.ndarray, step: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Intervals meet between their values, so that none is stored, unless the space is far wider than they are."""
-    if is_point.all():
-        return seen, seen
-    (downwards, upwards), rank = _spans(seen[~is_point]), (np.cumsum(~is_point) - 1).clip(0)
-    points, room = is_point[firsts], (seen[firsts[1:]] - seen[lasts[:-1]] - step).clip(0)
+    """Each piece's low and high end, for pieces that run from the values at `firsts` to those at `lasts`.
 
-    def whole(length: np.ndarray) -> np.ndarray:
+    Intervals meet between their values, so that none is stored, unless the space is far wider than they are.
+    """
+    if is_mass.all():
+        return seen, seen
+    downwards, upwards = _spans(seen[~is_mass])
+    pooled_index = (np.cumsum(~is_mass) - 1).clip(0)
+    is_point = is_mass[firsts]
+    room = (seen[firsts[1:]] - seen[lasts[:-1]] - step).clip(0)
+
+    def in_whole_steps(length: np.ndarray) -> np.ndarray:
         return np.floor(length / step + 1e-6) * step if step else length
 
-    def reached(length: np.ndarray, span: np.ndarray) -> np.ndarray:
-        return whole(np.where(room <= REACH * span, length, np.minimum(span / 2, length)))
+    def extension(length: np.ndarray, span: np.ndarray) -> np.ndarray:
+        """How much of this `length` of the room an interval takes, if its nearest five values have this `span`."""
+        return in_whole_steps(np.where(room <= REACH * span, length, np.minimum(span / 2, length)))
 
-    half = whole(room / 2)
-    up = np.r_[reached(np.where(points[1:], room, half), downwards[rank[lasts[:-1]]]), 0]
-    down = np.r_[0, reached(np.where(points[:-1], room, room - half), upwards[rank[firsts[1:]]])]
-    lows, highs = seen[firsts] - down - step / 2, seen[lasts] + up + step / 2
-    return np.where(points, seen[firsts], lows), np.where(points, seen[firsts], highs)
+    # Two intervals share the room between them. Beside a point mass, an interval may have all of it.
+    half = in_whole_steps(room / 2)
+    up = extension(np.where(is_point[1:], room, half), downwards[pooled_index[lasts[:-1]]])
+    down = extension(np.where(is_point[:-1], room, room - half), upwards[pooled_index[firsts[1:]]])
+    lows = seen[firsts] - np.r_[0, down] - step / 2
+    highs = seen[lasts] + np.r_[up, 0] + step / 2
+    return np.where(is_point, seen[firsts], lows), np.where(is_point, seen[firsts], highs)
 
 
 def _roundness(values: np.ndarray, step: float) -> float:
@@ -148,25 +240,36 @@ def _roundness(values: np.ndarray, step: float) -> float:
     if not step:
         return step
     multiples = np.round(values / step)
-    return next((float(f"{step * factor:.12g}") for factor in ROUNDER if not (multiples % factor).any()), step)
+    for factor in ROUNDER:
+        if not (multiples % factor).any():
+            return float(f"{step * factor:.12g}")
+    return step
 
 
-def _ranges(shares: np.ndarray, owners: np.ndarray, points: np.ndarray, apart: np.ndarray) -> np.ndarray:
+def _ranges(shares: np.ndarray, owners: np.ndarray, is_point: np.ndarray, is_apart: np.ndarray) -> np.ndarray:
     """The range [pieces, 2] of each piece under y = 0.5 ndtri(u), with a mean of zero.
 
     u is the rank, but that rare components get more room than their share, and a point mass takes only the
     middle of its room. It is then a mode of its own, which a sampler's small errors do not leave. So is what
-    follows a piece that is set `apart`.
+    follows a piece that is set apart.
     """
     totals = np.bincount(owners, shares)
     rooms = np.maximum(np.sqrt(totals), MIN_ROOM)[owners] * shares / totals[owners]
     edges = np.r_[0, np.cumsum(rooms)] / rooms.sum()
     middles = (edges[:-1] + edges[1:]) / 2
-    edges[0], edges[-1] = middles[0] / 4, 1 - (1 - middles[-1]) / 4
-    edges, middles = (0.5 * torch.special.ndtri(torch.from_numpy(u)).numpy() for u in (edges, middles))
+    # The ranks 0 and 1 would lie at infinity.
+    edges[0] = middles[0] / 4
+    edges[-1] = 1 - (1 - middles[-1]) / 4
+    edges = _normal_quantiles(edges)
+    middles = _normal_quantiles(middles)
+
     radii = np.minimum(middles - edges[:-1], edges[1:] - middles) / 2
-    ranges = np.where(points, [middles - radii, middles + radii], [edges[:-1], edges[1:]]).T
-    below = np.cumsum(shares) - shares
-    spaces = apart * np.sqrt(below * (1 - below).clip(0))
+    ranges = np.where(is_point, [middles - radii, middles + radii], [edges[:-1], edges[1:]]).T
+    below = _sum_before(shares)
+    spaces = is_apart * np.sqrt(below * (1 - below).clip(0))
     ranges += np.cumsum(spaces / max(spaces.sum(), 1))[:, None]
     return ranges - shares @ ranges.mean(1)
+
+
+def _normal_quantiles(u: np.ndarray) -> np.ndarray:
+    return 0.5 * torch.special.ndtri(torch.from_numpy(u)).numpy()

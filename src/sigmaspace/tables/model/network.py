@@ -11,6 +11,7 @@ from sigmaspace.networks.embedding import EDM_NOISE_SPAN, Embedding, concatenate
 from sigmaspace.networks.layers import zeroed
 from sigmaspace.registry import CONTEXT, register
 
+#: The width of the embedding of the noise level and the conditions.
 EMBEDDING = 32
 
 
@@ -45,12 +46,13 @@ class TableNetwork(nn.Module):
     ) -> None:
         super().__init__()
         require_positive(width=width, blocks=blocks, outputs=outputs)
-        self.embedding, self.maps = Embedding(EMBEDDING, classes, noise_span, values), maps
+        self.embedding = Embedding(EMBEDDING, classes, noise_span, values)
+        self.maps = maps
         self.lift = nn.Linear(shape[0] + maps, width)
         # Each column's inputs have about unit length, however many they are.
         nn.init.normal_(self.lift.weight, std=0.5 / shape[0] ** 0.5)
         self.modulation = nn.ModuleList(zeroed(nn.Linear(EMBEDDING, 2 * width)) for _ in range(blocks + 1))
-        self.blocks = nn.ModuleList(Block(width, dropout) for _ in range(blocks))
+        self.blocks = nn.ModuleList(GatedBlock(width, dropout) for _ in range(blocks))
         self.project = zeroed(nn.Linear(width, outputs or shape[0]))
 
     def forward(
@@ -77,13 +79,17 @@ class TableNetwork(nn.Module):
             h = self.lift(concatenated(x, maps, self.maps))
         for modulation, block in zip(self.modulation, self.blocks, strict=False):
             h = h + block(normalised(h, modulation))
-        return torch.addmm(self.project.bias[:, None], self.project.weight, normalised(h, self.modulation[-1]).T).T
+        h = normalised(h, self.modulation[-1])
+        return torch.addmm(self.project.bias[:, None], self.project.weight, h.T).T
 
 
-class Block(nn.Module):
+class GatedBlock(nn.Module):
+    """SwiGLU (Shazeer 2020, arXiv 2002.05202), whose output starts at zero."""
+
     def __init__(self, width: int, dropout: float) -> None:
         super().__init__()
-        self.expand, self.dropout = nn.Linear(width, 2 * width), nn.Dropout(dropout)
+        self.expand = nn.Linear(width, 2 * width)
+        self.dropout = nn.Dropout(dropout)
         self.contract = zeroed(nn.Linear(width, width))
 
     def forward(self, h: Tensor) -> Tensor:

@@ -9,22 +9,26 @@ from torch import Tensor, nn
 
 from sigmaspace.errors import InputError
 from sigmaspace.maths.batch import Batch
+from sigmaspace.maths.denoiser import Denoiser
 from sigmaspace.maths.preconditioning import Operator
 from sigmaspace.registry import register
+from sigmaspace.tables.model.components import LARGEST_LOGIT, ColumnGroup, Component, unsaved_buffer
 from sigmaspace.tables.model.tilts import Layout, Tilts
 
-#: What is known of a cell: nothing, that it is no gap, or its value.
-FREE, PRESENT, GIVEN = 0, 1, 2
+# What is known of a cell.
+FREE = 0  # nothing
+PRESENT = 1  # that it is no gap
+GIVEN = 2  # its value
+
 #: Training seldom draws a lower noise level, and what the other columns say no longer changes below it.
 LOWEST_LEARNT_SIGMA = 0.004
 #: A log-weight so low that no network can raise it, and whose exponential is not a slow subnormal number.
-RULED_OUT, LARGEST_LOGIT = -50.0, 15.0
+RULED_OUT = -50.0
 CROSS_ENTROPY_WEIGHT = 0.3
 #: Frequencies are compared after adding this count, so that chance does not move the rare values.
 PSEUDOCOUNT = 10
-#: An ordered column's components are smoothed over this distance in the model's space, if it has so many.
-BANDWIDTH, MIN_TO_SMOOTH = 0.12, 8
-ROWS_TO_LEARN_ALONE, MIN_OWN_WEIGHT = 75, 0.1
+#: An ordered column's components are smoothed if it has this many.
+MIN_TO_SMOOTH = 8
 #: Tilts are fitted to at most this many cells, since they need every row of a rare value.
 MAX_FITTED_CELLS = 2**25
 #: The given values' embedding is multiplied by this, since each of its rows is seldom trained.
@@ -33,17 +37,7 @@ EMBEDDING_GAIN = 3.0
 COMPONENTS_FOR_A_VALUE = 16
 
 
-class Component(NamedTuple):
-    """One Gaussian of a column's mixture. It stands for the clean values up to `upper`, or for one `is_point`."""
-
-    mean: float
-    std: float
-    share: float
-    upper: float
-    is_point: bool
-
-
-class Known(NamedTuple):
+class CellCondition(NamedTuple):
     """The condition `cells`, with the columns in the order of their groups.
 
     Attributes:
@@ -58,7 +52,7 @@ class Known(NamedTuple):
 
 
 class Evidence(NamedTuple):
-    """What each noisy cell says of itself. The lists have a tensor [columns, K, B] for each `Group`.
+    """What each noisy cell says of itself. The lists have a tensor [columns, K, B] for each `ColumnGroup`.
 
     Attributes:
         logits: each component's log-posterior, up to a constant.
@@ -71,53 +65,7 @@ class Evidence(NamedTuple):
     means: list[Tensor]
     x: Tensor
     state: Tensor
-    known: Known | None
-
-
-def _constant(tensor: Tensor) -> Tensor:
-    """It moves with its module, and is not saved, since the module's options make it again."""
-    return nn.Buffer(tensor.clone(memory_format=torch.contiguous_format), persistent=False)
-
-
-class Group(nn.Module):
-    """Columns with one number K of components, which are computed together. Their fields are [columns, K, 1].
-
-    Only `bias` is saved. It joins the network's F, and corrects how often each component is sampled.
-    """
-
-    def __init__(self, components: Sequence[Any], has_gaps: Sequence[bool], smooth: bool, rows: float) -> None:
-        super().__init__()
-        mean, std, share, upper, is_point = torch.tensor(components, dtype=torch.float32).permute(2, 0, 1)[..., None]
-        is_gap = torch.tensor(has_gaps)[:, None, None] & (torch.arange(mean.shape[1])[:, None] == 0)
-        self.mean, self.variance, self.share, self.upper = map(_constant, (mean, std**2, share, upper[:, :-1]))
-        self.is_gap, self.is_interval = _constant(is_gap), _constant(1 - is_point)
-        self.bias = nn.Buffer(torch.zeros_like(self.share))
-        self.smoother = _constant(_smoother(mean, rows * share * is_point, is_gap)) if smooth else None
-
-    def log_ratio(self, message: Tensor) -> Tensor:
-        """What the network's part of F [columns * K, B] adds to each component's log-weight."""
-        message = self.smoothed(message.view(*self.share.shape[:2], -1))
-        return message.clamp(-LARGEST_LOGIT, LARGEST_LOGIT)
-
-    def index(self, y: Tensor) -> Tensor:
-        """The component that stands for each clean value [columns, 1, B]."""
-        return (y > self.upper).sum(1, keepdim=True)
-
-    def smoothed(self, values: Tensor, transposed: bool = False) -> Tensor:
-        if self.smoother is None:
-            return values
-        return torch.bmm((self.smoother.mT if transposed else self.smoother).to(values), values).to(values)
-
-
-def _smoother(mean: Tensor, point_rows: Tensor, is_gap: Tensor) -> Tensor:
-    """A matrix [columns, K, K] between an ordered column's components and the network's weights for them.
-
-    It can be inverted, so it rules nothing out. Neighbours just share most of what they learn, which delays
-    overfitting. A gap, and a point mass that is common enough, learn alone.
-    """
-    kernel = nn.functional.normalize((-(((mean - mean.mT) / BANDWIDTH) ** 2) / 2).exp() * ~is_gap.mT, dim=2)
-    own = torch.where(is_gap, 1, (point_rows / ROWS_TO_LEARN_ALONE).sqrt().clamp(MIN_OWN_WEIGHT, 1))
-    return (1 - own) * kernel.where(kernel > 1e-6, 0) / 2 + torch.diag_embed(own[..., 0])
+    known: CellCondition | None
 
 
 @register("columns")
@@ -159,24 +107,32 @@ class ColumnPreconditioning(Operator, nn.Module):
         nn.Module.__init__(self)
         if not components:
             raise InputError("The columns preconditioning is made from a table, whose default it is. Remove that flag.")
+        self.rows = rows
+        self.min_count = min_count
+
+        # Columns are computed in groups that have equally many components, and are all smoothed or all not.
         alike = defaultdict(list)
         for index, column in enumerate(components):
-            alike[len(column), ordered[index] and len(column) >= MIN_TO_SMOOTH].append(index)
+            is_smoothed = ordered[index] and len(column) >= MIN_TO_SMOOTH
+            alike[len(column), is_smoothed].append(index)
         self.groups = nn.ModuleList(
-            Group([components[i] for i in group], [has_gaps[i] for i in group], smooth, rows)
-            for (_, smooth), group in alike.items()
+            ColumnGroup([components[index] for index in members], [has_gaps[index] for index in members], smooth, rows)
+            for (_, smooth), members in alike.items()
         )
-        self.counts = [len(group) for group in alike.values()]
-        self.lengths = [size * len(group) for (size, _), group in alike.items()]
-        order = torch.tensor([index for group in alike.values() for index in group])
-        ends = [
-            Component(*one[0]).upper if gaps else -torch.inf for one, gaps in zip(components, has_gaps, strict=True)
-        ]
-        self.order, self.inverse, self.gap_ends = map(_constant, (order, order.argsort(), torch.tensor(ends)))
+        #: The number of columns in each group, and of components.
+        self.counts = [len(members) for members in alike.values()]
+        self.lengths = [size * len(members) for (size, _), members in alike.items()]
+
+        #: The columns in the order of their groups, and the permutation that undoes that.
+        order = [index for members in alike.values() for index in members]
+        self.order = unsaved_buffer(torch.tensor(order))
+        self.inverse = unsaved_buffer(self.order.argsort())
+        self.gap_ends = unsaved_buffer(_gap_ends(components, has_gaps))
+        #: In that order: each column's number of components, whether it is ordered, and its first component.
         self.sizes = [len(components[index]) for index in order]
         self.is_ordered = [bool(ordered[index]) for index in order]
-        self.rows, self.min_count = rows, min_count
-        self.firsts = _constant(torch.tensor([0, *self.sizes[:-1]]).cumsum(0))
+        self.firsts = unsaved_buffer(torch.tensor([0, *self.sizes[:-1]]).cumsum(0))
+
         self.tilts = Tilts(sum(self.sizes), tilt_terms) if tilt_terms else None
         self.embedding = nn.Parameter(torch.zeros(sum(self.sizes), embedding_width)) if embedding_width else None
 
@@ -187,15 +143,17 @@ class ColumnPreconditioning(Operator, nn.Module):
 
     def fit(self, batch: Batch) -> Self:
         """Fit the tilts to shuffled rows."""
-        if self.tilts:
-            sizes = torch.tensor(self.sizes)
-            layout = Layout(
-                column=torch.repeat_interleave(sizes),
-                is_point=torch.cat([group.is_interval.flatten() == 0 for (group,) in self._each()]),
-                is_ordered=torch.tensor(self.is_ordered).repeat_interleave(sizes),
-            )
-            parts = batch.y.split(max(MAX_FITTED_CELLS // sum(self.sizes), 1))
-            self.tilts.fit(torch.cat([self._components(y.T[self.order]) for y in parts]), layout, self.min_count)
+        if self.tilts is None:
+            return self
+        sizes = torch.tensor(self.sizes)
+        layout = Layout(
+            column=torch.repeat_interleave(sizes),
+            is_point=torch.cat([group.is_interval.flatten() == 0 for (group,) in self._each()]),
+            is_ordered=torch.tensor(self.is_ordered).repeat_interleave(sizes),
+        )
+        chunks = batch.y.split(max(MAX_FITTED_CELLS // sum(self.sizes), 1))
+        components = torch.cat([self._components(y.T[self.order]) for y in chunks])
+        self.tilts.fit(components, layout, self.min_count)
         return self
 
     @property
@@ -213,20 +171,28 @@ class ColumnPreconditioning(Operator, nn.Module):
         return sigma.clamp(min=LOWEST_LEARNT_SIGMA).log() / 4
 
     def skip(self, x: Tensor, sigma: Tensor, **condition: Tensor) -> Any:
-        x, known = x.T[self.order], self._known(condition.get("cells"))
-        variance, state = (sigma**2).expand_as(x), torch.zeros_like(x)
+        """The `Evidence` of each cell alone, by Bayes' rule under its column's mixture."""
+        x = x.T[self.order]
+        known = self._known(condition.get("cells"))
+        variance = (sigma**2).expand_as(x)
+        state = torch.zeros_like(x)
         if known is not None:
             state = known.state
-            x, variance = torch.where(state == GIVEN, known.y, x), variance * (state != GIVEN)
-        logits, means = [], []
+            x = torch.where(state == GIVEN, known.y, x)
+            variance = variance * (state != GIVEN)
+        logits = []
+        means = []
         by_group = map(self._by_group, (x, variance, state))
-        for group, cell, noise, told, tilt in self._each(*by_group, self._tilts(known)):
-            total, offset = group.variance + noise, cell - group.mean
-            score = offset / total
-            found = torch.add(group.share.log(), torch.addcmul(total.log(), offset, score), alpha=-0.5)
+        for group, cells, noise_variance, states, tilt in self._each(*by_group, self._tilts(known)):
+            total_variance = group.variance + noise_variance
+            offset = cells - group.mean
+            score = offset / total_variance
+            # ln p_k - (ln variance + offset^2 / variance) / 2
+            log_joint = torch.add(group.share.log(), torch.addcmul(total_variance.log(), offset, score), alpha=-0.5)
             if known is not None:
-                found = (found + tilt * (told != GIVEN)).masked_fill(group.is_gap & (told == PRESENT), -torch.inf)
-            logits.append((found - found.amax(1, keepdim=True)).clamp(min=RULED_OUT))
+                log_joint = log_joint + tilt * (states != GIVEN)
+                log_joint = log_joint.masked_fill(group.is_gap & (states == PRESENT), -torch.inf)
+            logits.append((log_joint - log_joint.amax(1, keepdim=True)).clamp(min=RULED_OUT))
             means.append(torch.addcmul(group.mean, group.variance, score))
         return Evidence(logits, means, x, state, known)
 
@@ -241,11 +207,14 @@ class ColumnPreconditioning(Operator, nn.Module):
         return torch.cat(parts).T
 
     def output(self, prediction: Tensor, skip: Any, sigma: Tensor) -> Tensor:
-        return self._posterior(prediction, skip, sigma)[0][self.inverse].T.contiguous()
+        denoised, _ = self._posterior(prediction, skip, sigma)
+        return denoised[self.inverse].T.contiguous()
 
     def error(self, prediction: Tensor, skip: Any, y: Tensor, sigma: Tensor) -> Tensor:
         """(D - y)^2 + c_out^2 CROSS_ENTROPY_WEIGHT (-ln w of y's own component), and zero for a cell that is given."""
-        (denoised, log_weights), y, entropies = self._posterior(prediction, skip, sigma), y.T[self.order], []
+        denoised, log_weights = self._posterior(prediction, skip, sigma)
+        y = y.T[self.order]
+        entropies = []
         for group, log_weight, clean in self._each(log_weights, self._by_group(y)):
             entropies.append(-log_weight.gather(1, group.index(clean))[:, 0])
         errors = (denoised - y).square() + CROSS_ENTROPY_WEIGHT * self.c_out(sigma) ** 2 * torch.cat(entropies)
@@ -278,19 +247,22 @@ class ColumnPreconditioning(Operator, nn.Module):
         # The true correction falls as sigma^2, and c_out only as sigma.
         size = self.c_out(sigma) * (sigma / LOWEST_LEARNT_SIGMA).clamp(max=1)
         refinements = self._by_group(size * (offset + gain * self._scaled(skip, sigma)))
-        denoised, log_weights = [], []
+        denoised = []
+        log_weights = []
         for group, logits, means, message, refinement in self._each(skip.logits, skip.means, messages, refinements):
-            log_weights.append((logits + group.log_ratio(message) + group.bias).log_softmax(1))
-            denoised.append((log_weights[-1].exp() * torch.addcmul(means, group.is_interval, refinement)).sum(1))
+            log_weight = (logits + group.log_ratio(message) + group.bias).log_softmax(1)
+            refined_means = torch.addcmul(means, group.is_interval, refinement)
+            log_weights.append(log_weight)
+            denoised.append((log_weight.exp() * refined_means).sum(1))
         return torch.where(skip.state == GIVEN, skip.x, torch.cat(denoised)), log_weights
 
-    def _known(self, cells: Tensor | None) -> Known | None:
+    def _known(self, cells: Tensor | None) -> CellCondition | None:
         if cells is None:
             return None
         state, y = cells.permute(1, 2, 0)[:, self.order]
-        return Known(state, y, self._components(y), state.T == GIVEN)
+        return CellCondition(state, y, self._components(y), state.T == GIVEN)
 
-    def _tilts(self, known: Known | None) -> Sequence[Any]:
+    def _tilts(self, known: CellCondition | None) -> Sequence[Tensor | float]:
         """What the given cells add to each group's logits, [columns, K, B]."""
         if known is None or self.tilts is None:
             return [0.0] * len(self.groups)
@@ -299,7 +271,8 @@ class ColumnPreconditioning(Operator, nn.Module):
 
     def _embedded(self, embedding: Tensor, skip: Evidence) -> Tensor:
         """The sum of the given values' embeddings, [width, B]."""
-        x, known = skip.x, skip.known
+        x = skip.x
+        known = skip.known
         if known is None:
             return x.new_zeros(embedding.shape[1], x.shape[1])
         gains = x.new_zeros(x.shape[1], len(embedding))
@@ -312,9 +285,11 @@ class ColumnPreconditioning(Operator, nn.Module):
         return torch.cat(within).T + self.firsts
 
     def _scaled(self, skip: Evidence, sigma: Tensor) -> Tensor:
+        """c_in x, in which a given cell has no noise."""
         return skip.x * self.c_in(sigma * (skip.state != GIVEN))
 
-    def _each(self, *lists: Sequence[Tensor]) -> Iterator[Any]:
+    def _each(self, *lists: Sequence[Tensor | float]) -> Iterator[Any]:
+        """Each group, with its own entry of each list."""
         return zip(self.groups, *lists, strict=True)
 
     def _by_group(self, cells: Tensor) -> Sequence[Tensor]:
@@ -322,7 +297,17 @@ class ColumnPreconditioning(Operator, nn.Module):
         return cells[:, None].split(self.counts)
 
 
+def _gap_ends(components: Sequence[Sequence[Component]], has_gaps: Sequence[bool]) -> Tensor:
+    """The y up to which a cell of each column is a gap, in the table's own order: [C]."""
+    ends = torch.full((len(components),), -torch.inf)
+    for index, column in enumerate(components):
+        if has_gaps[index]:
+            ends[index] = Component(*column[0]).upper
+    return ends
+
+
 def columns_of(denoiser: object) -> ColumnPreconditioning | None:
     """A denoiser's preconditioning, if it is this one, and so can be given cells."""
-    found = getattr(denoiser, "preconditioning", None)
-    return found if isinstance(found, ColumnPreconditioning) else None
+    if isinstance(denoiser, Denoiser) and isinstance(denoiser.preconditioning, ColumnPreconditioning):
+        return denoiser.preconditioning
+    return None

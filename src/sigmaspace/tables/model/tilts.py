@@ -11,7 +11,9 @@ MIN_DEVIANCE = 6.0
 #: Further rows of a value would only confirm what these say.
 MAX_ROWS_OF_A_VALUE = 512
 #: The table is represented by about this many rows, within these limits, as far as the products in a round allow.
-MIN_BASE_ROWS, MAX_BASE_ROWS, MAX_PRODUCTS = 1024, 8192, 2**26
+MIN_BASE_ROWS = 1024
+MAX_BASE_ROWS = 8192
+MAX_PRODUCTS = 2**26
 #: A component costs about as much in a round as this many of those products.
 PRODUCTS_FOR_A_COMPONENT = 40
 MIN_PROBABILITY = 1e-5
@@ -87,8 +89,10 @@ class Tilts(nn.Module):
             goes_on = best.deviance > MIN_DEVIANCE
             if not goes_on.any():
                 return
-            values, own, weights = values[goes_on], own[:, goes_on], weights[:, goes_on]
-            start, stop, weight, _ = (one[goes_on] for one in best)
+            values = values[goes_on]
+            own = own[:, goes_on]
+            weights = weights[:, goes_on]
+            start, stop, weight, _ = (field[goes_on] for field in best)
             self.starts[values, term] = start.int()
             self.stops[values, term] = stop.int()
             self.weights[values, term] = weight
@@ -96,7 +100,7 @@ class Tilts(nn.Module):
             weights *= torch.where((start <= cells) & (cells < stop), weight.exp(), 1)
 
 
-class Terms(NamedTuple):
+class TiltTerms(NamedTuple):
     """One for each of V values, with what it would take off the deviance."""
 
     start: Tensor
@@ -145,7 +149,9 @@ def _shares(base: Tensor, weights: Tensor, components: int) -> Tensor:
     return functional.embedding_bag(order // base.shape[1], weights, offsets, mode="sum")
 
 
-def _best_terms(own: Tensor, shares: Tensor, weights: Tensor, values: Tensor, layout: Layout, min_count: int) -> Terms:
+def _best_terms(
+    own: Tensor, shares: Tensor, weights: Tensor, values: Tensor, layout: Layout, min_count: int
+) -> TiltTerms:
     """A term is for one component, or for all of an ordered column's up to one. `own` and `shares` are [K, V]."""
     last = torch.arange(len(own))
     ordered = last[layout.is_ordered]
@@ -156,7 +162,8 @@ def _best_terms(own: Tensor, shares: Tensor, weights: Tensor, values: Tensor, la
         below = functional.pad(each.double().cumsum(0), (0, 0, 1, 0))
         return (below[stops] - below[starts]).float()
 
-    count, inside = own[values, torch.arange(len(values))], within(own)
+    count = own[values, torch.arange(len(values))]
+    inside = within(own)
     fitted = within(shares).clamp(MIN_PROBABILITY, 1 - MIN_PROBABILITY)
     wanted = (inside + fitted) / (count + 1)  # as if one more row agreed with the fit
     divergence = wanted * (wanted / fitted).log() + (1 - wanted) * ((1 - wanted) / (1 - fitted)).log()
@@ -167,4 +174,4 @@ def _best_terms(own: Tensor, shares: Tensor, weights: Tensor, values: Tensor, la
     is_other_column = layout.column[starts, None] != layout.column[values]
     deviance, best = deviance.nan_to_num(0).where(is_other_column & (favoured >= min_count), 0).max(0)
     weight = (wanted.logit() - fitted.logit()).gather(0, best[None])[0]
-    return Terms(starts[best], stops[best], weight, deviance)
+    return TiltTerms(starts[best], stops[best], weight, deviance)

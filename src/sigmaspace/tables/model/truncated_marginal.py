@@ -28,8 +28,11 @@ class TruncatedMarginal:
         np.divide(end - start, whole_end - whole_start, out=fraction, where=inside & ~is_point)
         of_component = fraction * share / np.bincount(component, share)[component]
         self.share = float((fraction * share)[inside].sum())
-        self._start, self._end, self._step = start[inside], end[inside], step[inside]
-        self._component, self._of_component = component[inside], of_component[inside]
+        self._start = start[inside]
+        self._end = end[inside]
+        self._step = step[inside]
+        self._component = component[inside]
+        self._of_component = of_component[inside]
 
     def draw(self, weights: np.ndarray, uniform: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The values [B] at the quantiles `uniform` [B], if the column's components have these `weights` [B, K].
@@ -43,7 +46,9 @@ class TruncatedMarginal:
         piece = (cumulative[:, :-1] <= target[:, None]).sum(1)
         row = np.arange(len(piece))
         from_the_end = (cumulative[row, piece] - target) / masses[row, piece]
-        start, end, step = self._start[piece], self._end[piece], self._step[piece]
+        start = self._start[piece]
+        end = self._end[piece]
+        step = self._step[piece]
         values = (end - from_the_end * (end - start)).clip(start + step / 2, end - step / 2)
         return _rounded(values, step), total
 
@@ -51,7 +56,8 @@ class TruncatedMarginal:
 def _on_grid(low: np.ndarray, high: np.ndarray, step: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Where there is a step, the ends move to half of it beyond the outermost multiples between them."""
     unit = np.where(step > 0, step, 1)
-    first, last = np.ceil(low / unit), np.floor(high / unit)
+    first = np.ceil(low / unit)
+    last = np.floor(high / unit)
     return np.where(step > 0, (first - 0.5) * unit, low), np.where(step > 0, (last + 0.5) * unit, high)
 
 
