@@ -64,7 +64,7 @@ def test_euler_and_heun_keep_their_orders_on_every_clock(solver, order, clock):
 @pytest.mark.parametrize("prediction", PREDICTIONS)
 @pytest.mark.parametrize("clock", ["edm", "vp", "flow"])
 def test_every_prediction_type_gives_the_same_samples(prediction, clock):
-    x, sigmas = 80 * normal(16, 2), ss.grids.Rho()(12)
+    x, sigmas = 80 * normal(16, 2), ss.grids.Karras()(12)
     samples = ss.solve(ideal(MIXTURE, prediction), x, sigmas, "heun", clock)
     assert_close(samples, ss.solve(MIXTURE, x, sigmas, "heun", clock), rtol=0, atol=1e-8)
 
@@ -77,12 +77,12 @@ def test_every_clock_converges_to_the_same_samples(clock):
 
 
 def test_euler_on_the_edm_clock_is_ddim():
-    x, sigmas = 80 * normal(8, 2), ss.grids.Rho()(10)
+    x, sigmas = 80 * normal(8, 2), ss.grids.Karras()(10)
     assert_close(ss.solve(MIXTURE, x, sigmas, "euler"), ss.solve(MIXTURE, x, sigmas, "ddim"))
 
 
 def test_the_second_order_step_at_one_is_heun():
-    x, sigmas = 80 * normal(8, 2), ss.grids.Rho()(10)
+    x, sigmas = 80 * normal(8, 2), ss.grids.Karras()(10)
     assert_close(ss.solve(MIXTURE, x, sigmas, "rk2:alpha=1", "vp"), ss.solve(MIXTURE, x, sigmas, "heun", "vp"))
 
 
@@ -103,7 +103,7 @@ def test_the_adaptive_solver_meets_its_tolerance_for_each_sample_alone(tolerance
 
 @pytest.mark.parametrize("solver", ["heun", "unipc", "adaptive"])
 def test_inversion_goes_to_noise_and_back(solver):
-    y, sigmas = MIXTURE.sample(16, seeded()), ss.grids.Rho()(200, 0.002, 20)[:-1]
+    y, sigmas = MIXTURE.sample(16, seeded()), ss.grids.Karras()(200, 0.002, 20)[:-1]
     noise = ss.solve(MIXTURE, y, sigmas.flip(0), solver)
     assert noise.std() > 15
     assert_close(ss.solve(MIXTURE, noise, sigmas, solver), y, rtol=0, atol=1e-3)
@@ -144,21 +144,21 @@ def test_one_step_to_zero_is_the_denoisers_output(solver, clock):
 def test_no_noise_is_left_after_the_last_step(solver):
     point = ss.GaussianMixture([[MEAN]])
     for steps in range(1, 21):
-        samples = ss.solve(point, START, ss.grids.Rho()(steps), solver, noise=seeded())
+        samples = ss.solve(point, START, ss.grids.Karras()(steps), solver, noise=seeded())
         assert_close(samples, torch.full_like(START, MEAN), rtol=0, atol=1e-5)
 
 
 @pytest.mark.parametrize("steps", [7, 13, 50])
 @pytest.mark.parametrize("clock", ["edm", "vp"])
 def test_each_step_ends_where_the_next_starts(steps, clock):
-    sigmas = ss.grids.Rho()(steps)
+    sigmas = ss.grids.Karras()(steps)
     assert evaluation_levels(sigmas, "euler", clock) == sigmas[:-1].tolist()
     assert evaluation_levels(sigmas, "heun", clock) == sigmas[:-1].repeat_interleave(2)[1:].tolist()
 
 
 @pytest.mark.parametrize("solver", ["heun", "unipc", "dpmpp-2m", "adaptive"])
 def test_float32_is_enough(solver):
-    samples = ss.solve(ORACLE, 10 * START.float(), ss.grids.Rho()(200), solver, "vp")
+    samples = ss.solve(ORACLE, 10 * START.float(), ss.grids.Karras()(200), solver, "vp")
     assert samples.dtype == torch.float32
     assert_close(samples, transported(10 * START, 80, 0).float(), rtol=0, atol=2e-3)
 
@@ -190,7 +190,7 @@ def test_what_cannot_be_solved_is_refused(sigmas, options, message):
 
 def test_zero_steps_are_refused():
     with pytest.raises(ss.InputError, match="steps must be"):
-        ss.grids.Rho()(0)
+        ss.grids.Karras()(0)
 
 
 @pytest.mark.parametrize(("steps", "solver"), [(5, "unipc-3"), (6, "unipc")])

@@ -42,7 +42,7 @@ def test_the_marginal_test_notices_too_much_noise():
 @pytest.mark.parametrize("solver", STOCHASTIC)
 def test_a_stochastic_solver_samples_the_data(solver):
     x = TWO_PEAKS.sample(COUNT, seeded(1), 5.0)
-    assert gap_from_marginal(ss.solve(TWO_PEAKS, x, ss.grids.Rho()(300, 0.01, 5), solver, noise=seeded()), 0) < CRITICAL
+    assert gap_from_marginal(ss.solve(TWO_PEAKS, x, ss.grids.Karras()(300, 0.01, 5), solver, noise=seeded()), 0) < CRITICAL
 
 
 def test_the_three_terms_are_the_score_form_of_the_sde():

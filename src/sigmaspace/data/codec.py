@@ -10,7 +10,7 @@ from torch import Tensor
 
 from sigmaspace.data.base_codec import BaseCodec, Examples
 from sigmaspace.data.discrete import Discrete
-from sigmaspace.data.format import Format, as_tensor
+from sigmaspace.data.format import Format
 from sigmaspace.data.gaps import complete
 from sigmaspace.data.limits import MIN_VALUES, Limits, checked_bounds
 from sigmaspace.data.resampling import Resample
@@ -326,6 +326,14 @@ class Codec(Format, BaseCodec):
         """Float64 chunks [C, n] of examples of any size, as they are just before they are standardised."""
         for _, chunk in chunks(examples):
             yield self._placed(as_tensor(chunk)).double().movedim(1, 0).flatten(1).numpy()
+
+
+def as_tensor(examples: Examples, copy: bool = True) -> Tensor:
+    """A tensor of the same type. torch takes only the machine's own byte order."""
+    if isinstance(examples, Tensor):
+        return examples
+    array = np.asarray(examples)
+    return torch.from_numpy(array.astype(array.dtype.newbyteorder("="), copy=copy))
 
 
 def _require_statistics(mean: Sequence[float] | None, std: Sequence[float] | None, channels: int) -> None:

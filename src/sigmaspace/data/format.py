@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from sigmaspace.data import integers
-from sigmaspace.data.base_codec import Examples, by
+from sigmaspace.data.base_codec import by
 from sigmaspace.data.layout import find_channel_axis, model_shape
 from sigmaspace.data.resampling import Resample
 from sigmaspace.errors import InputError
@@ -75,7 +75,7 @@ class Format:
             step=step,
             extent=(float(low), float(high)),
             names=tuple(names),
-            whole=tuple(_range_of_channel(examples, index) for index in np.flatnonzero(whole)),
+            whole=tuple(_range_of_channel(examples, channel) for channel in np.flatnonzero(whole).tolist()),
             origin=origin,
         )
 
@@ -163,16 +163,8 @@ class Format:
         return steps
 
 
-def as_tensor(examples: Examples, copy: bool = True) -> Tensor:
-    """A tensor of the same type. torch takes only the machine's own byte order."""
-    if isinstance(examples, Tensor):
-        return examples
-    array = np.asarray(examples)
-    return torch.from_numpy(array.astype(array.dtype.newbyteorder("="), copy=copy))
-
-
 def _range_of_channel(examples: np.ndarray, channel: int) -> tuple[int, float, float]:
-    return int(channel), float(examples[:, channel].min()), float(examples[:, channel].max())
+    return channel, float(examples[:, channel].min()), float(examples[:, channel].max())
 
 
 def _find_origins(examples: np.ndarray, channel_axis: str) -> tuple[int, ...]:

@@ -9,8 +9,7 @@ import torch
 from torch import Tensor
 
 from sigmaspace.data.base_codec import BaseCodec, Examples
-from sigmaspace.data.codec import Codec
-from sigmaspace.data.format import as_tensor
+from sigmaspace.data.codec import Codec, as_tensor
 from sigmaspace.data.gaps import complete
 from sigmaspace.errors import InputError
 from sigmaspace.maths.capabilities import Capability

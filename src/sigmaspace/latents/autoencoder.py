@@ -15,8 +15,7 @@ from torch.nn import functional
 from torch.utils.flop_counter import FlopCounterMode
 
 from sigmaspace.data.base_codec import by
-from sigmaspace.data.codec import Codec
-from sigmaspace.data.format import as_tensor
+from sigmaspace.data.codec import Codec, as_tensor
 from sigmaspace.data.transform_codec import TransformCodec
 from sigmaspace.devices import channels_last
 from sigmaspace.errors import InputError, require_extra
@@ -203,7 +202,7 @@ class Autoencoder(TransformCodec):
         return 20 * math.log10((high - low) / self.error)
 
     @cached_property
-    def cost(self) -> float:
+    def cost(self) -> float:  # type: ignore[override]
         """The floating-point operations in decoding one example and encoding it again."""
         with FlopCounterMode(display=False) as counter:
             self.transform(self.inverse(torch.zeros(1, *self.shape)))

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from sigmaspace.devices import cuda_kernels, send
 from sigmaspace.errors import InputError, require_positive
 from sigmaspace.maths.batch import Batch
-from sigmaspace.maths.boosting import boosted  # noqa: F401
+from sigmaspace.maths.boosting import boosted as boosted
 from sigmaspace.maths.capabilities import Capability
 from sigmaspace.maths.denoiser import Denoise
 from sigmaspace.maths.grids import Geometric

@@ -1,6 +1,7 @@
 """A model's parts in words, for `repr` and for the summary of a run."""
 
-from sigmaspace.data.base_codec import by, some
+from sigmaspace.data.base_codec import by as by
+from sigmaspace.data.base_codec import some as some
 from sigmaspace.data.conditioners import Conditioner
 from sigmaspace.maths.capabilities import Part, name_and_options
 from sigmaspace.maths.denoiser import Denoiser, sigma_range_of

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from sigmaspace.data.base_codec import Examples
-from sigmaspace.data.codec import SIGMA_DATA, Codec
-from sigmaspace.data.format import LARGEST_VALUE, Format, as_tensor
+from sigmaspace.data.codec import SIGMA_DATA, Codec, as_tensor
+from sigmaspace.data.format import LARGEST_VALUE, Format
 from sigmaspace.data.gaps import as_array, with_nan
 from sigmaspace.data.resampling import Resample
 from sigmaspace.data.statistics import moments
