@@ -11,7 +11,7 @@ import transformers
 
 import sigmaspace as ss
 from sigmaspace.text.conditioners import Text
-from sigmaspace.text.encoder import Embeddings
+from sigmaspace.text.encoder import CachedEmbeddings
 
 pytestmark = pytest.mark.usefixtures("blank_previews")
 PICTURES = np.random.default_rng(0).integers(0, 256, (8, 16, 16, 3), np.uint8)
@@ -65,7 +65,7 @@ def test_an_autoencoder_that_cannot_serve_is_refused_before_any_encoding(
 ):
     save(tmp_path / "vae", kind, options)
     monkeypatch.setattr("sigmaspace.training.encoding.cached_latents", lambda *_: pytest.fail("Pictures were encoded."))
-    monkeypatch.setattr(Embeddings, "cached", lambda *_: pytest.fail("Captions were embedded."))
+    monkeypatch.setattr(CachedEmbeddings, "cached", lambda *_: pytest.fail("Captions were embedded."))
     text = {"text_encoder": t5, "condition": {"text": ["dark"] * 8}}
     with pytest.raises(ss.InputError, match=f"{kind}.*{message}"):
         ss.train(PICTURES, tmp_path / "run", autoencoder=tmp_path / "vae", **text, **QUICK)

@@ -21,7 +21,7 @@ from sigmaspace.devices import channels_last
 from sigmaspace.errors import InputError, require_extra
 from sigmaspace.maths.capabilities import Capability
 from sigmaspace.pretrained.encoder import Pretrained
-from sigmaspace.pretrained.files import CONFIG, Layout
+from sigmaspace.pretrained.files import CONFIG, EncoderLayout
 from sigmaspace.pretrained.fingerprints import Fingerprint
 from sigmaspace.pretrained.reference import Reference
 from sigmaspace.registry import register
@@ -41,7 +41,7 @@ class DiffusersAutoencoder(Pretrained):
 
     title = "autoencoder"
     option = "autoencoder"
-    layout = Layout(part="vae", stem="diffusion_pytorch_model")
+    layout = EncoderLayout(part="vae", stem="diffusion_pytorch_model")
 
     def _loaded(self, folder: Path) -> nn.Module:
         diffusers = require_extra("diffusers", "diffusers")

@@ -35,7 +35,7 @@ MAX_RESOLVED = 512
 MIN_SIGMA = 0.05
 
 
-class Choices(NamedTuple):
+class ModeChoices(NamedTuple):
     """What a scout found for each measurement.
 
     Attributes:
@@ -47,6 +47,9 @@ class Choices(NamedTuple):
     directions: Tensor
 
 
+Choices = ModeChoices
+
+
 class Probe(NamedTuple):
     """A bend [B, d], the size of its open part in noise levels or else NaN [B], and whether few are resolved [B]."""
 
@@ -55,7 +58,9 @@ class Probe(NamedTuple):
     is_few: Tensor
 
 
-def scout(denoiser: Denoise, measurement: Measurement, spectrum: Stationary, centre: Tensor, sigmas: Tensor) -> Choices:
+def scout(
+    denoiser: Denoise, measurement: Measurement, spectrum: Stationary, centre: Tensor, sigmas: Tensor
+) -> ModeChoices:
     """Find where the denoiser bends, in a way that weights could correct.
 
     A choice between separate modes is a bend that soon settles. The denoiser of richly detailed data instead bends at
@@ -80,7 +85,7 @@ def scout(denoiser: Denoise, measurement: Measurement, spectrum: Stationary, cen
     distance = (sizes * probed).where(is_choice, 0).amax(1, keepdim=True)
     has_begun = levels.cumsum(1) > 0
     is_unsettled = has_begun & (distance < APART * probed)
-    return Choices(levels | is_unsettled, directions)
+    return ModeChoices(levels | is_unsettled, directions)
 
 
 def _probes(

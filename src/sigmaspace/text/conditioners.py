@@ -18,7 +18,7 @@ from sigmaspace.mixture.words import bag_of_words
 from sigmaspace.pretrained.fingerprints import Fingerprint
 from sigmaspace.pretrained.reference import Reference
 from sigmaspace.registry import register
-from sigmaspace.text.encoder import MAX_TOKENS, Embeddings, TextEncoder, as_captions
+from sigmaspace.text.encoder import MAX_TOKENS, CachedEmbeddings, TextEncoder, as_captions
 
 #: A prompt may be this many times as long as the longest training caption.
 ROOM_FOR_PROMPTS = 1.25
@@ -184,7 +184,7 @@ class Text(Tokens):
     def remember(self, captions: np.ndarray, report: Callable[[float], object]) -> int:
         """Keep the embeddings of these captions in the cache. Returns how many different ones had to be cut short."""
         distinct = _distinct(as_captions(captions))
-        self.pretrained.remembered = Embeddings.cached(self.pretrained, distinct, self.limit, self.width, report)
+        self.pretrained.remembered = CachedEmbeddings.cached(self.pretrained, distinct, self.limit, self.width, report)
         self.pretrained.release()
         return len(self._too_long(distinct))
 

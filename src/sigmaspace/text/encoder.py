@@ -17,7 +17,7 @@ from torch.nn import functional
 from sigmaspace.data.cache import cached
 from sigmaspace.errors import InputError, require_extra
 from sigmaspace.pretrained.encoder import TransformersModel
-from sigmaspace.pretrained.files import Layout
+from sigmaspace.pretrained.files import EncoderLayout
 from sigmaspace.pretrained.fingerprints import hash_tokenizer
 
 CAPTIONS_AT_A_TIME = 64
@@ -54,7 +54,7 @@ class TextEncoder(TransformersModel):
 
     title = "text encoder"
     option = "text_encoder"
-    layout = Layout(part="text_encoder", stem="model", has_tokenizer=True)
+    layout = EncoderLayout(part="text_encoder", stem="model", has_tokenizer=True)
     #: What `embed` gives for the training captions.
     remembered: Mapping[str, np.ndarray] = MappingProxyType({})
 
@@ -181,7 +181,7 @@ def _positions(network: Any) -> int:
 
 
 @dataclass(frozen=True, eq=False)
-class Embeddings(Mapping[str, np.ndarray]):
+class CachedEmbeddings(Mapping[str, np.ndarray]):
     """What `embed` gives for many captions, whose `tokens` lie end to end in one mapped file."""
 
     tokens: np.ndarray

@@ -1,5 +1,6 @@
 """The network of a table, which says what each column's value is likely to be, given the others."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -7,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from sigmaspace.errors import require_positive
+from sigmaspace.networks import sizing
 from sigmaspace.networks.embedding import EDM_NOISE_SPAN, Embedding, concatenated
 from sigmaspace.networks.layers import zeroed
 from sigmaspace.registry import CONTEXT, register
@@ -81,6 +83,12 @@ class TableNetwork(nn.Module):
             h = h + block(normalised(h, modulation))
         h = normalised(h, self.modulation[-1])
         return torch.addmm(self.project.bias[:, None], self.project.weight, h.T).T
+
+
+@sizing.rule_for("table")
+def suggest_table_network(workload: sizing.Workload) -> sizing.NetworkOptions:
+    width = max(2 * workload.shape[0], math.sqrt(workload.flops / 8000))
+    return {"width": sizing.round_width(width, multiple=32, least=128, most=1024)}
 
 
 class GatedBlock(nn.Module):
