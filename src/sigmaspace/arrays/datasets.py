@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sigmaspace.arrays.folder_layout import Layout
+from sigmaspace.arrays.folder_layout import FolderLayout
 from sigmaspace.arrays.formats.nifti import Placement
 from sigmaspace.arrays.windows import find_windows
 from sigmaspace.data.dataset import Dataset
@@ -36,7 +36,7 @@ class ArrayDataset(Dataset):
     file_sizes: Mapping[Path, Sequence[int]] = field(default_factory=dict)
     sizes: Mapping[Path, Sequence[int]] = field(default_factory=dict)
     zoom: tuple[float, ...] | None = None
-    layout: Layout | None = None
+    layout: FolderLayout | None = None
     is_part: bool = False
     ending: str | None = None
     placements: Sequence[Placement] = ()

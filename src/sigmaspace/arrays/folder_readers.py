@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sigmaspace.arrays.datasets import ArrayDataset, ImageDataset, PlainArray, VolumeDataset
-from sigmaspace.arrays.folder_layout import Layout, find_layout
+from sigmaspace.arrays.folder_layout import FolderLayout, find_layout
 from sigmaspace.arrays.folders import Listing, listing, single_ending
 from sigmaspace.arrays.images import Images, read_images
 from sigmaspace.arrays.loss_masks import read_masks
@@ -54,7 +54,7 @@ def read_scan_files(path: Path, request: ArrayRequest) -> VolumeDataset:
     rank = len(request.like.shape) - 1 if request.like else None
     scans = scans_of(path, rank)
     if not path.is_dir():
-        return VolumeDataset.of(read_volumes(path, scans, crop, request.sizes))
+        return read_volumes(path, scans, crop, request.sizes)
 
     names = [single_ending(scan.path.relative_to(path)) for scan in scans]
     layout = _layout_of(path, names, request)
@@ -62,7 +62,7 @@ def read_scan_files(path: Path, request: ArrayRequest) -> VolumeDataset:
         raise InputError("Only the masks of images weight the loss, and not those of NIfTI scans. Pass --no-masks.")
     chosen = set(layout.chosen)
     scans = [scan for scan, name in zip(scans, names, strict=True) if name in chosen]
-    data = VolumeDataset.of(read_volumes(path, scans, crop, request.sizes))
+    data = read_volumes(path, scans, crop, request.sizes)
     _add_layout(data, layout, request)
     if not request.wants_own_labels:
         return data
@@ -73,16 +73,16 @@ def read_scan_files(path: Path, request: ArrayRequest) -> VolumeDataset:
     return data
 
 
-def _layout_of(path: Path, names: list[Path], request: ArrayRequest) -> Layout:
+def _layout_of(path: Path, names: list[Path], request: ArrayRequest) -> FolderLayout:
     if request.flat or len(names) == 1:
-        return Layout(names, names)
+        return FolderLayout(names, names)
     layout = find_layout(path, names, request.splits, request.masks, request.named_classes)
     if request.splits == "fit" and request.wants_own_labels:
         return layout.without_unknown_classes()
     return layout
 
 
-def _add_layout(data: ArrayDataset, layout: Layout, request: ArrayRequest) -> None:
+def _add_layout(data: ArrayDataset, layout: FolderLayout, request: ArrayRequest) -> None:
     data.notes = [*layout.notes, *data.notes]
     if not layout.is_flat:
         data.layout = layout
@@ -116,7 +116,7 @@ def _as_dataset(images: Images, request: ArrayRequest) -> ImageDataset:
     return data
 
 
-def _add_masks(data: ImageDataset, path: Path, images: Images, found: Listing, layout: Layout) -> None:
+def _add_masks(data: ImageDataset, path: Path, images: Images, found: Listing, layout: FolderLayout) -> None:
     files = {file.name: file for file in found.images}
     masks = {name: files[layout.masks[name]] for name in layout.chosen if name in layout.masks}
     if not masks:
@@ -126,13 +126,13 @@ def _add_masks(data: ImageDataset, path: Path, images: Images, found: Listing, l
     data.notes = [note, *data.notes]
 
 
-def _own_labels(found: Listing, layout: Layout) -> ArrayLike | None:
+def _own_labels(found: Listing, layout: FolderLayout) -> ArrayLike | None:
     if found.manifest:
         return found.only(layout.chosen).manifest_labels()
     return layout.labels()
 
 
-def _one_for_each(labels: ArrayLike, layout: Layout) -> np.ndarray:
+def _one_for_each(labels: ArrayLike, layout: FolderLayout) -> np.ndarray:
     """A label for each of the chosen files. They may have been given for those of every split."""
     chosen = layout.of_chosen(complete_labels(labels))
     if len(chosen) != len(layout.chosen):

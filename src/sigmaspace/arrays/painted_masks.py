@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
+from sigmaspace.arrays.bulk_decoding import header_of
 from sigmaspace.arrays.folders import File
 from sigmaspace.arrays.formats.colours import INVERTED, LUMA, full_scale
 from sigmaspace.arrays.formats.decoding import decode
-from sigmaspace.arrays.formats.tiff import Unsupported
-from sigmaspace.arrays.images import header_of
+from sigmaspace.arrays.formats.header import UnsupportedFormat
 from sigmaspace.arrays.resizing import Size, filtered
 
 #: With more colours than this, an image is a picture or has soft edges, and is not a set of flat regions.
@@ -32,7 +32,7 @@ def read_marks(file: File, size: Size) -> Marks:
     """The marks [pages, *size] of an image file. They are found at the file's own size, and then resized."""
     header = header_of(file)
     if header.stored.bands:
-        raise Unsupported(f"it has {header.channels} bands. A mask for each channel must be a .npy file")
+        raise UnsupportedFormat(f"it has {header.channels} bands. A mask for each channel must be a .npy file")
     with file.open() as opened:
         decoded = decode(opened, 4)
     gaps = np.ma.getmaskarray(decoded).max(-1)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import get_args
 
-from sigmaspace.arrays.formats.decoding import MODES
+from sigmaspace.arrays.formats.png import MODES
 from sigmaspace.arrays.resizing import Size
 from sigmaspace.data.codec import Codec
 from sigmaspace.data.read_request import ReadRequest

@@ -24,7 +24,7 @@ class OldFields:
         self.form = FORMS.get(type(self).__name__, self.form)
 
     def __getattr__(self, name: str) -> Any:
-        defaults = {
+        defaults: dict[str, Any] = {
             **dict.fromkeys(["resample", "schema", "library", "zoom", "layout", "stems"]),
             "numbers": "float64",
             "file_sizes": {},

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from sigmaspace.arrays.bulk_decoding import Failures, failure_report, for_each, headers_of
 from sigmaspace.arrays.datasets import ArrayDataset
 from sigmaspace.arrays.folders import File, holds_images, holds_volumes, listing
 from sigmaspace.arrays.formats.nifti import compare_orientations
-from sigmaspace.arrays.images import Failures, failure_report, for_each, headers_of
 from sigmaspace.arrays.painted_masks import Marks, read_marks, with_gaps
 from sigmaspace.arrays.resizing import Size
 from sigmaspace.arrays.volumes import read_volumes, scans_of

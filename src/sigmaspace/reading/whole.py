@@ -6,9 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from sigmaspace.arrays.datasets import ArrayDataset, ImageDataset, VolumeDataset
+from sigmaspace.arrays.bulk_decoding import headers_of
+from sigmaspace.arrays.datasets import ArrayDataset, ImageDataset
 from sigmaspace.arrays.folders import holds_images, holds_volumes, listing
-from sigmaspace.arrays.images import headers_of, read_images
+from sigmaspace.arrays.images import read_images
 from sigmaspace.arrays.mask_names import find_masks
 from sigmaspace.arrays.request import colour_channels
 from sigmaspace.arrays.resizing import Size
@@ -61,7 +62,7 @@ def read_whole(
 def _volumes(path: Path, format: Codec, stems: Collection[str] | None) -> Iterator[ArrayDataset]:
     scans = scans_of(path, len(format.shape) - 1, stems)
     for _, alike in itertools.groupby(scans, lambda scan: scan.size):
-        yield VolumeDataset.of(read_volumes(path, list(alike)))
+        yield read_volumes(path, list(alike))
 
 
 def _images(

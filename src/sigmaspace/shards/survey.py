@@ -11,10 +11,12 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from sigmaspace.arrays import images
 from sigmaspace.arrays.folders import File
-from sigmaspace.arrays.formats.array_files import NPY_MAGIC, read_npy
-from sigmaspace.arrays.formats.decoding import Header, decode, read_header
+from sigmaspace.arrays.formats.decoding import decode, read_header
+from sigmaspace.arrays.formats.header import Header
+from sigmaspace.arrays.formats.npy import NPY_MAGIC, read_npy
+from sigmaspace.arrays.image_notes import GUESSES, caveats
+from sigmaspace.arrays.image_plans import automatic_size, guess_resample, require_small
 from sigmaspace.arrays.resizing import Size
 from sigmaspace.data.layout import shape_text
 from sigmaspace.errors import InputError
@@ -108,17 +110,15 @@ def _survey_images(files: Sequence[File], headers: Sequence[Header], asked: Choi
     is_grey = channels == 1 or (asked_channels is None and channels == 3 and all(map(_may_be_grey, files)))
     guess = None
     if size and not asked.resample:  # later images may need resizing even if none of these does
-        guess = images.guess_resample(files, headers, channels)
+        guess = guess_resample(files, headers, channels)
 
     resized = sum(header.size != size for header in headers)
-    tally = Counter(
-        note for header in headers for note in images.caveats(header, channels, asked_channels, is_grey, True)
-    )
+    tally = Counter(note for header in headers for note in caveats(header, channels, asked_channels, is_grey, True))
     if size and resized:
         tally[f"resized and centre-cropped to {shape_text(size)} (--size)"] = resized
     notes = [*notes, *(f"{times:,} of the first {len(files):,} images {note}" for note, times in tally.items())]
     if guess and resized:
-        notes.append(images.GUESSES[guess])
+        notes.append(GUESSES[guess])
     if is_grey and not asked_channels and len(files) == RECORDS_EXAMINED:
         notes.append(f"The first {len(files):,} images are grey, so all are read as grey (--channels 3)")
 
@@ -135,14 +135,14 @@ def _survey_images(files: Sequence[File], headers: Sequence[Header], asked: Choi
 
 def _image_size(headers: Sequence[Header], asked: Choices) -> Size | None:
     """What images are resized to. None if they are cropped at their own size."""
-    images.require_small(asked.size, asked.crop)
+    require_small(asked.size, asked.crop)
     if asked.size and asked.crop and np.less(asked.size, asked.crop).any():
         raise InputError(f"Images of {shape_text(asked.size)} hold no crop of {shape_text(asked.crop)}. Lower --crop.")
     if asked.size or asked.crop:
         return asked.size
     if asked.default_size:
         return asked.default_size[0], asked.default_size[1]
-    return images.automatic_size([header.size for header in headers])
+    return automatic_size([header.size for header in headers])
 
 
 def _opened(record: Record, column: str | None) -> io.BytesIO:
