@@ -1,3 +1,4 @@
+import json
 import os
 
 import numpy as np
@@ -5,6 +6,7 @@ import pytest
 from PIL import Image
 
 import sigmaspace as ss
+from sigmaspace.arrays.folders import listing
 from sigmaspace.reading.dataset import read_dataset
 
 PIXELS = np.arange(64, dtype=np.uint8).reshape(8, 8)
@@ -38,6 +40,14 @@ def test_links_to_other_places_are_followed_and_repeats_get_a_note(tmp_path):
         (data / link).symlink_to(target)
     assert names(data) == ["cat/a.png", "cat/same.png", "dog/b.png"]
     assert [note.split(": ")[1] for note in read_dataset(data).notes] == ["hound", "bird", "cat/a.png, cat/same.png"]
+
+
+@pytest.mark.parametrize(("on_disk", "listed"), [("caf\u00e9", "cafe\u0301"), ("cafe\u0301", "caf\u00e9")])
+def test_a_manifest_may_spell_accents_as_another_system_does(tmp_path, on_disk, listed):
+    save(tmp_path, f"{on_disk}.png")
+    (tmp_path / "dataset.json").write_text(json.dumps({"labels": [[f"{listed}.png", 3]]}))
+    with listing(tmp_path) as found:
+        assert found.manifest_labels() == [3]
 
 
 def test_images_of_a_format_that_is_not_read_are_named(tmp_path):

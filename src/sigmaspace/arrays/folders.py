@@ -19,6 +19,7 @@ from sigmaspace.arrays.formats.zips import open_member
 from sigmaspace.arrays.run_pictures import Opener, written_by_runs
 from sigmaspace.data.expansion import RECORD_ALLOWANCE, max_opened_bytes, past_expansion_limit
 from sigmaspace.data.names import stem_of as stem_of
+from sigmaspace.data.names import tidy
 from sigmaspace.errors import InputError
 from sigmaspace.files import RUN_FILE, names_a_path
 
@@ -87,7 +88,8 @@ class Listing(NamedTuple):
                 labels = dict(json.load(file)["labels"] or ())
             if not labels:
                 return None
-            return [labels[image.name.as_posix()] for image in self.images]
+            labels = {tidy(name): label for name, label in labels.items()}
+            return [labels[tidy(image.name.as_posix())] for image in self.images]
         except InputError:
             raise
         except Exception as error:  # the JSON may have any structure, and the zip may be damaged
