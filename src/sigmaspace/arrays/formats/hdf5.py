@@ -9,8 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from sigmaspace.arrays.formats import matlab
-from sigmaspace.arrays.formats.hdf5_sources import DatasetSources, H5Dataset, H5File, broken_link
-from sigmaspace.arrays.formats.hdf5_sources import library as library
+from sigmaspace.arrays.formats.hdf5_sources import DatasetSources, H5Dataset, H5File, broken_link, library
 from sigmaspace.data.expansion import ARRAY_ALLOWANCE, check_expansion
 from sigmaspace.data.mapped import empty
 from sigmaspace.errors import notify

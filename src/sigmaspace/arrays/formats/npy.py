@@ -1,13 +1,14 @@
-"""Reading and writing NumPy's `.npy` files, and reading `.npz` archives of them. Pickles are never opened."""
+"""Reading NumPy's `.npy` files, and `.npz` archives of them. Pickles are never opened.
+
+Every kind of data can be written as `.npy`, so that writer is in `modality.writers`.
+"""
 
 import math
 import zipfile
-from collections.abc import Iterable
 from pathlib import Path
 from typing import IO
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from sigmaspace.arrays.formats.unpacking import MAX_UNPACKED_BYTES, read_values
 from sigmaspace.arrays.formats.zips import open_member
@@ -40,14 +41,6 @@ def read_npz(path: Path, name: str | None) -> np.ndarray:
         check_expansion(member.file_size, path.stat().st_size, ARRAY_ALLOWANCE)
         with open_member(archive, member) as file:
             return read_npy(file, member.file_size)
-
-
-def write_npy(parts: Iterable[np.ndarray], shape: tuple[int, ...], dtype: DTypeLike, file: IO[bytes]) -> None:
-    """Write an array from its consecutive parts along the first axis, which must have this `dtype`."""
-    header = {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": shape}
-    np.lib.format.write_array_header_1_0(file, header)
-    for values in parts:
-        file.write(values.tobytes())
 
 
 def _choose_member(archive: zipfile.ZipFile, path: Path, name: str | None) -> zipfile.ZipInfo:
