@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 import shutil
 import sysconfig
 from collections.abc import Iterator, Sequence
@@ -19,10 +18,14 @@ from sigmaspace.errors import InputError, notify
 
 CPU = torch.device("cpu")
 PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
-#: A CPU is quickest on a batch that stays in its cache, and a GPU gains nothing beyond the second size.
-CPU_BATCH_ELEMENTS, MAX_BATCH_ELEMENTS = 2**16, 2**23
+#: A CPU is quickest on a batch that stays in its cache.
+CPU_BATCH_ELEMENTS = 2**16
+#: A GPU gains nothing from a larger batch.
+MAX_BATCH_ELEMENTS = 2**23
+MAX_BATCH_SIZE = 4096
 #: What a wide U-Net holds for each value of a colour image, without a backward pass and with one.
-BYTES_FOR_A_VALUE, BYTES_WITH_GRADIENTS = 2**11, 2**14
+BYTES_FOR_A_VALUE = 2**11
+BYTES_WITH_GRADIENTS = 2**14
 #: The share of a GPU's memory that a batch may take. An Apple GPU's memory is also the host's.
 BATCH_SHARE = {"cuda": 1 / 2, "mps": 1 / 8}
 ABBREVIATIONS = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
@@ -35,15 +38,22 @@ def find_device(name: str | torch.device | None = None) -> torch.device:
     counts = {"cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available()), "cpu": 1}
     present = [kind for kind, count in counts.items() if count]
     if name in (None, "auto"):
-        if problem := _why_unusable(best := torch.device(present[0])):
+        best = torch.device(present[0])
+        problem = _why_unusable(best)
+        if problem:
             notify(f"The GPU cannot be used, so this runs on the CPU. {problem} --device cpu hides this notice.")
             return CPU
         return best
+
     kind, _, index = str(name).partition(":")
-    if kind not in present or (index and not (index.isdecimal() and int(index) < counts[kind])):
+    is_valid_index = not index or (index.isdecimal() and int(index) < counts.get(kind, 0))
+    if kind not in present or not is_valid_index:
         raise InputError(f"There is no device '{name}' here. Available: {', '.join(present)}.")
-    device = torch.device(kind, int(index)) if index and kind != "cpu" else torch.device(kind)
-    if problem := _why_unusable(device):
+    device = torch.device(kind)
+    if index and kind != "cpu":
+        device = torch.device(kind, int(index))
+    problem = _why_unusable(device)
+    if problem:
         raise InputError(f"The GPU '{name}' cannot be used. {problem} Or pass --device cpu.")
     return device
 
@@ -57,14 +67,16 @@ def _why_unusable(device: torch.device) -> str | None:
             "PyTorch cannot start CUDA, which usually means that the driver is too old for it. "
             "Update the driver, or install a PyTorch that was built for an older CUDA."
         )
-    major, minor = torch.cuda.get_device_capability(device)
-    # Machine code (sm) runs on later GPUs of its own generation, and PTX (compute) on all later GPUs.
-    built = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
-    fits = [(int(x), int(y)) <= (major, minor) and (form == "compute" or int(x) == major) for form, x, y in built]
-    if built and not any(fits):
+    if device.index is None and "LOCAL_RANK" in os.environ:
+        # A kernel claims memory on its GPU, so each of torchrun's processes tries its own.
+        device = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
+    try:
+        torch.ones(1, device=device)
+    except RuntimeError as error:
+        cause, _, _ = str(error).partition("\n")
         return (
-            f"PyTorch {torch.__version__} has no kernels for its compute capability, {major}.{minor}. "
-            "Install a build that has, from https://pytorch.org/get-started/locally."
+            f"PyTorch {torch.__version__} cannot run a kernel on it ({cause}). "
+            "If this build does not support the GPU, install one from https://pytorch.org/get-started/locally."
         )
     return None
 
@@ -83,37 +95,47 @@ def find_precision(name: str | None, device: torch.device, shape: Sequence[int])
 
     Networks for vectors are too small to benefit, so they default to float32.
     """
-    if name is not None and name != "auto":
-        name = ABBREVIATIONS.get(name, name)
-        if name not in PRECISIONS:
-            raise InputError(f"There is no precision '{name}'. Choose from: {', '.join(PRECISIONS)}.")
-        if not supports(device, name):
-            needs = "macOS 14" if device.type == "mps" else "compute capability 8"
-            raise InputError(f"This GPU cannot compute in {name}, which needs {needs}. Pass --precision float16.")
-        return name
-    if len(shape) == 1:
-        return "float32"
+    if name is None or name == "auto":
+        return "float32" if len(shape) == 1 else _fastest_precision(device)
+    name = ABBREVIATIONS.get(name, name)
+    if name not in PRECISIONS:
+        raise InputError(f"There is no precision '{name}'. Choose from: {', '.join(PRECISIONS)}.")
+    if not supports(device, name):
+        needs = "macOS 14" if device.type == "mps" else "compute capability 8"
+        raise InputError(f"This GPU cannot compute in {name}, which needs {needs}. Pass --precision float16.")
+    return name
+
+
+def _fastest_precision(device: torch.device) -> str:
     if device.type == "cuda":
-        generation = torch.cuda.get_device_capability(device)[0]
-        return "bfloat16" if generation >= 8 else "float16" if generation == 7 else "float32"
-    return "bfloat16" if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else "float32"
+        generation, _ = torch.cuda.get_device_capability(device)
+        if generation >= 8:
+            return "bfloat16"
+        if generation == 7:
+            return "float16"
+    if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported():
+        return "bfloat16"
+    return "float32"
 
 
 def batch_size(device: torch.device, shape: Sequence[int], gradients: bool = False) -> int:
     """Return how many examples to denoise at a time. On a GPU that follows from its memory."""
     elements = CPU_BATCH_ELEMENTS
     if device.type != "cpu":
-        each = BYTES_WITH_GRADIENTS if gradients else BYTES_FOR_A_VALUE
-        elements = min(int(BATCH_SHARE[device.type] * memory(device) / each), MAX_BATCH_ELEMENTS)
-        elements = elements * min(shape[0], 3) // 3 if len(shape) > 1 else elements  # a grey pixel costs as much
-    return min(max(elements // math.prod(shape), 1), 4096)
+        bytes_each = BYTES_WITH_GRADIENTS if gradients else BYTES_FOR_A_VALUE
+        elements = min(int(BATCH_SHARE[device.type] * memory(device) / bytes_each), MAX_BATCH_ELEMENTS)
+        if len(shape) > 1:
+            elements = elements * min(shape[0], 3) // 3  # one channel costs a network as much as three
+    return min(max(elements // math.prod(shape), 1), MAX_BATCH_SIZE)
 
 
 def send(tensor: Tensor, device: torch.device) -> Tensor:
     """Move a tensor to the device. A copy from pinned memory to CUDA is queued, so the host does not wait for it."""
     if device.type != "cuda" or not tensor.is_cpu or tensor.requires_grad:
         return tensor.to(device)
-    return (tensor.contiguous() if 0 in tensor.stride() else tensor).pin_memory().to(device, non_blocking=True)
+    if 0 in tensor.stride():  # an expanded tensor cannot be pinned
+        tensor = tensor.contiguous()
+    return tensor.pin_memory().to(device, non_blocking=True)
 
 
 @contextmanager
@@ -174,7 +196,9 @@ def _set_cuda_tf32(stack: ExitStack, tf32: bool) -> None:
 
 def autocast(device: torch.device, precision: str) -> AbstractContextManager[object]:
     """Return a mixed-precision context. It affects only matmuls and convolutions, so sigma stays in float32."""
-    return nullcontext() if precision == "float32" else torch.autocast(device.type, PRECISIONS[precision])
+    if precision == "float32":
+        return nullcontext()
+    return torch.autocast(device.type, PRECISIONS[precision])
 
 
 @contextmanager
@@ -208,10 +232,13 @@ def inferring(*modules: nn.Module) -> Iterator[None]:
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Seed the global random state, which initialisers and dropout draw from, and restore it afterwards."""
-    accelerators = [] if device.type == "cpu" else [device]
-    with torch.random.fork_rng(accelerators, device_type=device.type if accelerators else "cuda"):
+    if device.type == "cpu":
+        forked = torch.random.fork_rng([])
+    else:
+        forked = torch.random.fork_rng([device], device_type=device.type)
+    with forked:
         torch.default_generator.manual_seed(seed)
-        if accelerators:
+        if device.type != "cpu":
             state = torch.Generator(device).manual_seed(seed).get_state()
             torch.get_device_module(device).set_rng_state(state, device)
         yield
@@ -228,12 +255,14 @@ def channels_last(network: nn.Module) -> None:
 def nominal_flops(device: torch.device, precision: str) -> float:
     """Estimate the FLOP/s that training sustains. Nothing is timed, so that plans are reproducible."""
     if device.type == "cuda":
-        per_unit, units = 1e11, torch.cuda.get_device_properties(device).multi_processor_count
+        flops = 1e11 * torch.cuda.get_device_properties(device).multi_processor_count
     elif device.type == "mps":
-        per_unit, units = 1e12, 1
+        flops = 1e12
     else:
-        per_unit, units = 4e10, torch.get_num_threads()
-    return per_unit * units * (1 if precision == "float32" else 2)
+        flops = 4e10 * torch.get_num_threads()
+    if precision != "float32":
+        flops *= 2
+    return flops
 
 
 def can_compile(device: torch.device) -> bool:
@@ -241,8 +270,8 @@ def can_compile(device: torch.device) -> bool:
     if not Path(sysconfig.get_path("include"), "Python.h").exists():
         return False
     if device.type == "cuda":
-        tools = find_spec("triton") and shutil.which(os.environ.get("CC", "gcc"))
-        return bool(tools) and torch.cuda.get_device_capability(device)[0] >= 7
+        has_tools = bool(find_spec("triton")) and bool(shutil.which(os.environ.get("CC", "gcc")))
+        return has_tools and torch.cuda.get_device_capability(device)[0] >= 7
     return device.type == "cpu" and bool(shutil.which(os.environ.get("CXX", "g++")))
 
 
@@ -255,7 +284,8 @@ def memory(device: torch.device) -> int:
 
 def require_memory(size_in_bytes: float, device: torch.device, what: str, remedy: str) -> None:
     """Refuse a size above the device's total memory. `what` starts the message, and `remedy` is a whole sentence."""
-    if size_in_bytes > (total := memory(device)):
+    total = memory(device)
+    if size_in_bytes > total:
         owner = "the GPU" if device.type == "cuda" else "this machine"
         needed = min(size_in_bytes, 1e21) / 1e9  # a user's integer may be past the range of a float
         raise InputError(

@@ -41,22 +41,25 @@ class Notice(UserWarning):
 
 
 def printable(text: object) -> str:
-    """Text with its control characters spelt out, so that a name from a file cannot command a terminal."""
+    """Return text with its control characters escaped, so that a name from a file cannot command a terminal."""
     return CONTROLS.sub(lambda match: ascii(match[0])[1:-1], str(text))
 
 
 def notify(message: str) -> None:
+    """Warn with a `Notice`, which the command prints as one line."""
     warnings.warn(printable(message), Notice, stacklevel=2)
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known name, after a space. It is empty if no name is near."""
+    """Return a sentence that offers the nearest known name, after a space. It is empty if no name is near."""
     nearest = difflib.get_close_matches(name[:60].lower(), list(known), n=1)
-    return f" Did you mean '{nearest[0]}'?" if nearest else ""
+    if not nearest:
+        return ""
+    return f" Did you mean '{nearest[0]}'?"
 
 
 def require_extra(module: str, extra: str) -> Any:
-    """A module that an optional extra provides."""
+    """Import a module that an optional extra provides, or say how to install it."""
     try:
         return importlib.import_module(module)
     except ImportError as error:
@@ -72,7 +75,7 @@ def require_positive(**values: float | None) -> None:
             raise InputError(f"{name} must be a finite number above zero, not {value}.")
 
 
-def require_at_most(most: float, **values: float | None) -> None:
+def require_at_most(maximum: float, **values: float | None) -> None:
     for name, value in values.items():
-        if value is not None and value > most:
-            raise InputError(f"{name} can be at most {most:,}, not {value:,}.")
+        if value is not None and value > maximum:
+            raise InputError(f"{name} can be at most {maximum:,}, not {value:,}.")

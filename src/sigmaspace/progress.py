@@ -10,6 +10,7 @@ from rich.console import Console
 from sigmaspace import cluster
 from sigmaspace.errors import printable
 
+#: The time between lines, where there is no terminal to draw a bar on.
 LINE_SECONDS = 15
 
 
@@ -18,9 +19,8 @@ class Progress:
 
     def __init__(self, title: str, quiet: bool = False) -> None:
         self.title = title
-        self.console = Console(
-            stderr=True, quiet=quiet or cluster.rank() > 0, markup=False, emoji=False, highlight=False, soft_wrap=True
-        )
+        is_silent = quiet or cluster.rank() > 0
+        self.console = Console(stderr=True, quiet=is_silent, markup=False, emoji=False, highlight=False, soft_wrap=True)
         self.bar = progress.Progress(
             progress.TextColumn(title, markup=False),
             progress.BarColumn(bar_width=16),
@@ -47,8 +47,10 @@ class Progress:
 
     def update(self, done: float, status: str = "", since: float = 0.0) -> None:
         """Report that the fraction `done` of the job is complete, of which `since` was complete before resuming."""
-        now, done = time.monotonic(), min(done, 1.0)
-        left = timedelta(seconds=round((now - self.start) * (1 - done) / max(done - since, 1e-6)))
+        now = time.monotonic()
+        done = min(done, 1.0)
+        seconds_left = (now - self.start) * (1 - done) / max(done - since, 1e-6)
+        left = timedelta(seconds=round(seconds_left))
         text = "  ".join(filter(None, [f"{done:4.0%}", printable(status), f"{left} left"]))
         self.bar.update(self.task, completed=done, description=text)
         if self.bar.disable and now - self.last_line >= LINE_SECONDS:

@@ -12,7 +12,7 @@ from runs import VECTORS, assert_same_weights, metrics, stopping_at, train
 from windows import windows_rules
 
 import sigmaspace as ss
-from sigmaspace import files
+from sigmaspace.files import locks, writes
 from sigmaspace.training.step import Trainer
 
 pytestmark = pytest.mark.usefixtures("blank_previews")
@@ -24,9 +24,9 @@ from pathlib import Path
 def missing(*_):
     raise OSError(errno.ENOSYS, "Function not implemented")
 fcntl.flock, socket.gethostname = missing, lambda: "another-node"
-from sigmaspace import files
-files.LEASE_SECONDS = 0.6
-with files.lock(Path(sys.argv[1])):
+from sigmaspace.files import locks
+locks.LEASE_SECONDS = 0.6
+with locks.lock(Path(sys.argv[1])):
     print("held", flush=True)
     sys.stdin.read()
     os._exit(9)
@@ -36,7 +36,7 @@ with files.lock(Path(sys.argv[1])):
 @pytest.fixture
 def windows(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(files, "BUSY_SECONDS", 0.2, raising=False)
+    monkeypatch.setattr(writes, "BUSY_SECONDS", 0.2)
     with windows_rules():
         yield
 
@@ -68,7 +68,7 @@ def test_every_job_keeps_to_windows_rules(windows, run, tmp_path, pictures, monk
         "sample run --out made.npy -n 2 --steps 2",
         "edit run made.npy --strength 0.5 --evals 2 --out varied.npy",
         "tune run --evals 2 --teachers 4 --trials 1",
-        "likelihood run photos --size 6 --most-draws 2 --out scores.csv",
+        "likelihood run photos --size 6 --max-draws 2 --out scores.csv",
         "export run --out small.safetensors",
         "export run --out small.safetensors --precision float16 --overwrite",
     ]:
@@ -90,7 +90,7 @@ def test_on_windows_a_run_waits_for_whoever_is_reading_its_files(windows, tmp_pa
     whole = train(VECTORS, "whole", steps=12, **SMALL)
     with stopping_at(3):
         train(VECTORS, "run", steps=12, **SMALL)
-    monkeypatch.setattr(files, "BUSY_SECONDS", 60)
+    monkeypatch.setattr(writes, "BUSY_SECONDS", 60)
     step = Trainer.step
 
     def reading(trainer, *arguments):
@@ -111,7 +111,7 @@ def test_without_flock_a_lock_holds_while_its_job_lives_and_no_longer(tmp_path, 
         raise OSError(errno.ENOSYS, "Function not implemented")
 
     monkeypatch.setattr(fcntl, "flock", missing)
-    monkeypatch.setattr(files, "LEASE_SECONDS", 0.6)
+    monkeypatch.setattr(locks, "LEASE_SECONDS", 0.6)
     command = [sys.executable, "-c", WITHOUT_FLOCK, tmp_path / ".lock"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as job:
         assert job.stdout.readline() == b"held\n"

@@ -6,6 +6,7 @@ from typing import Unpack
 
 from torch import nn
 
+from sigmaspace.api.encoders import relocate_encoders
 from sigmaspace.api.model import Model
 from sigmaspace.devices import CPU, channels_last, find_device, seeded
 from sigmaspace.errors import InputError
@@ -13,18 +14,23 @@ from sigmaspace.files import RUN_FILE, cache_folder
 from sigmaspace.hub.pushing import MANIFEST
 from sigmaspace.hub.samplers import mirror_samplers
 from sigmaspace.model.description import build_model
-from sigmaspace.model.encoders import find_encoders, relocate_encoders
+from sigmaspace.model.encoders import locate_encoders
 from sigmaspace.networks.allowance import OVERHEAD, Allowance
 from sigmaspace.options.common import LoadOptions
 from sigmaspace.options.declaration import accepts
 from sigmaspace.pretrained.hub.ids import HubId
-from sigmaspace.pretrained.hub.snapshots import Repository, cache_of
-from sigmaspace.published.diffusers_checkpoint import import_diffusers, is_diffusers_folder
+from sigmaspace.pretrained.hub.snapshots import Repository, Snapshot, cache_of
+from sigmaspace.published.checkpoint import is_diffusers_folder
+from sigmaspace.published.families import read_published
 from sigmaspace.registry import load_plugins
 from sigmaspace.store import migrations, tensorfile
+from sigmaspace.store.document import interpreting
 from sigmaspace.store.posthoc_ema import averaged
 from sigmaspace.store.run_record import MODEL_FILE as MODEL_FILE
-from sigmaspace.store.run_record import SAMPLERS, RunRecord, read_record, sources_behind
+from sigmaspace.store.run_record import SAMPLERS, RunRecord, sources_behind
+
+#: How many values a model may hold in tables and buffers that are not saved.
+UNSAVED_ELEMENTS = 2**24
 
 
 @accepts(LoadOptions)
@@ -46,54 +52,88 @@ def load(
             of `hf auth login`.
     """
     plugins = load_plugins(options.get("plugin"))
-    target, ema = find_device(options.get("device")), options.get("ema")
-    source = os.fspath(source) + (f"@{revision}" if revision else "")
-    path = Path(source)
-    home = path if path.exists() else cache_folder() / "hub" / source.replace("/", "--")
-    samplers = (home if home.is_file() else home / MODEL_FILE).with_suffix(".samplers")
-    # Building a network draws its first weights, which must not move the user's random state.
-    with seeded(0, CPU):
-        model = _open(path, network) if path.exists() else _from_hub(source, token, network, samplers)
-    folder = home.parent if home.is_file() else home
-    for encoder in model.pretrained:
-        encoder.token = token
-    find_encoders(model, read_record(folder), beside=folder)
-    relocate_encoders(model, options)
+    device = find_device(options.get("device"))
+    source = os.fspath(source)
+    if revision:
+        source = f"{source}@{revision}"
+
+    with seeded(0, CPU):  # building a network draws its first weights, which must not move the user's random state
+        model = _open(source, token, network)
+    model.sources += [plugin.absolute() for plugin in plugins]
+    _attach_encoders(model, _home_of(source), token, options)
+
+    ema = options.get("ema")
     if ema is not None:
-        model.load_state_dict(model.state_dict() | averaged(path, ema))
+        model.load_state_dict(model.state_dict() | averaged(Path(source), ema))
         model.ema = ema
-    model.samplers = samplers
-    model.file = home.resolve() if home.is_file() else None
-    model.sources = [*sources_behind(home), *_downloads(source), *(plugin.absolute() for plugin in plugins)]
     if network is None:
         channels_last(model)
         model._thaw()
-    return model.to(target).eval()
+    return model.to(device).eval()
 
 
-def _downloads(source: str) -> list[Path]:
-    hub_id = None if Path(source).exists() else HubId.parse(source)
-    return [cache_of(hub_id.repository)] if hub_id else []
+def _home_of(source: str) -> Path:
+    """The folder of a model's record and tuned samplers. A model on the Hub has one in the cache."""
+    path = Path(source)
+    if path.is_file():
+        return path.parent
+    if path.exists():
+        return path
+    return cache_folder() / "hub" / source.replace("/", "--")
 
 
-def _open(path: Path, network: nn.Module | None) -> Model:
+def _attach_encoders(model: Model, home: Path, token: str | None, options: LoadOptions) -> None:
+    """Tell the model where its pretrained encoders are: as the options say, or else as its run recorded."""
+    for encoder in model.pretrained:
+        encoder.token = token
+    record = RunRecord.find(home)
+    places = record.encoders if record else {}
+    locate_encoders(model, places, beside=home)
+    relocate_encoders(model, options)
+
+
+def _open(source: str, token: str | None, network: nn.Module | None) -> Model:
+    if Path(source).exists():
+        return _open_local(Path(source), network)
+    return _open_from_hub(source, token, network)
+
+
+def _open_local(path: Path, network: nn.Module | None) -> Model:
     if path.is_dir():
-        if is_diffusers_folder(path):
-            if network is not None:
-                raise InputError("A diffusers checkpoint brings its own network. Remove `network`.")
-            return import_diffusers(path)
-        if not (path / MODEL_FILE).exists():
-            cause = "has not saved a model yet" if (path / RUN_FILE).exists() else "is not a run or a diffusers folder"
-            raise InputError(f"{path} {cause}: it has no {MODEL_FILE}.")
-        path = path / MODEL_FILE
+        model = _open_folder(path, network)
+        model.samplers = path / SAMPLERS
+    else:
+        model = _open_file(path, network)
+        model.samplers = path.with_suffix(".samplers")
+        model.file = path.resolve()
+    model.sources = sources_behind(path)
+    return model
+
+
+def _open_folder(folder: Path, network: nn.Module | None) -> Model:
+    if is_diffusers_folder(folder):
+        _refuse_network(network)
+        return Model(**read_published(folder))
+    if (folder / MODEL_FILE).exists():
+        return _open_file(folder / MODEL_FILE, network)
+    if (folder / RUN_FILE).exists():
+        raise InputError(f"{folder} has not saved a model yet: it has no {MODEL_FILE}.")
+    raise InputError(f"{folder} is not a run or a diffusers folder: it has no {MODEL_FILE}.")
+
+
+def _refuse_network(network: nn.Module | None) -> None:
+    if network is not None:
+        raise InputError("A diffusers checkpoint brings its own network. Remove `network`.")
+
+
+def _open_file(path: Path, network: nn.Module | None) -> Model:
     description, weights = tensorfile.read(path, "model")
-    if record := RunRecord.find(path.parent):
-        with tensorfile.interpreting(path):
+    record = RunRecord.find(path.parent)
+    max_elements = 2 * sum(tensor.numel() + OVERHEAD for tensor in weights.values()) + UNSAVED_ELEMENTS
+    too_large = f"{path} is damaged: it describes a network far larger than its weights. Copy it again."
+    with interpreting(path), Allowance(max_elements, too_large):
+        if record:
             description = migrations.model_beside_run(description, record.model, record.version)
-    # With room for tables and buffers that are not saved.
-    elements = 2 * sum(tensor.numel() + OVERHEAD for tensor in weights.values()) + 2**24
-    refusal = f"{path} is damaged: it describes a network far larger than its weights. Copy it again."
-    with tensorfile.interpreting(path), Allowance(elements, refusal):
         model = build_model(Model, description, network)
     try:
         model.load_state_dict(weights)
@@ -102,26 +142,41 @@ def _open(path: Path, network: nn.Module | None) -> Model:
     return model
 
 
-def _from_hub(source: str, token: str | None, network: nn.Module | None, samplers: Path) -> Model:
-    """Any tuned samplers that were pushed with the model are put in `samplers`."""
+def _open_from_hub(source: str, token: str | None, network: nn.Module | None) -> Model:
     hub_id = HubId.parse(source)
     if hub_id is None or _is_meant_as_a_path(hub_id):
         raise InputError(f"{source} does not exist. Give a run, a model file, a diffusers folder or a Hub id.")
     failure = f"{source} is not a path here, and the Hugging Face Hub did not provide it."
     snapshot = Repository(hub_id.repository, failure, token).at(hub_id.revision)
-    folder = snapshot.folder
+    home = _home_of(source)
+
     # The settings come first, so that a model that cannot be used is refused before its weights are fetched.
     snapshot.fetch("model_index.json", "*config.json", "*/*config.json", RUN_FILE, MANIFEST)
-    if is_diffusers_folder(folder) and not (folder / MANIFEST).exists():
-        try:
-            return import_diffusers(folder, snapshot.fetch) if network is None else _open(folder, network)
-        except InputError as error:  # after an outage, the cache may have only some of the files
-            raise snapshot.outage or error from error.__cause__
-    if any((folder / marker).exists() for marker in (MANIFEST, RUN_FILE)):
+    if is_diffusers_folder(snapshot.folder) and not (snapshot.folder / MANIFEST).exists():
+        model = _fetch_pipeline(snapshot, network)
+    else:
+        model_file = _fetch_model_file(snapshot, source)
+        mirror_samplers(snapshot.folder / SAMPLERS, home / SAMPLERS)
+        model = _open_file(model_file, network)
+    model.samplers = home / SAMPLERS
+    model.sources = [*sources_behind(home), cache_of(hub_id.repository)]
+    return model
+
+
+def _fetch_pipeline(snapshot: Snapshot, network: nn.Module | None) -> Model:
+    try:
+        _refuse_network(network)
+        return Model(**read_published(snapshot.folder, snapshot.fetch))
+    except InputError as error:  # after an outage, the cache may have only some of the files
+        raise snapshot.outage or error from error.__cause__
+
+
+def _fetch_model_file(snapshot: Snapshot, source: str) -> Path:
+    """Fetch a model that was pushed, or a run that was uploaded, with its tuned samplers."""
+    if any((snapshot.folder / marker).exists() for marker in (MANIFEST, RUN_FILE)):
         snapshot.fetch(MODEL_FILE, f"{SAMPLERS}/*.safetensors")
-        if (folder / MODEL_FILE).exists():
-            mirror_samplers(folder / SAMPLERS, samplers)
-            return _open(folder / MODEL_FILE, network)
+        if (snapshot.folder / MODEL_FILE).exists():
+            return snapshot.folder / MODEL_FILE
     raise snapshot.outage or InputError(
         f"{source} on the Hugging Face Hub holds no sigmaspace model or diffusers pipeline. Check the name."
     )

@@ -34,8 +34,8 @@ def edit(
     from sigmaspace.editing import edits
     from sigmaspace.editing.sizes import groups_to_edit
     from sigmaspace.modality.destinations import owning
-    from sigmaspace.options.inputs import inputs_of
     from sigmaspace.progress import Progress
+    from sigmaspace.reading.inputs import inputs_of
 
     loaded = open_model(model, options)
     inputs = inputs_of(InpaintOptions, options, loaded, data, mask, towards)

@@ -2,10 +2,8 @@
 
 import functools
 import inspect
-import typing
 from collections.abc import Callable
 from pathlib import Path
-from types import NoneType, UnionType
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -17,6 +15,7 @@ if TYPE_CHECKING:
     from sigmaspace.api.model import Model
 
 Command = Callable[..., None]
+PLAIN_TYPES = (bool, int, float, tuple[float, float])
 
 
 def flag(help: str, panel: str | None = None, *names: str, metavar: str | None = None, hidden: bool = False) -> Any:
@@ -40,49 +39,74 @@ Json = Annotated[bool, flag("Print one JSON object.", None, "--json")]
 
 
 def with_flags(*groups: Any, without: Any = None) -> Callable[[Command], Command]:
-    """Decorator that gives a command a flag for each option of some groups, and passes the given ones as keywords."""
-    hidden = declared(without) if without else {}
-    options = {name: option for name, option in declared(*groups).items() if option.flags != () and name not in hidden}
-    flags = {name: option for option in options.values() for name in (option.name, *option.aliases)}
+    """Decorator that gives a command a flag for each option of some groups, and passes the given ones as keywords.
+
+    The options of the group `without` are left out.
+    """
+    options = {name: option for name, option in declared(*groups).items() if option.flags != ()}
+    if without:
+        options = {name: option for name, option in options.items() if name not in declared(without)}
+    option_of = {name: option for option in options.values() for name in option.names}
 
     def decorate(command: Command) -> Command:
-        *own, _ = inspect.signature(command).parameters.values()
+        *own_parameters, _ = inspect.signature(command).parameters.values()
 
         @functools.wraps(command)
         def run(**values: Any) -> None:
-            named = {parameter.name: values.pop(parameter.name) for parameter in own}
-            given = {name: _value(flags[name], value) for name, value in values.items() if value not in (None, [])}
-            command(**named, **checked(options, given, command.__name__))
+            named = {parameter.name: values.pop(parameter.name) for parameter in own_parameters}
+            given = {name: _gathered(option_of[name], value) for name, value in values.items() if _is_given(value)}
+            command(**named, **checked(options, given, command.__name__, as_flags=True))
 
-        parameters = [*own, *(_parameter(name, option) for name, option in flags.items())]
-        typing.cast(Any, run).__signature__ = inspect.Signature(parameters)
+        # typer reads the flags from these.
+        parameters = [*own_parameters, *(_parameter(name, option) for name, option in option_of.items())]
+        vars(run)["__signature__"] = inspect.Signature(parameters)
         run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         return run
 
     return decorate
 
 
-def _value(option: Option, value: Any) -> Any:
-    return option.gather(value) if option.gather else value
+def _is_given(value: object) -> bool:
+    return value is not None and value != []
+
+
+def _gathered(option: Option, value: Any) -> object:
+    if option.gather:
+        return option.gather(value)
+    return value
 
 
 def _parameter(name: str, option: Option) -> inspect.Parameter:
-    """An alias is a hidden flag, which the help of the standard one names. That keeps the column of flags narrow."""
-    is_union = typing.get_origin(option.type) in (typing.Union, UnionType)
-    first, *others = [one for one in typing.get_args(option.type) if one is not NoneType] if is_union else [option.type]
-    is_plain = not others and first in (bool, int, float, tuple[float, float])
-    kind: Any = list[str] if option.gather else first if is_plain else str
-    negatable = f"{flag_for(name)}/{flag_for(f'no_{name}')}" if kind is bool else flag_for(name)
+    """An alias is a hidden flag, named in the help of the option's own flag. That keeps the column narrow."""
+    value_type = _type_for_typer(option)
+    if option.flags:
+        names = option.flags
+    elif value_type is bool:
+        names = [f"{flag_for(name)}/{flag_for(f'no_{name}')}"]
+    else:
+        names = [flag_for(name)]
+    metavar = option.metavar
+    if option.kind and not metavar:
+        metavar = "NAME"
     help = option.described + "".join(f" Also named {flag_for(alias)}." for alias in option.aliases)
-    metavar = option.metavar or ("NAME" if option.kind else None)
-    declaration = flag(help, option.title, *option.flags or [negatable], metavar=metavar, hidden=name != option.name)
+    declaration = flag(help, option.title, *names, metavar=metavar, hidden=name != option.name)
     return inspect.Parameter(
-        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, declaration]
+        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[value_type | None, declaration]
     )
 
 
+def _type_for_typer(option: Option) -> Any:
+    """typer converts only the plainest types. Any other value stays text, for the option's own `parse`."""
+    if option.gather:
+        return list[str]
+    for plain in PLAIN_TYPES:
+        if option.type in (plain, plain | None):
+            return plain
+    return str
+
+
 def open_model(source: str, options: dict[str, Any]) -> "Model":
-    """The model on this process's own device. It takes `load`'s options out of `options`, and opens any guide."""
+    """Open the model on this process's own device, and any guide. `load`'s options are taken out of `options`."""
     from sigmaspace import cluster
     from sigmaspace.api.loading import load
     from sigmaspace.devices import find_device
@@ -90,7 +114,8 @@ def open_model(source: str, options: dict[str, Any]) -> "Model":
     loading = only(LoadOptions, options)
     for name in loading:
         del options[name]
-    loading["device"] = device = cluster.join(find_device(loading.get("device")))
+    device = cluster.join(find_device(loading.get("device")))
+    loading["device"] = device
     model = load(source, **loading)
     if "guide" in options:
         options["guide"] = load(options["guide"], device=device)

@@ -20,8 +20,8 @@ def sample(model: ModelSource, out: Samples, n: Count = None, **options: Any) ->
     from sigmaspace.api.sampling import describe_sampling, destination_for, plan_samples
     from sigmaspace.cli.seeding import CommandSeed
     from sigmaspace.modality.destinations import owning
-    from sigmaspace.options.inputs import inputs_of
     from sigmaspace.progress import Progress
+    from sigmaspace.reading.inputs import inputs_of
 
     loaded = open_model(model, options)
     inputs = inputs_of(SampleOptions, options, loaded)

@@ -41,18 +41,16 @@ _recent: deque[Any] = deque(maxlen=4)
 def join(device: torch.device) -> torch.device:
     """Join the process group, if there are other processes, and return this rank's device."""
     global _host_group, _cuda_group, _heartbeat
-    if int(os.environ.get("WORLD_SIZE", 1)) == 1 and not (distributed.is_available() and distributed.is_initialized()):
+    has_default_group = distributed.is_available() and distributed.is_initialized()
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1 and not has_default_group:
         return device
     _keep_default_group_destroyable()
     if device.type == "cuda":
-        torch.cuda.set_device(device := _own_gpu() if device.index is None else device)
-    if not distributed.is_initialized():
-        if unset := [name for name in ("RANK", "MASTER_ADDR", "MASTER_PORT") if name not in os.environ]:
-            raise InputError(
-                f"WORLD_SIZE is set, but not {', '.join(unset)}. Launch with torchrun, or unset WORLD_SIZE."
-            )
-        distributed.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo", timeout=TIMEOUT)
-        atexit.register(_close, None)
+        if device.index is None:
+            device = _own_gpu()
+        torch.cuda.set_device(device)
+    if not has_default_group:
+        _start_default_group(device)
     if _host_group is None:
         _host_group = distributed.new_group(backend="gloo", timeout=TIMEOUT)
         _heartbeat = Heartbeat()
@@ -63,6 +61,15 @@ def join(device: torch.device) -> torch.device:
         leave()
         raise InputError("Several processes were given the same GPU. Pass --device cuda, which gives each its own.")
     return device
+
+
+def _start_default_group(device: torch.device) -> None:
+    unset = [name for name in ("RANK", "MASTER_ADDR", "MASTER_PORT") if name not in os.environ]
+    if unset:
+        raise InputError(f"WORLD_SIZE is set, but not {', '.join(unset)}. Launch with torchrun, or unset WORLD_SIZE.")
+    backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
+    distributed.init_process_group(backend, timeout=TIMEOUT)
+    atexit.register(_close, None)
 
 
 def leave() -> None:
@@ -96,7 +103,8 @@ def _keep_default_group_destroyable() -> None:
     Its functions bind that group as a default argument. The group's threads would then outlive `destroy_process_group`,
     and one that frees a tensor while Python exits aborts the process.
     """
-    default, distributed.group.WORLD = distributed.group.WORLD, None
+    default = distributed.group.WORLD
+    distributed.group.WORLD = None
     try:
         importlib.import_module("torch.distributed.nn")
     finally:
@@ -121,7 +129,9 @@ def _finish(work: Any) -> None:
 
 
 def _own_gpu() -> torch.device:
-    index = int(os.environ["LOCAL_RANK"]) if "LOCAL_RANK" in os.environ else torch.cuda.current_device()
+    if "LOCAL_RANK" not in os.environ:
+        return torch.device("cuda", torch.cuda.current_device())
+    index = int(os.environ["LOCAL_RANK"])
     if index >= torch.cuda.device_count():
         raise InputError(
             f"There are more processes than the {torch.cuda.device_count()} GPUs here. Lower torchrun's "
@@ -141,15 +151,19 @@ def _any_share_a_gpu(device: torch.device) -> bool:
 
 
 def rank() -> int:
-    return 0 if _host_group is None else distributed.get_rank()
+    if _host_group is None:
+        return 0
+    return distributed.get_rank()
 
 
 def world_size() -> int:
-    return 1 if _host_group is None else distributed.get_world_size()
+    if _host_group is None:
+        return 1
+    return distributed.get_world_size()
 
 
 def group_for(device: torch.device) -> "distributed.ProcessGroup | None":
-    """The group for tensors on the CPU or on CUDA."""
+    """Return the group for tensors on the CPU or on CUDA."""
     return _cuda_group if device.type == "cuda" else _host_group
 
 
@@ -160,10 +174,13 @@ def share(count: int) -> range:
 
 def all_reduce(values: Tensor) -> Tensor:
     """Sum a tensor over all ranks, in place."""
-    if world_size() > 1 and values.is_cuda:
+    if world_size() == 1:
+        return values
+    if values.is_cuda:
         distributed.all_reduce(values, group=_cuda_group)
-    elif world_size() > 1:
-        _finish(distributed.all_reduce(on_host := values.cpu(), group=_host_group, async_op=True))
+    else:
+        on_host = values.cpu()
+        _finish(distributed.all_reduce(on_host, group=_host_group, async_op=True))
         values.copy_(on_host)
     return values
 
@@ -181,7 +198,8 @@ def largest(number: int) -> int:
 
 
 def _of_each_rank(number: int) -> list[int]:
-    return all_reduce(int(number) * (torch.arange(world_size()) == rank())).tolist()
+    is_own_slot = torch.arange(world_size()) == rank()
+    return all_reduce(int(number) * is_own_slot).tolist()
 
 
 def in_shares(count: int, work: Callable[[range], Tensor]) -> Tensor:
@@ -191,28 +209,41 @@ def in_shares(count: int, work: Callable[[range], Tensor]) -> Tensor:
     """
     if world_size() == 1:
         return work(range(count)).cpu()
+    own_outcome = {}
     try:
-        mine = {"rows": work(share(count)).cpu().contiguous()} if share(count) else {}
+        if share(count):
+            own_outcome["rows"] = work(share(count)).cpu().contiguous()
     except (InputError, OSError) as error:
-        mine = {"refusal": torch.tensor(list(str(error).encode()), dtype=torch.uint8)}
-    parts = [safetensors.torch.load(message) for message in _all_gather(safetensors.torch.save(mine))]
-    if refusals := [part["refusal"] for part in parts if "refusal" in part]:
-        raise InputError(refusals[0].numpy().tobytes().decode())
-    return torch.cat([part["rows"] for part in parts if part])
+        own_outcome["refusal"] = _as_tensor(str(error).encode())
+    outcomes = [safetensors.torch.load(message) for message in _all_gather(safetensors.torch.save(own_outcome))]
+    for outcome in outcomes:
+        if "refusal" in outcome:
+            raise InputError(_as_bytes(outcome["refusal"]).decode())
+    return torch.cat([outcome["rows"] for outcome in outcomes if outcome])
 
 
 def _all_gather(message: bytes) -> list[bytes]:
     lengths = _of_each_rank(len(message))
-    messages = (joined := torch.zeros(sum(lengths), dtype=torch.uint8)).split(lengths)
+    joined = torch.zeros(sum(lengths), dtype=torch.uint8)
+    messages = joined.split(lengths)
     messages[rank()].copy_(torch.frombuffer(bytearray(message), dtype=torch.uint8))
     all_reduce(joined)
-    return [one.numpy().tobytes() for one in messages]
+    return [_as_bytes(message) for message in messages]
+
+
+def _as_tensor(message: bytes) -> Tensor:
+    return torch.tensor(list(message), dtype=torch.uint8)
+
+
+def _as_bytes(message: Tensor) -> bytes:
+    return message.numpy().tobytes()
 
 
 def copy_from_rank_zero(tensor: Tensor) -> None:
     """Give a tensor rank zero's values, in place."""
     if world_size() > 1:
-        _finish(distributed.broadcast(on_host := tensor.cpu().contiguous(), 0, _host_group, async_op=True))
+        on_host = tensor.cpu().contiguous()
+        _finish(distributed.broadcast(on_host, 0, _host_group, async_op=True))
         tensor.copy_(on_host)
 
 
@@ -226,7 +257,8 @@ def on_rank_zero(work: Callable[[], Any]) -> Any:
     if world_size() == 1:
         return work()
     try:
-        message = json.dumps({"result": work() if rank() == 0 else None})
+        result = work() if rank() == 0 else None
+        message = json.dumps({"result": result})
     except (InputError, OSError) as error:
         message = json.dumps({"refusal": str(error)})
     except BaseException as error:
@@ -242,7 +274,8 @@ def on_rank_zero(work: Callable[[], Any]) -> Any:
 
 def _broadcast(text: str) -> str:
     """Broadcast rank zero's text to all ranks."""
-    message = torch.tensor(list(text.encode()), dtype=torch.uint8)
-    _finish(distributed.broadcast(length := torch.tensor(len(message)), 0, _host_group, async_op=True))
+    message = _as_tensor(text.encode())
+    length = torch.tensor(len(message))
+    _finish(distributed.broadcast(length, 0, _host_group, async_op=True))
     _finish(distributed.broadcast(message.resize_(int(length)), 0, _host_group, async_op=True))
-    return message.numpy().tobytes().decode()
+    return _as_bytes(message).decode()

@@ -54,9 +54,12 @@ class Heartbeat:
             os._exit(1)
 
     def _beat_until_one_leaves(self) -> bool:
+        """Return whether any rank has failed."""
         while True:
-            counts = torch.tensor([self.leaving.wait(BEAT_SECONDS), self.has_failed], dtype=torch.int64)
+            is_leaving = self.leaving.wait(BEAT_SECONDS)
+            counts = torch.tensor([is_leaving, self.has_failed], dtype=torch.int64)
             self.work = distributed.all_reduce(counts, group=self.group, async_op=True)
             self.work.wait()
-            if counts.any():
-                return bool(counts[1])
+            leaving, failed = counts.tolist()
+            if leaving or failed:
+                return bool(failed)

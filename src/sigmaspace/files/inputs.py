@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from sigmaspace.files import RUN_FILE, file_of, is_pattern, matching
+from sigmaspace.files.paths import RUN_FILE, file_of, is_pattern, matching
 
 #: A file's device and inode, which all of its names share.
 FileId = tuple[int, int]
@@ -19,7 +19,7 @@ class Inputs:
         self.paths = list(dict.fromkeys(paths))
 
     def holding(self, path: Path) -> Path | None:
-        """The input that a path is, or lies inside. A run's folder is no part of the data that is round it."""
+        """Return the input that a path is, or lies inside. A run inside a folder of data is not part of that data."""
         return _holder(path, self._named) or _holder(path, self._linked)
 
     def enclose(self, path: Path) -> bool:
@@ -28,8 +28,13 @@ class Inputs:
 
     @cached_property
     def _named(self) -> dict[FileId, Path]:
-        found = (one for path in self.paths for one in (matching(path) if is_pattern(path) else [path, file_of(path)]))
-        return _by_id(found)
+        named: list[Path] = []
+        for path in self.paths:
+            if is_pattern(path):
+                named += matching(path)
+            else:
+                named += [path, file_of(path)]
+        return _by_id(named)
 
     @cached_property
     def _linked(self) -> dict[FileId, Path]:

@@ -12,10 +12,12 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
-from sigmaspace import files
 from sigmaspace.errors import InputError
 from sigmaspace.files.containers import several_in
 from sigmaspace.files.inputs import Inputs
+from sigmaspace.files.locks import lock
+from sigmaspace.files.paths import names_a_path
+from sigmaspace.files.writes import guarded, require_folder, writing
 
 #: A file's inode, size and time of change. Renaming keeps them, and any other file or edit has others.
 Stamp = tuple[int, int, int]
@@ -45,30 +47,39 @@ class Output:
         flag: str = "--out",
         job: str | None = None,
     ) -> None:
-        self.path, self.overwrite, self.inputs = path, overwrite, Inputs(inputs)
-        self.is_folder, self.flag, self.job = is_folder, flag, job
+        self.path = path
+        self.overwrite = overwrite
+        self.inputs = Inputs(inputs)
+        self.is_folder = is_folder
+        self.flag = flag
+        self.job = job
+        #: What was there when the job began, and what it has written since. None stands for no file.
         self._replaceable: set[Stamp | None] = {None}
+        #: Where each result went that found another file in its way.
         self._diverted: dict[Path, Path] = {}
         self._has_only_a_seed = False
 
     def refuse_protected(self, paths: Iterable[Path]) -> None:
         """Refuse what not even `overwrite` replaces. It comes before `refuse_existing`, which suggests that option."""
         remedy = f"Choose another path with {self.flag}."
-        for path in filter(files.names_a_path, paths):
-            if source := self.inputs.holding(path):
+        for path in filter(names_a_path, paths):
+            source = self.inputs.holding(path)
+            if source:
                 relation = "is" if path.samefile(source) else f"is part of {source.resolve()}, which is"
                 raise InputError(
                     f"{path} {relation} an input of this job or of its model, so it is never replaced. {remedy}"
                 )
-            if contents := several_in(path):
+            contents = several_in(path)
+            if contents:
                 raise InputError(f"{path} holds {contents}, which would all be lost, so it is never replaced. {remedy}")
 
     def refuse_existing(self, paths: Iterable[Path]) -> None:
+        """Without `overwrite`, refuse any file that exists, unless this job wrote it before it was stopped."""
         if self.overwrite:
             return
-        own = {tuple(note["wrote"]) for note in self._notes() if "wrote" in note and note.get("job") == self.job}
+        own_stamps = {tuple(note["wrote"]) for note in self._notes() if "wrote" in note and note.get("job") == self.job}
         for path in paths:
-            if os.path.lexists(path) and _stamp(path) not in own:
+            if os.path.lexists(path) and _stamp(path) not in own_stamps:
                 raise InputError(f"{path} already exists. Choose another path, or pass --overwrite to replace it.")
 
     def require_suitable(self) -> None:
@@ -79,7 +90,7 @@ class Output:
             if self.path.is_dir():
                 raise InputError(f"{self.path} is a folder. Name a file with {self.flag}.")
             self.refuse_protected([self.path])
-        files.require_folder(self._folder, self.flag)
+        require_folder(self._folder, self.flag)
 
     @contextmanager
     def owned(self, once: Once = lambda work: work()) -> Iterator[Self]:
@@ -87,8 +98,8 @@ class Output:
         self.require_suitable()
         with ExitStack() as stack:
             once(lambda: self._lock(stack))
-            self._replaceable.update(map(_stamp, self.path.glob("*") if self.is_folder else [self.path]))
-            stack.enter_context(files.guarded(self.path, self.is_folder, self._place_for))
+            self._replaceable.update(map(_stamp, self._existing_files()))
+            stack.enter_context(guarded(self.path, self.is_folder, self._place_for))
             yield self
             once(self._forget)
         for path, instead in self._diverted.items():
@@ -100,7 +111,7 @@ class Output:
     def remembered_seed(self) -> int | None:
         """The seed that was drawn by a job that was stopped."""
         seeds = [note["seed"] for note in self._notes() if isinstance(note.get("seed"), int)]
-        return seeds[-1] if seeds else None
+        return next(reversed(seeds), None)
 
     def remember_seed(self, seed: int) -> None:
         self._note({"seed": seed})
@@ -118,24 +129,31 @@ class Output:
     def _folder(self) -> Path:
         return self.path if self.is_folder else self.path.parent
 
+    def _existing_files(self) -> Iterable[Path]:
+        if self.is_folder:
+            return self.path.glob("*")
+        return [self.path]
+
     def _hidden(self, ending: str) -> Path:
-        """A folder's are inside it, since its parent may not be the user's."""
-        return self._folder / f".{'sigmaspace' if self.is_folder else self.path.name}.{ending}"
+        """The job's lock or notes. Those of a folder are inside it, since its parent may not be the user's."""
+        if self.is_folder:
+            return self.path / f".sigmaspace.{ending}"
+        return self.path.parent / f".{self.path.name}.{ending}"
 
     def _lock(self, stack: ExitStack) -> None:
-        lock = self._hidden("lock")
-        for folder in reversed(lock.parents):
+        lock_file = self._hidden("lock")
+        for folder in reversed(lock_file.parents):
             if not folder.exists():
                 stack.callback(_remove, folder.rmdir)
         try:
-            with files.writing(self.path):
+            with writing(self.path):
                 self._folder.mkdir(parents=True, exist_ok=True)
-                stack.enter_context(files.lock(lock, wait=False))
+                stack.enter_context(lock(lock_file, wait=False))
         except TimeoutError as error:
             raise InputError(
                 f"Another job is writing to {self.path}. Wait for it, or choose another path with {self.flag}."
             ) from error
-        stack.callback(_remove, lock.unlink)
+        stack.callback(_remove, lock_file.unlink)
 
     def _place_for(self, finished: Path, path: Path) -> Path:
         """Where a file that was written for `path` is to be moved."""
@@ -149,11 +167,11 @@ class Output:
         return path
 
     def _note(self, note: dict[str, Any]) -> None:
-        with files.writing(self.path), self._hidden("job").open("a") as file:
+        with writing(self.path), self._hidden("job").open("a") as file:
             file.write("\n" + json.dumps(note))
 
     def _notes(self) -> Iterator[dict[str, Any]]:
-        if not files.names_a_path(self._hidden("job")):
+        if not names_a_path(self._hidden("job")):
             return
         for line in self._hidden("job").read_bytes().splitlines():
             with suppress(ValueError, TypeError):  # a line that a crash truncated
@@ -183,8 +201,11 @@ def _stamp(path: Path) -> Stamp | None:
 
 
 def _free_name(path: Path) -> Path:
-    ending = "".join(path.suffixes[-2:]) if path.suffix == ".gz" else path.suffix
-    names = (path.with_name(f"{path.name.removesuffix(ending)}-{number}{ending}") for number in itertools.count(2))
+    ending = path.suffix
+    if ending == ".gz":
+        ending = "".join(path.suffixes[-2:])
+    stem = path.name.removesuffix(ending)
+    names = (path.with_name(f"{stem}-{number}{ending}") for number in itertools.count(2))
     return next(name for name in names if not os.path.lexists(name))
 
 

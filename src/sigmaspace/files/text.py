@@ -30,13 +30,15 @@ class Decoded(NamedTuple):
         if self.is_utf8:
             return []
         letters = sorted(letter for letter in set(self.text) if letter.isprintable() and not letter.isascii())
-        shown = f", with {' '.join(letters[:MAX_LETTERS_SHOWN])}" if letters else ""
-        return [f"{owner} is read as {self.encoding}{shown} ({hint})"]
+        note = f"{owner} is read as {self.encoding}"
+        if letters:
+            note += f", with {' '.join(letters[:MAX_LETTERS_SHOWN])}"
+        return [f"{note} ({hint})"]
 
 
 def decode(content: bytes, encoding: str | None = None, owner: object = "The file") -> Decoded:
     """The text of a file, in the `encoding` that is named, or else in the one that its bytes suggest."""
-    name = standard_encoding(encoding) if encoding is not None else _detect(content)
+    name = _detect(content) if encoding is None else standard_encoding(encoding)
     try:
         text = content.decode(name)
     except UnicodeError as error:
@@ -70,5 +72,5 @@ def _detect(content: bytes) -> str:
     candidates = chardet.detect_all(
         content, ignore_threshold=True, max_bytes=len(content) + 1, include_encodings=UNICODE + CODE_PAGES
     )
-    best = max(candidates, key=lambda one: one["confidence"] * PRIORS.get(one["encoding"] or "", 1.0))
+    best = max(candidates, key=lambda guess: guess["confidence"] * PRIORS.get(guess["encoding"] or "", 1.0))
     return standard_encoding(best["encoding"] or "utf-8")  # it names none for text with control characters

@@ -25,8 +25,10 @@ def power_exponent(sigma_rel: float) -> float:
         raise InputError(f"The EMA length (sigma_rel) must be above 0 and at most 0.2886, not {sigma_rel}.")
     sigma_rel = max(sigma_rel, 1e-12)  # avoids overflow, and is still under one step of any run
     # The largest root of g^3 + 7 g^2 + (16 - w^-2) g + 12 - w^-2, with w = sigma_rel, by Viete's formula.
-    p, q = -(sigma_rel**-2 + 1 / 3), 4 / 3 * sigma_rel**-2 + 2 / 27
-    return 2 * math.sqrt(-p / 3) * math.cos(math.acos(1.5 * q / p * math.sqrt(-3 / p)) / 3) - 7 / 3
+    p = -(sigma_rel**-2 + 1 / 3)
+    q = 4 / 3 * sigma_rel**-2 + 2 / 27
+    angle = math.acos(1.5 * q / p * math.sqrt(-3 / p)) / 3
+    return 2 * math.sqrt(-p / 3) * math.cos(angle) - 7 / 3
 
 
 def mixing_weights(profiles: Sequence[tuple[int, float]], wanted: tuple[int, float]) -> Tensor:
@@ -37,15 +39,18 @@ def mixing_weights(profiles: Sequence[tuple[int, float]], wanted: tuple[int, flo
         (g_a + 1) (g_b + 1) (t_a / t_b)^g_b / ((g_a + g_b + 1) t_b)
     """
     t, g = torch.tensor([*profiles, wanted], dtype=torch.float64).T
-    later = t[:, None].maximum(t)
-    products = (g[:, None] + 1) * (g + 1) / (g[:, None] + g + 1) / later
-    products = products * (t[:, None].minimum(t) / later) ** g.where(t >= t[:, None], g[:, None])
-    weights = torch.linalg.lstsq(products[:-1, :-1], products[:-1, -1:], driver="gelsd").solution[:, 0]
+    t_a = t[:, None].minimum(t)
+    t_b = t[:, None].maximum(t)
+    g_b = g.where(t >= t[:, None], g[:, None])
+    products = (g[:, None] + 1) * (g + 1) / (g[:, None] + g + 1) / t_b * (t_a / t_b) ** g_b
+    among_stored = products[:-1, :-1]
+    with_wanted = products[:-1, -1:]
+    weights = torch.linalg.lstsq(among_stored, with_wanted, driver="gelsd").solution[:, 0]
     return weights / weights.sum()
 
 
 def constants(module: nn.Module) -> set[str]:
-    """The names of the buffers of those parts that declare themselves `constant`, such as a fitted mixture."""
+    """Return the names of the buffers of the submodules that declare themselves `constant`, and never change."""
     parts = [(path, part) for path, part in module.named_modules() if getattr(part, "constant", False) is True]
     return {name for path, part in parts for name, _ in part.named_buffers(path)}
 
@@ -68,25 +73,26 @@ class EMA(Generic[Module]):
     Args:
         module: The module being trained.
         sigma_rel: The EMA length: the profile's standard deviation as a fraction of the run, at most 0.2886.
-        width: The earlier name of `sigma_rel`.
 
     Attributes:
         average: A copy of the module with the averaged weights, in at least float32. Its buffers and its frozen
             weights are copied, not averaged.
     """
 
-    def __init__(self, module: Module, sigma_rel: float = 0.05, *, width: float | None = None) -> None:
-        sigma_rel = sigma_rel if width is None else width
-        self.module, self.exponent, self.steps = module, power_exponent(sigma_rel), 0
+    def __init__(self, module: Module, sigma_rel: float = 0.05) -> None:
+        self.module = module
+        self.exponent = power_exponent(sigma_rel)
+        self.steps = 0
         self.average = copy.deepcopy(module).eval().requires_grad_(False)
         if any(parameter.itemsize < 4 for parameter in module.parameters()):
             self.average.float()
         # Looking for buffers at each step would slow a small network.
-        self._buffers = [name for name, _ in module.named_buffers() if name not in constants(module)]
+        constant = constants(module)
+        self._buffers = [name for name, _ in module.named_buffers() if name not in constant]
 
     @torch.no_grad()
     def update(self) -> None:
-        """Add the module's current weights to the average, once after each optimiser step."""
+        """Add the module's current weights to the average, once after each optimizer step."""
         self.steps += 1
         rate = 1 - (1 - 1 / self.steps) ** (self.exponent + 1)
         pairs = list(zip(self.average.parameters(), self.module.parameters(), strict=True))

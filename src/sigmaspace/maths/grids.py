@@ -120,7 +120,8 @@ class IDDPM(Grid):
                 f"The iDDPM table has no noise level from {sigma_max:.4g} to {sigma_min:.4g}. Lower sigma_min or raise "
                 "sigma_max."
             )
-        return inside[(ramp * (len(inside) - 1) + 0.5).floor().long()]
+        nearest = (ramp * (len(inside) - 1) + 0.5).floor().long()
+        return inside[nearest]
 
 
 @register("list")
@@ -132,7 +133,8 @@ class Listed(Grid):
 
     def __post_init__(self) -> None:
         sigmas = [float(sigma) for sigma in self.sigmas]
-        sigmas = sigmas[:-1] if sigmas[-1:] == [0] else sigmas
+        if sigmas and sigmas[-1] == 0:
+            sigmas.pop()
         if not sigmas or not all(high > low for high, low in pairwise([math.inf, *sigmas, 0])):
             raise InputError(f"A list of noise levels must be positive and strictly decreasing, unlike {sigmas}.")
         object.__setattr__(self, "sigmas", tuple(sigmas))

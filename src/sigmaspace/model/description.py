@@ -1,6 +1,7 @@
 """A model's parts as JSON, and back."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, TypeVar
 
 from torch import nn
@@ -14,7 +15,7 @@ from sigmaspace.model import adapters
 from sigmaspace.model.base import BaseModel
 from sigmaspace.model.guidance import build_guidance, describe_guidance
 from sigmaspace.registry import create, describe, is_registered
-from sigmaspace.store import migrations
+from sigmaspace.store import migrations, tensorfile
 from sigmaspace.store.migrations import Json
 
 ModelClass = TypeVar("ModelClass", bound=BaseModel)
@@ -54,6 +55,11 @@ def describe_model(model: BaseModel) -> Json:
 def describe_for_training(model: BaseModel) -> Json:
     """Also name the frozen weights, which matter to further training and are no part of what the model computes."""
     return describe_model(model) | {"frozen": model.frozen_weights}
+
+
+def save_model(model: BaseModel, path: Path) -> None:
+    """Write a model file, whatever is in its way. `files.outputs` has the rule for what may be replaced."""
+    tensorfile.write(path, "model", describe_model(model), model.state_dict())
 
 
 def _describe_network(model: BaseModel, network: nn.Module) -> Json:

@@ -3,55 +3,65 @@
 import hashlib
 import json
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 
-from sigmaspace.arrays.resized import Resized
 from sigmaspace.data.conditioners import Classes
 from sigmaspace.data.statistics import fingerprint
 from sigmaspace.errors import InputError
-from sigmaspace.maths.denoiser import Denoiser
-from sigmaspace.mixture.exact import GaussianMixture
+from sigmaspace.maths.denoiser import Denoiser, ExactDenoiser
 from sigmaspace.model.base import BaseModel
 from sigmaspace.model.description import describe_data, describe_model
 from sigmaspace.registry import describe, is_registered
 from sigmaspace.store import tensorfile
+from sigmaspace.store.document import Damaged
 from sigmaspace.store.run_record import MODEL_FILE, SAMPLERS, RunRecord
 
 
-def digest(*parts: Any) -> str:
-    """A hash of JSON that may hold arrays and tensors, every value of which counts."""
+def digest(*parts: object) -> str:
+    """Return a hash of JSON that may hold arrays and tensors, every value of which counts."""
+    text = json.dumps(parts, default=_as_json, sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:24]
 
-    def spelt(part: Any) -> Any:
-        if isinstance(part, torch.Tensor):
-            raw = part.detach().cpu().reshape(-1).clone(memory_format=torch.contiguous_format).view(torch.uint8)
-            return [part.shape, str(part.dtype), hashlib.sha256(raw.numpy().data).hexdigest()]
-        return fingerprint(part) if isinstance(part, np.ndarray) else part.item()
 
-    return hashlib.sha256(json.dumps(parts, default=spelt, sort_keys=True).encode()).hexdigest()[:24]
+def _as_json(part: torch.Tensor | np.ndarray | np.generic) -> object:
+    if isinstance(part, torch.Tensor):
+        raw = part.detach().cpu().reshape(-1).clone(memory_format=torch.contiguous_format).view(torch.uint8)
+        return [part.shape, str(part.dtype), hashlib.sha256(raw.numpy().data).hexdigest()]
+    if isinstance(part, np.ndarray):
+        return fingerprint(part)
+    return part.item()
 
 
 def identify(model: BaseModel) -> str | None:
-    """A hash of all the weights and of every choice round them.
+    """Return a hash of all of a model's weights and choices.
 
     It is None if some part has no registered name, since nothing then says what that part computes.
     """
-    if isinstance(model, Resized):
-        return (original := identify(model.original)) and digest(original, model.codec.format.shape)
+    if model.original is not model:
+        original = identify(model.original)
+        if original is None:
+            return None
+        return digest(original, model.codec.format.shape)
+
     denoiser = model.denoiser
     try:
         if type(denoiser) is Denoiser and is_registered(denoiser.network):
             return digest(describe_model(model), model.state_dict())
-        if type(denoiser) is GaussianMixture:
-            choices = [
-                describe(choice) for choice in (model.sampler, model.schedule, model.objective, model.prior) if choice
-            ]
-            return digest(denoiser.means, denoiser.stds, denoiser.weights, describe_data(model), choices)
-    except InputError:
+        if isinstance(denoiser, ExactDenoiser):
+            return _identify_exact(model, denoiser)
+    except InputError:  # from describing a part that is not registered
         pass
     return None
+
+
+def _identify_exact(model: BaseModel, denoiser: ExactDenoiser) -> str | None:
+    tensors = denoiser.defining_tensors()
+    if tensors is None:
+        return None
+    choices = (model.sampler, model.schedule, model.objective, model.prior)
+    return digest(*tensors, describe_data(model), [describe(choice) for choice in choices if choice])
 
 
 def run_of(model: BaseModel) -> Path | None:
@@ -65,30 +75,36 @@ def run_of(model: BaseModel) -> Path | None:
         return run
     try:
         _, saved_weights = tensorfile.read(run / MODEL_FILE, "model")
-    except (OSError, tensorfile.Damaged):
+    except (OSError, Damaged):
         return None
     return run if digest(saved_weights) == digest(model.state_dict()) else None
 
 
 def same_data(first: BaseModel, second: BaseModel) -> bool:
-    """Whether two models share their space, and encode their conditions alike."""
-
-    def encoders(model: BaseModel) -> dict[str, Any]:
-        parts = {name: model.conditioners[name] for name in model.conditioners.from_data}
-        return {name: part.names if isinstance(part, Classes) else _comparable(part) for name, part in parts.items()}
-
-    if not same_codec(first, second) or encoders(first) != encoders(second):
+    """Return whether two models share their space, and encode their conditions alike."""
+    if not same_codec(first, second) or _comparable_conditioners(first) != _comparable_conditioners(second):
         return False
     pairs = zip(first.pretrained, second.pretrained, strict=True)
     return all(ours.reference.agrees_with(theirs.reference) for ours, theirs in pairs)
 
 
 def same_codec(first: BaseModel, second: BaseModel) -> bool:
-    ours, theirs = ((one.format, getattr(one, "latent", None), _comparable(one)) for one in (first.codec, second.codec))
-    return ours == theirs
+    return _comparable_codec(first) == _comparable_codec(second)
 
 
-def _comparable(part: Any) -> Any:
-    """A part of a user's own may hold tensors, or lack an equality, so it is compared by its description."""
-    is_ours = type(part).__module__.startswith("sigmaspace.")
-    return describe(part) if is_registered(part) and not is_ours else part
+def _comparable_codec(model: BaseModel) -> list[object]:
+    return [model.codec.format, model.codec.standardiser, _comparable(model.codec)]
+
+
+def _comparable_conditioners(model: BaseModel) -> dict[str, object]:
+    return {name: _comparable(model.conditioners[name]) for name in model.conditioners.from_data}
+
+
+def _comparable(part: object) -> object:
+    """Return a value that is equal for two parts that encode alike."""
+    if isinstance(part, Classes):
+        return part.names  # how often each is drawn does not matter
+    is_built_in = type(part).__module__.startswith("sigmaspace.")
+    if is_registered(part) and not is_built_in:
+        return describe(part)  # a user's own may hold tensors, or lack an equality
+    return part

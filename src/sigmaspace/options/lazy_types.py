@@ -1,4 +1,7 @@
-"""Types for the declarations. Editors see the real ones. At run time each is an empty class of the same name."""
+"""Types for the declarations, which must not import torch.
+
+Editors and type checkers see the real ones. At run time each is an empty class of the same name.
+"""
 
 from typing import TYPE_CHECKING
 

@@ -21,7 +21,7 @@ from sigmaspace.options.sampling import (
 from sigmaspace.options.values import positive
 
 
-def _place(name: str, value: Any) -> None:
+def _path_to_write(name: str, value: Any) -> None:
     if not isinstance(value, str | os.PathLike):
         raise InputError(
             f"{name} is a path to write to, not {str(value)[:60]!r}. The result holds all that is written."
@@ -93,19 +93,22 @@ class ResultOptions(TypedDict, total=False):
         int | None,
         Option("The posterior samples for each measurement. Default: 8.", check=positive(), flags=COUNT_FLAGS),
     ]
-    out: Annotated[PathLike | None, Option("Where to write the samples, as for the command.", check=_place, flags=())]
+    out: Annotated[
+        PathLike | None, Option("Where to write the samples, as for the command.", check=_path_to_write, flags=())
+    ]
     mean: Annotated[
         PathLike | None,
-        Option("Where to write the posterior mean, which costs one more sample.", check=_place, metavar="FILE"),
+        Option("Where to write the posterior mean, which costs one more sample.", check=_path_to_write, metavar="FILE"),
     ]
     std: Annotated[
-        PathLike | None, Option("Where to write the map of the standard deviation.", check=_place, metavar="FILE")
+        PathLike | None,
+        Option("Where to write the map of the standard deviation.", check=_path_to_write, metavar="FILE"),
     ]
     comparison: Annotated[
         PathLike | None,
         Option(
             "Where to draw the measurement, the mean, a sample and the spread. Default: beside the samples.",
-            check=_place,
+            check=_path_to_write,
             metavar="FILE.png",
         ),
     ]

@@ -107,8 +107,8 @@ class ConditionOptions(TypedDict, total=False):
         Any,
         Option(
             "The conditions, which the samples take in turn: images, an array, a table, numbers or a text. Several are "
-            "given as NAME=VALUE, or in Python as a dict. For a model of a table, a table of some of its columns.",
-            aliases=["given"],
+            "given as NAME=VALUE, or in Python as a dict.",
+            known_as=["given"],
             gather=values.by_name,
             metavar="FILE",
             is_path=True,
@@ -196,7 +196,7 @@ class ProgressOptions(TypedDict, total=False):
     progress: Annotated[
         Callable[[float], object] | None,
         Option(
-            "A function that is called after each step with the fraction that is done.", aliases=["report"], flags=()
+            "A function that is called after each step with the fraction that is done.", known_as=["report"], flags=()
         ),
     ]
 
@@ -242,6 +242,14 @@ class InvertOptions(JobOptions, total=False):
 
 @titled("Tables")
 class RowOptions(TypedDict, total=False):
+    given: Annotated[
+        Any,
+        Option(
+            "A table of some of the columns. The rows take its rows in turn, and their other cells are sampled.",
+            metavar="FILE",
+            is_path=True,
+        ),
+    ]
     where: Annotated[
         Mapping[str, Any] | Sequence[str] | str | None,
         Option(

@@ -1,7 +1,7 @@
 """The options of `train`.
 
-A new one needs only a line here. It is then a keyword, a flag and a key of the config file. It is
-recorded with a run, printed in its summary, and can be read as `settings["name"]`.
+A new one needs only a line here. It is then a keyword, a flag and a key of the config file, and it is recorded with a
+run and printed in its summary.
 """
 
 from collections.abc import Callable, Mapping, Sequence

@@ -10,8 +10,14 @@ from sigmaspace.errors import InputError, notify, require_at_most, require_posit
 from sigmaspace.files import names_a_path
 from sigmaspace.files.text import read_text
 
+#: Called with the name of an option, as a keyword or a flag, and its value.
 Check = Callable[[str, Any], None]
 LARGEST_INTEGER = 2**63 - 1
+#: One field of a line of CSV, with its comma.
+QUOTED_OR_BARE = re.compile(r'\s*(?:"((?:[^"]|"")*)"\s*|([^,]*)),')
+NAME_AND_VALUE = re.compile(r"(?s)(?P<name>[\w-]+)=(?P<value>.*)")
+#: It is split at the first equals sign with no backslash, since a value such as <=50K may hold another.
+COLUMN_AND_VALUE = re.compile(r"(?s)(?P<column>.*?)(?<!\\)=(?P<value>.*)")
 
 
 class FileText(str):
@@ -20,11 +26,11 @@ class FileText(str):
     path: Path
 
 
-def positive(most: float | None = None) -> Check:
+def positive(maximum: float | None = None) -> Check:
     def check(name: str, value: float) -> None:
         require_positive(**{name: value})
-        if most is not None:
-            require_at_most(most, **{name: value})
+        if maximum is not None:
+            require_at_most(maximum, **{name: value})
 
     return check
 
@@ -37,7 +43,7 @@ def zero_or_more(name: str, value: int) -> None:
 
 def seed(name: str, value: int) -> None:
     if not 0 <= value <= LARGEST_INTEGER:
-        raise InputError(f"The {name} must be from 0 to 2^63 - 1, not {value}. Give another with --seed.")
+        raise InputError(f"{name} must be from 0 to 2^63 - 1, not {value}.")
 
 
 def fraction(name: str, value: float) -> None:
@@ -45,18 +51,18 @@ def fraction(name: str, value: float) -> None:
         raise InputError(f"{name} is a fraction from 0 to below 1, not {value}.")
 
 
-def function(name: str, value: Any) -> None:
+def function(name: str, value: object) -> None:
     if not callable(value):
         raise InputError(f"{name} must be a function, not {str(value)[:60]!r}.")
 
 
-def mapping(name: str, value: Any) -> None:
+def mapping(name: str, value: object) -> None:
     if not isinstance(value, Mapping):
         raise InputError(f"{name} must be a dict with an entry for each column, not {str(value)[:60]!r}.")
 
 
-def texts_or_mapping(name: str, value: Any) -> None:
-    are_texts = isinstance(value, Sequence) and all(isinstance(one, str) for one in value)
+def texts_or_mapping(name: str, value: object) -> None:
+    are_texts = isinstance(value, Sequence) and all(isinstance(entry, str) for entry in value)
     if not (are_texts or isinstance(value, Mapping)):
         raise InputError(f"{name} must be texts such as 'age>65', or a dict by column, not {str(value)[:60]!r}.")
 
@@ -64,7 +70,7 @@ def texts_or_mapping(name: str, value: Any) -> None:
 def one_of(*choices: str) -> Check:
     def check(name: str, value: str) -> None:
         if value not in choices:
-            raise InputError(f"There is no {name} named '{value}'. Choose from: {', '.join(choices)}.")
+            raise InputError(f"There is no {name.lstrip('-')} named '{value}'. Choose from: {', '.join(choices)}.")
 
     return check
 
@@ -79,35 +85,42 @@ def numbers(what: str) -> Callable[[str], list[float]]:
     return parse
 
 
-def bounds(text: str) -> list[Any]:
-    return [None, None] if text == "none" else numbers("--bounds")(text)
+def bounds(text: str) -> Sequence[float | None]:
+    if text == "none":
+        return [None, None]
+    return numbers("--bounds")(text)
 
 
 def names(text: str) -> list[str]:
     """Names separated by commas, and quoted as in a CSV file if they hold one. A name may hold a line break."""
-    names = re.findall(r'\s*(?:"((?:[^"]|"")*)"\s*|([^,]*)),', f"{text},") if text else []
-    return [(quoted.replace('""', '"') or bare).strip() for quoted, bare in names]
+    if not text:
+        return []
+    fields = QUOTED_OR_BARE.findall(f"{text},")
+    return [(quoted.replace('""', '"') or bare).strip() for quoted, bare in fields]
 
 
 def by_name(texts: list[str]) -> str | dict[str, str]:
     """One value, or several as NAME=VALUE."""
-    pairs = [not names_a_path(text) and re.fullmatch(r"(?s)([\w-]+)=(.*)", text) for text in texts]
-    if all(pairs):
-        return {pair[1]: pair[2] for pair in pairs if pair}
-    if any(pairs):
+    matches = [NAME_AND_VALUE.fullmatch(text) for text in texts if not names_a_path(text)]
+    pairs = [match for match in matches if match]
+    if len(pairs) == len(texts):
+        return {pair["name"]: pair["value"] for pair in pairs}
+    if pairs:
         raise InputError("A flag was repeated both with and without a name. Write each of them as NAME=VALUE.")
-    if texts[1:]:
+    if len(texts) > 1:
         notify(f"Only the last value of a repeated flag is used: {texts[-1]}. To give several, write NAME=VALUE.")
     return texts[-1]
 
 
 def by_column(texts: list[str]) -> dict[str, str]:
-    """COLUMN=VALUE, split at the first equals sign with no backslash, since a value such as <=50K may hold another."""
+    """Several values, each as COLUMN=VALUE."""
     pairs: dict[str, str] = {}
     for text in texts:
-        if not (pair := re.fullmatch(r"(?s)(.*?)(?<!\\)=(.*)", text)):
+        pair = COLUMN_AND_VALUE.fullmatch(text)
+        if not pair:
             raise InputError(f"'{text}' has no equals sign. Write COLUMN=VALUE.")
-        name, value = pair[1].replace("\\=", "="), pair[2]
+        name = pair["column"].replace("\\=", "=")
+        value = pair["value"]
         if pairs.setdefault(name, value) != value:
             raise InputError(f"The column '{name}' is given both '{pairs[name]}' and '{value}'. Give it one of them.")
     return pairs
@@ -128,18 +141,28 @@ def schedule(text: str) -> str:
     """A file stands for the table of the betas in it."""
     if not is_betas_file(text):
         return text
-    from sigmaspace.arrays.formats.array_files import holds_array, read_array
-
-    file = Path(text)
-    betas = read_array(file).ravel().tolist() if holds_array(file) else numbers(text)(read_text(file).text)
-    table = FileText(f"table:betas={json.dumps(betas)}")
-    table.path = file
+    table = FileText(f"table:betas={json.dumps(_read_betas(Path(text)))}")
+    table.path = Path(text)
     return table
+
+
+def _read_betas(file: Path) -> list[float]:
+    if file.suffix.lower() == ".txt":
+        return numbers(str(file))(read_text(file).text)
+    import numpy as np  # here, so that `--help` is instant
+
+    try:
+        # Mapping it refuses a header that claims more than the file holds, before any memory is taken.
+        return np.lib.format.open_memmap(file, mode="r").astype(float, casting="same_kind").ravel().tolist()
+    except (OSError, ValueError, TypeError) as error:
+        raise InputError(f"{file} cannot be read as an array of betas ({error}). Save it with numpy.save.") from error
 
 
 def grid(text: str) -> str:
     """Numbers stand for the list of those noise levels."""
-    return f"list:sigmas={json.dumps(numbers('--grid')(text))}" if re.match(r"[0-9.]", text) else text
+    if not re.match(r"[0-9.]", text):
+        return text
+    return f"list:sigmas={json.dumps(numbers('--grid')(text))}"
 
 
 def number_or_text(text: str) -> float | str:

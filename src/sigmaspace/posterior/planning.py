@@ -20,7 +20,7 @@ from sigmaspace.posterior.effort import (
     mode_budget,
 )
 from sigmaspace.posterior.modes import scout_calls, scout_levels
-from sigmaspace.recipes.default_grids import Posterior
+from sigmaspace.recipes.grids import Posterior
 from sigmaspace.recipes.sampler import Sampler
 from sigmaspace.sampling.guiding import Guiding
 from sigmaspace.sampling.sampler_choice import calls_within

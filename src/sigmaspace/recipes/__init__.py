@@ -1,5 +1,3 @@
 """The published recipes, and the defaults that were chosen by measurement."""
 
-from sigmaspace.recipes import default_grids, default_solvers
-
-__all__ = ["default_grids", "default_solvers"]
+from sigmaspace.recipes import grids  # noqa: F401 (a `Sampler` can then name any of them)

@@ -12,7 +12,7 @@ from sigmaspace.maths import densities, schedules, weights
 from sigmaspace.maths.preconditioning import EDM, Operator, Preconditioning
 
 #: Noise levels that are far below and far above the spread of standardised data.
-ENDS = 0.01, 50.0
+EXTREME_SIGMAS = 0.01, 50.0
 
 
 class Target(Enum):
@@ -30,10 +30,12 @@ def target_of(preconditioning: Preconditioning) -> Target:
     """Where the skip passes x on, the network must find the noise in it. Where it does not, it must find the data."""
     if isinstance(preconditioning, EDM | Operator):
         return Target.BOTH
-    at_low_noise, at_high_noise = preconditioning.c_skip(torch.tensor(ENDS)).tolist()
+    at_low_noise, at_high_noise = preconditioning.c_skip(torch.tensor(EXTREME_SIGMAS)).tolist()
     if at_high_noise > 0.5:
         return Target.NOISE
-    return Target.DATA if at_low_noise < 0.5 else Target.BOTH
+    if at_low_noise < 0.5:
+        return Target.DATA
+    return Target.BOTH
 
 
 def weight_for(preconditioning: Preconditioning) -> weights.Weight:
@@ -46,10 +48,10 @@ def weight_for(preconditioning: Preconditioning) -> weights.Weight:
 
 
 def density_for(preconditioning: Preconditioning, sigma_min: float, sigma_max: float) -> densities.Density | None:
-    """What replaces the log-normal density, if anything does.
+    """Return the density to use in place of the log-normal one, or None if that one suits.
 
-    That one seldom draws the high noise levels, where the class is decided. A network that predicts the noise must be
-    most exact there, since its error is multiplied by sigma, so it gets DDPM's density.
+    The log-normal density seldom draws the high noise levels, where the class is decided. A network that predicts the
+    noise must be most exact there, since its error is multiplied by sigma, so it gets DDPM's density.
     """
     if target_of(preconditioning) is Target.BOTH:
         return None

@@ -1,10 +1,10 @@
 """`Sampler`: a solver, with the grid and the range of noise levels that it runs on."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from itertools import pairwise
-from typing import Any, Self, TypeAlias
+from typing import Self, TypeAlias
 
 import numpy as np
 from torch import Tensor
@@ -36,7 +36,7 @@ class Sampler:
         clamp: whether each x0 estimate is clamped to the data's bounds, where it has any.
         starts: narrower ranges for smaller budgets, as rows of (steps, first sigma, last sigma), which are
             interpolated in their logarithms. More steps than the last row's take the whole range.
-        boost: a factor on the network's correction to a mixture preconditioning, D = M + boost (D - M).
+        boost: a factor on the network's correction to a closed-form denoiser M, so that D = M + boost (D - M).
     """
 
     kind = "sampler"
@@ -53,25 +53,11 @@ class Sampler:
     def __post_init__(self) -> None:
         require_positive(boost=self.boost)
         rows = tuple(map(tuple, self.starts))
-        sound = all(len(row) == 3 and row[0] >= 1 and math.inf > row[1] >= row[2] > 0 for row in rows)
-        if not sound or any(fewer[0] >= more[0] for fewer, more in pairwise(rows)):
+        if not all(map(_is_valid_start, rows)) or any(fewer[0] >= more[0] for fewer, more in pairwise(rows)):
             raise InputError(
                 "starts must be rows of rising steps, each with its first sigma and a last that is no higher."
             )
         object.__setattr__(self, "starts", rows)
-
-    def narrowed(self, keep_sigma_max: bool = False) -> Self:
-        """This sampler on the range that `starts` gives its steps, which is what `sample` runs.
-
-        With `keep_sigma_max`, only four steps or fewer begin lower. Guidance and given noise need that.
-        """
-        if not self.starts or self.steps > self.starts[-1][0] or self.solver.cost is None:
-            return replace(self, starts=())
-        steps, *ends = np.log(self.starts).T
-        first, last = (float(f"{math.exp(np.interp(math.log(self.steps), steps, end)):.6g}") for end in ends)
-        first = self.sigma_max if keep_sigma_max and self.steps > FEW_STEPS else min(first, self.sigma_max)
-        first = first if first > self.sigma_min else self.sigma_max
-        return replace(self, starts=(), sigma_min=max(min(last, first / 2), self.sigma_min), sigma_max=first)
 
     @property
     def sigmas(self) -> Tensor:
@@ -81,7 +67,32 @@ class Sampler:
     @property
     def evaluations(self) -> int | None:
         """The function evaluations (NFE) for each sample, or None for an adaptive solver."""
-        return None if self.solver.cost is None else len(evaluation_levels(self.sigmas, self.solver, self.schedule))
+        if self.solver.cost is None:
+            return None
+        return len(evaluation_levels(self.sigmas, self.solver, self.schedule))
+
+    def narrowed(self, keep_sigma_max: bool = False) -> Self:
+        """This sampler on the range that `starts` gives its steps, which is what `sample` runs.
+
+        With `keep_sigma_max`, only four steps or fewer begin lower. Guidance and given noise need that.
+        """
+        if not self.starts or self.steps > self.starts[-1][0] or self.solver.cost is None:
+            return replace(self, starts=())
+        log_steps, log_firsts, log_lasts = np.log(self.starts).T
+
+        def interpolated(log_sigmas: np.ndarray) -> float:
+            sigma = math.exp(np.interp(math.log(self.steps), log_steps, log_sigmas))
+            return float(f"{sigma:.6g}")
+
+        first = min(interpolated(log_firsts), self.sigma_max)
+        if (keep_sigma_max and self.steps > FEW_STEPS) or first <= self.sigma_min:
+            first = self.sigma_max
+        last = max(min(interpolated(log_lasts), first / 2), self.sigma_min)
+        return replace(self, starts=(), sigma_min=last, sigma_max=first)
+
+    def inside(self, low: float, high: float) -> Self:
+        """This sampler, with its range cut to the given one."""
+        return replace(self, sigma_min=max(self.sigma_min, low), sigma_max=min(self.sigma_max, high))
 
     def changed(
         self,
@@ -103,83 +114,125 @@ class Sampler:
         require_at_most(grids.MAX_STEPS, evals=evals, steps=steps)
         if evals and steps:
             raise InputError("Give evals or steps, not both.")
-        parameterisation = create("schedule", schedule or self.schedule)
-        low, high = parameterisation.sigma_limits
+
+        new_schedule = create("schedule", schedule or self.schedule)
+        low, high = new_schedule.sigma_limits
         if schedule is not None and grid is None and self.grid == grids.Uniform(self.schedule):
             grid = "uniform"  # a grid that followed the old schedule follows the new one
-        starts = () if sigma_max or grid is not None or schedule is not None else self.starts
-        new = replace(
+        starts = self.starts
+        if sigma_max or grid is not None or schedule is not None:
+            starts = ()  # they were fitted to the old noise levels
+        elif sigma_min:
+            starts = [(count, max(first, sigma_min), sigma_min) for count, first, _ in starts]
+        if clamp is None:
+            clamp = self.clamp
+        if boost is None:
+            boost = self.boost
+        sampler = replace(
             self,
-            solver=self._solver(solver, eta, {key: value for key, value in churn.items() if value is not None}),
-            grid=create("grid", grid or self.grid, schedule=parameterisation),
-            schedule=parameterisation,
+            solver=_changed_solver(self.solver, solver, eta, churn),
+            grid=create("grid", grid or self.grid, schedule=new_schedule),
+            schedule=new_schedule,
             sigma_min=sigma_min or max(self.sigma_min, low),
             sigma_max=sigma_max or min(self.sigma_max, high),
             steps=steps or self.steps,
-            clamp=self.clamp if clamp is None else clamp,
-            starts=[(count, max(first, sigma_min), sigma_min) for count, first, _ in starts] if sigma_min else starts,
-            boost=self.boost if boost is None else boost,
+            clamp=clamp,
+            starts=starts,
+            boost=boost,
         )
-        if schedule is not None and not new.solver.clocked and not isinstance(new.grid, grids.Uniform):
+
+        if schedule is not None:
+            sampler._require_schedule_to_matter()
+        if isinstance(sampler.grid, grids.Listed):
+            if sigma_min or sigma_max:
+                raise InputError("A list of noise levels sets its own range. Remove sigma_min and sigma_max.")
+            levels = sampler.grid.sigmas
+            sampler = replace(sampler, steps=steps or len(levels), sigma_min=levels[-1], sigma_max=levels[0])
+        elif sampler.solver.cost is None and not steps:
+            sampler = replace(sampler, steps=2)  # an adaptive solver needs only the ends of the range
+        if evals:
+            return sampler._within(evals)
+        return sampler
+
+    def _require_schedule_to_matter(self) -> None:
+        if not self.solver.clocked and not isinstance(self.grid, grids.Uniform):
             raise InputError(
-                f"{type(new.solver).__name__} does not depend on the time parameterisation, so a schedule would "
+                f"{type(self.solver).__name__} does not depend on the time parameterisation, so a schedule would "
                 "change nothing. Add the uniform grid to space the noise levels by it, "
                 "or take euler, heun, rk2 or euler-maruyama."
             )
-        if isinstance(new.grid, grids.Listed):
-            if sigma_min or sigma_max:
-                raise InputError("A list of noise levels sets its own range. Remove sigma_min and sigma_max.")
-            levels = new.grid.sigmas
-            new = replace(new, steps=steps or len(levels), sigma_min=levels[-1], sigma_max=levels[0])
-        elif new.solver.cost is None and not steps:
-            new = replace(new, steps=2)
-        return new._within(evals) if evals else new
-
-    def inside(self, low: float, high: float) -> Self:
-        """This sampler, with its range cut to the given one."""
-        return replace(self, sigma_min=max(self.sigma_min, low), sigma_max=min(self.sigma_max, high))
-
-    def _solver(self, choice: Solver | str | None, eta: float | None, churn: dict[str, float]) -> Solver:
-        unknown = churn.keys() - {field.name for field in fields(Churn)}
-        if unknown:
-            raise TypeError(f"Sampling has no option '{unknown.pop()}'.")
-        solver: Any = create("solver", choice or ("heun" if churn and self.solver.multistep else self.solver))
-        if eta is not None:
-            if not hasattr(solver, "eta"):
-                raise InputError(f"{type(solver).__name__} has no eta. ddim, dpmpp-2m, dpmpp-3m and euler-maruyama do.")
-            solver = replace(solver, eta=eta)
-        if churn and not isinstance(solver, Churn):
-            if "s_churn" not in churn:
-                raise InputError(f"{', '.join(churn)} has no effect without s_churn. Give that too.")
-            solver = Churn(solver=solver)
-        return replace(solver, **churn) if churn else solver
 
     def _within(self, evals: int) -> Self:
         """The most steps that a budget pays for, counted by a dry run in case a declared cost is wrong."""
         if self.solver.cost is None:
             raise InputError("An adaptive solver cannot keep to a budget of evaluations. Set its tolerance instead.")
-        listed = isinstance(self.grid, grids.Listed)
-        for steps in [self.steps] if listed else range((evals - 1) // self.solver.cost + 1, 0, -1):
-            if ((candidate := replace(self, steps=steps)).evaluations or 0) <= evals:
+        step_counts: Sequence[int] = range((evals - 1) // self.solver.cost + 1, 0, -1)
+        if isinstance(self.grid, grids.Listed):
+            step_counts = [self.steps]
+        for steps in step_counts:
+            candidate = replace(self, steps=steps)
+            if (candidate.evaluations or 0) <= evals:
                 return candidate
         raise InputError(f"This solver and grid need more than {evals} evaluations. Raise the budget.")
 
     def __str__(self) -> str:
-        solver, grid, parameterisation = (
-            spell(describe(choice), choice.kind) if is_registered(choice) else type(choice).__name__.lower()
-            for choice in (self.solver, self.grid, self.schedule)
-        )
-        count = self.evaluations
-        effort = "adaptive steps" if count is None else f"{self.steps} steps ({count} NFE)"
+        schedule_name, _, _ = _spelt(self.schedule).partition(":")
+        phrases = [
+            _spelt(self.solver),
+            self._steps_in_words(),
+            f"grid {_spelt(self.grid)}",
+            f"schedule {schedule_name}",
+        ]
+        if self.clamp:
+            phrases.append("clamped")
+        if self.boost != 1:
+            phrases.append(f"boost {self.boost:g}")
+        return ", ".join(phrases)
+
+    def _steps_in_words(self) -> str:
+        evaluations = self.evaluations
         used = self.narrowed()
-        levels = (
-            f"at sigma {used.sigma_max:.4g}"
-            if count == self.steps == 1
-            else f"from sigma {used.sigma_max:.4g} to {used.sigma_min:.4g}"
-        )
-        return (
-            f"{solver}, {effort} {levels}, "
-            f"grid {grid}, schedule {parameterisation.partition(':')[0]}{', clamped' if self.clamp else ''}"
-            + f", boost {self.boost:g}"
-            * (self.boost != 1)
-        )
+        levels = f"from sigma {used.sigma_max:.4g} to {used.sigma_min:.4g}"
+        if evaluations is None:
+            return f"adaptive steps {levels}"
+        if evaluations == self.steps == 1:
+            levels = f"at sigma {used.sigma_max:.4g}"
+        return f"{self.steps} steps ({evaluations} NFE) {levels}"
+
+
+def _is_valid_start(row: Sequence[float]) -> bool:
+    if len(row) != 3:
+        return False
+    steps, first, last = row
+    return steps >= 1 and math.inf > first >= last > 0
+
+
+def _changed_solver(
+    current: Solver, choice: Solver | str | None, eta: float | None, churn_options: Mapping[str, float | None]
+) -> Solver:
+    """Return the chosen solver, or else the current one, with the given `eta` and churn."""
+    churn = {name: value for name, value in churn_options.items() if value is not None}
+    unknown = churn.keys() - {field.name for field in fields(Churn)}
+    if unknown:
+        raise TypeError(f"Sampling has no option '{unknown.pop()}'.")
+    if not choice and churn and current.multistep:
+        choice = "heun"  # churn would spoil the history that a multistep solver keeps
+    solver = create("solver", choice or current)
+
+    if eta is not None:
+        if not hasattr(solver, "eta"):
+            raise InputError(f"{type(solver).__name__} has no eta. ddim, dpmpp-2m, dpmpp-3m and euler-maruyama do.")
+        solver = replace(solver, eta=eta)
+    if not churn:
+        return solver
+    if not isinstance(solver, Churn):
+        if "s_churn" not in churn:
+            raise InputError(f"{', '.join(churn)} has no effect without s_churn. Give that too.")
+        solver = Churn(solver=solver)
+    return replace(solver, **churn)
+
+
+def _spelt(choice: Solver | grids.Grid | Schedule) -> str:
+    if is_registered(choice):
+        return spell(describe(choice))
+    return type(choice).__name__.lower()

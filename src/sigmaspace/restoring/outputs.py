@@ -27,8 +27,8 @@ from sigmaspace.errors import InputError, notify
 from sigmaspace.files import atomic, not_ours
 from sigmaspace.modality.destinations import Destination, owning
 from sigmaspace.model.identity import digest
-from sigmaspace.options.inputs import inputs_of
 from sigmaspace.options.restoring import RestoreOptions
+from sigmaspace.reading.inputs import inputs_of
 from sigmaspace.restoring.comparison import comparison
 from sigmaspace.restoring.job import RestoringJob
 from sigmaspace.restoring.results import Results, as_samples

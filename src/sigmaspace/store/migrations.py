@@ -21,6 +21,7 @@ RENAMED_CHOICES = {
 RENAMED_OPTIONS = {
     "given": "condition",
     "given_columns": "condition_columns",
+    "most_held_out": "max_held_out",
     "optimiser": "optimizer",
 }
 #: The options of `train` whose text names a choice, which may have further choices among its own options.
@@ -138,8 +139,7 @@ def _codec_options(options: Json) -> Json:
         options["limits"] = [*limits, no_margins, no_margins]
     if "table" in options and "min_count" not in options["table"]:
         # Identifiers had no stand-ins, and rare values were kept.
-        options["table"] = options["table"] | {"gaps": options["table"].get("gaps", []), "pools": []}
-        options["table"]["may_hold_names"] = True
+        options["table"] = {"gaps": [], "pools": [], "min_count": 1, "may_hold_names": True} | options["table"]
     return options
 
 
@@ -153,8 +153,11 @@ def _run(content: Json, version: int) -> Json:
     settings = {name: value for name, value in _options(content["settings"]).items() if value is not None}
     model = _model_of_run(content["model"], asked, settings)
 
+    if "muon" in settings:
+        muon = settings.pop("muon")
+        settings |= {"muon_min_width": muon["narrowest"], "muon_block": muon["block"]}
     if version == 1:
-        settings["most_held_out"] = 1000  # whatever the fraction
+        settings["max_held_out"] = 1000  # whatever the fraction
         if len(data["shape"]) > 1 or sources.get("condition"):
             asked["resample"] = "lanczos"  # which was the only method
     if "init" in asked:

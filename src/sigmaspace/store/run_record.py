@@ -2,14 +2,13 @@
 
 import csv
 import json
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from sigmaspace.files import RUN_FILE, atomic, names_a_path, paths_among
-from sigmaspace.options.declaration import declared
-from sigmaspace.options.training import TrainOptions
 from sigmaspace.store.document import MALFORMED, content_of, interpreting, require_readable, wrap
 from sigmaspace.store.migrations import VERSION, Json
 
@@ -69,11 +68,11 @@ class RunRecord:
     version: int = field(default=VERSION, compare=False)
 
     @classmethod
-    def read(cls, run: Path) -> Self:
+    def read(cls, run: Path, known_options: Collection[str]) -> Self:
         """Read the record of a run that is to go on. One that is damaged or incomplete is refused."""
         record = cls._parse(run / RUN_FILE)
         with interpreting(run / RUN_FILE):
-            if not record._is_complete():
+            if not record._is_complete(known_options):
                 raise ValueError("its settings are incomplete or unknown")
         return record
 
@@ -112,10 +111,24 @@ class RunRecord:
                 version=document["version"],
             )
 
-    def _is_complete(self) -> bool:
+    def _is_complete(self, known_options: Collection[str]) -> bool:
         budget = self.settings.get("minutes") or self.settings.get("steps") or 0
-        are_options_known = self.asked.keys() <= declared(TrainOptions).keys()
+        are_options_known = all(name in known_options for name in self.asked)
         return budget > 0 and self.settings.keys() >= REQUIRED_SETTINGS and are_options_known
+
+
+def data_path_in(record: bytes) -> str | None:
+    """Return the path of the data that the bytes of a run.json name, or None if they are not a run's record.
+
+    The path is empty if the data came from memory. It has the same place in every format version.
+    """
+    try:
+        document = json.loads(record)
+        if document["format"] != "run":
+            return None
+        return str(document["content"].get("sources", {}).get("data") or "")
+    except MALFORMED:
+        return None
 
 
 def sources_of(place: Path, visited: frozenset[Path] = frozenset()) -> list[Path]:
@@ -171,15 +184,3 @@ def last_figures(run: Path) -> dict[str, float]:
             with suppress(ValueError, TypeError):
                 figures |= {name: float(cell) for name, cell in row.items() if cell != ""}
     return figures
-
-
-# TEMPORARY: for hub/card.py.
-def read_record(run: Path) -> dict[str, Any]:
-    record = RunRecord.find(run)
-    return asdict(record) if record else {}
-
-
-def run_of(model: Any) -> Path | None:
-    from sigmaspace.model.identity import run_of
-
-    return run_of(model)

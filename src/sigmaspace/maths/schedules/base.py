@@ -34,7 +34,9 @@ class Schedule:
 
     def s(self, t: Tensor) -> Tensor:
         """Return the signal scale s(t), which is sqrt(alpha_bar) in DDPM's notation."""
-        return integral(self.f, t).exp() if self._defines("f") else torch.ones_like(t)
+        if not self._defines("f"):
+            return torch.ones_like(t)
+        return integral(self.f, t).exp()
 
     def sigma(self, t: Tensor) -> Tensor:
         """Return the noise level sigma(t) relative to the signal, so that SNR = 1 / sigma^2."""
@@ -85,10 +87,11 @@ class Schedule:
     def sigma_limits(self) -> tuple[float, float]:
         """The lowest and highest noise levels that `time` can invert, which may lie outside `sigma_range`."""
         low, high = self.sigma_range
-        return 0.0 if self.reaches_zero else low, math.inf if self.unbounded else high
-
-    #: The earlier name of `sigma_limits`.
-    reach = sigma_limits
+        if self.reaches_zero:
+            low = 0.0
+        if self.unbounded:
+            high = math.inf
+        return low, high
 
     def check(self) -> None:
         """Raise `InputError`, naming the time, unless sigma is positive and increasing and s is positive."""
@@ -106,22 +109,26 @@ class Schedule:
         with torch.inference_mode(False), torch.no_grad():
             times = self.t_min + (self.t_max - self.t_min) * torch.linspace(0, 1, 1025, dtype=torch.float64) ** 2
             sigmas = self.sigma(times) * torch.ones_like(times)
-            faults = {
-                "sigma must be finite and positive": ~(sigmas.isfinite() & (sigmas > 0)),
-                "sigma must increase with t": sigmas.diff() <= 0,
-                "s must be positive": ~(self.s(times) * torch.ones_like(times) > 0),
-            }
-            for rule, broken in faults.items():
-                if broken.any():
-                    at = int(broken.nonzero()[0])
-                    raise InputError(
-                        f"In the schedule {name}, {rule}, and that fails from t = {times[at]:.4g} "
-                        f"(sigma = {sigmas[at]:.4g}). Change the formula, or t_min and t_max."
-                    )
+            self._require_valid(times, sigmas)
             if self.reaches_zero:
-                below = self.t_min * torch.linspace(0, 1, 65, dtype=torch.float64)[:-1] ** 4
-                times, sigmas = torch.cat([below, times]), torch.cat([self.sigma(below), sigmas])
+                earlier = self.t_min * torch.linspace(0, 1, 65, dtype=torch.float64)[:-1] ** 4
+                times = torch.cat([earlier, times])
+                sigmas = torch.cat([self.sigma(earlier), sigmas])
         return times, sigmas
+
+    def _require_valid(self, times: Tensor, sigmas: Tensor) -> None:
+        violations = {
+            "sigma must be finite and positive": ~(sigmas.isfinite() & (sigmas > 0)),
+            "sigma must increase with t": sigmas.diff() <= 0,
+            "s must be positive": ~(self.s(times) * torch.ones_like(times) > 0),
+        }
+        for rule, is_violated in violations.items():
+            if is_violated.any():
+                first = int(is_violated.nonzero()[0])
+                raise InputError(
+                    f"In the schedule {type(self).__name__}, {rule}, and that fails from t = {times[first]:.4g} "
+                    f"(sigma = {sigmas[first]:.4g}). Change the formula, or t_min and t_max."
+                )
 
     def _defines(self, method: str) -> bool:
         return getattr(type(self), method) is not getattr(Schedule, method)

@@ -46,7 +46,8 @@ class Learned(VariancePreserving, nn.Module):
 
     def shape(self, t: Tensor) -> Tensor:
         """Return gamma(t) normalised to run from exactly 0 at t = 0 to exactly 1 at t = 1."""
-        before, after = self._rise(torch.zeros_like(t), t), self._rise(t, torch.ones_like(t))
+        before = self._rise(torch.zeros_like(t), t)
+        after = self._rise(t, torch.ones_like(t))
         return before / (before + after)
 
     def gamma(self, t: Tensor) -> Tensor:
@@ -59,9 +60,11 @@ class Learned(VariancePreserving, nn.Module):
 
     def _rise(self, start: Tensor, end: Tensor) -> Tensor:
         """Return h(end) - h(start), writing each difference of sigmoids as a product to avoid cancellation."""
-        heights, steepness = to_like(self.log_heights, end).exp(), to_like(self.log_steepness, end).exp()
+        heights = to_like(self.log_heights, end).exp()
+        steepness = to_like(self.log_steepness, end).exp()
         centres = to_like(self.centres, end)
-        low, high = (steepness * (t[..., None] - centres) for t in (start, end))
+        low = steepness * (start[..., None] - centres)
+        high = steepness * (end[..., None] - centres)
         return end - start - (heights * high.sigmoid() * (-low).sigmoid() * (low - high).expm1()).mean(-1)
 
     @property

@@ -174,7 +174,8 @@ class Cosine(VariancePreserving):
 
     def time(self, sigma: Tensor) -> Tensor:
         rate = math.pi / 2 / (1 + self.offset)
-        sin, cos = math.sin(rate * self.offset), math.cos(rate * self.offset)
+        sin = math.sin(rate * self.offset)
+        cos = math.cos(rate * self.offset)
         # tan(a(t) - a(0)), from tan a(t) = root / cos.
         root = (sigma**2 + sin**2).sqrt()
         return torch.atan2(cos * sigma**2, (root + sin) * (cos**2 + root * sin)) / rate
@@ -209,7 +210,8 @@ class Table(VariancePreserving):
     def sigmas(self) -> Tensor:
         """The noise level of each timestep, in increasing order and in float64."""
         with torch.inference_mode(False):
-            return (-torch.tensor(self.betas, dtype=torch.float64)).log1p().cumsum(0).neg().expm1().sqrt()
+            log_alpha_bar = (-torch.tensor(self.betas, dtype=torch.float64)).log1p().cumsum(0)
+            return (-log_alpha_bar).expm1().sqrt()
 
     def sigma(self, t: Tensor) -> Tensor:
         return smooth_interpolate(t, self.sigmas.log()).exp()

@@ -5,6 +5,7 @@ from sigmaspace.maths.solvers.base import Solver, Step
 from sigmaspace.maths.solvers.exponential import DDIM, DDPM, IPNDM, DPMpp2M, DPMpp3M, UniPC, UniPC3
 from sigmaspace.maths.solvers.runge_kutta import RK2, Euler, Heun
 from sigmaspace.maths.solvers.stochastic import Churn, EulerMaruyama
+from sigmaspace.maths.solvers.unipc_auto import UniPCAuto
 
 __all__ = [
     "DDIM",
@@ -22,4 +23,5 @@ __all__ = [
     "Step",
     "UniPC",
     "UniPC3",
+    "UniPCAuto",
 ]

@@ -61,7 +61,7 @@ def test_the_config_holds_what_was_planned_so_an_extended_run_is_repeated_too():
 
 def test_flags_win_and_paths_are_taken_from_the_files_folder(run):
     Path("configs").mkdir()
-    text = 'data = "../pictures.npy"\nout = "run"\nminutes = 5\nlr = 0.5\nflip = true\noptimiser = "adam"\nbatch = 4\n'
+    text = 'data = "../pictures.npy"\nout = "run"\nminutes = 5\nlr = 0.5\nflip = true\noptimizer = "adam"\nbatch = 4\n'
     Path("configs/mine.toml").write_text("\ufeff" + text, "utf-8")
     run("train", "--config", "configs/mine.toml", "--steps", 2, "--lr", 0.01, "--no-flip")
     chosen = config("configs/run")

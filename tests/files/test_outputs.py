@@ -11,7 +11,7 @@ from PIL import Image
 from runs import VECTORS, train
 
 import sigmaspace as ss
-from sigmaspace import files
+from sigmaspace.files import writes
 from sigmaspace.sampling.job import SamplingJob
 
 pytestmark = pytest.mark.usefixtures("new_seeds")
@@ -29,9 +29,19 @@ def in_a_folder(tmp_path, monkeypatch, pictures):
     Image.fromarray(pictures[0]).save("photo.png")
 
 
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    """The least network of 8x8 pictures. Nothing here depends on what it has learnt."""
+    file = tmp_path_factory.mktemp("model") / "model.safetensors"
+    network = ss.networks.UNet((1, 8, 8), width=8, multipliers=[1], blocks=1, attention=0)
+    codec = ss.Codec.fit(np.random.default_rng(0).integers(0, 256, (64, 8, 8), np.uint8))
+    ss.Model(ss.Denoiser(network), codec).save(file)
+    return file
+
+
 @pytest.fixture
-def words(trained):
-    return lambda line: [word.format(model=trained) for word in line.split()]
+def words(model):
+    return lambda line: [word.format(model=model) for word in line.split()]
 
 
 @pytest.fixture
@@ -137,14 +147,15 @@ def test_a_file_that_appears_while_tuning_is_left(trained, monkeypatch):
 @pytest.fixture
 def killed_after(monkeypatch):
     """Kills the next job as soon as it has put so many files in place."""
-    left, move = [], files.move
+    left = []
+    move = writes.move
 
     def moving(source, target):
         move(source, target)
         if left and left.pop():
             raise Killed
 
-    monkeypatch.setattr(files, "move", moving)
+    monkeypatch.setattr(writes, "move", moving)
     return lambda count: left.extend([True] + [False] * (count - 1))
 
 

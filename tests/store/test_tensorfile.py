@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 import safetensors.torch
@@ -7,6 +8,8 @@ import torch
 
 import sigmaspace as ss
 from sigmaspace.files import atomic
+
+RUN = Path(__file__).parents[1] / "saved/version-2/run"
 
 
 class Mine(torch.nn.Module):
@@ -20,12 +23,12 @@ class Mine(torch.nn.Module):
 
 
 @pytest.fixture
-def file(trained, tmp_path):
-    return shutil.copy(trained / "model.safetensors", tmp_path / "copy.safetensors")
+def file(tmp_path):
+    return shutil.copy(RUN / "model.safetensors", tmp_path / "copy.safetensors")
 
 
-def test_a_model_file_works_alone(trained, file):
-    assert torch.equal(ss.load(file).sample(4, steps=4), ss.load(trained).sample(4, steps=4))
+def test_a_model_file_works_alone(file):
+    assert torch.equal(ss.load(file).sample(4, steps=4), ss.load(RUN).sample(4, steps=4))
 
 
 def test_a_network_of_ones_own_comes_back(tmp_path):

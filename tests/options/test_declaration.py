@@ -14,12 +14,13 @@ import torch
 from runs import VECTORS, assert_same_weights, train
 
 import sigmaspace as ss
-from sigmaspace import registry
 from sigmaspace.options import values
+from sigmaspace.options.declaration import accepts
 
 pytestmark = pytest.mark.usefixtures("blank_previews")
 
 SMALL = {"net": "mlp:width=16,blocks=1", "batch": 8, "steps": 2}
+EXACT = ss.Model(ss.GaussianMixture([[0.0, 0.0], [1.0, 1.0]], 0.1), ss.Codec((2,)))
 NEW_OPTION = """
 import sys
 from sigmaspace.cli import main
@@ -68,7 +69,7 @@ def test_a_new_training_option_takes_one_declaration_and_the_code_that_uses_it(t
     assert re.search(r"--clip-norm.*The largest norm of the gradient\. Default: 1\.0\.", done.stdout)
     assert re.search(r"optimisation .*--clip-norm 1e-09", done.stderr)
     assert "was started with --clip-norm 1e-09, and cannot go on with --clip-norm 2.0" in done.stderr
-    assert "clip_norm must be a finite number above zero" in done.stderr
+    assert "--clip-norm must be a finite number above zero" in done.stderr
     assert "keyword clip_norm: float = 1.0" in done.stderr
     for name in ("run", "again"):
         weights = ss.load(name, device="cpu")
@@ -97,7 +98,7 @@ def test_a_new_training_option_takes_one_declaration_and_the_code_that_uses_it(t
 )
 def test_a_misspelt_option_gets_the_nearest_name(call, wrong, right):
     with pytest.raises(ss.InputError, match=f"no option '{wrong}'. Did you mean '{right}'") as raised:
-        call(ss.Model(ss.GaussianMixture([[0.0, 0.0]]), ss.Codec((2,))), **{wrong: 1})
+        call(EXACT, **{wrong: 1})
     assert isinstance(raised.value, TypeError)
 
 
@@ -109,29 +110,43 @@ def test_signatures_and_docstrings_list_the_options_with_their_types():
     )
 
 
-def test_the_standard_and_the_earlier_names_are_one_option_or_choice(tmp_path):
-    data = {"data": VECTORS, "out": tmp_path / "standard", **SMALL}
-    standard = train(**data, optimizer="adam", preconditioning="epsilon", grid="karras:rho=5", condition=VECTORS)
-    earlier = {"optimiser": "adam", "preconditioning": "noise", "grid": "rho:rho=5", "given": VECTORS}
-    assert_same_weights(train(**data | {"out": tmp_path / "earlier"}, **earlier), standard)
-    assert_same_weights(train(**data, **earlier), standard)  # which resumes
-    assert torch.equal(standard.sample(nfe=3, given=VECTORS[:2]), standard.sample(evals=3, condition=VECTORS[:2]))
+def test_an_alias_is_the_same_option():
+    assert torch.equal(EXACT.sample(2, nfe=3), EXACT.sample(2, evals=3))
     with pytest.raises(ss.InputError, match="evals and nfe are one option"):
-        standard.sample(nfe=3, evals=4)
-    assert ss.tune(standard, nfe=2, condition=VECTORS[:8], teachers=8, trials=1, quiet=True).evals == 2
+        EXACT.sample(nfe=3, evals=4)
+    assert ss.tune(EXACT, nfe=2, teachers=8, trials=1, quiet=True).evals == 2
 
 
-def test_a_plugin_that_already_had_a_standard_name_keeps_it(tmp_path, monkeypatch):
-    monkeypatch.setitem(registry._classes, "grid", dict(registry._classes["grid"]))
+def test_a_python_caller_is_told_the_keyword_for_each_flag_and_the_message_is_not_altered():
+    message = "The column '--size' of a--flip.csv is odd. Lower --min-count, or pass --no-classes or --nproc-per-node."
 
-    @ss.register("karras")
-    class Mine(ss.grids.Geometric):
-        pass
+    @accepts(ss.TrainOptions)
+    def refusing(**options):
+        raise ss.InputError(message)
 
-    train(VECTORS, tmp_path, grid="karras", **SMALL)
-    model = ss.load(tmp_path)
-    assert (type(model.sampler.grid), type(model.paper_sampler.grid)) == (Mine, ss.grids.Karras)
-    assert "grid rho:rho=7" in str(model.paper_sampler)
+    @accepts(ss.TrainOptions)
+    def calling(**options):
+        refusing()
+
+    with pytest.raises(ss.InputError) as raised:
+        calling()
+    assert str(raised.value) == message
+    (note,) = raised.value.__notes__
+    assert note.endswith("--min-count is min_count=..., and --no-classes is classes=False.")
+    assert "flip" not in note
+
+
+def test_a_bad_value_is_named_by_its_keyword_in_python_and_by_its_flag_in_a_command(refused):
+    with pytest.raises(ss.InputError, match=r"^min_count must be"):
+        ss.train(VECTORS, "never", min_count=0)
+    assert refused("train", "never.npy", "--out", "never", "--min-count", 0).startswith("Error: --min-count must be")
+
+
+@pytest.mark.parametrize("content", [b"", b"words", b"\x93NUMPY"])
+def test_a_file_of_betas_that_is_not_an_array_is_refused(content, tmp_path):
+    (tmp_path / "betas.npy").write_bytes(content)
+    with pytest.raises(ss.InputError, match="cannot be read as an array of betas"):
+        values.schedule(str(tmp_path / "betas.npy"))
 
 
 def test_a_model_prints_as_a_short_summary(trained):
@@ -141,11 +156,10 @@ def test_a_model_prints_as_a_short_summary(trained):
     assert len(lines) < 10
 
 
-def test_a_sampler_can_be_given_whole(trained):
-    model = ss.load(trained, device="cpu")
+def test_a_sampler_can_be_given_whole():
     sampler = ss.Sampler(ss.solvers.Heun(), ss.grids.Karras(), ss.schedules.EDM(), 0.05, 4.0, steps=3)
     spelt = {"solver": "heun", "grid": "karras", "sigma_min": 0.05, "sigma_max": 4, "steps": 3, "clamp": False}
-    assert torch.equal(model.sample(2, sampler=sampler), model.sample(2, **spelt))
+    assert torch.equal(EXACT.sample(2, sampler=sampler), EXACT.sample(2, **spelt))
 
 
 @pytest.mark.parametrize(
