@@ -97,6 +97,11 @@ def complete_each(
         return completion(rows, examples[sources], unknown[sources], report)
 
     samples = completion.job.lazy_samples(make, "inpaint", examples, unknown, n, completion.settings)
+    return with_result_type(samples, examples)
+
+
+def with_result_type(samples: PendingSamples, examples: np.ndarray) -> PendingSamples:
+    """Completions of these examples, in a format of the type that `Completion` gives them."""
     dtype = _result_type(samples.format, examples)
     if dtype == samples.format.dtype:
         return samples

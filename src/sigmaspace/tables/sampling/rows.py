@@ -15,6 +15,7 @@ from sigmaspace.modality.jobs import Sampled
 from sigmaspace.model.base import BaseModel
 from sigmaspace.options.declaration import only
 from sigmaspace.options.sampling import JobOptions
+from sigmaspace.posterior.inpainting import with_result_type
 from sigmaspace.sampling.conditioning import Conditioning
 from sigmaspace.sampling.job import DEFAULT_COUNT, MakeBatch, SamplingJob
 from sigmaspace.sampling.reporting import Report, part_of
@@ -92,7 +93,7 @@ def _sample_around(
         samples = _without_gaps(job, make, known.unknown, *inputs)
         notes.append(SECOND_PASS_NOTE)
     else:
-        samples = job.lazy_samples(make, *inputs)
+        samples = with_result_type(job.lazy_samples(make, *inputs), known.values)
     if known.ranges:
         notes.append(RANGES_NOTE)
     return Sampled(job, _over_given_rows(samples, known), notes)
