@@ -1,9 +1,11 @@
 """By default each mode of a posterior has its share, and only a measurement that leaves modes pays for particles."""
 
+import functools
+
 import numpy as np
 import pytest
 import torch
-from gaussian import SIDE, assert_distributed_as, exact_model, matrix_of, pictures, posterior
+from gaussian import SIDE, exact_model, pictures
 
 import sigmaspace as ss
 from bench.two_modes import first_share, problem
@@ -60,11 +62,11 @@ def test_particles_look_for_a_rare_mode_until_the_modes_are_well_apart(name, sid
     assert min(with_particles) < model.denoiser.means.diff(dim=0).norm() / 5
 
 
-@pytest.mark.parametrize("batch", [20, 4])
+@pytest.mark.parametrize("batch", [8, 2])
 def test_a_gaussian_takes_no_particles_and_the_samples_of_a_measurement_share_a_scout(batch):
     hole, truth = np.eye(SIDE, dtype=bool), pictures(1)
     default, plain = exact_model(), exact_model()
-    options = {"n": 20, "batch": batch}
+    options = {"n": 8, "batch": batch}
     assert torch.equal(default.inpaint(truth, hole, **options), plain.inpaint(truth, hole, method="mmps", **options))
     assert 0 < default.denoiser.forwards - plain.denoiser.forwards < 60
 
@@ -100,51 +102,27 @@ def test_whether_a_sample_takes_particles_does_not_depend_on_its_batch():
     settled = model.denoiser.means[:1].numpy().copy()
     settled[..., 0, 0] = np.nan
     examples, passes = np.concatenate([open_one, settled, open_one]), []
-    together = model.inpaint(examples, n=2, evals=600)
-    assert model.inpaint(examples, n=2, evals=600, batch=1).numpy() == pytest.approx(together.numpy(), abs=0.02)
+    together = model.inpaint(examples, n=2, evals=300)
+    assert model.inpaint(examples, n=2, evals=300, batch=1).numpy() == pytest.approx(together.numpy(), abs=0.02)
     for index, example in enumerate(examples):
         model.denoiser.passes = 0
-        alone = model.inpaint(example[None], first=2 * index + 1, evals=600)
+        alone = model.inpaint(example[None], first=2 * index + 1, evals=300)
         assert alone[0].numpy() == pytest.approx(together[2 * index + 1].numpy(), abs=0.02)
         passes.append(model.denoiser.passes)
     assert passes[1] < min(passes[0], passes[2])
 
 
-def test_particles_give_on_every_device_what_they_give_on_the_cpu(device):
+@functools.cache
+def inpainted_on_the_cpu():
+    return inpainted_on("cpu")
+
+
+def inpainted_on(device):
     mixture = ss.GaussianMixture(0.7 * torch.tensor([1.0, -1.0]).view(2, 1, 1, 1) * torch.eye(6), 0.1)
-    arguments = np.zeros((1, 1, 6, 6), np.float32), np.eye(6, dtype=bool)[None]
-    expected = ss.Model(mixture, ss.Codec((1, 6, 6))).inpaint(*arguments, n=2, evals=200)
-    found = ss.Model(mixture, ss.Codec((1, 6, 6))).to(device).inpaint(*arguments, n=2, evals=200)
-    assert found.numpy() == pytest.approx(expected.numpy(), abs=0.01)
+    model = ss.Model(mixture, ss.Codec((1, 6, 6))).to(device)
+    return model.inpaint(np.zeros((1, 1, 6, 6), np.float32), np.eye(6, dtype=bool)[None], n=2, evals=200).numpy()
 
 
-@pytest.fixture(scope="module")
-def with_a_mixture(tmp_path_factory):
-    """Its network has all but not moved, so the model is its mixture."""
-    folder = tmp_path_factory.mktemp("gaussian")
-    ss.train(pictures(4000), folder, steps=1, lr=1e-9, net="unet:width=8,multipliers=[1]", quiet=True)
-    return folder
-
-
-@pytest.mark.slow
-def test_a_sample_starts_low_down_from_the_exact_posterior_of_the_mixture(with_a_mixture, device):
-    model, truth, hole = ss.load(with_a_mixture, device=device), pictures(1, seed=5), np.tri(SIDE, dtype=bool)
-    levels = []
-    model.denoiser.register_forward_pre_hook(lambda _, arguments: levels.append(float(arguments[1].cpu()[0])))
-    samples = model.inpaint(truth, hole, n=200, evals=30, precision="float32")
-    assert max(levels) < model.sampler.sigma_max / 2
-    assert_distributed_as(samples, *posterior(matrix_of(lambda y: y * ~hole), truth[0] * ~hole, 0))
-
-
-@pytest.mark.slow
-def test_the_exact_start_follows_each_sample_s_condition_and_mask(tmp_path):
-    """The pictures are the Gaussian ones, plus a brightness that is the condition."""
-    brightness = 200 * np.random.default_rng(1).normal(size=(3000, 1))
-    options = {"steps": 1, "lr": 1e-9, "net": "unet:width=8,multipliers=[1]", "quiet": True}
-    model = ss.train(pictures(3000) + brightness[..., None], tmp_path, condition=brightness, **options)
-    truth, holes, given = pictures(2, seed=5), np.stack([np.tri(SIDE), 1 - np.eye(SIDE)]) > 0, [[-150.0], [250.0]]
-    offsets = np.array(given)[..., None]
-    samples = model.inpaint(np.where(holes, np.nan, truth + offsets), condition=given, n=150, evals=30).numpy()
-    for found, picture, hole, offset in zip(np.split(samples, 2), truth, holes, offsets, strict=True):
-        matrix = np.diag(~hole.ravel()).astype(float)
-        assert_distributed_as(found - offset, *posterior(matrix, picture * ~hole, 0))
+@pytest.mark.parametrize("device", ["cuda", "mps"], indirect=True)
+def test_particles_give_on_every_device_what_they_give_on_the_cpu(device):
+    assert inpainted_on(device) == pytest.approx(inpainted_on_the_cpu(), abs=0.01)

@@ -13,7 +13,7 @@ from sigmaspace.tables.columns.comparisons import comparisons
 from sigmaspace.tables.columns.schema import Schema
 from sigmaspace.tables.io.reading import read_sheet
 
-UNTRAINED = {"steps": 1, "lr": 1e-12, "quiet": True}
+UNTRAINED = {"steps": 1, "lr": 1e-12, "net": "table:width=8,blocks=1", "quiet": True}
 #: The joint distribution of two ratings.
 JOINT = np.array([[30, 6, 2, 1], [6, 15, 4, 1], [2, 4, 12, 3], [1, 1, 3, 9]]) / 100
 
@@ -85,12 +85,14 @@ def shares(rows):
 
 
 @pytest.mark.parametrize(
-    ("where", "cells"), [(["a>=1"], np.s_[1:]), (["a=3", "b<3"], np.s_[3:, :3]), (["a>0", "b<3"], np.s_[1:, :3])]
+    ("where", "cells", "steps"),
+    [(["a>=1"], np.s_[1:], None), (["a=3", "b<3"], np.s_[3:, :3], 1), (["a>0", "b<3"], np.s_[1:, :3], 1)],
 )
-def test_ranges_give_the_exact_conditional(ratings, where, cells):
+def test_ranges_give_the_exact_conditional(ratings, where, cells, steps):
+    """If every cell is fixed or has a range, the solver has nothing left to do."""
     expected = np.zeros_like(JOINT)
     expected[cells] = JOINT[cells] / JOINT[cells].sum()
-    assert shares(ratings.sample(3000, where=where)) == pytest.approx(expected, abs=0.025)
+    assert shares(ratings.sample(3000, where=where, steps=steps)) == pytest.approx(expected, abs=0.025)
 
 
 def test_a_ranged_row_depends_only_on_its_seed_and_number(model):

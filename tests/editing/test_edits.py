@@ -27,7 +27,8 @@ def table(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def gaussian(table):
-    train(table, table.parent / "run", steps=500, net="mlp:width=32,blocks=2")
+    """Its network has all but not moved, so the model is the Gaussian that was fitted to the table."""
+    train(table, table.parent / "run", steps=1, lr=1e-9, net="mlp:width=8,blocks=1", preconditioning="mixture")
     return table.parent / "run"
 
 
@@ -60,7 +61,7 @@ def test_a_masked_half_is_filled_in_to_match_the_other(trained, pictures, run, t
     for name, picture in {"a.png": pictures[0], "b.png": pictures[-1]}.items():
         Image.fromarray(np.hstack([picture[:, :4], 255 - picture[:, 4:]])).save(tmp_path / "in" / name)
     Image.fromarray(np.tile(np.arange(16) >= 8, (16, 1))).save(tmp_path / "mask.png")
-    run("edit", trained, tmp_path / "in", "--mask", tmp_path / "mask.png", "--out", tmp_path / "s.npy")
+    run("edit", trained, tmp_path / "in", "--mask", tmp_path / "mask.png", "--evals", 60, "--out", tmp_path / "s.npy")
     filled = np.load(tmp_path / "s.npy")
     assert np.array_equal(filled[..., :4], pictures[[0, -1], :, :4])
     assert filled[..., 4:].mean((1, 2)) == pytest.approx([60, 190], abs=15)
@@ -69,7 +70,7 @@ def test_a_masked_half_is_filled_in_to_match_the_other(trained, pictures, run, t
 def test_variations_stray_further_as_the_strength_rises(trained, pictures):
     model = ss.load(trained)
     changes = [
-        np.abs(model.vary(pictures[:1], s, n=16).numpy() - pictures[0].astype(int)).mean() for s in (0.05, 0.4, 1)
+        np.abs(model.sdedit(pictures[:1], s, n=16).numpy() - pictures[0].astype(int)).mean() for s in (0.05, 0.4, 1)
     ]
     assert changes[0] < 4 < changes[1] < 20 < changes[2]
 
@@ -95,12 +96,12 @@ def test_an_unclear_edit_is_refused(gaussian, table, refused, tmp_path, flags, m
 
 @pytest.mark.slow
 def test_given_columns_are_a_condition_for_sampling_tuning_and_scoring(table, tmp_path):
-    model = train(table, tmp_path, given_columns=["a"], steps=500, net="mlp:width=32,blocks=2")
-    samples, (mean, std) = model.sample(2000, given=[[1.5]]).numpy(), conditional(1.5)
+    model = train(table, tmp_path, condition_columns=["a"], steps=500, net="mlp:width=32,blocks=2")
+    samples, (mean, std) = model.sample(2000, condition=[[1.5]]).numpy(), conditional(1.5)
     assert samples.mean(0) == pytest.approx(mean, rel=0.1)
     assert samples.std(0) == pytest.approx(std, rel=0.1)
-    assert model.sample(500, given=[[1.5]], guidance=2)[:, 0].mean() > 1.15 * mean[0]
-    report = ss.tune(model, 4, given=[[1.5], [0.0], [-1.0]], teachers=64, trials=2, quiet=True).report
+    assert model.sample(500, condition=[[1.5]], guidance=2)[:, 0].mean() > 1.15 * mean[0]
+    report = ss.tune(model, 4, condition=[[1.5], [0.0], [-1.0]], teachers=64, trials=2, quiet=True).report
     assert report["tuned"]["error"] < report["untuned"]["error"]
     (few := tmp_path / "few.csv").write_text("\n".join(table.read_text().splitlines()[:1001]))
     entropy = np.log2((2 * np.pi * np.e) ** 2 * np.linalg.det(COVARIANCE)) / 4
@@ -114,9 +115,9 @@ def test_paired_images_are_matched_by_name_and_enlarged(tmp_path, pictures, run,
     for index, picture in enumerate(pictures[::4]):
         Image.fromarray(picture).save(tmp_path / f"large/{index:02}.png")
         Image.fromarray(picture[::2, ::2]).save(tmp_path / f"small/{index:02}.tif")
-    command = ["train", tmp_path / "large", "--given", tmp_path / "small", "--steps", 100, "--net", "unet:width=16"]
+    command = ["train", tmp_path / "large", "--condition", tmp_path / "small", "--steps", 100, "--net", "unet:width=16"]
     run(*command, "--batch", 16, "--out", tmp_path / "run")
-    samples = ss.load(tmp_path / "run").sample(given=tmp_path / "small")
+    samples = ss.load(tmp_path / "run").sample(condition=tmp_path / "small")
     assert torch.equal(samples.double().mean((1, 2)) > 125, torch.arange(16) >= 8)
     assert "--condition" in refused("sample", tmp_path / "run", "--out", tmp_path / "s.npy")
     (tmp_path / "small/03.tif").rename(tmp_path / "small/three.tif")

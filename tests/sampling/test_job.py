@@ -26,10 +26,10 @@ def model():
 
 @pytest.mark.parametrize("solver", STOCHASTIC)
 def test_a_sample_does_not_depend_on_its_batch(model, solver):
-    samples = model.sample(7, seed=3, solver=solver)
+    samples = model.sample(7, seed=3, solver=solver, steps=6)
     for batch in (1, 3):
-        assert_close(model.sample(7, seed=3, solver=solver, batch=batch), samples)
-    assert_close(model.sample(1, seed=3, first=5, solver=solver), samples[5:6])
+        assert_close(model.sample(7, seed=3, solver=solver, steps=6, batch=batch), samples)
+    assert_close(model.sample(1, seed=3, first=5, solver=solver, steps=6), samples[5:6])
     assert len(samples[:, 0].unique()) == 7
 
 

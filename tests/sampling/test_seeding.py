@@ -55,7 +55,7 @@ def test_a_later_first_keeps_each_samples_given_row(tmp_path):
     given = tmp_path / "given.csv"
     given.write_text("a\n1\n2\n3\n")
     model = ss.Model(ORACLE, ss.Codec((2,), names=("a", "b")))
-    options = {"seed": 5, "condition": given, "evals": 8}
+    options = {"seed": 5, "given": given, "evals": 8}
     assert_close(model.sample(4, first=4, **options), model.sample(8, **options)[4:])
     assert model.sample(first=4, **options)[:, 0].tolist() == [1, 2, 3]
 

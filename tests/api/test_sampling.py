@@ -13,7 +13,7 @@ from runs import VECTORS, train
 def project(tmp_path_factory, pictures, blank_previews):
     folder = tmp_path_factory.mktemp("project")
     table = pd.DataFrame({"size": VECTORS[:, 0].round(2), "town": np.resize(["Łódź", "Plzeň"], len(VECTORS))})
-    train(table, folder / "table", steps=2)
+    train(table, folder / "table", steps=2, net="table:width=8,blocks=1")
     train(VECTORS, folder / "conditional", condition=VECTORS[:, :1], steps=1, net="mlp:width=32,blocks=1")
     table[["size"]].head(3).to_csv(folder / "given.csv", index=False)
     (folder / "gaps.csv").write_text("size,town\n,Łódź\n,Plzeň\n", "cp1250")

@@ -1,0 +1,54 @@
+"""Training shows a rare value more often, where that changes no conditional distribution."""
+
+import numpy as np
+import pytest
+import torch
+from tables.people import people
+
+import sigmaspace as ss
+from sigmaspace.data.dataset import Dataset
+from sigmaspace.data.source import ArraySource
+from sigmaspace.maths.objectives import Draws
+from sigmaspace.tables.io.reading import read_sheet
+from sigmaspace.tables.model.preconditioning import GIVEN
+from sigmaspace.tables.training.given_cells import CellDraws, Oversampled, is_oversampled, with_cells
+
+
+@pytest.fixture(scope="module")
+def untrained(tmp_path_factory):
+    table = people(30000, islanders=40)
+    folder = tmp_path_factory.mktemp("people")
+    return table, ss.train(table, folder, steps=1, lr=1e-12, net="table:width=8,blocks=1", quiet=True)
+
+
+def test_oversampling_shows_a_rare_value_more_often_and_changes_no_conditional(untrained):
+    _, model = untrained
+    columns, generator = model.denoiser.preconditioning, torch.Generator().manual_seed(0)
+    table = people(30000, islanders=300, seed=1)
+    values = model.codec.schema.values(read_sheet(table))
+    source = Oversampled.of(ArraySource(Dataset(values), np.arange(len(values))), model)
+    size = 400000
+    rows = source.indices(size, 0, slice(None))(0)
+    y = model.codec.encode(values[rows])
+    uniform = CellDraws.like(y, generator)
+    cells, _ = with_cells(columns, y, Draws.like(y, generator), uniform, is_oversampled(torch.arange(size)))
+    given, shown = (cells[:, 0] == GIVEN).numpy(), table.iloc[rows]
+
+    def shown_with_only(place):
+        return shown[given[:, place] & (given.sum(1) == 1)]
+
+    assert (shown_with_only(0).region == "island").mean() > 0.1
+    # Islanders are oversampled, but not among the fishers whose region is hidden, nor among rows that are told nothing.
+    fishers = shown_with_only(1).query("trade == 'fisher'")
+    true_share = (table[table.trade == "fisher"].region == "island").mean()
+    assert (fishers.region == "island").mean() == pytest.approx(true_share, abs=0.03)
+    assert (shown[~given.any(1)].region == "island").mean() == pytest.approx(0.01, abs=0.001)
+
+
+def test_a_share_of_an_oversampled_batch_is_that_of_the_whole(untrained):
+    table, model = untrained
+    data = Dataset(model.codec.schema.values(read_sheet(table)))
+    source = Oversampled.of(ArraySource(data, np.arange(0, 30000, 2)), model)
+    whole = source.indices(64, 3, slice(None))(5)
+    assert source.indices(64, 3, slice(20, 45))(5).tolist() == whole[20:45].tolist()
+    assert not (whole % 2).any()  # never a row that is held out
