@@ -263,8 +263,8 @@ def test_a_model_of_paired_scans_enlarges_one_in_its_place(run, here):
     for index, size in enumerate([(12, 12, 10), (14, 12, 10)]):
         save_scan(here / "high" / f"{index}.nii", values := scene(*size, seed=index).astype(np.float32))
         save_scan(here / "low" / f"{index}.nii.gz", (values[::2, ::2, ::2] / 200).astype(np.uint8))
-    run("train", "high", "--given", "low", "--crop", 8, "--out", "run", "--steps", 2, "--net", NET)
-    run("sample", "run", "--given", "low/1.nii.gz", "--out", "made.nii.gz", "--steps", 2)
+    run("train", "high", "--condition", "low", "--crop", 8, "--out", "run", "--steps", 2, "--net", NET)
+    run("sample", "run", "--condition", "low/1.nii.gz", "--out", "made.nii.gz", "--steps", 2)
     assert ((made := nibabel.load("made.nii.gz")).shape, made.get_data_dtype()) == ((14, 12, 10), np.float32)
     assert world(made, 0.5, 0.5, 2.5) == pytest.approx(world(nibabel.load("low/1.nii.gz"), 0, 0, 1))
 

@@ -125,7 +125,7 @@ def test_a_whole_picture_is_denoised_and_edited_at_its_own_size(cropped, run, tm
 
 def test_a_model_of_the_last_release_is_tiled():
     for file in (Path(__file__).parents[1] / "saved" / "version-1").glob("*.safetensors"):
-        if len((model := ss.load(file)).codec.shape) == 3 and not model.given:
+        if len((model := ss.load(file)).codec.shape) == 3 and "condition" not in model.conditioners:
             _, height, width = model.codec.shape
             assert model.sample(1, size=(2 * height, width + 1), steps=2).shape[1:3] == (2 * height, width + 1)
             return
@@ -164,21 +164,21 @@ def save_pairs(folder, sizes, seed=0):
 @pytest.mark.slow
 def test_a_model_of_cropped_pairs_is_applied_to_whole_images(run, refused, tmp_path):
     save_pairs(tmp_path, [(60, 80), (90, 70), (64, 64)])
-    train = ["train", tmp_path / "large", "--given", tmp_path / "small", "--crop", 12, "--steps", 20, "--net", NET]
+    train = ["train", tmp_path / "large", "--condition", tmp_path / "small", "--crop", 12, "--steps", 20, "--net", NET]
     run(*train, "--out", model := tmp_path / "run")
     save_pairs(new := tmp_path / "new", [(30, 44), (30, 44), (8, 50)], seed=9)
-    run("sample", model, "--given", new / "small", "--out", tmp_path / "made")
+    run("sample", model, "--condition", new / "small", "--out", tmp_path / "made")
     for index in range(3):
         made, truth = (
             np.asarray(Image.open(file)) for file in (tmp_path / f"made/{index:06}.png", new / f"large/{index}.png")
         )
         assert np.std(made.astype(int) - truth) < 8
-    assert "differ in size" in refused("sample", model, "--given", new / "small", "--out", tmp_path / "all.npy")
+    assert "differ in size" in refused("sample", model, "--condition", new / "small", "--out", tmp_path / "all.npy")
     run(
         "restore",
         model,
         new / "large",
-        "--given",
+        "--condition",
         new / "small",
         "--noise-std",
         9,
@@ -187,7 +187,18 @@ def test_a_model_of_cropped_pairs_is_applied_to_whole_images(run, refused, tmp_p
         "-n",
         1,
     )
-    run("evaluate", model, new / "../large", "--given", tmp_path / "small", "--crop", "--features", "values", "-n", 8)
+    run(
+        "evaluate",
+        model,
+        new / "../large",
+        "--condition",
+        tmp_path / "small",
+        "--crop",
+        "--features",
+        "values",
+        "-n",
+        8,
+    )
     run("train", *train[1:6], "--init", model, "--steps", 2, "--out", tmp_path / "tuned")
     Image.new("L", (12, 12)).save(tmp_path / "small/0.tif")
     assert "every pair needs the same factor" in refused(*train, "--out", tmp_path / "other")

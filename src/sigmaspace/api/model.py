@@ -15,7 +15,7 @@ from sigmaspace.files.outputs import require_writable
 from sigmaspace.hub.pushing import push
 from sigmaspace.modality import Modality
 from sigmaspace.model.base import BaseModel
-from sigmaspace.model.description import describe_model
+from sigmaspace.model.description import save_model
 from sigmaspace.model.summary import model_summary
 from sigmaspace.options.declaration import accepts
 from sigmaspace.options.restoring import RestoreOptions
@@ -23,7 +23,6 @@ from sigmaspace.options.sampling import EditOptions, InpaintOptions, InvertOptio
 from sigmaspace.options.sharing import PushOptions
 from sigmaspace.restoring.restoration import Restoration, restore
 from sigmaspace.sampling.seeding import with_seed
-from sigmaspace.store import tensorfile
 from sigmaspace.tables.modality import Tables, Vectors
 from sigmaspace.tables.model.codec import TableCodec
 
@@ -118,9 +117,6 @@ class Model(BaseModel):
         model, source, chosen = only_group(groups_to_edit(self, examples, with_seed(self, options)))
         return sampling.collect(self, edits.sdedit(model, source, strength, chosen), options.get("frame"))
 
-    #: The earlier name of `sdedit`.
-    vary = sdedit
-
     @accepts(EditOptions)
     def interpolate(self, first: Any, last: Any, **options: Unpack[EditOptions]) -> Any:  # type: ignore[misc]
         """Invert both ends to noise, and sample from `n` points on the arc between them, the ends included."""
@@ -133,7 +129,7 @@ class Model(BaseModel):
         With `overwrite` it may replace the file that it was loaded from, but never a run's files or its data.
         """
         require_writable(Path(path), overwrite, self._other_inputs)
-        tensorfile.write(Path(path), "model", describe_model(self), self.state_dict())
+        save_model(self, Path(path))
 
     @accepts(PushOptions)
     def push_to_hub(self, repo_id: str, **options: Unpack[PushOptions]) -> str:
@@ -153,4 +149,6 @@ class Model(BaseModel):
 def _built_in_modality(format: Codec) -> Modality:
     if isinstance(format, TableCodec):
         return Tables()
-    return Vectors() if len(format.shape) == 1 else Arrays()
+    if len(format.shape) == 1:
+        return Vectors()
+    return Arrays()

@@ -105,7 +105,10 @@ def describe_sampling(sampled: Sampled, options: Mapping[str, Any]) -> list[str]
     _, highest = sigma_range_of(model.denoiser)
     is_start_chosen = bool(options.keys() & {"sigma_max", "grid"})
     if model.can("denoising") and not is_start_chosen and start < highest / 2:
-        begins = "It starts from its mixture" if isinstance(model.prior, MixturePrior) else "It starts"
+        if isinstance(model.prior, MixturePrior):
+            begins = "It starts from its mixture"
+        else:
+            begins = "It starts"
         lines.append(
             f"{begins} at sigma {start:.4g}, below the model's highest, {highest:.4g}. --sigma-max changes that."
         )

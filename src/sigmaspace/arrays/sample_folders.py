@@ -60,7 +60,9 @@ class ImageFolderWriter(SampleWriter):
             if job is None:
                 raise not_ours(path)
         is_unfinished = 0 < len(jobs) < sum(map(len, groups))
-        resumed = {samples.identity() for samples in groups} if is_unfinished else set()
+        if not is_unfinished:
+            return list(jobs)
+        resumed = {samples.identity() for samples in groups}
         return [path for path, job in jobs.items() if job not in resumed]
 
     def write(self, groups: Sequence[PendingSamples], out: Path) -> None:
@@ -82,7 +84,9 @@ class ImageFiles:
     def ending(self) -> str:
         if self.source.ending not in (None, ".png"):
             return self.source.ending
-        return ".png" if fits_png(self.samples.format) else ".tif"
+        if fits_png(self.samples.format):
+            return ".png"
+        return ".tif"
 
     def name(self, index: int) -> str:
         if self.source.names:

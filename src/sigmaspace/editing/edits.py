@@ -73,7 +73,9 @@ def invert(job: SamplingJob, examples: Tensor | ArrayLike, trajectory: bool = Fa
         raise InputError("Inversion needs a deterministic solver, such as heun.")
     y = job.model.codec.encode(examples)
     noise = torch.cat([_invert_batch(job, rows, y[rows], trajectory) for rows in job.batches()], dim=1)
-    return noise if trajectory else noise[0]
+    if trajectory:
+        return noise
+    return noise[0]
 
 
 @torch.inference_mode(False)  # in which a reward could have no gradient
@@ -141,7 +143,9 @@ def _pair_up(first: Dataset, last: Dataset) -> None:
 
 
 def _captions(data: Dataset) -> list[str] | None:
-    return data.conditions[TEXT].examples.tolist() if TEXT in data.conditions else None
+    if TEXT in data.conditions:
+        return data.conditions[TEXT].examples.tolist()
+    return None
 
 
 def slerp(a: Tensor, b: Tensor, fraction: Tensor) -> Tensor:

@@ -35,8 +35,9 @@ def read_originals(
     """
     format = model.codec.format
     encoding = options.get("encoding")
+    kept = None
     if keep_source:
-        source = sampling_modality(model).open_to_edit(format, source, encoding, has_gaps)
+        kept = source = sampling_modality(model).open_to_edit(format, source, encoding, has_gaps)
     model.require("denoising", "Editing")
     data = read_for(
         model,
@@ -55,7 +56,7 @@ def read_originals(
         columns = format.names if holds_items(source) else None
         return read_dataset(source, columns=columns, missing=True).examples
 
-    return Originals(source if keep_source else None, data, read_numbers)
+    return Originals(kept, data, read_numbers)
 
 
 def read_unknown(mask: object, data: Dataset, format: Codec) -> np.ndarray:

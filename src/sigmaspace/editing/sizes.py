@@ -31,6 +31,11 @@ class SizeGroup(NamedTuple):
     options: dict[str, Any]
     data: ArrayDataset | None = None
 
+    def count_examples(self) -> int:
+        if self.data is None:
+            return 1
+        return len(self.data)
+
     def with_provenance(self, samples: PendingSamples) -> PendingSamples:
         """Samples of conditions that are scans lie where those do. Any of another size are whole examples."""
         if self.data and len(self.data.placements) == len(samples):
@@ -104,7 +109,10 @@ def parse_sides(size: int | str | Sequence[int], model: BaseModel) -> tuple[int,
     """The option `size`, which is one side for all of a model's spatial axes, or one for each."""
     _require_resizable(model, "--size")
     rank = len(model.codec.format.shape) - 1
-    text = by(size) if isinstance(size, tuple | list) else str(size)
+    if isinstance(size, tuple | list):
+        text = by(size)
+    else:
+        text = str(size)
     sides = text.lower().split("x")
     if len(sides) not in (1, rank) or not all(re.fullmatch(r"[1-9]\d{0,17}", side) for side in sides):
         example = by([64, 96, 48, *[8] * rank][:rank])
@@ -161,7 +169,7 @@ def only_group(groups: Sequence[Item]) -> Item:
 
 def in_turn(groups: Sequence[SizeGroup], n: int) -> Iterator[SizeGroup]:
     """The groups as parts of one job with `n` results for each example. Their numbers and their progress follow on."""
-    counts = [len(group.data) if group.data else 1 for group in groups]
+    counts = [group.count_examples() for group in groups]
     before = 0
     for group, count in zip(groups, counts, strict=True):
         options = dict(group.options)

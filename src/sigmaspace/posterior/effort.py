@@ -73,7 +73,10 @@ def mode_budget(model: BaseModel, evals: int | None) -> ModeBudget:
     if evals:
         return ModeBudget(evals, int(SCOUT_SHARE * evals))
     usual = default_evals(model, "mmps")
-    multiple = MULTIPLE_FOR_MODES // 2 if len(model.codec.shape) == 1 else MULTIPLE_FOR_MODES
+    if len(model.codec.shape) == 1:
+        multiple = MULTIPLE_FOR_MODES // 2
+    else:
+        multiple = MULTIPLE_FOR_MODES
     return ModeBudget(multiple * usual, int(SCOUT_SHARE_BY_DEFAULT * usual))
 
 

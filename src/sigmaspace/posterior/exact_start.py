@@ -65,7 +65,9 @@ class ExactStart:
             return None
         sigma = max(MIXTURE_EXACT_FROM * model.sampler.sigma_max, model.sampler.narrowed().sigma_max)
         is_useful = job.sigmas[-2] < sigma < job.sigmas[0] and math.prod(model.codec.shape) <= MAX_VALUES
-        return cls(density, sigma) if is_useful else None
+        if is_useful:
+            return cls(density, sigma)
+        return None
 
     @cached_property
     def density(self) -> ClosedForm:
@@ -127,4 +129,6 @@ def _part(density: ClosedForm, is_given: bool) -> MixtureDensity:
 
 
 def _on_host(values: Tensor) -> Tensor:
-    return values.cpu().double() if values.is_floating_point() else values.cpu()
+    if values.is_floating_point():
+        return values.cpu().double()
+    return values.cpu()

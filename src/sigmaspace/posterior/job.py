@@ -122,7 +122,9 @@ class PosteriorJob:
             y = self._from_best_starts(problem, x, report)
 
         self._require_converged(y, measurement, job.seeds[rows])
-        return self.model.codec.clamp(y) if job.sampler.clamp else y
+        if job.sampler.clamp:
+            return self.model.codec.clamp(y)
+        return y
 
     def _from_best_starts(self, problem: PosteriorProblem, x: Tensor, report: Report) -> Tensor:
         """A sample starts from its particles' choice if it needs them, or else from the mixture's posterior, or x."""
@@ -210,7 +212,10 @@ class PosteriorJob:
         if all(has_converged):
             return
         row = has_converged.index(False)
-        remedy = "Lower --step-size." if self.method == "dps" else "Try more --evals, or float32 precision."
+        if self.method == "dps":
+            remedy = "Lower --step-size."
+        else:
+            remedy = "Try more --evals, or float32 precision."
         raise InputError(
             f"The solve diverged for {seeds[row : row + 1]}, so there is no result. Check that the "
             f"measurement is in the data's own units, and that its operator and noise are right. {remedy}"

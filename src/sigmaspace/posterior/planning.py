@@ -62,7 +62,9 @@ def plan_posterior(model: BaseModel, options: Mapping[str, Any], noise_level: fl
     passes = Guiding.of(model, only(GuidanceOptions, options)).passes
     is_default = method == "mmps" and is_left_open(options)
 
-    search = _search_budget(model, sampler, options.get("evals"), passes) if is_default else None
+    search = None
+    if is_default:
+        search = _search_budget(model, sampler, options.get("evals"), passes)
     if search and options.get("evals"):  # the scout is paid for whatever it finds
         options = {**options, "evals": options["evals"] - scout_calls(search.levels) * passes}
     effort, evals = _divide_budget(model, method, sampler, options, passes)

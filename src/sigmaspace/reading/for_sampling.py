@@ -65,9 +65,15 @@ def _read_conditions(model: BaseModel, options: Mapping[str, Any]) -> dict[str, 
 
 def _read_token_embeddings(model: BaseModel, source: Any) -> np.ndarray:
     if not isinstance(model.conditioners.get(TOKENS), TokenEmbeddings):
-        remedy = "Give --prompt instead" if TEXT in model.conditioners else "Remove that flag"
+        if TEXT in model.conditioners:
+            remedy = "Give --prompt instead"
+        else:
+            remedy = "Remove that flag"
         raise InputError(f"This model was trained without --token-embeddings. {remedy}.")
-    embeddings = read_array(Path(source)) if isinstance(source, str | os.PathLike) else as_array(source)
+    if isinstance(source, str | os.PathLike):
+        embeddings = read_array(Path(source))
+    else:
+        embeddings = as_array(source)
     if embeddings.ndim == 2:  # those of one example
         return embeddings[None]
     return embeddings

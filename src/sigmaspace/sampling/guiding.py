@@ -73,7 +73,9 @@ class Guiding:
     @property
     def models(self) -> list[BaseModel]:
         """The models that it runs, beside the one that it guides."""
-        return [] if self.guide is None else [self.guide]
+        if self.guide is None:
+            return []
+        return [self.guide]
 
     @property
     def passes(self) -> int:
@@ -108,7 +110,9 @@ def replacing_cfg(wrappers: Sequence[Guidance], replacement: Callable[[float], G
 def _listed(guidance: object) -> Sequence[object]:
     if guidance is None:
         return []
-    return guidance if isinstance(guidance, list | tuple) else [guidance]
+    if isinstance(guidance, list | tuple):
+        return guidance
+    return [guidance]
 
 
 def _as_guidance(choice: Any) -> Guidance:
@@ -120,7 +124,9 @@ def _as_guidance(choice: Any) -> Guidance:
         return CFG(float(choice))
     if isinstance(choice, str):
         function = load_function(choice)
-        return RewardFromFile(function, choice) if function else create("guidance", choice)
+        if function:
+            return RewardFromFile(function, choice)
+        return create("guidance", choice)
     if isinstance(choice, type):
         return create("guidance", choice)  # which refuses a class
     if not callable(choice):

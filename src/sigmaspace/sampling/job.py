@@ -274,7 +274,7 @@ class SamplingJob:
         if not (all(models) and guiding.is_named):
             return None
         try:
-            sampler = self.tuned.path.read_bytes().hex() if self.tuned and self.tuned.path else describe(self.sampler)
+            sampler = self._described_sampler()
         except InputError:
             return None
         settings = [sampler, guiding.described, guiding.interval, given, self.given_noise, inputs]
@@ -284,6 +284,11 @@ class SamplingJob:
         first = self.seeds.numbers.start
         place = [first, len(self.seeds)] if takes_turns and first else None
         return digest(models, settings, self.seeds.seed, place)
+
+    def _described_sampler(self) -> object:
+        if self.tuned and self.tuned.path:
+            return self.tuned.path.read_bytes().hex()
+        return describe(self.sampler)
 
     def require_every_condition(self) -> None:
         """Refuse a count that would leave some of the given conditions or noise unused."""

@@ -89,7 +89,10 @@ def checked_noise(noise: Tensor | ArrayLike | None, shape: tuple[int, ...], coun
     """Any noise that the user gave for `count` samples to start from, as an array [N, *shape]."""
     if noise is None:
         return None
-    array = noise.numpy(force=True) if isinstance(noise, Tensor) else np.asarray(noise)
+    if isinstance(noise, Tensor):
+        array = noise.numpy(force=True)
+    else:
+        array = np.asarray(noise)
     if array.shape[1:] != shape or not len(array) or array.dtype.kind != "f":
         raise InputError(
             f"The noise must be unit Gaussian floats of shape [N, {', '.join(map(str, shape))}], "

@@ -82,7 +82,10 @@ def _given_tuned_sampler(options: JobOptions) -> TunedSampler:
     if ignored:
         raise InputError(f"A tuned sampler makes every choice itself. Remove {', '.join(ignored)}.")
     given: Any = options["sampler"]
-    tuned = given if isinstance(given, TunedSampler) else TunedSampler.load(given)
+    if isinstance(given, TunedSampler):
+        tuned = given
+    else:
+        tuned = TunedSampler.load(given)
     evals = options.get("evals")
     if evals and tuned.evals > evals:
         raise InputError(f"The sampler was tuned for {tuned.evals} evaluations, which is over {evals}.")

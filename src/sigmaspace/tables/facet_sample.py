@@ -71,7 +71,9 @@ class VectorsSampling(Sampling):
 class TablesSampling(VectorsSampling):
     def writer(self, format: Codec, out: Path) -> FileWriter:
         writer = super().writer(format, out)
-        return writer if isinstance(writer, TableWriter) else NumbersWriter(writer)
+        if isinstance(writer, TableWriter):
+            return writer
+        return NumbersWriter(writer)
 
     def collect(self, samples: PendingSamples, frame: bool | str | None = None) -> Any:
         """By default a DataFrame, unless every column holds plain numbers."""

@@ -70,7 +70,9 @@ def as_sheet(samples: PendingSamples, values: np.ndarray, first: int = 0) -> She
     values = schema.with_stand_ins(values, samples.seeds.seed, serial)
     rows = source.rows(first, len(values))
     sheet = source.table.filled(schema, values, source.sampled[rows], rows, serial)
-    return sheet.in_order(schema.names) if source.is_partial else sheet
+    if source.is_partial:
+        return sheet.in_order(schema.names)
+    return sheet
 
 
 def as_frame(samples: PendingSamples, frame: bool | str, default_library: str) -> Any:
@@ -151,4 +153,6 @@ def _numbers_type(samples: PendingSamples) -> str:
 
 
 def _source_rows(samples: PendingSamples) -> SourceRows | None:
-    return samples.provenance if isinstance(samples.provenance, SourceRows) else None
+    if isinstance(samples.provenance, SourceRows):
+        return samples.provenance
+    return None

@@ -72,7 +72,10 @@ def guidance_away_from(prompt: str, model: BaseModel, options: Mapping[str, Any]
     """The guidance that the options ask for, with its classifier-free part turned away from a negative prompt."""
     guiding = Guiding.of(model, only(GuidanceOptions, options))
     if not any(isinstance(wrapper, CFG) for wrapper in guiding.wrappers):
-        remedy = "Give --guidance, such as 3" if guiding.guide is None else "Remove --guide"
+        if guiding.guide is None:
+            remedy = "Give --guidance, such as 3"
+        else:
+            remedy = "Remove --guide"
         raise InputError(f"A negative prompt acts only through classifier-free guidance. {remedy}.")
     return replacing_cfg(guiding.wrappers, lambda weight: AwayFromPrompt(weight, prompt))
 
@@ -93,7 +96,10 @@ def _text_conditioner(model: BaseModel, flag: str) -> Text:
     """The conditioner of the model's captions, which this flag needs."""
     text = model.conditioners.get(TEXT)
     if not isinstance(text, Text):
-        remedy = "Give --token-embeddings instead" if TOKENS in model.conditioners else f"Remove {flag}"
+        if TOKENS in model.conditioners:
+            remedy = "Give --token-embeddings instead"
+        else:
+            remedy = f"Remove {flag}"
         raise InputError(f"This model was trained without --text-encoder, so it reads no prompts. {remedy}.")
     return text
 

@@ -57,9 +57,13 @@ class Imputation(Completion):
         must_be_present = torch.tensor(codec.has_gaps) & (not self.allows_gaps)
         status = torch.where(known, GIVEN, torch.where(must_be_present, PRESENT, FREE))
         inputs = {"cells": torch.stack([status.float(), y], dim=1)}
-        solver = DPMpp3M(eta=1.0) if self.is_second_pass and not self.job.tuned else None
+        solver = self.job.sampler.solver
+        if self.is_second_pass and not self.job.tuned:
+            solver = DPMpp3M(eta=1.0)
         states = self.job.integrate(rows, solver=solver, inputs=inputs, fork_noise=self.is_second_pass, report=report)
-        return states if self.allows_gaps else codec.without_gaps(states)
+        if self.allows_gaps:
+            return states
+        return codec.without_gaps(states)
 
 
 def best_completion(
