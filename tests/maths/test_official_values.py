@@ -38,7 +38,7 @@ def test_the_sampler_matches(case):
 
 @cases
 def test_the_grid_matches(case):
-    grid = create("grid", case["grid"].replace("karras", "rho"))
+    grid = create("grid", case["grid"])
     span = SPANS["vp" if case["schedule"] == "vp" else case["grid"]]
     # The official iDDPM table is built in float32.
     assert_close(grid(12, *span), tensor(case["sigmas"]), rtol=1e-3 if case["grid"] == "iddpm" else 1e-6, atol=0)

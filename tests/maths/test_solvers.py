@@ -29,6 +29,11 @@ CLOCKS = slow_except(SCHEDULES, *(name for name in SCHEDULES if name != "iddpm")
 START = double(9.0, -4.0, 1.5)[:, None]
 
 
+def gaussian(x, sigma):
+    """The same as ORACLE for x [B, 1], in a tenth of the time."""
+    return MEAN + (x - MEAN) * (STD**2 / (STD**2 + sigma[:, None] ** 2))
+
+
 def measured_order(solver, clock, denoiser, start, exact, top, steps):
     grids = (ss.grids.Geometric()(count + 1, 0.1, top)[:-1] for count in (steps, 2 * steps))
     coarse, fine = ((ss.solve(denoiser, start, sigmas, solver, clock) - exact).norm() for sigmas in grids)
@@ -57,7 +62,7 @@ def test_a_solver_has_its_declared_order(solver, exact_ends):
 @pytest.mark.parametrize("clock", CLOCKS)
 @pytest.mark.parametrize(("solver", "order"), [("euler", 1), ("heun", 2)])
 def test_euler_and_heun_keep_their_orders_on_every_clock(solver, order, clock):
-    measured = measured_order(solver, clock, ORACLE, START, transported(START, 5, 0.1), top=5, steps=64)
+    measured = measured_order(solver, clock, gaussian, START, transported(START, 5, 0.1), top=5, steps=64)
     assert measured == pytest.approx(order, abs=0.15)
 
 
@@ -69,10 +74,16 @@ def test_every_prediction_type_gives_the_same_samples(prediction, clock):
     assert_close(samples, ss.solve(MIXTURE, x, sigmas, "heun", clock), rtol=0, atol=1e-8)
 
 
+@pytest.fixture(scope="module")
+def converged():
+    x = 10 * normal(8, 2)
+    return x, ss.solve(MIXTURE, x, [10, 0.01], "adaptive:tolerance=1e-8")
+
+
 @pytest.mark.parametrize("clock", CLOCKS)
-def test_every_clock_converges_to_the_same_samples(clock):
-    x, sigmas = 10 * normal(8, 2), ss.grids.Geometric()(200, 0.01, 10)[:-1]
-    reference = ss.solve(MIXTURE, x, [10, 0.01], "adaptive:tolerance=1e-8")
+def test_every_clock_converges_to_the_same_samples(clock, converged):
+    x, reference = converged
+    sigmas = ss.grids.Geometric()(200, 0.01, 10)[:-1]
     assert_close(ss.solve(MIXTURE, x, sigmas, "heun", clock), reference, rtol=0, atol=2e-3)
 
 
@@ -125,13 +136,17 @@ def test_gradcheck_passes_through_the_start_and_the_levels(solver, clock):
     assert torch.autograd.gradcheck(solve, (normal(2, 2).requires_grad_(), double(3, 1, 0.5, 0.2).requires_grad_()))
 
 
-@pytest.mark.parametrize("solver", DETERMINISTIC + STOCHASTIC)
 @pytest.mark.parametrize("clock", SCHEDULES)
-def test_a_few_steps_are_finite_on_every_grid(solver, clock):
-    for grid in ("rho", "geometric", "vp", "iddpm", "uniform"):
-        for steps in (1, 2, 3):
-            sigmas = create("grid", grid, schedule=create("schedule", clock))(steps, 0.01, 80)
-            assert ss.solve(ORACLE, START.float(), sigmas, solver, clock, noise=seeded()).isfinite().all()
+def test_a_few_steps_are_finite_on_every_grid(clock):
+    schedule = create("schedule", clock)
+    grids = [create("grid", name, schedule=schedule) for name in ("karras", "geometric", "vp", "iddpm", "uniform")]
+    # With one step, most grids are the same.
+    distinct = {tuple(grid(steps, 0.01, 80).float().tolist()) for grid in grids for steps in (1, 2, 3)}
+    for name in DETERMINISTIC + STOCHASTIC:
+        solver = create("solver", name)
+        for sigmas in distinct:
+            samples = ss.solve(gaussian, START.float(), sigmas, solver, schedule, noise=seeded())
+            assert samples.isfinite().all(), (name, sigmas)
 
 
 @pytest.mark.parametrize("solver", [*DETERMINISTIC, "adaptive"])
@@ -142,7 +157,9 @@ def test_one_step_to_zero_is_the_denoisers_output(solver, clock):
 
 @pytest.mark.parametrize("solver", DETERMINISTIC + STOCHASTIC)
 def test_no_noise_is_left_after_the_last_step(solver):
-    point = ss.GaussianMixture([[MEAN]])
+    def point(x, sigma):
+        return torch.full_like(x, MEAN)
+
     for steps in range(1, 21):
         samples = ss.solve(point, START, ss.grids.Karras()(steps), solver, noise=seeded())
         assert_close(samples, torch.full_like(START, MEAN), rtol=0, atol=1e-5)
@@ -158,7 +175,7 @@ def test_each_step_ends_where_the_next_starts(steps, clock):
 
 @pytest.mark.parametrize("solver", ["heun", "unipc", "dpmpp-2m", "adaptive"])
 def test_float32_is_enough(solver):
-    samples = ss.solve(ORACLE, 10 * START.float(), ss.grids.Karras()(200), solver, "vp")
+    samples = ss.solve(gaussian, 10 * START.float(), ss.grids.Karras()(200), solver, "vp")
     assert samples.dtype == torch.float32
     assert_close(samples, transported(10 * START, 80, 0).float(), rtol=0, atol=2e-3)
 

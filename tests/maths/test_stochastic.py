@@ -15,6 +15,20 @@ COUNT = 8000
 CRITICAL = 1.95 / math.sqrt(COUNT)
 
 
+def two_peaks(x, sigma):
+    """The same as TWO_PEAKS at one noise level, in a tenth of the time."""
+    variances = TWO_PEAKS.stds**2 + sigma[0] ** 2
+    offsets = x[:, 0] - TWO_PEAKS.means
+    log_joint = (TWO_PEAKS.weights / variances.sqrt()).log()[:, None] - offsets**2 / (2 * variances[:, None])
+    first, second = TWO_PEAKS.means + (TWO_PEAKS.stds**2 / variances)[:, None] * offsets
+    return first.lerp(second, (log_joint[1] - log_joint[0]).sigmoid())[:, None]
+
+
+def test_the_quick_denoiser_is_the_mixtures():
+    x = normal(50, 1)
+    assert_close(two_peaks(x, double(0.4)), TWO_PEAKS(x, 0.4))
+
+
 def gap_from_marginal(x, sigma):
     spreads = (TWO_PEAKS.stds**2 + sigma**2).sqrt()
     cumulative = torch.special.ndtr((x.sort(0).values - TWO_PEAKS.means.T) / spreads) @ TWO_PEAKS.weights
@@ -29,20 +43,22 @@ def test_the_sde_keeps_the_marginals(beta, clock, forward):
     sigmas = sigmas.flip(0) if forward else sigmas
     x = TWO_PEAKS.sample(COUNT, seeded(1), float(sigmas[0]))
     solver = ss.solvers.EulerMaruyama(beta=beta)
-    states = ss.solve(TWO_PEAKS, x, sigmas, solver, clock, noise=seeded(2), trajectory=True)
+    states = ss.solve(two_peaks, x, sigmas, solver, clock, noise=seeded(2), trajectory=True)
     assert gap_from_marginal(states[150], sigmas[150]) < CRITICAL
     assert gap_from_marginal(states[-1], sigmas[-1]) < CRITICAL
 
 
 def test_the_marginal_test_notices_too_much_noise():
     x, sigmas = TWO_PEAKS.sample(COUNT, seeded(1), 1.5), ss.grids.Geometric()(301, 0.1, 1.5)[:-1]
-    assert gap_from_marginal(ss.solve(TWO_PEAKS, x, sigmas, "churn:s_noise=1.2", noise=seeded()), 0.1) > CRITICAL
+    assert gap_from_marginal(ss.solve(two_peaks, x, sigmas, "churn:s_noise=1.2", noise=seeded()), 0.1) > CRITICAL
 
 
 @pytest.mark.parametrize("solver", STOCHASTIC)
 def test_a_stochastic_solver_samples_the_data(solver):
     x = TWO_PEAKS.sample(COUNT, seeded(1), 5.0)
-    assert gap_from_marginal(ss.solve(TWO_PEAKS, x, ss.grids.Karras()(300, 0.01, 5), solver, noise=seeded()), 0) < CRITICAL
+    assert (
+        gap_from_marginal(ss.solve(two_peaks, x, ss.grids.Karras()(300, 0.01, 5), solver, noise=seeded()), 0) < CRITICAL
+    )
 
 
 def test_the_three_terms_are_the_score_form_of_the_sde():

@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from exact import MIXTURE, double, ideal, normal, seeded
+from exact import MIXTURE, PREDICTIONS, double, ideal, normal, seeded
 from torch.distributions import Normal, kl_divergence
 from torch.testing import assert_close
 
@@ -57,7 +57,7 @@ def test_the_ancestral_sampler_draws_from_the_posterior():
     assert_close(ss.solve(MIXTURE, x, [high, low], "ddpm", noise=lambda _: z), mean + variance.sqrt() * z)
 
 
-@pytest.mark.parametrize("prediction", ["clean", "noise", "score"])
+@pytest.mark.parametrize("prediction", PREDICTIONS[1:4])
 @pytest.mark.parametrize("timesteps", [None, 10])
 def test_every_prediction_gives_one_posterior_and_one_bound(prediction, timesteps):
     y, denoiser, (high, low) = MIXTURE.sample(16, seeded()), ideal(MIXTURE, prediction), double(0.9, 0.4)

@@ -8,6 +8,7 @@ from torch.nn import functional
 import sigmaspace as ss
 
 SIZES = {"signal": (256,), "picture": (32, 32), "volume": (16, 16, 16)}
+TOKENS = functional.pad(torch.randn(200, 2, 4, generator=seeded(1)), (0, 1), value=1.0)
 
 
 def steps(size, count, seed):
@@ -19,27 +20,32 @@ def steps(size, count, seed):
     return first.where(sides > offset, second)[:, None]
 
 
-def errors(examples, fresh, sigma):
+def fitted(examples):
+    return ss.MixturePreconditioning().fit(ss.Batch(examples, {"tokens": TOKENS[: len(examples)]}))
+
+
+def errors(mixture, fresh, sigma):
     """Those of the skip, and of the Gaussian alone."""
-    tokens = functional.pad(torch.randn(len(examples), 2, 4, generator=seeded(1)), (0, 1), value=1.0)
-    mixture = ss.MixturePreconditioning().fit(ss.Batch(examples, {"tokens": tokens}))
-    x, sigmas = fresh + sigma * torch.randn(fresh.shape, generator=seeded(2)), torch.full([len(fresh)], sigma)
-    estimates = [denoiser(x, sigmas, tokens=tokens[: len(x)]) for denoiser in (mixture.skip, mixture.denoised)]
+    x = fresh + sigma * torch.randn(fresh.shape, generator=seeded(2))
+    sigmas = torch.full([len(fresh)], sigma)
+    estimates = [denoiser(x, sigmas, tokens=TOKENS[: len(x)]) for denoiser in (mixture.skip, mixture.denoised)]
     return [float((estimate - fresh).square().mean()) for estimate in estimates]
 
 
-@pytest.mark.parametrize("sigma", [0.001, 0.006, 0.02])
 @pytest.mark.parametrize("kind", SIZES)
-def test_it_removes_much_of_the_noise_that_a_gaussian_leaves_in_flat_parts(kind, sigma):
-    ours, gaussians = errors(steps(SIZES[kind], 100, 3), steps(SIZES[kind], 16, 4), sigma)
-    assert ours < 0.7 * gaussians
+def test_it_removes_much_of_the_noise_that_a_gaussian_leaves_in_flat_parts(kind):
+    mixture = fitted(steps(SIZES[kind], 100, 3))
+    for sigma in (0.001, 0.006, 0.02):
+        ours, gaussians = errors(mixture, steps(SIZES[kind], 16, 4), sigma)
+        assert ours < 0.7 * gaussians
 
 
-@pytest.mark.parametrize("sigma", [0.01, 0.3, 3.0])
-def test_it_leaves_the_exact_denoiser_of_gaussian_data_as_it_is(sigma):
+def test_it_leaves_the_exact_denoiser_of_gaussian_data_as_it_is():
     y = functional.avg_pool2d(torch.randn(216, 1, 18, 18, generator=seeded()), 3, 1)
-    ours, gaussians = errors(y[:200], y[200:], sigma)
-    assert ours == pytest.approx(gaussians, rel=0.01)
+    mixture = fitted(y[:200])
+    for sigma in (0.01, 0.3, 3.0):
+        ours, gaussians = errors(mixture, y[200:], sigma)
+        assert ours == pytest.approx(gaussians, rel=0.01)
 
 
 @pytest.mark.parametrize("sigma", [1e-9, 0.02, 1e4])

@@ -41,7 +41,8 @@ def examples(mean, pairs=SEEN, count=2700):
 
 
 def fitted(y, **condition):
-    return ss.MixturePreconditioning().fit(ss.Batch(y, condition))
+    """A prior has the same density as a preconditioning, without the time that its shrinkage takes."""
+    return ss.MixturePrior().fit(ss.Batch(y, condition))
 
 
 def mean_under(mixture, shape, **condition):

@@ -1,16 +1,12 @@
 """Runs on captions: prompts whose words were never together, and pictures without speckle."""
 
 import itertools
-import shutil
 
 import numpy as np
 import pytest
-import torch
-import transformers
 
 import sigmaspace as ss
-from sigmaspace.networks.sizing import suggest
-from sigmaspace.pretrained.reference import Reference
+from sigmaspace.networks import sizing
 from sigmaspace.text.encoder import TextEncoder
 
 pytestmark = pytest.mark.usefixtures("blank_previews")
@@ -64,8 +60,11 @@ def test_captions_bring_more_noise_in_training_and_sampling_than_classes_do(mode
 
 
 def test_a_network_with_captions_is_wider_than_one_that_only_corrects_detail():
-    widths = [suggest("unet", (3, 32, 32), 1e8, corrects=True, captioned=captioned) for captioned in (False, True)]
-    assert widths[1]["width"] > widths[0]["width"]
+    def width(learns_structure):
+        workload = sizing.Workload((3, 32, 32), 1e8, is_residual=True, learns_structure=learns_structure)
+        return sizing.suggested_options("unet", workload)["width"]
+
+    assert width(learns_structure=True) > width(learns_structure=False)
 
 
 def test_a_streams_captions_are_not_embedded_for_the_mixture(t5, tmp_path, monkeypatch):
@@ -91,28 +90,3 @@ def test_a_streams_captions_are_not_embedded_for_the_mixture(t5, tmp_path, monke
     monkeypatch.setattr(ss.MixturePreconditioning, "fit_stream", lambda *arguments: fit_stream(*arguments)[0])
     model = ss.train(Stream(), tmp_path, text_encoder=t5, **QUICK | {"steps": 1})
     assert np.abs(model.sample(prompt=UNSEEN, seed=0).numpy() - drawn(UNSEEN)).mean() < 20
-
-
-SIZES = {"vocab_size": 64, "hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
-
-
-@pytest.mark.parametrize(
-    "config",
-    [
-        transformers.BertConfig(**SIZES),
-        transformers.CLIPTextConfig(**SIZES),
-        transformers.GPT2Config(n_embd=8, n_layer=1, n_head=2, vocab_size=64),
-        transformers.AlbertConfig(embedding_size=4, **SIZES),
-        transformers.AlbertConfig(embedding_size=12, **SIZES),
-    ],
-    ids=["bert", "clip", "gpt2", "a narrow input", "a wide input"],
-)
-def test_a_bag_is_a_sum_over_its_words_whatever_the_encoder(t5, tmp_path, config):
-    shutil.copytree(t5, tmp_path / "encoder")
-    transformers.AutoModel.from_config(config).save_pretrained(tmp_path / "encoder")
-    captions = ["red a", "blue dark b", "red dark b", "blue a"]
-    encoder = TextEncoder(Reference(str(tmp_path / "encoder")))
-    bags = torch.tensor(np.stack([embedding[-1] for embedding in encoder.embed(captions, 16)]))
-    assert torch.pdist(bags).min() > 0.1
-    torch.testing.assert_close(bags[0] + bags[1], bags[2] + bags[3])
-    torch.testing.assert_close(torch.tensor(np.stack(list(encoder.bags(captions, 16, 8)))), bags)

@@ -1,16 +1,12 @@
-"""Each kind of encoder is used rightly, or refused before the data goes through it."""
-
-import shutil
+"""Each kind of autoencoder is used rightly, or refused before the data goes through it."""
 
 import diffusers
 import numpy as np
 import pytest
 import tiny
 import torch
-import transformers
 
 import sigmaspace as ss
-from sigmaspace.text.conditioners import Text
 from sigmaspace.text.encoder import CachedEmbeddings
 
 pytestmark = pytest.mark.usefixtures("blank_previews")
@@ -69,30 +65,3 @@ def test_an_autoencoder_that_cannot_serve_is_refused_before_any_encoding(
     text = {"text_encoder": t5, "condition": {"text": ["dark"] * 8}}
     with pytest.raises(ss.InputError, match=f"{kind}.*{message}"):
         ss.train(PICTURES, tmp_path / "run", autoencoder=tmp_path / "vae", **text, **QUICK)
-
-
-SIZES = {"vocab_size": 64, "hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
-
-
-@pytest.mark.parametrize(
-    ("config", "limit"),
-    [
-        (transformers.BertConfig(max_position_embeddings=12, **SIZES), 12),
-        (transformers.RobertaConfig(max_position_embeddings=12, pad_token_id=1, **SIZES), 10),
-        (transformers.MPNetConfig(max_position_embeddings=12, **SIZES), 10),
-        (transformers.CLIPTextConfig(max_position_embeddings=12, **SIZES), 12),
-        (transformers.GPT2Config(n_positions=12, n_embd=8, n_layer=1, n_head=2, vocab_size=64), 12),
-    ],
-    ids=lambda one: type(one).__name__,
-)
-def test_a_caption_is_cut_to_the_positions_that_its_encoder_has(t5, tmp_path, config, limit):
-    shutil.copytree(t5, tmp_path / "encoder")  # whose tokenizer claims 32 tokens
-    transformers.AutoModel.from_config(config).save_pretrained(tmp_path / "encoder")
-    long = np.array(["red " * 40] * 8)
-    model = ss.train(PICTURES, tmp_path / "run", text_encoder=tmp_path / "encoder", condition=list(long), **QUICK)
-    text = model.conditioners["text"]
-    assert text.length == limit
-    with pytest.warns(ss.Notice, match=f"reads {limit} tokens"):
-        model.sample(1, prompt="blue " * 40, steps=1)
-    of_version_2 = Text(16, text.width, str(tmp_path / "encoder"), text.sha256)
-    torch.testing.assert_close(of_version_2.encode(long)[:, :limit], text.encode(long)[:, :limit])

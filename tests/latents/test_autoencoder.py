@@ -1,6 +1,8 @@
 import hashlib
 import re
 import shutil
+from contextlib import nullcontext
+from pathlib import Path
 
 import diffusers
 import encoders
@@ -12,7 +14,11 @@ import torch
 import sigmaspace as ss
 from sigmaspace.latents import autoencoder
 from sigmaspace.latents import sources as latents
+from sigmaspace.pretrained.reference import Reference
 
+pytestmark = pytest.mark.usefixtures("blank_previews")
+#: A model with neither encoder.
+PLAIN = Path(__file__).parents[1] / "saved/version-3/pictures.safetensors"
 WEIGHTS = "diffusion_pytorch_model.safetensors"
 SMALL = {"steps": 3, "batch": 8, "net": "unet:width=8,multipliers=[1]", "quiet": True, "snapshots": 0, "holdout": 0}
 SMALL |= {"precision": "float32"}
@@ -126,7 +132,7 @@ def test_the_model_names_its_autoencoder_and_refuses_other_weights(vae, tmp_path
     assert "is not a folder here" in refused("sample", tmp_path / "run", "--out", tmp_path / "s")
 
 
-def test_encoders_that_have_moved_are_found_by_their_flags(vae, t5, trained, tmp_path, run, refused):
+def test_encoders_that_have_moved_are_found_by_their_flags(vae, t5, tmp_path, run, refused):
     places = {
         "autoencoder": shutil.copytree(vae, tmp_path / "old/vae"),
         "text_encoder": shutil.copytree(t5, tmp_path / "old/t5"),
@@ -142,7 +148,7 @@ def test_encoders_that_have_moved_are_found_by_their_flags(vae, t5, trained, tmp
     ss.train(PICTURES, tmp_path / "run", steps=4, **moved)
     for name in ("run", "student"):
         assert [part.name for part in ss.load(tmp_path / name).pretrained] == [str(vae), str(t5)]
-    assert "Remove --autoencoder" in refused("sample", trained, *flags, "--out", tmp_path / "b.npy")
+    assert "Remove --autoencoder" in refused("sample", PLAIN, *flags, "--out", tmp_path / "b.npy")
 
 
 @pytest.mark.parametrize("name", ["someone/pipeline", "someone/pipeline/vae", "someone/pipeline/vae@main"])
@@ -174,8 +180,10 @@ def test_a_hole_takes_the_shade_round_it_whatever_was_in_it(folder):
     assert np.array_equal(model.inpaint(np.where(mask[..., None], 0, PICTURES[:6]), mask, evals=48), filled)
 
 
-def test_a_latent_is_known_only_if_all_of_its_pixels_are(vae, tmp_path):
-    codec = ss.train(fresh_pictures(3, (40, 5, 7)), tmp_path, autoencoder=vae, **SMALL).codec
+def test_a_latent_is_known_only_if_all_of_its_pixels_are(vae):
+    network = autoencoder.DiffusersAutoencoder(Reference(str(vae)))
+    pictures = fresh_pictures(3, (40, 5, 7))
+    codec = autoencoder.Autoencoder.of(network, ss.Codec.fit(pictures)).fitted_to(pictures)
     known = torch.ones(1, 1, 5, 7, dtype=torch.bool)
     known[0, 0, 1, 2] = known[0, 0, 4, 6] = False
     flat = np.full((1, 5, 7), 90, np.uint8)
@@ -202,11 +210,17 @@ def test_tuning_reports_its_error_in_pixels(vae, tmp_path):
     assert best == pytest.approx(float(difference.square().mean((1, 2, 3)).sqrt().mean()), rel=1e-3)
 
 
-@pytest.mark.parametrize("data", [None, PICTURES])
-@pytest.mark.parametrize("preconditioning", ["mixture", "edm"])
-def test_a_student_makes_pictures(exact, tmp_path, data, preconditioning):
-    teacher = ss.train(PICTURES, tmp_path / "teacher", autoencoder=exact, preconditioning=preconditioning, **SMALL)
-    ss.distill(teacher, data, tmp_path / "student", steps=2, batch=8, quiet=True)
+@pytest.fixture(scope="module", params=["mixture", "edm"])
+def teacher(request, exact, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("teacher")
+    return ss.train(PICTURES, folder, autoencoder=exact, preconditioning=request.param, **SMALL)
+
+
+@pytest.mark.parametrize("data", [None, PICTURES], ids=["no data", "data"])
+def test_a_student_makes_pictures(teacher, tmp_path, data):
+    is_needless = data is not None and teacher.can("boost")
+    with pytest.warns(ss.Notice, match="adds nothing") if is_needless else nullcontext():
+        ss.distill(teacher, data, tmp_path / "student", steps=2, batch=8, quiet=True)
     samples = ss.load(tmp_path / "student").sample(200).double()
     np.testing.assert_allclose(samples.mean((0, 1, 2)), PICTURES.mean((0, 1, 2)), atol=8)
 

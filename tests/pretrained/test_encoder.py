@@ -74,13 +74,27 @@ CHANGES = {
 }
 
 
+@pytest.fixture(scope="module")
+def pristine(vae, t5, tmp_path_factory):
+    """A run beside its two encoders, with a `spare` copy of all three."""
+    root = tmp_path_factory.mktemp("pristine")
+    shutil.copytree(vae, root / "used/vae")
+    shutil.copytree(t5, root / "used/t5")
+    sample(train(root / "used", root / "used/run"))
+    shutil.copytree(root / "used", root / "spare")
+    return root
+
+
 @pytest.mark.parametrize(("alter", "message"), CHANGES.values(), ids=CHANGES)
-def test_a_changed_encoder_is_refused_in_sampling_and_in_resuming(folder, expected, tmp_path, alter, message):
+def test_a_changed_encoder_is_refused_in_sampling_and_in_resuming(pristine, alter, message):
+    folder = pristine / "used"
+    shutil.rmtree(folder)
+    shutil.copytree(pristine / "spare", folder)
     alter(folder)
     with pytest.raises(ss.InputError, match=f"it has {message}"):
-        sample(ss.load(tmp_path / "run"))
+        sample(ss.load(folder / "run"))
     with pytest.raises(ss.InputError, match=f"it has {message}"):
-        train(folder, tmp_path / "run", steps=3)
+        train(folder, folder / "run", steps=3)
 
 
 def test_encoders_that_were_saved_again_are_the_same(folder, expected, tmp_path):

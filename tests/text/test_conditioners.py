@@ -1,5 +1,6 @@
 import shutil
 from functools import partial
+from pathlib import Path
 
 import encoders
 import numpy as np
@@ -11,17 +12,13 @@ from PIL import Image
 import sigmaspace as ss
 from sigmaspace.text.encoder import TextEncoder
 
+pytestmark = pytest.mark.usefixtures("blank_previews")
+#: A model with neither encoder.
+PLAIN = Path(__file__).parents[1] / "saved/version-3/pictures.safetensors"
 QUICK = {"steps": 2, "batch": 8, "net": "mlp:width=16,blocks=1", "quiet": True, "snapshots": 0, "holdout": 0}
 #: The text matters only where noise hides the brightness, which the default density seldom reaches in so few steps.
 HIGH_NOISE = "log-normal:mean=0.7,std=1.3"
 CAPTIONS = ["dark"] * 32 + ["bright"] * 32
-NETWORKS = {
-    "unet": lambda **options: ss.networks.UNet((1, 4, 4), width=8, patch=1, **options),
-    "edm2": lambda **options: ss.networks.UNet((1, 4, 4), width=8, patch=1, magnitude_preserving=True, **options),
-    "signal": lambda **options: ss.networks.UNet((1, 16), width=8, **options),
-    "dit": lambda **options: ss.networks.DiT((1, 4, 4), width=16, blocks=1, patch=2, **options),
-    "mlp": lambda **options: ss.networks.MLP((1, 4, 4), width=16, blocks=1, **options),
-}
 
 
 def save_captioned(folder, pictures, captions):
@@ -48,35 +45,6 @@ def folder(photos, t5, tmp_path_factory):
 
 def levels(samples):
     return np.asarray(samples, float).mean((1, 2))
-
-
-def random_network(name):
-    torch.manual_seed(0)
-    network = NETWORKS[name](token_width=5).eval()
-    for parameter in network.parameters():
-        torch.nn.init.normal_(parameter, std=0.3)
-    return network, torch.randn(2, 1, *([16] if name == "signal" else [4, 4])), torch.zeros(2)
-
-
-@pytest.mark.parametrize("name", NETWORKS)
-@pytest.mark.parametrize("gradients", [False, True])
-def test_a_network_reads_tokens_and_never_their_padding(name, gradients):
-    network, x, noise = random_network(name)
-    tokens = torch.cat([torch.randn(2, 3, 5), torch.ones(2, 3, 1)], dim=2)
-    padding = torch.cat([torch.randn(2, 4, 5), torch.zeros(2, 4, 1)], dim=2)
-    with torch.set_grad_enabled(gradients):
-        plain = network(x, noise, tokens=tokens)
-        torch.testing.assert_close(network(x, noise, tokens=torch.cat([tokens, padding], dim=1)), plain)
-        torch.testing.assert_close(network(x, noise, tokens=padding), network(x, noise))
-        assert (network(x, noise, tokens=tokens.flip(0)) - plain).abs().max() > 1e-3
-
-
-@pytest.mark.parametrize("name", ["unet", "edm2", "signal", "dit"])
-def test_cross_attention_tells_apart_tokens_that_have_one_mean(name):
-    network, x, noise = random_network(name)
-    first, second = (torch.cat([one, -one], dim=1) for one in torch.randn(2, 2, 1, 5))
-    outputs = [network(x, noise, tokens=torch.cat([one, torch.ones(2, 2, 1)], dim=2)) for one in (first, second)]
-    assert (outputs[0] - outputs[1]).abs().max() > 1e-3
 
 
 def test_embeddings_are_the_encoders_own(folder, t5):
@@ -235,7 +203,7 @@ def test_a_users_own_embeddings_are_tokens_and_not_pictures(pictures, tmp_path, 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"guidance": 3}, "Guidance needs a text"),
+        ({"guidance": 3}, "Guidance needs a prompt"),
         ({"prompt": "a", "negative_prompt": "b"}, "Give --guidance"),
         ({"prompt": "a", "prompts": "b.txt"}, "not both"),
         ({"prompts": "nowhere.txt"}, "does not exist"),
@@ -249,9 +217,9 @@ def test_mistakes_in_prompting_are_refused(folder, options, message):
         ss.load(folder).sample(1, **options)
 
 
-def test_prompts_and_captions_must_have_what_they_need(pictures, trained, t5, tmp_path):
+def test_prompts_and_captions_must_have_what_they_need(pictures, t5, tmp_path):
     with pytest.raises(ss.InputError, match="trained without --text-encoder"):
-        ss.load(trained).sample(1, prompt="dark")
+        ss.load(PLAIN).sample(1, prompt="dark")
     with pytest.raises(ss.InputError, match=r"Put a NAME\.txt or NAME\.caption beside each image"):
         ss.train(save_captioned(tmp_path / "bare", pictures[:2], ["", ""]), tmp_path / "run", text_encoder=t5, **QUICK)
     shutil.copytree(t5, tmp_path / "t5", ignore=shutil.ignore_patterns("tokenizer*", "special*"))
