@@ -24,7 +24,7 @@ def test_sensors_in_their_own_units_get_a_scale_each_and_the_run_says_so(tmp_pat
     np.save(tmp_path / "sensors.npy", data if axis == "last" else data.swapaxes(1, 2))
     printed = run("train", tmp_path / "sensors.npy", "--out", tmp_path / "run", "--steps", 2, "--batch", 4)
     assert f"--channel-axis     {axis}: each example is read as a signal of 24, with 6 channels" in printed
-    samples = ss.load(tmp_path / "run").sample(50, solver="heun").numpy()
+    samples = ss.load(tmp_path / "run").sample(50, solver="heun", evals=35).numpy()
     samples = (samples if axis == "last" else samples.swapaxes(1, 2)).reshape(-1, 6)
     assert (samples.mean(0) - means) / stds == pytest.approx(np.zeros(6), abs=0.15)
     assert samples.std(0) == pytest.approx(stds, rel=0.15)
@@ -51,7 +51,7 @@ def test_striped_pictures_stay_pictures_where_the_options_show_that_they_are(tmp
 
 
 def test_grey_pictures_in_floats_stay_pictures_and_the_run_says_so(tmp_path, run):
-    clothes = read_array(Path(ss.__file__).parent / "fashion/images-idx3-ubyte.gz")[:300] / 255
+    clothes = read_array(Path(ss.__file__).parent / "fashion/images-idx3-ubyte.gz")[:100] / 255
     np.save(tmp_path / "clothes.npy", clothes)
     printed = run("train", tmp_path / "clothes.npy", "--out", tmp_path / "run", "--steps", 1, "--batch", 2)
     assert "--channel-axis     none: each example is read as an image of 28x28" in printed

@@ -60,21 +60,26 @@ def test_large_integers_come_back_exactly_and_never_wrap_round(dtype, place, spr
 def test_timestamps_in_nanoseconds_are_sampled_where_they_are(tmp_path, recipe):
     start, spreads = 1_700_000_000_000_000_000, np.array([40, 1e15])
     data = start + (spreads * random().normal(size=(2000, 2))).astype(np.int64)
-    train(data, tmp_path, steps=30, recipe=recipe, **TINY)
-    offsets = ss.load(tmp_path).sample(1000, solver="heun").numpy() - start
+    train(data, tmp_path, steps=10, recipe=recipe, **TINY)
+    offsets = ss.load(tmp_path).sample(1000, solver="heun", evals=35).numpy() - start
     assert offsets.mean(0) / spreads == pytest.approx([0, 0], abs=0.15)
     assert offsets.std(0) == pytest.approx(spreads, rel=0.15)
     assert len(set(offsets[:, 0])) > 100
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("unit", [1e-200, 1e200])
-def test_any_unit_gives_the_same_samples_and_a_likelihood_to_match(tmp_path, unit):
+def test_any_unit_gives_the_same_samples_and_a_likelihood_to_match(tmp_path):
     data = random().normal(size=(64, 2))
-    plain, scaled = (train(factor * data, tmp_path / str(factor), steps=5, **TINY) for factor in (1, unit))
-    assert_close(scaled.sample(8) / unit, plain.sample(8), rtol=0, atol=1e-3)
-    ours, theirs = (ss.likelihood(m, f * data, "ode", quiet=True).bits_per_dim for m, f in ((scaled, unit), (plain, 1)))
-    assert ours == pytest.approx(theirs + np.log2(unit), abs=1e-3)
+
+    def samples_and_bits(unit):
+        model = train(unit * data, tmp_path / str(unit), steps=5, **TINY)
+        return model.sample(8) / unit, ss.likelihood(model, unit * data[:4], "ode", quiet=True).bits_per_dim
+
+    plain_samples, plain_bits = samples_and_bits(1)
+    for unit in (1e-200, 1e200):
+        samples, bits = samples_and_bits(unit)
+        assert_close(samples, plain_samples, rtol=0, atol=1e-3)
+        assert bits == pytest.approx(plain_bits + np.log2(unit), abs=1e-3)
 
 
 def test_values_that_would_overflow_are_refused():

@@ -1,7 +1,6 @@
 import json
 import os
 import shutil
-import signal
 import subprocess
 import sys
 
@@ -158,14 +157,40 @@ def test_options_that_shards_cannot_take_are_refused(shards, tmp_path, refused, 
     assert message in refused("train", shards, "--out", tmp_path / "run", *extra)
 
 
+#: Kills a run, and resumes a copy of it on two processes. All three are forked, so that torch is imported once.
 KILLED = """
-import os, signal, sys
+import multiprocessing, os, shutil, signal, socket, sys
+import torch._dynamo
 from sigmaspace.cli import main
 from sigmaspace.training.step import Trainer
 
+*arguments, killed, resumed = sys.argv[1:]
+fork = multiprocessing.get_context("fork")
 step = Trainer.step
-Trainer.step = lambda self, *rest: os.kill(os.getpid(), signal.SIGKILL) if self.steps == 8 else step(self, *rest)
-main(sys.argv[1:])
+
+def die_at_step_8(self, *rest):
+    if self.steps == 8:
+        os.kill(os.getpid(), signal.SIGKILL)
+    return step(self, *rest)
+
+def resume(rank, port):
+    os.environ.update(WORLD_SIZE="2", RANK=str(rank), MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port))
+    main([*arguments, resumed])
+
+def exit_codes(*processes):
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join()
+    return [process.exitcode for process in processes]
+
+Trainer.step = die_at_step_8
+assert exit_codes(fork.Process(target=main, args=[[*arguments, killed]])) == [-signal.SIGKILL]
+Trainer.step = step
+shutil.copytree(killed, resumed)
+with socket.create_server(("127.0.0.1", 0)) as server:
+    port = server.getsockname()[1]
+assert exit_codes(*(fork.Process(target=resume, args=[rank, port]) for rank in range(2))) == [0, 0]
 """
 
 
@@ -173,12 +198,8 @@ main(sys.argv[1:])
 @pytest.mark.skipif(os.name != "posix", reason="There is no SIGKILL.")
 @pytest.mark.usefixtures("skips_records")
 def test_a_killed_run_resumes_exactly_and_two_processes_see_the_same_batches(shards, unbroken, tmp_path):
-    arguments = ["train", str(shards), *flags(device="cpu", save_every=3), "--out"]
-    assert subprocess.run([sys.executable, "-c", KILLED, *arguments, tmp_path / "one"]).returncode == -signal.SIGKILL
-    shutil.copytree(tmp_path / "one", tmp_path / "two")
+    arguments = ["train", shards, *flags(device="cpu", save_every=3), "--out"]
+    subprocess.run([sys.executable, "-c", KILLED, *arguments, tmp_path / "one", tmp_path / "two"], check=True)
     train(shards, tmp_path / "one")
     assert_same_state(tmp_path / "one", unbroken)
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-    meeting = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    subprocess.run([*torchrun, *meeting, "-m", "sigmaspace", *arguments, tmp_path / "two"], check=True)
     assert_same_state(tmp_path / "two", unbroken, within=1e-4)
