@@ -35,7 +35,7 @@ class Curves(Modality):
             return [np.loadtxt(source)]
         files = sorted(source.glob("*.curve"))
         labels = [file.stem.partition("-")[0] for file in files]
-        return Dataset([np.loadtxt(file) for file in files], labels, files=[file.relative_to(source) for file in files])
+        return Dataset([np.loadtxt(file) for file in files], labels, files=files)
 
 
 @pytest.fixture
@@ -102,6 +102,13 @@ def test_a_model_reads_with_its_own_modality_and_checks_the_result(folder):
     with pytest.raises(ss.InputError, match=r"shape \(2, 8\), but the model's are float32 of shape \(2, 4\)"):
         read_for(model_of(Curves(), (2, 4)), folder)
     assert read_dataset(folder, modality=Arrays()).examples.dtype == np.uint8
+
+
+def test_its_files_are_named_within_their_folder_and_a_damaged_one_is_the_users_mistake(folder):
+    assert [str(file) for file in read_dataset(folder).files] == ["arc-1.curve", "arc-2.curve", "loop-1.curve"]
+    (folder / "arc-1.curve").write_text("words")
+    with pytest.raises(ss.InputError, match=r"Curves cannot read .*words"):
+        read_dataset(folder)
 
 
 def test_a_path_that_is_not_there_is_not_offered_to_it(tmp_path):

@@ -7,12 +7,10 @@ from sigmaspace.arrays.reading import is_readable, read_arrays
 from sigmaspace.arrays.request import ArrayRequest
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.read_request import ReadRequest
-from sigmaspace.modality.facet_read import READ_OPTIONS, Reading
+from sigmaspace.modality.facet_read import Reading
 
 
 class ArraysReading(Reading):
-    read_options = READ_OPTIONS  # each reader refuses those that it cannot use, and says why
-
     def reads(self, source: Any) -> bool:
         """Files of images, scans or arrays. Anything in memory is tried as an array."""
         return not isinstance(source, Path) or is_readable(source)

@@ -13,7 +13,7 @@ READ_OPTIONS = ("size", "crop", "channels", "columns", "condition_columns", "typ
 
 
 class Reading:
-    #: Those of `READ_OPTIONS` that `read` looks for in `request.options`. The others are refused for it.
+    #: Those of `READ_OPTIONS` that your `read` looks for in `request.options`. The others are refused for you.
     read_options: ClassVar[Collection[str]] = ()
 
     def reads(self, source: Any) -> bool:

@@ -1,35 +1,31 @@
 """Reading whatever the user points at: choose a modality, let it read, attach labels, and conform to any model."""
 
-from __future__ import annotations
-
 import os
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from sigmaspace import registry
+from sigmaspace.arrays.modality import Arrays
 from sigmaspace.arrays.request import ArrayRequest
 from sigmaspace.arrays.request import parse_size as parse_size
 from sigmaspace.data.conditioners.classes import Classes
 from sigmaspace.data.dataset import Dataset
-from sigmaspace.data.gaps import as_array, complete, with_nan
+from sigmaspace.data.gaps import complete, with_nan
 from sigmaspace.data.labels import complete_labels, index_labels
 from sigmaspace.data.read_request import ReadRequest
 from sigmaspace.errors import InputError
-from sigmaspace.options.declaration import flag_for
+from sigmaspace.modality import Modality
 from sigmaspace.reading.conforming import conformed
 from sigmaspace.reading.labels import read_labels
+from sigmaspace.reading.plugins import plugin_for, read_with_plugin
 from sigmaspace.shards import Choices, Found, choose_shards, find_shards, read_shards, training_split
 from sigmaspace.shards import only_own_conditions as only_own_conditions
 from sigmaspace.tables.datasets import TypedRows
+from sigmaspace.tables.modality import Tables, Vectors
 from sigmaspace.tables.model.codec import TableCodec
-
-# Until no engine module imports reading/, importing the modalities here would close a circle.
-if TYPE_CHECKING:
-    from sigmaspace.modality import Modality
 
 
 def read_dataset(source: Any, labels: Any = None, modality: Modality | None = None, **options: Any) -> Dataset:
@@ -46,23 +42,27 @@ def read_dataset(source: Any, labels: Any = None, modality: Modality | None = No
         data = _with_own_labels_indexed(source)
         return _finished(data, request, modality or data.modality)
 
-    plugin = _plugin_for(source, modality)
+    plugin = plugin_for(source, modality)
     if plugin is None:
         shards = choose_shards(source, request.as_type(ArrayRequest))
         if shards:
             return _finished(read_shards(*shards), request, modality)
 
-    source = training_split(source)
-    data = _read(plugin or _built_in_for(source), source, request)
+    if labels is not None and not request.classes:
+        raise InputError("Both --labels and --no-classes were given. Remove one of them.")
+    if plugin:
+        data = read_with_plugin(plugin, source, request)
+    else:
+        source = training_split(source)
+        data = _built_in_for(source).read(source, request)
+    _require_examples(data)
+    _resolve_gaps(data, request.missing)
     _attach_labels(data, request)
     return _finished(data, request, modality or plugin, cropped=bool(options.get("crop")))
 
 
 def modality_for(data: Dataset) -> Modality:
     """The built-in modality that suits some examples."""
-    from sigmaspace.arrays.modality import Arrays
-    from sigmaspace.tables.modality import Tables, Vectors
-
     if isinstance(data, TypedRows):
         return Tables()
     if data.examples.ndim <= 2:
@@ -75,17 +75,15 @@ def shards_in(source: Any, request: ArrayRequest, modality: Modality | None = No
     if not isinstance(request, ReadRequest):
         request = ArrayRequest.of(**vars(request))  # from data/request.py
     source = _as_path_if_one(source)
-    if _plugin_for(source, modality):
+    if plugin_for(source, modality):
         return None
     return choose_shards(source, request)
 
 
 def is_path_to_arrays(source: Any, modality: Modality | None = None) -> bool:
     """Whether a source is a path that is left to the readers of images, scans and arrays."""
-    from sigmaspace.arrays.modality import Arrays
-
     source = _as_path_if_one(source)
-    if not isinstance(source, Path) or _plugin_for(source, modality) or find_shards(source):
+    if not isinstance(source, Path) or plugin_for(source, modality) or find_shards(source):
         return False
     return isinstance(_built_in_for(source), Arrays)
 
@@ -105,26 +103,10 @@ def _request(labels: Any, options: dict[str, Any]) -> ReadRequest:
     return request
 
 
-def _plugin_for(source: Any, modality: Modality | None) -> Modality | None:
-    """The user's own modality that reads this source, if there is one."""
-    from sigmaspace.arrays.modality import Arrays
-    from sigmaspace.tables.modality import Tables, Vectors
+def _built_in_for(source: Any) -> Tables | Arrays:
 
-    if not isinstance(source, Path) or not os.path.exists(source):  # noqa: PTH110 (Path raises on a long name)
-        return None
-    if modality:
-        candidates = [modality]
-    else:
-        candidates = [registry.create("modality", name) for name in registry.names_without_options("modality")]
-    plugins = [candidate for candidate in candidates if type(candidate) not in (Arrays, Vectors, Tables)]
-    return next((plugin for plugin in plugins if plugin.reads(source)), None)
-
-
-def _built_in_for(source: Any) -> Modality:
-    from sigmaspace.arrays.modality import Arrays
-    from sigmaspace.tables.modality import Tables
-
-    for modality in (Tables(), Arrays()):
+    built_in: list[Tables | Arrays] = [Tables(), Arrays()]
+    for modality in built_in:
         if modality.reads(source):
             return modality
     raise InputError(
@@ -133,34 +115,19 @@ def _built_in_for(source: Any) -> Modality:
     )
 
 
-def _read(reader: Modality, source: Any, request: ReadRequest) -> Dataset:
-    """Examples in a plain array, of which there is at least one."""
-    _refuse_unused_options(reader, request)
-    data = reader.read(source, request)
-    if not isinstance(data, Dataset):
-        data = Dataset(as_array(data))
-    if not isinstance(data.examples, np.ndarray):
-        data.examples = as_array(data.examples)
+def _require_examples(data: Dataset) -> None:
     if data.examples.ndim == 0 or not data.examples.size:
         raise InputError(f"The data has shape {data.examples.shape}, and so holds no examples.")
-    if np.ma.isMaskedArray(data.examples):
-        without_mask = with_nan if request.missing else complete
-        data.examples = without_mask(data.examples)
-    return data
 
 
-def _refuse_unused_options(reader: Modality, request: ReadRequest) -> None:
-    from sigmaspace.modality.facet_read import READ_OPTIONS
-
-    if request.labels is not None and not request.classes:
-        raise InputError("Both --labels and --no-classes were given. Remove one of them.")
-    unused = [name for name in READ_OPTIONS if name not in reader.read_options]
-    for name in unused:
-        is_from_model = name == "condition_columns" and request.like is not None
-        if request.options.get(name) is not None and not is_from_model:
-            raise InputError(
-                f"{type(reader).__name__} reads this data, and has no use for {flag_for(name)}. Remove it."
-            )
+def _resolve_gaps(data: Dataset, allowed: bool) -> None:
+    """Turn the gaps of a masked array into NaN, or else refuse them."""
+    if not np.ma.isMaskedArray(data.examples):
+        return
+    if allowed:
+        data.examples = with_nan(data.examples)
+    else:
+        data.examples = complete(data.examples)
 
 
 def _attach_labels(data: Dataset, request: ReadRequest) -> None:

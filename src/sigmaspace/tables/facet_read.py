@@ -4,15 +4,13 @@ from typing import Any
 
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.read_request import ReadRequest
-from sigmaspace.modality.facet_read import READ_OPTIONS, Reading
+from sigmaspace.modality.facet_read import Reading
 from sigmaspace.tables.examples import TableRequest, read_table
 from sigmaspace.tables.io.sheet import Sheet
 from sigmaspace.tables.io.sources import is_table
 
 
 class VectorsReading(Reading):
-    read_options = READ_OPTIONS  # the reader refuses those that it cannot use, and says why
-
     def reads(self, source: Any) -> bool:
         return isinstance(source, Sheet) or is_table(source)
 
