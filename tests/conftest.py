@@ -96,16 +96,16 @@ def brief_validation():
     The model stays the same, unless it is of a table, whose best weights are chosen by validation.
     """
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("sigmaspace.training.monitor.MAX_VALIDATED", 32)
+        patch.setattr("sigmaspace.training.validation.MAX_VALIDATED", 32)
         patch.setattr("sigmaspace.training.previews.PREVIEW_STEPS", 3)
         yield
 
 
 @pytest.fixture(scope="module")
 def blank_previews(brief_validation):
-    """Also leaves a preview's samples undrawn, for tests that make many runs on one kind of data."""
+    """Also leaves out a preview, for tests that make many runs on one kind of data."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("sigmaspace.training.previews.picture", lambda *_: Image.new("L", (1, 1)))
+        patch.setattr("sigmaspace.training.previews.Previewer.preview", lambda *_: Image.new("L", (1, 1)))
         yield
 
 

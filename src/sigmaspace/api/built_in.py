@@ -1,13 +1,17 @@
 """Importing this registers every built-in choice, so that flags and saved files can name them."""
 
 import sigmaspace.arrays.modality
+import sigmaspace.distillation.no_data
 import sigmaspace.distillation.objective
 import sigmaspace.latents.autoencoder
 import sigmaspace.mixture.parts
 import sigmaspace.networks
+import sigmaspace.published.preconditionings
 import sigmaspace.recipes
+import sigmaspace.sampling.guidance
 import sigmaspace.tables.modality
 import sigmaspace.tables.model.codec
 import sigmaspace.tables.model.network
 import sigmaspace.tables.model.preconditioning
-import sigmaspace.text.conditioners  # noqa: F401
+import sigmaspace.text.conditioners
+import sigmaspace.text.prompts  # noqa: F401

@@ -3,17 +3,21 @@
 import copy
 import os
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, Unpack, cast
 
-from sigmaspace.api import train as launch
+from sigmaspace.api.launch import protected_inputs
 from sigmaspace.api.model import Model
-from sigmaspace.distillation.student import NoData
+from sigmaspace.api.train import train
+from sigmaspace.distillation.no_data import NoData
 from sigmaspace.errors import InputError
 from sigmaspace.options.declaration import accepts, flag_for
 from sigmaspace.options.distilling import DistillOptions
+from sigmaspace.options.training import TrainOptions
 from sigmaspace.registry import as_text, is_registered, parse
-from sigmaspace.training import replacing
 from sigmaspace.training.run_folder import Run
+
+#: These are options of the objective. The rest are those of `train`.
+TEACHER_OPTIONS = ("sigma_max", "teacher_steps")
 
 
 @accepts(DistillOptions)
@@ -33,25 +37,29 @@ def distill(
         data: examples like those that it was trained on, if there are any at hand.
         out: the run's folder.
     """
-    chosen: dict[str, Any] = {"snapshots": 0, "holdout": 0, **options}
-    paths: dict[str, Any] = {name: chosen.pop(name) for name in ("sigma_max", "teacher_steps") if name in chosen}
-    network = getattr(getattr(model, "denoiser", None), "network", None)
-    own_network = {} if network is None or is_registered(network) else {"net": copy.deepcopy(network)}
-    if out is not None:  # before any error that suggests --overwrite
-        replacing.protected_inputs(Run(Path(out)), data, {**chosen, "init": model})
-    earlier = None if out is None or options.get("overwrite") else _earlier_paths(Run(Path(out)), paths)
-    objective = as_text({"name": "distillation", "options": paths if earlier is None else earlier})
-    data = NoData() if data is None else data
-    return launch.train(data, out, init=model, objective=objective, **own_network, **chosen)
+    training: dict[str, Any] = {"snapshots": 0, "holdout": 0, "init": model, **options}
+    teacher = {name: training.pop(name) for name in TEACHER_OPTIONS if name in training}
+    if out is not None:
+        run = Run(Path(out))
+        protected_inputs(run, data, cast(TrainOptions, training))  # before any error that suggests --overwrite
+        if run.exists and not options.get("overwrite"):
+            teacher = _recorded_teacher(run, teacher)
+
+    network = getattr(model.denoiser, "network", None) if isinstance(model, Model) else None
+    if network is not None and not is_registered(network):
+        training["net"] = copy.deepcopy(network)
+    if data is None:
+        data = NoData()
+    return train(data, out, objective=as_text({"name": "distillation", "options": teacher}), **training)
 
 
-def _earlier_paths(run: Run, paths: dict[str, Any]) -> dict[str, Any] | None:
+def _recorded_teacher(run: Run, given: dict[str, Any]) -> dict[str, Any]:
     """The teacher's options that a run was started with, which need not be given again."""
-    if not run.wrote(run.record):
-        return None
-    objective, remedy = parse(str(run.stored()["asked"].get("objective"))), "Choose another place, or pass --overwrite."
+    objective = parse(str(run.read_record().asked.get("objective")))
+    remedy = "Choose another place, or pass --overwrite."
     if objective["name"] != "distillation":
         raise InputError(f"{run.folder} holds a run that `distill` did not start. {remedy}")
-    if changed := [flag_for(name) for name, value in paths.items() if objective["options"].get(name) != value]:
-        raise InputError(f"{run.folder} was started with another {changed[0]}. Remove that flag. {remedy}")
+    for name, value in given.items():
+        if objective["options"].get(name) != value:
+            raise InputError(f"{run.folder} was started with another {flag_for(name)}. Remove that flag. {remedy}")
     return objective["options"]

@@ -1,50 +1,77 @@
 """Non-leaking augmentation, whose labels the network is given (Karras et al. 2022, appendix F.2)."""
 
 import math
-from collections.abc import Callable
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from sigmaspace.data.conditioners.base import Conditioners
+from sigmaspace.data.conditioners.base import AUGMENTATION, Conditioners
 from sigmaspace.devices import send
 from sigmaspace.maths.batch import Batch
+from sigmaspace.maths.objectives import Draws
+from sigmaspace.training.batches import moved
+from sigmaspace.training.hooks import Hook, StepRandomness
 
-SCALE_STD, STRETCH_STD, SHIFT_STD = 0.2, 0.2, 0.125
+SCALE_STD = 0.2
+STRETCH_STD = 0.2
+SHIFT_STD = 0.125
 
 
-def draw_augmentation(count: int, probability: float, generator: torch.Generator) -> Tensor:
-    """[count, 9]: a flip about each axis, scale, rotation (2), stretch (2) and shift (2), each with this chance."""
+@dataclass(frozen=True)
+class Augment(Hook):
+    """Applies each geometric transform to an image with this `probability`, and tells the network which it did."""
+
+    probability: float
+    conditioners: Conditioners
+
+    def transform(self, batch: Batch, draws: Draws, randomness: StepRandomness) -> tuple[Batch, Draws]:
+        labels = draw_labels(randomness.batch_size, self.probability, randomness.generator)[randomness.share]
+        batch = moved(batch, self.conditioners, lambda images: augment(images, labels))
+        return batch._replace(condition={**batch.condition, AUGMENTATION: labels}), draws
+
+
+def draw_labels(count: int, probability: float, generator: torch.Generator) -> Tensor:
+    """[count, 9]: a flip about each axis, scale, rotation (2), stretch (2) and shift (2). Zeros change nothing."""
     uniform = torch.rand(count, 10, generator=generator, device=generator.device)
     normal = torch.randn(count, 4, generator=generator, device=generator.device)
-    on, (turn, axis) = uniform[:, :6] < probability, (math.pi * (2 * uniform[:, 6:8] - 1)).unbind(1)
-    flips, turn, stretch = on[:, :2] * (uniform[:, 8:] < 0.5), on[:, 3] * turn, on[:, 4] * normal[:, 1]
-    middle = [on[:, 2] * normal[:, 0], turn.cos() - 1, turn.sin(), stretch * axis.cos(), stretch * axis.sin()]
-    return torch.cat([flips, torch.stack(middle, dim=1), on[:, 5:] * normal[:, 2:]], dim=1)
+    is_applied = uniform[:, :6] < probability
+    rotation_angle, stretch_angle = (math.pi * (2 * uniform[:, 6:8] - 1)).unbind(1)
+
+    flips = is_applied[:, :2] * (uniform[:, 8:] < 0.5)
+    scale = is_applied[:, 2] * normal[:, 0]
+    angle = is_applied[:, 3] * rotation_angle
+    stretch = is_applied[:, 4] * normal[:, 1]
+    shift = is_applied[:, 5:] * normal[:, 2:]
+    linear = [scale, angle.cos() - 1, angle.sin(), stretch * stretch_angle.cos(), stretch * stretch_angle.sin()]
+    return torch.cat([flips, torch.stack(linear, dim=1), shift], dim=1)
 
 
 def augment(images: Tensor, labels: Tensor) -> Tensor:
     """Images [B, C, H, W], transformed as their labels say. Those whose labels are zero come back exactly."""
     if images.is_mps:  # whose grid_sample refuses the bicubic mode in releases that we support
         return augment(images.cpu(), labels.cpu()).to(images.device)
-    flips, (scale, cos, sin, a, b), shift = labels[:, :2], labels[:, 2:7].unbind(1), labels[:, 7:]
-    rotation = torch.stack([cos + 1, -sin, sin, cos + 1], dim=1).reshape(-1, 2, 2)
-    # A stretch along half the angle of (a, b), and its inverse across that.
-    amount, angle = math.log(2) * STRETCH_STD * a.hypot(b), b.atan2(a)
-    shear = torch.stack([angle.cos(), angle.sin(), angle.sin(), -angle.cos()], dim=1).reshape(-1, 2, 2)
-    stretch = amount.cosh()[:, None, None] * torch.eye(2, device=images.device) + amount.sinh()[:, None, None] * shear
-    matrix = (SCALE_STD * scale).exp2()[:, None, None] * rotation @ stretch * (1 - 2 * flips)[:, None]
     sides = send(torch.tensor(images.shape[:1:-1]), images.device)  # the grid's unit differs between the axes
-    theta = torch.cat([matrix * sides / sides[:, None], 2 * SHIFT_STD * shift[..., None]], dim=2)
+    shift = 2 * SHIFT_STD * labels[:, 7:, None]
+    theta = torch.cat([_linear_part(labels) * sides / sides[:, None], shift], dim=2)
     grid = functional.affine_grid(theta, list(images.shape), align_corners=False)
-    moved = functional.grid_sample(images, grid, "bicubic", "reflection", align_corners=False)
-    return moved.where(labels.any(1)[:, None, None, None], images)
+    transformed = functional.grid_sample(images, grid, "bicubic", "reflection", align_corners=False)
+    return transformed.where(labels.any(1)[:, None, None, None], images)
 
 
-def moved(batch: Batch, conditioners: Conditioners, move: Callable[[Tensor], Tensor]) -> Batch:
-    """A batch after a geometric change, which its mask, its weights and the conditions on its grid undergo too."""
-    on_grid = {name: move(one) for name, one in batch.condition.items() if conditioners[name].argument == "maps"}
-    mask = None if batch.mask is None else move(batch.mask.float()) > 0.5
-    weight = None if batch.weight is None else move(batch.weight).clamp(0, 1)  # bicubic interpolation overshoots
-    return Batch(move(batch.y), {**batch.condition, **on_grid}, mask, weight)
+def _linear_part(labels: Tensor) -> Tensor:
+    """The matrices [B, 2, 2] that flip, stretch, rotate and scale."""
+    signs = 1 - 2 * labels[:, :2]
+    log_scale, cos_minus_one, sin, stretch_x, stretch_y = labels[:, 2:7].unbind(1)
+    cos = cos_minus_one + 1
+    rotation = torch.stack([cos, -sin, sin, cos], dim=1).reshape(-1, 2, 2)
+
+    # A stretch along half the angle of (stretch_x, stretch_y), and its inverse across that.
+    amount = (math.log(2) * STRETCH_STD * stretch_x.hypot(stretch_y))[:, None, None]
+    angle = stretch_y.atan2(stretch_x)
+    shear = torch.stack([angle.cos(), angle.sin(), angle.sin(), -angle.cos()], dim=1).reshape(-1, 2, 2)
+    stretch = amount.cosh() * torch.eye(2, device=labels.device) + amount.sinh() * shear
+
+    scale = (SCALE_STD * log_scale).exp2()[:, None, None]
+    return scale * rotation @ stretch * signs[:, None]

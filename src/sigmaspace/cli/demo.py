@@ -20,6 +20,7 @@ def demo(
     from sigmaspace.arrays.pictures import contact_sheet
     from sigmaspace.files import RUN_FILE, atomic, not_ours
     from sigmaspace.files.outputs import owned_file
+    from sigmaspace.files.png_mark import write_marked_png
 
     folder = Path(str(files("sigmaspace") / "fashion"))
     labels = [CLOTHES[index] for index in read_array(folder / "labels-idx1-ubyte.gz")]
@@ -31,5 +32,5 @@ def demo(
     if overwrite or not picture.exists():
         with owned_file(picture, overwrite, model.inputs), atomic(picture) as file:
             samples = model.sample(ROWS * len(CLOTHES), label=ROWS * CLOTHES, guidance=2, seed=0)
-            contact_sheet(samples.numpy()[..., None], columns=len(CLOTHES)).save(file, "PNG")
+            write_marked_png(contact_sheet(samples.numpy()[..., None], columns=len(CLOTHES)), file)
     print(f"Open {printable(picture)}. Its columns are: {', '.join(CLOTHES)}.")

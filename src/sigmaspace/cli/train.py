@@ -25,11 +25,12 @@ def train(
     Ctrl-C, SIGTERM and SIGUSR1 save the run, and exit with status 75.
     """
     if None in (data, out) and "config" not in options:
-        raise typer.BadParameter("Give it, or a --config file that has it.", param_hint="--out" if data else "DATA")
-    from sigmaspace.api import train as launch
+        missing = "--out" if data else "DATA"
+        raise typer.BadParameter("Give it, or a --config file that has it.", param_hint=missing)
+    from sigmaspace.api import train as api
 
     with exiting_if_unfinished():
-        launch.train(data, out, **options)
+        api.train(data, out, **options)
 
 
 @contextmanager

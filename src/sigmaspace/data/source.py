@@ -3,11 +3,13 @@
 import functools
 import itertools
 import math
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -16,32 +18,48 @@ from sigmaspace.data.conditioners import Classes
 from sigmaspace.data.conditioners.base import LABEL
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.gaps import as_array, as_column, filled
-from sigmaspace.data.statistics import fingerprint
+from sigmaspace.data.holding_out import held_out_files, held_out_groups
+from sigmaspace.data.labels import index_labels
+from sigmaspace.data.layout import cut
+from sigmaspace.data.names import tidy
+from sigmaspace.data.statistics import fingerprint, spread_out
 from sigmaspace.errors import InputError
 from sigmaspace.maths.batch import Batch
-from sigmaspace.reading.labels import index_labels
-from sigmaspace.tables.io.sources import tidy
+from sigmaspace.maths.capabilities import name_and_options
 
-#: A stream's defaults are fitted to this many values, within these counts of examples.
-HEAD_ELEMENTS, MIN_IN_HEAD, MAX_IN_HEAD = 2**25, 64, 4096
+#: A stream's defaults are fitted to this many values, in a count of examples within these limits.
+HEAD_ELEMENTS = 2**25
+MIN_IN_HEAD = 64
+MAX_IN_HEAD = 4096
+#: If more than this share of the examples can never be held out, those that are are not typical.
 MAX_NEVER_HELD_OUT = 0.75
-#: In an identity, the key for the data's validation split and masks. A run that lacks it reads its data `flat`.
+#: In an identity, the key for the data's validation split and masks.
 LAYOUT = "layout"
+
+
+@dataclass(frozen=True)
+class Fetching:
+    """How a run wants its batches.
+
+    Attributes:
+        window: the shape of the random crop that is taken from each example, or None for the whole of it.
+        workers: the threads that fetch batches ahead.
+        pinned: whether batches are put in pinned memory, for a CUDA device.
+    """
+
+    window: Sequence[int] | None = None
+    workers: int = 1
+    pinned: bool = False
 
 
 class Source:
     """A stream of training examples, such as a simulator or a set of shards. Pass one to `train` as its data.
 
-    A subclass defines `batches`. Its batches are in the data's own units and layout, as arrays
-    or tensors, and may have conditions and a mask.
+    A subclass defines `batches`, and all else has a default. Its batches are in the data's own units and layout, as
+    arrays or tensors, and may have conditions and a mask.
     """
 
     kind: ClassVar[str] = "source"
-
-    @property
-    def _most_to_fit(self) -> float:
-        """How many examples a mixture may be fitted to before the first step."""
-        return math.inf
 
     def batches(self, size: int, seed: int, first_step: int, share: slice) -> Iterator[Batch]:
         """Yield the batch of each step from `first_step` on, without end.
@@ -68,19 +86,53 @@ class Source:
     def split(self, share: float, most: int | None) -> "tuple[Source, Source | None]":
         """A source to train on, and one with this share of the examples, up to `most`, to validate on.
 
-        By default nothing is held out.
+        By default nothing is held out. A share that the user asked for has no `most`, and is then refused.
         """
+        if share and most is None:
+            raise InputError(f"{type(self).__name__} holds nothing out. Define its `split`, or remove --holdout.")
         return self, None
 
     def dataset(self) -> Dataset:
         """The examples that the codec, the conditioners and the defaults are fitted to."""
         elements = math.prod(as_dataset(self.head(2)).examples.shape[1:])
-        data = as_dataset(self.head(min(max(HEAD_ELEMENTS // elements, MIN_IN_HEAD), MAX_IN_HEAD)))
+        count = min(max(HEAD_ELEMENTS // elements, MIN_IN_HEAD), MAX_IN_HEAD)
+        data = as_dataset(self.head(count))
         names = [str(name) for name in self.class_names()]
         if not names or data.labels is None:
             return data
         counts = dict(zip(data.classes.names, data.classes.counts, strict=True))
         return data.with_classes(Classes(names, [counts.get(tidy(name), 0) for name in names]))
+
+    @property
+    def example_count(self) -> int | None:
+        """How many examples an epoch has, or None if that is unknown or there is no end."""
+        return None
+
+    @property
+    def max_examples_to_fit(self) -> float:
+        """How many different examples can be had before the first step, to fit a part of the model to."""
+        return math.inf
+
+    @property
+    def holds_out_typical_examples(self) -> bool:
+        """Whether the examples that `split` holds out differ from the rest only in being unseen."""
+        return True
+
+    def summary(self) -> str:
+        """What a run's summary calls it."""
+        return name_and_options(self)
+
+    def fetched_as(self, fetching: Fetching) -> Self:
+        """The same source, with batches as a run wants them. By default it makes them in its own way."""
+        return self
+
+    def attach(self, run: Path, say: Callable[[str], object]) -> AbstractContextManager[None]:
+        """A context for the training, in which it may keep files in the run's folder and `say` what it met."""
+        return nullcontext()
+
+    def new_labels(self, step: int) -> Counter[str | None]:
+        """The classes of those examples of a step's batch that `dataset` did not count. Each step is asked once."""
+        return Counter()
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,17 +140,12 @@ class ArraySource(Source):
     """Some `rows` of data that has been read. Each epoch holds each of them once.
 
     Attributes:
-        window: the shape of the random crop that is taken from each example, if there is one.
-        workers: threads that fetch batches ahead.
-        pinned: whether batches are put in pinned memory, for a CUDA device.
-        flat: whether splits, masks and groups count for nothing, as in a run of format version 1 or 2.
+        flat: whether splits, masks and groups count for nothing, as a run's record may ask.
     """
 
     data: Dataset
     rows: np.ndarray
-    window: Sequence[int] | None = None
-    workers: int = 1
-    pinned: bool = False
+    fetching: Fetching = field(default_factory=Fetching)
     flat: bool = False
 
     def indices(self, size: int, seed: int, share: slice) -> Callable[[int], np.ndarray]:
@@ -116,15 +163,18 @@ class ArraySource(Source):
 
     def batches(self, size: int, seed: int, first_step: int, share: slice) -> Iterator[Batch]:
         indices = self.indices(size, seed, share)
+        workers = self.fetching.workers
 
         def fetch(step: int) -> Batch:
             corners = np.random.default_rng([seed, 2, step]).random((size, self.data.examples.ndim - 1))
             batch = self._gathered(indices(step), corners[share])
-            return batch._replace(y=batch.y.pin_memory()) if self.pinned else batch
+            if self.fetching.pinned:
+                return batch._replace(y=batch.y.pin_memory())
+            return batch
 
-        with ThreadPoolExecutor(self.workers) as pool:
-            upcoming = deque(pool.submit(fetch, first_step + ahead) for ahead in range(self.workers))
-            for step in itertools.count(first_step + self.workers):
+        with ThreadPoolExecutor(workers) as pool:
+            upcoming = deque(pool.submit(fetch, first_step + ahead) for ahead in range(workers))
+            for step in itertools.count(first_step + workers):
                 upcoming.append(pool.submit(fetch, step))
                 yield upcoming.popleft().result()
 
@@ -135,88 +185,107 @@ class ArraySource(Source):
         return self._gathered(np.resize(random.permutation(self.rows), count), corners)
 
     def identity(self) -> dict[str, Any]:
-        if self.flat:
-            return _identity(self.data)
-        layout = [one for one in (self.data.held_out, self.data.masks) if one is not None]
-        return _identity(self.data) | {LAYOUT: fingerprint(*layout) if layout else None}
+        identity = _identity(self.data)
+        if not self.flat:
+            layout = [part for part in (self.data.held_out, self.data.masks) if part is not None]
+            identity[LAYOUT] = fingerprint(*layout) if layout else None
+        return identity
 
     def split(self, share: float, most: int | None) -> "tuple[ArraySource, ArraySource | None]":
         """The data's own validation split, or else the same rows whatever the seed, so that runs compare."""
-        if self.data.windows:
-            count = int(share * len(self.rows))
-            kept, held = self.data.windows.split(self.rows, count if most is None else min(count, most))
-            return replace(self, rows=kept), replace(self, rows=held) if len(held) else None
-        if self.data.held_out is not None:
-            held = self.data.held_out[self.rows]
-        elif self.data.groups is not None and not self.flat:
-            held = _whole_groups(self.data.groups[self.rows], share, most)
+        training, held_out = self._split_rows(share, most)
+        if not share or not len(held_out):
+            return replace(self, rows=training), None
+        return replace(self, rows=training), replace(self, rows=held_out)
+
+    def _split_rows(self, share: float, most: int | None) -> tuple[np.ndarray, np.ndarray]:
+        data = self.data
+        count = min(int(share * len(self.rows)), len(self.rows) if most is None else most)
+        if data.windows:
+            return data.windows.split(self.rows, count)
+        if data.held_out is not None:
+            is_held = data.held_out[self.rows]
+        elif data.groups is not None and not self.flat:
+            is_held = held_out_groups(data.groups[self.rows], count)
         else:
-            held = self._whole_files(share, most)
-        training = replace(self, rows=self.rows[~held])
-        return training, replace(self, rows=self.rows[held]) if share and held.any() else None
-
-    @property
-    def holds_out_typical_rows(self) -> bool:
-        """If most rows can never be held out, those that are differ from the rest in more than being unseen."""
-        groups = self.data.groups
-        return groups is None or self.flat or bool((groups < 0).mean() <= MAX_NEVER_HELD_OUT)
-
-    def _whole_files(self, share: float, most: int | None) -> np.ndarray:
-        """Which rows to hold out. The tiles of one file stay together."""
-        files = self.data.files
-        owners = self.rows if files is None else np.unique(list(map(str, files)), return_inverse=True)[1]
-        count = int(owners.max()) + 1
-        return np.isin(owners, np.random.default_rng(0).permutation(count)[: int(share * count)][:most])
+            is_held = held_out_files(self.rows, data.files, share, most)
+        return self.rows[~is_held], self.rows[is_held]
 
     def dataset(self) -> Dataset:
         return self.data
 
+    @property
+    def example_count(self) -> int:
+        return len(self.rows)
+
+    @property
+    def max_examples_to_fit(self) -> float:
+        """A large example holds many separate crops."""
+        crops = math.prod(self.data.examples.shape[1:]) // math.prod(self._window)
+        return len(self.rows) * crops
+
+    @property
+    def holds_out_typical_examples(self) -> bool:
+        groups = self.data.groups
+        return groups is None or self.flat or bool((groups < 0).mean() <= MAX_NEVER_HELD_OUT)
+
+    @property
+    def gives_plain_rows(self) -> bool:
+        """Whether a batch is just the rows of the data that `indices` picks, so that they can be encoded once."""
+        return self.data.masks is None and tuple(self._window) == self.data.examples.shape[1:]
+
+    def fetched_as(self, fetching: Fetching) -> Self:
+        return replace(self, fetching=fetching)
+
+    @property
+    def _window(self) -> Sequence[int]:
+        return self.fetching.window or self.data.examples.shape[1:]
+
     def _gathered(self, rows: np.ndarray, corners: np.ndarray) -> Batch:
-        window = self.window or self.data.examples.shape[1:]
-        examples, conditions = self.data.crops(rows, window, corners)
-        return Batch(as_tensor(examples, copy=False), conditions, weight=self.data.weights(rows, window, corners))
+        examples, conditions = self.data.crops(rows, self._window, corners)
+        weight = self.data.weights(rows, self._window, corners)
+        return Batch(as_tensor(examples, copy=False), conditions, weight=weight)
 
 
-def _whole_groups(groups: np.ndarray, share: float, most: int | None) -> np.ndarray:
-    """Which rows to hold out: about this share, up to `most`, in whole groups, of which one at least is left."""
-    wanted = min(int(share * len(groups)), len(groups) if most is None else most)
-    names, owners, sizes = np.unique(groups, return_inverse=True, return_counts=True)
-    order = np.random.default_rng(0).permutation(len(sizes))[:-1]
-    order = order[names[order] >= 0]
-    order = order[sizes[order] <= max(wanted, np.median(sizes))]  # training must not lose what is very common
-    held_before = sizes[order].cumsum() - sizes[order]
-    return np.isin(owners, order[held_before < wanted])
+def spread_crops(data: Dataset, window: Sequence[int], max_count: int) -> np.ndarray:
+    """Evenly spaced examples, or a fixed random crop of each, to take statistics of."""
+    rows = spread_out(data.examples, max_count)
+    corners = np.random.default_rng(0).random((len(rows), data.examples.ndim - 1))
+    return cut(data.examples, rows, window, corners)
 
 
-def checked(batch: Any) -> Batch:
+def checked(batch: object) -> Batch:
     """What a user's source gave, with its conditions as arrays."""
     if not isinstance(batch, Batch):
         raise InputError(f"A source must give sigmaspace.Batch objects, not a {type(batch).__name__}.")
     condition = {name: as_column(values) for name, values in batch.condition.items()}
-    if uneven := [name for name, values in condition.items() if len(values) != len(batch.y)]:
-        raise InputError(f"A batch of {len(batch.y)} examples has {len(condition[uneven[0]])} of '{uneven[0]}'.")
+    for name, values in condition.items():
+        if len(values) != len(batch.y):
+            raise InputError(f"A batch of {len(batch.y)} examples has {len(values)} of '{name}'.")
     if batch.mask is not None and tuple(np.shape(batch.mask)) != tuple(np.shape(batch.y)):
         raise InputError(f"A batch's mask must have the shape of its examples, not {list(np.shape(batch.mask))}.")
-    if batch.weight is not None and not _fits(np.shape(batch.weight), np.shape(batch.y)):
+    if batch.weight is not None and not _broadcasts(np.shape(batch.weight), np.shape(batch.y)):
         raise InputError(f"A batch's weight must have the shape of its examples, not {list(np.shape(batch.weight))}.")
     return batch._replace(condition=condition)
 
 
-def _fits(part: Sequence[int], whole: Sequence[int]) -> bool:
+def _broadcasts(shape: Sequence[int], target: Sequence[int]) -> bool:
     """Whether a shape equals another, but for axes after the first whose length is 1."""
-    return (
-        len(part) == len(whole) and part[0] == whole[0] and all(a in (1, b) for a, b in zip(part, whole, strict=True))
-    )
+    if len(shape) != len(target) or shape[0] != target[0]:
+        return False
+    return all(length in (1, wanted) for length, wanted in zip(shape, target, strict=True))
 
 
 def as_dataset(batch: Batch) -> Dataset:
     """Values that are missing are replaced by others from the same place, so that statistics ignore them."""
     batch = checked(batch)
-    examples, conditions = as_array(batch.y), dict(batch.condition)
-    data = Dataset(examples if batch.mask is None else filled(examples, as_array(batch.mask) != 0))
-    if LABEL in conditions:
-        data.labels, data.classes = index_labels(conditions.pop(LABEL), len(data))
-    data.conditions = {name: Dataset(values) for name, values in conditions.items()}
+    examples = as_array(batch.y)
+    if batch.mask is not None:
+        examples = filled(examples, as_array(batch.mask) != 0)
+    conditions = {name: Dataset(values) for name, values in batch.condition.items() if name != LABEL}
+    data = Dataset(examples, conditions=conditions)
+    if LABEL in batch.condition:
+        data.labels, data.classes = index_labels(batch.condition[LABEL], len(data))
     return data
 
 

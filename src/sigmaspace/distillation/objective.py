@@ -1,5 +1,6 @@
 """The objective that turns a denoiser into a map from noise to samples, for one step or two."""
 
+from collections.abc import Mapping
 from typing import Self
 
 import torch
@@ -8,14 +9,15 @@ from torch import Tensor
 from sigmaspace.errors import InputError, require_positive
 from sigmaspace.maths import grids, schedules, solvers
 from sigmaspace.maths.batch import Batch
+from sigmaspace.maths.boosting import boosted
 from sigmaspace.maths.capabilities import Capability
 from sigmaspace.maths.denoiser import Denoise
 from sigmaspace.maths.integration import solve
 from sigmaspace.maths.objectives import Draws, Objective, TrainingState
+from sigmaspace.maths.priors import Prior
 from sigmaspace.maths.tensors import flat, per_example
-from sigmaspace.mixture.parts import boosted
 from sigmaspace.recipes.sampler import Sampler
-from sigmaspace.registry import describe, register
+from sigmaspace.registry import register
 
 #: The share of the examples that train the second step.
 SECOND_SHARE = 0.2
@@ -52,14 +54,16 @@ class Distillation(Objective):
         require_positive(sigma_max=sigma_max, sigma_min=sigma_min, teacher_steps=teacher_steps, boost=boost)
         if teacher_steps == 1:
             raise InputError("A teacher of one step has nothing to teach. Raise --teacher-steps.")
-        self.sigma_max, self.sigma_min, self.teacher_steps, self.boost = sigma_max, sigma_min, teacher_steps, boost
+        self.sigma_max = sigma_max
+        self.sigma_min = sigma_min
+        self.teacher_steps = teacher_steps
+        self.boost = boost
 
     def completed(self, teacher: Sampler) -> Self:
         """With this sampler's choices for those that were left open."""
-        given = {name: value for name, value in describe(self)["options"].items() if value and name != "boost"}
-        first = given.get("sigma_max", teacher.sigma_max)
-        chosen = {"sigma_max": first, "sigma_min": min(teacher.sigma_min, first / 4), "teacher_steps": teacher.steps}
-        return type(self)(**chosen | given, boost=teacher.boost)
+        sigma_max = self.sigma_max or teacher.sigma_max
+        sigma_min = self.sigma_min or min(teacher.sigma_min, sigma_max / 4)
+        return type(self)(sigma_max, sigma_min, self.teacher_steps or teacher.steps, teacher.boost)
 
     def refusal(self, capability: Capability) -> str | None:
         if capability != "denoising":
@@ -89,12 +93,19 @@ class Distillation(Objective):
     def loss(self, denoiser: Denoise, batch: Batch, draws: Draws, state: TrainingState) -> Tensor:
         if state.teacher is None or state.prior is None:
             raise InputError("Distillation needs a teacher and a prior in its TrainingState.")
-        sigmas, teacher, condition = self.sigmas, boosted(state.teacher, self.boost), batch.condition
-        first, second = sigmas[[0, self._middle]].tolist()
-        with torch.no_grad():
-            normal = (2 * draws.uniform - 1).erfinv()[:, None] * 2**0.5
-            start = state.prior.sample(draws.noise, first, lambda like: normal, **condition)
-            path = solve(lambda x, sigma: teacher(x, sigma, **condition), start, sigmas, "unipc", trajectory=True)
-        later = SCRAMBLE * draws.uniform % 1 < SECOND_SHARE
-        x, sigma = path[self._middle].where(per_example(later, start), start), torch.where(later, second, first)
-        return flat(denoiser(x, sigma, **condition) - path[-1]).square().mean(1).add(1e-8).sqrt()
+        path = self._teacher_path(state.teacher, state.prior, batch.condition, draws)
+        first_sigma, second_sigma = self.sigmas[[0, self._middle]].tolist()
+        is_second_step = SCRAMBLE * draws.uniform % 1 < SECOND_SHARE
+        x = torch.where(per_example(is_second_step, path[0]), path[self._middle], path[0])
+        sigma = torch.where(is_second_step, second_sigma, first_sigma)
+        error = denoiser(x, sigma, **batch.condition) - path[-1]
+        return flat(error).square().mean(1).add(1e-8).sqrt()
+
+    @torch.no_grad()
+    def _teacher_path(self, teacher: Denoise, prior: Prior, condition: Mapping[str, Tensor], draws: Draws) -> Tensor:
+        """The states of the teacher's ODE at each of its noise levels, from a draw of the prior: [levels, B, ...]."""
+        sigmas = self.sigmas
+        guided = boosted(teacher, self.boost)
+        normal = (2 * draws.uniform - 1).erfinv()[:, None] * 2**0.5  # with which a mixture picks its component
+        start = prior.sample(draws.noise, float(sigmas[0]), lambda like: normal, **condition)
+        return solve(lambda x, sigma: guided(x, sigma, **condition), start, sigmas, "unipc", trajectory=True)

@@ -1,4 +1,4 @@
-"""Where the mixture is the default, and fitting it to a run's data within the budget."""
+"""Fitting a mixture to a run's data, within a share of the run's budget."""
 
 import math
 from collections.abc import Iterator
@@ -9,45 +9,79 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sigmaspace.arrays.augmentation import moved
-from sigmaspace.data.conditioners.base import Conditioners
 from sigmaspace.data.dataset import FULL_WEIGHT
 from sigmaspace.data.source import ArraySource, Source, checked
-from sigmaspace.data.transform_codec import AnyCodec
 from sigmaspace.devices import CPU
-from sigmaspace.latents.sources import StreamedLatents, batch_codec
 from sigmaspace.maths.batch import Batch
-from sigmaspace.maths.tensors import per_example
-from sigmaspace.mixture.fitting import HELD_OUT_SHARE, MAX_HELD_OUT
 from sigmaspace.mixture.parts import Fitted
-from sigmaspace.registry import as_text, describe
-from sigmaspace.text.conditioners import Tokens
-from sigmaspace.training.batches import encoded, for_denoiser, naming_new_classes
-from sigmaspace.training.settings import Settings
+from sigmaspace.mixture.search import HELD_OUT_SHARE, MAX_HELD_OUT
+from sigmaspace.registry import describe
+from sigmaspace.training.batches import encoded, flipped, for_denoiser, naming_new_classes
+from sigmaspace.training.task import Task
 
-Part = TypeVar("Part", bound=Fitted)
+MixturePart = TypeVar("MixturePart", bound=Fitted)
 
 #: Fitting runs on the host, whose nominal speed is this, and may take this share of the budget.
-HOST_FLOPS, SHARE_OF_THE_BUDGET = 8e10, 0.1
+HOST_FLOPS = 8e10
+SHARE_OF_THE_BUDGET = 0.1
 #: Its operations for each example: for each value, with reading and transforms, and for each leading coordinate.
-FLOPS_FOR_A_VALUE, FLOPS_FOR_A_COORDINATE = 400, 3000
-MIN_EXAMPLES, MAX_EXAMPLES = 32, 2**16
-#: Each of these has to pass through the autoencoder before the first step.
-MAX_STREAMED_LATENTS = 512
+FLOPS_PER_VALUE = 400
+FLOPS_PER_COORDINATE = 3000
+LEADING_COORDINATES = 1024
+MIN_EXAMPLES = 32
+#: However small the budget is, it may take this many examples.
+ALWAYS_AFFORDABLE = 256
+MAX_EXAMPLES = 2**16
+#: An evaluation of the mixture may cost this share of the network's, or else this many operations.
+SHARE_OF_THE_NETWORK = 0.5
+MIN_FLOPS = 2e7
+
 #: Fitting takes its examples in batches of about this many values.
 BATCH_ELEMENTS = 2**22
+MIN_BATCH = 64
 MAX_VALUES_EQUAL_BY_CHANCE = 64
-#: An evaluation of the mixture may cost this share of the network's, or else this many operations.
-SHARE_OF_THE_NETWORK, MIN_FLOPS = 0.5, 2e7
 
 
-def suits(settings: Settings, training: Source) -> bool:
-    """Whether the mixture is the default. It is for EDM's design, on enough examples that have all their values."""
-    named = any(name in settings for name in ("preconditioning", "objective", "schedule"))
-    for_diffusers = str(settings.get("net")).partition(":")[0] == "diffusers"  # whose pipelines have no place for it
-    if named or for_diffusers or settings["paper"] or settings["recipe"] != "edm":
-        return False
-    return _available(_unmasked(training)) >= MIN_EXAMPLES and has_whole_examples(training)
+def within_budget(part: MixturePart, task: Task, network_flops: float) -> MixturePart:
+    """The part with the limits that it lacks, beside a network of this cost."""
+    size = math.prod(task.codec.shape)
+    example_flops = FLOPS_PER_VALUE * size + FLOPS_PER_COORDINATE * min(size, LEADING_COORDINATES)
+    affordable = SHARE_OF_THE_BUDGET * task.compute.seconds * HOST_FLOPS / example_flops
+    affordable = min(max(affordable, ALWAYS_AFFORDABLE), MAX_EXAMPLES)
+    limits = {
+        "examples": int(min(affordable, available_examples(task.training))),
+        "flops": float(f"{max(SHARE_OF_THE_NETWORK * network_flops, MIN_FLOPS):.2g}"),
+    }
+    if _has_windows(task.training):  # clusters of them stand for stretches of time, which do not come again
+        limits["components"] = 1
+    given = describe(part)["options"]
+    return part.changed(**{name: limit for name, limit in limits.items() if given[name] is None})
+
+
+def fit(part: MixturePart, task: Task) -> MixturePart:
+    return part.fit_stream(examples_for(part, task))
+
+
+def examples_for(part: Fitted, task: Task) -> Iterator[Batch]:
+    """As many encoded examples as the part is to be fitted to, in random order. The fit holds out the last ones."""
+    training = _unmasked(task.training)
+    count = int(min(describe(part)["options"]["examples"], training.max_examples_to_fit))
+    held_out = None
+    if _has_windows(training):  # which need times of their own, or the fit would learn them
+        fitting, held_out = training.split(HELD_OUT_SHARE, MAX_HELD_OUT)
+    with naming_new_classes(training):
+        if held_out is None:
+            yield from _examples(training, count, task)
+            return
+        count = int(min(count, fitting.max_examples_to_fit))
+        held_out_count = int(min(math.ceil(HELD_OUT_SHARE * count), held_out.max_examples_to_fit))
+        yield from _examples(fitting, count, task)
+        yield from _examples(held_out, held_out_count, task)
+
+
+def available_examples(training: Source) -> float:
+    """How many differ. An example that came twice could be both fitted and held out."""
+    return _unmasked(training).max_examples_to_fit
 
 
 def has_whole_examples(training: Source) -> bool:
@@ -60,7 +94,8 @@ def _unmasked(training: Source) -> Source:
     """Only the examples that count in full, if they are most of every class. A mixture would learn what is masked."""
     if not isinstance(training, ArraySource) or training.data.masks is None:
         return training
-    data, rows = training.data, training.rows
+    data = training.data
+    rows = training.rows
     is_whole = training.data.masks.reshape(len(data), -1).min(1)[rows] == FULL_WEIGHT
     labels = np.zeros(len(rows), int) if data.labels is None else data.labels[rows]
     if (2 * np.bincount(labels, is_whole) < np.bincount(labels)).any():
@@ -68,102 +103,52 @@ def _unmasked(training: Source) -> Source:
     return replace(training, data=replace(data, masks=None), rows=rows[is_whole])
 
 
-def within_budget(part: Part, shape: tuple[int, ...], training: Source, seconds: float, flops: float) -> Part:
-    """The part with the limits that it lacks, for a run of these nominal seconds and a network of this cost."""
-    size = math.prod(shape)
-    each = FLOPS_FOR_A_VALUE * size + FLOPS_FOR_A_COORDINATE * min(size, 1024)
-    affordable = min(max(SHARE_OF_THE_BUDGET * seconds * HOST_FLOPS / each, 8 * MIN_EXAMPLES), MAX_EXAMPLES)
-    given = describe(part)["options"]
-    limits = {
-        "examples": int(min(affordable, _available(_unmasked(training)))),
-        "flops": float(f"{max(SHARE_OF_THE_NETWORK * flops, MIN_FLOPS):.2g}"),
-    }
-    if _has_windows(training):  # clusters of them stand for stretches of time, which do not come again
-        limits["components"] = 1
-    return part.changed(**{name: limit for name, limit in limits.items() if given[name] is None})
-
-
 def _has_windows(training: Source) -> bool:
     return isinstance(training, ArraySource) and training.data.windows is not None
 
 
-def as_typed(part: Fitted) -> str:
-    """What fits the same mixture again, whatever the budget and the machine."""
-    description = describe(part)
-    options = {name: value for name, value in description["options"].items() if value and name != "sizes"}
-    return as_text(description | {"options": options})
-
-
-def fitted(part: Part, training: Source, codec: AnyCodec, conditioners: Conditioners, settings: Settings) -> Part:
-    return part.fit_stream(examples_for(part, training, codec, conditioners, settings))
-
-
-def examples_for(
-    part: Fitted, training: Source, codec: AnyCodec, conditioners: Conditioners, settings: Settings
-) -> Iterator[Batch]:
-    """As many encoded examples as the part is to be fitted to, in random order."""
-    training = _unmasked(training)
-    count = int(min(describe(part)["options"]["examples"], _available(training)))
-    with naming_new_classes(training):
-        for source, number in _fitted_and_held_out(training, count):
-            yield from _examples(source, number, codec, conditioners, settings["flip"])
-
-
-def _fitted_and_held_out(training: Source, count: int) -> list[tuple[Source, int]]:
-    """The fit holds out its last examples. Windows of a series need times of their own, or it would learn them."""
-    fitting, held_out = training.split(HELD_OUT_SHARE, MAX_HELD_OUT) if _has_windows(training) else (training, None)
-    if held_out is None:
-        return [(training, count)]
-    count = int(min(count, _available(fitting)))
-    return [(fitting, count), (held_out, int(min(math.ceil(HELD_OUT_SHARE * count), _available(held_out))))]
-
-
-def _available(training: Source) -> float:
-    """An example that came twice could be both fitted and held out. A large picture holds many separate crops."""
-    if not isinstance(training, ArraySource):
-        return MAX_STREAMED_LATENTS if isinstance(training, StreamedLatents) else training._most_to_fit
-    whole = training.data.examples.shape[1:]
-    return len(training.rows) * (math.prod(whole) // math.prod(training.window or whole))
-
-
-def _examples(training: Source, count: int, codec: AnyCodec, conditioners: Conditioners, flip: bool) -> Iterator[Batch]:
+def _examples(source: Source, count: int, task: Task) -> Iterator[Batch]:
     """Examples as training will see them, but for its augmentations. They are the same for every seed."""
-    generator, seen = torch.Generator().manual_seed(0), set[int]()
-    token_width = sum(one.width for one in conditioners.values() if isinstance(one, Tokens))
-    elements = math.prod(batch_codec(codec).format.shape) + token_width
-    size = min(max(BATCH_ELEMENTS // elements, 64), count)
-    for done, raw in zip(
-        range(0, count, size), map(checked, training.batches(size, 0, 0, slice(0, size))), strict=False
-    ):
-        batch = _summarised(raw, codec, conditioners).rows(slice(count - done))
-        batch = batch if isinstance(training, ArraySource) else batch.rows(_usable(batch.y, seen))
-        if done and not len(batch.y):
+    condensed_width = sum(conditioner.condensed_width for conditioner in task.conditioners.values())
+    elements = math.prod(task.codec.for_batches.format.shape) + condensed_width
+    size = min(max(BATCH_ELEMENTS // elements, MIN_BATCH), count)
+    generator = torch.Generator().manual_seed(0)
+    seen: set[int] = set()
+    for taken, raw in zip(range(0, count, size), source.batches(size, 0, 0, slice(0, size)), strict=False):
+        batch = _condensed(checked(raw), task).rows(slice(count - taken))
+        if source.example_count is None:
+            batch = batch.rows(_is_usable(batch.y, seen))
+        if taken and not len(batch.y):
             return
-        batch = batch._replace(y=codec.dequantise(batch.y, generator))
-        if batch.weight is not None:  # what does not count becomes the mean
-            batch = batch._replace(y=batch.y.where(batch.weight > 0, 0), weight=None)
-        if flip and codec.elementwise:
-            flipped = torch.rand(len(batch.y), generator=generator) < 0.5
-            batch = moved(batch, conditioners, lambda x: x.flip(-1).where(per_example(flipped, x), x))  # noqa: B023 (used at once)
-        yield for_denoiser(batch, conditioners)
+        yield _as_trained_on(batch, task, generator)
 
 
-def _summarised(raw: Batch, codec: AnyCodec, conditioners: Conditioners) -> Batch:
+def _condensed(raw: Batch, task: Task) -> Batch:
     """The encoded batch, with one token in place of each example's many."""
-    summaries = {
-        name: conditioner.summarise(raw.condition[name])
-        for name, conditioner in conditioners.items()
-        if isinstance(conditioner, Tokens) and name in raw.condition
-    }
-    others = {name: values for name, values in raw.condition.items() if name not in summaries}
-    batch = encoded(raw._replace(condition=others), codec, conditioners, CPU)
-    return batch._replace(condition={**batch.condition, **summaries})
+    conditioners = task.conditioners
+    conditioners.require_known(raw.condition)
+    batch = encoded(raw._replace(condition={}), task.codec, conditioners, CPU)
+    with torch.no_grad():
+        condition = {name: conditioners[name].condense(values).cpu() for name, values in raw.condition.items()}
+    return batch._replace(condition=condition)
 
 
-def _usable(y: Tensor, seen: set[int]) -> Tensor:
-    """A stream's examples that are finite, and not among those `seen`. Small ones may be equal by chance."""
-    usable = y.flatten(1).isfinite().all(1)
-    for index, example in enumerate(y.numpy() if y[0].numel() > MAX_VALUES_EQUAL_BY_CHANCE else ()):
-        usable[index] &= (key := hash(example.tobytes())) not in seen
+def _as_trained_on(batch: Batch, task: Task, generator: torch.Generator) -> Batch:
+    batch = batch._replace(y=task.codec.dequantise(batch.y, generator))
+    if batch.weight is not None:  # what does not count becomes the mean
+        batch = batch._replace(y=batch.y.where(batch.weight > 0, 0), weight=None)
+    if task.options["flip"] and task.codec.elementwise:
+        batch = flipped(batch, task.conditioners, torch.rand(len(batch.y), generator=generator) < 0.5)
+    return for_denoiser(batch, task.conditioners)
+
+
+def _is_usable(y: Tensor, seen: set[int]) -> Tensor:
+    """Which of a stream's examples are finite, and not among those `seen`. Small ones may be equal by chance."""
+    is_usable = y.flatten(1).isfinite().all(1)
+    if y[0].numel() <= MAX_VALUES_EQUAL_BY_CHANCE:
+        return is_usable
+    for index, example in enumerate(y.numpy()):
+        key = hash(example.tobytes())
+        is_usable[index] &= key not in seen
         seen.add(key)
-    return usable
+    return is_usable

@@ -1,4 +1,7 @@
-"""Fitting a model's default sampler to what its network has learnt beyond its mixture."""
+"""Fitting a model's default sampler to what its network has learnt beyond its mixture.
+
+D is the model's denoiser, and M is the mixture's exact one.
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -7,8 +10,9 @@ from typing import NamedTuple, cast
 import torch
 from torch import Tensor
 
+from sigmaspace import cluster
 from sigmaspace.data.conditioners.base import LABEL
-from sigmaspace.data.source import ArraySource, Source, checked
+from sigmaspace.data.source import Source, checked
 from sigmaspace.devices import send
 from sigmaspace.maths.batch import Batch
 from sigmaspace.maths.grids import Geometric
@@ -20,23 +24,33 @@ from sigmaspace.recipes.sampler import FEW_STEPS, Sampler, Starts
 from sigmaspace.sampling.conditioning import Conditioning
 from sigmaspace.sampling.job import SamplingJob
 from sigmaspace.training.batches import encoded, for_denoiser
+from sigmaspace.training.hooks import Clock, Hook, State
+from sigmaspace.training.plan import PASSES_PER_STEP
+from sigmaspace.training.step import Trainer
 
-#: The gain is measured at this many noise levels from the lowest given here, on a count of examples within these.
-LEVELS, LOWEST_LEVEL, MIN_FOR_GAINS, MAX_FOR_GAINS = 12, 0.02, 4, 64
-#: Small examples tell less each, so more are taken, up to this many values.
+#: The gain is measured at this many noise levels, from this one up.
+LEVELS = 12
+LOWEST_LEVEL = 0.02
+#: It is measured on a count of examples within these limits. Small ones tell less, so up to this many values are taken.
+MIN_FOR_GAINS = 4
+MAX_FOR_GAINS = 64
 ELEMENTS_FOR_GAINS = 2**13
 #: Sampling starts this many standard deviations above the mean of the gain, for each unit of ln(steps).
-STDS_FOR_LOG_STEPS = 0.72
+STDS_PER_LOG_STEPS = 0.72
 #: From this many steps, sampling covers the whole range.
 STEPS_FOR_THE_WHOLE_RANGE = 1000
 LOW_START = 0.1
-TRIAL_BOOST, MAX_BOOST, TRIAL_STEPS = 1.25, 1.5, 10
-#: Fewer examples than the first count could not tell one boost from another.
-MIN_FOR_A_BOOST, MAX_FOR_A_BOOST = 64, 512
+
+TRIAL_BOOST = 1.25
+TRIAL_STEPS = 10
+MAX_BOOST = 1.5
+#: Fewer examples than this could not tell one boost from another.
+MIN_FOR_A_BOOST = 64
+MAX_FOR_A_BOOST = 512
 #: Structure is measured at these multiples of the noise level where the gain is centred.
 STRUCTURE_LEVELS = (0.3, 1.0)
-#: Far from the samples that people ask for.
-FIRST_SEED = 2**31
+#: The number of the first trial sample, which is far from those that people ask for.
+FIRST_SAMPLE = 2**31
 
 
 class Calibration(NamedTuple):
@@ -46,28 +60,70 @@ class Calibration(NamedTuple):
     boost: float
 
     def __str__(self) -> str:
-        (_, one_step, _), _, (steps, first, _), _ = self.starts
-        start = f"Sampling starts from the mixture at sigma {one_step:g} for one step, and at {first:g} for {steps:g}"
-        return f"{start}, with --boost {self.boost:g}."
+        (_, one_step_start, _), _, (steps, start, _), _ = self.starts
+        return (
+            f"Sampling starts from the mixture at sigma {one_step_start:g} for one step, and at {start:g} for "
+            f"{steps:g}, with --boost {self.boost:g}."
+        )
 
 
 def can_be_calibrated(model: BaseModel) -> bool:
-    mixed = isinstance(getattr(model.denoiser, "preconditioning", None), MixturePreconditioning)
-    lent = isinstance(model.prior, MixturePrior) and model.prior.fitted is None
-    return mixed and lent and bool(model.sampler.starts) and model.sampler.solver.cost is not None
+    has_mixture = isinstance(model.preconditioning, MixturePreconditioning)
+    shares_mixture = isinstance(model.prior, MixturePrior) and model.prior.fitted is None
+    has_fixed_steps = model.sampler.solver.cost is not None
+    return has_mixture and shares_mixture and bool(model.sampler.starts) and has_fixed_steps
+
+
+class Calibrate(Hook):
+    """Ends a run by giving its result a calibrated sampler."""
+
+    def __init__(self, trainer: Trainer, training: Source, held_out: Source | None) -> None:
+        self.trainer = trainer
+        self.training = training
+        self.held_out = held_out
+        self.calibration: Calibration | None = None
+
+    def finish(self, clock: Clock) -> None:
+        trainer = self.trainer
+        plan = trainer.plan
+        if not trainer.has_learnt:
+            return
+        # One process does this alone. A budget in steps gives one result for any count of them.
+        batch = len(trainer.share) if plan.minutes else plan.batch
+        passes = plan.calibration_share * PASSES_PER_STEP * (trainer.steps * batch)
+        calibrator = Calibrator(trainer.result, plan.precision, passes, is_inherited=plan.is_finetuning)
+        found = cluster.on_rank_zero(lambda: calibrator.calibration(self.training, self.held_out, plan.boost))
+        self._adopt(Calibration(*found))
+
+    def outcome(self) -> str | None:
+        return str(self.calibration) if self.calibration else None
+
+    def state_dict(self) -> State:
+        if self.calibration is None:
+            return State({}, {})
+        return State({"calibration": self.calibration._asdict()}, {})
+
+    def load_state_dict(self, state: State) -> None:
+        if "calibration" in state.values:
+            self._adopt(Calibration(**state.values["calibration"]))
+
+    def _adopt(self, calibration: Calibration) -> None:
+        self.calibration = calibration
+        model = self.trainer.result
+        model.saved_sampler = replace(model.saved_sampler, starts=calibration.starts, boost=calibration.boost)
 
 
 @dataclass
 class Calibrator:
     """It takes about so many forward `passes`, and draws the same random numbers each time.
 
-    A mixture is `inherited` if it came with a model that was trained on other data.
+    A mixture `is_inherited` if it came with a model that was trained on other data.
     """
 
     model: BaseModel
     precision: str
     passes: float
-    inherited: bool = False
+    is_inherited: bool = False
 
     @torch.no_grad()
     def calibration(self, training: Source, held_out: Source | None, boost: float | None) -> Calibration:
@@ -77,77 +133,116 @@ class Calibrator:
 
     @torch.no_grad()
     def starts(self, training: Source, sampler: Sampler) -> Starts:
-        """Steps are spent where the network gains on the mixture, which can be sampled exactly above that.
+        """Steps are spent where the network gains on the mixture, which can be sampled exactly above that."""
+        mean, std = self._where_it_gains(training, sampler)
+        one_step_start = math.exp(mean)
+        # A last step from high up shrinks the spread, which matters more in rows than the mixture's small errors do.
+        has_only_classes = not set(self.model.conditioners.from_data) - {LABEL}
+        if self._has_vectors and has_only_classes and not self.is_inherited:
+            one_step_start = min(one_step_start, LOW_START)
+        one_step_start = _rounded(one_step_start)
 
-        The gain is |M - y|^2 - |D - y|^2, and is summarised by its mean and its standard deviation over ln(sigma).
-        Without any gain the mixture is as good as the network, and sampling starts low.
-        """
-        low, high, batch = sampler.sigma_min, sampler.sigma_max, self._encoded(training.head(self._count_for_gains))
-        sigmas = Geometric()(LEVELS, min(max(LOWEST_LEVEL, low), high / 10), high)[:-1]
+        usual_steps = min(max(sampler.steps, 2 * FEW_STEPS), STEPS_FOR_THE_WHOLE_RANGE // 2)
+        usual_start = _rounded(
+            min(math.exp(mean + STDS_PER_LOG_STEPS * math.log(usual_steps) * std), sampler.sigma_max)
+        )
+        ratio = max(usual_start, one_step_start) / one_step_start
+        few_steps_start = _rounded(one_step_start * ratio ** math.log(FEW_STEPS, usual_steps))
+        return (
+            (1, one_step_start, one_step_start),
+            (FEW_STEPS, few_steps_start, one_step_start / FEW_STEPS),
+            (usual_steps, usual_start, sampler.sigma_min),
+            (STEPS_FOR_THE_WHOLE_RANGE, sampler.sigma_max, sampler.sigma_min),
+        )
+
+    def _where_it_gains(self, training: Source, sampler: Sampler) -> tuple[float, float]:
+        """The mean and the standard deviation of ln(sigma), weighted by the gain |M - y|^2 - |D - y|^2."""
+        batch = self._encoded(training.head(self._count_for_gains))
+        lowest = min(max(LOWEST_LEVEL, sampler.sigma_min), sampler.sigma_max / 10)
+        sigmas = Geometric()(LEVELS, lowest, sampler.sigma_max)[:-1]
         gains = torch.tensor([self._gain(batch, float(sigma)) for sigma in sigmas], dtype=torch.float64)
-        logs = sigmas.log()
-        shares = gains / gains.sum() if gains.sum() > 0 else (-((logs - math.log(LOW_START)) ** 2)).softmax(0)
-        mean = float(shares @ logs)
-        std = max(float(shares @ (logs - mean) ** 2) ** 0.5, 1.0)
-        # A last step from high up shrinks the spread, which matters more in a table than the mixture's small errors do.
-        is_table = len(self.model.codec.shape) == 1 and not set(self.model.conditioners.from_data) - {LABEL}
-        one_step = _rounded(min(math.exp(mean), LOW_START) if is_table and not self.inherited else math.exp(mean))
-        usual = min(max(sampler.steps, 2 * FEW_STEPS), STEPS_FOR_THE_WHOLE_RANGE // 2)
-        first = _rounded(min(math.exp(mean + STDS_FOR_LOG_STEPS * math.log(usual) * std), high))
-        few = _rounded(one_step * (max(first, one_step) / one_step) ** math.log(FEW_STEPS, usual))
-        rows = (1, one_step, one_step), (FEW_STEPS, few, one_step / FEW_STEPS), (usual, first, low)
-        return *rows, (STEPS_FOR_THE_WHOLE_RANGE, high, low)
+        log_sigmas = sigmas.log()
+        if gains.sum() > 0:
+            weights = gains / gains.sum()
+        else:  # the mixture is as good as the network, so sampling starts low
+            weights = (-((log_sigmas - math.log(LOW_START)) ** 2)).softmax(0)
+        mean = float(weights @ log_sigmas)
+        std = float(weights @ (log_sigmas - mean) ** 2) ** 0.5
+        return mean, max(std, 1.0)
+
+    @property
+    def _has_vectors(self) -> bool:
+        return len(self.model.codec.shape) == 1
 
     @property
     def _count_for_gains(self) -> int:
-        most = max(ELEMENTS_FOR_GAINS // math.prod(self.model.codec.shape), MAX_FOR_GAINS)
-        return int(min(max(self.passes / 2 / LEVELS, MIN_FOR_GAINS), most))
+        max_count = max(ELEMENTS_FOR_GAINS // math.prod(self.model.codec.shape), MAX_FOR_GAINS)
+        return int(min(max(self.passes / 2 / LEVELS, MIN_FOR_GAINS), max_count))
 
     def _gain(self, batch: Batch, sigma: float) -> float:
         """It is lowered by two standard errors, and to |D - M|^2, which it equals if D is exact."""
-        ours, mixtures = self._denoised(batch, sigma)
-        gains = batch.mean((mixtures - batch.y).square() - (ours - batch.y).square())
-        sure = gains.mean() - 2 * gains.std() / len(gains) ** 0.5
-        return float(sure.minimum((ours - mixtures).square().mean()).clamp(min=0).nan_to_num(0))
+        by_model, by_mixture = self._denoised(batch, sigma)
+        gains = batch.mean((by_mixture - batch.y).square() - (by_model - batch.y).square())
+        sure_gain = gains.mean() - 2 * gains.std() / len(gains) ** 0.5
+        return float(sure_gain.minimum((by_model - by_mixture).square().mean()).clamp(min=0).nan_to_num(0))
 
     def _boost(self, held_out: Source | None, sampler: Sampler) -> float:
         """The largest boost at which samples have no more structure beyond the mixture's than held-out examples do.
 
         A briefly trained network adds too little. It stays 1 unless the shortfall is over its standard error.
         """
-        cost = 2 * TRIAL_STEPS + 3 * len(STRUCTURE_LEVELS)
-        available = len(held_out.rows) if isinstance(held_out, ArraySource) else math.inf
-        count = int(min((self.passes - LEVELS * self._count_for_gains) / cost, available, MAX_FOR_A_BOOST))
-        if held_out is None or count < MIN_FOR_A_BOOST or len(self.model.codec.shape) == 1:
+        if held_out is None or self._has_vectors:
             return 1.0
-        raw, centre = checked(held_out.head(count)), sampler.starts[0][1]
-        real, conditioning = self._encoded(raw), Conditioning(self.model, dict(raw.condition))
+        count = self._count_for_a_boost(held_out)
+        if count < MIN_FOR_A_BOOST:
+            return 1.0
+        raw = checked(held_out.head(count))
+        real = self._encoded(raw)
+        conditioning = Conditioning(self.model, dict(raw.condition))
+        _, centre, _ = sampler.starts[0]
 
-        def structure(boost: float) -> Tensor:
-            trial = sampler.changed(steps=TRIAL_STEPS, boost=boost)
-            options = {"sampler": trial, "first": FIRST_SEED, "guidance": 1, "precision": self.precision}
-            job = SamplingJob(self.model, len(real.y), conditioning, **options)  # type: ignore[arg-type]
-            return self._structure(real._replace(y=torch.cat([job.integrate(rows) for rows in job.batches()])), centre)
+        def structure_at(boost: float) -> Tensor:
+            y = self._samples(len(real.y), conditioning, sampler.changed(steps=TRIAL_STEPS, boost=boost))
+            return self._structure(real._replace(y=y), centre)
 
-        wanted, plain = self._structure(real, centre), structure(1.0)
+        wanted = self._structure(real, centre)
+        plain = structure_at(1.0)
         shortfall = wanted.mean(0) - plain.mean(0)
-        if not (shortfall > ((wanted.var(0) + plain.var(0)) / len(wanted)).sqrt()).all():
+        standard_error = ((wanted.var(0) + plain.var(0)) / len(wanted)).sqrt()
+        if not (shortfall > standard_error).all():
             return 1.0
-        slope = (structure(TRIAL_BOOST).mean(0) - plain.mean(0)) / (TRIAL_BOOST - 1)
-        rise = float((slope / shortfall).max())
-        return min(round(1 + 1 / rise, 2), MAX_BOOST) if rise > 0 else 1.0
+        slope = (structure_at(TRIAL_BOOST).mean(0) - plain.mean(0)) / (TRIAL_BOOST - 1)
+        shortfalls_per_boost = float((slope / shortfall).max())
+        if not shortfalls_per_boost > 0:
+            return 1.0
+        return min(round(1 + 1 / shortfalls_per_boost, 2), MAX_BOOST)
+
+    def _count_for_a_boost(self, held_out: Source) -> int:
+        passes_left = self.passes - LEVELS * self._count_for_gains
+        passes_each = 2 * TRIAL_STEPS + 3 * len(STRUCTURE_LEVELS)
+        return int(min(passes_left / passes_each, held_out.example_count or math.inf, MAX_FOR_A_BOOST))
+
+    def _samples(self, count: int, conditioning: Conditioning, sampler: Sampler) -> Tensor:
+        job = SamplingJob(
+            self.model, count, conditioning, sampler=sampler, first=FIRST_SAMPLE, guidance=1, precision=self.precision
+        )
+        return torch.cat([job.integrate(rows) for rows in job.batches()])
 
     def _structure(self, batch: Batch, centre: float) -> Tensor:
         """The root mean square of D - M once noise is added: [examples, noise levels]."""
-        pairs = (self._denoised(batch, factor * centre) for factor in STRUCTURE_LEVELS)
-        return torch.stack([flat(ours - theirs).square().mean(1).sqrt() for ours, theirs in pairs], dim=1)
+        levels = []
+        for factor in STRUCTURE_LEVELS:
+            by_model, by_mixture = self._denoised(batch, factor * centre)
+            levels.append(flat(by_model - by_mixture).square().mean(1).sqrt())
+        return torch.stack(levels, dim=1)
 
     def _denoised(self, batch: Batch, sigma: float) -> tuple[Tensor, Tensor]:
-        """D and M."""
+        """D and M, of the batch with noise of this level."""
         noise = torch.randn(batch.y.shape, generator=torch.Generator().manual_seed(0))
-        x, ours = batch.y + sigma * send(noise, self.model.device), Evaluator.of(self.model, self.precision)
-        theirs = replace(ours, denoiser=cast(MixturePrior, self.model.prior).denoised)
-        return ours(x, torch.tensor(sigma), **batch.condition), theirs(x, torch.tensor(sigma), **batch.condition)
+        x = batch.y + sigma * send(noise, self.model.device)
+        model = Evaluator.of(self.model, self.precision)
+        mixture = replace(model, denoiser=cast(MixturePrior, self.model.prior).denoised)
+        return model(x, torch.tensor(sigma), **batch.condition), mixture(x, torch.tensor(sigma), **batch.condition)
 
     def _encoded(self, raw: Batch) -> Batch:
         model = self.model

@@ -1,24 +1,27 @@
-"""The published models as named choices: Table 1 of Karras et al. 2022 (arXiv 2206.00364), flow matching, and VDM."""
+"""The published models as named choices: Table 1 of Karras et al. 2022 (arXiv 2206.00364), flow matching, and VDM.
+
+`design` turns a recipe into objects, with the user's `Overrides` and with its constants fitted by a `Tailoring`.
+"""
 
 import math
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, NamedTuple, Self
 
 from sigmaspace.errors import InputError
-from sigmaspace.maths import grids, schedules, solvers
+from sigmaspace.maths import densities, grids, schedules, solvers
 from sigmaspace.maths.objectives import Objective, VariationalBound
-from sigmaspace.maths.preconditioning import EDM, X0, Epsilon, Preconditioning, ScaledScore, Score
+from sigmaspace.maths.preconditioning import X0, Epsilon, Preconditioning, ScaledScore, Score
 from sigmaspace.maths.schedules import Learned, Schedule
 from sigmaspace.maths.support import Support
 from sigmaspace.maths.weights import Weight
-from sigmaspace.mixture.parts import MixturePreconditioning
 from sigmaspace.recipes.prediction_defaults import density_for, weight_for
 from sigmaspace.recipes.sampler import Sampler
 from sigmaspace.registry import create, find, parse, takes
 
 
 class Recipe(NamedTuple):
-    """Choices, under the names that they are saved with. The fields from `solver` on are the paper's sampler.
+    """A paper's choices, by name. The fields from `solver` on are its sampler.
 
     With no density and weight, the objective is the variational bound.
     """
@@ -35,53 +38,35 @@ class Recipe(NamedTuple):
 
 
 RECIPES = {
-    "edm": Recipe("edm", "edm", "log-normal", "edm", "heun", "rho", 18),
+    "edm": Recipe("edm", "edm", "log-normal", "edm", "heun", "karras", 18),
     "vp": Recipe(
-        "vp", "noise:time_scale=999", "uniform", "snr", "euler", "uniform", 1000, sigma_range=(0.0104859928, math.inf)
+        "vp", "epsilon:time_scale=999", "uniform", "snr", "euler", "uniform", 1000, sigma_range=(0.0104859928, math.inf)
     ),
     "ve": Recipe("ve", "scaled-score", "log-uniform", "snr", "euler", "ve", 1000),
     "iddpm": Recipe(
-        "iddpm", "noise:time_scale=1", "discrete", "snr", "euler", "iddpm", 100, "edm", sigma_range=(0.0, 80.21)
+        "iddpm", "epsilon:time_scale=1", "discrete", "snr", "euler", "iddpm", 100, "edm", sigma_range=(0.0, 80.21)
     ),
     "flow": Recipe("flow", "flow:time_scale=1", "uniform", "native:preconditioning=flow", "euler", "uniform", 100),
     "vdm": Recipe("learned", "edm", None, None, "ddpm", "uniform", 1000),
 }
 
-#: The options of `train` that replace a choice of the recipe.
-OVERRIDES = ("schedule", "preconditioning", "objective", "density", "weight", "timesteps", "sigma_min", "sigma_max")
-
-# At five times the data's largest standard deviation, the start is within 2% of its true spread.
+#: At five times the data's largest standard deviation, the start is within 2% of its true spread.
 SIGMA_MAX_OVER_PRINCIPAL_STD = 5.0
 MIN_SIGMA_MAX = 5.0
-# Where noise is paired with data, their deviations add and not their variances, so that 2% takes ten times the noise.
+#: Where noise is paired with data, their deviations add and not their variances, so that 2% takes ten times the noise.
 COUPLED_SIGMA_MAX_FACTOR = 10
-# The log-normal density holds all but 0.4% of its draws between this noise level and sigma_max.
-FINEST_DETAIL, STDS_ACROSS = 0.012, 5.7
-# A mixture is all but exact above this fraction of the noise level that hides the data, so the density ends there.
-# It begins at a thousandth of that, within these limits.
-MIXTURE_EXACT_FROM, FINEST_BESIDE_A_MIXTURE = 0.1, (0.008, 0.02)
-# A caption says more than its words' mean does, up to about this noise level.
-MIN_SIGMA_MAX_FOR_CAPTIONS = 20.0
-# With an isotropic prior, one step starts at this fraction of that noise level, and each further step adds as much.
-START_FOR_A_STEP = 0.054
-# A learned schedule starts at this fraction of a bin, as VDM's does, where noise all but never changes a value.
+#: The log-normal density begins at this noise level. So many standard deviations hold all but 0.4% of its draws.
+FINEST_DETAIL = 0.012
+STDS_ACROSS = 5.7
+#: With an isotropic prior, one step starts at this fraction of the noise level that hides the data, and each further
+#: step adds as much.
+START_PER_STEP = 0.054
+#: A learned schedule starts at this fraction of a bin, as VDM's does, where noise all but never changes a value.
 SHARE_OF_A_BIN = 0.165
-# Less noise than this is lost when it is added to standardised data in float32.
+#: Less noise than this is lost when it is added to standardised data in float32.
 FINEST_IN_FLOAT32 = 1e-6
-# A sampler is held within its model's range, so this one follows a learned schedule wherever that goes.
+#: A sampler is held within its model's range, so with this one it follows a learned schedule wherever that goes.
 ANY_LEVEL = (1e-12, 1e12)
-
-
-@dataclass(frozen=True)
-class Design:
-    """A recipe's choices as objects, fitted to the data."""
-
-    schedule: Schedule
-    preconditioning: Preconditioning
-    objective: Objective
-    sigma_range: tuple[float, float]
-    sampler: Sampler
-    paper_sampler: Sampler
 
 
 def sigma_max_for(principal_std: float) -> float:
@@ -89,23 +74,283 @@ def sigma_max_for(principal_std: float) -> float:
     return float(f"{max(SIGMA_MAX_OVER_PRINCIPAL_STD * principal_std, MIN_SIGMA_MAX):.3g}")
 
 
-def default_sampler(sigma_range: tuple[float, float], finest: float = 0.0, eta: float = 1.0) -> Sampler:
+def log_normal_up_to(high: float, low: float = FINEST_DETAIL) -> densities.LogNormal:
+    """The density whose draws nearly all lie between two noise levels, which are at least 100 times apart."""
+    log_low = math.log(min(low, high / 100))
+    log_high = math.log(high)
+    return densities.LogNormal(round((log_low + log_high) / 2, 2), round((log_high - log_low) / STDS_ACROSS, 2))
+
+
+@dataclass(frozen=True)
+class Overrides:
+    """The options of `train` that replace a choice of the recipe.
+
+    A schedule brings its own range, density and grid, and a prediction type its own weight and density.
+    """
+
+    schedule: str | Schedule | None = None
+    preconditioning: str | Preconditioning | None = None
+    objective: str | Objective | None = None
+    density: str | densities.Density | None = None
+    weight: str | Weight | None = None
+    timesteps: int | None = None
+    sigma_min: float | None = None
+    sigma_max: float | None = None
+
+    @classmethod
+    def among(cls, options: Mapping[str, Any]) -> Self:
+        return cls(**{entry.name: options.get(entry.name) for entry in fields(cls)})
+
+
+@dataclass(frozen=True)
+class Tailoring:
+    """How a recipe is fitted to some data. By default it keeps its paper's constants.
+
+    Attributes:
+        data_sigma_max: the noise level that hides the data.
+        support: the values that the data can take.
+        log_normal: gives the default density of noise levels, from the highest.
+        finest_visible: a noise level that nobody could see in a sample, where sampling then stops.
+        eta: how much fresh noise the default sampler adds.
+        stand_in: for a preconditioning that is yet to be fitted, the one that the weight and the density are given.
+    """
+
+    data_sigma_max: float | None = None
+    support: Support = field(default_factory=Support)
+    log_normal: Callable[[float], densities.LogNormal] = log_normal_up_to
+    finest_visible: float = 0.0
+    eta: float = 1.0
+    stand_in: Preconditioning | None = None
+
+
+@dataclass(frozen=True)
+class Design:
+    """A recipe's choices as objects. It `is_coupled` if its objective pairs examples with their noise."""
+
+    schedule: Schedule
+    preconditioning: Preconditioning
+    objective: Objective
+    sigma_range: tuple[float, float]
+    sampler: Sampler
+    paper_sampler: Sampler
+    is_coupled: bool = False
+
+
+def design(
+    name: str, tailoring: Tailoring | None = None, overrides: Overrides | None = None, is_coupled: bool = False
+) -> Design:
+    if name not in RECIPES:
+        raise InputError(f"There is no recipe named '{name}'. Choose from: {', '.join(RECIPES)}.")
+    recipe = RECIPES[name]
+    tailoring = tailoring or Tailoring()
+    overrides = overrides or Overrides()
+    if is_coupled and tailoring.data_sigma_max:
+        tailoring = replace(tailoring, data_sigma_max=COUPLED_SIGMA_MAX_FACTOR * tailoring.data_sigma_max)
+    if overrides.objective is None:
+        overrides = replace(overrides, objective="denoising" if recipe.density else "variational")
+
+    schedule = _schedule(recipe, tailoring, overrides)
+    _require_consistent(schedule, overrides)
+    if overrides.schedule is not None:
+        recipe = _on_schedule(recipe, schedule)
+    sigma_range = _sigma_range(schedule, tailoring, overrides)
+    preconditioning = _preconditioning(overrides.preconditioning or recipe.preconditioning, schedule, sigma_range)
+    objective = _objective(recipe, tailoring, overrides, schedule, preconditioning, sigma_range)
+
+    paper_sampler = _paper_sampler(recipe, schedule, sigma_range, overrides.timesteps)
+    sampler = _sampler(recipe, tailoring, overrides, schedule, sigma_range, paper_sampler.grid)
+    if is_coupled:
+        sampler = along_the_ode(sampler)
+    return Design(schedule, preconditioning, objective, sigma_range, sampler, paper_sampler, is_coupled)
+
+
+def _schedule(recipe: Recipe, tailoring: Tailoring, overrides: Overrides) -> Schedule:
+    """Only a learned schedule takes the ends that it is given here, and starts from them."""
+    ends = {"sigma_min": overrides.sigma_min, "sigma_max": overrides.sigma_max or tailoring.data_sigma_max}
+    if not overrides.sigma_min and tailoring.data_sigma_max and tailoring.support.width:
+        ends["sigma_min"] = max(SHARE_OF_A_BIN * min(tailoring.support.width), FINEST_IN_FLOAT32)
+    known_ends = {name: sigma for name, sigma in ends.items() if sigma}
+    schedule = create("schedule", overrides.schedule or recipe.schedule, **known_ends)
+    schedule.check()
+    return schedule
+
+
+def _on_schedule(recipe: Recipe, schedule: Schedule) -> Recipe:
+    """Uniform time gives a density and a grid, but for the two schedules whose time was never meant to be uniform."""
+    recipe = recipe._replace(solver_schedule=None, sigma_range=(0.0, math.inf))
+    own_recipe = {schedules.EDM: RECIPES["edm"], schedules.VE: RECIPES["ve"]}.get(type(schedule))
+    if own_recipe:
+        return recipe._replace(density=own_recipe.density, grid=own_recipe.grid)
+    density = "discrete" if isinstance(schedule, schedules.Table) else "uniform"
+    return recipe._replace(density=density, grid="uniform")
+
+
+def class_of(kind: str, choice: object) -> type:
+    """The class of a choice, which is an object or its name."""
+    if isinstance(choice, str):
+        return find(kind, parse(choice))
+    return type(choice)
+
+
+def _is_variational(overrides: Overrides) -> bool:
+    return issubclass(class_of("objective", overrides.objective), VariationalBound)
+
+
+def _require_consistent(schedule: Schedule, overrides: Overrides) -> None:
+    objective_class = class_of("objective", overrides.objective)
+    if not issubclass(objective_class, Objective):
+        raise InputError(f"An objective must be a subclass of sigmaspace.Objective, not a {objective_class.__name__}.")
+    is_learned = isinstance(schedule, Learned)
+    if _is_variational(overrides):
+        sets_fixed_range = (overrides.sigma_min or overrides.sigma_max) and not is_learned
+        if overrides.density or overrides.weight or sets_fixed_range:
+            raise InputError(
+                "The variational bound takes its density, weight and range from its schedule. Change that."
+            )
+    elif is_learned or overrides.timesteps:
+        raise InputError("A learned schedule, and timesteps, belong to the variational bound. Use the vdm recipe.")
+    for option in ("density", "weight", "timesteps"):
+        if getattr(overrides, option) and not takes("objective", overrides.objective, option):
+            raise InputError(f"The objective {objective_class.__name__} takes no {option}. Remove --{option}.")
+
+
+def _sigma_range(schedule: Schedule, tailoring: Tailoring, overrides: Overrides) -> tuple[float, float]:
+    low, high = schedule.sigma_range
+    lowest, highest = schedule.sigma_limits
+    if tailoring.data_sigma_max is not None and overrides.schedule is None:
+        high = min(tailoring.data_sigma_max, highest)
+    if not isinstance(schedule, Learned):
+        low = overrides.sigma_min or low
+        high = overrides.sigma_max or high
+    if not lowest <= low < high <= highest:
+        raise InputError(
+            f"The noise range {low:.4g} to {high:.4g} must rise, and lie within the schedule's, "
+            f"which is {lowest:.4g} to {highest:.4g}."
+        )
+    return low, high
+
+
+def _fixed(schedule: Schedule) -> Schedule:
+    """Only the objective may depend on learned parameters. VP has the same scale as a learned schedule."""
+    return schedules.VP() if isinstance(schedule, Learned) else schedule
+
+
+def _preconditioning(
+    choice: str | Preconditioning, schedule: Schedule, sigma_range: tuple[float, float]
+) -> Preconditioning:
+    """A built-in type that scales its input by the schedule takes VP's scale where the schedule has none.
+
+    The network's input would otherwise grow with the noise level. Only VE's own networks were meant for that.
+    """
+    prediction_type = class_of("preconditioning", choice)
+    has_no_scale = isinstance(schedule, schedules.EDM | schedules.VE)
+    is_ve = isinstance(schedule, schedules.VE) and prediction_type is ScaledScore
+    if prediction_type in (Epsilon, Score, ScaledScore, X0) and has_no_scale and not is_ve:
+        schedule = schedules.VP()
+    low, high = sigma_range
+    return create("preconditioning", choice, schedule=_fixed(schedule), sigma_min=low, sigma_max=high)
+
+
+def _objective(
+    recipe: Recipe,
+    tailoring: Tailoring,
+    overrides: Overrides,
+    schedule: Schedule,
+    preconditioning: Preconditioning,
+    sigma_range: tuple[float, float],
+) -> Objective:
+    low, high = sigma_range
+    context: dict[str, Any] = {
+        "schedule": _fixed(schedule),
+        "sigma_min": low,
+        "sigma_max": high,
+        "preconditioning": tailoring.stand_in or preconditioning,
+    }
+    if not _is_variational(overrides):
+        log_normal = {}
+        if tailoring.data_sigma_max:
+            tailored = tailoring.log_normal(high)
+            log_normal = {"mean": tailored.mean, "std": tailored.std}
+        density = overrides.density or _density(recipe, preconditioning, sigma_range)
+        context["density"] = create("density", density, **context, **log_normal)
+        context["weight"] = create("weight", overrides.weight or _weight(recipe, preconditioning), **context)
+    context |= {"schedule": schedule, "support": tailoring.support, "timesteps": overrides.timesteps}
+    return create("objective", overrides.objective, **context)
+
+
+def _density(
+    recipe: Recipe, preconditioning: Preconditioning, sigma_range: tuple[float, float]
+) -> str | densities.Density:
+    if recipe.density and recipe.density != "log-normal":
+        return recipe.density
+    return density_for(preconditioning, *sigma_range) or "log-normal"
+
+
+def _weight(recipe: Recipe, preconditioning: Preconditioning) -> str | Weight:
+    """The recipe's weight for its own prediction type, and otherwise the one that suits the type."""
+    is_own = type(preconditioning) is class_of("preconditioning", recipe.preconditioning)
+    # EDM's weight has to follow the preconditioning's sigma_data.
+    if is_own and recipe.weight and recipe.weight != "edm":
+        return recipe.weight
+    return weight_for(preconditioning)
+
+
+def _paper_sampler(
+    recipe: Recipe, schedule: Schedule, sigma_range: tuple[float, float], timesteps: int | None
+) -> Sampler:
+    low = max(sigma_range[0], recipe.sigma_range[0])
+    high = min(sigma_range[1], recipe.sigma_range[1])
+    if isinstance(schedule, Learned):
+        low, high = ANY_LEVEL
+    solver = create("solver", recipe.solver)
+    grid = create("grid", recipe.grid, schedule=schedule)
+    solver_schedule = create("schedule", recipe.solver_schedule or schedule)
+    return Sampler(solver, grid, solver_schedule, low, high, timesteps or recipe.steps)
+
+
+def _sampler(
+    recipe: Recipe,
+    tailoring: Tailoring,
+    overrides: Overrides,
+    schedule: Schedule,
+    sigma_range: tuple[float, float],
+    paper_grid: grids.Grid,
+) -> Sampler:
+    low, high = sigma_range
+    start = overrides.sigma_max or min(high, tailoring.data_sigma_max or recipe.sigma_range[1])
+    if start <= low:
+        start = high
+    finest_visible = 0.0 if overrides.sigma_min else tailoring.finest_visible
+    sampler = default_sampler((low, start), finest_visible, tailoring.eta)
+    if overrides.schedule is not None:
+        return replace(sampler, grid=paper_grid, schedule=schedule)
+    if isinstance(schedule, Learned):
+        return sampler
+    return with_starts(sampler, tailoring.data_sigma_max or sampler.sigma_max)
+
+
+def default_sampler(sigma_range: tuple[float, float], finest_visible: float = 0.0, eta: float = 1.0) -> Sampler:
     """Fresh noise at each step washes out a briefly trained network's earlier errors.
 
-    With an exact denoiser, samples have the data's spread in every direction, to within a few percent. Only pictures
-    have a `finest` noise level, below which nothing can be seen.
+    With an exact denoiser, samples have the data's spread in every direction, to within a few percent. Stopping at
+    the `finest_visible` noise level takes fewer steps.
     """
     low, high = sigma_range
-    low = finest if low < finest < high else low
-    return Sampler(
-        solvers.DPMpp2M(eta), grids.Geometric(), schedules.EDM(), low, high, 20 if finest else 32, clamp=True
-    )
+    if low < finest_visible < high:
+        low = finest_visible
+    steps = 20 if finest_visible else 32
+    return Sampler(solvers.DPMpp2M(eta), grids.Geometric(), schedules.EDM(), low, high, steps, clamp=True)
 
 
-def with_starts(sampler: Sampler, hiding: float) -> Sampler:
-    """A few steps cannot afford the ends of the range. `hiding` is the noise level that hides the data."""
-    low, high, unit = sampler.sigma_min, sampler.sigma_max, float(f"{START_FOR_A_STEP * hiding:.2g}")
-    rows = [(1, unit, unit), (3, 3 * unit, 0.4), (6, high, 0.15), (max(sampler.steps, 20), high, low)]
+def with_starts(sampler: Sampler, data_sigma_max: float) -> Sampler:
+    """The sampler with narrower ranges for a few steps, which cannot afford the ends of the whole one."""
+    unit = float(f"{START_PER_STEP * data_sigma_max:.2g}")
+    rows = [
+        (1, unit, unit),
+        (3, 3 * unit, 0.4),
+        (6, sampler.sigma_max, 0.15),
+        (max(sampler.steps, 20), sampler.sigma_max, sampler.sigma_min),
+    ]
     return replace(sampler, starts=[(steps, first, min(last, first)) for steps, first, last in rows])
 
 
@@ -115,147 +360,4 @@ def along_the_ode(sampler: Sampler) -> Sampler:
     return replace(sampler, solver=solver, starts=(), boost=1.0)
 
 
-def design(
-    name: str,
-    data_sigma_max: float | None,
-    *,
-    finest: float = 0.0,
-    conditional: bool = False,
-    captioned: bool = False,
-    coupled: bool = False,
-    schedule: Any = None,
-    preconditioning: Any = None,
-    objective: Any = None,
-    density: Any = None,
-    weight: Any = None,
-    sigma_min: float | None = None,
-    sigma_max: float | None = None,
-    support: Support | None = None,
-    timesteps: int | None = None,
-) -> Design:
-    """A recipe with some choices replaced.
-
-    `data_sigma_max` is the noise level that hides the data, or None for the paper's constants. Sampling
-    stops at `finest` by default. `conditional` says that there are conditions that a mixture may not
-    capture, which can matter at any noise level. `captioned` says that tokens are among them, and `coupled`
-    that the objective changes the coupling.
-    A given schedule brings its own range, density and grid, and a prediction type its own weight and density.
-    """
-    if name not in RECIPES:
-        raise InputError(f"There is no recipe named '{name}'. Choose from: {', '.join(RECIPES)}.")
-    recipe, support = RECIPES[name], support or Support()
-    if coupled and data_sigma_max:
-        data_sigma_max *= COUPLED_SIGMA_MAX_FACTOR
-    objective = objective or ("denoising" if recipe.density else "variational")
-    chosen = find("objective", parse(objective)) if isinstance(objective, str) else type(objective)
-    if not issubclass(chosen, Objective):
-        raise InputError(f"An objective must be a subclass of sigmaspace.Objective, not a {chosen.__name__}.")
-    variational = issubclass(chosen, VariationalBound)
-    finest_bin = (
-        max(SHARE_OF_A_BIN * min(support.width), FINEST_IN_FLOAT32) if data_sigma_max and support.width else None
-    )
-    start_ends = {"sigma_min": sigma_min or finest_bin, "sigma_max": sigma_max or data_sigma_max}
-    process: Schedule = create("schedule", schedule or recipe.schedule, **{k: v for k, v in start_ends.items() if v})
-    process.check()
-    learned = isinstance(process, Learned)
-    if not variational and (learned or timesteps):
-        raise InputError("A learned schedule, and timesteps, belong to the variational bound. Use the vdm recipe.")
-    if variational and (density or weight or ((sigma_min or sigma_max) and not learned)):
-        raise InputError("The variational bound takes its density, weight and range from its schedule. Change that.")
-    for option, value in {"density": density, "weight": weight, "timesteps": timesteps}.items():
-        if value and not takes("objective", objective, option):
-            raise InputError(f"The objective {chosen.__name__} takes no {option}. Remove --{option}.")
-    if schedule is not None:
-        recipe = _on_schedule(recipe, process)
-    low, high = process.sigma_range
-    if data_sigma_max is not None and schedule is None:
-        high = min(data_sigma_max, process.sigma_limits[1])
-    if not learned:
-        low, high = sigma_min or low, sigma_max or high
-    if not process.sigma_limits[0] <= low < high <= process.sigma_limits[1]:
-        raise InputError(
-            f"The noise range {low:.4g} to {high:.4g} must rise, and lie within the schedule's, "
-            f"which is {process.sigma_limits[0]:.4g} to {process.sigma_limits[1]:.4g}."
-        )
-    # A preconditioning never depends on learned parameters, and VP has the same scale.
-    context: dict[str, Any] = {"schedule": schedules.VP() if learned else process, "sigma_min": low, "sigma_max": high}
-    prediction = _prediction(preconditioning or recipe.preconditioning, context)
-    is_mixture = isinstance(prediction, MixturePreconditioning)
-    context["preconditioning"] = prediction
-    if isinstance(prediction, MixturePreconditioning):
-        # It is not fitted yet, and would be saved again with each choice that held it.
-        context["preconditioning"] = EDM(prediction.sigma_data)
-    log_normal = log_normal_for(high, beside_a_mixture=is_mixture and not conditional) if data_sigma_max else {}
-    if log_normal and is_mixture and captioned:
-        log_normal = log_normal_with_captions(high)
-    if not variational:
-        if recipe.density in (None, "log-normal"):
-            density = density or density_for(prediction, low, high)
-        context["density"] = create("density", density or recipe.density or "log-normal", **context, **log_normal)
-        context["weight"] = create("weight", weight or _weight_of(recipe, prediction), **context)
-    objective = create("objective", objective, **context | {"schedule": process}, support=support, timesteps=timesteps)
-
-    paper_sampler = Sampler(
-        create("solver", recipe.solver),
-        create("grid", recipe.grid, schedule=process),
-        create("schedule", recipe.solver_schedule or process),
-        ANY_LEVEL[0] if learned else max(low, recipe.sigma_range[0]),
-        ANY_LEVEL[1] if learned else min(high, recipe.sigma_range[1]),
-        timesteps or recipe.steps,
-    )
-    start = sigma_max or min(high, data_sigma_max or recipe.sigma_range[1])
-    # The one Gaussian of a model with captions leaves the network more to get wrong, and fresh noise washes that out.
-    eta = 0.5 if is_mixture and not captioned else 1.0
-    sampler = default_sampler((low, start if start > low else high), 0.0 if sigma_min else finest, eta)
-    if schedule is not None:
-        sampler = replace(sampler, grid=paper_sampler.grid, schedule=process)
-    elif not learned:
-        sampler = with_starts(sampler, data_sigma_max or sampler.sigma_max)
-    if coupled:
-        sampler = along_the_ode(sampler)
-    return Design(process, prediction, objective, (low, high), sampler, paper_sampler)
-
-
-def _prediction(choice: Any, context: dict[str, Any]) -> Preconditioning:
-    """A built-in type that scales its input by the schedule takes VP's scale where the schedule has none.
-
-    The network's input would otherwise grow with the noise level. Only VE's own networks were meant for that.
-    """
-    prediction, schedule = create("preconditioning", choice, **context), context["schedule"]
-    is_unscaled = isinstance(schedule, schedules.EDM | schedules.VE)
-    is_ve = isinstance(schedule, schedules.VE) and type(prediction) is ScaledScore
-    if type(prediction) in (Epsilon, Score, ScaledScore, X0) and is_unscaled and not is_ve:
-        return create("preconditioning", choice, **context | {"schedule": schedules.VP()})
-    return prediction
-
-
-def _weight_of(recipe: Recipe, prediction: Preconditioning) -> str | Weight:
-    """The recipe's weight for its own prediction type, and otherwise the one that suits the type."""
-    is_own = type(prediction) is find("preconditioning", parse(recipe.preconditioning))
-    # EDM's weight has to follow the preconditioning's sigma_data.
-    if is_own and recipe.weight and recipe.weight != "edm":
-        return recipe.weight
-    return weight_for(prediction)
-
-
-def log_normal_for(sigma_max: float, beside_a_mixture: bool) -> dict[str, float]:
-    low, high = FINEST_DETAIL, sigma_max
-    if beside_a_mixture:
-        high = min(max(MIXTURE_EXACT_FROM * sigma_max, MIN_SIGMA_MAX), sigma_max)
-        low = min(max(high / 1000, FINEST_BESIDE_A_MIXTURE[0]), FINEST_BESIDE_A_MIXTURE[1])
-    ends = math.log(min(low, high / 100)), math.log(high)
-    return {"mean": round(sum(ends) / 2, 2), "std": round((ends[1] - ends[0]) / STDS_ACROSS, 2)}
-
-
-def log_normal_with_captions(sigma_max: float) -> dict[str, float]:
-    """The mean that the words give serves at the highest noise levels, which leaves more draws for the detail."""
-    high = max(MIXTURE_EXACT_FROM * sigma_max, MIN_SIGMA_MAX_FOR_CAPTIONS)
-    return log_normal_for(min(high, sigma_max), beside_a_mixture=False)
-
-
-def _on_schedule(recipe: Recipe, schedule: Schedule) -> Recipe:
-    """Uniform time gives a density and a grid, but for the two schedules whose time was never meant to be uniform."""
-    uneven = {schedules.EDM: RECIPES["edm"], schedules.VE: RECIPES["ve"]}.get(type(schedule))
-    even = "discrete" if isinstance(schedule, schedules.Table) else "uniform"
-    density, grid = (uneven.density, uneven.grid) if uneven else (even, "uniform")
-    return recipe._replace(density=density, grid=grid, solver_schedule=None, sigma_range=(0.0, math.inf))
+MIXTURE_EXACT_FROM = 0.1  # TEMPORARY, for posterior/exact_start.py

@@ -7,7 +7,7 @@ import math
 from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -20,22 +20,26 @@ from sigmaspace.data.codec import as_tensor
 from sigmaspace.data.conditioners import Classes
 from sigmaspace.data.dataset import FULL_WEIGHT, Dataset
 from sigmaspace.data.layout import cut
-from sigmaspace.data.source import HEAD_ELEMENTS, LAYOUT, MAX_IN_HEAD, MIN_IN_HEAD, ArraySource, Source
+from sigmaspace.data.source import HEAD_ELEMENTS, LAYOUT, MAX_IN_HEAD, MIN_IN_HEAD, ArraySource, Fetching, Source
 from sigmaspace.data.statistics import fingerprint
 from sigmaspace.errors import InputError
 from sigmaspace.maths.batch import Batch
+from sigmaspace.shards.attempts import attempt, required
+from sigmaspace.shards.choices import Choices
 from sigmaspace.shards.classes import Place, take_census
-from sigmaspace.shards.examples import MAX_AXES, Choices, Decoder, Example, attempt, required, stacked
+from sigmaspace.shards.examples import Decoder, Example, stacked
 from sigmaspace.shards.finding import Found
 from sigmaspace.shards.journal import Journal
 from sigmaspace.shards.objects import IndexedShard
 from sigmaspace.shards.outages import MissingFile, Unreachable
 from sigmaspace.shards.records import Record, Shard
 from sigmaspace.shards.stream import Buffer, Stream
+from sigmaspace.shards.survey import MAX_AXES
 from sigmaspace.shards.tars import TarShard
 
 #: Statistics come from this many examples at most, and a mixture from records that decode to this many values.
-MAX_DECODED, STORED_VALUES_TO_FIT = 1024, 2**30
+MAX_DECODED = 1024
+STORED_VALUES_TO_FIT = 2**30
 #: In place of a damaged record, this many others of its buffer are tried before one that is known to be sound.
 SUBSTITUTES = 16
 GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
@@ -53,7 +57,6 @@ class Shards(Source):
         decoded, data: the first of the sample that are sound, with their examples; and those as a data set.
         counted: the records that the classes' counts come from, if training is to add the others.
         holdout: the arguments of the `split` that made `stream` leave some records out.
-        window, workers, pinned: as for an `ArraySource`.
     """
 
     stream: Stream
@@ -65,80 +68,82 @@ class Shards(Source):
     fingerprint: dict[str, Any]
     counted: Collection[Place] | None = None
     holdout: tuple[float, int | None] = (0, None)
-    window: Sequence[int] | None = None
-    workers: int = 1
-    pinned: bool = False
+    fetching: Fetching = field(default_factory=Fetching)
     _held_out: dict[Any, Dataset] = field(default_factory=dict)
     _new_labels: dict[int, Counter[str | None]] = field(default_factory=dict)
 
     @classmethod
     def open(cls, found: Found, choices: Choices, classes: Classes | None = None) -> Self:
         """`classes` are those of a model that exists, or that the user named."""
-        stream = Stream.of(shards := found.shards)
-        journal, (sample, is_whole) = stream.journal, stream.sample()
+        stream = Stream.of(found.shards)
+        journal = stream.journal
+        sample, is_whole = stream.sample()
         decoder = Decoder.fit(sample, choices, journal)
-        files = f"{len(shards):,} {shards[0].kind} shard{'s' * (len(shards) > 1)}"
-        rows = f"A Dataset of {len(shards[0].dataset):,} rows" if isinstance(shards[0], IndexedShard) else None
-        notes = [rows or files, *found.notes, *decoder.notes]
+        notes = [_extent(found.shards), *found.notes, *decoder.notes]
+
         counted = None
         if decoder.choices.classes:
-            if classes:  # which refuses a class that the model lacks
-                classes.encode(np.array([*{record.label_if_sound() for record in sample} - {None}]))
-            if not classes or not classes.has_counts:
-                census = take_census(shards, sample, is_whole)
-                if not (classes or census.is_exact or census.declared):
-                    notes.append("The classes come from a sample of each shard. A record of any other class is skipped")
-                classes, counted = census.classes(classes.names if classes else ()), census.counted
+            classes, counted = _counted_classes(found.shards, sample, is_whole, classes, notes)
             decoder = replace(decoder, known=frozenset(classes.names))
+
         decoded = required(decoder.decoded(sample, _head_count(decoder), journal), journal)
-        notes += _caption_notes(decoded, choices)
-        notes += _mask_notes(decoded)
         data = decoder.dataset(decoded)
-        data = replace(data.with_classes(classes) if classes else data, notes=[*notes, *journal.totals()])
+        if classes:
+            data = data.with_classes(classes)
+        data.notes = [*notes, *_caption_notes(decoded, choices), *_mask_notes(decoded), *journal.totals()]
         # The examples become views of the data set's, so that they are held once.
         decoded = [
-            (record, one._replace(values=row)) for (record, one), row in zip(decoded, data.examples, strict=True)
+            (record, example._replace(values=row))
+            for (record, example), row in zip(decoded, data.examples, strict=True)
         ]
-        identity = _fingerprint(shards, data)
-        is_laid_out = isinstance(shards[0], TarShard) and shards[0].left_out is not None
-        if choices.masks is not False or is_laid_out:  # a run whose record lacks this resumes with neither
-            identity[LAYOUT] = "masks"
-        return cls(stream, decoder, sample, is_whole, decoded, data, identity, counted)
+        return cls(stream, decoder, sample, is_whole, decoded, data, _fingerprint(found.shards, data, choices), counted)
 
     @property
-    def _most_to_fit(self) -> float:
-        most = min(max(STORED_VALUES_TO_FIT // self.decoder.stored_values, len(self.data)), MAX_IN_HEAD)
-        return min(most, sum(map(self.stream.keeps, self.sample))) if self.is_whole else most
+    def max_examples_to_fit(self) -> float:
+        count = min(max(STORED_VALUES_TO_FIT // self.decoder.stored_values, len(self.data)), MAX_IN_HEAD)
+        if self.is_whole:
+            return min(count, sum(map(self.stream.keeps, self.sample)))
+        return count
+
+    def fetched_as(self, fetching: Fetching) -> Self:
+        return replace(self, fetching=fetching)
 
     def batches(self, size: int, seed: int, first_step: int, share: slice) -> Iterator[Batch]:
-        stream, spare = replace(self.stream, stop=Event()), [self.decoded[row][1] for row in self._rows()]
+        stream = replace(self.stream, stop=Event())
+        spare = [self.decoded[row][1] for row in self._rows()]
+        workers = self.fetching.workers
 
         def fetch(step: int, places: Sequence[tuple[Buffer, int]]) -> Batch:
             draws = np.random.default_rng([seed, 4, step]).random((size, MAX_AXES + SUBSTITUTES + 1))[share]
             examples = [self._example(stream, *place, own, spare) for place, own in zip(places, draws, strict=True)]
-            whole, conditions, weights = stacked(examples)
-            window, corners = self.window or whole.shape[1:], draws[:, : whole.ndim - 1]
-            if weights is None and self.data.masks is not None:  # so that every step has the same form
-                weights = np.full((len(whole), *self.data.masks.shape[1:]), FULL_WEIGHT, np.uint8)
-            rows = np.arange(len(whole))
-            y = as_tensor(cut(whole, rows, window, corners), copy=False)
-            weight = Dataset(whole, masks=weights).weights(rows, window, corners)
-            return Batch(y.pin_memory() if self.pinned else y, conditions, weight=weight)
+            return self._batch(examples, draws)
 
-        with closing(stream.places(seed, first_step * size)) as places, ThreadPoolExecutor(self.workers) as pool:
+        with closing(stream.places(seed, first_step * size)) as places, ThreadPoolExecutor(workers) as pool:
             upcoming = deque[Future[Batch]]()
             try:
                 for step in itertools.count(first_step):
                     of_step = list(itertools.islice(places, size))
                     self._note_labels(step, [buffer[index] for buffer, index in of_step])
                     upcoming.append(pool.submit(fetch, step, of_step[share]))
-                    if len(upcoming) > self.workers:
+                    if len(upcoming) > workers:
                         yield upcoming.popleft().result()
             finally:
                 stream.stop.set()
 
+    def _batch(self, examples: Sequence[Example], draws: np.ndarray) -> Batch:
+        """The examples, each cropped where its first draws say."""
+        whole, conditions, masks = stacked(examples)
+        if masks is None and self.data.masks is not None:  # so that every step has the same form
+            masks = np.full((len(whole), *self.data.masks.shape[1:]), FULL_WEIGHT, np.uint8)
+        rows = np.arange(len(whole))
+        window = self.fetching.window or whole.shape[1:]
+        corners = draws[:, : whole.ndim - 1]
+        y = as_tensor(cut(whole, rows, window, corners), copy=False)
+        if self.fetching.pinned:
+            y = y.pin_memory()
+        return Batch(y, conditions, weight=Dataset(whole, masks=masks).weights(rows, window, corners))
+
     def new_labels(self, step: int) -> Counter[str | None]:
-        """The classes of those records of a step's batch that had never been counted. Each step is asked for once."""
         return self._new_labels.pop(step, Counter())
 
     def _note_labels(self, step: int, records: Sequence[Record]) -> None:
@@ -153,10 +158,12 @@ class Shards(Source):
     def _example(self, stream: Stream, buffer: Buffer, index: int, draws: np.ndarray, spare: list[Example]) -> Example:
         """The draws alone choose a damaged record's substitute, so no other process needs to know of the damage."""
         decode = partial(self._decoded, corner=draws[:MAX_AXES])
-        for place in itertools.chain([index], (int(draw * len(buffer)) for draw in draws[MAX_AXES:-1])):
+        substitutes = (int(draw * len(buffer)) for draw in draws[MAX_AXES:-1])
+        for place in itertools.chain([index], substitutes):
             if stream.stop.is_set():
                 raise CancelledError
-            if example := attempt(decode, buffer[place], stream.journal):
+            example = attempt(decode, buffer[place], stream.journal)
+            if example:
                 if example.caption == "":
                     stream.journal.lacks_caption(buffer[place].name)
                 return example
@@ -174,7 +181,7 @@ class Shards(Source):
         return self.decoder(record, corner)
 
     def head(self, count: int) -> Batch:
-        return ArraySource(self.data, self._rows(), self.window).head(count)
+        return ArraySource(self.data, self._rows(), self.fetching).head(count)
 
     def class_names(self) -> Sequence[str]:
         return self.data.classes.names
@@ -187,18 +194,29 @@ class Shards(Source):
 
     def split(self, share: float, most: int | None) -> "tuple[Shards, ArraySource | None]":
         """The same records whatever the seed. Those that are validated on come from the sample, and are decoded now."""
-        is_held, count = self._is_held(share, most), _head_count(self.decoder)
+        is_held = self._is_held(share, most)
         stream = replace(self.stream, keeps=lambda record: not is_held(record))
         training = replace(self, stream=stream, holdout=(share, most))
         stream.journal.lengths.clear()  # they count only the records that are kept
         if not len(training._rows()):
             raise InputError(f"A --holdout of {share:g} leaves none of these records to train on. Lower it.")
         if (share, most) not in self._held_out:
-            if not (decoded := self.decoder.decoded(filter(is_held, self.sample), count, stream.journal)):
+            decoded = self.decoder.decoded(filter(is_held, self.sample), _head_count(self.decoder), stream.journal)
+            if not decoded:
                 return training, None
             self._held_out[share, most] = self.decoder.dataset(decoded).with_classes(self.data.classes)
         data = self._held_out[share, most]
-        return training, ArraySource(data, np.arange(len(data)), self.window)
+        return training, ArraySource(data, np.arange(len(data)), Fetching(self.fetching.window))
+
+    @contextmanager
+    def attach(self, run: Path, say: Callable[[str], object]) -> Iterator[None]:
+        """What streaming finds out is kept in the run, and its totals are said at the end."""
+        journal = self.keep_journal_in(run)
+        try:
+            yield
+        finally:
+            for total in journal.totals():
+                say(f"{total}.")
 
     def keep_journal_in(self, run: Path) -> Journal:
         """Its folder is named for all that shapes it, so that a run never reads one that other data left."""
@@ -221,6 +239,31 @@ class Shards(Source):
         return np.flatnonzero([self.stream.keeps(record) for record, _ in self.decoded])
 
 
+def _extent(shards: Sequence[Shard]) -> str:
+    first = shards[0]
+    if isinstance(first, IndexedShard):
+        return f"A Dataset of {len(first.dataset):,} rows"
+    noun = "shards" if len(shards) > 1 else "shard"
+    return f"{len(shards):,} {first.kind} {noun}"
+
+
+def _counted_classes(
+    shards: Sequence[Shard], sample: Buffer, is_whole: bool, known: Classes | None, notes: list[str]
+) -> tuple[Classes, Collection[Place] | None]:
+    """The classes with their counts, and the records that were counted if those are not all. Adds to the `notes`."""
+    if known:
+        labels = {record.label_if_sound() for record in sample} - {None}
+        known.encode(np.array(list(labels)))  # which refuses a class that the model lacks
+        if known.has_counts:
+            return known, None
+    census = take_census(shards, sample, is_whole)
+    if known:
+        return census.classes(known.names), census.counted
+    if not (census.is_exact or census.declared):
+        notes.append("The classes come from a sample of each shard. A record of any other class is skipped")
+    return census.classes(()), census.counted
+
+
 def _caption_notes(decoded: Sequence[tuple[Record, Example]], choices: Choices) -> list[str]:
     if not choices.captions:
         has_captions = any(record.has_caption() for record, _ in decoded[:MIN_IN_HEAD])
@@ -240,7 +283,7 @@ def _caption_notes(decoded: Sequence[tuple[Record, Example]], choices: Choices) 
 
 def _mask_notes(decoded: Sequence[tuple[Record, Example]]) -> list[str]:
     weights = [example.weights for _, example in decoded if example.weights is not None]
-    if len(weights) == len(decoded) and not any(one.any() for one in weights):
+    if len(weights) == len(decoded) and not any(mask.any() for mask in weights):
         raise InputError("Every mask is black, which leaves nothing to learn. Paint white what is to be learnt.")
     note = f"{len(weights):,} of the first {len(decoded):,} records have a mask, which weights their loss (--no-masks)"
     return [note] if weights else []
@@ -250,15 +293,19 @@ def _head_count(decoder: Decoder) -> int:
     return min(max(HEAD_ELEMENTS // math.prod(decoder.shape), MIN_IN_HEAD), MAX_DECODED)
 
 
-def _fingerprint(shards: Sequence[Shard], head: Dataset) -> dict[str, Any]:
+def _fingerprint(shards: Sequence[Shard], head: Dataset, choices: Choices) -> dict[str, Any]:
     """Of files, pieces of each. Of an object, its first examples."""
+    first = shards[0]
+    identity: dict[str, Any] = {"shards": len(shards)}
     with ThreadPoolExecutor() as pool:
         digests = list(pool.map(lambda shard: shard.digest(), shards))
     if all(digests):
-        return {"shards": len(shards), "values": fingerprint(np.array(digests, object))}
-    count = {"count": len(only.dataset)} if isinstance(only := shards[0], IndexedShard) else {}
-    return {
-        "shards": len(shards),
-        **count,
-        "values": fingerprint(head.examples, *head.conditions_of(slice(None)).values()),
-    }
+        identity["values"] = fingerprint(np.array(digests, object))
+    else:
+        if isinstance(first, IndexedShard):
+            identity["count"] = len(first.dataset)
+        identity["values"] = fingerprint(head.examples, *head.conditions_of(slice(None)).values())
+    is_laid_out = isinstance(first, TarShard) and first.left_out is not None
+    if choices.masks is not False or is_laid_out:  # a run that reads its data flat has neither
+        identity[LAYOUT] = "masks"
+    return identity

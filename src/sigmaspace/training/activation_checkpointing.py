@@ -26,7 +26,10 @@ def blocks_of(network: nn.Module) -> list[nn.Module]:
 def _listed(module: nn.Module) -> Iterator[nn.Module]:
     is_list = isinstance(module, nn.ModuleList | nn.ModuleDict | nn.Sequential)
     for part in module.children():
-        yield from [part] if is_list and _is_block(part) else _listed(part)
+        if is_list and _is_block(part):
+            yield part
+        else:
+            yield from _listed(part)
 
 
 def _is_block(module: nn.Module) -> bool:
@@ -46,12 +49,14 @@ def forwarding(forwards: Mapping[nn.Module, Forward]) -> Iterator[None]:
     finally:
         for module, before in own.items():
             del vars(module)["forward"]
-            vars(module).update({"forward": before} if before else {})
+            if before:
+                vars(module)["forward"] = before
 
 
 def checkpointed(network: nn.Module, device: torch.device) -> dict[nn.Module, Forward]:
     """Each block's `forward`, for `forwarding`."""
-    if not (blocks := blocks_of(network)):
+    blocks = blocks_of(network)
+    if not blocks:
         notify(
             f"{type(network).__name__} has no blocks, so --activation-checkpointing saves nothing. "
             "Group its layers into modules, and put those in an nn.ModuleList."
@@ -83,7 +88,8 @@ def _repeating(block: nn.Module, device: torch.device, random_states: list[Tenso
     A magnitude-preserving layer would normalise its weights again, and a batch norm would count its batch twice.
     """
     normalised = [part for part in block.modules() if isinstance(part, magnitude.Linear)]
-    buffers, later_states = {name: buffer.clone() for name, buffer in block.named_buffers()}, _random_states(device)
+    buffers = {name: buffer.clone() for name, buffer in block.named_buffers()}
+    later_states = _random_states(device)
     _set_random_states(device, random_states)
     try:
         with evaluating(*normalised):
@@ -95,8 +101,11 @@ def _repeating(block: nn.Module, device: torch.device, random_states: list[Tenso
 
 
 def _random_states(device: torch.device) -> list[Tensor]:
-    own = [] if device.type == "cpu" else [torch.get_device_module(device).get_rng_state(device)]
-    return [torch.get_rng_state(), *own]
+    """The host's, and then any accelerator's."""
+    states = [torch.get_rng_state()]
+    if device.type != "cpu":
+        states.append(torch.get_device_module(device).get_rng_state(device))
+    return states
 
 
 def _set_random_states(device: torch.device, states: list[Tensor]) -> None:

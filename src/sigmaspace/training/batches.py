@@ -2,12 +2,12 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
-from functools import partial
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from sigmaspace import cluster, devices
 from sigmaspace.data.codec import as_tensor
@@ -15,58 +15,85 @@ from sigmaspace.data.conditioners.base import Conditioners
 from sigmaspace.data.conditioners.classes import UnknownClass
 from sigmaspace.data.source import ArraySource, Source, checked
 from sigmaspace.data.transform_codec import AnyCodec
+from sigmaspace.devices import send
 from sigmaspace.errors import InputError
-from sigmaspace.latents.sources import batch_codec
 from sigmaspace.maths.batch import Batch
+from sigmaspace.maths.tensors import per_example
 from sigmaspace.model.base import BaseModel
-from sigmaspace.tables.training.given_cells import Oversampled
-from sigmaspace.training.settings import Settings
+from sigmaspace.training.plan import Plan
 
-#: Encoded data stays on a GPU if it takes at most this share of its memory. It is sent this many values at a time.
-RESIDENT_SHARE, ELEMENTS_AT_A_TIME = 0.1, 2**24
-
-
-@torch.no_grad()
-def encoded(batch: Batch, codec: AnyCodec, conditioners: Conditioners, device: torch.device) -> Batch:
-    """Its conditions keep their own names. A value that is missing becomes the mean."""
-    batch, send, codec = checked(batch), partial(devices.send, device=device), batch_codec(codec)
-    conditioners.require_known(batch.condition)
-    condition = {name: send(values) for name, values in conditioners.encode(batch.condition).items()}
-    # Bytes travel as they are and are standardised on the device. Wider types need the CPU's float64.
-    if (values := as_tensor(batch.y)).itemsize == 1:
-        y = codec.encode(send(values))
-    else:
-        y = send(codec.encode(values if codec is codec.format else send(values.float())))
-    if not codec.elementwise and (batch.mask is not None or batch.weight is not None):
-        raise InputError(f"A mask needs a codec that is elementwise, and {type(codec).__name__} is not.")
-    weight = None if batch.weight is None else send(codec.format.channels_first(as_tensor(batch.weight).float()))
-    if batch.mask is None:
-        return Batch(y, condition, weight=weight)
-    mask = send(codec.format.channels_first(as_tensor(batch.mask) != 0))
-    return Batch(y.where(mask, 0), condition, mask, weight)
+#: Encoded data stays on a GPU if it takes at most this share of its memory.
+RESIDENT_SHARE = 0.1
+#: It is sent there this many values at a time.
+ELEMENTS_AT_A_TIME = 2**24
 
 
-def for_denoiser(batch: Batch, conditioners: Conditioners) -> Batch:
-    """An encoded batch, with its conditions as the denoiser's keyword arguments."""
-    return batch._replace(condition=conditioners.arguments(batch.condition, len(batch.y), batch.y.device))
-
-
-def training_batches(source: Source, model: BaseModel, settings: Settings, first_step: int) -> Iterator[Batch]:
-    """This process's share of each batch from `first_step` on."""
-    share, name, device = cluster.share(settings["batch"]), type(source).__name__, model.device
-    if settings.get("oversamples") and isinstance(source, ArraySource):
-        source = Oversampled.of(source, model)
-    if isinstance(source, ArraySource) and (whole := _resident(source, model)):
-        indices = source.indices(settings["batch"], settings["seed"], slice(share.start, share.stop))
-        for step in itertools.count(first_step):
-            yield whole.rows(devices.send(torch.from_numpy(indices(step)), device))
-    for raw in source.batches(settings["batch"], settings["seed"], first_step, slice(share.start, share.stop)):
+def training_batches(source: Source, model: BaseModel, plan: Plan, first_step: int) -> Generator[Batch, None, None]:
+    """This rank's share of each step's batch from `first_step` on, encoded and on the model's device."""
+    share = cluster.share(plan.batch)
+    if isinstance(source, ArraySource) and _fits_on_the_gpu(source, model):
+        yield from _resident_batches(source, model, plan, first_step, share)
+    name = type(source).__name__
+    for raw in source.batches(plan.batch, plan.seed, first_step, slice(share.start, share.stop)):
         with naming_new_classes(source):
-            batch = encoded(raw, model.codec, model.conditioners, device)
+            batch = encoded(raw, model.codec, model.conditioners, model.device)
         if len(batch.y) != len(share):
             raise InputError(f"{name}.batches gave {len(batch.y)} examples, where its `share` has {len(share)}.")
         yield batch
     raise InputError(f"{name}.batches came to an end. It must go on for as long as training does.")
+
+
+@torch.no_grad()
+def encoded(batch: Batch, codec: AnyCodec, conditioners: Conditioners, device: torch.device) -> Batch:
+    """A source's batch in the model's space. Its conditions keep their names, and a missing value becomes the mean."""
+    batch = checked(batch)
+    codec = codec.for_batches
+    conditioners.require_known(batch.condition)
+    condition = {name: send(values, device) for name, values in conditioners.encode(batch.condition).items()}
+    y = _encoded_examples(as_tensor(batch.y), codec, device)
+    if batch.mask is None and batch.weight is None:
+        return Batch(y, condition)
+
+    if not codec.elementwise:
+        raise InputError(f"A mask needs a codec that is elementwise, and {type(codec).__name__} is not.")
+    mask = weight = None
+    if batch.weight is not None:
+        weight = send(codec.format.channels_first(as_tensor(batch.weight).float()), device)
+    if batch.mask is not None:
+        mask = send(codec.format.channels_first(as_tensor(batch.mask) != 0), device)
+        y = y.where(mask, 0)
+    return Batch(y, condition, mask, weight)
+
+
+def _encoded_examples(values: Tensor, codec: AnyCodec, device: torch.device) -> Tensor:
+    if values.itemsize == 1:  # bytes are the least to send, and are standardised on the device
+        return codec.encode(send(values, device))
+    if codec is codec.format:  # wider types need the CPU's float64
+        return send(codec.encode(values), device)
+    return send(codec.encode(send(values.float(), device)), device)
+
+
+def for_denoiser(batch: Batch, conditioners: Conditioners) -> Batch:
+    """An encoded batch, with its conditions as the denoiser's keywords. One with no conditioner goes as it is."""
+    arguments = conditioners.arguments(batch.condition, len(batch.y), batch.y.device)
+    others = {name: values for name, values in batch.condition.items() if name not in conditioners}
+    return batch._replace(condition={**arguments, **others})
+
+
+def moved(batch: Batch, conditioners: Conditioners, move: Callable[[Tensor], Tensor]) -> Batch:
+    """An encoded batch after a geometric change, which its mask, its weights and its maps undergo too."""
+    maps = {name: move(values) for name, values in batch.condition.items() if conditioners[name].argument == "maps"}
+    batch = batch._replace(y=move(batch.y), condition={**batch.condition, **maps})
+    if batch.mask is not None:
+        batch = batch._replace(mask=move(batch.mask.float()) > 0.5)
+    if batch.weight is not None:
+        batch = batch._replace(weight=move(batch.weight).clamp(0, 1))  # bicubic interpolation overshoots
+    return batch
+
+
+def flipped(batch: Batch, conditioners: Conditioners, is_flipped: Tensor) -> Batch:
+    """The batch with the examples that `is_flipped` [B] marks mirrored along their last axis."""
+    return moved(batch, conditioners, lambda x: x.flip(-1).where(per_example(is_flipped, x), x))
 
 
 @contextmanager
@@ -79,20 +106,31 @@ def naming_new_classes(source: Source) -> Iterator[None]:
         ) from error
 
 
-def _resident(source: ArraySource, model: BaseModel) -> Batch | None:
-    """All of the data, encoded on the GPU. None if it is too large for that, has masks, or is cropped each time."""
-    if type(source) not in (ArraySource, Oversampled):  # another kind makes its batches in a way of its own
-        return None
-    data, device = source.data, model.device
-    nulls = [model.conditioners[name].null() for name in data.condition_names]
-    elements = math.prod(model.codec.shape) + sum(null.numel() for null in nulls)
-    if device.type != "cuda" or data.examples.shape[1:] != model.codec.format.data_shape:
-        return None
-    if data.masks is not None or 4 * elements * len(data) > RESIDENT_SHARE * devices.memory(device):
-        return None
-    parts = [
-        encoded(Batch(data.examples[rows], data.conditions_of(rows)), model.codec, model.conditioners, device)
-        for rows in np.array_split(np.arange(len(data)), math.ceil(len(data) * elements / ELEMENTS_AT_A_TIME))
-    ]
+def _fits_on_the_gpu(source: ArraySource, model: BaseModel) -> bool:
+    if model.device.type != "cuda" or not source.gives_plain_rows:
+        return False
+    size_in_bytes = 4 * _encoded_elements(source, model)
+    return size_in_bytes <= RESIDENT_SHARE * devices.memory(model.device)
+
+
+def _encoded_elements(source: ArraySource, model: BaseModel) -> int:
+    conditions = sum(model.conditioners[name].null().numel() for name in source.data.condition_names)
+    return len(source.data) * (math.prod(model.codec.shape) + conditions)
+
+
+def _resident_batches(
+    source: ArraySource, model: BaseModel, plan: Plan, first_step: int, share: range
+) -> Iterator[Batch]:
+    """All of the data is encoded once, and a step sends the GPU only its indices."""
+    data = source.data
+    parts = []
+    for rows in np.array_split(np.arange(len(data)), math.ceil(_encoded_elements(source, model) / ELEMENTS_AT_A_TIME)):
+        raw = Batch(data.examples[rows], data.conditions_of(rows))
+        parts.append(encoded(raw, model.codec, model.conditioners, model.device))
     condition = {name: torch.cat([part.condition[name] for part in parts]) for name in parts[0].condition}
-    return Batch(torch.cat([part.y for part in parts]), condition)
+    whole = Batch(torch.cat([part.y for part in parts]), condition)
+    del parts
+
+    indices = source.indices(plan.batch, plan.seed, slice(share.start, share.stop))
+    for step in itertools.count(first_step):
+        yield whole.rows(send(torch.from_numpy(indices(step)), model.device))

@@ -8,11 +8,12 @@ from sigmaspace.errors import InputError, notify
 from sigmaspace.files import copy_beside
 from sigmaspace.store import tensorfile
 from sigmaspace.store.posthoc_ema import CHECKPOINTS, by_step
-from sigmaspace.training.settings import budget
+from sigmaspace.training.hooks import State
 from sigmaspace.training.step import Trainer
 from sigmaspace.training.writer import Writer
 
 KIND = "checkpoint"
+PLATEAU = "-plateau"
 
 
 class Checkpoints:
@@ -23,55 +24,63 @@ class Checkpoints:
         """Newest first."""
         return reversed(by_step(self.folder))
 
-    def save(self, trainer: Trainer, writer: Writer, seconds: float, decaying: bool, plateau: bool) -> None:
-        """Older ones go only once this one is whole. `decaying` says whether any step had a lowered learning rate."""
-        counters, tensors = trainer.state()
-        path = self.folder / f"step-{trainer.steps:07}{'-plateau' if plateau else ''}.safetensors"
-        made_for = budget(trainer.settings) if decaying else None
-        content = {**counters, "seconds": seconds, "budget": made_for}
-        writer.write(path, KIND, content, tensors, then=lambda: self._prune(trainer.settings["keep"]))
+    def save(self, trainer: Trainer, writer: Writer, seconds: float, has_decayed: bool, is_plateau: bool) -> None:
+        """Once the learning rate `has_decayed`, the weights serve only the budget that it decayed for."""
+        state = trainer.state_dict()
+        only_budget = trainer.plan.budget.amount if has_decayed else None
+        content = {**state.values, "seconds": seconds, "budget": only_budget}
+        suffix = PLATEAU if is_plateau else ""
+        path = self.folder / f"step-{trainer.steps:07}{suffix}.safetensors"
+        writer.write(path, KIND, content, state.tensors, then=lambda: self._prune(trainer.plan.keep))
 
     def _prune(self, keep: int) -> None:
-        ours = [file for file in self if tensorfile.is_ours(file)]
-        plateaus = [file for file in ours if "plateau" in file.name]
-        for old in {*ours[keep:], *plateaus[1:]} - {*plateaus[:1]}:
+        """Keep the newest few, and of the plateau's only the newest."""
+        ours = [path for path in self if tensorfile.is_ours(path)]
+        plateaus = [path for path in ours if PLATEAU in path.name]
+        kept = {path for path in ours[:keep] if path not in plateaus} | set(plateaus[:1])
+        for path in set(ours) - kept:
             # On Windows, one that is being read cannot be removed, and goes with the next.
             with suppress(PermissionError):
-                old.unlink()
+                path.unlink()
 
     def choose(self, budget: float) -> str | None:
         """The name of the newest sound checkpoint that this budget can go on from. Newer ones are put aside."""
-        damaged, outgrown, found = [], [], None
+        damaged: list[Path] = []
+        outgrown: list[Path] = []
         for path in self:
             try:
                 with tensorfile.interpreting(path):
-                    made_for = tensorfile.read(path, KIND)[0]["budget"]
+                    content, _ = tensorfile.read(path, KIND)
+                    suits_the_budget = content["budget"] in (None, budget)
             except tensorfile.Damaged:
                 damaged.append(path)
                 continue
-            if made_for in (None, budget):
-                found = path
-                break
+            if suits_the_budget:
+                _put_aside(damaged, outgrown, path)
+                return path.name
             outgrown.append(path)
-        if found is None and (damaged or outgrown):
+        if damaged or outgrown:
             cause = "from before its learning rate fell " if outgrown else ""
             raise InputError(f"{self.folder} has no sound checkpoint {cause}to go on from. --overwrite starts afresh.")
-        for path in damaged:
-            notify(f"{path} is damaged, so the run goes on from {found and found.name}.")
-            copy_beside(path, path.with_suffix(".damaged").name)
-            path.unlink()
-        for path in outgrown:
-            path.unlink()
-        return found.name if found else None
+        return None
+
+    def restore(self, trainer: Trainer, name: str) -> float:
+        """Load a checkpoint into a trainer, and return the seconds that were spent up to it."""
+        content, tensors = tensorfile.read(self.folder / name, KIND)
+        trainer.load_state_dict(State(content, tensors))
+        return content["seconds"]
 
     def stopped_early(self) -> bool:
         """Whether the newest ended its run before the budget did. A run that is going may remove it meanwhile."""
         with suppress(OSError, tensorfile.Damaged, StopIteration):
-            return bool(tensorfile.describe(next(iter(self)), KIND).get("stopped_early"))
+            newest = next(iter(self))
+            return bool(tensorfile.describe(newest, KIND).get("stopped_early"))
         return False
 
-    def restore(self, trainer: Trainer, name: str) -> float:
-        """Returns the seconds that were spent up to it."""
-        counters, tensors = tensorfile.read(self.folder / name, KIND)
-        trainer.restore(counters, tensors)
-        return counters["seconds"]
+
+def _put_aside(damaged: list[Path], outgrown: list[Path], chosen: Path) -> None:
+    for path in damaged:
+        notify(f"{path} is damaged, so the run goes on from {chosen.name}.")
+        copy_beside(path, path.with_suffix(".damaged").name)
+    for path in (*damaged, *outgrown):
+        path.unlink()

@@ -1,175 +1,184 @@
-"""The training loop, which steps until the budget is spent, and logs and saves on the way."""
+"""The training loop, which steps until the budget is spent, and validates, logs and saves on the way."""
 
-import math
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
-
-import torch
 
 from sigmaspace import cluster
-from sigmaspace.data.source import ArraySource, Source
+from sigmaspace.devices import cuda_kernels
 from sigmaspace.errors import InputError, Unfinished
 from sigmaspace.maths.batch import Batch
-from sigmaspace.mixture.calibration import Calibration, Calibrator
 from sigmaspace.progress import Progress
-from sigmaspace.tables.training.frequencies import fit_frequencies
-from sigmaspace.training import replacing
-from sigmaspace.training.batches import training_batches
-from sigmaspace.training.early_stopping import stop_early
+from sigmaspace.training.hooks import Clock
 from sigmaspace.training.monitor import Monitor, Validation
-from sigmaspace.training.run_folder import Run
-from sigmaspace.training.settings import closing_share, is_decaying, spent
-from sigmaspace.training.signals import Stop
-from sigmaspace.training.step import Trainer
-from sigmaspace.training.streaming import count_classes
-from sigmaspace.training.writer import MAX_PENDING, Writer
+from sigmaspace.training.plan import is_decaying
+from sigmaspace.training.saving import Saver, passed_a_mark
+from sigmaspace.training.step import Metrics, Trainer
 
-LOG_STEPS, LOG_SECONDS = 20, 5
-VALIDATIONS, VALIDATION_SECONDS = 16, 6
-CHECKPOINTS, CHECKPOINT_SECONDS, MIN_SECONDS_BETWEEN_CHECKPOINTS = 8, 120, 20
+#: A row of metrics is logged after so many steps, or so many seconds.
+LOG_STEPS = 20
+LOG_SECONDS = 5
+#: A run validates this many times, if so many seconds lie between them.
+VALIDATIONS = 16
+VALIDATION_SECONDS = 6
+#: After a validation, training goes on for at least this many times as long as it took.
+VALIDATION_SPACING = 10
 MAX_SKIPS_IN_A_ROW = 20
-#: A step costs about this many forward passes of its batch.
-PASSES_IN_A_STEP = 3
-#: A round of fitting the frequencies is taken to last this share of the run so far, until one has been timed.
-FIRST_ROUND_SHARE = 0.1
 
 
-@dataclass
 class Loop:
-    """Every process steps and validates. Only rank zero writes. `origin` is the time at which the run's budget began.
+    """Every rank steps and validates. Only rank zero logs and saves.
 
-    A run that is to take the place of a `replaced` one does so once it has saved something that it learnt.
-    One that `keeps_one_checkpoint` saves seldom, and a larger budget goes on from its end.
+    Attributes:
+        progress: the fraction of the budget that is spent, and `previous_progress` what it was a step ago.
+        now: the clock's reading after the last step.
+        skips: how many of the latest steps in a row were not finite.
     """
 
-    trainer: Trainer
-    training: Source
-    held_out: Source | None
-    folder: Run
-    progress: Progress
-    stop: Stop
-    origin: float
-    replaced: Run | None = None
-    keeps_one_checkpoint: bool = False
+    def __init__(
+        self, trainer: Trainer, batches: Iterator[Batch], monitor: Monitor, saver: Saver, clock: Clock, bar: Progress
+    ) -> None:
+        self.trainer = trainer
+        self.plan = trainer.plan
+        self.batches = batches
+        self.monitor = monitor
+        self.saver = saver
+        self.clock = clock
+        self.bar = bar
+        self.is_rank_zero = cluster.rank() == 0
+        self.skips = 0
+        self.progress = 0.0
 
-    def run(self, seconds: float) -> None:
-        """Step until the budget is gone. `seconds` of it were spent before this launch."""
-        trainer, settings, first = self.trainer, self.trainer.settings, cluster.rank() == 0
-        now, _ = self._agreed()
-        self.writer, self.skips = Writer(background=trainer.runs_ahead or cluster.world_size() > 1), 0
-        board = (self.replaced or self.folder).folder / "tensorboard" if settings["tensorboard"] and first else None
-        self.monitor = Monitor(trainer, self.training, self.held_out, board, now)
-        self.saved = self.validated = now
-        self.began = before = spent(settings, trainer.steps, seconds)
-        # Even a budget that setting up has used takes one step.
-        done = min(spent(settings, trainer.steps, now), max(before, 0.99))
-        self.stop.deferred = True
-        self.saved_steps, decayed = trainer.steps, False
-        upcoming = training_batches(self.training, trainer.model, settings, trainer.steps)
-        with closing(self.monitor), closing(self.writer), trainer.in_parallel():
-            if first and not trainer.steps and is_decaying(done) and not self.keeps_one_checkpoint:
-                self._save(0.0, decaying=False, plateau=True)
+    def run(self, earlier_seconds: float) -> None:
+        """Step until the budget is spent. Earlier launches of the run took `earlier_seconds` of it."""
+        with self._running(earlier_seconds):
             while True:
-                trainer.step(self._next_batch(upcoming, now, decayed), done)
-                count_classes(trainer.result, self.training, trainer.steps - 1)
-                if not trainer.runs_ahead or trainer.steps % LOG_STEPS == 0:  # when every process reads alike
-                    self._read()
-                    self._require_finite_steps()
-                decayed, (now, stopping) = is_decaying(done), self._agreed()
-                done = stop_early(trainer, self.training, self.held_out, spent(settings, trainer.steps, now))
-                if done >= 1:
-                    self._read()
-                    self._calibrate(now, decayed)
-                    now = self._fit_frequencies(now)
-                validation = self._validate(now, before, done)
-                if first:
-                    self._write(now, before, done, decayed, stopping, validation)
-                if done >= 1 and not trainer.has_learnt:
-                    raise InputError(
-                        "No step was finite, so nothing was learnt. Lower --lr, or use --precision float32."
-                    )
-                if done >= 1:
-                    return
-                if stopping:
-                    cluster.barrier()  # a launcher kills the rest once one process has gone
-                    command = "The same command" + ", without --overwrite," * settings["overwrite"]
-                    raise Unfinished(f"Saved at step {trainer.steps:,}. {command} goes on from there.")
-                before = done
+                self._step()
+                is_finished = self.progress >= 1
+                if is_finished:
+                    self._finish()
+                validation = self._validate() if self._is_validation_due() else None
+                if self.is_rank_zero:
+                    self._log_and_save(validation)
+                if is_finished:
+                    break
+                if self.now.is_stopping:
+                    self._stop()
+                self.previous_progress = self.progress
+        if not self.trainer.has_learnt:
+            raise InputError("No step was finite, so nothing was learnt. Lower --lr, or use --precision float32.")
 
-    def _next_batch(self, upcoming: Iterator[Batch], now: float, decaying: bool) -> Batch:
-        """Data that fails, as a download may, costs no training."""
-        asked = time.monotonic()
+    @contextmanager
+    def _running(self, earlier_seconds: float) -> Iterator[None]:
+        trainer = self.trainer
+        self.now = self.clock.tick()
+        self.first_progress = self.previous_progress = self.plan.progress(trainer.steps, earlier_seconds)
+        # Even a budget that setting up has used takes one step.
+        self.progress = min(self.plan.progress(trainer.steps, self.now.seconds), max(self.first_progress, 0.99))
+        self.next_validation = self.now.seconds + VALIDATION_SECONDS
+        self.monitor.start(self.now.seconds)
+        self.clock.stop.deferred = True
+        # Only a budget in minutes lets a timing choose cuDNN's kernels.
+        kernels = cuda_kernels(trainer.device, tf32=self.plan.allows_tf32, search=bool(self.plan.minutes))
+        with kernels, closing(self.monitor), closing(self.saver), trainer.gradients.overlapping_communication():
+            if self.is_rank_zero:
+                self.saver.start(self.now.seconds, starts_in_decay=is_decaying(self.progress))
+            yield
+
+    def _step(self) -> None:
+        trainer = self.trainer
+        trainer.step(self._next_batch(), self.progress)
+        self.saver.has_decayed = is_decaying(self.progress)
+        if not trainer.runs_ahead or trainer.steps % LOG_STEPS == 0:  # steps at which every rank reads
+            self._read_metrics()
+            self._require_finite_steps()
+
+        self.now = self.clock.tick()
+        self.progress = self.plan.progress(trainer.steps, self.now.seconds)
+        for hook in trainer.hooks:
+            hook.after_step(self.progress)
+        if trainer.has_stopped_early:
+            self.progress = 1.0
+
+    def _next_batch(self) -> Batch:
+        """If the data fails, as a download may, the steps so far are saved first."""
+        started = time.monotonic()
         try:
-            batch = next(upcoming)
+            batch = next(self.batches)
         except Exception:
-            if cluster.rank() == 0 and self.trainer.steps > self.saved_steps:
-                self._save_if_sound(now, decaying)
+            if self._save_unsaved_steps():
+                self.bar.say(f"Saved at step {self.trainer.steps:,}.")
             raise
-        self.monitor.waited += time.monotonic() - asked
+        self.monitor.seconds_waited += time.monotonic() - started
         return batch
 
-    def _save_if_sound(self, now: float, decaying: bool) -> None:
-        self._read()
-        if not self.skips:
-            self._save(now, decaying, plateau=False)
-            with self._saving():
-                self.writer.check(most_pending=0)
-            self.progress.say(f"Saved at step {self.trainer.steps:,}.")
+    def _finish(self) -> None:
+        self._read_metrics()
+        with self._saving_on_failure():  # the model is sound without a hook's last touches
+            for hook in self.trainer.hooks:
+                hook.finish(self.clock)
+        self.now = self.clock.tick()
 
-    def _agreed(self) -> tuple[float, bool]:
-        """Rank zero's time, and whether any process was asked to stop."""
-        mine = [(time.monotonic() - self.origin) * (cluster.rank() == 0), self.stop.asked]
-        now, asked = cluster.all_reduce(torch.tensor(mine, dtype=torch.float64)).tolist()
-        return now, asked > 0
+    def _stop(self) -> None:
+        cluster.barrier()  # a launcher kills the other ranks once one has gone
+        command = "The same command, without --overwrite," if self.plan.overwrite else "The same command"
+        raise Unfinished(f"Saved at step {self.trainer.steps:,}. {command} goes on from there.")
 
-    def _validate(self, now: float, before: float, done: float) -> Validation | None:
-        """The validation losses and a preview, if they are due."""
-        if done < 1 and not (_passed(VALIDATIONS, before, done) and now - self.validated > VALIDATION_SECONDS):
-            return None
-        validation = self.monitor.validate(done)
-        self.validated = now + 10 * (self._agreed()[0] - now)  # so that it takes a tenth at most
+    def _is_validation_due(self) -> bool:
+        if self.progress >= 1:
+            return True
+        is_at_a_mark = passed_a_mark(VALIDATIONS, self.previous_progress, self.progress)
+        return is_at_a_mark and self.now.seconds > self.next_validation
+
+    def _validate(self) -> Validation:
+        validation = self.monitor.validate(self.progress)
+        seconds_taken = self.clock.tick().seconds - self.now.seconds
+        self.next_validation = self.now.seconds + VALIDATION_SPACING * seconds_taken + VALIDATION_SECONDS
         return validation
 
-    def _fit_frequencies(self, now: float) -> float:
-        """Spend what early stopping has left of a budget in minutes. Returns the time after that."""
-        trainer, minutes = self.trainer, self.trainer.settings.get("minutes")
-        if "init" in trainer.settings:  # the model knows only the frequencies of its first table
-            return now
-        if not (minutes and trainer.has_stopped_early and isinstance(source := self.training, ArraySource)):
-            return now
+    def _log_and_save(self, validation: Validation | None) -> None:
+        """Whatever is due after a step. The checkpoint goes last, so that nothing before it can be missing."""
+        is_ending = self.progress >= 1 or self.now.is_stopping
+        is_log_due = is_ending or validation is not None or self._is_periodic_log_due()
+        is_checkpoint_due = self.saver.is_checkpoint_due(self.now.seconds, self.previous_progress, self.progress)
+        ends_plateau = self.saver.ends_plateau(is_decaying(self.progress))
+        if is_log_due or is_checkpoint_due or ends_plateau:
+            self._read_metrics()
 
-        def has_time(rounds: int) -> bool:
-            spent = time.monotonic() - self.origin
-            each = (spent - now) / rounds if rounds else FIRST_ROUND_SHARE * now
-            return spent + each < 60 * minutes and not self.stop.asked
+        metrics = None
+        if is_log_due and self.monitor.has_steps:
+            metrics = self._log(validation)
+        if validation:
+            self.saver.save_preview(validation.preview)
+        if passed_a_mark(self.plan.snapshots, self.previous_progress, self.progress):
+            self.saver.save_snapshot()
+        if is_ending or ends_plateau or (is_checkpoint_due and not self.skips):
+            self.saver.save_checkpoint(self.now.seconds, ends_plateau)
+        self.saver.check_writes(wait=is_ending)
 
-        fit_frequencies(trainer.result, len(source.data), trainer.settings["precision"], has_time)
-        return self._agreed()[0]
+        if metrics and self.plan.callback:
+            with self._saving_on_failure():  # a callback that fails, or that stops the run, costs no training
+                self.plan.callback(metrics)
 
-    def _calibrate(self, now: float, decaying: bool) -> None:
-        trainer, settings = self.trainer, self.trainer.settings
-        if settings.get("calibrates") and trainer.has_learnt:
-            # One process does this alone. A budget in steps gives one result for any count of them.
-            examples = trainer.steps * (len(trainer.share) if settings.get("minutes") else settings["batch"])
-            passes, boost = closing_share(settings) * PASSES_IN_A_STEP * examples, settings.get("boost")
-            calibrator = Calibrator(trainer.result, settings["precision"], passes, "init" in settings)
-            try:
-                found = cluster.on_rank_zero(lambda: calibrator.calibration(self.training, self.held_out, boost))
-            except BaseException:
-                if cluster.rank() == 0:  # the model is sound without it
-                    self._save(now, decaying, plateau=False)
-                raise
-            trainer.adopt(Calibration(*found))
+    def _is_periodic_log_due(self) -> bool:
+        return self.trainer.steps % LOG_STEPS == 0 or self.now.seconds - self.monitor.logged_at > LOG_SECONDS
 
-    def _read(self) -> None:
-        found = self.trainer.read()
-        self.monitor.window += found if cluster.rank() == 0 else []
-        for step, figures in enumerate(found, self.trainer.steps - len(found) + 1):
-            self.skips = 0 if figures else self.skips + 1
-            if self.skips:
-                self.progress.say(f"Step {step:,} was skipped: its loss or gradient is not finite.")
+    def _log(self, validation: Validation | None) -> Metrics:
+        metrics = self.monitor.log(self.now.seconds, validation)
+        status = "step {step:,}  loss {loss:.4f}  {examples_per_second:,.0f} examples/s".format(**metrics)
+        self.bar.update(self.progress, status, since=self.first_progress)
+        return metrics
+
+    def _read_metrics(self) -> None:
+        steps = self.trainer.read_metrics()
+        if self.is_rank_zero:
+            self.monitor.unlogged += steps
+        for step, metrics in enumerate(steps, self.trainer.steps - len(steps) + 1):
+            if metrics:
+                self.skips = 0
+            else:
+                self.skips += 1
+                self.bar.say(f"Step {step:,} was skipped: its loss or gradient is not finite.")
 
     def _require_finite_steps(self) -> None:
         if self.skips >= MAX_SKIPS_IN_A_ROW:
@@ -178,68 +187,21 @@ class Loop:
                 "is from before that. Start a new run with a lower --lr, or with --precision float32."
             )
 
-    def _write(
-        self, now: float, before: float, done: float, decayed: bool, stopping: bool, validation: Validation | None
-    ) -> None:
-        """Whatever is due after a step. The checkpoint goes last, so that nothing before it can be missing."""
-        trainer, settings, monitor, finished = self.trainer, self.trainer.settings, self.monitor, done >= 1
-        due = validation or stopping or trainer.steps % LOG_STEPS == 0 or now - monitor.logged > LOG_SECONDS
-        plateau = not decayed and is_decaying(done) and not self.keeps_one_checkpoint
-        periodic = self._is_checkpoint_due(now, before, done)
-        if due or plateau or periodic:
-            self._read()
-        if figures := due and any(monitor.window) and monitor.log(self.folder, now, validation):
-            status = "step {step:,}  loss {loss:.4f}  {examples_per_second:,.0f} examples/s".format(**figures)
-            self.progress.update(done, status, since=self.began)
-        if validation:
-            monitor.save_preview(self.folder, self.writer, validation.preview)
-        if _passed(settings["snapshots"], before, done):
-            self.folder.save_snapshot(trainer, self.writer)
-        if saved := finished or stopping or plateau or (periodic and not self.skips):
-            self._save(now, decayed, plateau)
-        with self._saving():
-            self.writer.check(most_pending=0 if finished or stopping else MAX_PENDING)
-        if figures and (callback := settings.get("callback")):
-            try:
-                callback(figures)
-            except BaseException:
-                if not self.skips and not saved:  # a logger that fails, or that stops the run, costs no training
-                    self._save(now, decayed, plateau=False)
-                raise
-
-    def _is_checkpoint_due(self, now: float, before: float, done: float) -> bool:
-        settings, since = self.trainer.settings, now - self.saved
-        if every := settings.get("save_every"):
-            return self.trainer.steps % every == 0
-        if since > CHECKPOINT_SECONDS:
-            return True
-        is_spaced = not settings.get("minutes") or since > MIN_SECONDS_BETWEEN_CHECKPOINTS
-        return is_spaced and _passed(CHECKPOINTS, before, done) and not self.keeps_one_checkpoint
-
-    def _save(self, now: float, decaying: bool, plateau: bool) -> None:
-        if self.keeps_one_checkpoint:  # each then replaces the last, as the one that any budget can go on from
-            decaying, plateau = False, True
-        with self._saving():
-            self.folder.checkpoints.save(self.trainer, self.writer, now, decaying, plateau)
-            self.folder.save_model(self.trainer, self.writer)
-            if self.replaced and self.trainer.has_learnt:
-                self.writer.check(most_pending=0)
-                replacing.take_over(self.replaced)
-                self.folder, self.replaced = self.replaced, None
-        self.saved, self.saved_steps = now, self.trainer.steps
-
     @contextmanager
-    def _saving(self) -> Iterator[None]:
+    def _saving_on_failure(self) -> Iterator[None]:
         try:
             yield
-        except OSError as error:
-            cause = error.__cause__ if isinstance(error.__cause__, OSError) else error  # `NoRoom` wraps the system's
-            raise InputError(
-                f"Step {self.trainer.steps:,} could not be saved in {self.folder.folder}: {cause.strerror}. "
-                "Earlier checkpoints are sound. Once that is put right, the same command goes on from the last one."
-            ) from error
+        except BaseException:
+            self._save_unsaved_steps()
+            raise
 
-
-def _passed(marks: int, before: float, done: float) -> bool:
-    """Whether the share of the budget that is spent has passed one of so many evenly spaced marks."""
-    return math.floor(min(done, 1) * marks) > math.floor(before * marks)
+    def _save_unsaved_steps(self) -> bool:
+        """Save a checkpoint, unless there is nothing new or the latest step was not finite. Says whether it did."""
+        if not self.is_rank_zero or self.trainer.steps == self.saver.saved_steps:
+            return False
+        self._read_metrics()
+        if self.skips:
+            return False
+        self.saver.save_checkpoint(self.now.seconds)
+        self.saver.check_writes(wait=True)
+        return True

@@ -20,22 +20,28 @@ class LossScale:
     """
 
     def __init__(self, enabled: bool, device: torch.device = CPU) -> None:
-        self.enabled, self.factor = enabled, torch.full((), FIRST_FACTOR if enabled else 1.0, device=device)
+        self.enabled = enabled
+        first_factor = FIRST_FACTOR if enabled else 1.0
+        self.factor = torch.full((), first_factor, device=device)
         self.finite_steps = torch.zeros_like(self.factor)
 
     def unscale(self, module: nn.Module) -> None:
         if self.enabled:
-            torch._foreach_div_([p.grad for p in module.parameters() if p.grad is not None], self.factor)
+            gradients = [parameter.grad for parameter in module.parameters() if parameter.grad is not None]
+            torch._foreach_div_(gradients, self.factor)
 
     def update(self, finite: Tensor) -> None:
         if self.enabled:
             self.finite_steps.add_(1).remainder_(STEPS_BEFORE_GROWTH).mul_(finite)
-            self.factor.mul_(torch.where(finite, 1.0 + (self.finite_steps == 0), 0.5))
+            growth = torch.where(self.finite_steps == 0, 2.0, 1.0)
+            self.factor.mul_(torch.where(finite, growth, 0.5))
 
-    def state(self) -> dict[str, Any]:
-        return {"scale": float(self.factor), "_growth_tracker": int(self.finite_steps)} if self.enabled else {}
+    def state_dict(self) -> dict[str, Any]:
+        if not self.enabled:
+            return {}
+        return {"scale": float(self.factor), "_growth_tracker": int(self.finite_steps)}
 
-    def restore(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """The state of a run in another precision is empty, or of no use."""
         if self.enabled and state:
             self.factor.fill_(state["scale"])

@@ -9,44 +9,51 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.graph import saved_tensors_hooks
 
-from sigmaspace.api.model import Model
 from sigmaspace.devices import autocast, evaluating, memory
+from sigmaspace.model.base import BaseModel
 from sigmaspace.training.activation_checkpointing import Forward, forwarding
 from sigmaspace.training.batches import RESIDENT_SHARE
 
-MAX_ON_THE_HOST = 2**31
+MAX_HOST_BYTES = 2**31
+#: The share of a GPU's memory that a run plans to use.
+USABLE_SHARE = 0.9
 #: Gradients of activations, and kernels' scratch space, come on top of what the backward pass keeps.
 OVERHEAD = 1.5
 #: The weights, two averages, Adam's two moments, the gradients and DDP's buckets take 28. The copies for a checkpoint,
 #: a snapshot and a model take 32 more, until they are written.
-BYTES_FOR_A_PARAMETER = 60
+BYTES_PER_PARAMETER = 60
 
 
-def micro_batch(model: Model, precision: str, checkpointed: Sequence[nn.Module] = ()) -> int:
+def micro_batch(model: BaseModel, precision: str, checkpointed: Sequence[nn.Module] = ()) -> int:
     """From the size of the tensors that one example's backward pass keeps, so that no failure has to be provoked."""
-    if (device := model.device).type == "cuda":
-        parameters = sum(parameter.numel() for parameter in model.parameters())
-        room = (0.9 - RESIDENT_SHARE) * memory(device) - BYTES_FOR_A_PARAMETER * parameters
-    else:
-        room = MAX_ON_THE_HOST / int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-    return max(int(room / (OVERHEAD * max(activation_bytes(model, precision, checkpointed), 1))), 1)
+    example_bytes = OVERHEAD * max(activation_bytes(model, precision, checkpointed), 1)
+    return max(int(_room_for_activations(model) / example_bytes), 1)
 
 
-def activation_bytes(model: Model, precision: str, checkpointed: Sequence[nn.Module] = ()) -> int:
+def _room_for_activations(model: BaseModel) -> float:
+    if model.device.type != "cuda":
+        return MAX_HOST_BYTES / int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    parameters = sum(parameter.numel() for parameter in model.parameters())
+    return (USABLE_SHARE - RESIDENT_SHARE) * memory(model.device) - BYTES_PER_PARAMETER * parameters
+
+
+def activation_bytes(model: BaseModel, precision: str, checkpointed: Sequence[nn.Module] = ()) -> int:
     """The most that each example adds to a backward pass. `checkpointed` blocks hold theirs one at a time."""
-    one, two = (_saved_bytes(model, precision, checkpointed, count) for count in (1, 2))
-    throughout, *in_blocks = (more - fewer for more, fewer in zip(two, one, strict=False))
+    for_one = _saved_bytes(model, precision, checkpointed, 1)
+    for_two = _saved_bytes(model, precision, checkpointed, 2)
+    throughout, *in_blocks = (more - fewer for more, fewer in zip(for_two, for_one, strict=False))
     return throughout + max(in_blocks, default=0)
 
 
-def trial_pass(model: Model, count: int) -> Tensor:
+def trial_pass(model: BaseModel, count: int) -> Tensor:
     """Denoise zeros, in a way that changes nothing in the model."""
-    x, sigma = torch.zeros(count, *model.codec.shape, device=model.device), torch.ones(count, device=model.device)
+    x = torch.zeros(count, *model.codec.shape, device=model.device)
+    sigma = torch.ones(count, device=model.device)
     with evaluating(model):
         return model.denoiser(x, sigma, **model.null_condition(count))
 
 
-def _saved_bytes(model: Model, precision: str, blocks: Sequence[nn.Module], count: int) -> list[int]:
+def _saved_bytes(model: BaseModel, precision: str, blocks: Sequence[nn.Module], count: int) -> list[int]:
     """What is saved outside the blocks, with their inputs, and then what each block saves."""
     outside: dict[int, torch.UntypedStorage] = {}
     sizes = []
@@ -57,7 +64,8 @@ def _saved_bytes(model: Model, precision: str, blocks: Sequence[nn.Module], coun
 
     def measured(forward: Forward, *arguments: Any, **keywords: Any) -> Any:
         outside.update(_storages([*arguments, *keywords.values()]))
-        with saving_in(inside := dict[int, torch.UntypedStorage]()):
+        inside: dict[int, torch.UntypedStorage] = {}
+        with saving_in(inside):
             result = forward(*arguments, **keywords)
         sizes.append(sum(storage.nbytes() for address, storage in inside.items() if address not in outside))
         return result

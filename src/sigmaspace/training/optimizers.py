@@ -2,25 +2,29 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
+from sigmaspace.networks.hidden_matrices import hidden_matrices
+
 # A quintic that pushes every singular value in (0, 1] to near 1 in five applications (Jordan et al. 2024).
 NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
-#: Muon takes layers of at least this width. A network that corrects a mixture does its main work in narrower ones.
-NARROWEST, NARROWEST_BESIDE_A_MIXTURE = 32, 16
+#: By default Muon takes layers of at least this width.
+MUON_MIN_WIDTH = 32
+MAX_BLOCK_EXPONENT = 12
 
 
 def orthogonalise(matrices: Tensor, block: int | None = None) -> Tensor:
-    """Roughly U V^T for each U S V^T in [B, rows, columns], by Newton-Schulz iteration.
+    """Roughly U V^T for each U S V^T in [B, m, n], by Newton-Schulz iteration.
 
     With `block`, the shorter side is cut into parts of at most that size, and each part is taken alone.
     """
     if matrices.shape[1] > matrices.shape[2]:
         return orthogonalise(matrices.mT, block).mT
-    if (rows := _part(matrices.shape[1], block)) < matrices.shape[1]:
+    rows = _block_size(matrices.shape[1], block)
+    if rows < matrices.shape[1]:
         return orthogonalise(matrices.reshape(-1, rows, matrices.shape[2])).view(matrices.shape)
     a, b, c = NEWTON_SCHULZ
     x = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)
@@ -30,19 +34,25 @@ def orthogonalise(matrices: Tensor, block: int | None = None) -> Tensor:
     return x
 
 
-def _part(side: int, block: int | None) -> int:
+def _block_size(side: int, block: int | None) -> int:
+    """The largest divisor of `side` that is at most `block`."""
     return next(size for size in range(min(block or side, side), 0, -1) if side % size == 0)
 
 
-def affordable_block(module: nn.Module, narrowest: int, flops: float) -> int | None:
+def affordable_block(module: nn.Module, min_width: int, flops: float) -> int | None:
     """The largest block that Muon can orthogonalise in within these operations, or None if it needs none."""
-    hidden = [weight for path, weight in module.named_parameters() if _is_hidden_matrix(path, weight, narrowest)]
+    hidden = hidden_matrices(module, min_width).values()
     sides = [sorted((len(weight), weight[0].numel())) for weight in hidden]
 
     def cost(block: int | None) -> float:
-        return sum(5 * short * _part(short, block) * (4 * long + 2 * _part(short, block)) for short, long in sides)
+        total = 0
+        for short, long in sides:
+            rows = _block_size(short, block)
+            total += 5 * short * rows * (4 * long + 2 * rows)
+        return total
 
-    return next((block for block in (None, *(2**n for n in range(12, 0, -1))) if cost(block) <= flops), 1)
+    blocks = [None, *(2**exponent for exponent in range(MAX_BLOCK_EXPONENT, 0, -1))]
+    return next((block for block in blocks if cost(block) <= flops), 1)
 
 
 class Muon(torch.optim.Optimizer):
@@ -50,7 +60,8 @@ class Muon(torch.optim.Optimizer):
 
     def __init__(self, parameters: Iterable[Tensor], lr: float, dtype: torch.dtype, block: int | None = None) -> None:
         super().__init__(parameters, {"lr": lr, "momentum": 0.9, "weight_decay": 0.01})
-        self.dtype, self.block = dtype, block
+        self.dtype = dtype
+        self.block = block
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
@@ -60,44 +71,42 @@ class Muon(torch.optim.Optimizer):
                 if parameter.grad is not None:
                     by_shape[parameter.shape].append(parameter)
             for parameters in by_shape.values():
-                directions = torch.stack([self._direction(parameter, group["momentum"]) for parameter in parameters])
-                updates = orthogonalise(directions.flatten(2), self.block)
-                size = 0.2 * max(updates.shape[1:]) ** 0.5
-                torch._foreach_mul_(parameters, 1 - group["lr"] * group["weight_decay"])
-                for parameter, update in zip(parameters, updates.reshape(directions.shape), strict=True):
-                    parameter.movedim(1, -1).add_(update, alpha=-group["lr"] * size)
+                self._update(parameters, group)
 
-    def _direction(self, parameter: Any, momentum: float) -> Tensor:
+    def _update(self, parameters: list[Tensor], group: Mapping[str, Any]) -> None:
+        """Matrices of one shape are orthogonalised together."""
+        directions = torch.stack([self._direction(parameter, group["momentum"]) for parameter in parameters])
+        updates = orthogonalise(directions.flatten(2), self.block)
+        adam_scale = 0.2 * max(updates.shape[1:]) ** 0.5
+        torch._foreach_mul_(parameters, 1 - group["lr"] * group["weight_decay"])
+        for parameter, update in zip(parameters, updates.reshape(directions.shape), strict=True):
+            parameter.movedim(1, -1).add_(update, alpha=-group["lr"] * adam_scale)
+
+    def _direction(self, parameter: Tensor, momentum: float) -> Tensor:
         """Inputs go last, which is how channels-last weights lie in memory."""
         state = self.state[parameter]
+        gradient = cast(Tensor, parameter.grad)
         if not state:
             state["momentum"] = torch.zeros_like(parameter)
-        average = state["momentum"].lerp_(parameter.grad, 1 - momentum)
-        return parameter.grad.lerp(average, momentum).to(self.dtype).movedim(1, -1)
+        average = state["momentum"].lerp_(gradient, 1 - momentum)
+        return gradient.lerp(average, momentum).to(self.dtype).movedim(1, -1)
 
 
 def make_optimizers(
-    name: str, module: nn.Module, lr: float, precision: str, narrowest: int = NARROWEST, block: int | None = None
+    name: str, module: nn.Module, lr: float, precision: str, min_width: int = MUON_MIN_WIDTH, block: int | None = None
 ) -> list[torch.optim.Optimizer]:
-    hidden: list[Tensor] = []
-    rest: list[Tensor] = []
-    for path, parameter in module.named_parameters():
-        if parameter.requires_grad:
-            (hidden if name == "muon" and _is_hidden_matrix(path, parameter, narrowest) else rest).append(parameter)
+    trained = {path: parameter for path, parameter in module.named_parameters() if parameter.requires_grad}
+    for_muon = hidden_matrices(module, min_width) if name == "muon" else {}
+    hidden = [parameter for path, parameter in trained.items() if path in for_muon]
+    rest = [parameter for path, parameter in trained.items() if path not in for_muon]
     optimizers: list[torch.optim.Optimizer] = []
     if rest:
         fused = all(parameter.is_floating_point() for parameter in rest)  # the kernel takes no complex numbers
         optimizers.append(torch.optim.Adam(rest, lr, betas=(0.9, 0.99), fused=fused))
     if hidden:
-        optimizers.append(Muon(hidden, lr, torch.bfloat16 if precision == "bfloat16" else torch.float32, block))
+        dtype = torch.bfloat16 if precision == "bfloat16" else torch.float32
+        optimizers.append(Muon(hidden, lr, dtype, block))
     return optimizers
-
-
-def _is_hidden_matrix(path: str, parameter: Tensor, narrowest: int) -> bool:
-    """Narrow layers, and those fed by the embedding, have gradients of low rank, which orthogonalising would blur."""
-    conditioning = "embed" in path or "modulation" in path
-    matrix = path.endswith("weight") and parameter.ndim > 1 and parameter.is_floating_point()
-    return matrix and not conditioning and min(parameter.shape[:2]) >= narrowest
 
 
 def optimizer_state(optimizers: list[torch.optim.Optimizer], module: nn.Module) -> dict[str, Tensor]:
@@ -111,10 +120,12 @@ def optimizer_state(optimizers: list[torch.optim.Optimizer], module: nn.Module) 
 
 
 def restore_optimizers(optimizers: list[torch.optim.Optimizer], module: nn.Module, state: Mapping[str, Tensor]) -> None:
-    owners = {p: optimizer for optimizer in optimizers for group in optimizer.param_groups for p in group["params"]}
+    owners = {parameter: optimizer for optimizer in optimizers for parameter in optimizer.param_groups[0]["params"]}
     for key, tensor in state.items():
         path, name = key.split("/")
         parameter = module.get_parameter(path)
-        # The fused kernel walks a parameter and its state in memory order, so their layouts must match.
-        restored = tensor.to(parameter.device) if name == "step" else torch.empty_like(parameter).copy_(tensor)
+        if name == "step":
+            restored = tensor.to(parameter.device)
+        else:  # the fused kernel walks a parameter and its state in memory order, so their layouts must match
+            restored = torch.empty_like(parameter).copy_(tensor)
         owners[parameter].state[parameter][name] = restored

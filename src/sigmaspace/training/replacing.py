@@ -1,128 +1,78 @@
-"""Starting a run in a folder that already holds files, without losing any that is still needed.
+"""Replacing a run: the old one is moved aside first, and is removed only once the new one is finished.
 
-A run that replaces another starts in a hidden folder. It takes the other's place at its first checkpoint,
-in steps that the next launch finishes if a kill comes between them.
+Its model also stays in place until the new run saves one, so the folder always has a model to load. If the new run
+never gets that far, the old one is put back: at once, or after a kill by the next launch. The record is the last file
+to be moved aside and the first to come back, so a folder that lacks it is only part of a run, whose rest is in place.
 """
 
-import os
+import filecmp
 import shutil
-from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
 
-from sigmaspace.errors import InputError
-from sigmaspace.files import atomic, move, names_a_path, not_ours, paths_among
-from sigmaspace.files.inputs import Inputs
-from sigmaspace.files.outputs import Output
-from sigmaspace.options.inputs import inputs_of
-from sigmaspace.options.training import TrainOptions
-from sigmaspace.reading.for_training import relative_to
-from sigmaspace.store.run_record import sources_of
-from sigmaspace.training.reproducing import is_ours, write_config
+from sigmaspace.files import atomic, move
+from sigmaspace.training.reproducing import own_config_files
 from sigmaspace.training.run_folder import Run
 
-STARTED, READY = ".sigmaspace-started", ".sigmaspace-ready"
+#: A run that is replaced before it finishes may itself have replaced one, so these folders are numbered.
+ASIDE = ".replaced-"
+DISCARDED = ".sigmaspace-discarded"
 
 
-def protected_inputs(run: Run, data: Any, options: Mapping[str, Any]) -> list[Path]:
-    """All that a launch reads. It is refused if that includes the run, unless it only resumes the run."""
-    inputs = inputs_of(TrainOptions, {**options, "init": None}, data, options.get("config"))
-    init = options.get("init")
-    for start in filter(names_a_path, paths_among(init)):
-        if run.folder.is_dir() and run.folder.samefile(start) and not run.record.exists():
-            raise InputError(
-                f"{run.folder} holds the model to start from, which a run would hide. Give --out a new folder."
-            )
-        inputs += sources_of(start)
-    inputs += getattr(init, "inputs", [])
-    if run.wrote(run.record) and not _resumes(run, options):
-        Output(run.folder, True, inputs, is_folder=True).refuse_protected([run.record, *run.files()])
-        if _reads_own_config(run, options):
-            raise InputError(
-                f"{options['config']} is an input of this job, so it is never replaced. "
-                "Give --config a copy of it, or choose another path with --out."
-            )
-    return inputs
+def set_aside(run: Run) -> None:
+    aside = Run(run.folder / f"{ASIDE}{len(_set_aside(run)) + 1}")
+    if run.model.exists():
+        with run.model.open("rb") as original, atomic(aside.model) as copy:
+            shutil.copyfileobj(original, copy)
+    _move(_all_but_the_model(run), run, aside)
 
 
-def how_to_start_afresh(run: Run, options: Mapping[str, Any]) -> str:
-    """The remedy for a run that cannot be resumed. It names `overwrite` only where that would be accepted."""
-    if _reads_own_config(run, options):
-        return "To start afresh, choose another place with --out."
-    return "To start afresh, choose another place, or pass --overwrite."
+def put_back_if_unreplaced(run: Run) -> None:
+    """Undo `set_aside`, unless the new run has saved a model of its own."""
+    replaced = _set_aside(run)
+    if not replaced:
+        return
+    old = replaced[-1]
+    if old.record.exists():
+        if _has_a_new_model(run, old):
+            return
+        for path in _all_but_the_model(run):
+            path.unlink()
+        move(old.record, run.record)
+    _move([*old.files(), *own_config_files(old.folder)], old, run)
+    shutil.rmtree(old.folder)
 
 
-def _reads_own_config(run: Run, options: Mapping[str, Any]) -> bool:
-    """Whether the config file is one that a new run in this folder would write again."""
-    rewritten = filter(is_ours, run.folder.glob("config*.toml"))
-    return "config" in options and any(path.samefile(options["config"]) for path in rewritten)
+def remove_replaced(run: Run) -> None:
+    """Each is renamed first, since what a kill left of it would be taken for a move that was cut short."""
+    discarded = run.folder / DISCARDED
+    shutil.rmtree(discarded, ignore_errors=True)
+    for old in reversed(_set_aside(run)):
+        move(old.folder, discarded)
+        shutil.rmtree(discarded)
 
 
-def _resumes(run: Run, options: Mapping[str, Any]) -> bool:
-    if options.get("overwrite"):
+def _set_aside(run: Run) -> list[Run]:
+    """The oldest comes first."""
+    replaced: list[Run] = []
+    while (folder := run.folder / f"{ASIDE}{len(replaced) + 1}").is_dir():
+        replaced.append(Run(folder))
+    return replaced
+
+
+def _has_a_new_model(run: Run, old: Run) -> bool:
+    if not run.model.exists():
         return False
-    if "init" not in options:
-        return True
-    samplers = getattr(options["init"], "samplers", None)
-    if samplers and samplers.parent.resolve() == run.folder.resolve():  # a model that was loaded from this very run
-        return False
-    asked = run.stored()["asked"]
-    was, now = ([os.path.realpath(path) for path in paths_among(one.get("init"))] for one in (asked, options))
-    return "init" in asked and was == now
+    return not old.model.exists() or not filecmp.cmp(run.model, old.model, shallow=False)
 
 
-def recorded_inputs(run: Run, inputs: list[Path], stored: Mapping[str, Any] | None) -> list[str]:
-    """For the record: where each input is, and the way to it from the run, which holds if both are moved."""
-    if stored and not stored.get("inputs"):
-        inputs = [*inputs, *sources_of(run.folder)]
-    earlier = stored.get("inputs", []) if stored else []
-    return list(dict.fromkeys([*earlier, *map(str, inputs), *relative_to(run.folder, inputs)]))
+def _all_but_the_model(run: Run) -> list[Path]:
+    """The run's own files, with its record last."""
+    written = [path for path in run.files() if path != run.model and run.wrote(path)]
+    return [*own_config_files(run.folder), *written]
 
 
-def require_room(run: Run, sources: Iterable[Path], overwrite: bool) -> None:
-    """Refuse a new run where it would replace, hide or add to the user's files."""
-    visible = any(run.folder.glob("[!.]*"))
-    for source in sources:
-        inside = Inputs([source]).enclose(run.folder) and visible and not run.wrote(run.record)
-        places = (*run.files(), run.previews, run.folder)
-        if inside or any(place.exists() and source.exists() and place.samefile(source) for place in places):
-            raise InputError(
-                f"A run in {run.folder} would mix its own files with the data, {source}. Give --out a new folder."
-            )
-    if foreign := [path for path in run.files() if not run.wrote(path)]:
-        raise not_ours(foreign[0])
-    if visible and not overwrite:
-        raise InputError(
-            f"{run.folder} holds files, and is not a run. Choose another place, or pass --overwrite to start a run "
-            "beside them."
-        )
-
-
-def successor(run: Run) -> Run:
-    """Where a run that replaces this one writes until `take_over`."""
-    return Run(run.folder / STARTED)
-
-
-def take_over(run: Run) -> None:
-    """Put the successor, which has a checkpoint and a model, in this run's place."""
-    move(run.folder / STARTED, run.folder / READY)
-    recover(run)
-
-
-def recover(run: Run) -> None:
-    """Finish any taking over, and remove a successor that never reached a checkpoint."""
-    ready = Run(run.folder / READY)
-    if ready.record.exists():
-        if run.model.exists() and not run.replaced_model.exists():
-            with atomic(run.replaced_model) as file:
-                file.write(run.model.read_bytes())
-        for path in list(run.files()):
-            if path not in (run.record, run.model, run.replaced_model) and run.wrote(path):
-                path.unlink()
-        write_config(run.folder, ready.stored())
-        move(ready.record, run.record)
-    for path in list(ready.files()):
-        (target := run.folder / path.relative_to(ready.folder)).parent.mkdir(exist_ok=True)
-        move(path, target)
-    for folder in (ready.folder, run.folder / STARTED):
-        shutil.rmtree(folder, ignore_errors=True)
+def _move(paths: list[Path], source: Run, target: Run) -> None:
+    for path in paths:
+        destination = target.folder / path.relative_to(source.folder)
+        destination.parent.mkdir(parents=True, exist_ok=True)
+        move(path, destination)

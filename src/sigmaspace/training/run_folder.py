@@ -1,52 +1,53 @@
 """A run's folder: its record, checkpoints, snapshots, model, metrics and previews."""
 
-import json
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
-
-from PIL import Image
 
 from sigmaspace import files
-from sigmaspace.api.loading import MODEL_FILE
 from sigmaspace.errors import InputError
-from sigmaspace.files import RUN_FILE, atomic
+from sigmaspace.files import RUN_FILE, atomic, copy_beside
+from sigmaspace.files.png_mark import write_marked_png
+from sigmaspace.model.base import BaseModel
 from sigmaspace.model.description import describe_for_training
 from sigmaspace.store import tensorfile
 from sigmaspace.store.posthoc_ema import SNAPSHOTS, STEP_FILE, by_step, step_of
+from sigmaspace.store.run_record import MODEL_FILE, RunRecord
 from sigmaspace.training.checkpoints import Checkpoints
 from sigmaspace.training.log import HEADER, Log
+from sigmaspace.training.plan import Budget
+from sigmaspace.training.previews import Preview
 from sigmaspace.training.reproducing import write_config
-from sigmaspace.training.settings import OPTIONS, budget
+from sigmaspace.training.settings import OPTIONS
 from sigmaspace.training.step import Trainer
 from sigmaspace.training.writer import Writer
 
 #: How each kind of file begins, when a run wrote it.
 SIGNATURES = {".json": b'{"format": "run"', ".csv": HEADER, ".png": b"\x89PNG"}
-PARTS = ("data", "sources", "asked", "settings", "model")
-REQUIRED_SETTINGS = {"seed", "batch", "optimizer", "lr", "precision", "compile", "holdout"}
+#: The files that a run writes once, and then leaves alone.
 KEPT_FILE = re.compile(r"(model|metrics)-.+\.(safetensors|csv)|config(-\d+)?\.toml")
-
-
-STANDARD_NAMES = {alias: name for name, option in OPTIONS.items() for alias in option.aliases}
 
 
 class Run:
     def __init__(self, folder: Path) -> None:
-        self.folder, self.checkpoints, self.snapshots = folder, Checkpoints(folder), folder / SNAPSHOTS
-        self.record, self.model, self.log = folder / RUN_FILE, folder / MODEL_FILE, Log(folder / "metrics.csv")
-        self.preview, self.previews = folder / "preview.png", folder / "previews"
-        #: The model of a run that --overwrite replaced, until its successor is finished.
-        self.replaced_model = self.checkpoints.folder / "replaced-model.safetensors"
+        self.folder = folder
+        self.record = folder / RUN_FILE
+        self.model = folder / MODEL_FILE
+        self.log = Log(folder / "metrics.csv")
+        self.checkpoints = Checkpoints(folder)
+        self.snapshots = folder / SNAPSHOTS
+        self.preview = folder / "preview.png"
+        self.previews = folder / "previews"
 
-    def lock(self, stack: ExitStack) -> None:
-        """Hold the folder until the stack closes. The lock dies with this process."""
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Hold the folder, which is made if it is missing. The lock dies with this process."""
         if self.folder.is_file():
             raise InputError(f"{self.folder} is a file, and a run needs a folder. Choose another place.")
         lock = self.folder / ".lock"
-        made = [path for path in (lock, self.folder) if not path.exists()]
+        had_folder = self.folder.exists()
+        had_lock = lock.exists()
         self.folder.mkdir(parents=True, exist_ok=True)
         held = ExitStack()
         try:
@@ -55,89 +56,84 @@ class Run:
             raise InputError(
                 f"Another job is writing to {self.folder}. Wait for it, or choose another place."
             ) from error
-
-        @stack.callback
-        def release_and_leave_no_trace_if_refused() -> None:
-            held.close()
-            for path in [] if self.record.exists() else made:
+        try:
+            with held:
+                yield
+        finally:
+            if not self.record.exists() and not had_lock:  # a run that was refused leaves no trace
                 with suppress(OSError):
-                    path.rmdir() if path.is_dir() else path.unlink()
+                    lock.unlink(missing_ok=True)
+                    if not had_folder:
+                        self.folder.rmdir()
 
-    def files(self) -> Iterator[Path]:
+    @property
+    def exists(self) -> bool:
+        return self.wrote(self.record)
+
+    def files(self) -> list[Path]:
         """All that has the name of a file that a run writes, whoever wrote it. The record comes last."""
-        steps = (*by_step(self.snapshots), *by_step(self.previews, "png"), *self.checkpoints)
-        named = (self.log.path, self.preview, self.replaced_model, self.model, self.record)
-        return (path for path in (*steps, *named) if path.exists())
+        named = [self.log.path, self.preview, self.model, self.record]
+        return [path for path in (*self._step_files(), *self.checkpoints, *named) if path.exists()]
+
+    def _step_files(self) -> list[Path]:
+        return [*by_step(self.snapshots), *by_step(self.previews, "png")]
 
     def wrote(self, path: Path) -> bool:
         """Whether one of `files` is this run's own, going by how it begins. Without a record, none is."""
-        if not path.is_file() or (path != self.record and not self.wrote(self.record)):
+        is_record = path == self.record
+        if not path.is_file() or not (is_record or self.exists):
             return False
         if path.suffix == ".safetensors":
             return tensorfile.is_ours(path)
+        signature = SIGNATURES[path.suffix]
         with path.open("rb") as file:
-            start = file.read(len(signature := SIGNATURES[path.suffix]))
-        return start == signature or (not start and path != self.record)
+            start = file.read(len(signature))
+        is_empty = not start  # as a power cut may leave it
+        return start == signature or (is_empty and not is_record)
 
-    def stored(self) -> dict[str, Any]:
-        """What the first launch recorded."""
-        with tensorfile.interpreting(self.record):
-            tensorfile.check_header(self.record, document := json.loads(self.record.read_bytes()), "run")
-            content = {**document["content"], **{part: dict(document["content"][part]) for part in PARTS}}
-            for part in ("sources", "asked", "settings"):  # format version 1 has the earlier names of options
-                content[part] = {STANDARD_NAMES.get(name, name): one for name, one in content[part].items()}
-            if document["version"] == 1:
-                content["settings"]["most_held_out"] = 1000
-                if len(content["data"]["shape"]) > 1 or content["sources"].get("condition"):
-                    content["asked"]["resample"] = "lanczos"  # which was the only method
-            may_be_a_table = content["data"].get("columns") or document["version"] == 1 == len(content["data"]["shape"])
-            if may_be_a_table and content["model"]["codec"].get("name") != "table" and "init" not in content["asked"]:
-                content["asked"].setdefault("codec", "affine")  # which is no longer a table's default
-            settings = content["settings"] = {name: one for name, one in content["settings"].items() if one is not None}
-            if "init" in content["asked"]:
-                settings.pop("recipe", None)
-            if not (
-                budget(settings) > 0
-                and settings.keys() >= REQUIRED_SETTINGS
-                and content["asked"].keys() <= OPTIONS.keys()
-            ):
-                raise ValueError("its settings are incomplete or unknown")
-        return content | {"version": document["version"]}
+    def read_record(self) -> RunRecord:
+        return RunRecord.read(self.folder, known_options=OPTIONS)
 
-    def write_record(self, content: Mapping[str, Any]) -> None:
-        with atomic(self.record) as record:
-            record.write(json.dumps({"format": "run", "version": tensorfile.VERSION, "content": content}).encode())
-        write_config(self.folder, content)
+    def write_record(self, record: RunRecord) -> None:
+        record.write(self.folder)
+        write_config(self.folder, record)
 
-    def go_back(self, budget: float) -> str | None:
-        """Choose the checkpoint to go on from, and drop what was written after it."""
-        name = self.checkpoints.choose(budget)
+    def go_back(self, earlier: Budget, budget: Budget) -> str | None:
+        """The name of the checkpoint from which `budget` goes on. What was written after that is dropped."""
+        if budget != earlier and self.model.exists():
+            copy_beside(self.model, f"model-{earlier.amount:g}-{earlier.unit}.safetensors")
+        name = self.checkpoints.choose(budget.amount)
         if name is None and self.model.exists():
             raise InputError(f"{self.folder} has a model but no checkpoint to go on from. --overwrite starts afresh.")
         steps = step_of(Path(name)) if name else 0
-        for file in (*by_step(self.snapshots), *by_step(self.previews, "png")):
+        for file in self._step_files():
             if step_of(file) > steps and self.wrote(file):
                 file.unlink()
         self.log.cut_after(steps)
         return name
 
     def remove_partials(self) -> None:
-        named = {path.name for path in (self.record, self.model, self.log.path, self.preview, self.replaced_model)}
-        for folder in (self.folder, self.checkpoints.folder, self.snapshots, self.previews):
-            files.remove_partials(folder, lambda name: name in named or STEP_FILE.match(name) or KEPT_FILE.match(name))
+        """Remove what killed launches had begun to write."""
+        named = {path.name for path in (self.record, self.model, self.log.path, self.preview)}
 
-    def save_model(self, trainer: Trainer, writer: Writer) -> None:
+        def is_ours(name: str) -> bool:
+            return name in named or bool(STEP_FILE.match(name) or KEPT_FILE.match(name))
+
+        for folder in (self.folder, self.checkpoints.folder, self.snapshots, self.previews):
+            files.remove_partials(folder, is_ours)
+
+    def save_model(self, model: BaseModel, writer: Writer) -> None:
         if self.model.exists() and not self.wrote(self.model):
             raise files.not_ours(self.model)
-        writer.write(self.model, "model", describe_for_training(trainer.result), trainer.result.state_dict())
+        writer.write(self.model, "model", describe_for_training(model), model.state_dict())
 
     def save_snapshot(self, trainer: Trainer, writer: Writer) -> None:
         content = {"updates": trainer.ema.steps, "exponents": [average.exponent for average in trainer.averages]}
         path = self.snapshots / f"step-{trainer.steps:07}.safetensors"
         writer.write(path, "snapshot", content, trainer.averaged_weights())
 
-    def save_preview(self, picture: Image.Image, steps: int) -> None:
+    def save_preview(self, preview: Preview, steps: int) -> None:
         for path in (self.previews / f"step-{steps:07}.png", self.preview):
             # On Windows a viewer may hold the last preview open, which is no reason to stop.
             with suppress(PermissionError), atomic(path) as file:
-                picture.save(file, "PNG")
+                write_marked_png(preview, file)

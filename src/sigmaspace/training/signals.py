@@ -27,8 +27,10 @@ class Stop:
 
 @contextmanager
 def stoppable() -> Iterator[Stop]:
-    stop, ours = Stop(), SIGNALS if threading.current_thread() is threading.main_thread() else []
-    previous = {number: signal.signal(number, stop.handle) for number in ours}
+    stop = Stop()
+    previous = {}
+    if threading.current_thread() is threading.main_thread():  # no other may handle signals
+        previous = {number: signal.signal(number, stop.handle) for number in SIGNALS}
     try:
         yield stop
     finally:

@@ -33,32 +33,33 @@ class Writer:
         then: Callable[[], None] = lambda: None,
     ) -> None:
         """Write the tensors as they are now, and call `then` once the file is whole."""
-        self.check(most_pending=MAX_PENDING - 1)
-        kept = {name: _copy(tensor.detach()) for name, tensor in tensors.items()} if self.thread else tensors
+        self.check(max_pending=MAX_PENDING - 1)
+        if self.thread:  # training goes on changing them
+            tensors = {name: _copy(tensor.detach()) for name, tensor in tensors.items()}
 
         def work() -> None:
-            tensorfile.write(path, kind, content, kept)
+            tensorfile.write(path, kind, content, tensors)
             then()
 
         self.submit(work)
 
     def submit(self, write: Callable[[], None]) -> None:
         """Do any other writing in its turn."""
-        previous = self.pending[-1] if self.pending else None
+        if self.thread is None:
+            write()
+            return
+        earlier = list(self.pending)[-1:]
 
-        def work() -> None:
-            if previous:
-                previous.result()
+        def write_unless_earlier_failed() -> None:
+            for future in earlier:
+                future.result()
             write()
 
-        if self.thread:
-            self.pending.append(self.thread.submit(work))
-        else:
-            work()
+        self.pending.append(self.thread.submit(write_unless_earlier_failed))
 
-    def check(self, most_pending: int) -> None:
+    def check(self, max_pending: int) -> None:
         """Wait until at most so many files are unwritten, and raise the error of any that failed."""
-        while self.pending and (len(self.pending) > most_pending or self.pending[0].done()):
+        while self.pending and (len(self.pending) > max_pending or self.pending[0].done()):
             self.pending.popleft().result()
 
     def close(self) -> None:
@@ -68,4 +69,6 @@ class Writer:
 
 def _copy(tensor: Tensor) -> Tensor:
     """CUDA queues a copy on the device, for the other thread to fetch. MPS cannot be used from two threads."""
-    return tensor.clone() if tensor.is_cuda else tensor.to("cpu", copy=True)
+    if tensor.is_cuda:
+        return tensor.clone()
+    return tensor.to("cpu", copy=True)

@@ -1,22 +1,50 @@
 """Correcting how often a table's model samples each value, with the time that early stopping leaves over."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from itertools import takewhile
 
 import torch
 
 from sigmaspace import cluster
-from sigmaspace.mixture.calibration import FIRST_SEED
+from sigmaspace.mixture.calibration import FIRST_SAMPLE
 from sigmaspace.model.base import BaseModel
 from sigmaspace.sampling.job import SamplingJob
 from sigmaspace.tables.model.preconditioning import columns_of
+from sigmaspace.training.hooks import Clock, Hook
+from sigmaspace.training.step import Trainer
 
 #: A smaller table's own frequencies are less certain than the model's.
 MIN_ROWS = 2000
+ROUNDS = 10
 #: Each round has half as many samples as the table has rows, within these limits.
-ROUNDS, MIN_IN_A_ROUND, MAX_IN_A_ROUND = 10, 4096, 12288
+MIN_IN_A_ROUND = 4096
+MAX_IN_A_ROUND = 12288
+#: A round is taken to last this share of the run so far, until one has been timed.
+FIRST_ROUND_SHARE = 0.1
 #: Columns that depend on each other would each be corrected for the same error, so the first step is cautious.
 FIRST_STEP = 0.6
+
+
+@dataclass(frozen=True)
+class CorrectFrequencies(Hook):
+    """Ends a run that stopped early, on a table of so many `rows`, within its budget in minutes."""
+
+    trainer: Trainer
+    rows: int
+
+    def finish(self, clock: Clock) -> None:
+        plan = self.trainer.plan
+        if not (plan.minutes and self.trainer.has_stopped_early):
+            return
+        started = clock.seconds
+
+        def has_time(rounds_done: int) -> bool:
+            now = clock.seconds
+            round_seconds = (now - started) / rounds_done if rounds_done else FIRST_ROUND_SHARE * started
+            return now + round_seconds < plan.budget.nominal_seconds and not clock.stop.asked
+
+        fit_frequencies(self.trainer.result, self.rows, plan.precision, has_time)
 
 
 def fit_frequencies(model: BaseModel, rows: int, precision: str, has_time: Callable[[int], bool]) -> None:
@@ -25,15 +53,17 @@ def fit_frequencies(model: BaseModel, rows: int, precision: str, has_time: Calla
     A network's small errors add up along a sample's path, and leave a common value off by up to a point in a hundred.
     `has_time(rounds)` says whether there is time for another round after so many.
     """
-    columns, count = columns_of(model.denoiser), min(max(rows // 2, MIN_IN_A_ROUND), MAX_IN_A_ROUND)
+    columns = columns_of(model.denoiser)
     if columns is None or model.conditioners or rows < MIN_ROWS:
         return
+    count = min(max(rows // 2, MIN_IN_A_ROUND), MAX_IN_A_ROUND)
 
-    def fitted() -> dict[str, object]:
+    def corrected_state() -> dict[str, object]:
         for done in takewhile(has_time, range(ROUNDS)):
-            job = SamplingJob(model, count, first=FIRST_SEED + done * count, precision=precision, tuned=False)
-            y = torch.cat([job.integrate(part) for part in job.batches()])
+            job = SamplingJob(model, count, first=FIRST_SAMPLE + done * count, precision=precision, tuned=False)
+            y = torch.cat([job.integrate(batch) for batch in job.batches()])
             columns.correct_frequencies(y, FIRST_STEP / (1 + FIRST_STEP * done))
-        return {name: bias.tolist() for name, bias in columns.state_dict().items()}
+        return {name: tensor.tolist() for name, tensor in columns.state_dict().items()}
 
-    columns.load_state_dict({name: torch.tensor(bias) for name, bias in cluster.on_rank_zero(fitted).items()})
+    state = cluster.on_rank_zero(corrected_state)
+    columns.load_state_dict({name: torch.tensor(values) for name, values in state.items()})

@@ -1,7 +1,7 @@
 """Teaching a table's model to be given cells, and the rare values as well as the common ones."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -9,17 +9,22 @@ import torch
 from torch import Tensor
 
 from sigmaspace.data.source import ArraySource
+from sigmaspace.maths.batch import Batch
 from sigmaspace.maths.objectives import Draws
 from sigmaspace.model.base import BaseModel
 from sigmaspace.tables.model.preconditioning import GIVEN, PRESENT, ColumnPreconditioning, columns_of
+from sigmaspace.training.hooks import Hook, StepRandomness
 
 #: The share of training rows that are given some of their cells, at the lowest noise level and at the highest.
 #: Under little noise, every cell is as good as given.
-CONDITIONED_SHARES = (0.15, 0.85)
+MIN_CONDITIONED_SHARE = 0.15
+MAX_CONDITIONED_SHARE = 0.85
 #: One row in so many of a batch is oversampled, and this share of those is given nothing but its rare cell.
-OVERSAMPLED_EVERY, ALONE_SHARE = 8, 0.5
+OVERSAMPLED_EVERY = 8
+ALONE_SHARE = 0.5
 #: A value is oversampled by its count to this power. Counts start at so many rows, since fewer would be memorised.
-RARITY_POWER, MIN_ROWS = -0.7, 30
+RARITY_POWER = -0.7
+MIN_ROWS = 30
 CELLS_AT_A_TIME = 2**18
 
 
@@ -45,7 +50,7 @@ class CellDraws(NamedTuple):
         return cls(*for_any.tensor_split([1, 2], dim=1), *for_oversampled.split(1, dim=1))
 
     def rows(self, index: slice) -> "CellDraws":
-        return CellDraws(*(one[index] for one in self))
+        return CellDraws(*(numbers[index] for numbers in self))
 
 
 def rarities(columns: ColumnPreconditioning, y: Tensor) -> Tensor:
@@ -71,12 +76,13 @@ class Oversampled(ArraySource):
     @classmethod
     def of(cls, source: ArraySource, model: BaseModel) -> "Oversampled":
         columns = cast(ColumnPreconditioning, columns_of(model.denoiser))
-        examples, weights = source.data.examples, []
+        examples = source.data.examples
+        weights = []
         for rows in np.array_split(source.rows, examples.size // CELLS_AT_A_TIME + 1):
             y = model.codec.encode(examples[rows]).to(model.device)
             weights.append(rarities(columns, y).sum(1).cpu().double().numpy())
-        own = {one.name: getattr(source, one.name) for one in fields(source)}
-        return cls(**own, cumulative=np.concatenate(weights).cumsum())
+        cumulative = np.concatenate(weights).cumsum()
+        return cls(source.data, source.rows, source.fetching, source.flat, cumulative=cumulative)
 
     def indices(self, size: int, seed: int, share: slice) -> Callable[[int], np.ndarray]:
         in_turn = super().indices(size, seed, share)
@@ -90,6 +96,20 @@ class Oversampled(ArraySource):
         return of_step
 
 
+@dataclass(frozen=True)
+class GiveCells(Hook):
+    """Adds the condition `cells` to each batch. If the run `oversamples`, its batches come from `Oversampled`."""
+
+    columns: ColumnPreconditioning
+    oversamples: bool
+
+    def transform(self, batch: Batch, draws: Draws, randomness: StepRandomness) -> tuple[Batch, Draws]:
+        uniform = CellDraws.like(randomness.whole(batch.y), randomness.generator).rows(randomness.share)
+        places = torch.arange(randomness.batch_size, device=batch.y.device)[randomness.share]
+        cells, draws = with_cells(self.columns, batch.y, draws, uniform, is_oversampled(places) & self.oversamples)
+        return batch._replace(condition={**batch.condition, "cells": cells}), draws
+
+
 def with_cells(
     columns: ColumnPreconditioning, y: Tensor, draws: Draws, uniform: CellDraws, oversampled: Tensor
 ) -> tuple[Tensor, Draws]:
@@ -99,19 +119,18 @@ def with_cells(
     cells are gaps, as they are in imputation. The rows that are `oversampled` [B] are given a rare cell too, and have
     more noise, under which it says more.
     """
-    kind, share, each, alone, pick = uniform
     quantile = torch.where(oversampled, draws.uniform.sqrt().clamp(max=1 - 1e-6), draws.uniform)
-    least, most = CONDITIONED_SHARES
-    conditioned = least + (most - least) * quantile[:, None] ** 2
-    conditioned = torch.where(oversampled[:, None], alone >= ALONE_SHARE, conditioned)
-    imputing = kind < conditioned / 2
+    chance = MIN_CONDITIONED_SHARE + (MAX_CONDITIONED_SHARE - MIN_CONDITIONED_SHARE) * quantile[:, None] ** 2
+    chance = torch.where(oversampled[:, None], uniform.alone >= ALONE_SHARE, chance)
+    is_conditioned = uniform.kind < chance
+    knows_gaps = uniform.kind < chance / 2
 
     cumulative = rarities(columns, y).cumsum(1)
-    rare_column = (cumulative[:, :-1] <= pick * cumulative[:, -1:]).sum(1, keepdim=True)
-    given = oversampled[:, None] & (torch.arange(y.shape[1], device=y.device) == rare_column)
-    given |= (kind < conditioned) & (each < share)
-    given |= imputing & (y < columns.gap_ends)
+    rare_column = (cumulative[:, :-1] <= uniform.pick * cumulative[:, -1:]).sum(1, keepdim=True)
+    is_given = oversampled[:, None] & (torch.arange(y.shape[1], device=y.device) == rare_column)
+    is_given |= is_conditioned & (uniform.each < uniform.share)
+    is_given |= knows_gaps & (y < columns.gap_ends)
 
-    present = imputing & columns.gap_ends.isfinite()
-    cells = torch.stack([torch.where(given, GIVEN, PRESENT * present).to(y), y * given], dim=1)
-    return cells, draws._replace(uniform=quantile)
+    is_present = knows_gaps & columns.gap_ends.isfinite()
+    states = torch.where(is_given, GIVEN, PRESENT * is_present).to(y)
+    return torch.stack([states, y * is_given], dim=1), draws._replace(uniform=quantile)

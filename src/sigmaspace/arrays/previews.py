@@ -1,0 +1,21 @@
+"""A picture of some signals, images or volumes."""
+
+import numpy as np
+from PIL import Image
+
+from sigmaspace.arrays.pictures import channels_last, contact_sheet, stretched
+from sigmaspace.data.codec import Codec, as_tensor
+from sigmaspace.modality import plotting
+
+
+def preview(examples: np.ndarray, format: Codec) -> Image.Image:
+    """Signals as lines, images on a sheet, and volumes by their middle slices."""
+    channels, *size = format.shape
+    values = channels_last(as_tensor(examples), format)
+    if len(size) == 1:
+        return plotting.lines(values[..., 0], "channel 0")
+    if len(size) == 3:
+        values = values[:, size[0] // 2]
+    if channels not in (3, 4):  # which are not colours
+        values = values[..., :1]
+    return contact_sheet(stretched(values, format))

@@ -1,0 +1,110 @@
+"""Making a model that exists ready for a run: to be fine-tuned, to be distilled, or to begin again."""
+
+from dataclasses import replace
+from typing import cast
+
+from torch import nn
+
+from sigmaspace import registry
+from sigmaspace.distillation import student
+from sigmaspace.distillation.no_data import NoData
+from sigmaspace.distillation.objective import Distillation
+from sigmaspace.errors import InputError
+from sigmaspace.maths import densities, preconditioning, schedules, weights
+from sigmaspace.maths.coupling import changes_coupling
+from sigmaspace.maths.denoiser import Denoiser
+from sigmaspace.maths.objectives import DenoisingLoss, Objective
+from sigmaspace.maths.priors import Isotropic
+from sigmaspace.modality import Modality
+from sigmaspace.model.base import BaseModel
+from sigmaspace.options.training import TrainOptions
+from sigmaspace.recipes.design import along_the_ode
+from sigmaspace.training.task import Task
+
+
+def adapt(model: BaseModel, task: Task, modality: Modality) -> None:
+    """Change, in place, a model that a run starts from."""
+    model.objective = modality.defaults().finetuning_objective(model)
+    objective = _objective_for(model, task.options.get("objective"))
+    if isinstance(objective, Distillation):
+        _prepare_to_distil(model, objective, task)
+    else:
+        _prepare_to_finetune(model, objective, task, modality)
+
+
+def _prepare_to_distil(model: BaseModel, objective: Distillation, task: Task) -> None:
+    is_coupled = _is_coupled(model)
+    model.objective = None
+    set_boost(model, task.options)
+    student.prepare(model.to(task.compute.device), objective, task, is_coupled)
+
+
+def _prepare_to_finetune(model: BaseModel, objective: Objective, task: Task, modality: Modality) -> None:
+    if isinstance(task.training, NoData):
+        raise InputError("Only `distill` can do without data. Give the data to train on.")
+    defaults = modality.defaults()
+    model.objective = objective
+    model.codec = model.codec.with_format(modality.finetuned_format(model.codec.format, task.data, task.options))
+    if not objective.needs_teacher:  # which is a copy of this model, and must be as it was
+        defaults.refit(model, replace(task, codec=model.codec))
+    if "objective" in task.options and _is_coupled(model):
+        del model.prior  # torch lets only a module replace a module
+        model.prior = Isotropic(model.sigma_data)
+        model.saved_sampler = along_the_ode(model.sampler)
+    defaults.reset_sampler(model)
+    set_boost(model, task.options)
+
+
+def restore_fits(model: BaseModel, task: Task, modality: Modality) -> None:
+    """For a run that has no checkpoint yet. A part that is a module keeps its fit in buffers, which a record lacks."""
+    for part in (model.prior, model.preconditioning):
+        if isinstance(part, nn.Module) and hasattr(part, "fit") and part.state_dict():
+            modality.defaults().restore_fit(part, task)
+
+
+def set_boost(model: BaseModel, options: TrainOptions) -> None:
+    boost = options.get("boost")
+    if boost:
+        model.boosted(model.denoiser, boost)  # which refuses a model that cannot be
+        model.saved_sampler = model.saved_sampler.changed(boost=boost)
+
+
+def _is_coupled(model: BaseModel) -> bool:
+    objective = model.objective
+    return objective is not None and changes_coupling(objective, model.codec.shape, model.null_condition(1))
+
+
+def _objective_for(model: BaseModel, choice: str | Objective | None) -> Objective:
+    """The objective that is chosen, with the model's own density and weight, or else the model's own."""
+    if choice is None and model.objective is not None:
+        return model.objective
+    loss = model.objective if isinstance(model.objective, DenoisingLoss) else _likely_loss(model)
+    denoiser = cast(Denoiser, model.denoiser)
+    sigma_min, sigma_max = denoiser.sigma_range
+    return registry.create(
+        "objective",
+        choice or loss,
+        schedule=model.schedule,
+        preconditioning=denoiser.preconditioning,
+        support=model.codec.support,
+        density=loss.density,
+        weight=loss.weight,
+        sigma_min=sigma_min,
+        sigma_max=sigma_max,
+    )
+
+
+def _likely_loss(model: BaseModel) -> DenoisingLoss:
+    """An imported checkpoint names no objective. Most were trained on the plain error of their own output."""
+    denoiser = cast(Denoiser, model.denoiser)
+    schedule = model.schedule
+    density: densities.Density
+    if isinstance(denoiser.preconditioning, preconditioning.EDM):
+        density = densities.LogNormal()
+    elif isinstance(schedule, schedules.Table | schedules.Flow):
+        density = densities.Uniform(schedule)
+    else:
+        density = densities.LogUniform(*denoiser.sigma_range)
+    if isinstance(schedule, schedules.VE):
+        return DenoisingLoss(density, weights.SNR())
+    return DenoisingLoss(density, weights.Native(denoiser.preconditioning))

@@ -1,0 +1,96 @@
+"""The conditioners of a new model: the user's, fitted to the data, or those that suit each condition."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from sigmaspace import registry
+from sigmaspace.arrays.datasets import ArrayDataset
+from sigmaspace.data.codec import Codec, as_tensor
+from sigmaspace.data.conditioners import Augmentation, Classes, Conditioner, Paired
+from sigmaspace.data.conditioners.arrays import as_rows, for_arrays
+from sigmaspace.data.conditioners.base import AUGMENTATION, LABEL, Conditioners
+from sigmaspace.data.dataset import Dataset
+from sigmaspace.data.transform_codec import AnyCodec
+from sigmaspace.errors import InputError
+from sigmaspace.modality.codecs import guessed_channel_axis
+from sigmaspace.options.training import TrainOptions
+from sigmaspace.planning.data import TrainingData
+from sigmaspace.reading.for_training import chosen_conditioners
+from sigmaspace.shards.examples import ShardDataset
+
+
+def new_conditioners(data: TrainingData, codec: AnyCodec, options: TrainOptions) -> Conditioners:
+    dataset = data.dataset
+    chosen = chosen_conditioners(options.get("conditioner"), dataset.conditions)
+    _require_valid_names(dataset, chosen)
+    trial_conditions = _first_conditions(dataset, codec.format)
+
+    conditioners = Conditioners()
+    for name, values in dataset.conditions_of(slice(None)).items():
+        if name in data.conditioners:
+            conditioners[name] = data.conditioners[name]
+        elif name == LABEL and _has_own_classes(dataset, chosen.get(LABEL)):
+            conditioners[name] = dataset.classes
+        elif name in chosen:
+            conditioners[name] = registry.fitted(chosen[name], values)
+        else:
+            conditioners[name] = _for_numbers(name, dataset.conditions[name], codec, options)
+        _require_null_like_encoded(conditioners[name], trial_conditions[name])
+
+    if [conditioner.argument for conditioner in conditioners.values()].count("label") > 1:
+        raise InputError("Only one condition can be the network's `label`. Encode the others as `values`.")
+    if options.get("crop") and any(conditioners[name].argument == "maps" for name in chosen):
+        raise InputError("A conditioner of your own cannot be cropped. Remove --conditioner, or use --size.")
+    if options["augment"]:
+        conditioners[AUGMENTATION] = Augmentation()
+    return conditioners
+
+
+def _require_valid_names(dataset: Dataset, chosen: dict[str, Conditioner]) -> None:
+    unused = chosen.keys() - set(dataset.condition_names)
+    if unused:
+        raise InputError(f"The data has no condition '{min(unused)}' for that conditioner. Give it with --condition.")
+    if AUGMENTATION in dataset.conditions:
+        raise InputError(f"The name '{AUGMENTATION}' is taken by --augment. Give the condition another.")
+
+
+def _first_conditions(dataset: Dataset, format: Codec) -> dict[str, np.ndarray]:
+    """Those of two examples, as a batch has them."""
+    rows = np.arange(min(len(dataset), 2))
+    _, conditions = dataset.crops(rows, format.data_shape, np.zeros((len(rows), dataset.examples.ndim - 1)))
+    return conditions
+
+
+def _has_own_classes(dataset: Dataset, chosen: Conditioner | None) -> bool:
+    """Shards were opened with any `Classes` that were chosen, and counted them over more than these examples."""
+    return chosen is None or (isinstance(dataset, ShardDataset) and type(chosen) is Classes)
+
+
+def _for_numbers(name: str, condition: Dataset, codec: AnyCodec, options: TrainOptions) -> Conditioner:
+    if condition.examples.dtype.kind in "OSU":
+        raise InputError(
+            f"The condition '{name}' does not hold numbers. Give it a conditioner (--conditioner), "
+            "or give classes as --labels."
+        )
+    arrays = replace(ArrayDataset.of(condition), examples=as_rows(condition.examples))
+    channel_axis = arrays.channel_axis or guessed_channel_axis(arrays, options)
+    # A condition is never sampled, and may be asked for between or beyond the values that were seen.
+    own_codec = Codec.fit(arrays.examples, channel_axis, names=arrays.names, bounds=(None, None), discrete=False)
+    own_codec = own_codec.resizing(arrays.resample)
+    size = codec.shape[1:]
+    if arrays.zoom is None:
+        return for_arrays(own_codec, size)
+    cropped = replace(own_codec, shape=(own_codec.shape[0], *codec.format.shape[1:]))
+    return Paired(cropped, size, arrays.zoom)
+
+
+def _require_null_like_encoded(conditioner: Conditioner, values: np.ndarray) -> None:
+    encoded = conditioner.encode(values)
+    wanted = [len(values), *conditioner.null().shape]
+    if not torch.is_tensor(encoded) or list(encoded.shape) != wanted:
+        raise InputError(
+            f"For {len(values)} conditions, {type(conditioner).__name__}.encode must give a tensor of shape {wanted}, "
+            f"to match its `null`, and not {list(as_tensor(encoded).shape)}."
+        )

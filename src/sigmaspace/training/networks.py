@@ -1,0 +1,13 @@
+"""Which networks are built in, and so can be sized for a budget and tried without any values."""
+
+from torch import nn
+
+from sigmaspace import registry
+from sigmaspace.networks import sizing
+
+
+def is_built_in(choice: str | nn.Module | None) -> bool:
+    """Whether the option `net` is left to the default, or names a network that has a rule for its size."""
+    if choice is None:
+        return True
+    return isinstance(choice, str) and sizing.has_rule(registry.parse(choice)["name"])

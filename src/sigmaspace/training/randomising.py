@@ -1,0 +1,56 @@
+"""All that is random about a step: its noise, dequantisation, flips, and the dropping of conditions."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from sigmaspace.maths.batch import Batch
+from sigmaspace.maths.objectives import Draws
+from sigmaspace.maths.tensors import per_example
+from sigmaspace.model.base import BaseModel
+from sigmaspace.training.batches import flipped, for_denoiser
+from sigmaspace.training.hooks import Hook, StepRandomness
+from sigmaspace.training.plan import Plan
+
+
+class Randomiser:
+    """Turns an encoded batch into what the objective takes: the batch as the denoiser sees it, and its draws."""
+
+    def __init__(self, model: BaseModel, plan: Plan) -> None:
+        self.model = model
+        self.label_dropout = plan.label_dropout
+        # With any other codec, the source mirrors the examples before it encodes them.
+        self.flips = plan.flip and model.codec.elementwise
+        conditioners = model.conditioners
+        self.nulls = {name: conditioners[name].null().to(model.device) for name in conditioners.from_data}
+
+    def __call__(self, batch: Batch, randomness: StepRandomness, hooks: Sequence[Hook]) -> tuple[Batch, Draws]:
+        generator = randomness.generator
+        draws = Draws.like(randomness.whole(batch.y), generator).rows(randomness.share)
+        uniform = torch.rand(2, randomness.batch_size, generator=generator, device=generator.device)
+        for_dropout, for_flips = uniform[:, randomness.share]
+
+        if self.model.codec.format.dequantises:
+            batch = self._dequantised(batch, randomness)
+        if self.flips:
+            batch = flipped(batch, self.model.conditioners, for_flips < 0.5)
+        batch = self._without_conditions(batch, for_dropout < self.label_dropout)
+        for hook in hooks:
+            batch, draws = hook.transform(batch, draws, randomness)
+        return for_denoiser(batch, self.model.conditioners), draws
+
+    def _dequantised(self, batch: Batch, randomness: StepRandomness) -> Batch:
+        """The other ranks' rows are padded in, so that the codec draws for the whole batch."""
+        whole = randomness.whole(batch.y)
+        share = randomness.share
+        padded = torch.cat([whole[: share.start], batch.y, whole[share.stop :]])
+        return batch._replace(y=self.model.codec.dequantise(padded, randomness.generator)[share])
+
+    def _without_conditions(self, batch: Batch, is_dropped: Tensor) -> Batch:
+        """Classifier-free guidance needs a network that has also learnt the data with no condition."""
+        condition = {
+            name: torch.where(per_example(is_dropped, values), self.nulls[name], values)
+            for name, values in batch.condition.items()
+        }
+        return batch._replace(condition=condition)
