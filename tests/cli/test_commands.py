@@ -51,18 +51,19 @@ def test_a_folder_of_images_becomes_a_folder_of_samples(run, tmp_path, pictures)
     for index, picture in enumerate(pictures[28:36]):
         (folder := tmp_path / "data" / ("[dark]" if index < 4 else "bright")).mkdir(parents=True, exist_ok=True)
         Image.fromarray(picture[:, :6]).save(folder / f"{index}.png")
-    printed = run("train", "data", "--out", "run", "--steps", 3)
+    printed = run("train", "data", "--out", "run", "--steps", 1, "--batch", 4)
     assert "8 examples of 8x6, uint8" in printed
     assert "2 classes: [dark], bright" in printed
     assert "already finished" in run("train", "data", "--out", "run")
-    run("sample", "run", "--out", "made", "-n", 2, "--seed", 9, "--first", 5, "--class", "[dark]", "--guidance", 2)
+    guided = ["--guidance", 2, "--evals", 4]
+    run("sample", "run", "--out", "made", "-n", 2, "--seed", 9, "--first", 5, "--class", "[dark]", *guided)
     assert sorted(path.name for path in (tmp_path / "made").iterdir()) == ["000005.png", "000006.png"]
-    expected = ss.load("run").sample(2, seed=9, first=5, label="[dark]", guidance=2)[1]
+    expected = ss.load("run").sample(2, seed=9, first=5, label="[dark]", guidance=2, evals=4)[1]
     assert np.array_equal(Image.open("made/000006.png"), expected)
 
 
 def test_arrays_and_tables_hold_the_samples_in_full(run):
-    run("train", "vectors.npy", "--out", "run", "--steps", 3)
+    run("train", "vectors.npy", "--out", "run", "--steps", 1, "--batch", 8)
     for name in ("s.npy", "s.csv"):
         run("sample", "run", "--out", name, "-n", 5, "--batch", 2)
     expected = ss.load("run").sample(5, batch=2).numpy()
@@ -103,7 +104,7 @@ def test_a_plugin_is_named_by_the_model_and_never_imported_by_it(run, tmp_path):
 
 def test_a_file_of_betas_is_a_schedule(run):
     np.savetxt("betas.txt", betas := np.linspace(0.001, 0.2, 50))
-    run("train", "vectors.npy", "--out", "run", "--steps", 3, "--recipe", "vp", "--schedule", "betas.txt")
+    run("train", "vectors.npy", "--out", "run", "--steps", 1, "--batch", 8, "--recipe", "vp", "--schedule", "betas.txt")
     assert ss.load("run").schedule.betas == tuple(betas)
 
 

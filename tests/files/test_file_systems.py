@@ -17,7 +17,7 @@ from sigmaspace.training.step import Trainer
 
 pytestmark = pytest.mark.usefixtures("blank_previews")
 
-SMALL = {"net": "mlp:width=32,blocks=1", "batch": 16}
+SMALL = {"net": "mlp:width=32,blocks=1", "preconditioning": "edm", "batch": 16, "snapshots": 1}
 WITHOUT_FLOCK = """
 import errno, fcntl, os, socket, sys
 from pathlib import Path

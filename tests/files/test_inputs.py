@@ -18,15 +18,15 @@ from sigmaspace.options import distilling, exporting, restoring, sampling, scori
 from sigmaspace.options.declaration import declared
 
 pytestmark = pytest.mark.usefixtures("blank_previews")
-SMALL = {"net": "mlp:width=32,blocks=1", "batch": 16, "steps": 2}
+SMALL = {"net": "mlp:width=32,blocks=1", "batch": 16, "steps": 2, "snapshots": 1}
 
 
 @pytest.fixture(scope="module")
-def project(tmp_path_factory, trained, pictures, blank_previews):
+def project(tmp_path_factory, pictures, blank_previews):
     folder = tmp_path_factory.mktemp("project")
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
-        shutil.copytree(trained, "pictures")
+        train(pictures[::8], "pictures", net="unet:width=8,multipliers=[1],blocks=1", steps=1, batch=4, snapshots=0)
         table = pd.DataFrame(VECTORS[:, :2], columns=["a", "b"]).round(3)
         table.to_csv("table.csv", index=False)
         table[["a"]].head(3).to_csv("given.csv", index=False)
@@ -48,7 +48,7 @@ def project(tmp_path_factory, trained, pictures, blank_previews):
         Path("linked").mkdir()
         Path("linked/photo.png").symlink_to("../photo.png")
         Path("plugin.py").write_text("def reward(x):\n    return x.flatten(1).sum(1)\n")
-        train("table.csv", "table", steps=2)
+        train("table.csv", "table", net="table:width=8,blocks=1", steps=2, batch=16, snapshots=0)
         train("vectors.npy", "teacher", **SMALL)
         train("vectors.npy", "conditional", condition="conditions.npy", **SMALL)
         ss.distill(ss.load("teacher"), out="student", steps=1, batch=4, quiet=True)
@@ -57,6 +57,12 @@ def project(tmp_path_factory, trained, pictures, blank_previews):
 
 
 @pytest.fixture(autouse=True)
+def in_the_project(project, monkeypatch):
+    """Only for a test that changes nothing there. Any other works `in_a_copy`."""
+    monkeypatch.chdir(project)
+
+
+@pytest.fixture
 def in_a_copy(project, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(project, tmp_path / "project", symlinks=True))
 
@@ -122,25 +128,29 @@ def test_a_file_of_several_sheets_or_datasets_is_never_replaced(protected, line)
 
 
 @pytest.mark.parametrize("link", [os.link, os.symlink])
+@pytest.mark.usefixtures("in_a_copy")
 def test_an_input_is_known_under_another_name(protected, link):
     link("given.csv", "alias.csv")
     protected("sample table --given given.csv --out alias.csv")
     protected("sample table --given alias.csv --out linked/../given.csv")
 
 
+@pytest.mark.usefixtures("in_a_copy")
 def test_a_teachers_data_is_protected_after_the_teacher_is_gone(protected):
     shutil.rmtree("teacher")
     protected("sample student --out vectors.npy")
 
 
+@pytest.mark.usefixtures("in_a_copy")
 def test_an_encoders_weights_are_never_replaced(protected, pictures):
-    np.save("colour.npy", np.repeat(pictures[..., None], 3, -1))
+    np.save("colour.npy", np.repeat(pictures[::8, ..., None], 3, -1))
     train("colour.npy", "latents", autoencoder=save_autoencoder(Path("vae")), steps=1, batch=4)
     protected("export latents --out vae/diffusion_pytorch_model.safetensors")
     shutil.copytree("vae", "moved")
     protected("export latents --autoencoder moved --out moved/diffusion_pytorch_model.safetensors")
 
 
+@pytest.mark.usefixtures("in_a_copy")
 def test_a_runs_own_config_cannot_start_it_afresh_but_a_copy_can(run, refused):
     afresh = ["--out", "teacher", "--overwrite"]
     assert "never replaced. Give --config a copy" in refused("train", "--config", "teacher/config.toml", *afresh)
@@ -148,18 +158,21 @@ def test_a_runs_own_config_cannot_start_it_afresh_but_a_copy_can(run, refused):
 
 
 @pytest.mark.parametrize("change", [["--lr", 0.1], ["conditions.npy"]])
+@pytest.mark.usefixtures("in_a_copy")
 def test_a_mismatch_suggests_overwrite_only_where_it_is_accepted(refused, change):
     resume = ["train", *change, "--out", "teacher", "--config"]
     assert "--overwrite" not in refused(*resume, "teacher/config.toml")
     assert "--overwrite" in refused(*resume, shutil.copy("teacher/config.toml", "copy.toml"))
 
 
+@pytest.mark.usefixtures("in_a_copy")
 def test_the_betas_that_a_run_was_trained_with_are_never_replaced(protected):
     train("vectors.npy", "discrete", schedule="betas.npy", **SMALL)
     protected("sample discrete --out betas.npy")
 
 
 @pytest.mark.parametrize("file", ["alone.safetensors", "teacher/copy.safetensors"])
+@pytest.mark.usefixtures("in_a_copy")
 def test_a_model_is_saved_again_in_the_file_that_it_came_from(file):
     shutil.copy("alone.safetensors", "teacher/copy.safetensors")
     model = ss.load(file)
@@ -170,6 +183,7 @@ def test_a_model_is_saved_again_in_the_file_that_it_came_from(file):
     assert (next(ss.load(file).parameters()) == 0.25).all()
 
 
+@pytest.mark.usefixtures("in_a_copy")
 def test_python_keeps_the_same_rule():
     before, model = everything(), ss.load("teacher")
     tuned = ss.tune(ss.load("alone.safetensors"), 2, "tuned.safetensors", teachers=4, trials=1, quiet=True)
@@ -199,6 +213,7 @@ def test_python_keeps_the_same_rule():
         "tune teacher --evals 2 --teachers 4 --trials 1",
     ],
 )
+@pytest.mark.usefixtures("in_a_copy")
 def test_an_earlier_result_is_still_replaced(run, refused, line):
     run(*line.split(), "--overwrite")
     assert "--overwrite" in refused(*line.split())

@@ -16,7 +16,7 @@ from sigmaspace.sampling.job import SamplingJob
 
 pytestmark = pytest.mark.usefixtures("new_seeds")
 SAMPLE = "sample {model} -n 4 --batch 2 --evals 2"
-RESTORE = "restore {model} photo.png --noise-std 5 -n 4 --batch 2 --evals 4"
+RESTORE = "restore {model} photo.png --noise-std 5 -n 4 --batch 2 --evals 2"
 
 
 class Killed(BaseException):
@@ -130,7 +130,7 @@ def test_a_file_that_appears_is_left_and_the_result_goes_beside_it(
     assert not hidden()
 
 
-def test_a_file_that_appears_while_tuning_is_left(trained, monkeypatch):
+def test_a_file_that_appears_while_tuning_is_left(model, monkeypatch):
     integrate = SamplingJob.integrate
 
     def integrating(*arguments, **options):
@@ -139,7 +139,7 @@ def test_a_file_that_appears_while_tuning_is_left(trained, monkeypatch):
 
     monkeypatch.setattr(SamplingJob, "integrate", integrating)
     with pytest.raises(ss.InputError, match="left alone"):
-        ss.tune(ss.load(trained), 2, "tuned.safetensors", teachers=4, trials=1, quiet=True)
+        ss.tune(ss.load(model), 2, "tuned.safetensors", teachers=4, trials=1, quiet=True)
     assert Path("tuned.safetensors").read_text() == "mine"
     assert ss.TunedSampler.load("tuned-2.safetensors").evals == 2
 
@@ -225,12 +225,12 @@ for line in sys.argv[1:]:
 
 
 @pytest.mark.slow
-def test_a_write_that_finds_no_room_names_its_file_and_leaves_nothing(trained, run):
+def test_a_write_that_finds_no_room_names_its_file_and_leaves_nothing(model, run):
     pytest.importorskip("resource")
     train(VECTORS[:, :2], "rows", steps=1)
     lines = {f"out{ending}": "export rows" for ending in (".pt2", ".safetensors")}
     lines |= {f"out{ending}": "sample rows -n 200 --evals 2" for ending in (".csv", ".xlsx", ".parquet", ".h5")}
-    lines |= {f"out{ending}": f"sample {trained} -n 30 --evals 2" for ending in (".npy", ".tif", ".nii")}
+    lines |= {f"out{ending}": f"sample {model} -n 30 --evals 2" for ending in (".npy", ".tif", ".nii")}
     commands = [f"{line} --out {out}" for out, line in lines.items()]
     done = subprocess.run([sys.executable, "-c", WITH_LITTLE_ROOM, *commands], capture_output=True, text=True)
     assert re.findall(r"status (\d+)", done.stdout) == ["1"] * len(lines), done.stderr

@@ -14,14 +14,16 @@ import sigmaspace as ss
 pytestmark = pytest.mark.usefixtures("blank_previews")
 
 small_world = manual.small_world
+#: The least model, for tests of what happens round it.
+SMALL = {"net": "mlp:width=8,blocks=1", "preconditioning": "edm", "batch": 8, "snapshots": 0}
 
 
 @pytest.fixture(autouse=True)
 def project(tmp_path, monkeypatch, pictures):
     monkeypatch.chdir(tmp_path)
     np.save("rows.npy", VECTORS)
-    np.save("pictures.npy", pictures)
-    np.save("labels.npy", np.arange(64) % 2)
+    np.save("pictures.npy", pictures[::4])
+    np.save("labels.npy", np.arange(16) % 2)
     np.savetxt("betas.txt", np.linspace(0.01, 0.3, 50))
     Path("table.csv").write_text('"a,b",c,d\n' + "\n".join(f"{x:.3f},{y:.3f},{x * y:.3f}" for x, y in VECTORS))
 
@@ -41,7 +43,8 @@ def config(run):
     ],
 )
 def test_a_runs_own_config_repeats_it_from_anywhere_and_resumes_it(data, options, tmp_path, monkeypatch, run):
-    model = train(data, "run", steps=3, **options)
+    batch = {"batch": 8} if options else {}  # the first case plans everything
+    model = train(data, "run", steps=3, **batch, **options)
     (tmp_path / "elsewhere").mkdir()
     monkeypatch.chdir("elsewhere")
     run("train", "--config", "../run/config.toml", "--out", "again")
@@ -96,18 +99,18 @@ def test_a_wrong_config_is_refused_with_the_cause(text, message, refused):
 
 
 def test_a_config_that_the_user_has_edited_is_never_replaced():
-    train("rows.npy", "run", steps=2)
+    train("rows.npy", "run", steps=2, **SMALL)
     edited = Path("run/config.toml").read_text().replace("steps = 2", "steps = 4  # longer")
     Path("run/config.toml").write_text(edited)
     ss.train(config="run/config.toml", out="run", quiet=True)
     assert metrics(Path("run"))[-1]["step"] == "4"
-    train("rows.npy", "run", steps=3, overwrite=True)
+    train("rows.npy", "run", steps=3, overwrite=True, **SMALL)
     assert Path("run/config.toml").read_text() == edited
     assert tomllib.loads(Path("run/config-2.toml").read_text())["steps"] == 3
 
 
 def test_what_came_from_memory_is_named_and_must_be_passed_again(refused):
-    model = train(VECTORS, "run", labels=VECTORS[:, 0] > 0, steps=2)
+    model = train(VECTORS, "run", labels=VECTORS[:, 0] > 0, steps=2, **SMALL)
     assert tomllib.loads(Path("run/config.toml").read_text())["from_python"] == ["data", "labels"]
     with pytest.raises(ss.InputError, match="was given labels from Python"):
         train(VECTORS, "again", config="run/config.toml")
@@ -117,7 +120,7 @@ def test_what_came_from_memory_is_named_and_must_be_passed_again(refused):
 
 def test_a_callback_gets_each_logged_row_as_numbers():
     rows = []
-    train(VECTORS, "run", steps=45, batch=8, callback=rows.append)
+    train(VECTORS, "run", steps=45, **SMALL, callback=rows.append)
     logged = [{name: float(cell) for name, cell in row.items() if cell} for row in metrics(Path("run"))]
     assert rows == [pytest.approx(row, rel=1e-5) for row in logged]
     assert (rows[-1]["step"], "held_out_loss" in rows[-1]) == (45, True)
@@ -128,7 +131,7 @@ def test_a_callback_that_raises_stops_the_run_and_loses_no_step(run):
         raise ConnectionError
 
     with pytest.raises(ConnectionError):
-        train("rows.npy", "run", steps=100, batch=8, callback=failing)
+        train("rows.npy", "run", steps=100, **SMALL, callback=failing)
     assert f"Resuming from step {metrics(Path('run'))[-1]['step']}." in run("train", "rows.npy", "--out", "run")
 
 

@@ -13,7 +13,7 @@ import sigmaspace as ss
 
 pytestmark = pytest.mark.usefixtures("blank_previews")
 PLUGIN = "import pathlib; pathlib.Path(__file__).with_suffix('.ran').touch()"
-CONFIG = 'data = "data.npy"\nsteps = 2\nbatch = 8\nnet = "mlp:width=8"\n'
+CONFIG = 'data = "data.npy"\nsteps = 2\nbatch = 8\nnet = "mlp:width=8"\npreconditioning = "edm"\n'
 
 
 @pytest.fixture

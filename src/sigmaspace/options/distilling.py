@@ -4,7 +4,12 @@ from typing import Annotated, TypedDict
 
 from sigmaspace.options import common
 from sigmaspace.options.declaration import Option, titled
-from sigmaspace.options.training import BudgetOptions, MachineOptions, OptimisationOptions, SavingOptions
+from sigmaspace.options.training import (
+    OptimisationOptions,
+    SavingOptions,
+    TrainingBudgetOptions,
+    TrainingMachineOptions,
+)
 from sigmaspace.options.values import positive
 
 
@@ -31,14 +36,14 @@ class SourceOptions(TypedDict, total=False):
 
 
 class DistillOptions(
-    BudgetOptions,
+    TrainingBudgetOptions,
     SourceOptions,
     common.EncoderOptions,
     common.OutputOptions,
     TeacherOptions,
     OptimisationOptions,
     SavingOptions,
-    MachineOptions,
+    TrainingMachineOptions,
     total=False,
 ):
     """The options of `distill`."""

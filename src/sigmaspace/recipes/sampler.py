@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from itertools import pairwise
-from typing import Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from torch import Tensor
@@ -217,7 +217,7 @@ def _changed_solver(
         raise TypeError(f"Sampling has no option '{unknown.pop()}'.")
     if not choice and churn and current.multistep:
         choice = "heun"  # churn would spoil the history that a multistep solver keeps
-    solver = create("solver", choice or current)
+    solver: Any = create("solver", choice or current)
 
     if eta is not None:
         if not hasattr(solver, "eta"):

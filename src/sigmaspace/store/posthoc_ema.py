@@ -17,7 +17,7 @@ CHECKPOINTS = "checkpoints"
 STEP_FILE = re.compile(r"step-\d{7,}(-plateau)?\.(safetensors|png)$")
 
 
-class Snapshot(NamedTuple):
+class SnapshotFile(NamedTuple):
     """A file with one average of the weights for each of its `exponents`, after a number of `updates`."""
 
     path: Path
@@ -67,13 +67,13 @@ def _raw_weights(run: Path) -> dict[str, Tensor]:
     return tensorfile.part(tensors, "weights")
 
 
-def _snapshots(run: Path) -> list[Snapshot]:
+def _snapshots(run: Path) -> list[SnapshotFile]:
     # Skipped optimizer steps can leave two snapshots with the same number of updates, or one with none.
     by_updates = {}
     for path in by_step(run / SNAPSHOTS):
         content = tensorfile.describe(path, "snapshot")
         if content["updates"]:
-            by_updates[content["updates"]] = Snapshot(path, content["updates"], content["exponents"])
+            by_updates[content["updates"]] = SnapshotFile(path, content["updates"], content["exponents"])
     if not by_updates:
         raise InputError(
             f"{run} has no snapshots, which post-hoc EMA needs. Give the complete folder of a training run, "
@@ -82,7 +82,7 @@ def _snapshots(run: Path) -> list[Snapshot]:
     return list(by_updates.values())
 
 
-def _stored_averages(snapshots: list[Snapshot]) -> Iterator[dict[str, Tensor]]:
+def _stored_averages(snapshots: list[SnapshotFile]) -> Iterator[dict[str, Tensor]]:
     """Yield each average in turn, with only one file in memory at a time."""
     for snapshot in snapshots:
         _, tensors = tensorfile.read(snapshot.path, "snapshot")
