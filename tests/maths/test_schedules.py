@@ -96,7 +96,7 @@ def test_a_bad_table_is_refused(betas):
         ss.schedules.Table(betas)
 
 
-@pytest.mark.parametrize("name", ["rho", "geometric", "ve", "vp", "iddpm", "uniform:schedule=cosine"])
+@pytest.mark.parametrize("name", ["karras", "geometric", "ve", "vp", "iddpm", "uniform:schedule=cosine"])
 @given(steps=st.integers(1, 300))
 def test_a_grid_falls_strictly_to_zero_in_the_steps_asked(name, steps):
     sigmas = create("grid", name)(steps, 0.01, 80.0)

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from sigmaspace.registry import describe, is_registered, kind_of, spell
+from sigmaspace.registry import describe, is_registered, spell
 
 Capability = Literal[
     "denoising",  # The network estimates clean data at every noise level, so any solver or guidance can use it.
@@ -33,5 +33,5 @@ class Part:
 def name_and_options(choice: object) -> str:
     """A choice much as it would be typed, or the name of its class if it is not registered."""
     if is_registered(choice):
-        return spell(describe(choice), kind_of(type(choice)))
+        return spell(describe(choice))
     return type(choice).__name__

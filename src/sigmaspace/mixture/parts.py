@@ -14,7 +14,6 @@ from sigmaspace.errors import InputError, require_positive
 from sigmaspace.maths.batch import Batch
 from sigmaspace.maths.boosting import boosted as boosted
 from sigmaspace.maths.capabilities import Capability
-from sigmaspace.maths.denoiser import Denoise
 from sigmaspace.maths.grids import Geometric
 from sigmaspace.maths.integration import solve
 from sigmaspace.maths.preconditioning import Operator, Preconditioning
@@ -138,13 +137,6 @@ def _without_autocast(device: torch.device) -> AbstractContextManager[object]:
     if device.type == "meta" or not torch.is_autocast_enabled(device.type):
         return nullcontext()
     return torch.autocast(device.type, enabled=False)
-
-
-def follows_words(denoiser: Denoise) -> bool:
-    """Whether it has a mixture whose mean follows a caption."""
-    mixture = getattr(denoiser, "preconditioning", None)
-    density = mixture.fitted if isinstance(mixture, Fitted) else None
-    return isinstance(density, ConditionalDensity) and density.regression.words is not None
 
 
 @register("mixture")

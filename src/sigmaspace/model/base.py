@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from sigmaspace.data.codec import SIGMA_DATA
 from sigmaspace.data.conditioners import Classes, Conditioner
-from sigmaspace.data.conditioners.base import LABEL, UNNAMED, Conditioners
+from sigmaspace.data.conditioners.base import LABEL, Conditioners
 from sigmaspace.data.transform_codec import AnyCodec
 from sigmaspace.devices import CPU, evaluating
 from sigmaspace.errors import InputError
@@ -45,7 +45,6 @@ class BaseModel(nn.Module):
         codec: AnyCodec,
         *,
         classes: Classes | Sequence[str] | None = None,
-        given: Conditioner | None = None,
         conditioners: Mapping[str, Conditioner] | None = None,
         prior: Prior | None = None,
         sigma_data: float | None = None,
@@ -65,7 +64,7 @@ class BaseModel(nn.Module):
         #: The kind of its data. The engine only saves it, and never asks which it is.
         self.modality = modality
         self.conditioners = Conditioners()
-        self.classes, self.given = classes or (), given
+        self.classes = classes or ()
         self.conditioners.update(conditioners or {})
         self.sigma_data = sigma_data or getattr(self.preconditioning, "sigma_data", SIGMA_DATA)
         self.prior = prior or Isotropic(self.sigma_data)
@@ -110,15 +109,6 @@ class BaseModel(nn.Module):
         if not isinstance(classes, Classes):
             classes = Classes(classes)
         self.conditioners.put(LABEL, classes)
-
-    @property
-    def given(self) -> Conditioner | None:
-        """The conditioner of the condition that has no name, if there is one."""
-        return self.conditioners.get(UNNAMED)
-
-    @given.setter
-    def given(self, conditioner: Conditioner | None) -> None:
-        self.conditioners.put(UNNAMED, conditioner)
 
     @property
     def device(self) -> torch.device:
@@ -249,7 +239,7 @@ class BaseModel(nn.Module):
     @property
     def original(self) -> "BaseModel":
         """The model that holds the network."""
-        return self._modules.get("original", self)  # type: ignore[return-value]
+        return self
 
     @property
     def calls_per_evaluation(self) -> int:
