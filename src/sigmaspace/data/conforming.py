@@ -3,7 +3,6 @@
 import numpy as np
 
 from sigmaspace.data.codec import Codec
-from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.statistics import chunks, require_finite_numbers
 from sigmaspace.errors import InputError
 
@@ -50,9 +49,3 @@ def _has_depth_of(codec: Codec, examples: np.ndarray, missing: bool) -> bool:
     if codec.bounds is not None:
         return bool(may_be_any_integers) or examples.dtype.name == codec.dtype
     return examples.dtype.kind == "f" or bool(codec.names and may_be_any_integers)
-
-
-def conformed(codec: Codec, data: Dataset, cropped: bool = False) -> None:
-    """Delete once training/streaming.py uses `reading.conforming.conformed`."""
-    if not cropped:
-        require_like(codec, data.examples, resizable=True)

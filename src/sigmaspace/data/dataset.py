@@ -10,15 +10,13 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sigmaspace.data.conditioners.base import LABEL, Conditioner
+from sigmaspace.data.conditioners.base import LABEL
 from sigmaspace.data.conditioners.classes import Classes
 from sigmaspace.data.duplicates import equal_groups
 from sigmaspace.data.gaps import filled
 from sigmaspace.data.layout import cut, spatial_axes
-from sigmaspace.data.old_fields import OldFields
 from sigmaspace.data.read_request import ReadRequest
 from sigmaspace.data.statistics import spread_out
-from sigmaspace.data.transform_codec import TransformCodec
 from sigmaspace.data.windows import Windows
 
 #: In a mask, the weight of a value that counts in full.
@@ -28,7 +26,7 @@ FLAG_HINT = re.compile(r" \(--[^()]*\)$")
 
 
 @dataclass
-class Dataset(OldFields):
+class Dataset:
     """Examples in memory or in a mapped file. A modality's `read` returns one, and need give only the examples.
 
     Attributes:
@@ -61,8 +59,6 @@ class Dataset(OldFields):
     groups: np.ndarray | None = None
     windows: Windows | None = None
     modality: Any = None
-    codec: TransformCodec | None = None
-    conditioner: Conditioner | None = None
 
     @classmethod
     def of(cls, data: "Dataset", **own_fields: Any) -> Self:

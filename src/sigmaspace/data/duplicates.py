@@ -12,8 +12,6 @@ MIN_VALUES = 32
 
 def equal_groups(examples: np.ndarray, files: Sequence[Path] | None = None) -> np.ndarray | None:
     """A number for each example, which equal ones share, as do all those of equal `files`. None if all differ."""
-    if not isinstance(examples, np.ndarray):
-        examples, files = examples.examples, examples.files  # a Dataset, from reading/for_training.py
     if examples[0].size < MIN_VALUES or examples.dtype.kind not in "buif":
         return None
     owners = files or range(len(examples))

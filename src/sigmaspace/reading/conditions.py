@@ -13,7 +13,6 @@ from sigmaspace.arrays.datasets import ArrayDataset
 from sigmaspace.arrays.formats.nifti import compare_orientations
 from sigmaspace.arrays.resizing import same_shape
 from sigmaspace.data.codec import Codec
-from sigmaspace.data.condition_option import by_name as by_name
 from sigmaspace.data.conditioners.base import UNNAMED, Conditioner
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.gaps import as_column

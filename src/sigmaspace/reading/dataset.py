@@ -10,7 +10,6 @@ import numpy as np
 
 from sigmaspace.arrays.modality import Arrays
 from sigmaspace.arrays.request import ArrayRequest
-from sigmaspace.arrays.request import parse_size as parse_size
 from sigmaspace.data.conditioners.classes import Classes
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.gaps import complete, with_nan
@@ -22,7 +21,6 @@ from sigmaspace.reading.conforming import conformed
 from sigmaspace.reading.labels import read_labels
 from sigmaspace.reading.plugins import plugin_for, read_with_plugin
 from sigmaspace.shards import Choices, Found, choose_shards, find_shards, read_shards, training_split
-from sigmaspace.shards import only_own_conditions as only_own_conditions
 from sigmaspace.tables.datasets import TypedRows
 from sigmaspace.tables.modality import Tables, Vectors
 from sigmaspace.tables.model.codec import TableCodec
@@ -72,8 +70,6 @@ def modality_for(data: Dataset) -> Modality:
 
 def shards_in(source: Any, request: ArrayRequest, modality: Modality | None = None) -> tuple[Found, Choices] | None:
     """The shards that a source stands for, and how to read them. None if it is other data."""
-    if not isinstance(request, ReadRequest):
-        request = ArrayRequest.of(**vars(request))  # from data/request.py
     source = _as_path_if_one(source)
     if plugin_for(source, modality):
         return None

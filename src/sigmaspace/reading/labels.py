@@ -10,7 +10,6 @@ from typing import NamedTuple
 from numpy.typing import ArrayLike
 
 from sigmaspace.arrays.formats.array_files import holds_array, read_array
-from sigmaspace.data.labels import index_labels as index_labels
 from sigmaspace.data.names import tidy
 from sigmaspace.errors import InputError
 from sigmaspace.tables.columns.respellings import folded, usual_spellings

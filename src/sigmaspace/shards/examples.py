@@ -16,17 +16,14 @@ from sigmaspace.data.dataset import FULL_WEIGHT, Dataset
 from sigmaspace.data.labels import index_labels
 from sigmaspace.data.layout import cut, shape_text
 from sigmaspace.shards import masks
-from sigmaspace.shards.attempts import attempt as attempt
-from sigmaspace.shards.attempts import first_sound
-from sigmaspace.shards.attempts import required as required
-from sigmaspace.shards.choices import Choices as Choices
+from sigmaspace.shards.attempts import first_sound, required
+from sigmaspace.shards.choices import Choices
 from sigmaspace.shards.finding import Found
 from sigmaspace.shards.journal import Journal
 from sigmaspace.shards.objects import IndexedShard
 from sigmaspace.shards.records import Record, Shard
 from sigmaspace.shards.stream import Stream
-from sigmaspace.shards.survey import MAX_AXES as MAX_AXES
-from sigmaspace.shards.survey import image_or_array, survey
+from sigmaspace.shards.survey import MAX_AXES, image_or_array, survey
 
 #: A job that holds its data in memory, such as `evaluate`, reads up to this many values, within these counts.
 MAX_ELEMENTS_READ = 2**28
