@@ -29,6 +29,17 @@ def in_a_folder(tmp_path, monkeypatch, pictures):
     Image.fromarray(pictures[0]).save("photo.png")
 
 
+@pytest.fixture(autouse=True)
+def plain_comparisons(monkeypatch):
+    """Laying out a figure would be most of a tiny `restore`. This one shows the same values, with no axes or titles."""
+
+    def comparison(results, mean):
+        shown = [*results.moments] if mean is None else [*results.moments, mean]
+        return Image.fromarray(np.concatenate(shown).reshape(-1, 8).clip(0, 255).astype(np.uint8))
+
+    monkeypatch.setattr("sigmaspace.restoring.outputs.comparison", comparison)
+
+
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
     """The least network of 8x8 pictures. Nothing here depends on what it has learnt."""

@@ -26,8 +26,7 @@ from sigmaspace.registry import load_plugins
 from sigmaspace.store import migrations, tensorfile
 from sigmaspace.store.document import interpreting
 from sigmaspace.store.posthoc_ema import averaged
-from sigmaspace.store.run_record import MODEL_FILE as MODEL_FILE
-from sigmaspace.store.run_record import SAMPLERS, RunRecord, sources_behind
+from sigmaspace.store.run_record import MODEL_FILE, SAMPLERS, RunRecord, sources_behind
 
 #: How many values a model may hold in tables and buffers that are not saved.
 UNSAVED_ELEMENTS = 2**24

@@ -15,7 +15,7 @@ from sigmaspace.model import adapters
 from sigmaspace.model.base import BaseModel
 from sigmaspace.model.guidance import build_guidance, describe_guidance
 from sigmaspace.registry import create, describe, is_registered
-from sigmaspace.store import migrations, tensorfile
+from sigmaspace.store import tensorfile
 from sigmaspace.store.migrations import Json
 
 ModelClass = TypeVar("ModelClass", bound=BaseModel)
@@ -98,8 +98,6 @@ def build_codec(description: Mapping[str, Any]) -> AnyCodec:
 
 def build_model(cls: type[ModelClass], description: Mapping[str, Any], network: nn.Module | None = None) -> ModelClass:
     """Return the model that `describe_model` described, with fresh weights. A given `network` replaces its own."""
-    if "modality" not in description:  # TEMPORARY: training/run_folder.py reads run.json for itself.
-        description = migrations.upgrade("model", dict(description), 2)
     if network is None and "class" in description["network"]:
         name = description["network"]["class"]
         raise InputError(

@@ -75,7 +75,7 @@ Conditions: TypeAlias = Annotated[
     Option(
         "The condition of each example: images of the same names, or an array or table with a row for each. Several "
         "are given as NAME=FILE, or in Python as a dict.",
-        aliases=["given"],
+        known_as=["given"],
         gather=values.by_name,
         metavar="FILE",
         is_path=True,

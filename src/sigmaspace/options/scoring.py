@@ -89,7 +89,7 @@ class ODEOptions(TypedDict, total=False):
         int | None,
         Option(
             "The random vectors that estimate the trace. Default: 1, or the exact trace in up to 16 dimensions.",
-            aliases=["probes"],
+            known_as=["probes"],
             check=positive(),
         ),
     ]
@@ -108,7 +108,7 @@ class LikelihoodOptions(LabelledOptions, BoundOptions, ODEOptions, total=False):
         int | None,
         Option(
             "The most Monte Carlo draws for each example. Default: 1,024, or 16 for the ODE.",
-            aliases=["most_draws"],
+            known_as=["most_draws"],
             check=positive(),
         ),
     ]

@@ -1,7 +1,7 @@
 """The options of `train`. Those of its data and of its model are in `training_data` and `training_model`.
 
-A new one needs only a line here. It is then a keyword, a flag and a key of the config file, and it is recorded with a
-run and printed in its summary.
+A line here makes a keyword, a flag and a key of the config file, which a run records and prints in its summary. The
+training step reads it from a field of the same name in `Plan`.
 """
 
 from collections.abc import Callable, Sequence
@@ -77,7 +77,6 @@ class OptimisationOptions(TypedDict, total=False):
         str,
         Option(
             "The optimizer: muon or adam. Default: muon, or adam for fine-tuning and for distilling a large model.",
-            aliases=["optimiser"],
             check=values.one_of("muon", "adam"),
         ),
     ]

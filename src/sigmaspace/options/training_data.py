@@ -156,7 +156,7 @@ class ConditioningOptions(TypedDict, total=False):
         Sequence[str] | None,
         Option(
             "The columns of a table to condition on, separated by commas.",
-            aliases=["given_columns"],
+            known_as=["given_columns"],
             parse=values.names,
             inherited=True,
         ),

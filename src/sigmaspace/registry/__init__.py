@@ -29,7 +29,6 @@ from sigmaspace.registry.catalogue import (
     names,
     names_without_options,
     register,
-    saved_name,
 )
 from sigmaspace.registry.plugins import is_loaded, load_function, load_plugin, load_plugins, plugins_in
 from sigmaspace.registry.text import as_text, parse, spell
@@ -56,7 +55,6 @@ __all__ = [
     "parse",
     "plugins_in",
     "register",
-    "saved_name",
     "spell",
     "takes",
 ]
@@ -67,7 +65,6 @@ MAX_COUNT = 1_000_000
 # TEMPORARY: for the tests and the reference.
 _classes = CLASSES
 _names = NAMES
-standard_name = saved_name
 
 
 def create(kind: str, choice: Any, **context: Any) -> Any:

@@ -32,13 +32,6 @@ NAMES: dict[type, dict[str, str]] = {}
 #: For each class, the context that its constructor is passed.
 CONTEXTS: dict[type, Sequence[str]] = {}
 
-# TEMPORARY: until no caller uses the old names.
-_OLD = {("grid", "rho"): "karras", ("preconditioning", "noise"): "epsilon", ("preconditioning", "clean"): "x0"}
-
-
-def saved_name(kind: str, name: str) -> str:  # TEMPORARY
-    return name if name in CLASSES[kind] else _OLD.get((kind, name), name)
-
 
 def register(name: str, *, context: Sequence[str] | None = None) -> Callable[[Class], Class]:
     """Class decorator that gives a schedule, solver, network, codec or any other choice a name.
@@ -107,7 +100,7 @@ def _remember_arguments(cls: Any) -> None:
 
 def find(kind: str, description: Mapping[str, Any]) -> type:
     """Return the class that a description names."""
-    name = saved_name(kind, description["name"])
+    name = description["name"]
     if name in CLASSES[kind]:
         return CLASSES[kind][name]
     plugin = description.get("plugin")

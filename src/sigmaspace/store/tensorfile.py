@@ -16,9 +16,8 @@ from torch import Tensor
 
 from sigmaspace.files import atomic
 from sigmaspace.store import migrations
-from sigmaspace.store.document import MALFORMED as MALFORMED
+from sigmaspace.store.document import MALFORMED, content_of, require_readable, wrap
 from sigmaspace.store.document import Damaged as Damaged
-from sigmaspace.store.document import content_of, require_readable, wrap
 from sigmaspace.store.document import interpreting as interpreting
 from sigmaspace.store.migrations import Json
 
@@ -27,10 +26,6 @@ METADATA_KEY = "sigmaspace"
 LENGTH_BYTES = 8
 #: How the header of one of our files begins.
 SIGNATURE = b'{"__metadata__":{"sigmaspace":'
-
-# TEMPORARY: for training/run_folder.py.
-VERSION = migrations.VERSION
-check_header = require_readable
 
 
 def write(path: Path, kind: str, content: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:
@@ -63,8 +58,6 @@ def describe(path: Path, kind: str) -> Json:
 
 def part(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
     """Return the tensors named 'prefix:NAME', keyed by NAME."""
-    if prefix == "optimiser" and (renamed := part(tensors, "optimizer")):  # TEMPORARY: for training/step.py.
-        return renamed
     start = f"{prefix}:"
     return {name.removeprefix(start): tensor for name, tensor in tensors.items() if name.startswith(start)}
 
