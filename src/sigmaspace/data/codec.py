@@ -235,7 +235,8 @@ class Codec(Format, BaseCodec):
         if discrete is not False:
             codec = codec._with_discrete(examples, asked=bool(discrete), spaced=is_measured)
         codec = codec.with_limits(examples, bounds, gaps=is_measured)
-        typical = examples if typical is None else typical
+        if typical is None:
+            typical = examples
         return codec._with_statistics(typical, mean, std)
 
     def _with_discrete(self, examples: np.ndarray, asked: bool, spaced: bool) -> Self:
@@ -293,7 +294,9 @@ class Codec(Format, BaseCodec):
         if self.limits:
             limits = self.limits.updated(codec.limits, moments(plain._by_channel(examples)))
             codec = codec._with_continuous_limits(limits)
-        return codec if self.bounds else codec._in_units_of(examples)
+        if self.bounds:
+            return codec
+        return codec._in_units_of(examples)
 
     def admitting(self, examples: np.ndarray) -> Self:
         return self.refit_bounds(examples)

@@ -147,4 +147,6 @@ def _evenly_spaced(values: Sequence[float], step: float) -> tuple[float, ...]:
     if step:
         spacing = spacing // step * step
     places = tuple(values[0] + index * spacing for index in range(len(values)))
-    return tuple(values) if np.allclose(places, values, rtol=0, atol=spacing / 100) else places
+    if np.allclose(places, values, rtol=0, atol=spacing / 100):
+        return tuple(values)
+    return places

@@ -173,10 +173,10 @@ def _find_origins(examples: np.ndarray, channel_axis: str) -> tuple[int, ...]:
     other_axes = tuple(axis for axis in range(examples.ndim) if axis != channels)
     lows = np.ravel(examples.min(axis=other_axes)).tolist()
     highs = np.ravel(examples.max(axis=other_axes)).tolist()
-    origins = []
-    for low, high in zip(lows, highs, strict=True):
-        is_far_from_zero = integers.is_large(low, high) and low * high > 0
-        origins.append(low if is_far_from_zero else 0)
+    origins = [0] * len(lows)
+    for channel, (low, high) in enumerate(zip(lows, highs, strict=True)):
+        if integers.is_large(low, high) and low * high > 0:
+            origins[channel] = low
     return tuple(origins)
 
 

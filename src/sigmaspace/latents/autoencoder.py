@@ -240,7 +240,9 @@ def _channels(network: Any) -> int:
 
 def _encoded(network: Any, pixels: Tensor) -> Tensor:
     latents = network.encode(pixels, return_dict=False)[0]
-    return latents if isinstance(latents, Tensor) else latents.mode()
+    if isinstance(latents, Tensor):
+        return latents
+    return latents.mode()
 
 
 def _decoded(network: Any, latents: Tensor) -> Tensor:

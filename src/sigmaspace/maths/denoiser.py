@@ -50,7 +50,9 @@ class Denoiser(nn.Module):
     @property
     def sigma_range(self) -> tuple[float, float]:
         """The lowest and the highest noise level that it is valid for."""
-        return self.span.sigma_range if isinstance(self.span, Schedule) else self.span
+        if isinstance(self.span, Schedule):
+            return self.span.sigma_range
+        return self.span
 
     def with_network(self, network: nn.Module) -> "Denoiser":
         """The same preconditioning round another form of its network, such as a compiled one."""

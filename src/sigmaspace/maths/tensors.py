@@ -37,7 +37,9 @@ def at_least_float32(x: Tensor) -> Tensor:
 
 def to_like(values: Tensor, like: Tensor) -> Tensor:
     """`values.to(like)`. A tensor must leave MPS before it can become float64."""
-    return (values.to(like.device) if values.is_mps else values).to(like)
+    if values.is_mps:
+        values = values.to(like.device)
+    return values.to(like)
 
 
 def batched_sigma(sigma: Tensor | float, x: Tensor) -> Tensor:

@@ -78,7 +78,9 @@ def vdm_decoder(y: Tensor, noise: Tensor, sigma: Tensor, support: Support) -> Te
     unbounded = noise**2 / 2 + (spread * math.sqrt(2 * math.pi)).log()
     radius = (5 * spread.detach()).ceil() + 1
     # A sigma that is on a GPU would have to be waited for, so it takes the most.
-    widest = float(sigma.detach().max()) / min(support.width) if sigma.is_cpu else math.inf
+    widest = math.inf
+    if sigma.is_cpu:
+        widest = float(sigma.detach().max()) / min(support.width)
     count = math.ceil(min(5 * widest + 1, MAX_NEIGHBOURS))
     # Quantisation levels are indexed from the true one, and the sum covers those around the one nearest to x.
     first, last = (((bound - y) / width).round()[..., None] for bound in (low, high))

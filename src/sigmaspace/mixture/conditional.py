@@ -10,7 +10,7 @@ from torch import Tensor
 from sigmaspace.maths.bands import Bands
 from sigmaspace.maths.batch import Batch
 from sigmaspace.maths.tensors import per_example
-from sigmaspace.mixture.density import Constant, MixtureDensity
+from sigmaspace.mixture.density import ConstantModule, MixtureDensity
 from sigmaspace.mixture.words import WordRegression, bag_of_words, has_tokens
 
 #: A vector predicts at most this many coordinates, from the lowest frequency up.
@@ -20,7 +20,7 @@ MAX_VALUES = 1024
 MAX_MAPS = 64
 
 
-class Regression(Constant):
+class Regression(ConstantModule):
     """The prediction of an example from the network's `maps`, `values` and `tokens`, by ridge regression.
 
     The channels of `maps` are mixed by one matrix in each band of spatial frequency, which can
@@ -139,7 +139,9 @@ def _usable_maps(y: Tensor, maps: Tensor | None) -> int:
     if maps is None or maps.ndim != y.ndim or maps.shape[2:] != y.shape[2:]:
         return 0
     limit = MAX_MAPS if y.ndim > 2 else MAX_VALUES
-    return maps.shape[1] if maps.shape[1] <= limit else 0
+    if maps.shape[1] <= limit:
+        return maps.shape[1]
+    return 0
 
 
 def _usable_values(values: Tensor | None) -> int:
@@ -160,7 +162,7 @@ def _ridge(inputs: Tensor, targets: Tensor) -> Tensor:
     return torch.linalg.solve(gram + penalty * torch.eye(len(gram)), (inputs.T @ targets).double()).float()
 
 
-class ConditionalDensity(Constant):
+class ConditionalDensity(ConstantModule):
     """p(x | condition) is the `residual` density at x less the regression's prediction.
 
     Examples with a null condition have the `marginal` density.
@@ -168,7 +170,9 @@ class ConditionalDensity(Constant):
 
     def __init__(self, regression: Regression, residual: MixtureDensity, marginal: MixtureDensity) -> None:
         super().__init__()
-        self.regression, self.residual, self.marginal = regression, residual, marginal
+        self.regression = regression
+        self.residual = residual
+        self.marginal = marginal
 
     @property
     def sizes(self) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from sigmaspace.mixture.components import Components
 SPECTRUM_BINS = 48
 
 
-class Constant(nn.Module):
+class ConstantModule(nn.Module):
     """A module whose buffers are fitted once, and stay in float32 or better."""
 
     #: Training never changes it, so the EMA and its snapshots leave it out.
@@ -24,12 +24,14 @@ class Constant(nn.Module):
         def never_narrower(tensor: Tensor) -> Tensor:
             result = fn(tensor)
             is_half_precision = result.is_floating_point() and result.itemsize < 4
-            return tensor.to(result.device) if is_half_precision else result
+            if is_half_precision:
+                return tensor.to(result.device)
+            return result
 
         return super()._apply(never_narrower, recurse)
 
 
-class MixtureDensity(Constant):
+class MixtureDensity(ConstantModule):
     """A Gaussian mixture on the coordinates that vary most, and independent Gaussians on all the others.
 
     The coordinates are those of `Bands`, which is orthonormal, so noise stays white in them. An image

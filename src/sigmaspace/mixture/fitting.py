@@ -15,10 +15,7 @@ from sigmaspace.mixture.clustering import MIN_VARIANCE
 from sigmaspace.mixture.components import Components
 from sigmaspace.mixture.conditional import ClosedForm, ConditionalDensity, Regression
 from sigmaspace.mixture.density import SPECTRUM_BINS, MixtureDensity
-from sigmaspace.mixture.search import HELD_OUT_SHARE as HELD_OUT_SHARE
-from sigmaspace.mixture.search import MAX_COMPONENTS as MAX_COMPONENTS
-from sigmaspace.mixture.search import MAX_HELD_OUT as MAX_HELD_OUT
-from sigmaspace.mixture.search import PRIOR_EXAMPLES, MixtureLimits, MixtureSearch, held_out_count
+from sigmaspace.mixture.search import MAX_HELD_OUT, PRIOR_EXAMPLES, MixtureLimits, MixtureSearch, held_out_count
 from sigmaspace.mixture.words import has_tokens
 
 #: The mixture is on at most this many coordinates. The others are independent.

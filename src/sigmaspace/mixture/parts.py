@@ -12,7 +12,6 @@ from torch import Tensor, nn
 from sigmaspace.devices import cuda_kernels, send
 from sigmaspace.errors import InputError, require_positive
 from sigmaspace.maths.batch import Batch
-from sigmaspace.maths.boosting import boosted as boosted
 from sigmaspace.maths.capabilities import Capability
 from sigmaspace.maths.grids import Geometric
 from sigmaspace.maths.integration import solve
@@ -50,8 +49,12 @@ class Fitted(nn.Module):
         super().__init__()
         require_positive(components=components, rank=rank, examples=examples, flops=flops)
         self.limits = MixtureLimits(flops or DEFAULT_FLOPS, components, rank)
-        self.fitted = of_sizes(sizes) if sizes else None
-        self.shrinkage = Shrinkage() if sizes and sizes.get("shrinkage") else None
+        self.fitted: ClosedForm | None = None
+        self.shrinkage: Shrinkage | None = None
+        if sizes:
+            self.fitted = of_sizes(sizes)
+            if sizes.get("shrinkage"):
+                self.shrinkage = Shrinkage()
 
     @property
     def density(self) -> ClosedForm:
@@ -191,7 +194,9 @@ class MixturePreconditioning(Fitted, Operator):
     def _fit_shrinkage(self, examples: Batch) -> Shrinkage | None:
         """With captions there is one Gaussian, and the network spends most of its training at high noise levels."""
         is_wanted = has_tokens(examples.condition) and examples.y.ndim > 2
-        return Shrinkage.fit(self.denoised, examples) if is_wanted else None
+        if is_wanted:
+            return Shrinkage.fit(self.denoised, examples)
+        return None
 
     def network_input(self, x: Tensor, skip: Tensor, sigma: Tensor) -> Tensor:
         if self.plain_input:
@@ -239,8 +244,6 @@ class MixturePrior(Fitted, Prior):
     def attach(self, preconditioning: Preconditioning | None) -> None:
         self._shares_with = [preconditioning] if isinstance(preconditioning, Fitted) else []
 
-    borrow_from = attach
-
     @property
     def density(self) -> ClosedForm:
         if self.fitted is None and self._shares_with:
@@ -248,7 +251,9 @@ class MixturePrior(Fitted, Prior):
         return super().density
 
     def at_level(self, sigma: float) -> Prior:
-        return self.isotropic if self.is_hidden(sigma) else self
+        if self.is_hidden(sigma):
+            return self.isotropic
+        return self
 
     def sample(
         self, noise: Tensor, sigma: float, randn_like: Callable[[Tensor], Tensor], **condition: Tensor

@@ -8,7 +8,7 @@ from torch import Tensor
 from sigmaspace.maths.batch import Batch
 from sigmaspace.maths.denoiser import Denoise
 from sigmaspace.maths.tensors import per_example
-from sigmaspace.mixture.density import Constant
+from sigmaspace.mixture.density import ConstantModule
 
 #: It is fitted at this many noise levels, which double from the lowest. It fades out above them.
 MIN_SIGMA = 0.004
@@ -19,7 +19,7 @@ THRESHOLDS = (1.0, 4.0)
 VALUES_TO_FIT = 2**17
 
 
-class Shrinkage(Constant):
+class Shrinkage(ConstantModule):
     """A correction to a linear denoiser's output M, which shrinks its detail wherever that is no more than noise.
 
         correction = sum_kj w_kj(sigma) d_k / (1 + (e_k / (t_j n_k(sigma)))^2)

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from sigmaspace.maths.bands import Bands
 from sigmaspace.mixture.clustering import principal_components
-from sigmaspace.mixture.density import Constant
+from sigmaspace.mixture.density import ConstantModule
 from sigmaspace.mixture.product import fit_product
 
 #: The words are reduced to this many principal components, and predict about this many coordinates.
@@ -43,7 +43,7 @@ def bag_of_words(tokens: Tensor) -> Tensor:
     return brought.where((brought != 0).any(1, keepdim=True), summed)
 
 
-class WordRegression(Constant):
+class WordRegression(ConstantModule):
     """The mean of an example's lowest frequencies, as a sum and a product of terms that are linear in the words f.
 
         mean[channel, frequency] = (f W)[channel, frequency] + (f A)[channel] (f S)[frequency]

@@ -32,7 +32,9 @@ def is_wrapper(module: object) -> bool:
 
 def unwrapped(module: Any) -> Any:
     """What `get_peft_model` was given, which holds the adapter's layers. Anything else stands for itself."""
-    return module.get_base_model() if is_wrapper(module) else module
+    if is_wrapper(module):
+        return module.get_base_model()
+    return module
 
 
 def describe(model: nn.Module) -> list[dict[str, Any]] | None:

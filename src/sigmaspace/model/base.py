@@ -102,7 +102,9 @@ class BaseModel(nn.Module):
     def classes(self) -> Classes:
         """The model's classes, with their `names`. It is empty if the model has none."""
         conditioner = self.conditioners.get(LABEL)
-        return conditioner if isinstance(conditioner, Classes) else Classes()
+        if isinstance(conditioner, Classes):
+            return conditioner
+        return Classes()
 
     @classes.setter
     def classes(self, classes: Classes | Sequence[str]) -> None:
@@ -141,7 +143,9 @@ class BaseModel(nn.Module):
     @property
     def preconditioning(self) -> Preconditioning | None:
         """That of its denoiser, if it `has_network`."""
-        return self.denoiser.preconditioning if isinstance(self.denoiser, Denoiser) else None
+        if isinstance(self.denoiser, Denoiser):
+            return self.denoiser.preconditioning
+        return None
 
     @property
     def inputs(self) -> list[Path]:
@@ -177,7 +181,9 @@ class BaseModel(nn.Module):
         if any(parameter.requires_grad for parameter in parameters.values()):
             return [name for name, parameter in parameters.items() if not parameter.requires_grad]
         is_same_network = parameters.keys() >= set(self._frozen_weights)
-        return self._frozen_weights if is_same_network else []
+        if is_same_network:
+            return self._frozen_weights
+        return []
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
         self._frozen_weights = self.frozen_weights
@@ -226,13 +232,17 @@ class BaseModel(nn.Module):
     @property
     def max_guidance_push(self) -> float | None:
         """How far classifier-free guidance may move the denoiser's output, as a share of the noise, or None."""
-        return self.preconditioning.max_guidance_push if self.preconditioning else None
+        if self.preconditioning:
+            return self.preconditioning.max_guidance_push
+        return None
 
     @property
     def working_shape(self) -> tuple[int, ...]:
         """The shape by which a batch is sized to fit in memory."""
         shape = self.codec.shape
-        return self.preconditioning.working_shape(shape) if self.preconditioning else shape
+        if self.preconditioning:
+            return self.preconditioning.working_shape(shape)
+        return shape
 
     # A model may wrap another, to run it on examples of a different size. Such a model overrides the next six.
 

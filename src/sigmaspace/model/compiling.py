@@ -58,8 +58,6 @@ class Compiled(nn.Module):
         notify(f"torch.compile failed, so the work goes on without it. --no-compile skips the attempt. {reason}")
         return result
 
-    with_fallback = trial
-
 
 def compiled(denoiser: Denoiser) -> Denoiser:
     """A second wrapper round the same weights, which keeps the compiler's names out of saved files."""
@@ -72,7 +70,9 @@ def maybe_compile(model: BaseModel, precision: str, evaluations: int, compile: b
         return model.denoiser
     if compile is None:
         compile = _repays_compiling(model, precision, evaluations)
-    return compiled(model.denoiser) if compile else model.denoiser
+    if compile:
+        return compiled(model.denoiser)
+    return model.denoiser
 
 
 def _repays_compiling(model: BaseModel, precision: str, evaluations: int) -> bool:
@@ -81,6 +81,3 @@ def _repays_compiling(model: BaseModel, precision: str, evaluations: int) -> boo
     with evaluating(model.denoiser):
         seconds = evaluations * model.cost() / nominal_flops(model.device, precision)
     return seconds >= COMPILE_FROM_SECONDS[model.device.type]
-
-
-quickest = maybe_compile

@@ -1,8 +1,7 @@
 """A model's parts in words, for `repr` and for the summary of a run."""
 
-from sigmaspace.data.base_codec import by as by
+from sigmaspace.data.base_codec import by
 from sigmaspace.data.base_codec import some as some
-from sigmaspace.data.conditioners import Conditioner
 from sigmaspace.maths.capabilities import Part, name_and_options
 from sigmaspace.maths.denoiser import Denoiser, sigma_range_of
 from sigmaspace.model.base import BaseModel
@@ -38,7 +37,9 @@ def model_summary(model: BaseModel) -> str:
 
 def choice(part: object) -> str:
     """One line about any choice, whether or not it is a `Part`."""
-    return part.summary() if isinstance(part, Part) else name_and_options(part)
+    if isinstance(part, Part):
+        return part.summary()
+    return name_and_options(part)
 
 
 def guidance(steering: object) -> str:
@@ -60,7 +61,3 @@ def network(model: BaseModel) -> str:
         name = spell({**description, "options": options})
     parameters = sum(parameter.numel() for parameter in model.parameters())
     return f"{name} ({parameters:,} parameters)"
-
-
-def conditioner(part: Conditioner) -> str:
-    return part.summary()

@@ -53,8 +53,6 @@ class Tokens(Conditioner):
         """One token [B, 1, width + 1] with the bag of words of each condition, which is all that a mixture reads."""
         return functional.pad(self._bags(conditions), (0, 1), value=1.0)[:, None]
 
-    summarise = condense
-
     def _bags(self, conditions: np.ndarray) -> Tensor:
         bags = []
         for start in range(0, len(conditions), CONDITIONS_AT_A_TIME):

@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 import torch
 
-from sigmaspace.tables.model.tilts import Layout, Tilts
+from sigmaspace.tables.model.tilts import ComponentLayout, Tilts
 
-LAYOUT = Layout(torch.tensor([0, 0, 1, 1, 1, 2, 2]), torch.ones(7, dtype=torch.bool), torch.zeros(7, dtype=torch.bool))
+LAYOUT = ComponentLayout(
+    torch.tensor([0, 0, 1, 1, 1, 2, 2]), torch.ones(7, dtype=torch.bool), torch.zeros(7, dtype=torch.bool)
+)
 
 
 RARE = 1
@@ -43,7 +45,9 @@ def test_a_tilt_is_the_likelihood_ratio_and_counts_nothing_twice(count):
 
 def test_chance_gives_few_terms():
     rows = torch.randint(10, (5000, 6), generator=torch.Generator().manual_seed(0)) + 10 * torch.arange(6)
-    layout = Layout(torch.arange(60) // 10, torch.ones(60, dtype=torch.bool), torch.zeros(60, dtype=torch.bool))
+    layout = ComponentLayout(
+        torch.arange(60) // 10, torch.ones(60, dtype=torch.bool), torch.zeros(60, dtype=torch.bool)
+    )
     weights = fitted(rows, layout).weights
     assert weights.count_nonzero() < 0.02 * 60 * 50
     assert weights.abs().max() < 0.8

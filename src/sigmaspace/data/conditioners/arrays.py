@@ -92,7 +92,9 @@ class Paired(Standardised):
 
 def for_arrays(codec: Codec, size: Sequence[int]) -> Conditioner:
     """Conditions with as many axes as the data, whose spatial `size` is given, are concatenated. Others are vectors."""
-    return Paired(codec, size) if len(codec.shape) == 1 + len(size) else Vector(codec)
+    if len(codec.shape) == 1 + len(size):
+        return Paired(codec, size)
+    return Vector(codec)
 
 
 @register("augmentation")

@@ -18,7 +18,7 @@ from sigmaspace.maths.solvers.runge_kutta import mix
 from sigmaspace.registry import register
 
 
-class Evaluation(NamedTuple):
+class PastEvaluation(NamedTuple):
     """A state that a solver passed through, with its noise level and its x0 prediction."""
 
     sigma: Tensor
@@ -26,7 +26,7 @@ class Evaluation(NamedTuple):
     denoised: Tensor
 
 
-def mean_denoised(history: Sequence[Evaluation], sigma: Tensor, sigma_next: Tensor, eta: float = 0.0) -> Tensor:
+def mean_denoised(history: Sequence[PastEvaluation], sigma: Tensor, sigma_next: Tensor, eta: float = 0.0) -> Tensor:
     """Return the weighted mean of D over a step, from its Lagrange polynomial in ln(sigma) through the history.
 
     The exact solution weights D by sigma^-(1 + eta). With only two evaluations, DPM-Solver++ and UniPC instead take the
@@ -46,7 +46,7 @@ def mean_denoised(history: Sequence[Evaluation], sigma: Tensor, sigma_next: Tens
     return mix(torch.stack(coefficients), [evaluation.denoised for evaluation in history])
 
 
-def usable(history: Sequence[Evaluation], step: Step) -> Sequence[Evaluation]:
+def usable(history: Sequence[PastEvaluation], step: Step) -> Sequence[PastEvaluation]:
     """Lower the order in the last steps before sigma = 0, like diffusers' `lower_order_final`.
 
     Those steps are long in ln(sigma), so polynomial extrapolation would overshoot.
@@ -91,7 +91,7 @@ class ExactStep(Solver):
 
     def step(self, x: Tensor, step: Step) -> Evaluations:
         x, denoised = yield x, step.sigma
-        history = step.remember(Evaluation(step.sigma, x, denoised), keep=self.order)
+        history = step.remember(PastEvaluation(step.sigma, x, denoised), keep=self.order)
         denoised = mean_denoised(usable(history, step), step.sigma, step.sigma_next, self.eta)
         decay, std = exact_coefficients(step, self.eta)
         x = denoised + decay * (x - denoised)
@@ -173,7 +173,7 @@ class UniPC(Solver):
 
     def step(self, x: Tensor, step: Step) -> Evaluations:
         evaluated, denoised = yield x, step.sigma
-        evaluation = Evaluation(step.sigma, evaluated, denoised)
+        evaluation = PastEvaluation(step.sigma, evaluated, denoised)
         if step.history:
             # Adding the correction, not replacing the state, keeps any edit that the driver made.
             corrected = self._advance(step.history[0], [evaluation, *step.history], step.sigma)
@@ -182,7 +182,7 @@ class UniPC(Solver):
         return self._advance(evaluation, usable(history, step), step.sigma_next)
 
     @staticmethod
-    def _advance(start: Evaluation, history: Sequence[Evaluation], sigma_next: Tensor) -> Tensor:
+    def _advance(start: PastEvaluation, history: Sequence[PastEvaluation], sigma_next: Tensor) -> Tensor:
         denoised = mean_denoised(history, start.sigma, sigma_next)
         return denoised + sigma_next / start.sigma * (start.x - denoised)
 

@@ -11,7 +11,7 @@ from torch.nn.functional import normalize
 from sigmaspace.maths.posterior import Estimates
 from sigmaspace.maths.scouting import FEW_RESOLVED, along
 from sigmaspace.maths.solvers.base import Evaluations, Solver, Step
-from sigmaspace.maths.solvers.exponential import Evaluation, ExactStep, exact_coefficients, mean_denoised, usable
+from sigmaspace.maths.solvers.exponential import ExactStep, PastEvaluation, exact_coefficients, mean_denoised, usable
 from sigmaspace.maths.tensors import flat, per_example
 
 Estimate: TypeAlias = Callable[[Tensor, Tensor], Estimates]
@@ -41,7 +41,7 @@ class Swarm(NamedTuple):
     x: Tensor
     log_masses: Tensor
     log_ratios: Tensor
-    earlier: list[Evaluation]
+    earlier: list[PastEvaluation]
 
 
 @dataclass
@@ -104,8 +104,8 @@ class Particles(Solver):
         else:
             z, kept, correction = self._between_modes(swarm, pull, self.directions, step)
 
-        earlier = [Evaluation(step.sigma, states, denoised), *swarm.earlier][: self.solver.order]
-        earlier = [Evaluation(old.sigma, old.x[kept], old.denoised[kept]) for old in earlier]
+        earlier = [PastEvaluation(step.sigma, states, denoised), *swarm.earlier][: self.solver.order]
+        earlier = [PastEvaluation(old.sigma, old.x[kept], old.denoised[kept]) for old in earlier]
         denoised = mean_denoised(usable(earlier, step), step.sigma, step.sigma_next, self.solver.eta)
         decay, std = exact_coefficients(step, self.solver.eta)
         shift = (1 - decay) / std * pull.flatten(0, 1)[kept].view_as(z)

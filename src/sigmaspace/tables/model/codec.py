@@ -151,7 +151,9 @@ class TableCodec(Codec):
         """Turn values [N, C] into float32 [N, C]. One that the column never held goes to the nearest that it did."""
         values, pieces = self._located(examples)
         y = pieces.encode(values).T.contiguous()
-        return y.to(examples.device) if isinstance(examples, Tensor) else y
+        if isinstance(examples, Tensor):
+            return y.to(examples.device)
+        return y
 
     def encode_known(self, examples: np.ndarray, known: Tensor) -> tuple[Tensor, Tensor]:
         return self.encode(examples), known & self.is_informative(examples)

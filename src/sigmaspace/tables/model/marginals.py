@@ -220,7 +220,9 @@ def _ends(
     room = (seen[firsts[1:]] - seen[lasts[:-1]] - step).clip(0)
 
     def in_whole_steps(length: np.ndarray) -> np.ndarray:
-        return np.floor(length / step + 1e-6) * step if step else length
+        if step:
+            return np.floor(length / step + 1e-6) * step
+        return length
 
     def extension(length: np.ndarray, span: np.ndarray) -> np.ndarray:
         """How much of this `length` of the room an interval takes, if its nearest five values have this `span`."""

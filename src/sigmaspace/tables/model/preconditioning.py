@@ -13,7 +13,7 @@ from sigmaspace.maths.denoiser import Denoiser
 from sigmaspace.maths.preconditioning import Operator
 from sigmaspace.registry import register
 from sigmaspace.tables.model.components import LARGEST_LOGIT, ColumnGroup, Component, unsaved_buffer
-from sigmaspace.tables.model.tilts import Layout, Tilts
+from sigmaspace.tables.model.tilts import ComponentLayout, Tilts
 
 # What is known of a cell.
 FREE = 0  # nothing
@@ -51,7 +51,7 @@ class CellCondition(NamedTuple):
     is_given: Tensor
 
 
-class Evidence(NamedTuple):
+class CellEvidence(NamedTuple):
     """What each noisy cell says of itself. The lists have a tensor [columns, K, B] for each `ColumnGroup`.
 
     Attributes:
@@ -146,7 +146,7 @@ class ColumnPreconditioning(Operator, nn.Module):
         if self.tilts is None:
             return self
         sizes = torch.tensor(self.sizes)
-        layout = Layout(
+        layout = ComponentLayout(
             column=torch.repeat_interleave(sizes),
             is_point=torch.cat([group.is_interval.flatten() == 0 for (group,) in self._each()]),
             is_ordered=torch.tensor(self.is_ordered).repeat_interleave(sizes),
@@ -171,7 +171,7 @@ class ColumnPreconditioning(Operator, nn.Module):
         return sigma.clamp(min=LOWEST_LEARNT_SIGMA).log() / 4
 
     def skip(self, x: Tensor, sigma: Tensor, **condition: Tensor) -> Any:
-        """The `Evidence` of each cell alone, by Bayes' rule under its column's mixture."""
+        """The `CellEvidence` of each cell alone, by Bayes' rule under its column's mixture."""
         x = x.T[self.order]
         known = self._known(condition.get("cells"))
         variance = (sigma**2).expand_as(x)
@@ -194,7 +194,7 @@ class ColumnPreconditioning(Operator, nn.Module):
                 log_joint = log_joint.masked_fill(group.is_gap & (states == PRESENT), -torch.inf)
             logits.append((log_joint - log_joint.amax(1, keepdim=True)).clamp(min=RULED_OUT))
             means.append(torch.addcmul(group.mean, group.variance, score))
-        return Evidence(logits, means, x, state, known)
+        return CellEvidence(logits, means, x, state, known)
 
     def network_input(self, x: Tensor, skip: Any, sigma: Tensor) -> Tensor:
         """x, and then each cell's state, the square root of its posterior, and the given values' embedding."""
@@ -240,7 +240,7 @@ class ColumnPreconditioning(Operator, nn.Module):
             sampled = torch.zeros_like(group.share).scatter_add_(1, index, torch.ones_like(clean).mT)
             group.bias += step * ((len(y) * group.share + PSEUDOCOUNT) / (sampled + PSEUDOCOUNT)).log()
 
-    def _posterior(self, prediction: Tensor, skip: Evidence, sigma: Tensor) -> tuple[Tensor, list[Tensor]]:
+    def _posterior(self, prediction: Tensor, skip: CellEvidence, sigma: Tensor) -> tuple[Tensor, list[Tensor]]:
         """D [C, B], and each group's ln w."""
         count = len(self.order)
         *messages, offset, gain = prediction.T.contiguous().split([*self.lengths, count, count])
@@ -269,7 +269,7 @@ class ColumnPreconditioning(Operator, nn.Module):
         tilts = self.tilts(known.components, known.is_given).clamp(-LARGEST_LOGIT, LARGEST_LOGIT)
         return [part.unflatten(0, group.share.shape[:2]) for group, part in self._each(tilts.split(self.lengths))]
 
-    def _embedded(self, embedding: Tensor, skip: Evidence) -> Tensor:
+    def _embedded(self, embedding: Tensor, skip: CellEvidence) -> Tensor:
         """The sum of the given values' embeddings, [width, B]."""
         x = skip.x
         known = skip.known
@@ -284,7 +284,7 @@ class ColumnPreconditioning(Operator, nn.Module):
         within = [group.index(clean)[:, 0] for group, clean in self._each(self._by_group(y))]
         return torch.cat(within).T + self.firsts
 
-    def _scaled(self, skip: Evidence, sigma: Tensor) -> Tensor:
+    def _scaled(self, skip: CellEvidence, sigma: Tensor) -> Tensor:
         """c_in x, in which a given cell has no noise."""
         return skip.x * self.c_in(sigma * (skip.state != GIVEN))
 

@@ -19,7 +19,7 @@ PRODUCTS_FOR_A_COMPONENT = 40
 MIN_PROBABILITY = 1e-5
 
 
-class Layout(NamedTuple):
+class ComponentLayout(NamedTuple):
     """The components of all of a table's columns in one sequence. Each field is [K].
 
     Attributes:
@@ -67,7 +67,7 @@ class Tilts(nn.Module):
         changes.scatter_add_(1, self.stops[components].flatten(1).long(), -weights)
         return changes.cumsum(1)[:, :-1].T
 
-    def fit(self, rows: Tensor, layout: Layout, min_count: int) -> None:
+    def fit(self, rows: Tensor, layout: ComponentLayout, min_count: int) -> None:
         """Fit to the components [N, C] of shuffled rows, with each column in its place in the layout.
 
         This is greedy iterative scaling (Della Pietra, Della Pietra and Lafferty 1997). The table's rows are weighted
@@ -109,7 +109,7 @@ class TiltTerms(NamedTuple):
     deviance: Tensor
 
 
-def _affordable(counts: Tensor, layout: Layout, shape: torch.Size, min_count: int) -> tuple[Tensor, int]:
+def _affordable(counts: Tensor, layout: ComponentLayout, shape: torch.Size, min_count: int) -> tuple[Tensor, int]:
     """The values to fit, and how many rows are to stand for the table. Categories come first, and then the rarest."""
     rows, columns = shape
     values = torch.nonzero(layout.is_point & (counts >= min_count) & (counts < rows))[:, 0]
@@ -130,7 +130,7 @@ def _base(rows: Tensor, counts: Tensor, size: int) -> tuple[Tensor, Tensor]:
     return rows[is_chosen], 1 / chance[is_chosen]
 
 
-def _counts_beside(values: Tensor, rows: Tensor, counts: Tensor, layout: Layout) -> Tensor:
+def _counts_beside(values: Tensor, rows: Tensor, counts: Tensor, layout: ComponentLayout) -> Tensor:
     """How many of each value's rows hold each component, [K, V]."""
     beside = torch.zeros(len(counts), len(values))
     for column in layout.column[values].unique().tolist():
@@ -150,7 +150,7 @@ def _shares(base: Tensor, weights: Tensor, components: int) -> Tensor:
 
 
 def _best_terms(
-    own: Tensor, shares: Tensor, weights: Tensor, values: Tensor, layout: Layout, min_count: int
+    own: Tensor, shares: Tensor, weights: Tensor, values: Tensor, layout: ComponentLayout, min_count: int
 ) -> TiltTerms:
     """A term is for one component, or for all of an ordered column's up to one. `own` and `shares` are [K, V]."""
     last = torch.arange(len(own))
