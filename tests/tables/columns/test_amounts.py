@@ -11,10 +11,14 @@ from hypothesis import strategies as st
 from sigmaspace.errors import InputError
 from sigmaspace.tables.columns.inference import infer_column
 from sigmaspace.tables.columns.schema import Schema
-from sigmaspace.tables.columns.units import unit_of
-from sigmaspace.tables.io.formulas import guard
 from sigmaspace.tables.io.reading import read_sheet
 from sigmaspace.tables.privacy.protection import protected
+
+PARTS = [
+    ["", "", "<", "~", "$", "-"],
+    ["0", "1", "12", "1.5", "1,234", "1e999", ""],
+    ["", "+", " kg", " lb", "k", "m", "%"],
+]
 
 
 def sheet_of(cells):
@@ -143,29 +147,13 @@ def test_later_tables_and_conditions_are_read_in_the_unit_of_the_model():
 @pytest.mark.parametrize(("cells", "filled"), [(["500 g", None], ["500 g", "65.4 kg"]), ([0.5, None], [0.5, 65.4])])
 def test_a_gap_is_filled_in_the_form_of_its_table(cells, filled):
     schema = Schema.infer(sheet_of(["61.4 kg", "70.0 kg"]))
-    result = sheet_of(cells).filled(schema, np.full((2, 1), 65.43), np.array([[False], [True]]))
+    result = schema.fill(sheet_of(cells), np.full((2, 1), 65.43), np.array([[False], [True]]))
     assert result.typed()[0]["a"].to_pylist() == filled
 
 
 def test_a_type_settles_what_the_cells_cannot():
     assert learnt(["12A", "16A"], a="amount")[1].tolist() == [12, 16]
     assert learnt(["1,234 km", "20,500 km"], a="integer")[1].tolist() == [1234, 20500]
-
-
-def test_a_negative_amount_is_no_formula():
-    assert [guard("-5.2 °C"), guard("-5+cmd"), guard("-2 A1")] == ["-5.2 °C", "'-5+cmd", "'-2 A1"]
-
-
-def test_a_total_with_a_unit_is_left_out(tmp_path):
-    (tmp_path / "a.csv").write_text("item,weight\nnails,2 kg\nglue,3 kg\nTotal,5 kg\n")
-    assert len(read_sheet(tmp_path / "a.csv")) == 2
-
-
-PARTS = [
-    ["", "", "<", "~", "$", "-"],
-    ["0", "1", "12", "1.5", "1,234", "1e999", ""],
-    ["", "+", " kg", " lb", "k", "m", "%"],
-]
 
 
 @given(st.lists(st.tuples(*map(st.sampled_from, PARTS)).map("".join), min_size=1, max_size=5), st.booleans())
@@ -177,8 +165,3 @@ def test_any_amounts_are_refused_or_can_be_written_and_read_again(cells, is_chos
     if column.type == "amount":
         again = column.read(sheet_of(column.spell(values)).cells("a"))
         np.testing.assert_allclose(again, values, rtol=1e-9, atol=1.01 * column.step)
-
-
-@pytest.mark.parametrize("unit", ["W", "V", "Pa", "Hz"])
-def test_milli_is_not_mega(unit):
-    assert unit_of(f"m{unit}") != unit_of(f"M{unit}")

@@ -11,7 +11,7 @@ import pytest
 
 from sigmaspace.errors import InputError
 from sigmaspace.tables.columns.schema import Schema
-from sigmaspace.tables.io import sources
+from sigmaspace.tables.io import limits
 from sigmaspace.tables.io.reading import read_sheet
 
 
@@ -67,15 +67,15 @@ def test_gigabytes_of_one_repeated_text_are_refused_without_being_opened(tmp_pat
 )
 def test_text_is_measured_however_it_is_stored(tmp_path, monkeypatch, cells, options):
     pq.write_table(pa.table({"a": cells}), tmp_path / "a.parquet", compression="zstd", **options)
-    monkeypatch.setattr(sources, "MAX_TEXT_BYTES", 3 * 10**6)
+    monkeypatch.setattr(limits, "MAX_TEXT_BYTES", 3 * 10**6)
     assert len(read_sheet(tmp_path / "a.parquet")) == len(cells)
-    monkeypatch.setattr(sources, "MAX_TEXT_BYTES", 10**6)
+    monkeypatch.setattr(limits, "MAX_TEXT_BYTES", 10**6)
     with pytest.raises(InputError, match="opens to more than the limit"):
         read_sheet(tmp_path / "a.parquet")
 
 
 def test_the_items_of_lists_count_as_cells(tmp_path, monkeypatch):
     pq.write_table(pa.table({"a": [[0] * 2000]}), tmp_path / "a.parquet")
-    monkeypatch.setattr(sources, "MAX_CELLS", 1000)
+    monkeypatch.setattr(limits, "MAX_CELLS", 1000)
     with pytest.raises(InputError, match="past the limit of 1,000 cells"):
         read_sheet(tmp_path / "a.parquet")

@@ -1,5 +1,6 @@
 """Workbooks are read as they look in a spreadsheet, and refused before they open to something huge."""
 
+import datetime as dt
 import zipfile
 
 import openpyxl
@@ -8,7 +9,8 @@ import python_calamine
 import xlsxwriter
 
 from sigmaspace.errors import InputError
-from sigmaspace.tables.io import sources, workbooks
+from sigmaspace.tables.columns.filling import with_natural_types
+from sigmaspace.tables.io import limits, workbooks
 from sigmaspace.tables.io.reading import read_sheet
 
 ROWS = [["region", "q1", "q2"], ["North", 1, 2], [None, 3, 5], [None, 8, None], ["South", 4, 9], [None, 6, 7]]
@@ -25,6 +27,11 @@ def book(path, rows, merged=(), **cells):
         made.active[name] = value
     made.save(path)
     return path
+
+
+def columns(path):
+    sheet = read_sheet(path)
+    return {name: sheet.cells(name).raw.to_pylist() for name in sheet.names}
 
 
 def open_document(path, rows):
@@ -51,14 +58,45 @@ def ods_cell(text, more=""):
     return f'<table:table-cell office:value-type="string" {more}><text:p>{text}</text:p></table:table-cell>'
 
 
-def columns(path):
-    sheet = read_sheet(path)
-    return {name: sheet.cells(name).raw.to_pylist() for name in sheet.names}
+def with_formulas(path, results):
+    with xlsxwriter.Workbook(path) as made:
+        page = made.add_worksheet()
+        page.write_row(0, 0, ["a", "twice"])
+        for row, result in enumerate(results, 1):
+            page.write(row, 0, row - 1)
+            page.write_formula(row, 1, f"=2*A{row + 1}", None, result)
+    return path
 
 
 @pytest.fixture
 def no_sheet_is_built(monkeypatch):
     monkeypatch.setattr(workbooks, "_page", lambda *_: pytest.fail("The sheet was built."))
+
+
+def test_a_workbook_with_a_cover_a_title_and_totals(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["Read me"])
+    page = book.create_sheet("Sales")
+    rows = [["day", "units", "paid"], [dt.date(2024, 1, 31), 2, True], [dt.date(2024, 2, 1), "n/a", False]]
+    for row in [[], ["Sales in 2024"], [], *rows, [dt.date(2024, 2, 2), 5, True], ["Total", 7]]:
+        page.append([None, *row])
+    book.create_sheet("Costs").append(["x"])
+    book["Costs"].append([1.5])
+    book.save(path := tmp_path / "book.xlsx")
+    sheet = read_sheet(path)
+    assert with_natural_types(sheet).frame("polars").to_dict(as_series=False) == {
+        "day": [dt.date(2024, 1, 31), dt.date(2024, 2, 1), dt.date(2024, 2, 2)],
+        "units": [2, None, 5],
+        "paid": [True, False, True],
+    }
+    assert sheet.notes == [
+        "the sheet 'Sales' is read, and not Sheet, Costs (name another as book.xlsx:SHEET)",
+        "the text above row 4 is taken for a title, and is left out",
+        "row 8 holds totals, and is left out",
+    ]
+    assert read_sheet(f"{path}:costs").numbers().values.tolist() == [[1.5]]
+    with pytest.raises(InputError, match=r"no sheet 'x'\. Its sheets: Sheet, Sales, Costs"):
+        read_sheet(f"{path}:x")
 
 
 def test_a_merged_cell_holds_its_value_in_every_row_and_column(tmp_path):
@@ -85,16 +123,6 @@ def test_merged_cells_of_open_document(tmp_path):
         ods_row('<table:table-cell table:number-columns-repeated="1024"/>', repeated=1_000_000),
     ]
     assert columns(open_document(tmp_path / "a.ods", rows)) == {"region": ["North"] * 2, "sales": ["3", "5"]}
-
-
-def with_formulas(path, results):
-    with xlsxwriter.Workbook(path) as made:
-        page = made.add_worksheet()
-        page.write_row(0, 0, ["a", "twice"])
-        for row, result in enumerate(results, 1):
-            page.write(row, 0, row - 1)
-            page.write_formula(row, 1, f"=2*A{row + 1}", None, result)
-    return path
 
 
 def test_formulas_that_were_never_computed_are_refused(tmp_path):
@@ -136,7 +164,7 @@ def test_repeated_cells_of_open_document_are_counted_before_it_is_opened(tmp_pat
 
 
 def test_a_shared_text_counts_in_every_cell(tmp_path, monkeypatch, no_sheet_is_built):
-    monkeypatch.setattr(sources, "MAX_TEXT_BYTES", 10**6)
+    monkeypatch.setattr(limits, "MAX_TEXT_BYTES", 10**6)
     with xlsxwriter.Workbook(tmp_path / "a.xlsx") as made:
         made.add_worksheet().write_column(0, 0, ["x" * 30_000] * 40)
     with pytest.raises(InputError, match="opens to more than the limit"):

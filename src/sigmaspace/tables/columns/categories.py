@@ -1,35 +1,56 @@
 """Columns of categories, booleans and codes."""
 
 import re
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
+from sigmaspace.data.names import tidy
 from sigmaspace.errors import InputError, suggestion
 from sigmaspace.tables.columns.column import UNSEEN, Column
-from sigmaspace.tables.columns.numerals import PLAIN
 from sigmaspace.tables.columns.respellings import folded, without_respellings
 from sigmaspace.tables.io.arrow import Array, matches, only, pa, strings
-from sigmaspace.tables.io.cells import Cells, named, typed_in
+from sigmaspace.tables.io.cells import Cells
+from sigmaspace.tables.io.column_names import listed
 from sigmaspace.tables.io.gap_marks import GAPS
-from sigmaspace.tables.io.sources import listed, tidy
-from sigmaspace.tables.io.storage import Storage, as_text, from_text, integer_type
+from sigmaspace.tables.io.parsing.numerals import PLAIN
+from sigmaspace.tables.io.storage import StoredType, as_text, from_text, integer_type
 
 MAX_LEVELS = 50_000
 #: The level that stands for all that were too rare to keep, where they are many.
 OTHER = "(other)"
-PAIRS = (("false", "true"), ("no", "yes"), ("n", "y"), ("f", "t"), ("falsch", "wahr"), ("faux", "vrai"), ("0", "1"))
-TRUTH = {word: bool(truth) for pair in PAIRS for truth, word in enumerate(pair)}
 
 
-def boolean_pair(cells: Cells) -> tuple[str, str] | None:
+class BooleanWords(NamedTuple):
+    false: str
+    true: str
+
+
+ZERO_AND_ONE = BooleanWords("0", "1")
+BOOLEAN_WORDS = (
+    BooleanWords("false", "true"),
+    BooleanWords("no", "yes"),
+    BooleanWords("n", "y"),
+    BooleanWords("f", "t"),
+    BooleanWords("falsch", "wahr"),
+    BooleanWords("faux", "vrai"),
+    ZERO_AND_ONE,
+)
+TRUTH = {word: word == words.true for words in BOOLEAN_WORDS for word in words}
+
+
+def boolean_words(cells: Cells) -> BooleanWords | None:
     """The words for false and true, if the column holds no others. A column of only F or N may mean anything."""
-    words = {text.lower() for text in cells.texts.filter(cells.present)[:100].to_pylist()}
-    pair = next((pair for pair in PAIRS if words <= set(pair) and (len(words) == 2 or len(pair[0]) > 1)), None)
-    return pair if pair and matches(cells.texts, f"(?i:{'|'.join(pair)})")[cells.present].all() else None
+    seen = {text.lower() for text in cells.texts.filter(cells.present)[:100].to_pylist()}
+    for words in BOOLEAN_WORDS:
+        if seen <= set(words) and (len(seen) == 2 or len(words.false) > 1):
+            all_match = matches(cells.texts, f"(?i:{words.false}|{words.true})")[cells.present].all()
+            return words if all_match else None
+    return None
 
 
 @dataclass(frozen=True)
@@ -46,7 +67,7 @@ class Category(Column):
 
     @classmethod
     def of(cls, cells: Cells, type: str) -> Self:
-        present = cells.present if type == "boolean" else named(cells)
+        present = cells.present if type == "boolean" else cells.present_words
         texts, counts = cells.tally(present)
         if type == "category" and cells.storage.categories is None:
             texts, counts = without_respellings(texts, counts)
@@ -55,67 +76,77 @@ class Category(Column):
                 f"The column '{cells.name}' has {len(texts):,} categories, past the limit of {MAX_LEVELS:,}. "
                 f"Pass --type '{cells.name}=identifier' to replace them, or --type '{cells.name}=text' to leave it out."
             )
+        count_of = dict(zip(texts.to_pylist(), counts.tolist(), strict=True))
         # Ties go by name, since the order of appearance would give away the first rows.
-        tally = sorted(zip((-counts).tolist(), texts.to_pylist(), strict=True))
-        levels = [text for _, text in tally]
-        if type == "boolean":  # true and TRUE are one level
-            totals = {
-                truth: sum(count for count, text in tally if _key(text, type) == truth) for truth in (False, True)
-            }
-            words = {_key(text, type): text for text in reversed(levels)}
-            levels = [words[truth] for truth in sorted(totals, key=totals.__getitem__) if truth in words]
-        storage = cells.storage if cells.storage.declared else Storage(_natural(levels, type))
-        return cls(cells.name, type, cells.gap(present), storage, tuple(levels))
+        levels = sorted(count_of, key=lambda text: (-count_of[text], text))
+        if type == "boolean":
+            levels = _boolean_levels(levels, count_of)
+        if cells.storage.declared:
+            storage = cells.storage
+        else:
+            storage = _natural_storage(levels, type)
+        return cls(cells.name, type, cells.usual_gap(present), storage, tuple(levels))
 
-    def with_levels(self, is_kept: np.ndarray, rare: float, other: bool) -> Self:
-        """With only some levels, in a categorical dtype too, and then with one for the `other`s if that is asked."""
-        levels = [level for level, kept in zip(self.levels, is_kept, strict=True) if kept]
-        extra = [OTHER] if other else []
+    def with_levels(self, is_kept: np.ndarray, rare: float, has_other: bool) -> Self:
+        """The column with only some of its levels, in a categorical dtype too, and perhaps with one for the others."""
+        levels = [level for level, keep in zip(self.levels, is_kept, strict=True) if keep]
+        added = [OTHER] if has_other else []
         storage = self.storage
         if storage.categories is not None:
-            used = set(levels)
-            storage = replace(storage, categories=(*(one for one in storage.categories if tidy(one) in used), *extra))
-        return replace(self, levels=(*levels, *extra), storage=storage, rare=float(f"{rare:.2g}"), has_other=other)
+            kept = set(levels)
+            categories = [category for category in storage.categories if tidy(category) in kept]
+            storage = replace(storage, categories=(*categories, *added))
+        return replace(self, levels=(*levels, *added), storage=storage, rare=float(f"{rare:.2g}"), has_other=has_other)
 
     def __str__(self) -> str:
         if self.type == "boolean":
             text = f"boolean, as {' and '.join(self.levels)}"
+        elif len(self.levels) == 1:
+            text = f"{self.type}, 1 level"
         else:
-            text = f"{self.type}, {len(self.levels):,} level{'s' * (len(self.levels) > 1)}"
+            text = f"{self.type}, {len(self.levels):,} levels"
+        if not self.rare:
+            return text
         fate = f"become {OTHER}" if self.has_other else "are left out"
-        return f"{text}; rare ones, in {100 * self.rare:.2g}% of rows, {fate} (--min-count)" if self.rare else text
+        return f"{text}; rare ones, in {100 * self.rare:.2g}% of rows, {fate} (--min-count)"
 
     @cached_property
     def is_numeric(self) -> bool:
         return all(re.fullmatch(PLAIN, level) for level in self.levels)
 
     @cached_property
-    def _indices(self) -> dict[object, int]:
-        """Each level under its own text, and under its meaning where that is no other's."""
-        keys: dict[object, list[int]] = {}
+    def _index_by_text(self) -> dict[str, int]:
+        return {level: index for index, level in enumerate(self.levels)}
+
+    @cached_property
+    def _index_by_meaning(self) -> dict[object, int]:
+        """Each level whose meaning no other level shares."""
+        sharing = defaultdict(list)
         for index, level in enumerate(self.levels):
-            keys.setdefault((_key(level, self.type),), []).append(index)
-        loose = {key: indices[0] for key, indices in keys.items() if len(indices) == 1}
-        return loose | {level: index for index, level in enumerate(self.levels)}
+            sharing[_meaning(level, self.type)].append(index)
+        return {meaning: indices[0] for meaning, indices in sharing.items() if len(indices) == 1}
 
-    def _index(self, text: str, present: bool) -> float:
-        if text in self._indices:
-            return self._indices[text]
-        if text in GAPS or (not present and (self.type != "category" or text == self.gap)):
+    def _index(self, text: str, is_present: bool) -> float:
+        if text in self._index_by_text:
+            return self._index_by_text[text]
+        # A mark such as "-" may be a category, unless the column's own gaps are spelt so.
+        is_gap = text in GAPS or (not is_present and (self.type != "category" or text == self.gap))
+        if is_gap:
             return np.nan
-        return self._indices.get((_key(text, self.type),), UNSEEN)
+        return self._index_by_meaning.get(_meaning(text, self.type), UNSEEN)
 
-    def _each(self, cells: Cells) -> np.ndarray:
+    def _indices(self, cells: Cells) -> np.ndarray:
+        """The value of each of `cells.texts`."""
         return np.array(list(map(self._index, cells.texts.to_pylist(), cells.present)), np.float64)
 
     def read(self, cells: Cells) -> np.ndarray:
-        indices = self._each(cells)
+        indices = self._indices(cells)
         if self.has_other:
             indices[indices == UNSEEN] = len(self.levels) - 1
         return cells.spread(indices)
 
     def parse(self, value: object) -> float:
-        (index,) = self._each(typed_in(self.name, value))
+        (index,) = self._indices(Cells.of_value(self.name, value))
         if index == UNSEEN:
             cause = ", or too few rows held it (--min-count)" if self.rare else ""
             hint = suggestion(str(value), self.levels)
@@ -124,66 +155,100 @@ class Category(Column):
             )
         return float(index)
 
-    def to_numbers(self, values: np.ndarray, first_serial: int = 0) -> np.ndarray:
-        if self.type != "boolean":
-            return super().to_numbers(values)
-        truths = np.array([*(float(bool(_key(level, "boolean"))) for level in self.levels), np.nan])
-        return truths[np.nan_to_num(values, nan=UNSEEN).astype(int)]
-
     def _texts(self, values: np.ndarray, serials: np.ndarray) -> Array:
         return strings(self.levels).take(values.round().clip(0, len(self.levels) - 1).astype(np.int64))
 
     def _typed(self, cells: Cells) -> Array:
-        texts = only(cells.texts, ~np.isnan(self._each(cells)))
+        texts = only(cells.texts, ~np.isnan(self._indices(cells)))
         if self.storage.arrow == "bool":
-            return pa.array([text and bool(_key(text, "boolean")) for text in texts.to_pylist()], pa.bool_())
+            truths = [None if text is None else _is_true(text) for text in texts.to_pylist()]
+            return pa.array(truths, pa.bool_())
         return from_text(texts, self.storage.type)
 
     def _respelt(self, cells: Cells) -> Self:
-        indices, texts, levels = self._each(cells), cells.texts.to_pylist(), list(self.levels)
-        pair = boolean_pair(cells) if self.type == "boolean" else None
-        if pair:  # a level that the cells lack is spelt like the one that they have
-            seen = texts[int(cells.present.argmax())]
-            case = str.upper if seen.isupper() else str.lower if seen.islower() else str.title
-            levels = [case(pair[bool(_key(level, "boolean"))]) for level in levels]
-        exact = set(texts) & set(self.levels)
-        for place in np.argsort(cells.counts, kind="stable"):
-            if indices[place] >= 0 and self.levels[int(indices[place])] not in exact:
+        indices = self._indices(cells)
+        texts = cells.texts.to_pylist()
+        levels = self._levels_in_words_of(cells)
+        spelt_alike = set(texts) & set(self.levels)
+        for place in np.argsort(cells.counts, kind="stable"):  # the commonest spelling comes last, and stays
+            if indices[place] >= 0 and self.levels[int(indices[place])] not in spelt_alike:
                 levels[int(indices[place])] = texts[place]
-        gaps = np.isnan(indices)
-        everything = [*levels, *cells.texts.filter(~gaps).to_pylist()]
-        storage = (
-            _widened(cells.storage, levels) if cells.storage.declared else Storage(_natural(everything, self.type))
-        )
-        return replace(self, gap=cells.gap(~gaps) if gaps.any() else self.gap, storage=storage, levels=tuple(levels))
+
+        present = ~np.isnan(indices)
+        if cells.storage.declared:
+            storage = _widened(cells.storage, levels)
+        else:
+            storage = _natural_storage([*levels, *cells.texts.filter(present).to_pylist()], self.type)
+        return replace(self, storage=storage, levels=tuple(levels))._with_gap_of(cells, present)
+
+    def _levels_in_words_of(self, cells: Cells) -> list[str]:
+        """The levels. A boolean's are in the words and the letter case of these cells, which may hold only one."""
+        words = boolean_words(cells) if self.type == "boolean" else None
+        if words is None:
+            return list(self.levels)
+        example = cells.texts[int(cells.present.argmax())].as_py()
+        return [_in_case_of(example, words[_is_true(level)]) for level in self.levels]
+
+    def to_numbers(self, values: np.ndarray, first_serial: int = 0) -> np.ndarray:
+        if self.type != "boolean":
+            return super().to_numbers(values)
+        numbers = np.array([*map(_is_true, self.levels), np.nan])  # UNSEEN indexes the last
+        return numbers[np.nan_to_num(values, nan=UNSEEN).astype(int)]
 
     def from_numbers(self, numbers: np.ndarray) -> np.ndarray:
-        indices = {float(level): float(index) for index, level in reversed(list(enumerate(self.levels)))}
-        return np.array([number if np.isnan(number) else indices.get(number, UNSEEN) for number in numbers.tolist()])
+        indices: dict[float, int] = {}
+        for index, level in enumerate(self.levels):
+            indices.setdefault(float(level), index)
+        values = np.array([indices.get(number, UNSEEN) for number in numbers.tolist()], np.float64)
+        return np.where(np.isnan(numbers), np.nan, values)
 
 
-def _key(text: str, type: str) -> object:
+def _meaning(text: str, type: str) -> object:
     """What a text means, whichever program spelt it: 2139 is 02139, 1.0 is 1, and TRUE is true."""
+    if type == "boolean" and text.lower() in TRUTH:
+        return TRUTH[text.lower()]
     number = text.replace(",", ".")
-    meaning = Decimal(number) if len(text) < 100 and re.fullmatch(r"[-+]?[0-9]+\.?[0-9]*", number) else folded(text)
-    return TRUTH.get(text.lower(), meaning) if type == "boolean" else meaning
+    if len(text) < 100 and re.fullmatch(r"[-+]?[0-9]+\.?[0-9]*", number):
+        return Decimal(number)
+    return folded(text)
 
 
-def _natural(levels: list[str], type: str) -> str:
-    if type == "boolean" and all(_key(level, type) in (False, True) for level in levels):
-        return "bool"
+def _is_true(text: str) -> bool:
+    return bool(_meaning(text, "boolean"))
+
+
+def _in_case_of(example: str, word: str) -> str:
+    if example.isupper():
+        return word.upper()
+    if example.islower():
+        return word.lower()
+    return word.title()
+
+
+def _boolean_levels(commonest_first: list[str], count_of: dict[str, int]) -> list[str]:
+    """One level for false and one for true, each in its commonest spelling. The commoner of the two comes first."""
+    spellings = [[text for text in commonest_first if _meaning(text, "boolean") == truth] for truth in (False, True)]
+    spellings.sort(key=lambda texts: -sum(count_of[text] for text in texts))
+    return [texts[0] for texts in spellings if texts]
+
+
+def _natural_storage(levels: list[str], type: str) -> StoredType:
+    if type == "boolean" and all(_meaning(level, type) in (False, True) for level in levels):
+        return StoredType("bool")
     if all(re.fullmatch("0|-?[1-9][0-9]{0,36}", level) for level in levels):
-        return integer_type(min(map(int, levels)), max(map(int, levels)))
-    return "string"
+        return StoredType(integer_type(min(map(int, levels)), max(map(int, levels))))
+    return StoredType("string")
 
 
-def _widened(storage: Storage, levels: list[str]) -> Storage:
+def _widened(storage: StoredType, levels: list[str]) -> StoredType:
     """A storage that can hold these levels too."""
     try:
         stored = as_text(from_text(strings(levels), storage.type)).to_pylist()
     except pa.ArrowInvalid:
-        return Storage("string", True, label=storage.label)
+        return storage.changed_to("string")
     if storage.categories is None:
         return storage
     categories = tuple(dict.fromkeys([*storage.categories, *stored]))
-    return storage if categories == storage.categories else replace(storage, categories=categories, indices="int32")
+    if categories == storage.categories:
+        return storage
+    return replace(storage, categories=categories, indices="int32")

@@ -7,9 +7,9 @@ from typing import Self
 import numpy as np
 
 from sigmaspace.errors import InputError
-from sigmaspace.tables.io.arrow import Array, pc, strings, to_numpy
-from sigmaspace.tables.io.cells import Cells, typed_in
-from sigmaspace.tables.io.storage import Storage
+from sigmaspace.tables.io.arrow import Array, only, pc, strings, to_numpy
+from sigmaspace.tables.io.cells import Cells
+from sigmaspace.tables.io.storage import StoredCells, StoredType
 
 TYPES = (
     "category",
@@ -33,6 +33,8 @@ UNSEEN = -1.0
 class Column(ABC):
     """A column's type and spelling, which turn its cells into float64 values and back. A gap is NaN.
 
+    A model's file saves the fields of each subclass under their names.
+
     Attributes:
         type: one of `TYPES`.
         gap: how a gap is spelt.
@@ -43,7 +45,7 @@ class Column(ABC):
     name: str
     type: str
     gap: str = ""
-    storage: Storage = field(default_factory=Storage)
+    storage: StoredType = field(default_factory=StoredType)
     levels: tuple[str, ...] = ()
 
     @property
@@ -66,45 +68,56 @@ class Column(ABC):
 
     @abstractmethod
     def _texts(self, values: np.ndarray, serials: np.ndarray) -> Array:
-        """The spelling of values that are not gaps."""
+        """The spelling of values that are not gaps. `serials` are the numbers of their rows among all samples."""
 
     @abstractmethod
     def _typed(self, cells: Cells) -> Array:
         """Each of `cells.texts` in the type of the storage."""
 
     @abstractmethod
-    def _respelt(self, cells: Cells) -> Self:
+    def _respelt(self, cells: Cells) -> "Column":
         """`spelt_like`, for cells that are not all gaps."""
 
     def write(self, values: np.ndarray, first_serial: int = 0) -> Array:
-        """Values as an array of text."""
-        known = np.isfinite(values) & (self.ordered | (values != UNSEEN))
-        texts = self._texts(values[known], np.flatnonzero(known) + first_serial)
-        return texts if known.all() else pc.replace_with_mask(strings([self.gap] * len(values)), known, texts)
+        """Values as an array of text. `first_serial` is the number of their first row among all samples."""
+        is_known = np.isfinite(values)
+        if not self.ordered:
+            is_known &= values != UNSEEN
+        texts = self._texts(values[is_known], np.flatnonzero(is_known) + first_serial)
+        if is_known.all():
+            return texts
+        return pc.replace_with_mask(strings([self.gap] * len(values)), is_known, texts)
 
     def spell(self, values: np.ndarray) -> list[str]:
         return self.write(np.asarray(values, np.float64).reshape(-1)).to_pylist()
 
-    def store(self, cells: Cells) -> Array:
+    def store(self, cells: Cells) -> StoredCells:
         """Cells of text in the type of the storage."""
         if self.storage.declared and self.storage.holds_text:
-            return self.storage.pack(
-                cells.spread(pc.if_else(cells.among(("",)), None, cells.texts)).cast(self.storage.type)
-            )
-        return self.storage.pack(cells.spread(self._typed(cells)))
+            typed = only(cells.texts, ~cells.among(("",))).cast(self.storage.type)
+        else:
+            typed = self._typed(cells)
+        return StoredCells(self.storage.pack(cells.spread(typed)), self.storage)
 
-    def spelt_like(self, cells: Cells) -> Self:
-        """The same values, in the spelling and the storage that another table has for this column."""
-        if not cells.present.any() and not cells.among(self.levels).any():
-            spelt = cells.storage.declared and cells.storage.holds_text and cells.raw.null_count < len(cells.raw)
-            storage = replace(cells.storage, categories=None) if spelt else self.storage
-            return replace(self, storage=replace(storage, label=cells.storage.label))
-        return self._respelt(cells)
+    def spelt_like(self, cells: Cells) -> "Column":
+        """A column of the same values, in the spelling and the storage that another table has for it."""
+        if cells.present.any() or cells.among(self.levels).any():
+            return self._respelt(cells)
+        gaps_are_text = cells.storage.declared and cells.storage.holds_text and cells.raw.null_count < len(cells.raw)
+        if gaps_are_text:
+            return replace(self, storage=cells.storage.without_categories())
+        return replace(self, storage=replace(self.storage, label=cells.storage.label))
+
+    def _with_gap_of(self, cells: Cells, present: np.ndarray) -> Self:
+        """The column with a gap spelt as these cells spell it, if they have any."""
+        if present.all():
+            return self
+        return replace(self, gap=cells.usual_gap(present))
 
     def parse(self, value: object) -> float:
         """One value that the user gave."""
         try:
-            return float(self.read(typed_in(self.name, value))[0])
+            return float(self.read(Cells.of_value(self.name, value))[0])
         except InputError:
             raise InputError(f"'{value}' does not fit the column '{self.name}' ({self}). Give such a value.") from None
 
@@ -113,10 +126,11 @@ class Column(ABC):
         return self.parse(value)
 
     def to_numbers(self, values: np.ndarray, first_serial: int = 0) -> np.ndarray:
-        """The numbers that a numeric column's cells spell."""
+        """The numbers that a numeric column's cells spell, such as 20240131 for a date."""
         texts = replace(self, gap="nan").write(values, first_serial)
         return to_numpy(texts.cast("float64"))
 
     def from_numbers(self, numbers: np.ndarray) -> np.ndarray:
+        """The inverse of `to_numbers`."""
         texts = [f"{number:.0f}" if number.is_integer() else repr(number) for number in numbers.tolist()]
         return self.read(Cells(self.name, strings(texts)))

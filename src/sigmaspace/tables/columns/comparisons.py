@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from sigmaspace.errors import InputError
 from sigmaspace.tables.columns.column import Column
 from sigmaspace.tables.columns.schema import Schema
-from sigmaspace.tables.io.sources import place_of
+from sigmaspace.tables.io.column_names import place_of
 
 INEQUALITY = re.compile(r"[<>]=?")
 EQUALS = re.compile(r"(?<!\\)=")
@@ -29,7 +29,7 @@ class Range(NamedTuple):
 
 
 class Comparison(NamedTuple):
-    """Of the column at `place` with a value as the user gave it. The operator is =, <, <=, > or >=."""
+    """Compares the column at `place` with a value as the user gave it. The operator is =, <, <=, > or >=."""
 
     place: int
     operator: str
@@ -42,7 +42,9 @@ class Comparison(NamedTuple):
                 f"The column '{column.name}' holds categories, which have no order, so it takes only "
                 f"{column.name}=VALUE. If they are numbers or dates, train with --type."
             )
-        bound = column.parse_bound(self.value) if str(self.value).strip() else math.nan
+        bound = math.nan
+        if str(self.value).strip():
+            bound = column.parse_bound(self.value)
         if math.isnan(bound):
             raise InputError(f"'{column.name}{self.operator}' needs a value to compare with. Give one.")
         is_strict = "=" not in self.operator
@@ -52,45 +54,54 @@ class Comparison(NamedTuple):
 
 
 def _lower_end(bound: float, step: float, is_strict: bool) -> float:
-    """Between two multiples of a step, no rounding error can move a value across it."""
+    """The lower end of the values above a bound. It lies between two steps, so that rounding cannot cross it."""
     if not step or math.isinf(bound):
-        return math.nextafter(bound, math.inf) if is_strict else bound
+        if is_strict:
+            return math.nextafter(bound, math.inf)
+        return bound
     multiple = bound / step
-    first = math.floor(multiple + ROUNDING) + 1 if is_strict else math.ceil(multiple - ROUNDING)
+    if is_strict:
+        first = math.floor(multiple + ROUNDING) + 1
+    else:
+        first = math.ceil(multiple - ROUNDING)
     return (first - 0.5) * step
 
 
 def comparisons(where: Where, schema: Schema) -> list[Comparison]:
-    """From texts such as `age>=65`, or from each column's value."""
+    """The comparisons in texts such as `age>=65`, or in a mapping from columns to their values."""
     if isinstance(where, Mapping):
         return [_of_entry(str(name), value, schema) for name, value in where.items()]
-    texts = [where] if isinstance(where, str) else where
-    return [_of_text(text, schema) for text in dict.fromkeys(texts)]
+    if isinstance(where, str):
+        return [_of_text(where, schema)]
+    return [_of_text(text, schema) for text in dict.fromkeys(where)]
 
 
-def _of_entry(name: str, value: Any, schema: Schema) -> Comparison:
+def _of_entry(name: str, value: object, schema: Schema) -> Comparison:
     """The value of a number or a date may begin with an inequality, but `<0.5` is one of an amount's own values."""
     place = schema.find(name)
     column = schema.columns[place]
-    operator = INEQUALITY.match(value) if isinstance(value, str) else None
-    if operator and column.ordered and column.type != "amount":
-        return Comparison(place, operator[0], value[operator.end() :])
+    if isinstance(value, str) and column.ordered and column.type != "amount":
+        operator = INEQUALITY.match(value)
+        if operator:
+            return Comparison(place, operator[0], value[operator.end() :])
     return Comparison(place, "=", value)
 
 
 def _of_text(text: str, schema: Schema) -> Comparison:
     """Names and values may hold operators too, as in `age>65=yes` and `income=<=50K`. The longest known name wins."""
     equals = EQUALS.search(text)
-    name_ends_by = equals.end() if equals else len(text)
-    operators = [*INEQUALITY.finditer(text, 0, name_ends_by), *filter(None, [equals])]
+    if equals:  # the name ends by then
+        operators = [*INEQUALITY.finditer(text, 0, equals.end()), equals]
+    else:
+        operators = list(INEQUALITY.finditer(text))
     if not operators:
         raise InputError(f"'{text}' compares nothing. Write COLUMN=VALUE, or use <, <=, > or >=.")
 
     def name_before(operator: re.Match[str]) -> str:
         return text[: operator.start()].replace("\\=", "=")
 
-    known = [one for one in operators if place_of(name_before(one), schema.names) is not None]
-    operator = known[-1] if known else operators[0]
+    after_known_names = [match for match in operators if place_of(name_before(match), schema.names) is not None]
+    operator = after_known_names[-1] if after_known_names else operators[0]
     place = schema.find(name_before(operator))
     comparison = Comparison(place, operator[0], text[operator.end() :])
     if comparison.operator == "=" and _of_entry(schema.names[place], comparison.value, schema) != comparison:

@@ -1,4 +1,4 @@
-"""Slips in typing a category, such as BASIC or "basic." among many of "basic"."""
+"""Merging slips in typing a category, such as BASIC or "basic." among many of "basic", into the usual spelling."""
 
 import string
 import unicodedata
@@ -9,8 +9,10 @@ import numpy as np
 
 from sigmaspace.tables.io.arrow import Array, strings
 
-#: A slip is at least so many times rarer than the usual spelling. In shorter words, the case may carry the meaning.
-MIN_ODDS, MIN_LETTERS = 2, 3
+#: Slips are at least so many times rarer than the usual spelling.
+MIN_ODDS = 2
+#: In shorter words, the letter case may carry the meaning.
+MIN_LETTERS = 3
 
 
 def folded(text: str) -> str:
@@ -32,15 +34,16 @@ def usual_spellings(counts: Mapping[str, int]) -> dict[str, str]:
         usual = max(texts, key=counts.__getitem__)
         others = sum(counts[text] for text in texts) - counts[usual]
         are_rare = counts[usual] >= MIN_ODDS * others
-        are_slips = are_rare and len(word) >= MIN_LETTERS and all(_may_be_a_slip(one, usual) for one in texts)
-        meant |= {text: usual if are_slips else text for text in texts}
+        are_slips = are_rare and len(word) >= MIN_LETTERS and all(_may_be_a_slip(text, usual) for text in texts)
+        for text in texts:
+            meant[text] = usual if are_slips else text
     return meant
 
 
 def _may_be_a_slip(text: str, usual: str) -> bool:
     """Capitals in other places were put there on purpose, as in mPa or the genotype aaBb."""
-    plain = (text.lower(), text.upper(), text.capitalize(), text.title(), string.capwords(text))
-    return text in plain or _narrowed(text) == _narrowed(usual)
+    ordinary_cases = (text.lower(), text.upper(), text.capitalize(), text.title(), string.capwords(text))
+    return text in ordinary_cases or _narrowed(text) == _narrowed(usual)
 
 
 def without_respellings(texts: Array, counts: np.ndarray) -> tuple[Array, np.ndarray]:

@@ -1,6 +1,8 @@
 """pyarrow, imported on first use so that work on images never waits for it, and short names for its commonest uses."""
 
 import importlib
+import re
+from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,24 +13,24 @@ DataType: TypeAlias = Any
 Table: TypeAlias = Any
 
 
-class _Lazy:
+class _LazyModule:
     def __init__(self, module: str) -> None:
         self._module = module
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        setattr(self, name, found := getattr(importlib.import_module(self._module), name))
-        return found
+        member = getattr(importlib.import_module(self._module), name)
+        setattr(self, name, member)
+        return member
 
 
-pa: Any = _Lazy("pyarrow")
-pc: Any = _Lazy("pyarrow.compute")
-pcsv: Any = _Lazy("pyarrow.csv")
-pq: Any = _Lazy("pyarrow.parquet")
+pa: Any = _LazyModule("pyarrow")
+pc: Any = _LazyModule("pyarrow.compute")
+pq: Any = _LazyModule("pyarrow.parquet")
 
 
-def strings(texts: Any) -> Array:
+def strings(texts: Iterable[str | None]) -> Array:
     return pa.array(texts, pa.string())
 
 
@@ -37,8 +39,10 @@ def to_numpy(array: Array) -> np.ndarray:
 
 
 def joined(array: Array) -> Array:
-    """An array in one chunk."""
-    return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+    """The array as a single chunk."""
+    if isinstance(array, pa.ChunkedArray):
+        return array.combine_chunks()
+    return array
 
 
 def matches(texts: Array, pattern: str) -> np.ndarray:
@@ -46,15 +50,25 @@ def matches(texts: Array, pattern: str) -> np.ndarray:
     return to_numpy(pc.match_substring_regex(texts, f"^(?:{pattern})$").fill_null(False))
 
 
+def escaped(text: str) -> str:
+    """A pattern that matches this text literally. It escapes only what is special both in `re` and in RE2."""
+    return re.sub(r"[\\.^$*+?()\[\]{}|]", r"\\\g<0>", text)
+
+
 def only(array: Array, keep: np.ndarray) -> Array:
     """The array, with nulls wherever `keep` is false."""
-    return array if keep.all() else pc.if_else(keep, array, pa.scalar(None, array.type))
+    if keep.all():
+        return array
+    return pc.if_else(keep, array, pa.scalar(None, array.type))
 
 
 def commonest(texts: Array) -> str:
     """The most frequent text, or an empty one if there is none."""
     tally = pc.value_counts(texts.drop_null())
-    return tally.field(0)[int(to_numpy(tally.field(1)).argmax())].as_py() if len(tally) else ""
+    if not len(tally):
+        return ""
+    counts = to_numpy(tally.field("counts"))
+    return tally.field("values")[int(counts.argmax())].as_py()
 
 
 def is_text(type: DataType) -> bool:

@@ -18,17 +18,22 @@ HARMLESS = (
 
 
 def guard(text: str) -> str:
-    return f"'{text}" if re.fullmatch(FORMULA, text) and not re.fullmatch(HARMLESS, text) else text
+    """Put an apostrophe before text that a spreadsheet would run."""
+    if re.fullmatch(FORMULA, text) and not re.fullmatch(HARMLESS, text):
+        return f"'{text}"
+    return text
 
 
 def guarded(texts: Array) -> Array:
     """`guard` for a whole column."""
-    if not (risky := matches(texts, FORMULA)).any():
+    is_formula = matches(texts, FORMULA)
+    if not is_formula.any():
         return texts
-    return pc.if_else(risky & ~matches(texts, HARMLESS), pc.binary_join_element_wise("'", texts, ""), texts)
+    return pc.if_else(is_formula & ~matches(texts, HARMLESS), pc.binary_join_element_wise("'", texts, ""), texts)
 
 
 def unguarded(texts: Array) -> Array:
+    """The inverse of `guarded`."""
     if not pc.any(pc.starts_with(texts, "'")).as_py():
         return texts
     return pc.if_else(matches(texts, f"'{FORMULA}"), pc.utf8_slice_codeunits(texts, 1), texts)

@@ -5,23 +5,21 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sigmaspace.tables.io.arrow import Array, matches, pc, strings, to_numpy
+from sigmaspace.tables.io.arrow import Array, escaped, matches, pc, strings, to_numpy
 
 #: A gap in any column, in exactly these letters: "Na" is sodium, and "Nan" is a name.
 GAPS = ("", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N")
 #: A gap among numbers, dates or booleans, in any letter case.
 VALUE_GAPS = (*{gap.lower() for gap in GAPS}, "none", "nat", "n.a.", "n.a", "-nan", "#nv")
 SHEET_ERROR = "#[¡¿]?[A-Za-z/0]+[!?]"
-#: So are marks that hold no digit or letter, such as ***, and a spreadsheet's errors in any language.
+#: Also gaps among those: marks with no digit or letter, such as ***, and a spreadsheet's errors in any language.
 GAP_MARKS = f"[-\u2013\u2014\u2026.:*#?_/]+|{SHEET_ERROR}"
 #: Among these, NA is North America.
 REGIONS = "(?i:EMEA|EMEIA|APAC|APJ|APJC|JAPAC|ASPAC|LATAM|LAC|MEA|MENA|ANZ|DACH|EU)"
-#: So it is among these, unless that has its own name there.
-CONTINENTS, NORTH_AMERICA = (
-    "(?i:Europe|Asia|Asia.Pacific)",
-    r"(?i:(the )?Americas?|N(orth)?.*Americ.*|USA?|United States)",
-)
-PLACE_NAME = re.compile("(?i)region|territor|continent|countr|market|geo|zone|ticker|symbol|element")
+#: Among these too, unless the column spells North America out.
+CONTINENTS = "(?i:Europe|Asia|Asia.Pacific)"
+NORTH_AMERICA = r"(?i:(the )?Americas?|N(orth)?.*Americ.*|USA?|United States)"
+HEADING_OF_CODES = re.compile("(?i)region|territor|continent|countr|market|geo|zone|ticker|symbol|element")
 CODE = "[A-Z]{2,5}"
 
 
@@ -43,12 +41,14 @@ def pattern_of_gaps(gaps: Sequence[str]) -> str:
 def _pattern_of_gap(gap: str) -> str:
     number = re.fullmatch(r"(-?[0-9]+)(?:[.,]([0-9]*?)0*)?", gap)
     if number is None:
-        return re.sub(r"[\\.^$*+?()\[\]{}|]", r"\\\g<0>", gap)
+        return escaped(gap)
     whole, fraction = number.groups()
-    return f"{whole}[.,]{fraction}0*" if fraction else f"{whole}(?:[.,]0*)?"
+    if fraction:
+        return f"{whole}[.,]{fraction}0*"
+    return f"{whole}(?:[.,]0*)?"
 
 
-def na_is_a_code(name: str, others: Array, has_other_gaps: bool) -> bool:
+def na_is_a_code(heading: str, others: Array, has_other_gaps: bool) -> bool:
     """Whether NA is a value, such as Namibia or North America, in a column whose other values are these."""
     if not len(others):
         return False
@@ -59,4 +59,4 @@ def na_is_a_code(name: str, others: Array, has_other_gaps: bool) -> bool:
     if len(others) > 1 and matches(others, "[A-Z]{2}").all():
         return True
     are_codes = matches(others, CODE).mean() >= 0.5
-    return bool(are_codes and (has_other_gaps or PLACE_NAME.search(name)))
+    return bool(are_codes and (has_other_gaps or HEADING_OF_CODES.search(heading)))

@@ -1,89 +1,125 @@
-"""Telling numbers that name columns, such as years or wavelengths, from a first row of data."""
+"""Telling numbers that name columns, such as years or wavelengths, from a first row of data.
+
+`top` is the numbers of the first row, [C], and `rest` those of the rows below it, [N, C], with NaN for a gap.
+"""
 
 import re
 from collections.abc import Sequence
 
 import numpy as np
 
-from sigmaspace.tables.columns.numerals import PLAIN
+from sigmaspace.tables.io.parsing.numerals import PLAIN
 
 #: A row of at most so many cells may count 0, 1, 2 by chance.
 MAX_COUNTED_BY_CHANCE = 3
 #: A first row may lie as far outside its column as the column is wide, or else this far.
 MIN_REACH = 5
-MIN_DRAWS, UNROUNDED = 10, re.compile("[0-9]{7}")
+#: With fewer rows, the range and the spread of a column are not to be trusted.
+MIN_TELLING_ROWS = 10
+UNROUNDED = re.compile("[0-9]{7}")
 
 
 def numbers_in(rows: Sequence[Sequence[str]]) -> np.ndarray:
     """Cells as a matrix, with NaN for each that is not a number."""
-    plain = [[cell.replace(",", ".") for cell in row] for row in rows]
-    return np.array([[float(cell) if re.fullmatch(PLAIN, cell) else np.nan for cell in row] for row in plain])
+    return np.array([[_number(cell) for cell in row] for row in rows])
+
+
+def _number(cell: str) -> float:
+    cell = cell.replace(",", ".")
+    if re.fullmatch(PLAIN, cell):
+        return float(cell)
+    return np.nan
 
 
 def is_count_a_header(below: Sequence[Sequence[str]]) -> bool | None:
     """Whether a first row of 0, 1, ... is pandas' header for these rows. None if it may as well be data."""
-    numbers = numbers_in(below)
-    top = np.arange(numbers.shape[1])
-    if not np.isfinite(numbers).any(0).all():
+    rest = numbers_in(below)
+    top = np.arange(rest.shape[1])
+    has_column_without_numbers = not np.isfinite(rest).any(0).all()
+    if has_column_without_numbers:
         return True
-    if (np.diff(numbers) == 1).all():
+    every_row_counts_up = (np.diff(rest) == 1).all()
+    if every_row_counts_up:
         return False
-    low, high = np.nanmin(numbers, 0), np.nanmax(numbers, 0)
-    reach = np.maximum(high - low, MIN_REACH)
-    if len(top) > MAX_COUNTED_BY_CHANCE or (top < low - reach).any() or (top > high + reach).any():
+    if len(top) > MAX_COUNTED_BY_CHANCE or _is_out_of_reach(top, rest):
         return True
+
     # pandas writes a point in every float, so a column that has one in each cell would not start with a bare integer.
-    has_points = any(all(re.search("[.,eE]", cell) for cell in column if cell) for column in zip(*below, strict=True))
-    starts_a_series = len(numbers) > 2 and (np.diff([0, *numbers[:, 0]]) > 0).all()
-    if not has_points or starts_a_series:
+    has_floats = any(all(re.search("[.,eE]", cell) for cell in column if cell) for column in zip(*below, strict=True))
+    starts_a_series = len(rest) > 2 and (np.diff([0, *rest[:, 0]]) > 0).all()
+    if not has_floats or starts_a_series:
         return False
-    return True if _are_unrounded_draws(below, numbers) else None
+    if _are_unrounded_draws(below, rest):
+        return True
+    return None
 
 
-def _are_unrounded_draws(below: Sequence[Sequence[str]], numbers: np.ndarray) -> bool:
-    """Such rows never hit 0 and 1 exactly, as a curve does at its start."""
-    if len(below) < MIN_DRAWS or not np.isfinite(numbers).all():
+def _is_out_of_reach(top: np.ndarray, rest: np.ndarray) -> bool:
+    low = np.nanmin(rest, 0)
+    high = np.nanmax(rest, 0)
+    reach = np.maximum(high - low, MIN_REACH)
+    return bool((top < low - reach).any() or (top > high + reach).any())
+
+
+def _are_unrounded_draws(below: Sequence[Sequence[str]], rest: np.ndarray) -> bool:
+    """Random rows at full precision never hit 0 and 1 exactly, as a smooth curve does at its start."""
+    if len(below) < MIN_TELLING_ROWS or not np.isfinite(rest).all():
         return False
-    unrounded = np.mean([bool(UNROUNDED.search(cell)) for row in below for cell in row])
-    jumps = np.median(np.abs(np.diff(numbers, axis=0)), axis=0)
-    return bool(unrounded > 0.8 and (jumps > numbers.std(0) / 4).all())
+    unrounded_share = np.mean([bool(UNROUNDED.search(cell)) for row in below for cell in row])
+    usual_jumps = np.median(np.abs(np.diff(rest, axis=0)), axis=0)
+    return bool(unrounded_share > 0.8 and (usual_jumps > rest.std(0) / 4).all())
 
 
 def are_years(top: np.ndarray, rest: np.ndarray) -> bool:
     """Whether some numbers are years in order, above columns that do not hold years."""
-
-    def are_recent(numbers: np.ndarray) -> np.ndarray:
-        return (numbers >= 1750) & (numbers <= 2200) & (numbers % 1 == 0)
-
-    if not are_recent(top).all() or not is_monotonic(top):
+    if not _may_be_years(top).all() or not _is_monotonic(top):
         return False
+    if _is_only_even_row(top, rest):
+        return True
     others = rest[np.isfinite(rest)]
-    is_run = len(top) > 2 and is_even(top) and not any(map(is_even, rest))
-    return is_run or bool(are_recent(others).sum() < len(others) / 10)
+    return bool(_may_be_years(others).sum() < len(others) / 10)
+
+
+def _may_be_years(numbers: np.ndarray) -> np.ndarray:
+    return (numbers >= 1750) & (numbers <= 2200) & (numbers % 1 == 0)
 
 
 def is_axis(top: np.ndarray, rest: np.ndarray) -> bool:
-    """Whether numbers look like wavelengths, years or doses that name the columns of `rest`, which may have gaps."""
+    """Whether numbers look like the wavelengths, years or doses that name their columns."""
     rest = rest[np.isfinite(rest).any(1)]
-    if len(top) < 2 or not is_monotonic(top) or len(rest) < (2 if len(top) > 2 else 10):
+    min_rows = 2 if len(top) > 2 else MIN_TELLING_ROWS
+    if len(top) < 2 or len(rest) < min_rows or not _is_monotonic(top):
         return False
-    filled = np.isfinite(rest).any(0)
-    low, high = np.nanmin(rest[:, filled], 0), np.nanmax(rest[:, filled], 0)
-    distance = np.maximum(top[filled] - high, low - top[filled])
-    if (distance > (high - low) * (3 if len(rest) >= 10 else 30)).all():
+    if _is_far_from_every_column(top, rest):
         return True
-    if len(top) < 3 or not is_even(top) or any(map(is_even, rest)) or (rest == top).any(0).all():
+
+    recurs_in_every_column = (rest == top).any(0).all()
+    if not _is_only_even_row(top, rest) or recurs_in_every_column:
         return False
-    has_fractions = (rest[np.isfinite(rest)] % 1 > 0).mean() > 0.9
-    is_odd = len(top) > 4 or (has_fractions and not (top % 1).any())
-    return are_years(top, rest) or (len(rest) >= 10 and is_odd)
+    if are_years(top, rest):
+        return True
+    is_whole_above_fractions = not (top % 1).any() and (rest[np.isfinite(rest)] % 1 > 0).mean() > 0.9
+    return len(rest) >= MIN_TELLING_ROWS and (len(top) > 4 or bool(is_whole_above_fractions))
 
 
-def is_monotonic(numbers: np.ndarray) -> bool:
+def _is_far_from_every_column(top: np.ndarray, rest: np.ndarray) -> bool:
+    is_filled = np.isfinite(rest).any(0)
+    low = np.nanmin(rest[:, is_filled], 0)
+    high = np.nanmax(rest[:, is_filled], 0)
+    distance = np.maximum(top[is_filled] - high, low - top[is_filled])
+    ranges_away = 3 if len(rest) >= MIN_TELLING_ROWS else 30
+    return bool((distance > ranges_away * (high - low)).all())
+
+
+def _is_only_even_row(top: np.ndarray, rest: np.ndarray) -> bool:
+    return len(top) > 2 and is_evenly_spaced(top) and not any(map(is_evenly_spaced, rest))
+
+
+def _is_monotonic(numbers: np.ndarray) -> bool:
     steps = np.diff(numbers)
     return bool(np.isfinite(numbers).all() and ((steps > 0).all() or (steps < 0).all()))
 
 
-def is_even(numbers: np.ndarray) -> bool:
+def is_evenly_spaced(numbers: np.ndarray) -> bool:
     steps = np.diff(numbers)
     return bool(np.allclose(steps, steps[0]))

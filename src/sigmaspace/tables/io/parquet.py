@@ -1,14 +1,17 @@
-"""Reading Parquet files, whose size on disk says little of what they open to."""
+"""Reading Parquet files, which may open to far more than their size on disk."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from sigmaspace.errors import InputError
 from sigmaspace.tables.io.arrow import Array, Table, pa, pc, pq
-from sigmaspace.tables.io.sources import require_cells, require_text, require_width
+from sigmaspace.tables.io.limits import require_cells, require_text, require_width
 
+ParquetFile: TypeAlias = Any
+
+BATCH_ROWS = 2**16
 #: Texts that are stored as changes to the one before can be measured only by decoding them, so many rows at a time.
-DELTA_ROWS, BATCH_ROWS = 256, 2**16
+DELTA_BATCH_ROWS = 256
 
 
 def read_parquet(path: Path) -> Table:
@@ -21,28 +24,36 @@ def read_parquet(path: Path) -> Table:
         raise InputError(f"{path} cannot be read as a Parquet file ({error}). Save it again.") from error
 
 
-def _require_within_limits(path: Path, file: Any) -> None:
-    metadata, width = file.metadata, len(file.schema_arrow)
+def _require_within_limits(path: Path, file: ParquetFile) -> None:
+    width = len(file.schema_arrow)
     require_width(path, width)
-    groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
+
+    groups = [file.metadata.row_group(index) for index in range(file.metadata.num_row_groups)]
     chunks = [(place, group.column(place)) for group in groups for place in range(group.num_columns)]
-    require_cells(path, max(metadata.num_rows * width, sum(chunk.num_values for _, chunk in chunks)))
-    texts = [(place, chunk) for place, chunk in chunks if chunk.physical_type == "BYTE_ARRAY"]
-    fixed = sum(chunk.num_values * file.schema.column(place).length for place, chunk in chunks if _is_fixed(chunk))
-    require_text(path, fixed + sum(chunk.total_uncompressed_size for _, chunk in texts))
-    if not texts:
-        return
-    # As dictionaries, repeated texts are counted without being copied.
-    deltas = {place for place, chunk in texts if any(name.startswith("DELTA") for name in chunk.encodings)}
-    with pq.ParquetFile(path, read_dictionary=sorted({place for place, _ in texts} - deltas)) as packed:
-        size = fixed
-        for batch in packed.iter_batches(DELTA_ROWS if deltas else BATCH_ROWS):
+    values = sum(chunk.num_values for _, chunk in chunks)  # in which each item of a list counts
+    require_cells(path, max(file.metadata.num_rows * width, values))
+
+    fixed_size = sum(
+        chunk.num_values * file.schema.column(place).length
+        for place, chunk in chunks
+        if chunk.physical_type == "FIXED_LEN_BYTE_ARRAY"
+    )
+    text_chunks = [(place, chunk) for place, chunk in chunks if chunk.physical_type == "BYTE_ARRAY"]
+    require_text(path, fixed_size + sum(chunk.total_uncompressed_size for _, chunk in text_chunks))
+
+    text_columns = {place for place, _ in text_chunks}
+    delta_columns = {place for place, chunk in text_chunks if any(name.startswith("DELTA") for name in chunk.encodings)}
+    if text_columns:
+        _require_decoded_text(path, text_columns, delta_columns, fixed_size)
+
+
+def _require_decoded_text(path: Path, text_columns: set[int], delta_columns: set[int], size: int) -> None:
+    """Add the decoded texts to `size`, batch by batch. As dictionaries, repeats are counted without being copied."""
+    batch_rows = DELTA_BATCH_ROWS if delta_columns else BATCH_ROWS
+    with pq.ParquetFile(path, read_dictionary=sorted(text_columns - delta_columns)) as file:
+        for batch in file.iter_batches(batch_rows):
             size += sum(map(_text_size, batch.columns))
             require_text(path, size)
-
-
-def _is_fixed(chunk: Any) -> bool:
-    return bool(chunk.physical_type == "FIXED_LEN_BYTE_ARRAY")
 
 
 def _text_size(array: Array) -> int:

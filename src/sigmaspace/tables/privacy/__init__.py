@@ -1,1 +1,1 @@
-"""Keeping people out of a table's model: finding what identifies them, standing in for it, and dropping rare values."""
+"""Keeping people out of a table's model: dropping rare values, and treating one person's rows as one."""

@@ -4,15 +4,20 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from sigmaspace.tables.privacy.keys import GAP, Key
+from sigmaspace.tables.identifiers.keys import GAP, Key
 
-#: Equal rows are different people if independent columns would give so many of them, or this share of their count.
-MIN_EQUAL_BY_CHANCE, MIN_SHARE_BY_CHANCE = 5, 0.25
+#: Equal rows are different people if independent columns would give so many of them.
+MIN_EQUAL_BY_CHANCE = 5
+#: They are too if the other rows alone would give this share of their count.
+MIN_SHARE_BY_CHANCE = 0.25
 #: A key joins rows only if that leaves enough groups to hold out a tenth.
 MIN_GROUPS = 10
 #: A value of a key that fills more of a column than this is a placeholder, such as "unknown".
 MAX_SHARE_OF_A_KEY = 0.3
-MAX_WEIGHED_GROUPS, MAX_NEEDED = 5000, 0.95
+#: Among so many groups, few are held out, and none is indispensable.
+MAX_WEIGHED_GROUPS = 5000
+#: If more of the rows than this were indispensable, too little could be held out.
+MAX_INDISPENSABLE_SHARE = 0.95
 
 
 def different_rows(columns: Sequence[np.ndarray]) -> np.ndarray:
@@ -21,22 +26,28 @@ def different_rows(columns: Sequence[np.ndarray]) -> np.ndarray:
     In a table of a few categories, most rows have equals by chance. Those are not copies.
     """
     count = len(columns[0])
-    _, firsts, patterns, equals = np.unique(
+    _, first_rows, patterns, occurrences = np.unique(
         row_hashes(columns), return_index=True, return_inverse=True, return_counts=True
     )
-    repeated = np.flatnonzero(equals > 1)
+    repeated = np.flatnonzero(occurrences > 1)
     if not len(repeated):
         return np.arange(count)
-    expected, expected_from_others = np.full((2, len(repeated)), float(count))
+    by_chance = _repeat_by_chance(columns, first_rows[repeated], occurrences[repeated])
+    is_copy = np.isin(patterns, repeated[~by_chance])
+    return _numbered(np.where(is_copy, first_rows[patterns], np.arange(count)))
+
+
+def _repeat_by_chance(columns: Sequence[np.ndarray], rows: np.ndarray, occurrences: np.ndarray) -> np.ndarray:
+    """Whether each of these rows would occur about so often if the columns were independent."""
+    count = len(columns[0])
+    expected = np.full(len(rows), float(count))
+    expected_from_others = expected.copy()
     for column in columns:
-        seen, counts = np.unique(column, return_counts=True)
-        frequencies = counts[seen.searchsorted(column[firsts[repeated]])]
+        values, counts = np.unique(column, return_counts=True)
+        frequencies = counts[values.searchsorted(column[rows])]
         expected *= frequencies / count
-        expected_from_others *= (frequencies - equals[repeated]) / count
-    are_many = expected.round(6) >= MIN_EQUAL_BY_CHANCE
-    are_usual = expected_from_others >= MIN_SHARE_BY_CHANCE * equals[repeated]
-    is_copy = np.isin(patterns, repeated[~are_many & ~are_usual])
-    return _numbered(np.where(is_copy, firsts[patterns], np.arange(count)))
+        expected_from_others *= (frequencies - occurrences) / count
+    return (expected.round(6) >= MIN_EQUAL_BY_CHANCE) | (expected_from_others >= MIN_SHARE_BY_CHANCE * occurrences)
 
 
 def row_hashes(columns: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
@@ -68,10 +79,10 @@ def _components(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     while True:
         before = labels
         for numbers in (second, first):
-            least = np.full(numbers.max() + 1, labels.max())
-            np.minimum.at(least, numbers, labels)
-            labels = least[numbers]
-        labels = least[labels]  # a label is a group of `first`, so this jumps along a chain
+            lowest = np.full(numbers.max() + 1, labels.max())
+            np.minimum.at(lowest, numbers, labels)
+            labels = lowest[numbers]
+        labels = lowest[labels]  # a label is a group of `first`, so this jumps along a chain
         if np.bincount(labels).max() > len(labels) / 2 or (labels == before).all():
             return _numbered(labels)
 
@@ -82,22 +93,24 @@ def _numbered(labels: np.ndarray) -> np.ndarray:
 
 
 def indispensable(groups: np.ndarray, categories: Sequence[np.ndarray]) -> np.ndarray:
-    """The rows of groups that training needs, so that it keeps at least half of every category.
+    """Which rows are in groups that training needs, so that it keeps at least half of every category.
 
-    A country with one customer would otherwise be held out with them, and never be sampled. There are none among very
-    many groups, of which few are held out, or if they would leave too little to hold out.
+    A country with one customer would otherwise be held out with them, and never be sampled.
     """
     is_needed = np.zeros(len(groups), bool)
     if groups.max() >= MAX_WEIGHED_GROUPS or not categories:
         return is_needed
+    # Each level of each column, and its gap, gets a number of its own.
     offsets = np.cumsum([0, *(codes.max() + 1 - GAP for codes in categories)])
     levels = np.stack(categories, 1) - GAP + offsets[:-1]
     spare = np.bincount(levels.ravel()) // 2
-    members = np.split(groups.argsort(kind="stable"), np.bincount(groups).cumsum()[:-1])
-    for group in np.random.default_rng(0).permutation(len(members)):
-        held, counts = np.unique(levels[members[group]], return_counts=True)
+    rows_by_group = np.split(groups.argsort(kind="stable"), np.bincount(groups).cumsum()[:-1])
+    for group in np.random.default_rng(0).permutation(len(rows_by_group)):
+        held, counts = np.unique(levels[rows_by_group[group]], return_counts=True)
         if (counts <= spare[held]).all():
             spare[held] -= counts
         else:
-            is_needed[members[group]] = True
-    return is_needed if is_needed.mean() <= MAX_NEEDED else np.zeros_like(is_needed)
+            is_needed[rows_by_group[group]] = True
+    if is_needed.mean() > MAX_INDISPENSABLE_SHARE:
+        return np.zeros_like(is_needed)
+    return is_needed

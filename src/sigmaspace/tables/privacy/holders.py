@@ -4,16 +4,16 @@ import numpy as np
 
 from sigmaspace.tables.columns.identifiers import Identifier, codes_of
 from sigmaspace.tables.columns.schema import Schema
+from sigmaspace.tables.identifiers.keys import GAP, Key
 from sigmaspace.tables.io.sheet import Sheet
 from sigmaspace.tables.privacy.groups import different_rows, joined_by_keys
-from sigmaspace.tables.privacy.keys import GAP, Key
 
 #: A number that a key determines is each member's own, as a salary is and a grade is not, if it has so many values.
 MIN_OWN_NUMBERS = 10
 
 
 class Holders:
-    """The keys and the different rows of a sheet, whose matrix of values is given.
+    """The keys and the different rows of a sheet, which has the matrix `values`.
 
     Attributes:
         identifiers: each column of them, as a key.
@@ -36,17 +36,20 @@ class Holders:
         return joined_by_keys(self.rows, self.keys)
 
     def of_numbers(self, column: np.ndarray) -> np.ndarray:
-        """A number for each row, which the rows of one holder of a column's values share."""
+        """A number for each row, which rows share if they hold a column's number only once, as one person's do."""
         determining = [key for key in self.keys if key.determines(column)]
         if not determining:
             return self.rows
         key = min(determining, key=lambda key: key.members)
         are_own = len(np.unique(column)) > min(key.members / 2, MIN_OWN_NUMBERS)
-        return key.owners() if are_own else self.rows
+        if are_own:
+            return key.owners()
+        return self.rows
 
 
 def _paired(first: Key | None, second: Key | None) -> Key | None:
+    """The key that two columns make together. It has a gap wherever either does."""
     if not (first and second):
         return None
-    pairs = np.unique(first.codes * (second.codes.max() + 1) + second.codes, return_inverse=True)[1]
+    _, pairs = np.unique(first.codes * (second.codes.max() + 1) + second.codes, return_inverse=True)
     return Key(np.where((first.codes == GAP) | (second.codes == GAP), GAP, pairs))

@@ -12,16 +12,16 @@ from sigmaspace.tables.columns.categories import OTHER, Category
 from sigmaspace.tables.columns.column import UNSEEN, Column
 from sigmaspace.tables.columns.identifiers import Identifier, codes_of
 from sigmaspace.tables.columns.schema import Schema
+from sigmaspace.tables.identifiers import headings
+from sigmaspace.tables.identifiers.headings import says
+from sigmaspace.tables.identifiers.keys import GAP, Key, count_distinct
+from sigmaspace.tables.identifiers.pools import Pool, find_pools
+from sigmaspace.tables.identifiers.recognising import Kind
+from sigmaspace.tables.identifiers.stand_ins import StandIns
 from sigmaspace.tables.io.sheet import Sheet
-from sigmaspace.tables.privacy import headings
 from sigmaspace.tables.privacy.borrowing import borrow
 from sigmaspace.tables.privacy.groups import indispensable
-from sigmaspace.tables.privacy.headings import says
 from sigmaspace.tables.privacy.holders import Holders
-from sigmaspace.tables.privacy.keys import GAP, Key, count_of
-from sigmaspace.tables.privacy.pools import Pool, find_pools
-from sigmaspace.tables.privacy.recognising import Kind
-from sigmaspace.tables.privacy.stand_ins import StandIns
 from sigmaspace.tables.privacy.tallies import Tally
 
 MIN_COUNT = 5
@@ -33,8 +33,10 @@ TOO_RARE = "too rare to keep"
 MAX_NEW_SHARE = 0.1
 #: Rare categories in more of the rows than this become one level, since borrowing would swell the common ones.
 MAX_BORROWED = 0.1
-#: A column is an alias of a key if it has so many values, and this many for each of the key's.
-MIN_ALIASES, OWN_ALIASES, OWN_POSTCODES = 10, 0.9, 0.5
+#: A column is an alias of a key if it has so many values, and this many for each of the key's members.
+MIN_ALIASES = 10
+MIN_ALIASES_PER_MEMBER = 0.9
+MIN_POSTCODES_PER_MEMBER = 0.5
 
 
 class TrainingRows(NamedTuple):
@@ -59,15 +61,17 @@ def protected(schema: Schema, sheet: Sheet, min_count: int, chosen: Collection[s
     values = schema.values(sheet)
     holders = Holders(schema, sheet, values)
     _require_enough(sheet, holders, min_count)
-    columns, left_out = [], dict(schema.left_out)
-    for column, cells in zip(schema.columns, values.T, strict=True):
-        may_replace = isinstance(column, Category) and column.type != "boolean" and column.name not in chosen
-        alias = _kind_of_alias(column.name, _codes(cells), holders.keys) if may_replace else None
-        kept = None if alias else _without_rare(column, cells, holders, min_count)
+
+    columns = []
+    left_out = dict(schema.left_out)
+    for column, column_values in zip(schema.columns, values.T, strict=True):
+        kept = _without_rare(column, column_values, holders, min_count)
+        if isinstance(column, Category) and column.type != "boolean" and column.name not in chosen:
+            alias = _kind_of_alias(column.name, _codes(column_values), holders.keys)
+            if alias or not kept:
+                kept = Identifier.of(sheet.cells(column.name), alias or "category")
         if kept:
             columns.append(kept)
-        elif may_replace:
-            columns.append(Identifier.of(sheet.cells(column.name), alias or "category"))
         else:
             left_out[column.name] = TOO_RARE
     if not columns:
@@ -89,40 +93,48 @@ def training_rows(schema: Schema, sheet: Sheet, min_count: int) -> TrainingRows:
     if groups.max() < holders.rows.max():  # keys have joined different rows
         is_needed = indispensable(groups, list(_categories(schema, values).values()))
         groups = np.where(is_needed, -1 - groups, groups)
-    columns = zip(schema.columns, values.T, strict=True)
-    return TrainingRows(
-        values, groups, [holders.of_numbers(cells) if one.ordered else holders.rows for one, cells in columns]
-    )
+    holders_by_column = [
+        holders.of_numbers(column_values) if column.ordered else holders.rows
+        for column, column_values in zip(schema.columns, values.T, strict=True)
+    ]
+    return TrainingRows(values, groups, holders_by_column)
 
 
 def _require_enough(sheet: Sheet, holders: Holders, min_count: int) -> None:
-    count, needed = holders.rows.max() + 1, ROWS_FOR_EACH_COUNT * min_count
+    count = holders.rows.max() + 1
+    needed = ROWS_FOR_EACH_COUNT * min_count
     if min_count > 1 and count < needed:
+        rows = "row" if count == 1 else "rows"
         raise InputError(
-            f"{sheet.origin.subject} has {count:,} different row{'s' * int(count > 1)}, and samples of so few would "
+            f"{sheet.origin.subject} has {count:,} different {rows}, and samples of so few would "
             f"give them away. Give at least {needed:,}; or, if the data is not private, pass --min-count 1."
         )
 
 
 def _kind_of_alias(heading: str, codes: np.ndarray, keys: list[Key]) -> Kind | None:
     """A column of categories names the members of a key if nearly each has its own, as a trading name does."""
-    count = count_of(codes)
+    count = count_distinct(codes)
     if says(heading, headings.THING) or count < MIN_ALIASES:
         return None
     is_postcode = says(heading, headings.POSTCODE)
-    share = OWN_POSTCODES if is_postcode else OWN_ALIASES
+    if is_postcode:
+        share = MIN_POSTCODES_PER_MEMBER
+    else:
+        share = MIN_ALIASES_PER_MEMBER
     if not any(count >= share * key.members and key.determines(codes) for key in keys):
         return None
-    return "postcode" if is_postcode else "organisation"
+    if is_postcode:
+        return "postcode"
+    return "organisation"
 
 
 def _believable(columns: list[Column], sheet: Sheet) -> tuple[Column, ...]:
-    private = {one.name: sheet.cells(one.name) for one in columns if isinstance(one, Identifier) and one.needs_parts}
-    stand_ins = StandIns(text for cells in private.values() for text in cells.texts.to_pylist())
-    return tuple(
-        one.believable(private[one.name], stand_ins) if isinstance(one, Identifier) and one.needs_parts else one
-        for one in columns
-    )
+    """The columns, in which identifiers get stand-ins that look real, and are none of the sheet's."""
+    private = [column for column in columns if isinstance(column, Identifier) and column.needs_parts]
+    cells = {column.name: sheet.cells(column.name) for column in private}
+    stand_ins = StandIns(text for column in cells.values() for text in column.texts.to_pylist())
+    believable = {column.name: column.believable(cells[column.name], stand_ins) for column in private}
+    return tuple(believable.get(column.name, column) for column in columns)
 
 
 def _pools(schema: Schema, sheet: Sheet, holders: Holders) -> tuple[Pool, ...]:
@@ -134,15 +146,15 @@ def _pools(schema: Schema, sheet: Sheet, holders: Holders) -> tuple[Pool, ...]:
     if not any(key.repeats for key in identifiers.values()):
         return ()
     values = schema.values(sheet)
-    known = _categories(schema, values)
+    before_borrowing = _categories(schema, values)
     _borrow_for_rare(schema, values)
-    return find_pools(identifiers, holders.full_name, known, _categories(schema, values))
+    return find_pools(identifiers, holders.full_name, before_borrowing, _categories(schema, values))
 
 
 def _categories(schema: Schema, values: np.ndarray) -> dict[str, np.ndarray]:
     """The codes of each column of categories."""
     columns = zip(schema.columns, values.T, strict=True)
-    return {column.name: _codes(cells) for column, cells in columns if isinstance(column, Category)}
+    return {column.name: _codes(column_values) for column, column_values in columns if isinstance(column, Category)}
 
 
 def _codes(values: np.ndarray) -> np.ndarray:
@@ -154,24 +166,33 @@ def _without_rare(column: Column, values: np.ndarray, holders: Holders, min_coun
     if min_count == 1 or isinstance(column, Identifier):
         return column
     if isinstance(column, Category):
-        tally = Tally.of(values, holders.rows)
-        is_common = tally.holders >= min_count
-        is_kept = np.isin(np.arange(len(column.levels)), tally.values[is_common])
-        rare = float(tally.rows[~is_common].sum() / len(values))
-        other = rare > MAX_BORROWED and column.storage.holds_text and OTHER not in column.levels
-        return column.with_levels(is_kept, rare, other) if is_kept.any() else None
+        return _without_rare_levels(column, values, holders, min_count)
     tally = Tally.of(values, holders.of_numbers(values))
     if tally.holders.sum() < 2 * min_count:  # a range runs from the fifth lowest value to the fifth highest
         return None
     if isinstance(column, Amount):
         common = set(tally.values[tally.holders >= min_count].tolist())
-        return replace(column, exceptions=tuple(one for one in column.exceptions if one[0] in common))
+        return replace(column, exceptions=tuple((value, text) for value, text in column.exceptions if value in common))
     return column
 
 
+def _without_rare_levels(column: Category, values: np.ndarray, holders: Holders, min_count: int) -> Category | None:
+    tally = Tally.of(values, holders.rows)
+    is_common = tally.holders >= min_count
+    is_kept = np.isin(np.arange(len(column.levels)), tally.values[is_common])
+    if not is_kept.any():
+        return None
+    rare_share = float(tally.rows[~is_common].sum() / len(values))
+    has_other = rare_share > MAX_BORROWED and column.storage.holds_text and OTHER not in column.levels
+    return column.with_levels(is_kept, rare_share, has_other)
+
+
 def _borrow_for_rare(schema: Schema, values: np.ndarray) -> None:
-    """Far more unknown categories than the model's own table had are new ones, and are left to be refused."""
-    categories = {place: one for place, one in enumerate(schema.columns) if isinstance(one, Category)}
+    """Replace the categories that the schema lacks, in place.
+
+    If there are far more of them than the model's own table had, they are new ones, and are left to be refused.
+    """
+    categories = {place: column for place, column in enumerate(schema.columns) if isinstance(column, Category)}
     for place, column in categories.items():
         share = (values[:, place] == UNSEEN).mean()
         if column.rare and 0 < share <= column.rare + MAX_NEW_SHARE:

@@ -10,6 +10,7 @@ import torch
 from sigmaspace.data.source import ArraySource
 from sigmaspace.errors import InputError
 from sigmaspace.reading.dataset import read_dataset
+from sigmaspace.tables.columns.schema import Schema
 from sigmaspace.tables.model.codec import TableCodec
 
 
@@ -29,9 +30,12 @@ def fitted(frame, **options):
     return data, TableCodec.of(data.examples, data.schema, holders=data.holders)
 
 
-def all_that_it_makes(codec):
+def all_that_it_makes(codec, name):
+    """Every cell that a column can get, as a Series."""
     y = torch.linspace(-4, 4, 40001)[:, None].expand(-1, codec.shape[0])
-    return codec.schema.sheet(codec.decode(codec.clamp(y)).numpy()).frame("pandas")
+    place = codec.schema.find(name)
+    values = np.unique(codec.decode(codec.clamp(y))[:, place].numpy())
+    return Schema((codec.schema.columns[place],)).sheet(values[:, None]).frame("pandas")[name]
 
 
 def saved(codec):
@@ -48,7 +52,7 @@ def test_a_category_needs_enough_rows(min_count, kept, dtype):
     frame = staff()
     frame.loc[:9, "team"] = ["one", *["four"] * 4, *["five"] * 5]
     data, codec = fitted(frame.astype({"team": dtype}), min_count=min_count)
-    assert set(all_that_it_makes(codec).team) == {"north", "south", "west"} | kept
+    assert set(all_that_it_makes(codec, "team")) == {"north", "south", "west"} | kept
     assert {name for name in ("one", "four", "five") if f'"{name}"' in saved(codec)} == kept
     assert (data.examples[:, 0] >= 0).all()
 
@@ -58,14 +62,14 @@ def test_a_categoricals_unused_levels_are_not_saved():
     frame["team"] = pd.Categorical(frame.team, ["west", "secret", "south", "north"], ordered=True)
     codec = fitted(frame)[1]
     assert "secret" not in saved(codec)
-    assert list(all_that_it_makes(codec).team.cat.categories) == ["west", "south", "north"]
+    assert list(all_that_it_makes(codec, "team").cat.categories) == ["west", "south", "north"]
 
 
 def test_one_row_repeated_counts_once():
     frame = pd.concat([staff(), pd.DataFrame([["mine", 987654, 170.5]] * 30, columns=staff().columns)])
     codec = fitted(frame)[1]
     assert "mine" not in saved(codec) and "98765" not in saved(codec)
-    assert all_that_it_makes(codec).salary.max() == staff().salary.nlargest(4).iloc[-1]
+    assert all_that_it_makes(codec, "salary").max() == staff().salary.nlargest(4).iloc[-1]
 
 
 def test_equal_rows_of_a_few_categories_are_different_people():
@@ -81,22 +85,23 @@ def test_a_range_ends_at_the_kth_most_extreme_value(min_count):
     frame = staff()
     frame.loc[0, "salary"] = 9_876_543
     codec = fitted(frame, min_count=min_count)[1]
-    made, ordered = all_that_it_makes(codec), np.sort(frame.salary)
-    assert (made.salary.min(), made.salary.max()) == (ordered[min_count - 1], ordered[-min_count])
+    made = all_that_it_makes(codec, "salary")
+    ordered = np.sort(frame.salary)
+    assert (made.min(), made.max()) == (ordered[min_count - 1], ordered[-min_count])
     assert codec.mean[1] == pytest.approx(ordered.clip(ordered[min_count - 1], ordered[-min_count]).mean())
     assert not any(piece.is_point for piece in codec.pieces[1])
 
 
 def test_a_rare_number_in_a_list_of_common_ones_is_not_saved():
     frame = staff().assign(grade=np.r_[4321, np.resize([1000, 4000, 9000], 199)])
-    assert set(all_that_it_makes(fitted(frame)[1]).grade) == {1000, 4000, 9000}
+    assert set(all_that_it_makes(fitted(frame)[1], "grade")) == {1000, 4000, 9000}
 
 
 def test_a_number_that_one_key_repeats_is_held_once():
     people = staff(100).assign(patient_id=np.arange(100) + 500)
     visits = people.loc[people.index.repeat(6)].assign(bill=np.arange(600) / 4)
     codec = fitted(visits)[1]
-    assert all_that_it_makes(codec).salary.max() == people.salary.nlargest(5).iloc[-1]
+    assert all_that_it_makes(codec, "salary").max() == people.salary.nlargest(5).iloc[-1]
     assert not any(piece.is_point for piece in codec.pieces[1])
     assert len(codec.pieces[1]) <= 100 / 5
 
@@ -106,8 +111,9 @@ def test_a_keys_own_number_is_protected_and_its_grade_is_kept():
     frame = staff(600).assign(customer_id=np.arange(600) // 5, EmployeeID=employee, night=(employee < 4) * 1)
     frame = frame.assign(salary=np.where(employee == 0, 987654, employee * 1111 + 30000), grade=employee % 4)
     data, codec = fitted(frame)
-    made = all_that_it_makes(codec)
-    assert (made.salary.max(), set(made.night), set(made.grade)) == (38888, {0, 1}, {0, 1, 2, 3})
+    assert all_that_it_makes(codec, "salary").max() == 38888
+    assert set(all_that_it_makes(codec, "night")) == {0, 1}
+    assert set(all_that_it_makes(codec, "grade")) == {0, 1, 2, 3}
     assert codec.admitting(data.examples) is codec
     assert fitted(frame[employee < 9])[0].schema.left_out == {"salary": "too rare to keep"}
 

@@ -4,7 +4,6 @@ A stand-in takes one text from each of some lists of parts. The lists are made o
 to be avoided, and saved with the model. So any count of stand-ins can be spelt later, and without Faker.
 """
 
-import importlib
 import itertools
 import math
 import random
@@ -13,16 +12,21 @@ import string
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from sigmaspace.tables.privacy import names, streets
-from sigmaspace.tables.privacy.headings import folded
-from sigmaspace.tables.privacy.recognising import EMAIL, IPV4, MAX_EXAMINED, Kind
+from sigmaspace.tables.identifiers import names, streets
+from sigmaspace.tables.identifiers.headings import folded
+from sigmaspace.tables.identifiers.recognising import EMAIL, IPV4, MAX_EXAMINED, Kind
 
 Parts = tuple[tuple[str, ...], ...]
 
-#: A list has at least so many words, usually so many, and for a column of single words up to so many.
-MIN_WORDS, WORDS, MAX_WORDS = 40, 300, 5000
+#: The lengths of a list of words. Only a column of single words gets more than the usual count.
+MIN_WORDS = 40
+USUAL_WORDS = 300
+MAX_WORDS = 5000
+#: For a list in which every candidate was real.
+LAST_RESORT = ("Xqz",)
 #: A code begins with one of so many beginnings that no real one has.
-MIN_BEGINNINGS, MAX_BEGINNINGS = 5, 20
+MIN_BEGINNINGS = 5
+MAX_BEGINNINGS = 20
 MAX_CODE_LENGTH = 64
 COMPANY_ENDINGS = (" Ltd", " & Co.", " Group", " and Sons", " Trading", " Partners", " Inc.", " Brothers")
 #: The reserved domain that no mail can reach.
@@ -31,8 +35,8 @@ DOMAIN = "@example.invalid"
 STRIDE = 11400714819323198549
 
 
-def spell(parts: Parts, number: int, unique: bool) -> str:
-    """Numbers past the last combination of parts begin again, and end in digits if they must be `unique`."""
+def spell(parts: Parts, number: int, is_unique: bool) -> str:
+    """The stand-in with this number. Past the last combination they begin again, and unique ones then end in digits."""
     combinations = math.prod(map(len, parts))
     lap, place = divmod(number, combinations)
     place = (place + 1) * STRIDE % combinations
@@ -40,7 +44,9 @@ def spell(parts: Parts, number: int, unique: bool) -> str:
     for part in parts:
         place, index = divmod(place, len(part))
         chosen.append(part[index])
-    return "".join(chosen) + (str(lap) if lap and unique else "")
+    if lap and is_unique:
+        chosen.append(str(lap))
+    return "".join(chosen)
 
 
 class StandIns:
@@ -60,26 +66,38 @@ class StandIns:
             return _cased((given, (".",), family), str.lower), DOMAIN
         if kind in ("key", "postcode", "category") or _mostly(sample, r"\S*[0-9]\S*"):
             return self._codes(texts, sample), ""
-        parts = self._streets(sample) if kind == "street" else self._people(kind, sample, len(texts))
+        if kind == "street":
+            parts = self._streets(sample)
+        else:
+            parts = self._people(kind, sample, len(texts))
+        have_case = all(text != text.swapcase() for text in sample)
         for case in (str.upper, str.lower):
-            if all(text == case(text) != text.swapcase() for text in sample):
+            if have_case and all(text == case(text) for text in sample):
                 return _cased(parts, case), ""
         return parts, ""
 
     def _people(self, kind: Kind, sample: Sequence[str], count: int) -> Parts:
         if kind == "organisation":
             _, family = self._names(names.DEFAULT_LOCALE)
-            return (family, COMPANY_ENDINGS) if count < WORDS else (family, ("-",), family, COMPANY_ENDINGS)
+            if count < USUAL_WORDS:
+                return family, COMPANY_ENDINGS
+            return family, ("-",), family, COMPANY_ENDINGS
+
         locale = names.locale_of(sample)
         if kind != "name":
             given, family = self._names(locale, min(max(count, MIN_WORDS), MAX_WORDS))
-            return (given if kind == "given name" else family,)
+            if kind == "given name":
+                return (given,)
+            return (family,)
         given, family = self._names(locale)
         if _mostly(sample, names.UNSPACED.pattern):
             return tuple(sorted(names.by_locale()[locale].family)), given
-        return (family, (", ",), given) if _mostly(sample, r"[^,]+, .*") else (given, (" ",), family)
+        if _mostly(sample, r"[^,]+, .*"):
+            return family, (", ",), given
+        return given, (" ",), family
 
     def _names(self, locale: str, needed: int = MIN_WORDS) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """Given names and family names that no real text has."""
         given, family = names.by_locale()[locale]
         return self._unused(given, needed), self._unused(family, needed)
 
@@ -87,10 +105,10 @@ class StandIns:
         """Names that neither hold a real word nor lie within one. If too few are left, two halves make another."""
         listed = sorted(name for name in known if names.WORD.fullmatch(name))
         self.random.shuffle(listed)
-        unused = list(itertools.islice(filter(self._is_unused, listed), max(needed, WORDS)))
+        unused = list(itertools.islice(filter(self._is_unused, listed), max(needed, USUAL_WORDS)))
         blends = filter(self._is_unused, (self._blend(listed) for _ in range(20 * needed)))
         topped_up = itertools.islice(_distinct(itertools.chain(unused, blends)), max(needed, len(unused)))
-        return tuple(topped_up) or ("Xqz",)
+        return tuple(topped_up) or LAST_RESORT
 
     def _blend(self, listed: Sequence[str]) -> str:
         first, second = self.random.choices(listed, k=2)
@@ -98,22 +116,28 @@ class StandIns:
 
     def _is_unused(self, name: str) -> bool:
         name = folded(name)
-        within = (name[start:end] for start in range(len(name)) for end in range(start + 3, len(name) + 1))
-        return self.real_words.isdisjoint(within) and name not in self.real
+        substrings = (name[start:end] for start in range(len(name)) for end in range(start + 3, len(name) + 1))
+        return self.real_words.isdisjoint(substrings) and name not in self.real
 
     def _streets(self, sample: Sequence[str]) -> Parts:
-        faker = importlib.import_module("faker").Faker(locale := streets.locale_of(sample))
+        from faker import Faker
+
+        locale = streets.locale_of(sample)
+        faker = Faker(locale)
         faker.seed_instance(self.random.getrandbits(32))
+        attempts = range(5 * USUAL_WORDS)
         if locale == "ja_JP":  # whose addresses name a block, and not a street
-            drawn = (faker.town() + faker.chome() for _ in range(5 * WORDS))
+            drawn = (faker.town() + faker.chome() for _ in attempts)
         elif locale == "ko_KR":
-            drawn = (faker.road_name() + faker.road_suffix() for _ in range(5 * WORDS))
+            drawn = (faker.road_name() + faker.road_suffix() for _ in attempts)
         else:
-            drawn = (faker.street_name().strip() for _ in range(5 * WORDS))
+            drawn = (faker.street_name().strip() for _ in attempts)
         unused = (street for street in _distinct(drawn) if folded(street) not in self.real)
-        roads = tuple(itertools.islice(unused, WORDS)) or ("Xqz",)
+        roads = tuple(itertools.islice(unused, USUAL_WORDS)) or LAST_RESORT
         numbers = tuple(map(str, range(1, 200)))
-        return (numbers, (" ",), roads) if locale in ("en_US", "fr_FR") else (roads, (" ",), numbers)
+        if locale in ("en_US", "fr_FR"):
+            return numbers, (" ",), roads
+        return roads, (" ",), numbers
 
     def _codes(self, texts: Sequence[str], sample: Sequence[str]) -> Parts:
         """Codes of the column's commonest shape, whose first characters are no real one's."""
@@ -124,12 +148,7 @@ class StandIns:
         shape = Counter(_shape(text[len(prefix) :]) for text in sample).most_common(1)[0][0]
         if len(shape) > MAX_CODE_LENGTH or not ("9" in shape or shape.isupper()):
             return ()
-        alphabets = {"9": string.digits, "A": string.ascii_uppercase, "a": string.ascii_lowercase}
-        if _mostly(sample, "[0-9a-f:]*[a-f][0-9a-f:]*"):
-            alphabets["a"] = "abcdef"
-        places = [tuple(alphabets.get(mark, mark)) for mark in shape]
-        if shape.startswith("9") and not any(text.startswith(f"{prefix}0") for text in sample):
-            places[0] = places[0][1:]
+        places = _alphabets(shape, prefix, sample)
         for length in range(1, len(places) + 1):
             taken = {text[len(prefix) :][:length].casefold() for text in texts}
             drawn = ("".join(map(self.random.choice, places[:length])) for _ in range(10 * MAX_BEGINNINGS))
@@ -139,10 +158,25 @@ class StandIns:
         return ()
 
 
+def _alphabets(shape: str, prefix: str, sample: Sequence[str]) -> list[tuple[str, ...]]:
+    """The characters that each place of a shape may hold."""
+    alphabets = {"9": string.digits, "A": string.ascii_uppercase, "a": string.ascii_lowercase}
+    is_hexadecimal = _mostly(sample, "[0-9a-f:]*[a-f][0-9a-f:]*")
+    if is_hexadecimal:
+        alphabets["a"] = "abcdef"
+    places = [tuple(alphabets.get(mark, mark)) for mark in shape]
+    has_leading_zeros = any(text.startswith(f"{prefix}0") for text in sample)
+    if shape.startswith("9") and not has_leading_zeros:
+        places[0] = tuple("123456789")
+    return places
+
+
 def _shared_prefix(texts: Sequence[str]) -> str:
     """The letters before every code's number, as in "INV-". Among a few codes they may be someone's own."""
     found = re.match(r"[A-Za-z]{1,8}[-_ ]?(?=[0-9])", texts[0])
-    return found[0] if found and len(texts) >= 5 and all(text.startswith(found[0]) for text in texts) else ""
+    if found and len(texts) >= 5 and all(text.startswith(found[0]) for text in texts):
+        return found[0]
+    return ""
 
 
 def _shape(text: str) -> str:

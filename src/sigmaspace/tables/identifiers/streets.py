@@ -7,11 +7,13 @@ import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
-from sigmaspace.tables.privacy.headings import folded
-from sigmaspace.tables.privacy.names import DEFAULT_LOCALE
+from sigmaspace.tables.identifiers.headings import folded
+from sigmaspace.tables.identifiers.names import DEFAULT_LOCALE
 
-#: Some languages end a street's name with their word for one, and others begin it so, after any number.
-ENDING, BEGINNING = r"(?:{})\.?,? \d", r"^(?:\d+\w?,? )?(?:{})[ .]"
+#: Some languages end a street's name with their word for a street, before the number.
+ENDING = r"(?:{})\.?,? \d"
+#: Others begin with that word, after any number.
+BEGINNING = r"^(?:\d+\w?,? )?(?:{})[ .]"
 #: How each locale names a street, in folded text.
 STREET_WORDS = {
     "de_DE": ENDING.format("strasse|str|weg|gasse|platz|allee|damm|ufer"),
@@ -29,6 +31,8 @@ STREET_WORDS = {
     "ko_KR": unicodedata.normalize("NFKD", r"(로|길|거리) ?\d"),
     "ja_JP": "丁目|番地",
 }
+#: A place's name and then a number, or a number and then the name.
+NUMBERED_PLACE = re.compile(r"(?P<before>\D{4,}?),? \d[\w/ ,.-]{0,30}|\d[\d/-]*,? (?P<after>\D{4,})")
 MIN_NUMBERED_PLACES = 30
 ABBREVIATIONS = ("st", "rd", "ave", "blvd", "ln", "dr", "ct", "pl", "sq", "hwy", "pkwy", "close", "boulevard")
 
@@ -41,7 +45,7 @@ def _patterns() -> dict[str, re.Pattern[str]]:
     return {locale: re.compile(words) for locale, words in {DEFAULT_LOCALE: english, **STREET_WORDS}.items()}
 
 
-def language_of(text: str) -> str | None:
+def locale_of_address(text: str) -> str | None:
     """The locale of an address that has a number and a word for a street. It is None for other text."""
     if not re.search(r"[\d号座]", text):
         return None
@@ -51,20 +55,26 @@ def language_of(text: str) -> str | None:
 
 def are_numbered_places(texts: Sequence[str]) -> bool:
     """Whether many texts are each a name of their own and a number, as addresses are in any language."""
-    found = (re.fullmatch(r"(\D{4,}?),? \d[\w/ ,.-]{0,30}|\d[\d/-]*,? (\D{4,})", text) for text in texts)
-    places = {
-        match[1] or match[2]
-        for match in found
-        if match and _is_a_name(match[1] or match[2]) and not re.match(r"(19|20)\d\d ", match[0])
-    }
+    places = {_place_in(text) for text in texts} - {None}
     return len(texts) >= MIN_NUMBERED_PLACES and len(places) >= 0.6 * len(texts)
 
 
-def _is_a_name(text: str) -> bool:
-    """A remark begins with a capital too, and then goes on in lower case."""
-    return not text.split()[-1].islower()
+def _place_in(text: str) -> str | None:
+    """The name of the place in a text that has one and a number."""
+    match = NUMBERED_PLACE.fullmatch(text)
+    if not match:
+        return None
+    name = match["before"] or match["after"]
+    starts_with_year = re.match(r"(19|20)\d\d ", text)
+    is_remark = name.split()[-1].islower()  # which begins with a capital too, and then goes on in lower case
+    if starts_with_year or is_remark:
+        return None
+    return name
 
 
 def locale_of(texts: Sequence[str]) -> str:
-    found = Counter(filter(None, map(language_of, texts)))
-    return found.most_common(1)[0][0] if found else DEFAULT_LOCALE
+    """The locale of most of these addresses."""
+    found = Counter(filter(None, map(locale_of_address, texts)))
+    if found:
+        return found.most_common(1)[0][0]
+    return DEFAULT_LOCALE

@@ -49,16 +49,15 @@ CONVERTIBLE: dict[str, dict[str, float]] = {
     "pressure": {"pa": 1, "hpa mbar": 100, "kpa": 1e3, "bar": 1e5, "psi": 6894.757293168, "mmhg": 133.322387415},
 }
 #: Units that convert into no other, since they have an offset or several meanings.
-OTHERS = re.compile(r"(?i)[°º][cf]?|[℃℉‰]|b?hp|ps|nm|mw|m?v|mah?|db|rpm|bpm|mpg|ppm|ppb|px|gal|ton|cal|\w+/\w+")
+UNCONVERTIBLE = re.compile(r"(?i)[°º][cf]?|[℃℉‰]|b?hp|ps|nm|mw|m?v|mah?|db|rpm|bpm|mpg|ppm|ppb|px|gal|ton|cal|\w+/\w+")
 #: With a capital M, each of these is a billion times as large, so their case must be kept.
 MILLI = re.compile("m(W|Wh|V|Pa|J|N|Hz)")
-MULTIPLIERS = {"k": 1e3, "m": 1e6, "mn": 1e6, "mio": 1e6, "million": 1e6, "b": 1e9, "bn": 1e9, "billion": 1e9}
-MULTIPLIERS |= {"thousand": 1e3, "lakh": 1e5, "lac": 1e5, "cr": 1e7, "crore": 1e7}
-SIZES = {
-    name: (dimension, size)
-    for dimension, units in CONVERTIBLE.items()
-    for names, size in units.items()
-    for name in names.split()
+MULTIPLIERS = {
+    **dict.fromkeys(("k", "thousand"), 1e3),
+    **dict.fromkeys(("lakh", "lac"), 1e5),
+    **dict.fromkeys(("m", "mn", "mio", "million"), 1e6),
+    **dict.fromkeys(("cr", "crore"), 1e7),
+    **dict.fromkeys(("b", "bn", "billion"), 1e9),
 }
 
 
@@ -70,23 +69,42 @@ class Unit(NamedTuple):
     is_known: bool = True
 
 
+UNITS_BY_NAME = {
+    name: Unit(dimension, size)
+    for dimension, units in CONVERTIBLE.items()
+    for names, size in units.items()
+    for name in names.split()
+}
+
+
 def unit_of(text: str, counts_millions: bool = False) -> Unit:
     """What the text after a number means. `counts_millions` says that m is not a metre, as in 1.2m beside 500k."""
     text = text.strip(" \u00a0\u202f+.").replace("\u03bc", "µ")
     if not text:
         return Unit("")
+
     first, _, rest = text.partition(" ")
-    multiplier = MULTIPLIERS.get(_singular(first) if len(first) > 3 else first.lower())
+    multiplier = _multiplier(first)
     if multiplier and (first != "m" or counts_millions):
         unit = unit_of(rest)
         return unit._replace(size=unit.size * multiplier)
     if MILLI.fullmatch(text):
         return Unit(text)
+
     name = text.lower().replace(". ", ".").replace("sq ", "sq")
-    if known := SIZES.get(name) or SIZES.get(_singular(name)):
-        return Unit(*known)
-    return Unit(_singular(name), is_known=bool(OTHERS.fullmatch(text) or re.fullmatch(SYMBOL, text)))
+    convertible = UNITS_BY_NAME.get(name) or UNITS_BY_NAME.get(_singular(name))
+    if convertible:
+        return convertible
+    return Unit(_singular(name), is_known=bool(UNCONVERTIBLE.fullmatch(text) or re.fullmatch(SYMBOL, text)))
+
+
+def _multiplier(word: str) -> float | None:
+    if len(word) > 3:  # only whole words have a plural
+        return MULTIPLIERS.get(_singular(word))
+    return MULTIPLIERS.get(word.lower())
 
 
 def _singular(name: str) -> str:
-    return name.lower().removesuffix("s") if len(name) > 2 else name.lower()
+    if len(name) <= 2:  # as in ms
+        return name.lower()
+    return name.lower().removesuffix("s")

@@ -1,5 +1,6 @@
 """Finding the columns that identify people, and what stands in for them."""
 
+import functools
 import json
 import re
 
@@ -9,16 +10,18 @@ import pytest
 from faker import Faker
 
 from sigmaspace.tables.columns.schema import Schema
+from sigmaspace.tables.identifiers import pools
 from sigmaspace.tables.io.reading import read_sheet
-from sigmaspace.tables.privacy import pools
 from sigmaspace.tables.privacy.protection import protected
 
 LOCALES = ["en_US", "de_DE", "fr_FR", "es_ES", "it_IT", "nl_NL", "sv_SE", "pl_PL", "ru_RU", "zh_CN", "ko_KR"]
+faker_for = functools.cache(Faker)
 
 
 def drawn(what, count, locale="en_US"):
-    faker = Faker(locale)
+    faker = faker_for(locale)
     faker.seed_instance(7)
+    faker.unique.clear()
     return [getattr(faker.unique, what)() for _ in range(count)]
 
 

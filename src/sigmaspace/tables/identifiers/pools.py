@@ -4,12 +4,13 @@ The network never sees who a row belongs to, so it cannot learn one person's row
 pool afterwards, as often as the real member occurred.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from sigmaspace.tables.privacy.keys import GAP, Codes, Key, count_of
+from sigmaspace.tables.identifiers.keys import GAP, Codes, Key, count_distinct
 
 #: A column needs no pool if this share of its cells are distinct.
 NEARLY_UNIQUE = 0.95
@@ -40,31 +41,38 @@ class Pool:
     def size(self, column: str) -> int:
         """How many different stand-ins a column has."""
         distinct = max(self.stand_ins[column]) + 1
-        return distinct * self.copies if distinct > len(self.counts) / 2 else distinct
+        is_personal = distinct > len(self.counts) / 2  # so the members that were not saved had their own
+        if is_personal:
+            return distinct * self.copies
+        return distinct
 
-    def draw(self, serials: np.ndarray, homes: np.ndarray | None, random: np.random.Generator) -> dict[str, np.ndarray]:
+    def draw(self, serials: np.ndarray, homes: np.ndarray, random: np.random.Generator) -> dict[str, np.ndarray]:
         """The number of each sample's stand-in, by column. It depends only on the sample's serial number and home.
 
         Samples take turns in a shuffled order, so as many as the table had rows meet each member about as often.
         """
-        counts = np.array(self.counts)
-        turns = min(int(counts.sum()), MAX_TURNS)
+        turns = min(sum(self.counts), MAX_TURNS)
         lap, turn = np.divmod(serials, turns)
         quantiles = (random.permutation(turns)[turn] + 0.5) / turns
-        # With the members in order of their homes, each home is one stretch of the cumulative counts.
-        own_homes = np.array(self.homes or [GAP] * len(counts))
-        order = own_homes.argsort(kind="stable")
-        edges = np.r_[0, counts[order].cumsum()]
-        wanted = np.full(len(serials), GAP) if homes is None else homes
-        low = edges[own_homes[order].searchsorted(wanted, "left")]
-        high = edges[own_homes[order].searchsorted(wanted, "right")]
-        places = np.where(high > low, low + quantiles * (high - low), quantiles * edges[-1])
-        members = order[edges.searchsorted(places, "right") - 1]
+        members = self._members_at(quantiles, homes)
+
+        copy = lap % self.copies
         drawn = {}
         for column, numbers in self.stand_ins.items():
             distinct = max(numbers) + 1
-            drawn[column] = (np.array(numbers)[members] + lap % self.copies * distinct) % self.size(column)
+            drawn[column] = (np.array(numbers)[members] + copy * distinct) % self.size(column)
         return drawn
+
+    def _members_at(self, quantiles: np.ndarray, homes: np.ndarray) -> np.ndarray:
+        """The member at each quantile of the rows of a home, or of all rows if no member has that home."""
+        own_homes = np.array(self.homes or [GAP] * len(self.counts))
+        # With the members in order of their homes, each home is one stretch of the cumulative counts.
+        order = own_homes.argsort(kind="stable")
+        edges = np.r_[0, np.array(self.counts)[order].cumsum()]
+        low = edges[own_homes[order].searchsorted(homes, "left")]
+        high = edges[own_homes[order].searchsorted(homes, "right")]
+        places = np.where(high > low, low + quantiles * (high - low), quantiles * edges[-1])
+        return order[edges.searchsorted(places, "right") - 1]
 
 
 def find_pools(
@@ -75,15 +83,19 @@ def find_pools(
     `learnt` is the `categories` as the network sees them, with no rare ones.
     """
     waiting = {name: key for name, key in identifiers.items() if _needs_pool(key)}
-    leaders = [*waiting.values(), *([full_name] if full_name and _needs_pool(full_name) else [])]
+    leaders = list(waiting.values())
+    if full_name and _needs_pool(full_name):
+        leaders.append(full_name)
+
     pools = []
     for leader in sorted(leaders, key=lambda key: -key.members):
-        if leader is not full_name and leader not in waiting.values():
+        is_in_a_pool = leader is not full_name and leader not in waiting.values()
+        if is_in_a_pool:
             continue
         led = {name: key.codes for name, key in waiting.items() if key is leader or leader.determines(key.codes)}
         waiting = {name: key for name, key in waiting.items() if name not in led}
-        kept_to = [name for name, codes in categories.items() if leader.determines(codes)]
-        home = max(kept_to, key=lambda name: count_of(categories[name]), default="")
+        possible_homes = [name for name, codes in categories.items() if leader.determines(codes)]
+        home = max(possible_homes, key=lambda name: count_distinct(categories[name]), default="")
         if led:
             pools.append(_pool(leader.codes, led, home, learnt))
     return tuple(pools)
@@ -94,18 +106,19 @@ def _needs_pool(key: Key) -> bool:
 
 
 def _pool(key: np.ndarray, columns: Codes, home: str, categories: Codes) -> Pool:
-    members, firsts, counts = np.unique(key, return_index=True, return_counts=True)
+    members, first_rows, counts = np.unique(key, return_index=True, return_counts=True)
     # Members that tie are shuffled, since their order of appearance would give away the order of the rows.
     shuffled = np.random.default_rng(0).permutation(np.flatnonzero(members != GAP))
-    copies = -(-len(shuffled) // MAX_MEMBERS)
-    kept = shuffled[np.argsort(-counts[shuffled], kind="stable")][copies // 2 :: copies]
-    rows = firsts[kept]
+    copies = math.ceil(len(shuffled) / MAX_MEMBERS)
+    commonest_first = shuffled[np.argsort(-counts[shuffled], kind="stable")]
+    kept = commonest_first[copies // 2 :: copies]
+    rows = first_rows[kept]
     stand_ins = {name: _renumbered(codes[rows]) for name, codes in columns.items()}
     homes = categories[home][rows].tolist() if home else []
     return Pool(tuple(counts[kept].tolist()), stand_ins, home, tuple(homes), copies)
 
 
 def _renumbered(codes: np.ndarray) -> tuple[int, ...]:
-    """From zero, in order of appearance."""
+    """The same codes, numbered from zero in order of appearance."""
     numbers: dict[int, int] = {}
     return tuple(numbers.setdefault(code, len(numbers)) for code in codes.tolist())

@@ -5,10 +5,10 @@ from typing import Literal
 
 import numpy as np
 
+from sigmaspace.tables.identifiers import headings, names, streets
+from sigmaspace.tables.identifiers.headings import says
 from sigmaspace.tables.io.arrow import Array, matches, strings
 from sigmaspace.tables.io.cells import Cells
-from sigmaspace.tables.privacy import headings, names, streets
-from sigmaspace.tables.privacy.headings import says
 
 Kind = Literal["name", "given name", "family name", "organisation", "street", "postcode", "category", "key"]
 
@@ -45,7 +45,7 @@ MIN_FOR_A_GUESS = 10
 MAX_EXAMINED = 300
 
 
-class Values:
+class DistinctTexts:
     """A column's distinct texts, of which an even sample is examined."""
 
     def __init__(self, cells: Cells, present: np.ndarray) -> None:
@@ -55,25 +55,26 @@ class Values:
         self.sample: list[str] = texts[:: max(self.count // MAX_EXAMINED, 1)].to_pylist()
 
     def share(self, test: Callable[[str], object]) -> float:
+        """The share of the texts that pass a test."""
         return sum(bool(test(text)) for text in self.sample) / len(self.sample)
 
-    def matching(self, pattern: str) -> float:
+    def share_matching(self, pattern: str) -> float:
         return float(matches(strings(self.sample), pattern).mean())
 
 
 def kind_of_numbers(cells: Cells) -> Kind | None:
     """What a column of integers identifies, if anything."""
-    values = Values(cells, cells.present)
-    if values.matching("[01]") == 1 and values.count <= 2:  # a flag
+    values = DistinctTexts(cells, cells.present)
+    if values.share_matching("[01]") == 1 and values.count <= 2:  # a flag
         return None
-    if are_cards(values.sample) or _is_key(cells.name, values):
+    if _are_card_numbers(values.sample) or _is_key(cells.name, values):
         return "key"
-    # "phone" may count calls.
-    if says(cells.name, headings.CONTACT) and values.matching(r"\+?[0-9]{7,}") > 0.8:
+    # Short numbers under "phone" may count calls.
+    if says(cells.name, headings.CONTACT) and values.share_matching(r"\+?[0-9]{7,}") > 0.8:
         return "key"
-    if values.matching("0[1-9][0-9]{8,9}") > 0.8 and not says(cells.name, headings.THING):  # telephone numbers
+    if values.share_matching("0[1-9][0-9]{8,9}") > 0.8 and not says(cells.name, headings.THING):  # telephone numbers
         return "key"
-    if says(cells.name, headings.PERSON) and values.matching("[0-9]{4,}") == 1 and not values.seldom_repeat:
+    if says(cells.name, headings.PERSON) and values.share_matching("[0-9]{4,}") == 1 and not values.seldom_repeat:
         return "key"
     return None
 
@@ -83,19 +84,22 @@ def are_personal(texts: Array, share: float) -> bool:
     return bool((matches(texts, PERSONAL) & ~matches(texts, HOURS)).mean() >= share)
 
 
-def kind_of_text(cells: Cells, present: np.ndarray) -> Kind | None:
+def kind_of_text(cells: Cells) -> Kind | None:
     """What a column of text identifies, if anything."""
-    heading, values = cells.name, Values(cells, present)
-    if are_personal(strings(values.sample), 0.5) or are_cards(values.sample):
+    heading = cells.name
+    values = DistinctTexts(cells, cells.present_words)
+    if are_personal(strings(values.sample), 0.5) or _are_card_numbers(values.sample):
         return "key"
     if not says(heading, headings.THING):
         return _by_heading(heading, values) or _by_values(values)
     if values.seldom_repeat and says(heading, headings.KEY, headings.ANY_NAME):
         return "key"
-    return None if values.count < MIN_FOR_A_GUESS else _beyond_doubt(values)
+    if values.count < MIN_FOR_A_GUESS:
+        return None
+    return _beyond_doubt(values)
 
 
-def _is_key(heading: str, values: Values) -> bool:
+def _is_key(heading: str, values: DistinctTexts) -> bool:
     if says(heading, headings.PERSON_KEY):
         return True
     if not says(heading, headings.KEY):
@@ -103,47 +107,59 @@ def _is_key(heading: str, values: Values) -> bool:
     return values.seldom_repeat or (values.count > MAX_ORDINARY_KEYS and not says(heading, headings.THING))
 
 
-def _by_heading(heading: str, values: Values) -> Kind | None:
-    many = values.seldom_repeat or values.count > FEW
-    phrases = values.matching(r"\S+ .*") > 0.5
+def _by_heading(heading: str, values: DistinctTexts) -> Kind | None:
+    are_many = values.seldom_repeat or values.count > FEW
     if says(heading, headings.GIVEN_NAME):
         return "given name"
     if says(heading, headings.FAMILY_NAME):
         return "family name"
-    if _is_key(heading, values) or (says(heading, headings.CONTACT) and (many or values.matching(r"\S+@\S+") > 0.5)):
+    if _is_key(heading, values):
         return "key"
-    if says(heading, headings.STREET) and (many or phrases):
+    if says(heading, headings.CONTACT) and (are_many or values.share_matching(r"\S+@\S+") > 0.5):
+        return "key"
+    if says(heading, headings.STREET) and (are_many or values.share_matching(r"\S+ .*") > 0.5):
         return "street"
     if says(heading, headings.PERSON_NAME):
         return _as_names(values) or _as_labels(values)
+
     if says(heading, headings.PERSON):
-        # A few words under "customer" may be its segments.
-        coded = values.matching(r"\S*[0-9]{2}\S*") > 0.8 and values.matching(r"[<>]?[0-9]+(-[0-9]+|\+)?") < 0.5
-        like_names = values.count > 5 and values.matching(TWO_NAMES) > 0.8
-        is_varied = values.seldom_repeat or values.count >= MIN_FOR_A_GUESS or coded or like_names
-        return _as_names(values) or (_as_labels(values) if is_varied else None)
-    if says(heading, headings.ANY_NAME):
-        return _as_names(values) or (_as_labels(values) if values.seldom_repeat else None)
-    return None
+        are_labels = _are_individuals(values)
+    elif says(heading, headings.ANY_NAME):
+        are_labels = values.seldom_repeat
+    else:
+        return None
+    if are_labels:
+        return _as_names(values) or _as_labels(values)
+    return _as_names(values)
 
 
-def _as_names(values: Values) -> Kind | None:
-    """Under a heading that suggests people, less evidence is enough."""
-    if values.matching(COMPANY) >= 0.3:
+def _are_individuals(values: DistinctTexts) -> bool:
+    """Whether texts under a heading such as "customer" are its members. A few words may be its segments."""
+    are_brackets = values.share_matching(r"[<>]?[0-9]+(-[0-9]+|\+)?") >= 0.5
+    are_codes = values.share_matching(r"\S*[0-9]{2}\S*") > 0.8 and not are_brackets
+    are_like_names = values.count > 5 and values.share_matching(TWO_NAMES) > 0.8
+    return values.seldom_repeat or values.count >= MIN_FOR_A_GUESS or are_codes or are_like_names
+
+
+def _as_names(values: DistinctTexts) -> Kind | None:
+    """The kind of name that the texts are, if any. Their heading suggests people, so little evidence is enough."""
+    if values.share_matching(COMPANY) >= 0.3:
         return "organisation"
     if values.share(names.is_full_name) >= 0.4:
         return "name"
     return _as_single_names(values, 0.6)
 
 
-def _as_labels(values: Values) -> Kind:
-    """What stands in for text that names someone, and is not a name that is known."""
-    if values.matching(TWO_NAMES) > 0.8:
+def _as_labels(values: DistinctTexts) -> Kind:
+    """The kind of stand-in for texts that name someone, but are not known names."""
+    if values.share_matching(TWO_NAMES) > 0.8:
         return "name"
-    return "organisation" if values.matching(r"\pL\S* .*") > 0.5 else "key"
+    if values.share_matching(r"\pL\S* .*") > 0.5:
+        return "organisation"
+    return "key"
 
 
-def _as_single_names(values: Values, share: float) -> Kind | None:
+def _as_single_names(values: DistinctTexts, share: float) -> Kind | None:
     given, family = names.known()
     if values.share(lambda text: headings.folded(text) in given) >= share:
         return "given name"
@@ -152,27 +168,35 @@ def _as_single_names(values: Values, share: float) -> Kind | None:
     return None
 
 
-def _by_values(values: Values) -> Kind | None:
+def _by_values(values: DistinctTexts) -> Kind | None:
+    if values.count < 3:
+        return None
     if values.count < MIN_FOR_A_GUESS:
-        return _beyond_doubt(values) if values.count >= 3 else None
-    if values.share(streets.language_of) >= 0.5 or streets.are_numbered_places(values.sample):
+        return _beyond_doubt(values)
+    if values.share(streets.locale_of_address) >= 0.5 or streets.are_numbered_places(values.sample):
         return "street"
     if values.share(names.is_full_name) >= 0.6:
         return "name"
     return _as_single_names(values, 0.85)
 
 
-def _beyond_doubt(values: Values) -> Kind | None:
-    """For few values, or under a heading of things, since "Sierra Leone" and "Ruby Red" look like names."""
-    if values.share(streets.language_of) >= 0.8:
+def _beyond_doubt(values: DistinctTexts) -> Kind | None:
+    """A stricter test, for few texts or a heading of things, since "Sierra Leone" and "Ruby Red" look like names."""
+    if values.share(streets.locale_of_address) >= 0.8:
         return "street"
-    return "name" if values.share(lambda text: names.is_full_name(text, strictly=True)) >= 0.65 else None
+    if values.share(lambda text: names.is_full_name(text, strictly=True)) >= 0.65:
+        return "name"
+    return None
 
 
-def are_cards(texts: Sequence[str]) -> bool:
+def _are_card_numbers(texts: Sequence[str]) -> bool:
     """Whether these distinct texts are too many to have a card's length and Luhn's check digit by chance."""
     if len(texts) < 5 or not matches(strings(texts), "[1-9][0-9]{11,18}").all():
         return False
-    doubled = str.maketrans("0123456789", "0246813579")
-    sums = [sum(map(int, text[::-2] + text[-2::-2].translate(doubled))) for text in texts]
-    return bool((np.array(sums) % 10 == 0).mean() > 0.9)
+    return sum(map(_passes_luhn_check, texts)) / len(texts) > 0.9
+
+
+def _passes_luhn_check(number: str) -> bool:
+    """From the right, every second digit is doubled and reduced to one digit. The sum must then end in 0."""
+    doubled = number[-2::-2].translate(str.maketrans("0123456789", "0246813579"))
+    return sum(map(int, number[::-2] + doubled)) % 10 == 0

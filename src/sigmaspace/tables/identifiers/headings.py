@@ -26,7 +26,7 @@ OF = "( (de|del|do|da|du|di|of))?"
 
 
 def _any_of(*patterns: str) -> re.Pattern[str]:
-    """Headings are folded, which takes Korean syllables apart, so the patterns are too."""
+    """Folding a heading takes its Korean syllables apart, so the patterns' are taken apart too."""
     return re.compile(unicodedata.normalize("NFKD", "|".join(patterns)))
 
 
@@ -89,5 +89,6 @@ def folded(text: str) -> str:
 
 
 def says(heading: str, *patterns: re.Pattern[str]) -> bool:
+    """Whether a heading's words match any of these patterns."""
     words = words_of(heading)
     return any(pattern.fullmatch(words) for pattern in patterns)
