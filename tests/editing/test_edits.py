@@ -117,7 +117,8 @@ def test_paired_images_are_matched_by_name_and_enlarged(tmp_path, pictures, run,
         Image.fromarray(picture[::2, ::2]).save(tmp_path / f"small/{index:02}.tif")
     command = ["train", tmp_path / "large", "--condition", tmp_path / "small", "--steps", 100, "--net", "unet:width=16"]
     run(*command, "--batch", 16, "--out", tmp_path / "run")
-    samples = ss.load(tmp_path / "run").sample(condition=tmp_path / "small")
+    with pytest.warns(ss.Notice, match="resized"):
+        samples = ss.load(tmp_path / "run").sample(condition=tmp_path / "small")
     assert torch.equal(samples.double().mean((1, 2)) > 125, torch.arange(16) >= 8)
     assert "--condition" in refused("sample", tmp_path / "run", "--out", tmp_path / "s.npy")
     (tmp_path / "small/03.tif").rename(tmp_path / "small/three.tif")

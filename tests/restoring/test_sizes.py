@@ -118,7 +118,8 @@ def test_a_whole_picture_is_denoised_and_edited_at_its_own_size(cropped, run, tm
     assert 0 < errors[hole].std() < 8
     run(*edit, "--keep-size", "--strength", 0.1)
     assert 0 < np.std(np.asarray(Image.open(out)).astype(int) - truth[0]) < 10
-    assert ss.load(cropped).sdedit(picture, evals=2).shape == (1, 12, 12)
+    with pytest.warns(ss.Notice, match="resized"):
+        assert ss.load(cropped).sdedit(picture, evals=2).shape == (1, 12, 12)
     ends = ss.load(cropped).interpolate(truth, truth[:, ::-1], n=2, keep_size=True, steps=12).numpy()
     assert np.std(ends[1].astype(int) - truth[0, ::-1]) < 10
 

@@ -46,7 +46,7 @@ def test_awkward_numbers_keep_their_nature(tmp_path):
         }
     ).sample(frac=1, random_state=0)
     real.to_csv(tmp_path / "real.csv", index=False)
-    samples = ss.train(tmp_path / "real.csv", tmp_path / "run", steps=30, net=SMALL, quiet=True).sample(8000, evals=20)
+    samples = ss.train(tmp_path / "real.csv", tmp_path / "run", steps=30, quiet=True).sample(8000, evals=20)
     assert samples.dtype == torch.float64
     made = pd.DataFrame(samples.numpy(), columns=real.columns)
     assert (made.rain == 0).mean() == pytest.approx((real.rain == 0).mean(), abs=0.015)
