@@ -69,7 +69,7 @@ def as_sheet(samples: PendingSamples, values: np.ndarray, first: int = 0) -> She
         return Schema.of_numbers(schema.names, [False] * len(schema.names), numbers.dtype.name).sheet(numbers)
     values = schema.with_stand_ins(values, samples.seeds.seed, serial)
     rows = source.rows(first, len(values))
-    sheet = source.table.filled(schema, values, source.sampled[rows], rows, serial)
+    sheet = schema.fill(source.table, values, source.sampled[rows], rows, serial)
     if source.is_partial:
         return sheet.in_order(schema.names)
     return sheet
