@@ -60,7 +60,7 @@ def test_an_autoencoder_that_cannot_serve_is_refused_before_any_encoding(
     t5, tmp_path, monkeypatch, kind, options, message
 ):
     save(tmp_path / "vae", kind, options)
-    monkeypatch.setattr("sigmaspace.training.encoding.cached_latents", lambda *_: pytest.fail("Pictures were encoded."))
+    monkeypatch.setattr("sigmaspace.latents.training.cached_latents", lambda *_: pytest.fail("Pictures were encoded."))
     monkeypatch.setattr(CachedEmbeddings, "cached", lambda *_: pytest.fail("Captions were embedded."))
     text = {"text_encoder": t5, "condition": {"text": ["dark"] * 8}}
     with pytest.raises(ss.InputError, match=f"{kind}.*{message}"):
