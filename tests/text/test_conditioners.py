@@ -10,6 +10,7 @@ import transformers
 from PIL import Image
 
 import sigmaspace as ss
+from sigmaspace.api.sampling import plan_samples
 from sigmaspace.text.encoder import TextEncoder
 
 pytestmark = pytest.mark.usefixtures("blank_previews")
@@ -107,10 +108,10 @@ def test_a_negative_prompt_takes_the_place_of_no_text(folder):
 
 
 def test_a_stopped_job_is_not_mistaken_for_one_with_other_prompts(folder):
-    from sigmaspace.sampling.job import SamplingJob
-
     jobs = [{"prompt": "dark"}, {"prompt": "red"}, {"prompt": "red", "negative_prompt": "blue"}]
-    assert len({SamplingJob(ss.load(folder), guidance=2, **job)._identity(()) for job in jobs} - {None}) == 3
+    model = ss.load(folder)
+    planned = [plan_samples(model, 1, {"guidance": 2, **job})[0] for job in jobs]
+    assert len({sampled.job._identity(()) for sampled in planned} - {None}) == 3
 
 
 def test_an_edit_follows_its_prompt_or_else_the_images_caption(folder, photos):

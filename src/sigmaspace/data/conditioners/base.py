@@ -107,8 +107,6 @@ class Conditioners(dict[str, Conditioner]):
         """Whether the network cross-attends to a sequence, such as a text's."""
         return any(conditioner.argument == TOKENS for conditioner in self.values())
 
-    has_captions = has_tokens
-
     def put(self, name: str, conditioner: Conditioner | None) -> None:
         """Set a condition's conditioner. None, or no classes, removes the condition."""
         if conditioner:
