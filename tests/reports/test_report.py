@@ -30,8 +30,14 @@ class Page(HTMLParser):
         self.texts += [text.strip()] if text.strip() else []
 
 
+@pytest.fixture
+def unrendered(monkeypatch):
+    """Figures are filled, but not laid out or rendered, which is most of their cost."""
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+
+
 @pytest.fixture(scope="module")
-def reported(tmp_path_factory, pictures):
+def reported(tmp_path_factory, pictures, brief_validation):
     folder = tmp_path_factory.mktemp("report")
     for index, picture in enumerate(pictures[::4]):
         (parent := folder / "my data" / (NASTY if index < 8 else "plain")).mkdir(parents=True, exist_ok=True)
@@ -76,7 +82,7 @@ def test_chromium_shows_every_picture_within_a_narrow_window(reported, tmp_path)
 
 
 @pytest.mark.slow
-def test_an_unfinished_run_on_a_table_gets_histograms_and_pairs(tmp_path, run, refused):
+def test_an_unfinished_run_on_a_table_gets_histograms_and_pairs(tmp_path, run, refused, unrendered):
     np.savetxt(data := tmp_path / "data.csv", VECTORS[:64], "%.4f", ",", header=f"{NASTY},b", comments="")
     with stopping_at(4):
         train(data, tmp_path / "run", steps=10)
@@ -88,11 +94,11 @@ def test_an_unfinished_run_on_a_table_gets_histograms_and_pairs(tmp_path, run, r
     assert "--overwrite" in refused("report", tmp_path / "run")
 
 
-def test_without_its_data_a_page_says_what_is_missing(trained, tmp_path):
+def test_without_its_data_a_page_says_what_is_missing(trained, tmp_path, unrendered):
     assert "the training data is not at hand" in ss.report(trained, tmp_path / "page.html").read_text("utf-8")
 
 
-def test_a_page_has_no_real_picture_and_no_folder_unless_asked(reported, tmp_path):
+def test_a_page_has_no_real_picture_and_no_folder_unless_asked(reported, tmp_path, unrendered):
     html = ss.report(reported.parent, tmp_path / "page.html", features="values", quiet=True).read_text("utf-8")
     page, real = Page(html), {"Real data", "A sample and its nearest example"}
     assert real < {picture["alt"] for picture in Page(reported.read_text("utf-8")).pictures}
@@ -101,7 +107,7 @@ def test_a_page_has_no_real_picture_and_no_folder_unless_asked(reported, tmp_pat
     assert str(reported.parents[2]) not in html and ".png" not in html
 
 
-def test_samples_that_are_copies_are_not_shown(reported, tmp_path, monkeypatch):
+def test_samples_that_are_copies_are_not_shown(reported, tmp_path, monkeypatch, unrendered):
     monkeypatch.setattr("sigmaspace.scoring.memorising.Memorising.flagged", True)
     page = Page(ss.report(reported.parent, tmp_path / "page.html", features="values", quiet=True).read_text("utf-8"))
     assert not any(picture["alt"].startswith("Samples") for picture in page.pictures)

@@ -7,6 +7,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import sigmaspace as ss
 from sigmaspace.scoring import memorising, metrics
+from sigmaspace.tables.metrics import trees
 
 
 class Elements(TorchDispatchMode):
@@ -26,10 +27,11 @@ class Elements(TorchDispatchMode):
 def test_evaluating_is_linear_in_the_data_and_in_the_samples(monkeypatch, shape, n):
     for module, name, value in [
         (metrics, "BLOCK", 100),
-        (metrics, "MAX_FOR_COVARIANCES", 44),
+        (metrics, "MAX_FEATURES_FOR_COVARIANCES", 44),
         (memorising, "MAX_QUERIES", 100),
+        (trees, "available", lambda: False),  # they do not run in torch
     ]:
-        monkeypatch.setattr(module, name, value, raising=False)
+        monkeypatch.setattr(module, name, value)
     model = ss.Model(ss.GaussianMixture(torch.zeros(1, *shape), 0.5), ss.Codec(shape))
 
     def work(rows):
@@ -54,7 +56,8 @@ def test_scoring_is_linear_in_the_classes():
 
     def work(count):
         Name.uses, names = 0, [Name(index) for index in range(count)]
-        model = ss.Model(ss.Denoiser(ss.networks.MLP((64,), count, width=8, blocks=1)), ss.Codec((64,)), classes=names)
+        denoiser = ss.Denoiser(ss.networks.MLP((64,), count, width=8, blocks=1))
+        model = ss.Model(denoiser, ss.Codec((64,)), conditioners={"label": ss.conditioners.Classes(names)})
         ss.likelihood(model, np.zeros((count, 64)), labels=np.arange(count), max_draws=2, quiet=True)
         return Name.uses
 

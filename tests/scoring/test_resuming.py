@@ -12,7 +12,7 @@ import sigmaspace as ss
 from sigmaspace import cluster
 from sigmaspace.sampling import job_cache
 from sigmaspace.scoring import bound, likelihood
-from sigmaspace.studies.figures import Result
+from sigmaspace.studies.figures import Chart
 from sigmaspace.tables.io.results import table_bytes
 
 DATA = MIXTURE.sample(200, seeded()).numpy()
@@ -29,7 +29,8 @@ def own_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("SIGMASPACE_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(likelihood, "CHUNK_ELEMENTS", 128)
     monkeypatch.setattr(bound, "PILOT_ELEMENTS", 128)
-    monkeypatch.setattr(Result, "png", lambda result: repr(result.rows).encode())  # drawing is slow
+    monkeypatch.setattr(Chart, "png", lambda chart: repr(chart.rows).encode())  # drawing is slow
+    monkeypatch.setattr("sigmaspace.tables.metrics.trees.available", lambda: False)  # and so are boosted trees
     return tmp_path / "cache"
 
 

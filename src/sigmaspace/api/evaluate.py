@@ -1,5 +1,110 @@
-"""`evaluate`."""
+"""`evaluate`: how near a model's samples come to real data, and whether they are copies of it."""
 
-from sigmaspace.scoring.evaluation import evaluate
+from dataclasses import replace
+from typing import Any, Unpack
 
-__all__ = ["evaluate"]
+import numpy as np
+import torch
+
+from sigmaspace.api.model import Model
+from sigmaspace.data.conforming import require_like
+from sigmaspace.data.dataset import Dataset
+from sigmaspace.data.layout import model_shape
+from sigmaspace.errors import InputError
+from sigmaspace.modality import modality_of
+from sigmaspace.modality.evaluation import Evaluation
+from sigmaspace.options.declaration import accepts, only
+from sigmaspace.options.sampling import JobOptions
+from sigmaspace.options.scoring import EvaluateOptions
+from sigmaspace.progress import Progress
+from sigmaspace.reading.for_model import read_for
+from sigmaspace.reading.for_sampling import condition_sources, read_inputs
+from sigmaspace.scoring.comparison import comparing
+from sigmaspace.scoring.scored_data import ScoredData, require_model_units
+from sigmaspace.scoring.standard import PUBLISHED_COUNT, standard_score
+from sigmaspace.tables.io.sources import is_table
+from sigmaspace.tables.metrics.rows import read_synthetic, shuffled
+
+#: `n` is the count of a published measure, such as FID. The other measures then take at most this many samples.
+MAX_COUNT_BESIDE_STANDARD = 1000
+
+
+@accepts(EvaluateOptions)
+@torch.no_grad()
+def evaluate(model: Model, data: Any, **options: Unpack[EvaluateOptions]) -> Evaluation:
+    """Measure how near a model's samples come to real data, and check whether they are copies of it.
+
+    The samples are made under the labels and conditions of the examples that they are compared
+    with. If the call is stopped, the same call goes on from the samples that it had made.
+
+    Args:
+        model: the model to sample.
+        data: the data that it was trained on. Samples are compared with it, unless there is `held_out` data.
+    """
+    modality = modality_of(model)
+    extractor = modality.extractor(options.get("features"), model.codec.format, model.device)
+    if extractor.measure and options.get("crop"):
+        raise InputError(
+            f"{extractor.measure} is a measure of whole images. Remove --crop, or choose other --features."
+        )
+    modality.check_evaluation(model.codec.format, options.get("target"), options.get("samples") is not None)
+
+    real, training = _real_data(model, data, options)
+    samples = _given_samples(model, options)
+    job_options = read_inputs(model, only(JobOptions, options), conditions={})
+    n = options.get("n")
+    count = n or modality.evaluation_count
+    if extractor.measure and n:
+        count = min(n, MAX_COUNT_BESIDE_STANDARD)
+
+    quiet = options.get("quiet", False)
+    with (
+        Progress("Evaluating", quiet) as progress,
+        comparing(real, count, job_options, progress, training=training, samples=samples) as comparison,
+    ):
+        result = modality.evaluate(comparison, extractor, options.get("target"))
+    result = replace(result, notes=[*real.data.plain_notes, *result.notes])
+    if not extractor.measure:
+        return result
+    with Progress(extractor.measure, quiet) as progress:
+        return replace(result, standard=standard_score(real, extractor, n or PUBLISHED_COUNT, job_options, progress))
+
+
+def _real_data(model: Model, data: Any, options: EvaluateOptions) -> tuple[ScoredData, np.ndarray | None]:
+    """The examples to compare with, and the training examples if those are others."""
+    held_out = options.get("held_out")
+    conditions = {"labels": options.get("labels"), "condition": condition_sources(model, options)}
+    if held_out is None:
+        compared = _read(model, data, options, splits="train", **conditions)
+        return ScoredData.of(model, compared, options.get("precision")), None
+    compared = _read(model, held_out, options, splits="held-out", **conditions)
+    training = _read(model, data, options, splits="train", conditions=False).examples
+    require_model_units(model.codec.format, training)
+    return ScoredData.of(model, compared, options.get("precision")), training
+
+
+def _read(model: Model, source: Any, options: EvaluateOptions, **choices: Any) -> Dataset:
+    """With the option `crop`, examples may be larger than the model's along every axis but their channels."""
+    choices |= {"resize": True, "encoding": options.get("encoding")}
+    if not options.get("crop"):
+        return read_for(model, source, **choices)
+    format = model.codec.format
+    data = read_for(model, source, crop="x".join(map(str, format.shape[-2:])), **choices)
+    shape = model_shape(data.examples.shape[1:] or (0,), format.channel_axis)
+    has_same_axes = len(shape) == len(format.shape) and shape[0] == format.shape[0]
+    if has_same_axes and all(np.greater_equal(shape, format.shape)):
+        format = replace(format, shape=shape)
+    require_like(format, data.examples)
+    return data
+
+
+def _given_samples(model: Model, options: EvaluateOptions) -> np.ndarray | None:
+    """The rows of the option `samples`, which are measured in place of the model's own."""
+    source = options.get("samples")
+    if source is None:
+        return None
+    if is_table(source):
+        rows = read_synthetic(model.codec.format, source, options.get("encoding"))
+    else:
+        rows = read_for(model, source, conditions=False).examples
+    return shuffled(rows, options.get("seed", 0))

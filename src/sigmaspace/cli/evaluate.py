@@ -1,3 +1,5 @@
+"""`sigmaspace evaluate`."""
+
 import json
 from pathlib import Path
 from typing import Annotated, Any
@@ -16,8 +18,9 @@ def evaluate(
     **options: Any,
 ) -> None:
     """Compare samples with real data (FID, FD-DINOv2, KID, a table's columns), and check for memorisation."""
-    from sigmaspace.scoring import evaluation
+    from sigmaspace.api.evaluate import evaluate
 
     loaded = open_model(model, options)
-    result = evaluation.evaluate(loaded, data, **options)
-    print(json.dumps(result.as_json()) if as_json else printable(result))
+    result = evaluate(loaded, data, **options)
+    text = json.dumps(result.as_json()) if as_json else printable(result)
+    print(text)

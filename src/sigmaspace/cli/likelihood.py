@@ -1,5 +1,7 @@
+"""`sigmaspace likelihood`."""
+
 import json
-from contextlib import nullcontext
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -20,16 +22,20 @@ def likelihood(
 ) -> None:
     """Score data under a model, in bits per dimension."""
     from sigmaspace import cluster
+    from sigmaspace.api.likelihood import likelihood
     from sigmaspace.files.outputs import owned_file
-    from sigmaspace.options.inputs import inputs_of
-    from sigmaspace.scoring import likelihood
+    from sigmaspace.reading.inputs import inputs_of
     from sigmaspace.tables.io.results import write_table
 
-    loaded, overwrite = open_model(model, options), options.pop("overwrite", False)
-    inputs = inputs_of(LikelihoodOptions, options, loaded, data)
-    with owned_file(out, overwrite, inputs, cluster.on_rank_zero) if out else nullcontext():
-        result = likelihood.likelihood(loaded, data, method, rank=out is not None, **options)
+    loaded = open_model(model, options)
+    overwrite = options.pop("overwrite", False)
+    with ExitStack() as stack:
+        if out:
+            inputs = inputs_of(LikelihoodOptions, options, loaded, data)
+            stack.enter_context(owned_file(out, overwrite, inputs, cluster.on_rank_zero))
+        result = likelihood(loaded, data, method, rank=out is not None, **options)
         if cluster.rank() == 0:
-            print(json.dumps(result.as_json()) if as_json else printable(result))
+            text = json.dumps(result.as_json()) if as_json else printable(result)
+            print(text)
         if out:
             cluster.on_rank_zero(lambda: write_table(result.per_example, out))

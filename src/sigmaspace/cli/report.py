@@ -1,3 +1,5 @@
+"""`sigmaspace report`."""
+
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,6 +15,7 @@ def report(
     **options: Any,
 ) -> None:
     """Write one HTML page about a run: samples, losses, nearest neighbours, measures and settings."""
-    from sigmaspace.reports import report
+    from sigmaspace.api.report import report
 
-    print(f"Open {printable(report.report(run, out, **options))}.")
+    page = report(run, out, **options)
+    print(f"Open {printable(page)}.")

@@ -1,3 +1,5 @@
+"""`sigmaspace study`."""
+
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -18,9 +20,10 @@ def study(
 ) -> None:
     """Draw what schedules, solvers and churn do, and compare models. Each figure has its numbers in a CSV file."""
     from sigmaspace.api.loading import load
-    from sigmaspace.studies import study
+    from sigmaspace.api.study import study
 
     load_plugins(options.pop("plugin", None))
     loading = {name: options.pop(name, None) for name in ("device", "autoencoder", "text_encoder")}
-    results = study.study({name: load(name, **loading) for name in models} if models else None, out, **options)
+    loaded = {name: load(name, **loading) for name in models or ()}
+    results = study(loaded or None, out, **options)
     print(f"Wrote a figure and a CSV file in {printable(out)} for each of: {', '.join(results)}.")

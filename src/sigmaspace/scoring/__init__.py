@@ -1,1 +1,1 @@
-"""Judging a model by data: its likelihood, and how near its samples come."""
+"""Judging a model by data: its likelihood, and how near its samples come to real examples."""

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,6 +11,7 @@ from sigmaspace.errors import InputError
 from sigmaspace.maths.integration import solve
 from sigmaspace.maths.solvers import Adaptive
 from sigmaspace.model.evaluator import Evaluator
+from sigmaspace.scoring.monte_carlo import Details
 from sigmaspace.scoring.scored_data import ScoredData
 
 MAX_EXACT_DIMENSIONS = 16
@@ -21,7 +21,7 @@ MIN_TOLERANCE = 1e-11
 
 @dataclass(frozen=True)
 class ODELikelihood:
-    """-ln p(y) for each element, by carrying y from `low` to `high` along dx / d(ln sigma) = x - D.
+    """An estimator of -ln p(y) per dimension, which carries y up the noise levels along dx / d(ln sigma) = x - D.
 
         ln p(y) = ln prior(x_end) + integral of (d - trace of dD/dx) d(ln sigma)
 
@@ -31,12 +31,12 @@ class ODELikelihood:
     """
 
     examples: ScoredData
-    low: float
-    high: float
+    sigma_min: float
+    sigma_max: float
     hutchinson_vectors: int | None = None
     tolerance: float = 1e-4
+
     terms = ("total",)
-    cost = 1
 
     def __post_init__(self) -> None:
         if self.tolerance < MIN_TOLERANCE:
@@ -47,39 +47,34 @@ class ODELikelihood:
             )
 
     @property
-    def exact_trace(self) -> bool:
+    def has_exact_trace(self) -> bool:
         return self.hutchinson_vectors is None and math.prod(self.examples.model.codec.shape) <= MAX_EXACT_DIMENSIONS
 
     @property
-    def exact(self) -> bool:
-        """Whether nothing in it is random."""
-        codec = self.examples.model.codec.format
-        return self.exact_trace and codec.bounds is None and not codec.dequantises
+    def is_exact(self) -> bool:
+        format = self.examples.model.codec.format
+        return self.has_exact_trace and format.bounds is None and not format.dequantises
 
     @property
-    def details(self) -> dict[str, Any]:
-        trace = "exact" if self.exact_trace else "stochastic"
-        return {"trace": trace, "sigma_min": self.low, "sigma_max": self.high, "tolerance": self.tolerance}
+    def details(self) -> Details:
+        trace = "exact" if self.has_exact_trace else "stochastic"
+        return {"trace": trace, "sigma_min": self.sigma_min, "sigma_max": self.sigma_max, "tolerance": self.tolerance}
 
     def __call__(self, rows: Tensor, generator: torch.Generator) -> Tensor:
         """One draw for each of these examples: [rows, 1]."""
-        (y, condition), model = self.examples.batch(rows, generator), self.examples.model
+        model = self.examples.model
         support = model.codec.support
-        varying, units = support.varying(y), torch.tensor(support.log_scale)
+        y, condition = self.examples.batch(rows, generator)
+        varying = support.varying(y)
+        log_units = torch.tensor(support.log_scale)
         if support.width is not None:
-            width = support.lattice(y)[0]
-            y, units = (
-                y + varying * width * send(torch.rand(y.shape, generator=generator) - 0.5, y.device),
-                -width.log(),
-            )
-        if self.exact_trace:
-            vectors = torch.eye(y[0].numel(), device=y.device).reshape(-1, 1, *y.shape[1:]).expand(-1, *y.shape)
-        else:
-            size = 16 * (self.hutchinson_vectors or 1) * y.numel()
-            require_memory(size, y.device, "The Hutchinson vectors", "Lower --hutchinson-vectors.")
-            signs = torch.randint(2, (self.hutchinson_vectors or 1, *y.shape), generator=generator) * 2 - 1
-            vectors = send(signs / math.sqrt(len(signs)), y.device)
-        vectors, evaluator = vectors * varying, Evaluator.of(model, self.examples.precision, gradients=True)
+            bin_width = support.lattice(y)[0]
+            offsets = send(torch.rand(y.shape, generator=generator) - 0.5, y.device)
+            y = y + varying * bin_width * offsets
+            log_units = -bin_width.log()
+
+        vectors = self._trace_vectors(y, generator) * varying
+        evaluator = Evaluator.of(model, self.examples.precision, gradients=True)
 
         def joint(state: Tensor, sigma: Tensor) -> Tensor:
             """x and its running divergence, as a denoiser of both, so that the solver controls the error of both."""
@@ -88,6 +83,18 @@ class ODELikelihood:
             return torch.stack([denoised.where(varying, x), divergence - (1 - diagonal) * varying], dim=1)
 
         start = torch.stack([y, torch.zeros_like(y)], dim=1)
-        x, divergence = solve(joint, start, [self.low, self.high], Adaptive(self.tolerance)).double().unbind(1)
-        prior = support.per_dimension(model.prior.log_prob(x, torch.tensor(self.high, dtype=x.dtype), **condition), x)
-        return (support.mean(units - divergence) - prior - self.examples.log_det(rows, y))[:, None]
+        end = solve(joint, start, [self.sigma_min, self.sigma_max], Adaptive(self.tolerance))
+        x, divergence = end.double().unbind(1)
+        log_prior = model.prior.log_prob(x, torch.tensor(self.sigma_max, dtype=x.dtype), **condition)
+        nats = support.mean(log_units - divergence) - support.per_dimension(log_prior, x)
+        return (nats - self.examples.log_det(rows, y))[:, None]
+
+    def _trace_vectors(self, y: Tensor, generator: torch.Generator) -> Tensor:
+        """Vectors e [P, *y.shape] for which the sum of e' J e is the trace of J, exactly or in expectation."""
+        if self.has_exact_trace:
+            basis = torch.eye(y[0].numel(), device=y.device)
+            return basis.reshape(-1, 1, *y.shape[1:]).expand(-1, *y.shape)
+        count = self.hutchinson_vectors or 1
+        require_memory(16 * count * y.numel(), y.device, "The Hutchinson vectors", "Lower --hutchinson-vectors.")
+        signs = torch.randint(2, (count, *y.shape), generator=generator) * 2 - 1
+        return send(signs / math.sqrt(count), y.device)

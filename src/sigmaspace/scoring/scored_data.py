@@ -3,65 +3,56 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self, Unpack
+from typing import Self, Unpack
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from sigmaspace.api.model import Model
 from sigmaspace.data.codec import Codec
 from sigmaspace.data.conditioners.base import LABEL
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.statistics import chunks
-from sigmaspace.data.transform_codec import TransformCodec
 from sigmaspace.devices import CPU, find_precision, require_memory, send
 from sigmaspace.errors import InputError, require_positive
-from sigmaspace.maths.denoiser import Condition, Denoise, sigma_range_of
-from sigmaspace.mixture.exact import GaussianMixture
+from sigmaspace.maths.denoiser import Condition, sigma_range_of
 from sigmaspace.model.base import BaseModel
 from sigmaspace.model.evaluator import Evaluator
 from sigmaspace.options.sampling import JobOptions
-from sigmaspace.reading.dataset import read_dataset
 from sigmaspace.sampling.conditioning import Conditioning
 from sigmaspace.sampling.job import SamplingJob
-from sigmaspace.tables.model.codec import TableCodec
 
-MIN_IN_A_HALF = 4
-WIDEST_RANGE = (1e-4, 1e3)  # for a denoiser that is valid at every noise level
-FARTHEST = 1e15
-BYTES_FOR_A_VALUE, BYTES_FOR_PROJECTIONS = 32, 4096
+#: The fewest examples in each of two sets that are compared.
+MIN_SET_SIZE = 4
+#: The range of noise levels for a denoiser that is valid at all of them.
+DEFAULT_SIGMA_MIN = 1e-4
+DEFAULT_SIGMA_MAX = 1e3
+MAX_STANDARDISED_VALUE = 1e15
+BYTES_PER_VALUE = 32
+BYTES_OF_PROJECTIONS = 4096
 
 
-def require_comparable(count: int, codec: Codec) -> None:
+def require_room_to_compare(count: int, format: Codec) -> None:
     """Refuse more samples than memory holds, with as many examples, their features and their projections."""
-    size = count * (BYTES_FOR_A_VALUE * math.prod(codec.shape) + BYTES_FOR_PROJECTIONS)
-    require_memory(size, CPU, f"Comparing {count:,} samples", "Lower -n.")
+    bytes_per_sample = BYTES_PER_VALUE * math.prod(format.shape) + BYTES_OF_PROJECTIONS
+    require_memory(count * bytes_per_sample, CPU, f"Comparing {count:,} samples", "Lower -n.")
 
 
-def require_near(codec: Codec, examples: np.ndarray) -> None:
+def require_model_units(format: Codec, examples: np.ndarray) -> None:
     """Refuse values so far from the model's own that their squares would overflow float32."""
-    for _, chunk in chunks(examples) if examples.itemsize > 2 and examples.shape[1:] == codec.data_shape else ():
-        if not codec.encode(chunk).abs().max() < FARTHEST:
+    if examples.itemsize <= 2 or examples.shape[1:] != format.data_shape:
+        return
+    for _, chunk in chunks(examples):
+        if not format.encode(chunk).abs().max() < MAX_STANDARDISED_VALUE:
             raise InputError(
-                f"The data has values over {FARTHEST:g} standard deviations from the model's mean. "
+                f"The data has values over {MAX_STANDARDISED_VALUE:g} standard deviations from the model's mean. "
                 "Give it in the units that the model was trained in."
             )
 
 
-def as_model(model: Model | Denoise, data: Any) -> Model:
-    """A bare denoiser takes the data as it is, as real values."""
-    if isinstance(model, Model):
-        return model
-    shape = read_dataset(data).examples.shape[1:]
-    if isinstance(model, GaussianMixture):
-        shape = tuple(model.means.shape[1:])
-    return Model(model, Codec(shape or (1,)))  # type: ignore[arg-type]
-
-
 @dataclass(frozen=True)
 class ScoredData:
-    """Data that a model is to denoise, with its conditions."""
+    """Examples and their conditions, with the model that is to denoise them and the precision that it runs in."""
 
     model: BaseModel
     data: Dataset
@@ -69,7 +60,7 @@ class ScoredData:
 
     @classmethod
     def of(cls, model: BaseModel, data: Dataset, precision: str | None = None) -> Self:
-        require_near(model.codec.format, data.examples)
+        require_model_units(model.codec.format, data.examples)
         if LABEL not in model.conditioners:
             data = replace(data, labels=None)
         elif data.labels is not None:
@@ -80,6 +71,18 @@ class ScoredData:
         return len(self.data.examples)
 
     @property
+    def names(self) -> Sequence[str | int]:
+        """Each example's file, or else its index."""
+        if self.data.files is None:
+            return range(len(self))
+        return [file.as_posix() for file in self.data.files]
+
+    @property
+    def is_oversized(self) -> bool:
+        """Whether the examples are larger than the model's, so that patches of them are compared."""
+        return self.data.examples.shape[1:] != self.model.codec.format.data_shape
+
+    @property
     def evaluator(self) -> Evaluator:
         return Evaluator.of(self.model, self.precision)
 
@@ -88,75 +91,73 @@ class ScoredData:
         """Where a likelihood is summed. That takes float64, which MPS lacks."""
         return self.model.device if self.model.device.type == "cuda" else CPU
 
+    def with_precision(self, precision: str) -> Self:
+        return replace(self, precision=precision)
+
     def batch(self, rows: Tensor, generator: torch.Generator) -> tuple[Tensor, Condition]:
         """Encoded examples on `device`, with constant channels at their constant, and the denoiser's arguments."""
         codec = self.model.codec
-        y = codec.dequantise(codec.encode(self.data.examples[rows.numpy()]), generator)
+        y = codec.encode(self.data.examples[rows.numpy()])
+        y = codec.dequantise(y, generator)
         condition = {name: send(values, self.device) for name, values in self.condition(rows).items()}
         return send(y * codec.support.varying(y), self.device), condition
 
     def condition(self, rows: Tensor) -> Condition:
+        """The denoiser's keyword arguments for these examples, on the CPU."""
         conditioners = self.model.conditioners
         if LABEL in conditioners and self.data.labels is None:
-            self.model.require_null_condition("Scoring without classes", "Give them with --labels.")
-        return conditioners.arguments(conditioners.encode(self.data.conditions_of(rows.numpy())), len(rows), CPU)
+            self.model.require("unconditional", "Scoring without classes", "Give them with --labels.")
+        encoded = conditioners.encode(self.data.conditions_of(rows.numpy()))
+        return conditioners.arguments(encoded, len(rows), CPU)
 
     def log_det(self, rows: Tensor, y: Tensor) -> Tensor:
-        """What a codec's transform adds to the log-density of each example y from `batch`, for each dimension."""
-        if isinstance(codec := self.model.codec, TableCodec):
-            return send(codec.support.mean(codec.log_det(self.data.examples[rows.numpy()], y)), self.device)
-        if not isinstance(codec, TransformCodec):
-            return torch.zeros(len(rows), device=self.device)
-        values = codec.values(self.data.examples[rows.numpy()])
-        return send(codec.log_det(values) / values[0].numel(), self.device)
-
-    @property
-    def names(self) -> Sequence[str | int]:
-        return range(len(self)) if self.data.files is None else [file.as_posix() for file in self.data.files]
-
-    def subset(self, rows: Tensor, seed: int = 0) -> Self:
-        """These rows alone. Examples that are larger than the model's give a random patch each."""
-        data, chosen = self.data, rows.numpy()
-        corners = np.random.default_rng(seed).random((len(chosen), data.examples.ndim - 1))
-        examples, conditions = data.crops(chosen, self.model.codec.format.data_shape, corners)
-        part = data.with_examples(examples, chosen, conditions)
-        return replace(self, data=replace(part, files=data.files and [data.files[row] for row in chosen]))
+        """What the codec adds to the log-density of each example y from `batch`, per dimension: [B]."""
+        return send(self.model.codec.log_det_per_dimension(self.data.examples[rows.numpy()], y), self.device)
 
     def halves(self, count: int, seed: int) -> tuple[Self, Self]:
-        """Two random sets of up to `count` examples that share none. Large examples may give many patches each."""
-        if len(self) < 2 * MIN_IN_A_HALF and not self.oversized:
-            raise InputError(f"This needs at least {2 * MIN_IN_A_HALF} examples, and the data has {len(self)}.")
-        count = count if self.oversized else min(count, len(self) // 2)
-        require_comparable(count, self.model.codec.format)
-        rows = torch.from_numpy(np.resize(np.random.default_rng(seed).permutation(len(self)), 2 * count))
-        return self.subset(rows[:count], seed), self.subset(rows[count:], seed + 1)
+        """Two disjoint random sets of up to `count` examples each. An oversized example may give many patches."""
+        if not self.is_oversized:
+            if len(self) < 2 * MIN_SET_SIZE:
+                raise InputError(f"This needs at least {2 * MIN_SET_SIZE} examples, and the data has {len(self)}.")
+            count = min(count, len(self) // 2)
+        require_room_to_compare(count, self.model.codec.format)
+        rows = self.shuffled_rows(2 * count, seed)
+        return self._subset(rows[:count], seed), self._subset(rows[count:], seed + 1)
 
-    @property
-    def oversized(self) -> bool:
-        return self.data.examples.shape[1:] != self.model.codec.format.data_shape
+    def shuffled_rows(self, count: int, seed: int) -> np.ndarray:
+        """`count` indices of examples in a random order, which starts again if it runs out."""
+        return np.resize(np.random.default_rng(seed).permutation(len(self)), count)
 
-    def at(self, precision: str) -> Self:
-        return replace(self, precision=precision)
+    def _subset(self, rows: np.ndarray, seed: int) -> Self:
+        """These examples alone. Oversized ones give a random patch each."""
+        corners = np.random.default_rng(seed).random((len(rows), self.data.examples.ndim - 1))
+        examples, conditions = self.data.crops(rows, self.model.codec.format.data_shape, corners)
+        return replace(self, data=self.data.with_examples(examples, rows, conditions))
 
-    def sampling(self, count: int, **options: Unpack[JobOptions]) -> SamplingJob:
-        """The job that samples under these examples' conditions, in turn."""
-        conditioning = Conditioning(self.model, self.data.conditions_of(np.arange(count) % len(self)))
+    def sampling_job(self, rows: np.ndarray, **options: Unpack[JobOptions]) -> SamplingJob:
+        """The job that makes one sample under the conditions of each of these examples."""
+        conditioning = Conditioning(self.model, self.data.conditions_of(rows))
         options["precision"] = self.precision
-        return SamplingJob(self.model, count, conditioning, **options)
+        return SamplingJob(self.model, len(rows), conditioning, **options)
 
-    def imitated(self, count: int, seed: int, evals: int, tuned: bool = True) -> Self:
+    def replaced_by_samples(self, count: int, seed: int, evals: int, tuned: bool = True) -> Self:
         """The model's own samples in place of these examples, under the same conditions."""
-        samples = self.sampling(count, seed=seed, evals=evals, tuned=tuned).samples().run()
-        return replace(self, data=self.data.with_examples(samples.numpy(), np.arange(count) % len(self)))
+        rows = np.arange(count) % len(self)
+        samples = self.sampling_job(rows, seed=seed, evals=evals, tuned=tuned).samples().run()
+        return replace(self, data=self.data.with_examples(samples.numpy(), rows))
 
     def sigma_range(self, sigma_min: float | None, sigma_max: float | None) -> tuple[float, float]:
         """The given noise levels, or else the widest that the model is valid for."""
         require_positive(sigma_min=sigma_min, sigma_max=sigma_max)
-        least, most = sigma_range_of(self.model.denoiser)
-        low, high = sigma_min or least or WIDEST_RANGE[0], sigma_max or (most if most < np.inf else WIDEST_RANGE[1])
-        if not least * 0.999 <= low < high <= most * 1.001:
+        valid_min, valid_max = sigma_range_of(self.model.denoiser)
+        low = sigma_min or valid_min or DEFAULT_SIGMA_MIN
+        high = sigma_max or valid_max
+        if not sigma_max and math.isinf(valid_max):
+            high = DEFAULT_SIGMA_MAX
+        # The slack admits the range as the message prints it.
+        if not valid_min * 0.999 <= low < high <= valid_max * 1.001:
             raise InputError(
                 f"sigma_min and sigma_max, {low:.4g} and {high:.4g}, must rise, "
-                f"and lie within {least:.4g} to {most:.4g}."
+                f"and lie within {valid_min:.4g} to {valid_max:.4g}."
             )
         return low, high

@@ -1,41 +1,40 @@
 """A study's table of results, and its plot."""
 
-import io
 import math
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, NullFormatter
+from matplotlib.ticker import FuncFormatter
 
+from sigmaspace.modality.figures import render_png
 from sigmaspace.tables.io.results import Row
 
+#: The name of the line that shows what real data scores.
 REAL_DATA = "real data"
-LABELS = {"evaluations": "function evaluations (NFE)", "sigma": "noise level (sigma)"}
-# Model names are paths, so a dollar sign in them must not start mathtext.
-STYLE: dict[Any, Any] = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "font.size": 9}
+AXIS_LABELS = {"evaluations": "function evaluations (NFE)", "sigma": "noise level (sigma)"}
+#: matplotlib's colours repeat after this many lines.
+COLOURS = 10
+MAX_MARKED_POINTS = 15
 
 
 @dataclass(frozen=True)
-class Result:
+class Chart:
+    """Rows of numbers, and the function that draws them on a figure."""
+
     rows: Sequence[Row]
     draw: Callable[[Figure, Sequence[Row]], object]
 
     def png(self) -> bytes:
-        with matplotlib.rc_context(STYLE), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph")  # a name in a script that the font lacks is drawn as boxes
-            figure = Figure(layout="constrained")
-            self.draw(figure, self.rows)
-            figure.savefig(file := io.BytesIO(), format="png", dpi=130)
-        return file.getvalue()
+        return render_png(lambda figure: self.draw(figure, self.rows))
 
 
 @dataclass(frozen=True)
-class Lines:
-    """A line plot with one panel per column in `ys`, against the column `x`, and one line per value of `by`."""
+class LinePlot:
+    """One panel for each column in `ys`, against the column `x`, with one line for each value of the column `by`."""
 
     title: str
     by: str
@@ -45,31 +44,68 @@ class Lines:
 
     def __call__(self, figure: Figure, rows: Sequence[Row]) -> None:
         series = grouped(rows, self.by)
-        figure.set_size_inches(1.2 + 0.08 * max(map(len, series)) + 3.8 * len(self.ys), 3.8)
+        legend_width = 1.2 + 0.08 * max(map(len, series))
+        figure.set_size_inches(legend_width + 3.8 * len(self.ys), 3.8)
         figure.suptitle(self.title)
-        for axes, y in zip(figure.subplots(1, len(self.ys), squeeze=False)[0], self.ys, strict=True):
+        (panels,) = figure.subplots(1, len(self.ys), squeeze=False)
+        for axes, y in zip(panels, self.ys, strict=True):
             for index, (name, points) in enumerate(series.items()):
-                style: dict[str, Any] = {"marker": "o", "markersize": 3} if len(points) < 16 else {}
-                style |= {"color": "grey", "linestyle": "--", "marker": ""} if name == REAL_DATA else {}
-                style |= {"linestyle": ":"} if index >= 10 else {}  # the colours repeat from here
-                axes.plot([row[self.x] for row in points], [row[y] for row in points], **style)
-            axes.set(xlabel=LABELS.get(self.x, self.x.replace("_", " ")), ylabel=y.replace("_", " "))
-            axes.grid(alpha=0.25)
-            for column, axis, set_scale in ((self.x, axes.xaxis, axes.set_xscale), (y, axes.yaxis, axes.set_yscale)):
-                if column in self.log and any(0 < row[column] < math.inf for row in rows):
-                    set_scale("log")
-                    _label_plainly(axis)
-        figure.legend(axes.get_lines(), series, loc="outside right center", frameon=False)
+                axes.plot(column(points, self.x), column(points, y), **_line_style(index, name, len(points)))
+            self._label_axes(axes, rows, y)
+        figure.legend(panels[-1].get_lines(), series, loc="outside right center", frameon=False)
+
+    def _label_axes(self, axes: Axes, rows: Sequence[Row], y: str) -> None:
+        axes.set(xlabel=AXIS_LABELS.get(self.x, self.x.replace("_", " ")), ylabel=y.replace("_", " "))
+        axes.grid(alpha=0.25)
+        if self._is_logarithmic(rows, self.x):
+            axes.set_xscale("log")
+            _label_plainly(axes.xaxis)
+        if self._is_logarithmic(rows, y):
+            axes.set_yscale("log")
+            _label_plainly(axes.yaxis)
+
+    def _is_logarithmic(self, rows: Sequence[Row], name: str) -> bool:
+        return name in self.log and any(0 < value < math.inf for value in column(rows, name))
 
 
-def grouped(rows: Sequence[Row], column: str) -> dict[str, list[Row]]:
-    return {name: [row for row in rows if row[column] == name] for name in dict.fromkeys(row[column] for row in rows)}
+def column(rows: Sequence[Row], name: str) -> list[Any]:
+    return [row[name] for row in rows]
 
 
-def _label_plainly(axis: Any) -> None:
-    """Label a logarithmic axis with plain numbers, and label minor ticks too if its range is narrow."""
+def grouped(rows: Sequence[Row], name: str) -> dict[str, list[Row]]:
+    """The rows by their value in one column."""
+    groups: dict[str, list[Row]] = {}
+    for row in rows:
+        groups.setdefault(row[name], []).append(row)
+    return groups
+
+
+def _line_style(index: int, name: str, points: int) -> dict[str, Any]:
+    style: dict[str, Any] = {}
+    if name == REAL_DATA:
+        style.update(color="grey", linestyle="--")
+    elif points <= MAX_MARKED_POINTS:
+        style.update(marker="o", markersize=3)
+    if index >= COLOURS:
+        style.update(linestyle=":")
+    return style
+
+
+def _label_plainly(axis: Axis) -> None:
+    """Label a logarithmic axis with plain numbers. The narrower its range, the more minor ticks get a label."""
     low, high = axis.get_view_interval()
-    digits = "123468" if high < 10 * low else "125" if high < 200 * low else ""
+    if high < 10 * low:
+        labelled_digits = "123468"
+    elif high < 200 * low:
+        labelled_digits = "125"
+    else:
+        labelled_digits = ""
+
+    def minor_label(value: float, _: int) -> str:
+        first_digit = f"{value:e}"[0]
+        if first_digit not in labelled_digits:
+            return ""
+        return f"{value:g}"
+
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-    some = FuncFormatter(lambda value, _: f"{value:g}" if f"{value:e}"[0] in digits else "")
-    axis.set_minor_formatter(some if digits else NullFormatter())
+    axis.set_minor_formatter(FuncFormatter(minor_label))

@@ -2,58 +2,53 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Self
 
 import torch
 from torch import Tensor
 
-from sigmaspace.api.model import Model
-from sigmaspace.data.codec import Codec
-from sigmaspace.maths.denoiser import sigma_range_of
+from sigmaspace.maths.denoiser import Condition, sigma_range_of
 from sigmaspace.maths.integration import solve
-from sigmaspace.maths.objectives import DenoisingLoss
-from sigmaspace.mixture.exact import GaussianMixture
+from sigmaspace.maths.solvers import Solver
 from sigmaspace.model.base import BaseModel
 from sigmaspace.scoring.scored_data import ScoredData
 from sigmaspace.scoring.wasserstein import distance
 
 
-def example_mixture() -> GaussianMixture:
-    """Four clusters of unequal weight and width in the plane, with a root mean square near 0.5."""
-    means = [[-0.9, -0.15], [-0.2, 0.45], [0.3, -0.4], [0.85, 0.2]]
-    return GaussianMixture(means, stds=[0.05, 0.12, 0.08, 0.03], weights=[0.25, 0.3, 0.25, 0.2])
-
-
-def mixture_model(mixture: GaussianMixture) -> Model:
-    return Model(mixture, Codec(tuple(mixture.means.shape[1:]) or (1,)), objective=DenoisingLoss())
-
-
 @dataclass
 class Subject:
-    """`source` and `rest` are two halves of the real data. `on_evaluation` is told how many examples each call had."""
+    """A named model with its real data, in two halves.
+
+    Attributes:
+        reference: the half that samples are measured against.
+        rest: the other half, which gives the floor of a measure.
+        on_evaluation: it is told how many examples each call of the denoiser had.
+    """
 
     name: str
-    source: ScoredData
+    reference: ScoredData
     rest: ScoredData
     seed: int
     on_evaluation: Callable[[int], object] = lambda count: None
 
     @classmethod
-    def halving(cls, name: str, examples: ScoredData, count: int, seed: int) -> "Subject":
-        return cls(name, *examples.halves(count, seed), seed)
+    def of(cls, name: str, examples: ScoredData, count: int, seed: int) -> Self:
+        reference, rest = examples.halves(count, seed)
+        return cls(name, reference, rest, seed)
 
     @property
     def model(self) -> BaseModel:
-        return self.source.model
+        return self.reference.model
 
     @cached_property
     def examples(self) -> Tensor:
-        """Standardised: [count, *shape]."""
-        return self.model.codec.encode(self.source.data.examples)
+        """The `reference` in the model's space: [count, *shape]."""
+        return self.model.codec.encode(self.reference.data.examples)
 
     @cached_property
     def others(self) -> Tensor:
+        """The `rest` in the model's space."""
         return self.model.codec.encode(self.rest.data.examples)
 
     @property
@@ -63,8 +58,10 @@ class Subject:
 
     @property
     def trained_range(self) -> tuple[float, float]:
-        low, high = sigma_range_of(self.model.denoiser)
-        return low or self.sigma_range[0], min(high, 10 * self.sigma_range[1])
+        """The noise levels at which the denoiser is valid. Where it has no limit, the sampler's range sets one."""
+        valid_min, valid_max = sigma_range_of(self.model.denoiser)
+        sampled_min, sampled_max = self.sigma_range
+        return valid_min or sampled_min, min(valid_max, 10 * sampled_max)
 
     def generator(self) -> torch.Generator:
         """The same stream each time, so that all settings and all models meet the same noise."""
@@ -73,25 +70,28 @@ class Subject:
     def denoise(self, x: Tensor, sigma: Tensor, precision: str | None = None) -> Tensor:
         """Row i is denoised with the condition of example i. Tensors come and go on the CPU."""
         self.on_evaluation(len(x))
-        condition = self.source.condition(torch.arange(len(x)) % len(self.source))
-        return self.source.at(precision or self.source.precision).evaluator(x, sigma, **condition)
+        evaluator = self.reference.with_precision(precision or self.reference.precision).evaluator
+        return evaluator(x, sigma, **self._condition(len(x)))
 
-    def solve(self, count: int, sigmas: Tensor, *choices: Any, precision: str | None = None, **options: Any) -> Tensor:
-        """`sigmaspace.solve` from the same starts each time."""
+    def _condition(self, count: int) -> Condition:
+        return self.reference.condition(torch.arange(count) % len(self.reference))
+
+    def solve(
+        self, count: int, sigmas: Tensor, solver: Solver | str, precision: str | None = None, trajectory: bool = False
+    ) -> Tensor:
+        """`sigmaspace.solve` for `count` samples, from the same starts each time."""
         generator = self.generator()
-        starts = torch.randn(count, *self.model.codec.shape, generator=generator).to(self.examples)
 
         def randn_like(x: Tensor) -> Tensor:
             return torch.randn(x.shape, generator=generator).to(x)
 
-        condition = self.source.condition(torch.arange(count) % len(self.source))
-        starts = self.model.prior.sample(starts, float(sigmas[0]), randn_like, **condition)
-        return solve(
-            lambda x, sigma: self.denoise(x, sigma, precision), starts, sigmas, *choices, noise=generator, **options
-        )
+        noise = randn_like(self.examples.new_empty(count, *self.model.codec.shape))
+        starts = self.model.prior.sample(noise, float(sigmas[0]), randn_like, **self._condition(count))
+        denoise = partial(self.denoise, precision=precision)
+        return solve(denoise, starts, sigmas, solver, noise=generator, trajectory=trajectory)
 
     def distance_to_data(self, samples: Tensor) -> float:
-        """`samples` are standardised. They are clamped and rounded, as those that a user gets are."""
+        """`samples` are in the model's space. They are clamped and rounded, as those that a user gets are."""
         codec = self.model.codec
         return distance(codec.encode(codec.decode(samples)), self.examples)
 

@@ -1,1 +1,1 @@
-"""The measures of signals, images and volumes."""
+"""The pretrained features that pictures are compared in."""

@@ -4,110 +4,164 @@ The rules come from the real values alone, so they hold a model to precisions an
 """
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from sigmaspace.tables.metrics.distances import without_gaps
+
 #: A value is out of range when it lies beyond the real ones by this share of their range.
 MARGIN = 0.25
-#: A column has few values if it has at most so many, with so many rows for each.
-FEW_VALUES, ROWS_FOR_A_VALUE = 30, 10
+#: A column has few values if it has at most this many, with enough rows for each.
+MAX_FEW_VALUES = 30
+MIN_ROWS_PER_VALUE = 10
 MAX_DECIMALS = 9
+#: How closely each type of float holds a decimal, relative to its size.
+FLOAT64_ERROR = 1e-14
+FLOAT32_ERROR = 2e-7
 MAX_ROWS_FOR_DEPENDENCIES = 20_000
+#: A dependency is first tried on this many rows, which rules out nearly all pairs cheaply.
+SCREENING_ROWS = 500
 #: Stands for a cell of a date column that names no day. No real date is so early.
 NO_SUCH_DATE = -(2.0**62)
 
-#: What is wrong, in words that follow "has", and the rows that it is wrong with.
-Breach = tuple[str, np.ndarray]
+#: What is wrong, in words that follow "has", and a mask of the rows that it is wrong with.
+Breach: TypeAlias = tuple[str, np.ndarray]
 
 
-class Broken(NamedTuple):
+class BrokenRule(NamedTuple):
     """A rule for one column or two, and a mask of the rows that break it."""
 
     columns: tuple[int, ...]
     reason: str
     rows: np.ndarray
 
-
-def broken_rules(ours: np.ndarray, real: np.ndarray, ordered: Sequence[bool], paired: np.ndarray) -> list[Broken]:
-    """The rules of each column, and of each pair of the `paired` ones, that some of our rows break."""
-    found = [
-        Broken((index,), *breach)
-        for index, is_ordered in enumerate(ordered)
-        for breach in _column_rules(ours[:, index], real[:, index], is_ordered)
-    ]
-    return [one for one in found if one.rows.any()] + list(_dependencies(ours, real, paired))
+    @property
+    def breaches(self) -> int:
+        return int(self.rows.sum())
 
 
-def _column_rules(ours: np.ndarray, real: np.ndarray, ordered: bool) -> Iterator[Breach]:
-    values, counts = np.unique(real[~np.isnan(real)], return_counts=True)
-    if counts.sum() == len(real):
-        yield "a gap, where the real rows have none", np.isnan(ours)
-    yield "a date that does not exist", ours == NO_SUCH_DATE
-    present = ~np.isnan(ours := np.where(ours == NO_SUCH_DATE, np.nan, ours))
-    # By Good and Turing, the share of the rows whose value occurs once is the chance that a new row has a new one.
-    few = len(values) <= min(FEW_VALUES, counts.sum() / ROWS_FOR_A_VALUE) and (counts == 1).sum() <= counts.sum() / 100
-    if few or not ordered:
-        yield "a value that the real rows never have", present & ~np.isin(ours, values[ordered | (values >= 0)])
+def broken_rules(
+    samples: np.ndarray, real: np.ndarray, ordered: Sequence[bool], paired: np.ndarray
+) -> list[BrokenRule]:
+    """The rules of each column, and of each pair of the `paired` ones, that some samples break."""
+    broken = []
+    for index, is_ordered in enumerate(ordered):
+        for reason, rows in _column_rules(samples[:, index], real[:, index], is_ordered):
+            if rows.any():
+                broken.append(BrokenRule((index,), reason, rows))
+    return broken + _broken_dependencies(samples, real, paired)
+
+
+def _column_rules(samples: np.ndarray, real: np.ndarray, ordered: bool) -> Iterator[Breach]:
+    if not np.isnan(real).any():
+        yield "a gap, where the real rows have none", np.isnan(samples)
+    is_no_date = samples == NO_SUCH_DATE
+    yield "a date that does not exist", is_no_date
+
+    samples = np.where(is_no_date, np.nan, samples)
+    is_present = ~np.isnan(samples)
+    values, counts = np.unique(without_gaps(real), return_counts=True)
+    if ordered and not _has_few_values(counts):
+        for reason, rows in _number_rules(samples, values):
+            yield reason, is_present & rows
         return
-    low, high = values[0], values[-1]
+    if not ordered:
+        values = values[values >= 0]  # a negative level is one that the model does not have
+    yield "a value that the real rows never have", is_present & ~np.isin(samples, values)
+
+
+def _has_few_values(counts: np.ndarray) -> bool:
+    """Whether values with these counts are all that the column can hold."""
+    rows = counts.sum()
+    # By Good and Turing, the share of the rows whose value occurs once is the chance that a new row has a new one.
+    is_complete = (counts == 1).sum() <= rows / 100
+    return bool(is_complete and len(counts) <= min(MAX_FEW_VALUES, rows / MIN_ROWS_PER_VALUE))
+
+
+def _number_rules(samples: np.ndarray, values: np.ndarray) -> Iterator[Breach]:
+    """`values` are the distinct real ones, in rising order."""
+    low = values[0]
+    high = values[-1]
     if _is_date(values).all():
-        yield "a date that does not exist", present & ~_is_date(ours)
-    if low >= 0 or high <= 0:
-        yield f"a {'negative' if low >= 0 else 'positive'} value", ours < 0 if low >= 0 else ours > 0
-    margin = MARGIN * high - MARGIN * low
-    yield "a value far outside the real range", (ours < low - margin) | (ours > high + margin)
-    for reason, rows in _lattice(ours, values):
-        yield reason, present & rows
+        yield "a date that does not exist", ~_is_date(samples)
+    if low >= 0:
+        yield "a negative value", samples < 0
+    elif high <= 0:
+        yield "a positive value", samples > 0
+    margin = MARGIN * high - MARGIN * low  # high - low may overflow
+    yield "a value far outside the real range", (samples < low - margin) | (samples > high + margin)
+    yield from _lattice_rules(samples, values)
 
 
 def _is_date(values: np.ndarray) -> np.ndarray:
     """Whether each number spells a day from the year 1000 to 2999 as YYYYMMDD."""
-    spelt = (values >= 1000_01_01) & (values <= 2999_12_31) & (values == np.floor(values))
-    years, rest = np.divmod(np.where(spelt, values, 0).astype(np.int64), 10_000)
+    in_range = (values >= 1000_01_01) & (values <= 2999_12_31) & (values == np.floor(values))
+    years, rest = np.divmod(np.where(in_range, values, 0).astype(np.int64), 10_000)
     months, days = np.divmod(rest, 100)
     month = (12 * (years - 1970) + months - 1).astype("datetime64[M]")
     lengths = ((month + 1).astype("datetime64[D]") - month.astype("datetime64[D]")).astype(np.int64)
-    return spelt & (months >= 1) & (months <= 12) & (days >= 1) & (days <= lengths)
+    return in_range & (months >= 1) & (months <= 12) & (days >= 1) & (days <= lengths)
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def _lattice(ours: np.ndarray, values: np.ndarray) -> list[Breach]:
-    """The fewest decimals that spell the real values, and the widest step that parts them, if there are any."""
-    # An array of float32 holds a decimal only to its own precision.
-    for error in (1e-14, 2e-7) if (values.astype(np.float32) == values).all() else (1e-14,):
+def _lattice_rules(samples: np.ndarray, values: np.ndarray) -> list[Breach]:
+    """Samples must have no more decimals than the real values, and keep to the widest step that parts those."""
+    precision = _decimals_of(values)
+    if precision is None:
+        return []
+    decimals, error = precision
+    real_units = (np.nan_to_num(values) * 10.0**decimals).round()
+    sample_units = np.nan_to_num(samples) * 10.0**decimals
+    is_finer = np.abs(sample_units - sample_units.round()) > error * np.abs(sample_units)
+
+    origin = real_units[0]
+    step = max(int(np.gcd.reduce((real_units - origin).astype(np.int64))), 1)
+    is_between = ~is_finer & ((sample_units.round() - origin) % step > 0)
+    too_fine = {0: "a fraction", 1: "more than 1 decimal"}.get(decimals, f"more than {decimals} decimals")
+    return [(too_fine, is_finer), (f"a value between the real steps of {step / 10**decimals:.12g}", is_between)]
+
+
+def _decimals_of(values: np.ndarray) -> tuple[int, float] | None:
+    """The fewest decimals that spell all of the values, and the relative error to which they do. None if none do."""
+    errors = [FLOAT64_ERROR]
+    if (values.astype(np.float32) == values).all():
+        errors.append(FLOAT32_ERROR)
+    for error in errors:
         for decimals in range(MAX_DECIMALS + 1):
-            known, made = (np.nan_to_num(x) * 10.0**decimals for x in (values, ours))
-            if np.abs(known).max() * error > 0.1:
+            units = np.nan_to_num(values) * 10.0**decimals
+            if np.abs(units).max() * error > 0.1:
                 break  # rounding errors would pass for whole numbers
-            if (np.abs(known - known.round()) <= error * np.abs(known)).all():
-                finer = np.abs(made - made.round()) > error * np.abs(made)
-                origin = known[0].round()
-                step = max(int(np.gcd.reduce((known.round() - origin).astype(np.int64))), 1)
-                between = ~finer & ((made.round() - origin) % step > 0)
-                return [
-                    (f"more than {decimals} decimal{'s' * (decimals > 1)}" if decimals else "a fraction", finer),
-                    (f"a value between the real steps of {step / 10**decimals:.12g}", between),
-                ]
-    return []
+            if (np.abs(units - units.round()) <= error * np.abs(units)).all():
+                return decimals, error
+    return None
 
 
-def _dependencies(ours: np.ndarray, real: np.ndarray, paired: np.ndarray) -> Iterator[Broken]:
-    """Where each real value of one column always comes with the same value of another, our rows must do so too."""
+def _broken_dependencies(samples: np.ndarray, real: np.ndarray, paired: np.ndarray) -> list[BrokenRule]:
+    """Where each real value of one column always comes with the same value of another, samples must do so too."""
     real = real[:MAX_ROWS_FOR_DEPENDENCIES]
-    coded = [np.unique(np.r_[real[:, index], ours[:, index]], return_inverse=True)[1] for index in paired]
-    known, made = np.split(np.array(coded, np.int32), [len(real)], axis=1)
+    codes = [np.unique(np.r_[real[:, index], samples[:, index]], return_inverse=True)[1] for index in paired]
+    real_codes, sample_codes = np.split(np.array(codes, np.int32), [len(real)], axis=1)
     # A value that is new is the fault of its column alone.
-    seen = np.array([np.isin(*pair) for pair in zip(made, known, strict=True)])
-    found: dict[tuple[int, ...], Broken] = {}
-    for key, column in enumerate(known):
-        values, first, places = np.unique(column, return_index=True, return_inverse=True)
-        if not 1 < len(values) <= len(real) / ROWS_FOR_A_VALUE:
+    is_known = np.array(list(map(np.isin, sample_codes, real_codes)))
+
+    broken: dict[tuple[int, ...], BrokenRule] = {}
+    for key, column in enumerate(real_codes):
+        values, first_rows, places = np.unique(column, return_index=True, return_inverse=True)
+        if not 1 < len(values) <= len(real) / MIN_ROWS_PER_VALUE:
             continue
-        witnesses = first[np.searchsorted(values, made[key]).clip(max=len(values) - 1)]
-        likely = np.flatnonzero((known[:, first[places[:500]]] == known[:, :500]).all(1))
-        for other in likely[(known[likely][:, first[places]] == known[likely]).all(1)]:
-            if (rows := seen[key] & seen[other] & (made[other] != known[other, witnesses])).any():
+        # For each sample, the first real row that has its value of the key.
+        witnesses = first_rows[np.searchsorted(values, sample_codes[key]).clip(max=len(values) - 1)]
+        for other in _determined_columns(real_codes, first_rows[places]):
+            rows = is_known[key] & is_known[other] & (sample_codes[other] != real_codes[other, witnesses])
+            if rows.any():
                 columns = tuple(sorted((int(paired[key]), int(paired[other]))))
-                found[columns] = Broken(columns, "a combination that the real rows never have", rows)
-    yield from found.values()
+                broken[columns] = BrokenRule(columns, "a combination that the real rows never have", rows)
+    return list(broken.values())
+
+
+def _determined_columns(codes: np.ndarray, witnesses: np.ndarray) -> np.ndarray:
+    """The columns of `codes` [C, N] in which each row agrees with its witness, the first row with the same key."""
+    screened = np.flatnonzero((codes[:, witnesses[:SCREENING_ROWS]] == codes[:, :SCREENING_ROWS]).all(1))
+    candidates = codes[screened]
+    return screened[(candidates[:, witnesses] == candidates).all(1)]

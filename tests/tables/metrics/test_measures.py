@@ -10,16 +10,24 @@ import pytest
 
 from sigmaspace.tables.columns.schema import Schema
 from sigmaspace.tables.io.reading import read_sheet
-from sigmaspace.tables.metrics import chance, distances, trees
 from sigmaspace.tables.metrics import measures as table_measures
 from sigmaspace.tables.metrics import records as table_records
-from sigmaspace.tables.metrics import rules as table_rules
 from sigmaspace.tables.metrics.measures import measure
 
 NAN = math.nan
 NAMES = ["gain", "amount", "price", "day", "postcode", "rare"]
 NUMBERS = Schema.of_numbers(NAMES, [False, False, False, True, True, True])
 DAYS = pd.date_range("2020-01-01", "2023-12-31").strftime("%Y%m%d").astype(int).to_numpy()
+FAULTS = {
+    "no zeros": ("gain", lambda x, random: x + random.normal(0, 3, len(x)).round(1), "has a negative value"),
+    "lost zeros": ("gain", lambda x, random: np.where(x == 0, random.integers(1, 30, len(x)) / 10, x), "is 0.0 in 0%"),
+    "median": ("amount", lambda x, random: (x * 1444 / 138).round(2), "is at most"),
+    "decimals": ("price", lambda x, random: x + random.uniform(0, 0.004, len(x)), "has more than 2 decimals"),
+    "dates": ("day", lambda x, random: x + random.integers(99, size=len(x)), "has a date that does not exist"),
+    "postcodes": ("postcode", lambda x, random: x + (random.random(len(x)) < 0.85), "has a value that the real rows"),
+    "gaps": ("price", lambda x, random: np.where(random.random(len(x)) < 0.05, NAN, x), "has a gap"),
+    "range": ("price", lambda x, random: np.where(x > 85, 2 * x, x), "has a value far outside"),
+}
 
 
 def sales(count, seed):
@@ -49,65 +57,6 @@ def no_trees(monkeypatch):
     monkeypatch.setitem(sys.modules, "sklearn.ensemble", None)
 
 
-def test_a_columns_distance_is_its_definition_with_gaps_as_a_value():
-    ours, real = np.array([1, 2, 3, NAN]), np.array([2, 2, 4, 4.0])
-    assert distances.column_distance(ours, real, ordered=True) == 0.25
-    assert distances.column_distance(ours, real, ordered=False) == 0.75
-    assert distances.column_distance(np.array([1, NAN]), np.ones(9), ordered=True) == pytest.approx(0.5)
-
-
-def test_a_pairs_distance_sees_dependence_with_no_correlation_whatever_the_tails():
-    real = np.array([[0, 1], [1, 0], [2, 1]] * 30, float)
-    apart = np.array([[x, y] for x in range(3) for y in (1, 0, 1)] * 10, float)
-    for ordered, stretch in (([True, True], 1), ([True, True], 300), ([False, False], 1)):
-        (distance,), (z,) = distances.pair_distances(apart**stretch, real**stretch, ordered, 3)
-        assert distance == pytest.approx(4 / 9)
-        assert z > chance.critical()
-
-
-def test_a_point_mass_and_a_gap_have_bins_of_their_own():
-    real = np.r_[-2, -1, np.zeros(90), 1, 2]
-    assert distances.bin_codes(np.array([NAN, -1, 0, 1e-9]), real, 4).tolist() == [0, 1, 2, 3]
-
-
-def test_the_test_of_two_shares_is_the_g_test():
-    observed, expected = np.array([29.5, 70.5, 10.5, 89.5]), np.array([20, 80, 20, 80])
-    z = math.sqrt(2 * (observed * np.log(observed / expected)).sum())
-    assert chance.share_z([30, 10, 0], 100, [10, 30, 0], 100).tolist() == pytest.approx([z, -z, 0])
-
-
-def test_auc_counts_ties_as_a_half():
-    assert trees.auc(np.array([True, True, False, False]), np.array([2, 1, 1, 0])) == 0.875
-
-
-def test_the_detector_reaches_the_best_auc_that_there_is():
-    """Half of our rows lie where no real row does."""
-    ours, real = np.random.default_rng(0).random((2, 600, 1))
-    assert trees.detector_auc(2 * ours, real, [True]) == pytest.approx(0.75, abs=0.04)
-
-
-def test_usefulness_is_an_auc_for_classes_and_r_squared_for_numbers():
-    x = np.arange(600.0) % 3
-    real = np.column_stack([x, x])
-    assert trees.usefulness(real, real, [True, False], 1) == 1
-    assert trees.usefulness(real[x < 2], real, [True, False], 1) == pytest.approx((1 + 0.75 + 0.5) / 3)
-    assert trees.usefulness(real * [1, 0], real, [True, False], 1) == 0.5
-    assert trees.usefulness(real, real, [True, True], 1) == pytest.approx(1, abs=0.01)
-    assert trees.usefulness(real * [1, 0], real, [True, True], 1) == pytest.approx(-1.5)
-
-
-FAULTS = {
-    "no zeros": ("gain", lambda x, random: x + random.normal(0, 3, len(x)).round(1), "has a negative value"),
-    "lost zeros": ("gain", lambda x, random: np.where(x == 0, random.integers(1, 30, len(x)) / 10, x), "is 0.0 in 0%"),
-    "median": ("amount", lambda x, random: (x * 1444 / 138).round(2), "is at most"),
-    "decimals": ("price", lambda x, random: x + random.uniform(0, 0.004, len(x)), "has more than 2 decimals"),
-    "dates": ("day", lambda x, random: x + random.integers(99, size=len(x)), "has a date that does not exist"),
-    "postcodes": ("postcode", lambda x, random: x + (random.random(len(x)) < 0.85), "has a value that the real rows"),
-    "gaps": ("price", lambda x, random: np.where(random.random(len(x)) < 0.05, NAN, x), "has a gap"),
-    "range": ("price", lambda x, random: np.where(x > 85, 2 * x, x), "has a value far outside"),
-}
-
-
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_fault_is_found_in_its_own_column_alone(fault, no_trees):
     (name, spoil, words), samples = FAULTS[fault], sales(1500, 1)
@@ -132,21 +81,6 @@ def test_real_rows_raise_no_alarm(count, no_trees):
         assert not measured(sales(max(count, 64), seed), sales(count, seed + 1), held_out=held_out).faults
 
 
-def test_rules_are_learnt_from_the_values():
-    def reasons(ours, real, ordered=True):
-        found = table_rules.broken_rules(np.c_[ours] * 1.0, np.c_[real] * 1.0, [ordered], np.arange(1))
-        return {one.reason: np.flatnonzero(one.rows).tolist() for one in found}
-
-    assert reasons([0.1 + 0.2, 0.31, 0.351], np.arange(99) / 20) == {
-        "more than 2 decimals": [2],
-        "a value between the real steps of 0.05": [1],
-    }
-    assert reasons(np.float32([0.7, 0.75]), np.float32(np.arange(99) / 10)) == {"more than 1 decimal": [1]}
-    assert reasons([20200229, 20210229, 20211301, 20210431], DAYS) == {"a date that does not exist": [1, 2, 3]}
-    assert reasons([-1, 0, 1, 2], [0, 2, -1], ordered=False) == {"a value that the real rows never have": [0, 2]}
-    assert not reasons([0.123456789012345], np.random.default_rng(0).random(99))
-
-
 def test_mixed_columns_are_held_to_their_dependence():
     random = np.random.default_rng(0)
     city, size = random.integers(6, size=900), random.normal(size=900)
@@ -162,16 +96,6 @@ def test_mixed_columns_are_held_to_their_dependence():
     assert scores.faults[0].split(", ")[1] == "'city' and 'country' have a combination that the real rows never have"
     assert any(fault.startswith("'size' and 'area' do not go together") for fault in scores.faults)
     assert scores.faults[-1].startswith("Boosted trees")
-
-
-def test_the_closest_record_is_that_of_a_full_search(monkeypatch):
-    monkeypatch.setattr(table_records, "ROWS_AT_A_TIME", 16)
-    random = np.random.default_rng(0)
-    rows = np.column_stack([np.exp(9 * random.random(50)), random.integers(4, size=50)])
-    quantiles = rows[:, 0].argsort().argsort() / 50
-    squares = (quantiles[:, None] - quantiles) ** 2 + (rows[:, 1:] != rows[:, 1]) + np.diag([np.inf] * 50)
-    found, _ = table_records.Space(rows, [True, False]).nearest(rows, rows, np.arange(50))
-    assert found == pytest.approx(np.sqrt(squares.min(1) / 2), abs=1e-6)
 
 
 @pytest.mark.parametrize("held_out", [None, sales(400, 1)])

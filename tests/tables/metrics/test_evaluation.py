@@ -8,12 +8,9 @@ import pytest
 import torch
 
 import sigmaspace as ss
-from sigmaspace.reports.sharing import Shown
 from sigmaspace.tables.columns.schema import Schema
 from sigmaspace.tables.io.reading import read_sheet
-from sigmaspace.tables.metrics.measures import measure
-from sigmaspace.tables.report.page import table_page
-from sigmaspace.tables.report.plots import Scale
+from sigmaspace.tables.model.codec import TableCodec
 
 OPTIONS = {"evals": 4, "quiet": True}
 EMAIL = "someone{}@example.com".format
@@ -43,6 +40,33 @@ def affine():
     whole = [(index, real.iloc[:, index].min(), real.iloc[:, index].max()) for index in (2, 3)]
     codec = ss.Codec((4,), "first", "float64", list(real.mean()), list(2 * real.std()), names=list(real), whole=whole)
     return ss.Model(ss.GaussianMixture(torch.zeros(1, 4), 0.5), codec)
+
+
+def untrained(table):
+    """A model with a table's own codec, whose denoiser takes the columns to be independent."""
+    sheet = read_sheet(table)
+    schema = Schema.infer(sheet)
+    codec = TableCodec.of(schema.values(sheet), schema)
+    return ss.Model(ss.GaussianMixture(torch.zeros(1, len(schema.columns)), 0.5), codec)
+
+
+@pytest.fixture
+def no_trees(monkeypatch):
+    monkeypatch.setattr("sigmaspace.tables.metrics.trees.available", lambda: False)
+
+
+def mixed_table():
+    towns = np.random.default_rng(0).choice(["<b>Ayr", "$Ely$", None], 400)
+    return sales(400, 0).assign(town=towns, email=list(map(EMAIL, range(400))))
+
+
+@pytest.fixture(scope="module")
+def mixed(tmp_path_factory, brief_validation):
+    """A folder with a table of several types, and a run that has barely begun to learn it, given its amounts."""
+    folder = tmp_path_factory.mktemp("mixed")
+    mixed_table().to_csv(folder / "real.csv", index=False)
+    ss.train(folder / "real.csv", folder / "run", steps=2, condition_columns=["amount"], device="cpu", quiet=True)
+    return folder
 
 
 def test_a_model_with_the_right_moments_is_rated_worse_than_real_data(files):
@@ -97,57 +121,11 @@ def test_only_a_table_takes_a_target_or_samples(option):
         ss.evaluate(model, np.zeros((8, 1, 4, 4)), **{option: "x0"})
 
 
-def test_the_json_has_every_column_and_pair_of_a_conditional_model(files, run):
-    run("train", "real.csv", "--out", "run", "--steps", 2, "--condition-columns", "amount")
-    printed = run("evaluate", "run", "real.csv", "--target", "gain", "--evals", 2, "-n", 40, "--json")
-    found = json.loads(printed.splitlines()[0])
-    assert list(found["table"]["columns"]) == ["gain", "day", "postcode"]
-    assert [pair["columns"] for pair in found["table"]["pairs"]][-1] == ["day", "postcode"]
-    assert found["table"]["target"] == {"column": "gain", "measure": "R^2"}
-    distances = [one["model"] for one in found["table"]["columns"].values()]
-    assert found["scores"]["column_distance"] == pytest.approx(np.mean(distances))
-    assert found["scores"].keys() == found["floor"].keys()
-
-
-def test_a_page_spells_each_type_as_the_table_does():
-    random, text = np.random.default_rng(0), "$a_{$ <b>"
-    columns = {
-        text: random.choice([text, "plain", None], 80),
-        "day": pd.date_range("2020-01-13", periods=80).strftime("%d/%m/%Y"),
-        "price": [f"${price:,.2f}" for price in random.lognormal(3, 2, 80)],
-        "same": 7,
-    }
-    schema = Schema.infer(sheet := read_sheet(frame := pd.DataFrame(columns)))
-    real = schema.values(sheet)
-    scores = measure(schema, real[:40], real[40:], real[:40], real)
-    page, figures = table_page(schema, scores, real[:40], real[40:], real, np.arange(80), Shown(True, True))
-    assert page["rows"]["sample"][0][1:] == ("13/01/2020", frame["price"][0], "7")
-    assert page["closest"][0][:2] == (0, 1)
-    assert all(figure.png() for figure in figures.values())
-
-
-def test_bins_lie_between_whole_numbers_and_a_heavy_tail_gets_a_log_scale():
-    (column,) = Schema.of_numbers(["count"], [True]).columns
-    scale = Scale(column, np.arange(60.0))
-    assert scale.at(scale.edges()) == pytest.approx(np.arange(-0.5, 60, 2))
-    heavy = Scale(column, np.r_[np.arange(100.0), 1e6])
-    assert heavy(np.array([0, 99, 1e6])) == pytest.approx([0, np.arcsinh(99 / 25.75) / np.arcsinh(1e6 / 25.75), 1])
-
-
-@pytest.fixture(scope="module")
-def mixed(tmp_path_factory):
-    """A folder with a table of several types, and a run that has barely begun to learn it."""
-    folder, random = tmp_path_factory.mktemp("mixed"), np.random.default_rng(0)
-    table = sales(400, 0).assign(town=random.choice(["<b>Ayr", "$Ely$", None], 400), email=list(map(EMAIL, range(400))))
-    table.to_csv(folder / "real.csv", index=False)
-    ss.train(folder / "real.csv", folder / "run", steps=2, device="cpu", quiet=True)
-    return folder
-
-
-def test_what_the_models_columns_cannot_hold_is_measured_and_not_refused(mixed):
-    samples = pd.read_csv(mixed / "real.csv").assign(amount=lambda table: table["amount"] + 1e-4)
+def test_what_the_models_columns_cannot_hold_is_measured_and_not_refused(no_trees):
+    real = mixed_table()
+    samples = real.assign(amount=lambda table: table["amount"] + 1e-4)
     samples.loc[:299, "day"], samples.loc[:199, "town"], samples.loc[:99, "postcode"] = 20210230, "Oz", 10002
-    table = ss.evaluate(ss.load(mixed / "run"), mixed / "real.csv", samples=samples, quiet=True).table
+    table = ss.evaluate(untrained(real), real, samples=samples, quiet=True).table
     assert [(*one.columns, one.reason, one.share.model) for one in table.impossible] == [
         ("amount", "more than 2 decimals", 1),
         ("day", "a date that does not exist", 0.75),
@@ -156,16 +134,29 @@ def test_what_the_models_columns_cannot_hold_is_measured_and_not_refused(mixed):
     ]
 
 
-def test_a_numeric_tables_samples_are_its_own_numbers(files):
-    model, seen = ss.train("real.csv", "run", steps=2, device="cpu", quiet=True), []
+def test_a_numeric_tables_samples_are_its_own_numbers(files, no_trees):
+    model = untrained(sales(400, 0))
+    seen = []
     result = ss.evaluate(model, "real.csv", n=40, features=lambda rows: seen.append(rows) or rows, **OPTIONS)
     for rows in (result.samples, result.reference, seen[0].numpy()):
         assert set(rows[:, 3]) <= {10001, 30301, 60614, 73301, 94110}
         assert rows[:, 2].min() >= 20200101
 
 
-def test_a_report_takes_the_rows_that_the_run_held_out_as_new(mixed, run):
+def test_a_report_takes_the_rows_that_the_run_held_out_as_new(mixed, run, monkeypatch):
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)  # rendering is slow
     run("report", mixed / "run", "--target", "town", "-n", 100, "--real-examples")
     page = (mixed / "run/report.html").read_text("utf-8")
     assert all(words in page for words in ("nearer to training", "usefulness (AUC)", "&lt;b&gt;Ayr", "Closest records"))
     assert not any(words in page for words in ("<b>", "@example.com", "no held-out rows"))
+
+
+def test_the_json_has_every_column_and_pair_of_a_conditional_model(mixed, run):
+    printed = run("evaluate", mixed / "run", mixed / "real.csv", "--target", "gain", "--evals", 2, "-n", 40, "--json")
+    found = json.loads(printed.splitlines()[0])
+    assert list(found["table"]["columns"]) == ["gain", "day", "postcode", "town"]
+    assert [pair["columns"] for pair in found["table"]["pairs"]][-1] == ["postcode", "town"]
+    assert found["table"]["target"] == {"column": "gain", "measure": "R^2"}
+    distances = [one["model"] for one in found["table"]["columns"].values()]
+    assert found["scores"]["column_distance"] == pytest.approx(np.mean(distances))
+    assert found["scores"].keys() == found["floor"].keys()
