@@ -248,18 +248,20 @@ def running_hub(monkeypatch, home):
             "HUGGINGFACE_CO_URL_TEMPLATE": hub.url + "/{repo_id}/resolve/{revision}/{filename}",
             "HF_HUB_CACHE": str(home / "hub"),
             "HF_TOKEN_PATH": str(home / "token"),
-            "HF_HUB_DISABLE_XET": True,
             "HF_HUB_DISABLE_TELEMETRY": True,
             "HF_HUB_OFFLINE": False,
         }
         for name, value in settings.items():
-            for module in (constants, file_download):  # older releases copy some into the second
-                monkeypatch.setattr(module, name, value, raising=False)
+            monkeypatch.setattr(constants, name, value)
+            if name in vars(file_download):  # older releases copy some into it
+                monkeypatch.setattr(file_download, name, value)
+        if "HF_HUB_DISABLE_XET" in vars(constants):  # which the oldest release lacks
+            monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", True)
         monkeypatch.setenv("HF_TOKEN", WRITE_TOKEN)
         monkeypatch.setenv("SIGMASPACE_CACHE", str(home / "sigmaspace"))
         assert huggingface_hub.HfApi().endpoint == hub.url
         assert huggingface_hub.hf_hub_url("a/b", "c").startswith(hub.url)
-        threading.Thread(target=hub.serve_forever, args=[0.01], daemon=True).start()
+        threading.Thread(target=hub.serve_forever, args=[0.002], daemon=True).start()
         try:
             yield hub
         finally:

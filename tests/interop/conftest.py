@@ -198,3 +198,9 @@ def pipeline():
         return pipe, draw, asked
 
     return build
+
+
+@pytest.fixture
+def short_teachers(monkeypatch):
+    """For tests of what happens round a tuning, to which its quality does not matter."""
+    monkeypatch.setattr("sigmaspace.tuning.teachers.TEACHER_STEPS", 5)

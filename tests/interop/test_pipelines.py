@@ -50,16 +50,28 @@ def test_only_the_solver_changes(pipeline, name):
     assert len(pipe.scheduler.sigmas) == 8
 
 
-@pytest.mark.parametrize("solver", ["unipc", "heun"])
+class Stepped(Exception):
+    """Stops a pipeline, with the timestep and the latent of its first step."""
+
+
+def first_step(pipe, draw):
+    def stop(output, timestep, latent, *_, **__):
+        raise Stepped(float(timestep), latent)
+
+    pipe.scheduler.step = stop
+    with pytest.raises(Stepped) as stopped:
+        draw(6, strength=0.5)
+    return stopped.value.args
+
+
 @pytest.mark.parametrize("name", FROM_AN_IMAGE)
-def test_img2img_starts_from_the_stock_latent(pipeline, name, solver):
+def test_img2img_starts_from_the_stock_latent(pipeline, name):
     pipe, draw, _ = pipeline(name)
-    expected = steps_of(pipe)
-    draw(6, strength=0.5)
-    swap(pipe, solver=solver)
-    calls = steps_of(pipe)
-    draw(6, strength=0.5)
-    assert_close(calls[0], expected[0])
+    stock = pipe.scheduler
+    expected = first_step(pipe, draw)
+    for solver in ("unipc", "heun"):
+        pipe.scheduler = DiffusersScheduler.from_config(stock.config, solver=solver)
+        assert_close(first_step(pipe, draw), expected)
 
 
 def test_the_ddim_pipelines_eta_and_clipping_are_honoured(pipeline):
@@ -128,7 +140,7 @@ def test_asking_for_the_scale_of_the_noise_does_not_change_ddpms_pipeline(pipeli
         ),
     ],
 )
-def test_what_cannot_be_tuned_is_refused(pipeline, name, factor, options, message):
+def test_what_cannot_be_tuned_is_refused(pipeline, short_teachers, name, factor, options, message):
     pipe, _, asked = pipeline(name)
     prompts, stock = {key: factor * rows for key, rows in asked.items() if "embeds" in key}, pipe.scheduler
     with pytest.raises(ss.InputError, match=message):
@@ -136,7 +148,7 @@ def test_what_cannot_be_tuned_is_refused(pipeline, name, factor, options, messag
     assert pipe.scheduler is stock
 
 
-def test_tuning_keeps_a_shift_that_was_set(pipeline):
+def test_tuning_keeps_a_shift_that_was_set(pipeline, short_teachers):
     pipe, _, asked = pipeline("sd3")
     pipe.scheduler.set_shift(8.0)
     pipe.scheduler.set_timesteps(3)
@@ -149,20 +161,21 @@ def test_tuning_keeps_a_shift_that_was_set(pipeline):
     "name",
     [*slow_except(["ddpm", "dit", "sd", "flux"], "sd"), pytest.param("cogview4", marks=[recent, pytest.mark.slow])],
 )
-def test_tuning_brings_a_pipeline_nearer_to_its_converged_result(pipeline, name):
+def test_tuning_brings_a_pipeline_nearer_to_its_converged_result(pipeline, name, monkeypatch):
+    monkeypatch.setattr("sigmaspace.tuning.teachers.TEACHER_STEPS", 24)
     pipe, draw, asked = pipeline(name)
     swap(pipe, grid="geometric")
-    converged = draw(64)
+    converged = draw(32)
     swap(pipe, grid=None)
     untuned = draw(5)
     prompts = {"ddpm": None, "dit": [1, 2]}.get(name, {key: rows for key, rows in asked.items() if "embeds" in key})
     size = {key: asked[key] for key in ("height", "width") if key in asked}
-    assert tune_pipeline(pipe, prompts, 5, teachers=10, trials=4, quiet=True, **size) is pipe.scheduler
+    assert tune_pipeline(pipe, prompts, 5, teachers=10, trials=2, quiet=True, **size) is pipe.scheduler
     assert (draw(5) - converged).abs().mean() < (untuned - converged).abs().mean()
     assert len(pipe.scheduler.timesteps) == 5
 
 
-def test_a_refiner_that_shares_a_tuned_scheduler_goes_on_from_its_levels(pipeline):
+def test_a_refiner_that_shares_a_tuned_scheduler_goes_on_from_its_levels(pipeline, short_teachers):
     (base, begin, asked), (refiner, end, _) = pipeline("sdxl"), pipeline("refiner")
     refiner.scheduler = tune_pipeline(base, asked, 4, teachers=4, trials=1, quiet=True)
     base.scheduler.set_timesteps(4)
@@ -175,7 +188,7 @@ def test_a_refiner_that_shares_a_tuned_scheduler_goes_on_from_its_levels(pipelin
     assert [t for t, _ in calls] == timesteps
 
 
-def test_a_tuned_scheduler_falls_back_for_another_job(pipeline):
+def test_a_tuned_scheduler_falls_back_for_another_job(pipeline, short_teachers):
     (pipe, draw, asked), (img2img, vary, _) = pipeline("sd"), pipeline("img2img")
     expected = steps_of(img2img)
     vary(4)

@@ -6,7 +6,7 @@ import diffusers
 import pytest
 import torch
 from checkpoints import OLD, recent
-from hub import REPOSITORY, serve
+from interop.served_folder import REPOSITORY, serve
 from torch.testing import assert_close
 
 import sigmaspace as ss
@@ -21,7 +21,7 @@ def contents(folder):
 
 
 @pytest.fixture
-def tuned(pipeline, tmp_path):
+def tuned(pipeline, short_teachers, tmp_path):
     """A pipeline that is tuned and saved, its folder, and what it draws."""
     pipe, draw, _ = pipeline("ddpm")
     pipe.scheduler = DiffusersScheduler.from_config(pipe.scheduler.config, solver="ipndm")

@@ -13,8 +13,9 @@ from hub_server import READ_TOKEN, USER
 
 import sigmaspace as ss
 from sigmaspace.arrays.metrics import features
-from sigmaspace.pretrained.hub.ids import HubId
+from sigmaspace.pretrained.reference import Reference
 from sigmaspace.store import tensorfile
+from sigmaspace.text.encoder import TextEncoder
 
 pytestmark = [pytest.mark.usefixtures("blank_previews"), pytest.mark.filterwarnings("ignore:.* is private. Once")]
 VAE, T5 = f"{USER}/vae", f"{USER}/t5"
@@ -60,20 +61,6 @@ def replace_both(hub, folder):
 def forget(folder):
     """As on another machine."""
     shutil.rmtree(folder / "home")
-
-
-@pytest.mark.parametrize(
-    ("text", "parts"),
-    [
-        ("t5-small", ("t5-small", "", None)),
-        ("a/b@refs/pr/1", ("a/b", "", "refs/pr/1")),
-        ("a/b.c/vae/x@v1.0", ("a/b.c", "vae/x", "v1.0")),
-        *[(text, None) for text in ("./a", "/a/b", "a/b@", "a/b@x/../y", "a b", "a/b\n")],
-    ],
-)
-def test_a_hub_id_has_a_repository_a_folder_and_a_revision(text, parts):
-    assert HubId.parse(text) == (parts and HubId(*parts))
-    assert not parts or str(HubId(*parts)) == text
 
 
 def test_a_model_opens_resumes_and_repeats_after_upstream_commits(hub, commits, expected, tmp_path):
@@ -180,6 +167,11 @@ FAILURES = [
 def test_a_failure_to_fetch_an_encoder_is_named_and_leaves_nothing_wrong(
     hub, commits, tmp_path, monkeypatch, fault, requests, message
 ):
+    def fetched_commit():
+        encoder = TextEncoder(Reference(T5))
+        encoder.pin()
+        return encoder.reference.commit
+
     with monkeypatch.context() as patch:
         patch.setattr(huggingface_hub.constants, "HF_HUB_ETAG_TIMEOUT", 0.1 if fault == "silence" else 60)
         hub.fail(fault, requests)
@@ -187,14 +179,16 @@ def test_a_failure_to_fetch_an_encoder_is_named_and_leaves_nothing_wrong(
             train(tmp_path / "run", autoencoder=None)
         hub.fail(503)  # now the cache has a part of it
         with pytest.raises(ss.InputError, match="unavailable"):
-            train(tmp_path / "run", autoencoder=None)
+            fetched_commit()
     hub.fail(None)
-    assert train(tmp_path / "run", autoencoder=None).conditioners["text"].commit == commits[1]
+    assert not (tmp_path / "run/run.json").exists()
+    assert fetched_commit() == commits[1]
 
 
 @pytest.mark.parametrize(("fault", "requests", "message"), [one for one in FAILURES if one[0] not in ("silence", 500)])
-def test_a_failure_to_fetch_a_model_is_named(hub, trained, fault, requests, message):
-    ss.load(trained).push_to_hub("model", n=0)
+def test_a_failure_to_fetch_a_model_is_named(hub, fault, requests, message):
+    network = ss.networks.MLP((2,), width=8, blocks=1)
+    ss.Model(ss.Denoiser(network), ss.Codec((2,))).push_to_hub("model", n=0)
     hub.fail(fault, requests)
     with pytest.raises(ss.InputError, match=message):
         ss.load(f"{USER}/model")

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
 from typing import Any, TypeAlias
 
 from sigmaspace.errors import InputError, require_extra
@@ -82,9 +83,10 @@ def stock_settings(config: Mapping[str, Any]) -> dict[str, Any]:
     return settings
 
 
-def accepted_settings(name: str) -> set[str]:
+@cache
+def accepted_settings(name: str) -> frozenset[str]:
     """Return the names of the settings that a stock scheduler's class accepts."""
-    return set(inspect.signature(getattr(_diffusers(), name)).parameters)
+    return frozenset(inspect.signature(getattr(_diffusers(), name)).parameters)
 
 
 def with_edm_defaults(settings: SchedulerSettings) -> dict[str, Any]:

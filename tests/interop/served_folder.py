@@ -4,6 +4,7 @@ import shutil
 from types import SimpleNamespace
 
 import huggingface_hub
+from checkpoints import OLD
 from diffusers import configuration_utils
 from diffusers.pipelines import pipeline_utils
 from huggingface_hub.errors import EntryNotFoundError
@@ -30,7 +31,8 @@ def serve(monkeypatch, folder, cache):
 
     listing = SimpleNamespace(siblings=[SimpleNamespace(rfilename=name) for name in names])
     monkeypatch.setattr(pipeline_utils, "model_info", lambda *_, **__: listing)
-    monkeypatch.setattr(pipeline_utils, "_resolve_revision", lambda *_, **__: None, raising=False)
+    if not OLD:
+        monkeypatch.setattr(pipeline_utils, "_resolve_revision", lambda *_, **__: None)
     for module in (huggingface_hub, pipeline_utils, configuration_utils):
         monkeypatch.setattr(module, "hf_hub_download", download)
     for module in (huggingface_hub, pipeline_utils):

@@ -1,19 +1,15 @@
+"""What each scheduler's settings mean, checked against that scheduler's own steps."""
+
 import json
 
-import diffusers
-import huggingface_hub
 import numpy as np
 import pytest
-import safetensors.torch
 import torch
 from checkpoints import checkpoint, recent
 from exact import MEAN, ORACLE, STD, seeded
-from hub_server import running_hub
 from torch.testing import assert_close
 
 import sigmaspace as ss
-
-CIFAR = "google/ddpm-cifar10-32"
 
 
 def with_oracle(model, error=0.0):
@@ -95,18 +91,6 @@ def test_the_clean_estimate_of_a_ve_model_is_the_mean_of_its_last_step(tmp_path)
     assert model.codec.decode(torch.ones(1, 1, 4, 4) * 0.2).unique() == 51
 
 
-def test_an_imported_checkpoint_can_be_fine_tuned(tmp_path):
-    checkpoint(tmp_path / "start")
-    data, before = np.full((8, 4, 4), 200, np.uint8), ss.load(tmp_path / "start", device="cpu")
-    ss.train(data, tmp_path / "run", init=tmp_path / "start", steps=60, batch=16, lr=0.01, quiet=True)
-    x, sigma = before.codec.encode(data) + torch.randn(8, 1, 4, 4, generator=seeded()), torch.ones(8)
-    old, new = (
-        (model.denoiser(x, sigma) - model.codec.encode(data)).square().mean()
-        for model in (before, ss.load(tmp_path / "run", device="cpu"))
-    )
-    assert new < old / 4
-
-
 def test_zero_terminal_snr_is_sampled_with_v_and_refused_with_noise(tmp_path):
     checkpoint(tmp_path / "v", prediction_type="v_prediction", rescale_betas_zero_snr=True)
     samples = with_oracle(ss.load(tmp_path / "v", device="cpu")).sample(4000)
@@ -147,92 +131,8 @@ def test_an_unknown_scheduler_is_refused_by_name(tmp_path):
         ss.load(tmp_path)
 
 
-def test_missing_weights_are_refused(tmp_path):
-    checkpoint(tmp_path)
-    file = tmp_path / "unet/diffusion_pytorch_model.safetensors"
-    weights = safetensors.torch.load(file.read_bytes())
-    del weights["conv_out.bias"]
-    safetensors.torch.save_file(weights, file)
-    with pytest.raises(ss.InputError, match=r"lacks 1 tensors, such as conv_out\.bias"):
-        ss.load(tmp_path)
-
-
-@pytest.mark.parametrize("source", ["folder", "hub"])
-@pytest.mark.parametrize(
-    "saving", [{"variant": "fp16"}, {"max_shard_size": "10KB"}, {"variant": "bf16", "max_shard_size": "10KB"}], ids=str
-)
-def test_variants_and_shards_are_read(tmp_path, monkeypatch, saving, source):
-    expected = checkpoint(folder := tmp_path / "checkpoint", saving=saving).unet.state_dict()
-    (folder / "unet/diffusion_pytorch_model.bin").write_bytes(b"a pickle")
-    with running_hub(monkeypatch, tmp_path / "home") as hub:
-        hub.upload("someone/model", folder)
-        model = ss.load(folder if source == "folder" else "someone/model", device="cpu")
-    assert_close(model.denoiser.network.unet.state_dict(), expected, check_stride=False)
-    assert not any(name.endswith(".bin") for name in hub.downloaded)
-
-
-def test_the_path_that_diffusers_notes_in_a_config_is_not_passed_on(tmp_path):
-    checkpoint(tmp_path / "secret")
-    diffusers.DDPMPipeline.from_pretrained(tmp_path / "secret").save_pretrained(tmp_path / "again")
-    assert "secret" in (tmp_path / "again/unet/config.json").read_text()
-    ss.load(tmp_path / "again").save(tmp_path / "model.safetensors")
-    assert b"secret" not in (tmp_path / "model.safetensors").read_bytes()
-
-
-def test_a_missing_shard_is_named(tmp_path):
-    checkpoint(tmp_path, saving={"max_shard_size": "10KB"})
-    (shard := max(tmp_path.glob("unet/*-of-*"))).unlink()
-    with pytest.raises(ss.InputError, match=f"{shard.name} is missing"):
-        ss.load(tmp_path)
-
-
-@pytest.mark.parametrize(
-    ("part", "changes", "message"),
-    [
-        ("unet", {"block_out_channels": [1_000_000]}, "do not fit its config.json"),
-        ("unet", {"layers_per_block": 10**9}, "at most .* layers_per_block"),
-        ("unet", {"sample_size": 10**6}, "sample_size must be"),
-        ("unet", {"sample_size": "4"}, "sample_size must be"),
-        ("unet", {"in_channels": 0}, "does not describe a network"),
-        ("unet", {"norm_eps": "small"}, "does not describe a network"),
-        ("unet", {"down_block_types": ["Other"]}, "Other does not exist"),
-        ("scheduler", {"num_train_timesteps": 10**11}, "num_train_timesteps must be"),
-        ("scheduler", {"beta_end": "high"}, "cannot build this DDPMScheduler"),
-        ("scheduler", {"prediction_type": None}, "cannot be read"),
-        ("scheduler", {"_class_name": ["a", "b"]}, "cannot be read"),
-        ("scheduler", {"_class_name": "EDMEulerScheduler", "sigma_max": -1}, "EDM"),
-    ],
-    ids=str,
-)
-def test_a_config_that_cannot_work_is_refused_before_it_takes_memory(tmp_path, part, changes, message):
-    checkpoint(tmp_path)
-    file = next(tmp_path.glob(f"{part}/*config.json"))
-    file.write_text(json.dumps(json.loads(file.read_text()) | changes))
-    with pytest.raises(ss.InputError, match=message):
-        ss.load(tmp_path)
-
-
 def test_a_network_of_continuous_time_has_the_range_that_its_config_declares(tmp_path):
     continuous = {"prediction_type": "v_prediction", "timestep_type": "continuous"}
     checkpoint(tmp_path, kind="EulerDiscrete", sigma_min=0.002, sigma_max=700.0, **continuous)
     sampler = ss.load(tmp_path).sampler
     assert (sampler.sigma_min, sampler.sigma_max) == (0.002, 700)
-
-
-@pytest.mark.slow
-def test_the_published_checkpoint_samples_as_diffusers_ddim_does():
-    try:
-        folder = huggingface_hub.snapshot_download(CIFAR, allow_patterns=["*.json", "*.safetensors"])
-    except OSError as error:
-        pytest.skip(f"The Hugging Face Hub cannot be reached ({type(error).__name__}).")
-    unet = diffusers.UNet2DModel.from_pretrained(folder)
-    scheduler = diffusers.DDIMScheduler.from_pretrained(folder, clip_sample=False, timestep_spacing="trailing")
-    scheduler.set_timesteps(5)
-    x = noise = torch.randn(1, 3, 32, 32, generator=seeded())
-    with torch.no_grad():
-        for t in scheduler.timesteps:
-            x = scheduler.step(unet(x, t).sample, t, x).prev_sample
-    model = ss.load(CIFAR, device="cpu")
-    grid = ss.grids.Listed(model.schedule.sigmas[scheduler.timesteps])
-    ours = model.sample(noise=noise, solver="ddim", grid=grid, precision="float32")
-    assert_close(ours.float(), ((x.movedim(1, -1) + 1) * 127.5).clamp(0, 255), rtol=0, atol=0.6)

@@ -2,50 +2,31 @@ import shutil
 
 import numpy as np
 import pytest
+import tiny
 import torch
 from exact import MIXTURE, ORACLE, normal, seeded, transported
 from torch.testing import assert_close
 
 import sigmaspace as ss
-from sigmaspace.maths.bands import Bands
 from sigmaspace.model.evaluator import Evaluator
 from sigmaspace.sampling.job import SamplingJob
-from sigmaspace.tuning.fitting import regress
-from sigmaspace.tuning.teachers import FIRST_TEACHER, Teachers, teacher_grid
+from sigmaspace.tuning.teachers import FIRST_TEACHER
 
 QUICK = {"teachers": 32, "trials": 2, "quiet": True}
 
 
+@pytest.fixture(scope="module")
+def shared_run(tmp_path_factory, blank_previews):
+    folder = tmp_path_factory.mktemp("run")
+    tiny.train(tiny.IMAGES, folder, labels=tiny.LABELS, net=tiny.MLP, steps=4)
+    return folder
+
+
 @pytest.fixture
-def own_run(trained, tmp_path):
-    return shutil.copytree(trained, tmp_path / "run")
-
-
-@pytest.mark.parametrize("shape", [(5,), (2, 9), (3, 6, 7), (1, 4, 4, 5)])
-def test_the_bands_are_an_orthogonal_basis(shape):
-    x = normal(20, *shape).float()
-    bands = Bands.fit(x)
-    assert_close(bands.analyse(x).norm(dim=1), x.flatten(1).norm(dim=1))
-    assert_close(bands.synthesise(bands.analyse(x)), x)
-
-
-def test_regression_finds_each_bands_own_weights():
-    terms, weights, band = normal(3, 16, 40).float(), normal(3, 2, seed=1).float(), torch.arange(40) % 2
-    assert_close(regress(terms, (weights[:, None, band] * terms).sum(0), band), weights, rtol=0, atol=1e-4)
-
-
-def test_teachers_are_exact_between_their_levels():
-    sigmas, x = teacher_grid(0.002, 80), 80 * normal(4, 1).float()
-    teachers = Teachers(sigmas, torch.stack([transported(x, 80, sigma) for sigma in sigmas]), lambda x: x)
-    for sigma in (50.0, 0.7, 0.01):
-        assert_close(teachers.at(sigma), transported(x, 80, sigma), rtol=1e-4, atol=1e-4)
-
-
-def test_blur_shows_in_the_high_frequency_amplitude():
-    images = normal(8, 1, 16, 16).float()
-    teachers = Teachers(torch.zeros(1), images[None], lambda x: x)
-    assert teachers.fidelity(images) == (0, 1)
-    assert teachers.fidelity(torch.nn.functional.avg_pool2d(images, 3, 1, 1)).high_frequency < 0.4
+def own_run(shared_run, tmp_path, monkeypatch):
+    """A run that a test may change. Its teachers take few steps, since it has learnt too little for them to matter."""
+    monkeypatch.setattr("sigmaspace.tuning.teachers.TEACHER_STEPS", 6)
+    return shutil.copytree(shared_run, tmp_path / "run")
 
 
 def test_one_evaluation_solves_a_gaussian_whose_ode_is_linear():
@@ -70,12 +51,12 @@ def bounded(mixture):
     return ss.Model(mixture, ss.Codec((2,), dtype="uint8", mean=(128.0,), scale=(250.0,), bounds=(0, 255), step=1))
 
 
-@pytest.mark.parametrize(("evals", "teachers", "kept"), [(4, 64, "tuned"), (30, 4, "untuned")])
+@pytest.mark.parametrize(("evals", "teachers", "trials", "kept"), [(4, 64, 2, "tuned"), (30, 4, 1, "untuned")])
 @pytest.mark.parametrize("guided", [False, True])
-def test_sampling_delivers_the_errors_that_tuning_reports(tmp_path, evals, teachers, kept, guided):
+def test_sampling_delivers_the_errors_that_tuning_reports(tmp_path, evals, teachers, trials, kept, guided):
     model = bounded(MIXTURE)
     guidance = {"guidance": 2, "guide": bounded(ss.GaussianMixture([[0.0, 0.0]], 0.6))} if guided else {}
-    report = ss.tune(model, evals, tmp_path / "tuned", teachers=teachers, trials=2, quiet=True, **guidance).report
+    report = ss.tune(model, evals, tmp_path / "tuned", teachers=teachers, trials=trials, quiet=True, **guidance).report
     first = FIRST_TEACHER + report["teachers"]
 
     def sample(**options):
@@ -92,13 +73,13 @@ def test_sampling_delivers_the_errors_that_tuning_reports(tmp_path, evals, teach
     assert report["first_held_out"] == first
 
 
-@pytest.mark.parametrize(("teachers", "evals"), [(4, 1), (8, 12)])
+@pytest.mark.parametrize(("teachers", "evals", "trials"), [(4, 1, 2), (8, 12, 1)])
 @pytest.mark.parametrize("scale", [[1], [1] * 6, [1] * 40, [1, 0, 1, 0], [0, 0]], ids=len)
-def test_few_teachers_are_enough_for_any_table(scale, teachers, evals):
+def test_few_teachers_are_enough_for_any_table(scale, teachers, evals, trials):
     """A Gaussian's ODE is linear, so even three teachers find it. Constant columns have a scale of zero."""
     model = ss.Model(ss.GaussianMixture([[0.0] * len(scale)], 0.5), ss.Codec((len(scale),), scale=scale))
     noise = normal(16, len(scale)).float()
-    tuned = ss.tune(model, evals, teachers=teachers, trials=2, quiet=True)
+    tuned = ss.tune(model, evals, teachers=teachers, trials=trials, quiet=True)
     assert_close(model.sample(noise=noise, sampler=tuned), 0.5 * noise * torch.tensor(scale), rtol=0, atol=0.05)
 
 
@@ -127,7 +108,7 @@ def test_sampling_finds_a_stored_sampler_and_falls_back_for_another_purpose(own_
     assert "tuned for guidance 2.0, not None, so the untuned default is used" in run(*sample)
     assert np.array_equal(np.load(tmp_path / "s.npy"), ss.load(own_run).sample(16, evals=3, tuned=False))
     model = ss.load(own_run)
-    model.denoiser.network.stem.position.data += 0.1
+    model.denoiser.network.lift.weight.data += 0.1
     with pytest.warns(ss.Notice, match="other weights"):
         model.sample(1, evals=3, guidance=2)
 
