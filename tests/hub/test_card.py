@@ -2,7 +2,7 @@
 
 import io
 import shutil
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import encoders
@@ -10,13 +10,14 @@ import numpy as np
 import pytest
 import tiny
 import torch
-from hub.cards import MARKDOWN, QUICK, REPO, card, cells
+from hub.cards import MARKDOWN, QUICK, REPO, card, cells, tune
 from hub_server import USER, Repository
 from huggingface_hub import ModelCard
 from PIL import Image
 
 import sigmaspace as ss
 from sigmaspace.arrays.pictures import contact_sheet
+from sigmaspace.modality import Modality
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* is private. Once", "ignore:Use 'content=:DeprecationWarning")
 SAVED = Path(__file__).parents[1] / "saved/version-2"
@@ -122,3 +123,23 @@ def test_encoders_in_folders_must_be_named_on_the_hub_and_the_card_has_only_the_
     expected = model.sample(prompt="red", **QUICK)
     shutil.rmtree(tmp_path / "private-folder")
     assert torch.equal(ss.load(REPO).sample(prompt="red", **QUICK), expected)
+
+
+def test_a_modality_of_your_own_draws_its_picture_and_is_tuned_and_exported_like_any_other(hub, tmp_path):
+    @ss.register("card-clouds")
+    @dataclass(frozen=True)
+    class Clouds(Modality):
+        def preview(self, examples, format):
+            return Image.new("L", examples.shape[:2])
+
+    denoiser = ss.Denoiser(ss.networks.MLP((3, 5), classes=2, width=8, blocks=1))
+    classes = {"label": ss.conditioners.Classes(["ring", "ball"])}
+    model = ss.Model(denoiser, ss.Codec((3, 5)), conditioners=classes, modality=Clouds())
+    model.push_to_hub(REPO, **QUICK)
+    assert Image.open(io.BytesIO(hub.repositories[REPO].files()["samples.png"])).size == (2, 3)
+    assert ["2", "ball"] in cells(card(hub))
+
+    ss.export(ss.load(REPO), tmp_path / "model.safetensors")
+    exported = ss.load(tmp_path / "model.safetensors")
+    assert exported.modality == Clouds()
+    assert exported.sample(2, sampler=tune(exported)).shape == (2, 3, 5)

@@ -122,7 +122,8 @@ def test_a_sampler_that_is_tuned_here_is_kept_and_preferred(hub, model):
 
 
 def test_a_new_repository_is_private_and_a_push_never_changes_who_sees_one(hub, model, monkeypatch):
-    model.push_to_hub(REPO, n=0)
+    with pytest.warns(ss.Notice, match="is private. Once you have read its card"):
+        model.push_to_hub(REPO, n=0)
     model.push_to_hub(f"{USER}/open", n=0, private=False)
     monkeypatch.delenv("HF_TOKEN")
     with pytest.raises(ss.InputError, match=r"private or gated.*hf auth login"):

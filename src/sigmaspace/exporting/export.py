@@ -24,15 +24,14 @@ from sigmaspace.maths.priors import Isotropic
 from sigmaspace.mixture.parts import MixturePrior
 from sigmaspace.model import adapters
 from sigmaspace.model.base import BaseModel
-from sigmaspace.model.description import describe_model
+from sigmaspace.model.description import save_model
 from sigmaspace.options.declaration import accepts, declared, flag_for, only
 from sigmaspace.options.exporting import ExportOptions
-from sigmaspace.options.inputs import inputs_of
 from sigmaspace.options.sampling import ConditionOptions, JobOptions
 from sigmaspace.reading.for_sampling import read_inputs
+from sigmaspace.reading.inputs import inputs_of
 from sigmaspace.sampling.conditioning import Conditioning
 from sigmaspace.sampling.job import SamplingJob
-from sigmaspace.store import tensorfile
 from sigmaspace.text.prompts import require_text_to_decode
 
 PROGRAM_SUFFIXES = (".pt2", ".onnx")
@@ -85,7 +84,7 @@ def export(model: BaseModel, out: str | os.PathLike[str], **options: Unpack[Expo
 def _export_model_file(model: BaseModel, precision: str, path: Path) -> None:
     model = _copy_for_inference(model)
     _finalise_weights(model, precision)
-    tensorfile.write(path, "model", describe_model(model), model.state_dict())
+    save_model(model, path)
 
 
 def _export_pipeline(model: BaseModel, precision: str, output: Output) -> None:

@@ -12,8 +12,6 @@ from sigmaspace.data.conditioners.base import UNNAMED
 from sigmaspace.exporting.program_inputs import ConditionInput, denoiser_input
 from sigmaspace.exporting.tracing import TRACED_BATCH, trace
 from sigmaspace.maths.denoiser import Condition
-from sigmaspace.maths.priors import Isotropic
-from sigmaspace.mixture.parts import MixturePrior
 from sigmaspace.model.base import BaseModel
 from sigmaspace.model.description import describe_codec
 from sigmaspace.registry import describe
@@ -48,12 +46,8 @@ class Program(nn.Module):
         facts = {"inputs": list(self.inputs), "codec": describe_codec(model.codec.standardiser)["options"]}
         if model.codec.standardiser is not model.codec:
             facts["transform"] = describe(model.codec)
-        prior = model.prior
-        # At the noise level that hides the data, a mixture prior is the isotropic one, which needs no tensors.
-        if isinstance(prior, MixturePrior) and prior.is_hidden(model.sampler.sigma_max):
-            prior = Isotropic(model.sigma_data)
         return facts | {
-            "prior": describe(prior),
+            "prior": describe(model.prior.at_level(model.sampler.sigma_max)),
             "classes": model.classes.names,
             "sigma_data": model.sigma_data,
             "sigmas": model.sampler.sigmas.tolist(),

@@ -18,7 +18,6 @@ from sigmaspace.hub.card_samples import (
     card_job,
     guidance_in_words,
     is_tabular,
-    keyword_of,
     samples_section,
 )
 from sigmaspace.hub.markdown import escape, number, table
@@ -130,7 +129,7 @@ class Card:
         arguments = ["4"]
         if model.classes:
             arguments.append(f"label={model.classes.names[0]!r}")
-        keywords = {keyword_of(model.conditioners[name]) for name in model.conditioners.from_data if name != LABEL}
+        keywords = {model.conditioners[name].option for name in model.conditioners.from_data if name != LABEL}
         for keyword in sorted(keywords):
             if keyword == "prompt":
                 arguments.append(f"prompt={self._example_prompt()!r}")

@@ -5,9 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from sigmaspace.arrays.pictures import channels_last, contact_sheet, stretched
-from sigmaspace.data.codec import Codec
-from sigmaspace.data.conditioners import Conditioner
+from sigmaspace.arrays.modality import Arrays
 from sigmaspace.data.conditioners.base import LABEL
 from sigmaspace.errors import InputError, notify
 from sigmaspace.hub.markdown import escape, table
@@ -24,14 +22,9 @@ from sigmaspace.tables.output import as_sheet
 
 PICTURE_FILE = "samples.png"
 MAX_COLUMNS = 30
-WIDEST = 1536
+MAX_PICTURE_SIDE = 1536
 #: The options that give a condition other than the class.
 CONDITION_OPTIONS = {"condition", "prompt", "prompts", "token_embeddings"}
-
-
-def keyword_of(conditioner: Conditioner) -> str:
-    """Return the keyword of `sample` that gives this condition."""
-    return conditioner.flag.removeprefix("--").replace("-", "_")
 
 
 def is_tabular(model: BaseModel) -> bool:
@@ -80,8 +73,9 @@ def samples_section(job: SamplingJob | None, folder: Path) -> list[str]:
         return []
     if is_tabular(job.model):
         return _rows_section(job)
-    format = job.model.codec.format
-    _draw(channels_last(job.samples().run(), format), format, folder / PICTURE_FILE)
+    picture = modality_of(job.model).preview(job.samples().run().numpy(), job.model.codec.format)
+    picture.thumbnail((MAX_PICTURE_SIDE, MAX_PICTURE_SIDE))
+    picture.save(folder / PICTURE_FILE)
     return [_how_sampled(job), f"![Samples]({PICTURE_FILE})", *_legend(job)]
 
 
@@ -117,30 +111,16 @@ def _rows_section(job: SamplingJob) -> list[str]:
 
 
 def _legend(job: SamplingJob) -> list[str]:
-    """Return a table of the samples' conditions, laid out as the samples are in their picture."""
+    """Return a table of the samples' conditions. Images are on a square sheet, so theirs is laid out alike."""
     conditions = _conditions_in_words(job)
     if not conditions:
         return []
     captions = ["; ".join(words) for words in zip(*conditions.values(), strict=True)]
+    is_sheet = isinstance(modality_of(job.model), Arrays) and len(job.model.codec.format.shape) > 2
+    if not is_sheet:
+        return ["Each was asked to be:", table(["Sample", "Condition"], enumerate(captions, 1))]
     columns = math.ceil(math.sqrt(len(captions)))
     captions += [""] * (-len(captions) % columns)
     starts = range(0, len(captions), columns)
     rows = [[number, *captions[start : start + columns]] for number, start in enumerate(starts, 1)]
     return ["Each was asked to be:", table(["Row", *range(1, columns + 1)], rows)]
-
-
-def _draw(values: np.ndarray, format: Codec, path: Path) -> None:
-    """[N, *size, C] in a square grid: signals as lines, and volumes by their middle slice."""
-    if values.ndim == 3:
-        from matplotlib.figure import Figure
-
-        columns, figure = math.ceil(math.sqrt(len(values))), Figure(figsize=(9, 6), layout="constrained")
-        for index, signal in enumerate(values):
-            figure.add_subplot(math.ceil(len(values) / columns), columns, index + 1).plot(signal[:, :4], linewidth=1)
-        figure.savefig(path)
-        return
-    while values.ndim > 4:
-        values = values[:, values.shape[1] // 2]
-    sheet = contact_sheet(stretched(values if format.shape[0] in (3, 4) else values[..., :1], format))
-    sheet.thumbnail((WIDEST, WIDEST))
-    sheet.save(path)

@@ -10,13 +10,12 @@ from sigmaspace.hub.branches import MANIFEST as MANIFEST
 from sigmaspace.hub.branches import Branch, write_manifest
 from sigmaspace.hub.card import Card
 from sigmaspace.model.base import BaseModel
-from sigmaspace.model.description import describe_model
+from sigmaspace.model.description import describe_model, save_model
 from sigmaspace.model.tuned_sampler import TunedSampler
 from sigmaspace.options.declaration import only, with_defaults
 from sigmaspace.options.sharing import CardOptions, PushOptions
 from sigmaspace.pretrained.hub.errors import talking_to_the_hub
 from sigmaspace.sampling.stored_samplers import stored_path, weights_fingerprint
-from sigmaspace.store import tensorfile
 from sigmaspace.store.run_record import MODEL_FILE, SAMPLERS
 
 README = "README.md"
@@ -29,9 +28,8 @@ def push(model: BaseModel, repo_id: str, options: PushOptions) -> str:
     options = with_defaults(PushOptions, options)
     failure = f"{repo_id} was not pushed to the Hugging Face Hub."
     _pin_encoders(model, options.get("token"))
-    description = describe_model(model)
     samplers = _samplers_to_push(model)
-    card = Card(model, description, list(samplers.values()), only(CardOptions, options))
+    card = Card(model, describe_model(model), list(samplers.values()), only(CardOptions, options))
 
     with talking_to_the_hub(failure):
         branch = _find_branch(repo_id, options)
@@ -42,7 +40,7 @@ def push(model: BaseModel, repo_id: str, options: PushOptions) -> str:
 
     with TemporaryDirectory() as temporary:
         folder = Path(temporary)
-        tensorfile.write(folder / MODEL_FILE, "model", description, model.state_dict())
+        save_model(model, folder / MODEL_FILE)
         for name, sampler in samplers.items():
             sampler.save(folder / name)
         card.write(folder / card_name, branch.source)

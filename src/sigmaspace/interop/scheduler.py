@@ -15,7 +15,7 @@ from torch import Tensor
 
 from sigmaspace.errors import InputError, notify, require_extra, require_positive
 from sigmaspace.files import atomic
-from sigmaspace.interop import saving
+from sigmaspace.interop import fallback, saving
 from sigmaspace.interop.config import DEFAULTED_KEY, check_overrides, stock_config
 from sigmaspace.interop.stock import LevelRequest, Levels, Stock
 from sigmaspace.interop.timetable import Timestep, Timetable
@@ -378,34 +378,27 @@ class DiffusersScheduler(SchedulerMixin, ConfigMixin):  # type: ignore[misc]
     # Falling back from a tuning that was made for another job.
 
     def _tuning_suits_levels(self, tuned: TunedSampler, request: LevelRequest) -> bool:
-        sigmas = self._levels.sigmas
-        replaced_sigmas = tuned.purpose.get("sigmas")
-        user_listed = request.timesteps is not None or (request.sigmas is not None and not self._stock.is_flow)
-        # A user's own list can be checked only against a tuning that records the noise levels that it replaced.
-        steps: int | str = len(sigmas) - 1
-        if user_listed and not replaced_sigmas:
-            steps = "listed noise levels"
-        if not self._tuning_suits(tuned, steps=steps, mu=request.mu):
-            return False
-        if replaced_sigmas and not torch.allclose(sigmas, torch.tensor(replaced_sigmas), rtol=1e-3):
-            self._notify_of_fallback("for other noise levels")
-            return False
-        return self.untuned.solver.cost == 1 or self._tuning_suits(tuned, solver=self.config.solver)
+        mismatch = fallback.mismatch_of_levels(tuned, request, self._levels, self._stock.is_flow)
+        if mismatch is None and self.untuned.solver.cost != 1:  # it could not fall back on the same timesteps
+            mismatch = fallback.mismatch_of(tuned, solver=self.config.solver)
+        if mismatch:
+            self._notify_of_fallback(mismatch)
+        return mismatch is None
 
     def _tuning_suits_run(self, tuned: TunedSampler, first_step: int, x: Tensor) -> bool:
-        purpose: dict[str, object] = {"shape": list(x.shape[1:]), "first_step": first_step}
-        pipe = self._pipeline() if self._pipeline else None
-        if getattr(pipe, "scheduler", None) is self and tuned.purpose.get("guidance") is not None:
-            guidance = getattr(pipe, "guidance_scale", None)
-            if isinstance(guidance, int | float):
-                purpose["guidance"] = guidance
-        return self._tuning_suits(tuned, **purpose)
+        mismatch = fallback.mismatch_of_run(tuned, first_step, x, self._guidance_scale())
+        if mismatch:
+            self._notify_of_fallback(mismatch)
+        return mismatch is None
 
-    def _tuning_suits(self, tuned: TunedSampler, **purpose: object) -> bool:
-        differences = tuned.differences(purpose)
-        if differences:
-            self._notify_of_fallback(f"for {differences}")
-        return not differences
+    def _guidance_scale(self) -> object:
+        """Return the current scale of the pipeline that it was tuned in, if it is still that one's scheduler."""
+        if self._pipeline is None:
+            return None
+        pipe = self._pipeline()
+        if pipe is None or pipe.scheduler is not self:
+            return None
+        return getattr(pipe, "guidance_scale", None)
 
     def _leave_tuned_levels(self) -> None:
         if self._is_tuned:

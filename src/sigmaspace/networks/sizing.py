@@ -80,20 +80,3 @@ def affordable_width(architecture: Callable[..., nn.Module], workload: Workload,
 
 def round_width(width: float, *, multiple: int, least: int, most: int) -> int:
     return min(max(round(width / multiple) * multiple, least), most)
-
-
-def suggest(
-    name: str,
-    shape: Sequence[int],
-    flops: float,
-    pixelwise: bool = False,
-    corrects: bool = False,
-    captioned: bool = False,
-) -> NetworkOptions:
-    return suggested_options(name, Workload(shape, flops, pixelwise, corrects, captioned))
-
-
-@rule_for("table")
-def _suggest_table_network(workload: Workload) -> NetworkOptions:
-    width = max(2 * workload.shape[0], math.sqrt(workload.flops / 8000))
-    return {"width": round_width(width, multiple=32, least=128, most=1024)}

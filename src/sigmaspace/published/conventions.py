@@ -20,7 +20,7 @@ from sigmaspace.published.schedulers import (
     refusing,
     with_edm_defaults,
 )
-from sigmaspace.recipes import default_grids, default_solvers
+from sigmaspace.recipes.grids import Budget
 from sigmaspace.recipes.sampler import Sampler
 
 #: What each `prediction_type` means for a scheduler with a table of betas.
@@ -55,8 +55,8 @@ class Convention(NamedTuple):
         """Our own default sampler for such a network."""
         low, high = self.schedule.sigma_range
         # VE networks see pixels from 0 to 1, for which the budget grid's lowest noise level is too high.
-        grid = grids.Karras() if self.is_ve else default_grids.Budget()
-        return Sampler(default_solvers.UniPCAuto(), grid, schedules.EDM(), low, min(high, self.highest_start), steps=20)
+        grid = grids.Karras() if self.is_ve else Budget()
+        return Sampler(solvers.UniPCAuto(), grid, schedules.EDM(), low, min(high, self.highest_start), steps=20)
 
 
 def convention_of(settings: SchedulerSettings) -> Convention:

@@ -96,7 +96,7 @@ def with_edm_defaults(settings: SchedulerSettings) -> dict[str, Any]:
 
 def build_scheduler(settings: SchedulerSettings) -> StockScheduler:
     """Build the stock scheduler. Its `from_config` would drop settings that another class left at their defaults."""
-    name = settings["_class_name"]
+    name: str = settings["_class_name"]
     built_name = SUBSTITUTES.get(name, name)
     accepted = accepted_settings(built_name)
     arguments = {key: value for key, value in with_edm_defaults(settings).items() if key in accepted}

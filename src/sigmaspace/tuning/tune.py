@@ -12,9 +12,9 @@ from sigmaspace.files.outputs import owned_file
 from sigmaspace.model.base import BaseModel
 from sigmaspace.model.tuned_sampler import TunedSampler
 from sigmaspace.options.declaration import accepts, only, with_defaults
-from sigmaspace.options.inputs import inputs_of
 from sigmaspace.options.sampling import JobOptions, TuneOptions
 from sigmaspace.reading.for_sampling import read_inputs
+from sigmaspace.reading.inputs import inputs_of
 from sigmaspace.sampling.job import SamplingJob
 from sigmaspace.sampling.noise import TORCH_SEEDS
 from sigmaspace.sampling.sampler_choice import calls_within

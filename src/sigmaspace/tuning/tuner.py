@@ -10,7 +10,6 @@ from torch import Tensor
 
 from sigmaspace.errors import InputError
 from sigmaspace.maths.solvers import Solver
-from sigmaspace.mixture.parts import MixturePrior
 from sigmaspace.model.tuned_sampler import TunedSampler
 from sigmaspace.progress import Progress
 from sigmaspace.recipes.sampler import Sampler
@@ -76,8 +75,8 @@ def _baselines(job: SamplingJob, calls: int) -> Baselines:
 
     default = replace(job.chosen, starts=())
     first_guess = None
-    # A mixture's draws at two noise levels are different samples, so its teachers begin where the budget does.
-    if isinstance(job.model.prior, MixturePrior) and low_start.sigma_max < default.sigma_max:
+    # If the prior's draws at two noise levels are different samples, the teachers must begin where the budget does.
+    if not job.model.prior.is_rescaled_noise and low_start.sigma_max < default.sigma_max:
         default = replace(default, sigma_max=low_start.sigma_max)
         first, last = low_start.sigmas[[min(1, calls - 1), -2]].tolist()
         first_guess = Spacing(math.log(first), math.log(last))
