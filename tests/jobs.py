@@ -42,8 +42,8 @@ def impute(model, folder):
     return model.inpaint(np.where(np.eye(3), np.nan, TABLE[:3]), evals=16, **FLOAT32)
 
 
-def vary(model, folder):
-    return model.vary(IMAGES[:2], steps=2, **FLOAT32)
+def sdedit(model, folder):
+    return model.sdedit(IMAGES[:2], steps=2, **FLOAT32)
 
 
 def interpolate(model, folder):
@@ -51,12 +51,12 @@ def interpolate(model, folder):
 
 
 def elbo(model, folder):
-    result = ss.likelihood(model, IMAGES, most_draws=2, **QUIET)
+    result = ss.likelihood(model, IMAGES, max_draws=2, **QUIET)
     return torch.tensor([mean for mean, _ in result.terms.values()])
 
 
 def ode(model, folder):
-    result = ss.likelihood(model, IMAGES[:2], "ode", most_draws=2, probes=1, tolerance=0.1, **QUIET)
+    result = ss.likelihood(model, IMAGES[:2], "ode", max_draws=2, hutchinson_vectors=1, tolerance=0.1, **QUIET)
     return torch.tensor([row["bits_per_dim"] for row in result.per_example])
 
 
@@ -64,4 +64,4 @@ def evaluate(model, folder):
     return torch.tensor(list(ss.evaluate(model, IMAGES, features="values", steps=2, **QUIET).scores.values()))
 
 
-JOBS = [sample, tune, inpaint, restore, vary, interpolate, elbo, ode, evaluate]
+JOBS = [sample, tune, inpaint, restore, sdedit, interpolate, elbo, ode, evaluate]

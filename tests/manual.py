@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from sigmaspace.api import train as launch
+import sigmaspace as ss
 from sigmaspace.scoring.likelihood import MAX_DRAWS
 
 
@@ -57,17 +57,17 @@ def small_world(tmp_path, monkeypatch):
     wandb.log = lambda figures, step: wandb.logged.append((step, figures))
     monkeypatch.setitem(sys.modules, "wandb", wandb)
 
-    train = launch.train
+    train = ss.train
 
     def train_briefly(*arguments, **options):
         options |= {"crop": 8} if "crop" in options else {}
         return train(*arguments, **options | {"minutes": None, "steps": 2, "batch": 4})
 
-    # Both `ss.train` and the command look the function up here at each call.
-    monkeypatch.setattr(launch, "train", train_briefly)
+    monkeypatch.setattr(ss, "train", train_briefly)
+    monkeypatch.setattr("sigmaspace.api.train.train", train_briefly)  # where the command looks it up
     monkeypatch.setattr("sigmaspace.arrays.metrics.features.DINO", "values")
     monkeypatch.setitem(MAX_DRAWS, "elbo", 2)
     for name in ("MIN_EVALS", "MAX_EVALS", "PARTICLE_EVALS"):
         monkeypatch.setattr(f"sigmaspace.posterior.effort.{name}", 10)
-    for name in ("tuning.tune.TEACHING_SECONDS", "tuning.tune.SEARCH_SECONDS", "studies.study.NOMINAL_SECONDS"):
+    for name in ("tuning.effort.TEACHING_SECONDS", "tuning.effort.SEARCH_SECONDS", "studies.study.NOMINAL_SECONDS"):
         monkeypatch.setattr(f"sigmaspace.{name}", 0)

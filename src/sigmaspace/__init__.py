@@ -13,6 +13,4 @@ def __getattr__(name: str) -> object:
     if name in __all__:
         # Whichever name a program begins with, it can then name every built-in choice.
         importlib.import_module("sigmaspace.api.built_in")
-    public = _import_name(name)
-    globals().pop(name, None)  # TEMPORARY: tests/manual.py patches api.train.train, and expects ss.train to follow.
-    return public
+    return _import_name(name)
