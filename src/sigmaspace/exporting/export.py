@@ -134,7 +134,9 @@ def _sampling_job(
     guide = job_options.get("guide")
     if isinstance(guide, BaseModel):
         job_options["guide"] = _copy_for_inference(guide)
-    conditioning = None if stand_ins is None else Conditioning(model, stand_ins)
+    conditioning = None
+    if stand_ins is not None:
+        conditioning = Conditioning(model, stand_ins)
     # A tuned sampler is found by the weights, so the job is made before they change.
     job = SamplingJob(model, options.get("n"), conditioning, **read_inputs(model, job_options, stand_ins))
     _finalise_weights(model, precision)

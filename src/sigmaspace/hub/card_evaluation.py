@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from sigmaspace.errors import InputError
 from sigmaspace.hub.markdown import escape, number, table
+from sigmaspace.modality.evaluation import Evaluation
 from sigmaspace.options.scoring import measure_title
 from sigmaspace.store.document import MALFORMED
 
@@ -18,7 +19,7 @@ class EvaluationSection(NamedTuple):
     found_copies: bool
 
 
-def evaluation_section(evaluation: Any) -> EvaluationSection:
+def evaluation_section(evaluation: Evaluation | str | os.PathLike[str]) -> EvaluationSection:
     """The evaluation's notes are left out, since they may name files."""
     try:
         if isinstance(evaluation, str | os.PathLike):

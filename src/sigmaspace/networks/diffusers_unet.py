@@ -54,7 +54,9 @@ def _default_config(shape: Sequence[int], width: int) -> dict[str, Any]:
     channels, rows, columns = shape
     # diffusers does not pad, so each further level needs sides that can be halved once more.
     levels = 1 + sum(rows % stride == columns % stride == 0 for stride in (2, 4))
-    sample_size = rows if rows == columns else [rows, columns]
+    sample_size: int | list[int] = rows
+    if rows != columns:
+        sample_size = [rows, columns]
     return {
         "sample_size": sample_size,
         "in_channels": channels,

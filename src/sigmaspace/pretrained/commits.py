@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from sigmaspace.pretrained.files import EncoderFiles, EncoderLayout, MissingFile
+from sigmaspace.pretrained.files import EncoderFiles, EncoderLayout, MissingEncoderFile
 from sigmaspace.pretrained.hub.errors import NoSuchRevision
 from sigmaspace.pretrained.hub.ids import HubId
 from sigmaspace.pretrained.hub.snapshots import Repository, Snapshot
@@ -38,7 +38,7 @@ class CommitFinder:
         cached = self.repository.cached(commit)
         if cached:
             files = self._files_in(cached)
-            with suppress(MissingFile):
+            with suppress(MissingEncoderFile):
                 if self.reference.has_same_files(files):
                     return files
         return self._files_in(self.repository.at(commit))
@@ -70,7 +70,7 @@ class CommitFinder:
         try:
             name = files.unsharded_weights.relative_to(snapshot.folder).as_posix()
             sha256 = snapshot.files.get(name) or files.weights_sha256
-        except MissingFile:
+        except MissingEncoderFile:
             return False
         return sha256 == self.reference.sha256
 

@@ -15,7 +15,7 @@ CONFIG = "config.json"
 TOKENIZER_FILES = ("*.json", "*.txt", "*.model", "*.spm", "*.codes", "*.tokenizer")
 
 
-class MissingFile(InputError):
+class MissingEncoderFile(InputError):
     """An encoder lacks a file."""
 
 
@@ -38,9 +38,6 @@ class EncoderLayout:
         if not self.has_tokenizer:
             return folder
         return folder.parent / folder.name.replace(self.part, "tokenizer")
-
-
-Layout = EncoderLayout
 
 
 @dataclass(frozen=True)
@@ -116,9 +113,9 @@ class EncoderFiles:
             return None
         return self.snapshot.outage
 
-    def missing(self, predicate: str) -> MissingFile:
+    def missing(self, predicate: str) -> MissingEncoderFile:
         """After an outage, that is the cause to report."""
-        return MissingFile(str(self.outage or f"{self.subject} {predicate}"))
+        return MissingEncoderFile(str(self.outage or f"{self.subject} {predicate}"))
 
     def _shard_names(self) -> list[str]:
         index = self.folder / f"{self.unsharded_weights.name}.index.json"

@@ -25,7 +25,7 @@ HELD_OUT_SHARE = 1 / 8
 MAX_DECODED = 16
 
 
-class Effort(NamedTuple):
+class TuningEffort(NamedTuple):
     """The first `fitted` of the `teachers` are learnt from, and the first `searched` rank the `trials` of grids."""
 
     teachers: int
@@ -34,7 +34,7 @@ class Effort(NamedTuple):
     trials: int
 
 
-def plan_effort(job: SamplingJob, calls: int, teachers: int | None, trials: int | None) -> Effort:
+def plan_effort(job: SamplingJob, calls: int, teachers: int | None, trials: int | None) -> TuningEffort:
     """Plan for a sampler that makes so many `calls` of the job's denoiser. A count that is given is kept."""
     codec = job.model.codec
     elements = math.prod(codec.shape)
@@ -51,7 +51,7 @@ def plan_effort(job: SamplingJob, calls: int, teachers: int | None, trials: int 
     affordable_samples = SEARCH_SECONDS * rate / calls - teachers
     searched = min(max(int(affordable_samples / 12), 16), fitted)  # which leaves about twelve trials
     trials = trials or min(max(int(affordable_samples / searched), 1), MAX_DEFAULT_TRIALS)
-    return Effort(teachers, fitted, searched, trials)
+    return TuningEffort(teachers, fitted, searched, trials)
 
 
 def _evaluations_per_second(job: SamplingJob) -> float:

@@ -15,7 +15,7 @@ from sigmaspace.progress import Progress
 from sigmaspace.recipes.sampler import Sampler
 from sigmaspace.sampling.job import SamplingJob
 from sigmaspace.sampling.job_cache import JobCache
-from sigmaspace.tuning.effort import Effort
+from sigmaspace.tuning.effort import TuningEffort
 from sigmaspace.tuning.search import LevelSearch, Spacing, untuned_rivals
 from sigmaspace.tuning.teachers import TEACHER_SOLVER, Teachers, teacher_grid
 
@@ -34,7 +34,7 @@ class Baselines(NamedTuple):
     first_guess: Spacing | None
 
 
-def fit_sampler(job: SamplingJob, evals: int, calls: int, effort: Effort, quiet: bool) -> TunedSampler:
+def fit_sampler(job: SamplingJob, evals: int, calls: int, effort: TuningEffort, quiet: bool) -> TunedSampler:
     """The job's samples are the teachers. Within `evals`, the sampler makes so many `calls` of the denoiser."""
     default, rivals, first_guess = _baselines(job, calls)
     sigmas = teacher_grid(default.sigma_min, default.sigma_max)
