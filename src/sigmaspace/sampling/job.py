@@ -87,7 +87,7 @@ class SamplingJob:
         self.report = options.get("progress") or no_report
         # A user who says where to start means to make only some of the samples.
         self.is_partial = options.get("first") is not None
-        options = _read_old(model, with_defaults(JobOptions, options))
+        options = with_defaults(JobOptions, options)
 
         self.given_noise = checked_noise(options.get("noise"), model.codec.shape, n)
         self.conditioning = conditioning or Conditioning.of(model, options)
@@ -314,13 +314,3 @@ class SamplingJob:
         state_bytes = torch.float32.itemsize * math.prod(self.model.codec.shape)
         size = batch * (STATES_HELD * copies * state_bytes + GENERATOR_BYTES)
         require_memory(size, self.model.device, f"A batch of {batch:,}", remedy)
-
-
-def _read_old(model: BaseModel, options: Any) -> Any:  # OLD
-    from sigmaspace.reading.for_sampling import MERGED_OPTIONS, read_inputs
-
-    condition = options.get("condition", {})
-    is_read = isinstance(condition, dict) and all(isinstance(one, np.ndarray) for one in condition.values())
-    if is_read and not options.keys() & MERGED_OPTIONS and "noise" not in options:
-        return options
-    return read_inputs(model, options)

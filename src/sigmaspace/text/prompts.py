@@ -102,9 +102,3 @@ def _text_conditioner(model: BaseModel, flag: str) -> Text:
             remedy = f"Remove {flag}"
         raise InputError(f"This model was trained without --text-encoder, so it reads no prompts. {remedy}.")
     return text
-
-
-def conditions_in(model: BaseModel, options: Mapping[str, Any]) -> dict[str, Any]:  # OLD
-    from sigmaspace.reading.for_sampling import condition_sources
-
-    return condition_sources(model, options)
