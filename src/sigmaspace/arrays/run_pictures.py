@@ -1,6 +1,5 @@
 """Telling the images that a training run wrote from the data in the same folder."""
 
-import json
 import re
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path, PureWindowsPath
@@ -8,6 +7,7 @@ from typing import IO
 
 from sigmaspace.files import RUN_FILE, Ledger
 from sigmaspace.files.png_mark import is_marked_png
+from sigmaspace.store.run_record import data_path_in
 
 #: The names of a run's previews, within its folder.
 PREVIEW = re.compile(r"preview\.png|previews/step-\d{7,}\.png")
@@ -56,16 +56,6 @@ def _recorded_data_paths(files: Mapping[Path, Opener]) -> dict[Path, str]:
         if data_path is not None:  # or else it is an unrelated file of the same name
             data_paths[name.parent] = data_path
     return data_paths
-
-
-def data_path_in(content: bytes) -> str | None:
-    try:
-        document = json.loads(content)
-        if document["format"] != "run":
-            return None
-        return str(document["content"].get("sources", {}).get("data") or "")
-    except Exception:
-        return None
 
 
 def _folders_with_marked_previews(files: Mapping[Path, Opener], images: Collection[Path]) -> set[Path]:

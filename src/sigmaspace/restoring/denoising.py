@@ -12,9 +12,12 @@ from sigmaspace.maths.tensors import flat, per_example
 from sigmaspace.maths.truncation import drawn_above, truncated
 from sigmaspace.posterior.job import PosteriorJob
 from sigmaspace.restoring.real_noise import RealNoise
+from sigmaspace.sampling.reporting import Report
 
-#: A clipped value's brightness is that of its neighbours within about this distance, found in so many rounds.
-NEIGHBOURHOOD, ROUNDS = 1.0, 4
+#: A clipped value's brightness is that of its neighbours within about this distance.
+NEIGHBOURHOOD = 1.0
+#: The brightness and the values before clipping are estimated in turn so many times.
+ROUNDS = 4
 
 
 class EstimatedPosteriorJob(PosteriorJob):
@@ -26,30 +29,35 @@ class EstimatedPosteriorJob(PosteriorJob):
 
     @torch.inference_mode(False)
     @torch.no_grad()
-    def states(
-        self,
-        rows: slice,
-        measure: Callable[[], Measurement],
-        report: Callable[[float], object],
-        central: bool = False,
-    ) -> Tensor:
+    def states(self, rows: slice, measure: Callable[[], Measurement], report: Report, central: bool = False) -> Tensor:
         if self.method != "denoising":
             return super().states(rows, measure, report, central)
-        job, measurement = self.job, measure()
+        job = self.job
+        measurement = measure()
+
+        def start(noise: Tensor, condition: object) -> Tensor:
+            if central:
+                return unclipped(measurement, noise=None)
+            return unclipped(measurement, noise)
+
+        x, prior, streams = job.started(rows, start=start)
         ratios = flat(measurement.std).amax(1) / float(job.sigmas[0])
-        x, prior, streams = job.started(rows, start=lambda noise, _: unclipped(measurement, None if central else noise))
-        least, latest = sigma_range_of(self.model.denoiser)[0], list[Tensor]()
+        sigma_min, _ = sigma_range_of(self.model.denoiser)
+        latest = x
 
         def denoise(x: Tensor, sigma: Tensor) -> Tensor:
-            latest[:] = [prior(x, (ratios * sigma).clamp(min=least))]
-            return latest[0]
+            nonlocal latest
+            latest = prior(x, (ratios * sigma).clamp(min=sigma_min))
+            return latest
 
         if central:
             y = job.solved(denoise, x, torch.zeros_like, job.sigmas[[0, -1]], report=report)
         else:
             y = job.solved(denoise, x, lambda like: per_example(ratios, like) * streams(like), report=report)
-        self._require_converged(latest[0], measurement, job.seeds[rows])
-        return self.model.codec.clamp(y) if job.sampler.clamp else y
+        self._require_converged(latest, measurement, job.seeds[rows])
+        if job.sampler.clamp:
+            return self.model.codec.clamp(y)
+        return y
 
 
 def unclipped(measurement: Measurement, noise: Tensor | None) -> Tensor:
@@ -57,13 +65,20 @@ def unclipped(measurement: Measurement, noise: Tensor | None) -> Tensor:
 
     The clean values are within the bounds, so that little depends on knowing them better than a local mean does.
     """
-    values, std, real = measurement.values, measurement.std, measurement.noise
+    values = measurement.values
+    std = measurement.std
+    real = measurement.noise
     if not isinstance(real, RealNoise):
         return values
-    side = (values >= real.high).to(values) - (values <= real.low).to(values)
-    kernel, x = gaussian_kernel(NEIGHBOURHOOD, values.ndim - 2).float(), values
+    outwards = (values >= real.high).to(values) - (values <= real.low).to(values)  # zero where nothing was clipped
+    kernel = gaussian_kernel(NEIGHBOURHOOD, values.ndim - 2).float()
+
+    expected = values
     for _ in range(ROUNDS):
-        local = blurred(x, kernel).maximum(real.low).minimum(real.high)
-        distance = side * (values - local) / std
-        x = values + side * std * (truncated(distance, torch.full_like(x, torch.inf))[0] - distance)
-    return x if noise is None else values + side * std * (drawn_above(distance, noise) - distance)
+        local_mean = blurred(expected, kernel).maximum(real.low).minimum(real.high)
+        distance = outwards * (values - local_mean) / std
+        mean_beyond, _ = truncated(distance, torch.full_like(expected, torch.inf))
+        expected = values + outwards * std * (mean_beyond - distance)
+    if noise is None:
+        return expected
+    return values + outwards * std * (drawn_above(distance, noise) - distance)

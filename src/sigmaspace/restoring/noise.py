@@ -1,16 +1,17 @@
-"""`Noise`, which says what the noise of one measurement is."""
+"""The noise of one measurement, and how it is put into words."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sigmaspace.restoring.jpeg import Jpeg
 from sigmaspace.restoring.jpeg_files import quality_of
 
-#: The noise of up to this many measurements is told one by one.
+#: The noise of up to this many measurements is described one by one.
 MAX_NAMED = 4
 
 
@@ -40,53 +41,91 @@ class Noise:
 
     @property
     def bounds(self) -> list[float]:
+        """Those of `low` and `high` that are finite."""
         return [bound for bound in (self.low, self.high) if math.isfinite(bound)]
 
     @property
+    def is_photon(self) -> bool:
+        """Whether its variance grows with the brightness."""
+        return any(self.a)
+
+    @property
     def is_white(self) -> bool:
-        """Whether `std` says all that there is to say."""
-        return not (any(self.a) or self.bounds or self.jpeg)
+        """Whether it is white and Gaussian, so that `std` describes it in full."""
+        return not (self.is_photon or self.bounds or self.jpeg)
 
     @property
     def kinds(self) -> tuple[str, ...]:
         """One of "none", "white" and "photon", and then "clipped" and "jpeg" if they apply."""
-        source = "photon" if any(self.a) else "white"
-        kinds = {source: any(self.std), "none": not any(self.std), "clipped": self.bounds, "jpeg": self.jpeg}
-        return tuple(kind for kind, applies in kinds.items() if applies)
+        if not any(self.std):
+            kinds = ["none"]
+        elif self.is_photon:
+            kinds = ["photon"]
+        else:
+            kinds = ["white"]
+        if self.bounds:
+            kinds.append("clipped")
+        if self.jpeg:
+            kinds.append("jpeg")
+        return tuple(kinds)
 
     def __str__(self) -> str:
-        words = {
-            "none": "no noise",
-            "white": f"white noise with a standard deviation of {spelt(self.std)}",
-            "photon": f"photon noise with a variance of {' and '.join(map(_line, self.a, self.b))} at the brightness y",
-            "clipped": f"clipped at {' and '.join(f'{bound:g}' for bound in self.bounds)}",
-            "jpeg": f"passed through JPEG at a quality of about {self.jpeg and quality_of(self.jpeg)}",
-        }
-        return ", ".join(words[kind] for kind in self.kinds)
+        if not any(self.std):
+            phrases = ["no noise"]
+        elif self.is_photon:
+            variances = " and ".join(map(_format_line, self.a, self.b))
+            phrases = [f"photon noise with a variance of {variances} at the brightness y"]
+        else:
+            phrases = [f"white noise with a standard deviation of {format_numbers(self.std)}"]
+        if self.bounds:
+            phrases.append("clipped at " + " and ".join(f"{bound:g}" for bound in self.bounds))
+        if self.jpeg:
+            phrases.append(f"passed through JPEG at a quality of about {quality_of(self.jpeg)}")
+        return ", ".join(phrases)
 
 
-def _line(a: float, b: float) -> str:
-    return f"{spelt(a)} y {'-' if b < 0 else '+'} {spelt(abs(b))}"
+def white_noise(stds: Sequence[float]) -> Noise:
+    """White noise with a standard deviation for each channel, or one for all."""
+    return Noise(tuple(stds), floor=tuple(std * std for std in stds))
 
 
-def described(noises: Sequence[Noise], files: Sequence[object] | None) -> str:
+def describe_noises(noises: Sequence[Noise], files: Sequence[object] | None) -> str:
     """In words: for each of a few measurements, and otherwise for each kind of noise that they have."""
     if len(noises) == 1:
         return str(noises[0])
     if len(noises) <= MAX_NAMED:
         names = files or [f"number {index}" for index in range(len(noises))]
         return "; ".join(f"for {name}, {noise}" for name, noise in zip(names, noises, strict=True))
-    sizes: dict[tuple[str, ...], list[float]] = {}
+    groups = defaultdict(list)
     for noise in noises:
-        sizes.setdefault(noise.kinds, []).extend([min(noise.std), max(noise.std)])
-    return "; ".join(f"for {len(stds) // 2:,} of them, {_group(kinds, stds)}" for kinds, stds in sizes.items())
+        groups[noise.kinds].append(noise)
+    return "; ".join(f"for {len(group):,} of them, {_describe_group(group)}" for group in groups.values())
 
 
-def _group(kinds: tuple[str, ...], stds: Sequence[float]) -> str:
-    size = "noise of " + " to ".join(dict.fromkeys([spelt(min(stds)), spelt(max(stds))]))
-    words = {"none": "no noise", "clipped": "clipped", "jpeg": "passed through JPEG"}
-    return ", ".join(words.get(kind, f"{kind} {size}") for kind in kinds)
+def format_numbers(values: ArrayLike) -> str:
+    """To three significant digits, and without an exponent for a moderate number such as 1230."""
+    rounded = [float(f"{value:.3g}") for value in np.ravel(values)]
+    return ", ".join(f"{value:g}" for value in rounded)
 
 
-def spelt(values: Any) -> str:
-    return ", ".join(f"{float(f'{value:.3g}'):g}" for value in np.ravel(values))
+def _format_line(slope: float, intercept: float) -> str:
+    sign = "-" if intercept < 0 else "+"
+    return f"{format_numbers(slope)} y {sign} {format_numbers(abs(intercept))}"
+
+
+def _describe_group(noises: Sequence[Noise]) -> str:
+    """Noises of the same kinds, by the range of their sizes."""
+    stds = [std for noise in noises for std in noise.std]
+    smallest = format_numbers(min(stds))
+    largest = format_numbers(max(stds))
+    size = smallest
+    if largest != smallest:
+        size += f" to {largest}"
+    phrases = {
+        "none": "no noise",
+        "white": f"white noise of {size}",
+        "photon": f"photon noise of {size}",
+        "clipped": "clipped",
+        "jpeg": "passed through JPEG",
+    }
+    return ", ".join(phrases[kind] for kind in noises[0].kinds)

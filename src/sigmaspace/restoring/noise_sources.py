@@ -1,100 +1,143 @@
-"""The noise of each of a job's measurements, from their files, their type and the model's spectrum."""
+"""Estimating the noise of each of a job's measurements, from their files, their type and the model's spectrum."""
 
 import functools
 import math
 import os
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from sigmaspace.arrays.datasets import ImageDataset
+from sigmaspace.arrays.datasets import ArrayDataset, ImageDataset
 from sigmaspace.errors import InputError, notify
 from sigmaspace.posterior.job import spectrum_of
 from sigmaspace.posterior.planning import MIN_NOISE
 from sigmaspace.restoring.jpeg import WHITE, Jpeg
-from sigmaspace.restoring.jpeg_files import jpegs_in, traced
-from sigmaspace.restoring.noise import Noise, described
+from sigmaspace.restoring.jpeg_files import jpeg_from_pixels, jpegs_in
+from sigmaspace.restoring.noise import Noise, describe_noises
 from sigmaspace.restoring.noise_finding import NoiseFinder, noise_of_k_space
-from sigmaspace.restoring.observations import ROUNDING, Observations
+from sigmaspace.restoring.observations import ROUNDING_STD, Observations
 
-#: Examples are simulated until a channel of their measurements has this many values, or they have the second.
-SIMULATED_VALUES, MAX_SIMULATED_VALUES = 2**17, 2**22
+#: Examples are simulated until a channel of their measurements has this many values.
+SIMULATED_VALUES = 2**17
+#: The examples themselves have at most this many.
+MAX_SIMULATED_VALUES = 2**22
 
 
-def estimated_noises(observations: Observations, source: Any) -> list[Noise]:
+def estimate_noises(observations: Observations, source: object) -> list[Noise]:
     """Each depends on its own measurement alone. A notice says what they are."""
-    data, own = observations.data, observations.model.codec.format
-    rank = len(own.shape) - 1
-    if observations.is_complex and observations.forward.fourier:
-        least, is_shared = MIN_NOISE * observations.unit.flatten(), len({*own.scale}) == 1
-        noises = [noise_of_k_space(observations.in_data_units(row), least, is_shared) for row in range(len(data))]
-    elif rank and not observations.is_complex and (observations.format or 1 < rank == data.examples.ndim - 1):
-        noises = _on_a_grid(observations, source)
+    space = observations.space
+    if space.is_complex and observations.forward.fourier:
+        noises = _noises_of_k_space(observations)
+    elif not space.is_complex and _is_on_a_grid(observations):
+        noises = _noises_on_a_grid(observations, source)
     else:
         raise InputError("The noise can be estimated only from a signal, an image or a volume. Give --noise-std.")
-    notify(f"The noise is estimated: {described(noises, data.files)}. --noise-std sets white noise instead.")
+    description = describe_noises(noises, observations.data.files)
+    notify(f"The noise is estimated: {description}. --noise-std sets white noise instead.")
     return noises
 
 
-def _on_a_grid(observations: Observations, source: Any) -> list[Noise]:
-    finder_for, noises = functools.cache(functools.partial(_finder, observations)), []
-    for row, in_file in enumerate(_jpegs(observations, source)):
-        values = _with_channels(observations, observations.in_data_units(row)[None])[0, :: observations.copies[row]]
-        jpeg = _jpeg_of(values, in_file) if observations.format else None
-        noises.append(finder_for(len(values)).noise_of(values, jpeg))
+def _is_on_a_grid(observations: Observations) -> bool:
+    """An operator may drop the channels of an image or a volume. One axis alone could be any list of numbers."""
+    rank = len(observations.model.codec.format.shape) - 1
+    if observations.space.format:
+        return rank > 0
+    return rank > 1 and observations.data.examples.ndim - 1 == rank
+
+
+def _channels_share_a_unit(observations: Observations) -> bool:
+    return len(set(observations.model.codec.format.scale)) == 1
+
+
+def _noises_of_k_space(observations: Observations) -> list[Noise]:
+    detectable = MIN_NOISE * observations.space.unit.flatten()
+    is_shared = _channels_share_a_unit(observations)
+    rows = range(len(observations.data))
+    return [noise_of_k_space(observations.in_data_units(row), detectable, is_shared) for row in rows]
+
+
+def _noises_on_a_grid(observations: Observations, source: object) -> list[Noise]:
+    finders: dict[int, NoiseFinder] = {}  # by the number of channels, since a grey picture's count only once
+    noises = []
+    for row, jpeg_in_file in enumerate(_jpegs_in_files(observations.data, source)):
+        values = _with_channel_axis(observations, observations.in_data_units(row)[None])[0]
+        values = values[:: observations.copies[row]]
+        if len(values) not in finders:
+            finders[len(values)] = _make_finder(observations, len(values))
+        jpeg = None
+        if observations.space.format:
+            jpeg = _jpeg_of(values, jpeg_in_file)
+        noises.append(finders[len(values)].noise_of(values, jpeg))
     return noises
 
 
-def _with_channels(observations: Observations, values: Tensor) -> Tensor:
+def _with_channel_axis(observations: Observations, values: Tensor) -> Tensor:
     """[N, C, *size], even if an operator's result has no axis of channels."""
-    return values if observations.format else values[:, None]
+    if observations.space.format:
+        return values
+    return values[:, None]
 
 
-def _finder(observations: Observations, channels: int) -> NoiseFinder:
-    """For so many of the channels, since a grey picture's count only once."""
-    dtype, forward = observations.data.examples.dtype, observations.forward
-    is_whole = dtype.kind in "iu"
-    least = (MIN_NOISE * observations.unit.flatten()).clamp(min=ROUNDING * is_whole)
+def _make_finder(observations: Observations, channels: int) -> NoiseFinder:
+    """For the first so many channels."""
+    dtype = observations.data.examples.dtype
+    forward = observations.forward
+    detectable = MIN_NOISE * observations.space.unit.flatten()
+    bounds = (-math.inf, math.inf)
+    harmless = 0.0
+    if dtype.kind in "iu":
+        detectable = detectable.clamp(min=ROUNDING_STD)
+        bounds = (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        if forward.kernel is None and not forward.function:
+            harmless = 1.0  # less than one level matters only if it is to be amplified
+
+    @functools.cache
+    def simulate() -> Tensor:
+        return _with_channel_axis(observations, _simulate_measurements(observations))[:, :channels]
+
     return NoiseFinder(
-        functools.cache(lambda: _with_channels(observations, _simulated(observations))[:, :channels]),
-        least[:channels].expand(channels),
-        # Less than one level matters only if it is to be amplified.
-        harmless=float(is_whole and forward.kernel is None and not forward.function),
-        bounds=(np.iinfo(dtype).min, np.iinfo(dtype).max) if is_whole else (-math.inf, math.inf),
-        is_shared=channels == 1 or len({*observations.model.codec.format.scale}) == 1,
+        simulate,
+        detectable=detectable[:channels].expand(channels),
+        harmless=harmless,
+        bounds=bounds,
+        is_shared=channels == 1 or _channels_share_a_unit(observations),
         is_expected=forward.is_identity,
     )
+
+
+def _jpegs_in_files(data: ArrayDataset, source: object) -> list[Jpeg | None]:
+    if isinstance(data, ImageDataset) and data.files and isinstance(source, str | os.PathLike):
+        return jpegs_in(Path(source), data.files)
+    return [None] * len(data)
 
 
 def _jpeg_of(values: Tensor, in_file: Jpeg | None) -> Jpeg | None:
     """The JPEG that a measurement [C, *size] has been through. Read as grey, one of colour keeps its luminance."""
     if values.ndim != 3 or len(values) not in (1, 3):
         return None
+    if in_file and len(values) == 1:
+        return Jpeg(in_file.tables[:1], orientation=in_file.orientation)
     if in_file:
-        return in_file if len(values) == 3 else Jpeg(in_file.tables[:1], orientation=in_file.orientation)
+        return in_file
     has_8_bits = (values == values.round().clamp(0, WHITE)).all()
-    return traced(values) if has_8_bits else None
-
-
-def _jpegs(observations: Observations, source: Any) -> list[Jpeg | None]:
-    data = observations.data
-    if not isinstance(data, ImageDataset) or not isinstance(source, str | os.PathLike) or not data.files:
-        return [None] * len(data)
-    return jpegs_in(Path(source), data.files)
+    if not has_8_bits:
+        return None
+    return jpeg_from_pixels(values)
 
 
 @torch.no_grad()
-def _simulated(observations: Observations) -> Tensor:
+def _simulate_measurements(observations: Observations) -> Tensor:
     """The measurements of Gaussian examples that have the model's spectrum."""
     model = observations.model
-    spectrum, shape = spectrum_of(model).to(torch.device("cpu")), model.codec.shape
-    measured = observations.data.examples[0].size // shape[0]
-    count = max(min(SIMULATED_VALUES // max(measured, 1), MAX_SIMULATED_VALUES // math.prod(shape)), 1)
+    shape = model.codec.shape
+    values_per_channel = max(observations.data.examples[0].size // shape[0], 1)
+    count = max(min(SIMULATED_VALUES // values_per_channel, MAX_SIMULATED_VALUES // math.prod(shape)), 1)
+
+    spectrum = spectrum_of(model).to(torch.device("cpu"))
     noise = torch.randn(count, *shape, generator=torch.Generator().manual_seed(0))
-    states = spectrum.synthesise(noise * spectrum.variances.sqrt())
-    return observations.simulated(
-        model.codec.clamp(states.to(model.device)) if observations.forward.function else states
-    )
+    states = spectrum.synthesise(noise * spectrum.variances.sqrt()).to(model.device)
+    if observations.forward.function:  # which may be defined only within the data's bounds
+        states = model.codec.clamp(states)
+    return observations.space.simulate(states)

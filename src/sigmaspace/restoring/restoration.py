@@ -1,6 +1,6 @@
 """`Restoration`, which `Model.restore` returns, and the whole job as the command runs it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
@@ -10,15 +10,16 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from sigmaspace.data.spooling import spooled
+from sigmaspace.data.spooling import PendingSamples, spooled
 from sigmaspace.editing.sizes import only_group
 from sigmaspace.files.outputs import Output
 from sigmaspace.model.base import BaseModel
 from sigmaspace.restoring.comparison import comparison
-from sigmaspace.restoring.job import restoring_jobs
+from sigmaspace.restoring.job import RestoringJob, restoring_jobs
 from sigmaspace.restoring.noise import Noise
 from sigmaspace.restoring.outputs import Outputs, require_spread
 from sigmaspace.restoring.results import Results
+from sigmaspace.sampling.reporting import Report, no_report, part_of
 
 
 class Restoration:
@@ -44,13 +45,13 @@ class Restoration:
         difference, so it is right for any posterior as `n` grows. For noise alone it is one call of the denoiser, and
         with DPS it is the average.
         """
-        return torch.from_numpy(self._results.mean(lambda done: None))
+        return torch.from_numpy(self._results.mean(no_report))
 
     @property
     def std(self) -> Tensor:
         """The standard deviation of each measurement's samples, in floats. It needs at least two of them."""
         require_spread(self._results.job.n)
-        return torch.from_numpy(self._results.moments[1])
+        return torch.from_numpy(self._results.moments.std)
 
     @property
     def misfit(self) -> Tensor:
@@ -65,8 +66,10 @@ class Restoration:
     @property
     def noise_std(self) -> float | list[float]:
         """The noise's standard deviation, or one for each channel. If they differ, it is the root mean square."""
-        noise = self._results.job.observations.typical_noise.tolist()
-        return noise if noise[1:] else noise[0]
+        stds = self._results.job.observations.typical_noise.tolist()
+        if len(stds) == 1:
+            return stds[0]
+        return stds
 
     def comparison(self) -> Image.Image:
         """A picture of the first few measurements, each with its mean, a sample and the standard deviation."""
@@ -77,45 +80,67 @@ class Restoration:
 
 
 @torch.inference_mode(False)  # in which an operator could have no gradient
-def restore(model: BaseModel, source: Any, options: Mapping[str, Any]) -> Restoration:
+def restore(model: BaseModel, source: object, options: Mapping[str, Any]) -> Restoration:
+    """Restore measurements of one size in memory, and write any outputs that the options name."""
     job = only_group(restoring_jobs(model, source, options))
-    outputs, states = Outputs([job], source, options), job.states()
+    outputs = Outputs([job], source, options)
     with outputs.owned():
-        made = states.run()
-        in_memory = replace(states, part=lambda rows: iter(made[rows.start : rows.stop].split(states.batch)))
-        results = Results(job, in_memory)
+        results = Results(job, _held_in_memory(job.states()))
         restoration = Restoration(results)
         results.warn_of_poor_fits()
-        outputs.write([results], [restoration.mean.numpy()] if "mean" in options else None)
+        means = None
+        if "mean" in options:
+            means = [restoration.mean.numpy()]
+        outputs.write([results], means)
     return restoration
 
 
 def restore_to_files(
-    model: BaseModel,
-    source: Any,
-    options: Mapping[str, Any],
-    report: Callable[[float], object],
-    on_start: Callable[[Output], object],
+    model: BaseModel, source: object, options: Mapping[str, Any], report: Report, on_start: Callable[[Output], object]
 ) -> tuple[Outputs, list[str]]:
-    """Memory holds one batch, and a job that was killed goes on. It returns what is to be said of each size."""
-    share = 1.0  # of the work, that the samples are
-    jobs = restoring_jobs(model, source, {**options, "progress": lambda done: report(share * done)})
-    outputs, first, means = Outputs(jobs, source, options), jobs[0], None
-    share = first.n / (first.n + ("mean" in options and first.posterior.method in ("mmps", "wiener")))
-    with outputs.owned(), ExitStack() as stack:
+    """Restore measurements of any sizes. Memory holds one batch, and a job that was killed goes on.
+
+    Returns the outputs, and a summary for each size.
+    """
+
+    def report_sampling(done: float) -> None:
+        report(sampling_share * done)
+
+    jobs = restoring_jobs(model, source, {**options, "progress": report_sampling})
+    sampling_share = _sampling_share(jobs[0], with_mean="mean" in options)
+    outputs = Outputs(jobs, source, options)
+    with outputs.owned(), ExitStack() as spools:
         on_start(outputs.outputs["out"])
         out = outputs.places["out"].resolve()
-        places = [out.with_name(f"{out.name}.states-{index}") for index in range(len(jobs))]
-        results = [
-            Results(job, stack.enter_context(spooled(job.states(), place)))
-            for job, place in zip(jobs, places, strict=True)
-        ]
+        all_results = []
+        for index, job in enumerate(jobs):
+            states = spools.enter_context(spooled(job.states(), out.with_name(f"{out.name}.states-{index}")))
+            all_results.append(Results(job, states))
+
+        means = None
         if "mean" in options:
+            report_means = part_of(report, sampling_share, 1 - sampling_share, 1)
             means = [
-                one.mean(lambda done: report(share + (1 - share) * (index + done) / len(jobs)))  # noqa: B023 (used at once)
-                for index, one in enumerate(results)
+                results.mean(part_of(report_means, index, 1, len(jobs))) for index, results in enumerate(all_results)
             ]
-        outputs.write(results, means)
-        for one in results:
-            one.warn_of_poor_fits()
-        return outputs, list(map(str, results))
+        outputs.write(all_results, means)
+        for results in all_results:
+            results.warn_of_poor_fits()
+        return outputs, [str(results) for results in all_results]
+
+
+def _held_in_memory(states: PendingSamples) -> PendingSamples:
+    """Make the states now, so that they can be read many times."""
+    made = states.run()
+
+    def part(rows: range) -> Iterator[Tensor]:
+        return iter(made[rows.start : rows.stop].split(states.batch))
+
+    return replace(states, part=part)
+
+
+def _sampling_share(job: RestoringJob, with_mean: bool) -> float:
+    """The samples' share of the work. With these methods a mean costs one more sample, and with others little."""
+    if with_mean and job.posterior.method in ("mmps", "wiener"):
+        return job.n / (job.n + 1)
+    return 1.0
