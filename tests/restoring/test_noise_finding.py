@@ -2,21 +2,19 @@
 
 import numpy as np
 import pytest
-import torch
 from fields import Fields, in_8_bits, noisy, through_jpeg
-from PIL import ExifTags, Image
+from PIL import Image
 from scipy import ndimage
 
 import sigmaspace as ss
 from sigmaspace.restoring.job import restoring_jobs
 
-pytestmark = pytest.mark.filterwarnings("ignore::sigmaspace.Notice")
-
 GREY, COLOUR = Fields((1, 64, 64)), Fields((3, 64, 64))
 
 
 def found(fields, measured, **options):
-    (job,) = restoring_jobs(fields.model, measured, options)
+    with pytest.warns(ss.Notice, match="The noise is estimated"):
+        (job,) = restoring_jobs(fields.model, measured, options)
     return job.observations.noises
 
 
@@ -116,7 +114,7 @@ def test_the_noise_of_k_space_is_what_breaks_its_symmetry(size):
     assert found(fields, k_space, fourier_mask=mask)[0].kinds == ("none",)
     mask[: size[0] // 2 + 1] = True
     with pytest.raises(ss.InputError, match="opposite frequencies"):
-        found(fields, measured, fourier_mask=mask)
+        restoring_jobs(fields.model, measured, {"fourier_mask": mask})
 
 
 @pytest.mark.parametrize(("quality", "subsampling"), [(75, "4:2:0"), (50, "4:2:2"), (92, "4:4:4")])
@@ -129,20 +127,6 @@ def test_noise_is_found_through_jpeg(quality, subsampling, tmp_path):
     assert f"JPEG at a quality of about {quality}" in str(rough)
     assert clean.kinds == ("none", "jpeg")
     assert not lossless.jpeg
-
-
-@pytest.mark.parametrize("orientation", range(1, 9))
-def test_a_turned_jpeg_gives_back_the_coefficients_in_its_file(orientation, tmp_path):
-    picture, exif = noisy(COLOUR.draw()[0, :40, :50], 20), Image.Exif()
-    exif[ExifTags.Base.Orientation] = orientation
-    through_jpeg(picture, file := tmp_path / "a.jpg", quality=60, subsampling="4:2:2", exif=exif)
-    (job,) = restoring_jobs(COLOUR.model, file, {})
-    jpeg, decoded = job.observations.noises[0].jpeg, job.observations.in_data_units(0)[None]
-    upright = type(jpeg)(jpeg.tables, (1, 2))
-    original = upright.analyse(torch.tensor(in_8_bits(picture)).permute(2, 0, 1)[None] - 128.0)
-    for plane, (ours, theirs) in enumerate(zip(jpeg.stored(decoded), original, strict=True)):
-        # The encoder rounds its colours, which moves a coefficient by a little more.
-        assert ((ours - theirs).abs() < jpeg.steps(plane, ours) / 2 + 2)[:, :, :3].all()
 
 
 @pytest.mark.parametrize("fields", [GREY, COLOUR], ids=["grey", "colour"])

@@ -1,5 +1,7 @@
 """Posterior samples against closed forms."""
 
+import warnings
+
 import numpy as np
 import pytest
 import torch
@@ -205,9 +207,11 @@ def test_dps_takes_the_step_of_its_paper():
     "choice", [{"evals": 2}, {"evals": 7}, {"evals": 45}, {"evals": 45, "steps": 4}, {"evals": 500}], ids=str
 )
 def test_the_budget_counts_every_pass_and_is_never_exceeded(method, choice):
-    model, (measured, options, _, _) = exact_model(), problem("combined")
+    model, options = exact_model(), {"downscale": 2, "noise_std": 2.0}
     step = {"step_size": 0.05} if method == "dps" else {}
-    result = model.restore(measured, n=3, method=method, **options, **choice, **step)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The samples do not explain", ss.Notice)  # DPS and tiny budgets may not
+        result = model.restore(halve(TRUTH)[None], n=3, method=method, **options, **choice, **step)
     spent = (model.denoiser.forwards + model.denoiser.backwards) / 3
     assert 0 < spent <= int(str(result).split("at most ")[1].split()[0]) <= choice["evals"]
     assert method != "wiener" or not model.denoiser.backwards

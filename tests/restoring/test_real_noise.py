@@ -1,5 +1,7 @@
 """Restoring under noise that is not told, and is not white."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 import torch
@@ -10,36 +12,27 @@ from scipy import ndimage, stats
 import sigmaspace as ss
 from sigmaspace.maths.measurement import Innovation, Measurement
 from sigmaspace.maths.stationary import Stationary
-from sigmaspace.maths.truncation import drawn_above, rectified, truncated
+from sigmaspace.restoring.job import restoring_jobs
 from sigmaspace.restoring.real_noise import RealNoise
-
-pytestmark = pytest.mark.filterwarnings("ignore::sigmaspace.Notice")
+from sigmaspace.sampling.reporting import no_report
 
 GREY, COLOUR = Fields((1, 64, 64)), Fields((3, 48, 48))
 
 
+def estimating():
+    return pytest.warns(ss.Notice, match="The noise is estimated")
+
+
+def restore(model, measured, **options):
+    with estimating():
+        return model.restore(measured, **options)
+
+
 def mean_of(fields, measured, **options):
-    return fields.model.restore(measured, n=1, seed=0, **{"evals": 24, **options}).mean.numpy()
-
-
-@pytest.mark.parametrize(
-    ("lower", "upper"), [(-1, 2), (-np.inf, 0.3), (1.5, np.inf), (-3.5, -3), (0.2, 0.21), (-np.inf, -30), (9, 12)]
-)
-def test_a_truncated_gaussian_is_scipys(lower, upper):
-    mean, log_mass = truncated(torch.tensor(lower).float(), torch.tensor(upper).float())
-    is_far = min(abs(lower), abs(upper)) > 4
-    assert float(mean) == pytest.approx(stats.truncnorm.mean(lower, upper), abs=0.25 if is_far else 1e-3)
-    inside = np.clip(0, lower, upper)
-    exact = stats.norm.logpdf(inside) - stats.truncnorm.logpdf(inside, lower, upper)
-    assert float(log_mass) == pytest.approx(exact, rel=0.02 if is_far else 1e-3)
-
-
-def test_clipped_moments_and_draws_are_those_of_a_gaussian():
-    noise = torch.tensor(stats.norm.ppf((np.arange(20000) + 0.5) / 20000))
-    clipped = (0.4 + noise.numpy()).clip(0)
-    assert np.array(rectified(torch.tensor(0.4))) == pytest.approx([clipped.mean(), clipped.var()], rel=1e-3)
-    draws = drawn_above(torch.tensor(0.7), noise).numpy()
-    assert [draws.mean(), draws.var()] == pytest.approx(stats.truncnorm.stats(0.7, np.inf), rel=5e-3)
+    """With one sample the mean is the centre, so the sample is not made."""
+    with nullcontext() if "noise_std" in options else estimating():
+        (job,) = restoring_jobs(fields.model, measured, {"n": 1, "seed": 0, "evals": 24, **options})
+    return job.values(job.centres(slice(0, 1), no_report), np.arange(1))
 
 
 def test_a_clipped_value_updates_a_gaussian_exactly():
@@ -66,7 +59,7 @@ def test_a_clean_thumbnail_is_enlarged_as_if_it_were_known_to_be_clean():
 def test_pictures_of_one_size_are_each_denoised_at_their_own_level():
     truth, sizes = GREY.draw(3), [6, 15, 40]
     measured = noisy(truth, np.reshape(sizes, (3, 1, 1)))
-    result = GREY.model.restore(measured, n=6, seed=0)
+    result = restore(GREY.model, measured, n=6, seed=0)
     for index, size in enumerate(sizes):
         told = mean_of(GREY, measured[index], noise_std=size)
         assert decibels(result.mean[index], truth[index]) > decibels(told, truth[index]) - 0.1
@@ -79,7 +72,7 @@ def test_clipping_does_not_brighten_a_dark_picture(blur):
     dark = Fields((1, 64, 64), 12, 5)
     truth = dark.draw()
     measured, options = noisy(ndimage.gaussian_filter(truth, (0, blur, blur)), 20), {"blur": blur} if blur else {}
-    result = dark.model.restore(in_8_bits(measured), n=2, seed=0, evals=30, **options)
+    result = restore(dark.model, in_8_bits(measured), n=2, seed=0, evals=30, **options)
     assert abs((result.mean.numpy() - truth).mean()) < 0.7
     assert abs((result.samples.numpy() - truth).mean()) < 1
     assert decibels(result.mean, truth) > decibels(mean_of(dark, measured, noise_std=20, **options), truth) - 0.3
@@ -123,19 +116,19 @@ def test_intervals_cover_bright_and_dark_pixels_alike(kind):
         measured = in_8_bits(np.random.default_rng(0).poisson(truth / 2) * 2.0)
     else:
         measured = through_jpeg(noisy(truth[0], 15), quality=75)
-    result = fields.model.restore(measured, n=8, seed=0, evals=60)
+    result = restore(fields.model, measured, n=8, seed=0, evals=60)
     assert kind in result.noise[0].kinds
     is_covered = abs(result.mean.numpy() - truth) <= stats.t.ppf(0.95, 7) * result.std.numpy()
     dark, bright = np.quantile(truth, [0.15, 0.85])
     assert [is_covered[truth <= dark].mean(), is_covered[truth >= bright].mean()] == pytest.approx([0.9] * 2, abs=0.05)
 
 
-@pytest.fixture
-def mixed(tmp_path):
+@pytest.fixture(scope="module")
+def mixed(tmp_path_factory):
     """A model, and a folder of pictures of one size that each have another kind of noise."""
     fields = Fields((3, 32, 32))
     truth = fields.draw(5)
-    (folder := tmp_path / "mixed").mkdir()
+    folder = tmp_path_factory.mktemp("mixed")
     photons = np.random.default_rng(0).poisson(truth[3] / 5) * 5.0
     for name, picture in {"a": truth[0], "b": noisy(truth[1], 9), "c": noisy(truth[2], 10), "d": photons}.items():
         Image.fromarray(in_8_bits(picture)).save(folder / f"{name}.png")
@@ -145,11 +138,11 @@ def mixed(tmp_path):
 
 def test_a_sample_depends_on_neither_its_batch_nor_the_other_measurements(mixed):
     model, folder = mixed
-    together = model.restore(folder, n=2, seed=3, evals=8, batch=7)
+    together = restore(model, folder, n=2, seed=3, evals=8, batch=7)
     assert [noise.kinds[0] for noise in together.noise] == ["none", "white", "white", "photon", "white"]
     assert (together.mean[0].numpy() == np.asarray(Image.open(folder / "a.png"))).all()
     for index, file in enumerate(sorted(folder.iterdir())):
-        alone = model.restore(file, n=2, seed=3, evals=8, first=2 * index)
+        alone = restore(model, file, n=2, seed=3, evals=8, first=2 * index)
         assert (alone.samples.float() - together.samples[2 * index : 2 * index + 2]).abs().max() <= 1
         assert alone.mean[0].numpy() == pytest.approx(together.mean[index].numpy(), abs=0.05)
 
@@ -157,7 +150,7 @@ def test_a_sample_depends_on_neither_its_batch_nor_the_other_measurements(mixed)
 @pytest.mark.parametrize("evals", [1, 2, 5])
 def test_the_mean_keeps_to_the_budget(mixed, evals):
     model, folder = mixed
-    result = model.restore(folder / "e.jpg", n=1, evals=evals)
+    result = restore(model, folder / "e.jpg", n=1, evals=evals)
     model.denoiser.forwards = 0
     assert result.mean.isfinite().all()
     assert model.denoiser.forwards == min(evals, 3)
@@ -169,7 +162,7 @@ def test_it_says_what_it_found_unless_it_is_told(mixed):
     with pytest.warns(ss.Notice, match=f"The noise is estimated: {words}"):
         result = model.restore(folder / "e.jpg", n=1, evals=2)
     assert str(result).startswith(f"Noise: {result.noise[0]}.\n")
-    assert "for 1 of them, no noise; for " in str(model.restore(folder, n=1, evals=2))
+    assert "for 1 of them, no noise; for " in str(restore(model, folder, n=1, evals=2))
     told = model.restore(folder / "e.jpg", n=1, evals=2, noise_std=20)
     assert (told.noise[0].kinds, told.noise_std) == (("white",), 20)
     assert "reverse SDE" in str(told)

@@ -14,7 +14,7 @@ import sigmaspace as ss
 from sigmaspace.posterior.job import PosteriorJob
 from sigmaspace.reading.dataset import read_dataset
 
-pytestmark = pytest.mark.usefixtures("brief_validation")
+pytestmark = pytest.mark.usefixtures("blank_previews")
 
 NET, QUICK = "unet:width=8,multipliers=[1]", ["--evals", 6, "-n", 2]
 AFFINE = np.array([[0, -2.0, 0, 30], [1.5, 0, 0, -8], [0, 0, 3.0, 5], [0, 0, 0, 1]])
@@ -40,6 +40,18 @@ def deep(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(autouse=True)
+def blank_comparisons(request, monkeypatch):
+    """Drawing is most of the work of a tiny job, so it is left to the tests that ask for `drawing`."""
+    if "drawing" not in request.fixturenames:
+        monkeypatch.setattr("sigmaspace.restoring.outputs.comparison", lambda *_: Image.new("RGB", (1, 1)))
+
+
+@pytest.fixture
+def drawing():
+    """Has the comparison drawn in earnest."""
+
+
 @pytest.fixture
 def here(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -47,7 +59,7 @@ def here(tmp_path, monkeypatch):
     return tmp_path
 
 
-def test_the_command_writes_what_python_returns(deep, run, here):
+def test_the_command_writes_what_python_returns(deep, run, here, drawing):
     measured = scene(2, 5, 7).astype(np.float32)
     np.save("in.npy", measured)
     flags = ["--downscale", 2, "--noise-std", 100, "--out", "s.npy", "--mean", "mean.npy", "--std", "std.h5"]
@@ -60,7 +72,8 @@ def test_the_command_writes_what_python_returns(deep, run, here):
     assert np.array_equal(np.load("mean.npy"), result.mean.numpy())
     assert np.array_equal(read_dataset("std.h5").examples, np.load("again.npy"))
     assert result.std.numpy() == pytest.approx(samples.reshape(2, 2, 10, 14).std(1, ddof=1), abs=1)
-    assert Image.open("s-comparison.png").size == result.comparison().size
+    with Image.open("s-comparison.png") as written:
+        assert written.size == result.comparison().size
     assert not list(here.glob(".*"))
 
 
@@ -133,7 +146,7 @@ def test_a_stopped_job_goes_on(deep, run, here, monkeypatch):
     assert np.array_equal(np.load("stopped.npy"), np.load("whole.npy"))
 
 
-def test_an_operator_is_named_by_its_file(deep, run, here):
+def test_an_operator_is_named_by_its_file(deep, run, here, drawing):
     (here / "physics.py").write_text("def rows(y):\n    return y.mean(2)\n")
     np.save("rows.npy", measured := scene(1, 10, 14).mean(2))
     flags = ["--operator", "physics.py:rows", "--size", "10x14", "--noise-std", 1]
@@ -160,7 +173,7 @@ def world(scan, *voxel):
     return nibabel.affines.apply_affine(scan.affine, voxel)
 
 
-def test_a_volume_goes_out_with_its_affine_even_when_it_is_enlarged(run, refused, here):
+def test_a_volume_goes_out_with_its_affine_even_when_it_is_enlarged(run, refused, here, drawing):
     for index, size in enumerate([(10, 12, 9), (11, 9, 14)]):
         save_scan(here / "scans" / f"{index}.nii.gz", scene(*size, seed=index))
     assert "unless you train with --crop" in refused("train", "scans", "--out", "run")
@@ -189,7 +202,7 @@ def twins(folder):
     return folder / "twins"
 
 
-def test_a_model_of_images_restores_a_scan_slice_by_slice(deep, run, here):
+def test_a_model_of_images_restores_a_scan_slice_by_slice(deep, run, here, drawing):
     scan = nibabel.Nifti1Image(values := scene(9, 11, 5) + 0.25, AFFINE, dtype=np.int16)  # which needs a slope
     scan.to_filename("in.nii")
     save_scan(here / "mask.nii", hole := (np.arange(495).reshape(9, 11, 5) % 7 == 0).astype(np.uint8))
@@ -229,7 +242,7 @@ def test_a_grey_image_is_one_measurement_and_not_three(here):
     model = ss.Model(ss.GaussianMixture(means, 0.02), codec)
     noisy = 128 + 15 * np.random.default_rng(0).normal(size=(32, 32))
     Image.fromarray(noisy.round().astype(np.uint8)).save("grey.png")
-    with pytest.warns(ss.Notice):
+    with pytest.warns(ss.Notice, match="noise is estimated|were grey"):
         result = model.restore("grey.png", n=4, evals=60)
     assert result.noise_std == pytest.approx(15, rel=0.15)
     assert float(result.std.square().mean().sqrt()) == pytest.approx(result.noise_std, rel=0.2)
