@@ -14,7 +14,7 @@ from sigmaspace.arrays.folders import note_on
 from sigmaspace.arrays.mask_names import MaskNames, find_masks
 from sigmaspace.arrays.split_names import Split
 from sigmaspace.data.labels import folder_labels
-from sigmaspace.data.read_request import Selection as Selection
+from sigmaspace.data.read_request import Selection
 from sigmaspace.errors import InputError
 
 #: For each selection, the sets of splits to read, best first. A folder that has none of them is read whole.
@@ -106,9 +106,6 @@ class FolderLayout:
             return {name: Path(name.name) for name in paths}
         shared_depth = len(os.path.commonprefix(list(folders)))  # noqa: RUF071 (whole parts)
         return {name: Path(*path.parent.parts[shared_depth:], path.name) for name, path in paths.items()}
-
-
-Layout = FolderLayout
 
 
 def find_layout(

@@ -115,7 +115,9 @@ def _place(name: Path, depth: int, folders: Mapping[str, Split], default: Split 
     folder = name.parts[depth]
     # The A of `trainA` is a class if there is also a `trainB`.
     classes = {_other_words(other) for other, split in folders.items() if split == "train"}
-    class_folder = _other_words(folder) if len(classes) > 1 else ""
+    class_folder = ""
+    if len(classes) > 1:
+        class_folder = _other_words(folder)
     return SplitPlace(folders[folder], Path(*name.parts[:depth], class_folder, *name.parts[depth + 1 :]))
 
 

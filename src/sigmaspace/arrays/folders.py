@@ -18,8 +18,7 @@ from sigmaspace.arrays.formats.nifti import is_nifti
 from sigmaspace.arrays.formats.zips import open_member
 from sigmaspace.arrays.run_pictures import Opener, written_by_runs
 from sigmaspace.data.expansion import RECORD_ALLOWANCE, max_opened_bytes, past_expansion_limit
-from sigmaspace.data.names import stem_of as stem_of
-from sigmaspace.data.names import tidy
+from sigmaspace.data.names import stem_of, tidy
 from sigmaspace.errors import InputError
 from sigmaspace.files import RUN_FILE, names_a_path
 

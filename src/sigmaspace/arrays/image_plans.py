@@ -85,8 +85,10 @@ def automatic_size(sizes: Sequence[Size]) -> Size:
     height = statistics.median_low(height for height, _ in sizes)
     width = statistics.median_low(width for _, width in sizes)
     is_moderate = len(set(sizes)) == 1 and height * width <= MAX_UNRESIZED_PIXELS
-    scale = 1 if is_moderate else min(AUTOMATIC_SIDE / min(height, width), 1)
-    size = (round(height * scale), round(width * scale))
+    size = (height, width)
+    if not is_moderate and min(size) > AUTOMATIC_SIDE:
+        scale = AUTOMATIC_SIDE / min(size)
+        size = (round(height * scale), round(width * scale))
     if max(size) > MAX_AUTOMATIC_SIDE:
         raise InputError(
             f"Images of {height:,} by {width:,} pixels are too long to train on whole: the limit for a side is "

@@ -9,21 +9,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sigmaspace.arrays.bulk_decoding import BulkDecoder, one_at_a_time_if_large, readable_headers
-from sigmaspace.arrays.bulk_decoding import Failures as Failures
-from sigmaspace.arrays.bulk_decoding import failure_report as failure_report
-from sigmaspace.arrays.bulk_decoding import for_each as for_each
-from sigmaspace.arrays.bulk_decoding import header_of as header_of
-from sigmaspace.arrays.bulk_decoding import headers_of as headers_of
+from sigmaspace.arrays.bulk_decoding import (
+    BulkDecoder,
+    Failures,
+    failure_report,
+    one_at_a_time_if_large,
+    readable_headers,
+)
 from sigmaspace.arrays.folders import File, Listing
 from sigmaspace.arrays.formats.decoding import decode
 from sigmaspace.arrays.formats.header import Header
-from sigmaspace.arrays.image_notes import GUESSES as GUESSES
-from sigmaspace.arrays.image_notes import caveats as caveats
-from sigmaspace.arrays.image_plans import FilePlan, plan_one_size, plan_tiles, require_bounded
-from sigmaspace.arrays.image_plans import automatic_size as automatic_size
-from sigmaspace.arrays.image_plans import guess_resample as guess_resample
-from sigmaspace.arrays.image_plans import require_small as require_small
+from sigmaspace.arrays.image_notes import GUESSES, caveats
+from sigmaspace.arrays.image_plans import (
+    FilePlan,
+    guess_resample,
+    plan_one_size,
+    plan_tiles,
+    require_bounded,
+    require_small,
+)
 from sigmaspace.arrays.resizing import Size
 from sigmaspace.data.gaps import declared_gaps, float_type, with_nan
 from sigmaspace.data.resampling import Resample
@@ -175,8 +179,9 @@ def _decode_all(path: Path, plan: DecodingPlan, options: ImageOptions, failures:
         return file_plan.tiles(pixels)
 
     first = plan.files[0]
-    has_gaps = any(file_plan.header.gaps for file_plan in plan.files)
-    dtype = float_type(first.header.dtype) if has_gaps else np.dtype(first.header.dtype)
+    dtype = np.dtype(first.header.dtype)
+    if any(file_plan.header.gaps for file_plan in plan.files):
+        dtype = float_type(dtype)  # which can hold NaN
     decoder = BulkDecoder(
         files=[file_plan.file for file_plan in plan.files],
         counts=[file_plan.count for file_plan in plan.files],
@@ -201,13 +206,14 @@ def _as_images(examples: np.ndarray, found: Listing, plan: DecodingPlan, options
     is_grey = plan.channels == 1 or (options.channels is None and _is_grey_stored_as_rgb(examples))
     if is_flat:
         examples = examples.reshape(-1, *examples.shape[2:])
+    channel_axis = "last"
     if is_grey:
         examples = examples[..., 0]
+        channel_axis = "none"
 
     owners = None
     if not is_lone_stack:
         owners = np.repeat(np.arange(len(plan.files)), [file_plan.count for file_plan in plan.files])
-    channel_axis = "none" if is_grey else "last"
     notes = [*found.notes, *_notes(plan, options, is_grey, is_flat)]
     own_sizes = {file_plan.file.name: file_plan.header.size for file_plan in plan.files}
     return Images(examples, owners, channel_axis, notes, options.resample or plan.guess, own_sizes, plan.files)

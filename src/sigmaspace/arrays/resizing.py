@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image, ImageOps
 
-from sigmaspace.data.resampling import Resample as Resample
+from sigmaspace.data.resampling import Resample
 
 #: Height and width.
 Size = tuple[int, int]

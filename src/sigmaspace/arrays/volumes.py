@@ -88,8 +88,9 @@ def _files_at(path: Path, stems: Collection[str]) -> list[Path]:
 
 def _name_of(file: Path, path: Path) -> Path:
     """A file's name within the folder that was read, without any `.gz`."""
-    name = file.relative_to(path) if path.is_dir() else Path(file.name)
-    return single_ending(name)
+    if path.is_dir():
+        return single_ending(file.relative_to(path))
+    return single_ending(Path(file.name))
 
 
 def _require_alike(scans: Sequence[Scan], allow_any_size: bool) -> None:

@@ -6,9 +6,7 @@ import numpy as np
 
 from sigmaspace.arrays.formats import hdf5, matlab
 from sigmaspace.arrays.formats.idx import IDX_MAGIC, read_idx
-from sigmaspace.arrays.formats.npy import NPY_MAGIC as NPY_MAGIC
-from sigmaspace.arrays.formats.npy import read_npy as read_npy
-from sigmaspace.arrays.formats.npy import read_npz
+from sigmaspace.arrays.formats.npy import NPY_MAGIC, read_npz
 from sigmaspace.errors import InputError, notify
 from sigmaspace.files import file_of
 

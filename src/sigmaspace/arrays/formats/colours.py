@@ -72,5 +72,7 @@ def _convert(values: np.ndarray, stored: Channels, channels: int) -> np.ndarray:
 def _on_white(colours: np.ndarray, alpha: np.ndarray, is_premultiplied: bool) -> np.ndarray:
     white = full_scale(colours.dtype)
     opacity = alpha / white
-    foreground = colours if is_premultiplied else colours * opacity
+    foreground = colours
+    if not is_premultiplied:
+        foreground = colours * opacity
     return cast(foreground + white * (1 - opacity), colours.dtype)

@@ -6,9 +6,7 @@ from typing import IO
 import numpy as np
 
 from sigmaspace.arrays.formats import png, tiff
-from sigmaspace.arrays.formats.header import MAX_FILE_PIXELS as MAX_FILE_PIXELS
-from sigmaspace.arrays.formats.header import Header as Header
-from sigmaspace.arrays.formats.png import MODES as MODES
+from sigmaspace.arrays.formats.header import Header
 from sigmaspace.arrays.resizing import Size, resized
 from sigmaspace.data.resampling import Resample
 

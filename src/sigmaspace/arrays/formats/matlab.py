@@ -53,7 +53,9 @@ def as_examples(stored: np.ndarray, dataset: H5Dataset, path: Path) -> np.ndarra
             axis = "last"
             variable = np.moveaxis(variable, -1, 0)
         notify(f"In MATLAB, the array of {path} is {size}. Its examples are taken to lie along its {axis} axis.")
-    dtype = bool if _class_of(dataset) == "logical" else variable.dtype
+    dtype = variable.dtype
+    if _class_of(dataset) == "logical":  # which is stored as bytes
+        dtype = np.dtype(bool)
     examples = empty(variable.shape, dtype)
     examples[...] = variable
     return examples

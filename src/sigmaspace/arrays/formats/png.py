@@ -23,9 +23,10 @@ def read_header(file: IO[bytes]) -> Header:
         check_pixel_limit(image.width * image.height)  # first, since looking for a PNG's EXIF decodes it
         caveats = _caveats(image)
         stored = _stored_channels(image)
+        dtype = "uint16" if _is_16_bit_grey(image) else "uint8"
         return Header(
             size=_upright_size(image),
-            dtype="uint16" if _is_16_bit_grey(image) else "uint8",
+            dtype=dtype,
             channels=stored.colours,
             caveats=caveats,
             stored=stored,

@@ -20,8 +20,6 @@ from sigmaspace.arrays.formats.tiff_series import TRUNCATED, Series
 from sigmaspace.arrays.pictures import to_image
 from sigmaspace.arrays.resizing import Size
 
-Unsupported = UnsupportedFormat
-
 #: TIFF and BigTIFF, in both byte orders.
 MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 #: The kinds of file, as tifffile names them, whose metadata arranges their pages.
@@ -40,13 +38,12 @@ def read_header(file: IO[bytes]) -> Header:
     with _opened(file) as tiff:
         for series in tiff.series:
             series.require_supported()
-        stored = tiff.first.channels
         return Header(
             size=tiff.size,
             dtype=tiff.dtype.name,
-            channels=stored.colours if tiff.is_picture else stored.total,
+            channels=tiff.default_channels,
             caveats=tiff.caveats,
-            stored=stored,
+            stored=tiff.first.channels,
             lossy=tiff.first.page.compression in JPEG,
             pages=tiff.depth,
             frames=tiff.frames,
@@ -76,9 +73,10 @@ def write_tiff(pixels: np.ndarray, software: str, file: IO[bytes]) -> None:
     content = io.BytesIO()  # into a real file, NumPy would write the pixels, and would not say why that failed
     if channels == 1:
         tifffile.imwrite(content, pixels[..., 0], photometric="minisblack", software=software)
+    elif channels in (3, 4) and pixels.dtype != bool:
+        tifffile.imwrite(content, pixels, photometric="rgb", planarconfig="contig", software=software)
     else:
-        photometric = "rgb" if channels in (3, 4) and pixels.dtype != bool else "minisblack"
-        tifffile.imwrite(content, pixels, photometric=photometric, planarconfig="contig", software=software)
+        tifffile.imwrite(content, pixels, photometric="minisblack", planarconfig="contig", software=software)
     file.write(content.getbuffer())
 
 
@@ -104,7 +102,9 @@ class Tiff:
         _require_alike(self.series)
 
         self.count = sum(series.images for series in self.series)
-        self.depth = self.first.depth if self.first.depth > 1 else self.count
+        self.depth = self.first.depth
+        if self.depth == 1:  # there is no Z axis
+            self.depth = self.count
         self.frames = self.count // self.depth
 
         caveats = sorted({CAVEATS[series.photometric] for series in self.series if series.photometric in CAVEATS})
@@ -133,6 +133,13 @@ class Tiff:
     def is_picture(self) -> bool:
         """Whether the file is a single 8-bit page, which is read as the equivalent PNG would be."""
         return self.count == 1 and self.dtype == np.uint8 and not self.first.channels.bands
+
+    @property
+    def default_channels(self) -> int:
+        """A picture's alpha is left out, as a PNG's is. Any other file keeps all that it has."""
+        if self.is_picture:
+            return self.first.channels.colours
+        return self.first.channels.total
 
     @property
     def named_axes(self) -> str:
@@ -196,7 +203,9 @@ def _opened(file: IO[bytes]) -> Iterator[Tiff]:
 def _require_convertible(tiff: Tiff, channels: int) -> None:
     """Multiband images keep their bands, except that RGB can be read without the rest."""
     stored = tiff.first.channels
-    can_convert = stored.colours == channels == 3 if stored.bands else channels in MODES
+    can_convert = channels in MODES
+    if stored.bands:
+        can_convert = stored.colours == channels == 3
     if channels != stored.total and not can_convert:
         raise UnsupportedFormat(f"it has {stored.total} channels, which cannot be converted to {channels} (--channels)")
 
