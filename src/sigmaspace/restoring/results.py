@@ -166,6 +166,7 @@ class Results:
             offsets = values - origin
             total += offsets.sum(0)
             total_of_squares += np.square(offsets).sum(0)
+        assert origin is not None
         variance = (total_of_squares - total**2 / n).clip(0) / max(n - 1, 1)
         return SampleMoments(origin + total / n, np.sqrt(variance))
 
