@@ -13,7 +13,7 @@ import numpy as np
 from sigmaspace.data.names import tidy
 from sigmaspace.errors import InputError, notify
 from sigmaspace.files.text import read_text
-from sigmaspace.tables.io.arrow import Array, pa, pc, strings
+from sigmaspace.tables.io.arrow import Array, pa, pc, strings, to_numpy
 from sigmaspace.tables.io.limits import MAX_COLUMNS, require_cells, require_width
 from sigmaspace.tables.io.separators import find_separator
 
@@ -21,7 +21,8 @@ MAX_BYTES = 2**31 - 1
 MAX_CELL_LETTERS = 2**24
 #: The start of a file decides its separator and its line ending.
 EXAMINED_LETTERS = 2**20
-BATCH_CELLS = 2**17
+CONVERTED_ROWS = 128
+BATCH_CELLS = 2**18
 #: A batch's distinct texts must fit codes of two bytes.
 MAX_BATCH_ROWS = 2**15
 #: Fewer rows do not show whether a column repeats itself.
@@ -101,7 +102,9 @@ class TextFile:
     def data_rows(self, after: int, width: int) -> Iterator[NumberedRow]:
         """The rows of a table of `width` columns that starts after a line, without comments and lines of spaces."""
         for row in self.rows(after):
-            if self._is_comment_or_blank(row.cells, width):
+            # A full row is data even if it starts with #, except between runs of spaces, where words are cells.
+            may_be_no_data = self._is_aligned or len(row.cells) != width
+            if may_be_no_data and self._is_comment_or_blank(row.cells, width):
                 continue
             if self._is_aligned and len(row.cells) < width:
                 raise InputError(
@@ -111,11 +114,10 @@ class TextFile:
             yield row
 
     def _is_comment_or_blank(self, cells: list[str], width: int) -> bool:
-        """A row of data may start with # too, so a comment must also differ in shape, unless the file is aligned."""
         is_lone_cell = len(cells) == 1 and width > 1
-        if not cells[0].startswith("#"):
-            return is_lone_cell and not cells[0].strip()
-        return is_lone_cell or self._is_aligned or (self.separator == " " and len(cells) != width)
+        if cells[0].startswith("#"):
+            return is_lone_cell or self.separator == " "
+        return is_lone_cell and not cells[0].strip()
 
     def columns(self, after: int, width: int) -> list[Array]:
         """The cells of `data_rows`, in at least `width` columns. Short rows end in empty cells.
@@ -123,11 +125,10 @@ class TextFile:
         A column may be dictionary-encoded.
         """
         rows = (row.cells for row in self.data_rows(after, width))
-        batch_rows = min(BATCH_CELLS // width, MAX_BATCH_ROWS)
         columns: list[list[Array]] = [[] for _ in range(width)]
         count = 0
-        while batch := list(itertools.islice(rows, batch_rows)):
-            longest = max(len(columns), *map(len, batch))
+        for batch in _batches(rows, width):
+            longest = max(len(columns), pc.max(batch.value_lengths()).as_py())
             require_cells(self.path, (count + len(batch)) * longest)
             while len(columns) < longest:
                 columns.append([pa.repeat("", count)])
@@ -151,13 +152,27 @@ def _with_padding_inside_quotes(text: str, separator: str) -> str:
     return re.sub(f'({up_to_closing_quote})"( *){cell_end}', r'\1\2"', text)
 
 
-def _transposed(rows: list[list[str]], width: int) -> list[Array]:
-    """The columns of some rows, of which the short ones are padded in place."""
-    for row in rows:
-        if len(row) < width:
-            row.extend([""] * (width - len(row)))
-    cells = pa.array(rows, pa.list_(pa.string())).flatten()
-    return [cells.take(np.arange(place, len(cells), width)) for place in range(width)]
+def _batches(rows: Iterator[list[str]], width: int) -> Iterator[Array]:
+    """The rows as Arrow arrays of lists. A few are converted at a time, while they are in the processor's cache."""
+    batch_rows = min(BATCH_CELLS // width, MAX_BATCH_ROWS)
+    while True:
+        batch = itertools.islice(rows, batch_rows)
+        parts = []
+        while part := list(itertools.islice(batch, CONVERTED_ROWS)):
+            parts.append(pa.array(part, pa.list_(pa.string())))
+        if not parts:
+            return
+        yield pa.concat_arrays(parts)
+
+
+def _transposed(rows: Array, width: int) -> Iterator[Array]:
+    """The columns of an array of rows. A short row ends in empty cells."""
+    cells = pa.concat_arrays([rows.flatten(), strings([""])])
+    empty_cell = len(cells) - 1
+    offsets = to_numpy(rows.offsets)
+    for place in range(width):
+        indices = offsets[:-1] + place
+        yield cells.take(np.where(indices < offsets[1:], indices, empty_cell))
 
 
 def _compacted(cells: Array, earlier_chunks: list[Array]) -> Array:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -197,10 +197,6 @@ class Sheet:
         """The sheet as a "pandas" or a "polars" DataFrame."""
         table, storages = self.typed()
         return to_frame(table, storages, library, self.index)
-
-    def filled(self, schema: Any, *arguments: Any) -> "Sheet":
-        """The same as `schema.fill(self, ...)`."""
-        return schema.fill(self, *arguments)
 
 
 def _first_repeated(names: Iterable[str]) -> str | None:

@@ -5,7 +5,6 @@ import re
 import sys
 from pathlib import Path
 
-from sigmaspace.data.names import tidy as tidy
 from sigmaspace.errors import InputError
 from sigmaspace.tables.io.column_names import place_of as place_of
 
