@@ -11,7 +11,7 @@ from sigmaspace.api.model import Model
 from sigmaspace.devices import CPU, channels_last, find_device, seeded
 from sigmaspace.errors import InputError
 from sigmaspace.files import RUN_FILE, cache_folder
-from sigmaspace.hub.pushing import MANIFEST
+from sigmaspace.hub.branches import MANIFEST
 from sigmaspace.hub.samplers import mirror_samplers
 from sigmaspace.model.description import build_model
 from sigmaspace.model.encoders import locate_encoders

@@ -14,8 +14,8 @@ def preview(examples: np.ndarray, format: Codec) -> Image.Image:
     values = channels_last(as_tensor(examples), format)
     if len(size) == 1:
         return plotting.lines(values[..., 0], "channel 0")
-    if len(size) == 3:
-        values = values[:, size[0] // 2]
+    while values.ndim > 4:
+        values = values[:, values.shape[1] // 2]
     if channels not in (3, 4):  # which are not colours
         values = values[..., :1]
     return contact_sheet(stretched(values, format))

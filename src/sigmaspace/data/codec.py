@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from sigmaspace.data.base_codec import BaseCodec, Examples
-from sigmaspace.data.discrete import Discrete
+from sigmaspace.data.discrete import DiscreteValues
 from sigmaspace.data.format import Format
 from sigmaspace.data.gaps import complete
 from sigmaspace.data.limits import MIN_VALUES, Limits, checked_bounds
@@ -47,7 +47,7 @@ class Codec(Format, BaseCodec):
     scale: tuple[float, ...] = (1.0,)
     _: KW_ONLY
     limits: Limits | None = None
-    discrete: Discrete | None = None
+    discrete: DiscreteValues | None = None
 
     elementwise = True
 
@@ -56,7 +56,7 @@ class Codec(Format, BaseCodec):
         if self.limits:
             object.__setattr__(self, "limits", Limits(*self.limits))
         if self.discrete:
-            object.__setattr__(self, "discrete", Discrete(*self.discrete))
+            object.__setattr__(self, "discrete", DiscreteValues(*self.discrete))
 
     @classmethod
     def pixels(cls, shape: Sequence[int]) -> "Codec":
@@ -242,7 +242,9 @@ class Codec(Format, BaseCodec):
     def _with_discrete(self, examples: np.ndarray, asked: bool, spaced: bool) -> Self:
         """With the sets of values that samples may take."""
         count = examples.size // self.shape[0]
-        discrete = Discrete.fit(lambda: self._by_channel(examples), count, self.step, asked, spaced, self._is_grid)
+        discrete = DiscreteValues.fit(
+            lambda: self._by_channel(examples), count, self.step, asked, spaced, self._is_grid
+        )
         if discrete and self.origin:
             batches = (self.channels_first(as_tensor(chunk)).numpy() for _, chunk in chunks(examples))
             discrete = discrete.with_exact_values(batches, self.origin)
@@ -297,9 +299,6 @@ class Codec(Format, BaseCodec):
         if self.bounds:
             return codec
         return codec._in_units_of(examples)
-
-    def admitting(self, examples: np.ndarray) -> Self:
-        return self.refit_bounds(examples)
 
     def _in_units_of(self, examples: np.ndarray) -> Self:
         """With each channel standardised afresh in which these examples are far too large or small for a network."""

@@ -21,7 +21,7 @@ MAX_COLOUR_CHANNELS = 4
 Chunks = Callable[[], Iterable[np.ndarray]]
 
 
-class Discrete(NamedTuple):
+class DiscreteValues(NamedTuple):
     """For each of some channels: its rising `values`, and the `places` at which a network sees them.
 
     The places are evenly spaced, so that labels such as 0, 1, 2 and 255 are equally easy to tell apart.

@@ -6,8 +6,7 @@ from tempfile import TemporaryDirectory
 
 from sigmaspace.data.base_codec import some
 from sigmaspace.errors import InputError, notify
-from sigmaspace.hub.branches import MANIFEST as MANIFEST
-from sigmaspace.hub.branches import Branch, write_manifest
+from sigmaspace.hub.branches import MANIFEST, Branch, write_manifest
 from sigmaspace.hub.card import Card
 from sigmaspace.model.base import BaseModel
 from sigmaspace.model.description import describe_model, save_model

@@ -47,9 +47,6 @@ class ModeChoices(NamedTuple):
     directions: Tensor
 
 
-Choices = ModeChoices
-
-
 class Probe(NamedTuple):
     """A bend [B, d], the size of its open part in noise levels or else NaN [B], and whether few are resolved [B]."""
 

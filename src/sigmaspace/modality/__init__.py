@@ -1,19 +1,5 @@
-"""The interface of a kind of data."""
+"""The interface of a kind of data, and the defaults that it has for any array of numbers."""
 
-from typing import ClassVar
+from sigmaspace.modality.base import Modality, modality_of
 
-from sigmaspace.modality.facet_read import Reading
-from sigmaspace.modality.facet_sample import Sampling
-from sigmaspace.modality.facet_score import Scoring
-from sigmaspace.modality.facet_train import Training
-from sigmaspace.model.base import BaseModel
-
-
-class Modality(Reading, Training, Sampling, Scoring):
-    """A kind of data: how it is read, modelled, completed, measured, shown and written."""
-
-    kind: ClassVar[str] = "modality"
-
-
-def modality_of(model: BaseModel) -> Modality:
-    return model.modality
+__all__ = ["Modality", "modality_of"]

@@ -4,7 +4,7 @@ import numpy as np
 
 from sigmaspace.data.base_codec import some
 from sigmaspace.data.codec import SIGMA_DATA, Codec
-from sigmaspace.data.discrete import Discrete
+from sigmaspace.data.discrete import DiscreteValues
 from sigmaspace.data.limits import Limits
 from sigmaspace.data.transform_codec import AnyCodec
 
@@ -52,7 +52,7 @@ def _bounds(format: Codec, limits: Limits, keeps_masses: bool) -> str:
     return some(texts)
 
 
-def _discrete(format: Codec, discrete: Discrete) -> str:
+def _discrete(format: Codec, discrete: DiscreteValues) -> str:
     if discrete.colours:
         return f"samples take only the {len(discrete.colours)} colours seen (--no-discrete allows any)"
     channels = zip(discrete.channels, discrete.values, strict=True)

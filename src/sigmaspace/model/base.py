@@ -44,7 +44,6 @@ class BaseModel(nn.Module):
         denoiser: nn.Module,
         codec: AnyCodec,
         *,
-        classes: Classes | Sequence[str] | None = None,
         conditioners: Mapping[str, Conditioner] | None = None,
         prior: Prior | None = None,
         sigma_data: float | None = None,
@@ -63,9 +62,7 @@ class BaseModel(nn.Module):
         self.guidance = guidance
         #: The kind of its data. The engine only saves it, and never asks which it is.
         self.modality = modality
-        self.conditioners = Conditioners()
-        self.classes = classes or ()
-        self.conditioners.update(conditioners or {})
+        self.conditioners = Conditioners(conditioners or {})
         self.sigma_data = sigma_data or getattr(self.preconditioning, "sigma_data", SIGMA_DATA)
         self.prior = prior or Isotropic(self.sigma_data)
         self.prior.attach(self.preconditioning)
@@ -221,9 +218,6 @@ class BaseModel(nn.Module):
         reason = self.refusal(capability)
         if reason is not None:
             raise InputError(f"{job} {reason} {remedy}".rstrip())
-
-    def require_null_condition(self, what: str, remedy: str) -> None:
-        self.require("unconditional", what, remedy)
 
     def boosted(self, denoiser: Denoise, boost: float) -> Denoise:
         """A form of its denoiser, such as a compiled one, with the network's correction multiplied by `boost`."""

@@ -1,7 +1,6 @@
 """A model's parts in words, for `repr` and for the summary of a run."""
 
-from sigmaspace.data.base_codec import by
-from sigmaspace.data.base_codec import some as some
+from sigmaspace.data.base_codec import by, some
 from sigmaspace.maths.capabilities import Part, name_and_options
 from sigmaspace.maths.denoiser import Denoiser, sigma_range_of
 from sigmaspace.model.base import BaseModel

@@ -14,7 +14,7 @@ from torch import Tensor
 from sigmaspace.maths.grids import Geometric
 from sigmaspace.maths.measurement import Measurement
 from sigmaspace.maths.posterior import Estimates, MomentMatching
-from sigmaspace.maths.scouting import PASSES_FOR_A_LEVEL, Choices, scout
+from sigmaspace.maths.scouting import PASSES_FOR_A_LEVEL, ModeChoices, scout
 from sigmaspace.maths.solvers.exponential import ExactStep
 from sigmaspace.maths.solvers.particles import Particles
 from sigmaspace.maths.stationary import Stationary
@@ -64,7 +64,7 @@ class Scouted(NamedTuple):
 
     given: list[Tensor]
     centres: Tensor
-    choices: Choices
+    choices: ModeChoices
 
 
 class ParticlePlan(NamedTuple):

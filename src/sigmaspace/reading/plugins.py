@@ -11,7 +11,7 @@ from sigmaspace.data.gaps import as_array
 from sigmaspace.data.read_request import ReadRequest
 from sigmaspace.errors import InputError
 from sigmaspace.modality import Modality
-from sigmaspace.modality.facet_read import READ_OPTIONS
+from sigmaspace.modality.base import READ_OPTIONS
 from sigmaspace.options.declaration import flag_for
 from sigmaspace.tables.modality import Tables, Vectors
 

@@ -358,6 +358,3 @@ def along_the_ode(sampler: Sampler) -> Sampler:
     """For an objective that changes the coupling: with no fresh noise, and always from the highest noise level."""
     solver = solvers.DPMpp2M(0.0) if sampler.solver.stochastic else sampler.solver
     return replace(sampler, solver=solver, starts=(), boost=1.0)
-
-
-MIXTURE_EXACT_FROM = 0.1  # TEMPORARY, for posterior/exact_start.py

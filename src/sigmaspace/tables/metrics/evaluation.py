@@ -9,7 +9,7 @@ from sigmaspace.modality.evaluation import Evaluation, ScoreRow
 from sigmaspace.scoring.comparison import SampleComparison
 from sigmaspace.scoring.metrics import marginal_distances
 from sigmaspace.tables.metrics.measures import measure
-from sigmaspace.tables.metrics.rows import as_numbers, as_values
+from sigmaspace.tables.metrics.rows import as_values, spelt_numbers
 from sigmaspace.tables.metrics.scores import TableScores
 from sigmaspace.tables.model.codec import schema_of
 
@@ -57,8 +57,8 @@ def with_table_scores(general: Evaluation, comparison: SampleComparison, target:
         floor=general.floor | {name: figure.real for name, figure in table.summary.items()},
         memorising=table.closest.search,
         notes=[*table.notes, *general.notes],
-        samples=as_numbers(comparison.format, general.samples),
-        reference=as_numbers(comparison.format, general.reference),
+        samples=spelt_numbers(comparison.format, general.samples),
+        reference=spelt_numbers(comparison.format, general.reference),
         shows_features=general.shows_features,
         table=table,
     )

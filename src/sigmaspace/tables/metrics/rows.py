@@ -29,7 +29,7 @@ def as_values(examples: np.ndarray) -> np.ndarray:
     return np.asarray(examples, np.float64).reshape(len(examples), -1)
 
 
-def as_numbers(format: Codec, examples: np.ndarray) -> np.ndarray:
+def spelt_numbers(format: Codec, examples: np.ndarray) -> np.ndarray:
     """The numbers that a numeric table's cells spell, such as 20240131 for a date. Other rows are left as they are."""
     if isinstance(format, TableCodec) and not format.schema.first_without_numbers:
         return format.schema.to_numbers(examples).astype(format.numbers)
