@@ -15,10 +15,10 @@ from sigmaspace.maths.measurement import Measurement
 from sigmaspace.maths.tensors import flat
 from sigmaspace.mixture.conditional import ClosedForm, ConditionalDensity
 from sigmaspace.mixture.density import MixtureDensity
+from sigmaspace.mixture.noise_levels import MIXTURE_EXACT_FROM
 from sigmaspace.mixture.parts import Fitted
 from sigmaspace.mixture.posterior import MixturePosterior
 from sigmaspace.model.base import BaseModel
-from sigmaspace.recipes.design import MIXTURE_EXACT_FROM
 from sigmaspace.sampling.job import SamplingJob
 
 #: The operator's matrix is formed only for examples of up to this many values.

@@ -16,9 +16,9 @@ from sigmaspace.data.statistics import require_finite_numbers
 from sigmaspace.errors import InputError
 from sigmaspace.tables.columns.schema import Schema
 from sigmaspace.tables.datasets import TableDataset, TypedRows, TypedTable
+from sigmaspace.tables.io.column_names import place_of
 from sigmaspace.tables.io.reading import read_sheet
 from sigmaspace.tables.io.sheet import Sheet
-from sigmaspace.tables.io.sources import place_of
 from sigmaspace.tables.model.codec import TableCodec
 from sigmaspace.tables.privacy.protection import MIN_COUNT, protected, training_rows
 

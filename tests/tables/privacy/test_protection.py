@@ -114,7 +114,7 @@ def test_a_keys_own_number_is_protected_and_its_grade_is_kept():
     assert all_that_it_makes(codec, "salary").max() == 38888
     assert set(all_that_it_makes(codec, "night")) == {0, 1}
     assert set(all_that_it_makes(codec, "grade")) == {0, 1, 2, 3}
-    assert codec.admitting(data.examples) is codec
+    assert codec.refit_bounds(data.examples) is codec
     assert fitted(frame[employee < 9])[0].schema.left_out == {"salary": "too rare to keep"}
 
 

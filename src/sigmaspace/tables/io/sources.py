@@ -6,7 +6,6 @@ import sys
 from pathlib import Path
 
 from sigmaspace.errors import InputError
-from sigmaspace.tables.io.column_names import place_of as place_of
 
 TEXT_ENDINGS = (".csv", ".tsv", ".txt")
 BOOK_ENDINGS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
