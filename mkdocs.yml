@@ -16,6 +16,7 @@ validation:
 nav:
   - index.md
   - data.md
+  - array-files.md
   - tables.md
   - table-files.md
   - training.md
@@ -32,6 +33,7 @@ nav:
   - exporting.md
   - sharing.md
   - extending.md
+  - new-kind.md
   - many-gpus.md
   - coming-from.md
   - benchmarks.md
