@@ -2,6 +2,7 @@ import functools
 import gc
 import os
 from contextlib import nullcontext
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -23,6 +24,10 @@ settings.load_profile("quick")
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "slow: takes several seconds, so `make test-slow` runs it and not `make test`")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # what has been imported by now is never garbage
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -89,15 +94,29 @@ def device(request, real_gpus, monkeypatch):
         yield kind
 
 
+@pytest.fixture(scope="session", autouse=True)
+def brief_monitoring():
+    """Shrinks a run's logged validation and its previews, which have no options, and are most of a tiny run's work.
+
+    Neither changes the model. Early stopping, which does, validates as it does for a user.
+    """
+    from sigmaspace.training import monitor, previews, validation
+
+    def on_few_examples(*arguments):
+        with mock.patch.object(validation, "MAX_VALIDATED", min(validation.MAX_VALIDATED, 128)):
+            return validation.validation_losses(*arguments)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(monitor, "validation_losses", on_few_examples)
+        patch.setattr(previews, "PREVIEW_STEPS", 2)
+        yield
+
+
 @pytest.fixture(scope="module")
 def brief_validation():
-    """Shrinks a run's validation and previews, which have no options, and would be most of the work of a tiny run.
-
-    The model stays the same, unless it is of a table, whose best weights are chosen by validation.
-    """
+    """Shrinks all validation. The model stays the same, unless it is of a table, whose weights are chosen by it."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("sigmaspace.training.validation.MAX_VALIDATED", 32)
-        patch.setattr("sigmaspace.training.previews.PREVIEW_STEPS", 3)
         yield
 
 

@@ -310,7 +310,6 @@ def _replacements(device, capability, operators):
         "torch.backends.mps.is_macos_or_newer": lambda major, minor: True,
         "torch.cuda.is_available": lambda: cuda,
         "torch.cuda.device_count": lambda: int(cuda),
-        "torch.cuda.get_arch_list": lambda: ["sm_60", "sm_70", "sm_80"],
         "torch.cuda.get_device_capability": lambda device=None: capability,
         "torch.cuda.get_device_properties": lambda device=None: properties,
         "torch.cuda.is_current_stream_capturing": lambda: False,

@@ -33,7 +33,9 @@ class Fields:
         bounds = None if dtype.startswith("float") else (0, np.iinfo(dtype).max)
         axis = "none" if shape[0] == 1 else "last"
         extent = bounds or (mean - 5 * std, mean + 5 * std)
-        codec = ss.Codec(shape, axis, dtype, (mean,), (2 * std,), bounds, float(bool(bounds)), extent)
+        codec = ss.Codec(
+            shape, axis, dtype, (mean,), (2 * std,), bounds=bounds, step=float(bool(bounds)), extent=extent
+        )
         self.model = ss.Model(Wiener(self.spectrum), codec)
 
     def draw(self, count=1, seed=0):

@@ -12,33 +12,39 @@ from sigmaspace import devices
 CPU, CUDA, MPS = (torch.device(name) for name in ("cpu", "cuda", "mps"))
 
 
-@pytest.mark.parametrize(
-    ("patch", "cause"),
-    [
-        (("is_available", lambda: False), "driver is too old"),
-        (("get_arch_list", lambda: ["sm_90", "sm_100", "compute_100"]), "no kernels for its compute capability, 8.0"),
-        (("get_arch_list", lambda: ["sm_70", "sm_75", "sm_86"]), "no kernels for its compute capability, 8.0"),
-    ],
-)
-def test_a_gpu_that_cannot_be_used_is_passed_over_or_refused(patch, cause, saved):
+def test_a_gpu_whose_driver_is_too_old_is_passed_over_or_refused(saved):
     source = saved("edm", table=True)
     with emulated("cuda"), pytest.MonkeyPatch.context() as patches:
-        patches.setattr(torch.cuda, *patch)
-        with pytest.warns(ss.Notice, match=cause):
+        patches.setattr(torch.cuda, "is_available", lambda: False)
+        with pytest.warns(ss.Notice, match="driver is too old"):
             assert ss.load(source).device == CPU
         for name in ("cuda", "cuda:0"):
-            with pytest.raises(ss.InputError, match=f"{cause}.*--device cpu"):
+            with pytest.raises(ss.InputError, match=r"driver is too old.*--device cpu"):
                 ss.load(source, device=name)
 
 
-@pytest.mark.parametrize(
-    ("capability", "built"),
-    [((8, 9), ["sm_86"]), ((9, 0), ["sm_90a"]), ((12, 1), ["sm_90", "compute_120"]), ((9, 4), ["gfx942"])],
-)
-def test_a_gpu_is_used_if_any_of_the_kernels_run_on_it(capability, built):
-    with emulated("cuda", capability), pytest.MonkeyPatch.context() as patch:
-        patch.setattr(torch.cuda, "get_arch_list", lambda: built)
-        assert devices.find_device() == CUDA
+def test_a_gpu_that_cannot_run_a_kernel_is_passed_over_or_refused():
+    def failing(*_, **__):
+        raise RuntimeError("CUDA error: no kernel image is available\nFor debugging consider ...")
+
+    with emulated("cuda"), pytest.MonkeyPatch.context() as patch:
+        assert devices.find_device().type == "cuda"
+        patch.setattr(torch, "ones", failing)
+        with pytest.warns(ss.Notice, match=r"\(CUDA error: no kernel image is available\)"):
+            assert devices.find_device() == devices.CPU
+        for name in ("cuda", "cuda:0"):
+            with pytest.raises(ss.InputError, match=r"no kernel image.*--device cpu"):
+                devices.find_device(name)
+
+
+def test_each_of_a_launchers_processes_tries_only_its_own_gpu(monkeypatch):
+    monkeypatch.setenv("LOCAL_RANK", "2")
+    tried = []
+    with emulated("cuda"), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torch.cuda, "device_count", lambda: 4)
+        patch.setattr(torch, "ones", lambda size, device: tried.append(device))
+        assert devices.find_device() == torch.device("cuda")
+    assert tried == [torch.device("cuda", 2)]
 
 
 @pytest.mark.parametrize(("capability", "chosen"), [((6, 1), "float32"), ((7, 5), "float16")])

@@ -17,7 +17,7 @@ def on_both(source, device, job):
 
 @pytest.fixture(scope="module")
 def conditional(tmp_path_factory):
-    train(TABLE, folder := tmp_path_factory.mktemp("conditional"), labels=LABELS, given=TABLE[:, :2], device="cpu")
+    train(TABLE, folder := tmp_path_factory.mktemp("conditional"), labels=LABELS, condition=TABLE[:, :2], device="cpu")
     return folder
 
 
@@ -45,7 +45,7 @@ def test_a_mixture_is_solved_with_noise_from_the_host(device):
 @pytest.mark.parametrize("solver", slow_except(["heun", "adaptive:tolerance=0.1"], "heun"))
 def test_guidance_in_an_interval(solver, conditional, device):
     def sample(model, **options):
-        return model.sample(2, label="dark", given=TABLE[:2, :2], solver=solver, steps=4, **FLOAT32, **options)
+        return model.sample(2, label="dark", condition=TABLE[:2, :2], solver=solver, steps=4, **FLOAT32, **options)
 
     ours, theirs = on_both(conditional, device, lambda model: sample(model, guidance=4, interval=(0.1, 5)))
     assert_close(ours, theirs, rtol=1e-3, atol=1e-3)
@@ -99,5 +99,5 @@ def test_the_commands_choose_the_device_and_take_data_from_it(saved, device, run
     model = ss.load(source)
     assert_close(np.load(tmp_path / "out.npy"), model.sample(2, steps=3).numpy())
     rows = torch.tensor(TABLE[:2], dtype=torch.float32)
-    assert_close(model.vary(rows.to(device), steps=2), model.vary(rows, steps=2))
+    assert_close(model.sdedit(rows.to(device), steps=2), model.sdedit(rows, steps=2))
     assert_close(model.invert(rows.to(device), steps=2), model.invert(rows, steps=2))

@@ -23,8 +23,8 @@ DESIGNS = {
     "volumes": (FIELDS, {"net": "unet:width=8,patch=1", "channel_axis": "first"}),
     "two levels": (IMAGES, {"net": "unet:width=8"}),
     "classes": (TABLE, {"labels": LABELS, "label_dropout": 0, "holdout": 0.25, "snapshots": 2}),
-    "given": (IMAGES, {"given": IMAGES[:, ::-1].copy(), "label_dropout": 0}),
-    "learned weight": (TABLE, {"weight": "learned", "optimiser": "adam", "micro_batch": 3}),
+    "condition": (IMAGES, {"condition": IMAGES[:, ::-1].copy(), "label_dropout": 0}),
+    "learned weight": (TABLE, {"weight": "learned", "optimizer": "adam", "micro_batch": 3}),
 }
 
 
@@ -100,15 +100,15 @@ def test_a_run_moves_to_another_device_and_precision(precisions, device, tmp_pat
 def test_the_loss_scale_follows_torchs_own():
     ours, theirs = LossScale(enabled=True), torch.GradScaler("cpu", init_scale=2.0**12)
     weight = torch.nn.Parameter(torch.ones(()))
-    optimiser = torch.optim.SGD([weight])
+    optimizer = torch.optim.SGD([weight])
     for finite in [True, False, False, *[True] * 2003]:
-        optimiser.zero_grad()
+        optimizer.zero_grad()
         theirs.scale(weight * (1.0 if finite else torch.inf)).backward()
-        theirs.unscale_(optimiser)
+        theirs.unscale_(optimizer)
         theirs.update()
         ours.update(torch.tensor(finite))
-        assert ours.state().items() <= theirs.state_dict().items()
-    (restored := LossScale(enabled=True)).restore(theirs.state_dict())
+        assert ours.state_dict().items() <= theirs.state_dict().items()
+    (restored := LossScale(enabled=True)).load_state_dict(theirs.state_dict())
     assert (restored.factor, restored.finite_steps) == (2.0**11, 3)
 
 
@@ -116,6 +116,6 @@ def test_complex_weights_which_the_fused_kernel_refuses_are_trained():
     layer = torch.nn.Linear(32, 32, dtype=torch.complex64)
     before = layer.weight.detach().clone()
     layer.weight.real.sum().backward()
-    for optimiser in make_optimizers("muon", layer, 0.1, "float32"):
-        optimiser.step()
+    for optimizer in make_optimizers("muon", layer, 0.1, "float32"):
+        optimizer.step()
     assert_close(layer.weight.detach(), before - 0.1)

@@ -9,7 +9,7 @@ from unittest import mock
 
 import pytest
 import torch
-from launching import PATIENCE, environment
+from launching import PATIENCE, environment, monitor_briefly
 from runs import assert_same_state, stopping_at
 from tiny import IMAGES, LABELS, TABLE, train
 from torch import distributed
@@ -124,4 +124,5 @@ def test_nccl_is_aborted_after_an_error_and_otherwise_destroyed(error, monkeypat
 
 
 if __name__ == "__main__":
+    monitor_briefly()
     globals()[sys.argv[1]](sys.argv[2])

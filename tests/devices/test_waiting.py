@@ -39,8 +39,8 @@ def watch_steps(monkeypatch, look):
     step, seen = Trainer.step, []
     monkeypatch.setattr(Trainer, "step", lambda *arguments: (seen.append(look()), step(*arguments)))
     # What is due by the clock or by the budget waits, as logging does.
-    for name, value in {"LOG_SECONDS": 1e9, "VALIDATION_SECONDS": 1e9, "CHECKPOINTS": 1}.items():
-        monkeypatch.setattr(f"sigmaspace.training.loop.{name}", value)
+    for name, value in {"loop.LOG_SECONDS": 1e9, "loop.VALIDATION_SECONDS": 1e9, "saving.CHECKPOINTS": 1}.items():
+        monkeypatch.setattr(f"sigmaspace.training.{name}", value)
     monkeypatch.setattr("sigmaspace.training.loop.is_decaying", lambda done: False)
     return seen
 

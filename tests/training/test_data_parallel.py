@@ -16,7 +16,7 @@ import pytest
 import tiny
 import torch
 from emulation import emulated
-from launching import torchrun, wait_until
+from launching import monitor_briefly, torchrun, wait_until
 from PIL import Image
 from runs import assert_same_state, metrics, stopping_at
 from tiny import IMAGES, LABELS, TABLE
@@ -27,7 +27,7 @@ from sigmaspace import cluster
 from sigmaspace.networks import MLP, UNet
 from sigmaspace.sampling.job import SamplingJob
 from sigmaspace.store import tensorfile
-from sigmaspace.training import memory, previews
+from sigmaspace.training import memory, previews, validation
 from sigmaspace.training.run_folder import Run
 from sigmaspace.training.step import Trainer
 
@@ -37,6 +37,14 @@ RANK = int(os.environ.get("RANK", 0))
 BRIEF = {"steps": 4, "batch": 8, "lr": 0.02, "preconditioning": "edm", "holdout": 0, "snapshots": 0}
 BRIEF |= {"device": "cpu", "precision": "float32", "quiet": True}
 COMPILE = torch.compile
+#: The slowest of what the designs import.
+IMPORTS = [
+    "diffusers.models.autoencoders.autoencoder_kl",
+    "transformers.models.t5.modeling_t5",
+    "transformers.models.auto.tokenization_auto",
+    "matplotlib.backends.backend_agg",
+    "matplotlib.figure",
+]
 #: What this rank has to tell the tests.
 SEEN = {}
 
@@ -107,9 +115,13 @@ UNEVEN_DESIGNS = {
 def train(design, out):
     data, options = (DESIGNS | UNEVEN_DESIGNS)[design]()
     special = {"skipped step": spoiling_one_example, "compiled": compiling, "graphed": on_a_gpu}
-    with special.get(design, nullcontext)(), mock.patch.object(previews, "PREVIEW_STEPS", 2):
+    with special.get(design, nullcontext)(), mock.patch.object(validation, "MAX_VALIDATED", 32):
         usual = {"net": tiny.MLP} if "init" not in options else {}
         return ss.train(data, out, **BRIEF | usual | options)
+
+
+def blank_previews():
+    return mock.patch.object(previews.Previewer, "preview", lambda *_: Image.new("L", (1, 1)))
 
 
 def spoiling_one_example():
@@ -176,7 +188,7 @@ def watch_the_backward_pass():
 def count_validated_examples():
     network, counts = Branching(), []
     network.register_forward_hook(lambda part, inputs, _: counts.append(len(inputs[0])) if not part.training else None)
-    with mock.patch("sigmaspace.training.monitor.preview", lambda *_: Image.new("L", (1, 1))):
+    with blank_previews(), mock.patch.object(validation, "MAX_VALIDATED", 2048):
         tiny.train(TABLE, "counted", **BRIEF | {"net": network, "steps": 1, "holdout": 0.25})
     return counts[-2:]
 
@@ -272,18 +284,21 @@ def refusal_on_one_rank():
 def work():
     warnings.simplefilter("ignore", ss.Notice)
     warnings.filterwarnings("ignore", "Your compiler for AOTAutograd")
+    monitor_briefly()
     distributed.init_process_group("gloo")
     for design in DESIGNS | UNEVEN_DESIGNS:
         weights = train(design, f"{design}/whole").state_dict()
         SEEN[design] = digest(weights)
         with stopping_at(2):
             train(design, f"{design}/broken")
-        train(design, f"{design}/broken")
+        with blank_previews():
+            train(design, f"{design}/broken")
     tiny.train(IMAGES, "minutes", **BRIEF | {"steps": None, "batch": None, "minutes": 1e-4})
     train_past_a_slow_disk()
     SEEN.update(watch_the_backward_pass(), validated=count_validated_examples(), previewed=previewed_seeds())
     SEEN.update(failure=failure_on_one_rank(), shared=refusal_on_one_rank())
-    SEEN.update({optimizer: bytes_for_a_parameter(optimizer) for optimizer in ("muon", "adam")})
+    with blank_previews():
+        SEEN.update({optimizer: bytes_for_a_parameter(optimizer) for optimizer in ("muon", "adam")})
     Path(f"{RANK}.json").write_text(json.dumps(SEEN))
     distributed.destroy_process_group()
 
@@ -299,7 +314,7 @@ def folder(tmp_path_factory):
     encoders.save_autoencoder(folder / "vae")
     encoders.save_text_encoder(folder / "t5")
     write_table(folder / "table.csv")
-    torchrun(folder, __file__)
+    torchrun(folder, __file__, imports=IMPORTS)
     return folder
 
 
@@ -382,7 +397,7 @@ def test_an_error_on_one_rank_reaches_the_others_and_its_run_is_saved(folder, ra
 
 def test_a_parameter_takes_the_bytes_that_the_manual_and_the_micro_batch_allow_for(ranks):
     """Muon has most of this network's parameters."""
-    assert ranks[0]["adam"] == pytest.approx(memory.BYTES_FOR_A_PARAMETER, abs=0.5)
+    assert ranks[0]["adam"] == pytest.approx(memory.BYTES_PER_PARAMETER, abs=0.5)
     assert 52 < ranks[0]["muon"] < ranks[0]["adam"]
 
 

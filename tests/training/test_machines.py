@@ -9,13 +9,12 @@ import subprocess
 import sys
 import time
 import uuid
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
-import psutil
 import pytest
-from launching import PATIENCE, TORCHRUN, environment, wait_until
+from launching import PATIENCE, Node, monitor_briefly, wait_until
 from runs import assert_same_state, metrics
 from safetensors.torch import load_file
 from tiny import IMAGES, UNET
@@ -46,22 +45,15 @@ def work():
         step(trainer, *arguments)
 
     Trainer.step = pausing
+    monitor_briefly()
     if out.name == "silent":
-        heartbeat.SILENT_SECONDS, heartbeat.GRACE_SECONDS = 15, 1
+        heartbeat.SILENT_SECONDS = 8
+        heartbeat.GRACE_SECONDS = 1
     main(["train", "data.npy", "--out", str(out), *FLAGS.split()])
 
 
 def ip(line):
     subprocess.run(["ip", *line.split()], check=True, capture_output=True, text=True)
-
-
-def kill(node):
-    """The launcher and its workers, at once."""
-    with suppress(psutil.NoSuchProcess):
-        for process in [node, *node.children(recursive=True)]:
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
-    node.wait()
 
 
 class Machines:
@@ -78,17 +70,12 @@ class Machines:
     def start(self, index, run, restarts=0):
         meeting = f"--nnodes 2 --rdzv-backend c10d --rdzv-endpoint {ADDRESSES[0]}:29500 --rdzv-id {run}"
         own = f"--nproc-per-node {PROCESSES[index]} --local-addr {ADDRESSES[index]} --rdzv-conf is_host={index == 0}"
-        launcher = [*TORCHRUN, *meeting.split(), *own.split(), f"--max-restarts={restarts}"]
-        variables = {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"} if restarts else {}
-        with (self.folder / f"{run}-{index}.log").open("a") as log:
-            node = psutil.Popen(
-                ["ip", "netns", "exec", self.names[index], *launcher, __file__, run],
-                cwd=self.folder,
-                env=environment(GLOO_SOCKET_IFNAME="cable", **variables),
-                stdout=log,
-                stderr=log,
-            )
-        self.stack.callback(kill, node)
+        arguments = [*meeting.split(), *own.split(), f"--max-restarts={restarts}", __file__, run]
+        variables = {"GLOO_SOCKET_IFNAME": "cable"}
+        if restarts:
+            variables["TORCH_DISABLE_SHARE_RDZV_TCP_STORE"] = "1"
+        node = Node(arguments, self.folder, self.folder / f"{run}-{index}.log", self.names[index], **variables)
+        self.stack.callback(node.kill)
         return node
 
     def printed(self, run):
@@ -97,13 +84,13 @@ class Machines:
     def paused(self, run, rank, **options):
         (pause := self.folder / f"{run}.pause-{rank}").touch()
         nodes = [self.start(index, run, **options) for index in (0, 1)]
-        wait_until(lambda: not pause.exists() or any(node.poll() is not None for node in nodes))
+        wait_until(lambda: not pause.exists() or not all(node.is_running() for node in nodes))
         assert not pause.exists(), self.printed(run)
         return nodes
 
     def finish(self, run, nodes=None):
         nodes = nodes or [self.start(index, run) for index in (0, 1)]
-        assert [node.wait(PATIENCE) for node in nodes] == [0, 0], self.printed(run)
+        assert [node.wait() for node in nodes] == [0, 0], self.printed(run)
 
     def assert_resumed_exactly(self, run):
         assert "Resuming from step 5." in self.printed(run)
@@ -130,8 +117,8 @@ def machines(tmp_path_factory):
 
 def test_the_node_that_holds_the_lock_is_killed_and_both_are_started_again(machines):
     lost, survivor = machines.paused("first", rank=0)
-    kill(lost)
-    assert survivor.wait(PATIENCE) == 1
+    lost.kill()
+    assert survivor.wait() == 1
     assert f"Error: {heartbeat.LOST}" in machines.printed("first")
     machines.finish("first")
     machines.assert_resumed_exactly("first")
@@ -139,7 +126,7 @@ def test_the_node_that_holds_the_lock_is_killed_and_both_are_started_again(machi
 
 def test_a_killed_node_is_started_again_and_the_other_waits_for_it(machines):
     survivor, lost = machines.paused("killed", rank=1, restarts=3)
-    kill(lost)
+    lost.kill()
     wait_until(lambda: f"Error: {heartbeat.LOST}" in machines.printed("killed"))
     machines.finish("killed", [survivor, machines.start(1, "killed", restarts=3)])
     machines.assert_resumed_exactly("killed")
@@ -148,8 +135,8 @@ def test_a_killed_node_is_started_again_and_the_other_waits_for_it(machines):
 def test_a_node_that_falls_silent_ends_the_other_and_both_are_started_again(machines):
     survivor, lost = machines.paused("silent", rank=1)
     ip(f"-n {machines.names[1]} link set cable down")  # so that no connection is seen to close, as in a power cut
-    kill(lost)
-    assert survivor.wait(PATIENCE) == 1
+    lost.kill()
+    assert survivor.wait() == 1
     assert f"Error: {heartbeat.LOST}" in machines.printed("silent")
     ip(f"-n {machines.names[1]} link set cable up")
     machines.finish("silent")

@@ -1,11 +1,12 @@
 """Three processes under torchrun, on gloo over the loopback interface."""
 
 import json
+import re
 import shutil
 
 import numpy as np
 import pytest
-from launching import torchrun
+from launching import fresh_torchrun, torchrun
 from PIL import Image
 from runs import assert_same_state, metrics, train
 
@@ -18,8 +19,10 @@ WORK = f"""
 import os, signal, sys
 import numpy as np
 import sigmaspace as ss
+from launching import monitor_briefly
 from sigmaspace.cli import main
 from sigmaspace.scoring import likelihood
+from sigmaspace.scoring.bound import Bound
 from sigmaspace.training.step import Trainer
 
 rank, step, draws = os.environ["RANK"], Trainer.step, []
@@ -36,6 +39,7 @@ def command(line):
     except SystemExit as exited:
         assert not exited.code
 
+monitor_briefly()
 Trainer.step, stop = watched, False
 if sys.argv[1] == "start":
     weights = ss.train("data.npy", "whole", **{OPTIONS}).parameters()
@@ -49,9 +53,9 @@ else:
     command("train data.npy --out broken")
     command("sample whole --out folder -n 7 --seed 9 --first 3 --steps 3")
     command("sample whole --out two.npy -n 2 --seed 9 --first 3 --steps 3")
-    likelihood.CHUNK_ELEMENTS, score, chunks = {CHUNK_ELEMENTS}, likelihood.Bound.__call__, []
-    likelihood.Bound.__call__ = lambda bound, rows, *rest: chunks.append(rows) or score(bound, rows, *rest)
-    command("likelihood whole data.npy --json --most-draws 8 --out scores.csv")
+    likelihood.CHUNK_ELEMENTS, score, chunks = {CHUNK_ELEMENTS}, Bound.__call__, []
+    Bound.__call__ = lambda bound, rows, *rest: chunks.append(rows) or score(bound, rows, *rest)
+    command("likelihood whole data.npy --json --max-draws 8 --out scores.csv")
     np.save("scored-" + rank, np.concatenate(chunks))
 """
 #: A program with a process group of its own, which takes no host tensors, as NCCL's does not.
@@ -60,6 +64,7 @@ import weakref
 import numpy as np, torch
 from torch import distributed
 import sigmaspace as ss
+from launching import monitor_briefly
 
 distributed.init_process_group("gloo")
 group = weakref.ref(distributed.group.WORLD)
@@ -73,11 +78,12 @@ def refusing(collective):
 
 for name, collective in collectives.items():
     setattr(distributed, name, refusing(collective))
+monitor_briefly()
 model = ss.train("data.npy", "users", **{OPTIONS | {"steps": 2}})
 if distributed.get_rank() == 1:
-    print(ss.likelihood(model, "data.npy", most_draws=2, quiet=True).bits_per_dim)
+    print(ss.likelihood(model, "data.npy", max_draws=2, quiet=True).bits_per_dim)
 collectives["all_reduce"](count := torch.ones(1))
-assert count == 3
+assert count == 2
 distributed.destroy_process_group()
 assert group() is None, "The group outlived its destruction, so its threads can abort the exit."
 """
@@ -121,9 +127,9 @@ def test_split_sampling_writes_each_seed_once(folder):
 
 def test_split_likelihood_shares_the_draws_and_gives_one_processs_result(folder, monkeypatch):
     monkeypatch.setattr("sigmaspace.scoring.likelihood.CHUNK_ELEMENTS", CHUNK_ELEMENTS)
-    theirs = json.loads((folder / "printed").read_text().splitlines()[-1])
+    theirs = json.loads(re.search(r"(?m)^\{.*", (folder / "printed").read_text())[0])
     model = ss.load(folder / "whole", device="cpu")
-    ours = ss.likelihood(model, folder / "data.npy", most_draws=8, rank=True, precision="float32", quiet=True)
+    ours = ss.likelihood(model, folder / "data.npy", max_draws=8, rank=True, precision="float32", quiet=True)
     shares = [np.load(folder / f"scored-{rank}.npy") for rank in range(3)]
     assert np.bincount(np.concatenate(shares)).tolist() == [8] * 64
     assert min(map(len, shares)) > 8 * 64 / 4
@@ -133,8 +139,8 @@ def test_split_likelihood_shares_the_draws_and_gives_one_processs_result(folder,
 
 def test_a_users_process_group_is_left_alone_and_one_rank_can_score(folder):
     (folder / "users.py").write_text(USERS_PROGRAM)
-    printed = torchrun(folder, "users.py")
-    alone = ss.likelihood(ss.load(folder / "users", device="cpu"), folder / "data.npy", most_draws=2, quiet=True)
+    printed = fresh_torchrun(folder, "users.py")
+    alone = ss.likelihood(ss.load(folder / "users", device="cpu"), folder / "data.npy", max_draws=2, quiet=True)
     assert float(printed) == pytest.approx(alone.bits_per_dim, rel=1e-4)
 
 
