@@ -110,6 +110,8 @@ def _claim(run: Run, stack: ExitStack, data_files: list[Path], overwrite: bool) 
 
 
 def _resumed(run: Run, record: RunRecord, given: TrainOptions) -> TrainOptions:
+    if "conditioner" in given:  # as it was recorded
+        given = with_token_conditioner(given)
     remedy = protecting.how_to_start_afresh(run, given)
     options = resumed_options(recorded(given), record.asked, record.settings, run.folder, remedy)
     free = {name: value for name, value in given.items() if OPTIONS[name].on_resume == "free"}

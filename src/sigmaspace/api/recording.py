@@ -39,7 +39,7 @@ def record_of(launch: Launch, data: TrainingData, model: BaseModel, plan: Plan) 
         encoders=encoder_places(model),
         inputs=_inputs(launch),
         asked=asked,
-        settings=recorded(with_train_defaults(asked)) | plan.as_settings(),
+        settings=recorded(with_train_defaults(launch.options)) | plan.as_settings(),
         model=describe_for_training(model),
     )
     earlier = launch.record
@@ -68,8 +68,10 @@ def _inputs(launch: Launch) -> list[str]:
 
 
 def require_same_data(launch: Launch, data: TrainingData) -> None:
-    change = launch.record and difference(launch.record.data, data.identity)
-    if not launch.record or not change:
+    if launch.record is None:
+        return
+    change = difference(launch.record.data, data.identity)
+    if change is None:
         return
     remedy = how_to_start_afresh(launch.run, launch.given)
     if launch.record.version == 1 and data.dataset.channel_axis:

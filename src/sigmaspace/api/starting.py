@@ -92,7 +92,9 @@ def _rebuilt_model(launch: Launch, record: RunRecord) -> Model:
     with interpreting(launch.run.record), seeded(record.settings["seed"], CPU):
         model = build_model(Model, record.model, network)
     locate_encoders(model, record.encoders)
-    if "frozen" in record.model:
+    if record.settings.get("trains_every_weight"):
+        model._freeze_only([])
+    elif "frozen" in record.model:
         frozen.freeze_as_recorded(model, record.model["frozen"], launch.run.folder, given)
     return model
 

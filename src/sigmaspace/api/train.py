@@ -22,7 +22,7 @@ from sigmaspace.training import replacing
 from sigmaspace.training.batches import training_batches
 from sigmaspace.training.disk import DiskUse
 from sigmaspace.training.hooks import Clock
-from sigmaspace.training.loop import Loop
+from sigmaspace.training.loop import Loop, require_learnt
 from sigmaspace.training.monitor import Monitor
 from sigmaspace.training.previews import Previewer
 from sigmaspace.training.saving import Saver
@@ -93,6 +93,7 @@ def _is_finished(trainer: Trainer, seconds: float) -> bool:
 
 
 def _say_it_is_finished(launch: Launch, trainer: Trainer, bar: Progress) -> None:
+    require_learnt(trainer)
     # A kill may have come between the last checkpoint and the model.
     cluster.on_rank_zero(lambda: launch.run.save_model(trainer.result, Writer()))
     advice = "More training would only overfit." if trainer.has_stopped_early else "A larger budget extends it."

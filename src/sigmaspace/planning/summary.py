@@ -50,12 +50,17 @@ def summary(
 
 def choices(model: BaseModel, settings: Mapping[str, Any]) -> Rows:
     """The model's parts as they came out, and then every other setting under its heading of `--help`."""
+    is_finetuning = "init" in settings  # which is None for a model that came from memory
     settings = recorded(with_train_defaults(settings))
-    rows = [*_codec_rows(model), *_condition_rows(model), *_model_rows(model, settings)]
+    rows = [*_codec_rows(model), *_condition_rows(model)]
+    if not is_finetuning:
+        rows.append(("--recipe", settings["recipe"]))
+    rows += _model_rows(model)
+
     hidden = SHOWN_ELSEWHERE | {name for name in OPTIONS if flag_for(name) in dict(rows)}
     if not model.conditioners.from_data:
         hidden.add("label_dropout")
-    if "init" in settings:
+    if is_finetuning:
         hidden |= {name for name, option in OPTIONS.items() if option.inherited}
     return rows + _setting_rows({name: value for name, value in settings.items() if name not in hidden})
 
@@ -130,7 +135,7 @@ def _condition_rows(model: BaseModel) -> Rows:
     return rows
 
 
-def _model_rows(model: BaseModel, settings: Mapping[str, Any]) -> Rows:
+def _model_rows(model: BaseModel) -> Rows:
     denoiser = cast(Denoiser, model.denoiser)
     parts: dict[str, object] = {"schedule": model.schedule, "preconditioning": denoiser.preconditioning}
     if type(model.objective) is DenoisingLoss:
@@ -140,10 +145,7 @@ def _model_rows(model: BaseModel, settings: Mapping[str, Any]) -> Rows:
     if not isinstance(model.prior, Isotropic):
         parts["prior"] = model.prior
 
-    rows = []
-    if "init" not in settings:
-        rows.append(("--recipe", settings["recipe"]))
-    rows.append(("--sigma-min/max", "{:.4g} to {:.4g}".format(*denoiser.sigma_range)))
+    rows = [("--sigma-min/max", "{:.4g} to {:.4g}".format(*denoiser.sigma_range))]
     rows += [(flag_for(name), _summary_of(part)) for name, part in parts.items() if part is not None]
     rows.append(("--net", model_summary.network(model)))
     return rows

@@ -162,6 +162,7 @@ def _run(content: Json, version: int) -> Json:
             asked["resample"] = "lanczos"  # which was the only method
     if "init" in asked:
         settings.pop("recipe", None)  # the model to start from has fixed it
+        settings["trains_every_weight"] = True  # whichever of them that model had frozen
     elif _may_be_a_table(data, version) and model["codec"]["name"] != "table":
         asked.setdefault("codec", "affine")  # which was a table's default
 

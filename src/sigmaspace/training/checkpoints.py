@@ -7,6 +7,7 @@ from pathlib import Path
 from sigmaspace.errors import InputError, notify
 from sigmaspace.files import copy_beside
 from sigmaspace.store import tensorfile
+from sigmaspace.store.document import Damaged, interpreting
 from sigmaspace.store.posthoc_ema import CHECKPOINTS, by_step
 from sigmaspace.training.hooks import State
 from sigmaspace.training.step import Trainer
@@ -49,10 +50,10 @@ class Checkpoints:
         outgrown: list[Path] = []
         for path in self:
             try:
-                with tensorfile.interpreting(path):
+                with interpreting(path):
                     content, _ = tensorfile.read(path, KIND)
                     suits_the_budget = content["budget"] in (None, budget)
-            except tensorfile.Damaged:
+            except Damaged:
                 damaged.append(path)
                 continue
             if suits_the_budget:
@@ -72,7 +73,7 @@ class Checkpoints:
 
     def stopped_early(self) -> bool:
         """Whether the newest ended its run before the budget did. A run that is going may remove it meanwhile."""
-        with suppress(OSError, tensorfile.Damaged, StopIteration):
+        with suppress(OSError, Damaged, StopIteration):
             newest = next(iter(self))
             return bool(tensorfile.describe(newest, KIND).get("stopped_early"))
         return False

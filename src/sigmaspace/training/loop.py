@@ -26,6 +26,11 @@ VALIDATION_SPACING = 10
 MAX_SKIPS_IN_A_ROW = 20
 
 
+def require_learnt(trainer: Trainer) -> None:
+    if not trainer.has_learnt:
+        raise InputError("No step was finite, so nothing was learnt. Lower --lr, or use --precision float32.")
+
+
 class Loop:
     """Every rank steps and validates. Only rank zero logs and saves.
 
@@ -65,8 +70,7 @@ class Loop:
                 if self.now.is_stopping:
                     self._stop()
                 self.previous_progress = self.progress
-        if not self.trainer.has_learnt:
-            raise InputError("No step was finite, so nothing was learnt. Lower --lr, or use --precision float32.")
+        require_learnt(self.trainer)
 
     @contextmanager
     def _running(self, earlier_seconds: float) -> Iterator[None]:
@@ -117,7 +121,9 @@ class Loop:
         with self._saving_on_failure():  # the model is sound without a hook's last touches
             for hook in self.trainer.hooks:
                 hook.finish(self.clock)
-        self.now = self.clock.tick()
+        finished = self.clock.tick()
+        self.monitor.logged_at += finished.seconds - self.now.seconds  # so that the last row has the speed of its steps
+        self.now = finished
 
     def _stop(self) -> None:
         cluster.barrier()  # a launcher kills the other ranks once one has gone

@@ -33,12 +33,14 @@ def put_back_if_unreplaced(run: Run) -> None:
         return
     old = replaced[-1]
     if old.record.exists():
-        if _has_a_new_model(run, old):
+        if not _still_has_the_model_of(run, old):
             return
         for path in _all_but_the_model(run):
             path.unlink()
         move(old.record, run.record)
-    _move([*old.files(), *own_config_files(old.folder)], old, run)
+    # A config file that is still in place has been edited, and the next launch writes the run's own again.
+    configs = [path for path in own_config_files(old.folder) if not (run.folder / path.name).exists()]
+    _move([*old.files(), *configs], old, run)
     shutil.rmtree(old.folder)
 
 
@@ -59,10 +61,11 @@ def _set_aside(run: Run) -> list[Run]:
     return replaced
 
 
-def _has_a_new_model(run: Run, old: Run) -> bool:
-    if not run.model.exists():
-        return False
-    return not old.model.exists() or not filecmp.cmp(run.model, old.model, shallow=False)
+def _still_has_the_model_of(run: Run, old: Run) -> bool:
+    """A model that has gone was taken by the user, and may well have been the new run's."""
+    if not old.model.exists():
+        return not run.model.exists()
+    return run.model.exists() and filecmp.cmp(run.model, old.model, shallow=False)
 
 
 def _all_but_the_model(run: Run) -> list[Path]:

@@ -195,6 +195,7 @@ class Trainer:
         self.loss_scale.load_state_dict(state.values["scaler"])
         self.steps = state.values["steps"]
         self.has_learnt = state.values["updates"] > 0
+        self.has_stopped_early = state.values.get("stopped_early", False)
         for hook in self.hooks:
             hook.load_state_dict(state)
 
