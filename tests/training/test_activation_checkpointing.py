@@ -7,10 +7,10 @@ import pytest
 import tiny
 import torch
 from emulation import tensors_in
-from PIL import Image
-from runs import assert_same_state
-from tiny import IMAGES, LABELS, TABLE
+from runs import Planned, assert_same_state
+from tiny import IMAGES, LABELS, MLP, TABLE
 from torch import nn
+from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import sigmaspace as ss
@@ -18,7 +18,9 @@ from sigmaspace.networks import DiT, UNet
 from sigmaspace.training import memory
 from sigmaspace.training.activation_checkpointing import blocks_of, checkpointed, forwarding
 
-BRIEF = {"steps": 3, "lr": 0.1, "preconditioning": "edm", "device": "cpu"}
+pytestmark = pytest.mark.usefixtures("blank_previews")
+
+BRIEF = {"steps": 3, "batch": 8, "lr": 0.1, "preconditioning": "edm", "precision": "float32", "snapshots": 0}
 
 
 class Own(nn.Module):
@@ -40,39 +42,33 @@ DESIGNS = {
     "unet": (IMAGES, {"net": "unet:width=8,dropout=0.3", "labels": LABELS, "micro_batch": 3}),
     "magnitude-preserving": (IMAGES, {"net": "unet:width=8,multipliers=[1],magnitude_preserving=true"}),
     "dit": (IMAGES, {"net": "dit:width=32,blocks=2", "precision": "bfloat16"}),
-    "mlp": (TABLE, {"recipe": "vdm", "preconditioning": None}),
+    "mlp": (TABLE, {"recipe": "vdm", "preconditioning": "edm", "net": MLP}),
     "table": (TABLE, {"net": "table:width=16,dropout=0.3"}),
     "diffusers": (IMAGES, {"net": "diffusers:width=8"}),
     "own": (TABLE, {"net": Own()}),
 }
 
 
-@pytest.fixture(autouse=True)
-def no_previews(monkeypatch):
-    monkeypatch.setattr("sigmaspace.training.monitor.preview", lambda *_: Image.new("L", (1, 1)))
-
-
-def assert_same_run(design, folder, **more):
-    data, options = DESIGNS[design]
-    for name, wanted in (("plain", False), ("checkpointed", True)):
-        chosen = BRIEF | copy.deepcopy(options) | more
-        model = tiny.train(data, folder / name, activation_checkpointing=wanted, **chosen)
-    assert_same_state(folder / "checkpointed", folder / "plain")
-    return model, chosen.get("net")
-
-
+@pytest.mark.filterwarnings("error::sigmaspace.Notice")
 @pytest.mark.parametrize("design", DESIGNS)
-def test_the_run_is_the_same_to_the_last_bit_and_no_trace_is_left(design, tmp_path, recwarn):
+def test_the_steps_are_the_same_to_the_last_bit_and_no_trace_is_left(design):
     if design == "diffusers":
         pytest.importorskip("diffusers")
-    returned, given = assert_same_run(design, tmp_path)
-    assert not [warning for warning in recwarn if warning.category is ss.Notice]
-    parts = [*returned.modules(), *(given.modules() if isinstance(given, nn.Module) else ())]
-    assert not any("forward" in vars(part) for part in parts)
+    data, options = DESIGNS[design]
+    plain, recomputed = (
+        Planned(data, activation_checkpointing=wanted, **BRIEF | copy.deepcopy(options)).trained()
+        for wanted in (False, True)
+    )
+    assert recomputed.gradients.checkpointed
+    assert_close(recomputed.state_dict().tensors, plain.state_dict().tensors, rtol=0, atol=0)
+    assert not any("forward" in vars(part) for part in (*recomputed.model.modules(), *recomputed.result.modules()))
 
 
 def test_dropout_is_repeated_on_each_device(device, tmp_path):
-    assert_same_run("table", tmp_path, device=device)
+    options = BRIEF | {"net": "table:width=16,blocks=1,dropout=0.3", "device": device}
+    for wanted in (False, True):
+        tiny.train(TABLE, tmp_path / str(wanted), activation_checkpointing=wanted, **options)
+    assert_same_state(tmp_path / "True", tmp_path / "False")
 
 
 def test_blocks_run_twice_only_if_asked(tmp_path):

@@ -2,12 +2,13 @@
 
 import re
 import shutil
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
-from runs import assert_same_state, metrics, stopping_at, train
+from runs import Planned, assert_same_state, metrics, stopping_at, train
 from tiny import MLP, TABLE
 
 import sigmaspace as ss
@@ -34,13 +35,18 @@ def with_free_bytes(monkeypatch, count):
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=count))
 
 
+@pytest.fixture(scope="module")
+def plan():
+    return Planned(TABLE, **BRIEF).plan
+
+
 @pytest.mark.parametrize(
     ("parameters", "steps", "count"),
     [(10**5, 20, 16), (10**7, 20, 6), (36 * 10**6, 20, 0), (36 * 10**6, 2000, 5), (10**9, 10**5, 16)],
 )
-def test_snapshots_follow_the_size_and_the_length(parameters, steps, count):
+def test_snapshots_follow_the_size_and_the_length(plan, parameters, steps, count):
     model = torch.nn.Linear(parameters, 1, device="meta")
-    assert disk.default_snapshots(model, {"steps": steps}, CPU) == count
+    assert disk.affordable_snapshots(model, replace(plan, steps=steps), CPU) == count
 
 
 def test_a_short_run_of_a_large_model_writes_one_checkpoint(large, monkeypatch, tmp_path):
@@ -73,7 +79,9 @@ def test_what_is_asked_for_is_kept(large, tmp_path):
 @pytest.mark.parametrize("flags", [[], ["--optimizer", "adam", "--snapshots", 0, "--keep", 99, "--save-every", 7]])
 def test_the_announced_size_is_what_the_run_takes(flags, run, tmp_path):
     np.save(data := tmp_path / "data.npy", TABLE)
-    printed = run("train", data, "--out", tmp_path / "run", "--steps", 20, "--net", "mlp:width=128", *flags)
+    printed = run(
+        "train", data, "--out", tmp_path / "run", "--steps", 20, "--net", "mlp:width=128,blocks=1", "--batch", 8, *flags
+    )
     announced = 1e6 * float(re.search(r"disk +up to ([\d.]+) MB", printed)[1])
     taken = sum(path.stat().st_size for path in (tmp_path / "run").rglob("*.safetensors"))
     assert taken == pytest.approx(announced, rel=0.05)

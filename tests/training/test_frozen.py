@@ -1,11 +1,12 @@
 """Frozen weights keep every bit, wherever a run stores or averages them."""
 
 import copy
+import json
 
 import pytest
 import torch
 from marks import slow_except
-from runs import assert_same_state, assert_same_weights, stopping_at
+from runs import Planned, assert_same_state, assert_same_weights, stopping_at
 from tiny import FLOAT32, IMAGES, TABLE, save_ddpm, train
 from torch import nn
 from torch.testing import assert_close
@@ -15,7 +16,7 @@ from sigmaspace.model import adapters
 from sigmaspace.store import tensorfile
 
 pytestmark = pytest.mark.usefixtures("blank_previews")
-BRIEF = {"steps": 4, "lr": 0.1, "snapshots": 2, "device": "cpu"}
+BRIEF = {"steps": 4, "lr": 0.1, "snapshots": 2, "save_every": 99, "device": "cpu"}
 
 
 class Network(nn.Module):
@@ -34,7 +35,7 @@ class Network(nn.Module):
 
 @pytest.fixture(scope="module")
 def base(tmp_path_factory):
-    train(TABLE, folder := tmp_path_factory.mktemp("base"), steps=5, device="cpu")
+    train(TABLE, folder := tmp_path_factory.mktemp("base"), steps=5, preconditioning="edm", device="cpu")
     return folder
 
 
@@ -65,7 +66,7 @@ def test_fine_tuning_changes_only_what_requires_a_gradient(optimizer, base, tmp_
 
 @pytest.mark.parametrize("is_loaded", [True, False])
 def test_it_is_enough_to_freeze_a_part_of_a_trained_model(is_loaded, base, tmp_path):
-    start = ss.load(base, device="cpu") if is_loaded else train(TABLE, tmp_path / "first", steps=5, device="cpu")
+    start = ss.load(base, device="cpu") if is_loaded else train(TABLE, tmp_path / "first", **BRIEF)
     name, weight = next(start.named_parameters())
     weight.requires_grad = False
     start.sample(2, evals=2)
@@ -81,11 +82,11 @@ def test_a_frozen_part_of_your_own_network_keeps_its_statistics_too(tmp_path):
         assert changed(Network(), found.denoiser.network) == {"head.weight", "head.bias"}
 
 
-def test_a_magnitude_preserving_layer_does_not_normalise_frozen_weights(tmp_path):
+def test_a_magnitude_preserving_layer_does_not_normalise_frozen_weights():
     network = ss.networks.UNet((1, 6, 6), width=8, multipliers=[1], magnitude_preserving=True)
     network.stem.requires_grad_(False)
     before = copy.deepcopy(network)
-    model = train(IMAGES, tmp_path, net=network, **BRIEF)
+    model = Planned(IMAGES, net=network, batch=8, **BRIEF).trained().result
     assert not changed(before.stem, model.denoiser.network.stem)
 
 
@@ -99,6 +100,20 @@ def test_a_resumed_run_freezes_the_same_weights(is_passed_again, base, tmp_path)
     assert_same_state(tmp_path / "broken", tmp_path / "whole")
     with pytest.raises(ss.InputError, match="other weights frozen"):
         train(TABLE, tmp_path / "broken", init=start.requires_grad_(True), **BRIEF)
+
+
+def test_fine_tuning_of_format_version_2_goes_on_with_every_weight_whichever_are_frozen(base, tmp_path):
+    run = tmp_path / "old"
+    train(TABLE, tmp_path / "whole", init=ss.load(base), **BRIEF)
+    with stopping_at(1):
+        train(TABLE, run, init=ss.load(base), **BRIEF)
+    record = json.loads((run / "run.json").read_text())
+    del record["content"]["model"]["frozen"]
+    (run / "run.json").write_text(json.dumps(record | {"version": 2}))
+    with stopping_at(2):  # which leaves a record of today's version
+        train(TABLE, run, init=with_biases_thawed(base), **BRIEF)
+    train(TABLE, run, init=with_biases_thawed(base), **BRIEF)
+    assert_same_state(run, tmp_path / "whole")
 
 
 def test_a_loaded_model_is_trained_but_for_what_its_own_run_froze(base, tmp_path):

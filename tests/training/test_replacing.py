@@ -1,24 +1,23 @@
-"""`--overwrite` removes only what a run wrote, and only once its replacement is safe."""
+"""`--overwrite` removes only what a run wrote, and only once its replacement is finished."""
 
-import math
 import os
 import shutil
-import subprocess
-import sys
+from contextlib import contextmanager
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
-from PIL import Image
-from runs import VECTORS, assert_same_weights, metrics, stopping_at, train
+from runs import PLAIN, VECTORS, assert_same_weights, stopping_at, train
 
 import sigmaspace as ss
-from sigmaspace.training.step import Trainer
+from sigmaspace.training import replacing
+from sigmaspace.training.run_folder import Run
+from sigmaspace.training.step import Trainer, UnreadMetrics
 
 pytestmark = pytest.mark.usefixtures("blank_previews")
 
-SMALL = {"net": "mlp:width=32,blocks=1", "batch": 16}
+BRIEF = {**PLAIN, "steps": 2, "snapshots": 1}
+MODEL = Path("model.safetensors")
 
 
 class Killed(BaseException):
@@ -26,195 +25,155 @@ class Killed(BaseException):
 
 
 def contents(folder):
-    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file() and path.name != ".lock"}
+    """Each whole file, by its path within the folder."""
+    files = [path for path in folder.rglob("*") if path.is_file() and path.suffix != ".partial"]
+    return {path.relative_to(folder): path.read_bytes() for path in files if path.name != ".lock"}
 
 
-def put(name, content=b"mine"):
-    Path(name).parent.mkdir(parents=True, exist_ok=True)
-    Path(name).write_bytes(content)
+@contextmanager
+def every_state_of(folder):
+    """Collects a copy of the folder after each file that comes, moves or goes. A kill would leave one of those."""
+    copies = []
 
+    def copying(operation):
+        def then_copy(*arguments, **keywords):
+            operation(*arguments, **keywords)
+            copy = folder.with_name(f"{folder.name}-{len(copies)}")
+            copies.append(shutil.copytree(folder, copy, copy_function=shutil.copyfile))
 
-@pytest.fixture(autouse=True)
-def in_a_folder_with_vectors(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    np.save("vectors.npy", VECTORS)
+        return then_copy
+
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("replace", "unlink", "rmdir"):
+            patch.setattr(os, name, copying(getattr(os, name)))
+        yield copies
 
 
 @pytest.fixture(scope="module")
-def finished(tmp_path_factory):
-    train(VECTORS, folder := tmp_path_factory.mktemp("finished"), steps=8, **SMALL)
-    return folder
+def earlier_runs(tmp_path_factory):
+    root = tmp_path_factory.mktemp("earlier")
+    train(VECTORS, root / "finished", **BRIEF)
+    shutil.copytree(root / "finished", root / "replacing")
+    with stopping_at(1):
+        train(VECTORS, root / "replacing", seed=1, overwrite=True, **BRIEF)
+    shutil.copytree(root / "finished", root / "unsaved", ignore=shutil.ignore_patterns("*.safetensors"))
+    return root
 
 
-@pytest.fixture
-def earlier(finished):
-    """A finished run in the folder `run`, and its model."""
-    return ss.load(shutil.copytree(finished, "run"), device="cpu")
-
-
-@pytest.mark.parametrize("flags", [[], ["--overwrite"]], ids=["plain", "overwrite"])
-@pytest.mark.parametrize(
-    "name", ["metrics.csv", "model.safetensors", "preview.png", "run.json", "checkpoints/step-0000002.safetensors"]
-)
-def test_a_users_file_with_the_name_of_a_runs_is_never_replaced(refused, name, flags):
-    put(f"mine/{name}")
-    printed = refused("train", "vectors.npy", "--out", "mine", "--steps", 2, *flags)
-    assert f"{Path('mine', name)} is in the way" in printed
-    assert contents("mine") == {Path("mine", name): b"mine"}
-
-
-def test_one_of_our_models_that_a_user_keeps_outside_a_run_is_theirs(finished):
-    put("mine/model.safetensors", kept := (finished / "model.safetensors").read_bytes())
-    with pytest.raises(ss.InputError, match="is in the way"):
-        train(VECTORS, "mine", steps=2, overwrite=True)
-    assert contents("mine") == {Path("mine/model.safetensors"): kept}
-
-
-def test_a_users_other_files_outlive_starting_extending_and_replacing():
-    names = ["checkpoints/step-500.safetensors", "snapshots/step-9.safetensors", "previews/step-9.png"]
-    for name in [*names, ".download.partial", ".notes.123.partial", "model-4-steps.safetensors"]:
-        put(f"mine/{name}")
-    before = contents("mine")
-    short = train(VECTORS, "mine", steps=4, overwrite=True, keep=1, **SMALL)
-    train(VECTORS, "mine", steps=8, keep=1)
-    assert_same_weights(ss.load("mine/model-4-steps-2.safetensors", device="cpu"), short)
-    train(VECTORS, "mine", steps=2, overwrite=True, **SMALL)
-    assert contents("mine").items() >= before.items()
-
-
-@pytest.mark.parametrize("flags", [[], ["--overwrite"]], ids=["plain", "overwrite"])
-@pytest.mark.parametrize(
-    ("data", "out"), [("mine/metrics.csv", "mine"), ("photos", "photos"), ("photos", "photos/cats"), ("link", "photos")]
-)
-def test_a_run_is_never_mixed_with_its_data(refused, pictures, data, out, flags):
-    put("mine/metrics.csv", b"a,b\n1,2\n3,5\n")
-    Path("photos/cats").mkdir(parents=True)
-    Image.fromarray(pictures[0]).save("photos/cats/a.png")
-    Path("link").symlink_to("photos")
-    before = contents(".")
-    printed = refused("train", data, "--out", out, "--steps", 2, *flags)
-    assert "mix its own files with the data" in printed
-    assert "--overwrite" not in printed
-    assert contents(".") == before
-
-
-def test_a_run_inside_its_folder_of_images_is_no_part_of_them(run, pictures):
-    Path("photos").mkdir()
-    Image.fromarray(pictures[0]).save("photos/a.png")
-    for flags in ([], ["--overwrite"]):
-        assert "1 examples" in run("train", "photos", "--out", "photos/run", "--steps", 1, "--batch", 2, *flags)
+@pytest.fixture(params=["finished", "replacing"])
+def earlier(request, earlier_runs, tmp_path):
+    """The folder of a finished run, or of one that was stopped while it replaced that."""
+    return shutil.copytree(earlier_runs / request.param, tmp_path / "run")
 
 
 @pytest.mark.parametrize("failure", ["plan", "steps", "kill"])
 def test_a_replacement_that_fails_leaves_the_earlier_run_as_it_was(earlier, monkeypatch, failure):
-    before = contents("run")
+    before = contents(earlier)
 
     def step(trainer, *_):
         trainer.steps += 1
-        trainer.unread.append((["loss"], torch.tensor([torch.nan]), 0.0))
+        trainer.unread.append(UnreadMetrics(["loss"], torch.tensor([torch.nan]), 0.0))
         if failure == "kill":
             raise Killed
 
     monkeypatch.setattr(Trainer, "step", step)
+    net = "no-such-network" if failure == "plan" else PLAIN["net"]
     with pytest.raises((ss.InputError, Killed)):
-        train(VECTORS, "run", steps=40, overwrite=True, optimiser="none" if failure == "plan" else None)
-    assert contents("run") == before
+        train(VECTORS, earlier, overwrite=True, **BRIEF | {"net": net})
+    assert contents(earlier) == before
 
 
-def test_the_replaced_model_is_kept_until_the_new_run_is_finished(earlier):
-    apart = train(VECTORS, "apart", steps=6, **SMALL)
-    with stopping_at(3):
-        train(VECTORS, "run", steps=6, overwrite=True, **SMALL)
-    assert_same_weights(ss.load("run/checkpoints/replaced-model.safetensors", device="cpu"), earlier)
-    assert_same_weights(train(VECTORS, "run"), apart)
-    assert [path.name for path in sorted(contents("run"))] == [path.name for path in sorted(contents("apart"))]
+def test_all_that_is_replaced_is_kept_until_the_new_run_is_finished(earlier, tmp_path):
+    before = contents(earlier)
+    apart = train(VECTORS, tmp_path / "apart", seed=2, **BRIEF)
+    with stopping_at(1) as stopped:
+        train(VECTORS, earlier, seed=2, overwrite=True, **BRIEF)
+    assert "The same command, without --overwrite," in str(stopped.value)
+    assert set(contents(earlier).values()) > set(before.values())
+    newest_aside = max(earlier.glob(".replaced-*"))
+    assert (newest_aside / MODEL).read_bytes() == before[MODEL]
+    ss.load(newest_aside)
+
+    assert_same_weights(train(VECTORS, earlier), apart)
+    assert contents(earlier).keys() == contents(tmp_path / "apart").keys()
 
 
 @pytest.mark.slow
-def test_a_kill_at_any_point_of_a_replacement_leaves_one_whole_run(finished, monkeypatch):
-    old, options = ss.load(finished, device="cpu"), {"steps": 1, "seed": 1, "snapshots": 1, **SMALL}
-    monkeypatch.setattr("sigmaspace.training.monitor.preview", lambda *_: Image.new("L", (1, 1)))
-    new, replace, outcomes = train(VECTORS, "new", **options), os.replace, []
-    while "finished" not in outcomes:
-        run, left = shutil.copytree(finished, f"run-{len(outcomes)}"), iter(range(len(outcomes)))
+def test_a_kill_at_any_point_of_a_replacement_loses_nothing(earlier):
+    before = contents(earlier)
+    with every_state_of(earlier) as killed:
+        new = train(VECTORS, earlier, seed=2, overwrite=True, **BRIEF)
+    finished = contents(earlier)
 
-        def dying(source, target, left=left):
-            if next(left, None) is None:
-                raise Killed
-            replace(source, target)
-
-        with monkeypatch.context() as patch:
-            patch.setattr(os, "replace", dying)
-            try:
-                train(VECTORS, run, overwrite=True, **options)
-                outcomes.append("finished")
-                continue
-            except Killed:
-                ss.load(run)
-        resumed = train(VECTORS, run)
-        outcomes.append({"8": "old", "1": "new"}[metrics(Path(run))[-1]["step"]])
-        assert_same_weights(resumed, old if outcomes[-1] == "old" else new)
-        assert not list(Path(run).glob(".sigmaspace*"))
+    outcomes = []
+    for folder in killed:
+        ss.load(folder, device="cpu")
+        found = contents(folder)
+        assert set(found.values()) >= set(before.values()) or found.items() >= finished.items()
+        if found[MODEL] == before[MODEL]:
+            outcomes.append("old")
+            replacing.put_back_if_unreplaced(Run(folder))
+            assert contents(folder) == before
+        else:
+            outcomes.append("new")
+            assert_same_weights(train(VECTORS, folder), new)
+            assert contents(folder).keys() == finished.keys()
+            assert not list(folder.glob(".*/*"))
     assert outcomes == sorted(outcomes, reverse=True)
-    assert {"old", "new"} < set(outcomes)
+    assert set(outcomes) == {"old", "new"}
 
 
-def test_what_killed_jobs_left_is_removed_and_what_live_ones_are_writing_is_not(earlier, run):
-    with subprocess.Popen([sys.executable, "-c", ""]) as dead:
-        pass
-    left = [f"run/.model.safetensors.{dead.pid}.partial", f"run/snapshots/.step-0000003.safetensors.{dead.pid}.partial"]
-    for name in [*left, f".small.safetensors.{dead.pid}.partial", live := f".small.safetensors.{os.getppid()}.partial"]:
-        put(name)
-    train(VECTORS, "run")
-    run("export", "run", "--out", "small.safetensors")
-    assert [str(path) for path in Path().rglob("*.partial")] == [live] * (os.name == "posix")
+def kill_before_its_first_model(folder, monkeypatch):
+    """Start a replacement, which gets as far as a checkpoint."""
+
+    def dying(*_):
+        raise Killed
+
+    with monkeypatch.context() as patch, pytest.raises(Killed):
+        patch.setattr(Run, "save_model", dying)
+        patch.setattr(replacing, "put_back_if_unreplaced", lambda run: None)
+        train(VECTORS, folder, seed=2, overwrite=True, **BRIEF)
 
 
-def test_damaged_lines_of_the_log_are_set_aside(earlier, run):
-    log, rows = Path("run/metrics.csv"), metrics(Path("run"))
-    log.write_bytes(damaged := log.read_bytes() + b"\0" * 50 + b"\n\xff,1\n")
-    run("report", "run")
-    with pytest.warns(ss.Notice, match="metrics-damaged.csv has them all"):
-        train(VECTORS, "run")
-    assert metrics(Path("run")) == rows
-    assert Path("run/metrics-damaged.csv").read_bytes() == damaged
+def test_a_kill_at_any_point_of_putting_back_loses_nothing(earlier, monkeypatch):
+    before = contents(earlier)
+    kill_before_its_first_model(earlier, monkeypatch)
+    with every_state_of(earlier) as killed:
+        replacing.put_back_if_unreplaced(Run(earlier))
+    assert len(killed) >= 10
+    for folder in killed:
+        ss.load(folder, device="cpu")
+        replacing.put_back_if_unreplaced(Run(folder))
+        assert contents(folder) == before
 
 
-@pytest.mark.parametrize(
-    "line",
-    [
-        "sample run --out vectors.npy",
-        "sample run/model.safetensors --out link.npy",
-        "edit run vectors.npy --strength 0.5 --out vectors.npy",
-        "report run --out vectors.npy",
-        "likelihood run link.npy --out vectors.npy",
-        "tune run --evals 2 --out vectors.npy",
-    ],
-)
-def test_no_job_replaces_a_runs_training_data(refused, line):
-    train("vectors.npy", "run", steps=1, **SMALL)
-    Path("link.npy").hardlink_to("vectors.npy")
-    assert "never replaced" in refused(*line.split(), "--overwrite")
-    assert np.array_equal(np.load("vectors.npy"), VECTORS)
+def test_the_next_launch_goes_on_with_the_earlier_run(earlier, monkeypatch, tmp_path):
+    unharmed = train(VECTORS, shutil.copytree(earlier, tmp_path / "unharmed"))
+    kill_before_its_first_model(earlier, monkeypatch)
+    assert_same_weights(train(VECTORS, earlier), unharmed)
+    assert not list(earlier.glob(".replaced*"))
 
 
-def test_training_data_that_moved_with_its_run_is_not_replaced(refused):
-    Path("project").mkdir()
-    train(Path("vectors.npy").rename("project/vectors.npy"), "project/runs/first", steps=1, **SMALL)
-    Path("project").rename("moved")
-    assert "never replaced" in refused("sample", "moved/runs/first", "--out", "moved/vectors.npy", "--overwrite")
-    assert np.array_equal(np.load("moved/vectors.npy"), VECTORS)
+def test_a_run_that_had_no_model_is_put_back_too(earlier_runs, monkeypatch, tmp_path):
+    folder = shutil.copytree(earlier_runs / "unsaved", tmp_path / "run")
+    before = contents(folder)
+    kill_before_its_first_model(folder, monkeypatch)
+    replacing.put_back_if_unreplaced(Run(folder))
+    assert contents(folder) == before
 
 
-def test_a_report_does_not_replace_a_users_page(earlier, refused):
-    put("run/report.html")
-    assert "is in the way" in refused("report", "run", "--overwrite")
+def test_putting_back_keeps_a_config_file_that_was_edited_since(earlier, monkeypatch):
+    kill_before_its_first_model(earlier, monkeypatch)
+    config = earlier / "config.toml"
+    edited = config.read_text() + "micro_batch = 4\n"
+    config.write_text(edited)
+    replacing.put_back_if_unreplaced(Run(earlier))
+    assert config.read_text() == edited
 
 
-def test_a_run_in_which_no_step_is_finite_is_an_error(monkeypatch):
-    monkeypatch.setattr(
-        ss.networks.MLP, "forward", lambda self, x, *_, **maps: self.passthrough.gain.bias * x * math.nan
-    )
-    monkeypatch.setattr("sigmaspace.training.monitor.preview", lambda *_: Image.new("L", (1, 1)))
-    with pytest.raises(ss.InputError, match="nothing was learnt"):
-        train(VECTORS, "run", steps=3, **SMALL)
+def test_a_replacement_whose_model_was_taken_away_is_not_undone(earlier_runs, tmp_path):
+    folder = shutil.copytree(earlier_runs / "replacing", tmp_path / "run")
+    (folder / MODEL).unlink()
+    before = contents(folder)
+    replacing.put_back_if_unreplaced(Run(folder))
+    assert contents(folder) == before

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 import torch
+from runs import Planned
 from tables.people import people
 
-import sigmaspace as ss
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.source import ArraySource
 from sigmaspace.maths.objectives import Draws
@@ -15,10 +15,9 @@ from sigmaspace.tables.training.given_cells import CellDraws, Oversampled, is_ov
 
 
 @pytest.fixture(scope="module")
-def untrained(tmp_path_factory):
+def untrained():
     table = people(30000, islanders=40)
-    folder = tmp_path_factory.mktemp("people")
-    return table, ss.train(table, folder, steps=1, lr=1e-12, net="table:width=8,blocks=1", quiet=True)
+    return table, Planned(table, steps=1, net="table:width=8,blocks=1").model
 
 
 def test_oversampling_shows_a_rare_value_more_often_and_changes_no_conditional(untrained):

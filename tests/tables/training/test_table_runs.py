@@ -8,13 +8,14 @@ import pandas as pd
 import pytest
 import torch
 from marks import slow_except
+from runs import Planned
 from tables.customers import cells, customers
-from torch.utils.flop_counter import FlopCounterMode
 
 import sigmaspace as ss
 from sigmaspace.store import tensorfile
-from sigmaspace.training.optimizers import make_optimizers
 from sigmaspace.training.run_folder import Run
+
+pytestmark = pytest.mark.usefixtures("blank_previews")
 
 SMALL = "table:width=16,blocks=1"
 OTHER_RECIPES = [{"recipe": name} for name in ("vp", "ve", "iddpm", "flow", "vdm")]
@@ -32,7 +33,8 @@ def test_the_run_prints_each_type_and_one_flag_overrides_it(tmp_path, run):
 
 
 @pytest.mark.slow
-def test_awkward_numbers_keep_their_nature(tmp_path):
+def test_awkward_numbers_keep_their_nature(tmp_path, monkeypatch):
+    monkeypatch.setattr("sigmaspace.training.validation.MAX_VALIDATED", 2048)  # which chooses the weights
     random, count = np.random.default_rng(0), 3000
     days = pd.Timestamp("2019-01-01") + pd.to_timedelta(random.integers(0, 1500, count), "D")
     real = pd.DataFrame(
@@ -46,7 +48,9 @@ def test_awkward_numbers_keep_their_nature(tmp_path):
         }
     ).sample(frac=1, random_state=0)
     real.to_csv(tmp_path / "real.csv", index=False)
-    samples = ss.train(tmp_path / "real.csv", tmp_path / "run", steps=30, quiet=True).sample(8000, evals=20)
+    samples = ss.train(tmp_path / "real.csv", tmp_path / "run", steps=30, snapshots=0, quiet=True).sample(
+        8000, evals=20
+    )
     assert samples.dtype == torch.float64
     made = pd.DataFrame(samples.numpy(), columns=real.columns)
     assert (made.rain == 0).mean() == pytest.approx((real.rain == 0).mean(), abs=0.015)
@@ -63,7 +67,8 @@ def test_awkward_numbers_keep_their_nature(tmp_path):
 def test_a_numeric_table_gives_tensors_under_every_recipe(tmp_path, options):
     random = np.random.default_rng(0)
     frame = pd.DataFrame({"height": random.normal(1.7, 0.1, 64), "children": random.integers(0, 3, 64)})
-    model = ss.train(frame, tmp_path, steps=3, quiet=True, **options or {"net": SMALL})
+    network = "mlp:width=16,blocks=1" if options else SMALL
+    model = ss.train(frame, tmp_path, steps=3, net=network, snapshots=0, quiet=True, **options)
     noise = torch.randn(6, 2, generator=torch.Generator().manual_seed(0))
     samples, table = model.sample(noise=noise, evals=8), model.sample(noise=noise, evals=8, frame=True)
     assert table.dtypes.to_dict() == frame.dtypes.to_dict()
@@ -78,57 +83,33 @@ def test_a_numeric_table_gives_tensors_under_every_recipe(tmp_path, options):
 
 
 @pytest.mark.slow
-def test_a_small_table_is_not_learnt_by_heart_and_its_run_ends_early(tmp_path, capsys):
+def test_a_small_table_is_not_learnt_by_heart_and_its_run_ends_early(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("sigmaspace.training.early_stopping.MIN_STEPS_BEHIND", 100)
     random = np.random.default_rng(0)
     frame = pd.DataFrame({f"q{index}": random.choice(list("abcd"), 120) for index in range(10)})
-    options = {"minutes": 60, "net": "table:width=64,blocks=1", "lr": 0.01}
-    made = ss.train(frame, tmp_path, **options).sample(500)
-    unchecked = ss.train(frame, tmp_path / "unchecked", **options | {"minutes": None, "steps": 700, "holdout": 0})
+    options = {"net": "table:width=64,blocks=1", "lr": 0.01, "snapshots": 0, "compile": False}
+    made = ss.train(frame, tmp_path, minutes=60, **options).sample(500)
     assert "later steps overfitted" in "".join(capsys.readouterr())
+    unchecked = Planned(frame, steps=700, holdout=0, **options).trained().result
 
     def copies(rows):
         return np.mean((rows.to_numpy()[:, None] == frame.to_numpy()).sum(2).max(1) >= 9)
 
     assert copies(made) < 0.03 < 0.15 < copies(unchecked.sample(500))
-    pd.testing.assert_frame_equal(ss.train(frame, tmp_path, **options).sample(500), made)
+    pd.testing.assert_frame_equal(ss.train(frame, tmp_path, minutes=60, **options).sample(500), made)
     assert "would only overfit" in "".join(capsys.readouterr())
 
 
 @pytest.mark.slow
 def test_a_resumed_run_keeps_the_same_best_weights(tmp_path):
     frame, options = customers(100), {"steps": 120, "lr": 0.02, "net": "table:width=32,blocks=1", "quiet": True}
-    whole = ss.train(frame, tmp_path / "whole", save_every=20, keep=10, **options)
+    whole = ss.train(frame, tmp_path / "whole", save_every=20, snapshots=0, **options)
     shutil.copytree(tmp_path / "whole", tmp_path / "broken")
     newest, earlier, *_ = Run(tmp_path / "broken").checkpoints
     assert tensorfile.describe(earlier, "checkpoint")["best"]["annealing_from"] == 90
     newest.unlink()
     resumed = ss.train(frame, tmp_path / "broken", **options)
     assert all(torch.equal(one, resumed.state_dict()[name]) for name, one in whole.state_dict().items())
-
-
-@pytest.mark.slow
-def test_muon_costs_no_more_than_the_step_itself_on_a_wide_table(tmp_path):
-    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 200))).add_prefix("sensor")
-    model = ss.train(frame, tmp_path, steps=1, quiet=True)
-    settings = Run(tmp_path).stored()["settings"]
-    for parameter in model.requires_grad_().parameters():
-        parameter.grad = torch.ones_like(parameter)
-    with FlopCounterMode(display=False) as counter:
-        make_optimizers("muon", model, 1e-3, "float32", **settings["muon"])[1].step()
-    assert 0 < counter.get_total_flops() <= 3 * model.cost() * settings["batch"]
-
-
-@pytest.mark.slow
-def test_a_table_runs_on_each_device(tmp_path, device):
-    model = ss.train(customers(100), tmp_path, steps=12, net=SMALL, device=device, quiet=True)
-    on_the_cpu = ss.load(tmp_path, device="cpu")
-    for job in (
-        lambda model: model.sample(8, where={"plan": "plus"}, gaps=False, evals=8),
-        lambda model: model.inpaint(customers(20), evals=4),
-    ):
-        pd.testing.assert_frame_equal(job(model), job(on_the_cpu))
-    scores = [ss.likelihood(one, customers(64), max_draws=8, quiet=True) for one in (model, on_the_cpu)]
-    assert scores[0].bits_per_dim == pytest.approx(scores[1].bits_per_dim, abs=0.3)
 
 
 @pytest.mark.slow

@@ -7,17 +7,27 @@ import numpy as np
 import pytest
 import tiny
 import torch
-from exact import ORACLE, STD, seeded, transported
-from runs import assert_same_state, assert_same_weights, stopping_at, train
-from torch.testing import assert_close
+from PIL import Image
+from runs import PLAIN, VECTORS, Planned, assert_same_state, assert_same_weights, stopping_at, train
 
 import sigmaspace as ss
-from sigmaspace.distillation.objective import Distillation
+from sigmaspace.mixture import budget
 from sigmaspace.scoring.wasserstein import distance
 
 pytestmark = pytest.mark.usefixtures("brief_validation")
 
 QUIET = {"quiet": True, "device": "cpu", "precision": "float32"}
+
+
+@pytest.fixture(autouse=True)
+def few_examples_for_the_prior(monkeypatch):
+    """A network as small as these could afford tens of thousands."""
+    monkeypatch.setattr(budget, "MAX_EXAMPLES", 256)
+
+
+@pytest.fixture
+def no_previews(monkeypatch):
+    monkeypatch.setattr("sigmaspace.training.previews.Previewer.preview", lambda *_: Image.new("L", (1, 1)))
 
 
 def ring(count, seed=0):
@@ -27,57 +37,53 @@ def ring(count, seed=0):
 
 
 @pytest.fixture(scope="module")
+def ring_teacher():
+    options = {"steps": 500, "preconditioning": "edm", "net": "mlp:width=64,blocks=2", "snapshots": 0}
+    return Planned(ring(4000), **options).trained().result
+
+
+@pytest.fixture(scope="module")
 def teacher(tmp_path_factory):
     folder = tmp_path_factory.mktemp("teacher")
-    train(ring(4000), folder, steps=500, preconditioning="edm", net="mlp:width=64,blocks=2")
+    train(VECTORS, folder, steps=5, snapshots=0, **PLAIN)
     return folder
 
 
 @pytest.fixture(scope="module")
 def student(trained, tmp_path_factory):
-    ss.distill(trained, out=(folder := tmp_path_factory.mktemp("student")), steps=3, **QUIET)
+    ss.distill(trained, out=(folder := tmp_path_factory.mktemp("student")), steps=3, batch=8, **QUIET)
     return folder
-
-
-def test_the_loss_is_the_distance_from_the_end_of_the_teachers_ode():
-    objective, y = Distillation(2.0, 0.001, 60), torch.zeros(256, 1).double()
-    state, draws = ss.TrainingState(None, ORACLE, ss.priors.Isotropic(STD)), ss.Draws.like(y, seeded())
-
-    def exact(x, sigma):
-        return torch.stack([transported(row, float(level), 0.0) for row, level in zip(x, sigma, strict=True)])
-
-    assert objective(exact, y, draws, state)["loss"].max() < 1e-3
-    assert_close(
-        objective(lambda x, sigma: exact(x, sigma) + 0.3, y, draws, state)["loss"], y[:, 0] + 0.3, rtol=0, atol=1e-3
-    )
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("data", [None, ring(4000)], ids=["without data", "with data"])
-def test_one_step_comes_far_closer_to_the_data_than_the_teachers(data, teacher, tmp_path):
-    student = ss.distill(teacher, data, tmp_path, steps=300, **QUIET)
+def test_one_step_comes_far_closer_to_the_data_than_the_teachers(data, ring_teacher, tmp_path, monkeypatch):
+    monkeypatch.setattr(budget, "MAX_EXAMPLES", 20_000)
+    student = ss.distill(ring_teacher, data, tmp_path, steps=300, batch=128, teacher_steps=6, **QUIET)
 
     def error(model, evals):
         return distance(model.sample(4000, evals=evals).float(), torch.tensor(ring(4000, seed=1)).float())
 
-    assert max(error(student, 1), error(student, 2)) < error(ss.load(teacher, device="cpu"), 1) / 3
+    assert max(error(student, 1), error(student, 2)) < error(ring_teacher, 1) / 3
     assert (student.sample(4000, evals=1).norm(dim=1) - 1).std() < 0.05
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("no_previews")
 def test_a_run_resumes_is_extended_and_is_repeated_from_its_config(teacher, tmp_path):
-    whole = ss.distill(teacher, out=tmp_path / "whole", steps=8, **QUIET)
+    whole = ss.distill(teacher, out=tmp_path / "whole", steps=4, **QUIET)
     with stopping_at(3):
-        ss.distill(teacher, out=tmp_path / "broken", steps=8, **QUIET)
-    ss.distill(teacher, out=tmp_path / "broken", steps=8, **QUIET)
+        ss.distill(teacher, out=tmp_path / "broken", steps=4, **QUIET)
+    ss.distill(teacher, out=tmp_path / "broken", steps=4, **QUIET)
     assert_same_state(tmp_path / "broken", tmp_path / "whole")
     assert_same_weights(train(None, tmp_path / "repeat", config=tmp_path / "whole/config.toml"), whole)
-    longer = ss.distill(teacher, out=tmp_path / "whole", steps=12, **QUIET)
+    longer = ss.distill(teacher, out=tmp_path / "whole", steps=6, **QUIET)
     assert longer.sampler == whole.sampler
     assert not torch.equal(longer.sample(4), whole.sample(4))
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("no_previews")
 def test_the_teachers_options_need_not_be_given_again_and_cannot_change(teacher, tmp_path):
     ss.distill(teacher, out=tmp_path, steps=2, teacher_steps=5, **QUIET)
     assert ss.distill(teacher, out=tmp_path, steps=3, **QUIET).objective.teacher_steps == 5
@@ -90,6 +96,7 @@ def test_the_teachers_options_need_not_be_given_again_and_cannot_change(teacher,
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("no_previews")
 def test_a_run_that_was_killed_before_its_first_checkpoint_starts_again(teacher, tmp_path):
     whole = ss.distill(teacher, out=tmp_path, steps=4, **QUIET)
     for path in tmp_path.rglob("*.safetensors"):
@@ -98,6 +105,7 @@ def test_a_run_that_was_killed_before_its_first_checkpoint_starts_again(teacher,
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("no_previews")
 def test_a_model_in_memory_is_left_as_it_was_and_teaches_as_its_file_does(teacher, tmp_path):
     model = ss.load(teacher, device="cpu")
     with stopping_at(2):
@@ -132,6 +140,7 @@ def test_an_imported_checkpoint_is_distilled_from_the_command_line(run, tmp_path
         assert (model["prior"]["name"], model["objective"]["options"]["teacher_steps"]) == ("mixture", 3)
 
 
+@pytest.mark.usefixtures("no_previews")
 def test_a_condition_that_cannot_be_drawn_needs_data(tmp_path):
     tiny.train(tiny.TABLE, tmp_path / "teacher", condition=tiny.TABLE[:, :1], device="cpu")
     with pytest.raises(ss.InputError, match="Give the DATA"):

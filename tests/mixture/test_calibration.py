@@ -1,0 +1,66 @@
+"""The sampler that a run fits to what its network has learnt beyond its mixture."""
+
+import numpy as np
+import pytest
+import torch
+from exact import seeded
+from runs import Planned, assert_same_weights, stopping_at, train
+from torch import nn
+
+import sigmaspace as ss
+from sigmaspace.data.dataset import Dataset
+from sigmaspace.data.source import ArraySource
+from sigmaspace.mixture.calibration import Calibrator
+
+pytestmark = pytest.mark.usefixtures("blank_previews")
+
+SMALL = {"net": "unet:width=8,multipliers=[1]", "batch": 16, "precision": "float32", "snapshots": 0}
+TWO_CONTRASTS = ss.GaussianMixture(torch.zeros(2, 1, 4, 4), stds=[0.1, 0.7])
+
+
+class Scaled(nn.Module):
+    """The network that gives a share of the exact correction, for pictures of noise that is either faint or strong."""
+
+    def __init__(self, preconditioning, share):
+        super().__init__()
+        self.mixture, self.share = [preconditioning], share
+
+    def forward(self, residual, c_noise, maps):
+        sigma, skip = (4 * c_noise).exp()[:, None, None, None], maps / 2
+        exact = TWO_CONTRASTS(skip + sigma * residual, sigma.flatten())
+        return self.share * (exact - skip) / self.mixture[0].c_out(sigma)
+
+
+@pytest.fixture(scope="module")
+def planned():
+    data = TWO_CONTRASTS.sample(4000, seeded()).float().numpy()
+    unchanged = {"mean": 0, "std": 0.5, "channel_axis": "first"}
+    return Planned(data, steps=1, preconditioning="mixture:components=1", **unchanged, **SMALL)
+
+
+@pytest.mark.parametrize(("share", "least", "most"), [(1.0, 1.0, 1.03), (0.3, 1.3, 1.5)])
+def test_only_a_network_that_adds_too_little_is_boosted(planned, share, least, most):
+    model = planned.model
+    model.denoiser.network = Scaled(model.denoiser.preconditioning, share)
+    source = ArraySource(Dataset(planned.data.dataset.examples), np.arange(1000))
+    found = Calibrator(model, "float32", 1e5).calibration(source, source, None)
+    assert least <= found.boost <= most
+    assert 0.2 < found.starts[0][1] < 0.7  # where the two kinds can still be told apart
+
+
+@pytest.mark.slow
+def test_the_fitted_sampler_is_printed_saved_and_the_same_after_a_stop(pictures, tmp_path, capsys):
+    options = {**SMALL, "steps": 12, "save_every": 99, "lr": 0.02, "boost": 1.1, "snapshots": 2}
+    whole = train(pictures, tmp_path / "whole", **options | {"quiet": False})
+    (_, one_step, _), *_ = whole.sampler.starts
+    assert f"at sigma {one_step:g} for one step" in (printed := capsys.readouterr().err)
+    assert "--boost 1.1." in printed
+    with stopping_at(7):
+        train(pictures, tmp_path / "broken", **options)
+    assert ss.load(tmp_path / "broken").sampler.starts != whole.sampler.starts
+    again = [train(pictures, tmp_path / "broken", **options) for _ in ("resumed", "finished")]
+    repeated = ss.train(pictures, tmp_path / "repeat", config=tmp_path / "whole/config.toml", quiet=True, device="cpu")
+    for model in (*again, repeated, ss.load(tmp_path / "broken", device="cpu")):
+        assert model.sampler == whole.sampler
+        assert_same_weights(model, whole)
+    assert ss.load(tmp_path / "whole", ema=0.1).sampler == whole.sampler
