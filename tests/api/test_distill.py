@@ -56,10 +56,12 @@ def student(trained, tmp_path_factory):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("data", [None, ring(4000)], ids=["without data", "with data"])
-def test_one_step_comes_far_closer_to_the_data_than_the_teachers(data, ring_teacher, tmp_path, monkeypatch):
-    monkeypatch.setattr(budget, "MAX_EXAMPLES", 20_000)
-    student = ss.distill(ring_teacher, data, tmp_path, steps=300, batch=128, teacher_steps=6, **QUIET)
+@pytest.mark.parametrize(
+    ("data", "options"), [(None, {}), (ring(4000), {"batch": 128, "teacher_steps": 6})], ids=["no data", "data"]
+)
+def test_one_step_comes_far_closer_to_the_data_than_the_teachers(data, options, ring_teacher, tmp_path, monkeypatch):
+    monkeypatch.undo()  # the prior needs all of its examples
+    student = ss.distill(ring_teacher, data, tmp_path, steps=300, **options, **QUIET)
 
     def error(model, evals):
         return distance(model.sample(4000, evals=evals).float(), torch.tensor(ring(4000, seed=1)).float())
