@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -57,8 +58,8 @@ def register(name: str, *, context: Sequence[str] | None = None) -> Callable[[Cl
         CLASSES[kind][name] = cls
         NAMES[cls] = {"name": name}
         if not is_built_in:
-            caller = inspect.stack(0)[1]
-            NAMES[cls]["plugin"] = Path(caller.filename).name
+            caller = sys._getframe(1)  # inspect.stack would search every imported module
+            NAMES[cls]["plugin"] = Path(caller.f_code.co_filename).name
         if "__init__" in vars(cls) and "__dataclass_fields__" not in vars(cls):
             _remember_arguments(cls)
         return cls
