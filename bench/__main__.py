@@ -35,7 +35,6 @@ PARTS = {
     "shards": "bench.shards:measure",
     "activations": "bench.activations:measure",
     "exporting": "bench.exporting:measure",
-    "release": "bench.release:measure",
     "gpu": "bench.gpu:measure",
 }
 

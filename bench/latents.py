@@ -49,7 +49,8 @@ def trained(name: str, **options: object) -> tuple[ss.Model, Row, dict]:
     """The model, the speed of its steps, and its run's settings."""
     options = {"size": SIDE, "text_encoder": TEXT_ENCODER, "overwrite": True, "quiet": True} | options
     model, run = ss.train(emoji(), SCRATCH / name, **options), Run(SCRATCH / name)
-    settings, speed = run.stored()["settings"], statistics.median(row["examples_per_second"] for row in run.log.rows())
+    settings = run.read_record().settings
+    speed = statistics.median(row["examples_per_second"] for row in run.log.rows())
     row = {
         "Network": f"`{settings['net'].partition(':')[2]}`",
         "Batch": str(settings["batch"]),

@@ -29,10 +29,15 @@ def machine() -> str:
     return f"Measured on {where}, where the quickest precision is {PRECISION}, with {versions}."
 
 
+def table(rows: list[Row]) -> str:
+    """The rows in Markdown, and the machine that measured them."""
+    lines = [rows[0], ["---"] * len(rows[0]), *(row.values() for row in rows)]
+    return "\n".join(["", *(f"| {' | '.join(line)} |" for line in lines), "", machine(), ""])
+
+
 def publish(part: str, rows: list[Row]) -> None:
     """Replace what lies between the page's two marks for this part."""
-    lines = [rows[0], ["---"] * len(rows[0]), *(row.values() for row in rows)]
-    section = "\n".join(["", *(f"| {' | '.join(line)} |" for line in lines), "", machine(), ""])
+    section = table(rows)
     print(section, flush=True)
     before, _, after = PAGE.read_text("utf-8").split(mark := f"<!-- {part} -->")
     PAGE.write_text(f"{before}{mark}\n{section}\n{mark}{after}", "utf-8")

@@ -34,7 +34,7 @@ def prepared(folder: Path, job: str, net: str, count: int, **options: object) ->
         examples, labels = synthetic(net)
         options |= {**TRAINING[net], **SHARED, "preconditioning": "edm", "overwrite": True, "quiet": True}
         return partial(ss.train, examples, folder / net, labels=labels, steps=count, **options)
-    options |= {**SAMPLING[net], **SHARED, "solver": "dpmpp-2m", "grid": "rho", "evals": EVALS}
+    options |= {**SAMPLING[net], **SHARED, "solver": "dpmpp-2m", "grid": "karras", "evals": EVALS}
     return partial(ss.load(folder / net).sample, count, label=0, seed=0, **options)
 
 

@@ -78,8 +78,9 @@ def defaults(seconds: float = 60, count: int = 500) -> list[Row]:
     images, test = data.crops()
     judge, train = Judge(test, count), partial(trained, images=images, seconds=seconds)
     models = {"the defaults": train("crops")[0]}
-    chosen = Run(SCRATCH / "crops").stored()
-    rate, width = chosen["settings"]["lr"], chosen["model"]["network"]["options"]["width"]
+    chosen = Run(SCRATCH / "crops").read_record()
+    rate = chosen.settings["lr"]
+    width = chosen.model["network"]["options"]["width"]
     changes = {"preconditioning": "edm", "lr": 2 * rate, "net": f"unet:width={2 * width},patch=2", "optimizer": "adam"}
     models |= {f"`--{flag} {value}`": train(f"crops-{flag}", **{flag: value})[0] for flag, value in changes.items()}
     samples = {f"sigmaspace, {name}": model.sample(count, evals=EVALS, seed=0) for name, model in models.items()}
