@@ -64,7 +64,7 @@ def test_every_option_is_listed_with_its_function():
 
 
 def test_every_public_choice_is_listed_with_its_options():
-    for cls, names in registry._names.items():
+    for cls, names in registry.NAMES.items():
         if cls in PUBLIC.values():
             rows = section(f"{registry.kind_of(cls).capitalize()} choices")
             row = re.search(rf"(?m)^\| [^|]*`{names['name']}`.*", rows)
@@ -80,4 +80,5 @@ def test_every_public_name_has_a_docstring_of_its_own():
 
 def test_methods_that_serve_only_the_package_are_not_promised():
     assert "`Codec.encode(" in PAGE
-    assert [name for name in ("Codec.admitting", "Sampler.inside", "Source.dataset") if name in PAGE] == []
+    assert "`Modality.read(" in PAGE
+    assert [name for name in ("Codec.refit_bounds", "Sampler.inside", "Source.dataset") if name in PAGE] == []
