@@ -23,6 +23,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 aten = torch.ops.aten
+SEQUENCES = (list, tuple)
 #: Operators that take indices from the host.
 INDEXING = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
 #: Elementwise operators take one number from the host as a 0-d tensor, but for these. A few others take one too.
@@ -42,14 +43,16 @@ def placed(tensor, there):
 
 
 def tensors_in(values):
+    found = []
     for value in values:
         if isinstance(value, Tensor):
-            yield value
-        elif isinstance(value, list | tuple):
-            yield from tensors_in(value)
+            found.append(value)
+        elif isinstance(value, SEQUENCES):
+            found += tensors_in(value)
+    return found
 
 
-@dataclass
+@dataclass(slots=True)
 class Operation:
     """One operator's run on the device."""
 
@@ -57,12 +60,14 @@ class Operation:
     operator: torch._ops.OpOverload
     arguments: tuple
     inputs: list[Tensor]
+    host_inputs: list[Tensor]
     outputs: list[Tensor]
     backward: bool
 
 
 def mixed_devices(operation):
-    family, host = operation.operator.overloadpacket, [one for one in operation.inputs if not on_device(one)]
+    family = operation.operator.overloadpacket
+    host = operation.host_inputs
     # A backward pass makes tensors whose place we cannot know, and it mixes devices only if its forward pass did.
     if not host or operation.backward or family is aten.copy_:
         return None
@@ -80,8 +85,10 @@ def mixed_devices(operation):
 
 def float64_on_mps(operation):
     """float64 on the host may be copied to MPS as a narrower type. Nothing else may touch it."""
+    if operation.kind != "mps":
+        return None
     touched = operation.outputs if operation.operator is aten.copy_.default else operation.inputs + operation.outputs
-    if operation.kind == "mps" and any(one.dtype in (torch.float64, torch.complex128) for one in touched):
+    if any(tensor.dtype in (torch.float64, torch.complex128) for tensor in touched):
         return "uses float64, which MPS lacks"
     return None
 
@@ -129,20 +136,24 @@ class Operators(TorchDispatchMode):
 
     def __torch_dispatch__(self, operator, types, arguments=(), options=None):
         options = options or {}
-        inputs = list(tensors_in([*arguments, *options.values()]))
         result = operator(*arguments, **options)
         backward = torch._C._current_graph_task_id() >= 0
+        # If a device was named, any inputs only lend their shapes, as in zeros_like.
+        inputs = tensors_in([*arguments, *options.values()]) if self.named is None else []
+        host_inputs = [tensor for tensor in inputs if not on_device(tensor)]
         if self.named is not None:
-            inputs, there = [], self.named  # any inputs only lend their shapes, as in zeros_like
+            there = self.named
+        elif inputs:
+            there = len(host_inputs) < len(inputs)
         else:
-            there = any(map(on_device, inputs)) if inputs else self.given_device_tensors and not backward
+            there = self.given_device_tensors and not backward
         if self.capturing is not None and (there or backward):
             self.capturing.append((operator, arguments, options, result))
         if there:
             self.counts[operator] += 1
             if waits(operator, arguments, options):
                 self.wait()
-            operation = Operation(self.kind, operator, arguments, inputs, list(tensors_in([result])), backward)
+            operation = Operation(self.kind, operator, arguments, inputs, host_inputs, tensors_in([result]), backward)
             for check in CHECKS:
                 if problem := check(operation):
                     pytest.fail(f"{operator} {problem}.")  # which no `except Exception` can hide
@@ -197,6 +208,9 @@ class Calls(TorchFunctionMode):
         options.pop("pin_memory", None)
         if name in ("tensor", "as_tensor", "new_tensor") and not isinstance(arguments[-1], Tensor):
             return self._move(function(*arguments, **options), there and (named or name == "new_tensor"))
+        if not (given or named or name in ("backward", "grad")) and torch._C._len_torch_dispatch_stack() == 1:
+            with torch._C._DisableTorchDispatch():  # `Operators` has nothing to check on the host, and is slow
+                return function(*arguments, **options)
         self.operators.named, self.operators.given_device_tensors = named, given
         try:
             result = function(*arguments, **options)
@@ -209,7 +223,8 @@ class Calls(TorchFunctionMode):
         return result
 
     def _attribute(self, getter, tensor):
-        name, value = getattr(getter.__self__, "__name__", ""), getter(tensor)
+        name = getattr(getter.__self__, "__name__", "")
+        value = getter(tensor)
         if name in ("device", "is_cpu", "is_cuda", "is_mps") and on_device(tensor):
             return self.device if name == "device" else name == f"is_{self.device.type}"
         return placed(value, True) if name == "grad" and value is not None and on_device(tensor) else value
@@ -261,6 +276,13 @@ class Generator(torch.Generator):
         return self.claimed
 
 
+@contextmanager
+def suspended():
+    """Meanwhile any emulation sees nothing, and work on the CPU has its usual speed."""
+    with torch._C.DisableTorchFunction(), _disable_current_modes():
+        yield
+
+
 class Graph(list):
     def __init__(self, operators):
         self.operators = operators
@@ -275,8 +297,7 @@ class Graph(list):
 
     def replay(self):
         self.operators.counts["replays"] += 1
-        plain = torch.autocast("cpu", enabled=False)
-        with torch.no_grad(), plain, torch._C.DisableTorchFunction(), _disable_current_modes():
+        with torch.no_grad(), torch.autocast("cpu", enabled=False), suspended():
             for operator, arguments, options, result in self:
                 self._run_again(operator, arguments, options, result)
 

@@ -13,7 +13,25 @@ import pytest
 from PIL import Image
 
 import sigmaspace as ss
+from sigmaspace.networks import sizing
 from sigmaspace.scoring.likelihood import MAX_DRAWS
+
+#: The constants that decide how much work a job does when its example does not say.
+SMALLEST_BUDGETS = {
+    "posterior.effort.MIN_EVALS": 10,
+    "posterior.effort.MAX_EVALS": 10,
+    "posterior.effort.PARTICLE_EVALS": 10,
+    "reports.measuring.NOMINAL_SECONDS": 0,
+    "scoring.bound.PILOT_ELEMENTS": 2**7,
+    "studies.convergence.CONVERGED_STEPS": 16,
+    "studies.processes.PATH_STEPS": 16,
+    "studies.quality.LOSS_LEVELS": 8,
+    "studies.study.NOMINAL_SECONDS": 0,
+    "tuning.effort.SEARCH_SECONDS": 0,
+    "tuning.effort.TEACHING_SECONDS": 0,
+}
+#: In place of the sizes that a budget would give.
+SMALLEST_NETWORKS = {"unet": {"width": 16, "multipliers": [1], "blocks": 1}}
 
 
 def examples(page):
@@ -28,7 +46,8 @@ def run_examples(page, run):
     for language, code in examples(page):
         if language == "python":
             exec(code, names)
-        for line in code.splitlines() if language == "sh" else ():
+            continue
+        for line in code.splitlines():
             run(*shlex.split(line, comments=True)[1:])
     return names
 
@@ -37,6 +56,16 @@ def run_examples(page, run):
 def small_world(tmp_path, monkeypatch):
     """A working folder with the files that the examples name, and the smallest budget for every job."""
     monkeypatch.chdir(tmp_path)
+    _write_files()
+    _imitate_wandb(monkeypatch)
+    _shorten_training(monkeypatch)
+    monkeypatch.setattr("sigmaspace.arrays.metrics.features.DINO", "values")
+    monkeypatch.setitem(MAX_DRAWS, "elbo", 2)
+    for name, value in SMALLEST_BUDGETS.items():
+        monkeypatch.setattr(f"sigmaspace.{name}", value)
+
+
+def _write_files():
     random = np.random.default_rng(0)
     for name in [f"{kind}/{index}.png" for kind in ("cat", "dog") for index in range(4)]:
         image = Image.fromarray(random.integers(0, 256, (8, 8, 3), np.uint8))
@@ -53,21 +82,28 @@ def small_world(tmp_path, monkeypatch):
     Path("people.csv").write_text("\n".join(["height,weight,children", *rows]))
     Path("gaps.csv").write_text("height,weight,children\n1.75,,2\n")
 
+
+def _imitate_wandb(monkeypatch):
     wandb = SimpleNamespace(__spec__=ModuleSpec("wandb", None), logged=[], init=lambda **_: wandb, finish=lambda: None)
     wandb.log = lambda figures, step: wandb.logged.append((step, figures))
     monkeypatch.setitem(sys.modules, "wandb", wandb)
 
+
+def _shorten_training(monkeypatch):
     train = ss.train
+    suggested_options = sizing.suggested_options
+
+    def smallest_options(name, workload):
+        return SMALLEST_NETWORKS.get(name) or suggested_options(name, workload)
 
     def train_briefly(*arguments, **options):
-        options |= {"crop": 8} if "crop" in options else {}
+        if "crop" in options:
+            options["crop"] = 8
+        if "autoencoder" in options and "size" in options:
+            options["size"] = 32
         return train(*arguments, **options | {"minutes": None, "steps": 2, "batch": 4})
 
-    monkeypatch.setattr(ss, "train", train_briefly)
-    monkeypatch.setattr("sigmaspace.api.train.train", train_briefly)  # where the command looks it up
-    monkeypatch.setattr("sigmaspace.arrays.metrics.features.DINO", "values")
-    monkeypatch.setitem(MAX_DRAWS, "elbo", 2)
-    for name in ("MIN_EVALS", "MAX_EVALS", "PARTICLE_EVALS"):
-        monkeypatch.setattr(f"sigmaspace.posterior.effort.{name}", 10)
-    for name in ("tuning.effort.TEACHING_SECONDS", "tuning.effort.SEARCH_SECONDS", "studies.study.NOMINAL_SECONDS"):
-        monkeypatch.setattr(f"sigmaspace.{name}", 0)
+    monkeypatch.setattr(sizing, "suggested_options", smallest_options)
+    # In this order, `distill` is never first imported with the patch in place, which it would keep.
+    for name in ("api.distill.train", "api.train.train", "train"):
+        monkeypatch.setattr(f"sigmaspace.{name}", train_briefly)

@@ -26,6 +26,11 @@ def runs_on_mps(operator, arguments):
     """An operator that torch only sends back to the CPU is not in the table, and so does not count."""
     if operator is torch.ops.aten.grid_sampler_2d.default and arguments[2] == BICUBIC:
         return False  # it is in the table, but refuses this mode in releases that we support
+    return _has_kernel(operator)
+
+
+@functools.cache
+def _has_kernel(operator):
     if operator.overloadpacket.__name__ in ADDED_SINCE_OUR_OLDEST:
         return False
     return operator.namespace != "aten" or operator.name().removeprefix("aten::") in _operators()

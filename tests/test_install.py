@@ -6,6 +6,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import pytest
+from launching import environment
 from packaging.requirements import Requirement
 from PIL import Image
 
@@ -15,8 +16,10 @@ import sys
 extras = "diffusers transformers tensorboard h5py nibabel datasets onnx onnxscript pandas polars sklearn"
 sys.modules.update(dict.fromkeys(extras.split()))
 import numpy as np, torch
+from launching import monitor_briefly
 from sigmaspace.cli import main
 
+monitor_briefly()
 np.save("data.npy", np.arange(8 * 36).reshape(8, 6, 6).astype(np.uint8))
 for line in sys.argv[1:]:
     try:
@@ -30,14 +33,14 @@ assert not torch.distributed.is_initialized()
 @pytest.mark.slow
 def test_the_core_trains_and_samples_offline_and_a_missing_extra_says_what_to_install(tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    working = ["train data.npy --out run --steps 2 --batch 4", "sample run --out samples -n 2", "report run"]
+    working = ["train data.npy --out run --steps 2 --batch 4", "sample run --out samples -n 2", "report run -n 8"]
     missing = {
         "train data.npy --out other --tensorboard": "tensorboard",
         "train data.npy --out other --net diffusers": "diffusers",
         "evaluate run data.npy": "transformers",
     }
     command = [sys.executable, "-c", WITH_ONLY_THE_CORE, *working, *missing]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    done = subprocess.run(command, cwd=tmp_path, env=environment(), capture_output=True, text=True, check=True)
     assert [line[-1] for line in done.stdout.splitlines() if line.startswith("status")] == list("000111")
     assert [line.rpartition("pip install ")[2] for line in done.stderr.splitlines()[-3:]] == list(missing.values())
 
@@ -48,40 +51,53 @@ def pip(command, *arguments):
     subprocess.run([sys.executable, "-m", "pip", command, *offline, *arguments], check=True)
 
 
-def wheel(folder):
-    pip("wheel", ROOT, "--wheel-dir", folder)
-    (built,) = folder.glob("*.whl")
-    return built
+def install(source, folder):
+    pip("install", source, "--no-compile", "--target", folder / "installed")
 
 
-def git_url(folder):
-    """It gives what is committed, so a file that git ignores is missed."""
-    if not (ROOT / ".git").exists():
-        pytest.skip("This is not a git checkout.")
-    return f"git+{ROOT.as_uri()}"
+def printed(folder, *command):
+    """The output of a command that is run in `folder`, with what was installed there."""
+    variables = os.environ | {"PYTHONPATH": str(folder / "installed"), "HF_HUB_OFFLINE": "1"}
+    return subprocess.check_output(command, cwd=folder, env=variables, text=True)
+
+
+def package_files(parent):
+    files = (path for path in parent.glob("sigmaspace/**/[!.]*") if path.is_file())
+    return {path.relative_to(parent) for path in files if path.suffix != ".pyc"}
 
 
 def data_files(parent):
     """The package's templates, data and licences."""
-    files = (path for path in parent.glob("sigmaspace/**/[!.]*") if path.is_file())
-    return {path.relative_to(parent) for path in files if path.suffix not in (".py", ".pyc")}
+    return {path for path in package_files(parent) if path.suffix != ".py"}
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("source", [wheel, git_url])
-def test_the_installed_command_runs_the_demo_outside_the_checkout(source, tmp_path):
+def test_the_wheel_has_every_file_and_runs_the_demo_outside_the_checkout(tmp_path):
     pytest.importorskip("hatchling")
-    pip("install", source(tmp_path), "--target", installed := tmp_path / "installed")
+    pip("wheel", ROOT, "--wheel-dir", tmp_path)
+    (wheel,) = tmp_path.glob("*.whl")
+    install(wheel, tmp_path)
+    installed = tmp_path / "installed"
+    assert package_files(installed) == package_files(ROOT / "src")
 
-    def printed(*command):
-        environment = os.environ | {"PYTHONPATH": str(installed), "HF_HUB_OFFLINE": "1"}
-        return subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
-
-    assert printed(sys.executable, "-c", "import sigmaspace; print(sigmaspace.__file__)").startswith(str(installed))
-    assert "Open demo/samples.png" in printed(installed / "bin/sigmaspace", "demo", "--minutes", "0.02")
+    imported = printed(tmp_path, sys.executable, "-c", "import sigmaspace; print(sigmaspace.__file__)")
+    assert imported.startswith(str(installed))
+    assert "Open demo/samples.png" in printed(tmp_path, installed / "bin/sigmaspace", "demo", "--minutes", "0.02")
     with Image.open(tmp_path / "demo/samples.png") as sheet:
-        assert sheet.width >= 10 * 28 and len(sheet.getcolors()) > 100
+        assert sheet.width >= 10 * 28
+        assert len(sheet.getcolors()) > 100
+
+
+@pytest.mark.slow
+def test_a_git_url_installs_the_command_and_every_file(tmp_path):
+    """It gives what is committed, so a file that git ignores is missed."""
+    if not (ROOT / ".git").exists():
+        pytest.skip("This is not a git checkout.")
+    pytest.importorskip("hatchling")
+    install(f"git+{ROOT.as_uri()}", tmp_path)
+    installed = tmp_path / "installed"
     assert data_files(installed) == data_files(ROOT / "src")
+    assert "demo" in printed(tmp_path, installed / "bin/sigmaspace", "--help")
 
 
 @pytest.mark.parametrize(("name", "broken"), [("typer", "0.17.5"), ("safetensors", "0.4.4")])

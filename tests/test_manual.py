@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import chirps
 import encoders
 import manual
 import pytest
@@ -12,17 +13,25 @@ pytestmark = pytest.mark.usefixtures("brief_validation")
 
 DOCS = Path(__file__).parents[1] / "docs"
 PAGES = [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))]
+AUTOENCODER = "stabilityai/sd-vae-ft-mse"
+TEXT_ENCODER = "google-t5/t5-small"
 small_world = manual.small_world
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:The samples do not explain:sigmaspace.Notice")  # the models have learnt nothing
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.stem)
 def test_the_examples_run(page, small_world, run):
-    if "--with-sampler" in page.read_text("utf-8") and torch.__version__ < "2.13":
+    code = "\n".join(code for _, code in examples(page))
+    if "--with-sampler" in code and torch.__version__ < "2.13":
         pytest.skip("Exporting a loop is tested from torch 2.13.")
     # A folder is preferred to the Hub id that it shares its name with.
-    encoders.save_autoencoder("stabilityai/sd-vae-ft-mse", stride=8)
-    encoders.save_text_encoder("google-t5/t5-small")
+    if AUTOENCODER in code:
+        encoders.save_autoencoder(AUTOENCODER, stride=8)
+    if TEXT_ENCODER in code:
+        encoders.save_text_encoder(TEXT_ENCODER)
+    if "recordings" in code:
+        chirps.save_chirps("recordings", files=4, clips=2)
     for image in Path("photos").rglob("*.png"):
         image.with_suffix(".txt").write_text(f"a {image.parent.name}")
     run_examples(page, run)

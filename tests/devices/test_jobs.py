@@ -3,7 +3,7 @@
 import pytest
 import torch
 from jobs import JOBS, impute, particles, sample
-from marks import slow_except
+from marks import on_accelerators, slow_except
 from tiny import RECIPES
 from torch.testing import assert_close
 
@@ -22,6 +22,7 @@ def case(request, saved, tmp_path_factory):
     return source, job, job(ss.load(source, device="cpu"), tmp_path_factory.mktemp("job"))
 
 
+@on_accelerators
 def test_a_job_gives_what_it_gives_on_the_cpu(case, device, tmp_path):
     source, job, expected = case
     model = ss.load(source, device=device)

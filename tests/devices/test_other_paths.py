@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 import torch
+from emulation import suspended
 from exact import DETERMINISTIC, MIXTURE, SCHEDULES, STOCHASTIC, seeded
-from marks import slow_except
+from marks import on_accelerators, slow_except
 from tiny import FLOAT32, IMAGES, LABELS, TABLE, train
 from torch.testing import assert_close
 
@@ -12,7 +13,9 @@ import sigmaspace as ss
 
 
 def on_both(source, device, job):
-    return [job(ss.load(source, device=name)) for name in (device, "cpu")]
+    with suspended():
+        expected = job(ss.load(source, device="cpu"))
+    return job(ss.load(source, device=device)), expected
 
 
 @pytest.fixture(scope="module")
@@ -22,6 +25,7 @@ def conditional(tmp_path_factory):
 
 
 @pytest.mark.parametrize("solver", [*DETERMINISTIC, *STOCHASTIC, "unipc-auto", "adaptive:tolerance=0.1"])
+@on_accelerators
 def test_every_solver(solver, saved, device):
     source = saved("edm", table=True)
     ours, theirs = on_both(source, device, lambda model: model.sample(2, solver=solver, steps=4, **FLOAT32))
@@ -43,6 +47,7 @@ def test_a_mixture_is_solved_with_noise_from_the_host(device):
 
 
 @pytest.mark.parametrize("solver", slow_except(["heun", "adaptive:tolerance=0.1"], "heun"))
+@on_accelerators
 def test_guidance_in_an_interval(solver, conditional, device):
     def sample(model, **options):
         return model.sample(2, label="dark", condition=TABLE[:2, :2], solver=solver, steps=4, **FLOAT32, **options)
@@ -67,7 +72,10 @@ def test_half_precision_trains_and_samples_near_float32(precision, device, tmp_p
 
 
 @pytest.mark.slow
-def test_study(saved, device, tmp_path):
+@on_accelerators
+def test_study(saved, device, tmp_path, monkeypatch):
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)  # it is drawn, but not rendered
+
     def rows(model):
         out = tmp_path / f"{len(list(tmp_path.iterdir()))}"
         tables = ss.study(model, out, data=TABLE, only=["paths", "loss"], n=8, quiet=True, **FLOAT32)
@@ -80,6 +88,7 @@ def test_study(saved, device, tmp_path):
 
 
 @pytest.mark.slow
+@on_accelerators
 def test_report(saved, device, tmp_path):
     page = ss.report(saved("flow"), tmp_path / "page.html", data=IMAGES, features="values", device=device, quiet=True)
     assert "32 samples against 32 real examples" in page.read_text()

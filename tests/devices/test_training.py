@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from emulation import suspended
 from marks import slow_except
 from runs import assert_same_state, stopping_at
 from tiny import FLOAT32, IMAGES, LABELS, RECIPES, TABLE, train
@@ -90,9 +91,10 @@ def test_wide_integers_keep_their_last_digits(device, tmp_path):
 @pytest.mark.parametrize("precisions", [("bfloat16", "float16"), ("float16", "float32")], ids="-".join)
 def test_a_run_moves_to_another_device_and_precision(precisions, device, tmp_path, monkeypatch):
     use_the_hosts_noise(monkeypatch)
-    expected = answer(train(TABLE, tmp_path / "whole", device="cpu", **BRIEF))
-    with stopping_at(2):
-        train(TABLE, tmp_path / "moved", device="cpu", precision=precisions[0], **BRIEF)
+    with suspended():
+        expected = answer(train(TABLE, tmp_path / "whole", device="cpu", **BRIEF))
+        with stopping_at(2):
+            train(TABLE, tmp_path / "moved", device="cpu", precision=precisions[0], **BRIEF)
     moved = train(TABLE, tmp_path / "moved", device=device, precision=precisions[1], **BRIEF)
     assert_close(answer(moved), expected, rtol=0, atol=0.1)
 

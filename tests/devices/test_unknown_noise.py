@@ -2,7 +2,9 @@
 
 import numpy as np
 import pytest
+from emulation import suspended
 from fields import Fields, in_8_bits, noisy, through_jpeg
+from marks import on_accelerators
 from tiny import FLOAT32, train
 from torch.testing import assert_close
 
@@ -25,12 +27,15 @@ def smooth(tmp_path_factory):
 
 
 @pytest.mark.filterwarnings("ignore::sigmaspace.Notice")
+@on_accelerators
 @pytest.mark.parametrize("kind", MEASURED)
 def test_restoring_gives_what_it_gives_on_the_cpu(smooth, device, kind):
-    results = [
-        ss.load(smooth, device=place).restore(MEASURED[kind](), n=1, seed=0, evals=2, **FLOAT32)
-        for place in (device, "cpu")
-    ]
-    assert kind in results[0].noise[0].kinds
-    assert_close(results[0].samples, results[1].samples, rtol=0, atol=1)
-    assert_close(results[0].mean, results[1].mean, rtol=0, atol=0.1)
+    def restored(place):
+        return ss.load(smooth, device=place).restore(MEASURED[kind](), n=1, seed=0, evals=2, **FLOAT32)
+
+    with suspended():
+        expected = restored("cpu")
+    found = restored(device)
+    assert kind in found.noise[0].kinds
+    assert_close(found.samples, expected.samples, rtol=0, atol=1)
+    assert_close(found.mean, expected.mean, rtol=0, atol=0.1)

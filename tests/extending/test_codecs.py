@@ -63,7 +63,8 @@ def test_an_elementwise_codec_imputes_and_keeps_the_known_cells(parts):
 @pytest.mark.slow
 def test_a_codec_may_change_the_shape_and_every_job_works_in_the_datas_own(tmp_path, pictures, run, refused):
     np.save(data := tmp_path / "data.npy", pictures)
-    assert "halved, to 1x4x4" in run("train", data, "--out", tmp_path / "run", "--codec", "halved", "--steps", 40)
+    flags = ["--codec", "halved", "--steps", 40, "--net", "unet:width=16,multipliers=[1]"]
+    assert "halved, to 1x4x4" in run("train", data, "--out", tmp_path / "run", *flags)
     model = ss.load(tmp_path / "run", device="cpu")
     samples = model.sample(32)
     assert (samples.dtype, samples.shape) == (torch.uint8, (32, 8, 8))
