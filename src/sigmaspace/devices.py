@@ -96,7 +96,9 @@ def find_precision(name: str | None, device: torch.device, shape: Sequence[int])
     Networks for vectors are too small to benefit, so they default to float32.
     """
     if name is None or name == "auto":
-        return "float32" if len(shape) == 1 else _fastest_precision(device)
+        if len(shape) == 1:
+            return "float32"
+        return _fastest_precision(device)
     name = ABBREVIATIONS.get(name, name)
     if name not in PRECISIONS:
         raise InputError(f"There is no precision '{name}'. Choose from: {', '.join(PRECISIONS)}.")

@@ -164,7 +164,9 @@ def world_size() -> int:
 
 def group_for(device: torch.device) -> "distributed.ProcessGroup | None":
     """Return the group for tensors on the CPU or on CUDA."""
-    return _cuda_group if device.type == "cuda" else _host_group
+    if device.type == "cuda":
+        return _cuda_group
+    return _host_group
 
 
 def share(count: int) -> range:
@@ -257,7 +259,9 @@ def on_rank_zero(work: Callable[[], Any]) -> Any:
     if world_size() == 1:
         return work()
     try:
-        result = work() if rank() == 0 else None
+        result = None
+        if rank() == 0:
+            result = work()
         message = json.dumps({"result": result})
     except (InputError, OSError) as error:
         message = json.dumps({"refusal": str(error)})
