@@ -5,13 +5,13 @@ import subprocess
 import sys
 import time
 import venv
-from dataclasses import replace
 
 import numpy as np
 
 import sigmaspace as ss
 from bench.data import fashion
 from bench.page import SCRATCH, Row
+from sigmaspace.data.transform_codec import data_codec_of, with_data_codec
 
 FOLDER, SAMPLES = SCRATCH / "exporting", 64
 PYTHON = FOLDER / "venv" / ("Scripts" if sys.platform == "win32" else "bin") / "python"
@@ -29,8 +29,9 @@ def trained(name: str, data: object, **options: object) -> ss.Model:
 
 def unrounded(model: ss.Model) -> ss.Model:
     """The same sampler, whose pictures are floats from 0 to 255."""
-    model, format = copy.deepcopy(model), replace(model.codec.format, dtype="float64", step=2.0**-30)
-    model.codec = model.codec.with_format(format)
+    model = copy.deepcopy(model)
+    in_floats = data_codec_of(model.codec).changed(dtype="float64", step=2.0**-30)
+    model.codec = with_data_codec(model.codec, in_floats)
     return model
 
 

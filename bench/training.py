@@ -49,7 +49,8 @@ def race(name: str, images: np.ndarray, test: np.ndarray) -> list[Row]:
         shown.append(samples[:16])
     real = torch.tensor(images[:COUNT])
     plot(f"training-{name}", lines, "seconds of training", "Frechet distance in DINOv2's features")
-    contact_sheet(channels_last(torch.cat([*shown, real[:16]]), judge.codec), 16).save(PICTURES / f"trained-{name}.png")
+    pixels = channels_last(torch.cat([*shown, real[:16]]), judge.codec.format)
+    contact_sheet(pixels, 16).save(PICTURES / f"trained-{name}.png")
     return [*rows, {"Trained by": "real training images", "Images seen": "", **judge(real)}]
 
 
@@ -69,7 +70,7 @@ def distilling(seconds: float = 300) -> list[Row]:
     samples = {f"trained, {evals} NFE": teacher.sample(COUNT, evals=evals, seed=0) for evals in (1, 2, 4)}
     samples |= {f"distilled, {evals} NFE": student.sample(COUNT, evals=evals, seed=0) for evals in (1, 2)}
     judge, shown = Judge(test, COUNT), torch.cat([made[:16] for made in samples.values()])
-    contact_sheet(channels_last(shown, judge.codec), 16).save(PICTURES / "distilled.png")
+    contact_sheet(channels_last(shown, judge.codec.format), 16).save(PICTURES / "distilled.png")
     return [{"Model": name, **judge(made)} for name, made in samples.items()]
 
 

@@ -29,13 +29,14 @@ GROUPS = {
 }
 #: Members that serve only the package, and are not promised to users. They are hidden in subclasses too.
 INTERNAL = {
-    "BaseCodec": "with_format format encode_known log_det_per_dimension",
+    "BaseCodec": "encode_known log_det_per_dimension for_batches is_affine bounded dequantise",
     "BaseModel": "original calls_per_evaluation backward_cost adapted shaped_like visible boosted max_guidance_push "
     "working_shape pretrained use_pretrained has_network",
-    "Codec": "resizing refit_bounds dequantise bounded standardiser for_batches is_affine",
+    "Codec": "resizing refit_bounds",
     "Dataset": "of plain_notes crops matching_crops weights typical_examples given_labels find_related_examples "
     "with_classes with_examples",
-    "Format": "from_examples as_users channels_first require_shape data_summary",
+    "Format": "from_examples as_users channels_first require_shape data_summary as_options to_floats from_floats "
+    "origin_like origins whole_channels type_ends steps_of_channels",
     "ReadRequest": "of as_type",
     "Classes": "examples",
     "Conditioner": "examples format",
@@ -47,7 +48,7 @@ INTERNAL = {
     "RungeKutta": "tableau",
     "Sampler": "inside",
     "Source": "dataset fetched_as new_labels",
-    "TransformCodec": "values standardiser for_batches",
+    "TransformCodec": "values with_codecs",
     "TunedSampler": "differences",
 }
 SAMPLING = declared(JobOptions)

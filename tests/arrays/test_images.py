@@ -62,7 +62,7 @@ def test_depth_and_channels_survive_reading_standardising_and_writing(tmp_path, 
     assert np.array_equal(data.examples[0], pixels)
     codec = ss.Codec.fit(data.examples, data.channel_axis)
     decoded = codec.decode(codec.encode(data.examples))
-    pending = PendingSamples(codec, Seeds(0, range(1)), 1, lambda indices: iter([decoded]), lambda: None)
+    pending = PendingSamples(codec.format, Seeds(0, range(1)), 1, lambda indices: iter([decoded]), lambda: None)
     ImageFolderWriter().write([pending], tmp_path / "out")
     assert np.allclose(read_dataset(tmp_path / "out", **options).examples[0], pixels, rtol=1e-7, atol=0)
 

@@ -77,7 +77,7 @@ def test_keys_that_are_not_used_are_named():
 def test_dicts_of_single_numbers_are_a_table(tmp_path, wrap):
     rows = [{"age": int(RANDOM.integers(90)), "x": RANDOM.normal(), "y": RANDOM.normal(), "id": "a"} for _ in range(32)]
     model = train(wrap(rows), tmp_path, condition_columns=["x"], steps=2)
-    assert (model.codec.names, model.conditioners["condition"].codec.names) == (("age", "y"), ("x",))
+    assert (model.codec.format.names, model.conditioners["condition"].codec.format.names) == (("age", "y"), ("x",))
     assert (model.sample(8, condition=[[0.5]])[:, 0] % 1 == 0).all()
     reordered = [dict(reversed(row.items())) for row in rows]
     for items in (rows, reordered):

@@ -6,12 +6,12 @@ from sigmaspace.arrays.pictures import contact_sheet, stretched
 
 def test_faint_data_is_stretched_over_the_grey_levels():
     faint = np.random.default_rng(0).integers(1000, 1040, (8, 6, 6)).astype(np.uint16)
-    assert np.ptp(stretched(faint[..., None], ss.Codec.fit(faint, "none"))) > 200
+    assert np.ptp(stretched(faint[..., None], ss.Codec.fit(faint, "none").format)) > 200
 
 
 def test_8_bit_pictures_are_shown_as_they_are():
     dark = np.random.default_rng(0).integers(0, 100, (8, 6, 6, 3), np.uint8)
-    assert np.array_equal(stretched(dark, ss.Codec.pixels((3, 6, 6))), dark)
+    assert np.array_equal(stretched(dark, ss.Codec.pixels((3, 6, 6)).format), dark)
 
 
 def test_a_contact_sheet_has_a_cell_for_each_picture_row_by_row():

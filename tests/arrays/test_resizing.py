@@ -150,7 +150,7 @@ def test_a_model_of_format_version_1_resizes_by_lanczos(tmp_path):
     codec = ss.load(Path(__file__).parents[1] / "saved/version-1/unet.safetensors").codec
     maps = save(tmp_path, COLOURS[REGIONS % 4])
     assert np.array_equal(
-        read_dataset(maps, like=codec, size=6).examples, read_dataset(maps, size=6, resample="lanczos").examples
+        read_dataset(maps, like=codec.format, size=6).examples, read_dataset(maps, size=6, resample="lanczos").examples
     )
 
 
@@ -174,7 +174,7 @@ def test_a_model_of_resized_label_maps_samples_and_edits_only_their_labels(tmp_p
         filled = model.inpaint(maps, np.eye(16), evals=4).numpy()
     assert np.array_equal(filled[:, np.eye(16) == 0], FEW[REGIONS % 4][:, 2::4, 2::4][:, np.eye(16) == 0])
     run("train", maps, "--out", tmp_path / "blended", "--size", 16, "--steps", 1, "--resample", "lanczos", "--net", MLP)
-    assert ss.load(tmp_path / "blended").codec.extent[1] > FEW.max()
+    assert ss.load(tmp_path / "blended").codec.format.extent[1] > FEW.max()
 
 
 @pytest.mark.parametrize("as_condition", [False, True])

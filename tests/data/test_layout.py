@@ -47,7 +47,7 @@ def test_a_field_with_a_steep_slope_is_a_picture(profile):
 def test_striped_pictures_stay_pictures_where_the_options_show_that_they_are(tmp_path, option):
     stripes = random().normal([1, -1] * 4, 0.1, (16, 8, 8))
     assert ss.Codec.fit(stripes).shape == (1, 8, 8)
-    assert ss.train(stripes, tmp_path, steps=1, batch=2, quiet=True, **option).codec.channel_axis == "none"
+    assert ss.train(stripes, tmp_path, steps=1, batch=2, quiet=True, **option).codec.format.channel_axis == "none"
 
 
 def test_grey_pictures_in_floats_stay_pictures_and_the_run_says_so(tmp_path, run):

@@ -205,7 +205,7 @@ def test_tuning_reports_its_error_in_pixels(vae, tmp_path):
     tuned = ss.tune(model, 3, teachers=16, trials=1, quiet=True)
     same = {"n": tuned.report["held_out"], "first": tuned.report["first_held_out"]}
     converged = model.sample(solver="unipc-3", grid="geometric", steps=64, **same)
-    difference = model.codec.format.encode(model.sample(evals=3, **same)) - model.codec.format.encode(converged)
+    difference = model.codec.standardise(model.sample(evals=3, **same)) - model.codec.standardise(converged)
     best = min(tuned.report[kind]["error"] for kind in ("tuned", "untuned"))
     assert best == pytest.approx(float(difference.square().mean((1, 2, 3)).sqrt().mean()), rel=1e-3)
 

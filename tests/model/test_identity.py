@@ -1,5 +1,4 @@
 import copy
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -13,7 +12,7 @@ def test_every_weight_and_every_choice_tells_models_apart(trained):
     model = ss.load(trained, device="cpu")
     others = [copy.deepcopy(model) for _ in range(4)]
     max(others[0].parameters(), key=torch.numel).data[1] += 1e-3  # in neither the first slice nor the last
-    others[1].codec = replace(model.codec, mean=(3.0,))
+    others[1].codec = model.codec.changed(mean=(3.0,))
     others[2].denoiser.preconditioning.density.components.means[-1, -1] += 1e-3
     del others[3].denoiser.preconditioning
     others[3].denoiser.preconditioning = ss.preconditioning.EDM(sigma_data=0.4)

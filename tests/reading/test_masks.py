@@ -22,7 +22,7 @@ def painted(stroke, rest, dtype=np.uint8):
 def read(source, size=(16, 16), data=None):
     """The mask of the first example, and what was printed."""
     with warnings.catch_warnings(record=True, action="always") as notices:
-        mask = read_mask(source, data or Dataset(np.zeros((1, *size))), ss.Codec((1, *size), "none"))
+        mask = read_mask(source, data or Dataset(np.zeros((1, *size))), ss.Format((1, *size), "none"))
     return mask if data else mask[0], " ".join(str(notice.message) for notice in notices)
 
 

@@ -97,7 +97,7 @@ def test_options_that_it_has_no_use_for_are_refused(folder, option):
 def test_a_model_reads_with_its_own_modality_and_checks_the_result(folder):
     model = model_of(Curves())
     assert np.array_equal(read_for(model, folder, resize=True).examples, CURVES)
-    assert np.array_equal(read_whole(folder, model.codec, modality=Curves())[0].examples, CURVES)
+    assert np.array_equal(read_whole(folder, model.codec.format, modality=Curves())[0].examples, CURVES)
     assert read_for(model, CURVES).modality == Curves()
     with pytest.raises(ss.InputError, match=r"shape \(2, 8\), but the model's are float32 of shape \(2, 4\)"):
         read_for(model_of(Curves(), (2, 4)), folder)

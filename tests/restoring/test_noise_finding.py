@@ -47,7 +47,7 @@ def test_each_measurement_has_its_own_noise_whatever_is_beside_it():
 def test_noise_is_estimated_beside_edges_gaps_and_saturation(shape):
     fields = Fields(shape, dtype="float32")
     widths = [min(side // 8, 100) for side in shape[1:]] + [0] * (shape[0] > 1)
-    scene = ndimage.gaussian_filter(noisy(np.zeros((1, *fields.model.codec.data_shape)), 1), (0, *widths))
+    scene = ndimage.gaussian_filter(noisy(np.zeros((1, *fields.model.codec.format.data_shape)), 1), (0, *widths))
     scene = 100 + 30 * scene / scene.std() + 60 * (scene > 0)
     measured = noisy(scene, 5, seed=1).clip(max=190)
     measured[:, 3] = np.nan

@@ -42,7 +42,7 @@ def evaluate(model: Model, data: Any, **options: Unpack[EvaluateOptions]) -> Eva
         data: the data that it was trained on. Samples are compared with it, unless there is `held_out` data.
     """
     modality = modality_of(model)
-    extractor = modality.extractor(options.get("features"), model.codec.format, model.device)
+    extractor = modality.extractor(options.get("features"), model.codec, model.device)
     if extractor.measure and options.get("crop"):
         raise InputError(
             f"{extractor.measure} is a measure of whole images. Remove --crop, or choose other --features."
@@ -79,7 +79,7 @@ def _real_data(model: Model, data: Any, options: EvaluateOptions) -> tuple[Score
         return ScoredData.of(model, compared, options.get("precision")), None
     compared = _read(model, held_out, options, splits="held-out", **conditions)
     training = _read(model, data, options, splits="train", conditions=False).examples
-    require_model_units(model.codec.format, training)
+    require_model_units(model.codec, training)
     return ScoredData.of(model, compared, options.get("precision")), training
 
 

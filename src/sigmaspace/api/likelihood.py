@@ -77,7 +77,7 @@ def _model_of_denoiser(denoiser: Denoise, data: Any) -> Model:
 
 def _notes(examples: ScoredData) -> list[str]:
     model = examples.model
-    notes = [*examples.data.notes, *modality_of(model).likelihood_notes(examples.data.examples, model.codec.format)]
+    notes = [*examples.data.notes, *modality_of(model).likelihood_notes(examples.data.examples, model.codec)]
     if model.classes:
         which = "with no" if examples.data.labels is None else "given its"
         notes.append(f"Each example is scored {which} class.")

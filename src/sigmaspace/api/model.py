@@ -7,10 +7,8 @@ from typing import Any, Unpack
 from torch import Tensor
 
 from sigmaspace.api import sampling
-from sigmaspace.arrays.modality import Arrays
-from sigmaspace.data.codec import Codec
 from sigmaspace.editing import edits
-from sigmaspace.editing.sizes import groups_to_edit, only_group
+from sigmaspace.editing.sizes import groups_to_edit
 from sigmaspace.files.outputs import require_writable
 from sigmaspace.hub.pushing import push
 from sigmaspace.modality import Modality
@@ -21,10 +19,10 @@ from sigmaspace.options.declaration import accepts
 from sigmaspace.options.restoring import RestoreOptions
 from sigmaspace.options.sampling import EditOptions, InpaintOptions, InvertOptions, SampleOptions
 from sigmaspace.options.sharing import PushOptions
+from sigmaspace.reading.kinds import modality_for_format
+from sigmaspace.reading.sizes import only_group
 from sigmaspace.restoring.restoration import Restoration, restore
 from sigmaspace.sampling.seeding import with_seed
-from sigmaspace.tables.modality import Tables, Vectors
-from sigmaspace.tables.model.codec import TableCodec
 
 
 class Model(BaseModel):
@@ -50,7 +48,7 @@ class Model(BaseModel):
     @property
     def modality(self) -> Modality:
         """The kind of its data. Unless one was given, it is the built-in kind that suits the codec."""
-        return self._modality or _built_in_modality(self.codec.format)
+        return self._modality or modality_for_format(self.codec.format)
 
     @modality.setter
     def modality(self, modality: Modality | None) -> None:
@@ -144,11 +142,3 @@ class Model(BaseModel):
 
     def __repr__(self) -> str:
         return model_summary(self)
-
-
-def _built_in_modality(format: Codec) -> Modality:
-    if isinstance(format, TableCodec):
-        return Tables()
-    if len(format.shape) == 1:
-        return Vectors()
-    return Arrays()

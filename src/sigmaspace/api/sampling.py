@@ -9,10 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sigmaspace.data.base_codec import by
+from sigmaspace.arrays.resized import at_size
 from sigmaspace.data.spooling import PendingSamples, require_room_for
+from sigmaspace.data.transform_codec import TransformCodec
+from sigmaspace.data.wording import shape_text
 from sigmaspace.editing import edits
-from sigmaspace.editing.sizes import groups_to_sample, only_group
 from sigmaspace.errors import InputError
 from sigmaspace.maths.denoiser import sigma_range_of
 from sigmaspace.mixture.parts import MixturePrior
@@ -23,8 +24,10 @@ from sigmaspace.options.declaration import only
 from sigmaspace.options.sampling import JobOptions
 from sigmaspace.reading.for_model import read_for
 from sigmaspace.reading.for_sampling import read_inputs
+from sigmaspace.reading.kinds import sampling_modality
+from sigmaspace.reading.sizes import SizeGroup, groups_by_condition, only_group, parse_sides, with_conditions
 from sigmaspace.sampling.job import SamplingJob
-from sigmaspace.tables.signals import sampling_modality
+from sigmaspace.text.prompts import require_text_to_decode
 
 FRAME_CHOICES = (None, True, False, "pandas", "polars")
 
@@ -37,6 +40,17 @@ def plan_samples(model: BaseModel, n: int | None, options: Mapping[str, Any]) ->
         sampled = modality.sample(group.model, n, read_inputs(group.model, group.options))
         planned.append(sampled._replace(samples=group.with_provenance(sampled.samples)))
     return planned
+
+
+def groups_to_sample(model: BaseModel, n: int | None, options: Mapping[str, Any]) -> list[SizeGroup]:
+    """The model and the options for each size of sample. Most jobs have one, which is the model's own."""
+    require_text_to_decode(model, options)
+    options = dict(options)
+    size = options.pop("size", None)
+    if size is None:
+        return groups_by_condition(model, n, options)
+    resized = at_size(model, parse_sides(size, model))
+    return [with_conditions(resized, options)]
 
 
 def collect(model: BaseModel, samples: PendingSamples, frame: bool | str | None) -> Any:
@@ -79,7 +93,8 @@ def invert(model: BaseModel, examples: Any, options: Mapping[str, Any]) -> Tenso
     model.require("denoising", "Inversion")
     if "noise" in options:
         raise InputError("Inversion finds the noise, and takes none. Remove noise.")
-    if not model.codec.format.is_affine:  # its values are not the user's own numbers
+    codec = model.codec.data_codec if isinstance(model.codec, TransformCodec) else model.codec
+    if not codec.is_affine:  # its values are not the user's own numbers
         examples = read_for(model, examples, conditions=False).examples
     job_options = only(JobOptions, read_inputs(model, {"solver": "heun", "clamp": False, **options}))
     job = SamplingJob(model, len(examples), keep_sigma_max=True, **job_options)
@@ -93,7 +108,7 @@ def describe_sampling(sampled: Sampled, options: Mapping[str, Any]) -> list[str]
     source = f", from {job.tuned.path}" if job.tuned else ""
     lines = [f"Sampler: {job.sampler}{source}."]
     if model.original is not model:
-        tile = by(model.original.codec.shape[1:])
+        tile = shape_text(model.original.codec.shape[1:])
         lines.append(
             f"The model sees {tile} at a time, so it ran on overlapping tiles, and nothing larger is coherent."
         )

@@ -17,8 +17,9 @@ from sigmaspace.arrays.formats.decoding import decode, read_header
 from sigmaspace.arrays.image_plans import FilePlan
 from sigmaspace.arrays.images import Images
 from sigmaspace.arrays.resizing import Size, cast, resized, same_shape
-from sigmaspace.data.codec import Codec, as_tensor
+from sigmaspace.data.codec import as_tensor
 from sigmaspace.data.dataset import FULL_WEIGHT
+from sigmaspace.data.format import Format
 from sigmaspace.errors import InputError
 
 
@@ -73,7 +74,7 @@ def read_masks(path: Path, images: Images, masks: Mapping[Path, File]) -> np.nda
 
 
 def latent_weights(
-    weights: np.ndarray | Tensor | None, format: Codec, mirrored: np.ndarray | Tensor, size: Sequence[int]
+    weights: np.ndarray | Tensor | None, format: Format, mirrored: np.ndarray | Tensor, size: Sequence[int]
 ) -> Tensor | None:
     """Average the weights of pictures in a `format` down to [B, 1, *size], and flip those that are `mirrored` [B]."""
     if weights is None:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
+from torch import Tensor
 
 from sigmaspace.arrays.datasets import ArrayDataset
 from sigmaspace.arrays.metrics import features
@@ -17,11 +18,12 @@ from sigmaspace.arrays.reading import is_readable, read_arrays
 from sigmaspace.arrays.request import ArrayRequest, parse_size
 from sigmaspace.arrays.training import ArrayDefaults
 from sigmaspace.arrays.writers import array_writer
-from sigmaspace.data.codec import Codec
+from sigmaspace.data.base_codec import BaseCodec
 from sigmaspace.data.dataset import Dataset
+from sigmaspace.data.format import Format
 from sigmaspace.data.read_request import ReadRequest
 from sigmaspace.data.spooling import PendingSamples
-from sigmaspace.data.transform_codec import AnyCodec
+from sigmaspace.data.transform_codec import data_codec_of, with_data_codec
 from sigmaspace.modality import Modality, codecs
 from sigmaspace.modality.extractors import FeatureChoice
 from sigmaspace.modality.jobs import Originals
@@ -51,21 +53,22 @@ class Arrays(Modality):
 
     # Training
 
-    def fit_codec(self, data: Dataset, options: TrainOptions) -> AnyCodec:
+    def fit_codec(self, data: Dataset, options: TrainOptions) -> BaseCodec:
         return codecs.fit_codec(data, options, ArrayDataset.of(data).resample, parse_size(options.get("crop")))
 
-    def finetuned_format(self, format: Codec, data: Dataset, options: TrainOptions) -> Codec:
-        return super().finetuned_format(format, data, options).resizing(ArrayDataset.of(data).resample)
+    def finetuned_codec(self, codec: BaseCodec, data: Dataset, options: TrainOptions) -> BaseCodec:
+        data_codec = codecs.refitted(data_codec_of(codec), data, options)
+        return with_data_codec(codec, data_codec.resizing(ArrayDataset.of(data).resample))
 
     def defaults(self) -> Defaults:
         return ArrayDefaults()
 
-    def preview(self, examples: np.ndarray, format: Codec) -> Image.Image:
+    def preview(self, examples: np.ndarray, format: Format) -> Image.Image:
         return preview(examples, format)
 
     # Sampling
 
-    def writer(self, format: Codec, out: Path) -> SampleWriter:
+    def writer(self, format: Format, out: Path) -> SampleWriter:
         return array_writer(format, out)
 
     def like_originals(self, samples: PendingSamples, originals: Originals) -> PendingSamples:
@@ -77,13 +80,13 @@ class Arrays(Modality):
 
     # Scoring
 
-    def metrics(self, samples: np.ndarray, real: np.ndarray, format: Codec) -> dict[str, float]:
+    def standardised_metrics(self, y: Tensor, reference: Tensor, format: Format) -> dict[str, float]:
         """Marginals and correlations say little of an ordinary picture, so it has only the Wasserstein distance."""
         if is_picture(format) and format.bounds:
-            return wasserstein_scores(format.encode(samples), format.encode(real))
-        return super().metrics(samples, real, format)
+            return wasserstein_scores(y, reference)
+        return super().standardised_metrics(y, reference, format)
 
-    def extractor(self, choice: FeatureChoice, format: Codec, device: torch.device) -> Extractor:
-        if is_picture(format):
-            return features.extractor(choice, format, device)
-        return super().extractor(choice, format, device)
+    def extractor(self, choice: FeatureChoice, codec: BaseCodec, device: torch.device) -> Extractor:
+        if is_picture(codec.format):
+            return features.extractor(choice, codec, device)
+        return super().extractor(choice, codec, device)

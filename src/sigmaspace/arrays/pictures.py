@@ -6,43 +6,43 @@ import numpy as np
 from PIL import Image
 from torch import Tensor
 
-from sigmaspace.data.codec import Codec
+from sigmaspace.data.format import Format
 
 #: A contact sheet is enlarged until its longer side has at least this many pixels.
 MIN_SHEET_SIDE = 512
 BORDER_GREY = 128
 
 
-def is_picture(codec: Codec) -> bool:
+def is_picture(format: Format) -> bool:
     """Whether the examples have two spatial axes, and no more channels than RGBA."""
-    return len(codec.shape) == 3 and codec.shape[0] <= 4
+    return len(format.shape) == 3 and format.shape[0] <= 4
 
 
-def fits_png(codec: Codec) -> bool:
+def fits_png(format: Format) -> bool:
     """PNG holds 8-bit pictures, and grey ones of 1 or 16 bits. Anything else keeps its depth only in a TIFF."""
-    if not is_picture(codec):
+    if not is_picture(format):
         return False
-    is_grey = codec.shape[0] == 1
-    return codec.dtype == "uint8" or (is_grey and codec.dtype in ("uint16", "bool"))
+    is_grey = format.shape[0] == 1
+    return format.dtype == "uint8" or (is_grey and format.dtype in ("uint16", "bool"))
 
 
-def channels_last(examples: Tensor, codec: Codec) -> np.ndarray:
+def channels_last(examples: Tensor, format: Format) -> np.ndarray:
     """Decoded examples, in the data's own layout, as [N, *size, C]."""
     array = examples.numpy()
-    if codec.channel_axis == "first":
+    if format.channel_axis == "first":
         return np.moveaxis(array, 1, -1)
-    if codec.channel_axis == "none":
+    if format.channel_axis == "none":
         return array[..., None]
     return array
 
 
-def stretched(pixels: np.ndarray, codec: Codec) -> np.ndarray:
+def stretched(pixels: np.ndarray, format: Format) -> np.ndarray:
     """8-bit pictures as they are. Other data, and grey label maps, have their range spread over 0 to 255."""
-    is_8_bit = pixels.dtype == np.uint8 and codec.bounds == (0, 255)
-    is_grey_label_map = codec.discrete and codec.shape[0] == 1
+    is_8_bit = pixels.dtype == np.uint8 and format.bounds == (0, 255)
+    is_grey_label_map = format.has_discrete_values and format.shape[0] == 1
     if is_8_bit and not is_grey_label_map:
         return pixels
-    low, high = codec.extent
+    low, high = format.extent
     span = high - low or 1
     levels = (pixels.astype(np.float64) - low) / span * 255
     return levels.round().clip(0, 255).astype(np.uint8)

@@ -4,11 +4,12 @@ import numpy as np
 from PIL import Image
 
 from sigmaspace.arrays.pictures import channels_last, contact_sheet, stretched
-from sigmaspace.data.codec import Codec, as_tensor
+from sigmaspace.data.codec import as_tensor
+from sigmaspace.data.format import Format
 from sigmaspace.modality import plotting
 
 
-def preview(examples: np.ndarray, format: Codec) -> Image.Image:
+def preview(examples: np.ndarray, format: Format) -> Image.Image:
     """Signals as lines, images on a sheet, and volumes by their middle slices."""
     channels, *size = format.shape
     values = channels_last(as_tensor(examples), format)

@@ -7,7 +7,7 @@ from typing import get_args
 
 from sigmaspace.arrays.formats.png import MODES
 from sigmaspace.arrays.resizing import Size
-from sigmaspace.data.codec import Codec
+from sigmaspace.data.format import Format
 from sigmaspace.data.read_request import ReadRequest
 from sigmaspace.data.resampling import Resample
 from sigmaspace.errors import InputError
@@ -78,7 +78,7 @@ def parse_size(size: int | str | None) -> Size | None:
     return int(match["height"]), int(match["width"] or match["height"])
 
 
-def colour_channels(format: Codec | None) -> int | None:
+def colour_channels(format: Format | None) -> int | None:
     """The channels that any 8-bit image is converted to for a format, if that has colour or alpha."""
     if format is None or format.dtype != "uint8" or format.channel_axis != "last":
         return None

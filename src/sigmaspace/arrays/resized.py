@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, cast
 
 from torch import Tensor
@@ -10,10 +10,11 @@ from torch import Tensor
 from sigmaspace.arrays.formats.header import MAX_FILE_PIXELS
 from sigmaspace.arrays.operators import mirrored
 from sigmaspace.arrays.tiling import Tiled, count_tiles, recomputes
-from sigmaspace.data.base_codec import Examples, by
+from sigmaspace.data.base_codec import BaseCodec, Examples
 from sigmaspace.data.codec import Codec
 from sigmaspace.data.conditioners import Conditioner, Paired
-from sigmaspace.data.transform_codec import AnyCodec
+from sigmaspace.data.transform_codec import TransformCodec, data_codec_of
+from sigmaspace.data.wording import shape_text
 from sigmaspace.devices import batch_size
 from sigmaspace.errors import InputError
 from sigmaspace.maths.denoiser import Denoise
@@ -29,7 +30,7 @@ def at_size(model: BaseModel, size: Sequence[int]) -> BaseModel:
     model.require("denoising", "Another size")
     model.require("resizing", "Another size")
     if math.prod(size) > MAX_FILE_PIXELS:
-        raise InputError(f"A size of {by(size)} is past the limit of {MAX_FILE_PIXELS:,} pixels.")
+        raise InputError(f"A size of {shape_text(size)} is past the limit of {MAX_FILE_PIXELS:,} pixels.")
     return Resized(model, size)
 
 
@@ -88,7 +89,7 @@ class Resized(BaseModel):
 class Padded:
     """A codec of examples that are smaller than a tile. Each is the first corner of a state of this `shape`."""
 
-    inner: AnyCodec
+    inner: BaseCodec
     shape: tuple[int, ...]
 
     def __getattr__(self, name: str) -> Any:
@@ -113,19 +114,18 @@ def _corner(y: Tensor, size: Sequence[int]) -> Tensor:
 
 
 def _with_size(codec: Codec, size: Sequence[int]) -> Codec:
-    return replace(codec, shape=(codec.shape[0], *size))
+    return codec.changed(shape=(codec.shape[0], *size))
 
 
-def _codec_at(codec: AnyCodec, size: Sequence[int]) -> AnyCodec:
-    sized: AnyCodec
-    if isinstance(codec, Codec):
-        sized = _with_size(codec, size)
-    else:
-        sized = codec.with_format(_with_size(codec.format, size), _with_size(codec.latent, size))
+def _codec_at(codec: BaseCodec, size: Sequence[int]) -> BaseCodec:
+    data_codec = _with_size(data_codec_of(codec), size)
+    sized: BaseCodec = data_codec
+    if isinstance(codec, TransformCodec):
+        sized = codec.with_codecs(data_codec, _with_size(codec.latent, size))
     at_least_a_tile = (codec.shape[0], *map(max, size, codec.shape[1:]))
     if sized.shape == at_least_a_tile:
         return sized
-    return cast(AnyCodec, Padded(sized, at_least_a_tile))
+    return cast(BaseCodec, Padded(sized, at_least_a_tile))
 
 
 def _conditioner_at(conditioner: Conditioner, size: Sequence[int]) -> Conditioner:

@@ -20,7 +20,7 @@ ELEMENTS_FOR_BANDS = 2**20
 class ArrayDefaults(MixtureDefaults):
     def tailoring(self, task: Task, overrides: Overrides) -> Tailoring:
         tailoring = super().tailoring(task, overrides)
-        if isinstance(task.codec, Codec) and task.codec.dtype == "uint8":
+        if isinstance(task.codec, Codec) and task.codec.format.dtype == "uint8":
             return replace(tailoring, finest_visible=_finest_visible(task.codec, task.typical_examples))
         return tailoring
 

@@ -11,7 +11,7 @@ from sigmaspace.arrays.formats.tiff import write_tiff
 from sigmaspace.arrays.pictures import channels_last, contact_sheet, fits_png, is_picture, stretched
 from sigmaspace.arrays.provenance import source_files
 from sigmaspace.arrays.sample_folders import ImageFolderWriter
-from sigmaspace.data.codec import Codec
+from sigmaspace.data.format import Format
 from sigmaspace.data.spooling import PendingSamples, require_room_for
 from sigmaspace.errors import InputError
 from sigmaspace.files import atomic
@@ -104,7 +104,7 @@ def ending_of(out: Path) -> str | None:
     return None
 
 
-def array_writer(format: Codec, out: Path) -> SampleWriter:
+def array_writer(format: Format, out: Path) -> SampleWriter:
     ending = ending_of(out)
     if ending in TABLE_ENDINGS:
         raise InputError(f"Samples of shape {format.data_shape} are not rows of a table. Write them to a .npy file.")

@@ -2,50 +2,50 @@
 
 import numpy as np
 
-from sigmaspace.data.codec import Codec
+from sigmaspace.data.format import Format
 from sigmaspace.data.statistics import chunks, require_finite_numbers
 from sigmaspace.errors import InputError
 
 
-def require_like(codec: Codec, examples: np.ndarray, resizable: bool = False, missing: bool = False) -> None:
-    """Refuse examples that the codec cannot encode. With `missing`, NaN is allowed."""
+def require_like(format: Format, examples: np.ndarray, resizable: bool = False, missing: bool = False) -> None:
+    """Refuse examples that the format cannot encode. With `missing`, NaN is allowed."""
     if missing:
         require_finite_numbers(np.nan_to_num(examples, posinf=np.inf, neginf=-np.inf))
     else:
         require_finite_numbers(examples)
     found = f"{examples.dtype.name} of shape {examples.shape[1:]}"
-    wanted = f"{codec.dtype} of shape {codec.data_shape}"
+    wanted = f"{format.dtype} of shape {format.data_shape}"
     mismatch = f"The examples are {found}, but the model's are {wanted}."
-    if examples.shape[1:] != codec.data_shape:
-        raise InputError(f"{mismatch} {_remedy_for_shape(codec, examples, resizable)}")
-    if not _has_depth_of(codec, examples, missing):
+    if examples.shape[1:] != format.data_shape:
+        raise InputError(f"{mismatch} {_remedy_for_shape(format, examples, resizable)}")
+    if not _has_depth_of(format, examples, missing):
         raise InputError(f"{mismatch} Convert them to that depth.")
-    if codec.bounds is None:
+    if format.bounds is None:
         return
-    low, high = codec.bounds
+    low, high = format.bounds
     for _, chunk in chunks(examples):
         values = chunk.astype(np.float64)
-        strays = values[(values < low) | (values > high) | (values % codec.step > 0)]
+        strays = values[(values < low) | (values > high) | (values % format.step > 0)]
         if strays.size:
             raise InputError(
                 f"The examples ({found}) hold {strays[0]:g}, but the model's ({wanted}) run from {low:g} to {high:g} "
-                f"in steps of {codec.step:g}. Convert them to that depth."
+                f"in steps of {format.step:g}. Convert them to that depth."
             )
 
 
-def _remedy_for_shape(codec: Codec, examples: np.ndarray, resizable: bool) -> str:
+def _remedy_for_shape(format: Format, examples: np.ndarray, resizable: bool) -> str:
     remedy = "Resize them with --size." if resizable else "Reshape the data, with examples along its first axis."
-    rank = len(codec.data_shape)
+    rank = len(format.data_shape)
     if rank > 1 and examples.ndim == rank + 1:
         remedy += " `edit` takes other sizes with --keep-size."
     return remedy
 
 
-def _has_depth_of(codec: Codec, examples: np.ndarray, missing: bool) -> bool:
+def _has_depth_of(format: Format, examples: np.ndarray, missing: bool) -> bool:
     # Numbers get 32 or 64 bits by default, which says nothing of their depth. Integers with gaps are held as floats.
     may_be_any_integers = examples.itemsize >= 4 and (
         examples.dtype.kind in "iu" or (missing and np.isnan(examples).any())
     )
-    if codec.bounds is not None:
-        return bool(may_be_any_integers) or examples.dtype.name == codec.dtype
-    return examples.dtype.kind == "f" or bool(codec.names and may_be_any_integers)
+    if format.bounds is not None:
+        return bool(may_be_any_integers) or examples.dtype.name == format.dtype
+    return examples.dtype.kind == "f" or bool(format.names and may_be_any_integers)

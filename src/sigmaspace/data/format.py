@@ -1,7 +1,7 @@
 """What the user's data is: its shape, its layout, its type, and the values that the type allows."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, fields
 from math import inf
 from typing import Any, Self
 
@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from sigmaspace.data import integers
-from sigmaspace.data.base_codec import by
 from sigmaspace.data.layout import find_channel_axis, model_shape
 from sigmaspace.data.resampling import Resample
+from sigmaspace.data.wording import shape_text
 from sigmaspace.errors import InputError
 from sigmaspace.maths.tensors import per_channel
 
@@ -35,6 +35,7 @@ class Format:
         whole: the channels of real-valued data that hold integers, each as (index, least, greatest).
         origin: for integers too large for float64, the integer that each channel is measured from.
         resample: how examples of another size are resized, which is as in training. With None it is guessed.
+        has_discrete_values: whether some channel takes only a few distinct values, such as labels.
     """
 
     shape: tuple[int, ...]
@@ -48,10 +49,11 @@ class Format:
     whole: tuple[tuple[int, float, float], ...] = ()
     origin: tuple[int, ...] = ()
     resample: Resample | None = field(default="lanczos", compare=False)
+    has_discrete_values: bool = False
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            object.__setattr__(self, name, _with_tuples(value))
+            object.__setattr__(self, name, with_tuples(value))
 
     @classmethod
     def from_examples(
@@ -90,8 +92,14 @@ class Format:
         """A name for each channel."""
         return self.names or [f"x{index}" for index in range(self.shape[0])]
 
+    def as_options(self) -> dict[str, Any]:
+        """Its fields as a codec saves them, among its own. The codec works the others out."""
+        options = {field.name: getattr(self, field.name) for field in fields(Format)}
+        del options["has_discrete_values"]
+        return options
+
     def data_summary(self) -> str:
-        return f"{by(self.data_shape)} {self.dtype}"
+        return f"{shape_text(self.data_shape)} {self.dtype}"
 
     def require_shape(self, examples: Tensor) -> None:
         if examples.shape[1:] != self.data_shape:
@@ -111,7 +119,7 @@ class Format:
             return values.movedim(1, -1)
         return values.reshape(-1, *self.data_shape)
 
-    def _to_floats(self, examples: Tensor) -> Tensor:
+    def to_floats(self, examples: Tensor) -> Tensor:
         """The user's examples as floats [N, *shape], measured from the `origin`."""
         values = self.channels_first(examples)
         if self.origin and not values.is_floating_point():
@@ -120,11 +128,11 @@ class Format:
         precision = torch.float64 if values.itemsize > 2 and values.is_cpu else torch.float32
         values = values.to(precision)
         if self.origin:
-            values = values - self._origin_like(values)
+            values = values - self.origin_like(values)
         return values
 
-    def _from_floats(self, values: Tensor, exact: Mapping[int, Sequence[float]]) -> Tensor:
-        """The inverse of `_to_floats`: the nearest examples of the user's type to float64 `values`, which it changes.
+    def from_floats(self, values: Tensor, exact: Mapping[int, Sequence[float]]) -> Tensor:
+        """The inverse of `to_floats`: the nearest examples of the user's type to float64 `values`, which it changes.
 
         `exact` lists, for some channels of large integers, values that must come back with every digit.
         """
@@ -139,27 +147,27 @@ class Format:
             values = values.clamp(torch.finfo(dtype).min, torch.finfo(dtype).max)
         return self.as_users(values).to(dtype).contiguous()
 
-    def _origin_like(self, values: Tensor) -> Tensor:
+    def origin_like(self, values: Tensor) -> Tensor:
         return per_channel([float(origin) for origin in self.origin], values)
 
     @property
-    def _origins(self) -> Sequence[int]:
+    def origins(self) -> Sequence[int]:
         """Each channel's origin, which is zero for ordinary data."""
         return self.origin or [0] * self.shape[0]
 
     @property
-    def _whole_channels(self) -> list[int]:
+    def whole_channels(self) -> list[int]:
         return [channel for channel, _, _ in self.whole]
 
-    def _type_ends(self) -> np.ndarray:
+    def type_ends(self) -> np.ndarray:
         """The least and greatest value of the data's type, measured from the `origin`: [2, C]."""
         bounds = self.bounds or (-inf, inf)
-        return np.array([[end - origin for origin in self._origins] for end in bounds], np.float64)
+        return np.array([[end - origin for origin in self.origins] for end in bounds], np.float64)
 
-    def _steps_of_channels(self) -> np.ndarray:
+    def steps_of_channels(self) -> np.ndarray:
         """The distance between the values that each channel is rounded to, or zero: [C]."""
         steps = np.full(self.shape[0], float(self.step))
-        steps[self._whole_channels] = 1
+        steps[self.whole_channels] = 1
         return steps
 
 
@@ -180,8 +188,8 @@ def _find_origins(examples: np.ndarray, channel_axis: str) -> tuple[int, ...]:
     return tuple(origins)
 
 
-def _with_tuples(value: Any) -> Any:
+def with_tuples(value: Any) -> Any:
     """JSON's lists as tuples, so that a loaded format equals the one that was saved."""
     if isinstance(value, list | tuple):
-        return tuple(map(_with_tuples, value))
+        return tuple(map(with_tuples, value))
     return value

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from sigmaspace.data.statistics import moments, spread_out
+from sigmaspace.data.wording import shape_text
 from sigmaspace.errors import InputError
 
 AXES = ("first", "last", "none")
@@ -131,11 +132,6 @@ def _tile_starts(length: int, tile: int, crop: int) -> list[int]:
     stride = max(tile - crop, crop // 2, 1)
     count = 1 + math.ceil((length - tile) / stride)
     return np.linspace(0, length - tile, count).round().astype(int).tolist()
-
-
-def shape_text(shape: Sequence[int]) -> str:
-    """(48, 64) -> "48x64"."""
-    return "x".join(map(str, shape))
 
 
 def cut(examples: np.ndarray, rows: np.ndarray, shape: Sequence[int], uniform: np.ndarray) -> np.ndarray:

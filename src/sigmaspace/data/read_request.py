@@ -7,7 +7,7 @@ from typing import Any, Literal, Self, TypeVar
 
 from numpy.typing import ArrayLike
 
-from sigmaspace.data.codec import Codec
+from sigmaspace.data.format import Format
 
 #: Which splits to read. "fit" is the training and validation splits, and "held-out" is test, or else validation.
 Selection = Literal["all", "fit", "train", "held-out"]
@@ -35,7 +35,7 @@ class ReadRequest:
     classes: bool = True
     condition_names: Collection[str] = ()
     missing: bool = False
-    like: Codec | None = None
+    like: Format | None = None
     encoding: str | None = None
     splits: Selection = "all"
     options: Mapping[str, Any] = field(default_factory=dict)

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from sigmaspace import cluster
-from sigmaspace.data.codec import Codec
+from sigmaspace.data.format import Format
 from sigmaspace.data.seeds import Seeds
 from sigmaspace.data.statistics import CHUNK_ELEMENTS
 from sigmaspace.devices import CPU, require_memory
@@ -38,7 +38,7 @@ class PendingSamples:
             if nothing says what the model computes.
     """
 
-    format: Codec
+    format: Format
     seeds: Seeds
     batch: int
     part: Callable[[range], Iterator[Tensor]]

@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Sequence
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -30,16 +30,13 @@ class TransformCodec(BaseCodec):
     Attributes:
         elementwise: set this to True if each value is transformed alone. Inpainting, masks, flips and
             augmentation need that.
-        format: once it is fitted, the affine codec that describes the user's data.
+        format: once it is fitted, what the user's data is.
+        data_codec: once it is fitted, the affine codec of the data's own values, which rounds the result of `inverse`.
         latent: once it is fitted, the affine codec that standardises the result of `transform`.
     """
 
-    format: Codec
+    data_codec: Codec
     latent: Codec
-
-    is_affine = False
-    #: The model's space is real-valued and has no bounds, whatever the data's has.
-    bounded = False
 
     def fit(self, values: Tensor) -> "TransformCodec":
         """Return the codec to use for these training examples. By default that is this one."""
@@ -60,7 +57,7 @@ class TransformCodec(BaseCodec):
     def fitted_to(
         self,
         examples: Any,
-        format: Codec | None = None,
+        data_codec: Codec | None = None,
         *,
         mean: Sequence[float] | None = None,
         std: Sequence[float] | None = None,
@@ -69,8 +66,8 @@ class TransformCodec(BaseCodec):
 
         `mean` and `std` replace those that are measured on the transformed examples.
         """
-        format = format or Codec.fit(examples)
-        values = format.channels_first(as_tensor(examples)).float()
+        data_codec = data_codec or Codec.fit(examples)
+        values = data_codec.format.channels_first(as_tensor(examples)).float()
         codec = fitted(self, values)
         with torch.no_grad():
             z = torch.cat([codec.transform(chunk) for chunk in values.split(CHUNK)])
@@ -80,28 +77,20 @@ class TransformCodec(BaseCodec):
             raise InputError(f"{name}.transform must give finite values of shape [B, C, ...] for all of the data.")
         if back.shape != values[:2].shape:
             raise InputError(f"{name}.inverse gives the shape {list(back.shape[1:])}, not {list(values.shape[1:])}.")
-        standardiser = Codec.fit(z.float(), "first", mean=mean, std=std, bounds=(None, None), discrete=False)
-        return codec.with_format(format, standardiser)
+        latent = Codec.fit(z.float(), "first", mean=mean, std=std, bounds=(None, None), discrete=False)
+        return codec.with_codecs(data_codec, latent)
 
-    def with_format(self, format: Codec, latent: Codec | None = None) -> Self:
+    def with_codecs(self, data_codec: Codec, latent: Codec) -> Self:
+        """A copy with these affine codecs on the two sides of its transform."""
         codec = copy.copy(self)
-        vars(codec).update(format=format, latent=latent or self.latent)  # a subclass may be a frozen dataclass
+        # A subclass may be a frozen dataclass.
+        vars(codec).update(format=data_codec.format, data_codec=data_codec, latent=latent)
         return codec
 
     @property
     def shape(self) -> tuple[int, ...]:
         """The shape of one example in the model's space."""
         return self.latent.shape
-
-    @property
-    def standardiser(self) -> Codec:
-        """The affine codec whose `mean` and `scale` standardise the model's space."""
-        return self.latent
-
-    @property
-    def for_batches(self) -> "AnyCodec":
-        """The codec that encodes a training source's batches. It differs if the source has run `transform` already."""
-        return self
 
     @property
     def support(self) -> Support:
@@ -128,13 +117,13 @@ class TransformCodec(BaseCodec):
             values = self.to_data(y.float())
         if not noisy and not values.isfinite().all():
             raise InputError(f"{type(self).__name__}.inverse gave values that are not finite. It must take any input.")
-        return self.format.round(values, noisy=noisy)
+        return self.round(values, noisy=noisy)
 
-    def clamp(self, y: Tensor) -> Tensor:
-        return y
+    def round(self, values: Tensor, *, noisy: bool = False) -> Tensor:
+        return self.data_codec.round(values, noisy=noisy)
 
-    def dequantise(self, y: Tensor, generator: torch.Generator) -> Tensor:
-        return y
+    def standardise(self, examples: Examples) -> Tensor:
+        return self.data_codec.encode(examples)
 
     def log_det_per_dimension(self, examples: Examples, y: Tensor) -> Tensor:
         values = self.values(examples)
@@ -151,4 +140,16 @@ class TransformCodec(BaseCodec):
         return None
 
 
-AnyCodec: TypeAlias = Codec | TransformCodec
+def data_codec_of(codec: BaseCodec) -> Codec:
+    """The affine codec of the data's own values, given either it or a transform of that data."""
+    if isinstance(codec, TransformCodec):
+        return codec.data_codec
+    assert isinstance(codec, Codec)
+    return codec
+
+
+def with_data_codec(codec: BaseCodec, data_codec: Codec) -> BaseCodec:
+    """`codec`, with another in the place of its `data_codec_of`."""
+    if isinstance(codec, TransformCodec):
+        return codec.with_codecs(data_codec, codec.latent)
+    return data_codec

@@ -14,16 +14,16 @@ from sigmaspace.data.conditioners.base import TEXT
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.spooling import PendingSamples
 from sigmaspace.editing.inputs import job_for_examples, read_edit_inputs, read_originals, read_unknown
-from sigmaspace.editing.sizes import only_group
 from sigmaspace.errors import InputError
 from sigmaspace.maths import grids
 from sigmaspace.maths.denoiser import Condition
 from sigmaspace.maths.tensors import flat, per_example
 from sigmaspace.model.base import BaseModel
+from sigmaspace.reading.kinds import sampling_modality
+from sigmaspace.reading.sizes import only_group
 from sigmaspace.reading.whole import read_whole, size_of
 from sigmaspace.sampling.job import SamplingJob
 from sigmaspace.sampling.reporting import Report, no_report
-from sigmaspace.tables.signals import sampling_modality
 
 #: The least strength changes a value by about this much, in the model's space.
 SLIGHTEST_CHANGE = 0.02

@@ -6,21 +6,21 @@ from typing import Any
 import numpy as np
 
 from sigmaspace.arrays.items import holds_items
-from sigmaspace.data.codec import Codec
 from sigmaspace.data.conditioners.base import TEXT
 from sigmaspace.data.dataset import Dataset
+from sigmaspace.data.format import Format
 from sigmaspace.errors import InputError, notify
 from sigmaspace.modality.jobs import Originals
 from sigmaspace.model.base import BaseModel
 from sigmaspace.reading.dataset import read_dataset
 from sigmaspace.reading.for_model import read_for
 from sigmaspace.reading.for_sampling import condition_sources, read_inputs
+from sigmaspace.reading.kinds import sampling_modality
 from sigmaspace.reading.masks import read_mask
 from sigmaspace.sampling.job import SamplingJob
 from sigmaspace.sampling.per_example import job_for_each
 from sigmaspace.tables.io.reading import read_sheet
 from sigmaspace.tables.io.sources import library_of
-from sigmaspace.tables.signals import sampling_modality
 from sigmaspace.text.prompts import prompts_in, takes_captions
 
 
@@ -59,7 +59,7 @@ def read_originals(
     return Originals(kept, data, read_numbers)
 
 
-def read_unknown(mask: object, data: Dataset, format: Codec) -> np.ndarray:
+def read_unknown(mask: object, data: Dataset, format: Format) -> np.ndarray:
     """Which values of the examples are missing or masked. A DataFrame marks cells by their columns' names."""
     if library_of(mask) and format.names:
         mask = read_sheet(mask, known_names=format.names).numbers(format.names).values

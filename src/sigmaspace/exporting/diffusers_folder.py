@@ -7,6 +7,7 @@ from typing import Any
 import safetensors.torch
 from torch import nn
 
+from sigmaspace.data.base_codec import BaseCodec
 from sigmaspace.data.codec import Codec
 from sigmaspace.errors import InputError, require_extra
 from sigmaspace.files import RUN_FILE, Ledger
@@ -30,7 +31,7 @@ from sigmaspace.published.schedulers import (
 SHADOWING_FILES = (SCHEDULER_FILE, f"unet/{SHARD_INDEX_FILE}")
 
 
-def write_pipeline(denoiser: Denoiser, codec: Codec, output: Output) -> None:
+def write_pipeline(denoiser: Denoiser, codec: BaseCodec, output: Output) -> None:
     """The denoiser must be a copy, since its network may lose its outputs of variance."""
     folder = output.path
     if (folder / RUN_FILE).exists():
@@ -55,7 +56,7 @@ def write_pipeline(denoiser: Denoiser, codec: Codec, output: Output) -> None:
             ledger.put(name, content)
 
 
-def _build_pipeline(denoiser: Denoiser, codec: Codec) -> Any:
+def _build_pipeline(denoiser: Denoiser, codec: BaseCodec) -> Any:
     network = denoiser.network
     if not isinstance(network, DiffusersUNet):
         raise InputError(
@@ -81,8 +82,10 @@ def _build_pipeline(denoiser: Denoiser, codec: Codec) -> Any:
     )
 
 
-def _require_standard_pixels(codec: Codec, kind: Preconditioning) -> None:
-    if isinstance(kind, DiffusersVE):  # from 0 to 1
+def _require_standard_pixels(codec: BaseCodec, kind: Preconditioning) -> None:
+    if not isinstance(codec, Codec):
+        is_standard = False
+    elif isinstance(kind, DiffusersVE):  # from 0 to 1
         is_standard = set(codec.mean) == {0} and set(codec.scale) == {255}
     else:
         is_standard = set(codec.mean) == set(codec.scale) == {127.5}
@@ -147,7 +150,7 @@ def _ddpm_settings(original: SchedulerSettings | None) -> dict[str, Any]:
     return {"clip_sample": False, **kept, "_class_name": "DDPMScheduler", "rescale_betas_zero_snr": False}
 
 
-def _pipeline_for(scheduler: StockScheduler, original: str | None, codec: Codec) -> str | None:
+def _pipeline_for(scheduler: StockScheduler, original: str | None, codec: BaseCodec) -> str | None:
     """Return the name of a pipeline that runs this scheduler rightly, if there is one."""
     if not hasattr(scheduler, "step"):
         return "ScoreSdeVePipeline"

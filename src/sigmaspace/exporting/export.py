@@ -9,8 +9,8 @@ from typing import Any, Unpack
 import numpy as np
 import torch
 
-from sigmaspace.data.codec import Codec
 from sigmaspace.data.conditioners.base import TEXT
+from sigmaspace.data.transform_codec import TransformCodec
 from sigmaspace.devices import CPU, PRECISIONS, find_precision
 from sigmaspace.errors import InputError, notify
 from sigmaspace.exporting.diffusers_folder import write_pipeline
@@ -93,9 +93,10 @@ def _export_pipeline(model: BaseModel, precision: str, output: Output) -> None:
             "A model of latents or captions cannot become a diffusers pipeline. Export an .onnx or a .pt2."
         )
     codec = model.codec
-    if isinstance(codec, Codec) and isinstance(model.prior, MixturePrior):
+    is_transformed = isinstance(codec, TransformCodec)
+    if not is_transformed and isinstance(model.prior, MixturePrior):
         raise InputError("diffusers has no place for a mixture. Train with --net diffusers --paper, or export a .pt2.")
-    if not isinstance(codec, Codec) or not isinstance(model.prior, Isotropic):
+    if is_transformed or not isinstance(model.prior, Isotropic):
         raise InputError("diffusers has no place for a codec or a prior of your own. Export a .safetensors file.")
     model = _copy_for_inference(model)
     _finalise_weights(model, precision)

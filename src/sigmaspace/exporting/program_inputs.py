@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from sigmaspace.data.codec import Codec, as_tensor
+from sigmaspace.data.codec import as_tensor
 from sigmaspace.data.conditioners import Conditioner
+from sigmaspace.data.format import Format
 from sigmaspace.text.conditioners import Text, TokenEmbeddings
 from sigmaspace.text.encoder import as_captions
 
@@ -45,7 +46,7 @@ class ArrayInput(ConditionInput):
     """Numbers or images in the user's units and layout."""
 
     conditioner: Any  # a conditioner that has a format encodes tensors too
-    format: Codec
+    format: Format
     dtype: str
 
     def example(self) -> Tensor:

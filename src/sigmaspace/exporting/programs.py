@@ -9,6 +9,7 @@ from torch.export import ExportedProgram
 
 from sigmaspace.data.conditioners import Conditioner
 from sigmaspace.data.conditioners.base import UNNAMED
+from sigmaspace.data.transform_codec import TransformCodec
 from sigmaspace.exporting.program_inputs import ConditionInput, denoiser_input
 from sigmaspace.exporting.tracing import TRACED_BATCH, trace
 from sigmaspace.maths.denoiser import Condition
@@ -43,9 +44,12 @@ class Program(nn.Module):
     def facts(self) -> dict[str, Any]:
         """Return, as JSON, what another program needs to know in order to use this one."""
         model = self.model
-        facts = {"inputs": list(self.inputs), "codec": describe_codec(model.codec.standardiser)["options"]}
-        if model.codec.standardiser is not model.codec:
+        facts: dict[str, Any] = {"inputs": list(self.inputs)}
+        if isinstance(model.codec, TransformCodec):
+            facts["codec"] = describe_codec(model.codec.latent)["options"]
             facts["transform"] = describe(model.codec)
+        else:
+            facts["codec"] = describe_codec(model.codec)["options"]
         return facts | {
             "prior": describe(model.prior.at_level(model.sampler.sigma_max)),
             "classes": model.classes.names,

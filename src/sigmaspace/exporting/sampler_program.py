@@ -10,8 +10,9 @@ import torch
 from torch import Tensor, nn
 from torch.export import ExportedProgram
 
-from sigmaspace.data.codec import Codec
+from sigmaspace.data.format import Format
 from sigmaspace.data.gaps import as_column
+from sigmaspace.data.transform_codec import TransformCodec
 from sigmaspace.devices import CPU, require_memory
 from sigmaspace.errors import InputError
 from sigmaspace.exporting.program_inputs import sampler_input
@@ -23,7 +24,7 @@ from sigmaspace.maths.guided_denoisers import Interval
 from sigmaspace.maths.tensors import batched_sigma
 from sigmaspace.sampling.guidance import Reward
 from sigmaspace.sampling.job import GENERATOR_BYTES, SamplingJob
-from sigmaspace.tables.model.codec import TableCodec
+from sigmaspace.tables.format import TableFormat
 
 
 class Phase(NamedTuple):
@@ -84,9 +85,9 @@ class SamplerProgram(Program):
             x, history = self.loops[phase.loop](phase.evaluations, [x.contiguous(), history], fixed)
 
         codec = self.model.codec
-        if isinstance(codec, Codec):
-            return codec.decode(x)
-        return codec.format.round(codec.to_data(x))  # a transform's `decode` checks its values, which a graph cannot
+        if isinstance(codec, TransformCodec):  # its `decode` checks its values, which a graph cannot
+            return codec.round(codec.to_data(x))
+        return codec.decode(x)
 
     def traced(self) -> ExportedProgram:
         self(*self.inputs.values())  # with no phases yet, this only fills the cached tables
@@ -228,9 +229,9 @@ def _separate_copies(*tensors: Tensor) -> list[Tensor]:
     return [tensor.clone(memory_format=torch.contiguous_format) for tensor in tensors]
 
 
-def _column_facts(format: Codec) -> list[dict[str, Any]]:
+def _column_facts(format: Format) -> list[dict[str, Any]]:
     """A table is exported as a matrix of numbers, and these say what each of its columns means."""
-    if not isinstance(format, TableCodec):
+    if not isinstance(format, TableFormat):
         return []
     return [
         {"name": column.name, "type": column.type, "levels": column.levels, "unit": getattr(column, "unit", None)}

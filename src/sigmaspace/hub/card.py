@@ -9,8 +9,9 @@ from typing import Any
 
 from sigmaspace.arrays.modality import Arrays
 from sigmaspace.arrays.pictures import is_picture
-from sigmaspace.data.base_codec import by, some
 from sigmaspace.data.conditioners.base import LABEL, TEXT
+from sigmaspace.data.transform_codec import TransformCodec
+from sigmaspace.data.wording import abbreviate, shape_text
 from sigmaspace.errors import notify
 from sigmaspace.hub.card_evaluation import evaluation_section
 from sigmaspace.hub.card_samples import (
@@ -63,7 +64,7 @@ class Card:
         self.job = card_job(model, options)
         self.plugins = plugins_in(description)
         if self.plugins:
-            notify(f"The model needs {some(self.plugins)} to open, and no code is pushed. Share that too.")
+            notify(f"The model needs {abbreviate(self.plugins)} to open, and no code is pushed. Share that too.")
 
     @property
     def attachments(self) -> list[str]:
@@ -171,11 +172,11 @@ def _samplers_section(samplers: Sequence[TunedSampler]) -> list[str]:
 def _model_section(model: BaseModel) -> list[str]:
     format = model.codec.format
     if format.names:
-        rows = {"data": f"{len(format.names)} columns: {some(format.names)}"}
+        rows = {"data": f"{len(format.names)} columns: {abbreviate(format.names)}"}
     else:
         rows = {"data": format.data_summary()}
-    if model.codec is not format:
-        rows["codec"] = f"{model.codec.summary()}, to {by(model.codec.shape)}"
+    if isinstance(model.codec, TransformCodec):
+        rows["codec"] = f"{model.codec.summary()}, to {shape_text(model.codec.shape)}"
     for name in model.conditioners.from_data:
         rows[name] = model.conditioners[name].summary()
     rows["network"] = summary.network(model)

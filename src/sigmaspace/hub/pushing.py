@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from sigmaspace.data.base_codec import some
+from sigmaspace.data.wording import abbreviate
 from sigmaspace.errors import InputError, notify
 from sigmaspace.hub.branches import MANIFEST, Branch, write_manifest
 from sigmaspace.hub.card import Card
@@ -109,8 +109,8 @@ def _require_replaceable(branch: Branch, names: list[str], overwrite: bool) -> N
     foreign = sorted(branch.files.intersection([*names, MANIFEST]) - branch.our_files)
     if foreign:
         raise InputError(
-            f"{branch.repo_id} has {some(foreign)}, which sigmaspace did not push, so not even --overwrite replaces "
-            "it. Remove it, or choose another repository."
+            f"{branch.repo_id} has {abbreviate(foreign)}, which sigmaspace did not push, so not even --overwrite "
+            "replaces it. Remove it, or choose another repository."
         )
     if branch.exists and branch.our_files and not overwrite:
         raise InputError(

@@ -14,9 +14,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.flop_counter import FlopCounterMode
 
-from sigmaspace.data.base_codec import by
+from sigmaspace.data.base_codec import BaseCodec
 from sigmaspace.data.codec import Codec, as_tensor
-from sigmaspace.data.transform_codec import TransformCodec
+from sigmaspace.data.transform_codec import TransformCodec, data_codec_of
+from sigmaspace.data.wording import shape_text
 from sigmaspace.devices import channels_last
 from sigmaspace.errors import InputError, require_extra
 from sigmaspace.maths.capabilities import Capability
@@ -101,8 +102,9 @@ class Autoencoder(TransformCodec):
         return DiffusersAutoencoder(Reference(self.name, self.sha256, self.commit, self.fingerprint))
 
     @classmethod
-    def of(cls, pretrained: DiffusersAutoencoder, format: Codec) -> Self:
-        """The codec for pictures of this format, whose latents are not yet standardised."""
+    def of(cls, pretrained: DiffusersAutoencoder, pictures: BaseCodec) -> Self:
+        """The codec for the pictures that another was fitted to. Its latents are not yet standardised."""
+        format = pictures.format
         network = pretrained.network
         channels = _channels(network)
         if len(format.shape) != 3 or format.shape[0] not in (1, channels):
@@ -115,7 +117,7 @@ class Autoencoder(TransformCodec):
         stride = PROBE_SIZE[0] // probe.shape[2]
         size = [math.ceil(side / stride) for side in format.shape[1:]]
         codec = pretrained.named_by(cls(name="", sha256="", stride=stride))
-        return codec.with_format(format, latent=Codec((probe.shape[1], *size)))
+        return codec.with_codecs(data_codec_of(pictures), latent=Codec((probe.shape[1], *size)))
 
     @property
     def for_batches(self) -> Codec:
@@ -137,7 +139,7 @@ class Autoencoder(TransformCodec):
             ),
             "resizing": (
                 "needs a model of pixels. A model of latents makes pictures of only its own size, "
-                f"{by(self.format.shape[1:])}. Remove --size or --keep-size."
+                f"{shape_text(self.format.shape[1:])}. Remove --size or --keep-size."
             ),
         }
         return reasons.get(capability)
@@ -188,10 +190,10 @@ class Autoencoder(TransformCodec):
         return self.changed(error=float(f"{error:.3g}"))
 
     def changed(self, **options: str | float) -> Self:
-        """A copy with other fields, and the same network and formats."""
+        """A copy with other fields, and the same network and affine codecs."""
         codec = replace(self, **options)  # type: ignore[arg-type]
         vars(codec)["pretrained"] = self.pretrained
-        return codec.with_format(self.format, self.latent)
+        return codec.with_codecs(self.data_codec, self.latent)
 
     @property
     def psnr(self) -> float:

@@ -14,7 +14,8 @@ from torch import Tensor
 
 from sigmaspace.arrays.loss_masks import latent_weights
 from sigmaspace.data.cache import cached
-from sigmaspace.data.codec import Codec, as_tensor
+from sigmaspace.data.codec import as_tensor
+from sigmaspace.data.format import Format
 from sigmaspace.data.source import ArraySource, Fetching, Source, checked
 from sigmaspace.errors import InputError
 from sigmaspace.latents.autoencoder import Autoencoder
@@ -54,7 +55,7 @@ class CachedLatents(ArraySource):
     """Pictures of this `format` in memory, with the latents of their `views`: each one, and perhaps its mirror."""
 
     views: Sequence[np.ndarray]
-    format: Codec
+    format: Format
 
     @property
     def gives_plain_rows(self) -> bool:

@@ -5,11 +5,11 @@ from typing import Any
 
 import torch
 
-from sigmaspace.data.base_codec import by
 from sigmaspace.data.codec import Codec
 from sigmaspace.data.conditioners.base import TOKENS
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.source import ArraySource, Source
+from sigmaspace.data.wording import shape_text
 from sigmaspace.errors import InputError
 from sigmaspace.latents.autoencoder import Autoencoder, DiffusersAutoencoder
 from sigmaspace.latents.sources import MAX_FROM_A_STREAM, CachedLatents, StreamedLatents, cached_latents
@@ -35,10 +35,10 @@ def autoencoder_for(
         codec = model.codec
     elif model is None and "autoencoder" in options:
         _require_cacheable(data, options)
-        format = modality.fit_codec(data, _for_pictures(options)).format
+        pictures = modality.fit_codec(data, _for_pictures(options))
         encoder = DiffusersAutoencoder(Reference(str(options["autoencoder"])))
         pin(encoder, device)
-        codec = Autoencoder.of(encoder, format)
+        codec = Autoencoder.of(encoder, pictures)
     else:
         return None
     codec.require_round_trip(data.examples[:1])
@@ -85,13 +85,13 @@ def standardised(codec: Autoencoder, source: Source, data: Dataset, options: Tra
     latents = source.views[0] if isinstance(source, CachedLatents) else source.head(MAX_FROM_A_STREAM).y.numpy()
     mean, std = Standardisation.of(options)
     latent_codec = Codec.fit(latents, "first", mean=mean, std=std, bounds=(None, None), discrete=False)
-    return codec.with_format(codec.format, latent_codec).measured_on(data.examples)
+    return codec.with_codecs(codec.data_codec, latent_codec).measured_on(data.examples)
 
 
 def autoencoder_rows(codec: Autoencoder) -> Rows:
     """What a run's summary says of it."""
     error = f"The reconstruction error is {codec.error} (root mean square), a PSNR of {codec.psnr:.1f} dB"
     return [
-        ("--autoencoder", f"{codec.summary()}, to {by(codec.shape)}"),
+        ("--autoencoder", f"{codec.summary()}, to {shape_text(codec.shape)}"),
         ("", f"{error}. No sample is truer than that; a larger --size lowers it"),
     ]

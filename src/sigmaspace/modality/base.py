@@ -9,13 +9,15 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from PIL import Image
+from torch import Tensor
 
-from sigmaspace.data.base_codec import by
-from sigmaspace.data.codec import Codec
+from sigmaspace.data.base_codec import BaseCodec
 from sigmaspace.data.dataset import Dataset
+from sigmaspace.data.format import Format
 from sigmaspace.data.read_request import ReadRequest
 from sigmaspace.data.spooling import PendingSamples
-from sigmaspace.data.transform_codec import AnyCodec
+from sigmaspace.data.transform_codec import data_codec_of, with_data_codec
+from sigmaspace.data.wording import shape_text
 from sigmaspace.errors import InputError
 from sigmaspace.mixture.defaults import MixtureDefaults
 from sigmaspace.modality import codecs, plotting, summaries
@@ -36,7 +38,7 @@ from sigmaspace.scoring.features import Extractor
 from sigmaspace.training.defaults import Defaults
 
 #: The options of reading that only some kinds of data have a use for.
-READ_OPTIONS = ("size", "crop", "channels", "columns", "condition_columns", "types", "header")
+KIND_SPECIFIC_OPTIONS = ("size", "crop", "channels", "columns", "condition_columns", "types", "header")
 #: A preview has about this many values, on a square sheet with a side within these limits.
 PREVIEW_ELEMENTS = 2**15
 MIN_PREVIEW_SIDE = 2
@@ -52,7 +54,7 @@ class Modality:
     """
 
     kind: ClassVar[str] = "modality"
-    #: Those of `READ_OPTIONS` that your `read` looks for in `request.options`. The others are refused for you.
+    #: Those of `KIND_SPECIFIC_OPTIONS` that your `read` looks for in `request.options`. The others are refused.
     read_options: ClassVar[Collection[str]] = ()
     #: The endings of the files that `write` writes. A folder of samples takes the first.
     endings: ClassVar[tuple[str, ...]] = (".npy",)
@@ -80,26 +82,23 @@ class Modality:
 
     # Training
 
-    def fit_codec(self, data: Dataset, options: TrainOptions) -> AnyCodec:
+    def fit_codec(self, data: Dataset, options: TrainOptions) -> BaseCodec:
         """The codec of a new model. The default standardises each channel, unless `options` name another codec."""
         return codecs.fit_codec(data, options)
 
-    def finetuned_format(self, format: Codec, data: Dataset, options: TrainOptions) -> Codec:
-        """A model's format, with the bounds, values and units of the data that it is to be fine-tuned on."""
-        format = format.refit_bounds(data.examples)
-        if "bounds" in options:
-            return format.with_limits(data.examples, options["bounds"])
-        return format
+    def finetuned_codec(self, codec: BaseCodec, data: Dataset, options: TrainOptions) -> BaseCodec:
+        """A model's codec, with the bounds, values and units of the data that it is to be fine-tuned on."""
+        return with_data_codec(codec, codecs.refitted(data_codec_of(codec), data, options))
 
     def defaults(self) -> Defaults:
         """What a run chooses where the user does not. The default is EDM, beside a Gaussian mixture of the data."""
         return MixtureDefaults()
 
-    def preview(self, examples: np.ndarray, format: Codec) -> Image.Image:
+    def preview(self, examples: np.ndarray, format: Format) -> Image.Image:
         """A picture of examples [N, ...], in the data's own units. The default draws each one's values as a line."""
         return plotting.lines(np.asarray(examples).reshape(len(examples), -1), "value")
 
-    def preview_count(self, format: Codec) -> int:
+    def preview_count(self, format: Format) -> int:
         """How many samples a run's previews show."""
         elements = math.prod(format.shape)
         if elements > 16 * PREVIEW_ELEMENTS:
@@ -107,11 +106,11 @@ class Modality:
         side = math.isqrt(PREVIEW_ELEMENTS // elements)
         return min(max(side, MIN_PREVIEW_SIDE), MAX_PREVIEW_SIDE) ** 2
 
-    def describe_examples(self, data: Dataset, format: Codec) -> str:
+    def describe_examples(self, data: Dataset, format: Format) -> str:
         """What a run's summary calls the data, after its count."""
-        return f"examples of {by(data.examples.shape[1:])}, {format.dtype}"
+        return f"examples of {shape_text(data.examples.shape[1:])}, {format.dtype}"
 
-    def describe_codec(self, codec: AnyCodec) -> summaries.Rows:
+    def describe_codec(self, codec: BaseCodec) -> summaries.Rows:
         """The rows of a run's summary that say how the data is encoded: each a flag and its value."""
         return summaries.codec_rows(codec)
 
@@ -124,7 +123,7 @@ class Modality:
         """
         np.save(path, sample)
 
-    def writer(self, format: Codec, out: Path) -> SampleWriter:
+    def writer(self, format: Format, out: Path) -> SampleWriter:
         """The writer for a file or a folder. Override it only for a format that holds many samples in one file.
 
         By default a .npy file holds all of the samples, and any other file or a folder is written by `write`.
@@ -163,7 +162,7 @@ class Modality:
             raise InputError("There is nothing to inpaint. Give a mask that is white there, or leave gaps.")
         return complete_each(Inpainting.of, model, examples, unknown, options)
 
-    def open_to_edit(self, format: Codec, source: object, encoding: str | None, has_gaps: bool) -> object:
+    def open_to_edit(self, format: Format, source: object, encoding: str | None, has_gaps: bool) -> object:
         """What an edit reads its examples from. A modality opens the source here to keep more of it than arrays."""
         return source
 
@@ -173,26 +172,31 @@ class Modality:
 
     # Scoring
 
-    def metrics(self, samples: np.ndarray, real: np.ndarray, format: Codec) -> dict[str, float]:
+    def metrics(self, samples: np.ndarray, real: np.ndarray, format: Format) -> dict[str, float]:
         """Measure samples against as many real examples, both [N, ...] in the data's own units.
 
-        `evaluate` and `report` show each figure under its name, beside what other real examples score in place of
-        the samples. By default these are the sliced Wasserstein distance, and the errors of marginals and correlations.
+        `evaluate` and `report` show each figure under its name, after the `standardised_metrics`, and beside what other
+        real examples score in place of the samples. By default there are none.
         """
-        y = format.encode(samples)
-        reference = format.encode(real)
+        return {}
+
+    def standardised_metrics(self, y: Tensor, reference: Tensor, format: Format) -> dict[str, float]:
+        """Measure samples against as many real examples, both standardised [N, C, ...].
+
+        By default these are the sliced Wasserstein distance, and the errors of marginals and correlations.
+        """
         return wasserstein_scores(y, reference) | moment_scores(y, reference)
 
-    def extractor(self, choice: FeatureChoice, format: Codec, device: torch.device) -> Extractor:
+    def extractor(self, choice: FeatureChoice, codec: BaseCodec, device: torch.device) -> Extractor:
         """The features for the Frechet distance, KID, precision and recall. `choice` is the option `features`."""
-        extractor = general_extractor(choice or VALUES, format)
+        extractor = general_extractor(choice or VALUES, codec)
         if extractor is None:
             raise InputError(
-                f"Examples of shape {format.data_shape} are not pictures. Use values, or FILE.py:FUNCTION."
+                f"Examples of shape {codec.format.data_shape} are not pictures. Use values, or FILE.py:FUNCTION."
             )
         return extractor
 
-    def check_evaluation(self, format: Codec, target: str | None, has_samples: bool) -> None:
+    def check_evaluation(self, format: Format, target: str | None, has_samples: bool) -> None:
         """Refuse a `target` to predict, or samples from another tool, unless `evaluate` can use them."""
         if target is not None or has_samples:
             flag = "--samples" if target is None else "--target"
@@ -200,18 +204,18 @@ class Modality:
 
     def evaluate(self, comparison: SampleComparison, extractor: Extractor, target: str | None) -> Evaluation:
         """Take every measure of the samples: the distances in features, the `metrics`, and the check for copies."""
-        return measure_samples(comparison, extractor, self.metrics, comparison.copies())
+        return measure_samples(comparison, extractor, self.standardised_metrics, self.metrics, comparison.copies())
 
     def exhibits(self, comparison: SampleComparison, evaluation: Evaluation, shows_real: bool) -> Exhibits:
         """What a report shows beside the measures. By default that is the `preview` of samples and real examples."""
         return Exhibits(Disclosure.of(evaluation, shows_real))
 
-    def likelihood_notes(self, examples: np.ndarray, format: Codec) -> list[str]:
+    def likelihood_notes(self, examples: np.ndarray, codec: BaseCodec) -> list[str]:
         """What the likelihood of these examples should be read with."""
-        return channel_notes(format)
+        return channel_notes(data_codec_of(codec))
 
 
-def _refuse_row_options(format: Codec, options: Mapping[str, Any]) -> None:
+def _refuse_row_options(format: Format, options: Mapping[str, Any]) -> None:
     if "gaps" in options:
         raise InputError("Only the rows of a table have gaps. Remove --gaps or --no-gaps.")
     not_rows = f"is for tables, and this model's examples have shape {format.data_shape}."

@@ -1,17 +1,17 @@
 """Fitting the codec of any array of numbers: the affine one, or a user's transform on top of it."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from sigmaspace import registry
+from sigmaspace.data.base_codec import BaseCodec
 from sigmaspace.data.codec import Codec
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.layout import axis_of_units
 from sigmaspace.data.resampling import Resample
 from sigmaspace.data.source import spread_crops
-from sigmaspace.data.transform_codec import AnyCodec, TransformCodec
+from sigmaspace.data.transform_codec import TransformCodec
 from sigmaspace.errors import InputError
 from sigmaspace.options.training import TrainOptions
 from sigmaspace.training.defaults import MAX_EXAMPLES_TO_FIT
@@ -38,7 +38,7 @@ class Standardisation(NamedTuple):
 
 def fit_codec(
     data: Dataset, options: TrainOptions, resample: Resample | None = None, crop: tuple[int, int] | None = None
-) -> AnyCodec:
+) -> BaseCodec:
     """`resample` is how the examples were resized, and `crop` is the size of the part of each that a model sees."""
     chosen = _chosen_codec(options)
     if isinstance(chosen, Codec):
@@ -49,13 +49,21 @@ def fit_codec(
             standardisation = Standardisation(standardisation.mean or [PAPER_MEAN], standardisation.std or [PAPER_STD])
         return _cropped(_affine(data, options, standardisation).resizing(resample), crop)
 
-    format = _cropped(_affine(data, options, Standardisation()).resizing(resample), crop)
-    require_croppable(data, format, options)
-    examples = spread_crops(data, format.data_shape, MAX_EXAMPLES_TO_FIT)
-    return chosen.fitted_to(examples, format, mean=standardisation.mean, std=standardisation.std)
+    data_codec = _cropped(_affine(data, options, Standardisation()).resizing(resample), crop)
+    require_croppable(data, data_codec, options)
+    examples = spread_crops(data, data_codec.format.data_shape, MAX_EXAMPLES_TO_FIT)
+    return chosen.fitted_to(examples, data_codec, mean=standardisation.mean, std=standardisation.std)
 
 
-def _chosen_codec(options: TrainOptions) -> AnyCodec | None:
+def refitted(codec: Codec, data: Dataset, options: TrainOptions) -> Codec:
+    """For fine-tuning: with the bounds, values and units of new data, or with the `bounds` that the options give."""
+    codec = codec.refit_bounds(data.examples)
+    if "bounds" in options:
+        return codec.with_limits(data.examples, options["bounds"])
+    return codec
+
+
+def _chosen_codec(options: TrainOptions) -> Codec | TransformCodec | None:
     """None stands for the affine codec."""
     choice = options.get("codec")
     if choice is None or choice == "affine":
@@ -85,12 +93,12 @@ def _affine(data: Dataset, options: TrainOptions, standardisation: Standardisati
     )
 
 
-def _cropped(format: Codec, crop: tuple[int, int] | None) -> Codec:
-    channels, *size = format.shape
+def _cropped(codec: Codec, crop: tuple[int, int] | None) -> Codec:
+    channels, *size = codec.shape
     if not crop or not size:
-        return format
+        return codec
     sides = crop if len(size) == 2 else [crop[0]] * len(size)
-    return replace(format, shape=(channels, *sides))
+    return codec.changed(shape=(channels, *sides))
 
 
 def guessed_channel_axis(data: Dataset, options: TrainOptions) -> str | None:
@@ -104,7 +112,7 @@ def guessed_channel_axis(data: Dataset, options: TrainOptions) -> str | None:
     return axis_of_units(data.examples)
 
 
-def require_croppable(data: Dataset, codec: AnyCodec, options: TrainOptions) -> None:
+def require_croppable(data: Dataset, codec: BaseCodec, options: TrainOptions) -> None:
     """Refuse --crop, --flip and --augment where the examples or the codec cannot take them."""
     format = codec.format
     whole = data.examples.shape[1:]

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+from torch import Tensor
 
-from sigmaspace.data.codec import Codec
+from sigmaspace.data.format import Format
 from sigmaspace.options.scoring import measure_title
 from sigmaspace.scoring.comparison import SampleComparison
 from sigmaspace.scoring.features import Extractor
@@ -102,13 +103,19 @@ class Evaluation:
 def measure_samples(
     comparison: SampleComparison,
     extractor: Extractor,
-    metrics: Callable[[np.ndarray, np.ndarray, Codec], Mapping[str, float]],
+    standardised_metrics: Callable[[Tensor, Tensor, Format], Mapping[str, float]],
+    metrics: Callable[[np.ndarray, np.ndarray, Format], Mapping[str, float]],
     memorising: Memorising | None,
 ) -> Evaluation:
-    """Take the distances in features and the `metrics`, of the samples and then of as many real examples."""
+    """Take the distances in features and both sets of metrics, of the samples and then of as many real examples."""
+    standardise = comparison.codec.standardise
+    reference = comparison.reference
 
     def metrics_of(examples: np.ndarray) -> dict[str, float]:
-        figures = metrics(examples, comparison.reference, comparison.format)
+        figures = {
+            **standardised_metrics(standardise(examples), standardise(reference), comparison.format),
+            **metrics(examples, reference, comparison.format),
+        }
         return {name: float(figure) for name, figure in figures.items()}  # JSON takes no NumPy or torch scalar
 
     in_features = comparison.feature_scores(extractor)
@@ -119,6 +126,6 @@ def measure_samples(
         memorising=memorising,
         notes=in_features.notes,
         samples=comparison.samples,
-        reference=comparison.reference,
+        reference=reference,
         shows_features=extractor.is_shown,
     )

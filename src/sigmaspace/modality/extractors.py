@@ -6,7 +6,7 @@ from typing import TypeAlias
 import torch
 from torch import Tensor
 
-from sigmaspace.data.codec import Codec
+from sigmaspace.data.base_codec import BaseCodec
 from sigmaspace.errors import InputError
 from sigmaspace.registry import load_function
 from sigmaspace.scoring.features import Extract, Extractor, standardised_values
@@ -17,13 +17,13 @@ VALUES = "values"
 FeatureChoice: TypeAlias = str | os.PathLike[str] | Extract | None
 
 
-def general_extractor(choice: str | os.PathLike[str] | Extract, format: Codec) -> Extractor | None:
+def general_extractor(choice: str | os.PathLike[str] | Extract, codec: BaseCodec) -> Extractor | None:
     """The extractor for a function, `FILE.py:FUNCTION` or "values". None for any other name."""
     if callable(choice):
         return Extractor(getattr(choice, "__name__", type(choice).__name__), choice)
     name = os.fspath(choice)
     if name == VALUES:
-        return standardised_values(format)
+        return standardised_values(codec)
     function = load_function(name)
     if function is None:
         return None

@@ -7,10 +7,10 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from sigmaspace.data.base_codec import BaseCodec
 from sigmaspace.data.codec import SIGMA_DATA
 from sigmaspace.data.conditioners import Classes, Conditioner
 from sigmaspace.data.conditioners.base import LABEL, Conditioners
-from sigmaspace.data.transform_codec import AnyCodec
 from sigmaspace.devices import CPU, evaluating
 from sigmaspace.errors import InputError
 from sigmaspace.maths.boosting import boosted
@@ -42,7 +42,7 @@ class BaseModel(nn.Module):
     def __init__(
         self,
         denoiser: nn.Module,
-        codec: AnyCodec,
+        codec: BaseCodec,
         *,
         conditioners: Mapping[str, Conditioner] | None = None,
         prior: Prior | None = None,
@@ -117,7 +117,7 @@ class BaseModel(nn.Module):
     @property
     def pretrained(self) -> list[Pretrained]:
         """The frozen networks that its codec and its conditioners run."""
-        parts = [self.codec, *self.conditioners.values()]
+        parts: list[BaseCodec | Conditioner] = [self.codec, *self.conditioners.values()]
         return [part.pretrained for part in parts if isinstance(part.pretrained, Pretrained)]
 
     def use_pretrained(self, encoder: Pretrained) -> None:

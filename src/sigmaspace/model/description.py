@@ -6,8 +6,9 @@ from typing import Any, TypeVar
 
 from torch import nn
 
+from sigmaspace.data.base_codec import BaseCodec
 from sigmaspace.data.codec import Codec
-from sigmaspace.data.transform_codec import AnyCodec
+from sigmaspace.data.transform_codec import TransformCodec
 from sigmaspace.errors import InputError
 from sigmaspace.maths.denoiser import Denoiser
 from sigmaspace.maths.schedules import Learned, Schedule
@@ -81,19 +82,19 @@ def describe_data(model: BaseModel) -> Json:
     return {"modality": modality, "codec": describe_codec(model.codec), "conditioners": conditioners}
 
 
-def describe_codec(codec: AnyCodec) -> Json:
-    if not isinstance(codec, Codec):
-        return describe(codec) | {"format": describe(codec.format), "latent": describe(codec.latent)}
-    if not is_registered(codec):  # a subclass with no name of its own is saved as the affine codec
-        codec = Codec(**vars(codec))
+def describe_codec(codec: BaseCodec) -> Json:
+    if isinstance(codec, TransformCodec):
+        return describe(codec) | {"format": describe(codec.data_codec), "latent": describe(codec.latent)}
+    if isinstance(codec, Codec) and not is_registered(codec):  # a subclass is saved as the affine codec
+        codec = Codec(**codec._arguments)
     return describe(codec)
 
 
-def build_codec(description: Mapping[str, Any]) -> AnyCodec:
+def build_codec(description: Mapping[str, Any]) -> BaseCodec:
     codec = create("codec", description)
     if "latent" not in description:
         return codec
-    return codec.with_format(create("codec", description["format"]), create("codec", description["latent"]))
+    return codec.with_codecs(create("codec", description["format"]), create("codec", description["latent"]))
 
 
 def build_model(cls: type[ModelClass], description: Mapping[str, Any], network: nn.Module | None = None) -> ModelClass:

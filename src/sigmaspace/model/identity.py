@@ -9,6 +9,7 @@ import torch
 
 from sigmaspace.data.conditioners import Classes
 from sigmaspace.data.statistics import fingerprint
+from sigmaspace.data.transform_codec import TransformCodec
 from sigmaspace.errors import InputError
 from sigmaspace.maths.denoiser import Denoiser, ExactDenoiser
 from sigmaspace.model.base import BaseModel
@@ -93,7 +94,10 @@ def same_codec(first: BaseModel, second: BaseModel) -> bool:
 
 
 def _comparable_codec(model: BaseModel) -> list[object]:
-    return [model.codec.format, model.codec.standardiser, _comparable(model.codec)]
+    codec = model.codec
+    if isinstance(codec, TransformCodec):
+        return [codec.data_codec, codec.latent, _comparable(codec)]
+    return [_comparable(codec)]
 
 
 def _comparable_conditioners(model: BaseModel) -> dict[str, object]:

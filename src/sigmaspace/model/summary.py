@@ -1,6 +1,7 @@
 """A model's parts in words, for `repr` and for the summary of a run."""
 
-from sigmaspace.data.base_codec import by, some
+from sigmaspace.data.transform_codec import TransformCodec
+from sigmaspace.data.wording import abbreviate, shape_text
 from sigmaspace.maths.capabilities import Part, name_and_options
 from sigmaspace.maths.denoiser import Denoiser, sigma_range_of
 from sigmaspace.model.base import BaseModel
@@ -15,9 +16,9 @@ def model_summary(model: BaseModel) -> str:
     codec = model.codec
     rows = {"data": codec.format.data_summary()}
     if codec.format.names:
-        rows["data"] += f" ({some(codec.format.names)})"
-    if codec is not codec.format:
-        rows["codec"] = f"{codec.summary()}, to {by(codec.shape)}"
+        rows["data"] += f" ({abbreviate(codec.format.names)})"
+    if isinstance(codec, TransformCodec):
+        rows["codec"] = f"{codec.summary()}, to {shape_text(codec.shape)}"
     rows["conditions"] = "; ".join(f"{name} ({part.summary()})" for name, part in model.conditioners.items())
     if model.preconditioning is None:
         rows["denoiser"] = network(model)

@@ -44,7 +44,7 @@ def _prepare_to_finetune(model: BaseModel, objective: Objective, task: Task, mod
         raise InputError("Only `distill` can do without data. Give the data to train on.")
     defaults = modality.defaults()
     model.objective = objective
-    model.codec = model.codec.with_format(modality.finetuned_format(model.codec.format, task.data, task.options))
+    model.codec = modality.finetuned_codec(model.codec, task.data, task.options)
     if not objective.needs_teacher:  # which is a copy of this model, and must be as it was
         defaults.refit(model, replace(task, codec=model.codec))
     if "objective" in task.options and _is_coupled(model):

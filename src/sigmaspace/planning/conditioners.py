@@ -7,12 +7,13 @@ import torch
 
 from sigmaspace import registry
 from sigmaspace.arrays.datasets import ArrayDataset
+from sigmaspace.data.base_codec import BaseCodec
 from sigmaspace.data.codec import Codec, as_tensor
 from sigmaspace.data.conditioners import Augmentation, Classes, Conditioner, Paired
 from sigmaspace.data.conditioners.arrays import as_rows, for_arrays
 from sigmaspace.data.conditioners.base import AUGMENTATION, LABEL, Conditioners
 from sigmaspace.data.dataset import Dataset
-from sigmaspace.data.transform_codec import AnyCodec
+from sigmaspace.data.format import Format
 from sigmaspace.errors import InputError
 from sigmaspace.modality.codecs import guessed_channel_axis
 from sigmaspace.options.training import TrainOptions
@@ -21,7 +22,7 @@ from sigmaspace.reading.for_training import chosen_conditioners
 from sigmaspace.shards.examples import ShardDataset
 
 
-def new_conditioners(data: TrainingData, codec: AnyCodec, options: TrainOptions) -> Conditioners:
+def new_conditioners(data: TrainingData, codec: BaseCodec, options: TrainOptions) -> Conditioners:
     dataset = data.dataset
     chosen = chosen_conditioners(options.get("conditioner"), dataset.conditions)
     _require_valid_names(dataset, chosen)
@@ -56,7 +57,7 @@ def _require_valid_names(dataset: Dataset, chosen: dict[str, Conditioner]) -> No
         raise InputError(f"The name '{AUGMENTATION}' is taken by --augment. Give the condition another.")
 
 
-def _first_conditions(dataset: Dataset, format: Codec) -> dict[str, np.ndarray]:
+def _first_conditions(dataset: Dataset, format: Format) -> dict[str, np.ndarray]:
     """Those of two examples, as a batch has them."""
     rows = np.arange(min(len(dataset), 2))
     _, conditions = dataset.crops(rows, format.data_shape, np.zeros((len(rows), dataset.examples.ndim - 1)))
@@ -68,7 +69,7 @@ def _has_own_classes(dataset: Dataset, chosen: Conditioner | None) -> bool:
     return chosen is None or (isinstance(dataset, ShardDataset) and type(chosen) is Classes)
 
 
-def _for_numbers(name: str, condition: Dataset, codec: AnyCodec, options: TrainOptions) -> Conditioner:
+def _for_numbers(name: str, condition: Dataset, codec: BaseCodec, options: TrainOptions) -> Conditioner:
     if condition.examples.dtype.kind in "OSU":
         raise InputError(
             f"The condition '{name}' does not hold numbers. Give it a conditioner (--conditioner), "
@@ -82,7 +83,7 @@ def _for_numbers(name: str, condition: Dataset, codec: AnyCodec, options: TrainO
     size = codec.shape[1:]
     if arrays.zoom is None:
         return for_arrays(own_codec, size)
-    cropped = replace(own_codec, shape=(own_codec.shape[0], *codec.format.shape[1:]))
+    cropped = own_codec.changed(shape=(own_codec.shape[0], *codec.format.shape[1:]))
     return Paired(cropped, size, arrays.zoom)
 
 

@@ -6,19 +6,19 @@ from typing import Any, NamedTuple, Self
 
 import torch
 
-from sigmaspace.data.codec import Codec
+from sigmaspace.data.base_codec import BaseCodec
 from sigmaspace.data.conditioners import Conditioner
 from sigmaspace.data.conditioners.base import TEXT
 from sigmaspace.data.dataset import Dataset
+from sigmaspace.data.format import Format
 from sigmaspace.data.source import Fetching, Source
-from sigmaspace.data.transform_codec import AnyCodec
 from sigmaspace.distillation.no_data import NoData
 from sigmaspace.latents import training as latents
 from sigmaspace.modality import Modality, modality_of
 from sigmaspace.model.base import BaseModel
 from sigmaspace.options.training import TrainOptions
-from sigmaspace.reading.dataset import modality_for
 from sigmaspace.reading.for_training import identity_of
+from sigmaspace.reading.kinds import modality_for_data
 from sigmaspace.text import training as text
 
 
@@ -49,7 +49,7 @@ class TrainingData:
     dataset: Dataset
     identity: dict[str, Any]
     modality: Modality
-    codec: AnyCodec | None = None
+    codec: BaseCodec | None = None
     conditioners: Mapping[str, Conditioner] = field(default_factory=dict)
 
     @classmethod
@@ -59,7 +59,7 @@ class TrainingData:
         if model:
             modality = modality_of(model)
         else:
-            modality = dataset.modality or modality_for(dataset)
+            modality = dataset.modality or modality_for_data(dataset)
         return cls(source, dataset, identity_of(source), modality)
 
     def through_encoders(self, model: BaseModel | None, options: TrainOptions, device: torch.device) -> Self:
@@ -82,6 +82,6 @@ class TrainingData:
             model.codec = autoencoder.measured_on(self.dataset.examples)
         return replace(data, source=source)
 
-    def split(self, format: Codec, holdout: Holdout, workers: int = 1, pinned: bool = False) -> Split:
+    def split(self, format: Format, holdout: Holdout, workers: int = 1, pinned: bool = False) -> Split:
         fetching = Fetching(format.data_shape, workers, pinned)
         return Split(*self.source.fetched_as(fetching).split(*holdout))

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 import torch
 
 from sigmaspace import cluster
+from sigmaspace.data.base_codec import BaseCodec
 from sigmaspace.data.conditioners.base import LABEL, Conditioners
-from sigmaspace.data.transform_codec import AnyCodec
 from sigmaspace.devices import ABBREVIATIONS, CPU, can_compile, find_precision, require_memory, seeded, supports
 from sigmaspace.distillation.objective import Distillation
 from sigmaspace.errors import InputError
@@ -105,7 +105,7 @@ def _require_conditions_to_drop(data: TrainingData, options: TrainOptions, has_c
         raise InputError("The data has no classes or conditions to drop. Give --labels, or remove --label-dropout.")
 
 
-def _task(data: TrainingData, codec: AnyCodec, options: TrainOptions, device: torch.device) -> Task:
+def _task(data: TrainingData, codec: BaseCodec, options: TrainOptions, device: torch.device) -> Task:
     """Its conditioners are yet to be set."""
     if codec.pretrained is None:  # an autoencoder's options were checked before the data went through it
         require_croppable(data.dataset, codec, options)

@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from typing import Any, cast
 
 from sigmaspace import cluster
-from sigmaspace.data.base_codec import by
-from sigmaspace.data.codec import Codec
 from sigmaspace.data.conditioners.base import LABEL, TEXT, UNNAMED
+from sigmaspace.data.format import Format
 from sigmaspace.data.source import Source
+from sigmaspace.data.transform_codec import TransformCodec
+from sigmaspace.data.wording import shape_text
 from sigmaspace.distillation.no_data import NoData
 from sigmaspace.latents.autoencoder import Autoencoder
 from sigmaspace.latents.training import autoencoder_rows
@@ -78,7 +79,7 @@ def _setting_rows(settings: Mapping[str, Any]) -> Rows:
     return [(heading, ", ".join(flags)) for heading, flags in by_heading.items()]
 
 
-def _data_rows(data: TrainingData, format: Codec) -> Rows:
+def _data_rows(data: TrainingData, format: Format) -> Rows:
     examples = data.modality.describe_examples(data.dataset, format)
     if isinstance(data.source, NoData):
         text = "none"
@@ -92,12 +93,12 @@ def _data_rows(data: TrainingData, format: Codec) -> Rows:
     return rows
 
 
-def _axes(format: Codec) -> str:
+def _axes(format: Format) -> str:
     """How the axes of an array were understood."""
     channels, *size = format.shape
     noun = ARRAY_NOUNS.get(len(size), "an array")
     parts = "with no channels and one scale" if format.channel_axis == "none" else f"with {channels} channels"
-    return f"{format.channel_axis}: each example is read as {noun} of {by(size)}, {parts}"
+    return f"{format.channel_axis}: each example is read as {noun} of {shape_text(size)}, {parts}"
 
 
 def _held_out(held_out: Source | None, keeps_best: bool) -> str:
@@ -115,8 +116,8 @@ def _codec_rows(model: BaseModel) -> Rows:
     rows = modality_of(model).describe_codec(codec)
     if isinstance(codec, Autoencoder):
         return [*autoencoder_rows(codec), *rows]
-    if codec is not codec.format:
-        return [("--codec", f"{codec.summary()}, to {by(codec.shape)}"), *rows]
+    if isinstance(codec, TransformCodec):
+        return [("--codec", f"{codec.summary()}, to {shape_text(codec.shape)}"), *rows]
     return rows
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sigmaspace.data.codec import Codec
+from sigmaspace.data.format import Format
 from sigmaspace.data.spooling import PendingSamples
 from sigmaspace.maths.measurement import Measurement
 from sigmaspace.model.base import BaseModel
@@ -108,7 +108,7 @@ def with_result_type(samples: PendingSamples, examples: np.ndarray) -> PendingSa
     return replace(samples, format=replace(samples.format, dtype=dtype.name))
 
 
-def _result_type(format: Codec, examples: np.ndarray) -> np.dtype:
+def _result_type(format: Format, examples: np.ndarray) -> np.dtype:
     """Floats keep their own width, so that no known value is rounded."""
     if format.bounds is None:
         return np.result_type(format.dtype, examples.dtype)

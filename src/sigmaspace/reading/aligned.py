@@ -8,8 +8,8 @@ import numpy as np
 
 from sigmaspace.arrays.datasets import ArrayDataset
 from sigmaspace.arrays.enlarging import enlarged
-from sigmaspace.data.codec import Codec
 from sigmaspace.data.dataset import Dataset
+from sigmaspace.data.format import Format
 from sigmaspace.data.layout import find_channel_axis, model_shape
 from sigmaspace.data.names import stem_of
 from sigmaspace.data.resampling import Resample
@@ -25,7 +25,7 @@ def read_for_crops(
     source: Any,
     crop: int | str,
     resample: Resample | None,
-    like: Codec | None = None,
+    like: Format | None = None,
     encoding: str | None = None,
 ) -> Dataset:
     """Conditions for examples that will be cropped. Those with as many axes are enlarged to the examples' size."""
@@ -62,7 +62,7 @@ def _is_tiled(data: ArrayDataset, size: Sequence[int]) -> bool:
     return any(tuple(size[-len(whole) :]) != whole for whole in data.sizes.values())
 
 
-def _channel_axis(conditions: Dataset, like: Codec | None, rank: int, examples_axis: str) -> str:
+def _channel_axis(conditions: Dataset, like: Format | None, rank: int, examples_axis: str) -> str:
     """Their file's or their format's. For an array it is the examples', unless it has one axis fewer or more."""
     if conditions.channel_axis:
         return conditions.channel_axis

@@ -12,9 +12,9 @@ import numpy as np
 from sigmaspace.arrays.datasets import ArrayDataset
 from sigmaspace.arrays.formats.nifti import compare_orientations
 from sigmaspace.arrays.resizing import same_shape
-from sigmaspace.data.codec import Codec
 from sigmaspace.data.conditioners.base import UNNAMED, Conditioner
 from sigmaspace.data.dataset import Dataset
+from sigmaspace.data.format import Format
 from sigmaspace.data.gaps import as_column
 from sigmaspace.data.names import stem_of
 from sigmaspace.data.resampling import Resample
@@ -76,7 +76,7 @@ def _is_text_file(source: Any) -> bool:
     return isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".txt"
 
 
-def _typed_numbers(source: Any, format: Codec) -> Any:
+def _typed_numbers(source: Any, format: Format) -> Any:
     """A number, or text such as "1.5,2" that names no file, is one condition. In a list, 30 stands for 30.0."""
     is_real = format.bounds is None
     if isinstance(source, list) and is_real:

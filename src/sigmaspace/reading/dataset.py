@@ -4,7 +4,7 @@ import os
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -18,12 +18,11 @@ from sigmaspace.data.read_request import ReadRequest
 from sigmaspace.errors import InputError
 from sigmaspace.modality import Modality
 from sigmaspace.reading.conforming import conformed
+from sigmaspace.reading.kinds import modality_for_data, modality_for_source
 from sigmaspace.reading.labels import read_labels
 from sigmaspace.reading.plugins import plugin_for, read_with_plugin
 from sigmaspace.shards import Choices, Found, choose_shards, find_shards, read_shards, training_split
-from sigmaspace.tables.datasets import TypedRows
-from sigmaspace.tables.modality import Tables, Vectors
-from sigmaspace.tables.model.codec import TableCodec
+from sigmaspace.tables.format import TableFormat
 
 
 def read_dataset(source: Any, labels: Any = None, modality: Modality | None = None, **options: Any) -> Dataset:
@@ -52,20 +51,11 @@ def read_dataset(source: Any, labels: Any = None, modality: Modality | None = No
         data = read_with_plugin(plugin, source, request)
     else:
         source = training_split(source)
-        data = _built_in_for(source).read(source, request)
+        data = cast(Dataset, modality_for_source(source).read(source, request))
     _require_examples(data)
     _resolve_gaps(data, request.missing)
     _attach_labels(data, request)
     return _finished(data, request, modality or plugin, cropped=bool(options.get("crop")))
-
-
-def modality_for(data: Dataset) -> Modality:
-    """The built-in modality that suits some examples."""
-    if isinstance(data, TypedRows):
-        return Tables()
-    if data.examples.ndim <= 2:
-        return Vectors()
-    return Arrays()
 
 
 def shards_in(source: Any, request: ArrayRequest, modality: Modality | None = None) -> tuple[Found, Choices] | None:
@@ -81,7 +71,7 @@ def is_path_to_arrays(source: Any, modality: Modality | None = None) -> bool:
     source = _as_path_if_one(source)
     if not isinstance(source, Path) or plugin_for(source, modality) or find_shards(source):
         return False
-    return isinstance(_built_in_for(source), Arrays)
+    return isinstance(modality_for_source(source), Arrays)
 
 
 def _as_path_if_one(source: Any) -> Any:
@@ -94,21 +84,9 @@ def _request(labels: Any, options: dict[str, Any]) -> ReadRequest:
     request = ReadRequest.of(labels=labels, **options)
     if isinstance(labels, str | os.PathLike):
         request = replace(request, labels=partial(read_labels, Path(labels), encoding=request.encoding))
-    if isinstance(request.like, TableCodec):  # its gaps are values like any other
+    if isinstance(request.like, TableFormat):  # its gaps are values like any other
         request = replace(request, missing=True)
     return request
-
-
-def _built_in_for(source: Any) -> Tables | Arrays:
-
-    built_in: list[Tables | Arrays] = [Tables(), Arrays()]
-    for modality in built_in:
-        if modality.reads(source):
-            return modality
-    raise InputError(
-        f"{source} is not a folder or zip of images, nor a TIFF, .npy, .npz, HDF5, MATLAB, NIfTI or IDX file, "
-        "nor a table, nor shards."
-    )
 
 
 def _require_examples(data: Dataset) -> None:
@@ -162,5 +140,5 @@ def _with_own_labels_indexed(data: Dataset) -> Dataset:
 def _finished(data: Dataset, request: ReadRequest, modality: Modality | None, cropped: bool = False) -> Dataset:
     if request.like:
         data = conformed(request.like, data, request.missing, cropped)
-    data.modality = modality or modality_for(data)
+    data.modality = modality or modality_for_data(data)
     return data

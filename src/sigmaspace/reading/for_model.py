@@ -13,7 +13,8 @@ from sigmaspace.model.base import BaseModel
 from sigmaspace.reading.aligned import read_for_crops
 from sigmaspace.reading.conditions import paired, read_condition
 from sigmaspace.reading.conforming import conformed
-from sigmaspace.reading.dataset import modality_for, read_dataset
+from sigmaspace.reading.dataset import read_dataset
+from sigmaspace.reading.kinds import modality_for_data
 from sigmaspace.text.captions import add_captions, captions_in, lists_captions
 from sigmaspace.text.conditioners import Text
 
@@ -88,7 +89,7 @@ def conditions_for(
         conditioner = conditioners[name]
         if crop and isinstance(conditioner, Paired):
             data.channel_axis = data.channel_axis or model.codec.format.channel_axis
-            found = read_for_crops(data, source, crop, conditioner.codec.resample, conditioner.codec, encoding)
+            found = read_for_crops(data, source, crop, conditioner.format.resample, conditioner.format, encoding)
         elif isinstance(conditioner, Text) and lists_captions(source):
             found = captions_in(Path(source), data, encoding)
         else:
@@ -126,5 +127,5 @@ def _head_of(source: Source, model: BaseModel) -> Dataset:
     if source.head(2).mask is not None:
         raise InputError(f"This needs every value, and {type(source).__name__} has a mask. Give complete examples.")
     data = conformed(model.codec.format, source.dataset())
-    data.modality = model.modality or modality_for(data)
+    data.modality = model.modality or modality_for_data(data)
     return data

@@ -27,11 +27,12 @@ from sigmaspace.reading.dataset import read_dataset
 from sigmaspace.reading.for_model import read_for
 from sigmaspace.reading.streams import open_shards, with_classes_of
 from sigmaspace.reading.unused_options import require_used, require_used_by_shards
-from sigmaspace.tables.model.codec import TableCodec
+from sigmaspace.tables.format import TableFormat
 from sigmaspace.text.captions import add_captions, captions_in, lists_captions
 from sigmaspace.text.conditioners import Text
 
-READING_OPTIONS = (
+#: The options of `train` that it hands on to whatever reads the data.
+OPTIONS_PASSED_TO_READERS = (
     "size",
     "crop",
     "channels",
@@ -107,7 +108,7 @@ def open_source(
 
 
 def _refuse_reading_options(labels: Any, condition: Any, options: Options) -> None:
-    given = {"labels": labels, "condition": condition} | {name: options.get(name) for name in READING_OPTIONS}
+    given = {"labels": labels, "condition": condition} | {name: options.get(name) for name in OPTIONS_PASSED_TO_READERS}
     unused = [flag_for(name) for name, value in given.items() if value is not None]
     if unused:
         raise InputError(f"A Source makes its own batches and conditions. Remove {', '.join(unused)}.")
@@ -127,7 +128,7 @@ def _fitting(source: Source, model: BaseModel) -> Source:
 
 
 def _reading_options(options: Options, labels: Any, start: BaseModel | None) -> dict[str, Any]:
-    reading = {name: options[name] for name in READING_OPTIONS if name in options}
+    reading = {name: options[name] for name in OPTIONS_PASSED_TO_READERS if name in options}
     if "text_encoder" in options and labels is None and not start:
         reading.setdefault("classes", False)  # a class that is drawn at random would contradict a prompt
     if options.get("discrete"):
@@ -138,7 +139,7 @@ def _reading_options(options: Options, labels: Any, start: BaseModel | None) -> 
 def _new_model_options(options: Options, resumed: BaseModel | None) -> dict[str, Any]:
     """Whether a table's columns get types, and those that they were given when the run began."""
     reading: dict[str, Any] = {"typed": not any(name in options for name in AFFINE_OPTIONS)}
-    if resumed and isinstance(resumed.codec.format, TableCodec):
+    if resumed and isinstance(resumed.codec.format, TableFormat):
         reading["schema"] = resumed.codec.format.schema
     return reading
 

@@ -15,15 +15,15 @@ from sigmaspace.arrays.formats.nifti import compare_orientations
 from sigmaspace.arrays.painted_masks import Marks, read_marks, with_gaps
 from sigmaspace.arrays.resizing import Size
 from sigmaspace.arrays.volumes import read_volumes, scans_of
-from sigmaspace.data.codec import Codec
 from sigmaspace.data.dataset import Dataset
+from sigmaspace.data.format import Format
 from sigmaspace.data.gaps import as_array
 from sigmaspace.errors import InputError, notify
 from sigmaspace.reading.conditions import paired
 from sigmaspace.reading.dataset import is_path_to_arrays, read_dataset
 
 
-def read_mask(source: Any, data: Dataset, codec: Codec, scales: Sequence[int] = ()) -> np.ndarray:
+def read_mask(source: Any, data: Dataset, format: Format, scales: Sequence[int] = ()) -> np.ndarray:
     """True where a value is missing, or where the mask is white or not zero. It is shaped like the examples.
 
     The mask is one for all examples or one for each, and may leave out the channels. An image is resized to
@@ -32,29 +32,29 @@ def read_mask(source: Any, data: Dataset, codec: Codec, scales: Sequence[int] = 
     is_missing = np.isnan(data.examples)
     if source is None:
         return is_missing
-    mask = _read(source, ArrayDataset.of(data), codec, scales)
+    mask = _read(source, ArrayDataset.of(data), format, scales)
 
     def fits(shape: tuple[int, ...]) -> bool:
         return bool(shape) and mask.shape in (shape, (1, *shape), (len(data), *shape))
 
-    if fits(codec.data_shape):
-        return is_missing | mask.reshape(-1, *codec.data_shape)
-    size = codec.shape[1:]
+    if fits(format.data_shape):
+        return is_missing | mask.reshape(-1, *format.data_shape)
+    size = format.shape[1:]
     if fits(size):
-        channel_axis = -1 if codec.channel_axis == "last" else 1
+        channel_axis = -1 if format.channel_axis == "last" else 1
         return is_missing | np.expand_dims(mask.reshape(-1, *size), channel_axis)
     raise InputError(f"The mask has shape {mask.shape}, which fits neither {data.examples.shape} nor one example.")
 
 
-def _read(source: Any, data: ArrayDataset, codec: Codec, scales: Sequence[int]) -> np.ndarray:
+def _read(source: Any, data: ArrayDataset, format: Format, scales: Sequence[int]) -> np.ndarray:
     if not isinstance(source, str | os.PathLike):
         return _nonzero(as_array(source))
     path = Path(source)
     if is_path_to_arrays(path):
         if holds_volumes(path):
-            return _nonzero(as_array(_from_volumes(path, data, codec)))
+            return _nonzero(as_array(_from_volumes(path, data, format)))
         if holds_images(path):
-            return _from_images(path, data, codec, scales)
+            return _from_images(path, data, format, scales)
     return _nonzero(read_dataset(path).examples)
 
 
@@ -67,8 +67,8 @@ def _nonzero(values: np.ndarray) -> np.ndarray:
     return marks.mask
 
 
-def _from_volumes(path: Path, data: ArrayDataset, codec: Codec) -> np.ndarray:
-    masks = read_volumes(path, scans_of(path, len(codec.shape) - 1, data.stems))
+def _from_volumes(path: Path, data: ArrayDataset, format: Format) -> np.ndarray:
+    masks = read_volumes(path, scans_of(path, len(format.shape) - 1, data.stems))
     if len(set(masks.files or ())) > 1:
         return paired(data, masks).examples
     compare_orientations(data.placements, masks.placements)
@@ -78,10 +78,10 @@ def _from_volumes(path: Path, data: ArrayDataset, codec: Codec) -> np.ndarray:
     return np.concatenate([masks.examples] * times)  # the slices of one mask serve each time of a series
 
 
-def _from_images(path: Path, data: ArrayDataset, codec: Codec, scales: Sequence[int]) -> np.ndarray:
-    if len(codec.shape) < 2:
+def _from_images(path: Path, data: ArrayDataset, format: Format, scales: Sequence[int]) -> np.ndarray:
+    if len(format.shape) < 2:
         raise InputError(f"{path} is an image, and the examples are rows. Give --mask an array, or leave cells empty.")
-    size = (codec.shape[-2], codec.shape[-1])
+    size = (format.shape[-2], format.shape[-1])
     with listing(path) as found:
         files = found.among(data.stems).images
         if scales:
@@ -99,9 +99,9 @@ def _from_images(path: Path, data: ArrayDataset, codec: Codec, scales: Sequence[
         return paired(data, Dataset(masks, files=[file.name for file in files])).examples
     if pages == 1:
         return masks
-    holds_every_volume = len(codec.shape) == 4 and pages == len(data) * codec.shape[1]
+    holds_every_volume = len(format.shape) == 4 and pages == len(data) * format.shape[1]
     if holds_every_volume:
-        return masks.reshape(-1, *codec.shape[1:])
+        return masks.reshape(-1, *format.shape[1:])
     if found.alone:
         return masks[0]
     return masks

@@ -5,17 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from sigmaspace import registry
-from sigmaspace.arrays.modality import Arrays
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.gaps import as_array
 from sigmaspace.data.read_request import ReadRequest
 from sigmaspace.errors import InputError
 from sigmaspace.modality import Modality
-from sigmaspace.modality.base import READ_OPTIONS
+from sigmaspace.modality.base import KIND_SPECIFIC_OPTIONS
 from sigmaspace.options.declaration import flag_for
-from sigmaspace.tables.modality import Tables, Vectors
-
-BUILT_IN = (Arrays, Vectors, Tables)
+from sigmaspace.reading.kinds import is_built_in
 
 
 def plugin_for(source: Any, modality: Modality | None) -> Modality | None:
@@ -26,7 +23,7 @@ def plugin_for(source: Any, modality: Modality | None) -> Modality | None:
         candidates = [modality]
     else:
         candidates = [registry.create("modality", name) for name in registry.names_without_options("modality")]
-    plugins = [candidate for candidate in candidates if type(candidate) not in BUILT_IN]
+    plugins = [candidate for candidate in candidates if not is_built_in(candidate)]
     return next((plugin for plugin in plugins if plugin.reads(source)), None)
 
 
@@ -48,7 +45,7 @@ def read_with_plugin(plugin: Modality, path: Path, request: ReadRequest) -> Data
 
 
 def _refuse_unused_options(plugin: Modality, request: ReadRequest) -> None:
-    for name in READ_OPTIONS:
+    for name in KIND_SPECIFIC_OPTIONS:
         is_from_model = name == "condition_columns" and request.like is not None
         if request.options.get(name) is not None and name not in plugin.read_options and not is_from_model:
             raise InputError(

@@ -14,8 +14,8 @@ from sigmaspace.arrays.mask_names import find_masks
 from sigmaspace.arrays.request import colour_channels
 from sigmaspace.arrays.resizing import Size
 from sigmaspace.arrays.volumes import read_volumes, scans_of
-from sigmaspace.data.codec import Codec
 from sigmaspace.data.dataset import Dataset
+from sigmaspace.data.format import Format
 from sigmaspace.data.layout import model_shape, with_channel_axis
 from sigmaspace.errors import InputError
 from sigmaspace.modality import Modality
@@ -28,7 +28,7 @@ SIDES = {1: "length", 2: "height, width", 3: "depth, height, width"}
 
 def read_whole(
     source: Any,
-    format: Codec,
+    format: Format,
     size_for: Callable[[Size], Size] = lambda size: size,
     stems: Collection[str] | None = None,
     converts: bool = True,
@@ -59,14 +59,14 @@ def read_whole(
     return [_in_layout(replace(part, is_part=len(parts) > 1), format, converts) for part in parts]
 
 
-def _volumes(path: Path, format: Codec, stems: Collection[str] | None) -> Iterator[ArrayDataset]:
+def _volumes(path: Path, format: Format, stems: Collection[str] | None) -> Iterator[ArrayDataset]:
     scans = scans_of(path, len(format.shape) - 1, stems)
     for _, alike in itertools.groupby(scans, lambda scan: scan.size):
         yield read_volumes(path, list(alike))
 
 
 def _images(
-    path: Path, format: Codec, size_for: Callable[[Size], Size], stems: Collection[str] | None, channels: int | None
+    path: Path, format: Format, size_for: Callable[[Size], Size], stems: Collection[str] | None, channels: int | None
 ) -> Iterator[ArrayDataset]:
     with listing(path) as found:
         pictures = find_masks([image.name for image in found.images]).pictures
@@ -83,7 +83,7 @@ def _images(
             yield data
 
 
-def _in_layout(data: ArrayDataset, format: Codec, converts: bool) -> ArrayDataset:
+def _in_layout(data: ArrayDataset, format: Format, converts: bool) -> ArrayDataset:
     """One example may come without the first axis. A file knows where its channels are, and an array does not."""
     examples = data.examples
     if data.channel_axis is None:
@@ -98,7 +98,7 @@ def _in_layout(data: ArrayDataset, format: Codec, converts: bool) -> ArrayDatase
     return replace(data, examples=examples)
 
 
-def size_of(data: Dataset, format: Codec) -> tuple[int, ...]:
+def size_of(data: Dataset, format: Format) -> tuple[int, ...]:
     """The spatial size of examples, which must have a format's channels and as many axes."""
     shape = data.examples.shape[1:]
     if len(shape) == len(format.data_shape):
@@ -111,7 +111,7 @@ def size_of(data: Dataset, format: Codec) -> tuple[int, ...]:
     )
 
 
-def _axes_in_words(format: Codec) -> str:
+def _axes_in_words(format: Format) -> str:
     channels, *size = format.shape
     if not size:
         return str(channels)

@@ -113,6 +113,8 @@ def _create_option(key: str, value: object) -> object:
 def _require_types(options: Mapping[str, Any], parameters: Mapping[str, inspect.Parameter]) -> None:
     """Our own choices say what each option is, so a wrong one is named here, and not deep inside some formula."""
     for key, value in options.items():
+        if key not in parameters:  # it goes to the constructor's **keywords
+            continue
         annotation = parameters[key].annotation
         if not has_type(value, annotation):
             raise TypeError(f"{key} cannot be {str(value)[:60]}")

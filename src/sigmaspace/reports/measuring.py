@@ -83,12 +83,12 @@ def _extractor(model: BaseModel, choice: FeatureChoice, notes: list[str]) -> Ext
     """Features that were asked for must load. The default ones may need a download, and the page can do without."""
     modality = modality_of(model)
     try:
-        return modality.extractor(choice, model.codec.format, model.device)
+        return modality.extractor(choice, model.codec, model.device)
     except InputError as error:
         if choice is not None:
             raise
         notes.append(f"The values stand in for the default features. {error}")
-        return modality.extractor(VALUES, model.codec.format, model.device)
+        return modality.extractor(VALUES, model.codec, model.device)
 
 
 def _add_previews(findings: Findings, examples: ScoredData) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from sigmaspace.arrays.pictures import stretched
-from sigmaspace.data.codec import Codec
+from sigmaspace.data.format import Format
 from sigmaspace.data.layout import with_channel_axis
 from sigmaspace.restoring.results import Results
 
@@ -33,7 +33,7 @@ class Panel(NamedTuple):
 
     title: str
     values: np.ndarray
-    format: Codec | None
+    format: Format | None
     colours: Literal["data", "own", "spread"] = "data"
 
 
@@ -111,7 +111,7 @@ def _draw(axes: "Axes", panel: Panel, is_scan: bool) -> None:
         axes.imshow(_as_picture(plane, panel.format, has_own_range=panel.colours == "own"))
 
 
-def _plane(example: np.ndarray, format: Codec, is_scan: bool) -> np.ndarray:
+def _plane(example: np.ndarray, format: Format, is_scan: bool) -> np.ndarray:
     """The middle slice, [H, W, C]. A scan is sliced along z, and its first axis runs right and its second up."""
     values = with_channel_axis(example[None], format.channel_axis, "last")[0]
     axis = 2 if is_scan else 0
@@ -128,7 +128,7 @@ def _draw_spread(axes: "Axes", stds: np.ndarray) -> None:
     axes.figure.colorbar(drawn, cax=axes.inset_axes((1.02, 0, 0.035, 1)))
 
 
-def _as_picture(plane: np.ndarray, format: Codec, has_own_range: bool) -> np.ndarray:
+def _as_picture(plane: np.ndarray, format: Format, has_own_range: bool) -> np.ndarray:
     """8-bit RGB. Complex values are shown by the logarithm of their magnitude."""
     is_missing = np.isnan(plane).any(-1, keepdims=True)
     if plane.dtype.kind == "c":
@@ -137,13 +137,13 @@ def _as_picture(plane: np.ndarray, format: Codec, has_own_range: bool) -> np.nda
     colours = 3 if plane.shape[-1] in (3, 4) else 1
     plane = np.nan_to_num(plane[..., :colours])
     if has_own_range:
-        format = Codec(format.shape, extent=(float(plane.min()), float(plane.max())))
+        format = Format(format.shape, extent=(float(plane.min()), float(plane.max())))
     elif format.bounds == (0, 255):
         plane = plane.round().clip(0, 255).astype(np.uint8)
     return np.where(is_missing, BLUE, stretched(plane, format))
 
 
-def _draw_values(axes: "Axes", values: np.ndarray, format: Codec | None) -> None:
+def _draw_values(axes: "Axes", values: np.ndarray, format: Format | None) -> None:
     """A signal's first channel as a line, or else every value in turn as a point."""
     style = "."
     if format is not None and len(format.shape) == 2:

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from sigmaspace.arrays.formats.array_files import read_array
 from sigmaspace.arrays.operators import TRUNCATION, blurred, downscaled, gaussian_kernel, k_space
-from sigmaspace.data.codec import Codec
+from sigmaspace.data.format import Format
 from sigmaspace.data.gaps import as_array
 from sigmaspace.errors import InputError, notify
 from sigmaspace.options.declaration import flag_for
@@ -36,7 +36,7 @@ class ForwardModel:
     function: Callable[[Tensor], Tensor] | None
 
     @classmethod
-    def of(cls, options: Mapping[str, Any], format: Codec) -> Self:
+    def of(cls, options: Mapping[str, Any], format: Format) -> Self:
         rank = len(format.shape) - 1
         for name in ("blur", "downscale", "fourier_mask"):
             if rank == 0 and name in options:
@@ -82,7 +82,7 @@ class ForwardModel:
             x = torch.view_as_real(k_space(x))
         return x
 
-    def apply(self, data: Tensor, format: Codec) -> Tensor:
+    def apply(self, data: Tensor, format: Format) -> Tensor:
         """All of it, with the user's function, on floats in the data's units and layout."""
         result = self.linear(format.channels_first(data))
         if format.channel_axis == "last":
@@ -96,7 +96,7 @@ class ForwardModel:
         found = list(result.shape) if torch.is_tensor(result) else type(result).__name__
         raise InputError(f"For {len(data)} examples the operator must return a tensor [{len(data)}, ...], not {found}.")
 
-    def check_function(self, format: Codec, examples: Tensor, measured_shape: Sequence[int]) -> None:
+    def check_function(self, format: Format, examples: Tensor, measured_shape: Sequence[int]) -> None:
         """Refuse a function that is no fixed, differentiable map from these examples to a measurement's shape."""
         inputs = f"examples of shape {list(format.data_shape)}"
         try:

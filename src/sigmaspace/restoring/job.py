@@ -12,10 +12,9 @@ import torch
 from torch import Tensor
 
 from sigmaspace.arrays.datasets import ArrayDataset, ImageDataset, VolumeDataset
-from sigmaspace.data.codec import Codec
+from sigmaspace.data.format import Format
 from sigmaspace.data.spooling import PendingSamples
 from sigmaspace.editing.inputs import job_for_examples
-from sigmaspace.editing.sizes import in_turn, read_whole_for, with_conditions
 from sigmaspace.errors import notify
 from sigmaspace.maths.denoiser import sigma_range_of
 from sigmaspace.model.base import BaseModel
@@ -24,6 +23,7 @@ from sigmaspace.posterior.job import PosteriorJob
 from sigmaspace.posterior.planning import MIN_NOISE
 from sigmaspace.reading.for_model import conditions_for
 from sigmaspace.reading.for_sampling import condition_sources
+from sigmaspace.reading.sizes import in_turn, read_whole_for, with_conditions
 from sigmaspace.restoring.denoising import EstimatedPosteriorJob
 from sigmaspace.restoring.direct_mean import direct_mean
 from sigmaspace.restoring.forward_model import ForwardModel
@@ -94,7 +94,7 @@ class RestoringJob:
         self.posterior = min(self.posteriors.values(), key=lambda posterior: posterior.job.batch)
 
     @cached_property
-    def format(self) -> Codec:
+    def format(self) -> Format:
         """The samples have the depth of a measurement that is an image file, and otherwise of the model's data."""
         format = self.model.codec.format
         dtype = self.data.examples.dtype
@@ -119,7 +119,7 @@ class RestoringJob:
         return self._lazy_states().identity()
 
     def states(self) -> PendingSamples:
-        states = replace(self._lazy_states(), format=Codec(self.model.codec.shape))
+        states = replace(self._lazy_states(), format=Format(self.model.codec.shape))
         if self.observations.forward.function:  # nothing says what that computes, so its samples are always made again
             return replace(states, identity=lambda: None)
         return states

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from sigmaspace.arrays.datasets import ArrayDataset
 from sigmaspace.arrays.resized import at_size
-from sigmaspace.data.base_codec import by
 from sigmaspace.data.layout import model_shape
-from sigmaspace.editing.sizes import parse_sides
+from sigmaspace.data.wording import shape_text
 from sigmaspace.errors import InputError
 from sigmaspace.model.base import BaseModel
+from sigmaspace.reading.sizes import parse_sides
 from sigmaspace.reading.whole import size_of
 from sigmaspace.restoring.forward_model import ForwardModel
 from sigmaspace.restoring.measurement_space import typical_states
@@ -23,7 +23,9 @@ def at_measured_size(
     if not forward.function:
         implied = tuple(side * forward.factor for side in size_of(data, model.codec.format))
         if size:
-            raise InputError(f"Without an operator, the measurement makes the result {by(implied)}. Remove --size.")
+            raise InputError(
+                f"Without an operator, the measurement makes the result {shape_text(implied)}. Remove --size."
+            )
         return at_size(model, implied)
 
     measured_shape = data.examples.shape[1:]

@@ -9,7 +9,9 @@ import torch
 from torch import Tensor
 
 from sigmaspace.data.codec import Codec
+from sigmaspace.data.format import Format
 from sigmaspace.data.layout import model_shape
+from sigmaspace.data.transform_codec import data_codec_of
 from sigmaspace.maths.stationary import random_signs
 from sigmaspace.maths.tensors import per_channel
 from sigmaspace.model.base import BaseModel
@@ -28,6 +30,7 @@ class MeasurementSpace:
     A complex measurement has its two parts along a last axis.
 
     Attributes:
+        data_codec: the affine codec of the data's own values, which gives the units.
         shape: that of one measurement, as the user gave it.
         format: the layout of one measurement, if it has a grid and the data's channels.
     """
@@ -35,20 +38,21 @@ class MeasurementSpace:
     def __init__(self, model: BaseModel, forward: ForwardModel, measurements: np.ndarray) -> None:
         self.model = model
         self.forward = forward
+        self.data_codec = data_codec_of(model.original.codec)
         self.shape = measurements.shape[1:]
         self.is_complex = measurements.dtype.kind == "c"
         self.format = _format_like(model.codec.format, self.shape)
 
     @property
-    def layout(self) -> Codec:
+    def layout(self) -> Format:
         """The `format`, or else one that takes all of a measurement's values for a single channel."""
-        return self.format or Codec((1, *self.shape), "none")
+        return self.format or Format((1, *self.shape), "none")
 
     @cached_property
     def scale(self) -> Tensor:
         """What 1 in the model's space is in each channel's units, [C, 1, ...] in float64."""
         format = self.model.codec.format
-        scales = torch.tensor([scale or 1.0 for scale in format.scale], dtype=torch.float64)
+        scales = torch.tensor([scale or 1.0 for scale in self.data_codec.scale], dtype=torch.float64)
         return scales.view(-1, *[1] * (len(format.shape) - 1))
 
     @cached_property
@@ -56,7 +60,7 @@ class MeasurementSpace:
         """Each channel's mean in the data's units, [C, 1, ...]."""
         format = self.model.codec.format
         offsets = [float(offset) for offset in format.origin or [0]]
-        return per_channel(format.mean, self.scale[None]) + per_channel(offsets, self.scale[None])
+        return per_channel(self.data_codec.mean, self.scale[None]) + per_channel(offsets, self.scale[None])
 
     @cached_property
     def origin(self) -> Tensor:
@@ -80,8 +84,7 @@ class MeasurementSpace:
     @cached_property
     def has_affine_codec(self) -> bool:
         """Whether the data is an affine function of the state everywhere, with no levels or point masses."""
-        codec = self.model.original.codec
-        return isinstance(codec, Codec) and not codec.discrete and not (codec.limits and codec.limits.gaps().any())
+        return self.model.original.codec.is_affine
 
     @property
     def jacobian(self) -> Callable[[Tensor], Tensor] | None:
@@ -142,7 +145,7 @@ class MeasurementSpace:
         return self.forward.linear(self.model.visible(y))
 
 
-def _format_like(data_format: Codec, shape: tuple[int, ...]) -> Codec | None:
+def _format_like(data_format: Format, shape: tuple[int, ...]) -> Format | None:
     """The data's format at the size of a measurement, unless that has other axes or channels."""
     if len(shape) != len(data_format.data_shape):
         return None

@@ -48,7 +48,7 @@ def _is_on_a_grid(observations: Observations) -> bool:
 
 
 def _channels_share_a_unit(observations: Observations) -> bool:
-    return len(set(observations.model.codec.format.scale)) == 1
+    return len(set(observations.space.data_codec.scale)) == 1
 
 
 def _noises_of_k_space(observations: Observations) -> list[Noise]:

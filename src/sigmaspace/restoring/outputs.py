@@ -29,10 +29,10 @@ from sigmaspace.modality.destinations import Destination, owning
 from sigmaspace.model.identity import digest
 from sigmaspace.options.restoring import RestoreOptions
 from sigmaspace.reading.inputs import inputs_of
+from sigmaspace.reading.kinds import sampling_modality
 from sigmaspace.restoring.comparison import comparison
 from sigmaspace.restoring.job import RestoringJob
 from sigmaspace.restoring.results import Results, as_samples
-from sigmaspace.tables.signals import sampling_modality
 
 #: A standard deviation that is typically below this loses much when it is rounded to whole numbers.
 COARSELY_ROUNDED = 2

@@ -11,9 +11,9 @@ from PIL import Image
 from torch import Tensor
 
 from sigmaspace.data.spooling import PendingSamples, spooled
-from sigmaspace.editing.sizes import only_group
 from sigmaspace.files.outputs import Output
 from sigmaspace.model.base import BaseModel
+from sigmaspace.reading.sizes import only_group
 from sigmaspace.restoring.comparison import comparison
 from sigmaspace.restoring.job import RestoringJob, restoring_jobs
 from sigmaspace.restoring.noise import Noise

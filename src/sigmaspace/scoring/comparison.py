@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sigmaspace.data.codec import Codec
+from sigmaspace.data.base_codec import BaseCodec
+from sigmaspace.data.format import Format
 from sigmaspace.errors import InputError
 from sigmaspace.options.sampling import JobOptions
 from sigmaspace.progress import Progress
@@ -68,8 +69,12 @@ class SampleComparison:
     cache: JobCache
 
     @property
-    def format(self) -> Codec:
-        return self.real.model.codec.format
+    def codec(self) -> BaseCodec:
+        return self.real.model.codec
+
+    @property
+    def format(self) -> Format:
+        return self.codec.format
 
     @property
     def count(self) -> int:
@@ -92,7 +97,7 @@ class SampleComparison:
         """The check for copies of training examples. None where only patches of them are compared."""
         if self.real.is_oversized or self.training.shape[1:] != self.format.data_shape:
             return None
-        return check_for_copies(self.format, self.samples, self.training, self.held_out)
+        return check_for_copies(self.codec, self.samples, self.training, self.held_out)
 
 
 @contextmanager

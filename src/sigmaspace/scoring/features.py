@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sigmaspace.data.codec import SIGMA_DATA, Codec, as_tensor
+from sigmaspace.data.base_codec import BaseCodec
+from sigmaspace.data.codec import SIGMA_DATA, as_tensor
 from sigmaspace.errors import InputError
 
 BATCH = 32
@@ -50,6 +51,6 @@ class Extractor:
             )
 
 
-def standardised_values(format: Codec) -> Extractor:
+def standardised_values(codec: BaseCodec) -> Extractor:
     """The examples' own values, in standard deviations from their mean."""
-    return Extractor("the standardised values", lambda examples: format.encode(examples).flatten(1) / SIGMA_DATA)
+    return Extractor("the standardised values", lambda examples: codec.standardise(examples).flatten(1) / SIGMA_DATA)

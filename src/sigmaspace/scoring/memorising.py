@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sigmaspace.data.codec import SIGMA_DATA, Codec
+from sigmaspace.data.base_codec import BaseCodec
+from sigmaspace.data.codec import SIGMA_DATA
 from sigmaspace.data.statistics import chunks
 
 #: An example counts as a copy within this share of the usual distance from a new example to its nearest.
@@ -69,16 +70,16 @@ class Memorising:
 
 
 def check_for_copies(
-    format: Codec, samples: np.ndarray, training: np.ndarray, held_out: np.ndarray | None
+    codec: BaseCodec, samples: np.ndarray, training: np.ndarray, held_out: np.ndarray | None
 ) -> Memorising:
     """With no `held_out` examples, training examples stand in for new ones, each with itself left out."""
     samples = samples[:MAX_QUERIES]
-    distances, rows = _nearest(format, samples, training)
+    distances, rows = _nearest(codec, samples, training)
     if held_out is None:
         chosen = _evenly_spaced(len(training), len(samples))
-        usual, _ = _nearest(format, training[chosen], training, left_out=torch.from_numpy(chosen))
+        usual, _ = _nearest(codec, training[chosen], training, left_out=torch.from_numpy(chosen))
     else:
-        usual, _ = _nearest(format, held_out[_evenly_spaced(len(held_out), len(samples))], training)
+        usual, _ = _nearest(codec, held_out[_evenly_spaced(len(held_out), len(samples))], training)
     return Memorising(distances, rows, usual)
 
 
@@ -87,17 +88,17 @@ def _evenly_spaced(size: int, count: int) -> np.ndarray:
 
 
 def _nearest(
-    format: Codec, examples: np.ndarray, among: np.ndarray, left_out: Tensor | None = None
+    codec: BaseCodec, examples: np.ndarray, among: np.ndarray, left_out: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
     """Each example's least root-mean-square distance, in standard deviations, and the row at it: [N] each.
 
     `left_out` has a row for each example that its search skips.
     """
-    queries = _standardised(format, examples)
+    queries = _standardised(codec, examples)
     best = queries.new_full([len(queries)], math.inf)
     rows = torch.zeros(len(queries), dtype=torch.long)
     for start, chunk in chunks(among, most=ROWS_AT_A_TIME):
-        candidates = _standardised(format, chunk)
+        candidates = _standardised(codec, chunk)
         # |q - c|^2, but for |q|^2, which is the same along a row.
         squares = torch.addmm(candidates.square().sum(1), queries, candidates.T, alpha=-2)
         if left_out is not None:
@@ -110,5 +111,5 @@ def _nearest(
     return (squared_distances / queries.shape[1]).sqrt(), rows
 
 
-def _standardised(format: Codec, examples: np.ndarray) -> Tensor:
-    return format.encode(examples).flatten(1).double() / SIGMA_DATA
+def _standardised(codec: BaseCodec, examples: np.ndarray) -> Tensor:
+    return codec.standardise(examples).flatten(1).double() / SIGMA_DATA

@@ -52,8 +52,8 @@ class ODELikelihood:
 
     @property
     def is_exact(self) -> bool:
-        format = self.examples.model.codec.format
-        return self.has_exact_trace and format.bounds is None and not format.dequantises
+        codec = self.examples.model.codec
+        return self.has_exact_trace and codec.format.bounds is None and not codec.dequantises
 
     @property
     def details(self) -> Details:

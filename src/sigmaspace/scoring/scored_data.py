@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sigmaspace.data.codec import Codec
+from sigmaspace.data.base_codec import BaseCodec
 from sigmaspace.data.conditioners.base import LABEL
 from sigmaspace.data.dataset import Dataset
+from sigmaspace.data.format import Format
 from sigmaspace.data.statistics import chunks
 from sigmaspace.devices import CPU, find_precision, require_memory, send
 from sigmaspace.errors import InputError, require_positive
@@ -32,18 +33,18 @@ BYTES_PER_VALUE = 32
 BYTES_OF_PROJECTIONS = 4096
 
 
-def require_room_to_compare(count: int, format: Codec) -> None:
+def require_room_to_compare(count: int, format: Format) -> None:
     """Refuse more samples than memory holds, with as many examples, their features and their projections."""
     bytes_per_sample = BYTES_PER_VALUE * math.prod(format.shape) + BYTES_OF_PROJECTIONS
     require_memory(count * bytes_per_sample, CPU, f"Comparing {count:,} samples", "Lower -n.")
 
 
-def require_model_units(format: Codec, examples: np.ndarray) -> None:
+def require_model_units(codec: BaseCodec, examples: np.ndarray) -> None:
     """Refuse values so far from the model's own that their squares would overflow float32."""
-    if examples.itemsize <= 2 or examples.shape[1:] != format.data_shape:
+    if examples.itemsize <= 2 or examples.shape[1:] != codec.format.data_shape:
         return
     for _, chunk in chunks(examples):
-        if not format.encode(chunk).abs().max() < MAX_STANDARDISED_VALUE:
+        if not codec.standardise(chunk).abs().max() < MAX_STANDARDISED_VALUE:
             raise InputError(
                 f"The data has values over {MAX_STANDARDISED_VALUE:g} standard deviations from the model's mean. "
                 "Give it in the units that the model was trained in."
@@ -60,7 +61,7 @@ class ScoredData:
 
     @classmethod
     def of(cls, model: BaseModel, data: Dataset, precision: str | None = None) -> Self:
-        require_model_units(model.codec.format, data.examples)
+        require_model_units(model.codec, data.examples)
         if LABEL not in model.conditioners:
             data = replace(data, labels=None)
         elif data.labels is not None:

@@ -14,7 +14,8 @@ from sigmaspace.arrays.formats.decoding import decode, read_header
 from sigmaspace.data.conditioners.base import LABEL, TEXT
 from sigmaspace.data.dataset import FULL_WEIGHT, Dataset
 from sigmaspace.data.labels import index_labels
-from sigmaspace.data.layout import cut, shape_text
+from sigmaspace.data.layout import cut
+from sigmaspace.data.wording import shape_text
 from sigmaspace.shards import masks
 from sigmaspace.shards.attempts import first_sound, required
 from sigmaspace.shards.choices import Choices

@@ -18,7 +18,7 @@ from sigmaspace.arrays.formats.npy import NPY_MAGIC, read_npy
 from sigmaspace.arrays.image_notes import GUESSES, caveats
 from sigmaspace.arrays.image_plans import automatic_size, guess_resample, require_small
 from sigmaspace.arrays.resizing import Size
-from sigmaspace.data.layout import shape_text
+from sigmaspace.data.wording import shape_text
 from sigmaspace.errors import InputError
 from sigmaspace.shards.attempts import first_sound, required
 from sigmaspace.shards.choices import Choices

@@ -16,10 +16,10 @@ from sigmaspace.data.statistics import require_finite_numbers
 from sigmaspace.errors import InputError
 from sigmaspace.tables.columns.schema import Schema
 from sigmaspace.tables.datasets import TableDataset, TypedRows, TypedTable
+from sigmaspace.tables.format import TableFormat
 from sigmaspace.tables.io.column_names import place_of
 from sigmaspace.tables.io.reading import read_sheet
 from sigmaspace.tables.io.sheet import Sheet
-from sigmaspace.tables.model.codec import TableCodec
 from sigmaspace.tables.privacy.protection import MIN_COUNT, protected, training_rows
 
 
@@ -43,7 +43,7 @@ class TableRequest(ReadRequest):
 
     @property
     def known_schema(self) -> Schema | None:
-        if isinstance(self.like, TableCodec):
+        if isinstance(self.like, TableFormat):
             return self.like.schema
         return self.schema
 

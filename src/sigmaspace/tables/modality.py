@@ -12,18 +12,20 @@ import torch
 from PIL import Image
 
 from sigmaspace.arrays.writers import Hdf5Writer, ending_of
-from sigmaspace.data.base_codec import some
-from sigmaspace.data.codec import Codec, as_tensor
+from sigmaspace.data.base_codec import BaseCodec
+from sigmaspace.data.codec import as_tensor
 from sigmaspace.data.dataset import Dataset
+from sigmaspace.data.format import Format
 from sigmaspace.data.read_request import ReadRequest
 from sigmaspace.data.spooling import PendingSamples
-from sigmaspace.data.transform_codec import AnyCodec
+from sigmaspace.data.wording import abbreviate
 from sigmaspace.errors import InputError
 from sigmaspace.modality import Modality
 from sigmaspace.modality.evaluation import Evaluation, measure_samples
 from sigmaspace.modality.exhibits import Exhibits
 from sigmaspace.modality.extractors import VALUES, FeatureChoice
 from sigmaspace.modality.jobs import Originals, Sampled
+from sigmaspace.modality.likelihood_notes import constant_notes
 from sigmaspace.modality.summaries import Rows
 from sigmaspace.modality.writers import FileWriter, NpyWriter
 from sigmaspace.model.base import BaseModel
@@ -34,14 +36,15 @@ from sigmaspace.scoring.features import Extractor
 from sigmaspace.tables import previews
 from sigmaspace.tables.datasets import TypedRows
 from sigmaspace.tables.examples import TableRequest, read_table
+from sigmaspace.tables.format import schema_of, typed
 from sigmaspace.tables.io.reading import read_sheet
 from sigmaspace.tables.io.sheet import Sheet
 from sigmaspace.tables.io.sources import WRITTEN_ENDINGS, is_table
 from sigmaspace.tables.metrics.evaluation import with_table_scores, with_worst_marginal
 from sigmaspace.tables.metrics.measures import target_column
 from sigmaspace.tables.metrics.rows import encodable, is_tabular, spelt_numbers
-from sigmaspace.tables.model.codec import TableCodec, schema_of
-from sigmaspace.tables.output import NumbersWriter, TableWriter, as_frame, as_numbers, require_numeric, typed
+from sigmaspace.tables.model.codec import TableCodec, table_codec_of
+from sigmaspace.tables.output import NumbersWriter, TableWriter, as_frame, as_numbers, require_numeric
 from sigmaspace.tables.sampling.imputing import impute, require_empty_cells, source_rows
 from sigmaspace.tables.sampling.rows import sample_rows
 from sigmaspace.tables.training.defaults import TableDefaults
@@ -67,18 +70,18 @@ class Vectors(Modality):
 
     # Training
 
-    def preview(self, examples: np.ndarray, format: Codec) -> Image.Image:
+    def preview(self, examples: np.ndarray, format: Format) -> Image.Image:
         return previews.preview(examples, format, shown=range(min(format.shape[0], 2)))
 
-    def preview_count(self, format: Codec) -> int:
+    def preview_count(self, format: Format) -> int:
         return previews.POINTS
 
-    def describe_examples(self, data: Dataset, format: Codec) -> str:
+    def describe_examples(self, data: Dataset, format: Format) -> str:
         return f"examples of {format.shape[0]} columns, {format.dtype}"
 
     # Sampling
 
-    def writer(self, format: Codec, out: Path) -> FileWriter:
+    def writer(self, format: Format, out: Path) -> FileWriter:
         if out.suffix.lower() in WRITTEN_ENDINGS:
             return TableWriter()
         if ending_of(out) == ".npy":
@@ -105,7 +108,7 @@ class Vectors(Modality):
             require_empty_cells(unknown)
         return super().complete(model, examples, unknown, options)
 
-    def open_to_edit(self, format: Codec, source: object, encoding: str | None, has_gaps: bool) -> object:
+    def open_to_edit(self, format: Format, source: object, encoding: str | None, has_gaps: bool) -> object:
         """A table's cells are kept for the result. A model with no names takes only a DataFrame's values."""
         if not (is_table(source) and (format.names or isinstance(source, str | os.PathLike))):
             return source
@@ -120,12 +123,12 @@ class Vectors(Modality):
 
     # Scoring
 
-    def extractor(self, choice: FeatureChoice, format: Codec, device: torch.device) -> Extractor:
+    def extractor(self, choice: FeatureChoice, codec: BaseCodec, device: torch.device) -> Extractor:
         """Distances in features can miss what is wrong with named columns, so they are printed only on request."""
-        extractor = super().extractor(choice, format, device)
-        return replace(extractor, is_shown=choice is not None or not format.names)
+        extractor = super().extractor(choice, codec, device)
+        return replace(extractor, is_shown=choice is not None or not codec.format.names)
 
-    def check_evaluation(self, format: Codec, target: str | None, has_samples: bool) -> None:
+    def check_evaluation(self, format: Format, target: str | None, has_samples: bool) -> None:
         if not is_tabular(format):
             super().check_evaluation(format, target, has_samples)
         elif target is not None:
@@ -136,8 +139,8 @@ class Vectors(Modality):
             return with_worst_marginal(super().evaluate(comparison, extractor, target), comparison)
         mended = comparison
         if comparison.samples_were_given:
-            mended = replace(comparison, samples=encodable(comparison.format, comparison.samples, comparison.others))
-        general = measure_samples(mended, extractor, self.metrics, memorising=None)
+            mended = replace(comparison, samples=encodable(comparison.codec, comparison.samples, comparison.others))
+        general = measure_samples(mended, extractor, self.standardised_metrics, self.metrics, memorising=None)
         return with_table_scores(with_worst_marginal(general, mended), comparison, target)
 
     def exhibits(self, comparison: SampleComparison, evaluation: Evaluation, shows_real: bool) -> Exhibits:
@@ -153,30 +156,31 @@ class Tables(Vectors):
 
     # Training
 
-    def fit_codec(self, data: Dataset, options: TrainOptions) -> AnyCodec:
+    def fit_codec(self, data: Dataset, options: TrainOptions) -> BaseCodec:
         rows = cast(TypedRows, data)
         return TableCodec.of(rows.examples, rows.schema, rows.library, rows.numbers, rows.holders)
 
-    def finetuned_format(self, format: Codec, data: Dataset, options: TrainOptions) -> Codec:
+    def finetuned_codec(self, codec: BaseCodec, data: Dataset, options: TrainOptions) -> BaseCodec:
         if "bounds" in options:
             raise InputError("This model's table has bounds of its own for each column. Remove --bounds.")
-        return super().finetuned_format(format, data, options)
+        table_codec_of(codec).require_place_for(data.examples)
+        return codec
 
     def defaults(self) -> Defaults:
         return TableDefaults()
 
-    def preview(self, examples: np.ndarray, format: Codec) -> Image.Image:
-        return previews.preview(examples, format, shown=previews.richest_columns(cast(TableCodec, format)))
+    def preview(self, examples: np.ndarray, format: Format) -> Image.Image:
+        return previews.preview(examples, format, shown=previews.richest_columns(typed(format)))
 
-    def describe_examples(self, data: Dataset, format: Codec) -> str:
+    def describe_examples(self, data: Dataset, format: Format) -> str:
         return f"rows of {format.shape[0]} columns"
 
-    def describe_codec(self, codec: AnyCodec) -> Rows:
-        return column_rows(cast(TableCodec, codec))
+    def describe_codec(self, codec: BaseCodec) -> Rows:
+        return column_rows(table_codec_of(codec))
 
     # Sampling
 
-    def writer(self, format: Codec, out: Path) -> FileWriter:
+    def writer(self, format: Format, out: Path) -> FileWriter:
         writer = super().writer(format, out)
         if isinstance(writer, TableWriter):
             return writer
@@ -191,7 +195,7 @@ class Tables(Vectors):
         return torch.from_numpy(as_numbers(samples, samples.run().numpy()))
 
     def sample(self, model: BaseModel, n: int | None, options: Mapping[str, Any]) -> Sampled:
-        fills_gaps = any(typed(model.codec.format).has_gaps) and not options.get("gaps", True)
+        fills_gaps = any(table_codec_of(model.codec).has_gaps) and not options.get("gaps", True)
         return sample_rows(model, n, options, fills_gaps)
 
     def complete(
@@ -207,24 +211,25 @@ class Tables(Vectors):
 
     # Scoring
 
-    def extractor(self, choice: FeatureChoice, format: Codec, device: torch.device) -> Extractor:
+    def extractor(self, choice: FeatureChoice, codec: BaseCodec, device: torch.device) -> Extractor:
         """A user's function is given the numbers that the cells spell."""
-        extractor = super().extractor(choice, format, device)
+        extractor = super().extractor(choice, codec, device)
         if choice in (None, VALUES):
             return extractor
         return replace(
-            extractor, extract=lambda rows: extractor.extract(as_tensor(spelt_numbers(format, rows.numpy())))
+            extractor, extract=lambda rows: extractor.extract(as_tensor(spelt_numbers(codec.format, rows.numpy())))
         )
 
-    def likelihood_notes(self, examples: np.ndarray, format: Codec) -> list[str]:
-        notes = super().likelihood_notes(examples, format)
-        if not isinstance(format, TableCodec):
-            return notes
-        is_new = format.is_new(examples)
+    def likelihood_notes(self, examples: np.ndarray, codec: BaseCodec) -> list[str]:
+        if not isinstance(codec, TableCodec):
+            return super().likelihood_notes(examples, codec)
+        format = codec.format
+        notes = constant_notes(format, format.scale)
+        is_new = codec.is_new(examples)
         if is_new.any():
             names = [name for name, has_new in zip(format.names, is_new.any(0), strict=True) if has_new]
             notes.append(
                 f"{int(is_new.any(1).sum()):,} rows hold a value or a gap that the model never makes, "
-                f"in: {some(names)}. Each is scored as the nearest value that it does make, with a penalty."
+                f"in: {abbreviate(names)}. Each is scored as the nearest value that it does make, with a penalty."
             )
         return notes

@@ -10,14 +10,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sigmaspace.data.codec import Codec
+from sigmaspace.data.format import Format
 from sigmaspace.data.spooling import PendingSamples, Provenance
 from sigmaspace.errors import InputError, require_extra
 from sigmaspace.modality.writers import FileWriter
 from sigmaspace.tables.columns.schema import Schema
+from sigmaspace.tables.format import schema_of, typed
 from sigmaspace.tables.io.sheet import Sheet
 from sigmaspace.tables.io.writing import require_room, write_sheets
-from sigmaspace.tables.model.codec import TableCodec, schema_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +99,7 @@ def as_numbers(samples: PendingSamples, values: np.ndarray, first: int = 0) -> n
     return numbers.astype(_numbers_type(samples))
 
 
-def require_numeric(format: Codec, remedy: str) -> None:
+def require_numeric(format: Format, remedy: str) -> None:
     column = schema_of(format).first_without_numbers
     if column:
         raise InputError(f"The column '{column.name}' does not hold plain numbers, and so fits no array. {remedy}")
@@ -131,14 +131,8 @@ class NumbersWriter(FileWriter):
             for first, values in samples.indexed_batches(indices):
                 yield torch.from_numpy(as_numbers(samples, values, first))
 
-        format = Codec(samples.format.shape, dtype=_numbers_type(samples))
+        format = Format(samples.format.shape, dtype=_numbers_type(samples))
         self.array_writer.write_file(replace(samples, format=format, part=part), out)
-
-
-def typed(format: Codec) -> TableCodec:
-    """The format of a model of `Tables`."""
-    assert isinstance(format, TableCodec)
-    return format
 
 
 def _numbers_type(samples: PendingSamples) -> str:

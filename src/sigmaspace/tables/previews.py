@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PIL import Image
 
-from sigmaspace.data.codec import Codec
+from sigmaspace.data.format import Format
 from sigmaspace.modality.plotting import plotted
-from sigmaspace.tables.model.codec import TableCodec
+from sigmaspace.tables.format import TableFormat
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -18,7 +18,7 @@ BINS = 40
 MAX_LABEL_LENGTH = 40
 
 
-def preview(rows: np.ndarray, format: Codec, shown: Sequence[int]) -> Image.Image:
+def preview(rows: np.ndarray, format: Format, shown: Sequence[int]) -> Image.Image:
     columns = np.asarray(rows, np.float64).reshape(len(rows), -1).T[list(shown)]
     labels = [_label(format.columns[index], index) for index in shown]
 
@@ -34,9 +34,9 @@ def preview(rows: np.ndarray, format: Codec, shown: Sequence[int]) -> Image.Imag
     return plotted(draw)
 
 
-def richest_columns(codec: TableCodec) -> list[int]:
+def richest_columns(format: TableFormat) -> list[int]:
     """The two that have the most different values."""
-    by_richness = np.argsort([-len(pieces) for pieces in codec.pieces], kind="stable")
+    by_richness = np.argsort(np.negative(format.richness), kind="stable")
     return sorted(by_richness[:2].tolist())
 
 

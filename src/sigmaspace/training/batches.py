@@ -10,11 +10,12 @@ import torch
 from torch import Tensor
 
 from sigmaspace import cluster, devices
+from sigmaspace.data.base_codec import BaseCodec
 from sigmaspace.data.codec import as_tensor
 from sigmaspace.data.conditioners.base import Conditioners
 from sigmaspace.data.conditioners.classes import UnknownClass
 from sigmaspace.data.source import ArraySource, Source, checked
-from sigmaspace.data.transform_codec import AnyCodec
+from sigmaspace.data.transform_codec import TransformCodec
 from sigmaspace.devices import send
 from sigmaspace.errors import InputError
 from sigmaspace.maths.batch import Batch
@@ -44,7 +45,7 @@ def training_batches(source: Source, model: BaseModel, plan: Plan, first_step: i
 
 
 @torch.no_grad()
-def encoded(batch: Batch, codec: AnyCodec, conditioners: Conditioners, device: torch.device) -> Batch:
+def encoded(batch: Batch, codec: BaseCodec, conditioners: Conditioners, device: torch.device) -> Batch:
     """A source's batch in the model's space. Its conditions keep their names, and a missing value becomes the mean."""
     batch = checked(batch)
     codec = codec.for_batches
@@ -65,12 +66,12 @@ def encoded(batch: Batch, codec: AnyCodec, conditioners: Conditioners, device: t
     return Batch(y, condition, mask, weight)
 
 
-def _encoded_examples(values: Tensor, codec: AnyCodec, device: torch.device) -> Tensor:
+def _encoded_examples(values: Tensor, codec: BaseCodec, device: torch.device) -> Tensor:
     if values.itemsize == 1:  # bytes are the least to send, and are standardised on the device
         return codec.encode(send(values, device))
-    if codec is codec.format:  # wider types need the CPU's float64
-        return send(codec.encode(values), device)
-    return send(codec.encode(send(values.float(), device)), device)
+    if isinstance(codec, TransformCodec):  # which works in float32, on any device
+        return send(codec.encode(send(values.float(), device)), device)
+    return send(codec.encode(values), device)  # wider types need the CPU's float64
 
 
 def for_denoiser(batch: Batch, conditioners: Conditioners) -> Batch:

@@ -31,7 +31,7 @@ class Randomiser:
         uniform = torch.rand(2, randomness.batch_size, generator=generator, device=generator.device)
         for_dropout, for_flips = uniform[:, randomness.share]
 
-        if self.model.codec.format.dequantises:
+        if self.model.codec.dequantises:
             batch = self._dequantised(batch, randomness)
         if self.flips:
             batch = flipped(batch, self.model.conditioners, for_flips < 0.5)

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from sigmaspace import cluster
+from sigmaspace.data.base_codec import BaseCodec
 from sigmaspace.data.conditioners.base import Conditioners
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.source import Source, spread_crops
 from sigmaspace.data.statistics import principal_std
-from sigmaspace.data.transform_codec import AnyCodec
 from sigmaspace.devices import nominal_flops
 from sigmaspace.errors import InputError
 from sigmaspace.options.training import TrainOptions
@@ -62,7 +62,7 @@ class Task:
 
     data: Dataset
     training: Source
-    codec: AnyCodec
+    codec: BaseCodec
     conditioners: Conditioners
     options: TrainOptions
     compute: Compute

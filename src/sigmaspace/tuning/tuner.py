@@ -58,7 +58,7 @@ def fit_sampler(job: SamplingJob, evals: int, calls: int, effort: TuningEffort, 
             first_guess=first_guess,
         )
         if codec.pretrained:  # which is slow, so the search compares states, and only its trial decodes them
-            search.deliver_held_out = lambda y: codec.format.encode(codec.decode(y))
+            search.deliver_held_out = lambda y: codec.standardise(codec.decode(y))
         else:
             search.teachers = replace(teachers, deliver=lambda y: codec.encode(codec.decode(y)))
         outcome = search.outcome(effort.trials, rivals)

@@ -266,7 +266,9 @@ def test_thumbnails_are_passed_over_and_other_sizes_get_a_note(tmp_path):
 def test_what_sigmaspace_writes_reads_back(tmp_path, dtype, channels, size):
     samples = random(2, *size, channels, dtype=dtype)
     codec = ss.Codec((channels, *size), "last", dtype)
-    pending = PendingSamples(codec, Seeds(0, range(2)), 2, lambda _: iter([torch.from_numpy(samples)]), lambda: None)
+    pending = PendingSamples(
+        codec.format, Seeds(0, range(2)), 2, lambda _: iter([torch.from_numpy(samples)]), lambda: None
+    )
     ImageFolderWriter().write([pending], tmp_path)
     with_alpha = channels in (2, 4) and any(tmp_path.glob("*.png"))
     examples = read_dataset(tmp_path, channels=channels if with_alpha else None).examples
@@ -280,4 +282,4 @@ def test_samples_of_8_bit_bands_are_read_back_whole(tmp_path, bands):
     codec = ss.Codec.fit(pixels, "last")
     model = ss.Model(ss.GaussianMixture(codec.encode(pixels), 0.01), codec)
     ImageFolderWriter().write([SamplingJob(model, 3).samples()], tmp_path / "samples")
-    assert np.array_equal(read_dataset(tmp_path / "samples", like=codec).examples, model.sample(3))
+    assert np.array_equal(read_dataset(tmp_path / "samples", like=codec.format).examples, model.sample(3))

@@ -36,7 +36,7 @@ CELLS = st.one_of(
 def test_whatever_is_decoded_is_a_value_that_the_column_could_hold(cells, gaps):
     codec, values = fitted(amount=cells + [None] * gaps)
     made = codec.decode(torch.linspace(-6, 6, 500)[:, None])
-    known, step = made[~made.isnan()].numpy(), codec.schema.columns[0].step
+    known, step = made[~made.isnan()].numpy(), codec.format.schema.columns[0].step
     assert np.nanmin(values) <= known.min() <= known.max() <= np.nanmax(values)
     assert made.isnan().any() == bool(gaps)
     assert not step or np.allclose(known / step, np.round(known / step), rtol=1e-12, atol=1e-6)

@@ -11,6 +11,7 @@ from sigmaspace.data.source import ArraySource
 from sigmaspace.errors import InputError
 from sigmaspace.reading.dataset import read_dataset
 from sigmaspace.tables.columns.schema import Schema
+from sigmaspace.tables.modality import Tables
 from sigmaspace.tables.model.codec import TableCodec
 
 
@@ -33,13 +34,13 @@ def fitted(frame, **options):
 def all_that_it_makes(codec, name):
     """Every cell that a column can get, as a Series."""
     y = torch.linspace(-4, 4, 40001)[:, None].expand(-1, codec.shape[0])
-    place = codec.schema.find(name)
+    place = codec.format.schema.find(name)
     values = np.unique(codec.decode(codec.clamp(y))[:, place].numpy())
-    return Schema((codec.schema.columns[place],)).sheet(values[:, None]).frame("pandas")[name]
+    return Schema((codec.format.schema.columns[place],)).sheet(values[:, None]).frame("pandas")[name]
 
 
 def saved(codec):
-    return json.dumps([codec.table, codec.marginals])
+    return json.dumps([codec.format.table, codec.marginals])
 
 
 def held_out(data):
@@ -88,7 +89,7 @@ def test_a_range_ends_at_the_kth_most_extreme_value(min_count):
     made = all_that_it_makes(codec, "salary")
     ordered = np.sort(frame.salary)
     assert (made.min(), made.max()) == (ordered[min_count - 1], ordered[-min_count])
-    assert codec.mean[1] == pytest.approx(ordered.clip(ordered[min_count - 1], ordered[-min_count]).mean())
+    assert codec.format.mean[1] == pytest.approx(ordered.clip(ordered[min_count - 1], ordered[-min_count]).mean())
     assert not any(piece.is_point for piece in codec.pieces[1])
 
 
@@ -114,7 +115,7 @@ def test_a_keys_own_number_is_protected_and_its_grade_is_kept():
     assert all_that_it_makes(codec, "salary").max() == 38888
     assert set(all_that_it_makes(codec, "night")) == {0, 1}
     assert set(all_that_it_makes(codec, "grade")) == {0, 1, 2, 3}
-    assert codec.refit_bounds(data.examples) is codec
+    assert Tables().finetuned_codec(codec, data, {}) is codec
     assert fitted(frame[employee < 9])[0].schema.left_out == {"salary": "too rare to keep"}
 
 

@@ -24,7 +24,7 @@ def test_oversampling_shows_a_rare_value_more_often_and_changes_no_conditional(u
     _, model = untrained
     columns, generator = model.denoiser.preconditioning, torch.Generator().manual_seed(0)
     table = people(30000, islanders=300, seed=1)
-    values = model.codec.schema.values(read_sheet(table))
+    values = model.codec.format.schema.values(read_sheet(table))
     source = Oversampled.of(ArraySource(Dataset(values), np.arange(len(values))), model)
     size = 400000
     rows = source.indices(size, 0, slice(None))(0)
@@ -46,7 +46,7 @@ def test_oversampling_shows_a_rare_value_more_often_and_changes_no_conditional(u
 
 def test_a_share_of_an_oversampled_batch_is_that_of_the_whole(untrained):
     table, model = untrained
-    data = Dataset(model.codec.schema.values(read_sheet(table)))
+    data = Dataset(model.codec.format.schema.values(read_sheet(table)))
     source = Oversampled.of(ArraySource(data, np.arange(0, 30000, 2)), model)
     whole = source.indices(64, 3, slice(None))(5)
     assert source.indices(64, 3, slice(20, 45))(5).tolist() == whole[20:45].tolist()

@@ -12,7 +12,8 @@ from torch.nn import functional
 
 from sigmaspace.arrays.metrics import inception
 from sigmaspace.arrays.pictures import channels_last, stretched, to_image
-from sigmaspace.data.codec import Codec
+from sigmaspace.data.base_codec import BaseCodec
+from sigmaspace.data.format import Format
 from sigmaspace.devices import cuda_kernels
 from sigmaspace.errors import InputError, notify, require_extra
 from sigmaspace.modality.extractors import VALUES, FeatureChoice, general_extractor
@@ -45,14 +46,15 @@ class ImageEncoder(TransformersModel):
         return network.float()
 
 
-def extractor(choice: FeatureChoice, format: Codec, device: torch.device) -> Extractor:
+def extractor(choice: FeatureChoice, codec: BaseCodec, device: torch.device) -> Extractor:
     """Beside the general choices, pictures take "fd-dinov2", Inception's weights, or a DINOv2 model's id or folder.
 
     The default is a small DINOv2 for pictures of integers, and otherwise the values.
     """
+    format = codec.format
     if not choice:
         choice = DINO if format.bounds else VALUES
-    general = general_extractor(choice, format)
+    general = general_extractor(choice, codec)
     if general is not None:
         return general
     name = str(choice)
@@ -63,7 +65,7 @@ def extractor(choice: FeatureChoice, format: Codec, device: torch.device) -> Ext
     return _dino(name, format, device)
 
 
-def _inception(path: Path, format: Codec, device: torch.device) -> Extractor:
+def _inception(path: Path, format: Format, device: torch.device) -> Extractor:
     network = inception.load_inception(path).to(device)
 
     def extract(examples: Tensor) -> Tensor:
@@ -77,7 +79,7 @@ def _inception(path: Path, format: Codec, device: torch.device) -> Extractor:
     return Extractor(f"Inception-v3 with the weights {path.name}", extract)
 
 
-def _published_dino(format: Codec, device: torch.device) -> Extractor:
+def _published_dino(format: Format, device: torch.device) -> Extractor:
     """As in Stein et al. 2023 (arXiv 2306.04675): Pillow's bicubic resizing of 8-bit images, and the class token."""
     network = _load_dino(PUBLISHED_DINO, SIDE, device)
     positions = network.embeddings.position_embeddings
@@ -101,7 +103,7 @@ def _resized_positions(embeddings: Tensor, side: int) -> Tensor:
     return torch.cat([embeddings[:, :1], resized.flatten(2).mT], dim=1)
 
 
-def _dino(name: str, format: Codec, device: torch.device) -> Extractor:
+def _dino(name: str, format: Format, device: torch.device) -> Extractor:
     side = SIDE if max(format.shape[1:]) > SMALL_SIDE else SIDE // 2
     network = _load_dino(name, side, device)
     repository, _, _ = name.partition("@")
@@ -137,7 +139,7 @@ def _class_token(network: nn.Module, pixels: Tensor) -> Tensor:
     return network(pixel_values=(pixels - mean) / std).pooler_output.flatten(1)
 
 
-def _rgb(examples: Tensor, format: Codec, side: int | None = None) -> Tensor:
+def _rgb(examples: Tensor, format: Format, side: int | None = None) -> Tensor:
     """uint8 [B, 3, H, W], or [B, 3, side, side]. Grey is repeated, and alpha is dropped."""
     images = [to_image(pixels).convert("RGB") for pixels in stretched(channels_last(examples, format), format)]
     if side:

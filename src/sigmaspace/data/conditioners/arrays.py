@@ -11,6 +11,7 @@ from torch import Tensor
 
 from sigmaspace.data.codec import Codec
 from sigmaspace.data.conditioners.base import Conditioner
+from sigmaspace.data.format import Format
 from sigmaspace.data.interpolation import interpolated
 from sigmaspace.errors import InputError
 from sigmaspace.registry import register
@@ -37,8 +38,8 @@ class Standardised(Conditioner):
     codec: Codec
 
     @property
-    def format(self) -> Codec:
-        return self.codec
+    def format(self) -> Format:
+        return self.codec.format
 
     def encode(self, conditions: np.ndarray | Tensor) -> Tensor:
         values = self._arranged(2 * self.codec.encode(as_rows(conditions)))

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sigmaspace.data.base_codec import by, some
-from sigmaspace.data.codec import Codec
+from sigmaspace.data.format import Format
+from sigmaspace.data.wording import abbreviate, shape_text
 from sigmaspace.devices import send
 from sigmaspace.errors import InputError, suggestion
 from sigmaspace.maths.capabilities import Part
@@ -71,7 +71,7 @@ class Conditioner(Part):
         return [self.example(generator) for generator in generators]
 
     @property
-    def format(self) -> Codec | None:
+    def format(self) -> Format | None:
         """The shape and type that conditions are read as and checked against, if they are arrays."""
         return None
 
@@ -91,7 +91,7 @@ class Conditioner(Part):
     def summary(self) -> str:
         if self.format is None:
             return super().summary()
-        return some(self.format.names) or by(self.format.data_shape)
+        return abbreviate(self.format.names) or shape_text(self.format.data_shape)
 
 
 class Conditioners(dict[str, Conditioner]):

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sigmaspace.data.base_codec import some
 from sigmaspace.data.conditioners.base import Conditioner
 from sigmaspace.data.names import tidy
+from sigmaspace.data.wording import abbreviate
 from sigmaspace.errors import InputError
 from sigmaspace.registry import register
 
@@ -53,7 +53,7 @@ class Classes(Conditioner):
         return len(self.names)
 
     def summary(self) -> str:
-        return f"{len(self)} classes: {some(self.names)}"
+        return f"{len(self)} classes: {abbreviate(self.names)}"
 
     def index(self, name: str | int) -> int:
         """The index of the class that has this name."""
@@ -62,7 +62,7 @@ class Classes(Conditioner):
         for spelling in (str(name), tidy(str(name))):
             if spelling in self._indices:
                 return self._indices[spelling]
-        raise UnknownClass(f"This model has no class '{name}'. Choose from: {some(self.names, limit=50)}.")
+        raise UnknownClass(f"This model has no class '{name}'. Choose from: {abbreviate(self.names, limit=50)}.")
 
     def fit(self, conditions: np.ndarray) -> "Classes":
         """If no names were given, they are those in the data."""

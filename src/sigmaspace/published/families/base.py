@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import NamedTuple, NotRequired, TypedDict
 
+from sigmaspace.data.base_codec import BaseCodec
 from sigmaspace.data.conditioners import Conditioner
-from sigmaspace.data.transform_codec import AnyCodec
 from sigmaspace.maths.denoiser import Denoiser
 from sigmaspace.maths.schedules import Schedule
 from sigmaspace.published.checkpoint import PipelineFolder
@@ -15,7 +15,7 @@ class ModelParts(TypedDict):
     """The arguments of `Model` for a published pipeline."""
 
     denoiser: Denoiser
-    codec: AnyCodec
+    codec: BaseCodec
     conditioners: NotRequired[Mapping[str, Conditioner]]
     sigma_data: float
     sampler: Sampler

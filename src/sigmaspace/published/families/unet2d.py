@@ -41,7 +41,7 @@ def read(pipeline: PipelineFolder) -> ModelParts:
 
     codec = Codec.pixels(shape)
     if convention.is_ve:  # these networks see pixels from 0 to 1
-        codec = replace(codec, mean=(0.0,), scale=(255.0,))
+        codec = codec.changed(mean=(0.0,), scale=(255.0,))
     return ModelParts(
         denoiser=Denoiser(network, convention.preconditioning, convention.schedule.sigma_range),
         codec=codec,

@@ -8,10 +8,10 @@ import numpy as np
 from sigmaspace.modality.evaluation import Evaluation, ScoreRow
 from sigmaspace.scoring.comparison import SampleComparison
 from sigmaspace.scoring.metrics import marginal_distances
+from sigmaspace.tables.format import schema_of
 from sigmaspace.tables.metrics.measures import measure
 from sigmaspace.tables.metrics.rows import as_values, spelt_numbers
 from sigmaspace.tables.metrics.scores import TableScores
-from sigmaspace.tables.model.codec import schema_of
 
 
 @dataclass(frozen=True)
@@ -43,9 +43,9 @@ def with_worst_marginal(evaluation: Evaluation, comparison: SampleComparison) ->
     """With a note that names the column behind the figure `worst_marginal`, if that is printed."""
     if not evaluation.shows_features:
         return evaluation
-    format = comparison.format
-    distances = marginal_distances(format.encode(comparison.measured_samples), format.encode(comparison.reference))
-    note = f"The worst marginal is {format.columns[int(distances.argmax())]}."
+    standardise = comparison.codec.standardise
+    distances = marginal_distances(standardise(comparison.measured_samples), standardise(comparison.reference))
+    note = f"The worst marginal is {comparison.format.columns[int(distances.argmax())]}."
     return replace(evaluation, notes=[note, *evaluation.notes])
 
 

@@ -5,22 +5,23 @@ from typing import Any
 
 import numpy as np
 
-from sigmaspace.data.codec import Codec
+from sigmaspace.data.base_codec import BaseCodec
+from sigmaspace.data.format import Format
 from sigmaspace.errors import InputError
 from sigmaspace.scoring.scored_data import MIN_SET_SIZE, require_model_units
 from sigmaspace.tables.columns.column import Column
 from sigmaspace.tables.columns.times import Moment
+from sigmaspace.tables.format import TableFormat, schema_of
 from sigmaspace.tables.io.arrow import only
 from sigmaspace.tables.io.cells import Cells
 from sigmaspace.tables.io.reading import read_sheet
 from sigmaspace.tables.metrics.rules import NO_SUCH_DATE
-from sigmaspace.tables.model.codec import TableCodec, schema_of
 
 #: Longer vectors with no names are embeddings or signals, and not the rows of a table.
 MAX_UNNAMED_COLUMNS = 256
 
 
-def is_tabular(format: Codec) -> bool:
+def is_tabular(format: Format) -> bool:
     """Whether vectors of this format are measured as the rows of a table."""
     return bool(format.names) or format.shape[0] <= MAX_UNNAMED_COLUMNS
 
@@ -29,14 +30,14 @@ def as_values(examples: np.ndarray) -> np.ndarray:
     return np.asarray(examples, np.float64).reshape(len(examples), -1)
 
 
-def spelt_numbers(format: Codec, examples: np.ndarray) -> np.ndarray:
+def spelt_numbers(format: Format, examples: np.ndarray) -> np.ndarray:
     """The numbers that a numeric table's cells spell, such as 20240131 for a date. Other rows are left as they are."""
-    if isinstance(format, TableCodec) and not format.schema.first_without_numbers:
+    if isinstance(format, TableFormat) and not format.schema.first_without_numbers:
         return format.schema.to_numbers(examples).astype(format.numbers)
     return examples
 
 
-def read_synthetic(format: Codec, source: Any, encoding: str | None) -> np.ndarray:
+def read_synthetic(format: Format, source: Any, encoding: str | None) -> np.ndarray:
     """A table of samples from any tool. What is wrong with its gaps and dates is to be measured, and not refused."""
     schema = schema_of(format)
     sheet = read_sheet(source, known_names=schema.names, encoding=encoding, gaps=schema.gaps)
@@ -58,11 +59,11 @@ def shuffled(samples: np.ndarray, seed: int) -> np.ndarray:
     return np.random.default_rng([seed, 1]).permutation(as_values(samples))
 
 
-def encodable(format: Codec, samples: np.ndarray, real: np.ndarray) -> np.ndarray:
+def encodable(codec: BaseCodec, samples: np.ndarray, real: np.ndarray) -> np.ndarray:
     """Samples with a real value in each cell that the codec has no place for: a false date, or a gap where none is."""
     real = as_values(real)
     is_unfit = (samples == NO_SUCH_DATE) | (np.isnan(samples) & ~np.isnan(real).any(0))
     stand_ins = real[np.arange(len(samples)) % len(real)]
-    samples = np.where(is_unfit, stand_ins, samples).reshape(-1, *format.data_shape)
-    require_model_units(format, samples)
+    samples = np.where(is_unfit, stand_ins, samples).reshape(-1, *codec.format.data_shape)
+    require_model_units(codec, samples)
     return samples

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -10,11 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sigmaspace.data.base_codec import Examples
-from sigmaspace.data.codec import SIGMA_DATA, Codec, as_tensor
-from sigmaspace.data.format import LARGEST_VALUE, Format
+from sigmaspace.data.base_codec import BaseCodec, Examples
+from sigmaspace.data.codec import SIGMA_DATA, as_tensor
+from sigmaspace.data.format import LARGEST_VALUE, with_tuples
 from sigmaspace.data.gaps import as_array, with_nan
-from sigmaspace.data.resampling import Resample
 from sigmaspace.data.statistics import moments
 from sigmaspace.devices import send
 from sigmaspace.errors import InputError
@@ -23,6 +22,7 @@ from sigmaspace.maths.support import Support
 from sigmaspace.registry import register
 from sigmaspace.tables.columns.column import UNSEEN, Column
 from sigmaspace.tables.columns.schema import Schema
+from sigmaspace.tables.format import TableFormat
 from sigmaspace.tables.model.components import Component, components_of
 from sigmaspace.tables.model.marginals import Piece, fit_marginal
 from sigmaspace.tables.model.piece_map import PieceMap, Pieces
@@ -50,32 +50,71 @@ SURPRISE = 10.0
 SURPRISE_FOR_LOG_DISTANCE = 3.0
 #: About this many rows of a new table are checked before fine-tuning.
 ROWS_TO_CHECK = 10**5
+#: A saved file has these keys of the affine codec too, which mean nothing for a table.
+NULL_OPTIONS = {"limits": None, "discrete": None}
 
 
 @register("table")
-@dataclass(frozen=True)
-class TableCodec(Codec):
+@dataclass(frozen=True, init=False)
+class TableCodec(BaseCodec):
     """Maps each column through its own quantiles, so that samples keep its bounds, tails and point masses.
 
         y = 0.5 ndtri(rank of the value)
 
-    A category, a gap or any other value that repeats has a narrow range of its own. The examples are
-    matrices of values [N, C], as `Schema` makes them. `mean` and `scale` take no part in the map: they are the units in
-    which distances between values are measured.
+    A category, a gap or any other value that repeats has a narrow range of its own.
 
     Attributes:
-        table: the description of the schema.
+        format: what the table is. The other arguments are its fields.
         marginals: each column's `Piece`s.
-        library: the kind of DataFrame that samples are returned as.
-        numbers: the NumPy type in which the samples of a numeric table are returned.
         trimmed: for each column, the share of the training rows whose number was too rare to keep.
     """
 
-    table: Mapping[str, Any] = field(default_factory=dict, hash=False)
-    marginals: Sequence[Any] = ()
-    library: str = "pandas"
-    numbers: str = "float64"
-    trimmed: Sequence[float] = ()
+    format: TableFormat
+    marginals: Sequence[Any]
+    trimmed: Sequence[float]
+
+    elementwise = True
+
+    def __init__(
+        self,
+        shape: tuple[int, ...],
+        *,
+        table: Mapping[str, Any],
+        marginals: Sequence[Any],
+        mean: Sequence[float],
+        scale: Sequence[float],
+        library: str = "pandas",
+        numbers: str = "float64",
+        trimmed: Sequence[float] = (),
+        **format_options: Any,
+    ) -> None:
+        format = TableFormat(
+            shape,
+            table=table,
+            library=library,
+            numbers=numbers,
+            mean=mean,
+            scale=scale,
+            richness=[len(pieces) for pieces in marginals],
+            **{name: value for name, value in format_options.items() if name not in NULL_OPTIONS},
+        )
+        vars(self).update(format=format, marginals=with_tuples(marginals), trimmed=with_tuples(trimmed))
+
+    @property
+    def _arguments(self) -> dict[str, Any]:
+        """The constructor's, which are what the registry saves."""
+        format = self.format
+        return {
+            **format.as_options(),
+            "mean": format.mean,
+            "scale": format.scale,
+            **NULL_OPTIONS,
+            "table": format.table,
+            "marginals": self.marginals,
+            "library": format.library,
+            "numbers": format.numbers,
+            "trimmed": self.trimmed,
+        }
 
     @classmethod
     def of(
@@ -105,33 +144,16 @@ class TableCodec(Codec):
         )
 
     @cached_property
-    def schema(self) -> Schema:
-        """Each column's type and spelling."""
-        return Schema.from_description(self.table)
-
-    @cached_property
     def pieces(self) -> list[list[Piece]]:
         return [[Piece(*row) for row in rows] for rows in self.marginals]
 
     @cached_property
     def _map(self) -> PieceMap:
-        return PieceMap(self.pieces, [column.step for column in self.schema.columns])
-
-    @property
-    def is_protected(self) -> bool:
-        """False if it may hold people's names and rare values, as one from an old file does."""
-        return not self.table.get("may_hold_names", False)
+        return PieceMap(self.pieces, [column.step for column in self.format.schema.columns])
 
     @property
     def has_gaps(self) -> list[bool]:
         return [pieces[0].low is None for pieces in self.pieces]
-
-    @property
-    def is_affine(self) -> bool:
-        return False
-
-    def data_summary(self) -> str:
-        return f"{len(self.names)} columns"
 
     def refusal(self, capability: Capability) -> str | None:
         if capability == "restoring":
@@ -173,7 +195,7 @@ class TableCodec(Codec):
         """The values [C, N], each with its piece."""
         if not isinstance(examples, Tensor):
             examples = as_tensor(with_nan(as_array(examples)))
-        self.require_shape(examples)
+        self.format.require_shape(examples)
         values = examples.cpu().double().T
         return values, self._map.of_values(values)
 
@@ -206,7 +228,7 @@ class TableCodec(Codec):
     def is_informative(self, examples: np.ndarray) -> Tensor:
         """False for each cell [N, C] that says nothing of its row: an unseen category, or a gap where none was."""
         values = torch.tensor(examples)
-        ordered = torch.tensor([column.ordered for column in self.schema.columns])
+        ordered = torch.tensor([column.ordered for column in self.format.schema.columns])
         is_unseen = ~ordered & (values == UNSEEN)
         return ~(self.is_new(values) & (values.isnan() | is_unseen))
 
@@ -229,7 +251,7 @@ class TableCodec(Codec):
         """
         values, pieces = self._located(examples)
         log_dets = pieces.log_volume(values, y.cpu().double().T) - self._surprise(values, pieces)
-        units = [_unit_of_density(column) for column in self.schema.columns]
+        units = [_unit_of_density(column) for column in self.format.schema.columns]
         return log_dets.T - values.new_tensor(units).log()
 
     def log_det_per_dimension(self, examples: Examples, y: Tensor) -> Tensor:
@@ -237,7 +259,7 @@ class TableCodec(Codec):
 
     def _surprise(self, values: Tensor, pieces: Pieces) -> Tensor:
         """The penalty in nats for each value [C, N] that the model never makes, and zero for any other."""
-        tenth_of_std = torch.tensor([(scale or 1) * SIGMA_DATA / 10 for scale in self.scale], dtype=values.dtype)
+        tenth_of_std = torch.tensor([(scale or 1) * SIGMA_DATA / 10 for scale in self.format.scale], dtype=values.dtype)
         units = torch.where(pieces.is_point, tenth_of_std[:, None], pieces.high - pieces.low)
         distance = ((values - values.clamp(pieces.low, pieces.high)).abs() / units).nan_to_num(0)
         is_far = pieces.is_point | values.isnan() | (distance > 1)
@@ -246,20 +268,17 @@ class TableCodec(Codec):
 
     # Fine-tuning
 
-    def refit_bounds(self, examples: np.ndarray) -> Self:
-        """This codec, if it has a place for nearly all of each column's values. A network knows no other."""
+    def require_place_for(self, examples: np.ndarray) -> None:
+        """Refuse rows unless it has a place for nearly all of each column's values. A network knows no other."""
         stride = max(len(examples) // ROWS_TO_CHECK, 1)
         shares = self.is_new(examples[::stride]).double().mean(0)
         shares -= shares.new_tensor(self.trimmed or 0)
         if shares.max() > MAX_NEW_SHARE:
+            name = self.format.names[int(shares.argmax())]
             raise InputError(
-                f"{shares.max():.0%} of the column '{self.names[int(shares.argmax())]}' has values that the model's "
+                f"{shares.max():.0%} of the column '{name}' has values that the model's "
                 "own table never held, and it could not learn to make them. Train a new model, without --init."
             )
-        return self
-
-    def resizing(self, resample: Resample | None) -> Self:
-        return replace(self, resample=None)
 
 
 class FittedColumn(NamedTuple):
@@ -298,11 +317,7 @@ def _unit_of_density(column: Column) -> float:
     return 1.0
 
 
-def schema_of(format: Format, names: Sequence[str] = ()) -> Schema:
-    """The columns of any format of rows, which takes these `names` if it has none."""
-    if isinstance(format, TableCodec):
-        return format.schema
-    count = format.data_shape[0]
-    whole = {index for index, _, _ in format.whole}
-    names = format.names or names or [f"x{index}" for index in range(count)]
-    return Schema.of_numbers(names, [index in whole for index in range(count)], format.dtype)
+def table_codec_of(codec: BaseCodec) -> TableCodec:
+    """The codec of a model of `Tables`."""
+    assert isinstance(codec, TableCodec)
+    return codec

@@ -10,18 +10,18 @@ import jinja2
 import numpy as np
 import torch
 
-from sigmaspace.data.codec import Codec
+from sigmaspace.data.format import Format
 from sigmaspace.modality.evaluation import Evaluation
 from sigmaspace.modality.exhibits import Disclosure, Exhibits
 from sigmaspace.scoring.comparison import SampleComparison
 from sigmaspace.scoring.memorising import Memorising
 from sigmaspace.tables.columns.column import Column
 from sigmaspace.tables.columns.schema import Schema
+from sigmaspace.tables.format import TableFormat, schema_of
 from sigmaspace.tables.metrics.distances import without_gaps
 from sigmaspace.tables.metrics.rows import as_values
 from sigmaspace.tables.metrics.scores import TableScores
 from sigmaspace.tables.metrics.wording import spelt
-from sigmaspace.tables.model.codec import TableCodec, schema_of
 from sigmaspace.tables.report import plots
 
 MAX_COLUMNS = 24
@@ -51,16 +51,16 @@ def exhibits(comparison: SampleComparison, evaluation: Evaluation, shows_real: b
     if evaluation.table is None:
         return _of_long_vectors(format, samples, real, data, evaluation.memorising, disclosure)
 
-    if isinstance(format, TableCodec) and not disclosure.real:
-        real = format.round(torch.from_numpy(real)).numpy()  # so that no axis ends at an extreme value
+    if isinstance(format, TableFormat) and not disclosure.real:
+        real = comparison.codec.round(torch.from_numpy(real)).numpy()  # so that no axis ends at an extreme value
     training_rows = np.arange(len(data))
     if comparison.held_out_mask is not None:
         training_rows = training_rows[~comparison.held_out_mask]
     return TablePage(schema_of(format), evaluation.table, samples, real, data, training_rows, disclosure).exhibits()
 
 
-def _disclosure(format: Codec, evaluation: Evaluation, shows_real: bool) -> Disclosure:
-    if isinstance(format, TableCodec) and not format.is_protected and not shows_real:
+def _disclosure(format: Format, evaluation: Evaluation, shows_real: bool) -> Disclosure:
+    if isinstance(format, TableFormat) and not format.is_protected and not shows_real:
         reason = "No values are shown, since this model may hold real names. --real-examples shows them."
         return Disclosure(samples=False, real=False, values=False, reason=reason)
     return Disclosure.of(evaluation, shows_real)
@@ -164,7 +164,7 @@ def _texts(column: Column, values: np.ndarray) -> list[str]:
 
 
 def _of_long_vectors(
-    format: Codec,
+    format: Format,
     samples: np.ndarray,
     real: np.ndarray,
     training: np.ndarray,

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sigmaspace.data.base_codec import some
-from sigmaspace.data.codec import Codec
+from sigmaspace.data.format import Format
 from sigmaspace.data.spooling import PendingSamples
+from sigmaspace.data.wording import abbreviate
 from sigmaspace.errors import InputError, notify
 from sigmaspace.maths.solvers import DPMpp3M
 from sigmaspace.modality.jobs import Originals
@@ -19,11 +19,12 @@ from sigmaspace.options.declaration import flag_for
 from sigmaspace.posterior.inpainting import Completion, Inpainting, complete_each
 from sigmaspace.posterior.job import JobFactory
 from sigmaspace.sampling.reporting import Report
+from sigmaspace.tables.format import schema_of
 from sigmaspace.tables.io.emptying import emptied_but_for
 from sigmaspace.tables.io.sheet import Sheet
-from sigmaspace.tables.model.codec import schema_of
+from sigmaspace.tables.model.codec import table_codec_of
 from sigmaspace.tables.model.preconditioning import FREE, GIVEN, PRESENT, columns_of
-from sigmaspace.tables.output import SourceRows, typed
+from sigmaspace.tables.output import SourceRows
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class Imputation(Completion):
         return cls(job_for(options), allows_gaps)
 
     def states(self, rows: slice, y: Tensor, known: Tensor, report: Report) -> Tensor:
-        codec = typed(self.job.model.codec.format)
+        codec = table_codec_of(self.job.model.codec)
         must_be_present = torch.tensor(codec.has_gaps) & (not self.allows_gaps)
         status = torch.where(known, GIVEN, torch.where(must_be_present, PRESENT, FREE))
         inputs = {"cells": torch.stack([status.float(), y], dim=1)}
@@ -81,10 +82,10 @@ def impute(model: BaseModel, examples: np.ndarray, unknown: np.ndarray, options:
     is_identifier = _identifiers(format)
     skipped = [format.names[place] for place in np.flatnonzero(unknown.any(0) & is_identifier)]
     if skipped:
-        notify(f"Identifiers cannot be imputed, so the gaps in these columns are left: {some(skipped)}.")
+        notify(f"Identifiers cannot be imputed, so the gaps in these columns are left: {abbreviate(skipped)}.")
     unknown = unknown & ~is_identifier
     require_empty_cells(unknown)
-    if (unknown.any(0) & typed(format).has_gaps).any():
+    if (unknown.any(0) & table_codec_of(model.codec).has_gaps).any():
         require_gap_filling(model)
     return complete_each(best_completion, model, examples, unknown, options)
 
@@ -124,6 +125,6 @@ def source_rows(samples: PendingSamples, originals: Originals) -> SourceRows:
     return SourceRows(table, names or table.names, sampled, repeats)
 
 
-def _identifiers(format: Codec) -> np.ndarray:
+def _identifiers(format: Format) -> np.ndarray:
     """Which columns are identifiers, [C]."""
     return np.array([column.type == "identifier" for column in schema_of(format).columns])

@@ -5,19 +5,20 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from sigmaspace.data.base_codec import some
-from sigmaspace.data.codec import Codec
+from sigmaspace.data.base_codec import BaseCodec
 from sigmaspace.data.seeds import Seeds
+from sigmaspace.data.wording import abbreviate
 from sigmaspace.errors import InputError, notify
 from sigmaspace.model.base import BaseModel
 from sigmaspace.tables.columns.categories import Category
 from sigmaspace.tables.columns.column import UNSEEN
 from sigmaspace.tables.columns.comparisons import Comparison, Range, Where, comparisons
 from sigmaspace.tables.columns.schema import Schema
+from sigmaspace.tables.format import schema_of
 from sigmaspace.tables.io.reading import read_sheet
 from sigmaspace.tables.io.sheet import Sheet
 from sigmaspace.tables.io.sources import is_table
-from sigmaspace.tables.model.codec import TableCodec, schema_of
+from sigmaspace.tables.model.codec import TableCodec
 from sigmaspace.tables.model.preconditioning import columns_of
 from sigmaspace.tables.model.truncated_marginal import TruncatedMarginal
 
@@ -62,8 +63,7 @@ def known_cells(
 ) -> KnownCells:
     """Gather the cells of a given table, then the values and the ranges of `where`, and then the column to balance."""
     model.require("denoising", "Fixing columns")
-    format = model.codec.format
-    schema = schema_of(format)
+    schema = schema_of(model.codec.format)
     known = _given_cells(table, schema, encoding)
     asked = comparisons(where, schema)
 
@@ -71,7 +71,7 @@ def known_cells(
         _require_open(known, schema, equality.place)
         known.values[:, equality.place] = _parsed(schema, equality)
         known.unknown[:, equality.place] = False
-    _require_seen(format, known.values, ~known.unknown)
+    _require_seen(model.codec, known.values, ~known.unknown)
 
     for inequality in (comparison for comparison in asked if comparison.operator != "="):
         place = inequality.place
@@ -83,7 +83,7 @@ def known_cells(
         place = schema.find(balance)
         _require_open(known, schema, place)
         known.balanced = place
-        known.levels = _levels(format, place, known.ranges.pop(place, Range()))
+        known.levels = _levels(model.codec, place, known.ranges.pop(place, Range()))
         known.unknown[:, place] = False
     return known
 
@@ -104,7 +104,7 @@ def _truncated(codec: TableCodec, place: int, limits: Range) -> TruncatedMargina
     marginal = TruncatedMarginal(codec.pieces[place], limits)
     if marginal.share:
         return marginal
-    column = codec.schema.columns[place]
+    column = codec.format.schema.columns[place]
     pieces = [piece for piece in codec.pieces[place] if piece.low is not None]
     ends = np.array([pieces[0].low, pieces[-1].high], np.float64)
     lowest, highest = column.spell(ends + np.array([1, -1]) * column.step / 4)
@@ -114,22 +114,22 @@ def _truncated(codec: TableCodec, place: int, limits: Range) -> TruncatedMargina
     )
 
 
-def _levels(format: Codec, place: int, limits: Range) -> np.ndarray:
+def _levels(codec: BaseCodec, place: int, limits: Range) -> np.ndarray:
     """The values, within some limits, of a column that has only a list of them."""
-    if not isinstance(format, TableCodec):
+    if not isinstance(codec, TableCodec):
         raise InputError("--balance needs a model that knows its categories. Train on a table, without --codec.")
-    column = format.schema.columns[place]
+    column = codec.format.schema.columns[place]
     if column.type == "identifier":
         raise InputError(f"The column '{column.name}' is an identifier. To balance it, train with --type.")
     if not column.ordered:
         return np.arange(len(column.levels), dtype=np.float64)
-    pieces = [piece for piece in format.pieces[place] if piece.low is not None]
+    pieces = [piece for piece in codec.pieces[place] if piece.low is not None]
     if not all(piece.is_point for piece in pieces):
         raise InputError(
             f"The column '{column.name}' holds measurements, and --balance needs categories or a list of numbers. "
             f"Choose a part of it with --where, or train with --type '{column.name}=category'."
         )
-    _truncated(format, place, limits)  # which refuses a range that holds no value
+    _truncated(codec, place, limits)  # which refuses a range that holds no value
     levels = np.array([piece.low for piece in pieces], np.float64)
     return levels[(limits.low <= levels) & (levels <= limits.high)]
 
@@ -149,10 +149,10 @@ def _read_given(table: object, schema: Schema, encoding: str | None) -> Sheet:
     sheet = read_sheet(table, known_names=schema.names, keep_empty_rows=True, encoding=encoding, gaps=schema.gaps)
     found = sheet.names_for(schema.names)
     if not any(found):
-        raise InputError(f"The table that was given has none of the model's columns: {some(schema.names)}.")
+        raise InputError(f"The table that was given has none of the model's columns: {abbreviate(schema.names)}.")
     others = [name for name in sheet.names if name not in found]
     if others:
-        notify(f"The model does not know these columns, which are only copied: {some(others)}.")
+        notify(f"The model does not know these columns, which are only copied: {abbreviate(others)}.")
     for note in sheet.notes:
         notify(f"--given: {note}.")
     return sheet
@@ -178,7 +178,7 @@ def _parsed(schema: Schema, equality: Comparison) -> float:
     return rounded
 
 
-def _require_seen(codec: Codec, values: np.ndarray, given: np.ndarray) -> None:
+def _require_seen(codec: BaseCodec, values: np.ndarray, given: np.ndarray) -> None:
     """Refuse a given value that the model cannot be conditioned on, or say how it is taken."""
     if not isinstance(codec, TableCodec):
         if (np.isnan(values) & given).any():
@@ -186,7 +186,7 @@ def _require_seen(codec: Codec, values: np.ndarray, given: np.ndarray) -> None:
         return
     new = codec.is_new(values).numpy() & given
     for place in np.flatnonzero(new.any(0)):
-        column = codec.schema.columns[place]
+        column = codec.format.schema.columns[place]
         row = int(new[:, place].argmax())
         if np.isnan(values[row, place]):
             raise InputError(f"The column '{column.name}' had no gaps in training. Give it a value.")
@@ -199,7 +199,7 @@ def _require_seen(codec: Codec, values: np.ndarray, given: np.ndarray) -> None:
         if not column.ordered and values[row, place] == UNSEEN:
             raise InputError(
                 f"Row {row + 1:,} of the given table has a value of '{column.name}' that the model never saw. "
-                f"It knows: {some(column.levels)}."
+                f"It knows: {abbreviate(column.levels)}."
             )
         notify(
             f"The model never makes {column.spell(values[row, place : place + 1])[0]} for '{column.name}', so the "

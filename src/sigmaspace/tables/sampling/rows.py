@@ -19,8 +19,8 @@ from sigmaspace.posterior.inpainting import with_result_type
 from sigmaspace.sampling.conditioning import Conditioning
 from sigmaspace.sampling.job import DEFAULT_COUNT, MakeBatch, SamplingJob
 from sigmaspace.sampling.reporting import Report, part_of
+from sigmaspace.tables.format import schema_of
 from sigmaspace.tables.io.sources import is_table
-from sigmaspace.tables.model.codec import schema_of
 from sigmaspace.tables.output import SourceRows
 from sigmaspace.tables.sampling.imputing import Imputation, best_completion, require_gap_filling
 from sigmaspace.tables.sampling.known_cells import KnownCells, known_cells, truncated_marginals

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import cast
 
 import numpy as np
 
@@ -18,7 +17,7 @@ from sigmaspace.model.base import BaseModel
 from sigmaspace.options.training import TrainOptions
 from sigmaspace.recipes.design import Design, Overrides, Tailoring, design
 from sigmaspace.recipes.sampler import Sampler
-from sigmaspace.tables.model.codec import TableCodec
+from sigmaspace.tables.model.codec import table_codec_of
 from sigmaspace.tables.model.components import Component
 from sigmaspace.tables.model.preconditioning import ColumnPreconditioning, columns_of
 from sigmaspace.tables.training.frequencies import CorrectFrequencies
@@ -125,11 +124,18 @@ def _leaves_design_open(options: TrainOptions) -> bool:
 
 def _table_design(task: Task) -> Design:
     """EDM's design round the `columns` preconditioning."""
-    codec = cast(TableCodec, task.codec)
+    codec = table_codec_of(task.codec)
     components = codec.components()
-    is_ordered = [column.ordered for column in codec.schema.columns]
+    schema = codec.format.schema
+    is_ordered = [column.ordered for column in schema.columns]
     columns = ColumnPreconditioning(
-        components, codec.has_gaps, is_ordered, len(task.data), TILT_TERMS, EMBEDDING_WIDTH, codec.schema.min_count
+        components,
+        codec.has_gaps,
+        is_ordered,
+        len(task.data),
+        TILT_TERMS,
+        EMBEDDING_WIDTH,
+        schema.min_count,
     )
     given = Overrides.among(task.options)
     overrides = replace(

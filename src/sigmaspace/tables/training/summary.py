@@ -17,10 +17,10 @@ class Line(NamedTuple):
 
 def column_rows(codec: TableCodec) -> Rows:
     lines = []
-    for column, pieces, has_gaps in zip(codec.schema.columns, codec.pieces, codec.has_gaps, strict=True):
+    for column, pieces, has_gaps in zip(codec.format.schema.columns, codec.pieces, codec.has_gaps, strict=True):
         gaps = f", {100 * pieces[0].share:.2g}% gaps" if has_gaps else ""
         lines.append(Line(column.name, f"{column}{gaps}"))
-    lines += [Line(name, f"{reason}, left out") for name, reason in codec.schema.left_out.items()]
+    lines += [Line(name, f"{reason}, left out") for name, reason in codec.format.schema.left_out.items()]
     if len(lines) > MAX_LINES:
         groups = groupby(lines, lambda line: line.description)
         lines = [Line(", ".join(line.names for line in group), description) for description, group in groups]
