@@ -16,7 +16,7 @@ from bench.training import Judge
 from sigmaspace.arrays.pictures import contact_sheet
 from sigmaspace.reading.dataset import read_dataset
 from sigmaspace.text.captions import read_captions
-from sigmaspace.training.run_folder import Run
+from sigmaspace.training.run_folder import RunFolder
 
 #: Where Debian's fonts-noto-color-emoji and unicode-data put their files.
 FONT, NAMES = Path("/usr/share/fonts/truetype/noto/NotoColorEmoji.ttf"), Path("/usr/share/unicode/emoji/emoji-test.txt")
@@ -48,7 +48,7 @@ def emoji() -> Path:
 def trained(name: str, **options: object) -> tuple[ss.Model, Row, dict]:
     """The model, the speed of its steps, and its run's settings."""
     options = {"size": SIDE, "text_encoder": TEXT_ENCODER, "overwrite": True, "quiet": True} | options
-    model, run = ss.train(emoji(), SCRATCH / name, **options), Run(SCRATCH / name)
+    model, run = ss.train(emoji(), SCRATCH / name, **options), RunFolder(SCRATCH / name)
     settings = run.read_record().settings
     speed = statistics.median(row["examples_per_second"] for row in run.log.rows())
     row = {

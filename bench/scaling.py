@@ -18,7 +18,7 @@ from PIL import Image
 import sigmaspace as ss
 from bench import data
 from bench.page import SCRATCH, Row
-from sigmaspace.training.run_folder import Run
+from sigmaspace.training.run_folder import RunFolder
 
 
 def watched(*arguments: object, memory: str = "RssAnon") -> Row:
@@ -46,7 +46,7 @@ def measure() -> list[Row]:
         for index in range(count):
             Image.fromarray(np.roll(photograph, divmod(7 * index, 512), (0, 1))).save(folder / f"{index}.jpg")
         figures = watched("train", folder, "--steps", 12, "--out", run)
-        waiting = fmean(row["waiting_for_data"] for row in Run(run).log.rows())
+        waiting = fmean(row["waiting_for_data"] for row in RunFolder(run).log.rows())
         rows.append({"Job": f"12 steps on {count:,} JPEGs of 512x512", **figures, "Waiting for data": f"{waiting:.1%}"})
     return rows
 

@@ -28,7 +28,7 @@ def finish():
 #: The command with its default budget, which is ended after one step.
 OURS = """
 from sigmaspace.cli import main
-from sigmaspace.training.step import Trainer
+from sigmaspace.training.trainer import Trainer
 
 step = Trainer.step
 Trainer.step = lambda *arguments: (step(*arguments), finish())

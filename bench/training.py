@@ -11,7 +11,7 @@ from bench.page import DEVICE, PICTURES, SCRATCH, Row, plot
 from sigmaspace.arrays.metrics import features
 from sigmaspace.arrays.pictures import channels_last, contact_sheet
 from sigmaspace.scoring import metrics, wasserstein
-from sigmaspace.training.run_folder import Run
+from sigmaspace.training.run_folder import RunFolder
 
 COUNT, EVALS = 1000, 20
 
@@ -33,7 +33,7 @@ class Judge:
 def trained(name: str, images: np.ndarray, seconds: float, **options: object) -> tuple[ss.Model, int]:
     """The model, and how many examples it saw."""
     model = ss.train(images, SCRATCH / name, minutes=seconds / 60, overwrite=True, quiet=True, **options)
-    return model, int(Run(SCRATCH / name).log.rows()[-1]["examples"])
+    return model, int(RunFolder(SCRATCH / name).log.rows()[-1]["examples"])
 
 
 def race(name: str, images: np.ndarray, test: np.ndarray) -> list[Row]:
@@ -79,7 +79,7 @@ def defaults(seconds: float = 60, count: int = 500) -> list[Row]:
     images, test = data.crops()
     judge, train = Judge(test, count), partial(trained, images=images, seconds=seconds)
     models = {"the defaults": train("crops")[0]}
-    chosen = Run(SCRATCH / "crops").read_record()
+    chosen = RunFolder(SCRATCH / "crops").read_record()
     rate = chosen.settings["lr"]
     width = chosen.model["network"]["options"]["width"]
     changes = {"preconditioning": "edm", "lr": 2 * rate, "net": f"unet:width={2 * width},patch=2", "optimizer": "adam"}

@@ -17,7 +17,7 @@ from sigmaspace.planning.data import Holdout, TrainingData
 from sigmaspace.planning.hooks import hooks_for
 from sigmaspace.reading.for_training import open_source
 from sigmaspace.training.batches import training_batches
-from sigmaspace.training.step import Trainer
+from sigmaspace.training.trainer import Trainer
 
 VECTORS = np.random.default_rng(0).normal(size=(512, 2))
 #: For tests of a run and not of its model. With no mixture to fit or sampler to calibrate, it starts and ends at once.

@@ -6,7 +6,7 @@ import torch
 from runs import PLAIN, VECTORS, assert_same_state, assert_same_weights, metrics, stopping_at, train
 
 import sigmaspace as ss
-from sigmaspace.training.run_folder import Run
+from sigmaspace.training.run_folder import RunFolder
 
 pytestmark = pytest.mark.usefixtures("blank_previews")
 
@@ -30,7 +30,7 @@ def test_a_run_goes_on_without_the_compiler_and_remembers_that(tmp_path, monkeyp
     train(VECTORS, tmp_path)
     assert len(compiled) == 1
     assert metrics(tmp_path)[-1]["step"] == "3"
-    assert Run(tmp_path).read_record().settings["precision"] == "bfloat16"
+    assert RunFolder(tmp_path).read_record().settings["precision"] == "bfloat16"
 
 
 TOKENS = np.random.default_rng(0).normal(size=(len(VECTORS), 2, 3))

@@ -9,7 +9,7 @@ from runs import PLAIN, VECTORS, Planned, assert_same_state, assert_same_weights
 from tables.customers import customers
 
 import sigmaspace as ss
-from sigmaspace.training.step import Trainer
+from sigmaspace.training.trainer import Trainer
 
 pytestmark = pytest.mark.usefixtures("blank_previews")
 

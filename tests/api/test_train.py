@@ -79,7 +79,7 @@ import torch._dynamo
 import sigmaspace.api.train
 from sigmaspace.cli import main
 from sigmaspace.training.loop import Loop
-from sigmaspace.training.run_folder import Run
+from sigmaspace.training.run_folder import RunFolder
 
 def launch(number, seconds):
     def run_until_signalled(loop, *arguments):
@@ -99,7 +99,7 @@ def exit_code(number, seconds):
 moments = random.Random(0)
 for number, status in [(signal.SIGKILL, -9), (signal.SIGUSR1, 75), (signal.SIGKILL, -9)]:
     assert exit_code(number, moments.uniform(0.02, 0.05)) == status
-with Run(Path(sys.argv[-1])).locked():
+with RunFolder(Path(sys.argv[-1])).locked():
     assert exit_code(signal.SIGKILL, 0) == 1
 """
 

@@ -36,8 +36,8 @@ def with_classes(pattern, names=("train", "val", "test")):
     return {pattern.format(split=split, kind=kind): levels[split] for split in names for kind in ("cat", "dog")}
 
 
-def opened(path, labels=None, condition=None, flat=False, **asked):
-    return open_source(path, labels, condition, asked, None, flat=flat)
+def opened(path, labels=None, condition=None, ignores_layout=False, **asked):
+    return open_source(path, labels, condition, asked, None, ignores_layout=ignores_layout)
 
 
 def levels(source):
@@ -172,8 +172,8 @@ def test_a_model_is_fitted_to_the_training_split_and_scored_on_the_test_split(tm
 
 def test_a_run_that_took_splits_for_classes_reads_its_data_as_it_did(tmp_path):
     save(tmp_path, with_classes("{split}/{kind}/"))
-    then = identity_of(ArraySource(read_dataset(tmp_path, flat=True), np.arange(18), flat=True))
-    source = opened(tmp_path, flat=True)
+    then = identity_of(ArraySource(read_dataset(tmp_path, ignores_layout=True), np.arange(18), ignores_layout=True))
+    source = opened(tmp_path, ignores_layout=True)
     assert source.data.classes.names == ["test", "train", "val"]
     assert identity_of(source) == then and LAYOUT not in then
 
@@ -189,7 +189,7 @@ def test_equal_pictures_are_held_out_together_unless_the_run_began_otherwise():
     pictures = np.random.default_rng(0).integers(256, size=(50, 6, 6), dtype=np.uint8).repeat(4, axis=0)
     training, held_out = opened(pictures).split(0.1, None)
     assert len(held_out.rows) == 20 and not set(training.rows // 4) & set(held_out.rows // 4)
-    _, as_before = opened(pictures, flat=True).split(0.1, None)
+    _, as_before = opened(pictures, ignores_layout=True).split(0.1, None)
     assert as_before.rows.tolist() == sorted(np.random.default_rng(0).permutation(200)[:20])
 
 

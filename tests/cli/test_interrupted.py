@@ -38,7 +38,7 @@ def solved(monkeypatch):
     class Solved(list):
         fatal = None
 
-    solved, solve = Solved(), SamplingJob.started
+    solved, solve = Solved(), SamplingJob.start_batch
 
     def counting(sampling, rows, sigmas=None, *arguments, **options):
         if sigmas is None:  # an inversion has its own
@@ -47,7 +47,7 @@ def solved(monkeypatch):
             solved.append(rows.start)
         return solve(sampling, rows, sigmas, *arguments, **options)
 
-    monkeypatch.setattr(SamplingJob, "started", counting)
+    monkeypatch.setattr(SamplingJob, "start_batch", counting)
     return solved
 
 

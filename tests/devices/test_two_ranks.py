@@ -16,7 +16,7 @@ from torch import distributed
 
 from sigmaspace import cluster
 from sigmaspace.cluster import heartbeat
-from sigmaspace.training.step import Trainer
+from sigmaspace.training.trainer import Trainer
 
 DESIGNS = {
     "ddp": (IMAGES, {"labels": LABELS, "cuda_graphs": False, "micro_batch": 2, "holdout": 0.25}),

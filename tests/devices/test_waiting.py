@@ -15,7 +15,7 @@ import sigmaspace as ss
 from sigmaspace.devices import batch_size
 from sigmaspace.sampling.noise import SeededNoise
 from sigmaspace.store import tensorfile
-from sigmaspace.training.step import Trainer
+from sigmaspace.training.trainer import Trainer
 
 pytestmark = pytest.mark.usefixtures("blank_previews")
 

@@ -13,7 +13,7 @@ from windows import windows_rules
 
 import sigmaspace as ss
 from sigmaspace.files import locks, writes
-from sigmaspace.training.step import Trainer
+from sigmaspace.training.trainer import Trainer
 
 pytestmark = pytest.mark.usefixtures("blank_previews")
 

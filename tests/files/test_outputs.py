@@ -58,14 +58,14 @@ def words(model):
 @pytest.fixture
 def midway(monkeypatch):
     """A list of functions, of which one is called and dropped each time that a job starts its second batch."""
-    waiting, started = [], SamplingJob.started
+    waiting, started = [], SamplingJob.start_batch
 
     def starting(job, rows, *arguments, **options):
         if rows.start == 2 and waiting:
             waiting.pop()()
         return started(job, rows, *arguments, **options)
 
-    monkeypatch.setattr(SamplingJob, "started", starting)
+    monkeypatch.setattr(SamplingJob, "start_batch", starting)
     return waiting
 
 
@@ -142,13 +142,13 @@ def test_a_file_that_appears_is_left_and_the_result_goes_beside_it(
 
 
 def test_a_file_that_appears_while_tuning_is_left(model, monkeypatch):
-    integrate = SamplingJob.integrate
+    integrate = SamplingJob.final_states
 
     def integrating(*arguments, **options):
         Path("tuned.safetensors").write_text("mine")
         return integrate(*arguments, **options)
 
-    monkeypatch.setattr(SamplingJob, "integrate", integrating)
+    monkeypatch.setattr(SamplingJob, "final_states", integrating)
     with pytest.raises(ss.InputError, match="left alone"):
         ss.tune(ss.load(model), 2, "tuned.safetensors", teachers=4, trials=1, quiet=True)
     assert Path("tuned.safetensors").read_text() == "mine"

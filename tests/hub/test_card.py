@@ -56,7 +56,7 @@ def test_a_table_shows_rows_in_which_the_users_text_stays_text(hub, tmp_path):
 
 
 def test_the_cards_code_runs_whatever_the_classes_are_called(hub, model):
-    model.classes = NAMES[::-1]
+    model.conditioners.put("label", ss.conditioners.Classes(NAMES[::-1]))
     model.push_to_hub(REPO, **QUICK)
     (code,) = (token.content for token in MARKDOWN.parse(card(hub)) if token.type == "fence")
     exec(code, names := {})
@@ -135,7 +135,8 @@ def test_a_modality_of_your_own_draws_its_picture_and_is_tuned_and_exported_like
     denoiser = ss.Denoiser(ss.networks.MLP((3, 5), classes=2, width=8, blocks=1))
     classes = {"label": ss.conditioners.Classes(["ring", "ball"])}
     model = ss.Model(denoiser, ss.Codec((3, 5)), conditioners=classes, modality=Clouds())
-    model.push_to_hub(REPO, **QUICK)
+    with pytest.warns(ss.Notice, match=r"needs test_card\.py to open"):
+        model.push_to_hub(REPO, **QUICK)
     assert Image.open(io.BytesIO(hub.repositories[REPO].files()["samples.png"])).size == (2, 3)
     assert ["2", "ball"] in cells(card(hub))
 

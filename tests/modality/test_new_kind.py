@@ -50,7 +50,8 @@ def test_a_run_has_its_classes_and_its_preview(home):
     assert list(model.classes.names) == ["falling", "rising"]
     assert model.codec.format.data_shape == (LENGTH, 1)
     samples = model.sample(model.modality.preview_count(model.codec.format), evals=1)
-    assert Image.open("run/preview.png").size == model.modality.preview(samples.numpy(), model.codec.format).size
+    with Image.open("run/preview.png") as preview:
+        assert preview.size == model.modality.preview(samples.numpy(), model.codec.format).size
 
 
 def test_the_command_writes_the_samples_that_python_gives(home, run):

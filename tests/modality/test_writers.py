@@ -33,13 +33,13 @@ def write(model, out, n=4, overwrite=False, inputs=(), made=None):
     """As the command does. The size of each batch that is sampled is added to `made`."""
     planned = plan_samples(model, n, {"seed": 1, "evals": 2, "batch": 2})[0].samples
 
-    def part(indices):
-        for batch in planned.part(indices):
+    def make_batches(indices):
+        for batch in planned.make_batches(indices):
             if made is not None:
                 made.append(len(batch))
             yield batch
 
-    groups = [replace(planned, part=part, identity=lambda: "0" * 24)]
+    groups = [replace(planned, make_batches=make_batches, identity=lambda: "0" * 24)]
     destination = destination_for(model, out, overwrite, inputs)
     with owning({destination: groups}):
         destination.write(groups)

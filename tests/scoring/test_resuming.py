@@ -106,7 +106,7 @@ def test_saved_work_serves_no_other_job(job, always_saving):
 
 def test_teachers_are_not_served_to_weights_that_differ_in_their_middle_rows(trained):
     def tune(model):
-        model.samplers = None
+        model.samplers_folder = None
         return ss.tune(model, 1, teachers=4, trials=1, precision="float32", quiet=True).report
 
     model = ss.load(trained)

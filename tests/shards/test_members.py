@@ -124,8 +124,8 @@ def test_a_record_without_a_mask_counts_in_full_and_masks_can_be_ignored(tmp_pat
 def test_a_run_resumes_with_masks_only_if_it_started_with_them(tmp_path):
     now = identity_of(opened(masked_tar(tmp_path, "{}.mask.png")))
     older = {name: now[name] for name in ("shards", "values")}
-    for recorded, flat, has_weights in ((now, False, True), (older, True, False)):
-        source = open_source(tmp_path, None, None, {}, None, flat=flat)
+    for recorded, ignores_layout, has_weights in ((now, False, True), (older, True, False)):
+        source = open_source(tmp_path, None, None, {}, None, ignores_layout=ignores_layout)
         assert identity_of(source) == recorded
         assert (batches(source, 1)[0].weight is not None) == has_weights
 

@@ -75,6 +75,6 @@ def test_a_file_that_is_apart_from_its_picture_is_refused_if_it_is_needed(tmp_pa
 def test_a_run_resumes_with_the_reading_that_it_had(tmp_path):
     now = identity_of(opened(packed(tmp_path / "a.tar", pets("seg_train", "seg_test"))))
     older = {name: now[name] for name in ("shards", "values")}
-    for recorded, flat, count in ((now, False, 4), (older, True, 8)):
-        source = open_source(tmp_path, None, None, {}, None, flat=flat)
+    for recorded, ignores_layout, count in ((now, False, 4), (older, True, 8)):
+        source = open_source(tmp_path, None, None, {}, None, ignores_layout=ignores_layout)
         assert (identity_of(source), len(source.data)) == (recorded, count)

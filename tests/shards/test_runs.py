@@ -162,7 +162,7 @@ KILLED = """
 import multiprocessing, os, shutil, signal, socket, sys
 import torch._dynamo
 from sigmaspace.cli import main
-from sigmaspace.training.step import Trainer
+from sigmaspace.training.trainer import Trainer
 
 *arguments, killed, resumed = sys.argv[1:]
 fork = multiprocessing.get_context("fork")

@@ -82,7 +82,7 @@ def test_a_run_of_version_1_gets_what_it_did_not_record():
     assert content["settings"].items() >= {"optimizer": "muon", "max_held_out": 1000}.items()
     assert None not in content["settings"].values()
     assert "augmentation" in content["model"]["conditioners"]
-    assert content["flat"]
+    assert content["ignores_layout"]
 
 
 def test_a_run_keeps_its_settings_of_muon():

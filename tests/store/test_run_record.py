@@ -15,7 +15,7 @@ OPTIONS = declared(ss.TrainOptions)
 @pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_record_of_any_version_is_written_again_as_it_was_read(version, tmp_path):
     record = RunRecord.read(SAVED / f"version-{version}/run", OPTIONS)
-    assert (record.version, record.flat) == (version, version < 3)
+    assert (record.version, record.ignores_layout) == (version, version < 3)
     record.write(tmp_path)
     assert RunRecord.read(tmp_path, OPTIONS) == record
     assert data_path_in((tmp_path / "run.json").read_bytes()) == "table.csv"

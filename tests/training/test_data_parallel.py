@@ -28,8 +28,8 @@ from sigmaspace.networks import MLP, UNet
 from sigmaspace.sampling.job import SamplingJob
 from sigmaspace.store import tensorfile
 from sigmaspace.training import memory, previews, validation
-from sigmaspace.training.run_folder import Run
-from sigmaspace.training.step import Trainer
+from sigmaspace.training.run_folder import RunFolder
+from sigmaspace.training.trainer import Trainer
 
 pytestmark = pytest.mark.slow
 RANK = int(os.environ.get("RANK", 0))
@@ -207,7 +207,7 @@ def previewed_seeds():
 
 def train_past_a_slow_disk():
     """Rank zero cannot write its preview until the last step has been taken."""
-    save, step, last_step = Run.save_preview, Trainer.step, threading.Event()
+    save, step, last_step = RunFolder.save_preview, Trainer.step, threading.Event()
 
     def slow(*arguments):
         assert last_step.wait(120)
@@ -219,7 +219,7 @@ def train_past_a_slow_disk():
             last_step.set()
 
     with (
-        mock.patch.object(Run, "save_preview", slow),
+        mock.patch.object(RunFolder, "save_preview", slow),
         mock.patch.object(Trainer, "step", watched),
         mock.patch.multiple("sigmaspace.training.loop", VALIDATION_SECONDS=-1e9, is_decaying=lambda done: False),
     ):

@@ -22,7 +22,7 @@ from torch.testing import assert_close
 
 from sigmaspace.cli import main
 from sigmaspace.cluster import heartbeat
-from sigmaspace.training.step import Trainer
+from sigmaspace.training.trainer import Trainer
 
 pytestmark = pytest.mark.slow
 #: They exist only inside the two namespaces, which have no other route.

@@ -23,7 +23,7 @@ from launching import monitor_briefly
 from sigmaspace.cli import main
 from sigmaspace.scoring import likelihood
 from sigmaspace.scoring.bound import Bound
-from sigmaspace.training.step import Trainer
+from sigmaspace.training.trainer import Trainer
 
 rank, step, draws = os.environ["RANK"], Trainer.step, []
 

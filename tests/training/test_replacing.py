@@ -11,8 +11,8 @@ from runs import PLAIN, VECTORS, assert_same_weights, stopping_at, train
 
 import sigmaspace as ss
 from sigmaspace.training import replacing
-from sigmaspace.training.run_folder import Run
-from sigmaspace.training.step import Trainer, UnreadMetrics
+from sigmaspace.training.run_folder import RunFolder
+from sigmaspace.training.trainer import Trainer, UnreadMetrics
 
 pytestmark = pytest.mark.usefixtures("blank_previews")
 
@@ -112,7 +112,7 @@ def test_a_kill_at_any_point_of_a_replacement_loses_nothing(earlier):
         assert set(found.values()) >= set(before.values()) or found.items() >= finished.items()
         if found[MODEL] == before[MODEL]:
             outcomes.append("old")
-            replacing.put_back_if_unreplaced(Run(folder))
+            replacing.put_back_if_unreplaced(RunFolder(folder))
             assert contents(folder) == before
         else:
             outcomes.append("new")
@@ -130,7 +130,7 @@ def kill_before_its_first_model(folder, monkeypatch):
         raise Killed
 
     with monkeypatch.context() as patch, pytest.raises(Killed):
-        patch.setattr(Run, "save_model", dying)
+        patch.setattr(RunFolder, "save_model", dying)
         patch.setattr(replacing, "put_back_if_unreplaced", lambda run: None)
         train(VECTORS, folder, seed=2, overwrite=True, **BRIEF)
 
@@ -139,11 +139,11 @@ def test_a_kill_at_any_point_of_putting_back_loses_nothing(earlier, monkeypatch)
     before = contents(earlier)
     kill_before_its_first_model(earlier, monkeypatch)
     with every_state_of(earlier) as killed:
-        replacing.put_back_if_unreplaced(Run(earlier))
+        replacing.put_back_if_unreplaced(RunFolder(earlier))
     assert len(killed) >= 10
     for folder in killed:
         ss.load(folder, device="cpu")
-        replacing.put_back_if_unreplaced(Run(folder))
+        replacing.put_back_if_unreplaced(RunFolder(folder))
         assert contents(folder) == before
 
 
@@ -158,7 +158,7 @@ def test_a_run_that_had_no_model_is_put_back_too(earlier_runs, monkeypatch, tmp_
     folder = shutil.copytree(earlier_runs / "unsaved", tmp_path / "run")
     before = contents(folder)
     kill_before_its_first_model(folder, monkeypatch)
-    replacing.put_back_if_unreplaced(Run(folder))
+    replacing.put_back_if_unreplaced(RunFolder(folder))
     assert contents(folder) == before
 
 
@@ -167,7 +167,7 @@ def test_putting_back_keeps_a_config_file_that_was_edited_since(earlier, monkeyp
     config = earlier / "config.toml"
     edited = config.read_text() + "micro_batch = 4\n"
     config.write_text(edited)
-    replacing.put_back_if_unreplaced(Run(earlier))
+    replacing.put_back_if_unreplaced(RunFolder(earlier))
     assert config.read_text() == edited
 
 
@@ -175,5 +175,5 @@ def test_a_replacement_whose_model_was_taken_away_is_not_undone(earlier_runs, tm
     folder = shutil.copytree(earlier_runs / "replacing", tmp_path / "run")
     (folder / MODEL).unlink()
     before = contents(folder)
-    replacing.put_back_if_unreplaced(Run(folder))
+    replacing.put_back_if_unreplaced(RunFolder(folder))
     assert contents(folder) == before

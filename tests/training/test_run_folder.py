@@ -10,7 +10,7 @@ import pytest
 from runs import PLAIN, VECTORS, metrics, train
 
 import sigmaspace as ss
-from sigmaspace.training.run_folder import Run
+from sigmaspace.training.run_folder import RunFolder
 
 pytestmark = pytest.mark.usefixtures("blank_previews")
 
@@ -39,7 +39,7 @@ def test_what_killed_jobs_left_is_removed_and_what_live_ones_are_writing_is_not(
 
 
 def test_a_folder_that_another_job_holds_is_refused():
-    with Run(Path("run")).locked(), pytest.raises(ss.InputError, match="Another job is writing"):
+    with RunFolder(Path("run")).locked(), pytest.raises(ss.InputError, match="Another job is writing"):
         train(VECTORS, "run")
 
 

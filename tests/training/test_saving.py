@@ -8,7 +8,7 @@ import pytest
 from runs import PLAIN, VECTORS, Planned, assert_same_weights, stopping_at, train
 
 import sigmaspace as ss
-from sigmaspace.training.run_folder import Run
+from sigmaspace.training.run_folder import RunFolder
 from sigmaspace.training.saving import Saver
 
 pytestmark = pytest.mark.usefixtures("blank_previews")
@@ -36,11 +36,11 @@ def test_a_checkpoint_is_due_at_each_eighth_and_after_two_minutes(
     trainer = planned.trainer()
     trainer.plan = replace(trainer.plan, **changes)
     trainer.steps = 10
-    assert Saver(trainer, Run(tmp_path)).is_checkpoint_due(seconds, 0.11, progress) == is_due
+    assert Saver(trainer, RunFolder(tmp_path)).is_checkpoint_due(seconds, 0.11, progress) == is_due
 
 
 def test_first_weights_that_must_stand_for_the_plateau_are_no_model(planned, tmp_path):
-    run = Run(tmp_path)
+    run = RunFolder(tmp_path)
     Saver(planned.trainer(), run).start(50.0, starts_in_decay=True)
     assert [path.stem for path in run.files()] == ["step-0000000-plateau"]
 
@@ -48,7 +48,7 @@ def test_first_weights_that_must_stand_for_the_plateau_are_no_model(planned, tmp
 @pytest.mark.parametrize("snapshots", [0, 6], ids=["checkpoint", "snapshot"])
 def test_a_full_disk_leaves_the_last_good_checkpoint(tmp_path, monkeypatch, snapshots):
     options = {**PLAIN, "steps": 6, "snapshots": snapshots}
-    run = Run(tmp_path / "broken")
+    run = RunFolder(tmp_path / "broken")
     with stopping_at(4):
         train(VECTORS, run.folder, **options)
     before = list(run.checkpoints)

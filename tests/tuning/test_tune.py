@@ -114,7 +114,7 @@ def test_sampling_finds_a_stored_sampler_and_falls_back_for_another_purpose(own_
 
 
 def test_an_interrupted_tuning_goes_on_and_a_second_budget_reuses_the_teachers(own_run, monkeypatch):
-    model, solve, taught = ss.load(own_run), SamplingJob.integrate, []
+    model, solve, taught = ss.load(own_run), SamplingJob.final_states, []
     del model.prior  # since a mixture's teachers begin where each budget does
     model.prior = ss.priors.Isotropic()
 
@@ -124,7 +124,7 @@ def test_an_interrupted_tuning_goes_on_and_a_second_budget_reuses_the_teachers(o
             raise KeyboardInterrupt
         return solve(sampling, rows, *arguments, trajectory=trajectory)
 
-    monkeypatch.setattr(SamplingJob, "integrate", counting)
+    monkeypatch.setattr(SamplingJob, "final_states", counting)
     options = {"teachers": 16, "trials": 1, "batch": 8, "seed": 9, "quiet": True}
     with pytest.raises(KeyboardInterrupt):
         ss.tune(model, 2, **options)
@@ -145,6 +145,6 @@ def test_the_loop_never_waits_for_the_device(own_run, options):
         ss.tune(model, 4, teachers=8, trials=1, quiet=True)
     sampling, seen = SamplingJob(model, 2, evals=4, precision="float32", **options), []
     model.to("meta").denoiser.register_forward_hook(lambda _, inputs, output: seen.append(output.device.type))
-    sampling.evaluator = Evaluator.of(model, "float32", 2, sampling.guiding.guided(model.denoiser, model))
-    sampling.integrate(slice(0, 2), sampling.sigmas, sampling.sampler.solver)
+    sampling.evaluator = Evaluator.of(model, "float32", 2, sampling.guidance.guided(model.denoiser, model))
+    sampling.final_states(slice(0, 2), sampling.sigmas, sampling.sampler.solver)
     assert seen == ["meta"] * sampling.sampler.evaluations

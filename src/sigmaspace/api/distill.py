@@ -14,7 +14,7 @@ from sigmaspace.options.declaration import accepts, flag_for
 from sigmaspace.options.distilling import DistillOptions
 from sigmaspace.options.training import TrainOptions
 from sigmaspace.registry import as_text, is_registered, parse
-from sigmaspace.training.run_folder import Run
+from sigmaspace.training.run_folder import RunFolder
 
 #: These are options of the objective. The rest are those of `train`.
 TEACHER_OPTIONS = ("sigma_max", "teacher_steps")
@@ -40,7 +40,7 @@ def distill(
     training: dict[str, Any] = {"snapshots": 0, "holdout": 0, "init": model, **options}
     teacher = {name: training.pop(name) for name in TEACHER_OPTIONS if name in training}
     if out is not None:
-        run = Run(Path(out))
+        run = RunFolder(Path(out))
         protected_inputs(run, data, cast(TrainOptions, training))  # before any error that suggests --overwrite
         if run.exists and not options.get("overwrite"):
             teacher = _recorded_teacher(run, teacher)
@@ -53,7 +53,7 @@ def distill(
     return train(data, out, objective=as_text({"name": "distillation", "options": teacher}), **training)
 
 
-def _recorded_teacher(run: Run, given: dict[str, Any]) -> dict[str, Any]:
+def _recorded_teacher(run: RunFolder, given: dict[str, Any]) -> dict[str, Any]:
     """The teacher's options that a run was started with, which need not be given again."""
     objective = parse(str(run.read_record().asked.get("objective")))
     remedy = "Choose another place, or pass --overwrite."

@@ -18,7 +18,7 @@ from sigmaspace.reading.for_training import paths_of
 from sigmaspace.reading.inputs import inputs_of
 from sigmaspace.store.run_record import RunRecord
 from sigmaspace.training import protecting, replacing
-from sigmaspace.training.run_folder import Run
+from sigmaspace.training.run_folder import RunFolder
 from sigmaspace.training.settings import OPTIONS, recorded, resumed_options
 from sigmaspace.training.signals import Stop, stoppable
 
@@ -38,7 +38,7 @@ class Launch:
     """
 
     data: Any
-    run: Run
+    run: RunFolder
     given: TrainOptions
     options: TrainOptions
     record: RunRecord | None
@@ -53,8 +53,8 @@ class Launch:
         return self.given.get("quiet", False)
 
     @property
-    def reads_flat(self) -> bool:
-        return self.record is not None and self.record.flat
+    def ignores_layout(self) -> bool:
+        return self.record is not None and self.record.ignores_layout
 
     @property
     def has_checkpoint(self) -> bool:
@@ -68,7 +68,7 @@ def launched(data: Any, out: Any, options: TrainOptions) -> Iterator[Launch]:
     plugins = registry.load_plugins(given.get("plugin"))
     if given.get("tensorboard"):
         require_extra("torch.utils.tensorboard", "tensorboard")
-    run = Run(Path(out))
+    run = RunFolder(Path(out))
     data_paths = paths_of(data, given.get("labels"), given.get("condition"))
     inputs = protected_inputs(run, data, given)
 
@@ -89,7 +89,7 @@ def files_of(data_paths: dict[str, Any]) -> list[Path]:
     return [file_of(path) for path in paths_among(*data_paths.values())]
 
 
-def protected_inputs(run: Run, data: Any, options: TrainOptions) -> list[Path]:
+def protected_inputs(run: RunFolder, data: Any, options: TrainOptions) -> list[Path]:
     """All that a launch reads. It is refused if that includes the run, unless it only resumes the run."""
     inputs = inputs_of(TrainOptions, {**options, "init": None}, data, options.get("config"))
     inputs += protecting.inputs_of_start(run, options.get("init"))
@@ -97,7 +97,7 @@ def protected_inputs(run: Run, data: Any, options: TrainOptions) -> list[Path]:
     return inputs
 
 
-def _claim(run: Run, stack: ExitStack, data_files: list[Path], overwrite: bool) -> dict[str, Any] | None:
+def _claim(run: RunFolder, stack: ExitStack, data_files: list[Path], overwrite: bool) -> dict[str, Any] | None:
     """Lock and tidy the folder until the stack closes. Returns the fields of the record to resume, if there is one."""
     stack.enter_context(run.locked())
     replacing.put_back_if_unreplaced(run)
@@ -109,7 +109,7 @@ def _claim(run: Run, stack: ExitStack, data_files: list[Path], overwrite: bool) 
     return None
 
 
-def _resumed(run: Run, record: RunRecord, given: TrainOptions) -> TrainOptions:
+def _resumed(run: RunFolder, record: RunRecord, given: TrainOptions) -> TrainOptions:
     if "conditioner" in given:  # as it was recorded
         given = with_token_conditioner(given)
     remedy = protecting.how_to_start_afresh(run, given)

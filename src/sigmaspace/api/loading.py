@@ -100,10 +100,10 @@ def _open(source: str, token: str | None, network: nn.Module | None) -> Model:
 def _open_local(path: Path, network: nn.Module | None) -> Model:
     if path.is_dir():
         model = _open_folder(path, network)
-        model.samplers = path / SAMPLERS
+        model.samplers_folder = path / SAMPLERS
     else:
         model = _open_file(path, network)
-        model.samplers = path.with_suffix(".samplers")
+        model.samplers_folder = path.with_suffix(".samplers")
         model.file = path.resolve()
     model.sources = sources_behind(path)
     return model
@@ -157,7 +157,7 @@ def _open_from_hub(source: str, token: str | None, network: nn.Module | None) ->
         model_file = _fetch_model_file(snapshot, source)
         mirror_samplers(snapshot.folder / SAMPLERS, home / SAMPLERS)
         model = _open_file(model_file, network)
-    model.samplers = home / SAMPLERS
+    model.samplers_folder = home / SAMPLERS
     model.sources = [*sources_behind(home), cache_of(hub_id.repository)]
     return model
 

@@ -66,8 +66,8 @@ class Model(BaseModel):
         seeded = with_seed(self, options)
         if options.get("trajectory"):
             return sampling.sample_trajectory(self, n, seeded)
-        sampled = only_group(sampling.plan_samples(self, n, seeded))
-        return sampling.collect(self, sampled.samples, options.get("frame"))
+        plan = only_group(sampling.plan_samples(self, n, seeded))
+        return sampling.collect(self, plan.samples, options.get("frame"))
 
     @accepts(InvertOptions)
     def invert(self, examples: Any, **options: Unpack[InvertOptions]) -> Tensor:

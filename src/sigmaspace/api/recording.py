@@ -17,10 +17,10 @@ from sigmaspace.reading.for_training import as_source, difference
 from sigmaspace.store.run_record import RunRecord, sources_of
 from sigmaspace.training import replacing
 from sigmaspace.training.disk import DiskUse
-from sigmaspace.training.plan import Budget, Plan
+from sigmaspace.training.plan import Plan, RunBudget
 from sigmaspace.training.protecting import how_to_start_afresh, relative_to
 from sigmaspace.training.settings import OPTIONS, recorded, with_train_defaults
-from sigmaspace.training.step import Trainer
+from sigmaspace.training.trainer import Trainer
 
 TIFFS_READ_OTHERWISE = (
     "If the files are TIFFs and have not changed, this run's format version ignored their axes or tags, "
@@ -47,7 +47,9 @@ def record_of(launch: Launch, data: TrainingData, model: BaseModel, plan: Plan) 
         return record
     changes = {name: value for name, value in asked.items() if OPTIONS[name].on_resume != "fixed"}
     settings = earlier.settings | changes | plan.as_settings()
-    return replace(record, settings=settings, plugins=record.plugins or earlier.plugins, flat=earlier.flat)
+    return replace(
+        record, settings=settings, plugins=record.plugins or earlier.plugins, ignores_layout=earlier.ignores_layout
+    )
 
 
 def _typed_source(launch: Launch) -> str | None:
@@ -111,7 +113,7 @@ def start_or_restore(launch: Launch, record: RunRecord, trainer: Trainer, disk: 
         run.write_record(record)
 
     def go_back(earlier: RunRecord) -> str | None:
-        checkpoint = run.go_back(Budget.of(earlier.settings), trainer.plan.budget)
+        checkpoint = run.go_back(RunBudget.of(earlier.settings), trainer.plan.budget)
         run.write_record(record)
         return checkpoint
 

@@ -31,7 +31,7 @@ from sigmaspace.store.posthoc_ema import by_step, step_of
 from sigmaspace.store.run_record import RunRecord, sources_of
 from sigmaspace.training.plan import Plan
 from sigmaspace.training.reproducing import command
-from sigmaspace.training.run_folder import Run
+from sigmaspace.training.run_folder import RunFolder
 
 #: The parts of a run's record that may hold paths.
 PARTS_WITH_PATHS = ("sources", "plugins", "asked", "settings", "encoders")
@@ -53,7 +53,7 @@ def report(
         out: the page to write. The default is report.html in the run's folder.
     """
     load_plugins(options.get("plugin"))
-    folder = Run(Path(run))
+    folder = RunFolder(Path(run))
     if not folder.record.exists():
         raise InputError(f"{run} is not a run: it has no {folder.record.name}. Give the folder that train wrote.")
     path = Path(out or folder.folder / "report.html")
@@ -67,7 +67,7 @@ def report(
     return path
 
 
-def _html(run: Run, options: ReportOptions) -> str:
+def _html(run: RunFolder, options: ReportOptions) -> str:
     record = run.read_record()
     place = run.folder.absolute()
     shorten = PathShortener.of(place, options, [getattr(record, part) for part in PARTS_WITH_PATHS])
@@ -85,7 +85,7 @@ def _html(run: Run, options: ReportOptions) -> str:
     return page.html(shorten)
 
 
-def _page_of_training(run: Run, plan: Plan, command_line: str) -> ReportPage:
+def _page_of_training(run: RunFolder, plan: Plan, command_line: str) -> ReportPage:
     """What can be said of a run without its model."""
     log = run.log.rows()
     last: Mapping[str, Any] = log[-1] if log else {"step": 0, "seconds": 0}
@@ -131,7 +131,9 @@ def _training_data(model: BaseModel, record: RunRecord, data: Any) -> Source:
     start = model if "init" in record.asked else None
     labels = record.sources.get("labels")
     condition = record.sources.get("condition")
-    source = open_source(data, labels, condition, record.asked, start, resumed=model, flat=record.flat)
+    source = open_source(
+        data, labels, condition, record.asked, start, resumed=model, ignores_layout=record.ignores_layout
+    )
     if set(model.conditioners.from_data) - {LABEL, *source.dataset().conditions}:
         raise InputError("Its conditions came from memory.")
     if record.data != NoData().identity():

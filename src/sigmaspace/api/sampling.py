@@ -18,7 +18,7 @@ from sigmaspace.errors import InputError
 from sigmaspace.maths.denoiser import sigma_range_of
 from sigmaspace.mixture.parts import MixturePrior
 from sigmaspace.modality.destinations import Destination
-from sigmaspace.modality.jobs import Sampled
+from sigmaspace.modality.jobs import SamplePlan
 from sigmaspace.model.base import BaseModel
 from sigmaspace.options.declaration import only
 from sigmaspace.options.sampling import JobOptions
@@ -32,13 +32,13 @@ from sigmaspace.text.prompts import require_text_to_decode
 FRAME_CHOICES = (None, True, False, "pandas", "polars")
 
 
-def plan_samples(model: BaseModel, n: int | None, options: Mapping[str, Any]) -> list[Sampled]:
+def plan_samples(model: BaseModel, n: int | None, options: Mapping[str, Any]) -> list[SamplePlan]:
     """A job for each size of sample. Every option is checked, and nothing is made yet."""
     modality = sampling_modality(model)
     planned = []
     for group in groups_to_sample(model, n, options):
-        sampled = modality.sample(group.model, n, read_inputs(group.model, group.options))
-        planned.append(sampled._replace(samples=group.with_provenance(sampled.samples)))
+        plan = modality.plan_samples(group.model, n, read_inputs(group.model, group.options))
+        planned.append(plan._replace(samples=group.with_provenance(plan.samples)))
     return planned
 
 
@@ -85,7 +85,7 @@ def sample_trajectory(model: BaseModel, n: int | None, options: Mapping[str, Any
     def at_level(level: int, indices: range) -> Iterator[Tensor]:
         yield states()[level, indices.start : indices.stop]
 
-    levels = [replace(trajectories, part=partial(at_level, level)) for level in range(len(job.sigmas))]
+    levels = [replace(trajectories, make_batches=partial(at_level, level)) for level in range(len(job.sigmas))]
     return torch.stack([collect(model, samples, frame=False) for samples in levels])
 
 
@@ -101,9 +101,9 @@ def invert(model: BaseModel, examples: Any, options: Mapping[str, Any]) -> Tenso
     return edits.invert(job, examples, options.get("trajectory", False))
 
 
-def describe_sampling(sampled: Sampled, options: Mapping[str, Any]) -> list[str]:
+def describe_sampling(plan: SamplePlan, options: Mapping[str, Any]) -> list[str]:
     """Sentences on how samples are made, and on what that costs."""
-    job = sampled.job
+    job = plan.job
     model = job.model
     source = f", from {job.tuned.path}" if job.tuned else ""
     lines = [f"Sampler: {job.sampler}{source}."]
@@ -112,9 +112,9 @@ def describe_sampling(sampled: Sampled, options: Mapping[str, Any]) -> list[str]
         lines.append(
             f"The model sees {tile} at a time, so it ran on overlapping tiles, and nothing larger is coherent."
         )
-    lines += sampled.notes
-    if job.guiding.passes > 1:
-        lines.append(f"This guidance multiplies that NFE by {job.guiding.passes}.")
+    lines += plan.notes
+    if job.guidance.passes > 1:
+        lines.append(f"This guidance multiplies that NFE by {job.guidance.passes}.")
 
     start = job.sampler.sigma_max
     _, highest = sigma_range_of(model.denoiser)

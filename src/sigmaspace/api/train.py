@@ -27,13 +27,16 @@ from sigmaspace.training.monitor import Monitor
 from sigmaspace.training.previews import Previewer
 from sigmaspace.training.saving import Saver
 from sigmaspace.training.settings import with_train_defaults
-from sigmaspace.training.step import Trainer
+from sigmaspace.training.trainer import Trainer
 from sigmaspace.training.writer import Writer
 
 
 @accepts(TrainOptions)
 def train(data: Any = None, out: str | os.PathLike[str] | None = None, **options: Unpack[TrainOptions]) -> Model:
     """Train a model, keep the run in a folder, and return the model with its EMA weights.
+
+    By default a Gaussian mixture is fitted to the data, and the network learns to correct its denoiser.
+    `paper=True`, or another `recipe`, gives a published design instead.
 
     The same call again resumes the run, or returns its model if it is finished. A signal saves the
     run and raises `Unfinished`. An option that takes the name of a choice also takes the object itself.
@@ -76,7 +79,7 @@ def _open_data(launch: Launch, model: Model | None) -> tuple[TrainingData, float
     resumed = model if launch.record else None
     labels = launch.given.get("labels")
     condition = launch.given.get("condition")
-    source = open_source(launch.data, labels, condition, options, start, resumed, launch.reads_flat)
+    source = open_source(launch.data, labels, condition, options, start, resumed, launch.ignores_layout)
 
     measuring_started = time.monotonic()
     data = TrainingData.of(source, model)
@@ -139,7 +142,7 @@ def _run(
 
 def _result(launch: Launch, trainer: Trainer) -> Model:
     model = cast(Model, trainer.result)
-    model.samplers = launch.run.model.with_suffix(".samplers")
+    model.samplers_folder = launch.run.model.with_suffix(".samplers")
     model.sources = [*sources_of(launch.run.folder), *launch.inputs]
     model._thaw()  # an EMA's weights require no gradient
     return model

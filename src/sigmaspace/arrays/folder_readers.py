@@ -74,7 +74,7 @@ def read_scan_files(path: Path, request: ArrayRequest) -> VolumeDataset:
 
 
 def _layout_of(path: Path, names: list[Path], request: ArrayRequest) -> FolderLayout:
-    if request.flat or len(names) == 1:
+    if request.ignores_layout or len(names) == 1:
         return FolderLayout(names, names)
     layout = find_layout(path, names, request.splits, request.masks, request.named_classes)
     if request.splits == "fit" and request.wants_own_labels:

@@ -14,7 +14,7 @@ from sigmaspace.arrays.item_keys import EXAMPLE, ItemKeys, Parts
 from sigmaspace.arrays.request import ArrayRequest
 from sigmaspace.data.conditioners.base import LABEL
 from sigmaspace.data.dataset import Dataset
-from sigmaspace.data.gaps import as_array, as_column
+from sigmaspace.data.gaps import as_array, as_entries
 from sigmaspace.data.labels import complete_labels
 from sigmaspace.data.mapped import empty
 from sigmaspace.devices import CPU, seeded
@@ -69,7 +69,7 @@ def _read(items: Items, request: ArrayRequest) -> ItemDataset:
 
     examples, others = _stacked(parts, count)
     labels = others.pop(LABEL, None)
-    data = ItemDataset(examples, conditions={name: Dataset(as_column(values)) for name, values in others.items()})
+    data = ItemDataset(examples, conditions={name: Dataset(as_entries(values)) for name, values in others.items()})
     if labels is not None and request.wants_own_labels:
         data.labels = complete_labels(labels)
     if keys:

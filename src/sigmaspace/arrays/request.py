@@ -24,7 +24,7 @@ class ArrayRequest(ReadRequest):
         sizes: what images and scans are resized to before a `crop`, by their stems.
         named_classes: whether classes were asked for, so that a sub-folder is one whatever its name.
         masks: whether masks weight the loss. By default those do whose names leave no doubt.
-        flat: whether a folder's names say nothing but its classes, as for a run of format version 1 or 2.
+        ignores_layout: whether a folder's names say nothing but its classes, as for a run of format version 1 or 2.
     """
 
     size: int | str | None = None
@@ -37,7 +37,7 @@ class ArrayRequest(ReadRequest):
     sizes: Mapping[str, Sequence[int]] | None = None
     named_classes: bool = False
     masks: bool | None = None
-    flat: bool = False
+    ignores_layout: bool = False
 
     def __post_init__(self) -> None:
         if self.resample not in (None, *get_args(Resample)):

@@ -119,7 +119,7 @@ class ImageFiles:
         samples = self.samples
         share = cluster.share(len(samples))
         rest = samples.remaining(share, len(list(itertools.takewhile(is_written, share))))
-        images = (pixels for batch in samples.part(rest) for pixels in channels_last(batch, samples.format))
+        images = (pixels for batch in samples.make_batches(rest) for pixels in channels_last(batch, samples.format))
         for index, pixels in zip(rest, images, strict=True):
             if not is_written(index):
                 with atomic(self.folder / self.name(index), sweep=False) as file:

@@ -25,7 +25,7 @@ def as_array(values: Any) -> np.ndarray:
     return np.asarray(array)
 
 
-def as_column(values: Any) -> np.ndarray:
+def as_entries(values: Any) -> np.ndarray:
     """An array with an entry for each example. Text is kept, and so are entries that differ in their length."""
     try:
         return np.atleast_1d(complete(values))

@@ -16,11 +16,13 @@ def held_out_groups(groups: np.ndarray, count: int) -> np.ndarray:
     return np.isin(group_of_example, order[held_before < count])
 
 
-def held_out_files(rows: np.ndarray, files: Sequence[Path] | None, share: float, most: int | None) -> np.ndarray:
-    """A mask of the examples from this share of the files, up to `most` of those. The tiles of a file stay together."""
+def held_out_files(
+    rows: np.ndarray, files: Sequence[Path] | None, fraction: float, max_count: int | None
+) -> np.ndarray:
+    """A mask of the examples from this fraction of the files, up to `max_count` files. Their tiles stay together."""
     file_of_example = rows
     if files is not None:
         _, file_of_example = np.unique(list(map(str, files)), return_inverse=True)
     file_count = int(file_of_example.max()) + 1
-    held = np.random.default_rng(0).permutation(file_count)[: int(share * file_count)][:most]
+    held = np.random.default_rng(0).permutation(file_count)[: int(fraction * file_count)][:max_count]
     return np.isin(file_of_example, held)

@@ -17,7 +17,7 @@ from sigmaspace.data.codec import as_tensor
 from sigmaspace.data.conditioners import Classes
 from sigmaspace.data.conditioners.base import LABEL
 from sigmaspace.data.dataset import Dataset
-from sigmaspace.data.gaps import as_array, as_column, filled
+from sigmaspace.data.gaps import as_array, as_entries, filled
 from sigmaspace.data.holding_out import held_out_files, held_out_groups
 from sigmaspace.data.labels import index_labels
 from sigmaspace.data.layout import cut
@@ -83,12 +83,12 @@ class Source:
         """JSON that tells this data from other data, which a run refuses to resume on. The default hashes a few."""
         return _identity(as_dataset(self.head(MIN_IN_HEAD)))
 
-    def split(self, share: float, most: int | None) -> "tuple[Source, Source | None]":
-        """A source to train on, and one with this share of the examples, up to `most`, to validate on.
+    def split(self, fraction: float, max_count: int | None) -> "tuple[Source, Source | None]":
+        """A source to train on, and one with this fraction of the examples, up to `max_count`, to validate on.
 
-        By default nothing is held out. A share that the user asked for has no `most`, and is then refused.
+        By default nothing is held out. A fraction that the user asked for has no `max_count`, and is then refused.
         """
-        if share and most is None:
+        if fraction and max_count is None:
             raise InputError(f"{type(self).__name__} holds nothing out. Define its `split`, or remove --holdout.")
         return self, None
 
@@ -140,13 +140,13 @@ class ArraySource(Source):
     """Some `rows` of data that has been read. Each epoch holds each of them once.
 
     Attributes:
-        flat: whether splits, masks and groups count for nothing, as a run's record may ask.
+        ignores_layout: whether splits, masks and groups count for nothing, as a run's record may ask.
     """
 
     data: Dataset
     rows: np.ndarray
     fetching: Fetching = field(default_factory=Fetching)
-    flat: bool = False
+    ignores_layout: bool = False
 
     def indices(self, size: int, seed: int, share: slice) -> Callable[[int], np.ndarray]:
         """A function that gives the rows of the data that are in a step's batch."""
@@ -186,29 +186,29 @@ class ArraySource(Source):
 
     def identity(self) -> dict[str, Any]:
         identity = _identity(self.data)
-        if not self.flat:
+        if not self.ignores_layout:
             layout = [part for part in (self.data.held_out, self.data.masks) if part is not None]
             identity[LAYOUT] = fingerprint(*layout) if layout else None
         return identity
 
-    def split(self, share: float, most: int | None) -> "tuple[ArraySource, ArraySource | None]":
+    def split(self, fraction: float, max_count: int | None) -> "tuple[ArraySource, ArraySource | None]":
         """The data's own validation split, or else the same rows whatever the seed, so that runs compare."""
-        training, held_out = self._split_rows(share, most)
-        if not share or not len(held_out):
+        training, held_out = self._split_rows(fraction, max_count)
+        if not fraction or not len(held_out):
             return replace(self, rows=training), None
         return replace(self, rows=training), replace(self, rows=held_out)
 
-    def _split_rows(self, share: float, most: int | None) -> tuple[np.ndarray, np.ndarray]:
+    def _split_rows(self, fraction: float, max_count: int | None) -> tuple[np.ndarray, np.ndarray]:
         data = self.data
-        count = min(int(share * len(self.rows)), len(self.rows) if most is None else most)
+        count = min(int(fraction * len(self.rows)), len(self.rows) if max_count is None else max_count)
         if data.windows:
             return data.windows.split(self.rows, count)
         if data.held_out is not None:
             is_held = data.held_out[self.rows]
-        elif data.groups is not None and not self.flat:
+        elif data.groups is not None and not self.ignores_layout:
             is_held = held_out_groups(data.groups[self.rows], count)
         else:
-            is_held = held_out_files(self.rows, data.files, share, most)
+            is_held = held_out_files(self.rows, data.files, fraction, max_count)
         return self.rows[~is_held], self.rows[is_held]
 
     def dataset(self) -> Dataset:
@@ -227,7 +227,7 @@ class ArraySource(Source):
     @property
     def holds_out_typical_examples(self) -> bool:
         groups = self.data.groups
-        return groups is None or self.flat or bool((groups < 0).mean() <= MAX_NEVER_HELD_OUT)
+        return groups is None or self.ignores_layout or bool((groups < 0).mean() <= MAX_NEVER_HELD_OUT)
 
     @property
     def gives_plain_rows(self) -> bool:
@@ -258,7 +258,7 @@ def checked(batch: object) -> Batch:
     """What a user's source gave, with its conditions as arrays."""
     if not isinstance(batch, Batch):
         raise InputError(f"A source must give sigmaspace.Batch objects, not a {type(batch).__name__}.")
-    condition = {name: as_column(values) for name, values in batch.condition.items()}
+    condition = {name: as_entries(values) for name, values in batch.condition.items()}
     for name, values in condition.items():
         if len(values) != len(batch.y):
             raise InputError(f"A batch of {len(batch.y)} examples has {len(values)} of '{name}'.")

@@ -33,7 +33,7 @@ class PendingSamples:
 
     Attributes:
         format: their shape, type and layout.
-        part: yields the samples at some indices, `batch` at a time.
+        make_batches: yields the samples at some indices, `batch` at a time.
         identity: gives a hash, such that jobs of one identity make the same sample for the same number. It gives None
             if nothing says what the model computes.
     """
@@ -41,7 +41,7 @@ class PendingSamples:
     format: Format
     seeds: Seeds
     batch: int
-    part: Callable[[range], Iterator[Tensor]]
+    make_batches: Callable[[range], Iterator[Tensor]]
     identity: Callable[[], str | None]
     provenance: Provenance | None = None
 
@@ -53,12 +53,12 @@ class PendingSamples:
         return math.prod(self.format.shape) * np.dtype(self.format.dtype).itemsize
 
     def batches(self) -> Iterator[Tensor]:
-        return self.part(range(len(self)))
+        return self.make_batches(range(len(self)))
 
     def indexed_batches(self, indices: range) -> Iterator[tuple[int, np.ndarray]]:
         """Each batch of the samples at these indices, after the index of its first sample."""
         first = indices.start
-        for batch in self.part(indices):
+        for batch in self.make_batches(indices):
             yield first, batch.numpy()
             first += len(batch)
 
@@ -94,7 +94,7 @@ class Spool(NamedTuple):
         rest = samples.remaining(self.indices, self.path.stat().st_size // samples.sample_bytes)
         with self.path.open("r+b") as file:
             file.seek((len(self.indices) - len(rest)) * samples.sample_bytes)
-            for batch in samples.part(rest):
+            for batch in samples.make_batches(rest):
                 file.write(batch.numpy().tobytes())
                 file.flush()
                 os.fsync(file.fileno())
@@ -130,11 +130,11 @@ def spooled(samples: PendingSamples, out: Path) -> Iterator[PendingSamples]:
         raise
     cluster.barrier()
 
-    def part(indices: range) -> Iterator[Tensor]:
+    def make_batches(indices: range) -> Iterator[Tensor]:
         for spool in spools:
             yield from spool.read(samples, indices)
 
-    yield replace(samples, part=part)
+    yield replace(samples, make_batches=make_batches)
     cluster.barrier()
     cluster.on_rank_zero(lambda: _remove_spools(out, keep=[]))
 

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 import torch
 
-from sigmaspace.data.gaps import as_column
+from sigmaspace.data.gaps import as_entries
 from sigmaspace.data.source import Source
 from sigmaspace.errors import InputError
 from sigmaspace.maths.batch import Batch
@@ -44,7 +44,7 @@ class NoData(Source):
         for step in itertools.count(first_step):
             step_seed = np.random.SeedSequence([seed, 3, step]).generate_state(1).item()
             generators = [torch.Generator().manual_seed(step_seed)] * size
-            conditions = {name: as_column(conditioners[name].examples(generators)) for name in conditioners.from_data}
+            conditions = {name: as_entries(conditioners[name].examples(generators)) for name in conditioners.from_data}
             yield Batch(examples, conditions).rows(share)
 
     def identity(self) -> dict[str, int]:

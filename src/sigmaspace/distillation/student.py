@@ -100,7 +100,7 @@ def _own_samples(model: BaseModel, source: NoData, precision: str, passes: float
     if batch_codec is model.codec:
         samples = job.samples().run()
     else:  # a source gives latents, so decoding them all the way would be wasted
-        samples = batch_codec.decode(torch.cat([job.integrate(rows) for rows in job.batches()]))
+        samples = batch_codec.decode(torch.cat([job.final_states(rows) for rows in job.batches()]))
     return ArraySource(as_dataset(drawn._replace(y=samples)), np.arange(count))
 
 

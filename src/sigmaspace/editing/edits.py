@@ -54,8 +54,8 @@ def sdedit(model: BaseModel, source: object, strength: float, options: Mapping[s
     def make(rows: slice, report: Report) -> Tensor:
         y = model.codec.encode(examples[np.arange(rows.start, rows.stop) // n]).to(model.device)
         sigma = float(job.sigmas[0])
-        states = job.integrate(rows, start=lambda noise, condition: y + sigma * noise, report=report)
-        return job.decoded(states, rows)
+        states = job.final_states(rows, start=lambda noise, condition: y + sigma * noise, report=report)
+        return job.decode(states, rows)
 
     return sampling_modality(model).like_originals(job.lazy_samples(make, "sdedit", examples, n), originals)
 
@@ -83,8 +83,8 @@ def invert(job: SamplingJob, examples: Tensor | ArrayLike, trajectory: bool = Fa
 def _invert_batch(job: SamplingJob, rows: slice, y: Tensor, trajectory: bool) -> Tensor:
     """[noise levels, B, ...], with only the last level unless a `trajectory` is wanted."""
     rising = job.sigmas[:-1].flip(0)
-    x, denoiser, streams = job.started(rows, rising, start=lambda noise, condition: y)
-    states = job.solved(denoiser, x, streams, rising, trajectory=trajectory, report=no_report)
+    x, denoiser, streams = job.start_batch(rows, rising, start=lambda noise, condition: y)
+    states = job.run_solver(denoiser, x, streams, rising, trajectory=trajectory, report=no_report)
     if not trajectory:
         states = states[None]
     sigma_max = float(rising[-1])
@@ -119,7 +119,7 @@ def interpolate(model: BaseModel, first: object, last: object, options: Mapping[
         def start(_: Tensor, condition: Condition) -> Tensor:
             return model.prior.from_noise(noise, float(job.sigmas[0]), job.streams(rows), **condition)
 
-        return job.decoded(job.integrate(rows, start=start, report=report), rows)
+        return job.decode(job.final_states(rows, start=start, report=report), rows)
 
     samples = job.lazy_samples(make, "interpolate", ends[0].examples, ends[1].examples, n)
     return sampling_modality(model).like_originals(samples, originals)

@@ -141,8 +141,8 @@ def _sampling_job(
     # A tuned sampler is found by the weights, so the job is made before they change.
     job = SamplingJob(model, options.get("n"), conditioning, **read_inputs(model, job_options, stand_ins))
     _finalise_weights(model, precision)
-    if job.guiding.guide:
-        _finalise_weights(job.guiding.guide, precision)
+    if job.guidance.guide:
+        _finalise_weights(job.guidance.guide, precision)
     return job
 
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.export import ExportedProgram
 
 from sigmaspace.data.format import Format
-from sigmaspace.data.gaps import as_column
+from sigmaspace.data.gaps import as_entries
 from sigmaspace.data.transform_codec import TransformCodec
 from sigmaspace.devices import CPU, require_memory
 from sigmaspace.errors import InputError
@@ -106,7 +106,7 @@ class SamplerProgram(Program):
         facts = super().facts() | {
             "sigmas": self.job.sigmas.tolist(),
             "sampler": str(self.job.sampler),
-            "guidance": self.job.guiding.described,
+            "guidance": self.job.guidance.described,
             "random_inputs": [name for name in self.inputs if name in RESERVED_NAMES],
             "shapes": {name: list(example.shape[1:]) for name, example in self.inputs.items()},
             "types": {name: example.numpy().dtype.name for name, example in self.inputs.items()},
@@ -131,7 +131,7 @@ class SamplerProgram(Program):
             drawn = form.conditioner.examples(streams.generators)
             given = job.conditioning.given.get(name)
             if given is None:
-                values = as_column(drawn)
+                values = as_entries(drawn)
             else:
                 values = given[job.seeds.turns(rows, len(given))]
             tensors[input_name(name)] = form.of(values)
@@ -178,7 +178,7 @@ class LoopBody(nn.Module):
         super().__init__()
         # As submodules, these show the tracer where the denoiser's weights are.
         self.model = program.model
-        self.guide = program.job.guiding.guide
+        self.guide = program.job.guidance.guide
         self.solver = program.solver
         self.denoise = partial(denoiser)  # which keeps it from becoming a submodule too
         self.clamps = program.job.sampler.clamp
@@ -212,7 +212,7 @@ class NoiseReader:
 
 
 def _require_exportable(job: SamplingJob) -> None:
-    if job.guiding.passes > 1 or any(isinstance(wrapper, Reward) for wrapper in job.guiding.wrappers):
+    if job.guidance.passes > 1 or any(isinstance(wrapper, Reward) for wrapper in job.guidance.wrappers):
         raise InputError(
             "Guidance by a reward needs a backward pass, which an export cannot hold. Give --guidance a weight, "
             "or 1 for none."

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from sigmaspace.errors import InputError
 from sigmaspace.maths.bands import Bands
-from sigmaspace.maths.integration import Noise, evaluation_levels, integrate, solve
+from sigmaspace.maths.integration import Noise, evaluation_levels, solve, solver_requests
 from sigmaspace.maths.solvers.banded import Tuned
 from sigmaspace.recipes.sampler import Sampler
 
@@ -216,7 +216,7 @@ def _drive(
 ) -> SolverRequests:
     """Run the solver, and answer evaluation k with the state and the x0 prediction `reply_to(k)`."""
     grid = sampler.sigmas.detach().float()  # as in sampling
-    requests = integrate(sampler.solver, start, grid, sampler.schedule, noise, lambda *_: None)
+    requests = solver_requests(sampler.solver, start, grid, sampler.schedule, noise, lambda *_: None)
     sigmas: list[Tensor] = []
     states: list[Tensor] = []
     try:

@@ -84,8 +84,8 @@ def _how_sampled(job: SamplingJob) -> str:
     if job.tuned:
         sampler = f"a sampler tuned for {job.tuned.evals} evaluations"
     sentence = f"These are {job.seeds}, with {sampler}"
-    if job.guiding.wrappers:
-        sentence += f", and guidance {guidance_in_words(job.guiding.described)}"
+    if job.guidance.wrappers:
+        sentence += f", and guidance {guidance_in_words(job.guidance.described)}"
     return escape(f"{sentence}.")
 
 

@@ -72,12 +72,12 @@ def _pin_encoders(model: BaseModel, token: str | None) -> None:
 
 def _samplers_to_push(model: BaseModel) -> dict[str, TunedSampler]:
     """Return those that were tuned for these weights, by their names in the repository."""
-    if model.samplers is None:
+    if model.samplers_folder is None:
         return {}
     weights = weights_fingerprint(model.denoiser)
     samplers = {}
     # In reverse, so that of two for one purpose, the one that sampling would take comes last.
-    for path in sorted(model.samplers.glob("evals-*.safetensors"), reverse=True):
+    for path in sorted(model.samplers_folder.glob("evals-*.safetensors"), reverse=True):
         try:
             sampler = TunedSampler.load(path)
         except InputError as error:

@@ -92,8 +92,8 @@ class StreamedLatents(Source):
             self.heads[count] = self._encoded(self.pictures.head(count), is_flipped=torch.tensor([False]))
         return self.heads[count]
 
-    def split(self, share: float, most: int | None) -> tuple[Source, Source | None]:
-        training, held_out = self.pictures.split(share, most)
+    def split(self, fraction: float, max_count: int | None) -> tuple[Source, Source | None]:
+        training, held_out = self.pictures.split(fraction, max_count)
         if held_out is None:
             return self._of(training), None
         return self._of(training), self._of(held_out)

@@ -77,7 +77,9 @@ def latent_source(codec: Autoencoder, pictures: Source, identity: Mapping[str, A
     if options["flip"]:
         with Progress("Encoding mirror images", options["quiet"]) as progress:
             views.append(cached_latents(codec, examples, identity["values"], flipped=True, report=progress.update))
-    return CachedLatents(pictures.data, pictures.rows, flat=pictures.flat, views=views, format=codec.format)
+    return CachedLatents(
+        pictures.data, pictures.rows, ignores_layout=pictures.ignores_layout, views=views, format=codec.format
+    )
 
 
 def standardised(codec: Autoencoder, source: Source, data: Dataset, options: TrainOptions) -> Autoencoder:

@@ -12,8 +12,9 @@ from sigmaspace.maths.tensors import flat
 class Batch(NamedTuple):
     """Some examples, their named conditions, and a mask of the values that are present.
 
-    A `Source` yields batches in the user's own units and layout, as arrays or tensors. An
-    `Objective` receives them encoded, and calls `denoiser(x, sigma, **batch.condition)`.
+    A training batch has three stages. A `Source` yields it in the user's own units and layout, as arrays or tensors.
+    The codec and the conditioners then encode it, as tensors with their channels first. Last, its conditions become
+    the denoiser's keywords, so that an `Objective` calls `denoiser(x, sigma, **batch.condition)`.
 
     Attributes:
         y: the clean examples, [B, ...].

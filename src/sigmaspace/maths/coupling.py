@@ -52,7 +52,9 @@ def changes_coupling(objective: Objective, shape: Sequence[int], condition: Cond
     """
     if objective.changes_coupling is not None:
         return objective.changes_coupling
-    if type(objective).__module__.startswith("sigmaspace."):
+    # Ours all draw independent noise. They cannot declare it, since a user's subclass would inherit the claim.
+    is_built_in = type(objective).__module__.startswith("sigmaspace.")
+    if is_built_in:
         return False
     generator = torch.Generator().manual_seed(0)
     count = min(max(ELEMENTS // math.prod(shape), MIN_EXAMPLES), MAX_EXAMPLES)

@@ -23,6 +23,9 @@ class Denoiser(nn.Module):
 
         D(x; sigma) = c_skip x + c_out F(c_in x; c_noise)
 
+    That is for scalar coefficients. An `Operator` preconditioning, which `train` usually chooses, replaces c_skip x by
+    the exact denoiser of a simple distribution that was fitted to the data, so the network learns only a correction.
+
     Call it as `denoiser(x, sigma, **condition)`, with x [B, ...] and sigma [B]. The coefficients
     stay in float32 or better, whatever the network computes in.
 

@@ -65,7 +65,7 @@ def solve(
         if callback:
             callback(state, sigma)
 
-    requests = integrate(solver, x, sigmas, schedule, noise, after_step)
+    requests = solver_requests(solver, x, sigmas, schedule, noise, after_step)
     reply: Any = None
     while True:
         try:
@@ -83,7 +83,7 @@ def solve(
         reply = x, denoised.to(x.dtype)
 
 
-def integrate(
+def solver_requests(
     solver: Solver, x: Tensor, sigmas: Tensor, schedule: Schedule, noise: Noise, after_step: Callback
 ) -> Evaluations:
     """Run a solver over a whole grid, yielding each of its requests for a function evaluation to the caller."""

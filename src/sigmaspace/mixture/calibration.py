@@ -26,7 +26,7 @@ from sigmaspace.sampling.job import SamplingJob
 from sigmaspace.training.batches import encoded, for_denoiser
 from sigmaspace.training.hooks import Clock, Hook, State
 from sigmaspace.training.plan import PASSES_PER_STEP
-from sigmaspace.training.step import Trainer
+from sigmaspace.training.trainer import Trainer
 
 #: The gain is measured at this many noise levels, from this one up.
 LEVELS = 12
@@ -226,7 +226,7 @@ class Calibrator:
         job = SamplingJob(
             self.model, count, conditioning, sampler=sampler, first=FIRST_SAMPLE, guidance=1, precision=self.precision
         )
-        return torch.cat([job.integrate(rows) for rows in job.batches()])
+        return torch.cat([job.final_states(rows) for rows in job.batches()])
 
     def _structure(self, batch: Batch, centre: float) -> Tensor:
         """The root mean square of D - M once noise is added: [examples, noise levels]."""

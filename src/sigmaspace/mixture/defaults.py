@@ -23,8 +23,8 @@ from sigmaspace.registry import as_text, describe
 from sigmaspace.training.defaults import Defaults, FittedPart
 from sigmaspace.training.hooks import Hook
 from sigmaspace.training.networks import is_built_in
-from sigmaspace.training.step import Trainer
 from sigmaspace.training.task import Task
+from sigmaspace.training.trainer import Trainer
 
 #: The mixture leaves the network less to get wrong, and so less for fresh noise to wash out.
 ETA = 0.5
@@ -51,7 +51,7 @@ class MixtureDefaults(Defaults):
 
     def overrides(self, task: Task) -> Overrides:
         overrides = super().overrides(task)
-        if _suits(task):
+        if _mixture_is_default(task):
             return replace(overrides, preconditioning="mixture")
         return overrides
 
@@ -138,7 +138,7 @@ class MixtureDefaults(Defaults):
         return []
 
 
-def _suits(task: Task) -> bool:
+def _mixture_is_default(task: Task) -> bool:
     """The mixture is the default for EDM's design, on enough examples that have all their values."""
     options = task.options
     names_a_part = any(name in options for name in ("preconditioning", "objective", "schedule"))

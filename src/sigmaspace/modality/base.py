@@ -24,7 +24,7 @@ from sigmaspace.modality import codecs, plotting, summaries
 from sigmaspace.modality.evaluation import Evaluation, measure_samples
 from sigmaspace.modality.exhibits import Disclosure, Exhibits
 from sigmaspace.modality.extractors import VALUES, FeatureChoice, general_extractor
-from sigmaspace.modality.jobs import Originals, Sampled
+from sigmaspace.modality.jobs import Originals, SamplePlan
 from sigmaspace.modality.likelihood_notes import channel_notes
 from sigmaspace.modality.writers import NpyWriter, SampleFolderWriter, SampleWriter, SingleSampleWriter
 from sigmaspace.model.base import BaseModel
@@ -144,12 +144,12 @@ class Modality:
             raise InputError(f"Samples of shape {samples.format.data_shape} are not rows of a table. Remove frame.")
         return samples.run()
 
-    def sample(self, model: BaseModel, n: int | None, options: Mapping[str, Any]) -> Sampled:
+    def plan_samples(self, model: BaseModel, n: int | None, options: Mapping[str, Any]) -> SamplePlan:
         """Plan `n` samples. The options are those of `Model.sample`, with their conditions and noise already read."""
         _refuse_row_options(model.codec.format, options)
         job = SamplingJob(model, n, **only(JobOptions, options))
         job.require_every_condition()
-        return Sampled(job, job.samples())
+        return SamplePlan(job, job.samples())
 
     def complete(
         self, model: BaseModel, examples: np.ndarray, unknown: np.ndarray, options: Mapping[str, Any]

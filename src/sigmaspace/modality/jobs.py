@@ -10,7 +10,7 @@ from sigmaspace.data.spooling import PendingSamples
 from sigmaspace.sampling.job import SamplingJob
 
 
-class Sampled(NamedTuple):
+class SamplePlan(NamedTuple):
     """A job, its samples, and the sentences that the command prints about how they are made."""
 
     job: SamplingJob

@@ -75,7 +75,7 @@ class BaseModel(nn.Module):
         self.has_null_condition = True
         self._frozen_weights: list[str] = []
         #: The folder of its tuned samplers.
-        self.samplers: Path | None = None
+        self.samplers_folder: Path | None = None
         #: The EMA length that `load` was asked for.
         self.ema: float | None = None
         #: The model file that `load` was given.
@@ -102,12 +102,6 @@ class BaseModel(nn.Module):
         if isinstance(conditioner, Classes):
             return conditioner
         return Classes()
-
-    @classes.setter
-    def classes(self, classes: Classes | Sequence[str]) -> None:
-        if not isinstance(classes, Classes):
-            classes = Classes(classes)
-        self.conditioners.put(LABEL, classes)
 
     @property
     def device(self) -> torch.device:
@@ -157,8 +151,8 @@ class BaseModel(nn.Module):
         inputs = list(self.sources)
         for encoder in self.pretrained:
             inputs += encoder.folders
-        if self.samplers is not None:
-            inputs.append(self.samplers)
+        if self.samplers_folder is not None:
+            inputs.append(self.samplers_folder)
         return inputs
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:

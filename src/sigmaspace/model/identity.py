@@ -67,9 +67,9 @@ def _identify_exact(model: BaseModel, denoiser: ExactDenoiser) -> str | None:
 
 def run_of(model: BaseModel) -> Path | None:
     """Return the run that a model came from, unless the weights of either have changed since."""
-    if model.samplers is None or model.samplers.name != SAMPLERS:
+    if model.samplers_folder is None or model.samplers_folder.name != SAMPLERS:
         return None
-    run = model.samplers.parent
+    run = model.samplers_folder.parent
     if RunRecord.find(run) is None:
         return None
     if model.ema is not None:  # its weights were made from the run's snapshots

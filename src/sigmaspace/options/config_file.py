@@ -23,14 +23,14 @@ def read_config(path: Path, options: Mapping[str, Option]) -> dict[str, Any]:
     values = by_own_names(options, read_toml(path), f"The config file {path}")
     for name, value in values.items():
         option = options[name]
-        if not _suits(option, value):
+        if not _mixture_is_default(option, value):
             raise InputError(f"In {path}, {name} must be of type {option.type_name}, not {str(value)[:60]!r}.")
         if option.is_path or (option.kind == "schedule" and is_betas_file(value)):
             values[name] = _relative_to(path.parent, name, value)
     return values
 
 
-def _suits(option: Option, value: Any) -> bool:
+def _mixture_is_default(option: Option, value: Any) -> bool:
     if isinstance(value, bool):  # which Python would also take for a number
         return option.type in (bool, bool | None)
     if isinstance(value, str) and option.parse:

@@ -1,1 +1,13 @@
-"""From data and options to a model and a `Plan`. The choices themselves come from the data's `Modality`."""
+"""From data and options to a model and a `Plan`. The choices themselves come from the data's `Modality`.
+
+A new run is decided in this order:
+
+Launch        the options of this call of `train`, resolved against any run that is in its folder
+TrainingData  the source of the examples, and their modality
+Task          the data, its codec and the compute: all that a default may depend on
+Defaults      the modality's answer to each question that the options leave open
+Design        the schedule, preconditioning, objective and sampler. It is a named `Recipe`, with the user's `Overrides`
+              in place of its parts, and with its constants fitted to the data by a `Tailoring`
+model         the design, round a network that is sized for the task
+Plan          how the model is trained: the batch, the optimizer, the learning rate and the rest
+"""

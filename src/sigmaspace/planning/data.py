@@ -23,9 +23,9 @@ from sigmaspace.text import training as text
 
 
 class Holdout(NamedTuple):
-    """The share of the examples to validate on, and the cap on their count."""
+    """The fraction of the examples to validate on, and the cap on their count."""
 
-    share: float
+    fraction: float
     max_count: int | None
 
 

@@ -6,7 +6,7 @@ from sigmaspace.training.class_counts import ClassCounts
 from sigmaspace.training.defaults import Defaults
 from sigmaspace.training.early_stopping import EarlyStopping
 from sigmaspace.training.hooks import Hook
-from sigmaspace.training.step import Trainer
+from sigmaspace.training.trainer import Trainer
 
 
 def hooks_for(trainer: Trainer, split: Split, defaults: Defaults) -> list[Hook]:

@@ -25,13 +25,13 @@ from sigmaspace.planning.data import Holdout, TrainingData
 from sigmaspace.training.defaults import Defaults
 from sigmaspace.training.disk import affordable_snapshots
 from sigmaspace.training.optimizers import affordable_block
-from sigmaspace.training.plan import PASSES_PER_STEP, Budget, Plan
+from sigmaspace.training.plan import PASSES_PER_STEP, Plan, RunBudget
 from sigmaspace.training.settings import OPTIONS, with_train_defaults
 from sigmaspace.training.task import Compute, Task
 
 Model = TypeVar("Model", bound=BaseModel)
 
-DEFAULT_BUDGET = Budget(minutes=10.0)
+DEFAULT_BUDGET = RunBudget(minutes=10.0)
 HOLDOUT = Holdout(0.02, max_count=1000)
 HOLDOUT_IF_OVERFITTING = Holdout(0.1, max_count=1000)
 #: Compiling repays itself in a run of so many seconds.
@@ -106,10 +106,10 @@ def _require_conditions_to_drop(data: TrainingData, options: TrainOptions, has_c
 
 
 def _task(data: TrainingData, codec: BaseCodec, options: TrainOptions, device: torch.device) -> Task:
-    """Its conditioners are yet to be set."""
+    """A task with no conditioners. The caller adds them, since new ones need the codec and a seed."""
     if codec.pretrained is None:  # an autoencoder's options were checked before the data went through it
         require_croppable(data.dataset, codec, options)
-    budget = Budget.of(options) if "steps" in options or "minutes" in options else DEFAULT_BUDGET
+    budget = RunBudget.of(options) if "steps" in options or "minutes" in options else DEFAULT_BUDGET
     compute = Compute(budget, device, find_precision(options.get("precision"), device, codec.shape))
     training, _ = data.split(codec.format, _holdout(data, options), options["workers"])
     return Task(data.dataset, training, codec, Conditioners(), options, compute)
@@ -129,7 +129,7 @@ def _plan(model: BaseModel, data: TrainingData, task: Task, options: TrainOption
     holdout = _holdout(data, options)
     choices = {
         "minutes": compute.budget.minutes,
-        "holdout": holdout.share,
+        "holdout": holdout.fraction,
         "max_held_out": holdout.max_count,
         "is_finetuning": "init" in options,
         "keeps_best": defaults.overfits(data.dataset) and model.can("denoising"),

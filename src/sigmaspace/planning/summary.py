@@ -26,7 +26,7 @@ from sigmaspace.planning.data import TrainingData
 from sigmaspace.training.disk import DiskUse
 from sigmaspace.training.reproducing import as_flags
 from sigmaspace.training.settings import OPTIONS, as_config_value, recorded, with_train_defaults
-from sigmaspace.training.step import Trainer
+from sigmaspace.training.trainer import Trainer
 
 #: These have rows of their own, under other names.
 SHOWN_ELSEWHERE = {"types", "holdout", "sigma_min", "sigma_max"}

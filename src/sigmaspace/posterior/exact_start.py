@@ -61,7 +61,7 @@ class ExactStart:
         """
         model = job.model
         density = mixture_of(model)
-        if density is None or job.guiding.is_active or job.given_noise is not None:
+        if density is None or job.guidance.is_active or job.given_noise is not None:
             return None
         sigma = max(MIXTURE_EXACT_FROM * model.sampler.sigma_max, model.sampler.narrowed().sigma_max)
         is_useful = job.sigmas[-2] < sigma < job.sigmas[0] and math.prod(model.codec.shape) <= MAX_VALUES

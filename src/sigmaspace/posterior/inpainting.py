@@ -32,7 +32,7 @@ class Completion:
         codec = self.job.model.codec
         y, known = codec.encode_known(examples, codec.format.channels_first(torch.tensor(~unknown)))
         states = self.states(rows, y.where(known, 0), known, report)
-        sampled = self.job.decoded(states, rows).numpy()
+        sampled = self.job.decode(states, rows).numpy()
         kept = np.where(unknown, 0, examples).astype(_result_type(codec.format, examples))
         return torch.from_numpy(np.where(unknown, sampled, kept))
 

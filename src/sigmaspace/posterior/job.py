@@ -81,11 +81,11 @@ class PosteriorJob:
     def evaluations(self) -> int | None:
         """The most passes of the network for one sample, or None for an adaptive solver."""
         if self.search:
-            return self.search.calls * self.job.guiding.passes
+            return self.search.calls * self.job.guidance.passes
         calls = self.job.sampler.evaluations
         if calls is None:
             return None
-        return calls * self.effort.evaluations * self.job.guiding.passes
+        return calls * self.effort.evaluations * self.job.guidance.passes
 
     @property
     def settings(self) -> list[object]:
@@ -107,9 +107,9 @@ class PosteriorJob:
         job = self.job
         measurement = measure()
         if self.method == "denoising":
-            x, prior, streams = job.started(rows, start=lambda noise, condition: measurement.values)
+            x, prior, streams = job.start_batch(rows, start=lambda noise, condition: measurement.values)
         else:
-            x, prior, streams = job.started(rows)
+            x, prior, streams = job.start_batch(rows)
         problem = PosteriorProblem(prior, measurement, streams)
 
         if central and self.method == "denoising":
@@ -166,7 +166,9 @@ class PosteriorJob:
         measurement = problem.measurement.rows(torch.arange(len(x) * count, device=x.device) // count)
         matched = MomentMatching(problem.prior, measurement, self.spectrum, self.effort.backward_passes)
         particles = Particles(cast(ExactStep, self.job.sampler.solver), count, matched.estimates)
-        return self.job.solved(particles.denoise, torch.zeros_like(x), problem.streams, solver=particles, report=report)
+        return self.job.run_solver(
+            particles.denoise, torch.zeros_like(x), problem.streams, solver=particles, report=report
+        )
 
     def _solved(
         self,
@@ -187,7 +189,7 @@ class PosteriorJob:
             return latest
 
         noise = torch.zeros_like if central else problem.streams
-        y = self.job.solved(denoise, x, noise, sigmas, report=report)
+        y = self.job.run_solver(denoise, x, noise, sigmas, report=report)
         if self.job.sampler.clamp:
             return latest + (y - self.model.codec.clamp(latest))
         return y

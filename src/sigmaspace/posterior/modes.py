@@ -149,7 +149,7 @@ class ModeSearch:
             last_estimate=partial(self._estimates, problem, plan.particles, plan.weighing),
             directions=group.directions,
         )
-        return job.solved(particles.denoise, group.centres, problem.streams, plan.sigmas, particles, report=report)
+        return job.run_solver(particles.denoise, group.centres, problem.streams, plan.sigmas, particles, report=report)
 
     def _scouted(self, problem: PosteriorProblem, like: Tensor, sigmas: Tensor) -> Scouted:
         """The latest scouts are kept, since the samples of one measurement may fill many batches."""

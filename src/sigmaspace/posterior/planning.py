@@ -22,7 +22,7 @@ from sigmaspace.posterior.effort import (
 from sigmaspace.posterior.modes import scout_calls, scout_levels
 from sigmaspace.recipes.grids import Posterior
 from sigmaspace.recipes.sampler import Sampler
-from sigmaspace.sampling.guiding import Guiding
+from sigmaspace.sampling.guidance_stack import GuidanceStack
 from sigmaspace.sampling.sampler_choice import calls_within
 
 #: The least noise that a measurement is taken to have, in the model's space. float32 could resolve no less.
@@ -59,7 +59,7 @@ def plan_posterior(model: BaseModel, options: Mapping[str, Any], noise_level: fl
     _refuse_unused(options)
     method = _method(model, options, noise_level)
     sampler = _base_sampler(model, method, noise_level)
-    passes = Guiding.of(model, only(GuidanceOptions, options)).passes
+    passes = GuidanceStack.of(model, only(GuidanceOptions, options)).passes
     is_default = method == "mmps" and is_left_open(options)
 
     search = None

@@ -15,7 +15,7 @@ from sigmaspace.arrays.resizing import same_shape
 from sigmaspace.data.conditioners.base import UNNAMED, Conditioner
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.format import Format
-from sigmaspace.data.gaps import as_column
+from sigmaspace.data.gaps import as_entries
 from sigmaspace.data.names import stem_of
 from sigmaspace.data.resampling import Resample
 from sigmaspace.errors import InputError, notify
@@ -64,12 +64,12 @@ def _column_or_source(name: str, source: Any, encoding: str | None) -> Any:
 
 def _read_without_format(source: Any, encoding: str | None) -> Dataset:
     if not _names_a_file(source):
-        return Dataset(as_column(source))
+        return Dataset(as_entries(source))
     if not _is_text_file(source):
         return read_dataset(source, classes=False, encoding=encoding)
     decoded = read_text(Path(source), encoding)
     lines = NEWLINE.split(decoded.text.rstrip("\r\n"))
-    return Dataset(as_column(lines), notes=decoded.notes(Path(source).name))
+    return Dataset(as_entries(lines), notes=decoded.notes(Path(source).name))
 
 
 def _is_text_file(source: Any) -> bool:
@@ -80,7 +80,7 @@ def _typed_numbers(source: Any, format: Format) -> Any:
     """A number, or text such as "1.5,2" that names no file, is one condition. In a list, 30 stands for 30.0."""
     is_real = format.bounds is None
     if isinstance(source, list) and is_real:
-        listed = as_column(source)
+        listed = as_entries(source)
         if listed.dtype.kind == "i":
             return listed.astype(np.float64)
         return source

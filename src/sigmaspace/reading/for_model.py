@@ -52,7 +52,7 @@ def read_for(
         options = _default_options(model, own_conditions, resize) | options
         data = read_dataset(source, labels, model.modality, like=model.codec.format, **options)
         if captions and TEXT in own_conditions:
-            add_own_captions(model, data, source, encoding, options.get("flat", False))
+            add_own_captions(model, data, source, encoding, options.get("ignores_layout", False))
 
     if LABEL not in conditioners:
         data.labels = None
@@ -67,12 +67,12 @@ def read_for(
 
 
 def add_own_captions(
-    model: BaseModel, data: Dataset, source: Any, encoding: str | None = None, flat: bool = False
+    model: BaseModel, data: Dataset, source: Any, encoding: str | None = None, ignores_layout: bool = False
 ) -> None:
     """If the model takes captions, add those that `source` has to the data that was read from it."""
     if not isinstance(model.conditioners.get(TEXT), Text) or isinstance(source, Dataset):
         return
-    add_captions(data, source, encoding, flat)
+    add_captions(data, source, encoding, ignores_layout)
     if TEXT not in data.conditions:
         data.notes = [*data.notes, "The data has no captions, so the model is given no text"]
 

@@ -69,21 +69,21 @@ def open_source(
     options: Options,
     start: BaseModel | None,
     resumed: BaseModel | None = None,
-    flat: bool = False,
+    ignores_layout: bool = False,
 ) -> Source:
     """The data as the options of `train` shape it.
 
     Args:
         start: the model that the run started from, if any, which the data must then fit.
         resumed: the model of the run, if that exists already. The data is then read as it was at first.
-        flat: whether splits, masks and groups count for nothing, as the run's record may say.
+        ignores_layout: whether splits, masks and groups count for nothing, as the run's record may say.
     """
     source = as_source(data)
     if source is not None:
         _refuse_reading_options(labels, condition, options)
         return _fitting(source, start) if start else source
 
-    reading = _reading_options(options, labels, start) | {"flat": flat}
+    reading = _reading_options(options, labels, start) | {"ignores_layout": ignores_layout}
     if start or resumed:
         reading["modality"] = modality_of(start or resumed)  # type: ignore[arg-type]
     chosen = chosen_conditioners(options.get("conditioner"), ()) if condition is None else {}
@@ -102,9 +102,9 @@ def open_source(
         require_used(options, dataset, [data, labels, *by_name(condition).values()])
         for found in dataset.conditions.values():
             require_aligned(dataset, found, may_crop="size" in options)
-    if not flat:
+    if not ignores_layout:
         dataset.find_related_examples()
-    return ArraySource(dataset, np.arange(len(dataset)), flat=flat)
+    return ArraySource(dataset, np.arange(len(dataset)), ignores_layout=ignores_layout)
 
 
 def _refuse_reading_options(labels: Any, condition: Any, options: Options) -> None:
@@ -166,7 +166,7 @@ def _read(data: Any, labels: Any, condition: Any, options: Options, reading: Opt
     labels = given.pop(LABEL, labels)
     dataset = read_dataset(data, labels, condition_names=chosen.keys() - given.keys(), **reading)
     if "text_encoder" in options and TEXT not in given:
-        add_captions(dataset, data, options.get("encoding"), reading["flat"])
+        add_captions(dataset, data, options.get("encoding"), reading["ignores_layout"])
     for name, source in given.items():
         found = _read_condition(dataset, name, source, chosen.get(name), options)
         dataset.conditions[name] = paired(dataset, found)

@@ -42,7 +42,7 @@ def open_shards(
     if condition is not None:
         raise only_own_conditions("--condition and --token-embeddings")
     found, choices = streamed
-    masks = False if request.flat else request.masks
+    masks = False if request.ignores_layout else request.masks
     classes = conditioners.get(LABEL)
     if not isinstance(classes, Classes):
         classes = None

@@ -62,10 +62,6 @@ __all__ = [
 #: The limit on any integer option of a built-in choice.
 MAX_COUNT = 1_000_000
 
-# TEMPORARY: for the tests and the reference.
-_classes = CLASSES
-_names = NAMES
-
 
 def create(kind: str, choice: Any, **context: Any) -> Any:
     """Return the object that a text or a description stands for. An object stands for itself.

@@ -54,7 +54,7 @@ def _as_typed(key: str, value: object) -> str:
     return json.dumps(value, separators=(",", ":")).replace("=", r"\u003d")
 
 
-def spell(description: Mapping[str, Any], kind: str = "") -> str:
+def spell(description: Mapping[str, Any]) -> str:
     """Return a description for people to read. It is close to what they would type, but rounded and shortened."""
     options = {key: _shortened(value) for key, value in description["options"].items() if value is not None}
     return _joined(description["name"], options)

@@ -80,7 +80,7 @@ def _panels_of(results: Results, source: int, mean: np.ndarray | None) -> list[P
         panels.append(Panel(f"Average of {job.n}", results.moments.average[source], job.format))
 
     first = source * job.n
-    sample = next(results.samples.part(range(first, first + 1)))[0].numpy()
+    sample = next(results.samples.make_batches(range(first, first + 1)))[0].numpy()
     panels.append(Panel("A sample", sample, job.format))
     if job.n > 1:
         panels.append(Panel("Standard deviation", results.moments.std[source], job.format, colours="spread"))

@@ -40,7 +40,7 @@ class EstimatedPosteriorJob(PosteriorJob):
                 return unclipped(measurement, noise=None)
             return unclipped(measurement, noise)
 
-        x, prior, streams = job.started(rows, start=start)
+        x, prior, streams = job.start_batch(rows, start=start)
         ratios = flat(measurement.std).amax(1) / float(job.sigmas[0])
         sigma_min, _ = sigma_range_of(self.model.denoiser)
         latest = x
@@ -51,9 +51,9 @@ class EstimatedPosteriorJob(PosteriorJob):
             return latest
 
         if central:
-            y = job.solved(denoise, x, torch.zeros_like, job.sigmas[[0, -1]], report=report)
+            y = job.run_solver(denoise, x, torch.zeros_like, job.sigmas[[0, -1]], report=report)
         else:
-            y = job.solved(denoise, x, lambda like: per_example(ratios, like) * streams(like), report=report)
+            y = job.run_solver(denoise, x, lambda like: per_example(ratios, like) * streams(like), report=report)
         self._require_converged(latest, measurement, job.seeds[rows])
         if job.sampler.clamp:
             return self.model.codec.clamp(y)

@@ -36,8 +36,8 @@ def direct_mean(posterior: PosteriorJob, rows: slice, measurement: Measurement, 
     job = posterior.job
     passes = PASSES
     if posterior.evaluations:
-        passes = min(PASSES, posterior.evaluations // job.guiding.passes)
-    x, prior, _ = job.started(rows, start=lambda noise, condition: measurement.values)
+        passes = min(PASSES, posterior.evaluations // job.guidance.passes)
+    x, prior, _ = job.start_batch(rows, start=lambda noise, condition: measurement.values)
     clamp = posterior.model.codec.clamp
     sigma_min, sigma_max = sigma_range_of(posterior.model.denoiser)
 
@@ -49,7 +49,7 @@ def direct_mean(posterior: PosteriorJob, rows: slice, measurement: Measurement, 
 
     # One Euler step to zero returns what its denoiser does, under the job's precision.
     one_step = job.sigmas[[0, -1]]
-    return clamp(job.solved(estimate_mean, x, torch.zeros_like, one_step, Euler(), report=report))
+    return clamp(job.run_solver(estimate_mean, x, torch.zeros_like, one_step, Euler(), report=report))
 
 
 def _iterate(denoise: Denoise, measurement: Measurement, passes: int) -> Tensor:

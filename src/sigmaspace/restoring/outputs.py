@@ -108,13 +108,15 @@ def _as_summary(job: RestoringJob, values: np.ndarray, place: Path, names: list[
     if ending_of(place) == ".png" and not fits_png(format):
         raise InputError(f"{place} cannot hold {dtype} of shape {format.data_shape}. Name a .tif or .npy file.")
 
-    def part(rows: range) -> Iterator[Tensor]:
+    def make_batches(rows: range) -> Iterator[Tensor]:
         for _, chunk in chunks(values[rows.start : rows.stop]):
             yield torch.from_numpy(cast(chunk, dtype))
 
     seeds = Seeds(0, range(len(job.data)))
     provenance = SourceFiles(job.data.ending, job.data.placements, names=names)
-    return PendingSamples(format, seeds, batch=1, part=part, identity=lambda: None, provenance=provenance)
+    return PendingSamples(
+        format, seeds, batch=1, make_batches=make_batches, identity=lambda: None, provenance=provenance
+    )
 
 
 def _summary_dtype(job: RestoringJob, place: Path) -> np.dtype:

@@ -133,10 +133,10 @@ def _held_in_memory(states: PendingSamples) -> PendingSamples:
     """Make the states now, so that they can be read many times."""
     made = states.run()
 
-    def part(rows: range) -> Iterator[Tensor]:
+    def make_batches(rows: range) -> Iterator[Tensor]:
         return iter(made[rows.start : rows.stop].split(states.batch))
 
-    return replace(states, part=part)
+    return replace(states, make_batches=make_batches)
 
 
 def _sampling_share(job: RestoringJob, with_mean: bool) -> float:

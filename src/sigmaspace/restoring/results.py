@@ -44,7 +44,7 @@ class SampleMoments(NamedTuple):
 def as_samples(job: RestoringJob, states: PendingSamples) -> PendingSamples:
     """A job's states, decoded to its format as they are read."""
 
-    def part(indices: range) -> Iterator[Tensor]:
+    def make_batches(indices: range) -> Iterator[Tensor]:
         for sources, batch in _with_sources(states, indices, job.n):
             decoded = job.model.codec.decode(batch.to(job.model.device))
             values = job.with_known(decoded.numpy(), sources)
@@ -53,13 +53,13 @@ def as_samples(job: RestoringJob, states: PendingSamples) -> PendingSamples:
             yield torch.from_numpy(values)
 
     provenance = SourceFiles(job.data.ending, job.data.placements, job.n)
-    return replace(states, format=job.format, part=part, provenance=provenance)
+    return replace(states, format=job.format, make_batches=make_batches, provenance=provenance)
 
 
 def _with_sources(states: PendingSamples, indices: range, n: int) -> Iterator[tuple[np.ndarray, Tensor]]:
     """Batches of states, with the index of each one's measurement."""
     start = indices.start
-    for batch in states.part(indices):
+    for batch in states.make_batches(indices):
         stop = start + len(batch)
         yield np.arange(start, stop) // n, batch
         start = stop

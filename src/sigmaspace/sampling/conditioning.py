@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from sigmaspace.data.conditioners.base import LABEL, Conditioner
-from sigmaspace.data.gaps import as_column
+from sigmaspace.data.gaps import as_entries
 from sigmaspace.data.seeds import Seeds
 from sigmaspace.errors import InputError
 from sigmaspace.maths.denoiser import Condition
@@ -19,9 +19,12 @@ from sigmaspace.sampling.noise import SeededNoise
 
 @dataclass(frozen=True)
 class Conditioning:
-    """The samples take the `given` conditions in turn, and each of those serves `repeats` samples running.
+    """Which condition each sample of a job has.
 
-    A condition that is not given is drawn by its conditioner. With `draws` off it is null.
+    Attributes:
+        given: the values of each condition that the user gave. The samples cycle through them.
+        repeats: how many consecutive samples share a value. With 2, the values a, b give a, a, b, b, a, a.
+        draws: whether a condition that is not given is drawn at random by its conditioner. Otherwise it is null.
     """
 
     model: BaseModel
@@ -39,7 +42,7 @@ class Conditioning:
         conditioners.require_known(conditions)
         conditioners.require_given(conditions)
 
-        given = {name: as_column(values) for name, values in conditions.items()}
+        given = {name: as_entries(values) for name, values in conditions.items()}
         if LABEL in given:
             given[LABEL] = given[LABEL].reshape(-1)
             conditioners[LABEL].encode(given[LABEL])  # so that an unknown class is refused before any work
@@ -56,7 +59,7 @@ class Conditioning:
             # A condition is drawn even when it is given, so that giving it changes no later noise.
             drawn = conditioners[name].examples(streams.generators)
             if self.draws and name not in conditions:
-                conditions[name] = as_column(drawn)
+                conditions[name] = as_entries(drawn)
         return conditioners.arguments(conditioners.encode(conditions), rows.stop - rows.start, self.model.device)
 
     @property

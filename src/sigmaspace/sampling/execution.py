@@ -12,7 +12,7 @@ from sigmaspace.model.evaluator import Evaluator
 from sigmaspace.model.graphs import GraphedDenoiser, suits_a_graph
 from sigmaspace.options.sampling import SpeedOptions
 from sigmaspace.recipes.sampler import Sampler
-from sigmaspace.sampling.guiding import Guiding
+from sigmaspace.sampling.guidance_stack import GuidanceStack
 
 MIN_CALLS_FOR_A_GRAPH = 40
 
@@ -30,17 +30,17 @@ def wanted_precision(model: BaseModel, sampler: Sampler, options: SpeedOptions) 
 def guided_evaluator(
     model: BaseModel,
     sampler: Sampler,
-    guiding: Guiding,
+    guidance: GuidanceStack,
     count: int,
     precision: str,
     gradients: bool,
     options: SpeedOptions,
 ) -> Evaluator:
     """The denoiser that the solver calls for `count` samples, wrapped from the network outwards."""
-    gradients = gradients or guiding.passes > 1
+    gradients = gradients or guidance.passes > 1
     evaluator = Evaluator.of(model, precision, options.get("batch"), gradients=gradients)
     batch = evaluator.batch
-    if guiding.is_active and "batch" not in options and model.device.type != "cpu":
+    if guidance.is_active and "batch" not in options and model.device.type != "cpu":
         batch = max(batch // 2, 1)  # guidance may double it
 
     calls = count * model.calls_per_evaluation * sampler.steps * (sampler.solver.cost or 1)
@@ -49,7 +49,7 @@ def guided_evaluator(
     if _uses_cuda_graph(model, sampler, precision, count, min(batch, count), options.get("cuda_graphs")):
         denoiser = GraphedDenoiser(denoiser)
     denoiser = model.adapted(denoiser, gradients=gradients, stochastic=sampler.solver.stochastic)
-    guided = guiding.guided(denoiser, model)
+    guided = guidance.guided(denoiser, model)
 
     sigmas = sampler.sigmas.detach()
     _require_valid_at(sigmas, denoiser)

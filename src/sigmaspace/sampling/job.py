@@ -1,9 +1,8 @@
 """A sampling job. `SamplingJob.make` takes one batch along the whole path:
 
-seed -> prior           `started`: each sample's own noise becomes a state at the highest noise level
-guided denoiser         `execution.guided_evaluator`, under each sample's conditions
-solver                  `solved`: it steps down the grid of noise levels, to zero
-codec                   `decoded`: the final states become examples in the data's own units
+`start_batch`   each sample's seed gives its noise, which the prior turns into a state at the highest noise level
+`run_solver`    the solver steps down the grid of noise levels to zero, and calls the guided denoiser on the way
+`decode`        the codec turns the final states into examples in the data's own units
 """
 
 import math
@@ -29,7 +28,7 @@ from sigmaspace.options.sampling import JobOptions
 from sigmaspace.registry import describe
 from sigmaspace.sampling.conditioning import ConditionedDenoiser, Conditioning
 from sigmaspace.sampling.execution import guided_evaluator, wanted_precision
-from sigmaspace.sampling.guiding import Guiding
+from sigmaspace.sampling.guidance_stack import GuidanceStack
 from sigmaspace.sampling.noise import SeededNoise, checked_noise, checked_seeds
 from sigmaspace.sampling.reporting import Report, no_report, part_of
 from sigmaspace.sampling.sampler_choice import choose_sampler
@@ -94,19 +93,19 @@ class SamplingJob:
         self.seeds = checked_seeds(options.get("seed", 0), options["first"], n or self._default_count())
         self.conditioning.require_count(len(self.seeds))
 
-        self.guiding = Guiding.of(model, options)
-        if "guidance" in options and self.guiding.is_classifier_free:
+        self.guidance = GuidanceStack.of(model, options)
+        if "guidance" in options and self.guidance.is_classifier_free:
             self.conditioning.require_guidance_target()
 
-        self.chosen, self.tuned = choose_sampler(model, options, self.guiding.passes, lambda: self.purpose)
-        self.sampler = self.chosen.narrowed(keep_sigma_max or self.given_noise is not None or self.guiding.is_active)
+        self.chosen, self.tuned = choose_sampler(model, options, self.guidance.passes, lambda: self.purpose)
+        self.sampler = self.chosen.narrowed(keep_sigma_max or self.given_noise is not None or self.guidance.is_active)
         self.sigmas = self.sampler.sigmas.detach()
 
         precision = wanted_precision(model, self.sampler, options)
         self.precision = find_precision(precision, model.device, model.codec.shape)
         self.tf32 = precision == "auto"
         self.evaluator = guided_evaluator(
-            model, self.sampler, self.guiding, len(self.seeds), self.precision, gradients, options
+            model, self.sampler, self.guidance, len(self.seeds), self.precision, gradients, options
         )
         self.batch = self.evaluator.batch
         self.require_room_for_states(1, "Lower --batch.")
@@ -120,12 +119,12 @@ class SamplingJob:
         return self.lazy_samples(self.make)
 
     def make(self, rows: slice, report: Report, trajectory: bool = False) -> Tensor:
-        states = self.integrate(rows, trajectory=trajectory, report=report)
-        return self.decoded(states, rows, trajectory)
+        states = self.final_states(rows, trajectory=trajectory, report=report)
+        return self.decode(states, rows, trajectory)
 
     @torch.inference_mode(False)  # in which a reward could have no gradient
     @torch.no_grad()
-    def integrate(
+    def final_states(
         self,
         rows: slice,
         sigmas: Tensor | None = None,
@@ -137,11 +136,11 @@ class SamplingJob:
         trajectory: bool = False,
         report: Report = no_report,
     ) -> Tensor:
-        """The final states of these samples, in the model's space. `started` and `solved` describe the arguments."""
-        x, denoiser, streams = self.started(rows, sigmas, start=start, inputs=inputs, fork_noise=fork_noise)
-        return self.solved(denoiser, x, streams, sigmas, solver, trajectory=trajectory, report=report)
+        """The samples in the model's space. `start_batch` and `run_solver` describe the arguments."""
+        x, denoiser, streams = self.start_batch(rows, sigmas, start=start, inputs=inputs, fork_noise=fork_noise)
+        return self.run_solver(denoiser, x, streams, sigmas, solver, trajectory=trajectory, report=report)
 
-    def started(
+    def start_batch(
         self,
         rows: slice,
         sigmas: Tensor | None = None,
@@ -188,7 +187,7 @@ class SamplingJob:
             noise = torch.from_numpy(np.array(self.given_noise[rows], dtype=np.float32))
         return send(noise, model.device)
 
-    def solved(
+    def run_solver(
         self,
         denoiser: Denoise,
         x: Tensor,
@@ -226,10 +225,10 @@ class SamplingJob:
     @contextmanager
     def running(self) -> Iterator[None]:
         """Put the networks and the device in the modes in which the job's denoiser is called."""
-        with inferring(self.model, *self.guiding.models), cuda_kernels(self.model.device, tf32=self.tf32):
+        with inferring(self.model, *self.guidance.models), cuda_kernels(self.model.device, tf32=self.tf32):
             yield
 
-    def decoded(self, states: Tensor, rows: slice, trajectory: bool = False) -> Tensor:
+    def decode(self, states: Tensor, rows: slice, trajectory: bool = False) -> Tensor:
         """States in the model's space as examples, on the CPU. A trajectory has a first axis of noise levels."""
         if not states.isfinite().all():
             raise InputError(
@@ -251,33 +250,35 @@ class SamplingJob:
     def lazy_samples(self, make: MakeBatch, *inputs: object) -> PendingSamples:
         """Samples whose batches come from `make`, which depends on this job's settings and on `inputs`."""
 
-        def part(indices: range) -> Iterator[Tensor]:
+        def make_batches(indices: range) -> Iterator[Tensor]:
             for rows in self.batches(indices):
                 before = rows.start - indices.start
                 yield make(rows, part_of(self.report, before, rows.stop - rows.start, len(indices)))
 
-        return PendingSamples(self.model.codec.format, self.seeds, self.batch, part, lambda: self._identity(inputs))
+        return PendingSamples(
+            self.model.codec.format, self.seeds, self.batch, make_batches, lambda: self._identity(inputs)
+        )
 
     @cached_property
     def purpose(self) -> dict[str, Any]:
         """What a tuned sampler must have been fitted for, to serve this job."""
-        return purpose_of(self.model, self.guiding)
+        return purpose_of(self.model, self.guidance)
 
     def _identity(self, inputs: Sequence[object]) -> str | None:
         """A hash of all that decides the sample of each number, but for the device, the precision and the batch.
 
         It is None if some part has no registered name, since nothing then says what that part computes.
         """
-        guiding = self.guiding
+        guidance = self.guidance
         given = self.conditioning.given
-        models = [identify(model) for model in (self.model, *guiding.models)]
-        if not (all(models) and guiding.is_named):
+        models = [identify(model) for model in (self.model, *guidance.models)]
+        if not (all(models) and guidance.is_named):
             return None
         try:
             sampler = self._described_sampler()
         except InputError:
             return None
-        settings = [sampler, guiding.described, guiding.interval, given, self.given_noise, inputs]
+        settings = [sampler, guidance.described, guidance.interval, given, self.given_noise, inputs]
 
         # Which of several inputs a sample takes depends on where its job starts.
         takes_turns = inputs or self.given_noise is not None or any(len(values) > 1 for values in given.values())

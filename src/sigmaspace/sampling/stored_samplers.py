@@ -13,18 +13,18 @@ from sigmaspace.errors import InputError, notify
 from sigmaspace.model.base import BaseModel
 from sigmaspace.model.identity import digest
 from sigmaspace.model.tuned_sampler import TunedSampler
-from sigmaspace.sampling.guiding import Guiding
+from sigmaspace.sampling.guidance_stack import GuidanceStack
 
 
-def purpose_of(model: BaseModel, guiding: Guiding) -> dict[str, Any]:
+def purpose_of(model: BaseModel, guidance: GuidanceStack) -> dict[str, Any]:
     """What a tuned sampler must have been fitted for, to serve a job."""
-    guide = None if guiding.guide is None else weights_fingerprint(guiding.guide.denoiser)
-    interval = list(guiding.interval) if guiding.interval else None
+    guide = None if guidance.guide is None else weights_fingerprint(guidance.guide.denoiser)
+    interval = list(guidance.interval) if guidance.interval else None
     return {
         "weights": weights_fingerprint(model.denoiser),
         "ema": model.ema,
         "shape": list(model.codec.shape),
-        "guidance": guiding.described,
+        "guidance": guidance.described,
         "guide": guide,
         "interval": interval,
     }
@@ -59,7 +59,7 @@ def _tensor_attributes(denoiser: object) -> dict[str, Tensor]:
 
 def stored_path(model: BaseModel, evals: int, purpose: Mapping[str, Any]) -> Path | None:
     """Each budget, guidance and EMA has a file of its own. None if the model has no folder for them."""
-    if model.samplers is None:
+    if model.samplers_folder is None:
         return None
     parts = [f"evals-{evals}"]
     for name in ("guidance", "ema"):
@@ -68,15 +68,15 @@ def stored_path(model: BaseModel, evals: int, purpose: Mapping[str, Any]) -> Pat
             parts.append(f"{name}-{value:g}")
         elif value is not None:
             parts.append(f"{name}-{digest(value)}")
-    return model.samplers / f"{'-'.join(parts)}.safetensors"
+    return model.samplers_folder / f"{'-'.join(parts)}.safetensors"
 
 
 def stored_for(model: BaseModel, evals: int) -> list[TunedSampler]:
     """The model's tuned samplers for this budget."""
-    if model.samplers is None:
+    if model.samplers_folder is None:
         return []
     found = []
-    for path in sorted(model.samplers.glob(f"evals-{evals}[.-]*")):
+    for path in sorted(model.samplers_folder.glob(f"evals-{evals}[.-]*")):
         try:
             found.append(TunedSampler.load(path))
         except InputError as error:

@@ -166,7 +166,7 @@ def resumable_batches(job: SamplingJob, cache: JobCache, convert: Callable[[Tens
     while saved := cache.read(str(done))[1]:
         yield saved["batch"]
         done += len(saved["batch"])
-    for samples in job.samples().part(range(done, len(job.seeds))):
+    for samples in job.samples().make_batches(range(done, len(job.seeds))):
         batch = convert(samples)
         cache.put(str(done), {}, {"batch": batch})
         yield batch

@@ -53,7 +53,7 @@ def choose_shards(source: Any, request: ArrayRequest) -> tuple[Found, Choices] |
         raise refusal
 
     needs_captions = TEXT in request.condition_names
-    if not request.flat:
+    if not request.ignores_layout:
         found = as_folder(found, request, needs_captions)
     request.require_valid_channels()
     request.refuse_header_and_types()

@@ -192,20 +192,20 @@ class Shards(Source):
     def dataset(self) -> Dataset:
         return self.data
 
-    def split(self, share: float, most: int | None) -> "tuple[Shards, ArraySource | None]":
+    def split(self, fraction: float, max_count: int | None) -> "tuple[Shards, ArraySource | None]":
         """The same records whatever the seed. Those that are validated on come from the sample, and are decoded now."""
-        is_held = self._is_held(share, most)
+        is_held = self._is_held(fraction, max_count)
         stream = replace(self.stream, keeps=lambda record: not is_held(record))
-        training = replace(self, stream=stream, holdout=(share, most))
+        training = replace(self, stream=stream, holdout=(fraction, max_count))
         stream.journal.lengths.clear()  # they count only the records that are kept
         if not len(training._rows()):
-            raise InputError(f"A --holdout of {share:g} leaves none of these records to train on. Lower it.")
-        if (share, most) not in self._held_out:
+            raise InputError(f"A --holdout of {fraction:g} leaves none of these records to train on. Lower it.")
+        if (fraction, max_count) not in self._held_out:
             decoded = self.decoder.decoded(filter(is_held, self.sample), _head_count(self.decoder), stream.journal)
             if not decoded:
                 return training, None
-            self._held_out[share, most] = self.decoder.dataset(decoded).with_classes(self.data.classes)
-        data = self._held_out[share, most]
+            self._held_out[fraction, max_count] = self.decoder.dataset(decoded).with_classes(self.data.classes)
+        data = self._held_out[fraction, max_count]
         return training, ArraySource(data, np.arange(len(data)), Fetching(self.fetching.window))
 
     @contextmanager
@@ -224,13 +224,13 @@ class Shards(Source):
         self.stream.journal.keep_in(run / f"shards-{name.hexdigest()[:8]}")
         return self.stream.journal
 
-    def _is_held(self, share: float, most: int | None) -> Callable[[Record], bool]:
-        if most is None:
+    def _is_held(self, fraction: float, max_count: int | None) -> Callable[[Record], bool]:
+        if max_count is None:
             # Multiples of the golden ratio spread evenly, and fall in with no cycle of classes.
             phases = {shard: index * math.sqrt(2) for index, shard in enumerate(self.stream.shards, 1)}
-            return lambda record: (phases[record.shard] + record.number * GOLDEN_RATIO) % 1 < share
+            return lambda record: (phases[record.shard] + record.number * GOLDEN_RATIO) % 1 < fraction
         total = len(self.sample) * max(len(self.stream.shards) / self.stream.width, 1)
-        count = min(int(share * total), most, _head_count(self.decoder), len(self.sample) // 4)
+        count = min(int(fraction * total), max_count, _head_count(self.decoder), len(self.sample) // 4)
         held = {(record.shard, record.number) for record in self.sample[len(self.sample) - count :]}
         return lambda record: (record.shard, record.number) in held
 

@@ -38,6 +38,8 @@ def upgrade(kind: str, content: Json, version: int) -> Json:
         return _run(content, version)
     if kind == "sampler":
         return _choices(content)
+    if kind == "checkpoint":
+        return {"stopped_early": False, "has_learnt": content["updates"] > 0} | content
     return content
 
 
@@ -167,8 +169,8 @@ def _run(content: Json, version: int) -> Json:
         asked.setdefault("codec", "affine")  # which was a table's default
 
     # Splits, masks and groups of equal examples counted for nothing, and the run must go on with the same batches.
-    flat = "layout" not in data
-    return content | {"sources": sources, "asked": asked, "settings": settings, "model": model, "flat": flat}
+    content = content | {"ignores_layout": "layout" not in data}
+    return content | {"sources": sources, "asked": asked, "settings": settings, "model": model}
 
 
 def _may_be_a_table(data: Json, version: int) -> bool:

@@ -50,7 +50,7 @@ class RunRecord:
         plugins: the plugin files that were run.
         encoders: the folder or the pinned Hub id of each pretrained encoder, by its option.
         inputs: the files that no output may replace.
-        flat: whether the run reads its data without splits, masks or groups. A resumed run must keep this.
+        ignores_layout: whether the run reads its data without splits, masks or groups. A resumed run must keep this.
         version: the format version of the file that was read. It is not part of the content.
     """
 
@@ -64,7 +64,7 @@ class RunRecord:
     plugins: list[str] = field(default_factory=list)
     encoders: dict[str, str] = field(default_factory=dict)
     inputs: list[str] = field(default_factory=list)
-    flat: bool = False
+    ignores_layout: bool = False
     version: int = field(default=VERSION, compare=False)
 
     @classmethod
@@ -107,7 +107,7 @@ class RunRecord:
                 plugins=list(content.get("plugins", ())),
                 encoders=dict(content.get("encoders", {})),
                 inputs=list(content.get("inputs", ())),
-                flat=bool(content.get("flat")),
+                ignores_layout=bool(content.get("ignores_layout")),
                 version=document["version"],
             )
 

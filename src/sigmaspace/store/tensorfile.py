@@ -16,9 +16,7 @@ from torch import Tensor
 
 from sigmaspace.files import atomic
 from sigmaspace.store import migrations
-from sigmaspace.store.document import MALFORMED, content_of, require_readable, wrap
-from sigmaspace.store.document import Damaged as Damaged
-from sigmaspace.store.document import interpreting as interpreting
+from sigmaspace.store.document import MALFORMED, Damaged, content_of, require_readable, wrap
 from sigmaspace.store.migrations import Json
 
 METADATA_KEY = "sigmaspace"

@@ -24,7 +24,7 @@ from sigmaspace.modality import Modality
 from sigmaspace.modality.evaluation import Evaluation, measure_samples
 from sigmaspace.modality.exhibits import Exhibits
 from sigmaspace.modality.extractors import VALUES, FeatureChoice
-from sigmaspace.modality.jobs import Originals, Sampled
+from sigmaspace.modality.jobs import Originals, SamplePlan
 from sigmaspace.modality.likelihood_notes import constant_notes
 from sigmaspace.modality.summaries import Rows
 from sigmaspace.modality.writers import FileWriter, NpyWriter
@@ -96,7 +96,7 @@ class Vectors(Modality):
             return as_frame(samples, frame, "pandas")
         return samples.run()
 
-    def sample(self, model: BaseModel, n: int | None, options: Mapping[str, Any]) -> Sampled:
+    def plan_samples(self, model: BaseModel, n: int | None, options: Mapping[str, Any]) -> SamplePlan:
         if "gaps" in options and not model.codec.format.names:
             raise InputError("Only the rows of a table have gaps. Remove --gaps or --no-gaps.")
         return sample_rows(model, n, options)
@@ -194,7 +194,7 @@ class Tables(Vectors):
         require_numeric(format, "Remove frame=False or trajectory.")
         return torch.from_numpy(as_numbers(samples, samples.run().numpy()))
 
-    def sample(self, model: BaseModel, n: int | None, options: Mapping[str, Any]) -> Sampled:
+    def plan_samples(self, model: BaseModel, n: int | None, options: Mapping[str, Any]) -> SamplePlan:
         fills_gaps = any(table_codec_of(model.codec).has_gaps) and not options.get("gaps", True)
         return sample_rows(model, n, options, fills_gaps)
 

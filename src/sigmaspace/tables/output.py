@@ -127,12 +127,12 @@ class NumbersWriter(FileWriter):
         self.array_writer.require_suitable(samples, out)
 
     def write_file(self, samples: PendingSamples, out: Path) -> None:
-        def part(indices: range) -> Iterator[Tensor]:
+        def make_batches(indices: range) -> Iterator[Tensor]:
             for first, values in samples.indexed_batches(indices):
                 yield torch.from_numpy(as_numbers(samples, values, first))
 
         format = Format(samples.format.shape, dtype=_numbers_type(samples))
-        self.array_writer.write_file(replace(samples, format=format, part=part), out)
+        self.array_writer.write_file(replace(samples, format=format, make_batches=make_batches), out)
 
 
 def _numbers_type(samples: PendingSamples) -> str:

@@ -33,12 +33,14 @@ class Caption(NamedTuple):
     file: Path
 
 
-def read_captions(path: Path, names: Sequence[Path], encoding: str | None = None, flat: bool = False) -> Captions:
+def read_captions(
+    path: Path, names: Sequence[Path], encoding: str | None = None, ignores_layout: bool = False
+) -> Captions:
     """The captions of the images at a path that have these names.
 
-    A run that reads its data `flat` ignores `.caption` files, and keeps each caption's own line endings.
+    A run that reads its data `ignores_layout` ignores `.caption` files, and keeps each caption's own line endings.
     """
-    endings = [".txt"] if flat else CAPTION_ENDINGS
+    endings = [".txt"] if ignores_layout else CAPTION_ENDINGS
     reader = CaptionFiles(encoding)
     with listing(path) as found:
         files = {_key(name): File(name, opener) for name, opener in found.texts.items()}
@@ -53,7 +55,7 @@ def read_captions(path: Path, names: Sequence[Path], encoding: str | None = None
             text_of[name] = _only_caption(image.as_posix(), [*beside, listed.get(_key(image))])
 
     texts = [text_of[name] for name in names]
-    if not flat:
+    if not ignores_layout:
         texts = [NEWLINE.sub("\n", text) for text in texts]
     notes = [*reader.notes(), *_note_on_uncaptioned(names, texts)]
     if not found.alone:
@@ -62,10 +64,10 @@ def read_captions(path: Path, names: Sequence[Path], encoding: str | None = None
     return Captions(np.array(texts, object), notes)
 
 
-def add_captions(data: Dataset, source: Any, encoding: str | None = None, flat: bool = False) -> None:
+def add_captions(data: Dataset, source: Any, encoding: str | None = None, ignores_layout: bool = False) -> None:
     """Give images that were read from `source` their captions, if it has any."""
     if isinstance(data, ImageDataset) and data.files and isinstance(source, str | os.PathLike):
-        texts, notes = read_captions(Path(source), data.files, encoding, flat)
+        texts, notes = read_captions(Path(source), data.files, encoding, ignores_layout)
         data.conditions[TEXT] = Dataset(texts)
         data.notes = [*data.notes, *notes]
 

@@ -20,7 +20,7 @@ from sigmaspace.options.declaration import only
 from sigmaspace.options.sampling import GuidanceOptions
 from sigmaspace.registry import register
 from sigmaspace.sampling.guidance import CFG
-from sigmaspace.sampling.guiding import Guiding, replacing_cfg
+from sigmaspace.sampling.guidance_stack import GuidanceStack, replacing_cfg
 from sigmaspace.tables.io.sources import TEXT_ENDINGS
 from sigmaspace.text.captions import read_prompts
 from sigmaspace.text.conditioners import Text
@@ -70,14 +70,14 @@ class AwayFromPrompt(Guidance):
 
 def guidance_away_from(prompt: str, model: BaseModel, options: Mapping[str, Any]) -> list[Guidance]:
     """The guidance that the options ask for, with its classifier-free part turned away from a negative prompt."""
-    guiding = Guiding.of(model, only(GuidanceOptions, options))
-    if not any(isinstance(wrapper, CFG) for wrapper in guiding.wrappers):
-        if guiding.guide is None:
+    guidance = GuidanceStack.of(model, only(GuidanceOptions, options))
+    if not any(isinstance(wrapper, CFG) for wrapper in guidance.wrappers):
+        if guidance.guide is None:
             remedy = "Give --guidance, such as 3"
         else:
             remedy = "Remove --guide"
         raise InputError(f"A negative prompt acts only through classifier-free guidance. {remedy}.")
-    return replacing_cfg(guiding.wrappers, lambda weight: AwayFromPrompt(weight, prompt))
+    return replacing_cfg(guidance.wrappers, lambda weight: AwayFromPrompt(weight, prompt))
 
 
 def require_text_to_decode(model: BaseModel, options: Mapping[str, Any], *examples: object) -> None:

@@ -34,6 +34,11 @@ def training_batches(source: Source, model: BaseModel, plan: Plan, first_step: i
     share = cluster.share(plan.batch)
     if isinstance(source, ArraySource) and _fits_on_the_gpu(source, model):
         yield from _resident_batches(source, model, plan, first_step, share)
+    else:
+        yield from _streamed_batches(source, model, plan, first_step, share)
+
+
+def _streamed_batches(source: Source, model: BaseModel, plan: Plan, first_step: int, share: range) -> Iterator[Batch]:
     name = type(source).__name__
     for raw in source.batches(plan.batch, plan.seed, first_step, slice(share.start, share.stop)):
         with naming_new_classes(source):

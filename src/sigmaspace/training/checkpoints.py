@@ -10,7 +10,7 @@ from sigmaspace.store import tensorfile
 from sigmaspace.store.document import Damaged, interpreting
 from sigmaspace.store.posthoc_ema import CHECKPOINTS, by_step
 from sigmaspace.training.hooks import State
-from sigmaspace.training.step import Trainer
+from sigmaspace.training.trainer import Trainer
 from sigmaspace.training.writer import Writer
 
 KIND = "checkpoint"
@@ -75,7 +75,7 @@ class Checkpoints:
         """Whether the newest ended its run before the budget did. A run that is going may remove it meanwhile."""
         with suppress(OSError, Damaged, StopIteration):
             newest = next(iter(self))
-            return bool(tensorfile.describe(newest, KIND).get("stopped_early"))
+            return tensorfile.describe(newest, KIND)["stopped_early"]
         return False
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from sigmaspace.data.conditioners.base import LABEL
 from sigmaspace.data.source import Source
 from sigmaspace.training.hooks import Hook, State
-from sigmaspace.training.step import Trainer
+from sigmaspace.training.trainer import Trainer
 
 
 class ClassCounts(Hook):

@@ -21,8 +21,8 @@ from sigmaspace.training.batches import encoded, for_denoiser
 from sigmaspace.training.hooks import Hook
 from sigmaspace.training.optimizers import MUON_MIN_WIDTH
 from sigmaspace.training.plan import Plan
-from sigmaspace.training.step import Trainer
 from sigmaspace.training.task import Task
+from sigmaspace.training.trainer import Trainer
 
 FittedPart = TypeVar("FittedPart", bound=Operator | Prior)
 
@@ -52,7 +52,10 @@ class NetworkChoice(NamedTuple):
 
 
 class Defaults:
-    """The defaults of plain EDM. The methods are in the order in which a run asks them."""
+    """The defaults of plain EDM. The methods are in the order in which a run asks them.
+
+    A run uses the subclass that its modality's `defaults` returns, which usually changes the preconditioning.
+    """
 
     def overfits(self, data: Dataset) -> bool:
         """Whether the data is soon learnt by heart, so that more is held out and the best weights are kept."""

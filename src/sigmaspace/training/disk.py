@@ -14,9 +14,9 @@ from sigmaspace.devices import nominal_flops
 from sigmaspace.errors import InputError
 from sigmaspace.model.base import BaseModel
 from sigmaspace.training.plan import NOMINAL_STEP_SECONDS, PASSES_PER_STEP, Plan
-from sigmaspace.training.run_folder import Run
+from sigmaspace.training.run_folder import RunFolder
 from sigmaspace.training.saving import CHECKPOINT_SECONDS, CHECKPOINTS
-from sigmaspace.training.step import Trainer
+from sigmaspace.training.trainer import Trainer
 
 #: Any run may spend this much on its snapshots, and this much on each of several checkpoints, however short it is.
 SMALL_SNAPSHOTS_BYTES = 2**29
@@ -78,7 +78,7 @@ class DiskUse:
     def total(self) -> int:
         return self.model_bytes + self.checkpoints * self.checkpoint_bytes + self.snapshots * self.snapshot_bytes
 
-    def require_room(self, run: Run, is_resuming: bool) -> None:
+    def require_room(self, run: RunFolder, is_resuming: bool) -> None:
         """A checkpoint and a model are written before the older ones go. A run that resumes already has some."""
         written = sum(file.stat().st_size for file in run.files()) if is_resuming else 0
         needed = max(self.total - written, 0) + self.checkpoint_bytes + self.model_bytes

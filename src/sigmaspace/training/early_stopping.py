@@ -10,7 +10,7 @@ from sigmaspace.data.source import Source
 from sigmaspace.maths.ema import EMA
 from sigmaspace.store import tensorfile
 from sigmaspace.training.hooks import Clock, Hook, State
-from sigmaspace.training.step import Trainer
+from sigmaspace.training.trainer import Trainer
 from sigmaspace.training.validation import validation_losses
 
 #: The weights are compared each time that the steps have grown by this share, and by at least so many.

@@ -50,7 +50,7 @@ class Gradients:
 
         max_micro_batch = plan.micro_batch or memory.micro_batch(model, plan.precision, list(self.checkpointed))
         # Every rank takes as many, since a forward pass may change the weights, as magnitude-preserving layers do.
-        self.passes = cluster.largest(math.ceil(len(share) / max_micro_batch))
+        self.passes = cluster.largest(len(share[::max_micro_batch]))
         self.micro_batch = math.ceil(len(share) / self.passes)
         self.graph = Graphed(self._losses_and_gradients) if self._uses_a_graph() else None
         self.parallel: DataParallel | None = None
@@ -96,11 +96,13 @@ class Gradients:
             rows = slice(start, start + self.micro_batch)
             is_last = index == self.passes - 1
             with seeded(seed + self.share[start], self.device):
-                losses = self._backward(batch.rows(rows), draws.rows(rows), state, is_padding, sync and is_last)
+                losses = self._forward_backward(batch.rows(rows), draws.rows(rows), state, is_padding, sync and is_last)
             totals = {name: totals.get(name, 0) + loss for name, loss in losses.items()}
         return totals
 
-    def _backward(self, batch: Batch, draws: Draws, state: TrainingState, is_padding: bool, sync: bool) -> Losses:
+    def _forward_backward(
+        self, batch: Batch, draws: Draws, state: TrainingState, is_padding: bool, sync: bool
+    ) -> Losses:
         """Add one micro-batch's gradient, and return its part of each loss."""
         losses: Losses = {}
 
@@ -168,7 +170,9 @@ class Gradients:
         """A whole pass as a function of tensors, for a graph. Each gradient is named by its parameter's index."""
         self._clear()
         state = TrainingState(ema=self.denoiser)  # which the denoising loss does not use
-        outputs = self._backward(Batch(y, condition), Draws(uniform, noise), state, is_padding=False, sync=False)
+        outputs = self._forward_backward(
+            Batch(y, condition), Draws(uniform, noise), state, is_padding=False, sync=False
+        )
         for index, parameter in enumerate(self.parameters):
             if parameter.grad is not None:
                 outputs[str(index)] = parameter.grad

@@ -13,7 +13,7 @@ from sigmaspace.training.hooks import Clock
 from sigmaspace.training.monitor import Monitor, Validation
 from sigmaspace.training.plan import is_decaying
 from sigmaspace.training.saving import Saver, passed_a_mark
-from sigmaspace.training.step import Metrics, Trainer
+from sigmaspace.training.trainer import Metrics, Trainer
 
 #: A row of metrics is logged after so many steps, or so many seconds.
 LOG_STEPS = 20

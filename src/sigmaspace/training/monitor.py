@@ -9,8 +9,8 @@ from sigmaspace import cluster
 from sigmaspace.data.source import Source
 from sigmaspace.errors import require_extra
 from sigmaspace.training.previews import Preview, Previewer
-from sigmaspace.training.run_folder import Run
-from sigmaspace.training.step import Metrics, Trainer
+from sigmaspace.training.run_folder import RunFolder
+from sigmaspace.training.trainer import Metrics, Trainer
 from sigmaspace.training.validation import copy_buffers_from_rank_zero, validation_losses
 
 
@@ -32,7 +32,7 @@ class Monitor:
     """
 
     def __init__(
-        self, trainer: Trainer, training: Source, held_out: Source | None, run: Run, previewer: Previewer
+        self, trainer: Trainer, training: Source, held_out: Source | None, run: RunFolder, previewer: Previewer
     ) -> None:
         self.trainer = trainer
         self.training = training

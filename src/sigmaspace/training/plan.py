@@ -20,7 +20,7 @@ DECAY_FRACTION = 0.6
 
 
 @dataclass(frozen=True)
-class Budget:
+class RunBudget:
     """How long a run trains: `minutes` or `steps`, of which the other is None."""
 
     minutes: float | None = None
@@ -115,8 +115,8 @@ class Plan:
         return recorded(chosen | sized_parts)
 
     @property
-    def budget(self) -> Budget:
-        return Budget(self.minutes, self.steps)
+    def budget(self) -> RunBudget:
+        return RunBudget(self.minutes, self.steps)
 
     @property
     def calibration_share(self) -> float:

@@ -33,7 +33,7 @@ class Previewer:
         """Unguided samples from the same seeds each time, so that previews differ only by what was learnt."""
         samples = self._job(model, self._conditioning(model, examples), precision).samples()
         # Each rank samples and decodes a share, so that none waits for another to do it all.
-        made = cluster.in_shares(self.count, lambda share: torch.cat(list(samples.part(share))))
+        made = cluster.in_shares(self.count, lambda share: torch.cat(list(samples.make_batches(share))))
         return self.draw(made.numpy())
 
     def _conditioning(self, model: BaseModel, examples: Source) -> Conditioning:

@@ -12,10 +12,10 @@ from sigmaspace.files.outputs import Output
 from sigmaspace.model.base import BaseModel
 from sigmaspace.store.run_record import sources_of
 from sigmaspace.training.reproducing import own_config_files
-from sigmaspace.training.run_folder import Run
+from sigmaspace.training.run_folder import RunFolder
 
 
-def require_inputs_kept(run: Run, inputs: list[Path], options: Mapping[str, Any]) -> None:
+def require_inputs_kept(run: RunFolder, inputs: list[Path], options: Mapping[str, Any]) -> None:
     """Refuse a launch that would replace a run whose files are among its `inputs`."""
     if not run.exists or _resumes(run, options):
         return
@@ -27,7 +27,7 @@ def require_inputs_kept(run: Run, inputs: list[Path], options: Mapping[str, Any]
         )
 
 
-def inputs_of_start(run: Run, init: object) -> list[Path]:
+def inputs_of_start(run: RunFolder, init: object) -> list[Path]:
     """The files behind the model that a run starts from, which the run must not hide."""
     if isinstance(init, BaseModel):
         return init.inputs
@@ -41,13 +41,17 @@ def inputs_of_start(run: Run, init: object) -> list[Path]:
     return inputs
 
 
-def _resumes(run: Run, options: Mapping[str, Any]) -> bool:
+def _resumes(run: RunFolder, options: Mapping[str, Any]) -> bool:
     if options.get("overwrite"):
         return False
     if "init" not in options:
         return True
     init = options["init"]
-    if isinstance(init, BaseModel) and init.samplers and init.samplers.parent.resolve() == run.folder.resolve():
+    if (
+        isinstance(init, BaseModel)
+        and init.samplers_folder
+        and init.samplers_folder.parent.resolve() == run.folder.resolve()
+    ):
         return False  # it was loaded from this very run
     asked = run.read_record().asked
     return "init" in asked and _real_paths(asked["init"]) == _real_paths(init)
@@ -57,19 +61,19 @@ def _real_paths(source: Any) -> list[str]:
     return [os.path.realpath(path) for path in paths_among(source)]
 
 
-def how_to_start_afresh(run: Run, options: Mapping[str, Any]) -> str:
+def how_to_start_afresh(run: RunFolder, options: Mapping[str, Any]) -> str:
     """The remedy for a run that cannot be resumed. It names `overwrite` only where that would be accepted."""
     if _reads_own_config(run, options):
         return "To start afresh, choose another place with --out."
     return "To start afresh, choose another place, or pass --overwrite."
 
 
-def _reads_own_config(run: Run, options: Mapping[str, Any]) -> bool:
+def _reads_own_config(run: RunFolder, options: Mapping[str, Any]) -> bool:
     """Whether the config file is one that a new run in this folder would write again."""
     return "config" in options and any(path.samefile(options["config"]) for path in own_config_files(run.folder))
 
 
-def require_free(run: Run, data_paths: Iterable[Path], overwrite: bool) -> None:
+def require_free(run: RunFolder, data_paths: Iterable[Path], overwrite: bool) -> None:
     """Refuse to start a new run in a folder that holds the data, or files that are in the run's way."""
     has_visible_files = any(run.folder.glob("[!.]*"))
     is_users_folder = has_visible_files and not run.exists
@@ -89,7 +93,7 @@ def require_free(run: Run, data_paths: Iterable[Path], overwrite: bool) -> None:
         )
 
 
-def _is_a_part_of(run: Run, path: Path) -> bool:
+def _is_a_part_of(run: RunFolder, path: Path) -> bool:
     parts = (*run.files(), run.previews, run.folder)
     return path.exists() and any(part.exists() and part.samefile(path) for part in parts)
 

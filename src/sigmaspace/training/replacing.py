@@ -11,22 +11,22 @@ from pathlib import Path
 
 from sigmaspace.files import atomic, move
 from sigmaspace.training.reproducing import own_config_files
-from sigmaspace.training.run_folder import Run
+from sigmaspace.training.run_folder import RunFolder
 
 #: A run that is replaced before it finishes may itself have replaced one, so these folders are numbered.
 ASIDE = ".replaced-"
 DISCARDED = ".sigmaspace-discarded"
 
 
-def set_aside(run: Run) -> None:
-    aside = Run(run.folder / f"{ASIDE}{len(_set_aside(run)) + 1}")
+def set_aside(run: RunFolder) -> None:
+    aside = RunFolder(run.folder / f"{ASIDE}{len(_set_aside(run)) + 1}")
     if run.model.exists():
         with run.model.open("rb") as original, atomic(aside.model) as copy:
             shutil.copyfileobj(original, copy)
     _move(_all_but_the_model(run), run, aside)
 
 
-def put_back_if_unreplaced(run: Run) -> None:
+def put_back_if_unreplaced(run: RunFolder) -> None:
     """Undo `set_aside`, unless the new run has saved a model of its own."""
     replaced = _set_aside(run)
     if not replaced:
@@ -44,7 +44,7 @@ def put_back_if_unreplaced(run: Run) -> None:
     shutil.rmtree(old.folder)
 
 
-def remove_replaced(run: Run) -> None:
+def remove_replaced(run: RunFolder) -> None:
     """Each is renamed first, since what a kill left of it would be taken for a move that was cut short."""
     discarded = run.folder / DISCARDED
     shutil.rmtree(discarded, ignore_errors=True)
@@ -53,28 +53,28 @@ def remove_replaced(run: Run) -> None:
         shutil.rmtree(discarded)
 
 
-def _set_aside(run: Run) -> list[Run]:
+def _set_aside(run: RunFolder) -> list[RunFolder]:
     """The oldest comes first."""
-    replaced: list[Run] = []
+    replaced: list[RunFolder] = []
     while (folder := run.folder / f"{ASIDE}{len(replaced) + 1}").is_dir():
-        replaced.append(Run(folder))
+        replaced.append(RunFolder(folder))
     return replaced
 
 
-def _still_has_the_model_of(run: Run, old: Run) -> bool:
+def _still_has_the_model_of(run: RunFolder, old: RunFolder) -> bool:
     """A model that has gone was taken by the user, and may well have been the new run's."""
     if not old.model.exists():
         return not run.model.exists()
     return run.model.exists() and filecmp.cmp(run.model, old.model, shallow=False)
 
 
-def _all_but_the_model(run: Run) -> list[Path]:
+def _all_but_the_model(run: RunFolder) -> list[Path]:
     """The run's own files, with its record last."""
     written = [path for path in run.files() if path != run.model and run.wrote(path)]
     return [*own_config_files(run.folder), *written]
 
 
-def _move(paths: list[Path], source: Run, target: Run) -> None:
+def _move(paths: list[Path], source: RunFolder, target: RunFolder) -> None:
     for path in paths:
         destination = target.folder / path.relative_to(source.folder)
         destination.parent.mkdir(parents=True, exist_ok=True)

@@ -16,11 +16,11 @@ from sigmaspace.store.posthoc_ema import SNAPSHOTS, STEP_FILE, by_step, step_of
 from sigmaspace.store.run_record import MODEL_FILE, RunRecord
 from sigmaspace.training.checkpoints import Checkpoints
 from sigmaspace.training.log import HEADER, Log
-from sigmaspace.training.plan import Budget
+from sigmaspace.training.plan import RunBudget
 from sigmaspace.training.previews import Preview
 from sigmaspace.training.reproducing import write_config
 from sigmaspace.training.settings import OPTIONS
-from sigmaspace.training.step import Trainer
+from sigmaspace.training.trainer import Trainer
 from sigmaspace.training.writer import Writer
 
 #: How each kind of file begins, when a run wrote it.
@@ -29,7 +29,7 @@ SIGNATURES = {".json": b'{"format": "run"', ".csv": HEADER, ".png": b"\x89PNG"}
 KEPT_FILE = re.compile(r"(model|metrics)-.+\.(safetensors|csv)|config(-\d+)?\.toml")
 
 
-class Run:
+class RunFolder:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.record = folder / RUN_FILE
@@ -98,7 +98,7 @@ class Run:
         record.write(self.folder)
         write_config(self.folder, record)
 
-    def go_back(self, earlier: Budget, budget: Budget) -> str | None:
+    def go_back(self, earlier: RunBudget, budget: RunBudget) -> str | None:
         """The name of the checkpoint from which `budget` goes on. What was written after that is dropped."""
         if budget != earlier and self.model.exists():
             copy_beside(self.model, f"model-{earlier.amount:g}-{earlier.unit}.safetensors")

@@ -8,8 +8,8 @@ from functools import partial
 from sigmaspace import cluster
 from sigmaspace.errors import InputError
 from sigmaspace.training.previews import Preview
-from sigmaspace.training.run_folder import Run
-from sigmaspace.training.step import Trainer
+from sigmaspace.training.run_folder import RunFolder
+from sigmaspace.training.trainer import Trainer
 from sigmaspace.training.writer import MAX_PENDING, Writer
 
 #: A run saves this many evenly spaced checkpoints, and more if so many seconds would pass without one.
@@ -31,7 +31,7 @@ class Saver:
         saved_steps: the step of the last checkpoint.
     """
 
-    def __init__(self, trainer: Trainer, run: Run, keeps_one_checkpoint: bool = False) -> None:
+    def __init__(self, trainer: Trainer, run: RunFolder, keeps_one_checkpoint: bool = False) -> None:
         self.trainer = trainer
         self.run = run
         self.keeps_one_checkpoint = keeps_one_checkpoint

@@ -1,4 +1,7 @@
-"""What a run's choices are made from: its data, its options and its compute. None of it is a timing."""
+"""What a run's defaults depend on: its data, its options and its compute.
+
+Compute is estimated from the device's nominal speed, and never measured, so the same command makes the same choices.
+"""
 
 import math
 from dataclasses import dataclass
@@ -17,7 +20,7 @@ from sigmaspace.devices import nominal_flops
 from sigmaspace.errors import InputError
 from sigmaspace.options.training import TrainOptions
 from sigmaspace.recipes.design import sigma_max_for
-from sigmaspace.training.plan import Budget
+from sigmaspace.training.plan import RunBudget
 
 #: Five minutes on two cores have these FLOPs, and suit a network of this cost for each example.
 REFERENCE_FLOPS = 4.8e13
@@ -31,7 +34,7 @@ EXAMPLES_FOR_STATISTICS = 1024
 class Compute:
     """What a budget buys on a device, by its nominal speed."""
 
-    budget: Budget
+    budget: RunBudget
     device: torch.device
     precision: str
 
@@ -51,7 +54,7 @@ class Compute:
 
 @dataclass(frozen=True)
 class Task:
-    """A model's data, and the means to learn it.
+    """The data that a model is to learn, and the compute that it has.
 
     Attributes:
         data: all of the data if it is in memory, and otherwise the first examples of its stream.

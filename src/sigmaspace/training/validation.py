@@ -15,7 +15,7 @@ from sigmaspace.maths.objectives import Draws, Objective
 from sigmaspace.model.base import BaseModel
 from sigmaspace.model.evaluator import Evaluator
 from sigmaspace.training.batches import encoded, for_denoiser
-from sigmaspace.training.step import Trainer
+from sigmaspace.training.trainer import Trainer
 
 #: Validation takes about this many values, in a count of examples within these limits.
 VALIDATION_ELEMENTS = 2**17

@@ -48,7 +48,7 @@ def tune(
 
     job_options = read_inputs(model, only(JobOptions, options))
     probe = SamplingJob(model, **job_options)
-    calls = calls_within(evals, probe.guiding.passes)
+    calls = calls_within(evals, probe.guidance.passes)
     effort = plan_effort(probe, calls, options.get("teachers"), options.get("trials"))
     job_options["first"] = min(FIRST_TEACHER, TORCH_SEEDS - effort.teachers)
     job = SamplingJob(model, effort.teachers, **job_options)
@@ -66,7 +66,7 @@ def tune(
 
 def _default_path(job: SamplingJob, evals: int) -> Path | None:
     """Return where the model keeps a sampler for this purpose, or None if it cannot keep one."""
-    if not job.guiding.is_named:  # a later job could not tell this guiding function from another of its name
+    if not job.guidance.is_named:  # a later job could not tell this guidance function from another of its name
         return None
     path = stored_path(job.model, evals, job.purpose)
     if path and path.is_file() and not tensorfile.is_ours(path):
@@ -75,4 +75,4 @@ def _default_path(job: SamplingJob, evals: int) -> Path | None:
 
 
 def _is_samplers_folder(path: Path, model: BaseModel) -> bool:
-    return model.samplers is not None and path.resolve() == model.samplers.resolve()
+    return model.samplers_folder is not None and path.resolve() == model.samplers_folder.resolve()

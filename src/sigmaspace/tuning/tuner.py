@@ -71,7 +71,7 @@ def _baselines(job: SamplingJob, calls: int) -> Baselines:
     plain = job.chosen
     if plain.starts:
         plain = plain.changed(evals=calls, solver="unipc-auto")
-    low_start = plain.narrowed(keep_sigma_max=bool(job.guiding.wrappers))
+    low_start = plain.narrowed(keep_sigma_max=bool(job.guidance.wrappers))
 
     default = replace(job.chosen, starts=())
     first_guess = None
@@ -96,7 +96,7 @@ def _teacher_states(job: SamplingJob, sigmas: Tensor, cache: JobCache, progress:
         if saved:
             batches.append(saved["states"])
             continue
-        states = job.integrate(rows, sigmas, TEACHER_SOLVER, trajectory=True).cpu()
+        states = job.final_states(rows, sigmas, TEACHER_SOLVER, trajectory=True).cpu()
         if not states.isfinite().all():
             raise InputError("The model's trajectories are not finite. Try --precision float32, or less guidance.")
         cache.put(name, {}, {"states": states}, at_once=True)
@@ -116,7 +116,7 @@ class JobRunner:
 
     def samples(self, solver: Solver, sigmas: Tensor, rows: slice) -> Tensor:
         bounded_rows = slice(*rows.indices(len(self.job.seeds)))
-        samples = self.job.integrate(bounded_rows, sigmas, solver).cpu()
+        samples = self.job.final_states(bounded_rows, sigmas, solver).cpu()
         self.samples_done += len(samples)
         self.progress.update(self.samples_done / self.total_samples)
         return samples

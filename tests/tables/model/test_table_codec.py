@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import sigmaspace as ss
@@ -33,6 +33,8 @@ CELLS = st.one_of(
 
 
 @given(CELLS, st.integers(0, 3))
+@example([1.0] * 5 + [1e17], 0)
+@example([-1.0] * 5 + [-1e17], 0)
 def test_whatever_is_decoded_is_a_value_that_the_column_could_hold(cells, gaps):
     codec, values = fitted(amount=cells + [None] * gaps)
     made = codec.decode(torch.linspace(-6, 6, 500)[:, None])

@@ -100,7 +100,8 @@ def test_the_report_has_real_rows_only_on_request(folder, stays, run, assert_cle
 
 def test_the_card(folder, assert_clean, monkeypatch, tmp_path):
     with running_hub(monkeypatch, tmp_path / "home") as hub:
-        ss.load(folder / "run").push_to_hub(f"{USER}/stays", n=20, evals=4)
+        with pytest.warns(ss.Notice, match="is private"):
+            ss.load(folder / "run").push_to_hub(f"{USER}/stays", n=20, evals=4)
         files = hub.repositories[f"{USER}/stays"].files()
     card = html.unescape(files["README.md"].decode())
     assert "@example.invalid" in card

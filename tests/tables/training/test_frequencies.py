@@ -6,17 +6,17 @@ from types import SimpleNamespace
 import pytest
 
 from sigmaspace.tables.training import frequencies
-from sigmaspace.training.plan import Budget
+from sigmaspace.training.plan import RunBudget
 from sigmaspace.training.signals import Stop
 
 
 @pytest.mark.parametrize(
     ("budget", "has_stopped_early", "seconds", "rounds"),
     [
-        (Budget(minutes=1), True, 20, 3),
-        (Budget(minutes=1), True, 55, 0),
-        (Budget(minutes=1), False, 20, 0),
-        (Budget(steps=9999), True, 20, 0),
+        (RunBudget(minutes=1), True, 20, 3),
+        (RunBudget(minutes=1), True, 55, 0),
+        (RunBudget(minutes=1), False, 20, 0),
+        (RunBudget(steps=9999), True, 20, 0),
     ],
 )
 def test_it_spends_only_the_minutes_that_early_stopping_left(monkeypatch, budget, has_stopped_early, seconds, rounds):

@@ -13,7 +13,7 @@ from tables.customers import cells, customers
 
 import sigmaspace as ss
 from sigmaspace.store import tensorfile
-from sigmaspace.training.run_folder import Run
+from sigmaspace.training.run_folder import RunFolder
 
 pytestmark = pytest.mark.usefixtures("blank_previews")
 
@@ -105,7 +105,7 @@ def test_a_resumed_run_keeps_the_same_best_weights(tmp_path):
     frame, options = customers(100), {"steps": 120, "lr": 0.02, "net": "table:width=32,blocks=1", "quiet": True}
     whole = ss.train(frame, tmp_path / "whole", save_every=20, snapshots=0, **options)
     shutil.copytree(tmp_path / "whole", tmp_path / "broken")
-    newest, earlier, *_ = Run(tmp_path / "broken").checkpoints
+    newest, earlier, *_ = RunFolder(tmp_path / "broken").checkpoints
     assert tensorfile.describe(earlier, "checkpoint")["best"]["annealing_from"] == 90
     newest.unlink()
     resumed = ss.train(frame, tmp_path / "broken", **options)

@@ -234,6 +234,9 @@ def _ends(
     down = extension(np.where(is_point[:-1], room, room - half), upwards[pooled_index[firsts[1:]]])
     lows = seen[firsts] - np.r_[0, down] - step / 2
     highs = seen[lasts] + np.r_[up, 0] + step / 2
+    # Beside a far larger value, rounding could carry an end past its neighbour.
+    lows = np.maximum(lows, np.r_[-np.inf, seen[lasts[:-1]]])
+    highs = np.minimum(highs, np.r_[seen[firsts[1:]], np.inf])
     return np.where(is_point, seen[firsts], lows), np.where(is_point, seen[firsts], highs)
 
 

@@ -61,7 +61,9 @@ class Imputation(Completion):
         solver = self.job.sampler.solver
         if self.is_second_pass and not self.job.tuned:
             solver = DPMpp3M(eta=1.0)
-        states = self.job.integrate(rows, solver=solver, inputs=inputs, fork_noise=self.is_second_pass, report=report)
+        states = self.job.final_states(
+            rows, solver=solver, inputs=inputs, fork_noise=self.is_second_pass, report=report
+        )
         if self.allows_gaps:
             return states
         return codec.without_gaps(states)

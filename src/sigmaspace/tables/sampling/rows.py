@@ -11,7 +11,7 @@ from torch import Tensor
 from sigmaspace.data.conditioners.base import LABEL, UNNAMED
 from sigmaspace.data.spooling import PendingSamples
 from sigmaspace.errors import InputError, require_positive
-from sigmaspace.modality.jobs import Sampled
+from sigmaspace.modality.jobs import SamplePlan
 from sigmaspace.model.base import BaseModel
 from sigmaspace.options.declaration import only
 from sigmaspace.options.sampling import JobOptions
@@ -30,7 +30,7 @@ SECOND_PASS_NOTE = "--no-gaps doubles that NFE, since a second pass imputes the 
 RANGES_NOTE = f"The first column with a range adds 1 NFE, and each other adds up to {MAX_CANDIDATES}."
 
 
-def sample_rows(model: BaseModel, n: int | None, options: Mapping[str, Any], fills_gaps: bool = False) -> Sampled:
+def sample_rows(model: BaseModel, n: int | None, options: Mapping[str, Any], fills_gaps: bool = False) -> SamplePlan:
     """Rows that obey `given`, `where` and `balance`. If it `fills_gaps`, a second pass imputes those of the first."""
     options = _with_condition_as_given(model, options)
     job_options = only(JobOptions, options)
@@ -56,17 +56,17 @@ def _with_condition_as_given(model: BaseModel, options: Mapping[str, Any]) -> Ma
     return {**options, "given": conditions.pop(UNNAMED), "condition": conditions}
 
 
-def _sample_freely(model: BaseModel, n: int | None, options: JobOptions, fills_gaps: bool) -> Sampled:
+def _sample_freely(model: BaseModel, n: int | None, options: JobOptions, fills_gaps: bool) -> SamplePlan:
     job = SamplingJob(model, n, **_for_one_pass(options, fills_gaps))
     job.require_every_condition()
     if fills_gaps:
-        return Sampled(job, _without_gaps(job, job.make, None), [SECOND_PASS_NOTE])
-    return Sampled(job, job.samples())
+        return SamplePlan(job, _without_gaps(job, job.make, None), [SECOND_PASS_NOTE])
+    return SamplePlan(job, job.samples())
 
 
 def _sample_around(
     known: KnownCells, model: BaseModel, n: int | None, options: JobOptions, fills_gaps: bool
-) -> Sampled:
+) -> SamplePlan:
     """Cells that have a range are drawn first. The rest of each row is then completed."""
     ranged = RangedCells.within(truncated_marginals(model, known), options.get("evals"))
     options = _for_one_pass(options, fills_gaps, spent=ranged.evaluations)
@@ -96,7 +96,7 @@ def _sample_around(
         samples = with_result_type(job.lazy_samples(make, *inputs), known.values)
     if known.ranges:
         notes.append(RANGES_NOTE)
-    return Sampled(job, _over_given_rows(samples, known), notes)
+    return SamplePlan(job, _over_given_rows(samples, known), notes)
 
 
 def _over_given_rows(samples: PendingSamples, known: KnownCells) -> PendingSamples:

@@ -25,8 +25,8 @@ from sigmaspace.tables.training.given_cells import GiveCells, Oversampled
 from sigmaspace.training.defaults import NetworkChoice
 from sigmaspace.training.hooks import Hook
 from sigmaspace.training.plan import Plan
-from sigmaspace.training.step import Trainer
 from sigmaspace.training.task import Task
+from sigmaspace.training.trainer import Trainer
 
 #: Most of a column's values are told apart between these noise levels' 5th and 95th percentiles.
 DENSITY = densities.LogNormal(-1.8, 1.3)

@@ -12,7 +12,7 @@ from sigmaspace.model.base import BaseModel
 from sigmaspace.sampling.job import SamplingJob
 from sigmaspace.tables.model.preconditioning import columns_of
 from sigmaspace.training.hooks import Clock, Hook
-from sigmaspace.training.step import Trainer
+from sigmaspace.training.trainer import Trainer
 
 #: A smaller table's own frequencies are less certain than the model's.
 MIN_ROWS = 2000
@@ -61,7 +61,7 @@ def fit_frequencies(model: BaseModel, rows: int, precision: str, has_time: Calla
     def corrected_state() -> dict[str, object]:
         for done in takewhile(has_time, range(ROUNDS)):
             job = SamplingJob(model, count, first=FIRST_SAMPLE + done * count, precision=precision, tuned=False)
-            y = torch.cat([job.integrate(batch) for batch in job.batches()])
+            y = torch.cat([job.final_states(batch) for batch in job.batches()])
             columns.correct_frequencies(y, FIRST_STEP / (1 + FIRST_STEP * done))
         return {name: tensor.tolist() for name, tensor in columns.state_dict().items()}
 

@@ -82,7 +82,7 @@ class Oversampled(ArraySource):
             y = model.codec.encode(examples[rows]).to(model.device)
             weights.append(rarities(columns, y).sum(1).cpu().double().numpy())
         cumulative = np.concatenate(weights).cumsum()
-        return cls(source.data, source.rows, source.fetching, source.flat, cumulative=cumulative)
+        return cls(source.data, source.rows, source.fetching, source.ignores_layout, cumulative=cumulative)
 
     def indices(self, size: int, seed: int, share: slice) -> Callable[[int], np.ndarray]:
         in_turn = super().indices(size, seed, share)

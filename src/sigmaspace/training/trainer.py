@@ -121,7 +121,10 @@ class Trainer:
         return StepRandomness(generator, self.plan.batch, slice(self.share.start, self.share.stop))
 
     def _update_weights(self, learning_rate: float, is_finite: Tensor) -> None:
-        """Skip a step that is not finite. Asking an accelerator would wait for it, so there the gradient is zeroed."""
+        """Step the optimizers and the EMAs, unless the step is not finite.
+
+        Asking an accelerator would wait for it. So there such a step has a zero gradient, and momentum alone acts.
+        """
         if self.runs_ahead:
             is_spoilt = ~is_finite
             for parameter in self._parameters:
@@ -165,6 +168,7 @@ class Trainer:
             "updates": self.ema.steps,
             "scaler": self.loss_scale.state_dict(),
             "stopped_early": self.has_stopped_early,
+            "has_learnt": self.has_learnt,
         }
         tensors = self.model.state_dict(prefix="weights:") | self.averaged_weights()
         for name, tensor in optimizer_state(self.optimizers, self.model).items():
@@ -194,8 +198,8 @@ class Trainer:
             self.teacher.load_state_dict(tensorfile.part(state.tensors, "teacher"))
         self.loss_scale.load_state_dict(state.values["scaler"])
         self.steps = state.values["steps"]
-        self.has_learnt = state.values["updates"] > 0
-        self.has_stopped_early = state.values.get("stopped_early", False)
+        self.has_learnt = state.values["has_learnt"]
+        self.has_stopped_early = state.values["stopped_early"]
         for hook in self.hooks:
             hook.load_state_dict(state)
 

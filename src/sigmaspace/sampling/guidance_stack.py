@@ -30,7 +30,7 @@ class RewardFromFile(Reward):
 
 
 @dataclass(frozen=True)
-class Guiding:
+class GuidanceStack:
     """The `wrappers` of a denoiser in order from the innermost, and the `interval` of noise levels that they act in."""
 
     wrappers: Sequence[Guidance]
