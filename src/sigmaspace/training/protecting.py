@@ -47,14 +47,16 @@ def _resumes(run: RunFolder, options: Mapping[str, Any]) -> bool:
     if "init" not in options:
         return True
     init = options["init"]
-    if (
-        isinstance(init, BaseModel)
-        and init.samplers_folder
-        and init.samplers_folder.parent.resolve() == run.folder.resolve()
-    ):
-        return False  # it was loaded from this very run
+    if _was_loaded_from(run, init):
+        return False
     asked = run.read_record().asked
     return "init" in asked and _real_paths(asked["init"]) == _real_paths(init)
+
+
+def _was_loaded_from(run: RunFolder, init: object) -> bool:
+    if not isinstance(init, BaseModel) or init.samplers_folder is None:
+        return False
+    return init.samplers_folder.parent.resolve() == run.folder.resolve()
 
 
 def _real_paths(source: Any) -> list[str]:
