@@ -172,7 +172,7 @@ def batches_of(data, out, **options):
         ([(8, 12)], {"augment": 0.8}),
     ],
 )
-@pytest.mark.parametrize(("device", "channels"), [("cpu", 1), ("cpu", 3), ("cuda", 1), ("mps", 3)], indirect=["device"])
+@pytest.mark.parametrize("channels", [1, 3])
 def test_the_weights_stay_on_their_pixels(tmp_path, device, shapes, options, channels):
     data = own_masks(tmp_path / "data", shapes=shapes, channels=channels)
     model, batches = batches_of(data, tmp_path / "run", device=device, **options)

@@ -82,7 +82,7 @@ def test_a_step_that_is_not_finite_is_reported_late_and_does_no_harm(gpu, monkey
     expected = train(TABLE, tmp_path / "clean", device="cuda", steps=6).state_dict()
     monkeypatch.setattr(Trainer, "step", spoilt)
     found = train(TABLE, tmp_path / "spoilt", device="cuda", steps=6, quiet=False).state_dict()
-    assert "Step 4 was skipped" in "".join(capsys.readouterr())
+    assert "step 4 was discarded" in "".join(capsys.readouterr())
     assert_close(found, expected, rtol=0, atol=5e-3)
 
 

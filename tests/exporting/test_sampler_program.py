@@ -88,7 +88,7 @@ def test_guidance_in_an_interval_on_a_class_and_a_vector(tmp_path, monkeypatch):
 def test_a_signal_keeps_its_bounds_and_discrete_values(tmp_path):
     random = np.random.default_rng(0)
     signals = np.stack([random.normal(size=(64, 12)).clip(0), random.choice([0, 1, 5], (64, 12))], axis=2)
-    model = small(signals, tmp_path, condition=signals[:, ::2, :1], channel_axis="last")
+    model = small(signals, tmp_path, net="dit:width=32,blocks=1", condition=signals[:, ::2, :1], channel_axis="last")
     assert model.codec.limits and model.codec.discrete
     assert_exports(model, tmp_path / "model.onnx", {"condition": signals[:5, ::2, :1]}, boost=1.5, evals=6)
 

@@ -152,3 +152,19 @@ def test_the_ema_of_a_16_bit_module_is_float32_and_copies_buffers():
     ema.update()
     assert ema.average.weight.dtype == torch.float32
     assert torch.equal(ema.average.running_mean, module.running_mean.float())
+
+
+def test_an_operator_converts_under_the_condition_that_its_skip_depends_on():
+    class AtItsLabel(ss.preconditioning.Operator):
+        def skip(self, x, sigma, label=None):
+            return x if label is None else label[:, None].expand_as(x)
+
+    operator = AtItsLabel()
+    y, noise, prediction = torch.randn(3, 4, 2, generator=torch.Generator().manual_seed(0))
+    sigma = torch.full((4,), 0.7)
+    label = torch.arange(4.0)
+    x = y + 0.7 * noise
+    expected = label[:, None] + operator.c_out(sigma)[:, None] * prediction
+    assert_close(operator.to_denoised(prediction, x, sigma, label=label), expected)
+    assert_close(operator.from_denoised(expected, x, sigma, label=label), prediction)
+    assert_close(operator.to_denoised(operator.target(y, noise, sigma, label=label), x, sigma, label=label), y)

@@ -31,7 +31,7 @@ def model():
 
 def write(model, out, n=4, overwrite=False, inputs=(), made=None):
     """As the command does. The size of each batch that is sampled is added to `made`."""
-    planned = plan_samples(model, n, {"seed": 1, "evals": 2, "batch": 2})[0].samples
+    planned = plan_samples(model, n, {"seed": 1, "evals": 2, "batch": 2})[0].pending
 
     def make_batches(indices):
         for batch in planned.make_batches(indices):

@@ -39,7 +39,7 @@ def test_a_subclass_of_a_built_in_kind_is_the_users_own():
 
 def test_a_signal_has_values_fixed_and_goes_to_a_table(tmp_path):
     (sampled,) = plan_samples(MODEL, 3, {"where": "x1=2", "evals": 4})
-    destination_for(MODEL, tmp_path / "made.csv").write([sampled.samples])
+    destination_for(MODEL, tmp_path / "made.csv").write([sampled.pending])
     assert pd.read_csv(tmp_path / "made.csv")["x1"].tolist() == [2, 2, 2]
 
 

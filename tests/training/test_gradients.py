@@ -9,7 +9,7 @@ from torch.testing import assert_close
 def test_accumulation_makes_up_the_same_batch():
     options = {"net": PLAIN["net"], "steps": 8, "batch": 32}
     whole, parts = (Planned(VECTORS, micro_batch=size, **options).trained() for size in (32, 5))
-    assert (whole.gradients.passes, parts.gradients.passes) == (1, 7)
+    assert (whole.gradients.micro_batch_count, parts.gradients.micro_batch_count) == (1, 7)
     assert_close(parts.result.state_dict(), whole.result.state_dict(), rtol=0, atol=2e-5)
 
 

@@ -14,10 +14,9 @@ def test_nearly_pink_images_give_nearly_pink_samples(prediction):
     data = generator.normal([230, 150, 180], 6, (512, 1, 1, 3)) + generator.normal(0, 2, (512, 6, 6, 3))
     # Noise and score predictions get the weight that they were made for.
     recipe = "vp" if prediction in ("epsilon", "score", "scaled-score") else "edm"
-    options = {"steps": 180, "batch": 32, "lr": 0.01, "net": "unet:width=16,multipliers=[1]", "snapshots": 0}
-    model = (
-        Planned(data.round().astype(np.uint8), recipe=recipe, preconditioning=prediction, **options).trained().result
-    )
+    options = {"steps": 250, "batch": 32, "net": "unet:width=16", "snapshots": 0}
+    planned = Planned(data.round().astype(np.uint8), recipe=recipe, preconditioning=prediction, **options)
+    model = planned.trained().result
     colours = model.sample(128).double().mean((1, 2))
     assert colours.mean(0).tolist() == pytest.approx([230, 150, 180], abs=2.5)
     assert colours.std(0).tolist() == pytest.approx([6, 6, 6], rel=0.3)

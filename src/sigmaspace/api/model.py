@@ -67,7 +67,7 @@ class Model(BaseModel):
         if options.get("trajectory"):
             return sampling.sample_trajectory(self, n, seeded)
         plan = only_group(sampling.plan_samples(self, n, seeded))
-        return sampling.collect(self, plan.samples, options.get("frame"))
+        return sampling.collect(self, plan.pending, options.get("frame"))
 
     @accepts(InvertOptions)
     def invert(self, examples: Any, **options: Unpack[InvertOptions]) -> Tensor:

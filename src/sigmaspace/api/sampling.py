@@ -38,7 +38,7 @@ def plan_samples(model: BaseModel, n: int | None, options: Mapping[str, Any]) ->
     planned = []
     for group in groups_to_sample(model, n, options):
         plan = modality.plan_samples(group.model, n, read_inputs(group.model, group.options))
-        planned.append(plan._replace(samples=group.with_provenance(plan.samples)))
+        planned.append(plan._replace(pending=group.with_provenance(plan.pending)))
     return planned
 
 
@@ -54,7 +54,7 @@ def groups_to_sample(model: BaseModel, n: int | None, options: Mapping[str, Any]
 
 
 def collect(model: BaseModel, samples: PendingSamples, frame: bool | str | None) -> Any:
-    """Make samples in memory, as a tensor or a DataFrame."""
+    """Make the samples, each batch by `SamplingJob.make`, and return them as a tensor or a DataFrame."""
     if frame not in FRAME_CHOICES:
         raise InputError(f"frame is True, False, 'pandas' or 'polars', and not {frame!r}.")
     return sampling_modality(model).collect(samples, frame)

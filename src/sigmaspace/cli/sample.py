@@ -29,7 +29,7 @@ def sample(model: ModelSource, out: Samples, n: Count = None, **options: Any) ->
     seed = CommandSeed(loaded, options, destination)
     with Progress("Sampling", options.pop("quiet", False)) as progress:
         planned = plan_samples(loaded, n, options | {"seed": seed.value, "progress": progress.update})
-        groups = [plan.samples for plan in planned]
+        groups = [plan.pending for plan in planned]
         with owning({destination: groups}):
             seed.announce(destination)
             destination.write(groups)

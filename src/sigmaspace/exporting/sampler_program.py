@@ -22,7 +22,6 @@ from sigmaspace.exporting.tracing import TRACED_BATCH, TracedLoop, trace
 from sigmaspace.maths.denoiser import Denoise
 from sigmaspace.maths.guided_denoisers import Interval
 from sigmaspace.maths.tensors import batched_sigma
-from sigmaspace.sampling.guidance import Reward
 from sigmaspace.sampling.job import GENERATOR_BYTES, SamplingJob
 from sigmaspace.tables.format import TableFormat
 
@@ -212,7 +211,7 @@ class NoiseReader:
 
 
 def _require_exportable(job: SamplingJob) -> None:
-    if job.guidance.passes > 1 or any(isinstance(wrapper, Reward) for wrapper in job.guidance.wrappers):
+    if job.guidance.needs_gradients:
         raise InputError(
             "Guidance by a reward needs a backward pass, which an export cannot hold. Give --guidance a weight, "
             "or 1 for none."

@@ -74,7 +74,8 @@ class Denoiser(nn.Module):
     def squared_error(self, y: Tensor, noise: Tensor, sigma: Tensor, **condition: Tensor) -> Tensor:
         """(D(y + sigma noise; sigma) - y)^2 for each element.
 
-        It is computed as c_out^2 (F - target)^2, which keeps its precision at small sigma.
+        With scalar coefficients it is computed as c_out^2 (F - target)^2, which keeps its precision at small sigma.
+        An `Operator` computes its own `error`.
         """
         x = y + per_example(sigma, y) * noise
         preconditioning = self.preconditioning

@@ -37,18 +37,26 @@ class ClassifierFree:
         return sigma_range_of(self.denoiser)
 
     def __call__(self, x: Tensor, sigma: Tensor | float, **condition: Tensor) -> Tensor:
+        conditional, unconditional = self.predictions(x, sigma, **condition)
+        return self.combine(conditional, unconditional, x)
+
+    def predictions(self, x: Tensor, sigma: Tensor | float, **condition: Tensor) -> Tensor:
+        """D_condition and D_null, as [2, B, ...]."""
         missing = self.null.keys() - condition.keys()
         if missing:
             raise InputError(f"Classifier-free guidance needs a condition to guide towards: {', '.join(missing)}.")
         dropped = {name: torch.zeros_like(condition[name]) + null for name, null in self.null.items()}
         both = {name: torch.cat([value, dropped.get(name, value)]) for name, value in condition.items()}
         denoised = self.denoiser(torch.cat([x, x]), batched_sigma(sigma, x).repeat(2), **both)
-        main, guide = denoised.unflatten(0, (2, -1))  # ONNX's optimizer fails on a `chunk` of a dynamic batch
+        return denoised.unflatten(0, (2, -1))  # ONNX's optimizer fails on a `chunk` of a dynamic batch
+
+    def combine(self, conditional: Tensor, unconditional: Tensor, x: Tensor) -> Tensor:
+        """The guided estimate at x. A variant of CFG overrides this."""
         if self.max_push is None:
-            return torch.lerp(guide, main, self.weight)
-        push = (self.weight - 1) * (main - guide)
-        allowed = self.max_push * _length(x - main)
-        return main + push * per_example(allowed / _length(push).maximum(allowed), x)
+            return torch.lerp(unconditional, conditional, self.weight)
+        push = (self.weight - 1) * (conditional - unconditional)
+        allowed = self.max_push * _length(x - conditional)
+        return conditional + push * per_example(allowed / _length(push).maximum(allowed), x)
 
 
 def _length(x: Tensor) -> Tensor:

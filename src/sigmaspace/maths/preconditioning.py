@@ -159,16 +159,17 @@ class Operator(Preconditioning):
     def c_in(self, sigma: Tensor) -> Tensor:
         return EDM(self.sigma_data).c_in(sigma)
 
-    def to_denoised(self, prediction: Tensor, x: Tensor, sigma: Tensor | float) -> Tensor:
+    def to_denoised(self, prediction: Tensor, x: Tensor, sigma: Tensor | float, **condition: Tensor) -> Tensor:
+        """Pass the denoiser's `condition` here, to `from_denoised` and to `target`, since `skip` may depend on it."""
         sigma = batched_sigma(sigma, x)
-        return self.output(prediction, self.skip(x, sigma), sigma)
+        return self.output(prediction, self.skip(x, sigma, **condition), sigma)
 
-    def from_denoised(self, denoised: Tensor, x: Tensor, sigma: Tensor | float) -> Tensor:
+    def from_denoised(self, denoised: Tensor, x: Tensor, sigma: Tensor | float, **condition: Tensor) -> Tensor:
         sigma = batched_sigma(sigma, x)
-        return (denoised - self.skip(x, sigma)) / per_example(self.c_out(sigma), x)
+        return (denoised - self.skip(x, sigma, **condition)) / per_example(self.c_out(sigma), x)
 
-    def target(self, y: Tensor, noise: Tensor, sigma: Tensor) -> Tensor:
-        return self.from_denoised(y, y + per_example(sigma, y) * noise, sigma)
+    def target(self, y: Tensor, noise: Tensor, sigma: Tensor, **condition: Tensor) -> Tensor:
+        return self.from_denoised(y, y + per_example(sigma, y) * noise, sigma, **condition)
 
 
 @register("scaled-score", context=["schedule"])

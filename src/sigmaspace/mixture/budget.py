@@ -13,13 +13,13 @@ from sigmaspace.data.dataset import FULL_WEIGHT
 from sigmaspace.data.source import ArraySource, Source, checked
 from sigmaspace.devices import CPU
 from sigmaspace.maths.batch import Batch
-from sigmaspace.mixture.parts import Fitted
+from sigmaspace.mixture.parts import MixturePart
 from sigmaspace.mixture.search import HELD_OUT_SHARE, MAX_HELD_OUT
 from sigmaspace.registry import describe
 from sigmaspace.training.batches import encoded, flipped, for_denoiser, naming_new_classes
 from sigmaspace.training.task import Task
 
-MixturePart = TypeVar("MixturePart", bound=Fitted)
+AnyMixturePart = TypeVar("AnyMixturePart", bound=MixturePart)
 
 #: Fitting runs on the host, whose nominal speed is this, and may take this share of the budget.
 HOST_FLOPS = 8e10
@@ -42,7 +42,7 @@ MIN_BATCH = 64
 MAX_VALUES_EQUAL_BY_CHANCE = 64
 
 
-def within_budget(part: MixturePart, task: Task, network_flops: float) -> MixturePart:
+def within_budget(part: AnyMixturePart, task: Task, network_flops: float) -> AnyMixturePart:
     """The part with the limits that it lacks, beside a network of this cost."""
     size = math.prod(task.codec.shape)
     example_flops = FLOPS_PER_VALUE * size + FLOPS_PER_COORDINATE * min(size, LEADING_COORDINATES)
@@ -58,11 +58,11 @@ def within_budget(part: MixturePart, task: Task, network_flops: float) -> Mixtur
     return part.changed(**{name: limit for name, limit in limits.items() if given[name] is None})
 
 
-def fit(part: MixturePart, task: Task) -> MixturePart:
+def fit(part: AnyMixturePart, task: Task) -> AnyMixturePart:
     return part.fit_stream(examples_for(part, task))
 
 
-def examples_for(part: Fitted, task: Task) -> Iterator[Batch]:
+def examples_for(part: MixturePart, task: Task) -> Iterator[Batch]:
     """As many encoded examples as the part is to be fitted to, in random order. The fit holds out the last ones."""
     training = _unmasked(task.training)
     count = int(min(describe(part)["options"]["examples"], training.max_examples_to_fit))

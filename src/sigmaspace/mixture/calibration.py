@@ -28,10 +28,11 @@ from sigmaspace.training.hooks import Clock, Hook, State
 from sigmaspace.training.plan import PASSES_PER_STEP
 from sigmaspace.training.trainer import Trainer
 
-#: The gain is measured at this many noise levels, from this one up.
+#: The gain, |M - y|^2 - |D - y|^2, is measured at `LEVELS` noise levels, from `LOWEST_LEVEL` up.
 LEVELS = 12
 LOWEST_LEVEL = 0.02
-#: It is measured on a count of examples within these limits. Small ones tell less, so up to this many values are taken.
+#: The limits on how many examples measure the gain. The gain of an example with few values is noisy, so more of those
+#: may be taken, up to `ELEMENTS_FOR_GAINS` values in all.
 MIN_FOR_GAINS = 4
 MAX_FOR_GAINS = 64
 ELEMENTS_FOR_GAINS = 2**13
@@ -69,7 +70,7 @@ class Calibration(NamedTuple):
 
 def can_be_calibrated(model: BaseModel) -> bool:
     has_mixture = isinstance(model.preconditioning, MixturePreconditioning)
-    shares_mixture = isinstance(model.prior, MixturePrior) and model.prior.fitted is None
+    shares_mixture = isinstance(model.prior, MixturePrior) and model.prior.shares_mixture
     has_fixed_steps = model.sampler.solver.cost is not None
     return has_mixture and shares_mixture and bool(model.sampler.starts) and has_fixed_steps
 
@@ -136,7 +137,8 @@ class Calibrator:
         """Steps are spent where the network gains on the mixture, which can be sampled exactly above that."""
         mean, std = self._where_it_gains(training, sampler)
         one_step_start = math.exp(mean)
-        # A last step from high up shrinks the spread, which matters more in rows than the mixture's small errors do.
+        # One step from a high noise level gives too little spread. For vectors that is worse than the mixture's own
+        # small errors, so they start low.
         has_only_classes = not set(self.model.conditioners.from_data) - {LABEL}
         if self._has_vectors and has_only_classes and not self.is_inherited:
             one_step_start = min(one_step_start, LOW_START)
@@ -180,7 +182,12 @@ class Calibrator:
         return int(min(max(self.passes / 2 / LEVELS, MIN_FOR_GAINS), max_count))
 
     def _gain(self, batch: Batch, sigma: float) -> float:
-        """It is lowered by two standard errors, and to |D - M|^2, which it equals if D is exact."""
+        """A cautious estimate of g = |M - y|^2 - |D - y|^2 at one noise level.
+
+            max(0, min(mean(g) - 2 standard_error(g), mean(|D - M|^2)))
+
+        The second bound holds down a lucky batch, since the two means are equal if D is exact.
+        """
         by_model, by_mixture = self._denoised(batch, sigma)
         gains = batch.mean((by_mixture - batch.y).square() - (by_model - batch.y).square())
         sure_gain = gains.mean() - 2 * gains.std() / len(gains) ** 0.5

@@ -14,7 +14,7 @@ from sigmaspace.maths.priors import Prior
 from sigmaspace.mixture import budget, refitting
 from sigmaspace.mixture.calibration import Calibrate, can_be_calibrated
 from sigmaspace.mixture.noise_levels import log_normal_beside_a_mixture, log_normal_with_captions
-from sigmaspace.mixture.parts import Fitted, MixturePreconditioning, MixturePrior
+from sigmaspace.mixture.parts import MixturePart, MixturePreconditioning, MixturePrior
 from sigmaspace.mixture.search import MAX_COMPONENTS
 from sigmaspace.model.base import BaseModel
 from sigmaspace.networks.sizing import Workload
@@ -66,7 +66,7 @@ class MixtureDefaults(Defaults):
         return replace(tailoring, eta=ETA)
 
     def fitted(self, part: FittedPart, task: Task) -> FittedPart:
-        if isinstance(part, Fitted):
+        if isinstance(part, MixturePart):
             return budget.fit(budget.within_budget(part, task, task.network_flops), task)
         return super().fitted(part, task)
 
@@ -74,16 +74,16 @@ class MixtureDefaults(Defaults):
         """A prior that shares the preconditioning's mixture needs no fitting."""
         choice = task.options.get("prior")
         is_default = choice is None and not (task.options["paper"] or design.is_coupled)
-        if isinstance(design.preconditioning, Fitted) and (is_default or choice == "mixture"):
+        if isinstance(design.preconditioning, MixturePart) and (is_default or choice == "mixture"):
             return MixturePrior(sigma_data=sigma_data, sigma_max=task.data_sigma_max)
         return super().prior(task, design, sigma_data)
 
     def workload(self, task: Task, preconditioning: Preconditioning) -> Workload:
-        return replace(super().workload(task, preconditioning), is_residual=isinstance(preconditioning, Fitted))
+        return replace(super().workload(task, preconditioning), is_residual=isinstance(preconditioning, MixturePart))
 
     def sized_parts(self, model: BaseModel) -> dict[str, str]:
         parts: list[object] = [model.preconditioning, model.prior]
-        mixtures = [part for part in parts if isinstance(part, Fitted)]
+        mixtures = [part for part in parts if isinstance(part, MixturePart)]
         return {part.kind: _as_typed(part) for part in mixtures if part.fitted is not None}
 
     def finetuning_objective(self, model: BaseModel) -> Objective | None:
@@ -107,7 +107,7 @@ class MixtureDefaults(Defaults):
             model.saved_sampler = with_starts(model.sampler.changed(boost=1.0), sigma_max)
 
     def restore_fit(self, part: Any, task: Task) -> None:
-        if isinstance(part, Fitted):
+        if isinstance(part, MixturePart):
             fitted = budget.fit(part, task)
             part.adopt(fitted.density, fitted.shrinkage)  # whose sizes may differ, if this is another machine
         else:
@@ -158,7 +158,7 @@ def _log_normal_for(task: Task) -> Callable[[float], densities.LogNormal]:
     return log_normal_beside_a_mixture
 
 
-def _as_typed(part: Fitted) -> str:
+def _as_typed(part: MixturePart) -> str:
     """What fits the same mixture again, whatever the budget and the machine."""
     description = describe(part)
     options = {name: value for name, value in description["options"].items() if value and name != "sizes"}

@@ -23,7 +23,7 @@ from sigmaspace.mixture.fitting import fit_closed_form
 from sigmaspace.mixture.search import MixtureLimits
 from sigmaspace.mixture.shrinkage import Shrinkage
 from sigmaspace.mixture.words import has_tokens
-from sigmaspace.registry import describe, register
+from sigmaspace.registry import describe, register, set_saved_option
 
 DEFAULT_FLOPS = 2e7
 #: The steps in which the prior follows the mixture's own ODE.
@@ -33,8 +33,13 @@ FLOW_STEPS = 32
 MAX_PUSH = 0.5
 
 
-class Fitted(nn.Module):
-    """A part that is made of a fitted density. `sizes` is set by fitting, and gives the shapes of the saved tensors."""
+class MixturePart(nn.Module):
+    """A preconditioning or a prior that is made of a mixture. `sizes` gives the shapes of its saved tensors.
+
+    Attributes:
+        fitted: its own density, under the name that saved files have. It is None before fitting, and in a prior that
+            `shares_mixture`. `density` gives the one in use.
+    """
 
     kind: ClassVar[str]
 
@@ -86,7 +91,7 @@ class Fitted(nn.Module):
         sizes = density.sizes
         if shrinkage:
             sizes["shrinkage"] = True
-        vars(self)["_arguments"]["sizes"] = sizes
+        set_saved_option(self, "sizes", sizes)
         return self
 
     def changed(self, **options: Any) -> Self:
@@ -143,7 +148,7 @@ def _without_autocast(device: torch.device) -> AbstractContextManager[object]:
 
 
 @register("mixture")
-class MixturePreconditioning(Fitted, Operator):
+class MixturePreconditioning(MixturePart, Operator):
     """The network corrects the exact denoiser M of a Gaussian mixture that was fitted to the data.
 
         D(x; sigma) = M + c_out F((x - M) / sigma, M / sigma_data; c_noise)
@@ -178,6 +183,7 @@ class MixturePreconditioning(Fitted, Operator):
         self.plain_input = plain_input
 
     def refusal(self, capability: Capability) -> str | None:
+        """Unlike other preconditionings, it allows a boost, which scales what the network adds to M."""
         return None
 
     @property
@@ -208,7 +214,7 @@ class MixturePreconditioning(Fitted, Operator):
 
 
 @register("mixture", context=["sigma_data", "sigma_max"])
-class MixturePrior(Fitted, Prior):
+class MixturePrior(MixturePart, Prior):
     """A Gaussian mixture with noise added, which lets sampling start at a low noise level.
 
     From `sigma_max` up, where noise hides the data, it is the isotropic prior. Below that, `sample`
@@ -239,14 +245,19 @@ class MixturePrior(Fitted, Prior):
         self.isotropic = Isotropic(sigma_data)
         self.sigma_max = sigma_max
         # A list hides the preconditioning from torch, which would otherwise save its tensors twice.
-        self._shares_with: list[Fitted] = []
+        self._shares_with: list[MixturePart] = []
 
     def attach(self, preconditioning: Preconditioning | None) -> None:
-        self._shares_with = [preconditioning] if isinstance(preconditioning, Fitted) else []
+        self._shares_with = [preconditioning] if isinstance(preconditioning, MixturePart) else []
+
+    @property
+    def shares_mixture(self) -> bool:
+        """Whether it uses the preconditioning's mixture, having none of its own."""
+        return self.fitted is None and bool(self._shares_with)
 
     @property
     def density(self) -> ClosedForm:
-        if self.fitted is None and self._shares_with:
+        if self.shares_mixture:
             return self._shares_with[0].density
         return super().density
 

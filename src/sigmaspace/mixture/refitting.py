@@ -14,8 +14,8 @@ from sigmaspace.maths.denoiser import Denoiser
 from sigmaspace.maths.grids import Geometric
 from sigmaspace.maths.objectives import squared_error
 from sigmaspace.mixture import budget
-from sigmaspace.mixture.budget import MixturePart
-from sigmaspace.mixture.parts import Fitted, MixturePrior
+from sigmaspace.mixture.budget import AnyMixturePart
+from sigmaspace.mixture.parts import MixturePart, MixturePrior
 from sigmaspace.model.base import BaseModel
 from sigmaspace.recipes.design import sigma_max_for
 from sigmaspace.training.batches import encoded
@@ -44,7 +44,7 @@ def refit_mixtures(model: BaseModel, task: Task) -> None:
     denoiser = cast(Denoiser, model.denoiser)
     sigma_max = max(SHARE_OF_SIGMA_MAX * model.sampler.sigma_max, 1)
     sigmas = Geometric()(LEVELS, MIN_SIGMA, sigma_max)[:-1]
-    if isinstance(denoiser.preconditioning, Fitted):
+    if isinstance(denoiser.preconditioning, MixturePart):
         denoiser.preconditioning = _better(denoiser.preconditioning, task, sigmas)
     prior = model.prior
     if isinstance(prior, MixturePrior):
@@ -54,7 +54,7 @@ def refit_mixtures(model: BaseModel, task: Task) -> None:
         model.prior.attach(denoiser.preconditioning)
 
 
-def _better(old: MixturePart, task: Task, sigmas: Tensor) -> MixturePart:
+def _better(old: AnyMixturePart, task: Task, sigmas: Tensor) -> AnyMixturePart:
     """A new mixture, if it is clearly the better denoiser of examples that it was not fitted to, and else the old.
 
     So more of the same data keeps the old one, and so does a set that is too small to teach as much.
@@ -80,19 +80,19 @@ def _better(old: MixturePart, task: Task, sigmas: Tensor) -> MixturePart:
     return new if is_clearly_better else old
 
 
-def _cross_validated_gains(old: Fitted, unfitted: Fitted, batch: Batch, sigmas: Tensor) -> Iterator[Tensor]:
+def _cross_validated_gains(old: MixturePart, unfitted: MixturePart, batch: Batch, sigmas: Tensor) -> Iterator[Tensor]:
     count = len(batch.y)
     for fold in range(min(FOLDS, count)):
         is_tested = torch.arange(count) % FOLDS == fold
         yield _gains(old, unfitted.fit(batch.rows(~is_tested)), batch.rows(is_tested), sigmas)
 
 
-def _gains(old: Fitted, new: Fitted, batch: Batch, sigmas: Tensor) -> Tensor:
+def _gains(old: MixturePart, new: MixturePart, batch: Batch, sigmas: Tensor) -> Tensor:
     """How much lower the log of each example's error is with the new mixture, over the noise levels: [B]."""
     return (_errors(old, batch, sigmas) / _errors(new, batch, sigmas)).log().mean(0)
 
 
-def _errors(part: Fitted, batch: Batch, sigmas: Tensor) -> Tensor:
+def _errors(part: MixturePart, batch: Batch, sigmas: Tensor) -> Tensor:
     """The mean squared error of the exact denoiser, with the same noise at each call: [levels, B]."""
     noise = torch.randn(batch.y.shape, generator=torch.Generator().manual_seed(0))
     levels = sigmas.float()[:, None].expand(-1, len(noise))

@@ -48,9 +48,13 @@ MAX_PREVIEW_SIDE = 6
 class Modality:
     """A kind of data, such as sound or point clouds: how it is read, modelled, completed, measured, shown and written.
 
-    A subclass defines `reads` and `read`, and usually `preview`, `write` and `metrics`. Every other member has a
-    default that suits any array of numbers. Register it, and it is saved with its models. The engine never sees a
-    modality: the entry points ask it for codecs, defaults and writers, and pass those down.
+    A subclass defines `reads` and `read`, and usually `preview`, `write` and `metrics`. Register it, and it is saved
+    with its models. The engine never sees a modality: the entry points ask it for codecs, defaults and writers, and
+    pass those down.
+
+    The other members' defaults take an example as a vector, or as channels on a grid whose order matters. They give
+    each channel its own scale, and a convolutional network. For a set, such as a point cloud, override `fit_codec`
+    and `defaults` too.
     """
 
     kind: ClassVar[str] = "modality"
@@ -91,7 +95,11 @@ class Modality:
         return with_data_codec(codec, codecs.refitted(data_codec_of(codec), data, options))
 
     def defaults(self) -> Defaults:
-        """What a run chooses where the user does not. The default is EDM, beside a Gaussian mixture of the data."""
+        """What a run chooses where the user does not. The default is EDM, beside a Gaussian mixture of the data.
+
+        To change the network, or to add a `Hook` that augments each batch, extend the `Defaults` that this returns.
+        The mixture is fitted to the examples as they were read, with no augmentation.
+        """
         return MixtureDefaults()
 
     def preview(self, examples: np.ndarray, format: Format) -> Image.Image:

@@ -11,10 +11,10 @@ from sigmaspace.sampling.job import SamplingJob
 
 
 class SamplePlan(NamedTuple):
-    """A job, its samples, and the sentences that the command prints about how they are made."""
+    """A job, the samples that it is yet to make, and the sentences that the command prints about how it does."""
 
     job: SamplingJob
-    samples: PendingSamples
+    pending: PendingSamples
     notes: Sequence[str] = ()
 
 

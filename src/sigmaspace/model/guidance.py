@@ -15,11 +15,20 @@ class Guidance:
     as a model's default in `model.guidance`.
 
     Attributes:
-        passes: the function evaluations that one guided call counts as, with a backward pass as one.
+        passes: the function evaluations that one guided call counts as. A backward pass is one, and so is a call
+            on a doubled batch, as in classifier-free guidance.
     """
 
     kind: ClassVar[str] = "guidance"
     passes: ClassVar[int] = 1
+
+    @property
+    def needs_gradients(self) -> bool:
+        """Whether it differentiates the denoiser, which takes smaller batches and cannot be exported.
+
+        By default that is assumed of any guidance with several `passes`.
+        """
+        return self.passes > 1
 
     def wrap(self, denoiser: Denoise, model: Any) -> Denoise:
         """Return the guided form of `denoiser(x, sigma, **condition)`, which is in the space of the `Model`."""
@@ -30,7 +39,7 @@ def describe_guidance(choice: Any) -> Any:
     """A weight is saved as a number, a `Guidance` as its description, and several as a list."""
     if isinstance(choice, list | tuple):
         return [describe_guidance(each) for each in choice]
-    if isinstance(choice, Real):
+    if isinstance(choice, Real) and not isinstance(choice, bool):
         return float(choice)
     if isinstance(choice, str) and ".py:" not in choice:
         choice = create("guidance", choice)

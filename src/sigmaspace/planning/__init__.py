@@ -10,4 +10,15 @@ Design        the schedule, preconditioning, objective and sampler. It is a name
               in place of its parts, and with its constants fitted to the data by a `Tailoring`
 model         the design, round a network that is sized for the task
 Plan          how the model is trained: the batch, the optimizer, the learning rate and the rest
+
+With no options, 8-bit images start from the recipe "edm", and get:
+
+preconditioning  the network corrects a Gaussian mixture           `MixtureDefaults.overrides`
+noise levels     log-normal, up to the level that hides the data   `MixtureDefaults.tailoring`, `Task.data_sigma_max`
+loss weight      EDM's                                             the recipe
+network          a U-Net, sized for the budget                     `Defaults.network`, `Defaults.workload`
+prior            the same mixture, with noise added                `MixtureDefaults.prior`
+sampler          DPM-Solver++ 2M with eta 0.5, in 20 geometric     `recipes.design.default_sampler`,
+                 steps down to the finest visible noise level      `ArrayDefaults.tailoring`
+first level      measured for each count of steps as the run ends  `mixture.calibration`, `Sampler.narrowed`
 """

@@ -16,7 +16,7 @@ from sigmaspace.maths.tensors import flat
 from sigmaspace.mixture.conditional import ClosedForm, ConditionalDensity
 from sigmaspace.mixture.density import MixtureDensity
 from sigmaspace.mixture.noise_levels import MIXTURE_EXACT_FROM
-from sigmaspace.mixture.parts import Fitted
+from sigmaspace.mixture.parts import MixturePart
 from sigmaspace.mixture.posterior import MixturePosterior
 from sigmaspace.model.base import BaseModel
 from sigmaspace.sampling.job import SamplingJob
@@ -30,7 +30,7 @@ MAX_FLOPS = 1e10
 def mixture_of(model: BaseModel) -> ClosedForm | None:
     """The density that is fitted in its preconditioning or its prior."""
     for part in (model.preconditioning, model.prior):
-        if isinstance(part, Fitted) and part.fitted:
+        if isinstance(part, MixturePart) and part.fitted:
             return part.fitted
     return None
 

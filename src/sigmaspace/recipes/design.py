@@ -37,6 +37,8 @@ class Recipe(NamedTuple):
     sigma_range: tuple[float, float] = (0.0, math.inf)
 
 
+#: Each paper's own choices. A run keeps them all only with `paper=True`, and the sampler here is its `paper_sampler`.
+#: The docstring of `sigmaspace.planning` lists what a default run has in their place.
 RECIPES = {
     "edm": Recipe("edm", "edm", "log-normal", "edm", "heun", "karras", 18),
     "vp": Recipe(
@@ -83,7 +85,7 @@ def log_normal_up_to(high: float, low: float = FINEST_DETAIL) -> densities.LogNo
 
 @dataclass(frozen=True)
 class Overrides:
-    """The options of `train` that replace a choice of the recipe.
+    """What replaces a choice of the recipe: the options of `train`, and whatever a run's `Defaults` add to those.
 
     A schedule brings its own range, density and grid, and a prediction type its own weight and density.
     """

@@ -55,6 +55,7 @@ __all__ = [
     "parse",
     "plugins_in",
     "register",
+    "set_saved_option",
     "spell",
     "takes",
 ]
@@ -145,6 +146,11 @@ def describe(choice: object) -> dict[str, Any]:
         return {**NAMES[cls], "options": json.loads(json.dumps(options, default=_tensor_as_json))}
     except TypeError as error:
         raise InputError(f"The options of {cls.__name__} cannot be saved: {error}.") from error
+
+
+def set_saved_option(choice: Any, name: str, value: object) -> None:
+    """Change what `describe` gives for one argument of a choice that has its own `__init__`."""
+    choice._arguments[name] = value
 
 
 def _arguments_of(choice: Any) -> dict[str, object]:

@@ -37,7 +37,7 @@ def guided_evaluator(
     options: SpeedOptions,
 ) -> Evaluator:
     """The denoiser that the solver calls for `count` samples, wrapped from the network outwards."""
-    gradients = gradients or guidance.passes > 1
+    gradients = gradients or guidance.needs_gradients
     evaluator = Evaluator.of(model, precision, options.get("batch"), gradients=gradients)
     batch = evaluator.batch
     if guidance.is_active and "batch" not in options and model.device.type != "cpu":

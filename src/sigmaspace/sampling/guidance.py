@@ -69,6 +69,10 @@ class Reward(Guidance):
         self.function = function
         self.weight = weight
 
+    @property
+    def needs_gradients(self) -> bool:
+        return True
+
     def wrap(self, denoiser: Denoise, model: BaseModel) -> Denoise:
         def gradient(y: Tensor) -> Tensor:
             with torch.enable_grad(), torch.autocast(y.device.type, enabled=False):

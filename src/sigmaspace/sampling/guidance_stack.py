@@ -6,8 +6,9 @@ import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeGuard
 
+import numpy as np
 from torch import Tensor
 
 from sigmaspace.errors import InputError
@@ -44,7 +45,7 @@ class GuidanceStack:
         wrappers = [_as_guidance(choice) for choice in _listed(options.get("guidance", model.guidance))]
         _require_compatible(wrappers, guide, interval)
 
-        wrappers = [wrapper for wrapper in wrappers if not (isinstance(wrapper, CFG) and wrapper.weight == 1)]
+        wrappers = [wrapper for wrapper in wrappers if wrapper != CFG(1)]
         if guide is not None:
             wrappers = replacing_cfg(wrappers, lambda weight: ByWeakerModel(weight, guide))
         return cls(wrappers, guide, interval)
@@ -68,7 +69,7 @@ class GuidanceStack:
 
     @property
     def is_classifier_free(self) -> bool:
-        return any(type(wrapper) is CFG for wrapper in self.wrappers)
+        return any(map(_is_plain_cfg, self.wrappers))
 
     @property
     def models(self) -> list[BaseModel]:
@@ -81,6 +82,10 @@ class GuidanceStack:
     def passes(self) -> int:
         """The function evaluations that one call of the guided denoiser counts as."""
         return math.prod(wrapper.passes for wrapper in self.wrappers)
+
+    @property
+    def needs_gradients(self) -> bool:
+        return any(wrapper.needs_gradients for wrapper in self.wrappers)
 
     @property
     def is_named(self) -> bool:
@@ -102,9 +107,14 @@ def replacing_cfg(wrappers: Sequence[Guidance], replacement: Callable[[float], G
     """The wrappers, with each `CFG` replaced by other guidance of the same weight."""
     result = list(wrappers)
     for index, wrapper in enumerate(wrappers):
-        if isinstance(wrapper, CFG):
+        if _is_plain_cfg(wrapper):
             result[index] = replacement(wrapper.weight)
     return result
+
+
+def _is_plain_cfg(wrapper: Guidance) -> TypeGuard[CFG]:
+    """A subclass computes something else, so its weight neither describes it nor can be given to other guidance."""
+    return type(wrapper) is CFG
 
 
 def _listed(guidance: object) -> Sequence[object]:
@@ -118,6 +128,8 @@ def _listed(guidance: object) -> Sequence[object]:
 def _as_guidance(choice: Any) -> Guidance:
     if isinstance(choice, Guidance):
         return choice
+    if isinstance(choice, bool | np.bool_):  # False would be a weight of zero, which ignores the condition
+        raise InputError(f"guidance is a weight, not {choice}. A weight of 1 is no guidance, and 2 or 3 is usual.")
     if isinstance(choice, int):
         return CFG(choice)
     if isinstance(choice, numbers.Real) or getattr(choice, "ndim", None) == 0:
@@ -137,7 +149,7 @@ def _as_guidance(choice: Any) -> Guidance:
 def _require_compatible(wrappers: Sequence[Guidance], guide: object, interval: object) -> None:
     if not isinstance(guide, BaseModel | None):
         raise InputError(f"guide must be a model, not {guide!r:.60}. Open one with sigmaspace.load.")
-    has_weight = any(isinstance(wrapper, CFG) for wrapper in wrappers)
+    has_weight = any(map(_is_plain_cfg, wrappers))
     if (guide is not None and not has_weight) or (interval and not wrappers):
         raise InputError("A guide or an interval has no effect without a guidance weight. Give one, such as 2.")
     if sum(isinstance(wrapper, Reward) for wrapper in wrappers) > 1:
@@ -145,7 +157,7 @@ def _require_compatible(wrappers: Sequence[Guidance], guide: object, interval: o
 
 
 def _described(wrapper: Guidance) -> Any:
-    if isinstance(wrapper, CFG | ByWeakerModel):
+    if _is_plain_cfg(wrapper) or isinstance(wrapper, ByWeakerModel):
         return wrapper.weight
     if is_registered(wrapper):
         return describe(wrapper)

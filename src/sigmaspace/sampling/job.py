@@ -62,7 +62,7 @@ class SamplingJob:
     Args:
         n: how many samples. The default is one for each given noise or condition, or else 16.
         conditioning: the samples' conditions, in place of the options `condition` and `label`.
-        keep_sigma_max: whether to start at the sampler's highest noise level, however few steps it takes.
+        keep_sigma_max: whether to start at the sampler's highest noise level, unless it takes four steps or fewer.
         gradients: whether the caller will differentiate the denoiser, which needs smaller batches.
         options: `condition` maps names to arrays, and `noise` is an array.
 

@@ -19,7 +19,6 @@ from sigmaspace.model.guidance import Guidance
 from sigmaspace.options.declaration import only
 from sigmaspace.options.sampling import GuidanceOptions
 from sigmaspace.registry import register
-from sigmaspace.sampling.guidance import CFG
 from sigmaspace.sampling.guidance_stack import GuidanceStack, replacing_cfg
 from sigmaspace.tables.io.sources import TEXT_ENDINGS
 from sigmaspace.text.captions import read_prompts
@@ -71,7 +70,7 @@ class AwayFromPrompt(Guidance):
 def guidance_away_from(prompt: str, model: BaseModel, options: Mapping[str, Any]) -> list[Guidance]:
     """The guidance that the options ask for, with its classifier-free part turned away from a negative prompt."""
     guidance = GuidanceStack.of(model, only(GuidanceOptions, options))
-    if not any(isinstance(wrapper, CFG) for wrapper in guidance.wrappers):
+    if not guidance.is_classifier_free:
         if guidance.guide is None:
             remedy = "Give --guidance, such as 3"
         else:

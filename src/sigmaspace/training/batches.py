@@ -88,7 +88,8 @@ def for_denoiser(batch: Batch, conditioners: Conditioners) -> Batch:
 
 def moved(batch: Batch, conditioners: Conditioners, move: Callable[[Tensor], Tensor]) -> Batch:
     """An encoded batch after a geometric change, which its mask, its weights and its maps undergo too."""
-    maps = {name: move(values) for name, values in batch.condition.items() if conditioners[name].argument == "maps"}
+    map_names = [name for name, conditioner in conditioners.items() if conditioner.argument == "maps"]
+    maps = {name: move(values) for name, values in batch.condition.items() if name in map_names}
     batch = batch._replace(y=move(batch.y), condition={**batch.condition, **maps})
     if batch.mask is not None:
         batch = batch._replace(mask=move(batch.mask.float()) > 0.5)

@@ -187,4 +187,5 @@ class Defaults:
         return training
 
     def hooks(self, trainer: Trainer, training: Source, held_out: Source | None) -> list[Hook]:
+        """The run's further hooks, such as an augmentation. A subclass adds to those of `super()`."""
         return []

@@ -49,9 +49,10 @@ class Gradients:
             self.denoiser = compiled(self.denoiser)
 
         max_micro_batch = plan.micro_batch or memory.micro_batch(model, plan.precision, list(self.checkpointed))
+        max_micro_batch = min(max_micro_batch, len(share))
         # Every rank takes as many, since a forward pass may change the weights, as magnitude-preserving layers do.
-        self.passes = cluster.largest(len(share[::max_micro_batch]))
-        self.micro_batch = math.ceil(len(share) / self.passes)
+        self.micro_batch_count = cluster.largest(math.ceil(len(share) / max_micro_batch))
+        self.micro_batch = math.ceil(len(share) / self.micro_batch_count)
         self.graph = Graphed(self._losses_and_gradients) if self._uses_a_graph() else None
         self.parallel: DataParallel | None = None
 
@@ -87,14 +88,14 @@ class Gradients:
         self._clear()
         count = len(batch.y)
         totals: Losses = {}
-        for index in range(self.passes):
+        for index in range(self.micro_batch_count):
             start = index * self.micro_batch
             # A rank with a smaller share may run out of examples, and then repeats its last one with no weight.
             is_padding = start >= count
             if is_padding:
                 start = count - 1
             rows = slice(start, start + self.micro_batch)
-            is_last = index == self.passes - 1
+            is_last = index == self.micro_batch_count - 1
             with seeded(seed + self.share[start], self.device):
                 losses = self._forward_backward(batch.rows(rows), draws.rows(rows), state, is_padding, sync and is_last)
             totals = {name: totals.get(name, 0) + loss for name, loss in losses.items()}
@@ -149,7 +150,7 @@ class Gradients:
 
     def _uses_a_graph(self) -> bool:
         loss = self.objective
-        if self.device.type != "cuda" or self.passes > 1 or type(loss) is not DenoisingLoss:
+        if self.device.type != "cuda" or self.micro_batch_count > 1 or type(loss) is not DenoisingLoss:
             return False
         if self.plan.cuda_graphs is not None:
             return self.plan.cuda_graphs

@@ -184,7 +184,7 @@ class Loop:
                 self.skips = 0
             else:
                 self.skips += 1
-                self.bar.say(f"Step {step:,} was skipped: its loss or gradient is not finite.")
+                self.bar.say(f"The gradient of step {step:,} was discarded, since it or the loss is not finite.")
 
     def _require_finite_steps(self) -> None:
         if self.skips >= MAX_SKIPS_IN_A_ROW:
