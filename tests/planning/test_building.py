@@ -59,7 +59,8 @@ def test_a_network_may_have_an_option_named_features(tmp_path):
 
 def test_a_network_that_requires_its_label_samples_any_count(tmp_path):
     model = Planned(VECTORS, labels=LABELS, net="needs-label", **BRIEF).trained().result
-    torch.testing.assert_close(model.sample(64)[:8], model.sample(8))
+    # The samples are float64, as the data is, but the denoiser rounds in float32, by the size of its batch.
+    torch.testing.assert_close(model.sample(64)[:8].float(), model.sample(8).float())
     assert ss.tune(model, 2, tmp_path / "tuned.safetensors", teachers=8, trials=1, quiet=True).evals == 2
 
 
