@@ -22,7 +22,8 @@ def dct(x: Tensor) -> Tensor:
     """The orthonormal DCT-II along the last axis. A long axis takes one real FFT (Makhoul 1980)."""
     length = x.shape[-1]
     if length <= LONGEST_FOR_A_MATRIX:
-        return x @ dct_matrix(length, x.dtype, x.device).T
+        # Contiguous rows make one large product, where strided ones make many small ones.
+        return x.contiguous() @ dct_matrix(length, x.dtype, x.device).T
     turned = torch.fft.rfft(torch.cat([x[..., ::2], x[..., 1::2].flip(-1)], -1)) * _twiddles(x)
     return torch.cat([turned.real, -turned.imag[..., 1 : (length + 1) // 2].flip(-1)], -1)
 
@@ -30,7 +31,7 @@ def dct(x: Tensor) -> Tensor:
 def inverse_dct(u: Tensor) -> Tensor:
     length = u.shape[-1]
     if length <= LONGEST_FOR_A_MATRIX:
-        return u @ dct_matrix(length, u.dtype, u.device)
+        return u.contiguous() @ dct_matrix(length, u.dtype, u.device)
     evens = (length + 1) // 2
     imaginary = torch.cat([torch.zeros_like(u[..., :1]), -u[..., evens:].flip(-1)], -1)
     folded = torch.fft.irfft(torch.complex(u[..., : length // 2 + 1], imaginary) / _twiddles(u), length)
