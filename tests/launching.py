@@ -5,6 +5,7 @@ server that has imported both, unless a fresh interpreter's start or exit is wha
 """
 
 import ctypes
+import gc
 import importlib
 import multiprocessing
 import os
@@ -94,6 +95,7 @@ def _be_torchrun(arguments, folder, log, namespace, imports, variables):
             assert ctypes.CDLL(None).setns(file.fileno(), CLONE_NEWNET) == 0  # os.setns needs Python 3.12
     for name in imports:
         importlib.import_module(name)
+    gc.freeze()  # or each worker's collector walks, and so copies, all that it shares with this process
     run.main(["--start-method=fork", "--run-path", *arguments])
 
 

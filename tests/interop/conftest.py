@@ -50,38 +50,43 @@ def dit():
     return diffusers.DiTPipeline(network, vae(), diffusers.DDIMScheduler()), {"class_labels": [1, 2]}
 
 
-def sd(cls=diffusers.StableDiffusionPipeline):
+def pipeline_class(name):
+    """Looked up late, since importing a pipeline is slow, and makes transformers log its wish for torchvision."""
+    return getattr(diffusers, name)
+
+
+def sd(name="StableDiffusionPipeline"):
     absent = without("text_encoder", "tokenizer", "safety_checker", "feature_extractor")
     parts = {
         "vae": vae(),
         "unet": conditional_unet(),
         "scheduler": diffusers.PNDMScheduler(skip_prk_steps=True, **BETAS),
     }
-    return cls(**parts, **absent, requires_safety_checker=False), embeddings(False)
+    return pipeline_class(name)(**parts, **absent, requires_safety_checker=False), embeddings(False)
 
 
 def img2img():
-    pipe, asked = sd(diffusers.StableDiffusionImg2ImgPipeline)
+    pipe, asked = sd("StableDiffusionImg2ImgPipeline")
     return pipe, asked | {"image": torch.rand(2, 3, 8, 8), "strength": 0.5}
 
 
 def inpaint():
-    pipe, asked = sd(diffusers.StableDiffusionInpaintPipeline)
+    pipe, asked = sd("StableDiffusionInpaintPipeline")
     return pipe, asked | {"image": torch.rand(2, 3, 8, 8), "mask_image": torch.ones(2, 1, 8, 8).tril()}
 
 
 def panorama():
-    pipe, asked = sd(diffusers.StableDiffusionPanoramaPipeline)
+    pipe, asked = sd("StableDiffusionPanoramaPipeline")
     pipe.get_views = lambda *_, **__: [(0, 8, 0, 8), (0, 8, 4, 12), (0, 8, 8, 16)]  # its own are 64 latents wide
     return pipe, asked | {"height": 8, "width": 16}
 
 
-def sdxl(cls=diffusers.StableDiffusionXLPipeline, spacing="leading"):
+def sdxl(name="StableDiffusionXLPipeline", spacing="leading"):
     added = {"addition_time_embed_dim": 2, "projection_class_embeddings_input_dim": 6 * 2 + TEXT}
     unet = conditional_unet(addition_embed_type="text_time", **added)
     absent = without("text_encoder", "text_encoder_2", "tokenizer", "tokenizer_2")
     scheduler = diffusers.EulerDiscreteScheduler(timestep_spacing=spacing, **BETAS)
-    return cls(vae(), unet=unet, scheduler=scheduler, **absent), embeddings(True)
+    return pipeline_class(name)(vae(), unet=unet, scheduler=scheduler, **absent), embeddings(True)
 
 
 def turbo():
@@ -90,34 +95,34 @@ def turbo():
 
 
 def refiner():
-    return sdxl(diffusers.StableDiffusionXLImg2ImgPipeline)
+    return sdxl("StableDiffusionXLImg2ImgPipeline")
 
 
-def sd3(cls=diffusers.StableDiffusion3Pipeline):
+def sd3(name="StableDiffusion3Pipeline"):
     text = {"joint_attention_dim": TEXT, "caption_projection_dim": 16, "pooled_projection_dim": TEXT}
     network = diffusers.SD3Transformer2DModel(8, 2, 4, 1, 8, 2, out_channels=4, **text)
     absent = without(*(part + end for part in ("text_encoder", "tokenizer") for end in ("", "_2", "_3")))
-    return cls(
+    return pipeline_class(name)(
         network, diffusers.FlowMatchEulerDiscreteScheduler(shift=3), vae(shift_factor=0.1), **absent
     ), embeddings(True)
 
 
 def sd3_img2img():
-    pipe, asked = sd3(diffusers.StableDiffusion3Img2ImgPipeline)
+    pipe, asked = sd3("StableDiffusion3Img2ImgPipeline")
     return pipe, asked | {"image": torch.rand(2, 3, 8, 8), "strength": 0.5}
 
 
-def flux(cls=diffusers.FluxPipeline):
+def flux(name="FluxPipeline"):
     text = {"joint_attention_dim": TEXT, "pooled_projection_dim": TEXT, "axes_dims_rope": (2, 2, 4)}
     network = diffusers.FluxTransformer2DModel(1, 16, None, 1, 1, 8, 2, **text)
     absent = without("text_encoder", "text_encoder_2", "tokenizer", "tokenizer_2")
     scheduler = diffusers.FlowMatchEulerDiscreteScheduler(use_dynamic_shifting=True)
-    pipe = cls(scheduler, vae(shift_factor=0.1), transformer=network, **absent)
+    pipe = pipeline_class(name)(scheduler, vae(shift_factor=0.1), transformer=network, **absent)
     return pipe, embeddings(True, negative=False) | {"height": 8, "width": 8}
 
 
 def flux_img2img():
-    pipe, asked = flux(diffusers.FluxImg2ImgPipeline)
+    pipe, asked = flux("FluxImg2ImgPipeline")
     return pipe, asked | {"image": torch.rand(2, 3, 8, 8), "strength": 0.5}
 
 

@@ -69,7 +69,9 @@ class Machines:
 
     def start(self, index, run, restarts=0):
         meeting = f"--nnodes 2 --rdzv-backend c10d --rdzv-endpoint {ADDRESSES[0]}:29500 --rdzv-id {run}"
-        own = f"--nproc-per-node {PROCESSES[index]} --local-addr {ADDRESSES[index]} --rdzv-conf is_host={index == 0}"
+        # torchrun gives a node up after three missed beats, which are five seconds apart by default.
+        settings = f"is_host={index == 0},keep_alive_interval=2"
+        own = f"--nproc-per-node {PROCESSES[index]} --local-addr {ADDRESSES[index]} --rdzv-conf {settings}"
         arguments = [*meeting.split(), *own.split(), f"--max-restarts={restarts}", __file__, run]
         variables = {"GLOO_SOCKET_IFNAME": "cable"}
         if restarts:

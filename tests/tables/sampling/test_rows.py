@@ -157,7 +157,6 @@ def test_a_dataframe_can_be_the_mask(model):
     assert (filled.usage != rows.usage).mean() > 0.8
 
 
-@pytest.mark.slow
 def test_the_denoiser_is_exported(model, tmp_path):
     ss.export(model, tmp_path / "model.pt2")
     x, sigma = torch.linspace(-1, 1, 30).view(5, 6), torch.linspace(0.1, 2, 5)
@@ -166,7 +165,6 @@ def test_the_denoiser_is_exported(model, tmp_path):
     )
 
 
-@pytest.mark.slow
 def test_most_of_an_error_in_the_frequencies_is_corrected(folder):
     """The steps fall, to average out noise, and so leave a part of an error that is this large."""
     model, wanted = ss.load(folder / "run"), customers(3000).plan.value_counts(normalize=True)
