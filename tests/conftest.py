@@ -162,3 +162,32 @@ def trained(pictures, tmp_path_factory):
     labels = ["dark"] * 32 + ["bright"] * 32
     ss.train(pictures, folder, labels=labels, steps=150, batch=32, net="unet:width=16", device="cpu", quiet=True)
     return folder
+
+
+@pytest.fixture
+def hub(monkeypatch, tmp_path):
+    from hub_server import running_hub
+
+    with running_hub(monkeypatch, tmp_path / "home") as hub:
+        yield hub
+
+
+@pytest.fixture(scope="session")
+def vae(tmp_path_factory):
+    from encoders import save_autoencoder
+
+    return save_autoencoder(tmp_path_factory.mktemp("vae"))
+
+
+@pytest.fixture(scope="session")
+def exact(tmp_path_factory):
+    from encoders import save_exact_autoencoder
+
+    return save_exact_autoencoder(tmp_path_factory.mktemp("exact"))
+
+
+@pytest.fixture(scope="session")
+def t5(tmp_path_factory):
+    from encoders import save_text_encoder
+
+    return save_text_encoder(tmp_path_factory.mktemp("t5"))

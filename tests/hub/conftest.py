@@ -2,15 +2,8 @@ import numpy as np
 import pytest
 import tiny
 from hub.cards import tune
-from hub_server import running_hub
 
 import sigmaspace as ss
-
-
-@pytest.fixture
-def hub(monkeypatch, tmp_path):
-    with running_hub(monkeypatch, tmp_path / "home") as hub:
-        yield hub
 
 
 @pytest.fixture(scope="session")

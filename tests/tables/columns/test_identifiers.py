@@ -1,16 +1,9 @@
 import numpy as np
 import pyarrow as pa
 import pytest
+from tables.sheets import learnt
 
 from sigmaspace.errors import InputError
-from sigmaspace.tables.columns.schema import Schema
-from sigmaspace.tables.io.reading import read_sheet
-
-
-def learnt(source):
-    sheet = read_sheet(source)
-    schema = Schema.from_description(Schema.infer(sheet).describe())
-    return schema, schema.values(sheet)
 
 
 def test_new_identifiers_fit_their_storage():

@@ -1,34 +1,15 @@
 import datetime
-import json
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from tables.sheets import sheet_of
 
 from sigmaspace.errors import InputError
 from sigmaspace.tables.columns.column import UNSEEN
 from sigmaspace.tables.columns.schema import Schema
 from sigmaspace.tables.io.reading import read_sheet
-
-
-def sheet_of(folder, texts, name="v", separator="\t"):
-    lines = [f"n{separator}{name}", *(f'{row % 2}{separator}"{text}"' for row, text in enumerate(texts))]
-    (folder / "t.csv").write_text("\n".join(lines), "utf-8")
-    return read_sheet(folder / "t.csv", header=True)
-
-
-@pytest.fixture
-def infer(tmp_path):
-    """The schema of one column, and its values."""
-
-    def infer(texts, name="v", type=None):
-        sheet = sheet_of(tmp_path, texts.split("|") if isinstance(texts, str) else texts, name)
-        schema = Schema.infer(sheet, [name], type and {name: type})
-        assert Schema.from_description(json.loads(json.dumps(schema.describe()))) == schema
-        return schema, schema.values(sheet)[:, 0]
-
-    return infer
 
 
 @pytest.mark.parametrize(

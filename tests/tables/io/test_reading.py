@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from tables.sheets import saved
 
 import sigmaspace as ss
 from sigmaspace.errors import InputError
@@ -25,11 +26,6 @@ def cells(sheet):
 def table(tmp_path, text, **options):
     (path := tmp_path / "table.CSV").write_bytes(text if isinstance(text, bytes) else text.encode())
     return read_dataset(path, **options)
-
-
-def saved(folder, text, name="in.csv"):
-    (folder / name).write_bytes(text.encode())
-    return folder / name
 
 
 @pytest.mark.parametrize(
