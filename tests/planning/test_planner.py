@@ -62,3 +62,10 @@ def test_a_precision_and_a_compiler_that_this_machine_lacks_are_given_up(first, 
     settings = first.plan.as_settings() | {"precision": "float16", "compile": True}
     plan = planner.plan_resuming(first.model, settings, {"precision": "float16"}, {}, CPU)
     assert (plan.precision, plan.compile) == (first.plan.precision, False)
+
+
+def test_a_holdout_that_is_too_small_for_one_example_is_refused():
+    with pytest.raises(ss.InputError, match=r"--holdout of 0\.001 holds nothing out"):
+        Planned(VECTORS, holdout=0.001, **PLAIN)
+    assert Planned(VECTORS, holdout=0.002, **PLAIN).split.held_out.example_count == 1
+    assert Planned(VECTORS, holdout=0, **PLAIN).split.held_out is None

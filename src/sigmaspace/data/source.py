@@ -86,10 +86,8 @@ class Source:
     def split(self, fraction: float, max_count: int | None) -> "tuple[Source, Source | None]":
         """A source to train on, and one with this fraction of the examples, up to `max_count`, to validate on.
 
-        By default nothing is held out. A fraction that the user asked for has no `max_count`, and is then refused.
+        By default nothing is held out. A fraction that the user asked for has no `max_count`.
         """
-        if fraction and max_count is None:
-            raise InputError(f"{type(self).__name__} holds nothing out. Define its `split`, or remove --holdout.")
         return self, None
 
     def dataset(self) -> Dataset:

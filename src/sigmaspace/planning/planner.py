@@ -111,7 +111,12 @@ def _task(data: TrainingData, codec: BaseCodec, options: TrainOptions, device: t
         require_croppable(data.dataset, codec, options)
     budget = RunBudget.of(options) if "steps" in options or "minutes" in options else DEFAULT_BUDGET
     compute = Compute(budget, device, find_precision(options.get("precision"), device, codec.shape))
-    training, _ = data.split(codec.format, _holdout(data, options), options["workers"])
+    training, held_out = data.split(codec.format, _holdout(data, options), options["workers"])
+    if options.get("holdout") and held_out is None:
+        raise InputError(
+            f"A --holdout of {options['holdout']:g} holds nothing out of this data. Raise it, or remove it. "
+            "A Source of your own needs a `split` for it."
+        )
     return Task(data.dataset, training, codec, Conditioners(), options, compute)
 
 
