@@ -59,7 +59,7 @@ def run_sigmaspace(train: Path, out: Path, minutes: float) -> dict:
     count, began = len(pd.read_csv(train)), time.monotonic()
     model = ss.train(train, out.with_name("run"), minutes=minutes, overwrite=True, quiet=True)
     trained = time.monotonic()
-    destination_for(model, out, overwrite=True).write([plan_samples(model, count, {})[0].samples])
+    destination_for(model, out, overwrite=True).write([plan_samples(model, count, {})[0].pending])
     return {"name": "sigmaspace", "training": trained - began, "sampling": time.monotonic() - trained}
 
 
