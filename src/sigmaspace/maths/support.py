@@ -20,6 +20,7 @@ class Support:
         scale: the size of one standardised unit in the data's own units. Zero marks a constant.
         width: the distance between neighbouring values of quantised data; None for real values.
         low, high: its least and greatest value.
+        dimensions: how many values an example has that vary, if the model's space has another number.
     """
 
     kind = "support"
@@ -27,6 +28,7 @@ class Support:
     width: Sequence[float] | None = None
     low: Sequence[float] = ()
     high: Sequence[float] = ()
+    dimensions: int | None = None
 
     def lattice(self, like: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """`width`, `low` and `high`, shaped to broadcast against a batch."""
@@ -38,6 +40,8 @@ class Support:
 
     def mean(self, values: Tensor) -> Tensor:
         """[B, C, ...] -> [B], over the elements that are not constant."""
+        if self.dimensions:
+            return flat(values.where(self.varying(values), 0)).sum(1) / self.dimensions
         if all(self.scale):
             return flat(values).mean(1)
         varying = self.varying(values)
@@ -47,7 +51,7 @@ class Support:
         """The same from values for each element of a batch `like`, or from totals for each example [B]."""
         if nats.ndim > 1:
             return self.mean(nats)
-        return nats / (like[0].numel() * self.varying(like).to(nats).mean())
+        return nats / (self.dimensions or like[0].numel() * self.varying(like).to(nats).mean())
 
     @property
     def log_scale(self) -> float:

@@ -59,6 +59,27 @@ class DataOptions(TypedDict, total=False):
             metavar="K",
         ),
     ]
+    rule: Annotated[
+        Sequence[str] | str | None,
+        Option(
+            "A rule that every sample of a table keeps, such as 'shipped >= ordered' or 'total == price * count'. "
+            "The flag may be repeated.",
+            known_as=["constraint", "constraints"],
+            parse=lambda text: [text],
+            gather=list,
+            check=values.texts,
+            metavar="EXPRESSION",
+            inherited=True,
+        ),
+    ]
+    rules: Annotated[
+        bool | None,
+        Option(
+            "Whether to find the rules that a table's rows keep, and keep them in samples. Default: on.",
+            check=values.switch,
+            inherited=True,
+        ),
+    ]
     size: common.Size
     resample: Annotated[
         str | None,

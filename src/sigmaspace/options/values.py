@@ -56,6 +56,16 @@ def function(name: str, value: object) -> None:
         raise InputError(f"{name} must be a function, not {str(value)[:60]!r}.")
 
 
+def texts(name: str, value: object) -> None:
+    if not (isinstance(value, Sequence) and all(isinstance(entry, str) for entry in value)):
+        raise InputError(f"{name} must be a text or a list of texts, not {value!r:.60}.")
+
+
+def switch(name: str, value: object) -> None:
+    if not isinstance(value, bool):
+        raise InputError(f"{name} must be True or False, not {value!r:.60}.")
+
+
 def mapping(name: str, value: object) -> None:
     if not isinstance(value, Mapping):
         raise InputError(f"{name} must be a dict with an entry for each column, not {str(value)[:60]!r}.")

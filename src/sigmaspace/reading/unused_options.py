@@ -27,6 +27,8 @@ def require_used(options: Mapping[str, Any], data: Dataset, inputs: Iterable[Any
         raise InputError("Only a table has text that marks a gap. Remove --gap.")
     if "min_count" in options and not isinstance(data, TypedRows):
         raise InputError("Only a table whose columns have types has rare values to protect. Remove --min-count.")
+    if not isinstance(data, TypedRows) and (options.get("rule") or "rules" in options):
+        raise InputError("Only a table whose columns have types has rules. Remove --rule, --rules and --no-rules.")
     if "encoding" in options and not _has_caption_files(data) and not any(map(_is_text, paths_among(*inputs))):
         raise InputError("No text file is read, so there is nothing to decode. Remove --encoding.")
     if "masks" in options and not _has_mask_files(data):

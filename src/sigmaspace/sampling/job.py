@@ -230,15 +230,18 @@ class SamplingJob:
 
     def decode(self, states: Tensor, rows: slice, trajectory: bool = False) -> Tensor:
         """States in the model's space as examples, on the CPU. A trajectory has a first axis of noise levels."""
-        if not states.isfinite().all():
-            raise InputError(
-                f"The values of {self.seeds[rows]} are not finite. Try float32 precision, more steps or less guidance."
-            )
+        self.require_finite(states, rows)
         codec = self.model.codec
         if not trajectory:
             return codec.decode(states)
         noisy = [codec.decode(state, noisy=True) for state in states[:-1]]
         return torch.stack([*noisy, codec.decode(states[-1])])
+
+    def require_finite(self, states: Tensor, rows: slice) -> None:
+        if not states.isfinite().all():
+            raise InputError(
+                f"The values of {self.seeds[rows]} are not finite. Try float32 precision, more steps or less guidance."
+            )
 
     def batches(self, indices: range | None = None) -> Iterator[slice]:
         """The rows of each batch, among all of the job's samples or those at these indices."""

@@ -24,12 +24,14 @@ class TypedRows(Dataset):
         library: the library of the DataFrame that they came from, if any.
         numbers: the NumPy type that such a DataFrame has as an array.
         holders: for each column, a number for each row. Rows that share one count as one holder of a value.
+        is_borrowed: the cells whose category was too rare to keep, and is that of a similar row.
     """
 
     schema: Schema
     library: str | None = None
     numbers: str = "float64"
     holders: Sequence[np.ndarray] = ()
+    is_borrowed: np.ndarray | None = None
 
 
 class TypedTable(TypedRows, TableDataset):

@@ -151,8 +151,8 @@ def _plain_rows(sheet: Sheet, columns: Sequence[str] | None, missing: bool) -> T
 def _typed_rows(source: Any, sheet: Sheet, columns: Sequence[str] | None, request: TableRequest) -> TypedTable:
     schema = request.known_schema or _new_schema(sheet, columns, request)
     if request.splits == "fit":
-        values, groups, holders = training_rows(schema, sheet, request.min_count or schema.min_count)
-        data = TypedTable(values, schema=schema, groups=groups, holders=holders)
+        values, groups, holders, is_borrowed = training_rows(schema, sheet, request.min_count or schema.min_count)
+        data = TypedTable(values, schema=schema, groups=groups, holders=holders, is_borrowed=is_borrowed)
     else:
         data = TypedTable(schema.values(sheet), schema=schema)
     data.names = schema.names

@@ -6,7 +6,10 @@ from functools import cached_property
 from typing import Any
 
 from sigmaspace.data.format import Format
+from sigmaspace.errors import InputError
 from sigmaspace.tables.columns.schema import Schema
+from sigmaspace.tables.rules.description import rules_from
+from sigmaspace.tables.rules.rulebook import Rulebook
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,6 +22,7 @@ class TableFormat(Format):
         numbers: the NumPy type in which the samples of a numeric table are returned.
         mean, scale: for each column, the units in which distances between values are measured. A scale of zero marks
             a constant.
+        rules: the descriptions of the rules that its rows keep.
         richness: for each column, a count that grows with the number of its different values.
     """
 
@@ -28,11 +32,21 @@ class TableFormat(Format):
     mean: Sequence[float]
     scale: Sequence[float]
     richness: Sequence[int]
+    rules: Sequence[Any] = field(default=(), hash=False)
 
     @cached_property
     def schema(self) -> Schema:
         """Each column's type and spelling."""
         return Schema.from_description(self.table)
+
+    @cached_property
+    def rulebook(self) -> Rulebook:
+        try:
+            return Rulebook(rules_from(self.rules), self.schema.columns)
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            raise InputError(
+                f"The table's rules cannot be read ({error!r}). They are damaged, or come from a later release."
+            ) from error
 
     @property
     def is_protected(self) -> bool:

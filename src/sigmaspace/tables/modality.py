@@ -45,9 +45,10 @@ from sigmaspace.tables.metrics.measures import target_column
 from sigmaspace.tables.metrics.rows import encodable, is_tabular, spelt_numbers
 from sigmaspace.tables.model.codec import TableCodec, table_codec_of
 from sigmaspace.tables.output import NumbersWriter, TableWriter, as_frame, as_numbers, require_numeric
+from sigmaspace.tables.rules.search.finding import find_rules
 from sigmaspace.tables.sampling.imputing import impute, require_empty_cells, source_rows
 from sigmaspace.tables.sampling.rows import sample_rows
-from sigmaspace.tables.training.defaults import TableDefaults
+from sigmaspace.tables.training.defaults import TableDefaults, leaves_design_open
 from sigmaspace.tables.training.summary import column_rows
 from sigmaspace.training.defaults import Defaults
 
@@ -158,7 +159,11 @@ class Tables(Vectors):
 
     def fit_codec(self, data: Dataset, options: TrainOptions) -> BaseCodec:
         rows = cast(TypedRows, data)
-        return TableCodec.of(rows.examples, rows.schema, rows.library, rows.numbers, rows.holders)
+        declared = options.get("rule") or ()
+        searches = options.get("rules") is not False
+        rules = find_rules(rows.schema, rows.examples, rows.holders, rows.is_borrowed, declared, searches)
+        hides = leaves_design_open(options)
+        return TableCodec.of(rows.examples, rows.schema, rows.library, rows.numbers, rows.holders, rules, hides)
 
     def finetuned_codec(self, codec: BaseCodec, data: Dataset, options: TrainOptions) -> BaseCodec:
         if "bounds" in options:

@@ -105,6 +105,8 @@ class PieceMap:
         padded = [[*pieces, *[pieces[-1]] * (count - len(pieces))] for pieces in columns]
         fields = np.array(padded, np.float64)[..., : len(Pieces._fields)]
         self.pieces = Pieces(*torch.from_numpy(fields).permute(2, 0, 1).contiguous())
+        shares = [[*(piece.share for piece in pieces), *[0.0] * (count - len(pieces))] for pieces in columns]
+        self.shares = torch.tensor(shares, dtype=torch.float64)
         self.steps = torch.tensor(steps, dtype=torch.float64)[:, None]
         self._ranges: dict[torch.device, PieceRanges] = {}
 
@@ -115,6 +117,28 @@ class PieceMap:
     def decode(self, y: Tensor) -> Tensor:
         """The values that float64 y stands for, on the CPU."""
         return self.pieces.at(self._cuts_in_y, y).decode(y)
+
+    def ranks(self, y: Tensor) -> Tensor:
+        """The share of each column's rows that lie below float64 y, with the gaps first."""
+        index = torch.searchsorted(self._cuts_in_y, y.contiguous())
+        start = self.pieces.start.gather(1, index)
+        within = ((y - start) / (self.pieces.end.gather(1, index) - start)).clamp(0, 1)
+        return self._ranks_at_ends.gather(1, index) - (1 - within) * self.shares.gather(1, index)
+
+    def at_ranks(self, ranks: Tensor) -> Tensor:
+        """The inverse of `ranks`."""
+        index = torch.searchsorted(self._without_padding(self._ranks_at_ends[:, :-1]), ranks.contiguous())
+        within = 1 - (self._ranks_at_ends.gather(1, index) - ranks) / self.shares.gather(1, index)
+        start = self.pieces.start.gather(1, index)
+        return start + within.clamp(0, 1) * (self.pieces.end.gather(1, index) - start)
+
+    @cached_property
+    def _ranks_at_ends(self) -> Tensor:
+        return self.shares.cumsum(1)
+
+    def holds(self, values: Tensor) -> Tensor:
+        """Whether the model makes each value, or gap."""
+        return self.of_values(values).hold(values, self.steps)
 
     def interpolate(self, y: Tensor) -> Tensor:
         """A continuous form of `decode`, on any device. A gap counts as its column's least value."""

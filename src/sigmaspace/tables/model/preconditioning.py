@@ -24,6 +24,8 @@ GIVEN = 2  # its value
 LOWEST_LEARNT_SIGMA = 0.004
 #: A log-weight so low that no network can raise it, and whose exponential is not a slow subnormal number.
 RULED_OUT = -50.0
+#: Noise under which a cell says nothing of itself.
+HIDING_VARIANCE = 1e4
 CROSS_ENTROPY_WEIGHT = 0.3
 #: Frequencies are compared after adding this count, so that chance does not move the rare values.
 PSEUDOCOUNT = 10
@@ -84,6 +86,9 @@ class ColumnPreconditioning(Operator, nn.Module):
     A rare value is given too seldom for the network to learn all that it says. So the given values add their `Tilts`
     to the other columns' logits, before the network sees those, and it learns the rest from an embedding of them.
 
+    A `hidden` column is computed from the others. The network sees it only where it is given, and otherwise learns just
+    its weights w, so that its distribution can be cut to a range.
+
     Args:
         components: each column's `Component`s, in rising order.
         has_gaps: whether each column's first component stands for a gap.
@@ -92,6 +97,7 @@ class ColumnPreconditioning(Operator, nn.Module):
         tilt_terms: the most terms in a value's tilt, or 0 for no tilts.
         embedding_width: that of the given values' embedding, or 0 for none.
         min_count: how many rows must hold two values together for a tilt to favour that.
+        hidden: the indices of the columns that are.
     """
 
     def __init__(
@@ -103,6 +109,7 @@ class ColumnPreconditioning(Operator, nn.Module):
         tilt_terms: int = 0,
         embedding_width: int = 0,
         min_count: int = 1,
+        hidden: Sequence[int] = (),
     ) -> None:
         nn.Module.__init__(self)
         if not components:
@@ -131,6 +138,7 @@ class ColumnPreconditioning(Operator, nn.Module):
         #: In that order: each column's number of components, whether it is ordered, and its first component.
         self.sizes = [len(components[index]) for index in order]
         self.is_ordered = [bool(ordered[index]) for index in order]
+        self.is_hidden = unsaved_buffer(torch.tensor([[index in hidden] for index in order])) if hidden else None
         self.firsts = unsaved_buffer(torch.tensor([0, *self.sizes[:-1]]).cumsum(0))
 
         self.tilts = Tilts(sum(self.sizes), tilt_terms) if tilt_terms else None
@@ -180,6 +188,10 @@ class ColumnPreconditioning(Operator, nn.Module):
             state = known.state
             x = torch.where(state == GIVEN, known.y, x)
             variance = variance * (state != GIVEN)
+        if self.is_hidden is not None:
+            is_unseen = self.is_hidden & (state != GIVEN)
+            x = x.masked_fill(is_unseen, 0)
+            variance = variance.masked_fill(is_unseen, HIDING_VARIANCE)
         logits = []
         means = []
         by_group = map(self._by_group, (x, variance, state))
@@ -217,7 +229,10 @@ class ColumnPreconditioning(Operator, nn.Module):
         entropies = []
         for group, log_weight, clean in self._each(log_weights, self._by_group(y)):
             entropies.append(-log_weight.gather(1, group.index(clean))[:, 0])
-        errors = (denoised - y).square() + CROSS_ENTROPY_WEIGHT * self.c_out(sigma) ** 2 * torch.cat(entropies)
+        squared_errors = (denoised - y).square()
+        if self.is_hidden is not None:
+            squared_errors = squared_errors * ~self.is_hidden
+        errors = squared_errors + CROSS_ENTROPY_WEIGHT * self.c_out(sigma) ** 2 * torch.cat(entropies)
         return (errors * (skip.state != GIVEN))[self.inverse].T
 
     def weights_without_x(self, prediction: Tensor, cells: Tensor, column: int) -> Tensor:
@@ -235,10 +250,13 @@ class ColumnPreconditioning(Operator, nn.Module):
 
     def correct_frequencies(self, y: Tensor, step: float) -> None:
         """Add step ln(wanted / sampled) to each component's bias, from the model's own samples y [B, C]."""
-        for group, clean in self._each(self._by_group(y.T[self.order])):
+        steps = torch.full_like(self.order[:, None], step, dtype=y.dtype)
+        if self.is_hidden is not None:
+            steps = steps * ~self.is_hidden  # their samples are only means
+        for group, clean, steps_of_group in self._each(self._by_group(y.T[self.order]), self._by_group(steps)):
             index = group.index(clean).mT
             sampled = torch.zeros_like(group.share).scatter_add_(1, index, torch.ones_like(clean).mT)
-            group.bias += step * ((len(y) * group.share + PSEUDOCOUNT) / (sampled + PSEUDOCOUNT)).log()
+            group.bias += steps_of_group * ((len(y) * group.share + PSEUDOCOUNT) / (sampled + PSEUDOCOUNT)).log()
 
     def _posterior(self, prediction: Tensor, skip: CellEvidence, sigma: Tensor) -> tuple[Tensor, list[Tensor]]:
         """D [C, B], and each group's ln w."""

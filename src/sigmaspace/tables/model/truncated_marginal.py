@@ -1,5 +1,6 @@
 """The part of one column's distribution that lies in a range."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,11 +12,21 @@ from sigmaspace.tables.model.marginals import Piece
 class TruncatedMarginal:
     """A column's pieces, each cut to a range. No gap lies in one.
 
+    Args:
+        period, step: for a column that is learnt as whole periods and a remainder, that period and the column's step.
+            The pieces are then those of the periods, which count as far as the range covers them.
+
     Attributes:
         share: the share of the training rows that the range holds.
     """
 
-    def __init__(self, pieces: Sequence[Piece], limits: Range) -> None:
+    def __init__(self, pieces: Sequence[Piece], limits: Range, period: float = 0, step: float = 0) -> None:
+        self._period = period
+        if period:
+            pieces = [_spread_over_period(piece, period, step) for piece in pieces]
+        self._cut(pieces, limits)
+
+    def _cut(self, pieces: Sequence[Piece], limits: Range) -> None:
         low, high, step, _, _, share, component = np.array(pieces, np.float64).T
         component = component.astype(int)
         is_point = low == high
@@ -50,7 +61,21 @@ class TruncatedMarginal:
         end = self._end[piece]
         step = self._step[piece]
         values = (end - from_the_end * (end - start)).clip(start + step / 2, end - step / 2)
-        return _rounded(values, step), total
+        values = _rounded(values, step)
+        if self._period:
+            values = np.where(step > 0, np.floor(values / self._period + 1e-9) * self._period, values)
+        return values, total
+
+
+def _spread_over_period(piece: Piece, period: float, step: float) -> Piece:
+    """The values that a piece of whole periods stands for. One that is off their lattice stands only for itself."""
+    if piece.low is None or piece.high is None:
+        return piece
+    first = math.ceil(piece.low / period - 1e-9)
+    last = math.floor(piece.high / period + 1e-9)
+    if first > last:
+        return piece
+    return piece._replace(low=first * period - step / 2, high=(last + 1) * period - step / 2, step=step)
 
 
 def _on_grid(low: np.ndarray, high: np.ndarray, step: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

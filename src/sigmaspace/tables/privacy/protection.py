@@ -46,11 +46,13 @@ class TrainingRows(NamedTuple):
         values: the matrix [N, C].
         groups: a number for each row. Those that share one are held out together, or never if it is negative.
         holders: for each column, a number for each row. Those that share one hold a value only once.
+        is_borrowed: the cells [N, C] whose category was too rare to keep.
     """
 
     values: np.ndarray
     groups: np.ndarray
     holders: list[np.ndarray]
+    is_borrowed: np.ndarray
 
 
 def protected(schema: Schema, sheet: Sheet, min_count: int, chosen: Collection[str] = ()) -> Schema:
@@ -88,6 +90,7 @@ def training_rows(schema: Schema, sheet: Sheet, min_count: int) -> TrainingRows:
     values = schema.values(sheet)
     holders = Holders(schema, sheet, values)
     _require_enough(sheet, holders, min_count)
+    is_borrowed = (values == UNSEEN) & [not column.ordered for column in schema.columns]
     _borrow_for_rare(schema, values)
     groups = holders.groups()
     if groups.max() < holders.rows.max():  # keys have joined different rows
@@ -97,7 +100,7 @@ def training_rows(schema: Schema, sheet: Sheet, min_count: int) -> TrainingRows:
         holders.of_numbers(column_values) if column.ordered else holders.rows
         for column, column_values in zip(schema.columns, values.T, strict=True)
     ]
-    return TrainingRows(values, groups, holders_by_column)
+    return TrainingRows(values, groups, holders_by_column, is_borrowed)
 
 
 def _require_enough(sheet: Sheet, holders: Holders, min_count: int) -> None:

@@ -1,81 +1,28 @@
 """Imputing the unknown cells of rows."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from sigmaspace.data.format import Format
 from sigmaspace.data.spooling import PendingSamples
 from sigmaspace.data.wording import abbreviate
 from sigmaspace.errors import InputError, notify
-from sigmaspace.maths.solvers import DPMpp3M
 from sigmaspace.modality.jobs import Originals
 from sigmaspace.model.base import BaseModel
-from sigmaspace.options.declaration import flag_for
-from sigmaspace.posterior.inpainting import Completion, Inpainting, complete_each
-from sigmaspace.posterior.job import JobFactory
-from sigmaspace.sampling.reporting import Report
+from sigmaspace.posterior.inpainting import complete_each
 from sigmaspace.tables.format import schema_of
 from sigmaspace.tables.io.emptying import emptied_but_for
 from sigmaspace.tables.io.sheet import Sheet
-from sigmaspace.tables.model.codec import table_codec_of
-from sigmaspace.tables.model.preconditioning import FREE, GIVEN, PRESENT, columns_of
+from sigmaspace.tables.model.codec import TableCodec, table_codec_of
+from sigmaspace.tables.model.preconditioning import columns_of
 from sigmaspace.tables.output import SourceRows
+from sigmaspace.tables.sampling.completion import best_completion
 
-
-@dataclass(frozen=True)
-class Imputation(Completion):
-    """Completion by a table's own design, whose network was trained to be told the known cells.
-
-    Attributes:
-        allows_gaps: whether an unknown cell may come out as a gap.
-        is_second_pass: whether the job's samples have been made once, so that this needs other noise.
-    """
-
-    allows_gaps: bool = False
-    is_second_pass: bool = False
-
-    @classmethod
-    def of(cls, model: BaseModel, options: Mapping[str, Any], job_for: JobFactory, allows_gaps: bool = False) -> Self:
-        unused = [flag_for(name) for name in ("method", "step_size") if name in options]
-        if unused:
-            raise InputError(
-                f"This model was trained to be given cells, and needs no method. Remove {' and '.join(unused)}."
-            )
-        options = {**options, "tuned": False}
-        # The prior does not know the cells, and an ODE would never forget that. So by default each step adds noise.
-        is_solver_chosen = any(options.get(name) for name in ("solver", "sampler", "paper", "s_churn"))
-        if hasattr(model.sampler.solver, "eta") and not is_solver_chosen:
-            options.setdefault("eta", 1.0)
-        return cls(job_for(options), allows_gaps)
-
-    def states(self, rows: slice, y: Tensor, known: Tensor, report: Report) -> Tensor:
-        codec = table_codec_of(self.job.model.codec)
-        must_be_present = torch.tensor(codec.has_gaps) & (not self.allows_gaps)
-        status = torch.where(known, GIVEN, torch.where(must_be_present, PRESENT, FREE))
-        inputs = {"cells": torch.stack([status.float(), y], dim=1)}
-        solver = self.job.sampler.solver
-        if self.is_second_pass and not self.job.tuned:
-            solver = DPMpp3M(eta=1.0)
-        states = self.job.final_states(
-            rows, solver=solver, inputs=inputs, fork_noise=self.is_second_pass, report=report
-        )
-        if self.allows_gaps:
-            return states
-        return codec.without_gaps(states)
-
-
-def best_completion(
-    model: BaseModel, options: Mapping[str, Any], job_for: JobFactory, allows_gaps: bool = False
-) -> Completion:
-    """A network that was not trained to be told the known cells takes them as a measurement."""
-    if columns_of(model.denoiser):
-        return Imputation.of(model, options, job_for, allows_gaps)
-    return Inpainting.of(model, options, job_for)
+#: A gap may follow from another gap, and that from a third.
+MAX_CHAIN_OF_GAPS = 3
 
 
 def impute(model: BaseModel, examples: np.ndarray, unknown: np.ndarray, options: Mapping[str, Any]) -> PendingSamples:
@@ -87,9 +34,28 @@ def impute(model: BaseModel, examples: np.ndarray, unknown: np.ndarray, options:
         notify(f"Identifiers cannot be imputed, so the gaps in these columns are left: {abbreviate(skipped)}.")
     unknown = unknown & ~is_identifier
     require_empty_cells(unknown)
-    if (unknown.any(0) & table_codec_of(model.codec).has_gaps).any():
+    codec = table_codec_of(model.codec)
+    is_ruled = ruled_gaps(codec, examples, unknown)
+    if is_ruled.any():
+        names = abbreviate([format.names[place] for place in np.flatnonzero(is_ruled.any(0))])
+        notify(f"{is_ruled.sum():,} cells stay empty, since the table's rules say that they are, in: {names}.")
+        examples = np.where(is_ruled, np.nan, examples)
+        unknown = unknown & ~is_ruled
+    if (unknown.any(0) & codec.has_gaps[: len(format.names)]).any():
         require_gap_filling(model)
     return complete_each(best_completion, model, examples, unknown, options)
+
+
+def ruled_gaps(codec: TableCodec, examples: np.ndarray, unknown: np.ndarray) -> np.ndarray:
+    """The `unknown` cells [N, C] that must be gaps, by a rule and by cells that are known."""
+    is_ruled = np.zeros_like(unknown)
+    values = torch.tensor(np.where(unknown, np.nan, examples).T, dtype=torch.float64)
+    is_informative = codec.is_informative(values.T.numpy()).numpy()
+    for _ in range(MAX_CHAIN_OF_GAPS):
+        is_known = (~unknown & is_informative) | is_ruled
+        for place, keys, is_gap in codec.book.decided_gaps(values):
+            is_ruled[:, place] |= unknown[:, place] & is_known[:, keys].all(1) & is_gap.numpy()
+    return is_ruled
 
 
 def require_empty_cells(unknown: np.ndarray) -> None:

@@ -72,6 +72,8 @@ def known_cells(
         known.values[:, equality.place] = _parsed(schema, equality)
         known.unknown[:, equality.place] = False
     _require_seen(model.codec, known.values, ~known.unknown)
+    if isinstance(model.codec, TableCodec):
+        _require_rules_kept(model.codec, known)
 
     for inequality in (comparison for comparison in asked if comparison.operator != "="):
         place = inequality.place
@@ -101,12 +103,14 @@ def truncated_marginals(model: BaseModel, known: KnownCells) -> dict[int, Trunca
 
 
 def _truncated(codec: TableCodec, place: int, limits: Range) -> TruncatedMarginal:
-    marginal = TruncatedMarginal(codec.pieces[place], limits)
-    if marginal.share:
-        return marginal
     column = codec.format.schema.columns[place]
     pieces = [piece for piece in codec.pieces[place] if piece.low is not None]
-    ends = np.array([pieces[0].low, pieces[-1].high], np.float64)
+    ends = np.array(codec.bounds.get(place, (pieces[0].low, pieces[-1].high)), np.float64)
+    own_step = codec.book.axes[place].step
+    period = own_step if own_step != column.step else 0
+    marginal = TruncatedMarginal(codec.pieces[place], limits, period, column.step)
+    if marginal.share and limits.low <= min(ends[1], limits.high) and limits.high >= ends[0]:
+        return marginal
     lowest, highest = column.spell(ends + np.array([1, -1]) * column.step / 4)
     raise InputError(
         f"The model makes no value of '{column.name}' in that range. Its values run from {lowest} to {highest}. "
@@ -124,7 +128,7 @@ def _levels(codec: BaseCodec, place: int, limits: Range) -> np.ndarray:
     if not column.ordered:
         return np.arange(len(column.levels), dtype=np.float64)
     pieces = [piece for piece in codec.pieces[place] if piece.low is not None]
-    if not all(piece.is_point for piece in pieces):
+    if not all(piece.is_point for piece in pieces) or codec.book.axes[place].step != column.step:
         raise InputError(
             f"The column '{column.name}' holds measurements, and --balance needs categories or a list of numbers. "
             f"Choose a part of it with --where, or train with --type '{column.name}=category'."
@@ -176,6 +180,20 @@ def _parsed(schema: Schema, equality: Comparison) -> float:
     if rounded != parsed or loses_digits:
         notify(f"The column '{column.name}' cannot hold {value}, which is rounded to {spelt}. --given rounds nothing.")
     return rounded
+
+
+def _require_rules_kept(codec: TableCodec, known: KnownCells) -> None:
+    """What --where asks for must be possible. A given table's own cells may be dirty, and are kept."""
+    for rule, is_broken in codec.broken_rules(known.values):
+        places = list(rule.places)
+        rows = np.flatnonzero(is_broken.numpy() & ~known.unknown[:, places].any(1))
+        if not len(rows):
+            continue
+        if known.written[:, places].all():
+            raise InputError(f"--where breaks the table's rule '{rule}'. Change it, or train with --no-rules.")
+        notify(
+            f"{len(rows):,} of the given rows break the rule '{rule}', first row {rows[0] + 1:,}. Their cells are kept."
+        )
 
 
 def _require_seen(codec: BaseCodec, values: np.ndarray, given: np.ndarray) -> None:

@@ -14,6 +14,7 @@ from sigmaspace.maths.denoiser import Condition, Denoiser
 from sigmaspace.model.evaluator import Evaluator
 from sigmaspace.sampling.job import SamplingJob
 from sigmaspace.sampling.noise import SeededNoise
+from sigmaspace.tables.model.codec import table_codec_of
 from sigmaspace.tables.model.preconditioning import FREE, GIVEN, ColumnPreconditioning
 from sigmaspace.tables.model.truncated_marginal import TruncatedMarginal
 
@@ -61,10 +62,12 @@ class RangedCells:
             return 0
         return 1 + self.candidates * (len(self.marginals) - 1)
 
-    def drawn(self, job: SamplingJob, rows: slice, values: np.ndarray, unknown: np.ndarray) -> np.ndarray:
-        """`values` [B, C], with these cells filled in. They are among the `unknown` ones."""
+    def drawn(self, job: SamplingJob, rows: slice, coordinates: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
+        """The `coordinates` [B, K] with these ones filled in, and which are `known` after that."""
         if not self.marginals:
-            return values
+            return coordinates, known
+        values = coordinates.numpy()
+        unknown = ~known.numpy()
         streams = job.streams(rows).forked()
         condition = job.conditioning.arguments(job.seeds, rows, streams)
         uniform = self._uniform(streams)
@@ -86,7 +89,7 @@ class RangedCells:
 
         cumulative = weights.cumsum(1)
         chosen = (cumulative[:, :-1] <= uniform[:, :1, -1] * cumulative[:, -1:]).sum(1)
-        return candidates[np.arange(len(values)), chosen]
+        return torch.from_numpy(candidates[np.arange(len(values)), chosen]), torch.from_numpy(~still_unknown)
 
     def _uniform(self, streams: SeededNoise) -> np.ndarray:
         """[B, candidates, R + 1]: a number for each cell, and one for the choice among the candidates."""
@@ -106,8 +109,8 @@ def _component_weights(
     model = job.model
     denoiser = cast(Denoiser, model.denoiser)
     columns = cast(ColumnPreconditioning, denoiser.preconditioning)
-    y, known = model.codec.encode_known(values, torch.tensor(~unknown))
-    y = y.where(known, 0)
+    known = torch.tensor(~unknown)
+    y = table_codec_of(model.codec).encode_coordinates(torch.tensor(values.T)).where(known, 0)
     cells = torch.stack([torch.where(known, GIVEN, FREE).float(), y], dim=1)
 
     def weights(x: Tensor, sigma: Tensor, **condition: Tensor) -> Tensor:

@@ -22,7 +22,8 @@ from sigmaspace.sampling.reporting import Report, part_of
 from sigmaspace.tables.format import schema_of
 from sigmaspace.tables.io.sources import is_table
 from sigmaspace.tables.output import SourceRows
-from sigmaspace.tables.sampling.imputing import Imputation, best_completion, require_gap_filling
+from sigmaspace.tables.sampling.completion import Imputation, RowCompletion, best_completion
+from sigmaspace.tables.sampling.imputing import require_gap_filling
 from sigmaspace.tables.sampling.known_cells import KnownCells, known_cells, truncated_marginals
 from sigmaspace.tables.sampling.ranges import MAX_CANDIDATES, RangedCells
 
@@ -75,16 +76,15 @@ def _sample_around(
     completion = best_completion(
         model, options, lambda chosen: SamplingJob(model, count, conditioning, **chosen), allows_gaps=True
     )
+    if isinstance(completion, RowCompletion):
+        completion = replace(completion, ranges=known.ranges, ranged=ranged)
     job = completion.job
     job.require_every_condition()
     job.require_turn_for(len(known.values), "given rows")
     job.require_turn_for(len(known.levels), "values to balance")
 
     def make(rows: slice, report: Report) -> Tensor:
-        values, unknown = known.of_samples(job.seeds, rows)
-        values = ranged.drawn(job, rows, values, unknown)
-        unknown[:, list(known.ranges)] = False
-        return completion(rows, values, unknown, report)
+        return completion(rows, *known.of_samples(job.seeds, rows), report)
 
     constraints = [list(known.ranges.items()), ranged.candidates, known.balanced, known.levels]
     inputs = ("where", known.values, known.unknown, constraints, completion.settings)
@@ -141,7 +141,7 @@ def _without_gaps(job: SamplingJob, make: MakeBatch, unknown: np.ndarray | None,
 
     A gap that was asked for is left. `unknown` marks the cells of each known row that were not.
     """
-    imputation = Imputation(job, is_second_pass=True)
+    imputation = RowCompletion(job, Imputation(job, is_second_pass=True), waives_gap_rules=True)
 
     def make_and_fill(rows: slice, report: Report) -> Tensor:
         values = make(rows, part_of(report, 0, 1, total=2)).numpy()

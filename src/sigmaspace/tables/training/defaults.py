@@ -57,7 +57,7 @@ class TableDefaults(MixtureDefaults):
         return True
 
     def design(self, task: Task) -> Design:
-        if not _leaves_design_open(task.options):
+        if not leaves_design_open(task.options):
             return super().design(task)
         return _table_design(task)
 
@@ -114,7 +114,7 @@ def _learns_given_cells(model: BaseModel) -> bool:
     return columns_of(model.denoiser) is not None and type(model.objective) is DenoisingLoss
 
 
-def _leaves_design_open(options: TrainOptions) -> bool:
+def leaves_design_open(options: TrainOptions) -> bool:
     network = options.get("net", "table")
     has_own_network = isinstance(network, str) and registry.parse(network)["name"] == "table"
     has_own_preconditioning = options.get("preconditioning", "columns") == "columns"
@@ -127,7 +127,7 @@ def _table_design(task: Task) -> Design:
     codec = table_codec_of(task.codec)
     components = codec.components()
     schema = codec.format.schema
-    is_ordered = [column.ordered for column in schema.columns]
+    is_ordered = [axis.ordered for axis in codec.book.axes]
     columns = ColumnPreconditioning(
         components,
         codec.has_gaps,
@@ -136,6 +136,7 @@ def _table_design(task: Task) -> Design:
         TILT_TERMS,
         EMBEDDING_WIDTH,
         schema.min_count,
+        codec.hidden,
     )
     given = Overrides.among(task.options)
     overrides = replace(

@@ -17,7 +17,7 @@ class Line(NamedTuple):
 
 def column_rows(codec: TableCodec) -> Rows:
     lines = []
-    for column, pieces, has_gaps in zip(codec.format.schema.columns, codec.pieces, codec.has_gaps, strict=True):
+    for column, pieces, has_gaps in zip(codec.format.schema.columns, codec.pieces, codec.has_gaps, strict=False):
         gaps = f", {100 * pieces[0].share:.2g}% gaps" if has_gaps else ""
         lines.append(Line(column.name, f"{column}{gaps}"))
     lines += [Line(name, f"{reason}, left out") for name, reason in codec.format.schema.left_out.items()]
@@ -25,4 +25,11 @@ def column_rows(codec: TableCodec) -> Rows:
         groups = groupby(lines, lambda line: line.description)
         lines = [Line(", ".join(line.names for line in group), description) for description, group in groups]
     first, *others = (f"{line.names}: {line.description}" for line in lines)
-    return [("--type", first), *(("", text) for text in others)]
+    return [("--type", first), *(("", text) for text in others), *_rule_rows(codec)]
+
+
+def _rule_rows(codec: TableCodec) -> Rows:
+    texts = [str(rule) for rule in codec.book.rules]
+    if len(texts) > MAX_LINES:
+        texts[MAX_LINES - 1 :] = [f"and {len(texts) - MAX_LINES + 1:,} more"]
+    return [("" if index else "--rule", text) for index, text in enumerate(texts)]

@@ -1,0 +1,145 @@
+"""What can be wrong with a decoded row, and which coordinates could be moved to mend each fault."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from sigmaspace.tables.columns.comparisons import Range
+from sigmaspace.tables.model.piece_map import PieceMap
+from sigmaspace.tables.rules.expressions import scalar
+from sigmaspace.tables.rules.rule import Rule
+from sigmaspace.tables.rules.rulebook import Given, Rulebook
+
+#: What each kind of fault costs. Where no row is free of them all, the user's demands come before the rules.
+UNUSUAL_VALUE = 1.0
+WRONG_DIRT = 8.0
+BROKEN_RULE = 64.0
+UNMET_DEMAND = 4096.0
+
+
+class Demands(NamedTuple):
+    """What a job asks of its rows. The tensors hold a column or a coordinate in each row.
+
+    Attributes:
+        values, known: the cells that are given.
+        is_present: the cells that must not be gaps.
+        is_fixed: the coordinates that the given cells decide.
+        ranges: that of each column that has one, by its place.
+        waives_gap_rules: whether a cell may be filled though a rule would leave it empty.
+    """
+
+    values: Tensor
+    known: Tensor
+    is_present: Tensor
+    is_fixed: Tensor
+    ranges: Mapping[int, Range]
+    waives_gap_rules: bool = False
+
+
+class Fault(NamedTuple):
+    """The `rows` [N] that have it. It concerns the columns at some `places`, and above all the first.
+
+    If it `is_about_gaps`, emptying or filling a cell may mend it.
+    """
+
+    rows: Tensor
+    cost: float
+    places: Sequence[int]
+    is_about_gaps: bool = False
+
+
+class Inspector:
+    """Finds faults. It sees only the coordinates that the rules involve, whose `pieces` are in that order.
+
+    Args:
+        bounds: the range of each column of numbers or times that a rule makes.
+    """
+
+    def __init__(self, book: Rulebook, pieces: PieceMap, bounds: Mapping[int, Range]) -> None:
+        self.book = book
+        self.pieces = pieces
+        self.bounds = bounds
+        self.places = [index for index in book.involved if index < len(book.columns)]
+        self.dirty_steps = [step for step in book.steps if step.rule.dirt]
+
+    def sampled_dirt(self, coordinates: Mapping[int, Tensor]) -> list[Tensor]:
+        """For each dirty rule, the rows that were sampled as ones that break it."""
+        values = self.book.decode(coordinates) if self.dirty_steps else {}
+        return [
+            step.construction.is_dirty(values, step.coordinates(coordinates), step.rule) for step in self.dirty_steps
+        ]
+
+    def faults(
+        self, values: Mapping[int, Tensor], coordinates: Mapping[int, Tensor], dirt: Sequence[Tensor]
+    ) -> list[Fault]:
+        """Those of any row. The first are the breaches of the rules, in their order."""
+        is_dirty = {id(step.rule): rows for step, rows in zip(self.dirty_steps, dirt, strict=True)}
+        faults = [_breach(rule, values, is_dirty.get(id(rule))) for rule in self.book.rules]
+        for step in self.book.steps:
+            strays = step.construction.has_stray_gap(values, coordinates)
+            if strays is not None:
+                faults.append(Fault(strays, WRONG_DIRT, step.construction.makes, is_about_gaps=True))
+        for place, (low, high) in self.bounds.items():
+            is_outside = (values[place] < scalar(low)) | (values[place] > scalar(high))
+            faults.append(Fault(is_outside, UNUSUAL_VALUE, [place]))
+        return faults
+
+    def under_demands(self, faults: list[Fault], values: Mapping[int, Tensor], demands: Demands) -> list[Fault]:
+        """Without what is wrong with the given cells themselves, and with what the job asks for."""
+        known = dict(zip(self.places, demands.known, strict=True))
+        kept = []
+        for index, fault in enumerate(faults):
+            is_given = torch.stack([known[place] for place in fault.places]).all(0)
+            is_waived = demands.waives_gap_rules and fault.is_about_gaps and index < len(self.book.rules)
+            kept.append(fault._replace(rows=fault.rows & ~is_given & (not is_waived)))
+
+        must_be_present = dict(zip(self.places, demands.is_present, strict=True))
+        for place, _, is_gap in () if demands.waives_gap_rules else self.book.decided_gaps(values):
+            if place not in demands.ranges:
+                must_be_present[place] = must_be_present[place] & ~is_gap
+        for place, is_present in must_be_present.items():
+            low, high = demands.ranges.get(place, Range())
+            is_unmet = (is_present & values[place].isnan()) | (values[place] < low) | (values[place] > high)
+            kept.append(Fault(is_unmet, UNMET_DEMAND, [place], is_about_gaps=True))
+        return kept + list(self._unusual_values(values, demands))
+
+    def _unusual_values(self, values: Mapping[int, Tensor], demands: Demands) -> Iterable[Fault]:
+        """A value that was solved for may be one that the model never makes, such as a price that is not on the list."""
+        book = self.book
+        coordinates = {**values, **book.changed_coordinates(values)}
+        is_held = self.pieces.holds(torch.stack([coordinates[index] for index in book.involved]))
+        hidden = set(book.hidden)
+        for index, rows in zip(book.involved, ~is_held & ~demands.is_fixed, strict=True):
+            if index not in hidden:
+                yield Fault(rows, UNUSUAL_VALUE, [book.owners[index]])
+
+    def given(self, demands: Demands) -> Given:
+        return Given(*(dict(zip(self.places, cells, strict=True)) for cells in (demands.values, demands.known)))
+
+    def suspects(self, places: Sequence[int], reach: int) -> list[bool]:
+        """Which of the involved coordinates may mend a fault in these columns.
+
+        With a `reach` of 0 they are those of the first column, with 1 those of all that they are computed from, and with
+        2 those of every column that any chain of rules leads to.
+        """
+        book = self.book
+        found = set(places if reach else places[:1])
+        if reach == 1:
+            found |= {need for place in places for need in book.inputs_of(place)}
+        while reach == 2 and (
+            more := {p for rule in book.rules if found & set(rule.places) for p in rule.places} - found
+        ):
+            found |= more
+        coordinates = {index for place in found for index in book.sampled_for(place)}
+        return [index in coordinates for index in book.involved]
+
+
+def _breach(rule: Rule, values: Mapping[int, Tensor], is_dirty: Tensor | None) -> Fault:
+    places = list(dict.fromkeys([rule.subject, *rule.places]))
+    is_broken = rule.is_broken(values)
+    if is_dirty is None:
+        return Fault(is_broken, BROKEN_RULE, places, rule.is_about_gaps)
+    applies = ~rule.excess(values).isnan()
+    return Fault((is_broken != is_dirty) & applies, WRONG_DIRT, places, rule.is_about_gaps)

@@ -1,0 +1,252 @@
+"""From the coordinates that the model sampled to a row that keeps every rule.
+
+Most rules hold by construction. A row that is still at fault is moved to the nearest of some candidates that is not.
+The candidates depend only on the row's own sample, so a seed gives the same rows in any batch, and in an export.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from sigmaspace.tables.columns.comparisons import Range
+from sigmaspace.tables.model.faults import BROKEN_RULE, UNMET_DEMAND, Demands, Fault, Inspector
+from sigmaspace.tables.model.marginals import Piece
+from sigmaspace.tables.model.piece_map import PieceMap
+from sigmaspace.tables.rules.constructions import Split
+from sigmaspace.tables.rules.rulebook import Given, Rulebook
+from sigmaspace.tables.rules.solving import Solver
+
+
+class Round(NamedTuple):
+    """So many candidates for each row, which move the coordinates within some `reach` of its faults.
+
+    The first moves one by up to a `smallest` share of its column's rows, and the last by all of them.
+    """
+
+    candidates: int
+    reach: int
+    smallest: float = 0.01
+
+
+#: An exported sampler has the first rounds, and runs them on every row.
+FIRST_ROUNDS = (Round(16, reach=0), Round(16, reach=1), Round(32, reach=1, smallest=0.1))
+LATER_ROUNDS = (Round(32, reach=2), *[Round(128, reach=2, smallest=0.05), Round(128, reach=2, smallest=0.5)] * 6)
+#: Each candidate moves each suspect with this chance.
+CHANCE_TO_MOVE = 0.6
+#: It adds up to this much to the fineness of each column, so that any input of a formula may be the one solved for.
+MAX_WHIM = 12.0
+VALUES_AT_A_TIME = 2**21
+
+
+class Rows(NamedTuple):
+    """The rows of a search, of which each tensor has N along its last axis.
+
+    Attributes:
+        y, coordinates: those that the rules involve, in the model's space and decoded.
+        seeds: a number of each row's own, from which its candidates follow.
+        dirt: for each dirty rule, whether the row is to break it.
+        aims: for a column with a range, the value that was drawn in it.
+    """
+
+    y: Tensor
+    coordinates: Tensor
+    seeds: Tensor
+    dirt: list[Tensor]
+    aims: Tensor
+    demands: Demands | None
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> "Rows":
+        demands = self.demands
+        if demands:
+            values, known, is_present, is_fixed = map(change, demands[:4])
+            demands = demands._replace(values=values, known=known, is_present=is_present, is_fixed=is_fixed)
+        y, coordinates, seeds, aims = map(change, (self.y, self.coordinates, self.seeds, self.aims))
+        return Rows(y, coordinates, seeds, list(map(change, self.dirt)), aims, demands)
+
+
+class Outcome(NamedTuple):
+    """The best that a search has found for each row. `faults` is [F, N], and `costs` [N]."""
+
+    y: Tensor
+    coordinates: Tensor
+    values: Tensor
+    faults: Tensor
+    costs: Tensor
+
+
+class Decoded(NamedTuple):
+    """The `values` [C, N], and the rows in which no candidate kept every rule, or met every demand."""
+
+    values: Tensor
+    breaks_rule: Tensor
+    misses_demand: Tensor
+
+
+class RowDecoder:
+    """`pieces` and `resolutions` are those of every coordinate. `Inspector` describes the `bounds`."""
+
+    def __init__(
+        self,
+        book: Rulebook,
+        pieces: Sequence[Sequence[Piece]],
+        resolutions: Sequence[float],
+        bounds: Mapping[int, Range],
+    ) -> None:
+        self.book = book
+        involved = book.involved
+        self.pieces = PieceMap([pieces[index] for index in involved], [resolutions[index] for index in involved])
+        self.inspector = Inspector(book, self.pieces, bounds)
+        self.places = self.inspector.places
+        self.solver = Solver(book, {place: _fineness(pieces[place]) for place in self.places})
+        gap_shares = [pieces[index][0].share * (pieces[index][0].low is None) for index in involved]
+        self.gap_shares = torch.tensor(gap_shares, dtype=torch.float64)[:, None]
+        self.is_ordered = torch.tensor([book.axes[index].ordered for index in involved])[:, None]
+        self._suspects: dict[tuple[tuple[int, ...], int], list[bool]] = {}
+
+    def __call__(self, y: Tensor, coordinates: Tensor, demands: Demands | None = None) -> Decoded:
+        """Both tensors are [K, N], in float64."""
+        involved = self.book.involved
+        if demands:
+            values, known, is_present = (cells[self.places] for cells in demands[:3])
+            demands = Demands(values, known, is_present, demands.is_fixed[involved], *demands[4:])
+        own = coordinates[involved]
+        dirt = self.inspector.sampled_dirt(dict(zip(involved, own.unbind(), strict=True)))
+        rows = Rows(y[involved], own, y.sum(0), dirt, coordinates[self.places], demands)
+
+        best, faults = self._outcome(rows, whims=torch.zeros_like(rows.y))
+        if torch.compiler.is_compiling():
+            for index, round in enumerate(FIRST_ROUNDS):
+                best = self._improved(rows, best, faults, round, index)
+        else:
+            best = self._mended(rows, best, faults)
+
+        mended = dict(zip(self.places, best.values.unbind(), strict=True))
+        values = torch.stack([mended.get(place, coordinates[place]) for place in range(len(self.book.columns))])
+        worst = (torch.tensor([[fault.cost] for fault in faults]) * best.faults).amax(0)
+        return Decoded(values, worst == BROKEN_RULE, worst == UNMET_DEMAND)
+
+    def _mended(self, rows: Rows, best: Outcome, faults: list[Fault]) -> Outcome:
+        """Each round takes only the rows that are still at fault."""
+        for index, round in enumerate((*FIRST_ROUNDS, *LATER_ROUNDS)):
+            faulty = best.costs.nonzero()[:, 0]
+            if not len(faulty):
+                break
+            for part in faulty.split(max(VALUES_AT_A_TIME // (round.candidates * len(rows.y)), 1)):
+                before = Outcome(*(field[..., part] for field in best))
+                after = self._improved(rows.map(lambda tensor: tensor[..., part]), before, faults, round, index)  # noqa: B023
+                best = Outcome(*(field.index_copy(-1, part, new) for field, new in zip(best, after, strict=True)))
+        return best
+
+    def _outcome(self, rows: Rows, whims: Tensor, is_last_resort: bool = False) -> tuple[Outcome, list[Fault]]:
+        coordinates = dict(zip(self.book.involved, rows.coordinates.unbind(), strict=True))
+        if rows.demands is None:
+            values = self.book.decode(coordinates)
+            faults = self.inspector.faults(values, coordinates, rows.dirt)
+        else:
+            values = self._solved(coordinates, rows, rows.demands, whims, is_last_resort)
+            faults = self.inspector.faults(values, coordinates, rows.dirt)
+            faults = self.inspector.under_demands(faults, values, rows.demands)
+        has_fault = torch.stack([fault.rows for fault in faults]).float()
+        costs = torch.tensor([[fault.cost for fault in faults]]) @ has_fault
+        in_order = torch.stack([values[place] for place in self.places])
+        return Outcome(rows.y, rows.coordinates, in_order, has_fault, costs[0]), faults
+
+    def _solved(
+        self, coordinates: dict[int, Tensor], rows: Rows, demands: Demands, whims: Tensor, is_last_resort: bool
+    ) -> dict[int, Tensor]:
+        """A computed column aims at its given value, or, if it has left its range, at the value that was drawn there.
+
+        As a last resort, a time or an amount is put anywhere in the part of its range that lies in its period.
+        """
+        given = self.inspector.given(demands)
+        pins, is_pinned = dict(given.values), dict(given.known)
+        goals = dict(zip(self.places, demands.values.where(demands.known, torch.nan), strict=True))
+        values = self.book.decode(coordinates, given) if demands.ranges else {}
+        for place in demands.ranges.keys() & self.book.makers.keys():
+            index = self.places.index(place)
+            low, high = demands.ranges[place]
+            is_outside = (values[place] < low) | (values[place] > high)
+            construction = self.book.makers[place].construction
+            if isinstance(construction, Split) and is_last_resort:
+                pins[place] = construction.anywhere(coordinates[place], low, high, whims[index])
+                is_pinned[place] = is_outside
+            else:
+                goals[place] = rows.aims[index].where(is_outside, torch.nan)
+        preferences = dict(zip(self.places, MAX_WHIM * whims, strict=False))
+        return self.solver(coordinates, Given(pins, is_pinned), goals, preferences)
+
+    def _improved(self, rows: Rows, best: Outcome, faults: list[Fault], round: Round, index: int) -> Outcome:
+        """The first candidate of least cost, in the rows where it is better."""
+        count = round.candidates
+
+        def repeated(tensor: Tensor) -> Tensor:
+            return tensor[..., None].expand(*tensor.shape, count).flatten(-2)
+
+        suspects = self._suspects_of(faults, round.reach) @ best.faults > 0
+        may_toggle = self._suspects_of(faults, round.reach, only_gaps=True) @ best.faults > 0
+        if rows.demands:
+            suspects = suspects & ~rows.demands.is_fixed
+        candidates = rows._replace(y=best.y, coordinates=best.coordinates).map(repeated)
+        chances, moves, whims = _uniform(rows.seeds, len(rows.y), count, index)
+        sizes = torch.logspace(math.log10(round.smallest), 0, count, dtype=torch.float64).expand(rows.y.shape[1], count)
+
+        is_chosen = repeated(suspects) & (chances < CHANCE_TO_MOVE)
+        candidates = self._moved(candidates, is_chosen, repeated(may_toggle), moves, sizes.flatten())
+        outcome, _ = self._outcome(candidates, whims, is_last_resort=index > len(FIRST_ROUNDS))
+
+        choice = outcome.costs.unflatten(0, (-1, count)).argmin(1) + count * torch.arange(rows.y.shape[1])
+        chosen = Outcome(*(field.index_select(-1, choice) for field in outcome))
+        is_better = chosen.costs < best.costs
+        return Outcome(*(torch.where(is_better, new, old) for new, old in zip(chosen, best, strict=True)))
+
+    def _moved(self, rows: Rows, is_chosen: Tensor, may_toggle: Tensor, moves: Tensor, sizes: Tensor) -> Rows:
+        """An ordered coordinate moves along its ranks. A category is drawn afresh. Gaps change only if they `may_toggle`."""
+        floor = self.gap_shares
+        room = 1 - floor
+        shifted = (self.pieces.ranks(rows.y) - floor) + sizes * room * (2 * moves - 1)
+        reflected = room - (room - shifted.abs()).abs()
+        is_gap = rows.coordinates.isnan()
+        ranks = floor + torch.where(self.is_ordered & ~is_gap, reflected, room * moves).clamp(min=1e-6)
+        is_emptied = may_toggle & ~is_gap & (floor > 0) & (moves < 0.5)
+        y = self.pieces.at_ranks(torch.where(is_emptied, floor / 2, ranks))
+
+        is_moved = is_chosen & (may_toggle | ~is_gap)
+        coordinates = torch.where(is_moved, self.pieces.decode(y), rows.coordinates)
+        return rows._replace(y=torch.where(is_moved, y, rows.y), coordinates=coordinates)
+
+    def _suspects_of(self, faults: list[Fault], reach: int, only_gaps: bool = False) -> Tensor:
+        """[involved, F], which is 1 where moving a coordinate may mend a fault."""
+        columns = []
+        for fault in faults:
+            key = (tuple(fault.places), reach)
+            if key not in self._suspects:
+                self._suspects[key] = self.inspector.suspects(fault.places, reach)
+            columns.append([suspect and (fault.is_about_gaps or not only_gaps) for suspect in self._suspects[key]])
+        return torch.tensor(columns, dtype=torch.float32).T
+
+
+def _uniform(seeds: Tensor, coordinates: int, candidates: int, round: int) -> tuple[Tensor, ...]:
+    """Three tensors [coordinates, N * candidates] of numbers from 0 to 1, which change smoothly with the seeds [N].
+
+    The rounding errors of another runtime therefore change them little.
+    """
+    shape = (3, coordinates, 1, candidates)
+    counters = (torch.arange(math.prod(shape), dtype=torch.float64).view(shape) + 1 + 997 * round) ** 2
+    speeds = 4 + 8 * _fraction(counters * math.sqrt(2))
+    return _fraction(_fraction(counters * math.sqrt(3)) + speeds * seeds[:, None]).flatten(2).unbind()
+
+
+def _fraction(x: Tensor) -> Tensor:
+    return x - x.floor()
+
+
+def _fineness(pieces: Sequence[Piece]) -> float:
+    """The logarithm of how many values a column makes."""
+    count = float(len(pieces))
+    for low, high, step, *_ in pieces:
+        if low is not None and high is not None and low < high:
+            count += (high - low) / step if step else 1e9
+    return math.log(count)

@@ -1,0 +1,148 @@
+"""Completing rows of typed columns, so that they keep their given cells, their ranges and the table's rules."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sigmaspace.errors import InputError, notify
+from sigmaspace.maths.solvers import DPMpp3M
+from sigmaspace.model.base import BaseModel
+from sigmaspace.options.declaration import flag_for
+from sigmaspace.posterior.inpainting import Completion, Inpainting
+from sigmaspace.posterior.job import JobFactory
+from sigmaspace.sampling.reporting import Report
+from sigmaspace.tables.columns.comparisons import Range
+from sigmaspace.tables.model.codec import TableCodec, table_codec_of
+from sigmaspace.tables.model.faults import Demands
+from sigmaspace.tables.model.preconditioning import FREE, GIVEN, PRESENT, columns_of
+from sigmaspace.tables.model.row_decoder import Decoded
+from sigmaspace.tables.sampling.ranges import RangedCells
+
+NO_SUCH_ROW = (
+    "No row was found that keeps the table's rules and is as you ask. Widen --where, or train with --no-rules."
+)
+
+
+@dataclass(frozen=True)
+class Imputation(Completion):
+    """Completion by a table's own design, whose network was trained to be told the known cells.
+
+    Attributes:
+        is_second_pass: whether the job's samples have been made once, so that this needs other noise.
+        is_present: the coordinates [B, K] of a batch that must not come out as gaps, if there are any.
+    """
+
+    is_second_pass: bool = False
+    is_present: Tensor | None = None
+
+    @classmethod
+    def of(cls, model: BaseModel, options: Mapping[str, Any], job_for: JobFactory) -> Self:
+        unused = [flag_for(name) for name in ("method", "step_size") if name in options]
+        if unused:
+            raise InputError(
+                f"This model was trained to be given cells, and needs no method. Remove {' and '.join(unused)}."
+            )
+        options = {**options, "tuned": False}
+        # The prior does not know the cells, and an ODE would never forget that. So by default each step adds noise.
+        is_solver_chosen = any(options.get(name) for name in ("solver", "sampler", "paper", "s_churn"))
+        if hasattr(model.sampler.solver, "eta") and not is_solver_chosen:
+            options.setdefault("eta", 1.0)
+        return cls(job_for(options))
+
+    def states(self, rows: slice, y: Tensor, known: Tensor, report: Report) -> Tensor:
+        codec = table_codec_of(self.job.model.codec)
+        is_present = torch.zeros_like(known) if self.is_present is None else self.is_present
+        status = torch.where(known, GIVEN, torch.where(is_present, PRESENT, FREE))
+        inputs = {"cells": torch.stack([status.float(), y], dim=1)}
+        solver = self.job.sampler.solver
+        if self.is_second_pass and not self.job.tuned:
+            solver = DPMpp3M(eta=1.0)
+        states = self.job.final_states(
+            rows, solver=solver, inputs=inputs, fork_noise=self.is_second_pass, report=report
+        )
+        return torch.where(is_present, codec.without_gaps(states).cpu(), states.cpu())
+
+
+@dataclass(frozen=True)
+class RowCompletion(Completion):
+    """Cells that have `ranges` are drawn first. The `method` then samples the coordinates that are still unknown.
+
+    Attributes:
+        allows_gaps: whether an unknown cell may come out as a gap.
+        waives_gap_rules: whether a cell is filled even where a rule would leave it empty.
+    """
+
+    method: Completion
+    allows_gaps: bool = False
+    waives_gap_rules: bool = False
+    ranges: Mapping[int, Range] = field(default_factory=dict)
+    ranged: RangedCells | None = None
+
+    @property
+    def settings(self) -> list[object] | None:
+        return self.method.settings
+
+    def __call__(self, rows: slice, examples: np.ndarray, unknown: np.ndarray, report: Report) -> Tensor:
+        codec = table_codec_of(self.job.model.codec)
+        values = torch.tensor(np.where(unknown, np.nan, examples), dtype=torch.float64)
+        _, is_fixed = codec.encode_known(values.numpy(), torch.tensor(~unknown))
+        coordinates = codec.book.encode(values.T).T
+        is_given = is_fixed
+        if self.ranged:
+            coordinates, is_given = self.ranged.drawn(self.job, rows, coordinates, is_fixed)
+
+        y = codec.encode_coordinates(coordinates.T).where(is_given, 0)
+        method = self.method
+        if isinstance(method, Imputation) and not self.allows_gaps:
+            method = replace(method, is_present=self._present_coordinates(codec, unknown))
+        states = method.states(rows, y, is_given, report)
+        self.job.require_finite(states, rows)
+        states = states.cpu().double().where(~is_given, y).T
+        coordinates = torch.where(is_given.T, coordinates.T, codec.piece_map.decode(states))
+        if codec.book.rules:
+            decoded = codec.row_decoder(states, coordinates, self._demands(codec, values, is_fixed, unknown))
+            self._report_failures(decoded)
+            coordinates = decoded.values
+        return torch.where(torch.tensor(unknown), coordinates.T, values)
+
+    def _present_coordinates(self, codec: TableCodec, unknown: np.ndarray) -> Tensor:
+        """Those of the unknown cells, unless a rule may yet leave one empty, for a reason that is unknown too."""
+        is_present = unknown.copy()
+        for rule in codec.book.rules:
+            if rule.is_about_gaps and not self.waives_gap_rules:
+                is_present[:, rule.subject] &= ~unknown[:, list(rule.right.places)].any(1)
+        return torch.tensor(is_present[:, codec.book.owners]) & codec.carries_gaps
+
+    def _demands(self, codec: TableCodec, values: Tensor, is_fixed: Tensor, unknown: np.ndarray) -> Demands:
+        is_present = torch.tensor(unknown) & (not self.allows_gaps)
+        is_present[:, list(self.ranges)] = True
+        known = is_fixed[:, : values.shape[1]]
+        return Demands(values.T, known.T, is_present.T, is_fixed.T, self.ranges, self.waives_gap_rules)
+
+    def _report_failures(self, decoded: Decoded) -> None:
+        """A range is a demand on every row. Given cells may be dirty, and are kept all the same."""
+        is_hopeless = decoded.breaks_rule.double().mean() > 0.5
+        if self.ranges and (decoded.misses_demand.any() or is_hopeless):
+            raise InputError(NO_SUCH_ROW)
+        if (decoded.breaks_rule | decoded.misses_demand).any():
+            notify(
+                "The given cells of some rows leave no way that was found to keep every rule. They are kept as given."
+            )
+
+
+def best_completion(
+    model: BaseModel, options: Mapping[str, Any], job_for: JobFactory, allows_gaps: bool = False
+) -> Completion:
+    """A network that was not trained to be told the known cells takes them as a measurement."""
+    method: Completion
+    if columns_of(model.denoiser):
+        method = Imputation.of(model, options, job_for)
+    else:
+        method = Inpainting.of(model, options, job_for)
+    if isinstance(model.codec, TableCodec):
+        return RowCompletion(method.job, method, allows_gaps)
+    return method
