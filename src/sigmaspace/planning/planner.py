@@ -173,6 +173,9 @@ def _optimisation(model: BaseModel, task: Task, defaults: Defaults) -> dict[str,
     }
     if not is_finetuning:
         choices["ema"] = defaults.ema(model)
+    weight_decay = defaults.weight_decay(model, task, batch, task.options.get("lr") or choices["lr"])
+    if weight_decay is not None:
+        choices["muon_weight_decay"] = weight_decay
     min_width = defaults.muon_min_width(model, task)
     if min_width is not None:
         step_flops = PASSES_PER_STEP * cost * batch / compute.devices  # and each device takes the whole update

@@ -164,6 +164,10 @@ class Defaults:
         """How many times smaller than the reference a network, or a run, can be and still get a higher rate."""
         return 1.0
 
+    def weight_decay(self, model: BaseModel, task: Task, batch: int, lr: float) -> float | None:
+        """Muon's, or None for its own default."""
+        return None
+
     def ema(self, model: BaseModel) -> float | None:
         """The EMA length of a new model, or None for the option's own default."""
         return None

@@ -14,6 +14,7 @@ NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 #: By default Muon takes layers of at least this width.
 MUON_MIN_WIDTH = 32
 MAX_BLOCK_EXPONENT = 12
+MUON_WEIGHT_DECAY = 0.01
 
 
 def orthogonalise(matrices: Tensor, block: int | None = None) -> Tensor:
@@ -58,8 +59,15 @@ def affordable_block(module: nn.Module, min_width: int, flops: float) -> int | N
 class Muon(torch.optim.Optimizer):
     """Nesterov momentum, orthogonalised, and scaled to the size of Adam's steps (Liu et al. 2025, arXiv 2502.16982)."""
 
-    def __init__(self, parameters: Iterable[Tensor], lr: float, dtype: torch.dtype, block: int | None = None) -> None:
-        super().__init__(parameters, {"lr": lr, "momentum": 0.9, "weight_decay": 0.01})
+    def __init__(
+        self,
+        parameters: Iterable[Tensor],
+        lr: float,
+        dtype: torch.dtype,
+        block: int | None = None,
+        weight_decay: float = MUON_WEIGHT_DECAY,
+    ) -> None:
+        super().__init__(parameters, {"lr": lr, "momentum": 0.9, "weight_decay": weight_decay})
         self.dtype = dtype
         self.block = block
 
@@ -93,7 +101,13 @@ class Muon(torch.optim.Optimizer):
 
 
 def make_optimizers(
-    name: str, module: nn.Module, lr: float, precision: str, min_width: int = MUON_MIN_WIDTH, block: int | None = None
+    name: str,
+    module: nn.Module,
+    lr: float,
+    precision: str,
+    min_width: int = MUON_MIN_WIDTH,
+    block: int | None = None,
+    weight_decay: float = MUON_WEIGHT_DECAY,
 ) -> list[torch.optim.Optimizer]:
     trained = {path: parameter for path, parameter in module.named_parameters() if parameter.requires_grad}
     for_muon = hidden_matrices(module, min_width) if name == "muon" else {}
@@ -105,7 +119,7 @@ def make_optimizers(
         optimizers.append(torch.optim.Adam(rest, lr, betas=(0.9, 0.99), fused=fused))
     if hidden:
         dtype = torch.bfloat16 if precision == "bfloat16" else torch.float32
-        optimizers.append(Muon(hidden, lr, dtype, block))
+        optimizers.append(Muon(hidden, lr, dtype, block, weight_decay))
     return optimizers
 
 

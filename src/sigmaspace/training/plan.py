@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Literal, Self
 
 from sigmaspace.training.optimizers import MUON_MIN_WIDTH
+from sigmaspace.training.optimizers import MUON_WEIGHT_DECAY
 from sigmaspace.training.settings import recorded, with_train_defaults
 
 #: What a step is taken to last, so that a budget in steps can be planned for without timing anything.
@@ -56,6 +57,7 @@ class Plan:
         oversamples: whether each batch has extra examples that hold rare values.
         muon_min_width: the narrowest layer that Muon updates. Adam takes the rest.
         muon_block: the size of the blocks that Muon orthogonalises, or None for whole matrices.
+        muon_weight_decay: the share of its weights that each of its steps takes away, over the learning rate.
         is_finetuning: whether the run started from another model.
         allows_tf32: whether CUDA may round float32 products to TF32.
         sized_parts: the choices that were sized for the budget, such as `net`, as their flags would spell them.
@@ -78,6 +80,7 @@ class Plan:
     ema: float
     muon_min_width: int = MUON_MIN_WIDTH
     muon_block: int | None = None
+    muon_weight_decay: float = MUON_WEIGHT_DECAY
     is_finetuning: bool = False
     keeps_best: bool = False
     calibrates: bool = False

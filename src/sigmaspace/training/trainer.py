@@ -73,7 +73,7 @@ class Trainer:
             self.teacher = copy.deepcopy(self.ema.average.denoiser)
 
         self.optimizers = make_optimizers(
-            plan.optimizer, model, plan.lr, plan.precision, plan.muon_min_width, plan.muon_block
+            plan.optimizer, model, plan.lr, plan.precision, plan.muon_min_width, plan.muon_block, plan.muon_weight_decay
         )
         self.lr_schedule = learning_rate_factor
         self.loss_scale = LossScale(plan.precision == "float16", device)

@@ -17,9 +17,9 @@ from sigmaspace.tables.rules.search.profiles import Profile, entropy
 
 #: The difference is learnt in place of a column if that saves so many nats: for times, and for numbers.
 MIN_GAIN_FOR_TIMES = -0.3
-MIN_GAIN_FOR_NUMBERS = 0.5
-#: With no order between the columns it must save this much, so that it is about five times narrower than either.
-MIN_GAIN_WITHOUT_ORDER = 1.6
+MIN_GAIN_FOR_NUMBERS = 1.0
+#: With no order between the columns it must save this much, so that it is about twelve times narrower than either.
+MIN_GAIN_WITHOUT_ORDER = 2.5
 #: Columns that merely rise together have some rows out of order too. Those count as dirt if chance gives this share.
 MIN_CHANCE_IF_DIRTY = 0.15
 #: Of two columns that would gain about as much, the later or the larger is computed.
