@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from sigmaspace.api.model import Model
+from sigmaspace.api.run_data import held_out_of_run
 from sigmaspace.data.conforming import require_like
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.layout import model_shape
@@ -20,7 +21,7 @@ from sigmaspace.progress import Progress
 from sigmaspace.reading.for_model import read_for
 from sigmaspace.reading.for_sampling import condition_sources, read_inputs
 from sigmaspace.scoring.comparison import comparing
-from sigmaspace.scoring.scored_data import ScoredData, require_model_units
+from sigmaspace.scoring.scored_data import ScoredData
 from sigmaspace.scoring.standard import PUBLISHED_COUNT, standard_score
 from sigmaspace.tables.io.sources import is_table
 from sigmaspace.tables.metrics.rows import read_synthetic, shuffled
@@ -57,10 +58,19 @@ def evaluate(model: Model, data: Any, **options: Unpack[EvaluateOptions]) -> Eva
     if extractor.measure and n:
         count = min(n, MAX_COUNT_BESIDE_STANDARD)
 
+    # Another tool's samples know nothing of what this model's run held out.
+    attacks = modality.measures_membership
+    mask = held_out_of_run(model, data) if attacks and samples is None else None
+    choices: dict[str, Any] = {
+        "training": training,
+        "samples": samples,
+        "held_out_mask": mask,
+        "for_membership": attacks,
+    }
     quiet = options.get("quiet", False)
     with (
         Progress("Evaluating", quiet) as progress,
-        comparing(real, count, job_options, progress, training=training, samples=samples) as comparison,
+        comparing(real, count, job_options, progress, **choices) as comparison,
     ):
         result = modality.evaluate(comparison, extractor, options.get("target"))
     result = replace(result, notes=[*real.data.plain_notes, *result.notes])
@@ -70,7 +80,7 @@ def evaluate(model: Model, data: Any, **options: Unpack[EvaluateOptions]) -> Eva
         return replace(result, standard=standard_score(real, extractor, n or PUBLISHED_COUNT, job_options, progress))
 
 
-def _real_data(model: Model, data: Any, options: EvaluateOptions) -> tuple[ScoredData, np.ndarray | None]:
+def _real_data(model: Model, data: Any, options: EvaluateOptions) -> tuple[ScoredData, ScoredData | None]:
     """The examples to compare with, and the training examples if those are others."""
     held_out = options.get("held_out")
     conditions = {"labels": options.get("labels"), "condition": condition_sources(model, options)}
@@ -78,9 +88,10 @@ def _real_data(model: Model, data: Any, options: EvaluateOptions) -> tuple[Score
         compared = _read(model, data, options, splits="train", **conditions)
         return ScoredData.of(model, compared, options.get("precision")), None
     compared = _read(model, held_out, options, splits="held-out", **conditions)
-    training = _read(model, data, options, splits="train", conditions=False).examples
-    require_model_units(model.codec, training)
-    return ScoredData.of(model, compared, options.get("precision")), training
+    training = _read(model, data, options, splits="train", conditions=False)
+    return ScoredData.of(model, compared, options.get("precision")), ScoredData.of(
+        model, training, options.get("precision")
+    )
 
 
 def _read(model: Model, source: Any, options: EvaluateOptions, **choices: Any) -> Dataset:

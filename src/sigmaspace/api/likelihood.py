@@ -1,6 +1,9 @@
 """`likelihood`: how many bits a model needs for some data."""
 
+from dataclasses import replace
 from typing import Any, Unpack
+
+import torch
 
 from sigmaspace.api.model import Model
 from sigmaspace.data.codec import Codec
@@ -55,7 +58,14 @@ def likelihood(
     if method == "ode" and precision == "auto":
         precision = "float32"  # the adaptive solver would take rounding noise for its own error
     examples = ScoredData.of(model, dataset, precision)
-    return estimate_likelihood(examples, method, options, _notes(examples))
+    result = estimate_likelihood(examples, method, options, _notes(examples))
+    with torch.no_grad():
+        further = modality_of(model).example_scores(examples, options["seed"])
+    rows = [
+        {**row, **{name: column[index] for name, column in further.items()}}
+        for index, row in enumerate(result.per_example)
+    ]
+    return replace(result, per_example=rows)
 
 
 def _require_method(method: str, options: LikelihoodOptions) -> None:

@@ -8,9 +8,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from sigmaspace.api.loading import load
-from sigmaspace.data.conditioners.base import LABEL
-from sigmaspace.data.source import ArraySource, Fetching, Source
-from sigmaspace.distillation.no_data import NoData
+from sigmaspace.api.run_data import held_out_mask, training_data
 from sigmaspace.errors import InputError
 from sigmaspace.files import atomic, not_ours
 from sigmaspace.files.outputs import owned_file
@@ -20,7 +18,6 @@ from sigmaspace.options.common import EncoderOptions
 from sigmaspace.options.declaration import accepts, only
 from sigmaspace.options.scoring import ReportOptions
 from sigmaspace.planning.summary import choices
-from sigmaspace.reading.for_training import as_source, difference, identity_of, open_source
 from sigmaspace.reading.inputs import inputs_of
 from sigmaspace.registry import load_plugins
 from sigmaspace.reports.measuring import Findings, measure_run
@@ -36,8 +33,6 @@ from sigmaspace.training.run_folder import RunFolder
 #: The parts of a run's record that may hold paths.
 PARTS_WITH_PATHS = ("sources", "plugins", "asked", "settings", "encoders")
 MAX_PREVIEWS = 6
-#: Fewer held-out examples say less about the usual distance to a training example than the training examples do.
-MIN_HELD_OUT = 30
 
 
 @accepts(ReportOptions)
@@ -110,45 +105,11 @@ def _findings(model: BaseModel, record: RunRecord, options: ReportOptions, notes
     modality_of(model).check_evaluation(model.codec.format, options.get("target"), has_samples=False)
     data = options.get("data")
     try:
-        source = _training_data(model, record, data)
+        source = training_data(model, record, data)
     except InputError as error:
         if data is not None:
             raise
         notes.append(f"Nothing is measured, since the training data is not at hand (--data). {error}")
         return None
-    held_out_mask = _held_out_mask(model, source, Plan.of(record.settings))
-    return measure_run(ScoredData.of(model, source.dataset()), held_out_mask, options, notes)
-
-
-def _training_data(model: BaseModel, record: RunRecord, data: Any) -> Source:
-    """Open `data`, or else what the run remembers, as training did. Refuse it if the run was trained on other data."""
-    if data is None:
-        data = record.source or record.sources["data"]
-        if not data:
-            raise InputError("It came from memory.")
-        if isinstance(as_source(data), NoData):
-            raise InputError("The run had none.")
-    start = model if "init" in record.asked else None
-    labels = record.sources.get("labels")
-    condition = record.sources.get("condition")
-    source = open_source(
-        data, labels, condition, record.asked, start, resumed=model, ignores_layout=record.ignores_layout
-    )
-    if set(model.conditioners.from_data) - {LABEL, *source.dataset().conditions}:
-        raise InputError("Its conditions came from memory.")
-    if record.data != NoData().identity():
-        change = difference(record.data, identity_of(source) | {"labels": record.data.get("labels")})
-        if change:
-            raise InputError(f"The run was trained on other data: {change}.")
-    return source
-
-
-def _held_out_mask(model: BaseModel, source: Source, plan: Plan) -> np.ndarray | None:
-    """The examples that the run did not train on, if there are enough and they are like the rest."""
-    if not isinstance(source, ArraySource):
-        return None
-    as_in_training = source.fetched_as(Fetching(model.codec.format.data_shape))
-    _, held_out = as_in_training.split(plan.holdout, plan.max_held_out)
-    if held_out is None or len(held_out.rows) < MIN_HELD_OUT or not held_out.holds_out_typical_examples:
-        return None
-    return np.isin(np.arange(len(held_out.data)), held_out.rows)
+    mask = held_out_mask(model, source, Plan.of(record.settings))
+    return measure_run(ScoredData.of(model, source.dataset()), mask, options, notes)

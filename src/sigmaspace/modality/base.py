@@ -1,7 +1,7 @@
 """`Modality`: all that depends on the kind of data."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -35,6 +35,7 @@ from sigmaspace.posterior.inpainting import Inpainting, complete_each
 from sigmaspace.sampling.job import SamplingJob
 from sigmaspace.scoring.comparison import SampleComparison, moment_scores, wasserstein_scores
 from sigmaspace.scoring.features import Extractor
+from sigmaspace.scoring.scored_data import ScoredData
 from sigmaspace.training.defaults import Defaults
 
 #: The options of reading that only some kinds of data have a use for.
@@ -64,9 +65,11 @@ class Modality:
     endings: ClassVar[tuple[str, ...]] = (".npy",)
     #: Whether a model can run on overlapping tiles, to make and edit examples of another size.
     is_resizable: ClassVar[bool] = False
-    #: How many samples `evaluate` compares by default, and the most that `report` does.
+    #: How many samples `evaluate` compares by default, and the fewest and the most that `report` does.
     evaluation_count: ClassVar[int] = 1000
-    max_report_count: ClassVar[int] = 500
+    report_counts: ClassVar[tuple[int, int]] = (0, 500)
+    #: Whether its `evaluate` attacks the model. It then gets more samples, and the examples that the run held out.
+    measures_membership: ClassVar[bool] = False
 
     # Reading
 
@@ -217,6 +220,10 @@ class Modality:
     def exhibits(self, comparison: SampleComparison, evaluation: Evaluation, shows_real: bool) -> Exhibits:
         """What a report shows beside the measures. By default that is the `preview` of samples and real examples."""
         return Exhibits(Disclosure.of(evaluation, shows_real))
+
+    def example_scores(self, examples: ScoredData, seed: int) -> Mapping[str, Sequence[Any]]:
+        """Further columns of `likelihood --out`, each with an entry for each example. By default there are none."""
+        return {}
 
     def likelihood_notes(self, examples: np.ndarray, codec: BaseCodec) -> list[str]:
         """What the likelihood of these examples should be read with."""

@@ -57,7 +57,10 @@ def measure_run(
     count = options.get("n") or _default_count(model)
     with Progress("Measuring", options.get("quiet", False)) as progress:
         try:
-            with comparing(examples, count, {}, progress, held_out_mask=held_out_mask) as comparison:
+            attacks = modality.measures_membership
+            with comparing(
+                examples, count, {}, progress, held_out_mask=held_out_mask, for_membership=attacks
+            ) as comparison:
                 evaluation = modality.evaluate(comparison, extractor, options.get("target"))
         except InputError as error:
             notes.append(f"Nothing is measured. {error}")
@@ -76,7 +79,8 @@ def measure_run(
 
 def _default_count(model: BaseModel) -> int:
     affordable = affordable_count([model], EVALUATIONS_PER_SAMPLE, None, NOMINAL_SECONDS)
-    return min(affordable, modality_of(model).max_report_count)
+    fewest, most = modality_of(model).report_counts
+    return min(max(affordable, fewest), most)
 
 
 def _extractor(model: BaseModel, choice: FeatureChoice, notes: list[str]) -> Extractor:

@@ -24,6 +24,7 @@ from sigmaspace.scoring.scored_data import MIN_SET_SIZE, ScoredData
 #: With fewer examples than this, or than there are features, the distances are biased and noisy.
 MIN_RELIABLE_COUNT = 1000
 MIN_SAMPLES_FOR_COPIES = 64
+SAMPLES_FOR_A_MEMBER = 3
 MAX_CORRELATED_VALUES = 256
 #: The shares of the progress bar that sampling takes, and the features of each of the three sets.
 SAMPLING_SHARE = 0.6
@@ -51,8 +52,8 @@ class SampleComparison:
         samples_were_given: whether they came from elsewhere, and so may hold what the model never makes.
         reference: `count` real examples, at random.
         others: `count` further ones, under whose conditions the samples were made. They give the floor of a measure.
-        training, held_out: the examples that the model was trained on, and any that it was not.
-        held_out_mask: if `real` is all of a run's data, the examples that the run did not train on.
+        training_data: the data that the model was trained on, if `real` is held out from it.
+        held_out_mask: the examples of that data, or else of `real`, that its run did not train on, if they are known.
         seed: what `real` was halved with.
     """
 
@@ -61,8 +62,7 @@ class SampleComparison:
     samples_were_given: bool
     reference: np.ndarray
     others: np.ndarray
-    training: np.ndarray
-    held_out: np.ndarray | None
+    training_data: ScoredData | None
     held_out_mask: np.ndarray | None
     seed: int
     progress: Progress
@@ -75,6 +75,14 @@ class SampleComparison:
     @property
     def format(self) -> Format:
         return self.codec.format
+
+    @property
+    def training(self) -> np.ndarray:
+        return (self.training_data or self.real).data.examples
+
+    @property
+    def held_out(self) -> np.ndarray | None:
+        return self.real.data.examples if self.training_data else None
 
     @property
     def count(self) -> int:
@@ -107,28 +115,27 @@ def comparing(
     options: JobOptions,
     progress: Progress,
     *,
-    training: np.ndarray | None = None,
+    training: ScoredData | None = None,
     held_out_mask: np.ndarray | None = None,
     samples: np.ndarray | None = None,
+    for_membership: bool = False,
 ) -> Iterator[SampleComparison]:
     """Make up to `count` samples, unless `samples` are given. They stay in the cache until the block ends well.
 
-    `real` is held out from the `training` examples, or is itself the training data if there are none.
+    `real` is held out from the `training` examples, or is itself the training data if there are none. An attack
+    `for_membership` wants several samples for each of those, which it gets as far as `count` allows.
     """
     if count < MIN_SET_SIZE:
         raise InputError(f"The measures need at least {MIN_SET_SIZE} samples, not {count}.")
+    for_copies = MIN_SAMPLES_FOR_COPIES
+    if for_membership:
+        for_copies = max(for_copies, min(count, SAMPLES_FOR_A_MEMBER * len(training or real)))
     if samples is not None:
         count = min(count, len(samples))
     seed = options.get("seed", 0)
     reference, others = real.halves(count, seed)
 
-    held_out = None
-    if training is None:
-        training = real.data.examples
-    else:
-        held_out = real.data.examples
-
-    rows = np.arange(max(len(others), MIN_SAMPLES_FOR_COPIES)) % len(others)
+    rows = np.arange(max(len(others), for_copies)) % len(others)
     options = options.copy()
     options["progress"] = lambda done: progress.update(SAMPLING_SHARE * done)
     job = others.sampling_job(rows, **options)
@@ -142,8 +149,7 @@ def comparing(
             samples_were_given=samples_were_given,
             reference=reference.data.examples,
             others=others.data.examples,
-            training=training,
-            held_out=held_out,
+            training_data=training,
             held_out_mask=held_out_mask,
             seed=seed,
             progress=progress,

@@ -37,7 +37,7 @@ class Likelihood:
         terms: each term of the bound, as (mean, standard error).
         details: the decoder, the ends, the precision and the count of draws that were used.
         notes: what the figure should be read with.
-        per_example: a row for each example, with its name, figure and standard error.
+        per_example: a row for each example, with its name, figure and standard error, and whatever its kind adds.
     """
 
     method: str

@@ -1,7 +1,7 @@
 """What is known about rows: whether they were read from a table, and whether their columns have types."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -25,6 +25,7 @@ class TypedRows(Dataset):
         numbers: the NumPy type that such a DataFrame has as an array.
         holders: for each column, a number for each row. Rows that share one count as one holder of a value.
         is_borrowed: the cells whose category was too rare to keep, and is that of a similar row.
+        keys: for each key that repeats, a number for each row, which is 0 for a gap. Equal texts share one in any table.
     """
 
     schema: Schema
@@ -32,6 +33,7 @@ class TypedRows(Dataset):
     numbers: str = "float64"
     holders: Sequence[np.ndarray] = ()
     is_borrowed: np.ndarray | None = None
+    keys: Mapping[str, np.ndarray] = field(default_factory=dict)
 
 
 class TypedTable(TypedRows, TableDataset):

@@ -14,6 +14,7 @@ from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.read_request import ReadRequest
 from sigmaspace.data.statistics import require_finite_numbers
 from sigmaspace.errors import InputError
+from sigmaspace.tables.columns.identifiers import fingerprints_of
 from sigmaspace.tables.columns.schema import Schema
 from sigmaspace.tables.datasets import TableDataset, TypedRows, TypedTable
 from sigmaspace.tables.format import TableFormat
@@ -156,6 +157,7 @@ def _typed_rows(source: Any, sheet: Sheet, columns: Sequence[str] | None, reques
     else:
         data = TypedTable(schema.values(sheet), schema=schema)
     data.names = schema.names
+    data.keys = {name: fingerprints_of(sheet.cells(name)) for name in schema.repeating_keys if sheet.has(name)}
     data.library = sheet.library
     is_whole_numeric_frame = sheet.library and schema.is_numeric and len(schema.names) == len(sheet.names)
     if is_whole_numeric_frame and not request.like:

@@ -1,8 +1,7 @@
 """Rows as a kind of data."""
 
 import os
-import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, cast
@@ -33,7 +32,9 @@ from sigmaspace.options.training import TrainOptions
 from sigmaspace.registry import register
 from sigmaspace.scoring.comparison import SampleComparison
 from sigmaspace.scoring.features import Extractor
+from sigmaspace.scoring.scored_data import ScoredData
 from sigmaspace.tables import previews
+from sigmaspace.tables.anomalies import find_anomalies
 from sigmaspace.tables.datasets import TypedRows
 from sigmaspace.tables.examples import TableRequest, read_table
 from sigmaspace.tables.format import schema_of, typed
@@ -59,7 +60,8 @@ class Vectors(Modality):
     """Rows of plain numbers, which are standardised."""
 
     evaluation_count: ClassVar[int] = 5000
-    max_report_count: ClassVar[int] = sys.maxsize
+    report_counts: ClassVar[tuple[int, int]] = (evaluation_count, evaluation_count)
+    measures_membership: ClassVar[bool] = True
 
     # Reading
 
@@ -143,6 +145,12 @@ class Vectors(Modality):
             mended = replace(comparison, samples=encodable(comparison.codec, comparison.samples, comparison.others))
         general = measure_samples(mended, extractor, self.standardised_metrics, self.metrics, memorising=None)
         return with_table_scores(with_worst_marginal(general, mended), comparison, target)
+
+    def example_scores(self, examples: ScoredData, seed: int) -> Mapping[str, Sequence[Any]]:
+        if not examples.model.codec.format.names:
+            return {}
+        anomalies = find_anomalies(examples, seed)
+        return {"anomaly": anomalies.scores, "odd_column": anomalies.odd_columns}
 
     def exhibits(self, comparison: SampleComparison, evaluation: Evaluation, shows_real: bool) -> Exhibits:
         from sigmaspace.tables.report.page import exhibits  # matplotlib is slow to import

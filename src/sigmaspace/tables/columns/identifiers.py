@@ -3,6 +3,7 @@
 import itertools
 import math
 from dataclasses import dataclass, replace
+from hashlib import blake2b
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -28,6 +29,13 @@ def codes_of(cells: Cells) -> np.ndarray:
     """A number for each row, which the rows of one identifier share in any letter case."""
     codes = to_numpy(pc.utf8_lower(cells.texts).dictionary_encode().indices)
     return cells.spread(np.where(cells.present_words & cells.present, codes, GAP).astype(np.int64))
+
+
+def fingerprints_of(cells: Cells) -> np.ndarray:
+    """A positive number for each row, which one identifier has in any table, or 0 for a gap."""
+    texts = pc.utf8_lower(cells.texts).fill_null("").to_pylist()
+    numbers = np.array([int.from_bytes(blake2b(text.encode(), digest_size=7).digest()) + 1 for text in texts], np.int64)
+    return cells.spread(numbers * (cells.present_words & cells.present))
 
 
 class FreeRange(NamedTuple):

@@ -108,6 +108,12 @@ class Schema:
         return [column.name for column in self.columns]
 
     @property
+    def repeating_keys(self) -> list[str]:
+        """For each pool, the first of its columns that says whose a row is."""
+        keys = {column.name for column in self.columns if isinstance(column, Identifier) and column.is_key}
+        return [name for pool in self.pools for name in [name for name in pool.stand_ins if name in keys][:1]]
+
+    @property
     def is_numeric(self) -> bool:
         """Whether the whole table, with any columns that were left out, is spelt as plain numbers."""
         return not self.first_without_numbers and set(self.left_out.values()) <= {EMPTY}

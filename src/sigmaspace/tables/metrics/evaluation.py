@@ -1,17 +1,28 @@
 """`evaluate` on rows: the table's own measures, beside the general ones."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import torch
 
 from sigmaspace.modality.evaluation import Evaluation, ScoreRow
 from sigmaspace.scoring.comparison import SampleComparison
 from sigmaspace.scoring.metrics import marginal_distances
-from sigmaspace.tables.format import schema_of
+from sigmaspace.scoring.scored_data import ScoredData
+from sigmaspace.tables.columns.column import UNSEEN
+from sigmaspace.tables.datasets import TypedRows
+from sigmaspace.tables.format import TableFormat, schema_of
+from sigmaspace.tables.metrics.impossible import with_gaps_for_false_dates
 from sigmaspace.tables.metrics.measures import measure
+from sigmaspace.tables.metrics.membership import Candidates, Membership, attack_membership
 from sigmaspace.tables.metrics.rows import as_values, spelt_numbers
 from sigmaspace.tables.metrics.scores import TableScores
+from sigmaspace.tables.rules.rule import Rule
+from sigmaspace.tables.rules.rulebook import Rulebook
+
+MAX_SEARCHED_SAMPLES = 100_000
 
 
 @dataclass(frozen=True)
@@ -27,7 +38,8 @@ class TableEvaluation(Evaluation):
 
     @property
     def has_copies(self) -> bool:
-        return self.table.closest.too_many_copies or super().has_copies
+        membership = self.table.membership
+        return self.table.closest.too_many_copies or bool(membership and membership.samples_leak) or super().has_copies
 
     def as_json(self) -> dict[str, Any]:
         return super().as_json() | {"table": self.table.as_json()}
@@ -66,20 +78,62 @@ def with_table_scores(general: Evaluation, comparison: SampleComparison, target:
 
 def _table_scores(comparison: SampleComparison, target: str | None) -> TableScores:
     """Unlike the general measures, these take all of the real rows but the others as their reference."""
-    real = as_values(comparison.real.data.examples)
+    format = comparison.format
+    schema = schema_of(format)
+    real = _candidates(comparison.real)
     count = comparison.count
     # This is the order that they were halved in, so the others have the conditions that the samples were made under.
-    order = comparison.real.shuffled_rows(len(real), comparison.seed)
-    others = real[order[count : 2 * count]]
-    reference = real[np.r_[order[:count], order[2 * count :]]]
-
-    training = real
-    held_out = None
-    if comparison.held_out_mask is not None:
-        training = real[~comparison.held_out_mask]
-        held_out = real[comparison.held_out_mask]
-    elif comparison.held_out is not None:
-        training = as_values(comparison.training)
-        held_out = real
+    order = comparison.real.shuffled_rows(len(real.rows), comparison.seed)
+    others = real.values[order[count : 2 * count]]
+    reference = real.values[np.r_[order[:count], order[2 * count :]]]
+    training, held_out = _members_and_others(comparison, real)
     samples = as_values(comparison.samples)
-    return measure(schema_of(comparison.format), samples, others, reference, training, held_out, target)
+
+    def attack(rules: Sequence[Rule]) -> Membership | None:
+        """The rules' differences and times of day single out a row better than its columns do."""
+        if held_out is None:
+            return None
+        book = Rulebook(rules, schema.columns)
+
+        def coordinates(values: np.ndarray) -> np.ndarray:
+            return book.encode(torch.tensor(with_gaps_for_false_dates(values).T)).T.numpy()
+
+        members, strangers = (rows._replace(values=coordinates(rows.values)) for rows in (training, held_out))
+        model = comparison.real.model
+        has_weights = not comparison.samples_were_given and model.can("denoising")
+        if comparison.training_data and model.conditioners.from_data:  # whose conditions were not read
+            strangers = strangers._replace(data=_without_conditions(strangers.data))
+            members = members._replace(data=_without_conditions(members.data))
+            has_weights = has_weights and model.can("unconditional")
+        ordered = [axis.ordered for axis in book.axes]
+        return attack_membership(members, strangers, coordinates(samples[:MAX_SEARCHED_SAMPLES]), ordered, has_weights)
+
+    rules = format.rulebook.rules if isinstance(format, TableFormat) else ()
+    declared = [rule for rule in rules if rule.is_declared]
+    held_out_values = held_out.values if held_out else None
+    return measure(schema, samples, others, reference, training.values, held_out_values, target, declared, attack)
+
+
+def _without_conditions(examples: ScoredData) -> ScoredData:
+    return replace(examples, data=replace(examples.data, labels=None, conditions={}))
+
+
+def _candidates(examples: ScoredData) -> Candidates:
+    """All of some real rows as the table has them, and not with the categories that training borrowed."""
+    data = examples.data
+    values = as_values(data.examples)
+    if not isinstance(data, TypedRows):
+        return Candidates(examples, np.arange(len(values)), values, {})
+    if data.is_borrowed is not None:
+        values = np.where(data.is_borrowed, UNSEEN, values)
+    return Candidates(examples, np.arange(len(values)), values, data.keys)
+
+
+def _members_and_others(comparison: SampleComparison, real: Candidates) -> tuple[Candidates, Candidates | None]:
+    """The rows that the model was trained on, and any that it was not."""
+    data = _candidates(comparison.training_data) if comparison.training_data else real
+    mask = comparison.held_out_mask
+    training = data if mask is None else data.part(~mask)
+    if comparison.training_data:
+        return training, real
+    return training, None if mask is None else data.part(mask)

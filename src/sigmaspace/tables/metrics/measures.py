@@ -1,6 +1,7 @@
 """Taking every measure of a synthetic table, at a bounded cost."""
 
 import math
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -9,16 +10,22 @@ from sigmaspace.tables.columns.column import Column
 from sigmaspace.tables.columns.schema import Schema
 from sigmaspace.tables.metrics import trees
 from sigmaspace.tables.metrics.checks import TableChecks
+from sigmaspace.tables.metrics.membership import Membership
 from sigmaspace.tables.metrics.scores import Figure, TableScores
+from sigmaspace.tables.rules.rule import Rule
+from sigmaspace.tables.rules.search.finding import find_rules
 
 #: Pairs are measured among at most this many columns.
 MAX_PAIRED = 256
 MAX_REAL_CELLS = 10**7
 NO_TREES = "The detector and the usefulness need sigmaspace's tables extra. Run: pip install scikit-learn"
 NO_HELD_OUT = (
-    "There are no held-out rows, so the share of samples that are nearer to the training rows is not measured, and "
-    "the real rows are training rows, which flatters a model that copies them. Give `evaluate` some with --held-out."
+    "There are no held-out rows, so the real rows are training rows, which flatters a model that copies them. "
+    "Give `evaluate` some with --held-out."
 )
+
+#: Attacks the model by some rules of the real rows, if there are rows to do that with.
+Attacker = Callable[[Sequence[Rule]], Membership | None]
 
 
 def measured_columns(schema: Schema, real: np.ndarray) -> list[int]:
@@ -48,6 +55,8 @@ def measure(
     training: np.ndarray,
     held_out: np.ndarray | None = None,
     target: str | None = None,
+    declared: Sequence[Rule] = (),
+    attack: Attacker | None = None,
 ) -> TableScores:
     """Compare samples with real rows. Each table is a value matrix [N, C], and the first three are in random order.
 
@@ -56,22 +65,22 @@ def measure(
         reference: further real rows, which both are compared with.
         training, held_out: the rows that the model saw and did not see, for the closest records.
         target: a column to predict.
+        declared: the rules that the user gave, beside which the real rows' own are found afresh.
     """
     reference = reference[: max(MAX_REAL_CELLS // reference.shape[1], len(others))]
     kept = measured_columns(schema, reference)
-    part = slice(None) if len(kept) == len(schema.columns) else kept  # a slice copies nothing
-    samples = samples[:, part]
     # The samples answer to every real row, so that a rare value of the training rows is not called impossible.
-    all_real = [reference, others]
-    if held_out is not None:
-        all_real += [_thinned(training), _thinned(held_out)]
-        held_out = held_out[:, part]
+    real_parts = [reference, others] if held_out is None else [_thinned(training), _thinned(held_out)]
+    all_real = np.concatenate(real_parts)
+    rules = find_rules(schema, all_real, known=declared)
 
-    columns = [schema.columns[index] for index in kept]
-    paired = np.linspace(0, len(kept) - 1, min(len(kept), MAX_PAIRED)).round().astype(int)
-    checks = TableChecks(columns, samples[: len(others)], others[:, part], reference[:, part], paired)
-    closest = checks.closest(samples, training[:, part], held_out)
-    impossible, impossible_rows = checks.impossible(_thinned(samples), np.concatenate(all_real)[:, part])
+    paired = [kept[index] for index in np.linspace(0, len(kept) - 1, min(len(kept), MAX_PAIRED)).round().astype(int)]
+    checks = TableChecks(schema.columns, rules, samples[: len(others)], others, reference, kept, paired)
+    membership = attack(rules) if attack else None
+    if membership:
+        checks.membership(membership)
+    closest = checks.closest(samples, training, held_out)
+    impossible, impossible_rows = checks.impossible(_thinned(samples), all_real)
     column_distances = checks.column_distances()
     pair_distances = checks.pair_distances()
 
@@ -98,7 +107,9 @@ def measure(
         impossible=impossible,
         impossible_rows=impossible_rows,
         closest=closest,
-        faults=checks.faults,
+        rules=[str(rule) for rule in rules],
+        membership=membership,
+        findings=checks.faults,
         notes=notes,
     )
 

@@ -18,6 +18,8 @@ from sigmaspace.tables.privacy.groups import row_hashes
 #: A category with more levels gives each a random corner of a cube with this many dimensions.
 MAX_DIMENSIONS = 24
 MAX_ROWS_FOR_QUANTILES = 10_000
+ROWS_BETWEEN_KNOTS = 25
+MAX_KNOTS = 64
 MAX_HELD_OUT_ROWS = 25_000
 #: The training rows that are searched have at most this many coordinates in all.
 MAX_SEARCHED = 10**8
@@ -26,12 +28,21 @@ MIN_EXCESS_OF_COPIES = 0.01
 
 
 class QuantileEmbedding:
-    """An ordered column as two coordinates: its quantile, so that no tail outweighs other columns, and its gap."""
+    """An ordered column as two coordinates: its quantile, so that no tail outweighs other columns, and its gap.
+
+    The quantile is linear between a few knots. With one for each real row, those would be evenly spaced, and so
+    further from each other than new rows are from them.
+    """
 
     def __init__(self, real: np.ndarray) -> None:
         stride = math.ceil(len(real) / MAX_ROWS_FOR_QUANTILES)
-        self.values, counts = np.unique(without_gaps(real[::stride]), return_counts=True)
-        self.quantiles = (counts.cumsum() - counts / 2) / counts.sum() - 0.5
+        values, counts = np.unique(without_gaps(real[::stride]), return_counts=True)
+        knots = np.zeros(0, int)
+        if len(values):
+            ranks = np.linspace(1, counts.sum(), np.clip(counts.sum() // ROWS_BETWEEN_KNOTS, 1, MAX_KNOTS) + 1)
+            knots = np.unique(counts.cumsum().searchsorted(ranks))
+        self.values = values[knots]
+        self.quantiles = ((counts.cumsum() - counts / 2) / max(counts.sum(), 1) - 0.5)[knots]
 
     def __call__(self, column: np.ndarray) -> np.ndarray:
         is_gap = np.isnan(column)
@@ -113,6 +124,12 @@ class ClosestRecords:
     searched: int
     too_many_copies: bool
     too_near: bool
+
+    def share_within(self, percent: float) -> tuple[float, float]:
+        """The share of the samples, and of new rows, that are nearer to a training row than a percentile of the latter."""
+        threshold = self.search.usual.quantile(percent / 100)
+        of_samples, of_new = ((rows < threshold).double().mean() for rows in (self.search.distances, self.search.usual))
+        return float(of_samples), float(of_new)
 
     def percentiles(self, percent: float) -> tuple[float, float]:
         """A percentile of the samples' distances, and the same of new rows'."""

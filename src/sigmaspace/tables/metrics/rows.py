@@ -15,7 +15,7 @@ from sigmaspace.tables.format import TableFormat, schema_of
 from sigmaspace.tables.io.arrow import only
 from sigmaspace.tables.io.cells import Cells
 from sigmaspace.tables.io.reading import read_sheet
-from sigmaspace.tables.metrics.rules import NO_SUCH_DATE
+from sigmaspace.tables.metrics.impossible import NO_SUCH_DATE
 
 #: Longer vectors with no names are embeddings or signals, and not the rows of a table.
 MAX_UNNAMED_COLUMNS = 256

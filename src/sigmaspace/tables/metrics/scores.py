@@ -7,12 +7,23 @@ from functools import cached_property
 from statistics import fmean
 from typing import Any, NamedTuple
 
+from sigmaspace.tables.metrics.membership import FALSE_POSITIVE_RATE, MIN_ATTACKED, Membership
 from sigmaspace.tables.metrics.records import ClosestRecords
 
 MAX_WORST_NAMED = 3
 MAX_FAULTS_PRINTED = 20
 SOUND = "No measure tells these samples from real rows by more than chance."
 FAULTY = "The samples are worse than real data:"
+LEAKY = "No measure finds a fault in these samples, but the model itself gives something away:"
+DOUBTFUL = (
+    "No fault is certain with so few rows, but {model:.1%} of the samples look impossible, and {real:.1%} of real rows."
+)
+NOT_ATTACKED = (
+    f"Privacy is not measured. That needs at least {MIN_ATTACKED} real rows that the model was not trained on, which "
+    "`evaluate` takes with --held-out."
+)
+#: So many more impossible rows are mentioned even if chance could explain them.
+NOTABLE_EXCESS = 0.01
 
 
 class Figure(NamedTuple):
@@ -27,6 +38,13 @@ class Figure(NamedTuple):
 
     def as_json(self) -> dict[str, float | None]:
         return {"model": _finite_or_none(self.model), "real": _finite_or_none(self.real)}
+
+
+class Fault(NamedTuple):
+    """A way in which the samples are worse than real rows by more than chance, and the measure that shows it."""
+
+    measure: str
+    sentence: str
 
 
 class Impossible(NamedTuple):
@@ -55,6 +73,8 @@ STYLES = {
     "detector_auc": MeasureStyle("detector AUC", ".3f", "0.5 is best; 1 tells every sample from real rows"),
     "usefulness": MeasureStyle("usefulness ({measure})", ".3f", "for predicting '{column}'; higher is better"),
     "impossible_rows": MeasureStyle("impossible rows", ".2%", "they break a rule that the real rows keep"),
+    "membership_auc": MeasureStyle("membership AUC", ".3f", "of the strongest attack; 0.5 is a guess"),
+    "membership_true_positives": MeasureStyle("members found", ".1%", "when 10% of other rows are named too"),
     "nearer_to_training": MeasureStyle("nearer to training", ".1%", "than to as many held-out rows; more is copying"),
     "closest_record_median": MeasureStyle("closest record, median", ".4f", "less than real data's is copying"),
     "closest_record_5th_percentile": MeasureStyle("closest record, 5%", ".4f", "the same, for the nearest twentieth"),
@@ -69,9 +89,11 @@ class MeasureLine(NamedTuple):
     model: str
     real: str
     meaning: str
+    is_faulty: bool = False
 
     def __str__(self) -> str:
-        return f"{self.measure:<24}{self.model:>8}{self.real:>12}   {self.meaning}".rstrip()
+        mark = "!" if self.is_faulty else " "
+        return f"{self.measure:<24}{self.model:>8}{self.real:>12} {mark} {self.meaning}".rstrip()
 
 
 @dataclass(frozen=True)
@@ -88,7 +110,9 @@ class TableScores:
         impossible: the rules of the real rows that samples break, the commonest first.
         impossible_rows: the share of the rows that break any.
         closest: the distances to the closest training rows, and the exact copies.
-        faults: a sentence for each way in which the samples are worse than real rows by more than chance.
+        rules: those that the real rows were found to keep, in words.
+        membership: the attacks on the samples and on the weights. It is None without held-out rows.
+        findings: the `faults`, each with its measure.
         notes: what the figures should be read with.
     """
 
@@ -101,19 +125,33 @@ class TableScores:
     impossible: Sequence[Impossible]
     impossible_rows: Figure
     closest: ClosestRecords = field(repr=False)
-    faults: Sequence[str]
+    rules: Sequence[str]
+    membership: Membership | None
+    findings: Sequence[Fault]
     notes: Sequence[str]
+
+    @property
+    def faults(self) -> list[str]:
+        """A sentence for each way in which the samples are worse than real rows by more than chance."""
+        return [fault.sentence for fault in self.findings]
+
+    @property
+    def membership_auc(self) -> float | None:
+        return self.membership.strongest.auc if self.membership else None
 
     @cached_property
     def summary(self) -> dict[str, Figure]:
         """One figure for each measure that could be taken."""
         nearer = None if self.closest.nearer is None else Figure(self.closest.nearer, 0.5)
+        attack = self.membership.strongest if self.membership else None
         figures = {
             "column_distance": _mean(self.columns.values()),
             "pair_distance": _mean(self.pairs.values()),
             "detector_auc": self.detector,
             "usefulness": self.usefulness,
             "impossible_rows": self.impossible_rows,
+            "membership_auc": Figure(attack.auc, 0.5) if attack else None,
+            "membership_true_positives": Figure(attack.true_positives, FALSE_POSITIVE_RATE) if attack else None,
             "nearer_to_training": nearer,
             "closest_record_median": Figure(*self.closest.percentiles(50)),
             "closest_record_5th_percentile": Figure(*self.closest.percentiles(5)),
@@ -126,12 +164,21 @@ class TableScores:
         return {
             "samples": samples,
             "real_rows": real_rows,
-            "faults": list(self.faults),
+            "verdict": self.verdict,
+            "faults": self.faults,
+            "rules": list(self.rules),
+            **self._membership_as_json(),
             "columns": {name: figure.as_json() for name, figure in self.columns.items()},
             "pairs": [{"columns": list(names), **figure.as_json()} for names, figure in self.pairs.items()],
             "impossible": [impossible.as_json() for impossible in self.impossible],
             "target": self._target_by_name or None,
         }
+
+    def _membership_as_json(self) -> dict[str, Any]:
+        if self.membership is None:
+            return {}
+        attacks = [attack.as_json() for attack in self.membership.attacks]
+        return {"membership_auc": self.membership_auc, "membership": attacks}
 
     @property
     def _target_by_name(self) -> dict[str, str]:
@@ -155,6 +202,7 @@ class TableScores:
                 model=format(figure.model, style.number_format),
                 real=format(figure.real, style.number_format),
                 meaning=style.meaning.format_map(self._target_by_name),
+                is_faulty=any(fault.measure == name for fault in self.findings),
             )
             lines.append(line)
         return lines
@@ -171,11 +219,41 @@ class TableScores:
 
     @property
     def verdict(self) -> str:
-        return FAULTY if self.faults else SOUND
+        attacks = self.membership.successful if self.membership else []
+        if len(self.findings) == 1 and attacks and all(attack.on == "weights" for attack in attacks):
+            return LEAKY
+        if self.findings:
+            return FAULTY
+        if self.impossible_rows.excess > NOTABLE_EXCESS:
+            return DOUBTFUL.format_map(self.impossible_rows._asdict())
+        return SOUND
+
+    @property
+    def is_sound(self) -> bool:
+        return self.verdict == SOUND
+
+    @property
+    def privacy(self) -> list[str]:
+        """The result of the attacks in plain words."""
+        if self.membership is None:
+            return [NOT_ATTACKED]
+        return [self.membership.headline, self.membership.explanation]
+
+    @property
+    def attack_lines(self) -> list[MeasureLine]:
+        """Each attack's AUC and the members that it finds, and then those of a guess."""
+        if self.membership is None:
+            return []
+        lines = []
+        for attack in self.membership.attacks:
+            counts = f"{attack.counts[0]:,} members, {attack.counts[1]:,} others"
+            figures = (f"{attack.auc:.3f}", f"{attack.true_positives:.1%}")
+            lines.append(MeasureLine(attack.title, *figures, counts, self.membership.succeeds(attack)))
+        return [*lines, MeasureLine("a guess", "0.500", f"{FALSE_POSITIVE_RATE:.1%}", "")]
 
     @property
     def first_faults(self) -> list[str]:
-        printed = list(self.faults[:MAX_FAULTS_PRINTED])
+        printed = self.faults[:MAX_FAULTS_PRINTED]
         if len(self.faults) > len(printed):
             printed.append(f"`evaluate --json` lists {len(self.faults) - len(printed):,} more.")
         return printed
@@ -183,7 +261,11 @@ class TableScores:
     def __str__(self) -> str:
         table = [MeasureLine("", "model", "real data", ""), *self.lines]
         faults = [f"- {fault}" for fault in self.first_faults]
-        return "\n".join([self.heading, *map(str, table), "", *self.worst, "", self.verdict, *faults])
+        privacy: list[object] = [*self.privacy]
+        if self.membership:
+            privacy += [MeasureLine("attack on", "AUC", "found", ""), *self.attack_lines]
+        parts: list[Sequence[object]] = [[self.verdict, *faults], [self.heading, *table], self.worst, privacy]
+        return "\n\n".join("\n".join(map(str, part)) for part in parts)
 
 
 def _finite_or_none(value: float) -> float | None:

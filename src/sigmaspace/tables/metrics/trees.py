@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 
 from sigmaspace.tables.metrics.distances import level_codes, without_gaps
+from sigmaspace.tables.metrics.features import Features
+from sigmaspace.tables.metrics.impossible import with_gaps_for_false_dates
 
 FOLDS = 3
 MAX_ROWS = 25_000
@@ -53,10 +55,18 @@ def max_rows(*tables: np.ndarray) -> int:
 
 
 @_one_thread()
-def detector_auc(samples: np.ndarray, real: np.ndarray, ordered: Sequence[bool]) -> float:
-    """A classifier two-sample test: the cross-validated AUC of telling samples from as many real rows."""
-    count = max_rows(samples, real)
-    x = _features(np.concatenate([samples[:count], real[:count]]), ordered)
+def detector_auc(
+    samples: np.ndarray, real: np.ndarray, ordered: Sequence[bool], shown: Sequence[int], derived: Features
+) -> float:
+    """A classifier two-sample test: the cross-validated AUC of telling samples from as many real rows.
+
+    The trees get the columns that are `shown`, and the `derived` features.
+    """
+    count = max_rows(samples[:, shown], real[:, shown])
+    rows = np.concatenate([samples[:count], real[:count]])
+    further = derived(with_gaps_for_false_dates(rows))
+    ordered = [*(ordered[index] for index in shown), *[True] * further.shape[1]]
+    x = _features(np.column_stack([rows[:, shown], further]), ordered)
     is_sample = np.arange(2 * count) < count
     folds = np.tile(np.arange(count) % FOLDS, 2)
     aucs = []

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from sigmaspace.tables.columns.column import Column
-from sigmaspace.tables.metrics.rules import NO_SUCH_DATE
+from sigmaspace.tables.metrics.impossible import NO_SUCH_DATE
 
 GAP = "a gap"
 NO_DATE = "no date"

@@ -237,11 +237,23 @@ class ColumnPreconditioning(Operator, nn.Module):
 
     def weights_without_x(self, prediction: Tensor, cells: Tensor, column: int) -> Tensor:
         """w [B, K] of one column, less what its own x says. Where noise hides the row, it is p(k | the given cells)."""
-        messages = prediction.T[: sum(self.lengths)].contiguous().split(self.lengths)
-        weights: list[Tensor] = []
-        for group, message, tilt in self._each(messages, self._tilts(self._known(cells))):
-            weights.extend((group.share.log() + tilt + group.log_ratio(message) + group.bias).softmax(1))
+        weights = [weight for of_group in self._weights_without_x(prediction, cells) for weight in of_group]
         return weights[int(self.inverse[column])].T
+
+    def tail_probabilities(self, prediction: Tensor, cells: Tensor, y: Tensor) -> Tensor:
+        """Under `weights_without_x`, the chance of a component that is no likelier than that of each value [B, C]."""
+        tails = []
+        by_group = self._weights_without_x(prediction, cells), self._by_group(y.T[self.order])
+        for group, weights, clean in self._each(*by_group):
+            tails.append((weights * (weights <= weights.gather(1, group.index(clean)))).sum(1))
+        return torch.cat(tails)[self.inverse].T
+
+    def _weights_without_x(self, prediction: Tensor, cells: Tensor) -> list[Tensor]:
+        messages = prediction.T[: sum(self.lengths)].contiguous().split(self.lengths)
+        return [
+            (group.share.log() + tilt + group.log_ratio(message) + group.bias).softmax(1)
+            for group, message, tilt in self._each(messages, self._tilts(self._known(cells)))
+        ]
 
     def counts_of(self, y: Tensor) -> Tensor:
         """How many of the table's rows hold the component of each clean value [B, C]."""

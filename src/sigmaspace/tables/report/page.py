@@ -85,7 +85,7 @@ class TablePage:
         summary = macros.summary(self.scores, self.disclosure.values, names, self.rows(), left_out)
         details = ""
         if self.disclosure.values:
-            details = macros.impossible(self.scores.impossible[:MAX_IMPOSSIBLE])
+            details = macros.impossible(self.scores.impossible[:MAX_IMPOSSIBLE], self.scores.rules)
         if self.disclosure.real:
             details += macros.closest(names, self.closest())
         return Exhibits(

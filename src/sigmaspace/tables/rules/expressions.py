@@ -73,7 +73,10 @@ def as_expression(value: Expression | float) -> Expression:
 
 @dataclass(frozen=True)
 class Constant(Expression):
+    """A number, which may be spelt by a `name` such as "minutes"."""
+
     value: float
+    name: str = ""
 
     def __call__(self, values: Values) -> Tensor:
         return scalar(self.value)
@@ -83,7 +86,7 @@ class Constant(Expression):
         return ()
 
     def spelt(self, names: Sequence[str]) -> str:
-        return f"{self.value:.12g}"
+        return self.name or f"{self.value:.12g}"
 
 
 @dataclass(frozen=True)

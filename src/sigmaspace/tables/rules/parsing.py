@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from keyword import iskeyword
 
 from sigmaspace.errors import InputError
 from sigmaspace.tables.columns.schema import Schema
@@ -71,10 +72,9 @@ class RuleParser:
             word = match["word"]
             if word is None:
                 return "==" if match[0] == "=" else match[0]
-            if word in ("min", "max", "and", "or", "not", "in", "is", "if") or self.text[match.end() :].startswith("("):
+            is_called = self.text[match.end() :].lstrip().startswith("(")
+            if is_called or iskeyword(word) or word.removesuffix("s") in DURATIONS:
                 return word
-            if word.removesuffix("s") in DURATIONS:
-                return f" {DURATIONS[word.removesuffix('s')]!r} "
             return f" _{self.schema.find(word)} "
 
         return re.sub(token, replaced, self.text, flags=re.IGNORECASE).strip()
@@ -83,6 +83,8 @@ class RuleParser:
         match node:
             case ast.Name(name) if re.fullmatch(r"_\d+", name):
                 return self.cell(int(name[1:]))
+            case ast.Name(name) if name.removesuffix("s") in DURATIONS:
+                return Constant(DURATIONS[name.removesuffix("s")], name)
             case ast.Constant(int() | float() as number) if abs(number) < 1e300:
                 return Constant(float(number))
             case ast.UnaryOp(ast.USub(), operand):

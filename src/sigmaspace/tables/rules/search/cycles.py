@@ -264,9 +264,9 @@ def _endings(profile: Profile, evidence: Evidence) -> Pattern | None:
         if period * MIN_PERIODS > np.ptp(units) + period:
             break
         endings = _common_endings(units, period, evidence.min_count)
-        if endings.saving > (best.saving + MIN_FURTHER_SAVING if best else MIN_SAVING):
-            if _repeats_enough(units, period) and _is_clear(endings, distinct, len(evidence.columns)):
-                best = endings
+        is_better = endings.saving > (best.saving + MIN_FURTHER_SAVING if best else MIN_SAVING)
+        if is_better and _repeats_enough(units, period) and _is_clear(endings, distinct, len(evidence.columns)):
+            best = endings
     if best is None:
         return None
     return _pattern_of(best, profile, exceptions)

@@ -35,12 +35,14 @@ def find_rules(
     is_borrowed: np.ndarray | None = None,
     declared: Sequence[str] = (),
     searches: bool = True,
+    known: Sequence[Rule] = (),
 ) -> Sequence[Rule]:
     """The `declared` rules of a matrix of values [N, C], and then, if it `searches`, those that its rows keep.
 
     Args:
         holders: for each column, a number for each row. Rows that share one count once.
         is_borrowed: the cells that hold another row's category, in place of one that was too rare to keep.
+        known: rules that are taken as they are, before any other.
     """
     if not (declared or searches):
         return []
@@ -49,6 +51,8 @@ def find_rules(
         is_doubtful |= is_borrowed
     evidence = Evidence(schema.columns, values, is_doubtful, holders, schema.min_count)
     with np.errstate(over="ignore", invalid="ignore"):  # a table may hold any float
+        for rule in known:
+            evidence.accept(rule, rule.construction)
         declare(list(declared), schema, evidence)
         for search in SEARCHES if searches else ():
             search(evidence)

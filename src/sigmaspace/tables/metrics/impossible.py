@@ -1,4 +1,4 @@
-"""Impossible values: those that break a rule which every real row keeps.
+"""Impossible values: those that break a rule which the real rows keep.
 
 The rules come from the real values alone, so they hold a model to precisions and dates that it knows nothing of.
 """
@@ -7,8 +7,13 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
+import torch
 
+from sigmaspace.tables.columns.column import Column
 from sigmaspace.tables.metrics.distances import without_gaps
+from sigmaspace.tables.rules.constructions import Derived, rounded
+from sigmaspace.tables.rules.rule import Rule
+from sigmaspace.tables.rules.rulebook import breaches
 
 #: A value is out of range when it lies beyond the real ones by this share of their range.
 MARGIN = 0.25
@@ -19,9 +24,6 @@ MAX_DECIMALS = 9
 #: How closely each type of float holds a decimal, relative to its size.
 FLOAT64_ERROR = 1e-14
 FLOAT32_ERROR = 2e-7
-MAX_ROWS_FOR_DEPENDENCIES = 20_000
-#: A dependency is first tried on this many rows, which rules out nearly all pairs cheaply.
-SCREENING_ROWS = 500
 #: Stands for a cell of a date column that names no day. No real date is so early.
 NO_SUCH_DATE = -(2.0**62)
 
@@ -30,27 +32,33 @@ Breach: TypeAlias = tuple[str, np.ndarray]
 
 
 class BrokenRule(NamedTuple):
-    """A rule for one column or two, and a mask of the rows that break it."""
+    """A rule for some columns, with masks of the samples that break it, and of the real rows that do.
+
+    One between columns has a `text`.
+    """
 
     columns: tuple[int, ...]
     reason: str
-    rows: np.ndarray
-
-    @property
-    def breaches(self) -> int:
-        return int(self.rows.sum())
+    samples: np.ndarray
+    real: np.ndarray
+    text: str = ""
 
 
 def broken_rules(
-    samples: np.ndarray, real: np.ndarray, ordered: Sequence[bool], paired: np.ndarray
+    columns: Sequence[Column], rules: Sequence[Rule], samples: np.ndarray, real: np.ndarray
 ) -> list[BrokenRule]:
-    """The rules of each column, and of each pair of the `paired` ones, that some samples break."""
+    """What each column can hold, and then the `rules` between them, as far as any sample or real row breaks those."""
     broken = []
-    for index, is_ordered in enumerate(ordered):
-        for reason, rows in _column_rules(samples[:, index], real[:, index], is_ordered):
-            if rows.any():
-                broken.append(BrokenRule((index,), reason, rows))
-    return broken + _broken_dependencies(samples, real, paired)
+    for index, column in enumerate(columns):
+        for reason, rows in _column_rules(samples[:, index], real[:, index], column.ordered):
+            broken.append(BrokenRule((index,), reason, rows, np.zeros(len(real), bool)))
+    for rule in rules:
+        broken += _breaches_of(rule, columns, [with_gaps_for_false_dates(samples), real])
+    return [rule for rule in broken if rule.samples.any() or rule.real.any()]
+
+
+def with_gaps_for_false_dates(samples: np.ndarray) -> np.ndarray:
+    return np.where(samples == NO_SUCH_DATE, np.nan, samples)
 
 
 def _column_rules(samples: np.ndarray, real: np.ndarray, ordered: bool) -> Iterator[Breach]:
@@ -137,31 +145,18 @@ def _decimals_of(values: np.ndarray) -> tuple[int, float] | None:
     return None
 
 
-def _broken_dependencies(samples: np.ndarray, real: np.ndarray, paired: np.ndarray) -> list[BrokenRule]:
-    """Where each real value of one column always comes with the same value of another, samples must do so too."""
-    real = real[:MAX_ROWS_FOR_DEPENDENCIES]
-    codes = [np.unique(np.r_[real[:, index], samples[:, index]], return_inverse=True)[1] for index in paired]
-    real_codes, sample_codes = np.split(np.array(codes, np.int32), [len(real)], axis=1)
-    # A value that is new is the fault of its column alone.
-    is_known = np.array(list(map(np.isin, sample_codes, real_codes)))
+def _breaches_of(rule: Rule, columns: Sequence[Column], tables: Sequence[np.ndarray]) -> Iterator[BrokenRule]:
+    """A rule's breaches in the samples and in the real rows. A difference may also take only a few values."""
+    samples, real = (torch.tensor(table.T) for table in tables)
+    of_samples, of_real = (breaches(rule, rows, columns).numpy() for rows in (samples, real))
+    yield BrokenRule(rule.places, f"a breach of the rule: {rule.text}", of_samples, of_real, rule.text)
 
-    broken: dict[tuple[int, ...], BrokenRule] = {}
-    for key, column in enumerate(real_codes):
-        values, first_rows, places = np.unique(column, return_index=True, return_inverse=True)
-        if not 1 < len(values) <= len(real) / MIN_ROWS_PER_VALUE:
-            continue
-        # For each sample, the first real row that has its value of the key.
-        witnesses = first_rows[np.searchsorted(values, sample_codes[key]).clip(max=len(values) - 1)]
-        for other in _determined_columns(real_codes, first_rows[places]):
-            rows = is_known[key] & is_known[other] & (sample_codes[other] != real_codes[other, witnesses])
-            if rows.any():
-                columns = tuple(sorted((int(paired[key]), int(paired[other]))))
-                broken[columns] = BrokenRule(columns, "a combination that the real rows never have", rows)
-    return list(broken.values())
-
-
-def _determined_columns(codes: np.ndarray, witnesses: np.ndarray) -> np.ndarray:
-    """The columns of `codes` [C, N] in which each row agrees with its witness, the first row with the same key."""
-    screened = np.flatnonzero((codes[:, witnesses[:SCREENING_ROWS]] == codes[:, :SCREENING_ROWS]).all(1))
-    candidates = codes[screened]
-    return screened[(candidates[:, witnesses] == candidates).all(1)]
+    derived = rule.construction
+    if isinstance(derived, Derived) and not derived.is_exact and not derived.exceptions:
+        differences, real_differences = (
+            rounded(rows[derived.place] - derived.expected(rows), derived.step).numpy() for rows in (samples, real)
+        )
+        values, counts = np.unique(without_gaps(real_differences), return_counts=True)
+        if _has_few_values(counts):
+            is_new = ~np.isnan(differences) & ~np.isin(differences, values) & ~of_samples
+            yield BrokenRule(rule.places, "a difference that the real rows never have", is_new, np.zeros_like(of_real))
