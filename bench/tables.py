@@ -19,8 +19,11 @@ from sigmaspace.api.sampling import destination_for, plan_samples
 from sigmaspace.tables.columns.schema import Schema
 from sigmaspace.tables.io.reading import read_sheet
 from sigmaspace.tables.metrics import distances, trees
+from sigmaspace.tables.metrics.features import derived_features
 from sigmaspace.tables.metrics.measures import measured_columns
 from sigmaspace.tables.metrics.records import Space, nearer_share
+from sigmaspace.tables.privacy.protection import MIN_COUNT
+from sigmaspace.tables.rules.search.finding import find_rules
 
 MINUTES = float(os.environ.get("TABLES_MINUTES", 2))
 PEERS, PEERS_PYTHON = ("TabularARGN", "ARF"), ROOT / "build/peers/bin/python"
@@ -89,6 +92,8 @@ class Judge:
         self.ordered = [self.schema.columns[index].ordered for index in self.kept]
         self.target = self.kept.index(self.schema.find(target))
         self.train, self.test = self.read(folder / "train.csv"), self.read(folder / "test.csv")
+        measured = Schema(tuple(self.schema.columns[index] for index in self.kept), min_count=MIN_COUNT)
+        self.features = derived_features(measured.columns, self.train, find_rules(measured, self.train))
 
     def read(self, path: Path) -> np.ndarray:
         return np.random.default_rng(0).permutation(self.schema.values(read_sheet(path))[:, self.kept])
@@ -100,8 +105,9 @@ class Judge:
 
     def by_trees(self, rows: np.ndarray) -> Row:
         kind = "AUC" if trees.has_classes(self.test[:, self.target], self.ordered[self.target]) else "R²"
+        detector = trees.detector_auc(rows, self.test, self.ordered, range(len(self.kept)), self.features)
         return {
-            "Detector AUC": f"{trees.detector_auc(rows, self.test, self.ordered):.3f}",
+            "Detector AUC": f"{detector:.3f}",
             "Usefulness": f"{kind} {trees.usefulness(rows, self.test, self.ordered, self.target):.3f}",
         }
 

@@ -55,6 +55,13 @@ class TrainingRows(NamedTuple):
     is_borrowed: np.ndarray
 
 
+class Tallied(NamedTuple):
+    """A column of categories, and how many rows hold a gap and then each level."""
+
+    codes: np.ndarray
+    counts: np.ndarray
+
+
 def protected(schema: Schema, sheet: Sheet, min_count: int, chosen: Collection[str] = ()) -> Schema:
     """The schema with stand-ins for what identifies, and without what fewer than `min_count` different rows hold.
 
@@ -64,10 +71,11 @@ def protected(schema: Schema, sheet: Sheet, min_count: int, chosen: Collection[s
     holders = Holders(schema, sheet, values)
     _require_enough(sheet, holders, min_count)
 
+    categories = [Tallied(codes, np.bincount(codes - GAP)) for codes in _categories(schema, values).values()]
     columns = []
     left_out = dict(schema.left_out)
     for column, column_values in zip(schema.columns, values.T, strict=True):
-        kept = _without_rare(column, column_values, holders, min_count)
+        kept = _without_rare(column, column_values, holders, min_count, categories)
         if isinstance(column, Category) and column.type != "boolean" and column.name not in chosen:
             alias = _kind_of_alias(column.name, _codes(column_values), holders.keys)
             if alias or not kept:
@@ -164,12 +172,14 @@ def _codes(values: np.ndarray) -> np.ndarray:
     return np.nan_to_num(values, nan=GAP).astype(np.int64)
 
 
-def _without_rare(column: Column, values: np.ndarray, holders: Holders, min_count: int) -> Column | None:
+def _without_rare(
+    column: Column, values: np.ndarray, holders: Holders, min_count: int, categories: list[Tallied]
+) -> Column | None:
     """The column with only the categories that may be kept. It is None if nothing of it may."""
     if min_count == 1 or isinstance(column, Identifier):
         return column
     if isinstance(column, Category):
-        return _without_rare_levels(column, values, holders, min_count)
+        return _without_rare_levels(column, values, holders, min_count, categories)
     tally = Tally.of(values, holders.of_numbers(values))
     if tally.holders.sum() < 2 * min_count:  # a range runs from the fifth lowest value to the fifth highest
         return None
@@ -179,15 +189,31 @@ def _without_rare(column: Column, values: np.ndarray, holders: Holders, min_coun
     return column
 
 
-def _without_rare_levels(column: Category, values: np.ndarray, holders: Holders, min_count: int) -> Category | None:
+def _without_rare_levels(
+    column: Category, values: np.ndarray, holders: Holders, min_count: int, categories: list[Tallied]
+) -> Category | None:
     tally = Tally.of(values, holders.rows)
     is_common = tally.holders >= min_count
     is_kept = np.isin(np.arange(len(column.levels)), tally.values[is_common])
     if not is_kept.any():
         return None
     rare_share = float(tally.rows[~is_common].sum() / len(values))
-    has_other = rare_share > MAX_BORROWED and column.storage.holds_text and OTHER not in column.levels
+    is_rare = np.isin(values, tally.values[~is_common])
+    needs_other = rare_share > MAX_BORROWED or _has_only_rare_levels(
+        categories, Key(_codes(values)), is_rare, min_count
+    )
+    has_other = needs_other and column.storage.holds_text and OTHER not in column.levels
     return column.with_levels(is_kept, rare_share, has_other)
+
+
+def _has_only_rare_levels(categories: list[Tallied], key: Key, is_rare: np.ndarray, min_count: int) -> bool:
+    """Whether a common category that a key determines has only its rare rows, as a country of small towns does."""
+    rows = np.flatnonzero(is_rare)
+    for codes, counts in categories if len(rows) >= min_count else ():
+        among_rare = np.bincount(codes[rows] - GAP, minlength=len(counts))
+        if ((among_rare == counts) & (counts >= min_count))[1:].any() and key.determines(codes):
+            return True
+    return False
 
 
 def _borrow_for_rare(schema: Schema, values: np.ndarray) -> None:

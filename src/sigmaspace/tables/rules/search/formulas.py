@@ -21,14 +21,22 @@ from sigmaspace.tables.rules.search.profiles import Profile
 from sigmaspace.tables.rules.search.regression import Features, Fit, Regression, rounder
 
 FITTED_ROWS = 400
+#: A column whose step is finer than this is at full precision, and as fine as any.
+FINEST_STEP = 1e-6
+MAX_FINENESS = 1000
 #: A sum may have products among its terms if the table has at most so many columns of numbers.
 MAX_COLUMNS_FOR_PRODUCTS = 16
 #: The members of a relation of more columns than this are not tried again as its target.
 MAX_REARRANGED = 4
 #: What a term adds to the logarithm of the number of formulas, beside the choice of its column.
 COMPLEXITY_OF_A_COEFFICIENT = 4.0
+#: An equation that is only checked must hold this often by chance, or no candidate would be found to keep it.
+MAX_CHANCE_IF_CHECKED = 0.9
 #: A wide table's search for formulas tries about this many pairs of a target and a feature, in each space.
-MAX_PAIRS = 2**14
+MAX_PAIRS = 2**13
+#: The targets that are hardest to learn, as totals are, get several starts.
+MAX_RESTARTED = 8
+MAX_STARTS = 3
 
 #: Gives a column as an expression, either exact or rounded.
 Leaf = Callable[[Profile], Expression]
@@ -36,15 +44,20 @@ Leaf = Callable[[Profile], Expression]
 Term = Callable[[Leaf], Expression]
 EXACT: Leaf = attrgetter("exact")
 ROUNDED: Leaf = attrgetter("perhaps_rounded")
+WITHIN_A_STEP: Leaf = attrgetter("rounded")
 
 
 class Formula(NamedTuple):
-    """A column's equation. It `is_exact` if only its result was rounded, and not the other columns afterwards."""
+    """A column's equation. It `is_exact` if only its result was rounded, and not the other columns afterwards.
+
+    Its `fineness` grows with how many steps of the target one step of the other columns makes.
+    """
 
     target: Profile
     right: Expression
     is_exact: bool
     share_broken: float
+    fineness: int = 0
 
     def rule(self, names: Sequence[str]) -> Rule:
         left = self.target.rounded
@@ -55,19 +68,31 @@ class Formula(NamedTuple):
         return frozenset([self.target.place, *self.right.places])
 
     @property
-    def rank(self) -> tuple[float, bool, float, int]:
-        """The best comes first. Of equals, that is the one whose target would be the hardest to learn."""
-        return round(self.share_broken, 2), not self.is_exact, -round(self.target.entropy, 1), -self.target.place
+    def rank(self) -> tuple[float, ...]:
+        """The best comes first: the one that loses least to rounding, and then has the hardest target to learn."""
+        target = self.target
+        fit = (round(self.share_broken, 2), not self.is_exact)
+        return *fit, -self.fineness, _divides(self.right), -round(target.entropy, 1), -target.place
+
+
+def _divides(expression: Expression) -> bool:
+    """Whether a column is in a denominator."""
+    if not isinstance(expression, Arithmetic):
+        return False
+    is_ratio = expression.operator == "/" and bool(expression.right.places)
+    return is_ratio or _divides(expression.left) or _divides(expression.right)
 
 
 def find_formulas(evidence: Evidence) -> None:
-    """Each relation computes one of its columns. The shortest choose first, and of those, the ones with least choice."""
+    """Each relation computes one of its columns. The exact and short ones choose first, and those with least choice."""
     relations = defaultdict(list)
     for formula in _candidates(evidence):
         relations[formula.places].append(formula)
 
-    def priority(formulas: list[Formula]) -> tuple[int, int]:
-        return len(formulas[0].places), sum(formula.is_exact for formula in formulas)
+    def priority(formulas: list[Formula]) -> tuple[bool, float, int, int]:
+        exact = {formula.target.place for formula in formulas if formula.is_exact}
+        share_broken = min(formula.share_broken for formula in formulas if formula.is_exact or not exact)
+        return not exact, share_broken, len(formulas[0].places), len(exact)
 
     for formulas in sorted(relations.values(), key=priority)[:MAX_CANDIDATES]:
         _accept_one(sorted(formulas, key=attrgetter("rank")), evidence)
@@ -83,7 +108,8 @@ def _accept_one(formulas: list[Formula], evidence: Evidence) -> None:
     if rule is None:
         return
     if not free:
-        evidence.accept(rule)
+        if evidence.chance_of_breaking(rule) <= MAX_CHANCE_IF_CHECKED:
+            evidence.accept(rule)
         return
     target = formula.target
     in_own_units = target.exact.solved_for(target.place, formula.right)
@@ -138,12 +164,13 @@ class Space:
         places = [term(EXACT).places for term in self.terms]
         targets = sorted(range(len(self.columns)), key=lambda index: -self.columns[index].entropy)
         explained: set[int] = set()
-        for index in targets[: max(MAX_PAIRS // len(self.terms), 1)]:
+        for order, index in enumerate(targets[: max(MAX_PAIRS // len(self.terms), 1)]):
             target = self.columns[index]
             if target.variety < 3 or target.place in explained:
                 continue
             allowed = np.array([target.place not in own for own in places])
-            for fit in Regression(features, index, self._measured(target.rounded)[1], allowed).fits():
+            regression = Regression(features, index, self._measured(target.rounded)[1], allowed)
+            for fit in regression.fits(MAX_STARTS if order < MAX_RESTARTED else 1):
                 for formula in self._formulas(target, fit):
                     yield formula
                     if len(formula.places) > MAX_REARRANGED:
@@ -160,19 +187,26 @@ class Space:
 
     def _formulas(self, target: Profile, fit: Fit) -> Iterator[Formula]:
         """The fit, solved for each of its columns. One is exact if it then holds as often as with rounded columns."""
-        sides = [(leaf(target), self._expression(target, fit, leaf)) for leaf in (EXACT, ROUNDED)]
-        if sides[0][1] is None:
-            return
-        for place in dict.fromkeys([target.place, *sides[0][1].places]):
+        rights = [self._expression(target, fit, leaf) for leaf in (EXACT, ROUNDED, WITHIN_A_STEP)]
+        equations = [
+            (leaf(target), right) for leaf, right in zip((EXACT, ROUNDED, WITHIN_A_STEP), rights, strict=True) if right
+        ]
+        for place in dict.fromkeys([target.place, *rights[0].places]) if rights[0] else ():
             profile = self.evidence.profile(place)
-            rights = [_solved(left, right, profile) for left, right in sides if right]
-            if rights[0] is None or rights[-1] is None:
+            solved = [right for equation in equations if (right := _solved(*equation, profile))]
+            if len(solved) < len(rights) or profile.variety < 3:
                 continue
-            exact = self._tried(profile, rights[0], is_exact=True)
-            loose = self._tried(profile, rights[-1], is_exact=False)
+            exact = self._tried(profile, solved[0], is_exact=True)
+            loose = self._tried(profile, solved[1], is_exact=False)
             best = exact if exact.share_broken <= 1.5 * loose.share_broken else loose
-            if best.share_broken <= 2 * MAX_DIRT and profile.variety > 2:
-                yield best
+            if best.share_broken <= 2 * MAX_DIRT:
+                yield best._replace(fineness=self._fineness(profile, solved[2]))
+
+    def _fineness(self, target: Profile, right: Expression) -> int:
+        if target.column.step < FINEST_STEP:
+            return MAX_FINENESS
+        steps = float(right.error(self.fitted_rows).nanmedian()) * target.per_unit / target.rounded.absolute
+        return round(2 * math.log2(steps)) if 0 < steps < math.inf else 0
 
     def _expression(self, target: Profile, fit: Fit, leaf: Leaf) -> Expression | None:
         terms = [(self.terms[index](leaf), weight) for index, weight in sorted(fit.coefficients.items())]

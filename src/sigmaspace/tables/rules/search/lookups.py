@@ -72,18 +72,22 @@ def find_calendar_parts(evidence: Evidence) -> None:
     """Columns that are a part of a date as it is, or but for where they count from."""
     screened = torch.from_numpy(evidence.screened)
     targets = [profile for profile in evidence.profiles if profile.is_measured]
+    candidates = []
     for date in _dates(evidence):
         for name, part in PARTS.items():
             expression = CalendarPart(date.seconds, name)
             parts = expression(screened).numpy()
-            for target in targets:
-                if target.scale != part.type or not evidence.can_make([target.place], [date.place]):
-                    continue
-                offsets = (evidence.screened[target.place, :256] / target.per_unit - parts[:256]).round(9)
-                offsets = offsets[~np.isnan(offsets)]
-                offset = float(np.median(offsets)) if len(offsets) else math.nan
-                if offset in (-1, 0, 1) and (offsets == offset).mean() >= 1 - 2 * MAX_DIRT:
-                    _accept_part(target, expression, offset, evidence)
+            for target in (target for target in targets if target.scale == part.type and target is not date):
+                offsets = evidence.screened[target.place] / target.per_unit - parts
+                compared = np.count_nonzero(~np.isnan(offsets))
+                for offset in (0.0, 1.0, -1.0):
+                    agreeing = np.count_nonzero(np.abs(offsets - offset) < 1e-9) / max(compared, 1)
+                    if agreeing >= 1 - 2 * MAX_DIRT:
+                        candidates.append((agreeing, target, expression, offset))
+
+    for _, target, expression, offset in sorted(candidates, key=lambda candidate: -candidate[0]):
+        if evidence.can_make([target.place], expression.places):
+            _accept_part(target, expression, offset, evidence)
 
 
 def _dates(evidence: Evidence) -> list[Profile]:
@@ -111,11 +115,12 @@ def find_lookups(evidence: Evidence) -> None:
         list(keys_of(evidence)), targets, evidence.screened[[target.place for target in targets]], evidence
     )
 
-    def priority(candidate: tuple[float, Key, Profile]) -> tuple[bool, int, bool, int]:
+    def priority(candidate: tuple[float, Key, Profile]) -> tuple[bool, bool, int, bool, int]:
         disagreeing, key, target = candidate
         lacks_key = np.isnan(evidence.screened[key.place]) & ~np.isnan(evidence.screened[target.place])
         is_partial = disagreeing > MAX_DIRT or (evidence.profile(key.place).has_gaps and lacks_key.any())
-        return bool(is_partial), key.variety, not evidence.columns[key.place].ordered, key.place
+        is_dirty = disagreeing > 0 and not key.is_continuous
+        return bool(is_partial), is_dirty, key.variety, not evidence.columns[key.place].ordered, key.place
 
     for _, key, target in sorted(candidates, key=priority)[:MAX_CANDIDATES]:
         if not evidence.can_make([target.place], [key.place]):

@@ -17,7 +17,7 @@ from sigmaspace.tables.rules.search.profiles import Profile, entropy
 
 #: The difference is learnt in place of a column if that saves so many nats: for times, and for numbers.
 MIN_GAIN_FOR_TIMES = -0.3
-MIN_GAIN_FOR_NUMBERS = 1.0
+MIN_GAIN_FOR_NUMBERS = 0.5
 #: With no order between the columns it must save this much, so that it is about twelve times narrower than either.
 MIN_GAIN_WITHOUT_ORDER = 2.5
 #: Columns that merely rise together have some rows out of order too. Those count as dirt if chance gives this share.
@@ -27,6 +27,7 @@ PREFERENCE = 0.25
 #: The bounds of a column that are tried in pairs, as in high = max(open, close) + a difference.
 MAX_PAIRED_BOUNDS = 3
 PAIRED_ROWS = 2048
+MAX_ORDERS = 64
 
 
 class Order(NamedTuple):
@@ -48,8 +49,10 @@ def find_orders(evidence: Evidence) -> None:
     """The tightest differences become coordinates. The orders that those do not imply are checked."""
     orders = list(_orders(evidence))
     differences = [*_ordered_differences(orders, evidence), *_close_pairs(orders, evidence)]
+    rules_before = len(evidence.rules)
     for difference in sorted(differences, key=lambda difference: _priority(difference, evidence)):
-        _accept_difference(difference, evidence)
+        if len(evidence.rules) < rules_before + MAX_ORDERS:
+            _accept_difference(difference, evidence)
 
     above: dict[int, set[int]] = defaultdict(set)
     for high, low, rule in orders:
@@ -57,15 +60,16 @@ def find_orders(evidence: Evidence) -> None:
             continue
         if not rule.dirt:
             above[low.place].add(high.place)
-        if evidence.supported(rule, _complexity(evidence)):
+        if len(evidence.rules) < rules_before + MAX_ORDERS and evidence.chance_of_breaking(rule) > 2 * rule.dirt:
             evidence.accept(rule)
 
 
 def _priority(difference: Difference, evidence: Evidence) -> tuple[bool, float]:
     """A column is computed from one that has gaps only as a last resort, since it must then be sampled as well."""
-    lacks_base = difference.base(evidence.table).isnan() & ~evidence.table[difference.target.place].isnan()
+    is_gap = np.isnan(evidence.screened[[difference.target.place, *difference.base.places]])
+    lacks_base = is_gap[1:].any(0) & ~is_gap[0]
     is_larger = difference.rule.operator.startswith(">")
-    return int(lacks_base.sum()) >= evidence.min_count, -difference.gain - PREFERENCE * is_larger
+    return bool(lacks_base.any()), -difference.gain - PREFERENCE * is_larger
 
 
 def _complexity(evidence: Evidence) -> float:
@@ -103,7 +107,7 @@ def _orders(evidence: Evidence) -> Iterator[Order]:
             candidates.append((chance[high, low], profiles[high], profiles[low]))
 
     candidates.sort(key=lambda candidate: -candidate[0])
-    for chance, high, low in candidates[:MAX_CANDIDATES]:
+    for chance, high, low in candidates[: MAX_CANDIDATES // 2]:
         rule = evidence.supported(_comparison(high.exact, ">=", low.exact, evidence.names), _complexity(evidence))
         if rule and (not rule.dirt or chance >= MIN_CHANCE_IF_DIRTY):
             yield Order(high, low, _strictest(rule, evidence))
@@ -123,9 +127,8 @@ def _comparison(left: Expression, operator: str, right: Expression, names: Seque
 def _strictest(rule: Rule, evidence: Evidence) -> Rule:
     """The strict order, if no row has a tie and chance would give some."""
     strict = replace(_comparison(rule.left, ">", rule.right, evidence.names), dirt=rule.dirt)
-    tested = evidence.test(strict)
-    ties_by_chance = (evidence.chance_of_breaking(strict) - evidence.chance_of_breaking(rule)) * tested.rows
-    if ties_by_chance >= 1 and tested.share_broken == evidence.test(rule).share_broken:
+    ties_by_chance = float((rule.excess(evidence.shuffled) == 0).double().mean()) * evidence.table.shape[1]
+    if ties_by_chance >= 1 and not (rule.excess(evidence.table) == 0).any():
         return strict
     return rule
 
@@ -144,7 +147,7 @@ def _ordered_differences(orders: list[Order], evidence: Evidence) -> Iterator[Di
         for first, second in combinations(tightest, 2):
             base = Arithmetic(extreme, first.base, second.base)
             rule = _comparison(first.target.exact, first.rule.operator[0] + "=", base, evidence.names)
-            both = _difference(first.target, base, replace(rule, dirt=evidence.test(rule).dirt), evidence)
+            both = _difference(first.target, base, replace(rule, dirt=max(first.rule.dirt, second.rule.dirt)), evidence)
             if both.gain > first.gain + 0.1:
                 candidates.append(both)
         yield from (candidate for candidate in candidates if candidate.gain > min_gain(candidate.target))
@@ -184,7 +187,7 @@ def _close_pairs(orders: list[Order], evidence: Evidence) -> Iterator[Difference
                 candidates.append((narrowing[later, earlier], profiles[later], profiles[earlier]))
 
     candidates.sort(key=lambda candidate: candidate[0])
-    for _, *pair in candidates[: MAX_CANDIDATES // 4]:
+    for _, *pair in candidates[: MAX_CANDIDATES // 8]:
         for target, other in (pair, pair[::-1]):
             rule = _closeness(target, other, evidence)
             difference = rule and _difference(target, other.exact, rule, evidence)
@@ -220,14 +223,15 @@ def _accept_difference(difference: Difference, evidence: Evidence) -> None:
     if not evidence.can_make([target.place], base.places):
         return
     formula = target.exact.solved_for(target.place, base)
-    if is_implied(target, formula, evidence):
+    if _is_implied(target, formula, evidence):
         return
     evidence.accept(rule, evidence.derived(rule, target.place, formula, is_exact=False))
 
 
-def is_implied(target: Profile, formula: Expression, evidence: Evidence) -> bool:
+def _is_implied(target: Profile, formula: Expression, evidence: Evidence) -> bool:
     """Whether the rules so far keep the column about as close to the formula as the real rows do."""
     real, shuffled = (
-        (rows[target.place] - formula(rows)).abs().nanmedian() for rows in (evidence.table, evidence.shuffled)
+        (rows[target.place] - formula(rows)).abs().nanmedian()
+        for rows in (torch.from_numpy(evidence.screened), evidence.shuffled)
     )
     return bool(shuffled <= 1.1 * real and evidence.book.makers.keys() & set(formula.places))

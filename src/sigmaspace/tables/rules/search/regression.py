@@ -16,8 +16,7 @@ MIN_TERMS_TRIED = 4
 #: A fit needs this many more rows than it has terms.
 SPARE_ROWS = 12
 REWEIGHTINGS = 6
-#: The search starts again, up to so many times in all, if its first term explained this share of the target.
-MAX_STARTS = 3
+#: The search may start again if its first term explained this share of the target.
 MIN_SHARE_OF_A_PROXY = 0.7
 #: A fit is worth simplifying if this share of the rows are within this many times their rounding of it.
 MIN_INLIERS = 0.88
@@ -27,7 +26,10 @@ MAX_UNEXPLAINED = 0.15
 #: A simpler fit is as good if its misfit is at most this many times as large, and this much more.
 MISFIT_RATIO = 1.15
 MISFIT_MARGIN = 0.005
+#: A row that the target's own rounding does not explain adds this much to it.
+OUTSIDE_WEIGHT = 10
 MAX_DIGITS = 10
+DAYS_IN_A_YEAR = 365.25
 
 
 class Fit(NamedTuple):
@@ -67,19 +69,28 @@ class Regression:
     errors: np.ndarray
     allowed: np.ndarray
 
-    def fits(self) -> Iterator[Fit]:
+    def fits(self, max_starts: int) -> Iterator[Fit]:
         """Each simplest fit that holds to its rounding.
 
         A feature that nearly equals the target is chosen first, and may hide its true terms. So it is then left out.
         """
+        yield from self._fit_of_all()
         allowed = self.allowed.copy()
-        for _ in range(MAX_STARTS):
+        for _ in range(max_starts):
             shares = self._shares_explained([], self._weights([])) * allowed
             fits = list(replace(self, allowed=allowed)._greedy_fits())
             yield from fits
             if shares.max() < MIN_SHARE_OF_A_PROXY:
                 return
             allowed[shares.argmax()] = False
+
+    def _fit_of_all(self) -> Iterator[Fit]:
+        """In a small table, no one of a sum's many terms stands out."""
+        terms = np.flatnonzero(self.allowed).tolist()
+        if MIN_TERMS_TRIED < len(terms) <= min(MAX_TERMS, np.count_nonzero(self._weights(terms)) - SPARE_ROWS):
+            fit, trust = self._robust(terms)
+            if self._holds(fit):
+                yield self._simplified(fit, trust)
 
     def _greedy_fits(self) -> Iterator[Fit]:
         """Terms are added one by one. A later fit holds more closely."""
@@ -148,12 +159,16 @@ class Regression:
         """Iteratively reweighted least squares. With the fit comes how far it trusts each row."""
         trust = np.ones(len(self.errors))
         scale = self.features.scales[self.target]
+        before = math.inf
         for _ in range(REWEIGHTINGS):
             fit = self._least_squares(terms, trust)
             distances = np.abs(self._residuals(fit))
             usual = np.median(distances[~np.isnan(distances)])
             reach = np.fmax(3 * usual + 1e-13 * scale, SLACK * self._tolerances(fit))
             trust = 1 / (1 + (np.nan_to_num(distances) / reach) ** 4)
+            if abs(usual - before) <= 0.05 * usual:
+                break
+            before = usual
         return fit, trust
 
     def _least_squares(self, terms: list[int], trust: np.ndarray, fixed: dict[int, float] | None = None) -> Fit:
@@ -205,25 +220,36 @@ class Regression:
 
         def misfit(candidate: Fit) -> float:
             distances = np.abs(self._residuals(candidate)) / tolerances
-            return float(np.nanmean(distances[is_trusted].clip(max=2)))
+            is_outside = np.abs(self._residuals(candidate)) > exact_tolerances
+            return float(np.nanmean(distances[is_trusted].clip(max=2)) + OUTSIDE_WEIGHT * is_outside[is_trusted].mean())
 
         tolerances = self._tolerances(fit)
+        exact_tolerances = 1.001 * self.errors + 1e-3 * tolerances
         limit = MISFIT_RATIO * misfit(fit) + MISFIT_MARGIN
-        for term in sorted(fit.coefficients, key=lambda term: abs(fit.coefficients[term]) * self.features.scales[term]):
+        by_weight = sorted(fit.coefficients, key=lambda term: abs(fit.coefficients[term]) * self.features.scales[term])
+        for term in by_weight:
             others = [other for other in fit.coefficients if other != term]
             if others and misfit(candidate := self._least_squares(others, trust)) <= limit:
                 fit = candidate
 
-        terms = list(fit.coefficients)
+        terms = [term for term in reversed(by_weight) if term in fit.coefficients]
         fixed: dict[int, float] = {}
         for term in terms:
-            for number in rounder(fit.coefficients[term]):
+            coefficient = fit.coefficients[term]
+            likely = [math.copysign(size, coefficient) for size in (1, *fixed.values(), 1 / DAYS_IN_A_YEAR)]
+            for number in (*likely, *rounder(coefficient)):
                 candidate = self._least_squares(terms, trust, fixed | {term: number})
                 if misfit(candidate) <= limit:
                     fit = candidate
                     fixed[term] = number
                     break
-        intercepts = (fit._replace(intercept=number) for number in (0.0, *rounder(fit.intercept)))
+        # Rounding errors are even, so their middle is a far better guide than their mean.
+        residuals = self._residuals(fit)[is_trusted]
+        centred = fit._replace(intercept=fit.intercept + float(np.nanmax(residuals) + np.nanmin(residuals)) / 2)
+        if misfit(centred) < misfit(fit):
+            fit = centred
+            limit = misfit(fit) + MISFIT_MARGIN
+        intercepts = (fit._replace(intercept=number) for number in (0.0, -0.5, *rounder(fit.intercept)))
         return next((candidate for candidate in intercepts if misfit(candidate) <= limit), fit)
 
 
