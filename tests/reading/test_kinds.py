@@ -25,7 +25,7 @@ MODEL = ss.Model(ss.GaussianMixture(np.zeros((1, 1, 4)), 0.5), ss.Codec((1, 4), 
 def test_data_and_the_format_that_is_fitted_to_it_have_the_same_kind(source, modality):
     data = read_dataset(source, typed=True)
     assert kinds.modality_for_data(data) == modality
-    codec = modality.fit_codec(data, {"paper": False, "flip": False, "augment": 0})
+    codec = modality.fit_codec(data, {"paper": False, "flip": False, "augment": 0, "recipe": "edm"})
     assert kinds.modality_for_format(codec.format) == modality
 
 

@@ -92,3 +92,47 @@ def rules_of(table, min_count=5, **options):
     schema = protected(Schema.infer(sheet), sheet, min_count)
     rows = training_rows(schema, sheet, min_count)
     return find_rules(schema, rows.values, rows.holders, rows.is_borrowed, **options)
+
+
+def bookings(count, seed=0):
+    """All of those rules in one table."""
+    table = pd.concat([visits(count, seed), invoices(count, seed + 100)], axis=1)
+    lengths = trips(count, seed + 200)
+    return table.assign(until=table["when"] + (lengths["end"] - lengths["start"]))
+
+
+def breaches(table):
+    """The share of some `bookings` that break each rule that any do, by a check that knows nothing of ours."""
+    when = table["when"]
+    kept = {
+        "order": table["until"] > when,
+        "weekdays": when.dt.day_of_week < 5,
+        "hours": when.dt.hour.between(9, 16),
+        "month": when.dt.month == table["month"],
+        "country": table["city"].map(COUNTRIES) == table["country"],
+        "gap": table["reason"].isna() == (table["status"] == "kept"),
+        "one-hot": table.filter(like="room").sum(axis=1, skipna=False) == 1,
+        "ending": (table["price"] % 1 - 0.99).abs() < 1e-6,
+        "product": (table["goods"] - table["price"] * table["count"] * table["rate"]).abs() < 0.00501,
+        "sum": (table["total"] - table["goods"] - table["postage"] - table["packing"]).abs() < 1e-6,
+    }
+    return {name: 1 - rows.mean() for name, rows in kept.items() if not rows.all()}
+
+
+def minutes(table):
+    return (table["until"] - table["when"]).dt.total_seconds() / 60
+
+
+def orders(count, seed=0):
+    """They are placed and shipped on weekdays, and are due in two, four or six weeks."""
+    random = np.random.default_rng(seed)
+    weekdays = pd.bdate_range("1996-07-04", periods=520)
+    day = random.integers(0, 480, count)
+    shipped = weekdays[day + random.geometric(0.2, count).clip(max=30)]
+    return pd.DataFrame(
+        {
+            "ordered": weekdays[day],
+            "required": weekdays[day] + pd.to_timedelta(random.choice([14, 28, 42], count, p=[0.1, 0.8, 0.1]), "D"),
+            "shipped": shipped.where(random.random(count) > 0.03),
+        }
+    )

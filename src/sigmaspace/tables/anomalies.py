@@ -115,7 +115,7 @@ class Neighbourhoods:
         self.usual_deviations = deviations.square().mean(0).sqrt().clamp(min=MIN_DEVIATION)
 
     def measure(self, values: np.ndarray) -> tuple[Tensor, Tensor]:
-        """How many deviations further than usual each row lies [N], and how odd each cell is for its neighbours [N, C]."""
+        """How many deviations too far out each row is [N], and how odd each cell is for its neighbours [N, C]."""
         distances, deviations = self._distances(self._points(values))
         narrow, *wide = ((distances - self.usual_mean) / self.usual_std).mean(2).unbind(1)
         remoteness = torch.stack(wide).mean(0).maximum(narrow - NARROW_HANDICAP)

@@ -25,7 +25,7 @@ class TypedRows(Dataset):
         numbers: the NumPy type that such a DataFrame has as an array.
         holders: for each column, a number for each row. Rows that share one count as one holder of a value.
         is_borrowed: the cells whose category was too rare to keep, and is that of a similar row.
-        keys: for each key that repeats, a number for each row, which is 0 for a gap. Equal texts share one in any table.
+        keys: for each key that repeats, each row's fingerprint, which is the same in any table, or 0 for a gap.
     """
 
     schema: Schema

@@ -82,7 +82,7 @@ def test_a_model_with_the_right_moments_is_rated_worse_than_real_data(files):
     ):
         assert words in printed
     assert "Frechet" not in printed
-    assert (result.scores["impossible_rows"], result.samples.shape, result.reference.shape) == (1, (200, 4), (200, 4))
+    assert (result.scores["impossible_rows"], result.samples.shape, result.reference.shape) == (1, (1200, 4), (200, 4))
     assert result.scores["detector_auc"] > 0.95
     assert {"frechet", "kernel", "sliced_wasserstein", "worst_marginal", "worst_correlation"} < set(result.floor)
     assert "Frechet" in str(ss.evaluate(affine(), "real.csv", features="values", n=8, **OPTIONS))

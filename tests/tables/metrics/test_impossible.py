@@ -1,15 +1,18 @@
 import numpy as np
 import pandas as pd
 
-from sigmaspace.tables.metrics import rules
+from sigmaspace.tables.columns.categories import Category
+from sigmaspace.tables.columns.quantities import Quantity
+from sigmaspace.tables.metrics import impossible
 
 DAYS = pd.date_range("2020-01-01", "2023-12-31").strftime("%Y%m%d").astype(int).to_numpy()
 
 
 def test_rules_are_learnt_from_the_values():
     def reasons(ours, real, ordered=True):
-        found = rules.broken_rules(np.c_[ours] * 1.0, np.c_[real] * 1.0, [ordered], np.arange(1))
-        return {one.reason: np.flatnonzero(one.rows).tolist() for one in found}
+        column = Quantity("x", "decimal") if ordered else Category("x", "category", levels=("a", "b", "c"))
+        found = impossible.broken_rules([column], [], np.c_[ours] * 1.0, np.c_[real] * 1.0)
+        return {one.reason: np.flatnonzero(one.samples).tolist() for one in found}
 
     assert reasons([0.1 + 0.2, 0.31, 0.351], np.arange(99) / 20) == {
         "more than 2 decimals": [2],

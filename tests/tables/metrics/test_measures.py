@@ -93,7 +93,8 @@ def test_mixed_columns_are_held_to_their_dependence():
     assert list(sound.columns) == ["size", "area", "city", "country"]
     samples[:, [2, 4]] = random.permutation(samples[:, [2, 4]])
     scores = measured(samples, real, schema)
-    assert scores.faults[0].split(", ")[1] == "'city' and 'country' have a combination that the real rows never have"
+    broken = [fault.split("'")[1] for fault in scores.faults if "break the rule" in fault]
+    assert broken == ["area == size * size", "city determines where country is empty", "city determines country"]
     assert any(fault.startswith("'size' and 'area' do not go together") for fault in scores.faults)
     assert scores.faults[-1].startswith("Boosted trees")
 

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from sigmaspace.tables.metrics import trees
+from sigmaspace.tables.metrics.features import Features
 
 
 def test_auc_counts_ties_as_a_half():
@@ -11,7 +12,7 @@ def test_auc_counts_ties_as_a_half():
 def test_the_detector_reaches_the_best_auc_that_there_is():
     """Half of our rows lie where no real row does."""
     ours, real = np.random.default_rng(0).random((2, 600, 1))
-    assert trees.detector_auc(2 * ours, real, [True]) == pytest.approx(0.75, abs=0.04)
+    assert trees.detector_auc(2 * ours, real, [True], [0], Features([], [])) == pytest.approx(0.75, abs=0.04)
 
 
 def test_usefulness_is_an_auc_for_classes_and_r_squared_for_numbers():

@@ -159,7 +159,7 @@ def test_a_dataframe_can_be_the_mask(model):
 
 def test_the_denoiser_is_exported(model, tmp_path):
     ss.export(model, tmp_path / "model.pt2")
-    x, sigma = torch.linspace(-1, 1, 30).view(5, 6), torch.linspace(0.1, 2, 5)
+    x, sigma = torch.linspace(-1, 1, 5 * model.codec.shape[0]).view(5, -1), torch.linspace(0.1, 2, 5)
     assert torch.allclose(
         torch.export.load(tmp_path / "model.pt2").module()(x, sigma), model.denoiser(x, sigma), atol=1e-5
     )

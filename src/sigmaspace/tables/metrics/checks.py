@@ -66,7 +66,8 @@ class TableChecks:
             of_samples, of_real = closest.copies
             self._fail(
                 "exact_copies",
-                f"{of_samples:.1%} of the samples are exact copies of training rows, and {of_real:.1%} of real rows are.",
+                f"{of_samples:.1%} of the samples are exact copies of training rows, "
+                f"and {of_real:.1%} of real rows are.",
             )
         if closest.search.flagged:
             of_samples, of_real = closest.search.copies
@@ -97,9 +98,9 @@ class TableChecks:
                 )
 
     def impossible(self, all_samples: np.ndarray, all_real: np.ndarray) -> tuple[list[Impossible], Figure]:
-        """The rules that samples break more often than real rows do, the commonest first, and the share that break any."""
+        """The rules that samples break more often than real rows, the commonest first, and the share that break any."""
         broken = broken_rules(self.columns, self.rules, all_samples, all_real)
-        # What a column can hold is judged by the real rows themselves, so one half shows what the other lacks by chance.
+        # The real rows define what a column can hold, so only one half of them can show what the other lacks by chance.
         by_halves = broken_rules(self.columns, [], self.others, self.reference)
         chances = {(rule.columns, rule.reason): rule.samples for rule in by_halves}
         faults_before = len(self.faults)
@@ -214,7 +215,8 @@ def _exceeds(samples: np.ndarray, real: np.ndarray, tests: int = 1) -> bool:
 def _impossible_fault(impossible: Impossible, rule: str) -> str:
     if rule:
         real = f", as {percent(impossible.share.real)} of the real rows do" if impossible.share.real else ""
-        return f"{percent(impossible.share.model)} of the samples break the rule '{rule}'{real}, such as {impossible.example}."
+        share = percent(impossible.share.model)
+        return f"{share} of the samples break the rule '{rule}'{real}, such as {impossible.example}."
     names = " and ".join(f"'{name}'" for name in impossible.columns)
     verb = "has" if len(impossible.columns) == 1 else "have"
     fault = f"In {percent(impossible.share.model)} of the samples, {names} {verb} {impossible.reason}"

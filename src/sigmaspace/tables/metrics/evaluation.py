@@ -126,6 +126,7 @@ def _candidates(examples: ScoredData) -> Candidates:
         return Candidates(examples, np.arange(len(values)), values, {})
     if data.is_borrowed is not None:
         values = np.where(data.is_borrowed, UNSEEN, values)
+        examples = replace(examples, data=replace(data, examples=values))
     return Candidates(examples, np.arange(len(values)), values, data.keys)
 
 

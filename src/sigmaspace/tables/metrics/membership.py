@@ -122,8 +122,9 @@ class Membership:
         )
         if self.leaks:
             return text
-        unseen = 0.5 + critical(len(self.attacks)) * attack.error
-        return f"{text} With {attack.counts[1]:,} held-out rows, a leak with an AUC under {min(unseen, 1):.2f} could go unseen."
+        unseen = min(0.5 + critical(len(self.attacks)) * attack.error, 1)
+        _, held_out = attack.counts
+        return f"{text} With {held_out:,} held-out rows, a leak with an AUC under {unseen:.2f} could go unseen."
 
 
 class Candidates(NamedTuple):

@@ -126,7 +126,7 @@ class ClosestRecords:
     too_near: bool
 
     def share_within(self, percent: float) -> tuple[float, float]:
-        """The share of the samples, and of new rows, that are nearer to a training row than a percentile of the latter."""
+        """The share of the samples, and of new rows, whose distance is under a percentile of the new rows'."""
         threshold = self.search.usual.quantile(percent / 100)
         of_samples, of_new = ((rows < threshold).double().mean() for rows in (self.search.distances, self.search.usual))
         return float(of_samples), float(of_new)

@@ -288,10 +288,18 @@ class TableCodec(BaseCodec):
     def is_new(self, examples: Examples) -> Tensor:
         """True for each cell [N, C] whose value, or whose gap, the model never makes."""
         values = self._by_column(examples)
-        is_new = ~self.piece_map.holds(self.book.encode(values))[: len(values)]
+        is_new = ~self._are_held(self.book.encode(values))[: len(values)]
         for place, (low, high) in self.bounds.items():
             is_new[place] |= (values[place] < low) | (values[place] > high)
         return is_new.T
+
+    def _are_held(self, coordinates: Tensor) -> Tensor:
+        """[K, N]. A number that is computed may lie anywhere within its bounds."""
+        are_held = self.piece_map.holds(coordinates)
+        for place in self.bounds.keys() & self.book.hidden:
+            low, high = self.bounds[place]
+            are_held[place] |= (low <= coordinates[place]) & (coordinates[place] <= high)
+        return are_held
 
     def is_informative(self, examples: np.ndarray) -> Tensor:
         """False for each cell [N, C] that says nothing of its row: an unseen category, or a gap where none was."""
@@ -351,7 +359,7 @@ class TableCodec(BaseCodec):
         distance = ((coordinates - coordinates.clamp(pieces.low, pieces.high)).abs() / units).nan_to_num(0)
         is_far = pieces.is_point | coordinates.isnan() | (distance > 1)
         surprise = SURPRISE * is_far + SURPRISE_FOR_LOG_DISTANCE * distance.log1p()
-        return surprise * ~pieces.hold(coordinates, self.piece_map.steps)
+        return surprise * ~self._are_held(coordinates)
 
     def _sum_by_column(self, nats: Tensor) -> Tensor:
         """[K, N] -> [C, N]."""

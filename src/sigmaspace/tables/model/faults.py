@@ -1,6 +1,6 @@
 """What can be wrong with a decoded row, and which coordinates could be moved to mend each fault."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import torch
@@ -36,6 +36,11 @@ class Demands(NamedTuple):
     is_fixed: Tensor
     ranges: Mapping[int, Range]
     waives_gap_rules: bool = False
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> "Demands":
+        """With each of its tensors changed alike."""
+        values, known, is_present, is_fixed = map(change, self[:4])
+        return self._replace(values=values, known=known, is_present=is_present, is_fixed=is_fixed)
 
 
 class Fault(NamedTuple):
@@ -106,7 +111,7 @@ class Inspector:
         return kept + list(self._unusual_values(values, demands))
 
     def _unusual_values(self, values: Mapping[int, Tensor], demands: Demands) -> Iterable[Fault]:
-        """A value that was solved for may be one that the model never makes, such as a price that is not on the list."""
+        """A value that was solved for may be one that the model never makes, such as a price that is not listed."""
         book = self.book
         coordinates = {**values, **book.changed_coordinates(values)}
         is_held = self.pieces.holds(torch.stack([coordinates[index] for index in book.involved]))
@@ -121,8 +126,8 @@ class Inspector:
     def suspects(self, places: Sequence[int], reach: int) -> list[bool]:
         """Which of the involved coordinates may mend a fault in these columns.
 
-        With a `reach` of 0 they are those of the first column, with 1 those of all that they are computed from, and with
-        2 those of every column that any chain of rules leads to.
+        With a `reach` of 0 they are those of the first column, with 1 those of all that the columns are computed from,
+        and with 2 those of every column that any chain of rules leads to.
         """
         book = self.book
         found = set(places if reach else places[:1])

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from sigmaspace.tables.columns.comparisons import Range
-from sigmaspace.tables.model.faults import BROKEN_RULE, UNMET_DEMAND, Demands, Fault, Inspector
+from sigmaspace.tables.model.faults import BROKEN_RULE, UNMET_DEMAND, UNUSUAL_VALUE, Demands, Fault, Inspector
 from sigmaspace.tables.model.marginals import Piece
 from sigmaspace.tables.model.piece_map import PieceMap
 from sigmaspace.tables.rules.constructions import Split
@@ -23,17 +23,23 @@ from sigmaspace.tables.rules.solving import Solver
 class Round(NamedTuple):
     """So many candidates for each row, which move the coordinates within some `reach` of its faults.
 
-    The first moves one by up to a `smallest` share of its column's rows, and the last by all of them.
+    The first moves one by up to a `smallest` share of its column's rows, and the last by all of them. Only rows whose
+    faults cost at least `min_cost` take part.
     """
 
     candidates: int
     reach: int
     smallest: float = 0.01
+    min_cost: float = UNUSUAL_VALUE
 
 
 #: An exported sampler has the first rounds, and runs them on every row.
 FIRST_ROUNDS = (Round(16, reach=0), Round(16, reach=1), Round(32, reach=1, smallest=0.1))
-LATER_ROUNDS = (Round(32, reach=2), *[Round(128, reach=2, smallest=0.05), Round(128, reach=2, smallest=0.5)] * 6)
+LATER_ROUNDS = (
+    Round(32, reach=2),
+    *[Round(128, reach=2, smallest=0.05), Round(128, reach=2, smallest=0.5)] * 2,
+    *[Round(512, reach=2, smallest=0.7, min_cost=BROKEN_RULE)] * 4,
+)
 #: Each candidate moves each suspect with this chance.
 CHANCE_TO_MOVE = 0.6
 #: It adds up to this much to the fineness of each column, so that any input of a formula may be the one solved for.
@@ -59,10 +65,7 @@ class Rows(NamedTuple):
     demands: Demands | None
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "Rows":
-        demands = self.demands
-        if demands:
-            values, known, is_present, is_fixed = map(change, demands[:4])
-            demands = demands._replace(values=values, known=known, is_present=is_present, is_fixed=is_fixed)
+        demands = self.demands.map(change) if self.demands else None
         y, coordinates, seeds, aims = map(change, (self.y, self.coordinates, self.seeds, self.aims))
         return Rows(y, coordinates, seeds, list(map(change, self.dirt)), aims, demands)
 
@@ -131,7 +134,7 @@ class RowDecoder:
     def _mended(self, rows: Rows, best: Outcome, faults: list[Fault]) -> Outcome:
         """Each round takes only the rows that are still at fault."""
         for index, round in enumerate((*FIRST_ROUNDS, *LATER_ROUNDS)):
-            faulty = best.costs.nonzero()[:, 0]
+            faulty = (best.costs >= round.min_cost).nonzero()[:, 0]
             if not len(faulty):
                 break
             for part in faulty.split(max(VALUES_AT_A_TIME // (round.candidates * len(rows.y)), 1)):
@@ -175,7 +178,7 @@ class RowDecoder:
                 is_pinned[place] = is_outside
             else:
                 goals[place] = rows.aims[index].where(is_outside, torch.nan)
-        preferences = dict(zip(self.places, MAX_WHIM * whims, strict=False))
+        preferences = dict(zip(self.places, MAX_WHIM * whims**6, strict=False))
         return self.solver(coordinates, Given(pins, is_pinned), goals, preferences)
 
     def _improved(self, rows: Rows, best: Outcome, faults: list[Fault], round: Round, index: int) -> Outcome:
@@ -187,15 +190,19 @@ class RowDecoder:
 
         suspects = self._suspects_of(faults, round.reach) @ best.faults > 0
         may_toggle = self._suspects_of(faults, round.reach, only_gaps=True) @ best.faults > 0
+        is_last_resort = index > len(FIRST_ROUNDS)
         if rows.demands:
             suspects = suspects & ~rows.demands.is_fixed
+        if rows.demands and index <= len(FIRST_ROUNDS) + 1:
+            # What was drawn in a range has its true distribution, so the rest of the row gives way first.
+            suspects = suspects & torch.tensor([[own not in rows.demands.ranges] for own in self.book.involved])
         candidates = rows._replace(y=best.y, coordinates=best.coordinates).map(repeated)
         chances, moves, whims = _uniform(rows.seeds, len(rows.y), count, index)
         sizes = torch.logspace(math.log10(round.smallest), 0, count, dtype=torch.float64).expand(rows.y.shape[1], count)
 
         is_chosen = repeated(suspects) & (chances < CHANCE_TO_MOVE)
         candidates = self._moved(candidates, is_chosen, repeated(may_toggle), moves, sizes.flatten())
-        outcome, _ = self._outcome(candidates, whims, is_last_resort=index > len(FIRST_ROUNDS))
+        outcome, _ = self._outcome(candidates, whims, is_last_resort)
 
         choice = outcome.costs.unflatten(0, (-1, count)).argmin(1) + count * torch.arange(rows.y.shape[1])
         chosen = Outcome(*(field.index_select(-1, choice) for field in outcome))
@@ -203,7 +210,7 @@ class RowDecoder:
         return Outcome(*(torch.where(is_better, new, old) for new, old in zip(chosen, best, strict=True)))
 
     def _moved(self, rows: Rows, is_chosen: Tensor, may_toggle: Tensor, moves: Tensor, sizes: Tensor) -> Rows:
-        """An ordered coordinate moves along its ranks. A category is drawn afresh. Gaps change only if they `may_toggle`."""
+        """A number moves along its ranks, and a category is drawn afresh. Gaps change only where they `may_toggle`."""
         floor = self.gap_shares
         room = 1 - floor
         shifted = (self.pieces.ranks(rows.y) - floor) + sizes * room * (2 * moves - 1)

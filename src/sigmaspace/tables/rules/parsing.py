@@ -37,8 +37,9 @@ class RuleParser:
             raise InputError(
                 f"A rule has at most {MAX_LENGTH:,} characters, and one has {len(self.text):,}. Shorten it."
             )
+        as_python = self._with_places()
         try:
-            tree = ast.parse(self._with_places(), mode="eval").body
+            tree = ast.parse(as_python, mode="eval").body
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             raise self._error("cannot be read") from None
         if not isinstance(tree, ast.Compare) or not all(type(operator) in COMPARISONS for operator in tree.ops):

@@ -59,7 +59,7 @@ class Solver:
         goals: Mapping[int, Tensor],
         whims: Mapping[int, Tensor],
     ) -> dict[int, Tensor]:
-        """Change `values` from the last formula to the first. Returns the rows that moved, of columns that none makes."""
+        """Change `values` from the last formula to the first. Returns the rows in which each input moved."""
         goals = dict(goals)
         moved: dict[int, Tensor] = {}
         for step, derived in reversed(self.steps):

@@ -22,6 +22,7 @@ from sigmaspace.tables.model.preconditioning import FREE, GIVEN, PRESENT, column
 from sigmaspace.tables.model.row_decoder import Decoded
 from sigmaspace.tables.sampling.ranges import RangedCells
 
+TRIAL_ROWS = 32
 NO_SUCH_ROW = (
     "No row was found that keeps the table's rules and is as you ask. Widen --where, or train with --no-rules."
 )
@@ -104,9 +105,7 @@ class RowCompletion(Completion):
         states = states.cpu().double().where(~is_given, y).T
         coordinates = torch.where(is_given.T, coordinates.T, codec.piece_map.decode(states))
         if codec.book.rules:
-            decoded = codec.row_decoder(states, coordinates, self._demands(codec, values, is_fixed, unknown))
-            self._report_failures(decoded)
-            coordinates = decoded.values
+            coordinates = self._decoded(codec, states, coordinates, self._demands(codec, values, is_fixed, unknown))
         return torch.where(torch.tensor(unknown), coordinates.T, values)
 
     def _present_coordinates(self, codec: TableCodec, unknown: np.ndarray) -> Tensor:
@@ -123,15 +122,19 @@ class RowCompletion(Completion):
         known = is_fixed[:, : values.shape[1]]
         return Demands(values.T, known.T, is_present.T, is_fixed.T, self.ranges, self.waives_gap_rules)
 
-    def _report_failures(self, decoded: Decoded) -> None:
+    def _decoded(self, codec: TableCodec, states: Tensor, coordinates: Tensor, demands: Demands) -> Tensor:
         """A range is a demand on every row. Given cells may be dirty, and are kept all the same."""
-        is_hopeless = decoded.breaks_rule.double().mean() > 0.5
-        if self.ranges and (decoded.misses_demand.any() or is_hopeless):
+        if self.ranges:  # a search that cannot succeed is long, so a few rows try first
+            first = [tensor[:, :TRIAL_ROWS] for tensor in (states, coordinates)]
+            trial = codec.row_decoder(first[0], first[1], demands.map(lambda tensor: tensor[:, :TRIAL_ROWS]))
+            if (trial.breaks_rule | trial.misses_demand).all():
+                raise InputError(NO_SUCH_ROW)
+        decoded = codec.row_decoder(states, coordinates, demands)
+        if self.ranges and decoded.misses_demand.any():
             raise InputError(NO_SUCH_ROW)
         if (decoded.breaks_rule | decoded.misses_demand).any():
-            notify(
-                "The given cells of some rows leave no way that was found to keep every rule. They are kept as given."
-            )
+            notify("Some rows break a rule, since no way was found to keep it with the cells that were given.")
+        return decoded.values
 
 
 def best_completion(

@@ -101,8 +101,7 @@ def _accept(pattern: Pattern, profile: Profile, evidence: Evidence) -> None:
     rule = replace(rule, dirt=evidence.test(rule).dirt)
 
     if profile.place in evidence.book.makers:
-        is_implied = evidence.chance_of_breaking(rule) <= 2 * rule.dirt
-        if is_strict and not is_implied:
+        if is_strict and evidence.supported(rule, complexity=0):  # the pattern has paid for its own choice
             evidence.accept(rule)
     elif not profile.is_listed:
         has_one_ending = is_strict and len(pattern.open) == 1 and pattern.wide == pattern.units[-1] and not rule.dirt

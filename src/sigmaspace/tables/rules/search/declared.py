@@ -61,8 +61,8 @@ def _require_kept(rule: Rule, evidence: Evidence) -> None:
         has_times = any(evidence.profile(place).scale in ("date", "time") for place in rule.places)
         hint = " Times count in days, so write 30 * minutes for half an hour." if has_times else ""
         raise InputError(
-            f"{tested.share_broken:.0%} of the rows break the rule '{rule.text}', first row {np.argmax(is_broken) + 1:,}. "
-            f"Correct the rule or the data.{hint}"
+            f"{tested.share_broken:.0%} of the rows break the rule '{rule.text}', "
+            f"first row {np.argmax(is_broken) + 1:,}. Correct the rule or the data.{hint}"
         )
 
 

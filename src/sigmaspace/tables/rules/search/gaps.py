@@ -45,7 +45,7 @@ def _leads_to(start: int, end: int, decided: dict[int, int]) -> bool:
 
 
 def _gaps_explained(key_values: np.ndarray, are_gaps: np.ndarray, min_count: int) -> np.ndarray:
-    """For each column of `are_gaps` [T, n], the share of its gaps under values of the key that nearly always have one."""
+    """For each column of `are_gaps` [T, n], the share of its gaps whose key nearly always has one."""
     order = np.argsort(key_values, kind="stable")[: np.count_nonzero(~np.isnan(key_values))]
     _, starts, counts = np.unique(key_values[order], return_index=True, return_counts=True)
     if not len(order):

@@ -15,6 +15,8 @@ from sigmaspace.tables.rules.search.evidence import MAX_DIRT, Evidence
 MAX_FLAGS = 1024
 #: A column that is not beside a group joins it only if chance would have put both on in so many rows.
 MIN_OVERLAP_BY_CHANCE = 8
+#: Dirty rows may put both on in this share of those.
+MAX_OVERLAP = 0.35
 MAX_NAMED = 4
 
 
@@ -59,7 +61,7 @@ def _group(flags: list[Flag], evidence: Evidence) -> list[Flag]:
         is_on = evidence.screened[flag.place] == flag.on
         by_chance = is_any_on.mean() * is_on.sum()
         is_beside = flag.place == group[-1].place + 1
-        if (is_beside or by_chance >= MIN_OVERLAP_BY_CHANCE) and (is_on & is_any_on).sum() <= 0.2 * by_chance:
+        if (is_beside or by_chance >= MIN_OVERLAP_BY_CHANCE) and (is_on & is_any_on).sum() <= MAX_OVERLAP * by_chance:
             group.append(flag)
             is_any_on |= is_on
     return group
