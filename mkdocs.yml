@@ -18,6 +18,7 @@ nav:
   - data.md
   - array-files.md
   - tables.md
+  - table-rules.md
   - table-files.md
   - training.md
   - latents.md

@@ -21,6 +21,7 @@ PARTS = {
     "categories": "bench.tables_conditions:rare_categories",
     "rebalancing": "bench.tables_conditions:rare_class",
     "imputation": "bench.tables_imputation:measure",
+    "rules": "bench.tables_rules:measure",
     "anomalies": "bench.tables_anomalies:measure",
     "photographs": "bench.restoring:photographs",
     "real-noise": "bench.restoring:real_noise",

@@ -61,6 +61,8 @@ def evaluate(model: Model, data: Any, **options: Unpack[EvaluateOptions]) -> Eva
     # Another tool's samples know nothing of what this model's run held out.
     attacks = modality.measures_membership
     mask = held_out_of_run(model, data) if attacks and samples is None else None
+    if mask is not None and len(mask) != len(training or real):  # the data has a validation split of its own
+        mask = None
     choices: dict[str, Any] = {
         "training": training,
         "samples": samples,

@@ -245,4 +245,7 @@ class Tables(Vectors):
                 f"{int(is_new.any(1).sum()):,} rows hold a value or a gap that the model never makes, "
                 f"in: {abbreviate(names)}. Each is scored as the nearest value that it does make, with a penalty."
             )
+        for rule, rows in codec.broken_rules(examples):
+            if rows.any():
+                notes.append(f"{int(rows.sum()):,} rows break the rule '{rule}', and get a penalty too.")
         return notes

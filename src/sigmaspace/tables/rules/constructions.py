@@ -229,7 +229,7 @@ class OneHot(Construction):
     def decode(self, values: Values, coordinates: list[Tensor]) -> dict[int, Tensor]:
         first, last = coordinates[0], coordinates[-1]
         return {
-            place: torch.where((first == index) | (last == index), scalar(on), scalar(off)) + 0 * first
+            place: off + (on - off) * ((first == index) | (last == index)).to(first) + 0 * first
             for index, (place, off, on) in enumerate(zip(self.members, self.off, self.on, strict=True))
         }
 

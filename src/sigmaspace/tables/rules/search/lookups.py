@@ -211,11 +211,9 @@ def _with_every_key(table: Table, key: Key, evidence: Evidence) -> Table:
     """A category or a part of a date that the table lacks must not take the entry of its neighbour."""
     if isinstance(key.expression, Cell) and evidence.columns[key.place].ordered:
         return table
-    values = key.expression(evidence.table).numpy()
-    present = values[~np.isnan(values)]
+    keys = np.unique(table.keys[:, None] + [-1, 0, 1])
     if isinstance(key.expression, Cell):
-        present = np.arange(len(evidence.columns[key.place].levels))
-    keys = np.unique(present).astype(np.float64)
+        keys = np.arange(len(evidence.columns[key.place].levels), dtype=np.float64)
     entries = np.full(len(keys), np.nan)
     entries[keys.searchsorted(table.keys)] = table.entries
     return table._replace(keys=keys, entries=entries)
