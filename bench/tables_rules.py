@@ -44,7 +44,9 @@ def measure() -> list[Row]:
     random = np.random.default_rng(0)
     results = []
     for rows, columns, tables in SIZES:
-        found, seconds = zip(*(searched(independent_columns(rows, columns, random)) for _ in range(tables)), strict=True)
+        found, seconds = zip(
+            *(searched(independent_columns(rows, columns, random)) for _ in range(tables)), strict=True
+        )
         sizes = {"Rows": f"{rows:,}", "Columns": f"{columns:,}", "Tables": str(tables)}
         results.append(sizes | {"With a rule": str(sum(found)), "Longest search, s": f"{max(seconds):.1f}"})
     return results

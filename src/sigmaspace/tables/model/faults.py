@@ -1,6 +1,7 @@
 """What can be wrong with a decoded row, and which coordinates could be moved to mend each fault."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from enum import Enum
 from typing import NamedTuple
 
 import torch
@@ -17,6 +18,14 @@ UNUSUAL_VALUE = 1.0
 WRONG_DIRT = 8.0
 BROKEN_RULE = 64.0
 UNMET_DEMAND = 4096.0
+
+
+class Reach(Enum):
+    """Whose coordinates may move to mend a fault."""
+
+    SUBJECT = "the column that is blamed for it"
+    INPUTS = "all of its columns, and those that they are computed from"
+    LINKED = "every column that a chain of rules leads to"
 
 
 class Demands(NamedTuple):
@@ -36,6 +45,11 @@ class Demands(NamedTuple):
     is_fixed: Tensor
     ranges: Mapping[int, Range]
     waives_gap_rules: bool = False
+
+    def about(self, places: list[int], coordinates: list[int]) -> "Demands":
+        """Those of only some columns and coordinates."""
+        cells = {name: getattr(self, name)[places] for name in ("values", "known", "is_present")}
+        return self._replace(**cells, is_fixed=self.is_fixed[coordinates])
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "Demands":
         """With each of its tensors changed alike."""
@@ -100,15 +114,21 @@ class Inspector:
             is_waived = demands.waives_gap_rules and fault.is_about_gaps and index < len(self.book.rules)
             kept.append(fault._replace(rows=fault.rows & ~is_given & (not is_waived)))
 
-        must_be_present = dict(zip(self.places, demands.is_present, strict=True))
-        for place, _, is_gap in () if demands.waives_gap_rules else self.book.decided_gaps(values):
-            if place not in demands.ranges:
-                must_be_present[place] = must_be_present[place] & ~is_gap
-        for place, is_present in must_be_present.items():
+        for place, is_present in self._must_be_present(values, demands).items():
             low, high = demands.ranges.get(place, Range())
             is_unmet = (is_present & values[place].isnan()) | (values[place] < low) | (values[place] > high)
             kept.append(Fault(is_unmet, UNMET_DEMAND, [place], is_about_gaps=True))
         return kept + list(self._unusual_values(values, demands))
+
+    def _must_be_present(self, values: Mapping[int, Tensor], demands: Demands) -> dict[int, Tensor]:
+        """A gap that a rule calls for is excused, unless its column has a range."""
+        cells = dict(zip(self.places, demands.is_present, strict=True))
+        if demands.waives_gap_rules:
+            return cells
+        for place, _, is_gap in self.book.decided_gaps(values):
+            if place not in demands.ranges:
+                cells[place] = cells[place] & ~is_gap
+        return cells
 
     def _unusual_values(self, values: Mapping[int, Tensor], demands: Demands) -> Iterable[Fault]:
         """A value that was solved for may be one that the model never makes, such as a price that is not listed."""
@@ -123,20 +143,15 @@ class Inspector:
     def given(self, demands: Demands) -> Given:
         return Given(*(dict(zip(self.places, cells, strict=True)) for cells in (demands.values, demands.known)))
 
-    def suspects(self, places: Sequence[int], reach: int) -> list[bool]:
-        """Which of the involved coordinates may mend a fault in these columns.
-
-        With a `reach` of 0 they are those of the first column, with 1 those of all that the columns are computed from,
-        and with 2 those of every column that any chain of rules leads to.
-        """
+    def suspects(self, places: Sequence[int], reach: Reach) -> list[bool]:
+        """Which of the involved coordinates may mend a fault in these columns."""
         book = self.book
-        found = set(places if reach else places[:1])
-        if reach == 1:
-            found |= {need for place in places for need in book.inputs_of(place)}
-        while reach == 2 and (
-            more := {p for rule in book.rules if found & set(rule.places) for p in rule.places} - found
-        ):
-            found |= more
+        if reach is Reach.SUBJECT:
+            found = {places[0]}
+        elif reach is Reach.INPUTS:
+            found = {*places, *(need for place in places for need in book.inputs_of(place))}
+        else:
+            found = book.linked_to(places)
         coordinates = {index for place in found for index in book.sampled_for(place)}
         return [index in coordinates for index in book.involved]
 

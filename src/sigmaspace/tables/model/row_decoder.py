@@ -6,14 +6,16 @@ The candidates depend only on the row's own sample, so a seed gives the same row
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from operator import itemgetter
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from sigmaspace.tables.columns.comparisons import Range
-from sigmaspace.tables.model.faults import BROKEN_RULE, UNMET_DEMAND, UNUSUAL_VALUE, Demands, Fault, Inspector
+from sigmaspace.tables.model.faults import BROKEN_RULE, UNMET_DEMAND, UNUSUAL_VALUE, Demands, Fault, Inspector, Reach
 from sigmaspace.tables.model.marginals import Piece
+from sigmaspace.tables.model.moves import Mover, Moves
 from sigmaspace.tables.model.piece_map import PieceMap
 from sigmaspace.tables.rules.constructions import Split
 from sigmaspace.tables.rules.rulebook import Given, Rulebook
@@ -28,21 +30,21 @@ class Round(NamedTuple):
     """
 
     candidates: int
-    reach: int
+    reach: Reach
     smallest: float = 0.01
     min_cost: float = UNUSUAL_VALUE
 
 
 #: An exported sampler has the first rounds, and runs them on every row.
-FIRST_ROUNDS = (Round(16, reach=0), Round(16, reach=1), Round(32, reach=1, smallest=0.1))
+FIRST_ROUNDS = (Round(16, Reach.SUBJECT), Round(16, Reach.INPUTS), Round(32, Reach.INPUTS, smallest=0.1))
 LATER_ROUNDS = (
-    Round(32, reach=2),
-    *[Round(128, reach=2, smallest=0.05), Round(128, reach=2, smallest=0.5)] * 2,
-    *[Round(512, reach=2, smallest=0.7, min_cost=BROKEN_RULE)] * 4,
+    Round(32, Reach.LINKED),
+    *[Round(128, Reach.LINKED, smallest=0.05), Round(128, Reach.LINKED, smallest=0.5)] * 2,
+    *[Round(512, Reach.LINKED, smallest=0.7, min_cost=BROKEN_RULE)] * 4,
 )
-#: Each candidate moves each suspect with this chance.
-CHANCE_TO_MOVE = 0.6
-#: It adds up to this much to the fineness of each column, so that any input of a formula may be the one solved for.
+#: What was drawn in a range has its true distribution, so for so many rounds only the rest of its row gives way.
+ROUNDS_THAT_KEEP_DRAWS = 5
+#: A candidate now and then adds up to this much to a column's fineness, so that any input may be the one solved for.
 MAX_WHIM = 12.0
 VALUES_AT_A_TIME = 2**21
 
@@ -100,21 +102,19 @@ class RowDecoder:
     ) -> None:
         self.book = book
         involved = book.involved
-        self.pieces = PieceMap([pieces[index] for index in involved], [resolutions[index] for index in involved])
-        self.inspector = Inspector(book, self.pieces, bounds)
+        own_pieces = [pieces[index] for index in involved]
+        piece_map = PieceMap(own_pieces, [resolutions[index] for index in involved])
+        self.move = Mover(piece_map, own_pieces, [book.axes[index].ordered for index in involved])
+        self.inspector = Inspector(book, piece_map, bounds)
         self.places = self.inspector.places
         self.solver = Solver(book, {place: _fineness(pieces[place]) for place in self.places})
-        gap_shares = [pieces[index][0].share * (pieces[index][0].low is None) for index in involved]
-        self.gap_shares = torch.tensor(gap_shares, dtype=torch.float64)[:, None]
-        self.is_ordered = torch.tensor([book.axes[index].ordered for index in involved])[:, None]
-        self._suspects: dict[tuple[tuple[int, ...], int], list[bool]] = {}
+        self._suspects: dict[tuple[tuple[int, ...], Reach], list[bool]] = {}
 
     def __call__(self, y: Tensor, coordinates: Tensor, demands: Demands | None = None) -> Decoded:
         """Both tensors are [K, N], in float64."""
         involved = self.book.involved
         if demands:
-            values, known, is_present = (cells[self.places] for cells in demands[:3])
-            demands = Demands(values, known, is_present, demands.is_fixed[involved], *demands[4:])
+            demands = demands.about(self.places, involved)
         own = coordinates[involved]
         dirt = self.inspector.sampled_dirt(dict(zip(involved, own.unbind(), strict=True)))
         rows = Rows(y[involved], own, y.sum(0), dirt, coordinates[self.places], demands)
@@ -139,7 +139,7 @@ class RowDecoder:
                 break
             for part in faulty.split(max(VALUES_AT_A_TIME // (round.candidates * len(rows.y)), 1)):
                 before = Outcome(*(field[..., part] for field in best))
-                after = self._improved(rows.map(lambda tensor: tensor[..., part]), before, faults, round, index)  # noqa: B023
+                after = self._improved(rows.map(itemgetter((..., part))), before, faults, round, index)
                 best = Outcome(*(field.index_copy(-1, part, new) for field, new in zip(best, after, strict=True)))
         return best
 
@@ -190,41 +190,24 @@ class RowDecoder:
 
         suspects = self._suspects_of(faults, round.reach) @ best.faults > 0
         may_toggle = self._suspects_of(faults, round.reach, only_gaps=True) @ best.faults > 0
-        is_last_resort = index > len(FIRST_ROUNDS)
         if rows.demands:
             suspects = suspects & ~rows.demands.is_fixed
-        if rows.demands and index <= len(FIRST_ROUNDS) + 1:
-            # What was drawn in a range has its true distribution, so the rest of the row gives way first.
+        if rows.demands and index < ROUNDS_THAT_KEEP_DRAWS:
             suspects = suspects & torch.tensor([[own not in rows.demands.ranges] for own in self.book.involved])
-        candidates = rows._replace(y=best.y, coordinates=best.coordinates).map(repeated)
-        chances, moves, whims = _uniform(rows.seeds, len(rows.y), count, index)
-        sizes = torch.logspace(math.log10(round.smallest), 0, count, dtype=torch.float64).expand(rows.y.shape[1], count)
 
-        is_chosen = repeated(suspects) & (chances < CHANCE_TO_MOVE)
-        candidates = self._moved(candidates, is_chosen, repeated(may_toggle), moves, sizes.flatten())
-        outcome, _ = self._outcome(candidates, whims, is_last_resort)
+        moves = Moves.of(rows.seeds, len(rows.y), count, round.smallest, index)
+        y, coordinates = self.move(
+            repeated(best.y), repeated(best.coordinates), repeated(suspects), repeated(may_toggle), moves
+        )
+        candidates = rows.map(repeated)._replace(y=y, coordinates=coordinates)
+        outcome, _ = self._outcome(candidates, moves.whims, is_last_resort=index > len(FIRST_ROUNDS))
 
         choice = outcome.costs.unflatten(0, (-1, count)).argmin(1) + count * torch.arange(rows.y.shape[1])
         chosen = Outcome(*(field.index_select(-1, choice) for field in outcome))
         is_better = chosen.costs < best.costs
         return Outcome(*(torch.where(is_better, new, old) for new, old in zip(chosen, best, strict=True)))
 
-    def _moved(self, rows: Rows, is_chosen: Tensor, may_toggle: Tensor, moves: Tensor, sizes: Tensor) -> Rows:
-        """A number moves along its ranks, and a category is drawn afresh. Gaps change only where they `may_toggle`."""
-        floor = self.gap_shares
-        room = 1 - floor
-        shifted = (self.pieces.ranks(rows.y) - floor) + sizes * room * (2 * moves - 1)
-        reflected = room - (room - shifted.abs()).abs()
-        is_gap = rows.coordinates.isnan()
-        ranks = floor + torch.where(self.is_ordered & ~is_gap, reflected, room * moves).clamp(min=1e-6)
-        is_emptied = may_toggle & ~is_gap & (floor > 0) & (moves < 0.5)
-        y = self.pieces.at_ranks(torch.where(is_emptied, floor / 2, ranks))
-
-        is_moved = is_chosen & (may_toggle | ~is_gap)
-        coordinates = torch.where(is_moved, self.pieces.decode(y), rows.coordinates)
-        return rows._replace(y=torch.where(is_moved, y, rows.y), coordinates=coordinates)
-
-    def _suspects_of(self, faults: list[Fault], reach: int, only_gaps: bool = False) -> Tensor:
+    def _suspects_of(self, faults: list[Fault], reach: Reach, only_gaps: bool = False) -> Tensor:
         """[involved, F], which is 1 where moving a coordinate may mend a fault."""
         columns = []
         for fault in faults:
@@ -233,21 +216,6 @@ class RowDecoder:
                 self._suspects[key] = self.inspector.suspects(fault.places, reach)
             columns.append([suspect and (fault.is_about_gaps or not only_gaps) for suspect in self._suspects[key]])
         return torch.tensor(columns, dtype=torch.float32).T
-
-
-def _uniform(seeds: Tensor, coordinates: int, candidates: int, round: int) -> tuple[Tensor, ...]:
-    """Three tensors [coordinates, N * candidates] of numbers from 0 to 1, which change smoothly with the seeds [N].
-
-    The rounding errors of another runtime therefore change them little.
-    """
-    shape = (3, coordinates, 1, candidates)
-    counters = (torch.arange(math.prod(shape), dtype=torch.float64).view(shape) + 1 + 997 * round) ** 2
-    speeds = 4 + 8 * _fraction(counters * math.sqrt(2))
-    return _fraction(_fraction(counters * math.sqrt(3)) + speeds * seeds[:, None]).flatten(2).unbind()
-
-
-def _fraction(x: Tensor) -> Tensor:
-    return x - x.floor()
 
 
 def _fineness(pieces: Sequence[Piece]) -> float:

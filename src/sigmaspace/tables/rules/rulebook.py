@@ -3,7 +3,7 @@
 The first C coordinates are the columns' own, and those that the rules add come after them.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from graphlib import TopologicalSorter
 from typing import NamedTuple
@@ -141,6 +141,15 @@ class Rulebook:
                     seen.add(need)
                     waiting.append(need)
                     yield need
+
+    def linked_to(self, places: Iterable[int]) -> set[int]:
+        """These columns, and all that a chain of rules leads to."""
+        linked = set(places)
+        while True:
+            reached = {place for rule in self.rules if not linked.isdisjoint(rule.places) for place in rule.places}
+            if reached <= linked:
+                return linked
+            linked |= reached
 
     def sampled_for(self, place: int) -> list[int]:
         """The coordinates that are sampled to make this column, apart from those of its inputs."""

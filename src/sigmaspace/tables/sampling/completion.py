@@ -19,7 +19,6 @@ from sigmaspace.tables.columns.comparisons import Range
 from sigmaspace.tables.model.codec import TableCodec, table_codec_of
 from sigmaspace.tables.model.faults import Demands
 from sigmaspace.tables.model.preconditioning import FREE, GIVEN, PRESENT, columns_of
-from sigmaspace.tables.model.row_decoder import Decoded
 from sigmaspace.tables.sampling.ranges import RangedCells
 
 TRIAL_ROWS = 32

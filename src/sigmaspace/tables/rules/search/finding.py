@@ -7,12 +7,13 @@ import numpy as np
 from sigmaspace.tables.columns.column import UNSEEN
 from sigmaspace.tables.columns.schema import Schema
 from sigmaspace.tables.rules.rule import Rule
+from sigmaspace.tables.rules.search.calendar_parts import find_calendar_parts
 from sigmaspace.tables.rules.search.cycles import find_cycles
 from sigmaspace.tables.rules.search.declared import declare
 from sigmaspace.tables.rules.search.evidence import Evidence
 from sigmaspace.tables.rules.search.formulas import find_formulas
 from sigmaspace.tables.rules.search.gaps import find_gap_rules
-from sigmaspace.tables.rules.search.lookups import find_calendar_parts, find_lookups
+from sigmaspace.tables.rules.search.lookups import find_lookups
 from sigmaspace.tables.rules.search.one_hot import find_one_hot_groups
 from sigmaspace.tables.rules.search.orders import find_orders
 

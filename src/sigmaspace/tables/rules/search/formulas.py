@@ -5,7 +5,7 @@ A sum is a linear relation between columns, and a product is one between their l
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import reduce
 from itertools import combinations
 from operator import attrgetter, mul
@@ -14,13 +14,31 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from sigmaspace.tables.rules.expressions import Arithmetic, Constant, Expression
+from sigmaspace.tables.rules.expressions import Constant, Expression
 from sigmaspace.tables.rules.rule import Rule
 from sigmaspace.tables.rules.search.evidence import MAX_CANDIDATES, MAX_DIRT, Evidence
 from sigmaspace.tables.rules.search.profiles import Profile
 from sigmaspace.tables.rules.search.regression import Features, Fit, Regression, rounder
+from sigmaspace.tables.rules.search.terms import (
+    EXACT,
+    ROUNDED,
+    WITHIN_A_STEP,
+    Leaf,
+    Term,
+    column_term,
+    divides,
+    product_of,
+    rates,
+    scaled,
+    solved,
+    weighted_sum,
+)
 
 FITTED_ROWS = 400
+#: A column of fewer values is left to the search for lookups.
+MIN_VARIETY = 3
+#: A formula is exact if that breaks it at most this many times as often.
+MAX_EXCESS_IF_EXACT = 1.5
 #: A column whose step is finer than this is at full precision, and as fine as any.
 FINEST_STEP = 1e-6
 MAX_FINENESS = 1000
@@ -37,14 +55,6 @@ MAX_PAIRS = 2**13
 #: The targets that are hardest to learn, as totals are, get several starts.
 MAX_RESTARTED = 8
 MAX_STARTS = 3
-
-#: Gives a column as an expression, either exact or rounded.
-Leaf = Callable[[Profile], Expression]
-#: A feature, from its columns.
-Term = Callable[[Leaf], Expression]
-EXACT: Leaf = attrgetter("exact")
-ROUNDED: Leaf = attrgetter("perhaps_rounded")
-WITHIN_A_STEP: Leaf = attrgetter("rounded")
 
 
 class Formula(NamedTuple):
@@ -72,15 +82,7 @@ class Formula(NamedTuple):
         """The best comes first: the one that loses least to rounding, and then has the hardest target to learn."""
         target = self.target
         fit = (round(self.share_broken, 2), not self.is_exact)
-        return *fit, -self.fineness, _divides(self.right), -round(target.entropy, 1), -target.place
-
-
-def _divides(expression: Expression) -> bool:
-    """Whether a column is in a denominator."""
-    if not isinstance(expression, Arithmetic):
-        return False
-    is_ratio = expression.operator == "/" and bool(expression.right.places)
-    return is_ratio or _divides(expression.left) or _divides(expression.right)
+        return *fit, -self.fineness, divides(self.right), -round(target.entropy, 1), -target.place
 
 
 def find_formulas(evidence: Evidence) -> None:
@@ -120,29 +122,10 @@ def _candidates(evidence: Evidence) -> Iterator[Formula]:
     measured = [profile for profile in evidence.profiles if profile.is_measured]
     numbers = [profile for profile in measured if profile.scale == "number"]
     yield from Space(evidence, measured, [], is_logarithmic=False).formulas()
-    yield from Space(evidence, numbers, list(_rates(numbers)), is_logarithmic=True).formulas()
+    yield from Space(evidence, numbers, list(rates(numbers)), is_logarithmic=True).formulas()
     if 3 < len(numbers) <= MAX_COLUMNS_FOR_PRODUCTS:
-        products = [_product_of(first, second) for first, second in combinations(numbers, 2)]
+        products = [product_of(first, second) for first, second in combinations(numbers, 2)]
         yield from Space(evidence, numbers, products, is_logarithmic=False).formulas()
-
-
-def _product_of(first: Profile, second: Profile) -> Term:
-    return lambda leaf: leaf(first) * leaf(second)
-
-
-def _rates(numbers: Sequence[Profile]) -> Iterator[Term]:
-    """1 - x and 1 + x, for each column that may be a discount or a tax, as a fraction or in percent."""
-
-    def terms(profile: Profile, whole: float) -> list[Term]:
-        def fraction(leaf: Leaf) -> Expression:
-            return leaf(profile) if whole == 1 else leaf(profile) / whole
-
-        return [lambda leaf: Constant(1.0) - fraction(leaf), lambda leaf: Constant(1.0) + fraction(leaf)]
-
-    for profile in numbers:
-        low, high = profile.screened.min(), profile.screened.max()
-        if low >= 0 and high <= 100 and profile.variety > 1:
-            yield from terms(profile, 1.0 if high <= 1 else 100.0)
 
 
 class Space:
@@ -151,7 +134,7 @@ class Space:
     def __init__(self, evidence: Evidence, columns: list[Profile], further: list[Term], is_logarithmic: bool) -> None:
         self.evidence = evidence
         self.columns = columns
-        self.terms: list[Term] = [*map(_column_term, columns), *further]
+        self.terms: list[Term] = [*map(column_term, columns), *further]
         self.is_logarithmic = is_logarithmic
         self.fitted_rows = torch.from_numpy(evidence.screened[:, :FITTED_ROWS])
         self.screened = torch.from_numpy(evidence.screened)
@@ -166,7 +149,7 @@ class Space:
         explained: set[int] = set()
         for order, index in enumerate(targets[: max(MAX_PAIRS // len(self.terms), 1)]):
             target = self.columns[index]
-            if target.variety < 3 or target.place in explained:
+            if target.variety < MIN_VARIETY or target.place in explained:
                 continue
             allowed = np.array([target.place not in own for own in places])
             regression = Regression(features, index, self._measured(target.rounded)[1], allowed)
@@ -187,20 +170,23 @@ class Space:
 
     def _formulas(self, target: Profile, fit: Fit) -> Iterator[Formula]:
         """The fit, solved for each of its columns. One is exact if it then holds as often as with rounded columns."""
-        rights = [self._expression(target, fit, leaf) for leaf in (EXACT, ROUNDED, WITHIN_A_STEP)]
-        equations = [
-            (leaf(target), right) for leaf, right in zip((EXACT, ROUNDED, WITHIN_A_STEP), rights, strict=True) if right
-        ]
-        for place in dict.fromkeys([target.place, *rights[0].places]) if rights[0] else ():
+        equations = []
+        for leaf in (EXACT, ROUNDED, WITHIN_A_STEP):
+            right = self._expression(target, fit, leaf)
+            if right is None:
+                return
+            equations.append((leaf(target), right))
+        for place in dict.fromkeys([target.place, *equations[0][1].places]):
             profile = self.evidence.profile(place)
-            solved = [right for equation in equations if (right := _solved(*equation, profile))]
-            if len(solved) < len(rights) or profile.variety < 3:
+            exact, loose, within_a_step = (solved(*equation, profile) for equation in equations)
+            if not (exact and loose and within_a_step) or profile.variety < MIN_VARIETY:
                 continue
-            exact = self._tried(profile, solved[0], is_exact=True)
-            loose = self._tried(profile, solved[1], is_exact=False)
-            best = exact if exact.share_broken <= 1.5 * loose.share_broken else loose
+            best = self._tried(profile, exact, is_exact=True)
+            other = self._tried(profile, loose, is_exact=False)
+            if best.share_broken > MAX_EXCESS_IF_EXACT * other.share_broken:
+                best = other
             if best.share_broken <= 2 * MAX_DIRT:
-                yield best._replace(fineness=self._fineness(profile, solved[2]))
+                yield best._replace(fineness=self._fineness(profile, within_a_step))
 
     def _fineness(self, target: Profile, right: Expression) -> int:
         if target.column.step < FINEST_STEP:
@@ -212,7 +198,7 @@ class Space:
         terms = [(self.terms[index](leaf), weight) for index, weight in sorted(fit.coefficients.items())]
         if self.is_logarithmic:
             return self._product(target, terms, fit.intercept)
-        return _sum(terms, fit.intercept)
+        return weighted_sum(terms, fit.intercept)
 
     def _tried(self, target: Profile, right: Expression, is_exact: bool) -> Formula:
         rule = Rule("", target.rounded, "==", right)
@@ -237,50 +223,9 @@ class Space:
         if not len(ratios):
             return None
         factor = float(np.median(ratios))
-        candidates = [_scaled(product, number) for number in rounder(factor)]
+        candidates = [scaled(product, number) for number in rounder(factor)]
         breaches = [
             int(Rule("", target.rounded, "==", right).is_broken(self.fitted_rows).sum()) for right in candidates
         ]
         fewest = min(breaches)
         return next(right for right, count in zip(candidates, breaches, strict=True) if count <= 1.1 * fewest)
-
-
-def _solved(left: Expression, right: Expression, column: Profile) -> Expression | None:
-    """What a column equals, by an equation that has one column alone on its left."""
-    if column.place in left.places:
-        return right
-    in_own_units = right.solved_for(column.place, left)
-    if in_own_units is None or column.per_unit == 1:
-        return in_own_units
-    assert isinstance(in_own_units, Arithmetic)
-    return in_own_units.left  # without the last step, from days to seconds
-
-
-def _column_term(profile: Profile) -> Term:
-    return lambda leaf: leaf(profile)
-
-
-def _scaled(expression: Expression, factor: float) -> Expression:
-    """With whichever of the factor and its inverse is the shorter to write."""
-    if factor == 1:
-        return expression
-    if len(f"{1 / factor:.12g}".strip("0.")) < len(f"{factor:.12g}".strip("0.")):
-        return expression / float(f"{1 / factor:.12g}")
-    if isinstance(expression, Arithmetic):
-        return expression * factor
-    return Constant(factor) * expression
-
-
-def _sum(terms: list[tuple[Expression, float]], intercept: float) -> Expression | None:
-    """What is added comes first."""
-    signed = [(_scaled(term, abs(weight)), weight > 0) for term, weight in terms if weight]
-    if not signed:
-        return None
-    if intercept:
-        signed.append((Constant(abs(intercept)), intercept > 0))
-    (result, is_added), *others = sorted(signed, key=lambda entry: not entry[1])
-    if not is_added:
-        result = Constant(0.0) - result
-    for term, is_added in others:
-        result = result + term if is_added else result - term
-    return result

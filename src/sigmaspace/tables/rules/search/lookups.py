@@ -19,6 +19,7 @@ from sigmaspace.tables.rules.expressions import (
     quoted,
 )
 from sigmaspace.tables.rules.rule import Rule
+from sigmaspace.tables.rules.search.calendar_parts import complexity_of_pairs, dates_of
 from sigmaspace.tables.rules.search.evidence import MAX_CANDIDATES, MAX_DIRT, Evidence
 from sigmaspace.tables.rules.search.profiles import Profile
 
@@ -30,7 +31,6 @@ MIN_DECIDED = 0.8
 SCREEN = 0.4
 MAX_KEYS = 50_000
 MAX_BANDS = 16
-MAX_CALENDARS = 8
 
 
 class Key(NamedTuple):
@@ -68,46 +68,6 @@ class Table(NamedTuple):
         return math.lgamma(count + 1) - math.lgamma(self.decided + 1) - math.lgamma(count - self.decided + 1)
 
 
-def find_calendar_parts(evidence: Evidence) -> None:
-    """Columns that are a part of a date as it is, or but for where they count from."""
-    screened = torch.from_numpy(evidence.screened)
-    targets = [profile for profile in evidence.profiles if profile.is_measured]
-    candidates = []
-    for date in _dates(evidence):
-        for name, part in PARTS.items():
-            expression = CalendarPart(date.seconds, name)
-            parts = expression(screened).numpy()
-            for target in (target for target in targets if target.scale == part.type and target is not date):
-                offsets = evidence.screened[target.place] / target.per_unit - parts
-                compared = np.count_nonzero(~np.isnan(offsets))
-                for offset in (0.0, 1.0, -1.0):
-                    agreeing = np.count_nonzero(np.abs(offsets - offset) < 1e-9) / max(compared, 1)
-                    if agreeing >= 1 - 2 * MAX_DIRT:
-                        candidates.append((agreeing, target, expression, offset))
-
-    for _, target, expression, offset in sorted(candidates, key=lambda candidate: -candidate[0]):
-        if evidence.can_make([target.place], expression.places):
-            _accept_part(target, expression, offset, evidence)
-
-
-def _dates(evidence: Evidence) -> list[Profile]:
-    """The finest first, since the others may be parts of them."""
-    dates = [profile for profile in evidence.profiles if profile.is_measured and profile.scale in ("date", "month")]
-    return sorted(dates, key=lambda date: -date.variety)[:MAX_CALENDARS]
-
-
-def _accept_part(target: Profile, part: CalendarPart, offset: float, evidence: Evidence) -> None:
-    right = part + offset if offset else part
-    text = f"{quoted(target.column.name)} is {part.spelt(evidence.names)}"
-    rule = evidence.supported(Rule(text, target.rounded, "==", right), _complexity(evidence), fitted=1)
-    if rule:
-        evidence.accept(rule, evidence.derived(rule, target.place, target.exact.solved_for(target.place, right)))
-
-
-def _complexity(evidence: Evidence) -> float:
-    return 2 * math.log(len(evidence.profiles)) + math.log(len(PARTS))
-
-
 def find_lookups(evidence: Evidence) -> None:
     """The shortest tables come first, so that a country follows from its region, and the region from its city."""
     targets = [profile for profile in evidence.profiles if profile.variety > 1 and _repeats(profile)]
@@ -139,7 +99,7 @@ def keys_of(evidence: Evidence) -> Iterator[Key]:
     for profile in evidence.profiles:
         if profile.variety > 1 and (profile.variety <= MAX_KEYS or profile.column.ordered):
             yield Key(Cell(profile.place), quoted(profile.column.name), profile.variety, not profile.is_listed)
-    for date in _dates(evidence):
+    for date in dates_of(evidence):
         for name, part in PARTS.items():
             expression = CalendarPart(date.seconds, name)
             values = expression(screened).numpy()
@@ -222,7 +182,7 @@ def _with_every_key(table: Table, key: Key, evidence: Evidence) -> Table:
 def supported_lookup(text: str, left: Expression, key: Key, table: Table, evidence: Evidence) -> Rule | None:
     guard = Among(key.expression, tuple(table.keys.tolist()))
     rule = Rule(text, left, "==", table.lookup(key.expression), guard)
-    return evidence.supported(rule, _complexity(evidence) + table.complexity, fitted=table.decided)
+    return evidence.supported(rule, complexity_of_pairs(evidence) + table.complexity, fitted=table.decided)
 
 
 def _lookup(key: Key, target: Profile, evidence: Evidence) -> Rule | None:
@@ -251,7 +211,9 @@ def _bands(key: Key, target: Profile, evidence: Evidence) -> Rule | None:
         return None
     text = f"{key.title} determines {quoted(target.column.name)}"
     rule = Rule(text, Cell(target.place), "==", Bands(key.expression, tuple(cuts), tuple(levels)))
-    return evidence.supported(rule, _complexity(evidence) + len(levels) * math.log(len(key_values)), fitted=len(levels))
+    return evidence.supported(
+        rule, complexity_of_pairs(evidence) + len(levels) * math.log(len(key_values)), fitted=len(levels)
+    )
 
 
 def _cut(low: np.ndarray, high: np.ndarray) -> float:
