@@ -33,6 +33,12 @@ def test_a_model_of_a_mixed_table_gives_the_rows_that_it_gave(saved, run):
     assert Path("again.csv").read_text() == Path("orders.csv").read_text()
 
 
+@pytest.mark.parametrize("saved", VERSIONS[2:], ids=lambda folder: folder.name, indirect=True)
+def test_a_model_with_rules_gives_the_rows_that_it_gave(saved, run):
+    run("sample", "ruled.safetensors", "--out", "again.csv", "-n", 6)
+    assert Path("again.csv").read_text() == Path("ruled.csv").read_text()
+
+
 def test_an_unfinished_run_ends_as_it_would_have(saved):
     train("table.csv", "run")
     for width, expected in saved["resumed"].items():
