@@ -28,7 +28,7 @@ def find_calendar_parts(evidence: Evidence) -> None:
             parts = expression(screened).numpy()
             for target in (target for target in targets if target.scale == part.type and target is not date):
                 offsets = evidence.screened[target.place] / target.per_unit - parts
-                compared = np.count_nonzero(~np.isnan(offsets))
+                compared = int(np.count_nonzero(~np.isnan(offsets)))
                 for offset in (0.0, 1.0, -1.0):
                     agreeing = np.count_nonzero(np.abs(offsets - offset) < 1e-9) / max(compared, 1)
                     if agreeing >= 1 - 2 * MAX_DIRT:

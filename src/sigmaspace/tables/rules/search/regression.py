@@ -87,7 +87,7 @@ class Regression:
     def _fit_of_all(self) -> Iterator[Fit]:
         """In a small table, no one of a sum's many terms stands out."""
         terms = np.flatnonzero(self.allowed).tolist()
-        if MIN_TERMS_TRIED < len(terms) <= min(MAX_TERMS, np.count_nonzero(self._weights(terms)) - SPARE_ROWS):
+        if MIN_TERMS_TRIED < len(terms) <= min(MAX_TERMS, int(np.count_nonzero(self._weights(terms))) - SPARE_ROWS):
             fit, trust = self._robust(terms)
             if self._holds(fit):
                 yield self._simplified(fit, trust)
