@@ -59,20 +59,22 @@ def evaluate(model: Model, data: Any, **options: Unpack[EvaluateOptions]) -> Eva
         count = min(n, MAX_COUNT_BESIDE_STANDARD)
 
     # Another tool's samples know nothing of what this model's run held out.
-    attacks = modality.measures_membership
-    mask = held_out_of_run(model, data) if attacks and samples is None else None
-    if mask is not None and len(mask) != len(training or real):  # the data has a validation split of its own
-        mask = None
-    choices: dict[str, Any] = {
-        "training": training,
-        "samples": samples,
-        "held_out_mask": mask,
-        "for_membership": attacks,
-    }
+    mask = None
+    if modality.measures_membership and samples is None:
+        mask = held_out_of_run(model, data, (training or real).data.examples)
     quiet = options.get("quiet", False)
     with (
         Progress("Evaluating", quiet) as progress,
-        comparing(real, count, job_options, progress, **choices) as comparison,
+        comparing(
+            real,
+            count,
+            job_options,
+            progress,
+            training=training,
+            held_out_mask=mask,
+            samples=samples,
+            for_membership=modality.measures_membership,
+        ) as comparison,
     ):
         result = modality.evaluate(comparison, extractor, options.get("target"))
     result = replace(result, notes=[*real.data.plain_notes, *result.notes])
@@ -85,15 +87,14 @@ def evaluate(model: Model, data: Any, **options: Unpack[EvaluateOptions]) -> Eva
 def _real_data(model: Model, data: Any, options: EvaluateOptions) -> tuple[ScoredData, ScoredData | None]:
     """The examples to compare with, and the training examples if those are others."""
     held_out = options.get("held_out")
+    precision = options.get("precision")
     conditions = {"labels": options.get("labels"), "condition": condition_sources(model, options)}
     if held_out is None:
         compared = _read(model, data, options, splits="train", **conditions)
-        return ScoredData.of(model, compared, options.get("precision")), None
+        return ScoredData.of(model, compared, precision), None
     compared = _read(model, held_out, options, splits="held-out", **conditions)
     training = _read(model, data, options, splits="train", conditions=False)
-    return ScoredData.of(model, compared, options.get("precision")), ScoredData.of(
-        model, training, options.get("precision")
-    )
+    return ScoredData.of(model, compared, precision), ScoredData.of(model, training, precision)
 
 
 def _read(model: Model, source: Any, options: EvaluateOptions, **choices: Any) -> Dataset:

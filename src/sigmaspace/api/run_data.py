@@ -1,5 +1,6 @@
 """The data that a run was trained on, and the examples of it that the run held out."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -52,14 +53,25 @@ def held_out_mask(model: BaseModel, source: Source, plan: Plan) -> np.ndarray | 
     return np.isin(np.arange(len(held_out.data)), held_out.rows)
 
 
-def held_out_of_run(model: BaseModel, data: Any) -> np.ndarray | None:
-    """`held_out_mask`, if the model came from a run's folder and this is that run's data."""
+def held_out_of_run(model: BaseModel, data: Any, examples: np.ndarray) -> np.ndarray | None:
+    """`held_out_mask` for the `examples` that were read from `data`, if they are those of the model's run."""
     folder = model.samplers_folder
     record = RunRecord.find(folder.parent) if folder else None
     if record is None or record.model.get("codec") != describe(model.codec):
         return None
-    try:
-        source = training_data(model, record, data)
-    except InputError:
+    source = _source_of(model, record, data, examples)
+    mask = held_out_mask(model, source, Plan.of(record.settings)) if source is not None else None
+    if mask is None or len(mask) != len(examples):  # as when the data has a validation split of its own
         return None
-    return held_out_mask(model, source, Plan.of(record.settings))
+    return mask
+
+
+def _source_of(model: BaseModel, record: RunRecord, data: Any, examples: np.ndarray) -> Source | None:
+    """The run's data, if `data` is that, or holds the same examples without their names and conditions."""
+    with suppress(InputError):
+        return training_data(model, record, data)
+    with suppress(InputError):
+        remembered = training_data(model, record, None)
+        if np.array_equal(remembered.dataset().examples, examples, equal_nan=True):
+            return remembered
+    return None
