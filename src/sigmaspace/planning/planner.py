@@ -173,7 +173,7 @@ def _optimisation(model: BaseModel, task: Task, defaults: Defaults) -> dict[str,
     }
     if not is_finetuning:
         choices["ema"] = defaults.ema(model)
-    weight_decay = defaults.weight_decay(model, task, batch, task.options.get("lr") or choices["lr"])
+    weight_decay = defaults.weight_decay(model, task, batch, steps, task.options.get("lr") or choices["lr"])
     if weight_decay is not None:
         choices["muon_weight_decay"] = weight_decay
     min_width = defaults.muon_min_width(model, task)

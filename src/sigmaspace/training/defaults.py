@@ -164,7 +164,7 @@ class Defaults:
         """How many times smaller than the reference a network, or a run, can be and still get a higher rate."""
         return 1.0
 
-    def weight_decay(self, model: BaseModel, task: Task, batch: int, lr: float) -> float | None:
+    def weight_decay(self, model: BaseModel, task: Task, batch: int, steps: float, lr: float) -> float | None:
         """Muon's, or None for its own default."""
         return None
 

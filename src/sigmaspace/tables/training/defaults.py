@@ -91,18 +91,20 @@ class TableDefaults(MixtureDefaults):
         rate = LEARNING_RATE * (batch / REFERENCE_BATCH) ** 0.2 * min(REFERENCE_WIDTH / width, 1) ** 0.5
         return float(f"{rate:.2g}")
 
-    def weight_decay(self, model: BaseModel, task: Task, batch: int, lr: float) -> float | None:
+    def weight_decay(self, model: BaseModel, task: Task, batch: int, steps: float, lr: float) -> float | None:
         """The weights forget in a fixed number of epochs (Wang and Aitchison 2024), and so keep what rows share.
 
         Only measurements have the room to single out a row, so the decay goes by their share of the cells. A run that
-        holds nothing out is meant to fit its rows as closely as it can.
+        holds nothing out is meant to fit its rows as closely as it can. A short one is still learning its rare
+        classes, and decays less.
         """
         if not columns_of(model.denoiser) or task.options.get("holdout") == 0:
             return None
         steps_remembered = max(EPOCHS_REMEMBERED * len(task.data) / batch, MIN_STEPS_REMEMBERED)
         columns = table_codec_of(task.codec).pieces[: task.codec.format.shape[0]]
         share_measured = np.mean([sum(piece.share for piece in pieces if not piece.is_point) for pieces in columns])
-        return float(f"{share_measured / (lr * steps_remembered):.2g}")
+        share_of_full_run = min(steps / TARGET_STEPS, 1)
+        return float(f"{share_of_full_run * share_measured / (lr * steps_remembered):.2g}")
 
     def ema(self, model: BaseModel) -> float | None:
         return EMA if columns_of(model.denoiser) else None
