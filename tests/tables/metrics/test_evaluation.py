@@ -134,6 +134,31 @@ def test_what_the_models_columns_cannot_hold_is_measured_and_not_refused(no_tree
     ]
 
 
+def copied_rows(seed):
+    return pd.DataFrame(np.random.default_rng(seed).integers(1, 999, (24, 6)).repeat(30, 0), columns=list("abcdef"))
+
+
+def purchases(seed):
+    random = np.random.default_rng(seed)
+    joined = random.integers(1, 900, 28)
+    customers = {
+        "customer_id": [f"C{number:04d}" for number in range(28)],
+        "salary": random.integers(20_000, 90_000, 28),
+        "joined": joined,
+        "left": joined + random.integers(1, 60, 28),
+    }
+    rows = pd.DataFrame(customers).sample(1000, replace=True, random_state=seed)
+    return rows.assign(amount=random.normal(50, 10, 1000).round(2))
+
+
+@pytest.mark.parametrize("make", [copied_rows, purchases])
+def test_rows_that_repeat_a_few_people_do_not_make_other_people_impossible(make, tmp_path, no_trees, brief_validation):
+    model = ss.train(make(0), tmp_path, steps=2, rules=False, quiet=True)
+    table = ss.evaluate(model, make(0), samples=make(1), quiet=True).table
+    assert set(table.rules) <= {"left >= joined"}
+    assert table.impossible == []
+
+
 def test_a_numeric_tables_samples_are_its_own_numbers(files, no_trees):
     model = untrained(sales(400, 0))
     seen = []

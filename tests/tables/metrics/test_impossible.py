@@ -11,7 +11,7 @@ DAYS = pd.date_range("2020-01-01", "2023-12-31").strftime("%Y%m%d").astype(int).
 def test_rules_are_learnt_from_the_values():
     def reasons(ours, real, ordered=True):
         column = Quantity("x", "decimal") if ordered else Category("x", "category", levels=("a", "b", "c"))
-        found = impossible.broken_rules([column], [], np.c_[ours] * 1.0, np.c_[real] * 1.0)
+        found = impossible.broken_rules([column], np.c_[ours] * 1.0, impossible.RealRows(np.c_[real] * 1.0))
         return {one.reason: np.flatnonzero(one.samples).tolist() for one in found}
 
     assert reasons([0.1 + 0.2, 0.31, 0.351], np.arange(99) / 20) == {

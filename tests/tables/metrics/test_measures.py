@@ -12,7 +12,9 @@ from sigmaspace.tables.columns.schema import Schema
 from sigmaspace.tables.io.reading import read_sheet
 from sigmaspace.tables.metrics import measures as table_measures
 from sigmaspace.tables.metrics import records as table_records
+from sigmaspace.tables.metrics.impossible import RealRows
 from sigmaspace.tables.metrics.measures import measure
+from sigmaspace.tables.rules.search.finding import find_rules
 
 NAN = math.nan
 NAMES = ["gain", "amount", "price", "day", "postcode", "rare"]
@@ -45,7 +47,8 @@ def sales(count, seed):
 
 def measured(samples, real, schema=NUMBERS, held_out=None, target=None):
     count = min(len(samples), len(real) // 2)
-    return measure(schema, samples, real[:count], real[count:], real, held_out, target)
+    all_real = RealRows(real, find_rules(schema, real))
+    return measure(schema, samples, real[:count], real[count:], all_real, real, held_out, target)
 
 
 def numbers(width):

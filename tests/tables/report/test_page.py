@@ -10,6 +10,7 @@ from sigmaspace.reports.measuring import measure_run
 from sigmaspace.scoring.scored_data import ScoredData
 from sigmaspace.tables.columns.schema import Schema
 from sigmaspace.tables.io.reading import read_sheet
+from sigmaspace.tables.metrics.impossible import RealRows
 from sigmaspace.tables.metrics.measures import measure
 from sigmaspace.tables.report.page import TablePage
 
@@ -24,7 +25,7 @@ def test_a_page_spells_each_type_as_the_table_does():
     }
     schema = Schema.infer(sheet := read_sheet(frame := pd.DataFrame(columns)))
     real = schema.values(sheet)
-    scores = measure(schema, real[:40], real[40:], real[:40], real)
+    scores = measure(schema, real[:40], real[40:], real[:40], RealRows(real), real)
     page = TablePage(schema, scores, real[:40], real[40:], real, np.arange(80), Disclosure(samples=True, real=True))
     assert page.rows()["sample"][0][1:] == ("13/01/2020", frame["price"][0], "7")
     assert page.closest()[0][:2] == (0, 1)

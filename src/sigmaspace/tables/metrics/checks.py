@@ -11,7 +11,7 @@ from sigmaspace.tables.columns.column import Column
 from sigmaspace.tables.metrics import distances, trees
 from sigmaspace.tables.metrics.chance import critical, share_z
 from sigmaspace.tables.metrics.features import derived_features
-from sigmaspace.tables.metrics.impossible import BrokenRule, broken_rules
+from sigmaspace.tables.metrics.impossible import BrokenRule, RealRows, broken_rules
 from sigmaspace.tables.metrics.membership import Membership
 from sigmaspace.tables.metrics.records import ClosestRecords, closest_records
 from sigmaspace.tables.metrics.scores import Fault, Figure, Impossible
@@ -97,11 +97,11 @@ class TableChecks:
                     "real rows are.",
                 )
 
-    def impossible(self, all_samples: np.ndarray, all_real: np.ndarray) -> tuple[list[Impossible], Figure]:
+    def impossible(self, all_samples: np.ndarray, all_real: RealRows) -> tuple[list[Impossible], Figure]:
         """The rules that samples break more often than real rows, the commonest first, and the share that break any."""
-        broken = broken_rules(self.columns, self.rules, all_samples, all_real)
+        broken = broken_rules(self.columns, all_samples, all_real)
         # The real rows define what a column can hold, so only one half of them can show what the other lacks by chance.
-        by_halves = broken_rules(self.columns, [], self.others, self.reference)
+        by_halves = broken_rules(self.columns, self.others, RealRows(self.reference))
         chances = {(rule.columns, rule.reason): rule.samples for rule in by_halves}
         faults_before = len(self.faults)
         found = []
@@ -114,7 +114,7 @@ class TableChecks:
                 self._fail("impossible_rows", _impossible_fault(found[-1], rule.text))
 
         of_samples = _any([rule.samples for rule in broken], len(all_samples))
-        of_real = _any([rule.real for rule in broken], len(all_real))
+        of_real = _any([rule.real for rule in broken], len(all_real.values))
         if len(self.faults) == faults_before and not by_halves and _exceeds(of_samples, of_real):
             self._fail(
                 "impossible_rows", f"{percent(of_samples.mean())} of the samples break some rule of the real rows."

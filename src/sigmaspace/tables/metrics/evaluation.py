@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from sigmaspace.data.format import Format
 from sigmaspace.modality.evaluation import Evaluation, ScoreRow
 from sigmaspace.scoring.comparison import SampleComparison
 from sigmaspace.scoring.metrics import marginal_distances
@@ -14,13 +15,16 @@ from sigmaspace.scoring.scored_data import ScoredData
 from sigmaspace.tables.columns.column import UNSEEN
 from sigmaspace.tables.datasets import TypedRows
 from sigmaspace.tables.format import TableFormat, schema_of
-from sigmaspace.tables.metrics.impossible import with_gaps_for_false_dates
-from sigmaspace.tables.metrics.measures import measure
+from sigmaspace.tables.identifiers.keys import GAP, Key
+from sigmaspace.tables.metrics.impossible import RealRows, with_gaps_for_false_dates
+from sigmaspace.tables.metrics.measures import measure, stride_for
 from sigmaspace.tables.metrics.membership import Candidates, Membership, attack_membership
 from sigmaspace.tables.metrics.rows import as_values, spelt_numbers
 from sigmaspace.tables.metrics.scores import TableScores
+from sigmaspace.tables.privacy.holders import Holders
 from sigmaspace.tables.rules.rule import Rule
 from sigmaspace.tables.rules.rulebook import Rulebook
+from sigmaspace.tables.rules.search.finding import find_rules
 
 MAX_SEARCHED_SAMPLES = 100_000
 
@@ -88,30 +92,50 @@ def _table_scores(comparison: SampleComparison, target: str | None) -> TableScor
     reference = real.values[np.r_[order[:count], order[2 * count :]]]
     training, held_out = _members_and_others(comparison, real)
     samples = as_values(comparison.samples)
-
-    def attack(rules: Sequence[Rule]) -> Membership | None:
-        """The rules' differences and times of day single out a row better than its columns do."""
-        if held_out is None:
-            return None
-        book = Rulebook(rules, schema.columns)
-
-        def coordinates(values: np.ndarray) -> np.ndarray:
-            return book.encode(torch.tensor(with_gaps_for_false_dates(values).T)).T.numpy()
-
-        members, strangers = (rows._replace(values=coordinates(rows.values)) for rows in (training, held_out))
-        model = comparison.real.model
-        has_weights = not comparison.samples_were_given and model.can("denoising")
-        if comparison.training_data and model.conditioners.from_data:  # whose conditions were not read
-            strangers = strangers._replace(data=_without_conditions(strangers.data))
-            members = members._replace(data=_without_conditions(members.data))
-            has_weights = has_weights and model.can("unconditional")
-        ordered = [axis.ordered for axis in book.axes]
-        return attack_membership(members, strangers, coordinates(samples[:MAX_SEARCHED_SAMPLES]), ordered, has_weights)
-
-    rules = format.rulebook.rules if isinstance(format, TableFormat) else ()
-    declared = [rule for rule in rules if rule.is_declared]
+    # The samples answer to every real row, so that a rare value of the training rows is not called impossible.
+    all_real = _real_rows(format, [training, held_out] if held_out else [training])
+    membership = _membership(comparison, all_real.rules, training, held_out, samples) if held_out else None
     held_out_values = held_out.values if held_out else None
-    return measure(schema, samples, others, reference, training.values, held_out_values, target, declared, attack)
+    return measure(schema, samples, others, reference, all_real, training.values, held_out_values, target, membership)
+
+
+def _real_rows(format: Format, parts: Sequence[Candidates]) -> RealRows:
+    """With the declared rules, and those that they keep. As in training, one person's rows count once."""
+    schema = schema_of(format)
+    values = np.concatenate([part.values for part in parts])
+    stride = stride_for(values)
+    values = values[::stride]
+    keys = []
+    for name in schema.repeating_keys:
+        if all(name in part.keys for part in parts):
+            fingerprints = np.concatenate([part.keys[name] for part in parts])[::stride]
+            _, codes = np.unique(fingerprints, return_inverse=True)
+            keys.append(Key(np.where(fingerprints == 0, GAP, codes)))
+    own_rules = format.rulebook.rules if isinstance(format, TableFormat) else ()
+    declared = [rule for rule in own_rules if rule.is_declared]
+    holders = Holders(values, keys).by_column(schema)
+    return RealRows(values, find_rules(schema, values, holders, known=declared), holders)
+
+
+def _membership(
+    comparison: SampleComparison, rules: Sequence[Rule], members: Candidates, others: Candidates, samples: np.ndarray
+) -> Membership | None:
+    """The rules' differences and times of day single out a row better than its columns do."""
+    book = Rulebook(rules, schema_of(comparison.format).columns)
+
+    def coordinates(values: np.ndarray) -> np.ndarray:
+        return book.encode(torch.tensor(with_gaps_for_false_dates(values).T)).T.numpy()
+
+    members = members._replace(values=coordinates(members.values))
+    others = others._replace(values=coordinates(others.values))
+    model = comparison.real.model
+    has_weights = not comparison.samples_were_given and model.can("denoising")
+    if comparison.training_data and model.conditioners.from_data:  # whose conditions were not read
+        members = members._replace(data=_without_conditions(members.data))
+        others = others._replace(data=_without_conditions(others.data))
+        has_weights = has_weights and model.can("unconditional")
+    ordered = [axis.ordered for axis in book.axes]
+    return attack_membership(members, others, coordinates(samples[:MAX_SEARCHED_SAMPLES]), ordered, has_weights)
 
 
 def _without_conditions(examples: ScoredData) -> ScoredData:

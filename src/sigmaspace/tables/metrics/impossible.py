@@ -8,8 +8,10 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from sigmaspace.tables.columns.column import Column
+from sigmaspace.tables.identifiers.keys import count_distinct
 from sigmaspace.tables.metrics.distances import without_gaps
 from sigmaspace.tables.rules.constructions import Derived, rounded
 from sigmaspace.tables.rules.rule import Rule
@@ -44,16 +46,31 @@ class BrokenRule(NamedTuple):
     text: str = ""
 
 
-def broken_rules(
-    columns: Sequence[Column], rules: Sequence[Rule], samples: np.ndarray, real: np.ndarray
-) -> list[BrokenRule]:
-    """What each column can hold, and then the `rules` between them, as far as any sample or real row breaks those."""
+class RealRows(NamedTuple):
+    """The `values` [N, C] that samples are held to, and the `rules` between their columns.
+
+    Attributes:
+        holders: for each column, a number for each row. Rows that share one count once, as one person's do.
+    """
+
+    values: np.ndarray
+    rules: Sequence[Rule] = ()
+    holders: Sequence[np.ndarray] = ()
+
+    def holders_of(self, place: int) -> np.ndarray:
+        return self.holders[place] if self.holders else np.arange(len(self.values))
+
+
+def broken_rules(columns: Sequence[Column], samples: np.ndarray, real: RealRows) -> list[BrokenRule]:
+    """What each column can hold, and then the rules between them, as far as any sample or real row breaks those."""
     broken = []
     for index, column in enumerate(columns):
-        for reason, rows in _column_rules(samples[:, index], real[:, index], column.ordered):
-            broken.append(BrokenRule((index,), reason, rows, np.zeros(len(real), bool)))
-    for rule in rules:
-        broken += _breaches_of(rule, columns, [with_gaps_for_false_dates(samples), real])
+        breached = _column_rules(samples[:, index], real.values[:, index], real.holders_of(index), column.ordered)
+        broken += [BrokenRule((index,), reason, rows, np.zeros(len(real.values), bool)) for reason, rows in breached]
+    tables = [torch.tensor(table.T) for table in (with_gaps_for_false_dates(samples), real.values)]
+    for rule in real.rules:
+        finest_holders = max(map(real.holders_of, rule.places), key=count_distinct)
+        broken += _breaches_of(rule, columns, tables, finest_holders)
     return [rule for rule in broken if rule.samples.any() or rule.real.any()]
 
 
@@ -61,7 +78,7 @@ def with_gaps_for_false_dates(samples: np.ndarray) -> np.ndarray:
     return np.where(samples == NO_SUCH_DATE, np.nan, samples)
 
 
-def _column_rules(samples: np.ndarray, real: np.ndarray, ordered: bool) -> Iterator[Breach]:
+def _column_rules(samples: np.ndarray, real: np.ndarray, holders: np.ndarray, ordered: bool) -> Iterator[Breach]:
     if not np.isnan(real).any():
         yield "a gap, where the real rows have none", np.isnan(samples)
     is_no_date = samples == NO_SUCH_DATE
@@ -69,8 +86,8 @@ def _column_rules(samples: np.ndarray, real: np.ndarray, ordered: bool) -> Itera
 
     samples = np.where(is_no_date, np.nan, samples)
     is_present = ~np.isnan(samples)
-    values, counts = np.unique(without_gaps(real), return_counts=True)
-    if ordered and not _has_few_values(counts):
+    values = np.unique(without_gaps(real))
+    if ordered and not _has_few_values(real, holders):
         for reason, rows in _number_rules(samples, values):
             yield reason, is_present & rows
         return
@@ -79,12 +96,18 @@ def _column_rules(samples: np.ndarray, real: np.ndarray, ordered: bool) -> Itera
     yield "a value that the real rows never have", is_present & ~np.isin(samples, values)
 
 
-def _has_few_values(counts: np.ndarray) -> bool:
-    """Whether values with these counts are all that the column can hold."""
+def _has_few_values(column: np.ndarray, holders: np.ndarray) -> bool:
+    """Whether a column's values are all that it can hold. Twenty people's salaries are not, in any number of rows."""
+    is_present = ~np.isnan(column)
+    values, codes = np.unique(column[is_present], return_inverse=True)
+    if len(values) > MAX_FEW_VALUES:
+        return False
+    holdings = np.unique(holders[is_present] * len(values) + codes)
+    counts = np.bincount(holdings % max(len(values), 1))
     rows = counts.sum()
     # By Good and Turing, the share of the rows whose value occurs once is the chance that a new row has a new one.
     is_complete = (counts == 1).sum() <= rows / 100
-    return bool(is_complete and len(counts) <= min(MAX_FEW_VALUES, rows / MIN_ROWS_PER_VALUE))
+    return bool(is_complete and len(values) <= rows / MIN_ROWS_PER_VALUE)
 
 
 def _number_rules(samples: np.ndarray, values: np.ndarray) -> Iterator[Breach]:
@@ -145,9 +168,11 @@ def _decimals_of(values: np.ndarray) -> tuple[int, float] | None:
     return None
 
 
-def _breaches_of(rule: Rule, columns: Sequence[Column], tables: Sequence[np.ndarray]) -> Iterator[BrokenRule]:
-    """A rule's breaches in the samples and in the real rows. A difference may also take only a few values."""
-    samples, real = (torch.tensor(table.T) for table in tables)
+def _breaches_of(
+    rule: Rule, columns: Sequence[Column], tables: Sequence[Tensor], holders: np.ndarray
+) -> Iterator[BrokenRule]:
+    """A rule's breaches in the samples and the real rows, each [C, N]. A difference may also take only a few values."""
+    samples, real = tables
     of_samples, of_real = (breaches(rule, rows, columns).numpy() for rows in (samples, real))
     yield BrokenRule(rule.places, f"a breach of the rule: {rule.text}", of_samples, of_real, rule.text)
 
@@ -156,7 +181,6 @@ def _breaches_of(rule: Rule, columns: Sequence[Column], tables: Sequence[np.ndar
         differences, real_differences = (
             rounded(rows[derived.place] - derived.expected(rows), derived.step).numpy() for rows in (samples, real)
         )
-        values, counts = np.unique(without_gaps(real_differences), return_counts=True)
-        if _has_few_values(counts):
-            is_new = ~np.isnan(differences) & ~np.isin(differences, values) & ~of_samples
+        if _has_few_values(real_differences, holders):
+            is_new = ~np.isnan(differences) & ~np.isin(differences, real_differences) & ~of_samples
             yield BrokenRule(rule.places, "a difference that the real rows never have", is_new, np.zeros_like(of_real))

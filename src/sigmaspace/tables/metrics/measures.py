@@ -1,7 +1,6 @@
 """Taking every measure of a synthetic table, at a bounded cost."""
 
 import math
-from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -10,10 +9,9 @@ from sigmaspace.tables.columns.column import Column
 from sigmaspace.tables.columns.schema import Schema
 from sigmaspace.tables.metrics import trees
 from sigmaspace.tables.metrics.checks import TableChecks
+from sigmaspace.tables.metrics.impossible import RealRows
 from sigmaspace.tables.metrics.membership import Membership
 from sigmaspace.tables.metrics.scores import Figure, TableScores
-from sigmaspace.tables.rules.rule import Rule
-from sigmaspace.tables.rules.search.finding import find_rules
 
 #: Pairs are measured among at most this many columns.
 MAX_PAIRED = 256
@@ -23,9 +21,6 @@ NO_HELD_OUT = (
     "There are no held-out rows, so the real rows are training rows, which flatters a model that copies them. "
     "Give `evaluate` some with --held-out."
 )
-
-#: Attacks the model by some rules of the real rows, if there are rows to do that with.
-Attacker = Callable[[Sequence[Rule]], Membership | None]
 
 
 def measured_columns(schema: Schema, real: np.ndarray) -> list[int]:
@@ -52,35 +47,30 @@ def measure(
     samples: np.ndarray,
     others: np.ndarray,
     reference: np.ndarray,
+    all_real: RealRows,
     training: np.ndarray,
     held_out: np.ndarray | None = None,
     target: str | None = None,
-    declared: Sequence[Rule] = (),
-    attack: Attacker | None = None,
+    membership: Membership | None = None,
 ) -> TableScores:
     """Compare samples with real rows. Each table is a value matrix [N, C], and the first three are in random order.
 
     Args:
         others: real rows, which are measured as the samples are. The distances take as many of the samples.
         reference: further real rows, which both are compared with.
+        all_real: those that say what is possible.
         training, held_out: the rows that the model saw and did not see, for the closest records.
         target: a column to predict.
-        declared: the rules that the user gave, beside which the real rows' own are found afresh.
+        membership: the attacks on the model, if there were rows for them.
     """
     reference = reference[: max(MAX_REAL_CELLS // reference.shape[1], len(others))]
     kept = measured_columns(schema, reference)
-    # The samples answer to every real row, so that a rare value of the training rows is not called impossible.
-    real_parts = [reference, others] if held_out is None else [_thinned(training), _thinned(held_out)]
-    all_real = np.concatenate(real_parts)
-    rules = find_rules(schema, all_real, known=declared)
-
     paired = [kept[index] for index in np.linspace(0, len(kept) - 1, min(len(kept), MAX_PAIRED)).round().astype(int)]
-    checks = TableChecks(schema.columns, rules, samples[: len(others)], others, reference, kept, paired)
-    membership = attack(rules) if attack else None
+    checks = TableChecks(schema.columns, all_real.rules, samples[: len(others)], others, reference, kept, paired)
     if membership:
         checks.membership(membership)
     closest = checks.closest(samples, training, held_out)
-    impossible, impossible_rows = checks.impossible(_thinned(samples), all_real)
+    impossible, impossible_rows = checks.impossible(samples[:: stride_for(samples)], all_real)
     column_distances = checks.column_distances()
     pair_distances = checks.pair_distances()
 
@@ -107,7 +97,7 @@ def measure(
         impossible=impossible,
         impossible_rows=impossible_rows,
         closest=closest,
-        rules=[str(rule) for rule in rules],
+        rules=[str(rule) for rule in all_real.rules],
         membership=membership,
         findings=checks.faults,
         notes=notes,
@@ -128,5 +118,6 @@ def _usefulness(
     return (column.name, measure_name), figure
 
 
-def _thinned(rows: np.ndarray) -> np.ndarray:
-    return rows[:: math.ceil(rows.size / MAX_REAL_CELLS)]
+def stride_for(rows: np.ndarray) -> int:
+    """Every so many rows make up at most `MAX_REAL_CELLS` cells."""
+    return math.ceil(rows.size / MAX_REAL_CELLS)

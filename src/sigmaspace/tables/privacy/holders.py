@@ -1,5 +1,7 @@
 """Who holds each value of a table, so that one person's rows count once."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from sigmaspace.tables.columns.identifiers import Identifier, codes_of
@@ -13,22 +15,16 @@ MIN_OWN_NUMBERS = 10
 
 
 class Holders:
-    """The keys and the different rows of a sheet, which has the matrix `values`.
+    """The different rows of the matrix `values` [N, C], and the `keys` that say whose each row is.
 
     Attributes:
-        identifiers: each column of them, as a key.
-        full_name: the given and the family name together, if the table has both.
-        keys: those of all these that say whose a row is, and that some rows share.
+        keys: those that some rows share.
         rows: a number for each row, which its copies share.
     """
 
-    def __init__(self, schema: Schema, sheet: Sheet, values: np.ndarray) -> None:
-        columns = [column for column in schema.columns if isinstance(column, Identifier)]
-        self.identifiers = {column.name: Key(codes_of(sheet.cells(column.name))) for column in columns}
-        by_kind = {column.kind: self.identifiers[column.name] for column in columns}
-        self.full_name = _paired(by_kind.get("given name"), by_kind.get("family name"))
-        keys = [self.identifiers[column.name] for column in columns if column.is_key]
-        self.keys = [key for key in (*keys, self.full_name) if key and key.repeats]
+    def __init__(self, values: np.ndarray, keys: Iterable[Key]) -> None:
+        self.values = values
+        self.keys = [key for key in keys if key.repeats]
         self.rows = different_rows([*values.T, *(key.codes for key in self.keys)])
 
     def groups(self) -> np.ndarray:
@@ -45,6 +41,28 @@ class Holders:
         if are_own:
             return key.owners()
         return self.rows
+
+    def by_column(self, schema: Schema) -> list[np.ndarray]:
+        """For each column, a number for each row. Rows that share one count as one holder of its value."""
+        columns = zip(schema.columns, self.values.T, strict=True)
+        return [self.of_numbers(values) if column.ordered else self.rows for column, values in columns]
+
+
+class SheetHolders(Holders):
+    """Those of a sheet, whose identifiers are its keys.
+
+    Attributes:
+        identifiers: each column of them, as a key.
+        full_name: the given and the family name together, if the table has both.
+    """
+
+    def __init__(self, schema: Schema, sheet: Sheet, values: np.ndarray) -> None:
+        columns = [column for column in schema.columns if isinstance(column, Identifier)]
+        self.identifiers = {column.name: Key(codes_of(sheet.cells(column.name))) for column in columns}
+        by_kind = {column.kind: self.identifiers[column.name] for column in columns}
+        self.full_name = _paired(by_kind.get("given name"), by_kind.get("family name"))
+        keys = [self.identifiers[column.name] for column in columns if column.is_key]
+        super().__init__(values, [*keys, self.full_name] if self.full_name else keys)
 
 
 def _paired(first: Key | None, second: Key | None) -> Key | None:

@@ -21,7 +21,7 @@ from sigmaspace.tables.identifiers.stand_ins import StandIns
 from sigmaspace.tables.io.sheet import Sheet
 from sigmaspace.tables.privacy.borrowing import borrow
 from sigmaspace.tables.privacy.groups import indispensable
-from sigmaspace.tables.privacy.holders import Holders
+from sigmaspace.tables.privacy.holders import Holders, SheetHolders
 from sigmaspace.tables.privacy.tallies import Tally
 
 MIN_COUNT = 5
@@ -68,7 +68,7 @@ def protected(schema: Schema, sheet: Sheet, min_count: int, chosen: Collection[s
     The columns whose types were `chosen` by the user keep them.
     """
     values = schema.values(sheet)
-    holders = Holders(schema, sheet, values)
+    holders = SheetHolders(schema, sheet, values)
     _require_enough(sheet, holders, min_count)
 
     categories = [Tallied(codes, np.bincount(codes - GAP)) for codes in _categories(schema, values).values()]
@@ -96,7 +96,7 @@ def protected(schema: Schema, sheet: Sheet, min_count: int, chosen: Collection[s
 def training_rows(schema: Schema, sheet: Sheet, min_count: int) -> TrainingRows:
     """A sheet's rows, in which a category that was too rare to keep gives way to that of a similar row."""
     values = schema.values(sheet)
-    holders = Holders(schema, sheet, values)
+    holders = SheetHolders(schema, sheet, values)
     _require_enough(sheet, holders, min_count)
     is_borrowed = (values == UNSEEN) & [not column.ordered for column in schema.columns]
     _borrow_for_rare(schema, values)
@@ -104,11 +104,7 @@ def training_rows(schema: Schema, sheet: Sheet, min_count: int) -> TrainingRows:
     if groups.max() < holders.rows.max():  # keys have joined different rows
         is_needed = indispensable(groups, list(_categories(schema, values).values()))
         groups = np.where(is_needed, -1 - groups, groups)
-    holders_by_column = [
-        holders.of_numbers(column_values) if column.ordered else holders.rows
-        for column, column_values in zip(schema.columns, values.T, strict=True)
-    ]
-    return TrainingRows(values, groups, holders_by_column, is_borrowed)
+    return TrainingRows(values, groups, holders.by_column(schema), is_borrowed)
 
 
 def _require_enough(sheet: Sheet, holders: Holders, min_count: int) -> None:
@@ -148,7 +144,7 @@ def _believable(columns: list[Column], sheet: Sheet) -> tuple[Column, ...]:
     return tuple(believable.get(column.name, column) for column in columns)
 
 
-def _pools(schema: Schema, sheet: Sheet, holders: Holders) -> tuple[Pool, ...]:
+def _pools(schema: Schema, sheet: Sheet, holders: SheetHolders) -> tuple[Pool, ...]:
     identifiers = {
         column.name: holders.identifiers.get(column.name) or Key(codes_of(sheet.cells(column.name)))
         for column in schema.columns
