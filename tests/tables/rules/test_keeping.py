@@ -185,3 +185,16 @@ def test_the_exported_sampler_keeps_them(model, tmp_path, ending):
         values = torch.export.load(path).module()(*map(torch.from_numpy, inputs.values())).numpy()
     assert breaches(model.codec.format.schema.sheet(values).frame("pandas")) == {}
     assert np.isclose(values, expected, rtol=1e-12, equal_nan=True).all(1).mean() > 0.9
+
+
+@pytest.mark.slow
+def test_an_export_keeps_a_checked_rule_that_few_candidates_meet(tmp_path):
+    angles = np.random.default_rng(0).uniform(0, 2 * np.pi, 500)
+    ring = pd.DataFrame({"a": np.cos(angles), "b": np.sin(angles)})
+    model = train(ring, tmp_path / "run", steps=2, rule=["0.99 <= a * a + b * b <= 1.01"], rules=False, **SMALL)
+    ss.export(model, tmp_path / "sampler.pt2", with_sampler=True, steps=2)
+    ss.export(model, tmp_path / "inputs.npz", with_sampler=True, steps=2, n=500)
+    inputs = [torch.from_numpy(array) for name, array in np.load(tmp_path / "inputs.npz").items() if name != "samples"]
+    values = torch.export.load(tmp_path / "sampler.pt2").module()(*inputs).numpy()
+    assert np.square(values).sum(1) == pytest.approx(1, abs=0.0101)
+    assert len(np.unique(values, axis=0)) > 250

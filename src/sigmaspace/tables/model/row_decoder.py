@@ -2,16 +2,19 @@
 
 Most rules hold by construction. A row that is still at fault is moved to the nearest of some candidates that is not.
 The candidates depend only on the row's own sample, so a seed gives the same rows in any batch, and in an export.
+If none keeps the rules, a fixed row that does stands in.
 """
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from operator import itemgetter
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from sigmaspace.data.codec import SIGMA_DATA
 from sigmaspace.tables.columns.comparisons import Range
 from sigmaspace.tables.model.faults import BROKEN_RULE, UNMET_DEMAND, UNUSUAL_VALUE, Demands, Fault, Inspector, Reach
 from sigmaspace.tables.model.marginals import Piece
@@ -47,6 +50,8 @@ ROUNDS_THAT_KEEP_DRAWS = 5
 #: A candidate now and then adds up to this much to a column's fineness, so that any input may be the one solved for.
 MAX_WHIM = 12.0
 VALUES_AT_A_TIME = 2**21
+#: The row that stands in is the best of so many.
+STAND_IN_TRIES = 16
 
 
 class Rows(NamedTuple):
@@ -103,9 +108,9 @@ class RowDecoder:
         self.book = book
         involved = book.involved
         own_pieces = [pieces[index] for index in involved]
-        piece_map = PieceMap(own_pieces, [resolutions[index] for index in involved])
-        self.move = Mover(piece_map, own_pieces, [book.axes[index].ordered for index in involved])
-        self.inspector = Inspector(book, piece_map, bounds)
+        self.piece_map = PieceMap(own_pieces, [resolutions[index] for index in involved])
+        self.move = Mover(self.piece_map, own_pieces, [book.axes[index].ordered for index in involved])
+        self.inspector = Inspector(book, self.piece_map, bounds)
         self.places = self.inspector.places
         self.solver = Solver(book, {place: _fineness(pieces[place]) for place in self.places})
         self._suspects: dict[tuple[tuple[int, ...], Reach], list[bool]] = {}
@@ -115,9 +120,28 @@ class RowDecoder:
         involved = self.book.involved
         if demands:
             demands = demands.about(self.places, involved)
-        own = coordinates[involved]
-        dirt = self.inspector.sampled_dirt(dict(zip(involved, own.unbind(), strict=True)))
-        rows = Rows(y[involved], own, y.sum(0), dirt, coordinates[self.places], demands)
+        found, worst = self._search(y[involved], coordinates[involved], y.sum(0), demands)
+        breaks_rule = worst == BROKEN_RULE
+        if demands is None:
+            found = torch.where(breaks_rule, self._stand_in, found)
+
+        mended = dict(zip(self.places, found.unbind(), strict=True))
+        values = torch.stack([mended.get(place, coordinates[place]) for place in range(len(self.book.columns))])
+        return Decoded(values, breaks_rule, worst == UNMET_DEMAND)
+
+    @cached_property
+    def _stand_in(self) -> Tensor:
+        """The involved columns [., 1] of a row that keeps the rules. It is made from noise, so it is nobody's."""
+        shape = (len(self.book.involved), STAND_IN_TRIES)
+        y = SIGMA_DATA * torch.randn(shape, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
+        values, worst = self._search(y, self.piece_map.decode(y), y.sum(0), None)
+        return values[:, [int(worst.argmin())]]
+
+    def _search(self, y: Tensor, coordinates: Tensor, seeds: Tensor, demands: Demands | None) -> tuple[Tensor, Tensor]:
+        """For the involved coordinates, the best values that are found, and what each row's worst fault costs."""
+        dirt = self.inspector.sampled_dirt(dict(zip(self.book.involved, coordinates.unbind(), strict=True)))
+        aims = coordinates[: len(self.places)]
+        rows = Rows(y, coordinates, seeds, dirt, aims, demands)
 
         best, faults = self._outcome(rows, whims=torch.zeros_like(rows.y))
         if torch.compiler.is_compiling():
@@ -125,11 +149,8 @@ class RowDecoder:
                 best = self._improved(rows, best, faults, round, index)
         else:
             best = self._mended(rows, best, faults)
-
-        mended = dict(zip(self.places, best.values.unbind(), strict=True))
-        values = torch.stack([mended.get(place, coordinates[place]) for place in range(len(self.book.columns))])
-        worst = (torch.tensor([[fault.cost] for fault in faults]) * best.faults).amax(0)
-        return Decoded(values, worst == BROKEN_RULE, worst == UNMET_DEMAND)
+        costs = torch.tensor([[fault.cost] for fault in faults])
+        return best.values, (costs * best.faults).amax(0)
 
     def _mended(self, rows: Rows, best: Outcome, faults: list[Fault]) -> Outcome:
         """Each round takes only the rows that are still at fault."""
