@@ -20,7 +20,7 @@ from sigmaspace.scoring.scored_data import ScoredData
 from sigmaspace.tables.format import schema_of
 from sigmaspace.tables.metrics.records import LevelEmbedding
 from sigmaspace.tables.model.codec import TableCodec
-from sigmaspace.tables.model.preconditioning import FREE, GIVEN, ColumnPreconditioning, columns_of
+from sigmaspace.tables.model.preconditioning import ColumnPreconditioning, cells_given, columns_of
 from sigmaspace.tables.rules.constructions import Derived, Flag
 from sigmaspace.tables.rules.rulebook import Rulebook, breaches
 
@@ -212,7 +212,7 @@ def _improbabilities(examples: ScoredData, columns: ColumnPreconditioning, codec
     for first in range(passes):
         is_asked = torch.arange(y.shape[1]) % passes == first
         is_given = is_known & ~is_asked
-        cells = torch.stack([torch.where(is_given, GIVEN, FREE).float(), y * is_given], dim=1)
+        cells = cells_given(y, is_given)
         with inferring(model):
             probabilities = evaluator(y, sigma_max, cells=cells, **examples.condition(rows))
         nats = torch.where(is_asked & is_known, -probabilities.float().clamp(min=1e-12).log(), nats)

@@ -9,7 +9,7 @@ import numpy as np
 
 from sigmaspace.errors import InputError
 from sigmaspace.tables.columns import filling
-from sigmaspace.tables.columns.column import Column
+from sigmaspace.tables.columns.column import UNSEEN, Column
 from sigmaspace.tables.columns.description import column_from, describe_column, pool_from
 from sigmaspace.tables.columns.identifiers import Identifier
 from sigmaspace.tables.columns.inference import EMPTY, infer_column
@@ -111,7 +111,12 @@ class Schema:
     def repeating_keys(self) -> list[str]:
         """For each pool, the first of its columns that says whose a row is."""
         keys = {column.name for column in self.columns if isinstance(column, Identifier) and column.is_key}
-        return [name for pool in self.pools for name in [name for name in pool.stand_ins if name in keys][:1]]
+        keys_by_pool = [[name for name in pool.stand_ins if name in keys] for pool in self.pools]
+        return [names[0] for names in keys_by_pool if names]
+
+    def is_unseen(self, values: np.ndarray) -> np.ndarray:
+        """True for each cell [N, C] that holds a category which its column does not have."""
+        return (values == UNSEEN) & [not column.ordered for column in self.columns]
 
     @property
     def is_numeric(self) -> bool:

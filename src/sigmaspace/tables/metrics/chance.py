@@ -55,3 +55,9 @@ def counts_z(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 def _pooled(counts: np.ndarray, is_sparse: np.ndarray) -> np.ndarray:
     """With the counts of the sparse cells moved to one further cell."""
     return np.column_stack([np.where(is_sparse, 0, counts), np.where(is_sparse, counts, 0).sum(1)])
+
+
+def shares_beaten(scores: np.ndarray, rivals: np.ndarray) -> np.ndarray:
+    """The share of the rivals that each score beats, a tie counting half. Their mean is the AUC."""
+    rivals = np.sort(rivals)
+    return (rivals.searchsorted(scores, "left") + rivals.searchsorted(scores, "right")) / (2 * len(rivals))

@@ -15,7 +15,7 @@ import torch
 from sigmaspace.devices import inferring
 from sigmaspace.maths.tensors import batched_sigma
 from sigmaspace.scoring.scored_data import ScoredData
-from sigmaspace.tables.metrics.chance import critical
+from sigmaspace.tables.metrics.chance import critical, shares_beaten
 from sigmaspace.tables.metrics.records import Space
 
 #: So many rows of each kind are attacked.
@@ -214,19 +214,13 @@ def _attack(
 
     The variance is DeLong's, summed by cluster (Obuchowski 1997), and at least that of a guess.
     """
-    wins = _shares_beaten(members, others)
-    losses = _shares_beaten(others, members)
+    wins = shares_beaten(members, others)
+    losses = shares_beaten(others, members)
     variance = (1 / len(members) + 1 / len(others)) / 12
     for of_members, of_others in clusters:
         variance = max(variance, _variance_of_mean(wins, of_members) + _variance_of_mean(losses, of_others))
     counts = (len(members), len(others))
     return Attack(on, key, float(wins.mean()), math.sqrt(variance), true_positives(members, others), counts)
-
-
-def _shares_beaten(scores: np.ndarray, rivals: np.ndarray) -> np.ndarray:
-    """A tie counts half."""
-    rivals = np.sort(rivals)
-    return (rivals.searchsorted(scores, "left") + rivals.searchsorted(scores, "right")) / (2 * len(rivals))
 
 
 def _variance_of_mean(shares: np.ndarray, numbers: np.ndarray) -> float:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from sigmaspace.tables.metrics.chance import shares_beaten
 from sigmaspace.tables.metrics.distances import level_codes, without_gaps
 from sigmaspace.tables.metrics.features import Features
 from sigmaspace.tables.metrics.impossible import with_gaps_for_false_dates
@@ -43,10 +44,7 @@ def _one_thread() -> Iterator[None]:
 
 def auc(is_positive: np.ndarray, scores: np.ndarray) -> float:
     """The area under the ROC curve, P(a positive scores above a negative) + P(they tie) / 2, by Mann and Whitney."""
-    positives = scores[is_positive]
-    negatives = np.sort(scores[~is_positive])
-    twice_beaten = negatives.searchsorted(positives, "left") + negatives.searchsorted(positives, "right")
-    return float(np.mean(twice_beaten) / 2 / len(negatives))
+    return float(shares_beaten(scores[is_positive], scores[~is_positive]).mean())
 
 
 def max_rows(*tables: np.ndarray) -> int:

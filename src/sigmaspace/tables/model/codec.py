@@ -19,7 +19,7 @@ from sigmaspace.errors import InputError
 from sigmaspace.maths.capabilities import Capability
 from sigmaspace.maths.support import Support
 from sigmaspace.registry import register
-from sigmaspace.tables.columns.column import UNSEEN, Column
+from sigmaspace.tables.columns.column import Column
 from sigmaspace.tables.columns.comparisons import Range
 from sigmaspace.tables.columns.schema import Schema
 from sigmaspace.tables.format import TableFormat
@@ -303,10 +303,8 @@ class TableCodec(BaseCodec):
 
     def is_informative(self, examples: np.ndarray) -> Tensor:
         """False for each cell [N, C] that says nothing of its row: an unseen category, or a gap where none was."""
-        values = torch.tensor(examples)
-        ordered = torch.tensor([column.ordered for column in self.format.schema.columns])
-        is_unseen = ~ordered & (values == UNSEEN)
-        return ~(self.is_new(values) & (values.isnan() | is_unseen))
+        is_blank = np.isnan(examples) | self.format.schema.is_unseen(examples)
+        return ~(self.is_new(torch.tensor(examples)) & torch.tensor(is_blank))
 
     def broken_rules(self, examples: Examples) -> list[tuple[Rule, Tensor]]:
         """Each rule that no sample breaks, with a mask [N] of the rows that do."""

@@ -341,3 +341,8 @@ def columns_of(denoiser: object) -> ColumnPreconditioning | None:
     if isinstance(denoiser, Denoiser) and isinstance(denoiser.preconditioning, ColumnPreconditioning):
         return denoiser.preconditioning
     return None
+
+
+def cells_given(y: Tensor, is_given: Tensor) -> Tensor:
+    """The condition `cells` that gives some of y [B, C], and leaves the rest free."""
+    return torch.stack([torch.where(is_given, GIVEN, FREE).to(y), y.where(is_given, 0)], dim=1)

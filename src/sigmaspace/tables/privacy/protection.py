@@ -98,7 +98,7 @@ def training_rows(schema: Schema, sheet: Sheet, min_count: int) -> TrainingRows:
     values = schema.values(sheet)
     holders = SheetHolders(schema, sheet, values)
     _require_enough(sheet, holders, min_count)
-    is_borrowed = (values == UNSEEN) & [not column.ordered for column in schema.columns]
+    is_borrowed = schema.is_unseen(values)
     _borrow_for_rare(schema, values)
     groups = holders.groups()
     if groups.max() < holders.rows.max():  # keys have joined different rows

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from sigmaspace.tables.rules.calendar import remainder
 from sigmaspace.tables.rules.expressions import Among, Cell, Expression, Values, scalar, whole_multiples
 from sigmaspace.tables.rules.rule import Axis, Construction, Rule
 
@@ -117,9 +118,7 @@ class Derived(Construction):
         return self._wrapped(value - coordinates[0]) if self.residual else value
 
     def _wrapped(self, x: Tensor) -> Tensor:
-        if not self.levels:
-            return x
-        return x - (x / self.levels).floor() * self.levels
+        return remainder(x, self.levels) if self.levels else x
 
 
 @dataclass(frozen=True)

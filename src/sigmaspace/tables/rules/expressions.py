@@ -12,7 +12,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-from sigmaspace.tables.rules.calendar import PARTS
+from sigmaspace.tables.rules.calendar import PARTS, remainder
 
 #: The values [N] of some columns by their places, or those of all of them as [C, N].
 Values = Mapping[int, Tensor] | Tensor
@@ -227,8 +227,7 @@ class Phase(Function):
     count: int
 
     def __call__(self, values: Values) -> Tensor:
-        slot = whole_multiples(self.operand(values), self.wide)
-        return slot - (slot / self.count).floor() * self.count
+        return remainder(whole_multiples(self.operand(values), self.wide), self.count)
 
 
 def whole_multiples(x: Tensor, unit: float) -> Tensor:

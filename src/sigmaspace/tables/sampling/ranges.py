@@ -15,7 +15,7 @@ from sigmaspace.model.evaluator import Evaluator
 from sigmaspace.sampling.job import SamplingJob
 from sigmaspace.sampling.noise import SeededNoise
 from sigmaspace.tables.model.codec import table_codec_of
-from sigmaspace.tables.model.preconditioning import FREE, GIVEN, ColumnPreconditioning
+from sigmaspace.tables.model.preconditioning import ColumnPreconditioning, cells_given
 from sigmaspace.tables.model.truncated_marginal import TruncatedMarginal
 
 #: As many as a column of numbers has components.
@@ -110,8 +110,8 @@ def _component_weights(
     denoiser = cast(Denoiser, model.denoiser)
     columns = cast(ColumnPreconditioning, denoiser.preconditioning)
     known = torch.tensor(~unknown)
-    y = table_codec_of(model.codec).encode_coordinates(torch.tensor(values.T)).where(known, 0)
-    cells = torch.stack([torch.where(known, GIVEN, FREE).float(), y], dim=1)
+    y = table_codec_of(model.codec).encode_coordinates(torch.tensor(values.T))
+    cells = cells_given(y, known)
 
     def weights(x: Tensor, sigma: Tensor, **condition: Tensor) -> Tensor:
         return columns.weights_without_x(denoiser.predict(x, sigma, **condition), condition["cells"], place)

@@ -184,11 +184,12 @@ class Evidence:
 
         trusted = self.trusted(rule.places)
         has_inputs = ~self.table[list(derived.needs)].isnan().any(0)
-        is_undefined = derived.expected(self.table).isnan() & (has_inputs | ~self.table[place].isnan())
+        has_no_result = derived.expected(self.table).isnan()
+        is_undefined = has_no_result & (has_inputs | ~self.table[place].isnan())
         uses_own = self.count(is_undefined.numpy() & trusted, [place]) >= self.min_count
         derived = replace(derived, uses_own=uses_own)
 
-        is_empty = self.table[place].isnan() & ~derived.expected(self.table).isnan()
+        is_empty = self.table[place].isnan() & ~has_no_result
         derived = replace(derived, has_gaps=bool(is_empty.any()))
 
         (residuals,) = derived.encode(self.table, rule)

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sigmaspace.tables.columns.column import UNSEEN
 from sigmaspace.tables.columns.schema import Schema
 from sigmaspace.tables.rules.rule import Rule
 from sigmaspace.tables.rules.search.calendar_parts import find_calendar_parts
@@ -47,7 +46,7 @@ def find_rules(
     """
     if not (declared or searches):
         return []
-    is_doubtful = (values == UNSEEN) & [not column.ordered for column in schema.columns]
+    is_doubtful = schema.is_unseen(values)
     if is_borrowed is not None:
         is_doubtful |= is_borrowed
     evidence = Evidence(schema.columns, values, is_doubtful, holders, schema.min_count)
