@@ -180,3 +180,20 @@ def test_a_country_of_rare_towns_is_kept():
     table.loc[:7, "country"] = "Czechia"
     (rule,) = rules_of(table)
     assert (rule.text, len(set(rule.right.entries))) == ("city determines country", 5)
+
+
+def test_a_gap_rule_says_which_way_it_goes():
+    table = numbers(a=(0, 9.0), b=(0, 9.0))
+    is_gap = np.random.default_rng(1).random(ROWS) < 0.3
+    together = table.assign(a=table["a"].mask(is_gap), b=table["b"].mask(is_gap))
+    in_turn = table.assign(a=table["a"].mask(is_gap), b=table["b"].where(is_gap))
+    assert texts(together) == ["b is empty where a is"]
+    assert texts(in_turn) == ["b is empty where a is not"]
+
+
+def test_an_order_is_listed_once_though_its_common_values_are_checked():
+    table = numbers(low=(0, 100.0), more=(0, 3.0))
+    table["high"] = (table["low"] + table.pop("more")).round(2)
+    table.loc[table["low"].between(30, 40), "high"] = 41.0
+    (text,) = texts(table)
+    assert text in ("high >= low", "low <= high")

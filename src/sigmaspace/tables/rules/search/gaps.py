@@ -72,6 +72,7 @@ def _gap_text(key: Key, target: Profile, table: Table) -> str:
     name = quoted(target.column.name)
     if not isinstance(key.expression, IsGap):
         return f"{key.title} determines where {name} is empty"
-    if table.entries[-1] == 1:
+    follows_its_gaps = (table.entries[table.keys == 1] == 1).any()
+    if follows_its_gaps:
         return f"{name} is empty where {key.title} is"
     return f"{name} is empty where {key.title} is not"

@@ -54,12 +54,15 @@ def find_orders(evidence: Evidence) -> None:
         if len(evidence.rules) < rules_before + MAX_ORDERS:
             _accept_difference(difference, evidence)
 
+    kept = {frozenset(rule.places) for rule in evidence.rules[rules_before:]}
     above: dict[int, set[int]] = defaultdict(set)
     for high, low, rule in orders:
         if not rule.dirt and _is_above(high.place, low.place, above):
             continue
         if not rule.dirt:
             above[low.place].add(high.place)
+        if frozenset(rule.places) in kept:
+            continue
         if len(evidence.rules) < rules_before + MAX_ORDERS and evidence.chance_of_breaking(rule) > 2 * rule.dirt:
             evidence.accept(rule)
 
