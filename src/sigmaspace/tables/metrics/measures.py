@@ -18,7 +18,7 @@ MAX_PAIRED = 256
 MAX_REAL_CELLS = 10**7
 NO_TREES = "The detector and the usefulness need sigmaspace's tables extra. Run: pip install scikit-learn"
 NO_HELD_OUT = (
-    "There are no held-out rows, so the real rows are training rows, which flatters a model that copies them. "
+    "There are no held-out rows to go by, so the real rows are training rows, which flatters a model that copies them. "
     "Give `evaluate` some with --held-out."
 )
 

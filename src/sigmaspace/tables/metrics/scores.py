@@ -20,7 +20,7 @@ DOUBTFUL = (
 )
 NOT_ATTACKED = (
     f"Privacy is not measured. That needs at least {MIN_ATTACKED} real rows that the model was not trained on, which "
-    "`evaluate` takes with --held-out."
+    "`evaluate` takes with --held-out. Rows that its run held out serve only if they are many, and like the rest."
 )
 #: So many more impossible rows are mentioned even if chance could explain them.
 NOTABLE_EXCESS = 0.01
