@@ -14,7 +14,7 @@ import sigmaspace as ss
 from sigmaspace.devices import CPU
 from sigmaspace.planning import planner
 from sigmaspace.planning.data import Holdout, TrainingData
-from sigmaspace.planning.hooks import hooks_for
+from sigmaspace.planning.hooks import trainer_for
 from sigmaspace.reading.for_training import open_source
 from sigmaspace.training.batches import training_batches
 from sigmaspace.training.trainer import Trainer
@@ -47,9 +47,7 @@ class Planned:
 
     def trainer(self):
         """With the hooks that the plan calls for."""
-        trainer = Trainer(self.model, self.plan, CPU)
-        trainer.hooks = hooks_for(trainer, self.split, self.data.modality.defaults())
-        return trainer
+        return trainer_for(self.model, self.plan, self.split, CPU)
 
     def trained(self):
         """The trainer once it has taken the plan's steps, with nothing validated or saved."""

@@ -6,6 +6,7 @@ from .api.evaluate import evaluate as evaluate
 from .api.likelihood import likelihood as likelihood
 from .api.loading import load as load
 from .api.model import Model as Model
+from .api.own_loop import optimizer as optimizer
 from .api.report import report as report
 from .api.study import study as study
 from .api.train import train as train

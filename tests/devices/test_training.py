@@ -5,13 +5,13 @@ import pytest
 import torch
 from emulation import suspended
 from marks import slow_except
-from runs import assert_same_state, stopping_at
+from runs import PLAIN, VECTORS, Planned, assert_same_state, stopping_at
 from tiny import FLOAT32, IMAGES, LABELS, RECIPES, TABLE, train
 from torch.testing import assert_close
 
 import sigmaspace as ss
 from sigmaspace.training.loss_scale import LossScale
-from sigmaspace.training.optimizers import make_optimizers
+from sigmaspace.training.optimizer import Optimizer
 
 STEPS = 3
 #: The warm-up makes these steps short, and this rate makes up for it.
@@ -118,6 +118,5 @@ def test_complex_weights_which_the_fused_kernel_refuses_are_trained():
     layer = torch.nn.Linear(32, 32, dtype=torch.complex64)
     before = layer.weight.detach().clone()
     layer.weight.real.sum().backward()
-    for optimizer in make_optimizers("muon", layer, 0.1, "float32"):
-        optimizer.step()
+    Optimizer(layer, Planned(VECTORS, lr=0.1, **PLAIN).plan).update(1.0)
     assert_close(layer.weight.detach(), before - 0.1)

@@ -24,10 +24,6 @@ class Diary(Hook):
     def __init__(self):
         self.entries = []
 
-    def transform(self, batch, draws, randomness):
-        self.entries.append("batch")
-        return batch, draws
-
     def after_step(self, progress):
         self.entries.append(progress)
 
@@ -49,7 +45,7 @@ def test_a_hook_sees_each_step_once_over_all_launches_and_has_the_last_word(use,
     with stopping_at(1):
         train(VECTORS, tmp_path, steps=2, **PLAIN)
     train(VECTORS, tmp_path, quiet=False)
-    assert "It saw ['batch', 0.5, 'batch', 1.0, 'finish']." in capsys.readouterr().err
+    assert "It saw [0.5, 1.0, 'finish']." in capsys.readouterr().err
 
 
 class Impatient(Hook):

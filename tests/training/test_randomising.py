@@ -6,8 +6,7 @@ import torch
 from runs import PLAIN, VECTORS, Planned
 
 from sigmaspace.maths.batch import Batch
-from sigmaspace.training.hooks import StepRandomness
-from sigmaspace.training.randomising import Randomiser
+from sigmaspace.training.randomising import Randomiser, StepRandomness
 
 
 @pytest.mark.slow
@@ -27,7 +26,7 @@ def test_labels_are_dropped_at_their_rate_and_a_share_draws_what_the_whole_batch
 
     def labels_and_noise(share):
         randomness = StepRandomness(torch.Generator().manual_seed(0), 4000, share)
-        changed, draws = randomiser(batch.rows(share), randomness, hooks=[])
+        changed, draws = randomiser(batch.rows(share), randomness)
         return torch.cat([changed.condition["label"][:, None], draws.noise], dim=1)
 
     whole = labels_and_noise(slice(0, 4000))

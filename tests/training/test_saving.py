@@ -9,7 +9,7 @@ from runs import PLAIN, VECTORS, Planned, assert_same_weights, stopping_at, trai
 
 import sigmaspace as ss
 from sigmaspace.training.run_folder import RunFolder
-from sigmaspace.training.saving import Saver
+from sigmaspace.training.saving import RunSaver
 
 pytestmark = pytest.mark.usefixtures("blank_previews")
 
@@ -36,12 +36,12 @@ def test_a_checkpoint_is_due_at_each_eighth_and_after_two_minutes(
     trainer = planned.trainer()
     trainer.plan = replace(trainer.plan, **changes)
     trainer.steps = 10
-    assert Saver(trainer, RunFolder(tmp_path)).is_checkpoint_due(seconds, 0.11, progress) == is_due
+    assert RunSaver(trainer, RunFolder(tmp_path)).is_checkpoint_due(seconds, 0.11, progress) == is_due
 
 
 def test_first_weights_that_must_stand_for_the_plateau_are_no_model(planned, tmp_path):
     run = RunFolder(tmp_path)
-    Saver(planned.trainer(), run).start(50.0, starts_in_decay=True)
+    RunSaver(planned.trainer(), run).start(50.0, starts_in_decay=True)
     assert [path.stem for path in run.files()] == ["step-0000000-plateau"]
 
 

@@ -35,7 +35,7 @@ def distill(
     Args:
         model: the teacher, or anything that `load` opens.
         data: examples like those that it was trained on, if there are any at hand.
-        out: the run's folder.
+        out: the run's folder. Without one, nothing is saved.
     """
     training: dict[str, Any] = {"snapshots": 0, "holdout": 0, "init": model, **options}
     teacher = {name: training.pop(name) for name in TEACHER_OPTIONS if name in training}

@@ -9,7 +9,7 @@ from typing import Any, cast
 import torch
 
 from sigmaspace import cluster, registry
-from sigmaspace.api.train_options import given_options, with_token_conditioner
+from sigmaspace.api.train_options import with_token_conditioner
 from sigmaspace.devices import find_device
 from sigmaspace.errors import require_extra
 from sigmaspace.files import file_of, paths_among
@@ -62,9 +62,8 @@ class Launch:
 
 
 @contextmanager
-def launched(data: Any, out: Any, options: TrainOptions) -> Iterator[Launch]:
-    """Check the options, join the other ranks, and claim the run's folder."""
-    data, out, given = given_options(data, out, options)
+def launched(data: Any, out: Any, given: TrainOptions) -> Iterator[Launch]:
+    """Check the options that `given_options` found, join the other ranks, and claim the run's folder."""
     plugins = registry.load_plugins(given.get("plugin"))
     if given.get("tensorboard"):
         require_extra("torch.utils.tensorboard", "tensorboard")

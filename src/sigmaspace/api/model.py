@@ -2,15 +2,18 @@
 
 import os
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, Self, Unpack
 
+import torch
 from torch import Tensor
 
-from sigmaspace.api import sampling
+from sigmaspace.api import own_loop, sampling
 from sigmaspace.editing import edits
 from sigmaspace.editing.sizes import groups_to_edit
 from sigmaspace.files.outputs import require_writable
 from sigmaspace.hub.pushing import push
+from sigmaspace.maths.ema import DEFAULT_SIGMA_REL
+from sigmaspace.maths.objectives import TrainingState
 from sigmaspace.modality import Modality
 from sigmaspace.model.base import BaseModel
 from sigmaspace.model.description import save_model
@@ -19,17 +22,19 @@ from sigmaspace.options.declaration import accepts
 from sigmaspace.options.restoring import RestoreOptions
 from sigmaspace.options.sampling import EditOptions, InpaintOptions, InvertOptions, SampleOptions
 from sigmaspace.options.sharing import PushOptions
+from sigmaspace.options.training import TrainOptions
 from sigmaspace.reading.kinds import modality_for_format
 from sigmaspace.reading.sizes import only_group
 from sigmaspace.restoring.restoration import Restoration, restore
 from sigmaspace.sampling.seeding import with_seed
+from sigmaspace.training.plan import Plan
 
 
 class Model(BaseModel):
     """A denoiser with all that is needed to use it: a codec, conditioners, a prior and a default sampler.
 
-    `train` and `load` return one. Build one yourself only for a training loop of your own. Each
-    argument is then an attribute of the same name.
+    `train` and `load` return one, and `Model.for_data` makes one for a training loop of your own. To put one together
+    by hand, give its parts, or their names. Each is then an attribute of the same name.
 
     Args:
         denoiser: D(x, sigma, **condition), in the model's space. Only a `Denoiser` can be saved.
@@ -44,6 +49,66 @@ class Model(BaseModel):
         guidance: what sampling is guided by when it is given no `guidance`.
         modality: the kind of its data. The default is the built-in kind that suits the codec.
     """
+
+    #: What `for_data` chose for its training, such as the `batch`, the `lr` and the `label_dropout`.
+    plan: Plan | None = None
+
+    @classmethod
+    @accepts(TrainOptions)
+    def for_data(cls, data: Any, **options: Unpack[TrainOptions]) -> Self:
+        """Return the untrained model that `train` would start from, for a training loop of your own.
+
+        Its codec, its conditioners and its mixture are fitted to the data. The network and the learning rate are sized
+        for the budget, so give the `steps` and the `batch` of your loop. Options for saving, and those that change how
+        `train`'s own loop runs, are refused.
+
+        Args:
+            data: anything that `train` reads.
+        """
+        model, plan = own_loop.model_for_data(cls, data, options)
+        model.plan = plan
+        return model
+
+    @property
+    def planned_ema_length(self) -> float:
+        """The default of `EMA`."""
+        return self.plan.ema if self.plan else DEFAULT_SIGMA_REL
+
+    def loss(
+        self,
+        examples: Any,
+        label: Any = None,
+        condition: Any = None,
+        generator: torch.Generator | None = None,
+        state: TrainingState | None = None,
+    ) -> Tensor:
+        """Return the objective's mean loss for a batch, as a scalar on the model's device. So does calling the model.
+
+        In training mode, conditions are dropped and examples are flipped and augmented, as in `train`. In eval mode
+        they are not.
+
+        Args:
+            examples: a tensor or an array [B, ...] in the data's own units and layout, a DataFrame, or a `Batch`.
+            label: each example's class, as in the data.
+            condition: each example's condition, or a dict of several.
+            generator: the source of the noise. The default is torch's global one.
+            state: for an objective that needs the EMA, a teacher or the progress.
+        """
+        return own_loop.loss(self, own_loop.as_batch(self, examples, label, condition), generator, state)
+
+    forward = loss
+
+    def calibrate(self, held_out: Any, label: Any = None, condition: Any = None) -> None:
+        """Fit the default sampler to what the network has learnt, in place, as `train` does after its last step.
+
+        Beside a mixture, that chooses the first noise level and the boost. For a table, it corrects how often each
+        value is sampled. Other models have nothing to fit. Call it on the model that you will sample, `ema.average`.
+
+        Args:
+            held_out: examples that it was not trained on, in any form that `loss` takes. A boost needs 64.
+            label, condition: theirs.
+        """
+        own_loop.calibrate(self, held_out, label, condition)
 
     @property
     def modality(self) -> Modality:

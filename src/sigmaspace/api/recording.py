@@ -1,14 +1,10 @@
 """The record of a run: making it, holding a launch to it, and starting or restoring the run that it describes."""
 
-import json
 from dataclasses import replace
-
-import torch
 
 from sigmaspace import cluster, registry
 from sigmaspace.api.launch import Launch, files_of
 from sigmaspace.errors import InputError
-from sigmaspace.maths.ema import constants
 from sigmaspace.model.base import BaseModel
 from sigmaspace.model.description import describe_for_training
 from sigmaspace.model.encoders import encoder_places
@@ -16,6 +12,7 @@ from sigmaspace.planning.data import TrainingData
 from sigmaspace.reading.for_training import as_source, difference
 from sigmaspace.store.run_record import RunRecord, sources_of
 from sigmaspace.training import replacing
+from sigmaspace.training.data_parallel import start_alike
 from sigmaspace.training.disk import DiskUse
 from sigmaspace.training.plan import Plan, RunBudget
 from sigmaspace.training.protecting import how_to_start_afresh, relative_to
@@ -81,24 +78,9 @@ def require_same_data(launch: Launch, data: TrainingData) -> None:
     raise InputError(f"{launch.run.folder} was trained on other data: {change}. {remedy}")
 
 
-@torch.no_grad()
 def agree_across_ranks(model: BaseModel, record: RunRecord) -> None:
-    """Every rank must have read and chosen the same, and starts from rank zero's weights."""
-    batch = record.settings["batch"]
-    if batch < cluster.world_size():
-        raise InputError(f"A batch of {batch} cannot be shared by {cluster.world_size()} processes. Start fewer.")
-    if cluster.world_size() == 1:
-        return
     settings = {name: value for name, value in record.settings.items() if name != "init"}  # a path on each machine
-    own = json.dumps([record.data, settings, record.model], sort_keys=True)
-    differs = cluster.on_rank_zero(lambda: own) != own
-    if cluster.largest(differs):
-        raise InputError(
-            "The processes differ in their data or devices. Give each the same, and name --net and --batch."
-        )
-    fitted_buffers = map(model.get_buffer, sorted(constants(model)))
-    for tensor in (*model.parameters(), *fitted_buffers):
-        cluster.copy_from_rank_zero(tensor)
+    start_alike(model, record.settings["batch"], [record.data, settings, record.model])
 
 
 def start_or_restore(launch: Launch, record: RunRecord, trainer: Trainer, disk: DiskUse) -> float:

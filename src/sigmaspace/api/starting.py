@@ -1,20 +1,15 @@
 """The model that a launch trains, and its plan: a new model, another one to fine-tune, or that of the run itself."""
 
 import copy
-from dataclasses import replace
-from typing import cast
 
 from torch import nn
 
+from sigmaspace.api import preparing
 from sigmaspace.api.encoders import relocate_encoders
 from sigmaspace.api.launch import Launch
-from sigmaspace.api.loading import load
 from sigmaspace.api.model import Model
-from sigmaspace.data.conditioners.arrays import Standardised
-from sigmaspace.data.resampling import Resample
 from sigmaspace.devices import CPU, seeded
 from sigmaspace.errors import InputError
-from sigmaspace.model.base import BaseModel
 from sigmaspace.model.description import build_model
 from sigmaspace.model.encoders import locate_encoders
 from sigmaspace.planning import planner
@@ -40,16 +35,12 @@ def existing_model(launch: Launch) -> Model | None:
 
 def model_and_plan(launch: Launch, model: Model | None, data: TrainingData) -> tuple[Model, Plan]:
     """A model that is ready to train, or to take a checkpoint. `model` is the `existing_model`."""
-    if model is None:
-        model, plan = planner.plan_new_model(Model, data, launch.options, launch.device)
-    elif launch.record is None:
-        plan = planner.plan_finetuning(model, data, launch.options, launch.device)
-    else:
-        plan = planner.plan_resuming(model, launch.record.settings, launch.options, launch.given, launch.device)
-        if not launch.has_checkpoint:
-            _prepare_again(launch, model, data, plan)
-    frozen.require_trainable(model)
-    model.has_null_condition = plan.label_dropout > 0 or not data.dataset.condition_names
+    if model is None or launch.record is None:
+        return preparing.first_plan(Model, model, data, launch.options, launch.device)
+    plan = planner.plan_resuming(model, launch.record.settings, launch.options, launch.given, launch.device)
+    if not launch.has_checkpoint:
+        _prepare_again(launch, model, data, plan)
+    preparing.make_ready(model, data, plan)
     return model, plan
 
 
@@ -67,17 +58,7 @@ def _initial_model(launch: Launch) -> Model:
     source = launch.given.get("init", launch.options["init"])
     if source is None:
         raise InputError("This run was given its first model from Python, and has no checkpoint. Pass that again.")
-    if isinstance(source, BaseModel):
-        model = cast(Model, copy.deepcopy(source).cpu())
-    else:
-        model = load(source, network=_given_network(launch), device="cpu")
-    model.require("denoising", "Further training")
-    model._thaw()
-    resample = cast(Resample | None, launch.options.get("resample"))
-    for name, conditioner in model.conditioners.items():
-        if resample and isinstance(conditioner, Standardised):
-            model.conditioners[name] = replace(conditioner, codec=conditioner.codec.resizing(resample))
-    return model
+    return preparing.initial_model(Model, source, _given_network(launch), launch.options)
 
 
 def _rebuilt_model(launch: Launch, record: RunRecord) -> Model:

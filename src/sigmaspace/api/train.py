@@ -8,12 +8,14 @@ from typing import Any, Unpack, cast
 
 from sigmaspace import cluster
 from sigmaspace.api import recording, starting
+from sigmaspace.api.in_memory import train_in_memory
 from sigmaspace.api.launch import Launch, launched
 from sigmaspace.api.model import Model
+from sigmaspace.api.train_options import given_options
 from sigmaspace.options.declaration import accepts
 from sigmaspace.options.training import TrainOptions
 from sigmaspace.planning.data import Holdout, Split, TrainingData
-from sigmaspace.planning.hooks import hooks_for
+from sigmaspace.planning.hooks import trainer_for
 from sigmaspace.planning.summary import summary
 from sigmaspace.progress import Progress
 from sigmaspace.reading.for_training import open_source
@@ -23,9 +25,9 @@ from sigmaspace.training.batches import training_batches
 from sigmaspace.training.disk import DiskUse
 from sigmaspace.training.hooks import Clock
 from sigmaspace.training.loop import Loop, require_learnt
-from sigmaspace.training.monitor import Monitor
+from sigmaspace.training.monitor import RunMonitor
 from sigmaspace.training.previews import Previewer
-from sigmaspace.training.saving import Saver
+from sigmaspace.training.saving import RunSaver
 from sigmaspace.training.settings import with_train_defaults
 from sigmaspace.training.trainer import Trainer
 from sigmaspace.training.writer import Writer
@@ -33,19 +35,23 @@ from sigmaspace.training.writer import Writer
 
 @accepts(TrainOptions)
 def train(data: Any = None, out: str | os.PathLike[str] | None = None, **options: Unpack[TrainOptions]) -> Model:
-    """Train a model, keep the run in a folder, and return the model with its EMA weights.
+    """Train a model, and return it with its EMA weights.
 
     By default a Gaussian mixture is fitted to the data, and the network learns to correct its denoiser.
     `paper=True`, or another `recipe`, gives a published design instead.
 
-    The same call again resumes the run, or returns its model if it is finished. A signal saves the
+    With a folder, the same call again resumes the run, or returns its model if it is finished. A signal saves the
     run and raises `Unfinished`. An option that takes the name of a choice also takes the object itself.
 
     Args:
         data: a path, a DataFrame, an array, a tensor, a PyTorch Dataset or DataLoader, a Hugging Face data set, or a
             `Source`. A path may be a folder or a pattern of shards.
-        out: the run's folder. This and `data` may come from the config file instead.
+        out: the folder to keep the run in. Without one, nothing is saved, and a signal ends the training early and
+            returns the model so far. This and `data` may come from the config file instead.
     """
+    data, out, options = given_options(data, out, options)
+    if out is None:
+        return train_in_memory(data, options)
     with launched(data, out, options) as launch:
         existing_model = starting.existing_model(launch)
         training_data, started = _open_data(launch, existing_model)
@@ -56,8 +62,7 @@ def train(data: Any = None, out: str | os.PathLike[str] | None = None, **options
 
         holdout = Holdout(plan.holdout, plan.max_held_out)
         split = training_data.split(model.codec.format, holdout, plan.workers, pinned=launch.device.type == "cuda")
-        trainer = Trainer(model, plan, launch.device)
-        trainer.hooks = hooks_for(trainer, split, training_data.modality.defaults())
+        trainer = trainer_for(model, plan, split, launch.device)
         disk = DiskUse.of(trainer, may_keep_one="keep" not in launch.options)
         earlier_seconds = recording.start_or_restore(launch, record, trainer, disk)
 
@@ -65,7 +70,7 @@ def train(data: Any = None, out: str | os.PathLike[str] | None = None, **options
         if _is_finished(trainer, earlier_seconds):
             _say_it_is_finished(launch, trainer, bar)
         else:
-            bar.say(*summary(training_data, split.held_out, trainer, record.settings, disk))
+            bar.say(*summary(training_data, split.held_out, trainer, record.settings, str(disk)))
             clock = Clock(started - earlier_seconds, launch.stop)
             _run(launch, trainer, training_data, split, disk, clock, earlier_seconds, bar)
         cluster.on_rank_zero(lambda: replacing.remove_replaced(launch.run))
@@ -127,8 +132,8 @@ def _run(
     source = modality.defaults().batch_source(model, split.training, trainer.plan)
     batches = training_batches(source, model, trainer.plan, first_step=trainer.steps)
     previewer = Previewer(modality.preview_count(format), partial(modality.preview, format=format))
-    monitor = Monitor(trainer, split.training, split.held_out, run, previewer)
-    saver = Saver(trainer, run, keeps_one_checkpoint=disk.checkpoints == 1)
+    monitor = RunMonitor(trainer, split.training, split.held_out, run, previewer)
+    saver = RunSaver(trainer, run, keeps_one_checkpoint=disk.checkpoints == 1)
     with split.training.attach(run.folder, bar.say), closing(batches), bar:
         Loop(trainer, batches, monitor, saver, clock, bar).run(earlier_seconds)
     cluster.barrier()  # the other ranks may go on to load what rank zero has saved

@@ -1,6 +1,7 @@
 """The options that a call of `train` was given, by its caller and by a config file."""
 
 import shlex
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, cast
 
@@ -15,6 +16,9 @@ from sigmaspace.pretrained.encoder import full_name
 from sigmaspace.registry import is_loaded
 from sigmaspace.training.settings import OPTIONS
 
+#: The options that act on a run's folder, and those that act on its loop.
+FOLDER_OPTIONS = ("overwrite", "snapshots", "save_every", "keep", "tensorboard")
+LOOP_OPTIONS = ("callback", "compile", "cuda_graphs", "micro_batch", "activation_checkpointing", "workers")
 BUDGETS = {"minutes", "steps"}
 #: All that a config file may hold. An option with no flag takes a Python object.
 CONFIG_KEYS = declared(ConfigKeys) | {
@@ -33,10 +37,15 @@ def given_options(data: Any, out: Any, options: TrainOptions) -> tuple[Any, Any,
         options = _over_config(config, Path(config_path), options, has_data=data is not None)
     if data is None:
         raise InputError("Give the data to train on, or a config file that names it.")
-    if out is None:
-        raise InputError("Give a folder for the run (--out), or a config file that names it.")
     _require_consistent(options)
     return data, out, _spelt_out(options)
+
+
+def refuse_options(options: TrainOptions, names: Iterable[str], reason: str) -> None:
+    """Refuse those of these options that were given, and would change nothing. The `reason` is a sentence."""
+    given = [name for name in names if options.get(name)]
+    if given:
+        raise InputError(f"{reason} Remove {', '.join(given)}.")
 
 
 def _over_config(config: dict[str, Any], path: Path, options: TrainOptions, has_data: bool) -> TrainOptions:

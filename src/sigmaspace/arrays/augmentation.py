@@ -12,7 +12,7 @@ from sigmaspace.devices import send
 from sigmaspace.maths.batch import Batch
 from sigmaspace.maths.objectives import Draws
 from sigmaspace.training.batches import moved
-from sigmaspace.training.hooks import Hook, StepRandomness
+from sigmaspace.training.randomising import StepRandomness
 
 SCALE_STD = 0.2
 STRETCH_STD = 0.2
@@ -20,13 +20,13 @@ SHIFT_STD = 0.125
 
 
 @dataclass(frozen=True)
-class Augment(Hook):
+class Augment:
     """Applies each geometric transform to an image with this `probability`, and tells the network which it did."""
 
     probability: float
     conditioners: Conditioners
 
-    def transform(self, batch: Batch, draws: Draws, randomness: StepRandomness) -> tuple[Batch, Draws]:
+    def __call__(self, batch: Batch, draws: Draws, randomness: StepRandomness) -> tuple[Batch, Draws]:
         labels = draw_labels(randomness.batch_size, self.probability, randomness.generator)[randomness.share]
         batch = moved(batch, self.conditioners, lambda images: augment(images, labels))
         return batch._replace(condition={**batch.condition, AUGMENTATION: labels}), draws

@@ -2,12 +2,12 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import typer
 
 from sigmaspace.cli.flags import DATA, argument, flag, with_flags
-from sigmaspace.errors import Unfinished, printable
+from sigmaspace.errors import InputError, Unfinished, printable
 from sigmaspace.options.training import TrainOptions
 
 #: EX_TEMPFAIL of sysexits.h: try again.
@@ -28,7 +28,10 @@ def train(
         missing = "--out" if data else "DATA"
         raise typer.BadParameter("Give it, or a --config file that has it.", param_hint=missing)
     from sigmaspace.api import train as api
+    from sigmaspace.api.train_options import given_options
 
+    if out is None and not given_options(data, out, cast(TrainOptions, options))[1]:
+        raise InputError("Give a folder for the run (--out), or a config file that names it.")
     with exiting_if_unfinished():
         api.train(data, out, **options)
 

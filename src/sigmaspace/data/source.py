@@ -146,6 +146,11 @@ class ArraySource(Source):
     fetching: Fetching = field(default_factory=Fetching)
     ignores_layout: bool = False
 
+    @classmethod
+    def of_batch(cls, batch: Batch) -> Self:
+        """All the examples of a batch."""
+        return cls(as_dataset(batch), np.arange(len(batch.y)))
+
     def indices(self, size: int, seed: int, share: slice) -> Callable[[int], np.ndarray]:
         """A function that gives the rows of the data that are in a step's batch."""
 

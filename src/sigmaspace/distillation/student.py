@@ -3,10 +3,9 @@
 import math
 from dataclasses import replace
 
-import numpy as np
 import torch
 
-from sigmaspace.data.source import ArraySource, Source, as_dataset
+from sigmaspace.data.source import ArraySource, Source
 from sigmaspace.distillation.no_data import NoData
 from sigmaspace.distillation.objective import Distillation
 from sigmaspace.errors import InputError, notify
@@ -101,7 +100,7 @@ def _own_samples(model: BaseModel, source: NoData, precision: str, passes: float
         samples = job.samples().run()
     else:  # a source gives latents, so decoding them all the way would be wasted
         samples = batch_codec.decode(torch.cat([job.final_states(rows) for rows in job.batches()]))
-    return ArraySource(as_dataset(drawn._replace(y=samples)), np.arange(count))
+    return ArraySource.of_batch(drawn._replace(y=samples))
 
 
 def _require_valid_range(model: BaseModel, objective: Distillation) -> None:

@@ -40,14 +40,14 @@ class Denoiser(nn.Module):
         self,
         network: nn.Module,
         preconditioning: Preconditioning | str = "edm",
-        sigma_range: tuple[float, float] | Schedule = (0.002, 80.0),
+        sigma_range: tuple[float, float] | Schedule | str = (0.002, 80.0),
         features: FourierFeatures | None = None,
     ) -> None:
         super().__init__()
         self.network = network
         self.preconditioning: Preconditioning = create("preconditioning", preconditioning)
         # Saved files hold a learned schedule's parameters under the name `span`.
-        self.span = sigma_range
+        self.span: tuple[float, float] | Schedule = create("schedule", sigma_range)
         self.features = features
 
     @property

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from sigmaspace.errors import InputError, require_positive
 from sigmaspace.maths.schedules import Schedule, Table
-from sigmaspace.registry import register
+from sigmaspace.registry import create_named_fields, register
 
 __all__ = ["Density", "Discrete", "LogNormal", "LogUniform", "Uniform"]
 
@@ -75,6 +75,7 @@ class Uniform(Density):
     sigma_max: float | None = None
 
     def __post_init__(self) -> None:
+        create_named_fields(self)
         require_positive(sigma_min=self.sigma_min, sigma_max=self.sigma_max)
         if not self._times[0] < self._times[1]:
             raise InputError(
@@ -98,6 +99,7 @@ class Discrete(Uniform):
     """A uniform distribution over the integer timesteps of a `Table` schedule, as in DDPM."""
 
     def __post_init__(self) -> None:
+        create_named_fields(self)
         if not isinstance(self.schedule, Table):
             raise InputError("The discrete density needs a table for its schedule, such as iddpm or a file of betas.")
         super().__post_init__()

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from sigmaspace.maths.schedules import Schedule
+from sigmaspace.registry import create_named_fields
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,9 @@ class Dynamics:
 
     schedule: Schedule
     beta: Callable[[Tensor], Tensor | float] | float = 0.0
+
+    def __post_init__(self) -> None:
+        create_named_fields(self)
 
     def flow(self, x: Tensor, t: Tensor, denoised: Tensor) -> Tensor:
         """Return the velocity of the probability-flow ODE, (s' / s) x + (sigma' / sigma) (x - s D)."""

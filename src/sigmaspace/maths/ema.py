@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from sigmaspace.errors import InputError
 
 Module = TypeVar("Module", bound=nn.Module)
+DEFAULT_SIGMA_REL = 0.05
 MAX_SIGMA_REL = 12**-0.5  # the EMA length of a uniform average
 
 
@@ -72,14 +73,17 @@ class EMA(Generic[Module]):
 
     Args:
         module: The module being trained.
-        sigma_rel: The EMA length: the profile's standard deviation as a fraction of the run, at most 0.2886.
+        sigma_rel: The EMA length: the profile's standard deviation as a fraction of the run, at most 0.2886. The
+            default is 0.05, or for a model of `Model.for_data` what `train` would take.
 
     Attributes:
         average: A copy of the module with the averaged weights, in at least float32. Its buffers and its frozen
             weights are copied, not averaged.
     """
 
-    def __init__(self, module: Module, sigma_rel: float = 0.05) -> None:
+    def __init__(self, module: Module, sigma_rel: float | None = None) -> None:
+        if sigma_rel is None:
+            sigma_rel = getattr(module, "planned_ema_length", DEFAULT_SIGMA_REL)
         self.module = module
         self.exponent = power_exponent(sigma_rel)
         self.steps = 0

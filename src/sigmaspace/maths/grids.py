@@ -12,7 +12,7 @@ from torch import Tensor
 from sigmaspace.errors import InputError, require_at_most, require_positive
 from sigmaspace.maths import schedules
 from sigmaspace.maths.schedules import Schedule
-from sigmaspace.registry import register
+from sigmaspace.registry import create_named_fields, register
 
 MAX_STEPS = 1_000_000
 
@@ -87,6 +87,9 @@ class Uniform(Grid):
     """A grid that is uniform in the time t of a given schedule."""
 
     schedule: Schedule
+
+    def __post_init__(self) -> None:
+        create_named_fields(self)
 
     def levels(self, ramp: Tensor, sigma_min: float, sigma_max: float) -> Tensor:
         first, last = self.schedule.time(ramp.new_tensor([sigma_max, sigma_min]))

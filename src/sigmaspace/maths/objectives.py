@@ -18,7 +18,7 @@ from sigmaspace.maths.schedules import Learned, Schedule
 from sigmaspace.maths.support import Support
 from sigmaspace.maths.tensors import at_least_float32, constant, per_example, working_type
 from sigmaspace.maths.variational import step_kl, vdm_decoder
-from sigmaspace.registry import register
+from sigmaspace.registry import create, register
 
 
 class Draws(NamedTuple):
@@ -124,10 +124,12 @@ class DenoisingLoss(Objective):
         weight: lambda(sigma).
     """
 
-    def __init__(self, density: densities.Density | None = None, weight: weights.Weight | None = None) -> None:
+    def __init__(
+        self, density: densities.Density | str | None = None, weight: weights.Weight | str | None = None
+    ) -> None:
         super().__init__()
-        self.density = density or densities.LogNormal()
-        self.weight = weight or weights.EDM()
+        self.density: densities.Density = create("density", density or "log-normal")
+        self.weight: weights.Weight = create("weight", weight or "edm")
 
     def loss(self, denoiser: Denoise, batch: Batch, draws: Draws, state: TrainingState) -> dict[str, Tensor]:
         sigma = self.density.quantile(draws.uniform)
@@ -155,11 +157,11 @@ class VariationalBound(Objective):
     """
 
     def __init__(
-        self, schedule: Schedule, support: Support, timesteps: int | None = None, sigma_data: float = 0.5
+        self, schedule: Schedule | str, support: Support, timesteps: int | None = None, sigma_data: float = 0.5
     ) -> None:
         super().__init__()
         require_positive(timesteps=timesteps)
-        self.schedule = schedule
+        self.schedule: Schedule = create("schedule", schedule)
         self.support = support
         self.timesteps = timesteps
         self.sigma_data = sigma_data

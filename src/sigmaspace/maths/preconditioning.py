@@ -16,7 +16,7 @@ from sigmaspace.maths.batch import Batch
 from sigmaspace.maths.capabilities import Capability, Part
 from sigmaspace.maths.schedules import Schedule
 from sigmaspace.maths.tensors import batched_sigma, per_example
-from sigmaspace.registry import register
+from sigmaspace.registry import create_named_fields, register
 
 __all__ = [
     "EDM",
@@ -182,6 +182,9 @@ class ScaledScore(Preconditioning):
 
     schedule: Schedule = field(default_factory=schedules.VE)
 
+    def __post_init__(self) -> None:
+        create_named_fields(self)
+
     def c_in(self, sigma: Tensor) -> Tensor:
         return self.schedule.scale(sigma)
 
@@ -201,6 +204,9 @@ class OnSchedule(Preconditioning):
 
     schedule: Schedule = field(default_factory=schedules.VP)
     time_scale: float | None = None
+
+    def __post_init__(self) -> None:
+        create_named_fields(self)
 
     def c_in(self, sigma: Tensor) -> Tensor:
         return self.schedule.scale(sigma)

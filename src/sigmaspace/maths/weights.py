@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from sigmaspace.errors import require_positive
 from sigmaspace.maths.preconditioning import Preconditioning
 from sigmaspace.maths.tensors import to_like
-from sigmaspace.registry import register
+from sigmaspace.registry import create_named_fields, register
 
 __all__ = ["EDM", "SNR", "Constant", "Learned", "MinSNR", "Native", "Weight"]
 
@@ -110,6 +110,9 @@ class Native(Weight):
     """The weighting lambda = 1 / c_out^2, which gives the unweighted error of the network's own output."""
 
     preconditioning: Preconditioning
+
+    def __post_init__(self) -> None:
+        create_named_fields(self)
 
     def __call__(self, sigma: Tensor) -> Tensor:
         return self.preconditioning.c_out(sigma) ** -2

@@ -60,6 +60,9 @@ class Calibration(NamedTuple):
     starts: Starts
     boost: float
 
+    def give_to(self, model: BaseModel) -> None:
+        model.saved_sampler = replace(model.saved_sampler, starts=self.starts, boost=self.boost)
+
     def __str__(self) -> str:
         (_, one_step_start, _), _, (steps, start, _), _ = self.starts
         return (
@@ -110,8 +113,7 @@ class Calibrate(Hook):
 
     def _adopt(self, calibration: Calibration) -> None:
         self.calibration = calibration
-        model = self.trainer.result
-        model.saved_sampler = replace(model.saved_sampler, starts=calibration.starts, boost=calibration.boost)
+        calibration.give_to(self.trainer.result)
 
 
 @dataclass

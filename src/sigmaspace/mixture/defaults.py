@@ -1,5 +1,6 @@
 """The defaults of a model whose network corrects a Gaussian mixture, and where that is the default."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -12,7 +13,7 @@ from sigmaspace.maths.objectives import DenoisingLoss, Objective
 from sigmaspace.maths.preconditioning import EDM, Preconditioning
 from sigmaspace.maths.priors import Prior
 from sigmaspace.mixture import budget, refitting
-from sigmaspace.mixture.calibration import Calibrate, can_be_calibrated
+from sigmaspace.mixture.calibration import Calibrate, Calibrator, can_be_calibrated
 from sigmaspace.mixture.noise_levels import log_normal_beside_a_mixture, log_normal_with_captions
 from sigmaspace.mixture.parts import MixturePart, MixturePreconditioning, MixturePrior
 from sigmaspace.mixture.search import MAX_COMPONENTS
@@ -23,6 +24,7 @@ from sigmaspace.registry import as_text, describe
 from sigmaspace.training.defaults import Defaults, FittedPart
 from sigmaspace.training.hooks import Hook
 from sigmaspace.training.networks import is_built_in
+from sigmaspace.training.plan import Plan
 from sigmaspace.training.task import Task
 from sigmaspace.training.trainer import Trainer
 
@@ -136,6 +138,11 @@ class MixtureDefaults(Defaults):
         if trainer.plan.calibrates:
             return [Calibrate(trainer, training, held_out)]
         return []
+
+    def calibrate(self, model: BaseModel, held_out: Source, plan: Plan) -> None:
+        if can_be_calibrated(model):
+            calibrator = Calibrator(model, plan.precision, passes=math.inf, is_inherited=plan.is_finetuning)
+            calibrator.calibration(held_out, held_out, plan.boost).give_to(model)
 
 
 def _mixture_is_default(task: Task) -> bool:

@@ -100,7 +100,7 @@ class Modality:
     def defaults(self) -> Defaults:
         """What a run chooses where the user does not. The default is EDM, beside a Gaussian mixture of the data.
 
-        To change the network, or to add a `Hook` that augments each batch, extend the `Defaults` that this returns.
+        To change the network, or to add a transform that augments each batch, extend the `Defaults` that this returns.
         The mixture is fitted to the examples as they were read, with no augmentation.
         """
         return MixtureDefaults()

@@ -13,18 +13,21 @@ from sigmaspace.data.conditioners import Classes, Conditioner
 from sigmaspace.data.conditioners.base import LABEL, Conditioners
 from sigmaspace.devices import CPU, evaluating
 from sigmaspace.errors import InputError
+from sigmaspace.maths import densities
 from sigmaspace.maths.boosting import boosted
 from sigmaspace.maths.capabilities import Capability, Part
 from sigmaspace.maths.denoiser import Condition, Denoise, Denoiser, sigma_range_of
 from sigmaspace.maths.objectives import Objective
-from sigmaspace.maths.preconditioning import Preconditioning
-from sigmaspace.maths.priors import Isotropic, Prior
+from sigmaspace.maths.preconditioning import EDM, Preconditioning
+from sigmaspace.maths.priors import Prior
 from sigmaspace.maths.schedules import Schedule
 from sigmaspace.model.guidance import Guidance
 from sigmaspace.networks import sizing
 from sigmaspace.pretrained.encoder import Pretrained
 from sigmaspace.recipes.design import default_sampler
+from sigmaspace.recipes.prediction_defaults import weight_for
 from sigmaspace.recipes.sampler import Sampler
+from sigmaspace.registry import create
 
 NO_NULL_CONDITION = (
     "needs the model without its class or condition, which it never learnt, "
@@ -44,14 +47,14 @@ class BaseModel(nn.Module):
         denoiser: nn.Module,
         codec: BaseCodec,
         *,
-        conditioners: Mapping[str, Conditioner] | None = None,
-        prior: Prior | None = None,
+        conditioners: Mapping[str, Conditioner | str] | None = None,
+        prior: Prior | str | None = None,
         sigma_data: float | None = None,
         sampler: Sampler | None = None,
         paper_sampler: Sampler | None = None,
-        schedule: Schedule | None = None,
-        objective: Objective | None = None,
-        guidance: float | Guidance | Sequence[float | Guidance] | None = None,
+        schedule: Schedule | str | None = None,
+        objective: Objective | str | None = None,
+        guidance: float | str | Guidance | Sequence[float | str | Guidance] | None = None,
         modality: Any = None,
     ) -> None:
         super().__init__()
@@ -61,16 +64,18 @@ class BaseModel(nn.Module):
         self.codec = codec
         self.guidance = guidance
         #: The kind of its data. The engine only saves it, and never asks which it is.
-        self.modality = modality
-        self.conditioners = Conditioners(conditioners or {})
+        self.modality = create("modality", modality)
+        self.conditioners = Conditioners(
+            {name: create("conditioner", part) for name, part in (conditioners or {}).items()}
+        )
         self.sigma_data = sigma_data or getattr(self.preconditioning, "sigma_data", SIGMA_DATA)
-        self.prior = prior or Isotropic(self.sigma_data)
+        self.prior: Prior = create("prior", prior or "isotropic", sigma_data=self.sigma_data)
         self.prior.attach(self.preconditioning)
         #: The samplers as they are saved, before they are cut to the denoiser's range.
         self.saved_sampler = sampler or default_sampler(_finite_sigma_range(denoiser))
         self.saved_paper_sampler = paper_sampler
-        self.schedule = schedule
-        self.objective = objective
+        self.schedule: Schedule | None = create("schedule", schedule)
+        self.objective: Objective | None = create("objective", objective, **self._objective_context(objective))
         #: False if training never dropped the conditions, so that the network cannot do without them.
         self.has_null_condition = True
         self._frozen_weights: list[str] = []
@@ -82,6 +87,16 @@ class BaseModel(nn.Module):
         self.file: Path | None = None
         #: The files of its run or folder, and all that it was made from: data, plugins, and earlier models' sources.
         self.sources: list[Path] = []
+
+    def _objective_context(self, objective: Objective | str | None) -> dict[str, Any]:
+        """What an objective that is given by name may take of the other parts."""
+        if not isinstance(objective, str):
+            return {}
+        sigma_min, sigma_max = _finite_sigma_range(self.denoiser)
+        context = {"density": densities.LogNormal(), "weight": weight_for(self.preconditioning or EDM())}
+        parts = {"schedule": self.schedule, "preconditioning": self.preconditioning, "support": self.codec.support}
+        given = {name: part for name, part in parts.items() if part is not None}
+        return context | given | {"sigma_min": sigma_min, "sigma_max": sigma_max}
 
     @property
     def sampler(self) -> Sampler:

@@ -25,7 +25,7 @@ from sigmaspace.training.task import Task
 def adapt(model: BaseModel, task: Task, modality: Modality) -> None:
     """Change, in place, a model that a run starts from."""
     model.objective = modality.defaults().finetuning_objective(model)
-    objective = _objective_for(model, task.options.get("objective"))
+    objective = objective_for(model, task.options.get("objective"))
     if isinstance(objective, Distillation):
         _prepare_to_distil(model, objective, task)
     else:
@@ -74,7 +74,7 @@ def _is_coupled(model: BaseModel) -> bool:
     return objective is not None and changes_coupling(objective, model.codec.shape, model.null_condition(1))
 
 
-def _objective_for(model: BaseModel, choice: str | Objective | None) -> Objective:
+def objective_for(model: BaseModel, choice: str | Objective | None) -> Objective:
     """The objective that is chosen, with the model's own density and weight, or else the model's own."""
     if choice is None and model.objective is not None:
         return model.objective

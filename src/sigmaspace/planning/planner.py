@@ -24,7 +24,7 @@ from sigmaspace.planning.conditioners import new_conditioners
 from sigmaspace.planning.data import Holdout, TrainingData
 from sigmaspace.training.defaults import Defaults
 from sigmaspace.training.disk import affordable_snapshots
-from sigmaspace.training.optimizers import affordable_block
+from sigmaspace.training.muon import affordable_block
 from sigmaspace.training.plan import PASSES_PER_STEP, Plan, RunBudget
 from sigmaspace.training.settings import OPTIONS, with_train_defaults
 from sigmaspace.training.task import Compute, Task

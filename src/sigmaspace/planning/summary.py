@@ -23,7 +23,6 @@ from sigmaspace.model import summary as model_summary
 from sigmaspace.model.base import BaseModel
 from sigmaspace.options.declaration import flag_for
 from sigmaspace.planning.data import TrainingData
-from sigmaspace.training.disk import DiskUse
 from sigmaspace.training.reproducing import as_flags
 from sigmaspace.training.settings import OPTIONS, as_config_value, recorded, with_train_defaults
 from sigmaspace.training.trainer import Trainer
@@ -35,7 +34,7 @@ ARRAY_NOUNS = {1: "a signal", 2: "an image", 3: "a volume"}
 
 
 def summary(
-    data: TrainingData, held_out: Source | None, trainer: Trainer, settings: Mapping[str, Any], disk: DiskUse
+    data: TrainingData, held_out: Source | None, trainer: Trainer, settings: Mapping[str, Any], disk: str
 ) -> list[str]:
     """The lines that a run prints before its first step. `settings` are those of its record."""
     rows = [
@@ -43,7 +42,7 @@ def summary(
         ("--holdout", _held_out(held_out, trainer.plan.keeps_best)),
         *choices(trainer.model, settings),
         *_frozen_rows(trainer.model, trainer.plan.is_finetuning),
-        ("disk", str(disk)),
+        ("disk", disk),
         ("--device", _machine(trainer)),
     ]
     return [f"{name:<18} {text}" for name, text in rows]

@@ -14,7 +14,7 @@ from sigmaspace.maths import grids
 from sigmaspace.maths.integration import evaluation_levels
 from sigmaspace.maths.schedules import Schedule
 from sigmaspace.maths.solvers import Churn, Solver
-from sigmaspace.registry import create, describe, is_registered, register, spell
+from sigmaspace.registry import create, create_named_fields, describe, is_registered, register, spell
 
 #: Rows of a count of steps, the first noise level for that count, and the last.
 Starts: TypeAlias = Sequence[Sequence[float]]
@@ -51,6 +51,7 @@ class Sampler:
     boost: float = 1.0
 
     def __post_init__(self) -> None:
+        create_named_fields(self)
         require_positive(boost=self.boost)
         rows = tuple(map(tuple, self.starts))
         if not all(map(_is_valid_start, rows)) or any(fewer[0] >= more[0] for fewer, more in pairwise(rows)):

@@ -40,6 +40,7 @@ __all__ = [
     "NAMES",
     "as_text",
     "create",
+    "create_named_fields",
     "describe",
     "find",
     "fitted",
@@ -117,6 +118,17 @@ def _require_types(options: Mapping[str, Any], parameters: Mapping[str, inspect.
             raise TypeError(f"{key} cannot be {str(value)[:60]}")
         if annotation in (int, int | None) and value is not None and value > MAX_COUNT:
             raise ValueError(f"{key} can be at most {MAX_COUNT:,}")
+
+
+def create_named_fields(choice: Any) -> None:
+    """In a frozen dataclass, replace the name of a choice by its object, in each field that is called after a kind."""
+    context: dict[str, Any] = {}
+    for field in sorted(dataclasses.fields(choice), key=lambda field: field.name != "schedule"):  # which others take
+        value = getattr(choice, field.name)
+        if is_kind(field.name) and isinstance(value, str):
+            value = create(field.name, value, **context)
+            object.__setattr__(choice, field.name, value)
+        context[field.name] = value
 
 
 def takes(kind: str, choice: object, name: str) -> bool:

@@ -1,5 +1,6 @@
 """Summing gradients over processes with `DistributedDataParallel` (DDP), while the backward pass is still running."""
 
+import json
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -10,6 +11,8 @@ from torch.nn.parallel import DistributedDataParallel
 
 from sigmaspace import cluster
 from sigmaspace.devices import autocast, evaluating
+from sigmaspace.errors import InputError
+from sigmaspace.maths.ema import constants
 from sigmaspace.model.base import BaseModel
 from sigmaspace.training.memory import trial_pass
 
@@ -60,6 +63,24 @@ class DataParallel:
         syncing = nullcontext() if sync else self.ddp.no_sync()
         with syncing, cluster.communicating():
             (self.ddp(loss) * cluster.world_size()).backward()  # DDP takes the mean
+
+
+@torch.no_grad()
+def start_alike(model: BaseModel, batch: int, choices: object) -> None:
+    """Every rank must have the same `choices`, which are JSON, and starts from rank zero's weights."""
+    if batch < cluster.world_size():
+        raise InputError(f"A batch of {batch} cannot be shared by {cluster.world_size()} processes. Start fewer.")
+    if cluster.world_size() == 1:
+        return
+    own = json.dumps(choices, sort_keys=True)
+    differs = cluster.on_rank_zero(lambda: own) != own
+    if cluster.largest(differs):
+        raise InputError(
+            "The processes differ in their data or devices. Give each the same, and name --net and --batch."
+        )
+    fitted_buffers = map(model.get_buffer, sorted(constants(model)))
+    for tensor in (*model.parameters(), *fitted_buffers):
+        cluster.copy_from_rank_zero(tensor)
 
 
 def _by_last_gradient(model: BaseModel, precision: str) -> list[str]:

@@ -19,8 +19,9 @@ from sigmaspace.networks.sizing import Workload
 from sigmaspace.recipes.design import Design, Overrides, Tailoring, design
 from sigmaspace.training.batches import encoded, for_denoiser
 from sigmaspace.training.hooks import Hook
-from sigmaspace.training.optimizers import MUON_MIN_WIDTH
+from sigmaspace.training.muon import MUON_MIN_WIDTH
 from sigmaspace.training.plan import Plan
+from sigmaspace.training.randomising import Transform
 from sigmaspace.training.task import Task
 from sigmaspace.training.trainer import Trainer
 
@@ -190,6 +191,13 @@ class Defaults:
         """The source that the steps take their batches from."""
         return training
 
-    def hooks(self, trainer: Trainer, training: Source, held_out: Source | None) -> list[Hook]:
-        """The run's further hooks, such as an augmentation. A subclass adds to those of `super()`."""
+    def transforms(self, model: BaseModel, plan: Plan) -> list[Transform]:
+        """Further changes to each batch, such as an augmentation. `Model.loss` makes them too."""
         return []
+
+    def hooks(self, trainer: Trainer, training: Source, held_out: Source | None) -> list[Hook]:
+        """The run's further hooks. A subclass adds to those of `super()`."""
+        return []
+
+    def calibrate(self, model: BaseModel, held_out: Source, plan: Plan) -> None:
+        """Fit a model's sampling to what it has learnt in a user's own loop, as the `hooks` do when a run ends."""

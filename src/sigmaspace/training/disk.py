@@ -105,13 +105,10 @@ class DiskUse:
 
 
 def _checkpoint_bytes(trainer: Trainer) -> int:
-    """The optimizers have no state before their first step. Adam then keeps two moments, and Muon one."""
+    """The optimizer has no state before its first step."""
     tensors = trainer.state_dict().tensors
     size = _bytes(tensor for name, tensor in tensors.items() if not name.startswith("optimizer:"))
-    for optimizer in trainer.optimizers:
-        moments = 2 if isinstance(optimizer, torch.optim.Adam) else 1
-        size += moments * _bytes(optimizer.param_groups[0]["params"])
-    return size
+    return size + trainer.optimizer.state_bytes
 
 
 def _checkpoints_written(plan: Plan) -> int:

@@ -9,8 +9,6 @@ import torch
 from torch import Tensor
 
 from sigmaspace import cluster
-from sigmaspace.maths.batch import Batch
-from sigmaspace.maths.objectives import Draws
 from sigmaspace.training.signals import Stop
 
 
@@ -19,22 +17,6 @@ class State(NamedTuple):
 
     values: Mapping[str, Any]
     tensors: Mapping[str, Tensor]
-
-
-@dataclass(frozen=True)
-class StepRandomness:
-    """A step's `generator`, and the rows `share` that this rank has of the `batch_size` of all ranks.
-
-    Draw for the whole batch, and then take the share. An example's draws then do not depend on the count of ranks.
-    """
-
-    generator: torch.Generator
-    batch_size: int
-    share: slice
-
-    def whole(self, y: Tensor) -> Tensor:
-        """A view with the shape of the whole batch, for drawing random numbers like it."""
-        return y[:1].expand(self.batch_size, *y.shape[1:])
 
 
 class Tick(NamedTuple):
@@ -67,10 +49,6 @@ class Clock:
 
 class Hook:
     """Every rank calls these, on each of a trainer's hooks in turn. By default they do nothing."""
-
-    def transform(self, batch: Batch, draws: Draws, randomness: StepRandomness) -> tuple[Batch, Draws]:
-        """Change an encoded batch before the loss sees it. A condition that is added goes to the denoiser."""
-        return batch, draws
 
     def after_step(self, progress: float) -> None:
         """React to a step, after which a fraction `progress` of the budget is spent."""

@@ -154,7 +154,7 @@ class Loop:
         metrics = None
         if is_log_due and self.monitor.has_steps:
             metrics = self._log(validation)
-        if validation:
+        if validation and validation.preview:
             self.saver.save_preview(validation.preview)
         if passed_a_mark(self.plan.snapshots, self.previous_progress, self.progress):
             self.saver.save_snapshot()
@@ -203,7 +203,7 @@ class Loop:
 
     def _save_unsaved_steps(self) -> bool:
         """Save a checkpoint, unless there is nothing new or the latest step was not finite. Says whether it did."""
-        if not self.is_rank_zero or self.trainer.steps == self.saver.saved_steps:
+        if not self.is_rank_zero or not self.saver.has_unsaved_steps():
             return False
         self._read_metrics()
         if self.skips:

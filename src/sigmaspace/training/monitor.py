@@ -13,13 +13,15 @@ from sigmaspace.training.run_folder import RunFolder
 from sigmaspace.training.trainer import Metrics, Trainer
 from sigmaspace.training.validation import copy_buffers_from_rank_zero, validation_losses
 
+Row = dict[str, float | None]
+
 
 class Validation(NamedTuple):
     """The EMA model's mean loss on held-out examples and on as many that it has seen, if any are held out."""
 
-    held_out_loss: float | None
-    seen_loss: float | None
-    preview: Preview
+    held_out_loss: float | None = None
+    seen_loss: float | None = None
+    preview: Preview | None = None
 
 
 class Monitor:
@@ -31,24 +33,16 @@ class Monitor:
         seconds_waited: how long those steps waited for their batches.
     """
 
-    def __init__(
-        self, trainer: Trainer, training: Source, held_out: Source | None, run: RunFolder, previewer: Previewer
-    ) -> None:
+    def __init__(self, trainer: Trainer, training: Source, held_out: Source | None) -> None:
         self.trainer = trainer
         self.training = training
         self.held_out = held_out
-        self.run = run
-        self.previewer = previewer
         self.unlogged: list[Metrics | None] = []
         self.logged_at = 0.0
         self.seconds_waited = 0.0
-        self.tensorboard: Any = None
 
     def start(self, seconds: float) -> None:
         self.logged_at = seconds
-        if self.trainer.plan.tensorboard and cluster.rank() == 0:
-            library = require_extra("torch.utils.tensorboard", "tensorboard")
-            self.tensorboard = library.SummaryWriter(self.run.folder / "tensorboard", purge_step=self.trainer.steps + 1)
 
     @property
     def has_steps(self) -> bool:
@@ -56,34 +50,25 @@ class Monitor:
 
     def validate(self, progress: float) -> Validation:
         """Every rank takes a share of this work, so that none waits for another to do it all."""
-        trainer = self.trainer
-        held_out_loss = seen_loss = None
-        if self.held_out is not None:
-            held_out_loss = float(validation_losses(trainer, self.held_out, progress).mean())
-            seen_loss = float(validation_losses(trainer, self.training, progress).mean())
-
-        copy_buffers_from_rank_zero(trainer.result)
-        examples = self.training if self.held_out is None else self.held_out
-        preview = self.previewer.preview(trainer.result, examples, trainer.plan.precision)
-        if self.tensorboard:
-            self.tensorboard.add_image("preview", np.asarray(preview.convert("RGB")), trainer.steps, dataformats="HWC")
-        return Validation(held_out_loss, seen_loss, preview)
+        if self.held_out is None:
+            return Validation()
+        held_out_loss = float(validation_losses(self.trainer, self.held_out, progress).mean())
+        seen_loss = float(validation_losses(self.trainer, self.training, progress).mean())
+        return Validation(held_out_loss, seen_loss)
 
     def log(self, seconds: float, validation: Validation | None) -> Metrics:
-        """Write a row, and return the values that it has."""
+        """Record a row, and return the values that it has."""
         row = self._row(seconds, validation)
-        self.run.log.append(row)
+        self._record(row)
         self.unlogged = []
         self.logged_at = seconds
         self.seconds_waited = 0.0
+        return {name: value for name, value in row.items() if value is not None}
 
-        metrics = {name: value for name, value in row.items() if value is not None}
-        if self.tensorboard:
-            for name in metrics.keys() - {"step"}:
-                self.tensorboard.add_scalar(name, metrics[name], self.trainer.steps)
-        return metrics
+    def _record(self, row: Row) -> None:
+        """Keep a row. With no folder, only the progress bar and any callback see it."""
 
-    def _row(self, seconds: float, validation: Validation | None) -> dict[str, float | None]:
+    def _row(self, seconds: float, validation: Validation | None) -> Row:
         steps = self.trainer.steps
         batch_size = self.trainer.plan.batch
         interval = seconds - self.logged_at
@@ -100,6 +85,45 @@ class Monitor:
             "waiting_for_data": self.seconds_waited / interval,
             "skipped": len(self.unlogged) - len(taken),
         }
+
+    def close(self) -> None:
+        """End any log that is open."""
+
+
+class RunMonitor(Monitor):
+    """Also draws previews, and writes its rows in a run's folder."""
+
+    def __init__(
+        self, trainer: Trainer, training: Source, held_out: Source | None, run: RunFolder, previewer: Previewer
+    ) -> None:
+        super().__init__(trainer, training, held_out)
+        self.run = run
+        self.previewer = previewer
+        self.tensorboard: Any = None
+
+    def start(self, seconds: float) -> None:
+        super().start(seconds)
+        if self.trainer.plan.tensorboard and cluster.rank() == 0:
+            library = require_extra("torch.utils.tensorboard", "tensorboard")
+            self.tensorboard = library.SummaryWriter(self.run.folder / "tensorboard", purge_step=self.trainer.steps + 1)
+
+    def validate(self, progress: float) -> Validation:
+        trainer = self.trainer
+        losses = super().validate(progress)
+        copy_buffers_from_rank_zero(trainer.result)
+        examples = self.training if self.held_out is None else self.held_out
+        preview = self.previewer.preview(trainer.result, examples, trainer.plan.precision)
+        if self.tensorboard:
+            self.tensorboard.add_image("preview", np.asarray(preview.convert("RGB")), trainer.steps, dataformats="HWC")
+        return losses._replace(preview=preview)
+
+    def _record(self, row: Row) -> None:
+        self.run.log.append(row)
+        if not self.tensorboard:
+            return
+        for name, value in row.items():
+            if name != "step" and value is not None:
+                self.tensorboard.add_scalar(name, value, self.trainer.steps)
 
     def close(self) -> None:
         if self.tensorboard:

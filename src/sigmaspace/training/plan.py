@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, Self
 
-from sigmaspace.training.optimizers import MUON_MIN_WIDTH, MUON_WEIGHT_DECAY
+from sigmaspace.training.muon import MUON_MIN_WIDTH, MUON_WEIGHT_DECAY
 from sigmaspace.training.settings import recorded, with_train_defaults
 
 #: What a step is taken to last, so that a budget in steps can be planned for without timing anything.

@@ -1,6 +1,7 @@
 """All that is random about a step: its noise, dequantisation, flips, and the dropping of conditions."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -10,22 +11,42 @@ from sigmaspace.maths.objectives import Draws
 from sigmaspace.maths.tensors import per_example
 from sigmaspace.model.base import BaseModel
 from sigmaspace.training.batches import flipped, for_denoiser
-from sigmaspace.training.hooks import Hook, StepRandomness
 from sigmaspace.training.plan import Plan
+
+
+@dataclass(frozen=True)
+class StepRandomness:
+    """A step's `generator`, and the rows `share` that this rank has of the `batch_size` of all ranks.
+
+    Draw for the whole batch, and then take the share. An example's draws then do not depend on the count of ranks.
+    """
+
+    generator: torch.Generator
+    batch_size: int
+    share: slice
+
+    def whole(self, y: Tensor) -> Tensor:
+        """A view with the shape of the whole batch, for drawing random numbers like it."""
+        return y[:1].expand(self.batch_size, *y.shape[1:])
+
+
+#: Changes an encoded batch and its draws before the loss sees them. A condition that it adds goes to the denoiser.
+Transform = Callable[[Batch, Draws, StepRandomness], tuple[Batch, Draws]]
 
 
 class Randomiser:
     """Turns an encoded batch into what the objective takes: the batch as the denoiser sees it, and its draws."""
 
-    def __init__(self, model: BaseModel, plan: Plan) -> None:
+    def __init__(self, model: BaseModel, plan: Plan, transforms: Sequence[Transform] = ()) -> None:
         self.model = model
+        self.transforms = transforms
         self.label_dropout = plan.label_dropout
         # With any other codec, the source mirrors the examples before it encodes them.
         self.flips = plan.flip and model.codec.elementwise
         conditioners = model.conditioners
         self.nulls = {name: conditioners[name].null().to(model.device) for name in conditioners.from_data}
 
-    def __call__(self, batch: Batch, randomness: StepRandomness, hooks: Sequence[Hook]) -> tuple[Batch, Draws]:
+    def __call__(self, batch: Batch, randomness: StepRandomness) -> tuple[Batch, Draws]:
         generator = randomness.generator
         draws = Draws.like(randomness.whole(batch.y), generator).rows(randomness.share)
         uniform = torch.rand(2, randomness.batch_size, generator=generator, device=generator.device)
@@ -36,8 +57,8 @@ class Randomiser:
         if self.flips:
             batch = flipped(batch, self.model.conditioners, for_flips < 0.5)
         batch = self._without_conditions(batch, for_dropout < self.label_dropout)
-        for hook in hooks:
-            batch, draws = hook.transform(batch, draws, randomness)
+        for transform in self.transforms:
+            batch, draws = transform(batch, draws, randomness)
         return for_denoiser(batch, self.model.conditioners), draws
 
     def _dequantised(self, batch: Batch, randomness: StepRandomness) -> Batch:

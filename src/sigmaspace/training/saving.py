@@ -20,6 +20,40 @@ MIN_SECONDS_BETWEEN_CHECKPOINTS = 20
 
 
 class Saver:
+    """What a loop asks about saving, and tells. This one saves nothing, for training with no folder."""
+
+    #: Whether the last step had a decayed learning rate.
+    has_decayed = False
+
+    def has_unsaved_steps(self) -> bool:
+        return False
+
+    def start(self, seconds: float, starts_in_decay: bool) -> None:
+        pass
+
+    def ends_plateau(self, next_step_decays: bool) -> bool:
+        return False
+
+    def is_checkpoint_due(self, seconds: float, previous_progress: float, progress: float) -> bool:
+        return False
+
+    def save_checkpoint(self, seconds: float, ends_plateau: bool = False) -> None:
+        pass
+
+    def save_snapshot(self) -> None:
+        pass
+
+    def save_preview(self, preview: Preview) -> None:
+        pass
+
+    def check_writes(self, wait: bool) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+
+class RunSaver(Saver):
     """Saves a trainer's files in its run.
 
     A larger budget cannot go on from weights whose learning rate has decayed. So the last checkpoint of the
@@ -27,7 +61,6 @@ class Saver:
     a larger budget goes on from its end.
 
     Attributes:
-        has_decayed: whether the last step had a decayed learning rate.
         saved_steps: the step of the last checkpoint.
     """
 
@@ -36,9 +69,11 @@ class Saver:
         self.run = run
         self.keeps_one_checkpoint = keeps_one_checkpoint
         self.writer = Writer(background=trainer.runs_ahead or cluster.world_size() > 1)
-        self.has_decayed = False
         self.saved_steps = trainer.steps
         self.saved_at = 0.0
+
+    def has_unsaved_steps(self) -> bool:
+        return self.trainer.steps != self.saved_steps
 
     def start(self, seconds: float, starts_in_decay: bool) -> None:
         """If setting up took the whole plateau, the first weights are its last checkpoint."""

@@ -19,13 +19,12 @@ from sigmaspace.model.base import BaseModel
 from sigmaspace.store import tensorfile
 from sigmaspace.training.frozen import hold_statistics
 from sigmaspace.training.gradients import Gradients
-from sigmaspace.training.hooks import Hook, State, StepRandomness
+from sigmaspace.training.hooks import Hook, State
 from sigmaspace.training.loss_scale import LossScale
-from sigmaspace.training.optimizers import make_optimizers, optimizer_state, restore_optimizers
+from sigmaspace.training.optimizer import Optimizer
 from sigmaspace.training.plan import Plan, learning_rate_factor
-from sigmaspace.training.randomising import Randomiser
+from sigmaspace.training.randomising import Randomiser, StepRandomness, Transform
 
-MAX_GRADIENT_NORM = 1.0
 #: Post-hoc EMA rebuilds any length from the snapshots of two. The second is whichever of these is less like the first.
 SHORT_EMA = 0.05
 LONG_EMA = 0.1
@@ -43,7 +42,9 @@ class UnreadMetrics(NamedTuple):
 
 
 class Trainer:
-    """A model in training, with its optimizers and the moving averages of its weights.
+    """A model in training, with its optimizer and the moving averages of its weights.
+
+    The `transforms` are the changes that its kind of data, and its features, make to each batch.
 
     Attributes:
         hooks: what the kind of data and the run's features add to it.
@@ -55,7 +56,9 @@ class Trainer:
         has_learnt: whether any step so far was finite.
     """
 
-    def __init__(self, model: BaseModel, plan: Plan, device: torch.device) -> None:
+    def __init__(
+        self, model: BaseModel, plan: Plan, device: torch.device, transforms: Sequence[Transform] = ()
+    ) -> None:
         self.model = model.to(device).train()
         self.plan = plan
         self.device = device
@@ -72,13 +75,11 @@ class Trainer:
         if cast(Objective, model.objective).needs_teacher:
             self.teacher = copy.deepcopy(self.ema.average.denoiser)
 
-        self.optimizers = make_optimizers(
-            plan.optimizer, model, plan.lr, plan.precision, plan.muon_min_width, plan.muon_block, plan.muon_weight_decay
-        )
+        self.optimizer = Optimizer(model, plan)
         self.lr_schedule = learning_rate_factor
         self.loss_scale = LossScale(plan.precision == "float16", device)
         self.share = cluster.share(plan.batch)
-        self.randomiser = Randomiser(model, plan)
+        self.randomiser = Randomiser(model, plan, transforms)
         self.gradients = Gradients(model, plan, self.share, self.loss_scale)
         self.hooks: list[Hook] = []
 
@@ -98,20 +99,20 @@ class Trainer:
     def step(self, batch: Batch, progress: float) -> None:
         """Take a step on this rank's share of an encoded batch, with a fraction `progress` of the budget spent."""
         draws_seed, network_seed = np.random.SeedSequence([self.plan.seed, 1, self.steps]).generate_state(2).tolist()
-        batch, draws = self.randomiser(batch, self._randomness(draws_seed), self.hooks)
+        batch, draws = self.randomiser(batch, self._randomness(draws_seed))
 
         losses = self.gradients.compute(batch, draws, self.training_state(progress), network_seed)
         self.loss_scale.unscale(self.model)
-        gradient_norm = torch.nn.utils.clip_grad_norm_(self._parameters, MAX_GRADIENT_NORM)
+        gradient_norm = self.optimizer.clip()
 
         values = torch.stack([*losses.values(), gradient_norm])
         is_finite = values.isfinite().all()
-        learning_rate = self.plan.lr * self.lr_schedule(self.steps, progress)
-        self._update_weights(learning_rate, is_finite)
+        lr_factor = self.lr_schedule(self.steps, progress)
+        self._update_weights(lr_factor, is_finite)
         self.loss_scale.update(is_finite)
 
         self.steps += 1
-        self.unread.append(UnreadMetrics([*losses, "gradient_norm"], values, learning_rate))
+        self.unread.append(UnreadMetrics([*losses, "gradient_norm"], values, self.plan.lr * lr_factor))
 
     def training_state(self, progress: float) -> TrainingState:
         return TrainingState(self.ema.average.denoiser, self.teacher, self.model.prior, min(progress, 1.0))
@@ -120,8 +121,8 @@ class Trainer:
         generator = torch.Generator(self.device).manual_seed(seed)
         return StepRandomness(generator, self.plan.batch, slice(self.share.start, self.share.stop))
 
-    def _update_weights(self, learning_rate: float, is_finite: Tensor) -> None:
-        """Step the optimizers and the EMAs, unless the step is not finite.
+    def _update_weights(self, lr_factor: float, is_finite: Tensor) -> None:
+        """Step the optimizer and the EMAs, unless the step is not finite.
 
         Asking an accelerator would wait for it. So there such a step has a zero gradient, and momentum alone acts.
         """
@@ -132,9 +133,7 @@ class Trainer:
                     parameter.grad.masked_fill_(is_spoilt, 0)
         elif not is_finite:
             return
-        for optimizer in self.optimizers:
-            optimizer.param_groups[0]["lr"] = learning_rate
-            optimizer.step()
+        self.optimizer.update(lr_factor)
         for average in (*self.averages, *self.extra_averages):
             average.update()
 
@@ -171,7 +170,7 @@ class Trainer:
             "has_learnt": self.has_learnt,
         }
         tensors = self.model.state_dict(prefix="weights:") | self.averaged_weights()
-        for name, tensor in optimizer_state(self.optimizers, self.model).items():
+        for name, tensor in self.optimizer.named_state(self.model).items():
             tensors[f"optimizer:{name}"] = tensor
         if self.teacher:
             tensors |= self.teacher.state_dict(prefix="teacher:")
@@ -193,7 +192,7 @@ class Trainer:
         for index, ema in enumerate(self.averages):
             ema.average.load_state_dict(fixed | tensorfile.part(state.tensors, f"average{index}"))
             ema.steps = state.values["updates"]
-        restore_optimizers(self.optimizers, self.model, tensorfile.part(state.tensors, "optimizer"))
+        self.optimizer.load_named_state(self.model, tensorfile.part(state.tensors, "optimizer"))
         if self.teacher:
             self.teacher.load_state_dict(tensorfile.part(state.tensors, "teacher"))
         self.loss_scale.load_state_dict(state.values["scaler"])

@@ -43,7 +43,6 @@ def test_muon_costs_no_more_than_the_step_itself_on_a_wide_table():
     trainer = Planned(frame, steps=1, micro_batch=64).trainer()
     for parameter in trainer.model.parameters():
         parameter.grad = torch.ones_like(parameter)
-    _, muon = trainer.optimizers
     with FlopCounterMode(display=False) as counter:
-        muon.step()
+        trainer.optimizer.update(1.0)
     assert 0 < counter.get_total_flops() <= 3 * trainer.model.cost() * trainer.plan.batch

@@ -10,7 +10,7 @@ from sigmaspace.errors import InputError
 from sigmaspace.maths.dynamics import Dynamics
 from sigmaspace.maths.solvers.base import Evaluations, Solver, Step
 from sigmaspace.maths.solvers.runge_kutta import Heun
-from sigmaspace.registry import register
+from sigmaspace.registry import create_named_fields, register
 
 
 @register("euler-maruyama")
@@ -81,6 +81,7 @@ class Churn(Solver):
     solver: Solver = field(default_factory=Heun)
 
     def __post_init__(self) -> None:
+        create_named_fields(self)
         if self.solver.multistep or self.solver.stochastic or self.solver.cost is None:
             raise InputError(
                 f"{type(self.solver).__name__} cannot use churn, which needs a deterministic one-step solver: "

@@ -20,11 +20,12 @@ from sigmaspace.recipes.sampler import Sampler
 from sigmaspace.tables.model.codec import table_codec_of
 from sigmaspace.tables.model.components import Component
 from sigmaspace.tables.model.preconditioning import ColumnPreconditioning, columns_of
-from sigmaspace.tables.training.frequencies import CorrectFrequencies
+from sigmaspace.tables.training.frequencies import CorrectFrequencies, fit_frequencies
 from sigmaspace.tables.training.given_cells import GiveCells, Oversampled
 from sigmaspace.training.defaults import NetworkChoice
 from sigmaspace.training.hooks import Hook
 from sigmaspace.training.plan import Plan
+from sigmaspace.training.randomising import Transform
 from sigmaspace.training.task import Task
 from sigmaspace.training.trainer import Trainer
 
@@ -117,15 +118,25 @@ class TableDefaults(MixtureDefaults):
             return Oversampled.of(training, model)
         return training
 
+    def transforms(self, model: BaseModel, plan: Plan) -> list[Transform]:
+        columns = columns_of(model.denoiser)
+        if columns and _learns_given_cells(model):
+            return [GiveCells(columns, plan.oversamples)]
+        return []
+
     def hooks(self, trainer: Trainer, training: Source, held_out: Source | None) -> list[Hook]:
         hooks = super().hooks(trainer, training, held_out)
         columns = columns_of(trainer.model.denoiser)
-        if columns and _learns_given_cells(trainer.model):
-            hooks.append(GiveCells(columns, trainer.plan.oversamples))
         # A model that is fine-tuned knows only the frequencies of its first table.
         if columns and isinstance(training, ArraySource) and not trainer.plan.is_finetuning:
             hooks.append(CorrectFrequencies(trainer, len(training.data)))
         return hooks
+
+    def calibrate(self, model: BaseModel, held_out: Source, plan: Plan) -> None:
+        super().calibrate(model, held_out, plan)
+        columns = columns_of(model.denoiser)
+        if columns and not plan.is_finetuning:
+            fit_frequencies(model, int(columns.rows), plan.precision, has_time=lambda rounds: True)
 
 
 def _learns_given_cells(model: BaseModel) -> bool:

@@ -13,7 +13,7 @@ from sigmaspace.maths.batch import Batch
 from sigmaspace.maths.objectives import Draws
 from sigmaspace.model.base import BaseModel
 from sigmaspace.tables.model.preconditioning import GIVEN, PRESENT, ColumnPreconditioning, columns_of
-from sigmaspace.training.hooks import Hook, StepRandomness
+from sigmaspace.training.randomising import StepRandomness
 
 #: The share of training rows that are given some of their cells, at the lowest noise level and at the highest.
 #: Under little noise, every cell is as good as given.
@@ -97,13 +97,13 @@ class Oversampled(ArraySource):
 
 
 @dataclass(frozen=True)
-class GiveCells(Hook):
+class GiveCells:
     """Adds the condition `cells` to each batch. If the run `oversamples`, its batches come from `Oversampled`."""
 
     columns: ColumnPreconditioning
     oversamples: bool
 
-    def transform(self, batch: Batch, draws: Draws, randomness: StepRandomness) -> tuple[Batch, Draws]:
+    def __call__(self, batch: Batch, draws: Draws, randomness: StepRandomness) -> tuple[Batch, Draws]:
         uniform = CellDraws.like(randomness.whole(batch.y), randomness.generator).rows(randomness.share)
         places = torch.arange(randomness.batch_size, device=batch.y.device)[randomness.share]
         cells, draws = with_cells(self.columns, batch.y, draws, uniform, is_oversampled(places) & self.oversamples)

@@ -6,7 +6,7 @@ from torch import nn
 from torch.testing import assert_close
 from torch.utils.flop_counter import FlopCounterMode
 
-from sigmaspace.training.optimizers import affordable_block, orthogonalise
+from sigmaspace.training.muon import affordable_block, orthogonalise
 
 
 @pytest.mark.parametrize("shape", [(2, 32, 96), (2, 96, 32)])
