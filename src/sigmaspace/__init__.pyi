@@ -22,6 +22,8 @@ from .errors import InputError as InputError
 from .errors import Notice as Notice
 from .errors import Unfinished as Unfinished
 from .exporting.export import export as export
+from .flows.meanflow import MeanFlow as MeanFlow
+from .flows.optimal_transport import OptimalTransport as OptimalTransport
 from .maths import densities as densities
 from .maths import preconditioning as preconditioning
 from .maths import priors as priors
@@ -30,6 +32,7 @@ from .maths import solvers as solvers
 from .maths import variational as variational
 from .maths import weights as weights
 from .maths.batch import Batch as Batch
+from .maths.coupling import Coupling as Coupling
 from .maths.denoiser import Denoiser as Denoiser
 from .maths.dynamics import Dynamics as Dynamics
 from .maths.ema import EMA as EMA
@@ -39,6 +42,7 @@ from .maths.objectives import Draws as Draws
 from .maths.objectives import Objective as Objective
 from .maths.objectives import TrainingState as TrainingState
 from .maths.objectives import VariationalBound as VariationalBound
+from .maths.partial import PartialDenoising as PartialDenoising
 from .maths.priors import Prior as Prior
 from .maths.schedules import Learned as Learned
 from .maths.schedules import Schedule as Schedule

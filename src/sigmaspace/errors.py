@@ -18,6 +18,7 @@ EXTRAS = {
     "nifti": "nibabel",
     "shards": "datasets",
     "onnx": "onnx onnxscript",
+    "transport": "scipy",
 }
 
 

@@ -2,7 +2,10 @@
 
 import sigmaspace.distillation.no_data
 import sigmaspace.distillation.objective
+import sigmaspace.flows.meanflow
+import sigmaspace.flows.optimal_transport
 import sigmaspace.latents.autoencoder
+import sigmaspace.maths.partial
 import sigmaspace.mixture.parts
 import sigmaspace.networks
 import sigmaspace.published.preconditionings

@@ -46,6 +46,7 @@ class Model(BaseModel):
         paper_sampler: the sampler of the paper that the model follows.
         schedule: the noise schedule that it was trained on, if that is known.
         objective: the loss that it was trained with, if that is known.
+        coupling: what paired its examples with their noise, if that was not independent.
         guidance: what sampling is guided by when it is given no `guidance`.
         modality: the kind of its data. The default is the built-in kind that suits the codec.
     """

@@ -28,6 +28,7 @@ from sigmaspace.reading.for_model import read_for
 from sigmaspace.training import frozen
 from sigmaspace.training.batches import encoded
 from sigmaspace.training.defaults import REFERENCE_STEPS
+from sigmaspace.training.losses import loss_terms
 from sigmaspace.training.optimizer import Optimizer
 from sigmaspace.training.plan import Plan
 from sigmaspace.training.randomising import Randomiser, StepRandomness
@@ -102,7 +103,9 @@ def loss(model: BaseModel, batch: Batch, generator: torch.Generator | None, stat
     randomness = StepRandomness(_generator_on(model.device, generator), len(batch.y), slice(0, len(batch.y)))
     batch, draws = Randomiser(model, plan, transforms)(batch, randomness)
     with _in_precision(model.device, plan.precision):
-        terms = model.objective(model.denoiser, batch, draws, state or TrainingState(model.denoiser, prior=model.prior))
+        terms = loss_terms(
+            model, model.denoiser, batch, draws, state or TrainingState(model.denoiser, prior=model.prior)
+        )
     return terms["loss"].mean()
 
 

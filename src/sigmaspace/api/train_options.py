@@ -92,12 +92,14 @@ def _require_consistent(options: TrainOptions) -> None:
 
 
 def _spelt_out(options: TrainOptions) -> TrainOptions:
-    """A run names its encoders' folders from anywhere, and token embeddings are one of its conditions."""
+    """Encoders' folders are named from anywhere, token embeddings are a condition, and a coupling brings a recipe."""
     spelt: dict[str, Any] = dict(options)
     for name in spelt.keys() & {"autoencoder", "text_encoder"}:
         spelt[name] = full_name(spelt[name])
     if "init" in spelt:
         spelt["init"] = adapters.unwrapped(spelt["init"])
+    if "coupling" in spelt and not spelt.keys() & {"init", "recipe", "schedule", "preconditioning"}:
+        spelt["recipe"] = "flow"  # whose paths a coupling makes straight
     if "token_embeddings" in spelt:
         spelt["condition"] = by_name(spelt.get("condition")) | {TOKENS: spelt["token_embeddings"]}
     return cast(TrainOptions, spelt)

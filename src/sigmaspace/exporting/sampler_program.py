@@ -187,7 +187,8 @@ class LoopBody(nn.Module):
         self, index: Tensor, x: Tensor, history: Tensor, noise: Tensor, *arguments: Tensor
     ) -> tuple[Tensor, Tensor]:
         sigma = batched_sigma(self.solver.sigmas.index_select(0, index), x)
-        denoised = self.denoise(x, sigma, **dict(zip(self.keywords, arguments, strict=True)))
+        condition = dict(zip(self.keywords, arguments, strict=True))
+        denoised = self.denoise(x, sigma, **condition, **self.solver.inputs(index, x))
         if self.clamps:
             denoised = self.model.codec.clamp(denoised)
         x, history = self.solver.advance(index, x, denoised, history, noise)

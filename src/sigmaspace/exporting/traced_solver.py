@@ -5,7 +5,7 @@ open. But a solver only adds up multiples of earlier states, x0 predictions and 
 shows every coefficient, and nothing here knows any solver's formula.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import torch
@@ -125,19 +125,40 @@ class TracedSolver(nn.Module):
         noise = torch.stack([*draws, start], dim=1).flatten(2)  # the start only keeps it from being empty
         evaluations = []
 
-        def denoise(x: Tensor, sigma: Tensor) -> Tensor:
+        given_inputs = []
+
+        def denoise(x: Tensor, sigma: Tensor, **inputs: Tensor) -> Tensor:
             denoised = torch.randn(x.shape, generator=generator)
+            given_inputs.append(inputs)
             evaluations.append((x, float(sigma[0]), denoised))
             return denoised
 
         sigmas = sampler.sigmas.detach()
         end = solve(denoise, start, sigmas, sampler.solver, sampler.schedule, noise=lambda _: draws.pop(0))
+        self._keep_inputs(given_inputs, sampler)
         x, history = self.begin(start, noise)
         for index, (state, sigma, denoised) in enumerate(evaluations):
             if not (_is_near(x, state) and sigma == float(self.sigmas[index])):
                 return False
             x, history = self.advance(torch.tensor([index]), state, denoised, history, noise)
         return _is_near(x, end)
+
+    def _keep_inputs(self, given: Sequence[Mapping[str, Tensor]], sampler: Sampler) -> None:
+        """Tabulate the further inputs of each evaluation of two random samples, which must have the same ones."""
+        self.input_names = list(given[0])
+        for inputs in given:
+            if list(inputs) != self.input_names or not all(torch.equal(*pair) for pair in inputs.values()):
+                raise InputError(
+                    f"The solver {type(sampler.solver).__name__} cannot be exported, since it passes the network "
+                    "inputs that depend on the sample. Take another --solver, or export without --with-sampler."
+                )
+        for name in self.input_names:
+            self.register_buffer(f"input_{name}", torch.stack([inputs[name][0] for inputs in given]))
+
+    def inputs(self, index: Tensor, x: Tensor) -> dict[str, Tensor]:
+        """The denoiser's further keywords for a batch x, in the evaluation that `index` [1] numbers."""
+        rows = {name: self.get_buffer(f"input_{name}").index_select(0, index) for name in self.input_names}
+        return {name: row.expand(x.shape[0], *row.shape[1:]) for name, row in rows.items()}
 
 
 def _require_fixed_steps(sampler: Sampler) -> None:
@@ -220,10 +241,10 @@ def _drive(
     sigmas: list[Tensor] = []
     states: list[Tensor] = []
     try:
-        x, sigma = next(requests)
+        x, sigma, *_ = next(requests)
         while True:
             sigmas.append(sigma.detach().float())
             states.append(x)
-            x, sigma = requests.send(reply_to(len(states) - 1))
+            x, sigma, *_ = requests.send(reply_to(len(states) - 1))
     except StopIteration as finished:
         return SolverRequests(sigmas, [*states, finished.value])

@@ -325,7 +325,12 @@ class DiffusersScheduler(SchedulerMixin, ConfigMixin):  # type: ignore[misc]
         sampler = self.convention.sampler
         if self._stock.is_flow:
             sampler = replace(sampler, schedule=schedule)
-        return sampler.changed(solver=solver, grid=create("grid", grid, schedule=schedule))
+        sampler = sampler.changed(solver=solver, grid=create("grid", grid, schedule=schedule))
+        if sampler.solver.passes_inputs:
+            raise InputError(
+                f"The solver {solver} passes its network further inputs, which a pipeline cannot. Use another."
+            )
+        return sampler
 
     def _untuned_levels(self, request: LevelRequest) -> Levels:
         if self.config.grid and not request.is_listed:

@@ -46,9 +46,9 @@ class Trajectory:
             step = Step(sigma, sigma_next, self.index, self.sigmas, self.schedule, self._replayed(noise), history)
             requests = self._take_step(step)
             try:
-                x, _ = next(requests)
+                x = next(requests)[0]
                 for reply in self.replies:
-                    x, _ = requests.send(reply)
+                    x = requests.send(reply)[0]
                 return x
             except StopIteration as finished:
                 self._finish_step(finished.value, history)

@@ -11,6 +11,7 @@ Capability = Literal[
     "inpainting",  # Known values of an example fix known values of its encoding.
     "restoring",  # A measurement of an example can be compared with a decoded state.
     "resizing",  # Examples of another size can be encoded and decoded.
+    "fresh noise",  # A state is the data plus independent noise, so a solver may add more.
     "boost",  # The network corrects a denoiser that works alone, so its correction can be amplified.
 ]
 

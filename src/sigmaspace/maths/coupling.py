@@ -1,19 +1,22 @@
-"""Finding out whether an objective pairs examples with noise independently.
+"""Couplings, which pair examples with their noise, and finding out whether an objective does that itself.
 
-Only then is x at every noise level the data plus Gaussian noise, which fresh noise in sampling relies on. Minibatch
-optimal transport (Pooladian et al. 2023, arXiv 2304.14772) and reflow (Liu et al. 2022, arXiv 2209.03003) choose the
-pairs, so only their ODE leads to the data.
+Only with independent noise is x at every noise level the data plus Gaussian noise, which fresh noise in sampling
+relies on. Minibatch optimal transport (Pooladian et al. 2023, arXiv 2304.14772) and reflow (Liu et al. 2022, arXiv
+2209.03003) choose the pairs, so only their ODE leads to the data.
 """
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
 from sigmaspace.maths import schedules
 from sigmaspace.maths.batch import Batch
+from sigmaspace.maths.capabilities import Capability, Part
 from sigmaspace.maths.denoiser import Condition, Denoiser
 from sigmaspace.maths.objectives import Draws, Objective, TrainingState
 from sigmaspace.maths.preconditioning import X0
@@ -27,6 +30,29 @@ MAX_EXAMPLES = 512
 #: Its two examples lie this far from zero, and noise of up to a third of that leaves them apart.
 DISTANCE = 30.0
 STANDARD_ERRORS = 4
+
+
+class Coupling(Part):
+    """Chooses each training example's noise, in place of an independent draw. A subclass defines `pair`.
+
+    It works with any objective. Only the ODE then leads to the data, so the model samples without fresh noise.
+    """
+
+    kind: ClassVar[str] = "coupling"
+    #: The sampler that suits it, as options of `Model.sample`. An objective's own come before them.
+    sampling: ClassVar[Mapping[str, Any]] = MappingProxyType({})
+
+    def pair(self, batch: Batch, draws: Draws) -> Tensor:
+        """The noise of each example of an encoded batch, shaped like `batch.y`. It is this process's whole share."""
+        raise NotImplementedError
+
+    def require_suitable(self, examples: Batch) -> None:
+        """Raise an `InputError` before training, if it cannot pair typical `examples`."""
+
+    def refusal(self, capability: Capability) -> str | None:
+        if capability not in ("fresh noise", "inpainting", "restoring"):
+            return None
+        return f"needs noise that is independent of the data, and this model has the coupling {self.summary()}."
 
 
 class TwoPoints(nn.Module):
@@ -70,7 +96,7 @@ def changes_coupling(objective: Objective, shape: Sequence[int], condition: Cond
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
             trial = copy.deepcopy(objective).cpu()
-            trial(trained, batch, Draws.like(y, generator), state)
+            trial(trained, batch, trial.draw(y, generator), state)
     except Exception:  # It needs more than a denoiser. A true error will come again in training, with its traceback.
         return False
     return bool(spy.calls) and _points_outwards(*spy.calls[0].T)

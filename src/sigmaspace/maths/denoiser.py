@@ -6,16 +6,22 @@ from typing import TypeAlias
 
 from torch import Tensor, nn
 
+from sigmaspace.errors import InputError
 from sigmaspace.maths.preconditioning import Operator, Preconditioning
 from sigmaspace.maths.schedules import Schedule
 from sigmaspace.maths.support import FourierFeatures
-from sigmaspace.maths.tensors import at_least_float32, batched_sigma, joined, per_example
+from sigmaspace.maths.tensors import at_least_float32, batched_sigma, is_per_value, joined, per_example
 from sigmaspace.registry import create
 
-#: Any callable (x [B, ...], sigma [B], **condition) -> the estimate of clean data, shaped like x.
+#: Any callable (x [B, ...], sigma [B] or like x, **condition) -> the estimate of clean data, shaped like x.
 Denoise: TypeAlias = Callable[..., Tensor]
 #: The keyword arguments of a denoiser, each [B, ...].
 Condition: TypeAlias = dict[str, Tensor]
+
+#: The keywords by which an objective or a solver adds to an argument of the network, after any conditions in it.
+EXTRA_INPUTS = {"extra_values": "values", "extra_maps": "maps"}
+#: The noise level that stands for zero, in a denoiser that has no lowest one.
+KNOWN_SIGMA = 0.002
 
 
 class Denoiser(nn.Module):
@@ -28,6 +34,11 @@ class Denoiser(nn.Module):
 
     Call it as `denoiser(x, sigma, **condition)`, with x [B, ...] and sigma [B]. The coefficients
     stay in float32 or better, whatever the network computes in.
+
+    sigma may also give each value a noise level of its own, with the axes of x. c_noise is then shaped like x. A value
+    whose sigma is zero is known: the network is told the lowest noise level, and D returns it as it is.
+
+    The keywords `extra_values` and `extra_maps` are appended to the network's `values` and `maps`.
 
     Args:
         network: the module F, which is called as `network(x, c_noise, **condition)`.
@@ -62,14 +73,14 @@ class Denoiser(nn.Module):
         return Denoiser(network, self.preconditioning, self.span, self.features)
 
     def forward(self, x: Tensor, sigma: Tensor | float, **condition: Tensor) -> Tensor:
-        if isinstance(self.preconditioning, Operator):
-            sigma = batched_sigma(sigma, x)
-            return self.preconditioning.output(*self._prediction_and_skip(x, sigma, condition), sigma)
-        return self.preconditioning.to_denoised(self.predict(x, sigma, **condition), x, sigma)
+        sigma = batched_sigma(sigma, x)
+        if not is_per_value(sigma):
+            return self._denoised(x, sigma, condition)
+        return self._denoised(x, self._above_zero(sigma), condition).where(sigma > 0, x)
 
     def predict(self, x: Tensor, sigma: Tensor | float, **condition: Tensor) -> Tensor:
         """The network's own output F, at the unscaled state x."""
-        return self._prediction_and_skip(x, batched_sigma(sigma, x), condition)[0]
+        return self._prediction_and_skip(x, self._above_zero(batched_sigma(sigma, x)), condition)[0]
 
     def squared_error(self, y: Tensor, noise: Tensor, sigma: Tensor, **condition: Tensor) -> Tensor:
         """(D(y + sigma noise; sigma) - y)^2 for each element.
@@ -77,6 +88,9 @@ class Denoiser(nn.Module):
         With scalar coefficients it is computed as c_out^2 (F - target)^2, which keeps its precision at small sigma.
         An `Operator` computes its own `error`.
         """
+        sigma = batched_sigma(sigma, y)
+        if is_per_value(sigma):
+            return (self(y + sigma * noise, sigma, **condition) - y).square()
         x = y + per_example(sigma, y) * noise
         preconditioning = self.preconditioning
         if isinstance(preconditioning, Operator):
@@ -84,9 +98,28 @@ class Denoiser(nn.Module):
         error = self.predict(x, sigma, **condition) - preconditioning.target(y, noise, sigma)
         return (per_example(preconditioning.c_out(sigma), y) * error).square()
 
+    def _above_zero(self, sigma: Tensor) -> Tensor:
+        """With the lowest noise level for each value that is known."""
+        if not is_per_value(sigma):
+            return sigma
+        if not self.preconditioning.takes_noise_maps:
+            raise InputError(
+                f"The preconditioning {type(self.preconditioning).__name__} takes one noise level for each example. "
+                "For one for each value, train with another, such as edm or factors."
+            )
+        return sigma.where(sigma > 0, self.sigma_range[0] or KNOWN_SIGMA)
+
+    def _denoised(self, x: Tensor, sigma: Tensor, condition: Condition) -> Tensor:
+        prediction, skip = self._prediction_and_skip(x, sigma, condition)
+        if isinstance(self.preconditioning, Operator):
+            return self.preconditioning.output(prediction, skip, sigma)
+        return self.preconditioning.to_denoised(prediction, x, sigma)
+
     def _prediction_and_skip(self, x: Tensor, sigma: Tensor, condition: Condition) -> tuple[Tensor, Tensor]:
         """An operator's skip may be costly, so it is computed once. Scalar coefficients need only x."""
         preconditioning = self.preconditioning
+        extras = {EXTRA_INPUTS[name]: values for name, values in condition.items() if name in EXTRA_INPUTS}
+        condition = {name: values for name, values in condition.items() if name not in EXTRA_INPUTS}
         maps = []
         if self.features:
             maps.append(self.features(x, sigma))
@@ -101,7 +134,10 @@ class Denoiser(nn.Module):
         if "maps" in condition:
             maps.append(condition["maps"])
         if maps:
-            condition = {**condition, "maps": joined(maps, dim=1)}
+            condition["maps"] = joined(maps, dim=1)
+        for name, values in extras.items():
+            earlier = [condition[name]] if name in condition else []
+            condition[name] = joined([*earlier, values], dim=1)
         return self._run_network(scaled, preconditioning.c_noise(sigma), condition), skip
 
     def _run_network(self, scaled: Tensor, c_noise: Tensor, condition: Condition) -> Tensor:

@@ -96,6 +96,18 @@ class Uniform(Grid):
         return self.schedule.sigma(torch.lerp(first, last, ramp))
 
 
+@register("trailing", context=["schedule"])
+class Trailing(Uniform):
+    """A grid that is uniform in a schedule's time, with the last step to zero as long as the others.
+
+    It suits a few steps of a flow, where `Uniform` would spend one of them at sigma_min. This is diffusers'
+    `timestep_spacing="trailing"`.
+    """
+
+    def levels(self, ramp: Tensor, sigma_min: float, sigma_max: float) -> Tensor:
+        return super().levels(ramp * (1 - 1 / len(ramp)), sigma_min, sigma_max)
+
+
 @register("vp")
 @dataclass(frozen=True)
 class VP(Grid):

@@ -47,7 +47,8 @@ class ClassifierFree:
             raise InputError(f"Classifier-free guidance needs a condition to guide towards: {', '.join(missing)}.")
         dropped = {name: torch.zeros_like(condition[name]) + null for name, null in self.null.items()}
         both = {name: torch.cat([value, dropped.get(name, value)]) for name, value in condition.items()}
-        denoised = self.denoiser(torch.cat([x, x]), batched_sigma(sigma, x).repeat(2), **both)
+        sigma = batched_sigma(sigma, x)
+        denoised = self.denoiser(torch.cat([x, x]), torch.cat([sigma, sigma]), **both)
         return denoised.unflatten(0, (2, -1))  # ONNX's optimizer fails on a `chunk` of a dynamic batch
 
     def combine(self, conditional: Tensor, unconditional: Tensor, x: Tensor) -> Tensor:
@@ -136,7 +137,7 @@ class Interval:
         return _shared_range(self.guided, self.plain)
 
     def guides_at(self, sigma: Tensor | float) -> Tensor:
-        """Whether each noise level is in the interval."""
+        """Whether each noise level is in the interval, which may be that of an example or of a value."""
         return torch.as_tensor((self.low < sigma) & (sigma <= self.high))
 
     def __call__(self, x: Tensor, sigma: Tensor | float, **condition: Tensor) -> Tensor:

@@ -9,9 +9,10 @@ from torch import Tensor
 
 from sigmaspace.errors import InputError
 from sigmaspace.maths.denoiser import Denoise
+from sigmaspace.maths.noise_maps import checked_noise_maps, requests_per_value
 from sigmaspace.maths.schedules import Schedule
-from sigmaspace.maths.solvers.base import Evaluations, Solver, Step
-from sigmaspace.maths.tensors import at_least_float32, batched_sigma
+from sigmaspace.maths.solvers.base import Evaluations, Request, Solver, Step
+from sigmaspace.maths.tensors import at_least_float32, batched_sigma, is_per_value
 from sigmaspace.registry import create
 
 Noise = Callable[[Tensor], Tensor]
@@ -37,7 +38,9 @@ def solve(
     Args:
         denoiser: Any callable that maps (x [B, ...], sigma [B]) to the x0 prediction D(x; sigma).
         x: The initial unscaled state y + sigmas[0] noise, [B, ...].
-        sigmas: Strictly decreasing or strictly increasing noise levels. Only the last may be zero.
+        sigmas: Strictly decreasing or strictly increasing noise levels. Only the last may be zero. For a noise level
+            for each value, give [levels, ...], in which each level broadcasts against x. A value may then wait at any
+            level, and one that is at zero is known, and is kept. The denoiser's sigma is then shaped like x.
         solver: A `Solver`, or a name such as "heun" or "ddim:eta=0.5".
         schedule: The time parameterisation in which Runge-Kutta and Euler-Maruyama solvers take their steps.
         noise: The source of a stochastic solver's noise: a generator, or a function like `torch.randn_like`. By default
@@ -54,7 +57,7 @@ def solve(
     x = at_least_float32(x)
     solver = create("solver", solver)
     schedule = create("schedule", schedule)
-    sigmas = _validated_sigmas(sigmas, schedule, x.dtype)
+    sigmas = _validated_sigmas(sigmas, schedule, x, solver)
     if not callable(noise):
         noise = _gaussian(noise)
     states = [x] if trajectory else []
@@ -69,12 +72,12 @@ def solve(
     reply: Any = None
     while True:
         try:
-            x, sigma = requests.send(reply)
+            x, sigma, inputs = Request(*requests.send(reply))
         except StopIteration as finished:
             return torch.stack(states) if trajectory else finished.value
         if not host_sigma:
             sigma = batched_sigma(sigma, x)
-        denoised = denoiser(x, sigma)
+        denoised = denoiser(x, sigma, **inputs)
         if denoised.shape != x.shape:
             raise InputError(
                 f"The denoiser returned shape {tuple(denoised.shape)} for x of shape {tuple(x.shape)}. It must return "
@@ -88,6 +91,9 @@ def solver_requests(
 ) -> Evaluations:
     """Run a solver over a whole grid, yielding each of its requests for a function evaluation to the caller."""
     history: list[Any] = []
+    if is_per_value(sigmas):
+        first = Step(sigmas[0], sigmas[1], 0, sigmas, schedule, noise, history)
+        return (yield from requests_per_value(solver, x, first, after_step))
     for index, (sigma, sigma_next) in enumerate(pairwise(sigmas)):
         take = solver.last_step if sigma_next == 0 else solver.step
         x = yield from take(x, Step(sigma, sigma_next, index, sigmas, schedule, noise, history))
@@ -107,7 +113,7 @@ def evaluation_levels(
         )
     levels = []
 
-    def record(x: Tensor, sigma: Tensor) -> Tensor:
+    def record(x: Tensor, sigma: Tensor, **inputs: Tensor) -> Tensor:
         levels.append(float(sigma.detach()))
         return x
 
@@ -122,9 +128,22 @@ def evaluation_levels(
     return levels
 
 
-def _validated_sigmas(levels: Tensor | Sequence[float], schedule: Schedule, dtype: torch.dtype) -> Tensor:
-    """Validate the noise levels, and return them on the CPU so that branching on them never stalls a GPU."""
-    sigmas = torch.as_tensor(levels, dtype=dtype, device="cpu")
+def _validated_sigmas(levels: Tensor | Sequence[float], schedule: Schedule, x: Tensor, solver: Solver) -> Tensor:
+    """Validate the noise levels. A plain list goes to the CPU, so that branching on it never stalls a GPU."""
+    if isinstance(levels, list | tuple) and levels and all(isinstance(level, Tensor) for level in levels):
+        levels = torch.stack(levels)
+    sigmas = torch.as_tensor(levels, dtype=x.dtype)
+    if is_per_value(sigmas):
+        sigmas = checked_noise_maps(sigmas, x, solver)
+    else:
+        sigmas = sigmas.cpu()
+        _require_monotone(sigmas)
+    if sigmas.any():
+        _require_covered(sigmas, schedule)
+    return sigmas
+
+
+def _require_monotone(sigmas: Tensor) -> None:
     if sigmas.ndim != 1 or len(sigmas) < 2:
         raise InputError(f"sigmas must list at least two noise levels, but has shape {tuple(sigmas.shape)}.")
     if not (sigmas.isfinite().all() and (sigmas[:-1] > 0).all() and sigmas[-1] >= 0):
@@ -140,6 +159,9 @@ def _validated_sigmas(levels: Tensor | Sequence[float], schedule: Schedule, dtyp
             f"sigmas must be strictly decreasing or increasing, but sigmas[{at}] is {before:.6g} and the next is "
             f"{after:.6g}."
         )
+
+
+def _require_covered(sigmas: Tensor, schedule: Schedule) -> None:
     schedule.check()
     low, high = schedule.sigma_limits
     least, most = (float(end) for end in sigmas.detach()[sigmas > 0].aminmax())
@@ -148,7 +170,6 @@ def _validated_sigmas(levels: Tensor | Sequence[float], schedule: Schedule, dtyp
             f"The noise levels run from {least:.5g} to {most:.5g}, but the schedule {type(schedule).__name__} covers "
             f"only {low:.5g} to {high:.5g}. Keep sigma_min and sigma_max within that range, or use the edm schedule."
         )
-    return sigmas
 
 
 def _gaussian(generator: torch.Generator | None) -> Noise:

@@ -1,8 +1,9 @@
 """Objectives: what training minimises."""
 
 import math
-from collections.abc import Mapping
-from typing import ClassVar, NamedTuple
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -27,10 +28,12 @@ class Draws(NamedTuple):
     Attributes:
         uniform: a number from 0 to 1 for each example [B], which picks its noise level.
         noise: unit Gaussian noise, shaped like the batch.
+        extra: any more that the objective's `draw` added, by name, each [B, ...].
     """
 
     uniform: Tensor
     noise: Tensor
+    extra: Mapping[str, Tensor] = MappingProxyType({})
 
     @classmethod
     def like(cls, batch: Tensor, generator: torch.Generator) -> "Draws":
@@ -44,7 +47,13 @@ class Draws(NamedTuple):
 
     def rows(self, index: slice | Tensor) -> "Draws":
         """The draws of the examples that a slice, or a tensor of indices, selects."""
-        return Draws(self.uniform[index], self.noise[index])
+        extra = {name: values[index] for name, values in self.extra.items()}
+        return Draws(self.uniform[index], self.noise[index], extra)
+
+    def adding(self, **extra: Tensor) -> "Draws":
+        """These draws and some more, each [B, ...], which are moved to the batch's device."""
+        on_device = {name: values.to(self.noise.device) for name, values in extra.items()}
+        return self._replace(extra={**self.extra, **on_device})
 
 
 class TrainingState(NamedTuple):
@@ -64,7 +73,7 @@ class TrainingState(NamedTuple):
 
 
 def squared_error(denoiser: Denoise, y: Tensor, noise: Tensor, sigma: Tensor, **condition: Tensor) -> Tensor:
-    """(D(y + sigma noise; sigma) - y)^2 of any denoiser, for y [B, ...] and sigma [B], shaped like y."""
+    """(D(y + sigma noise; sigma) - y)^2 of any denoiser, shaped like y [B, ...]. sigma is [B], or like y."""
     y = at_least_float32(y)
     if isinstance(denoiser, Denoiser):
         return denoiser.squared_error(y, noise, sigma, **condition)
@@ -74,8 +83,8 @@ def squared_error(denoiser: Denoise, y: Tensor, noise: Tensor, sigma: Tensor, **
 class Objective(Part, nn.Module):
     """A training loss. A subclass defines `loss`, and any parameters that it has are trained too.
 
-    In a loop of your own, `objective(denoiser, y, draws, **condition)` returns the named terms,
-    of which "loss" is the one to minimise.
+    Called as `objective(denoiser, y, objective.draw(y, generator), **condition)`, it returns the named terms, of which
+    "loss" is the one to minimise.
     """
 
     kind: ClassVar[str] = "objective"
@@ -83,6 +92,22 @@ class Objective(Part, nn.Module):
     needs_teacher: ClassVar[bool] = False
     #: Whether an example's noise depends on the example, so that only the ODE can sample. With None, `train` finds out.
     changes_coupling: ClassVar[bool | None] = None
+    #: The sampler that suits it, as options of `Model.sample`, such as {"solver": "heun", "steps": 8}.
+    sampling: ClassVar[Mapping[str, Any]] = MappingProxyType({})
+
+    def draw(self, y: Tensor, generator: torch.Generator) -> Draws:
+        """The random numbers for a batch like y. For more, return `super().draw(y, generator).adding(name=...)`.
+
+        Only the shape of y counts. Draw with this generator, on its device, so that a run resumes exactly.
+        """
+        return Draws.like(y, generator)
+
+    def extra_inputs(self, shape: Sequence[int]) -> Mapping[str, int]:
+        """The width of the `extra_values` or `extra_maps` that it passes the denoiser, for examples of this shape.
+
+        A built-in network is made that much wider, and takes zeros when it is called without them.
+        """
+        return {}
 
     def loss(
         self, denoiser: Denoise, batch: Batch, draws: Draws, state: TrainingState
@@ -133,8 +158,12 @@ class DenoisingLoss(Objective):
 
     def loss(self, denoiser: Denoise, batch: Batch, draws: Draws, state: TrainingState) -> dict[str, Tensor]:
         sigma = self.density.quantile(draws.uniform)
+        errors = squared_error(denoiser, batch.y, draws.noise, sigma, **batch.condition)
+        return self.weighted(batch.mean(errors), sigma)
+
+    def weighted(self, error: Tensor, sigma: Tensor) -> dict[str, Tensor]:
+        """The terms of the loss, from each example's mean squared error and its noise level, both [B]."""
         weight = self.weight
-        error = batch.mean(squared_error(denoiser, batch.y, draws.noise, sigma, **batch.condition))
         if isinstance(weight, weights.Learned):
             return {"loss": weight(sigma) * error + weight.uncertainty(sigma), "plain_loss": weight.base(sigma) * error}
         return {"loss": weight(sigma) * error}

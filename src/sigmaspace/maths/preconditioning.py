@@ -46,6 +46,8 @@ class Preconditioning(Part):
     kind: ClassVar[str] = "preconditioning"
     #: Whether it never reads from the device, so that a CUDA graph can record it. A subclass must say so again.
     is_graph_safe: ClassVar[bool] = False
+    #: Whether sigma may be shaped like x, with a noise level for each value.
+    takes_noise_maps: ClassVar[bool] = True
 
     def c_skip(self, sigma: Tensor) -> Tensor:
         """The factor on x in the skip connection. The default is 1."""
@@ -124,9 +126,10 @@ class Operator(Preconditioning):
 
     The defaults are EDM's, so a subclass overrides only what differs. For example, `skip` can be
     the exact denoiser of a Gaussian, which leaves the network to learn the rest. Tensors are
-    [B, C, ...] in the model's space, and sigma is [B].
+    [B, C, ...] in the model's space. sigma is [B], or may be shaped like x if a subclass sets `takes_noise_maps`.
     """
 
+    takes_noise_maps = False
     #: The root mean square of the standardised data, for the default coefficients.
     sigma_data: float = 0.5
 

@@ -4,10 +4,15 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
+
+from sigmaspace.errors import InputError
 
 
 def per_example(values: Tensor, like: Tensor) -> Tensor:
-    """[B] -> [B, 1, ..., 1], to broadcast against `like`."""
+    """[B] -> [B, 1, ..., 1], to broadcast against `like`. What has an entry for each value is left as it is."""
+    if values.ndim == like.ndim:
+        return values
     return values.reshape(-1, *[1] * (like.ndim - 1))
 
 
@@ -43,9 +48,30 @@ def to_like(values: Tensor, like: Tensor) -> Tensor:
 
 
 def batched_sigma(sigma: Tensor | float, x: Tensor) -> Tensor:
-    """One noise level sigma per example of x, on its device, in float32 or better."""
-    sigmas = torch.as_tensor(sigma, dtype=working_type(x))
-    return sigmas.to(x.device, non_blocking=x.is_cuda).reshape(-1).expand(x.shape[0])
+    """The noise level of each example of x [B], on its device, in float32 or better.
+
+    If sigma has the axes of x and varies within an example, it is that of each value, shaped like x.
+    """
+    sigmas = torch.as_tensor(sigma, dtype=working_type(x)).to(x.device, non_blocking=x.is_cuda)
+    if sigmas.ndim <= 1 or all(length == 1 for length in sigmas.shape[1:]):
+        return sigmas.reshape(-1).expand(x.shape[0])
+    if sigmas.ndim != x.ndim or not broadcasts(sigmas.shape, x.shape):
+        raise InputError(
+            f"sigma has shape {list(sigmas.shape)}, and x has {list(x.shape)}. Give a noise level for each example, "
+            "[B], or for each value, with the axes of x, any of which may have length 1."
+        )
+    return sigmas.expand_as(x)
+
+
+def is_per_value(sigma: Tensor) -> bool:
+    """Whether a `batched_sigma`, or a function of one, has an entry for each value."""
+    return sigma.ndim > 1
+
+
+def broadcasts(shape: Sequence[int], target: Sequence[int]) -> bool:
+    """Whether a tensor of this shape can be expanded to the target."""
+    pairs = zip(reversed(shape), reversed(target), strict=False)
+    return len(shape) <= len(target) and all(length in (1, wanted) for length, wanted in pairs)
 
 
 def joined(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
@@ -53,3 +79,8 @@ def joined(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     if len(tensors) == 1:
         return tensors[0]
     return torch.cat(list(tensors), dim=dim)
+
+
+def has_tangent(x: Tensor) -> bool:
+    """Whether x is being differentiated in forward mode, as by `torch.func.jvp`, which some fused kernels lack."""
+    return not torch.compiler.is_compiling() and forward_ad.unpack_dual(x).tangent is not None

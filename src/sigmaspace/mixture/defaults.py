@@ -148,7 +148,7 @@ class MixtureDefaults(Defaults):
 def _mixture_is_default(task: Task) -> bool:
     """The mixture is the default for EDM's design, on enough examples that have all their values."""
     options = task.options
-    names_a_part = any(name in options for name in ("preconditioning", "objective", "schedule"))
+    names_a_part = any(name in options for name in ("preconditioning", "objective", "schedule", "coupling"))
     is_for_diffusers = str(options.get("net")).partition(":")[0] == "diffusers"  # whose pipelines have no place for it
     if names_a_part or is_for_diffusers or options["paper"] or options["recipe"] != "edm":
         return False

@@ -57,10 +57,10 @@ class GaussianMixture(ExactDenoiser):
         return self.means, self.stds, self.weights
 
     def forward(self, x: Tensor, sigma: Tensor | float) -> Tensor:
-        """Return the exact x0 prediction for x [B, ...] at the noise level sigma, a number or [B]."""
+        """Return the exact x0 prediction for x [B, ...] at the noise level sigma: a number, [B], or like x."""
         offsets, variances, log_joint = self._components(x, sigma)
-        shrinkage = self.stds.to(variances) ** 2 / variances
-        estimates = flat(self.means).to(offsets) + shrinkage[..., None] * offsets
+        shrinkage = self.stds.to(variances)[:, None] ** 2 / variances
+        estimates = flat(self.means).to(offsets) + shrinkage * offsets
         return (log_joint.softmax(1)[..., None] * estimates).sum(1).reshape(x.shape)
 
     def log_density(self, x: Tensor, sigma: Tensor | float = 0.0) -> Tensor:
@@ -75,9 +75,9 @@ class GaussianMixture(ExactDenoiser):
         return self.means[chosen] + (spread * noise).reshape(count, *self.means.shape[1:])
 
     def _components(self, x: Tensor, sigma: Tensor | float) -> tuple[Tensor, Tensor, Tensor]:
-        """Return x - m_k [B, K, d], the variances c_k^2 + sigma^2 [B, K], and ln(w_k N_k(x)) [B, K]."""
+        """Return x - m_k [B, K, d], the variances c_k^2 + sigma^2 [B, K, 1 or d], and ln(w_k N_k(x)) [B, K]."""
         sigma = batched_sigma(sigma, x)
         offsets = flat(x)[:, None] - flat(self.means).to(sigma)
-        variances = self.stds.to(sigma) ** 2 + sigma[:, None] ** 2
-        log_normal = -(offsets.square().sum(-1) / variances + offsets.shape[-1] * (2 * math.pi * variances).log()) / 2
+        variances = self.stds.to(sigma)[:, None] ** 2 + flat(sigma)[:, None] ** 2
+        log_normal = -(offsets.square() / variances + (2 * math.pi * variances).log()).sum(-1) / 2
         return offsets, variances, self.weights.to(sigma).log() + log_normal

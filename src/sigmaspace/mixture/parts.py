@@ -17,7 +17,7 @@ from sigmaspace.maths.grids import Geometric
 from sigmaspace.maths.integration import solve
 from sigmaspace.maths.preconditioning import Operator, Preconditioning
 from sigmaspace.maths.priors import Isotropic, Prior
-from sigmaspace.maths.tensors import batched_sigma, per_example, to_like
+from sigmaspace.maths.tensors import batched_sigma, flat, is_per_value, per_example, to_like
 from sigmaspace.mixture.conditional import ClosedForm, ConditionalDensity, of_sizes
 from sigmaspace.mixture.fitting import fit_closed_form
 from sigmaspace.mixture.search import MixtureLimits
@@ -169,6 +169,7 @@ class MixturePreconditioning(MixturePart, Operator):
     """
 
     is_graph_safe = True
+    takes_noise_maps = True
 
     def __init__(
         self,
@@ -192,10 +193,22 @@ class MixturePreconditioning(MixturePart, Operator):
         return MAX_PUSH if follows_words else None
 
     def skip(self, x: Tensor, sigma: Tensor, **condition: Tensor) -> Tensor:
+        if is_per_value(sigma):
+            return self._skip_per_value(x, sigma, **condition)
         estimate = self.denoised(x, sigma, **condition)
         if self.shrinkage:
             estimate = estimate + self.shrinkage(estimate, sigma)
         return estimate
+
+    def _skip_per_value(self, x: Tensor, sigma: Tensor, **condition: Tensor) -> Tensor:
+        """M has no quick form here, so it is taken at the example's median noise level, and the network corrects that.
+
+        Noisier values are first shrunk to that level, and cleaner ones then keep more of themselves.
+        """
+        median = flat(sigma).sort(1).values[:, sigma[0].numel() // 2]
+        ratio = sigma / per_example(median, x)
+        estimate = self.skip(x / ratio.clamp(min=1), median, **condition)
+        return torch.lerp(x, estimate, ratio.clamp(max=1) ** 2)
 
     def _fit_shrinkage(self, examples: Batch) -> Shrinkage | None:
         """With captions there is one Gaussian, and the network spends most of its training at high noise levels."""

@@ -16,6 +16,7 @@ from sigmaspace.errors import InputError
 from sigmaspace.maths import densities
 from sigmaspace.maths.boosting import boosted
 from sigmaspace.maths.capabilities import Capability, Part
+from sigmaspace.maths.coupling import Coupling
 from sigmaspace.maths.denoiser import Condition, Denoise, Denoiser, sigma_range_of
 from sigmaspace.maths.objectives import Objective
 from sigmaspace.maths.preconditioning import EDM, Preconditioning
@@ -24,7 +25,7 @@ from sigmaspace.maths.schedules import Schedule
 from sigmaspace.model.guidance import Guidance
 from sigmaspace.networks import sizing
 from sigmaspace.pretrained.encoder import Pretrained
-from sigmaspace.recipes.design import default_sampler
+from sigmaspace.recipes.design import along_the_ode, default_sampler, suited_to
 from sigmaspace.recipes.prediction_defaults import weight_for
 from sigmaspace.recipes.sampler import Sampler
 from sigmaspace.registry import create
@@ -54,6 +55,7 @@ class BaseModel(nn.Module):
         paper_sampler: Sampler | None = None,
         schedule: Schedule | str | None = None,
         objective: Objective | str | None = None,
+        coupling: Coupling | str | None = None,
         guidance: float | str | Guidance | Sequence[float | str | Guidance] | None = None,
         modality: Any = None,
     ) -> None:
@@ -71,11 +73,12 @@ class BaseModel(nn.Module):
         self.sigma_data = sigma_data or getattr(self.preconditioning, "sigma_data", SIGMA_DATA)
         self.prior: Prior = create("prior", prior or "isotropic", sigma_data=self.sigma_data)
         self.prior.attach(self.preconditioning)
-        #: The samplers as they are saved, before they are cut to the denoiser's range.
-        self.saved_sampler = sampler or default_sampler(_finite_sigma_range(denoiser))
-        self.saved_paper_sampler = paper_sampler
         self.schedule: Schedule | None = create("schedule", schedule)
         self.objective: Objective | None = create("objective", objective, **self._objective_context(objective))
+        self.coupling: Coupling | None = create("coupling", coupling)
+        #: The samplers as they are saved, before they are cut to the denoiser's range.
+        self.saved_sampler = sampler or self._default_sampler()
+        self.saved_paper_sampler = paper_sampler
         #: False if training never dropped the conditions, so that the network cannot do without them.
         self.has_null_condition = True
         self._frozen_weights: list[str] = []
@@ -87,6 +90,12 @@ class BaseModel(nn.Module):
         self.file: Path | None = None
         #: The files of its run or folder, and all that it was made from: data, plugins, and earlier models' sources.
         self.sources: list[Path] = []
+
+    def _default_sampler(self) -> Sampler:
+        sampler = default_sampler(_finite_sigma_range(self.denoiser))
+        if self.coupling or (self.objective and self.objective.changes_coupling):
+            sampler = along_the_ode(sampler)
+        return suited_to(sampler, self.coupling, self.objective)
 
     def _objective_context(self, objective: Objective | str | None) -> dict[str, Any]:
         """What an objective that is given by name may take of the other parts."""
@@ -215,7 +224,7 @@ class BaseModel(nn.Module):
     def _parts(self) -> list[Part]:
         # A denoiser with no preconditioning can do only what the plainest one can.
         preconditioning = self.preconditioning or Preconditioning()
-        parts = [self.objective, self.codec, *self.conditioners.values(), preconditioning, self.prior]
+        parts = [self.objective, self.coupling, self.codec, *self.conditioners.values(), preconditioning, self.prior]
         return [part for part in parts if part is not None]
 
     def can(self, capability: Capability) -> bool:

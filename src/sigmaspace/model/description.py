@@ -46,6 +46,7 @@ def describe_model(model: BaseModel) -> Json:
         "paper_sampler": model.saved_paper_sampler,
         "schedule": schedule,
         "objective": model.objective,
+        "coupling": model.coupling,
     }
     description |= {name: describe(choice) for name, choice in choices.items() if choice is not None}
     if model.guidance is not None:
@@ -119,6 +120,7 @@ def build_model(cls: type[ModelClass], description: Mapping[str, Any], network: 
         paper_sampler=create_on_schedule("sampler", "paper_sampler"),
         schedule=schedule,
         objective=create_on_schedule("objective", "objective"),
+        coupling=create("coupling", description.get("coupling")),
         guidance=build_guidance(description.get("guidance")),
         modality=create("modality", description["modality"]),
     )

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from torch import Tensor
 from torch.nn import functional
 
+from sigmaspace.maths.tensors import has_tangent
+
 HEAD_WIDTH = 32
 #: Up to this many keys, the CPU's fused kernel has a backward pass several times slower than the plain formula's.
 MAX_UNFUSED_KEYS = 256
@@ -47,7 +49,8 @@ def _count_heads(channels: int) -> int:
 
 def _scaled_dot_product(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None = None) -> Tensor:
     """Return softmax(Q K' / sqrt(d) + bias) V for heads [B, heads, tokens, d], joined as [B, tokens, heads d]."""
-    if query.is_cpu and query.requires_grad and key.shape[2] <= MAX_UNFUSED_KEYS:
+    is_quicker_unfused = query.is_cpu and query.requires_grad and key.shape[2] <= MAX_UNFUSED_KEYS
+    if is_quicker_unfused or has_tangent(query) or has_tangent(key):
         logits = query * query.shape[3] ** -0.5 @ key.mT
         if bias is not None:
             logits = logits + bias

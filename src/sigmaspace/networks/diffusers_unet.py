@@ -47,6 +47,8 @@ class DiffusersUNet(nn.Module):
 
     def forward(self, x: Tensor, c_noise: Tensor) -> Tensor:
         """Map x [B, C, H, W] and c_noise [B] to an output shaped like x, dropping any predicted variances."""
+        if c_noise.ndim > 1:
+            raise InputError("diffusers' U-Net takes one noise level for each example. Use --net unet, dit or mlp.")
         return self.unet(x, c_noise.float()).sample[:, : x.shape[1]]
 
 

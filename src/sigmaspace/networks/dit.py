@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from sigmaspace.errors import InputError, require_positive
 from sigmaspace.networks import sizing
 from sigmaspace.networks.attention import attend
-from sigmaspace.networks.embedding import EDM_NOISE_SPAN, Embedding, concatenated
+from sigmaspace.networks.embedding import EDM_NOISE_SPAN, Embedding, concatenated, noise_map_code, split_noise_map
 from sigmaspace.networks.layers import ModulatedNorm, Passthrough, zeroed
 from sigmaspace.networks.patches import count_patches, from_patches, padded, to_patches
 from sigmaspace.networks.tokens import Context, CrossAttention, TokenEmbedding
@@ -37,6 +37,8 @@ class DiT(nn.Module):
         patch: The side of the patch that forms one token.
     """
 
+    takes_noise_maps = True
+
     def __init__(
         self,
         shape: Sequence[int],
@@ -57,6 +59,7 @@ class DiT(nn.Module):
         require_positive(width=width, blocks=blocks, patch=patch)
         self.patch = patch
         self.maps = maps
+        self.noise_span = noise_span
         patch_volume = patch ** len(size)
         grid = [length // patch for length in padded(size, patch)]
 
@@ -78,11 +81,12 @@ class DiT(nn.Module):
         values: Tensor | None = None,
         tokens: Tensor | None = None,
     ) -> Tensor:
-        """Map x [B, C, *size] and c_noise [B] to an output shaped like x.
+        """Map x [B, C, *size] and c_noise, which is [B] or like x, to an output shaped like x.
 
         The optional conditions are `label` [B], `maps` [B, maps, *size], `values` [B, values] and
         `tokens` [B, T, token_width + 1], whose last channel is 1 for a token and 0 for padding.
         """
+        c_noise, offsets = split_noise_map(c_noise, self.noise_span)
         context = self.token_embedding(tokens, x) if self.token_embedding else None
         embedding = self.embedding(c_noise, label, values, context)
 
@@ -90,6 +94,8 @@ class DiT(nn.Module):
         grid = patches.shape[1:-1]
         h = self.lift(patches.flatten(1, -2))
         h = h + self.position.to(h.dtype)
+        if offsets is not None:
+            h = h + noise_map_code(to_patches(offsets, self.patch, self.patch).flatten(1, -2), h)
         for block in self.blocks:
             h = block(h, embedding[:, None], context)
         patches = self.project(self.norm(h, embedding[:, None])).unflatten(1, grid)

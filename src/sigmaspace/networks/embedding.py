@@ -1,14 +1,20 @@
 """Embeddings of the noise level, the class label and other conditions."""
 
+import math
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
+from sigmaspace.maths.tensors import flat, per_example
 from sigmaspace.networks.tokens import Context
 
 FREQUENCIES = 32
 EDM_NOISE_SPAN = (-1.55, 1.1)  # ln(sigma) / 4 at sigma = 0.002 and 80
+#: A noise level within this share of the span from one of its ends counts as that end.
+END_MARGIN = 0.005
+OFFSET_SHARPNESS = 4.0
+PRIME = 1_000_003
 
 
 def fourier_features(c_noise: Tensor, span: Sequence[float]) -> Tensor:
@@ -20,6 +26,41 @@ def fourier_features(c_noise: Tensor, span: Sequence[float]) -> Tensor:
     fraction = (c_noise.float() - span[0]) / (span[1] - span[0])
     angles = fraction[:, None] * torch.linspace(0, 6, FREQUENCIES, device=c_noise.device).exp2()
     return torch.cat([angles.cos(), angles.sin()], dim=1)
+
+
+def split_noise_map(c_noise: Tensor, span: Sequence[float]) -> tuple[Tensor, Tensor | None]:
+    """Return each example's c_noise [B], and if each value has its own, how far that is from the example's.
+
+    Known and missing values lie at the ends of the `span`, and count only if there are no others. So an example's
+    embedding is the same however many of them it has.
+    """
+    if c_noise.ndim <= 1:
+        return c_noise, None
+    fraction = (c_noise - span[0]) / (span[1] - span[0])
+    is_inside = flat((fraction - 0.5).abs() < 0.5 - END_MARGIN)
+    mean_inside = (flat(fraction) * is_inside).sum(1) / is_inside.sum(1).clamp(min=1)
+    level = mean_inside.where(is_inside.any(1), flat(fraction).amax(1))
+    return span[0] + level * (span[1] - span[0]), fraction - per_example(level, fraction)
+
+
+def noise_map_code(offsets: Tensor, like: Tensor) -> Tensor:
+    """Return a fixed code of a noise map's `offsets` [..., n], to add to the first features `like` [..., width].
+
+    Like a sinusoidal code of positions, it has no weights. So any network takes a noise map, and one that is the same
+    everywhere changes nothing. Each offset is coded by its sign and its size, so that both ends stand out.
+    """
+    offsets = offsets.float()
+    features = torch.cat([(OFFSET_SHARPNESS * offsets).tanh(), offsets.abs()], dim=-1)
+    return (features @ _spread_directions(features.shape[-1], like.shape[-1], features.device)).to(like.dtype)
+
+
+def _spread_directions(count: int, width: int, device: torch.device) -> Tensor:
+    """Nearly orthogonal rows [count, width], whose phases are those of a cubic sequence modulo a prime."""
+    rows = torch.arange(1, count + 1, device=device)[:, None]
+    columns = torch.arange(1, width + 1, device=device)
+    phases = (rows * 7919 + columns * 104729) % PRIME
+    phases = phases * phases % PRIME * phases % PRIME
+    return (2 * math.pi / PRIME * phases).cos() / math.sqrt(count / 2)
 
 
 def labels_or_null(label: Tensor | None, classes: int, c_noise: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from sigmaspace.maths.tensors import has_tangent
 from sigmaspace.networks.attention import attend_over_grid
 
 MAX_GROUPS = 32
@@ -47,10 +48,19 @@ def zeroed(layer: Layer) -> Layer:
     return layer
 
 
+class GroupNorm(nn.GroupNorm):
+    """torch's layer, whose forward-mode derivative needs a contiguous input, in the type of its weights."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if has_tangent(x):
+            x = x.to(self.weight.dtype).contiguous()
+        return super().forward(x)
+
+
 def group_norm(channels: int) -> nn.GroupNorm:
     most = min(channels // MIN_GROUP_CHANNELS, MAX_GROUPS)
     divisors = [groups for groups in range(1, most + 1) if channels % groups == 0]
-    return nn.GroupNorm(max(divisors, default=1), channels)
+    return GroupNorm(max(divisors, default=1), channels)
 
 
 def over_grid(vectors: Tensor, like: Tensor) -> Tensor:

@@ -57,7 +57,8 @@ class Linear(nn.Module):
 
     def unit_weight(self) -> Tensor:
         fan_in = tuple(range(1, self.weight.ndim))
-        if self.training and self.weight.requires_grad:
+        may_write = not torch._C._are_functorch_transforms_active()  # `torch.func` forbids it
+        if self.training and self.weight.requires_grad and may_write:
             # Forced weight normalisation keeps the effective learning rate fixed. Writing through
             # `.data` lets a caller run two forward passes before one backward pass.
             self.weight.data.copy_(normalise(self.weight.detach(), fan_in))

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from sigmaspace.errors import require_positive
 from sigmaspace.networks import sizing
-from sigmaspace.networks.embedding import EDM_NOISE_SPAN, Embedding, concatenated
+from sigmaspace.networks.embedding import EDM_NOISE_SPAN, Embedding, concatenated, noise_map_code, split_noise_map
 from sigmaspace.networks.layers import ModulatedNorm, Passthrough, zeroed
 from sigmaspace.networks.tokens import TokenEmbedding
 from sigmaspace.registry import CONTEXT, register
@@ -28,6 +28,8 @@ class MLP(nn.Module):
         blocks: The number of residual blocks.
     """
 
+    takes_noise_maps = True
+
     def __init__(
         self,
         shape: Sequence[int],
@@ -44,6 +46,7 @@ class MLP(nn.Module):
         require_positive(width=width, blocks=blocks)
         channels, *size = shape
         self.maps = maps
+        self.noise_span = noise_span
 
         self.embedding = Embedding(width, classes, noise_span, values)
         self.token_embedding = TokenEmbedding(token_width, width) if token_width else None
@@ -64,14 +67,17 @@ class MLP(nn.Module):
         values: Tensor | None = None,
         tokens: Tensor | None = None,
     ) -> Tensor:
-        """Map x [B, C, *size] and c_noise [B] to an output shaped like x.
+        """Map x [B, C, *size] and c_noise, which is [B] or like x, to an output shaped like x.
 
         The optional conditions are `label` [B], `maps` [B, maps, *size], `values` [B, values] and
         `tokens` [B, T, token_width + 1], whose last channel is 1 for a token and 0 for padding.
         """
+        c_noise, offsets = split_noise_map(c_noise, self.noise_span)
         context = self.token_embedding(tokens, x) if self.token_embedding else None
         embedding = self.embedding(c_noise, label, values, context)
         h = self.lift(concatenated(x, maps, self.maps).flatten(1))
+        if offsets is not None:
+            h = h + noise_map_code(offsets.flatten(1), h)
         for norm, block in zip(self.norms, self.blocks, strict=True):
             h = h + block(norm(h, embedding))
         return self.passthrough(x, embedding) + self.project(h).reshape(x.shape)

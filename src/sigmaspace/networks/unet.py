@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from sigmaspace.errors import InputError, require_positive
 from sigmaspace.networks import layers, magnitude, sizing
-from sigmaspace.networks.embedding import EDM_NOISE_SPAN, Embedding, concatenated
+from sigmaspace.networks.embedding import EDM_NOISE_SPAN, Embedding, concatenated, noise_map_code, split_noise_map
 from sigmaspace.networks.patches import count_patches, from_patches, padded, to_patches
 from sigmaspace.networks.tokens import Context, CrossAttention, TokenEmbedding
 from sigmaspace.registry import CONTEXT, register
@@ -74,6 +74,8 @@ class UNet(nn.Module):
         magnitude_preserving: Whether to use EDM2's magnitude-preserving layers (Karras et al. 2024).
     """
 
+    takes_noise_maps = True
+
     def __init__(
         self,
         shape: Sequence[int],
@@ -108,6 +110,7 @@ class UNet(nn.Module):
         self.join = layer_set.join
         self.learning_rate_scale = layer_set.learning_rate_scale
         self.maps = maps
+        self.noise_span = noise_span
         self.patch = patch
         #: The input is padded to a multiple of this, so that every level can halve it.
         self.multiple = patch * 2 ** (len(multipliers) - 1)
@@ -149,15 +152,19 @@ class UNet(nn.Module):
         values: Tensor | None = None,
         tokens: Tensor | None = None,
     ) -> Tensor:
-        """Map x [B, C, *size] and c_noise [B] to an output shaped like x.
+        """Map x [B, C, *size] and c_noise, which is [B] or like x, to an output shaped like x.
 
         The optional conditions are `label` [B], `maps` [B, maps, *size], `values` [B, values] and
         `tokens` [B, T, token_width + 1], whose last channel is 1 for a token and 0 for padding.
         """
+        c_noise, offsets = split_noise_map(c_noise, self.noise_span)
         context = self.token_embedding(tokens, x) if self.token_embedding else None
         embedding = self.embedding(c_noise, label, values, context)
         patches = to_patches(concatenated(x, maps, self.maps), self.patch, self.multiple)
         h = self.stem(patches.movedim(-1, 1))  # a view that is channels-last in memory
+        if offsets is not None:
+            code = noise_map_code(to_patches(offsets, self.patch, self.multiple), h.movedim(1, -1))
+            h = h + code.movedim(-1, 1)
 
         skips = []
         for level, stage in enumerate(self.down):

@@ -11,8 +11,10 @@ from sigmaspace.options.lazy_types import Device, Tensor
 PathLike: TypeAlias = str | os.PathLike[str]
 
 SCHEDULES = "edm, vp, cosine, sub-vp, ve, flow, iddpm, learned, or a .npy or .txt file of betas"
-SOLVERS = "euler, heun, rk2, ddim, ddpm, dpmpp-2m, dpmpp-3m, unipc, unipc-3, ipndm, euler-maruyama or adaptive"
-GRIDS = "karras, geometric, uniform, vp, ve, iddpm, budget, pictures, or noise levels such as 80,10,1,0.1"
+SOLVERS = (
+    "euler, heun, rk2, ddim, ddpm, dpmpp-2m, dpmpp-3m, unipc, unipc-3, ipndm, euler-maruyama, adaptive or flow-map"
+)
+GRIDS = "karras, geometric, uniform, trailing, vp, ve, iddpm, budget, pictures, or noise levels such as 80,10,1,0.1"
 MACHINE = "Machine"
 COUNT_FLAGS = ("-n", "--count")
 

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from sigmaspace.data.codec import Codec
     from sigmaspace.data.conditioners import Conditioner
     from sigmaspace.data.transform_codec import TransformCodec
+    from sigmaspace.maths.coupling import Coupling
     from sigmaspace.maths.densities import Density
     from sigmaspace.maths.grids import Grid
     from sigmaspace.maths.objectives import Objective
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Codec",
     "Conditioner",
+    "Coupling",
     "Density",
     "Device",
     "Grid",

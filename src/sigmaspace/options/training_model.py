@@ -6,6 +6,7 @@ from sigmaspace.options import values
 from sigmaspace.options.common import GRIDS, SCHEDULES, SOLVERS
 from sigmaspace.options.declaration import Option, titled
 from sigmaspace.options.lazy_types import (
+    Coupling,
     Density,
     Grid,
     Module,
@@ -22,7 +23,10 @@ from sigmaspace.options.values import positive
 @titled("Model (a choice takes options as NAME:option=value,...)")
 class ModelOptions(TypedDict, total=False):
     recipe: Annotated[
-        str, Option("The published design to follow: edm, vp, ve, iddpm, flow or vdm.", default="edm", inherited=True)
+        str,
+        Option(
+            "The published design to follow: edm, vp, ve, iddpm, flow, vdm or meanflow.", default="edm", inherited=True
+        ),
     ]
     paper: Annotated[
         bool, Option("Use the paper's constants, and do not fit them to the data.", default=False, inherited=True)
@@ -48,15 +52,28 @@ class ModelOptions(TypedDict, total=False):
     preconditioning: Annotated[
         str | Preconditioning | None,
         Option(
-            "What the network predicts: mixture, edm, epsilon, x0, v, score, scaled-score, flow or flow-to-data. "
-            "Default: the recipe's, which for edm is mixture, or columns for a table.",
+            "What the network predicts: mixture, factors, edm, epsilon, x0, v, score, scaled-score, flow or "
+            "flow-to-data. Default: the recipe's, which for edm is mixture, or factors beside the partial objective, "
+            "or columns for a table.",
             kind="preconditioning",
             inherited=True,
         ),
     ]
     objective: Annotated[
         str | Objective | None,
-        Option("The loss: denoising, or variational (the ELBO). Default: the recipe's.", kind="objective"),
+        Option(
+            "The loss: denoising; partial, which learns from gaps and to be given any part of an example; variational "
+            "(the ELBO); or meanflow. Default: the recipe's, or partial for data with gaps.",
+            kind="objective",
+        ),
+    ]
+    coupling: Annotated[
+        str | Coupling | None,
+        Option(
+            "What pairs examples with their noise: optimal-transport, which makes the default recipe flow. "
+            "Default: the noise is independent.",
+            kind="coupling",
+        ),
     ]
     density: Annotated[
         str | Density | None,

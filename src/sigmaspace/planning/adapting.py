@@ -6,6 +6,7 @@ from typing import cast
 from torch import nn
 
 from sigmaspace import registry
+from sigmaspace.devices import CPU
 from sigmaspace.distillation import student
 from sigmaspace.distillation.no_data import NoData
 from sigmaspace.distillation.objective import Distillation
@@ -18,8 +19,11 @@ from sigmaspace.maths.priors import Isotropic
 from sigmaspace.modality import Modality
 from sigmaspace.model.base import BaseModel
 from sigmaspace.options.training import TrainOptions
-from sigmaspace.recipes.design import along_the_ode
+from sigmaspace.recipes.design import along_the_ode, plain_sampler, suited_to
+from sigmaspace.training.batches import encoded
 from sigmaspace.training.task import Task
+
+EXAMPLES_TO_PAIR = 256
 
 
 def adapt(model: BaseModel, task: Task, modality: Modality) -> None:
@@ -35,6 +39,7 @@ def adapt(model: BaseModel, task: Task, modality: Modality) -> None:
 def _prepare_to_distil(model: BaseModel, objective: Distillation, task: Task) -> None:
     is_coupled = _is_coupled(model)
     model.objective = None
+    model.coupling = None  # a student learns paths, and its second step adds fresh noise
     set_boost(model, task.options)
     student.prepare(model.to(task.compute.device), objective, task, is_coupled)
 
@@ -43,16 +48,39 @@ def _prepare_to_finetune(model: BaseModel, objective: Objective, task: Task, mod
     if isinstance(task.training, NoData):
         raise InputError("Only `distill` can do without data. Give the data to train on.")
     defaults = modality.defaults()
+    _require_same_inputs(model, objective)
     model.objective = objective
+    model.coupling = registry.create("coupling", task.options.get("coupling", model.coupling))
     model.codec = modality.finetuned_codec(model.codec, task.data, task.options)
     if not objective.needs_teacher:  # which is a copy of this model, and must be as it was
         defaults.refit(model, replace(task, codec=model.codec))
-    if "objective" in task.options and _is_coupled(model):
+    require_pairable(model, replace(task, codec=model.codec))
+    changes_loss = "objective" in task.options or "coupling" in task.options
+    if changes_loss and _is_coupled(model):
         del model.prior  # torch lets only a module replace a module
         model.prior = Isotropic(model.sigma_data)
         model.saved_sampler = along_the_ode(model.sampler)
+    if "objective" in task.options:
+        model.saved_sampler = suited_to(plain_sampler(model.saved_sampler), objective)
     defaults.reset_sampler(model)
     set_boost(model, task.options)
+
+
+def _require_same_inputs(model: BaseModel, objective: Objective) -> None:
+    shape = model.codec.shape
+    wanted = objective.extra_inputs(shape)
+    if wanted and wanted != (model.objective.extra_inputs(shape) if model.objective else {}):
+        raise InputError(
+            f"The objective {objective.summary()} passes inputs that the network to start from does not take. "
+            "Train a new model with it."
+        )
+
+
+def require_pairable(model: BaseModel, task: Task) -> None:
+    if model.coupling is not None:
+        model.coupling.require_suitable(
+            encoded(task.training.head(EXAMPLES_TO_PAIR), task.codec, task.conditioners, CPU)
+        )
 
 
 def restore_fits(model: BaseModel, task: Task, modality: Modality) -> None:
@@ -70,6 +98,8 @@ def set_boost(model: BaseModel, options: TrainOptions) -> None:
 
 
 def _is_coupled(model: BaseModel) -> bool:
+    if model.coupling is not None:
+        return True
     objective = model.objective
     return objective is not None and changes_coupling(objective, model.codec.shape, model.null_condition(1))
 

@@ -11,8 +11,8 @@ from sigmaspace.data.codec import SIGMA_DATA
 from sigmaspace.data.conditioners.base import LABEL, TOKENS
 from sigmaspace.devices import CPU, evaluating, memory
 from sigmaspace.errors import InputError
-from sigmaspace.maths.denoiser import Condition, Denoiser
-from sigmaspace.maths.objectives import Draws, Objective
+from sigmaspace.maths.denoiser import EXTRA_INPUTS, Condition, Denoiser
+from sigmaspace.maths.objectives import Objective
 from sigmaspace.maths.preconditioning import Operator, Preconditioning
 from sigmaspace.maths.schedules import Learned
 from sigmaspace.maths.support import FourierFeatures
@@ -20,6 +20,7 @@ from sigmaspace.modality import Modality
 from sigmaspace.model.base import BaseModel
 from sigmaspace.networks import sizing
 from sigmaspace.networks.allowance import Allowance
+from sigmaspace.planning.adapting import require_pairable
 from sigmaspace.planning.savable import require_savable
 from sigmaspace.recipes.design import Design
 from sigmaspace.training.defaults import Defaults
@@ -55,6 +56,7 @@ def new_model(model_class: type[Model], task: Task, modality: Modality) -> tuple
         paper_sampler=design.paper_sampler,
         schedule=design.schedule,
         objective=design.objective,
+        coupling=design.coupling,
         modality=modality,
     )
     _require_sound(model, task)
@@ -66,6 +68,7 @@ def _denoiser(
 ) -> tuple[Denoiser, dict[str, str]]:
     conditions = task.conditioners.arguments({}, 1, CPU)
     extra_channels = _extra_channels(preconditioning, task.typical_examples[:1], conditions)
+    extra_inputs = _extra_inputs(design.objective, task.codec.shape)
     features = None
     if task.options["recipe"] == "vdm" and task.codec.support.width:
         features = FourierFeatures(task.codec.support)
@@ -78,15 +81,28 @@ def _denoiser(
         suggested = sizing.suggested_options(choice["name"], defaults.workload(task, preconditioning))
         choice["options"] = suggested | choice["options"]
         context = _context(task, conditions, extra_channels, features) | dict(default.context)
+        for name, width in extra_inputs.items():
+            context[name] += width
         context["noise_span"] = preconditioning.c_noise(torch.tensor(design.sigma_range, dtype=torch.float64)).tolist()
         network = _network(choice, context, memory(task.compute.device))
         sized["net"] = registry.as_text(choice)
 
     _require_inputs(network, conditions, extra_channels)
+    for name in extra_inputs:
+        if not _takes(network, name):
+            raise InputError(
+                f"{type(network).__name__}.forward takes no `{name}`, which the objective passes it. Add it."
+            )
     if not _takes(network, "maps"):
         features = None
     span = design.schedule if isinstance(design.schedule, Learned) else design.sigma_range
     return Denoiser(network, preconditioning, span, features), sized
+
+
+def _extra_inputs(objective: Objective, shape: tuple[int, ...]) -> dict[str, int]:
+    """How much wider the objective makes each of the network's arguments."""
+    widths = objective.extra_inputs(shape)
+    return {EXTRA_INPUTS[name]: width for name, width in widths.items() if name in EXTRA_INPUTS}
 
 
 def _extra_channels(preconditioning: Preconditioning, x: Tensor, conditions: Condition) -> int:
@@ -151,6 +167,7 @@ def _require_sound(model: BaseModel, task: Task) -> None:
     objective = cast(Objective, model.objective)
     if objective.needs_teacher:
         raise InputError(f"The objective {type(objective).__name__} needs a teacher. Name a model with --init.")
+    require_pairable(model, task)
     if any(name in task.options for name in FITTED_OPTIONS):
         require_savable(model, task.training)
     is_all_ours = is_built_in(task.options.get("net")) and type(objective).__module__.startswith("sigmaspace.")
@@ -159,7 +176,7 @@ def _require_sound(model: BaseModel, task: Task) -> None:
     y = torch.zeros(1, *model.codec.shape)
     try:
         with torch.no_grad(), evaluating(model):
-            objective(model.denoiser, y, Draws.like(y, torch.Generator()), **model.null_condition(1))
+            objective(model.denoiser, y, objective.draw(y, torch.Generator()), **model.null_condition(1))
     except (ArithmeticError, LookupError, RuntimeError) as error:
         raise InputError(
             f"The loss cannot be computed with these choices: {error}. "

@@ -142,6 +142,7 @@ def _model_rows(model: BaseModel) -> Rows:
         parts |= {"density": model.objective.density, "weight": model.objective.weight}
     else:
         parts["objective"] = model.objective
+    parts["coupling"] = model.coupling
     if not isinstance(model.prior, Isotropic):
         parts["prior"] = model.prior
 

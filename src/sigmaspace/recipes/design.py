@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self
 
 from sigmaspace.errors import InputError
 from sigmaspace.maths import densities, grids, schedules, solvers
+from sigmaspace.maths.coupling import Coupling
 from sigmaspace.maths.objectives import Objective, VariationalBound
 from sigmaspace.maths.preconditioning import X0, Epsilon, Preconditioning, ScaledScore, Score
 from sigmaspace.maths.schedules import Learned, Schedule
@@ -23,7 +24,7 @@ from sigmaspace.registry import create, find, parse, takes
 class Recipe(NamedTuple):
     """A paper's choices, by name. The fields from `solver` on are its sampler.
 
-    With no density and weight, the objective is the variational bound.
+    With no density and weight, the objective is the variational bound, unless another is named.
     """
 
     schedule: str
@@ -35,6 +36,7 @@ class Recipe(NamedTuple):
     steps: int
     solver_schedule: str | None = None
     sigma_range: tuple[float, float] = (0.0, math.inf)
+    objective: str | None = None
 
 
 #: Each paper's own choices. A run keeps them all only with `paper=True`, and the sampler here is its `paper_sampler`.
@@ -67,6 +69,9 @@ START_PER_STEP = 0.054
 SHARE_OF_A_BIN = 0.165
 #: Less noise than this is lost when it is added to standardised data in float32.
 FINEST_IN_FLOAT32 = 1e-6
+#: The steps of the default sampler, and of one that stops where noise can no longer be seen.
+STEPS = 32
+STEPS_TO_FINEST_VISIBLE = 20
 #: A sampler is held within its model's range, so with this one it follows a learned schedule wherever that goes.
 ANY_LEVEL = (1e-12, 1e12)
 
@@ -95,6 +100,7 @@ class Overrides:
     objective: str | Objective | None = None
     density: str | densities.Density | None = None
     weight: str | Weight | None = None
+    coupling: str | Coupling | None = None
     timesteps: int | None = None
     sigma_min: float | None = None
     sigma_max: float | None = None
@@ -127,7 +133,7 @@ class Tailoring:
 
 @dataclass(frozen=True)
 class Design:
-    """A recipe's choices as objects. It `is_coupled` if its objective pairs examples with their noise."""
+    """A recipe's choices as objects. It `is_coupled` if it has a `coupling`, or its objective acts as one."""
 
     schedule: Schedule
     preconditioning: Preconditioning
@@ -136,6 +142,7 @@ class Design:
     sampler: Sampler
     paper_sampler: Sampler
     is_coupled: bool = False
+    coupling: Coupling | None = None
 
 
 def design(
@@ -146,10 +153,12 @@ def design(
     recipe = RECIPES[name]
     tailoring = tailoring or Tailoring()
     overrides = overrides or Overrides()
+    coupling = create("coupling", overrides.coupling)
+    is_coupled = is_coupled or coupling is not None
     if is_coupled and tailoring.data_sigma_max:
         tailoring = replace(tailoring, data_sigma_max=COUPLED_SIGMA_MAX_FACTOR * tailoring.data_sigma_max)
     if overrides.objective is None:
-        overrides = replace(overrides, objective="denoising" if recipe.density else "variational")
+        overrides = replace(overrides, objective=recipe.objective or ("denoising" if recipe.density else "variational"))
 
     schedule = _schedule(recipe, tailoring, overrides)
     _require_consistent(schedule, overrides)
@@ -163,7 +172,8 @@ def design(
     sampler = _sampler(recipe, tailoring, overrides, schedule, sigma_range, paper_sampler.grid)
     if is_coupled:
         sampler = along_the_ode(sampler)
-    return Design(schedule, preconditioning, objective, sigma_range, sampler, paper_sampler, is_coupled)
+    sampler = suited_to(sampler, coupling, objective)
+    return Design(schedule, preconditioning, objective, sigma_range, sampler, paper_sampler, is_coupled, coupling)
 
 
 def _schedule(recipe: Recipe, tailoring: Tailoring, overrides: Overrides) -> Schedule:
@@ -340,7 +350,7 @@ def default_sampler(sigma_range: tuple[float, float], finest_visible: float = 0.
     low, high = sigma_range
     if low < finest_visible < high:
         low = finest_visible
-    steps = 20 if finest_visible else 32
+    steps = STEPS_TO_FINEST_VISIBLE if finest_visible else STEPS
     return Sampler(solvers.DPMpp2M(eta), grids.Geometric(), schedules.EDM(), low, high, steps, clamp=True)
 
 
@@ -360,3 +370,21 @@ def along_the_ode(sampler: Sampler) -> Sampler:
     """For an objective that changes the coupling: with no fresh noise, and always from the highest noise level."""
     solver = solvers.DPMpp2M(0.0) if sampler.solver.stochastic else sampler.solver
     return replace(sampler, solver=solver, starts=(), boost=1.0)
+
+
+def suited_to(sampler: Sampler, *parts: Coupling | Objective | None) -> Sampler:
+    """The sampler with the choices that each part names in its `sampling`. A later part's win."""
+    choices: dict[str, Any] = {}
+    for part in parts:
+        if part is not None:
+            choices |= part.sampling
+    if not choices:
+        return sampler
+    return replace(sampler, starts=()).changed(**choices)
+
+
+def plain_sampler(sampler: Sampler) -> Sampler:
+    """For another solver to step on. One that passes the network further inputs has too few steps for any other."""
+    if not sampler.solver.passes_inputs:
+        return sampler
+    return replace(sampler, solver=solvers.DPMpp2M(0.0), steps=max(sampler.steps, STEPS))

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from sigmaspace.maths.grids import IDDPM, VE, VP, Geometric, Grid, Karras, Listed, Uniform
+from sigmaspace.maths.grids import IDDPM, VE, VP, Geometric, Grid, Karras, Listed, Trailing, Uniform
 from sigmaspace.registry import register
 
-__all__ = ["IDDPM", "VE", "VP", "Budget", "Geometric", "Grid", "Karras", "Listed", "Pictures", "Uniform"]
+__all__ = ["IDDPM", "VE", "VP", "Budget", "Geometric", "Grid", "Karras", "Listed", "Pictures", "Trailing", "Uniform"]
 
 
 @register("budget")

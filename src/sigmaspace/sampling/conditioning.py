@@ -105,12 +105,12 @@ class ConditionedDenoiser:
     condition: Condition
     count: int
 
-    def __call__(self, x: Tensor, sigma: Tensor) -> Tensor:
+    def __call__(self, x: Tensor, sigma: Tensor, **inputs: Tensor) -> Tensor:
         condition = self.condition
         particles = len(x) // self.count
         if particles > 1:
             condition = {name: values.repeat_interleave(particles, 0) for name, values in condition.items()}
-        return self.evaluator(x, sigma, **condition)
+        return self.evaluator(x, sigma, **condition, **inputs)
 
     def rows(self, index: Tensor) -> "ConditionedDenoiser":
         """The denoiser of the samples at these indices, which may repeat."""

@@ -31,7 +31,7 @@ from sigmaspace.sampling.execution import guided_evaluator, wanted_precision
 from sigmaspace.sampling.guidance_stack import GuidanceStack
 from sigmaspace.sampling.noise import SeededNoise, checked_noise, checked_seeds
 from sigmaspace.sampling.reporting import Report, no_report, part_of
-from sigmaspace.sampling.sampler_choice import choose_sampler
+from sigmaspace.sampling.sampler_choice import choose_sampler, require_suited
 from sigmaspace.sampling.stored_samplers import purpose_of
 
 DEFAULT_COUNT = 16
@@ -100,6 +100,7 @@ class SamplingJob:
         self.chosen, self.tuned = choose_sampler(model, options, self.guidance.passes, lambda: self.purpose)
         self.sampler = self.chosen.narrowed(keep_sigma_max or self.given_noise is not None or self.guidance.is_active)
         self.sigmas = self.sampler.sigmas.detach()
+        require_suited(model, self.sampler.solver)
 
         precision = wanted_precision(model, self.sampler, options)
         self.precision = find_precision(precision, model.device, model.codec.shape)
@@ -202,8 +203,8 @@ class SamplingJob:
         sigmas = self._or_own(sigmas)
         fractions_done = iter(np.linspace(0, 1, len(sigmas))[1:].tolist())
 
-        def clamped(x: Tensor, sigma: Tensor) -> Tensor:
-            return self.model.codec.clamp(denoiser(x, sigma))
+        def clamped(x: Tensor, sigma: Tensor, **inputs: Tensor) -> Tensor:
+            return self.model.codec.clamp(denoiser(x, sigma, **inputs))
 
         denoise = clamped if self.sampler.clamp else denoiser
         with self.running():

@@ -5,12 +5,16 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from sigmaspace.errors import InputError
+from sigmaspace.maths.capabilities import name_and_options
 from sigmaspace.maths.schedules import Learned
+from sigmaspace.maths.solvers import Solver
 from sigmaspace.model.base import BaseModel
 from sigmaspace.model.tuned_sampler import TunedSampler
 from sigmaspace.options.declaration import flag_for, only
 from sigmaspace.options.sampling import JobOptions, SolverOptions
+from sigmaspace.recipes.design import plain_sampler
 from sigmaspace.recipes.sampler import Sampler
+from sigmaspace.registry import create
 from sigmaspace.sampling.stored_samplers import first_that_fits, stored_for
 
 
@@ -44,6 +48,18 @@ def choose_sampler(
     base = _base_sampler(model, options)
     calls = calls_within(evals, passes) if evals else evals
     return ChosenSampler(_changed(model, base, options, calls))
+
+
+def require_suited(model: BaseModel, solver: Solver) -> None:
+    """Refuse a solver that would give this model wrong samples."""
+    if solver.stochastic:
+        model.require("fresh noise", "A stochastic solver", "Take a deterministic one, or --eta 0.")
+    objective = model.objective
+    if solver.passes_inputs and objective is not None and not objective.extra_inputs(model.codec.shape):
+        raise InputError(
+            f"The solver {name_and_options(solver)} passes the network inputs that this model was not trained with. "
+            "Take another."
+        )
 
 
 def calls_within(evals: int, passes: int) -> int:
@@ -99,10 +115,16 @@ def _base_sampler(model: BaseModel, options: JobOptions) -> Sampler:
             raise InputError("Give sampler or paper, not both.")
         return given
     if not options.get("paper"):
-        return model.sampler
+        changes_solver = any(options.get(name) is not None for name in ("solver", "eta", "s_churn"))
+        return plain_sampler(model.sampler) if changes_solver and not _passes_inputs(options) else model.sampler
     if model.paper_sampler is None:
         raise InputError("This model follows no recipe, so it has no paper's sampler. Name a solver and a grid.")
     return model.paper_sampler
+
+
+def _passes_inputs(options: JobOptions) -> bool:
+    solver = options.get("solver")
+    return solver is not None and create("solver", solver).passes_inputs
 
 
 def _changed(model: BaseModel, base: Sampler, options: JobOptions, calls: int | None) -> Sampler:

@@ -23,10 +23,13 @@ from sigmaspace.training import memory
 from sigmaspace.training.activation_checkpointing import Forward, checkpointed, forwarding
 from sigmaspace.training.data_parallel import DataParallel
 from sigmaspace.training.loss_scale import LossScale
+from sigmaspace.training.losses import loss_terms
 from sigmaspace.training.plan import PASSES_PER_STEP, Plan
 
 #: The mean of each of the objective's terms, by name.
 Losses = dict[str, Tensor]
+#: Among a graph's inputs this begins each condition's name, which may be any.
+CONDITION = "condition:"
 
 
 class Gradients:
@@ -119,7 +122,7 @@ class Gradients:
 
     def _forward(self, batch: Batch, draws: Draws, state: TrainingState, is_padding: bool) -> Losses:
         with autocast(self.device, self.plan.precision):
-            terms = self.objective(self.denoiser, batch, draws, state)
+            terms = loss_terms(self.model, self.denoiser, batch, draws, state)
         if not terms["loss"].requires_grad:
             raise InputError(
                 "The loss reached no weight that requires a gradient. Unfreeze one that every example uses."
@@ -161,15 +164,19 @@ class Gradients:
         return suits_a_graph(self.model, self.plan.precision, PASSES_PER_STEP * len(self.share))
 
     def _replay(self, graph: Graphed, batch: Batch, draws: Draws, seed: int) -> Losses:
+        # A null condition comes from the host, which a graph cannot record.
+        condition = self.model.conditioners.completed(batch.condition, len(batch.y), self.device)
+        inputs = {f"{CONDITION}{name}": values for name, values in condition.items()}
         with seeded(seed + self.share[0], self.device):
-            outputs = dict(graph(y=batch.y, uniform=draws.uniform, noise=draws.noise, **batch.condition))
+            outputs = dict(graph(y=batch.y, uniform=draws.uniform, noise=draws.noise, **inputs))
         for index, parameter in enumerate(self.parameters):
             parameter.grad = outputs.pop(str(index), None)
         return outputs
 
-    def _losses_and_gradients(self, y: Tensor, uniform: Tensor, noise: Tensor, **condition: Tensor) -> Losses:
+    def _losses_and_gradients(self, y: Tensor, uniform: Tensor, noise: Tensor, **inputs: Tensor) -> Losses:
         """A whole pass as a function of tensors, for a graph. Each gradient is named by its parameter's index."""
         self._clear()
+        condition = {name.removeprefix(CONDITION): values for name, values in inputs.items()}
         state = TrainingState(ema=self.denoiser)  # which the denoising loss does not use
         outputs = self._forward_backward(
             Batch(y, condition), Draws(uniform, noise), state, is_padding=False, sync=False

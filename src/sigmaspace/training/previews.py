@@ -48,6 +48,8 @@ class Previewer:
         if not model.can("denoising"):  # so only its own sampler works
             return SamplingJob(model, self.count, conditioning, evals=1, precision=precision)
         sampler = model.sampler
+        if sampler.solver.passes_inputs or not model.can("fresh noise"):  # its own solver is part of its design
+            return SamplingJob(model, self.count, conditioning, guidance=1, precision=precision)
         if not isinstance(sampler.solver, DPMpp2M) or isinstance(sampler.grid, Listed):
             sampler = sampler.changed(solver=DPMpp2M(eta=1.0), grid=Geometric())
         sampler = sampler.changed(steps=PREVIEW_STEPS)

@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import torch
 from torch import Tensor
 
 from sigmaspace.maths.batch import Batch
-from sigmaspace.maths.objectives import Draws
+from sigmaspace.maths.objectives import Draws, Objective
 from sigmaspace.maths.tensors import per_example
 from sigmaspace.model.base import BaseModel
-from sigmaspace.training.batches import flipped, for_denoiser
+from sigmaspace.training.batches import flipped
+from sigmaspace.training.losses import paired
 from sigmaspace.training.plan import Plan
 
 
@@ -35,7 +37,7 @@ Transform = Callable[[Batch, Draws, StepRandomness], tuple[Batch, Draws]]
 
 
 class Randomiser:
-    """Turns an encoded batch into what the objective takes: the batch as the denoiser sees it, and its draws."""
+    """Turns an encoded batch into that of one step, with its draws. `loss_terms` takes both."""
 
     def __init__(self, model: BaseModel, plan: Plan, transforms: Sequence[Transform] = ()) -> None:
         self.model = model
@@ -48,7 +50,7 @@ class Randomiser:
 
     def __call__(self, batch: Batch, randomness: StepRandomness) -> tuple[Batch, Draws]:
         generator = randomness.generator
-        draws = Draws.like(randomness.whole(batch.y), generator).rows(randomness.share)
+        draws = cast(Objective, self.model.objective).draw(randomness.whole(batch.y), generator).rows(randomness.share)
         uniform = torch.rand(2, randomness.batch_size, generator=generator, device=generator.device)
         for_dropout, for_flips = uniform[:, randomness.share]
 
@@ -59,7 +61,7 @@ class Randomiser:
         batch = self._without_conditions(batch, for_dropout < self.label_dropout)
         for transform in self.transforms:
             batch, draws = transform(batch, draws, randomness)
-        return for_denoiser(batch, self.model.conditioners), draws
+        return batch, paired(self.model, batch, draws)
 
     def _dequantised(self, batch: Batch, randomness: StepRandomness) -> Batch:
         """The other ranks' rows are padded in, so that the codec draws for the whole batch."""

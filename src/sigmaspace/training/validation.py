@@ -11,10 +11,11 @@ from sigmaspace import cluster
 from sigmaspace.data.source import Source
 from sigmaspace.maths.batch import Batch
 from sigmaspace.maths.ema import constants
-from sigmaspace.maths.objectives import Draws, Objective
+from sigmaspace.maths.objectives import Objective
 from sigmaspace.model.base import BaseModel
 from sigmaspace.model.evaluator import Evaluator
-from sigmaspace.training.batches import encoded, for_denoiser
+from sigmaspace.training.batches import encoded
+from sigmaspace.training.losses import loss_terms, paired
 from sigmaspace.training.trainer import Trainer
 
 #: Validation takes about this many values, in a count of examples within these limits.
@@ -54,14 +55,11 @@ def _losses(trainer: Trainer, examples: Batch, share: range, progress: float) ->
     whole = batch.y.new_zeros(len(examples.y), *batch.y.shape[1:])
     whole[own_rows] = batch.y
     batch = batch._replace(y=model.codec.dequantise(whole, generator)[own_rows])
-    batch = for_denoiser(batch, model.conditioners)
-    draws = Draws.like(whole, generator).rows(own_rows)
-
-    objective = cast(Objective, model.objective)
+    draws = paired(model, batch, cast(Objective, model.objective).draw(whole, generator).rows(own_rows))
     state = trainer.training_state(progress)
 
     def losses(rows: slice) -> Tensor:
-        terms = objective(model.denoiser, batch.rows(rows), draws.rows(rows), state)
+        terms = loss_terms(model, model.denoiser, batch.rows(rows), draws.rows(rows), state)
         return terms.get("plain_loss", terms["loss"])
 
     return Evaluator.of(model, trainer.plan.precision).map(losses, len(share))

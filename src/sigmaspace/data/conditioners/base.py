@@ -62,6 +62,10 @@ class Conditioner(Part):
         """The tensor that stands for no condition, for one example. Classifier-free guidance guides away from it."""
         raise NotImplementedError
 
+    def embed(self, encoded: Tensor) -> Tensor:
+        """What the network receives of encoded conditions, or of null ones. By default they go as they are."""
+        return encoded
+
     def example(self, generator: torch.Generator) -> Any:
         """Draw a condition for a sample that is given none. The default, None, means that one must be given."""
         return None
@@ -143,14 +147,16 @@ class Conditioners(dict[str, Conditioner]):
     def encode(self, conditions: Mapping[str, np.ndarray]) -> dict[str, Tensor]:
         return {name: self[name].encode(values) for name, values in conditions.items()}
 
+    def completed(self, encoded: Mapping[str, Tensor], count: int, device: torch.device) -> dict[str, Tensor]:
+        """The encoded conditions of `count` examples, with the null one for each that is left out."""
+        nulls = {name: conditioner.null() for name, conditioner in self.items() if name not in encoded}
+        complete = {**encoded, **{name: null.expand(count, *null.shape) for name, null in nulls.items()}}
+        return {name: send(values, device) for name, values in complete.items()}
+
     def arguments(self, encoded: Mapping[str, Tensor], count: int, device: torch.device) -> Condition:
         """The denoiser's keyword arguments for `count` examples. A condition that is left out is null."""
+        complete = self.completed(encoded, count, device)
         by_argument = defaultdict(list)
         for name, conditioner in self.items():
-            if name in encoded:
-                values = encoded[name]
-            else:
-                null = conditioner.null()
-                values = null.expand(count, *null.shape)
-            by_argument[conditioner.argument].append(send(values, device))
+            by_argument[conditioner.argument].append(send(conditioner.embed(complete[name]), device))
         return {argument: joined(tensors, dim=1) for argument, tensors in by_argument.items()}

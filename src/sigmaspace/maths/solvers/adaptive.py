@@ -49,17 +49,21 @@ class Adaptive(Solver):
 
     def step(self, x: Tensor, step: Step) -> Evaluations:
         end = batched_sigma(step.sigma_next, x).log()
-        remaining = end - batched_sigma(step.sigma, x).log()
-        size = step.history[0] if step.history else torch.full_like(end, 0.3)
+        # Each sample goes along a straight line in ln(sigma), whose length is that of the value that moves most.
+        change = end - batched_sigma(step.sigma, x).log()
+        remaining = flat(change).abs().amax(1)
+        direction = change / per_example(remaining, change)
+        size = step.history[0] if step.history else torch.full_like(remaining, 0.3)
         x, denoised = yield x, step.sigma
-        slope = x - denoised
+        slope = per_example(direction, x) * (x - denoised)
         for _ in range(MAX_ATTEMPTS):
-            h = remaining.clamp(-size, size)
+            h = remaining.minimum(size)
             slopes = [slope]
             for row in DORMAND_PRINCE.stages:
                 trial = x + per_example(h, x) * mix(row, slopes)
-                trial, denoised = yield trial, (end - remaining + sum(row) * h).exp()
-                slopes.append(trial - denoised)
+                log_sigma = end - direction * per_example(remaining, end) + direction * per_example(sum(row) * h, end)
+                trial, denoised = yield trial, log_sigma.exp()
+                slopes.append(per_example(direction, x) * (trial - denoised))
             error = per_example(h, x) * mix(DORMAND_PRINCE.weights, slopes) / (self.tolerance * (1 + trial.abs()))
             excess = flat(error.detach()).square().mean(1).sqrt()
             if not excess.isfinite().all():
@@ -71,7 +75,7 @@ class Adaptive(Solver):
             x = trial.where(per_example(accepted, x), x)
             slope = slopes[-1].where(per_example(accepted, x), slope)
             remaining = remaining - h * accepted
-            size = size.where(remaining == 0, h.detach().abs() * (0.9 * excess**-0.2).clamp(0.2, 5))
+            size = size.where(remaining == 0, h.detach() * (0.9 * excess**-0.2).clamp(0.2, 5))
             if not remaining.any():
                 step.remember(size, keep=1)
                 return x

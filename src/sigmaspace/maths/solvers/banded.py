@@ -29,6 +29,7 @@ class Tuned(Solver):
     opening: bool
     multistep = True
     clocked = False
+    takes_noise_maps = False
 
     @property
     def example_shape(self) -> tuple[int, ...]:

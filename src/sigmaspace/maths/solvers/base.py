@@ -1,15 +1,27 @@
 """The solver interface: a rule for one step, which requests function evaluations and never calls the denoiser."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, TypeAlias
+from types import MappingProxyType
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 from torch import Tensor
 
 from sigmaspace.maths.schedules import Schedule
 
-#: Yields (x, sigma) to request a function evaluation, is sent (x, D(x; sigma)), and returns the new state.
-Evaluations: TypeAlias = Generator[tuple[Tensor, Tensor], tuple[Tensor, Tensor], Tensor]
+
+class Request(NamedTuple):
+    """A function evaluation that a solver asks for. `inputs` are further keywords of the denoiser, each [B, ...]."""
+
+    x: Tensor
+    sigma: Tensor
+    inputs: Mapping[str, Tensor] = MappingProxyType({})
+
+
+#: Yields the fields of a `Request`, is sent (x, D(x; sigma)), and returns the new state.
+Evaluations: TypeAlias = Generator[
+    tuple[Tensor, Tensor] | tuple[Tensor, Tensor, Mapping[str, Tensor]], tuple[Tensor, Tensor], Tensor
+]
 
 
 @dataclass(frozen=True)
@@ -19,7 +31,8 @@ class Step:
     States are always unscaled: x = y + sigma noise.
 
     Attributes:
-        sigma: The noise level at the start of the step.
+        sigma: The noise level at the start of the step. It is a scalar on the CPU, or else has an entry for each
+            value, and is shaped like the state.
         sigma_next: The noise level at its end.
         index: The position of the step in the grid, from 0.
         sigmas: The whole grid.
@@ -50,13 +63,16 @@ class Solver:
 
         x, denoised = yield x, sigma
 
-    The driver, such as `sigmaspace.solve`, sends back x along with the x0 prediction, since it may have edited x.
+    The driver, such as `sigmaspace.solve`, sends back x along with the x0 prediction, since it may have edited x. To
+    pass the denoiser further keywords, yield a dict of them third.
 
     Attributes:
         order: The order of convergence. Without added noise, the error falls as steps^-order.
         cost: The number of function evaluations (NFE) per step, or None for an adaptive solver.
         multistep: Whether it reuses evaluations from earlier steps, which rules out churn.
         clocked: Whether its result depends on the time parameterisation, `Step.schedule`.
+        takes_noise_maps: Whether its steps are elementwise in sigma, so that each value may have its own noise level.
+        passes_inputs: Whether it passes further keywords, and so suits only a network that was trained with them.
     """
 
     kind: ClassVar[str] = "solver"
@@ -64,6 +80,8 @@ class Solver:
     cost: ClassVar[int | None] = 1
     multistep: ClassVar[bool] = False
     clocked: ClassVar[bool] = True
+    takes_noise_maps: ClassVar[bool] = True
+    passes_inputs: ClassVar[bool] = False
 
     @property
     def stochastic(self) -> bool:

@@ -33,16 +33,16 @@ def mean_denoised(history: Sequence[PastEvaluation], sigma: Tensor, sigma_next: 
     line's value at the midpoint, which is more stable over long steps.
     """
     h = (sigma / sigma_next).log()
-    knots = [(sigma / evaluation.sigma).log() / h for evaluation in history]
+    knots = [((sigma / evaluation.sigma).log() / h)[..., None] for evaluation in history]
     node_count = 1 if len(history) <= 2 else 16
     nodes, weights = quadrature(node_count, h)
-    weights = (weights.log() + (1 + eta) * h * nodes).softmax(0)
+    weights = (weights.log() + (1 + eta) * h[..., None] * nodes).softmax(-1)
     coefficients = []
     for index, knot in enumerate(knots):
         lagrange = weights
         for other in knots[:index] + knots[index + 1 :]:
             lagrange = lagrange * (nodes - other) / (knot - other)
-        coefficients.append(lagrange.sum())
+        coefficients.append(lagrange.sum(-1))
     return mix(torch.stack(coefficients), [evaluation.denoised for evaluation in history])
 
 
@@ -51,7 +51,7 @@ def usable(history: Sequence[PastEvaluation], step: Step) -> Sequence[PastEvalua
 
     Those steps are long in ln(sigma), so polynomial extrapolation would overshoot.
     """
-    if step.sigmas[-1] != 0:
+    if step.sigmas[-1].all():
         return history
     steps_left = len(step.sigmas) - 1 - step.index
     return history[:steps_left]
@@ -60,7 +60,7 @@ def usable(history: Sequence[PastEvaluation], step: Step) -> Sequence[PastEvalua
 def exact_coefficients(step: Step, eta: float) -> tuple[Tensor, Tensor]:
     """The factors on x - D and on z in an `ExactStep`."""
     ratio = step.sigma_next / step.sigma
-    if ratio > 1 and eta > 0:
+    if eta > 0 and (ratio > 1).any():
         raise InputError(
             "With eta above 0, the noise levels must decrease. Set eta=0, or use euler-maruyama to run the SDE forward."
         )

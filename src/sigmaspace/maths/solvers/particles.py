@@ -82,6 +82,7 @@ class Particles(Solver):
     is_last: bool = field(default=False, init=False)
     multistep = True
     clocked = False
+    takes_noise_maps = False
 
     @property
     def stochastic(self) -> bool:

@@ -109,9 +109,11 @@ class Churn(Solver):
     def _add_churn(self, x: Tensor, step: Step) -> tuple[Tensor, Step]:
         # The noise is drawn even when unused, so that a step's noise does not depend on s_tmin and s_tmax.
         noise = step.noise(x)
-        inside = self.s_tmin <= step.sigma <= self._highest_sigma
+        inside = (self.s_tmin <= step.sigma) & (step.sigma <= self._highest_sigma)
         gamma = min(self.s_churn / (len(step.sigmas) - 1), math.sqrt(2) - 1)
         raised = ((1 + gamma) * step.sigma).clamp(max=step.schedule.sigma_limits[1])
-        if not inside or raised <= step.sigma:
+        is_churned = inside & (raised > step.sigma)
+        if not is_churned.any():
             return x, step
+        raised = raised.where(is_churned, step.sigma)
         return x + self.s_noise * (raised**2 - step.sigma**2).sqrt() * noise, replace(step, sigma=raised)

@@ -147,7 +147,8 @@ def leaves_design_open(options: TrainOptions) -> bool:
     network = options.get("net", "table")
     has_own_network = isinstance(network, str) and registry.parse(network)["name"] == "table"
     has_own_preconditioning = options.get("preconditioning", "columns") == "columns"
-    names_another = "objective" in options or "schedule" in options or options["paper"] or options["recipe"] != "edm"
+    names_a_part = any(name in options for name in ("objective", "schedule", "coupling"))
+    names_another = names_a_part or options["paper"] or options["recipe"] != "edm"
     return has_own_network and has_own_preconditioning and not names_another
 
 
