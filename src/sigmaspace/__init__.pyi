@@ -48,6 +48,7 @@ from .maths.schedules import Learned as Learned
 from .maths.schedules import Schedule as Schedule
 from .maths.solvers import Solver as Solver
 from .mixture.exact import GaussianMixture as GaussianMixture
+from .mixture.factors import FactorPreconditioning as FactorPreconditioning
 from .mixture.parts import MixturePreconditioning as MixturePreconditioning
 from .mixture.parts import MixturePrior as MixturePrior
 from .modality import Modality as Modality

@@ -6,6 +6,7 @@ import sigmaspace.flows.meanflow
 import sigmaspace.flows.optimal_transport
 import sigmaspace.latents.autoencoder
 import sigmaspace.maths.partial
+import sigmaspace.mixture.factors
 import sigmaspace.mixture.parts
 import sigmaspace.networks
 import sigmaspace.published.preconditionings

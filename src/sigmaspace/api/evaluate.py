@@ -21,6 +21,7 @@ from sigmaspace.progress import Progress
 from sigmaspace.reading.for_model import read_for
 from sigmaspace.reading.for_sampling import condition_sources, read_inputs
 from sigmaspace.scoring.comparison import comparing
+from sigmaspace.scoring.posterior_calibration import PosteriorCalibration, check_calibration
 from sigmaspace.scoring.scored_data import ScoredData
 from sigmaspace.scoring.standard import PUBLISHED_COUNT, standard_score
 from sigmaspace.tables.io.sources import is_table
@@ -36,7 +37,8 @@ def evaluate(model: Model, data: Any, **options: Unpack[EvaluateOptions]) -> Eva
     """Measure how near a model's samples come to real data, and check whether they are copies of it.
 
     The samples are made under the labels and conditions of the examples that they are compared
-    with. If the call is stopped, the same call goes on from the samples that it had made.
+    with. For vectors that have conditions, the model's calibration is checked too. If the call is stopped, the
+    same call goes on from the samples that it had made.
 
     Args:
         model: the model to sample.
@@ -78,10 +80,23 @@ def evaluate(model: Model, data: Any, **options: Unpack[EvaluateOptions]) -> Eva
     ):
         result = modality.evaluate(comparison, extractor, options.get("target"))
     result = replace(result, notes=[*real.data.plain_notes, *result.notes])
+    if samples is None and modality.checks_calibration and real.data.conditions:
+        result = replace(result, calibration=_calibration(real, training is not None, mask, count, job_options))
     if not extractor.measure:
         return result
     with Progress(extractor.measure, quiet) as progress:
         return replace(result, standard=standard_score(real, extractor, n or PUBLISHED_COUNT, job_options, progress))
+
+
+def _calibration(
+    real: ScoredData, is_held_out: bool, mask: np.ndarray | None, count: int, options: JobOptions
+) -> PosteriorCalibration | None:
+    """If `real` is the training data, the examples of the `mask` are those that its run held out."""
+    rows = real.shuffled_rows(len(real), options.get("seed", 0))
+    if not is_held_out and mask is not None:
+        rows = rows[mask[rows]]
+        is_held_out = True
+    return check_calibration(real, rows[:count], is_held_out, options)
 
 
 def _real_data(model: Model, data: Any, options: EvaluateOptions) -> tuple[ScoredData, ScoredData | None]:

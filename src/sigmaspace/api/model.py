@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from sigmaspace.api import own_loop, sampling
+from sigmaspace.api.log_prob import log_prob
 from sigmaspace.editing import edits
 from sigmaspace.editing.sizes import groups_to_edit
 from sigmaspace.files.outputs import require_writable
@@ -124,16 +125,34 @@ class Model(BaseModel):
     def sample(self, n: int | None = None, **options: Unpack[SampleOptions]) -> Any:
         """Draw samples, and return them as a tensor on the CPU, in the data's own units, type and layout.
 
-        The rows of a table are a DataFrame, unless every column holds plain numbers.
+        The rows of a table are a DataFrame, unless every column holds plain numbers. For use in a program, see
+        `generator`, `on_device` and `grad`.
 
         Args:
             n: how many. The default is 16, or one for each of the conditions or noises that are given.
         """
         seeded = with_seed(self, options)
+        if options.get("grad") or options.get("on_device"):
+            return sampling.by_condition(sampling.sample_floats(self, n, seeded), options)
         if options.get("trajectory"):
-            return sampling.sample_trajectory(self, n, seeded)
+            return sampling.by_condition(sampling.sample_trajectory(self, n, seeded), options, axis=1)
         plan = only_group(sampling.plan_samples(self, n, seeded))
-        return sampling.collect(self, plan.pending, options.get("frame"))
+        return sampling.by_condition(sampling.collect(self, plan.pending, options.get("frame")), options)
+
+    def log_prob(self, examples: Any, condition: Any = None, label: Any = None, *, seed: int = 0) -> Tensor:
+        """Return ln p(example | condition) for each example, in nats, for the data's own units: [B], on the CPU.
+
+        It is the density of the probability-flow ODE. Up to 256 values in an example, the ODE's divergence is exact.
+        Beyond that it is an unbiased estimate. Integers are spread over their bins, so that the figure estimates a
+        lower bound on their probability. An example outside the model's bounds gets minus infinity.
+
+        Args:
+            examples: an array, a tensor, a DataFrame or a path.
+            condition: one for each example, or one for all. Several are given as a dict.
+            label: the class of each example, or one for all.
+            seed: that of the estimates, where they are random.
+        """
+        return log_prob(self, examples, condition, label, seed)
 
     @accepts(InvertOptions)
     def invert(self, examples: Any, **options: Unpack[InvertOptions]) -> Tensor:

@@ -18,6 +18,7 @@ from sigmaspace.devices import autocast, channels_last, evaluating, find_device
 from sigmaspace.errors import InputError, require_positive
 from sigmaspace.maths.batch import Batch
 from sigmaspace.maths.objectives import TrainingState
+from sigmaspace.maths.partial import PartialDenoising
 from sigmaspace.modality import modality_of
 from sigmaspace.model.base import BaseModel
 from sigmaspace.options.declaration import checked
@@ -131,7 +132,14 @@ def as_batch(model: BaseModel, examples: Any, label: Any, condition: Any) -> Bat
     if model.codec.for_batches is not model.codec:  # a run's source would have done this part of the encoding
         with torch.no_grad():
             values = model.codec.for_batches.to_data(model.codec.encode(values))
-    return Batch(values, conditions)
+    return Batch(values, conditions, _present(model, values))
+
+
+def _present(model: BaseModel, values: Tensor) -> Tensor | None:
+    """Which values are not NaN, if the model learns from gaps. For any other, NaN makes the loss NaN."""
+    if isinstance(model.objective, PartialDenoising) and model.codec.elementwise:
+        return ~values.isnan()
+    return None
 
 
 def _generator_on(device: torch.device, generator: torch.Generator | None) -> torch.Generator:

@@ -111,5 +111,9 @@ def _findings(model: BaseModel, record: RunRecord, options: ReportOptions, notes
             raise
         notes.append(f"Nothing is measured, since the training data is not at hand (--data). {error}")
         return None
+    dataset = source.dataset()
+    if dataset.present is not None:
+        notes.append("Nothing is measured, since the training data has gaps. `evaluate` takes complete examples.")
+        return None
     mask = held_out_mask(model, source, Plan.of(record.settings))
-    return measure_run(ScoredData.of(model, source.dataset()), mask, options, notes)
+    return measure_run(ScoredData.of(model, dataset), mask, options, notes)

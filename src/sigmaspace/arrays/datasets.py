@@ -64,7 +64,7 @@ class PlainArray(ArrayDataset):
 
     def find_related_examples(self) -> None:
         super().find_related_examples()
-        self.windows = find_windows(self.examples)
+        self.windows = find_windows(self.with_gaps())
 
 
 class ItemDataset(ArrayDataset):

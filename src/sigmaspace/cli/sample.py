@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from sigmaspace.cli.flags import ModelSource, Samples, flag, open_model, with_flags
 from sigmaspace.errors import printable
 from sigmaspace.options.common import COUNT_FLAGS, LoadOptions, OutputOptions
-from sigmaspace.options.sampling import JobOptions, RowOptions, SampleOptions, SizeOptions
+from sigmaspace.options.sampling import JobOptions, PerConditionOptions, RowOptions, SampleOptions, SizeOptions
 
 Count = Annotated[
     int | None,
@@ -13,7 +13,7 @@ Count = Annotated[
 ]
 
 
-@with_flags(JobOptions, RowOptions, SizeOptions, LoadOptions, OutputOptions)
+@with_flags(JobOptions, PerConditionOptions, RowOptions, SizeOptions, LoadOptions, OutputOptions)
 def sample(model: ModelSource, out: Samples, n: Count = None, **options: Any) -> None:
     """Sample a model."""
     from sigmaspace import cluster

@@ -13,11 +13,12 @@ from numpy.typing import ArrayLike
 from sigmaspace.data.conditioners.base import LABEL
 from sigmaspace.data.conditioners.classes import Classes
 from sigmaspace.data.duplicates import equal_groups
-from sigmaspace.data.gaps import filled
+from sigmaspace.data.gaps import filled, find_gaps, gap_notes, with_medians
 from sigmaspace.data.layout import cut, spatial_axes
 from sigmaspace.data.read_request import ReadRequest
 from sigmaspace.data.statistics import spread_out
 from sigmaspace.data.windows import Windows
+from sigmaspace.errors import InputError
 
 #: In a mask, the weight of a value that counts in full.
 FULL_WEIGHT = 255
@@ -39,6 +40,7 @@ class Dataset:
         whole: which of those entries hold only integers.
         conditions: the conditions other than the class, by name, each with N entries.
         masks: each value's weight in the loss, from 0 to 255, shaped like the examples but with one channel.
+        present: which values are, if some are missing. `examples` then holds stand-ins, which serve only statistics.
         held_out: which examples are the data's own validation split, if it has one.
         groups: a number for each example. Those that share one are held out together, or never if it is negative.
         windows: where each example lies in its series, if the examples are windows that overlap.
@@ -59,6 +61,7 @@ class Dataset:
     groups: np.ndarray | None = None
     windows: Windows | None = None
     modality: Any = None
+    present: np.ndarray | None = None
 
     @classmethod
     def of(cls, data: "Dataset", **own_fields: Any) -> Self:
@@ -110,10 +113,33 @@ class Dataset:
         shape = np.minimum(window, self.masks.shape[1:]).tolist()
         return cut(self.masks, rows, shape, uniform) / np.float32(FULL_WEIGHT)
 
+    def set_gaps_aside(self) -> None:
+        """Mark in `present` any values that are NaN or masked, and put stand-ins in their place."""
+        is_missing = find_gaps(self.examples)
+        if is_missing is None:
+            return
+        if is_missing.all():
+            raise InputError("Every value of the data is missing, so there is nothing to learn.")
+        self.present = ~is_missing
+        self.examples = filled(np.asarray(self.examples), self.present)
+        self.notes = [*self.notes, *gap_notes(is_missing)]
+
+    def for_extremes(self) -> np.ndarray:
+        """Examples to find the data's bounds in. A stand-in that repeated an extreme would look like a point mass."""
+        if self.present is None:
+            return self.examples
+        return with_medians(self.examples, self.present)
+
+    def with_gaps(self) -> np.ndarray:
+        """The examples, with NaN in place of any stand-ins."""
+        if self.present is None:
+            return self.examples
+        return np.where(self.present, self.examples, np.nan)
+
     def typical_examples(self) -> np.ndarray | None:
         """Examples to measure, without the validation split and with masked values replaced. None if all will do."""
         if self.masks is None and self.held_out is None:
-            return None
+            return None if self.present is None else self.examples
         rows = np.arange(len(self))
         if self.held_out is not None:
             rows = rows[~self.held_out]

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from numpy.typing import DTypeLike
 
+from sigmaspace.data.statistics import chunks
 from sigmaspace.errors import InputError
 
 MAX_AXES = 8
@@ -35,6 +36,25 @@ def as_entries(values: Any) -> np.ndarray:
     return np.fromiter(values, object, len(values))
 
 
+def find_gaps(examples: np.ndarray) -> np.ndarray | None:
+    """Which values are masked or NaN. None if there are none such, which is found without holding a mapped file."""
+    values = np.asarray(examples)
+    has_nan = values.dtype.kind == "f" and any(np.isnan(chunk).any() for _, chunk in chunks(values))
+    if has_nan:
+        return np.ma.getmaskarray(examples) | np.isnan(values)
+    return np.ma.getmaskarray(examples) if np.ma.is_masked(examples) else None
+
+
+def gap_notes(is_missing: np.ndarray) -> list[str]:
+    """What a run's summary says of the gaps in examples [N, ...]."""
+    examples = int(is_missing.reshape(len(is_missing), -1).any(1).sum())
+    notes = [f"{int(is_missing.sum()):,} values are missing ({is_missing.mean():.1%}), in {examples:,} examples"]
+    never_seen = int(is_missing.all(0).sum())
+    if never_seen:
+        notes.append(f"{never_seen:,} places are missing from every example, so samples mean nothing there")
+    return notes
+
+
 def filled(examples: np.ndarray, present: np.ndarray) -> np.ndarray:
     """Examples with each missing value replaced by another example's at that place, or else by any that is present."""
     if not present.any():
@@ -44,6 +64,12 @@ def filled(examples: np.ndarray, present: np.ndarray) -> np.ndarray:
     substitutes = np.take_along_axis(examples, np.take_along_axis(donors, ranks, 0), 0)
     values = np.where(present, examples, substitutes)
     return np.where(present.any(0), values, np.resize(examples[present], examples.shape))
+
+
+def with_medians(examples: np.ndarray, present: np.ndarray) -> np.ndarray:
+    """Examples with each value that is not `present` replaced by the middle one of all the values at its place."""
+    middle = len(examples) // 2
+    return np.where(present, examples, np.partition(examples, middle, axis=0)[middle])
 
 
 def complete(values: Any) -> np.ndarray:
@@ -103,7 +129,7 @@ def _require_exact_as_floats(integers: np.ndarray) -> None:
 
 def declared_gaps(gaps: int, total: int, where: str) -> InputError:
     return InputError(
-        f"The data declares gaps: {gaps:,} of its {total:,} values are missing, according to {where}. Training, "
-        "scoring and conditions need every value. Remove the examples that have gaps, or impute them: "
-        "`sigmaspace edit` does that with a model of the complete examples."
+        f"The data declares gaps: {gaps:,} of its {total:,} values are missing, according to {where}. Scoring, "
+        "conditions and training on image files need every value. Remove the examples that have gaps, or impute them: "
+        "`sigmaspace edit` does that. An array trains with its gaps, if they are NaN or masked."
     )

@@ -25,6 +25,7 @@ class ReadRequest:
         classes: whether the data's own labels are wanted.
         condition_names: the conditions to take from the data itself, if it has parts of these names.
         missing: whether gaps become NaN. Otherwise they are refused.
+        sets_gaps_aside: whether gaps are instead filled with stand-ins, and marked in the data set's `present`.
         like: the format that the examples must have, if they are read for a model.
         encoding: the encoding of text files, if it is not to be detected.
         splits: which splits to read, if the data has any.
@@ -35,6 +36,7 @@ class ReadRequest:
     classes: bool = True
     condition_names: Collection[str] = ()
     missing: bool = False
+    sets_gaps_aside: bool = False
     like: Format | None = None
     encoding: str | None = None
     splits: Selection = "all"

@@ -190,7 +190,7 @@ class ArraySource(Source):
     def identity(self) -> dict[str, Any]:
         identity = _identity(self.data)
         if not self.ignores_layout:
-            layout = [part for part in (self.data.held_out, self.data.masks) if part is not None]
+            layout = [part for part in (self.data.held_out, self.data.masks, self.data.present) if part is not None]
             identity[LAYOUT] = fingerprint(*layout) if layout else None
         return identity
 
@@ -235,7 +235,8 @@ class ArraySource(Source):
     @property
     def gives_plain_rows(self) -> bool:
         """Whether a batch is just the rows of the data that `indices` picks, so that they can be encoded once."""
-        return self.data.masks is None and tuple(self._window) == self.data.examples.shape[1:]
+        counts_in_full = self.data.masks is None and self.data.present is None
+        return counts_in_full and tuple(self._window) == self.data.examples.shape[1:]
 
     def fetched_as(self, fetching: Fetching) -> Self:
         return replace(self, fetching=fetching)
@@ -247,7 +248,8 @@ class ArraySource(Source):
     def _gathered(self, rows: np.ndarray, corners: np.ndarray) -> Batch:
         examples, conditions = self.data.crops(rows, self._window, corners)
         weight = self.data.weights(rows, self._window, corners)
-        return Batch(as_tensor(examples, copy=False), conditions, weight=weight)
+        mask = None if self.data.present is None else cut(self.data.present, rows, self._window, corners)
+        return Batch(as_tensor(examples, copy=False), conditions, mask, weight)
 
 
 def spread_crops(data: Dataset, window: Sequence[int], max_count: int) -> np.ndarray:
@@ -283,10 +285,12 @@ def as_dataset(batch: Batch) -> Dataset:
     """Values that are missing are replaced by others from the same place, so that statistics ignore them."""
     batch = checked(batch)
     examples = as_array(batch.y)
+    present = None
     if batch.mask is not None:
-        examples = filled(examples, as_array(batch.mask) != 0)
+        present = as_array(batch.mask) != 0
+        examples = filled(examples, present)
     conditions = {name: Dataset(values) for name, values in batch.condition.items() if name != LABEL}
-    data = Dataset(examples, conditions=conditions)
+    data = Dataset(examples, conditions=conditions, present=present)
     if LABEL in batch.condition:
         data.labels, data.classes = index_labels(batch.condition[LABEL], len(data))
     return data

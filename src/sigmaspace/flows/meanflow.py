@@ -80,6 +80,8 @@ class MeanFlow(Objective):
         return draws.adding(jumps=jumps < self.jump_share, other=other)
 
     def loss(self, denoiser: Denoise, batch: Batch, draws: Draws, state: TrainingState) -> dict[str, Tensor]:
+        if batch.mask is not None:
+            raise InputError("MeanFlow needs every value of an example, and these have gaps. Use another recipe.")
         t, r = self._times(draws)
         velocity = draws.noise - batch.y
         z = batch.y + per_example(t, batch.y) * velocity

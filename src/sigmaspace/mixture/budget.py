@@ -16,7 +16,7 @@ from sigmaspace.maths.batch import Batch
 from sigmaspace.mixture.parts import MixturePart
 from sigmaspace.mixture.search import HELD_OUT_SHARE, MAX_HELD_OUT
 from sigmaspace.registry import describe
-from sigmaspace.training.batches import encoded, flipped, for_denoiser, naming_new_classes
+from sigmaspace.training.batches import encoded, flipped, for_fitting, naming_new_classes
 from sigmaspace.training.task import Task
 
 AnyMixturePart = TypeVar("AnyMixturePart", bound=MixturePart)
@@ -139,7 +139,7 @@ def _as_trained_on(batch: Batch, task: Task, generator: torch.Generator) -> Batc
         batch = batch._replace(y=batch.y.where(batch.weight > 0, 0), weight=None)
     if task.options["flip"] and task.codec.elementwise:
         batch = flipped(batch, task.conditioners, torch.rand(len(batch.y), generator=generator) < 0.5)
-    return for_denoiser(batch, task.conditioners)
+    return for_fitting(batch, task.conditioners)
 
 
 def _is_usable(y: Tensor, seen: set[int]) -> Tensor:

@@ -3,27 +3,31 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
+
+import numpy as np
 
 from sigmaspace.data.conditioners.base import LABEL
 from sigmaspace.data.source import Source
 from sigmaspace.maths import densities
 from sigmaspace.maths.denoiser import sigma_range_of
 from sigmaspace.maths.objectives import DenoisingLoss, Objective
+from sigmaspace.maths.partial import PartialDenoising
 from sigmaspace.maths.preconditioning import EDM, Preconditioning
 from sigmaspace.maths.priors import Prior
 from sigmaspace.mixture import budget, refitting
 from sigmaspace.mixture.calibration import Calibrate, Calibrator, can_be_calibrated
+from sigmaspace.mixture.factors import FactorPreconditioning
 from sigmaspace.mixture.noise_levels import log_normal_beside_a_mixture, log_normal_with_captions
 from sigmaspace.mixture.parts import MixturePart, MixturePreconditioning, MixturePrior
 from sigmaspace.mixture.search import MAX_COMPONENTS
 from sigmaspace.model.base import BaseModel
 from sigmaspace.networks.sizing import Workload
 from sigmaspace.recipes.design import Design, Overrides, Tailoring, class_of, log_normal_up_to, with_starts
-from sigmaspace.registry import as_text, describe
-from sigmaspace.training.defaults import Defaults, FittedPart
+from sigmaspace.registry import as_text, describe, with_options
+from sigmaspace.training.defaults import MIN_EXAMPLES_TO_REFIT, Defaults, FittedPart, wants_partial_objective
 from sigmaspace.training.hooks import Hook
-from sigmaspace.training.networks import is_built_in
+from sigmaspace.training.networks import is_built_in, takes_noise_maps
 from sigmaspace.training.plan import Plan
 from sigmaspace.training.task import Task
 from sigmaspace.training.trainer import Trainer
@@ -36,6 +40,8 @@ BATCH_DIVISOR = 2.5
 MAX_LEARNING_RATE_RATIO = 4
 #: It does its main work in narrow layers, so Muon takes those too.
 MUON_MIN_WIDTH = 16
+#: The mixture is kept if this share of the examples has no gap.
+MIN_SHARE_WHOLE = 0.95
 
 
 def has_mixture(model: BaseModel) -> bool:
@@ -52,14 +58,23 @@ class MixtureDefaults(Defaults):
         return design
 
     def overrides(self, task: Task) -> Overrides:
-        overrides = super().overrides(task)
-        if _mixture_is_default(task):
-            return replace(overrides, preconditioning="mixture")
-        return overrides
+        given = Overrides.among(task.options)
+        if not _leaves_skip_open(task):
+            return super().overrides(task)
+        if wants_partial_objective(task):
+            return _for_gaps(given, task)
+        if given.objective is None and budget.has_whole_examples(task.training):
+            return replace(given, preconditioning="mixture")
+        if issubclass(class_of("objective", given.objective), PartialDenoising):
+            return replace(given, preconditioning="factors")
+        return super().overrides(task)
 
     def tailoring(self, task: Task, overrides: Overrides) -> Tailoring:
         tailoring = super().tailoring(task, overrides)
-        if not issubclass(class_of("preconditioning", overrides.preconditioning), MixturePreconditioning):
+        preconditioning = class_of("preconditioning", overrides.preconditioning)
+        if issubclass(preconditioning, FactorPreconditioning):
+            return replace(tailoring, stand_in=EDM(), eta=ETA)
+        if not issubclass(preconditioning, MixturePreconditioning):
             return tailoring
         # The mixture is not fitted yet, and would be saved again with each choice that held it.
         tailoring = replace(tailoring, log_normal=_log_normal_for(task), stand_in=EDM())
@@ -81,7 +96,8 @@ class MixtureDefaults(Defaults):
         return super().prior(task, design, sigma_data)
 
     def workload(self, task: Task, preconditioning: Preconditioning) -> Workload:
-        return replace(super().workload(task, preconditioning), is_residual=isinstance(preconditioning, MixturePart))
+        is_residual = isinstance(preconditioning, MixturePart | FactorPreconditioning)
+        return replace(super().workload(task, preconditioning), is_residual=is_residual)
 
     def sized_parts(self, model: BaseModel) -> dict[str, str]:
         parts: list[object] = [model.preconditioning, model.prior]
@@ -95,11 +111,14 @@ class MixtureDefaults(Defaults):
             return loss
         _, sigma_max = sigma_range_of(model.denoiser)
         if loss.density in (log_normal_beside_a_mixture(sigma_max), log_normal_with_captions(sigma_max)):
-            return DenoisingLoss(log_normal_up_to(sigma_max), loss.weight)
+            return with_options(loss, density=log_normal_up_to(sigma_max))
         return loss
 
     def refit(self, model: BaseModel, task: Task) -> None:
         refitting.refit_mixtures(model, task)
+        factors = model.preconditioning
+        if isinstance(factors, FactorPreconditioning) and len(task.data) >= MIN_EXAMPLES_TO_REFIT:
+            factors.load_state_dict(self.fitted(factors, task).state_dict())
         if not isinstance(model.prior, MixturePrior):
             super().refit(model, task)
 
@@ -145,14 +164,25 @@ class MixtureDefaults(Defaults):
             calibrator.calibration(held_out, held_out, plan.boost).give_to(model)
 
 
-def _mixture_is_default(task: Task) -> bool:
-    """The mixture is the default for EDM's design, on enough examples that have all their values."""
+def _leaves_skip_open(task: Task) -> bool:
+    """A closed-form skip is the default for EDM's design, on enough examples."""
     options = task.options
-    names_a_part = any(name in options for name in ("preconditioning", "objective", "schedule", "coupling"))
+    names_a_part = any(name in options for name in ("preconditioning", "schedule", "coupling"))
     is_for_diffusers = str(options.get("net")).partition(":")[0] == "diffusers"  # whose pipelines have no place for it
     if names_a_part or is_for_diffusers or options["paper"] or options["recipe"] != "edm":
         return False
-    return budget.available_examples(task.training) >= budget.MIN_EXAMPLES and budget.has_whole_examples(task.training)
+    return budget.available_examples(task.training) >= budget.MIN_EXAMPLES
+
+
+def _for_gaps(overrides: Overrides, task: Task) -> Overrides:
+    """Factors are fitted to examples with gaps. A few stray gaps are no reason to go without the better mixture."""
+    if not takes_noise_maps(task.options.get("net")):  # it could not tell a value that is given from a noisy one
+        return replace(overrides, preconditioning="factors:plain_input=true", objective="partial:given=0")
+    present = cast(np.ndarray, task.data.present)
+    share_whole = present.reshape(len(present), -1).all(1).mean()
+    if share_whole >= MIN_SHARE_WHOLE:
+        return replace(overrides, preconditioning="mixture", objective="partial:given=0")
+    return replace(overrides, preconditioning="factors", objective="partial")
 
 
 def _log_normal_for(task: Task) -> Callable[[float], densities.LogNormal]:

@@ -2,8 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, ClassVar, Self
 
 import torch
@@ -123,8 +123,7 @@ class MixturePart(nn.Module):
         like = next(buffer for buffer in self.density.buffers() if buffer.is_floating_point())
         converted = [_converted(argument, like) for argument in (x, *arguments)]
         condition = {name: send(values, like.device) for name, values in condition.items()}
-        # Its log densities are small differences of large sums, which a rounded product would spoil.
-        with _without_autocast(like.device), cuda_kernels(like.device, tf32=False):
+        with in_full_precision(like.device):
             return to_like(method(*converted, **condition), x)
 
 
@@ -139,6 +138,13 @@ def _converted(argument: Tensor | float, like: Tensor) -> Tensor | float:
     if argument.is_cpu:
         return send(argument.to(like.dtype), like.device)
     return to_like(argument, like)
+
+
+@contextmanager
+def in_full_precision(device: torch.device) -> Iterator[None]:
+    """For closed forms, which are small differences of large sums that a rounded product would spoil."""
+    with _without_autocast(device), cuda_kernels(device, tf32=False):
+        yield
 
 
 def _without_autocast(device: torch.device) -> AbstractContextManager[object]:

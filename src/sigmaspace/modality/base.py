@@ -31,6 +31,7 @@ from sigmaspace.model.base import BaseModel
 from sigmaspace.options.declaration import only
 from sigmaspace.options.sampling import JobOptions
 from sigmaspace.options.training import TrainOptions
+from sigmaspace.posterior.given_values import GivenValues, can_be_given_values
 from sigmaspace.posterior.inpainting import Inpainting, complete_each
 from sigmaspace.sampling.job import SamplingJob
 from sigmaspace.scoring.comparison import SampleComparison, moment_scores, wasserstein_scores
@@ -70,6 +71,8 @@ class Modality:
     report_counts: ClassVar[tuple[int, int]] = (0, 500)
     #: Whether its `evaluate` attacks the model. It then gets more samples, and the examples that the run held out.
     measures_membership: ClassVar[bool] = False
+    #: Whether `evaluate` ranks real examples among samples of their own conditions. That is for vectors.
+    checks_calibration: ClassVar[bool] = False
 
     # Reading
 
@@ -167,11 +170,13 @@ class Modality:
     ) -> PendingSamples:
         """Plan `n` completions of each example, with new values where `unknown`, which is shaped like the examples.
 
-        By default the known values are a measurement, and the rest is sampled from the posterior.
+        By default a model that has learnt to be given values is given them. For any other, they are a measurement, and
+        the rest is sampled from the posterior.
         """
         if not unknown.any():
             raise InputError("There is nothing to inpaint. Give a mask that is white there, or leave gaps.")
-        return complete_each(Inpainting.of, model, examples, unknown, options)
+        method = GivenValues if can_be_given_values(model, options) else Inpainting
+        return complete_each(method.of, model, examples, unknown, options)
 
     def open_to_edit(self, format: Format, source: object, encoding: str | None, has_gaps: bool) -> object:
         """What an edit reads its examples from. A modality opens the source here to keep more of it than arrays."""

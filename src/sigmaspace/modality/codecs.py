@@ -57,9 +57,10 @@ def fit_codec(
 
 def refitted(codec: Codec, data: Dataset, options: TrainOptions) -> Codec:
     """For fine-tuning: with the bounds, values and units of new data, or with the `bounds` that the options give."""
-    codec = codec.refit_bounds(data.examples)
+    examples = data.for_extremes()
+    codec = codec.refit_bounds(examples)
     if "bounds" in options:
-        return codec.with_limits(data.examples, options["bounds"])
+        return codec.with_limits(examples, options["bounds"])
     return codec
 
 
@@ -81,7 +82,7 @@ def _chosen_codec(options: TrainOptions) -> Codec | TransformCodec | None:
 
 def _affine(data: Dataset, options: TrainOptions, standardisation: Standardisation) -> Codec:
     return Codec.fit(
-        data.examples,
+        data.for_extremes(),
         data.channel_axis or options.get("channel_axis") or guessed_channel_axis(data, options),
         mean=standardisation.mean,
         std=standardisation.std,

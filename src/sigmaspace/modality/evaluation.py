@@ -12,6 +12,7 @@ from sigmaspace.options.scoring import measure_title
 from sigmaspace.scoring.comparison import SampleComparison
 from sigmaspace.scoring.features import Extractor
 from sigmaspace.scoring.memorising import Memorising
+from sigmaspace.scoring.posterior_calibration import PosteriorCalibration
 from sigmaspace.scoring.standard import StandardScore
 
 
@@ -38,6 +39,8 @@ class Evaluation:
         shows_features: whether the measures in features are printed. They can miss what is wrong with a table.
         standard: FID or FD-DINOv2, if the features are those of either. It has the `measure`'s name, its `value`,
             and its own counts of `samples` and `real_examples`.
+        calibration: for vectors that have conditions, how often the model's intervals hold the real values: the
+            `coverage` of each entry and the `joint_coverage` at three `levels`, and what is `miscalibrated`.
     """
 
     extractor: str
@@ -50,6 +53,7 @@ class Evaluation:
     table: Any = field(default=None, repr=False)
     shows_features: bool = field(default=True, repr=False)
     standard: StandardScore | None = None
+    calibration: PosteriorCalibration | None = None
 
     @property
     def heading(self) -> str:
@@ -80,6 +84,8 @@ class Evaluation:
             figures["memorising"] = self.memorising.as_json()
         if self.standard:
             figures["standard"] = self.standard.as_json()
+        if self.calibration:
+            figures["calibration"] = self.calibration.as_json()
         return figures
 
     def __str__(self) -> str:
@@ -91,6 +97,8 @@ class Evaluation:
         lines += self._score_lines()
         if self.memorising:
             lines.append(str(self.memorising))
+        if self.calibration:
+            lines.append(str(self.calibration))
         return "\n".join([*lines, *self.notes])
 
     def _score_lines(self) -> list[str]:

@@ -70,6 +70,8 @@ class BaseModel(nn.Module):
         self.conditioners = Conditioners(
             {name: create("conditioner", part) for name, part in (conditioners or {}).items()}
         )
+        #: Those of the conditioners that are modules, so that they are trained, moved and saved with the rest.
+        self.trained_conditioners = nn.ModuleList(self.conditioners.modules)
         self.sigma_data = sigma_data or getattr(self.preconditioning, "sigma_data", SIGMA_DATA)
         self.prior: Prior = create("prior", prior or "isotropic", sigma_data=self.sigma_data)
         self.prior.attach(self.preconditioning)

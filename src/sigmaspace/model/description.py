@@ -8,6 +8,10 @@ from torch import nn
 
 from sigmaspace.data.base_codec import BaseCodec
 from sigmaspace.data.codec import Codec
+from sigmaspace.data.conditioners import Conditioner
+from sigmaspace.data.conditioners.extent import Extent
+from sigmaspace.data.conditioners.learned import Learned as LearnedConditioner
+from sigmaspace.data.conditioners.learned import OwnModule
 from sigmaspace.data.transform_codec import TransformCodec
 from sigmaspace.errors import InputError
 from sigmaspace.maths.denoiser import Denoiser
@@ -79,8 +83,29 @@ def _describe_network(model: BaseModel, network: nn.Module) -> Json:
 def describe_data(model: BaseModel) -> Json:
     """Describe the parts that say what the model's data and conditions are."""
     modality = None if model.modality is None else describe(model.modality)
-    conditioners = {name: describe(conditioner) for name, conditioner in model.conditioners.items()}
+    conditioners = {name: describe_conditioner(conditioner) for name, conditioner in model.conditioners.items()}
     return {"modality": modality, "codec": describe_codec(model.codec), "conditioners": conditioners}
+
+
+def describe_conditioner(conditioner: Conditioner) -> Json:
+    """What a learned one was fitted to is kept beside its options, which are a subclass's own."""
+    if isinstance(conditioner, OwnModule):
+        raise InputError(
+            f"A conditioner that is a bare {type(conditioner.module).__name__} cannot be saved. Register a subclass of "
+            "sigmaspace.conditioners.Learned whose `build` returns it, or train with no folder."
+        )
+    if isinstance(conditioner, LearnedConditioner):
+        return describe(conditioner) | {"format": describe(conditioner.codec), "extent": conditioner.extent}
+    return describe(conditioner)
+
+
+def _build_conditioner(description: Mapping[str, Any]) -> Conditioner:
+    conditioner = create("conditioner", description)
+    if "format" not in description:
+        return conditioner
+    conditioner = conditioner.with_codec(create("codec", description["format"]))
+    conditioner.extent = description["extent"] and Extent(*description["extent"])
+    return conditioner
 
 
 def describe_codec(codec: BaseCodec) -> Json:
@@ -113,7 +138,7 @@ def build_model(cls: type[ModelClass], description: Mapping[str, Any], network: 
     model = cls(
         _build_denoiser(description, network, schedule),
         build_codec(description["codec"]),
-        conditioners={name: create("conditioner", part) for name, part in description["conditioners"].items()},
+        conditioners={name: _build_conditioner(part) for name, part in description["conditioners"].items()},
         prior=create("prior", description["prior"]),
         sigma_data=description["sigma_data"],
         sampler=create_on_schedule("sampler", "sampler"),

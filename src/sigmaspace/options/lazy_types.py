@@ -6,7 +6,7 @@ Editors and type checkers see the real ones. At run time each is an empty class 
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from torch import Tensor
+    from torch import Generator, Tensor
     from torch import device as Device
     from torch.nn import Module
 
@@ -33,6 +33,7 @@ __all__ = [
     "Coupling",
     "Density",
     "Device",
+    "Generator",
     "Grid",
     "Guidance",
     "Model",

@@ -6,7 +6,17 @@ from typing import Annotated, Any, TypeAlias, TypedDict
 from sigmaspace.options import common, values
 from sigmaspace.options.common import COUNT_FLAGS, GRIDS, SCHEDULES, SOLVERS, PathLike
 from sigmaspace.options.declaration import Option, titled
-from sigmaspace.options.lazy_types import Grid, Guidance, Model, Sampler, Schedule, Solver, Tensor, TunedSampler
+from sigmaspace.options.lazy_types import (
+    Generator,
+    Grid,
+    Guidance,
+    Model,
+    Sampler,
+    Schedule,
+    Solver,
+    Tensor,
+    TunedSampler,
+)
 from sigmaspace.options.values import positive
 
 OneGuidance: TypeAlias = float | str | Guidance | Callable[[Tensor], Tensor]
@@ -188,6 +198,10 @@ class DrawOptions(TypedDict, total=False):
             check=values.seed,
         ),
     ]
+    generator: Annotated[
+        Generator | None,
+        Option("A torch generator to draw the seed from, in place of `seed`. Each call moves it on.", flags=()),
+    ]
     first: First
     evals: Evals
 
@@ -277,8 +291,36 @@ class FrameOptions(TypedDict, total=False):
     ]
 
 
-class SampleOptions(InvertOptions, SizeOptions, RowOptions, FrameOptions, total=False):
+class PerConditionOptions(TypedDict, total=False):
+    per_condition: Annotated[
+        int | None,
+        Option(
+            "Make this many samples of the first condition, then as many of the second, and so on, in place of a "
+            "count. In Python, a tensor of them is [conditions, count, ...].",
+            check=positive(),
+            title="Conditioning and guidance",
+            metavar="N",
+        ),
+    ]
+
+
+class SampleOptions(InvertOptions, PerConditionOptions, SizeOptions, RowOptions, FrameOptions, total=False):
     """The options of `Model.sample`."""
+
+    on_device: Annotated[
+        bool,
+        Option(
+            "Return floats that are not rounded to the data's type, on the model's device.", default=False, flags=()
+        ),
+    ]
+    grad: Annotated[
+        bool,
+        Option(
+            "Return such floats with a gradient, to the weights and to any noise or condition that requires one.",
+            default=False,
+            flags=(),
+        ),
+    ]
 
 
 class EditOptions(JobOptions, FrameOptions, total=False):

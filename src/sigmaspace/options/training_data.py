@@ -9,6 +9,7 @@ from sigmaspace.options.declaration import Option, titled
 from sigmaspace.options.lazy_types import (
     Codec,
     Conditioner,
+    Module,
     TransformCodec,
 )
 from sigmaspace.options.values import LARGEST_INTEGER, fraction, positive
@@ -183,10 +184,11 @@ class ConditioningOptions(TypedDict, total=False):
         ),
     ]
     conditioner: Annotated[
-        str | Conditioner | Mapping[str, str | Conditioner] | None,
+        str | Conditioner | Module | Mapping[str, str | Conditioner | Module] | None,
         Option(
             "How the condition is encoded for the network. Several are given as NAME=CHOICE, or in Python as a dict. "
-            "Default: images are concatenated, and numbers embedded.",
+            "Default: an array with the data's axes is concatenated, a picture of other axes is convolutional, and "
+            "other numbers are embedded.",
             gather=values.by_name,
             kind="conditioner",
             inherited=True,

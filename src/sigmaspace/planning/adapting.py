@@ -15,12 +15,18 @@ from sigmaspace.maths import densities, preconditioning, schedules, weights
 from sigmaspace.maths.coupling import changes_coupling
 from sigmaspace.maths.denoiser import Denoiser
 from sigmaspace.maths.objectives import DenoisingLoss, Objective
+from sigmaspace.maths.partial import PartialDenoising
+from sigmaspace.maths.preconditioning import Preconditioning
 from sigmaspace.maths.priors import Isotropic
+from sigmaspace.mixture.factors import FactorPreconditioning
 from sigmaspace.modality import Modality
+from sigmaspace.model import adapters
 from sigmaspace.model.base import BaseModel
 from sigmaspace.options.training import TrainOptions
 from sigmaspace.recipes.design import along_the_ode, plain_sampler, suited_to
 from sigmaspace.training.batches import encoded
+from sigmaspace.training.defaults import notify_of_filled_gaps
+from sigmaspace.training.networks import takes_noise_maps
 from sigmaspace.training.task import Task
 
 EXAMPLES_TO_PAIR = 256
@@ -30,6 +36,10 @@ def adapt(model: BaseModel, task: Task, modality: Modality) -> None:
     """Change, in place, a model that a run starts from."""
     model.objective = modality.defaults().finetuning_objective(model)
     objective = objective_for(model, task.options.get("objective"))
+    if task.data.present is not None and "objective" not in task.options:
+        objective = with_gaps_allowed(model, objective)
+    if objective.needs_teacher:  # which shares the conditioners
+        model.trained_conditioners.requires_grad_(False)
     if isinstance(objective, Distillation):
         _prepare_to_distil(model, objective, task)
     else:
@@ -49,9 +59,13 @@ def _prepare_to_finetune(model: BaseModel, objective: Objective, task: Task, mod
         raise InputError("Only `distill` can do without data. Give the data to train on.")
     defaults = modality.defaults()
     _require_same_inputs(model, objective)
+    denoiser = cast(Denoiser, model.denoiser)
+    require_noise_maps(objective, denoiser.preconditioning, denoiser.network)
     model.objective = objective
     model.coupling = registry.create("coupling", task.options.get("coupling", model.coupling))
     model.codec = modality.finetuned_codec(model.codec, task.data, task.options)
+    for name, condition in task.data.conditions.items():
+        model.conditioners[name] = model.conditioners[name].measured_on(condition.examples)
     if not objective.needs_teacher:  # which is a copy of this model, and must be as it was
         defaults.refit(model, replace(task, codec=model.codec))
     require_pairable(model, replace(task, codec=model.codec))
@@ -74,6 +88,31 @@ def _require_same_inputs(model: BaseModel, objective: Objective) -> None:
             f"The objective {objective.summary()} passes inputs that the network to start from does not take. "
             "Train a new model with it."
         )
+
+
+def require_noise_maps(objective: Objective, preconditioning: Preconditioning, network: nn.Module) -> None:
+    if isinstance(objective, PartialDenoising) and not _takes_noise_maps(preconditioning, network):
+        raise InputError(
+            f"The partial objective gives each value a noise level, which {type(network).__name__} with the "
+            f"preconditioning {preconditioning.summary()} does not take. Use a built-in network, or let yours take "
+            "c_noise for each value and set takes_noise_maps."
+        )
+
+
+def _takes_noise_maps(preconditioning: Preconditioning, network: nn.Module) -> bool:
+    hides_them = isinstance(preconditioning, FactorPreconditioning) and preconditioning.plain_input
+    return preconditioning.takes_noise_maps and (hides_them or takes_noise_maps(adapters.unwrapped(network)))
+
+
+def with_gaps_allowed(model: BaseModel, objective: Objective) -> Objective:
+    """The objective for data that has gaps. In place of the plain one, that is the partial one if the model can."""
+    denoiser = model.denoiser
+    if type(objective) is not DenoisingLoss or not isinstance(denoiser, Denoiser):
+        return objective
+    if not _takes_noise_maps(denoiser.preconditioning, denoiser.network):
+        notify_of_filled_gaps()
+        return objective
+    return PartialDenoising(objective.density, objective.weight, denoiser.sigma_range[1], given=0.0)
 
 
 def require_pairable(model: BaseModel, task: Task) -> None:

@@ -20,7 +20,7 @@ from sigmaspace.modality import Modality
 from sigmaspace.model.base import BaseModel
 from sigmaspace.networks import sizing
 from sigmaspace.networks.allowance import Allowance
-from sigmaspace.planning.adapting import require_pairable
+from sigmaspace.planning.adapting import require_noise_maps, require_pairable
 from sigmaspace.planning.savable import require_savable
 from sigmaspace.recipes.design import Design
 from sigmaspace.training.defaults import Defaults
@@ -88,6 +88,7 @@ def _denoiser(
         sized["net"] = registry.as_text(choice)
 
     _require_inputs(network, conditions, extra_channels)
+    require_noise_maps(design.objective, preconditioning, network)
     for name in extra_inputs:
         if not _takes(network, name):
             raise InputError(

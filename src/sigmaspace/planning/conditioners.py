@@ -1,6 +1,8 @@
 """The conditioners of a new model: the user's, fitted to the data, or those that suit each condition."""
 
+import math
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 import torch
@@ -9,8 +11,8 @@ from sigmaspace import registry
 from sigmaspace.arrays.datasets import ArrayDataset
 from sigmaspace.data.base_codec import BaseCodec
 from sigmaspace.data.codec import Codec, as_tensor
-from sigmaspace.data.conditioners import Augmentation, Classes, Conditioner, Paired
-from sigmaspace.data.conditioners.arrays import as_rows, for_arrays
+from sigmaspace.data.conditioners import Augmentation, Classes, Conditioner, Convolutional, Learned, Paired
+from sigmaspace.data.conditioners.arrays import MAX_VALUES, as_rows, for_arrays
 from sigmaspace.data.conditioners.base import AUGMENTATION, LABEL, Conditioners
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.format import Format
@@ -20,6 +22,9 @@ from sigmaspace.options.training import TrainOptions
 from sigmaspace.planning.data import TrainingData
 from sigmaspace.reading.for_training import chosen_conditioners
 from sigmaspace.shards.examples import ShardDataset
+
+#: A condition is a picture, or a volume, if it is at least this long along each of two or more axes.
+MIN_PICTURE_SIDE = 8
 
 
 def new_conditioners(data: TrainingData, codec: BaseCodec, options: TrainOptions) -> Conditioners:
@@ -34,6 +39,8 @@ def new_conditioners(data: TrainingData, codec: BaseCodec, options: TrainOptions
             conditioners[name] = data.conditioners[name]
         elif name == LABEL and _has_own_classes(dataset, chosen.get(LABEL)):
             conditioners[name] = dataset.classes
+        elif isinstance(chosen.get(name), Learned) and name != LABEL:
+            conditioners[name] = _learned(cast(Learned, chosen[name]), name, dataset.conditions[name], options)
         elif name in chosen:
             conditioners[name] = registry.fitted(chosen[name], values)
         else:
@@ -69,7 +76,23 @@ def _has_own_classes(dataset: Dataset, chosen: Conditioner | None) -> bool:
     return chosen is None or (isinstance(dataset, ShardDataset) and type(chosen) is Classes)
 
 
+def _learned(conditioner: Learned, name: str, condition: Dataset, options: TrainOptions) -> Conditioner:
+    return conditioner.with_codec(_own_codec(name, condition, options)).measured_on(condition.examples)
+
+
 def _for_numbers(name: str, condition: Dataset, codec: BaseCodec, options: TrainOptions) -> Conditioner:
+    own_codec = _own_codec(name, condition, options)
+    size = codec.shape[1:]
+    zoom = ArrayDataset.of(condition).zoom
+    if zoom is not None:
+        cropped = own_codec.changed(shape=(own_codec.shape[0], *codec.format.shape[1:]))
+        return Paired(cropped, size, zoom)
+    if _wants_convolutions(own_codec.shape, size):
+        return Convolutional().with_codec(own_codec).measured_on(condition.examples)
+    return for_arrays(own_codec, size).measured_on(condition.examples)
+
+
+def _own_codec(name: str, condition: Dataset, options: TrainOptions) -> Codec:
     if condition.examples.dtype.kind in "OSU":
         raise InputError(
             f"The condition '{name}' does not hold numbers. Give it a conditioner (--conditioner), "
@@ -78,13 +101,17 @@ def _for_numbers(name: str, condition: Dataset, codec: BaseCodec, options: Train
     arrays = replace(ArrayDataset.of(condition), examples=as_rows(condition.examples))
     channel_axis = arrays.channel_axis or guessed_channel_axis(arrays, options)
     # A condition is never sampled, and may be asked for between or beyond the values that were seen.
-    own_codec = Codec.fit(arrays.examples, channel_axis, names=arrays.names, bounds=(None, None), discrete=False)
-    own_codec = own_codec.resizing(arrays.resample)
-    size = codec.shape[1:]
-    if arrays.zoom is None:
-        return for_arrays(own_codec, size)
-    cropped = own_codec.changed(shape=(own_codec.shape[0], *codec.format.shape[1:]))
-    return Paired(cropped, size, arrays.zoom)
+    codec = Codec.fit(arrays.examples, channel_axis, names=arrays.names, bounds=(None, None), discrete=False)
+    return codec.resizing(arrays.resample)
+
+
+def _wants_convolutions(shape: tuple[int, ...], data_size: tuple[int, ...]) -> bool:
+    """For a picture that cannot lie on the data's own grid, or a signal that is too long to be a vector."""
+    _, *size = shape
+    if len(size) == len(data_size) or not 1 <= len(size) <= 3:
+        return False
+    is_picture = len(size) > 1 and min(size) >= MIN_PICTURE_SIDE
+    return is_picture or math.prod(shape) >= MAX_VALUES
 
 
 def _require_null_like_encoded(conditioner: Conditioner, values: np.ndarray) -> None:

@@ -13,6 +13,7 @@ from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.format import Format
 from sigmaspace.data.source import Fetching, Source
 from sigmaspace.distillation.no_data import NoData
+from sigmaspace.errors import InputError
 from sigmaspace.latents import training as latents
 from sigmaspace.modality import Modality, modality_of
 from sigmaspace.model.base import BaseModel
@@ -68,6 +69,9 @@ class TrainingData:
         autoencoder = None
         if not isinstance(self.source, NoData):
             autoencoder = latents.autoencoder_for(self.dataset, self.modality, model, options, device)
+
+        if autoencoder is not None and self.dataset.present is not None:
+            raise InputError("An autoencoder needs every value, and the data has gaps. Remove --autoencoder.")
 
         data = self
         if captions:

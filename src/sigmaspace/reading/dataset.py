@@ -22,6 +22,7 @@ from sigmaspace.reading.kinds import modality_for_data, modality_for_source
 from sigmaspace.reading.labels import read_labels
 from sigmaspace.reading.plugins import plugin_for, read_with_plugin
 from sigmaspace.shards import Choices, Found, choose_shards, find_shards, read_shards, training_split
+from sigmaspace.tables.datasets import TypedRows
 from sigmaspace.tables.format import TableFormat
 
 
@@ -53,6 +54,8 @@ def read_dataset(source: Any, labels: Any = None, modality: Modality | None = No
         source = training_split(source)
         data = cast(Dataset, modality_for_source(source).read(source, request))
     _require_examples(data)
+    if request.sets_gaps_aside and not request.missing and not isinstance(data, TypedRows):
+        data.set_gaps_aside()
     _resolve_gaps(data, request.missing)
     _attach_labels(data, request)
     return _finished(data, request, modality or plugin, cropped=bool(options.get("crop")))

@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from torch import nn
 
 from sigmaspace import registry
 from sigmaspace.data.codec import as_tensor
 from sigmaspace.data.condition_option import by_name
 from sigmaspace.data.conditioners import Conditioner
 from sigmaspace.data.conditioners.base import LABEL, TEXT, UNNAMED
+from sigmaspace.data.conditioners.learned import OwnModule
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.source import LAYOUT, ArraySource, Source, checked
 from sigmaspace.distillation.no_data import NoData
@@ -133,7 +135,7 @@ def _reading_options(options: Options, labels: Any, start: BaseModel | None) -> 
         reading.setdefault("classes", False)  # a class that is drawn at random would contradict a prompt
     if options.get("discrete"):
         reading.setdefault("resample", "nearest")
-    return reading | {"splits": "fit", "named_classes": options.get("classes", False)}
+    return reading | {"splits": "fit", "sets_gaps_aside": True, "named_classes": options.get("classes", False)}
 
 
 def _new_model_options(options: Options, resumed: BaseModel | None) -> dict[str, Any]:
@@ -195,7 +197,13 @@ def chosen_conditioners(choice: Any, names: Iterable[str]) -> dict[str, Conditio
     is_a_description = isinstance(choice, Mapping) and "options" in choice
     if is_a_description:
         choice = registry.create("conditioner", choice)
-    return {name: registry.create("conditioner", part) for name, part in by_name(choice, names).items()}
+    return {name: _as_conditioner(part) for name, part in by_name(choice, names).items()}
+
+
+def _as_conditioner(choice: Any) -> Conditioner:
+    if isinstance(choice, nn.Module) and not isinstance(choice, Conditioner):
+        return OwnModule(choice)
+    return registry.create("conditioner", choice)
 
 
 def identity_of(source: Source) -> dict[str, Any]:

@@ -59,6 +59,7 @@ __all__ = [
     "set_saved_option",
     "spell",
     "takes",
+    "with_options",
 ]
 
 #: The limit on any integer option of a built-in choice.
@@ -158,6 +159,11 @@ def describe(choice: object) -> dict[str, Any]:
         return {**NAMES[cls], "options": json.loads(json.dumps(options, default=_tensor_as_json))}
     except TypeError as error:
         raise InputError(f"The options of {cls.__name__} cannot be saved: {error}.") from error
+
+
+def with_options(choice: Any, **options: object) -> Any:
+    """Return a new choice of the same class, with other values for some of its constructor's arguments."""
+    return type(choice)(**_arguments_of(choice) | options)
 
 
 def set_saved_option(choice: Any, name: str, value: object) -> None:

@@ -46,6 +46,7 @@ class Conditioning:
         if LABEL in given:
             given[LABEL] = given[LABEL].reshape(-1)
             conditioners[LABEL].encode(given[LABEL])  # so that an unknown class is refused before any work
+        conditioners.notify_of_unusual(given)
         conditioning = cls(model, given, repeats, draws)
         for blank in conditioning._blank_conditioners():
             model.require("unconditional", f"Sampling with no {blank.noun}", f"Give one with {blank.flag}.")

@@ -8,13 +8,13 @@ from torch import Tensor
 
 from sigmaspace.devices import require_memory, send
 from sigmaspace.errors import InputError
+from sigmaspace.maths.denoiser import Condition
 from sigmaspace.maths.integration import solve
 from sigmaspace.maths.solvers import Adaptive
 from sigmaspace.model.evaluator import Evaluator
 from sigmaspace.scoring.monte_carlo import Details
 from sigmaspace.scoring.scored_data import ScoredData
 
-MAX_EXACT_DIMENSIONS = 16
 MAX_HUTCHINSON_VECTORS = 10**5
 MIN_TOLERANCE = 1e-11
 
@@ -37,6 +37,7 @@ class ODELikelihood:
     tolerance: float = 1e-4
 
     terms = ("total",)
+    max_exact_dimensions = 16
 
     def __post_init__(self) -> None:
         if self.tolerance < MIN_TOLERANCE:
@@ -48,7 +49,9 @@ class ODELikelihood:
 
     @property
     def has_exact_trace(self) -> bool:
-        return self.hutchinson_vectors is None and math.prod(self.examples.model.codec.shape) <= MAX_EXACT_DIMENSIONS
+        return (
+            self.hutchinson_vectors is None and math.prod(self.examples.model.codec.shape) <= self.max_exact_dimensions
+        )
 
     @property
     def is_exact(self) -> bool:
@@ -85,9 +88,13 @@ class ODELikelihood:
         start = torch.stack([y, torch.zeros_like(y)], dim=1)
         end = solve(joint, start, [self.sigma_min, self.sigma_max], Adaptive(self.tolerance))
         x, divergence = end.double().unbind(1)
-        log_prior = model.prior.log_prob(x, torch.tensor(self.sigma_max, dtype=x.dtype), **condition)
+        log_prior = self._log_prior(x, condition, vectors)
         nats = support.mean(log_units - divergence) - support.per_dimension(log_prior, x)
         return (nats - self.examples.log_det(rows, y))[:, None]
+
+    def _log_prior(self, x: Tensor, condition: Condition, vectors: Tensor) -> Tensor:
+        """ln p(x; sigma_max), for each example or for each element."""
+        return self.examples.model.prior.log_prob(x, torch.tensor(self.sigma_max, dtype=x.dtype), **condition)
 
     def _trace_vectors(self, y: Tensor, generator: torch.Generator) -> Tensor:
         """Vectors e [P, *y.shape] for which the sum of e' J e is the trace of J, exactly or in expectation."""

@@ -75,7 +75,7 @@ def read_table(source: Any, request: TableRequest) -> Dataset:
     if request.known_schema or request.typed:
         data: Dataset = _typed_rows(source, sheet, columns, request)
     else:
-        data = _plain_rows(sheet, columns, request.missing)
+        data = _plain_rows(sheet, columns, request.missing or request.sets_gaps_aside)
     data.conditions = conditions
     data.notes = notes
     return data

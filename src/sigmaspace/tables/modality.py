@@ -62,6 +62,7 @@ class Vectors(Modality):
     evaluation_count: ClassVar[int] = 5000
     report_counts: ClassVar[tuple[int, int]] = (evaluation_count, evaluation_count)
     measures_membership: ClassVar[bool] = True
+    checks_calibration: ClassVar[bool] = True
 
     # Reading
 

@@ -16,7 +16,7 @@ from sigmaspace.data.conditioners.base import Conditioners
 from sigmaspace.data.conditioners.classes import UnknownClass
 from sigmaspace.data.source import ArraySource, Source, checked
 from sigmaspace.data.transform_codec import TransformCodec
-from sigmaspace.devices import send
+from sigmaspace.devices import evaluating, send
 from sigmaspace.errors import InputError
 from sigmaspace.maths.batch import Batch
 from sigmaspace.maths.tensors import per_example
@@ -81,9 +81,18 @@ def _encoded_examples(values: Tensor, codec: BaseCodec, device: torch.device) ->
 
 def for_denoiser(batch: Batch, conditioners: Conditioners) -> Batch:
     """An encoded batch, with its conditions as the denoiser's keywords. One with no conditioner goes as it is."""
-    arguments = conditioners.arguments(batch.condition, len(batch.y), batch.y.device)
+    embedded = conditioners.embedded(batch.condition, len(batch.y), batch.y.device)
     others = {name: values for name, values in batch.condition.items() if name not in conditioners}
-    return batch._replace(condition={**arguments, **others})
+    return batch._replace(condition={**conditioners.joined(embedded), **others})
+
+
+@torch.no_grad()
+def for_fitting(batch: Batch, conditioners: Conditioners) -> Batch:
+    """The same for a part that is fitted once, which must not rely on what a conditioner has yet to learn."""
+    with evaluating(*conditioners.modules):
+        embedded = conditioners.embedded(batch.condition, len(batch.y), batch.y.device)
+    fixed = {name: conditioners[name].fixed_part(values) for name, values in embedded.items()}
+    return batch._replace(condition=conditioners.joined(fixed))
 
 
 def moved(batch: Batch, conditioners: Conditioners, move: Callable[[Tensor], Tensor]) -> Batch:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from types import MappingProxyType
 from typing import Any, NamedTuple, TypeVar
 
@@ -10,16 +11,18 @@ from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.source import Source
 from sigmaspace.data.statistics import spread_out
 from sigmaspace.devices import CPU
+from sigmaspace.errors import notify
 from sigmaspace.maths.coupling import changes_coupling
 from sigmaspace.maths.objectives import Objective
 from sigmaspace.maths.preconditioning import Operator, Preconditioning
 from sigmaspace.maths.priors import Prior
 from sigmaspace.model.base import BaseModel
 from sigmaspace.networks.sizing import Workload
-from sigmaspace.recipes.design import Design, Overrides, Tailoring, design
-from sigmaspace.training.batches import encoded, for_denoiser
+from sigmaspace.recipes.design import RECIPES, Design, Overrides, Tailoring, design
+from sigmaspace.training.batches import encoded, for_fitting
 from sigmaspace.training.hooks import Hook
 from sigmaspace.training.muon import MUON_MIN_WIDTH
+from sigmaspace.training.networks import takes_noise_maps
 from sigmaspace.training.plan import Plan
 from sigmaspace.training.randomising import Transform
 from sigmaspace.training.task import Task
@@ -52,6 +55,20 @@ class NetworkChoice(NamedTuple):
     context: Mapping[str, Any] = MappingProxyType({})
 
 
+def wants_partial_objective(task: Task) -> bool:
+    """Whether the data has gaps, and would otherwise get the plain denoising loss."""
+    recipe = RECIPES.get(task.options["recipe"])
+    is_denoising = recipe is not None and recipe.density is not None and recipe.objective is None
+    return task.data.present is not None and is_denoising and "objective" not in task.options
+
+
+def notify_of_filled_gaps() -> None:
+    notify(
+        "This network takes one noise level for each example, so it sees the mean in the data's gaps, which weakens "
+        "correlations. Take a built-in network, or let yours take c_noise for each value and set takes_noise_maps."
+    )
+
+
 class Defaults:
     """The defaults of plain EDM. The methods are in the order in which a run asks them.
 
@@ -75,7 +92,13 @@ class Defaults:
 
     def overrides(self, task: Task) -> Overrides:
         """The choices that replace the recipe's."""
-        return Overrides.among(task.options)
+        overrides = Overrides.among(task.options)
+        if not wants_partial_objective(task):
+            return overrides
+        if takes_noise_maps(task.options.get("net")):
+            return replace(overrides, objective="partial")
+        notify_of_filled_gaps()
+        return overrides
 
     def tailoring(self, task: Task, overrides: Overrides) -> Tailoring:
         """How the recipe's constants are fitted to the data."""
@@ -88,7 +111,7 @@ class Defaults:
         if task.training.example_count is not None:
             count = min(getattr(part, "max_examples", count), task.training.example_count)
         batch = encoded(task.training.head(count), task.codec, task.conditioners, CPU)
-        return registry.fitted(part, for_denoiser(batch, task.conditioners))
+        return registry.fitted(part, for_fitting(batch, task.conditioners))
 
     def prior(self, task: Task, design: Design, sigma_data: float) -> Prior | None:
         """The fitted prior, or None for the isotropic one."""

@@ -1,9 +1,11 @@
 """The loss of an encoded batch. Training, validation and a user's own loop all take it from here."""
 
+from contextlib import nullcontext
 from typing import cast
 
 from torch import Tensor
 
+from sigmaspace.devices import evaluating
 from sigmaspace.errors import InputError
 from sigmaspace.maths.batch import Batch
 from sigmaspace.maths.denoiser import Denoise
@@ -27,4 +29,7 @@ def loss_terms(
 ) -> dict[str, Tensor]:
     """Each term of the objective [B], for a form of the model's denoiser. Any learned conditioner runs here."""
     objective = cast(Objective, model.objective)
-    return objective(denoiser, for_denoiser(batch, model.conditioners), draws, state)
+    # A teacher shares the conditioners, and knows only what they give without dropout.
+    with evaluating(*model.conditioners.modules) if objective.needs_teacher else nullcontext():
+        batch = for_denoiser(batch, model.conditioners)
+    return objective(denoiser, batch, draws, state)

@@ -88,7 +88,9 @@ class Task:
     @cached_property
     def data_sigma_max(self) -> float:
         """The noise level that hides the data."""
-        return sigma_max_for(principal_std(self.typical_examples))
+        # Stand-ins are independent of their examples, and so dilute the principal component.
+        share_present = 1.0 if self.data.present is None else float(self.data.present.mean())
+        return sigma_max_for(principal_std(self.typical_examples) / share_present)
 
     @property
     def network_flops(self) -> float:

@@ -3,5 +3,7 @@
 from sigmaspace.data.conditioners.arrays import Augmentation, Paired, Vector
 from sigmaspace.data.conditioners.base import Conditioner
 from sigmaspace.data.conditioners.classes import Classes
+from sigmaspace.data.conditioners.convolutional import Convolutional
+from sigmaspace.data.conditioners.learned import Learned
 
-__all__ = ["Augmentation", "Classes", "Conditioner", "Paired", "Vector"]
+__all__ = ["Augmentation", "Classes", "Conditioner", "Convolutional", "Learned", "Paired", "Vector"]

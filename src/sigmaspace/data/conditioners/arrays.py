@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TypeVar, cast
+from dataclasses import dataclass, field, replace
+from typing import Self, TypeVar, cast
 
 import numpy as np
 import torch
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from sigmaspace.data.codec import Codec
 from sigmaspace.data.conditioners.base import Conditioner
+from sigmaspace.data.conditioners.extent import Extent
 from sigmaspace.data.format import Format
 from sigmaspace.data.interpolation import interpolated
 from sigmaspace.errors import InputError
@@ -33,9 +34,13 @@ def as_rows(conditions: Array) -> Array:
 
 @dataclass(frozen=True)
 class Standardised(Conditioner):
-    """Numbers that `codec` scales to unit variance, like x, and then a one, so that all zeros can mean no condition."""
+    """Numbers that `codec` scales to unit variance, like x, and then a one, so that all zeros can mean no condition.
+
+    `extent` is how far the training data's conditions reach, if that is known.
+    """
 
     codec: Codec
+    extent: Extent | None = field(default=None, kw_only=True, compare=False, repr=False)
 
     @property
     def format(self) -> Format:
@@ -44,6 +49,12 @@ class Standardised(Conditioner):
     def encode(self, conditions: np.ndarray | Tensor) -> Tensor:
         values = self._arranged(2 * self.codec.encode(as_rows(conditions)))
         return torch.cat([values, torch.ones_like(values[:, :1])], dim=1)
+
+    def measured_on(self, conditions: np.ndarray) -> Self:
+        return replace(self, extent=Extent.fit(self.codec, as_rows(conditions)))
+
+    def notice(self, conditions: np.ndarray) -> str | None:
+        return Extent(*self.extent).notice(self.codec, as_rows(conditions)) if self.extent else None
 
     def _arranged(self, values: Tensor) -> Tensor:
         """The encoded values, in the shape that the network takes."""

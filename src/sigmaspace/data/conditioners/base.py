@@ -6,12 +6,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from sigmaspace.data.format import Format
 from sigmaspace.data.wording import abbreviate, shape_text
-from sigmaspace.devices import send
-from sigmaspace.errors import InputError, suggestion
+from sigmaspace.devices import evaluating, send
+from sigmaspace.errors import InputError, notify, suggestion
 from sigmaspace.maths.capabilities import Part
 from sigmaspace.maths.denoiser import Condition
 from sigmaspace.maths.tensors import joined
@@ -28,8 +28,9 @@ TOKENS = "tokens"  # the user's own token embeddings
 class Conditioner(Part):
     """Turns one named condition, such as a class, a text or a vector, into a tensor for the network.
 
-    A subclass defines `encode` and `null`. It is not trained, and its output has one fixed shape.
-    Training, classifier-free guidance, editing and scoring then work with it.
+    A subclass defines `encode` and `null`, whose output has one fixed shape. Training, classifier-free guidance,
+    editing and scoring then work with it. One that is also a `torch.nn.Module` and defines `embed` is trained with the
+    network, and saved with it.
 
     Attributes:
         argument: the network's keyword that receives the tensor. The built-in networks take "values",
@@ -63,8 +64,28 @@ class Conditioner(Part):
         raise NotImplementedError
 
     def embed(self, encoded: Tensor) -> Tensor:
-        """What the network receives of encoded conditions, or of null ones. By default they go as they are."""
+        """What the network receives of encoded conditions, or of null ones. By default they go as they are.
+
+        It runs once for each sample, and not at each step.
+        """
         return encoded
+
+    @property
+    def is_trained(self) -> bool:
+        """Whether it is a module whose `embed` learns."""
+        return isinstance(self, nn.Module) and type(self).embed is not Conditioner.embed
+
+    def fixed_part(self, embedded: Tensor) -> Tensor:
+        """The output of `embed`, with zeros wherever training changes it. A mixture is fitted to this."""
+        return torch.zeros_like(embedded) if self.is_trained else embedded
+
+    def measured_on(self, conditions: np.ndarray) -> "Conditioner":
+        """The same conditioner, which knows how far these training conditions reach. By default it does not ask."""
+        return self
+
+    def notice(self, conditions: np.ndarray) -> str | None:
+        """What to tell a user who gives these conditions, such as that they are far from those of training."""
+        return None
 
     def example(self, generator: torch.Generator) -> Any:
         """Draw a condition for a sample that is given none. The default, None, means that one must be given."""
@@ -111,6 +132,17 @@ class Conditioners(dict[str, Conditioner]):
         """Whether the network cross-attends to a sequence, such as a text's."""
         return any(conditioner.argument == TOKENS for conditioner in self.values())
 
+    @property
+    def modules(self) -> list[nn.Module]:
+        """Those that are trained."""
+        return [part for part in self.values() if part.is_trained and isinstance(part, nn.Module)]
+
+    def notify_of_unusual(self, conditions: Mapping[str, np.ndarray]) -> None:
+        for name, values in conditions.items():
+            notice = self[name].notice(values)
+            if notice:
+                notify(notice if name == UNNAMED else f"{name}: {notice}")
+
     def put(self, name: str, conditioner: Conditioner | None) -> None:
         """Set a condition's conditioner. None, or no classes, removes the condition."""
         if conditioner:
@@ -154,9 +186,23 @@ class Conditioners(dict[str, Conditioner]):
         return {name: send(values, device) for name, values in complete.items()}
 
     def arguments(self, encoded: Mapping[str, Tensor], count: int, device: torch.device) -> Condition:
-        """The denoiser's keyword arguments for `count` examples. A condition that is left out is null."""
+        """The denoiser's keyword arguments for `count` examples, with no dropout. A condition left out is null."""
+        with evaluating(*self.modules):
+            return self.joined(self.embedded(encoded, count, device))
+
+    def embedded(self, encoded: Mapping[str, Tensor], count: int, device: torch.device) -> dict[str, Tensor]:
+        """What the network receives of each condition. A module runs in the mode, and on the device, that it is in."""
         complete = self.completed(encoded, count, device)
+        embedded = {}
+        for name, conditioner in self.items():
+            values = complete[name]
+            if conditioner.is_trained and isinstance(conditioner, nn.Module):
+                values = send(values, next(conditioner.parameters(), values).device)
+            embedded[name] = send(conditioner.embed(values), device)
+        return embedded
+
+    def joined(self, embedded: Mapping[str, Tensor]) -> Condition:
         by_argument = defaultdict(list)
         for name, conditioner in self.items():
-            by_argument[conditioner.argument].append(send(conditioner.embed(complete[name]), device))
+            by_argument[conditioner.argument].append(embedded[name])
         return {argument: joined(tensors, dim=1) for argument, tensors in by_argument.items()}
