@@ -113,7 +113,7 @@ def test_a_file_of_betas_is_a_schedule(run):
     [
         ("train missing", "missing does not exist"),
         ("train empty", "no images in empty"),
-        ("train nan.npy", "nan at index [1, 0]"),
+        ("train inf.npy", "inf at index [1, 0]"),
         ("train vectors.npy --steps 0", "steps must be"),
         ("train vectors.npy --steps 1 --minutes 1", "not both"),
         ("train vectors.npy --recipe ddpm", "Choose from: edm, vp"),
@@ -133,7 +133,7 @@ def test_a_file_of_betas_is_a_schedule(run):
 )
 def test_bad_input_gets_one_message_and_writes_nothing(refused, tmp_path, arguments, message):
     (tmp_path / "empty").mkdir()
-    np.save("nan.npy", [[1.0], [np.nan]])
+    np.save("inf.npy", [[1.0], [np.inf]])
     printed = refused(*arguments.split(), "--out", "out")
     assert message in printed
     assert printed.count("\n") == 1

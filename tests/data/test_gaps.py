@@ -46,10 +46,9 @@ def test_a_masked_array_has_gaps_however_it_is_handed_in(source):
         read_dataset(source)
 
 
-def test_training_refuses_gaps_in_its_data_conditions_and_labels(tmp_path):
+def test_training_refuses_gaps_in_its_conditions_and_labels(tmp_path):
     whole, gapped = np.stack([PLAIN] * 4), np.ma.stack([SEA] * 4)
     for data, options in [
-        (gapped, {}),
         (whole, {"condition": gapped}),
         (whole, {"labels": np.ma.masked_equal([0, 1] * 2, 1)}),
     ]:

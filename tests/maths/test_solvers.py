@@ -42,6 +42,7 @@ def measured_order(solver, clock, denoiser, start, exact, top, steps):
 
 def test_every_built_in_solver_is_tested_here():
     tested = {name.partition(":")[0] for name in [*DETERMINISTIC, *STOCHASTIC, "adaptive", "unipc-auto"]}
+    tested.add("flow-map")  # with its objective, since it needs a network of its own
     built_in = {name for name in names("solver") if create("solver", name).__module__.startswith("sigmaspace.")}
     assert tested == built_in
 

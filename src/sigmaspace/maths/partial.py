@@ -8,7 +8,7 @@ from sigmaspace.maths import densities, weights
 from sigmaspace.maths.batch import Batch
 from sigmaspace.maths.denoiser import Denoise
 from sigmaspace.maths.objectives import DenoisingLoss, Draws, TrainingState, squared_error
-from sigmaspace.maths.tensors import per_example
+from sigmaspace.maths.tensors import flat, per_example
 from sigmaspace.registry import register
 
 #: The chances that the part which an example is given is scattered, that it is the inside of a box or its outside.
@@ -51,7 +51,8 @@ class PartialDenoising(DenoisingLoss):
         draws = super().draw(y, generator)
         is_chosen = _uniform([len(y)], generator) < self.given
         part = random_parts(y.shape, generator)
-        return draws.adding(is_given=part & per_example(is_chosen, part))
+        leaves_something = ~flat(part).all(1)
+        return draws.adding(is_given=part & per_example(is_chosen & leaves_something, part))
 
     def loss(self, denoiser: Denoise, batch: Batch, draws: Draws, state: TrainingState) -> dict[str, Tensor]:
         sigma = self.density.quantile(draws.uniform)

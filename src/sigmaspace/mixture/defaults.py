@@ -53,8 +53,9 @@ class MixtureDefaults(Defaults):
 
     def design(self, task: Task) -> Design:
         design = super().design(task)
-        if isinstance(design.preconditioning, MixturePreconditioning) and not is_built_in(task.options.get("net")):
-            return replace(design, preconditioning=design.preconditioning.changed(plain_input=True))
+        has_a_skip = isinstance(design.preconditioning, MixturePreconditioning | FactorPreconditioning)
+        if has_a_skip and not is_built_in(task.options.get("net")):
+            return replace(design, preconditioning=with_options(design.preconditioning, plain_input=True))
         return design
 
     def overrides(self, task: Task) -> Overrides:
@@ -177,7 +178,7 @@ def _leaves_skip_open(task: Task) -> bool:
 def _for_gaps(overrides: Overrides, task: Task) -> Overrides:
     """Factors are fitted to examples with gaps. A few stray gaps are no reason to go without the better mixture."""
     if not takes_noise_maps(task.options.get("net")):  # it could not tell a value that is given from a noisy one
-        return replace(overrides, preconditioning="factors:plain_input=true", objective="partial:given=0")
+        return replace(overrides, preconditioning="factors:one_level=true", objective="partial:given=0")
     present = cast(np.ndarray, task.data.present)
     share_whole = present.reshape(len(present), -1).all(1).mean()
     if share_whole >= MIN_SHARE_WHOLE:

@@ -122,7 +122,8 @@ class FactorPreconditioning(Operator, torch.nn.Module):
     Args:
         rank: the number of factors. By default up to 48, and fewer for large examples or few.
         sigma_min, sigma_max: the noise levels of known values, and of missing ones.
-        plain_input: whether the network sees one noise level, and x alone, with M in its gaps.
+        plain_input: whether the network sees c_in x alone, as under EDM's preconditioning.
+        one_level: whether it sees only that, at one noise level for each example, with M and such noise in any gaps.
         size: the number of values in an example, which fitting sets.
     """
 
@@ -134,6 +135,7 @@ class FactorPreconditioning(Operator, torch.nn.Module):
         sigma_min: float = 0.002,
         sigma_max: float = 80.0,
         plain_input: bool = False,
+        one_level: bool = False,
         size: int | None = None,
     ) -> None:
         torch.nn.Module.__init__(self)
@@ -141,6 +143,7 @@ class FactorPreconditioning(Operator, torch.nn.Module):
         self.rank = rank
         self.sigma_range = sigma_min, sigma_max
         self.plain_input = plain_input
+        self.one_level = one_level
         self.factors = Factors(size, rank) if size and rank else None
 
     def fit(self, examples: Batch) -> Self:
@@ -151,7 +154,7 @@ class FactorPreconditioning(Operator, torch.nn.Module):
         count, size = y.shape
         rank = self.rank or _default_rank(count, size)
         rows = slice(max(MAX_COST_OF_A_ROUND // (size * rank**2), MIN_EXAMPLES_TO_FIT))
-        fitted = type(self)(rank, *self.sigma_range, self.plain_input, size)
+        fitted = type(self)(rank, *self.sigma_range, self.plain_input, self.one_level, size)
         fitted.factors = Factors.fit(y.where(is_present, 0)[rows], is_present[rows], rank)
         return fitted
 
@@ -177,14 +180,16 @@ class FactorPreconditioning(Operator, torch.nn.Module):
 
     def network_input(self, x: Tensor, skip: GaussianEstimate, sigma: Tensor) -> Tensor:  # type: ignore[override]
         residual = (x - skip.mean) / per_example(sigma, x)
-        if not self.plain_input:
-            return torch.cat([residual, skip.mean / self.sigma_data], dim=1)
-        level = per_example((4 * self.c_noise(sigma)).exp(), x)
-        return self.c_in(level) * (skip.mean + level * residual)
+        if self.one_level:
+            level = per_example((4 * self.c_noise(sigma)).exp(), x)
+            return self.c_in(level) * (skip.mean + level * residual)
+        if self.plain_input:
+            return per_example(self.c_in(sigma), x) * x
+        return torch.cat([residual, skip.mean / self.sigma_data], dim=1)
 
     def c_noise(self, sigma: Tensor) -> Tensor:
         c_noise = super().c_noise(sigma)
-        if not (self.plain_input and is_per_value(sigma)):
+        if not (self.one_level and is_per_value(sigma)):
             return c_noise
         return split_noise_map(c_noise, [math.log(end) / 4 for end in self.sigma_range])[0]
 

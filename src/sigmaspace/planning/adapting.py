@@ -100,7 +100,7 @@ def require_noise_maps(objective: Objective, preconditioning: Preconditioning, n
 
 
 def _takes_noise_maps(preconditioning: Preconditioning, network: nn.Module) -> bool:
-    hides_them = isinstance(preconditioning, FactorPreconditioning) and preconditioning.plain_input
+    hides_them = isinstance(preconditioning, FactorPreconditioning) and preconditioning.one_level
     return preconditioning.takes_noise_maps and (hides_them or takes_noise_maps(adapters.unwrapped(network)))
 
 

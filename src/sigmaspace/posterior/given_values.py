@@ -42,7 +42,7 @@ class GivenValues(Completion):
 
         def given_the_known(x: Tensor, sigma: Tensor, **inputs: Tensor) -> Tensor:
             sigmas = per_example(batched_sigma(sigma, x), x).where(~known, 0)
-            return denoiser(x.where(~known, y), sigmas, **inputs)
+            return denoiser(x.where(~known, y), sigmas, **inputs).where(~known, y)
 
         return self.job.run_solver(given_the_known, x, streams, report=report)
 

@@ -61,7 +61,7 @@ def log_densities(examples: ScoredData, seed: int) -> Tensor:
     if isinstance(codec, Codec) and not codec.is_affine:
         raise InputError(
             "This model has discrete values, or a point mass on a bound, and so has no density in the data's units. "
-            "Train it with --no-discrete and --bounds none, or as a table."
+            "Train it with --no-discrete and --bounds none."
         )
     generator = torch.Generator().manual_seed(seed)
     with inferring(examples.model), cuda_kernels(examples.model.device, tf32=False):

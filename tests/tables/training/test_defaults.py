@@ -14,7 +14,8 @@ SMALL = {"net": "table:width=16,blocks=1", "steps": 10}
 
 
 def hook_names(planned):
-    return [type(hook).__name__ for hook in planned.trainer().hooks]
+    trainer = planned.trainer()
+    return [type(part).__name__ for part in (*trainer.hooks, *trainer.randomiser.transforms)]
 
 
 def test_a_table_has_its_own_design_and_hooks_and_fine_tuning_keeps_its_frequencies():
@@ -22,7 +23,7 @@ def test_a_table_has_its_own_design_and_hooks_and_fine_tuning_keeps_its_frequenc
     plan = planned.plan
     assert columns_of(planned.model.denoiser)
     assert (plan.holdout, plan.ema, plan.batch, plan.oversamples) == (0.1, 0.1, 64, True)
-    assert hook_names(planned) == ["EarlyStopping", "GiveCells", "CorrectFrequencies"]
+    assert hook_names(planned) == ["EarlyStopping", "CorrectFrequencies", "GiveCells"]
 
     tuned = Planned(customers(100, seed=1), init=planned.model, steps=10)
     assert hook_names(tuned) == ["EarlyStopping", "GiveCells"]
