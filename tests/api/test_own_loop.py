@@ -191,7 +191,9 @@ def test_a_model_that_was_trained_or_put_together_by_hand_is_fine_tuned_gently()
 
 def test_a_choices_name_works_wherever_its_object_does():
     vp = ss.schedules.VP()
-    assert ss.Sampler("heun", "uniform", "vp", 0.1, 9, 4) == ss.Sampler(ss.solvers.Heun(), ss.grids.Uniform(vp), vp, 0.1, 9, 4)
+    assert ss.Sampler("heun", "uniform", "vp", 0.1, 9, 4) == ss.Sampler(
+        ss.solvers.Heun(), ss.grids.Uniform(vp), vp, 0.1, 9, 4
+    )
     assert ss.densities.Uniform("vp") == ss.densities.Uniform(vp)
     assert ss.grids.Uniform("vp").schedule == ss.Dynamics("vp").schedule == ss.preconditioning.V("vp").schedule == vp
     assert ss.weights.Native("edm:sigma_data=2").preconditioning == ss.preconditioning.EDM(2)

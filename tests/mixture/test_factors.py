@@ -78,7 +78,8 @@ def test_what_stands_in_a_gap_reaches_neither_the_loss_nor_its_gradient(model):
     examples = windows(16, seed=1)
     is_present = ~np.isnan(examples)
     losses = [
-        model.loss(batch, generator=seeded()) for batch in (examples, ss.Batch(np.nan_to_num(examples, nan=1e6), mask=is_present))
+        model.loss(batch, generator=seeded())
+        for batch in (examples, ss.Batch(np.nan_to_num(examples, nan=1e6), mask=is_present))
     ]
     assert losses[0] == losses[1]
     assert all(gradient.isfinite().all() for gradient in torch.autograd.grad(losses[0], list(model.parameters())))
@@ -150,5 +151,10 @@ def test_what_cannot_learn_from_gaps_is_refused(data, options, message):
 def test_the_given_parts_include_halves_holes_whole_channels_and_scattered_values():
     parts = random_parts(torch.Size([4000, 2, 4]), seeded())
     found = {tuple(map(tuple, part)) for part in parts.int().tolist()}
-    for wanted in [((1, 1, 0, 0),) * 2, ((1, 0, 0, 1),) * 2, ((1, 1, 1, 1), (0, 0, 0, 0)), ((1, 0, 1, 0), (0, 1, 0, 1))]:
+    for wanted in [
+        ((1, 1, 0, 0),) * 2,
+        ((1, 0, 0, 1),) * 2,
+        ((1, 1, 1, 1), (0, 0, 0, 0)),
+        ((1, 0, 1, 0), (0, 1, 0, 1)),
+    ]:
         assert wanted in found

@@ -96,7 +96,8 @@ def test_so_do_usual_values_that_never_occur_together_until_the_model_is_fine_tu
 
 
 @pytest.mark.parametrize(
-    ("scale", "shift", "fault"), [(0.6, 0, "too narrow"), (1.7, 0, "too wide"), (1, -0.5, "too low"), (1, 0.5, "too high")]
+    ("scale", "shift", "fault"),
+    [(0.6, 0, "too narrow"), (1.7, 0, "too wide"), (1, -0.5, "too low"), (1, 0.5, "too high")],
 )
 def test_the_check_names_the_entry_that_is_wrong_and_how(scale, shift, fault):
     samples = normal(500, 79, 2, seed=1) * torch.tensor([1, scale]) + torch.tensor([0, shift])

@@ -14,7 +14,7 @@ from sigmaspace.data.codec import as_tensor
 from sigmaspace.data.condition_option import by_name
 from sigmaspace.data.conditioners.base import AUGMENTATION, LABEL
 from sigmaspace.data.source import ArraySource
-from sigmaspace.devices import autocast, channels_last, evaluating, find_device
+from sigmaspace.devices import autocast, channels_last, evaluating, find_device, seeded
 from sigmaspace.errors import InputError, require_positive
 from sigmaspace.maths.batch import Batch
 from sigmaspace.maths.objectives import TrainingState
@@ -103,7 +103,7 @@ def loss(model: BaseModel, batch: Batch, generator: torch.Generator | None, stat
     batch = encoded(batch, model.codec, model.conditioners, model.device)
     randomness = StepRandomness(_generator_on(model.device, generator), len(batch.y), slice(0, len(batch.y)))
     batch, draws = Randomiser(model, plan, transforms)(batch, randomness)
-    with _in_precision(model.device, plan.precision):
+    with _in_precision(model.device, plan.precision), _dropout_from(generator, model.device):
         terms = loss_terms(
             model, model.denoiser, batch, draws, state or TrainingState(model.denoiser, prior=model.prior)
         )
@@ -144,10 +144,21 @@ def _present(model: BaseModel, values: Tensor) -> Tensor | None:
 
 def _generator_on(device: torch.device, generator: torch.Generator | None) -> torch.Generator:
     """A generator for one batch. Processes that share a global seed still get different noise."""
-    seed = int(torch.randint(2**62, (), generator=generator, device=generator.device if generator else "cpu"))
+    seed = _seed_from(generator)
     if generator is None and torch.distributed.is_available() and torch.distributed.is_initialized():
         seed += torch.distributed.get_rank()
     return torch.Generator(device).manual_seed(seed)
+
+
+def _dropout_from(generator: torch.Generator | None, device: torch.device) -> AbstractContextManager[object]:
+    """Dropout takes no generator, so the global one is seeded for the while."""
+    if generator is None:
+        return nullcontext()
+    return seeded(_seed_from(generator), device)
+
+
+def _seed_from(generator: torch.Generator | None) -> int:
+    return int(torch.randint(2**62, (), generator=generator, device=generator.device if generator else "cpu"))
 
 
 def _in_precision(device: torch.device, precision: str) -> AbstractContextManager[object]:

@@ -92,6 +92,9 @@ class Objective(Part, nn.Module):
     needs_teacher: ClassVar[bool] = False
     #: Whether an example's noise depends on the example, so that only the ODE can sample. With None, `train` finds out.
     changes_coupling: ClassVar[bool | None] = None
+    #: Whether its loss holds the network's derivative in the noise level. A built-in network then varies more slowly
+    #: with that level, and a small one gets larger batches.
+    differentiates_network: ClassVar[bool] = False
     #: The sampler that suits it, as options of `Model.sample`, such as {"solver": "heun", "steps": 8}.
     sampling: ClassVar[Mapping[str, Any]] = MappingProxyType({})
 

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
+from torch.utils.flop_counter import FlopCounterMode
 
 from sigmaspace.data.base_codec import BaseCodec
 from sigmaspace.data.codec import SIGMA_DATA
@@ -293,6 +294,12 @@ class BaseModel(nn.Module):
     def null_condition(self, count: int) -> Condition:
         """The denoiser's keyword arguments for `count` examples with no condition, on the model's device."""
         return self.conditioners.arguments({}, count, self.device)
+
+    def conditioner_cost(self) -> float:
+        """The floating-point operations that the trained conditioners take for one example, once."""
+        with torch.no_grad(), FlopCounterMode(display=False) as counter:
+            self.null_condition(1)
+        return counter.get_total_flops()
 
     def cost(self) -> float:
         """The floating-point operations in one function evaluation for one example."""

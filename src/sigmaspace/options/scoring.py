@@ -10,7 +10,7 @@ from sigmaspace.options.lazy_types import Module, Tensor
 from sigmaspace.options.sampling import BudgetOptions, GuidanceOptions, SamplerOptions, SpeedOptions
 from sigmaspace.options.values import positive
 
-STUDIES = "schedules, paths, decay, solvers, rho, loss, terms, steps, quality, churn or drift"
+STUDIES = "schedules, paths, decay, solvers, rho, loss, terms, steps, quality, flows, churn or drift"
 MEASURES = {"frechet": "Frechet distance", "kernel": "KID (MMD)", "sliced_wasserstein": "sliced Wasserstein"}
 
 Target: TypeAlias = Annotated[

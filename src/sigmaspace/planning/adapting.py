@@ -6,6 +6,7 @@ from typing import cast
 from torch import nn
 
 from sigmaspace import registry
+from sigmaspace.data.conditioners import Learned
 from sigmaspace.devices import CPU
 from sigmaspace.distillation import student
 from sigmaspace.distillation.no_data import NoData
@@ -127,6 +128,9 @@ def restore_fits(model: BaseModel, task: Task, modality: Modality) -> None:
     for part in (model.prior, model.preconditioning):
         if isinstance(part, nn.Module) and hasattr(part, "fit") and part.state_dict():
             modality.defaults().restore_fit(part, task)
+    for name, conditioner in model.conditioners.items():
+        if isinstance(conditioner, Learned):
+            conditioner.initialised_on(task.data.conditions[name].examples)
 
 
 def set_boost(model: BaseModel, options: TrainOptions) -> None:

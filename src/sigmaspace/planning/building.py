@@ -32,6 +32,8 @@ Model = TypeVar("Model", bound=BaseModel)
 
 #: The options that may give a part of the user's own which is fitted to the data.
 FITTED_OPTIONS = ("codec", "conditioner", "prior", "preconditioning")
+#: A network that is differentiated in the noise level embeds it with frequencies this many times lower.
+SMOOTHING = 10
 #: How to do without an input that a network does not take.
 REMEDIES = {LABEL: "use --no-classes", TOKENS: "use --net unet, dit or mlp"}
 
@@ -83,7 +85,7 @@ def _denoiser(
         context = _context(task, conditions, extra_channels, features) | dict(default.context)
         for name, width in extra_inputs.items():
             context[name] += width
-        context["noise_span"] = preconditioning.c_noise(torch.tensor(design.sigma_range, dtype=torch.float64)).tolist()
+        context["noise_span"] = _noise_span(design, preconditioning)
         network = _network(choice, context, memory(task.compute.device))
         sized["net"] = registry.as_text(choice)
 
@@ -98,6 +100,14 @@ def _denoiser(
         features = None
     span = design.schedule if isinstance(design.schedule, Learned) else design.sigma_range
     return Denoiser(network, preconditioning, span, features), sized
+
+
+def _noise_span(design: Design, preconditioning: Preconditioning) -> list[float]:
+    """The range of c_noise that a built-in network spreads its Fourier features over."""
+    low, high = preconditioning.c_noise(torch.tensor(design.sigma_range, dtype=torch.float64)).tolist()
+    if design.objective.differentiates_network:
+        high = low + SMOOTHING * (high - low)
+    return [low, high]
 
 
 def _extra_inputs(objective: Objective, shape: tuple[int, ...]) -> dict[str, int]:

@@ -11,7 +11,7 @@ from sigmaspace import registry
 from sigmaspace.arrays.datasets import ArrayDataset
 from sigmaspace.data.base_codec import BaseCodec
 from sigmaspace.data.codec import Codec, as_tensor
-from sigmaspace.data.conditioners import Augmentation, Classes, Conditioner, Convolutional, Learned, Paired
+from sigmaspace.data.conditioners import Augmentation, Classes, Conditioner, Convolutional, Fixed, Learned, Paired
 from sigmaspace.data.conditioners.arrays import MAX_VALUES, as_rows, for_arrays
 from sigmaspace.data.conditioners.base import AUGMENTATION, LABEL, Conditioners
 from sigmaspace.data.dataset import Dataset
@@ -22,6 +22,7 @@ from sigmaspace.options.training import TrainOptions
 from sigmaspace.planning.data import TrainingData
 from sigmaspace.reading.for_training import chosen_conditioners
 from sigmaspace.shards.examples import ShardDataset
+from sigmaspace.training.networks import is_built_in
 
 #: A condition is a picture, or a volume, if it is at least this long along each of two or more axes.
 MIN_PICTURE_SIDE = 8
@@ -41,10 +42,12 @@ def new_conditioners(data: TrainingData, codec: BaseCodec, options: TrainOptions
             conditioners[name] = dataset.classes
         elif isinstance(chosen.get(name), Learned) and name != LABEL:
             conditioners[name] = _learned(cast(Learned, chosen[name]), name, dataset.conditions[name], options)
+        elif isinstance(chosen.get(name), Fixed) and name != LABEL:
+            conditioners[name] = _fixed(name, dataset.conditions[name], codec, options)
         elif name in chosen:
             conditioners[name] = registry.fitted(chosen[name], values)
         else:
-            conditioners[name] = _for_numbers(name, dataset.conditions[name], codec, options)
+            conditioners[name] = _for_numbers(name, data, codec, options)
         _require_null_like_encoded(conditioners[name], trial_conditions[name])
 
     if [conditioner.argument for conditioner in conditioners.values()].count("label") > 1:
@@ -76,19 +79,31 @@ def _has_own_classes(dataset: Dataset, chosen: Conditioner | None) -> bool:
     return chosen is None or (isinstance(dataset, ShardDataset) and type(chosen) is Classes)
 
 
+def _for_numbers(name: str, data: TrainingData, codec: BaseCodec, options: TrainOptions) -> Conditioner:
+    """A user's own network was written for the numbers as they are, so only a built-in one has them learnt."""
+    condition = data.dataset.conditions[name]
+    learned: Learned | None = None
+    if is_built_in(options.get("net")) and ArrayDataset.of(condition).zoom is None:
+        if _wants_convolutions(_own_codec(name, condition, options).shape, codec.shape[1:]):
+            learned = Convolutional()
+        elif not options["paper"]:
+            learned = data.modality.defaults().conditioner(data.dataset)
+    if learned is not None:
+        return _learned(learned, name, condition, options)
+    return _fixed(name, condition, codec, options)
+
+
 def _learned(conditioner: Learned, name: str, condition: Dataset, options: TrainOptions) -> Conditioner:
-    return conditioner.with_codec(_own_codec(name, condition, options)).measured_on(condition.examples)
+    return conditioner.with_codec(_own_codec(name, condition, options)).initialised_on(condition.examples)
 
 
-def _for_numbers(name: str, condition: Dataset, codec: BaseCodec, options: TrainOptions) -> Conditioner:
+def _fixed(name: str, condition: Dataset, codec: BaseCodec, options: TrainOptions) -> Conditioner:
     own_codec = _own_codec(name, condition, options)
     size = codec.shape[1:]
     zoom = ArrayDataset.of(condition).zoom
     if zoom is not None:
         cropped = own_codec.changed(shape=(own_codec.shape[0], *codec.format.shape[1:]))
         return Paired(cropped, size, zoom)
-    if _wants_convolutions(own_codec.shape, size):
-        return Convolutional().with_codec(own_codec).measured_on(condition.examples)
     return for_arrays(own_codec, size).measured_on(condition.examples)
 
 

@@ -38,6 +38,8 @@ HOLDOUT_IF_OVERFITTING = Holdout(0.1, max_count=1000)
 COMPILE_FROM_SECONDS = {"cpu": 1800, "cuda": 480}
 #: However small a network is, a step's overhead allows no more than this.
 MAX_STEPS_PER_SECOND = 200
+#: What a Jacobian-vector product adds to a step, in forward passes.
+DERIVATIVE_PASSES = 2
 #: A whole batch is held at once, with its noise and its indices, however small the micro-batch.
 BATCH_COPIES = 4
 INDEX_BYTES = 64
@@ -154,7 +156,7 @@ def _plan(model: BaseModel, data: TrainingData, task: Task, options: TrainOption
 def _optimisation(model: BaseModel, task: Task, defaults: Defaults) -> dict[str, Any]:
     """The batch, the optimizer and the EMA."""
     compute = task.compute
-    cost = model.cost()
+    cost = model.cost() + model.conditioner_cost()
     examples = compute.flops / (_passes_per_step(model) * cost)
     batch = task.options.get("batch")
     if batch is None:
@@ -186,6 +188,8 @@ def _optimisation(model: BaseModel, task: Task, defaults: Defaults) -> dict[str,
 def _passes_per_step(model: BaseModel) -> int:
     if isinstance(model.objective, Distillation):
         return PASSES_PER_STEP + (model.objective.teacher_steps or 0)
+    if model.objective and model.objective.differentiates_network:
+        return PASSES_PER_STEP + DERIVATIVE_PASSES
     return PASSES_PER_STEP
 
 

@@ -24,7 +24,8 @@ from sigmaspace.registry import create, find, parse, takes
 class Recipe(NamedTuple):
     """A paper's choices, by name. The fields from `solver` on are its sampler.
 
-    With no density and weight, the objective is the variational bound, unless another is named.
+    With no density and weight, the objective is the variational bound, unless another is named. A run that keeps the
+    paper's constants gives that objective its `paper_options`.
     """
 
     schedule: str
@@ -37,6 +38,7 @@ class Recipe(NamedTuple):
     solver_schedule: str | None = None
     sigma_range: tuple[float, float] = (0.0, math.inf)
     objective: str | None = None
+    paper_options: str = ""
 
 
 #: Each paper's own choices. A run keeps them all only with `paper=True`, and the sampler here is its `paper_sampler`.
@@ -52,6 +54,17 @@ RECIPES = {
     ),
     "flow": Recipe("flow", "flow:time_scale=1", "uniform", "native:preconditioning=flow", "euler", "uniform", 100),
     "vdm": Recipe("learned", "edm", None, None, "ddpm", "uniform", 1000),
+    "meanflow": Recipe(
+        "flow",
+        "flow:time_scale=1",
+        "uniform",
+        None,
+        "flow-map",
+        "trailing",
+        1,
+        objective="meanflow",
+        paper_options="jump_share=0.25,end_share=0,power=1,learnt_velocity=false",
+    ),
 }
 
 #: At five times the data's largest standard deviation, the start is within 2% of its true spread.
@@ -158,7 +171,7 @@ def design(
     if is_coupled and tailoring.data_sigma_max:
         tailoring = replace(tailoring, data_sigma_max=COUPLED_SIGMA_MAX_FACTOR * tailoring.data_sigma_max)
     if overrides.objective is None:
-        overrides = replace(overrides, objective=recipe.objective or ("denoising" if recipe.density else "variational"))
+        overrides = replace(overrides, objective=_own_objective(recipe, tailoring))
 
     schedule = _schedule(recipe, tailoring, overrides)
     _require_consistent(schedule, overrides)
@@ -174,6 +187,14 @@ def design(
         sampler = along_the_ode(sampler)
     sampler = suited_to(sampler, coupling, objective)
     return Design(schedule, preconditioning, objective, sigma_range, sampler, paper_sampler, is_coupled, coupling)
+
+
+def _own_objective(recipe: Recipe, tailoring: Tailoring) -> str:
+    if recipe.objective is None:
+        return "denoising" if recipe.density else "variational"
+    if recipe.paper_options and tailoring.data_sigma_max is None:
+        return f"{recipe.objective}:{recipe.paper_options}"
+    return recipe.objective
 
 
 def _schedule(recipe: Recipe, tailoring: Tailoring, overrides: Overrides) -> Schedule:

@@ -45,7 +45,10 @@ class ByWeakerModel(Guidance):
 
     def wrap(self, denoiser: Denoise, model: BaseModel) -> Denoise:
         if model.conditioners.modules:
-            raise InputError("A guide cannot read what this model's own conditioner has learnt. Remove --guide.")
+            raise InputError(
+                "A guide cannot read what this model's own conditioner has learnt. Remove --guide, or train both "
+                "models with --conditioner fixed."
+            )
         if not same_data(model.original, self.guide):
             raise InputError("The guide must be trained on the same data and classes as the model, and is not.")
         return Autoguidance(denoiser, self.weight, model.shaped_like(self.guide).denoiser)

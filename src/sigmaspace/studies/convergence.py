@@ -71,7 +71,7 @@ def solvers(subject: Subject) -> Chart:
     rows = []
     for name in names_without_options("solver"):
         solver = create("solver", name)
-        if solver.cost is not None and not solver.stochastic:
+        if solver.cost is not None and not (solver.stochastic or solver.passes_inputs):
             rows += [{"solver": name, **error(solver, grids.Karras(), budget)} for budget in BUDGETS]
     title = "Distance from the ODE's converged solution"
     return Chart(rows, LinePlot(title, "solver", "evaluations", ["error"], log=["evaluations", "error"]))

@@ -54,7 +54,8 @@ def paths(subject: Subject) -> Chart:
     axis = torch.linalg.svd(examples[:1024] - examples.mean(0), full_matrices=False).Vh[0]
     sigmas = grids.Karras()(PATH_STEPS, *subject.sigma_range)[:-1]
     rows: list[Row] = []
-    for equation, solver in EQUATIONS.items():
+    for equation in EQUATIONS if subject.model.can("fresh noise") else ["ODE"]:
+        solver = EQUATIONS[equation]
         positions = subject.solve(PATHS, sigmas, solver, trajectory=True).flatten(2).double() @ axis
         for name in SCHEDULES:
             schedule = create("schedule", name)
@@ -72,10 +73,12 @@ def _rows(keys: Row, **columns: Tensor) -> list[Row]:
 
 
 def _draw_paths(data: GaussianMixture, figure: Figure, rows: Sequence[Row]) -> None:
-    figure.set_size_inches(11, 6)
+    by_panel = grouped(rows, "panel")
+    equations = len(by_panel) // len(SCHEDULES)
+    figure.set_size_inches(11, 3 * equations)
     figure.suptitle("Paths over the marginal density, along the data's first principal axis")
-    panels = figure.subplots(len(EQUATIONS), len(SCHEDULES)).flat
-    for axes, (title, points) in zip(panels, grouped(rows, "panel").items(), strict=True):
+    panels = figure.subplots(equations, len(SCHEDULES), squeeze=False).flat
+    for axes, (title, points) in zip(panels, by_panel.items(), strict=True):
         _draw_panel(axes, data, points)
         axes.set(title=title, xlabel="t", ylabel="x")
 

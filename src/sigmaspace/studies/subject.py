@@ -67,11 +67,11 @@ class Subject:
         """The same stream each time, so that all settings and all models meet the same noise."""
         return torch.Generator().manual_seed(self.seed)
 
-    def denoise(self, x: Tensor, sigma: Tensor, precision: str | None = None) -> Tensor:
+    def denoise(self, x: Tensor, sigma: Tensor, precision: str | None = None, **inputs: Tensor) -> Tensor:
         """Row i is denoised with the condition of example i. Tensors come and go on the CPU."""
         self.on_evaluation(len(x))
         evaluator = self.reference.with_precision(precision or self.reference.precision).evaluator
-        return evaluator(x, sigma, **self._condition(len(x)))
+        return evaluator(x, sigma, **self._condition(len(x)), **inputs)
 
     def _condition(self, count: int) -> Condition:
         return self.reference.condition(torch.arange(count) % len(self.reference))

@@ -50,6 +50,7 @@ from sigmaspace.tables.rules.search.finding import find_rules
 from sigmaspace.tables.sampling.imputing import impute, require_empty_cells, source_rows
 from sigmaspace.tables.sampling.rows import sample_rows
 from sigmaspace.tables.training.defaults import TableDefaults, leaves_design_open
+from sigmaspace.tables.training.posteriors import VectorDefaults
 from sigmaspace.tables.training.summary import column_rows
 from sigmaspace.training.defaults import Defaults
 
@@ -73,6 +74,9 @@ class Vectors(Modality):
         return read_table(source, request.as_type(TableRequest))
 
     # Training
+
+    def defaults(self) -> Defaults:
+        return VectorDefaults()
 
     def preview(self, examples: np.ndarray, format: Format) -> Image.Image:
         return previews.preview(examples, format, shown=range(min(format.shape[0], 2)))

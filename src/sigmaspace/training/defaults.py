@@ -7,6 +7,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple, TypeVar
 
 from sigmaspace import registry
+from sigmaspace.data.conditioners import Learned
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.source import Source
 from sigmaspace.data.statistics import spread_out
@@ -39,6 +40,8 @@ TARGET_STEPS = 2500
 MIN_BATCH_FLOPS = 3.2e9
 MIN_BATCH = 8
 MAX_BATCH = {"cpu": 256, "mps": 512, "cuda": 512}
+#: Where the noise of the gradient limits what a small network learns, a batch may be this large.
+MAX_LARGE_BATCH = 1024
 MAX_BATCH_ELEMENTS = {"cpu": 2**21, "mps": 2**21, "cuda": 2**23}
 
 #: The learning rates of a network of so many parameters, in a run of so many steps.
@@ -80,6 +83,10 @@ class Defaults:
         return data.windows is not None
 
     # A new model
+
+    def conditioner(self, data: Dataset) -> Learned | None:
+        """What learns of each vector that conditions the data, for a built-in network. With None, it goes as it is."""
+        return None
 
     def design(self, task: Task) -> Design:
         """The schedule, preconditioning, objective and sampler."""
@@ -161,9 +168,14 @@ class Defaults:
         """One device's share, for a budget of so many `examples` on each, and a network of this `cost` in FLOPs."""
         device = task.compute.device.type
         wanted = max(examples / TARGET_STEPS, MIN_BATCH_FLOPS / cost, MIN_BATCH) / self.batch_divisor(model)
-        wanted = min(wanted, MAX_BATCH[device])
+        wanted = min(wanted, self.max_batch(model, task))
         fits = max(MAX_BATCH_ELEMENTS[device] // math.prod(model.codec.shape), 1)
         return min(2 ** round(math.log2(wanted)), 2 ** int(math.log2(fits)))
+
+    def max_batch(self, model: BaseModel, task: Task) -> float:
+        if model.objective and model.objective.differentiates_network:  # whose every step has a large fixed cost
+            return MAX_LARGE_BATCH
+        return MAX_BATCH[task.compute.device.type]
 
     def batch_divisor(self, model: BaseModel) -> float:
         """How many times smaller than usual the model's batches can be."""

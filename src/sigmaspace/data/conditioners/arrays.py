@@ -109,6 +109,12 @@ def for_arrays(codec: Codec, size: Sequence[int]) -> Conditioner:
     return Vector(codec)
 
 
+@register("fixed")
+@dataclass(frozen=True)
+class Fixed(Conditioner):
+    """Asks `train` to pass numbers to the network as they are, standardised, where it would learn a conditioner."""
+
+
 @register("augmentation")
 @dataclass(frozen=True)
 class Augmentation(Conditioner):

@@ -13,9 +13,12 @@ from sigmaspace.data.conditioners.arrays import as_rows
 from sigmaspace.data.conditioners.base import Conditioner
 from sigmaspace.data.conditioners.extent import Extent
 from sigmaspace.data.format import Format
+from sigmaspace.data.statistics import spread_out
 from sigmaspace.errors import InputError
 from sigmaspace.maths.capabilities import name_and_options
 from sigmaspace.maths.tensors import at_least_float32, per_example
+
+EXAMPLES_TO_INITIALISE = 4096
 
 
 class Learned(Conditioner, nn.Module):
@@ -42,7 +45,15 @@ class Learned(Conditioner, nn.Module):
 
     def fit(self, conditions: np.ndarray) -> Self:
         rows = as_rows(conditions)
-        return self.with_codec(Codec.fit(rows, bounds=(None, None), discrete=False)).measured_on(rows)
+        return self.with_codec(Codec.fit(rows, bounds=(None, None), discrete=False)).initialised_on(rows)
+
+    def initialise(self, values: Tensor) -> None:
+        """Set any statistics that a new module keeps, from some standardised training conditions [N, C, ...]."""
+
+    def initialised_on(self, conditions: np.ndarray) -> Self:
+        rows = as_rows(conditions)
+        self.initialise(2 * self._codec.encode(rows[spread_out(rows, EXAMPLES_TO_INITIALISE)]))
+        return self.measured_on(rows)
 
     def with_codec(self, codec: Codec) -> Self:
         """A copy for the conditions of this codec, with a new module."""

@@ -50,6 +50,8 @@ class TableEvaluation(Evaluation):
 
     def __str__(self) -> str:
         lines = [str(self.table), *self.notes]
+        if self.calibration:
+            lines.insert(1, str(self.calibration))
         if self.shows_features:
             lines = [*self._score_lines(), "", *lines]
         return "\n".join(lines)
