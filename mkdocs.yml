@@ -33,6 +33,8 @@ nav:
   - diffusers.md
   - exporting.md
   - sharing.md
+  - inference.md
+  - own-loop.md
   - extending.md
   - new-kind.md
   - many-gpus.md

@@ -67,8 +67,10 @@ def distilling(seconds: float = 300) -> list[Row]:
     images, test = data.fashion()
     teacher = ss.train(images, SCRATCH / f"grey-{seconds}", minutes=seconds / 60, quiet=True)
     student = ss.distill(teacher, out=SCRATCH / "distilled", minutes=seconds / 60, overwrite=True, quiet=True)
+    flow_map, _ = trained("meanflow", images, 2 * seconds, recipe="meanflow")
     samples = {f"trained, {evals} NFE": teacher.sample(COUNT, evals=evals, seed=0) for evals in (1, 2, 4)}
     samples |= {f"distilled, {evals} NFE": student.sample(COUNT, evals=evals, seed=0) for evals in (1, 2)}
+    samples |= {f"MeanFlow, {evals} NFE": flow_map.sample(COUNT, evals=evals, seed=0) for evals in (1, 2)}
     judge, shown = Judge(test, COUNT), torch.cat([made[:16] for made in samples.values()])
     contact_sheet(channels_last(shown, judge.codec.format), 16).save(PICTURES / "distilled.png")
     return [{"Model": name, **judge(made)} for name, made in samples.items()]

@@ -78,6 +78,7 @@ def _write_files():
     Path("scans").mkdir()
     for name in ("scans/0", "scans/1", "low"):
         nibabel.Nifti1Image(random.normal(size=(8, 8, 8)), np.eye(4)).to_filename(f"{name}.nii.gz")
+    np.save("images.npy", random.integers(0, 256, (100, 8, 8), np.uint8))
     rows = [f"{random.normal(1.7, 0.1):.2f},{random.normal(70, 9):.1f},{index % 3}" for index in range(32)]
     Path("people.csv").write_text("\n".join(["height,weight,children", *rows]))
     Path("gaps.csv").write_text("height,weight,children\n1.75,,2\n")
@@ -91,6 +92,7 @@ def _imitate_wandb(monkeypatch):
 
 def _shorten_training(monkeypatch):
     train = ss.train
+    for_data = ss.Model.for_data
     suggested_options = sizing.suggested_options
 
     def smallest_options(name, workload):
@@ -103,6 +105,10 @@ def _shorten_training(monkeypatch):
             options["size"] = 32
         return train(*arguments, **options | {"minutes": None, "steps": 2, "batch": 4})
 
+    def for_a_brief_loop(data, **options):
+        return for_data(data, **options | {"steps": 2, "batch": 4})
+
+    monkeypatch.setattr(ss.Model, "for_data", for_a_brief_loop)
     monkeypatch.setattr(sizing, "suggested_options", smallest_options)
     # In this order, `distill` is never first imported with the patch in place, which it would keep.
     for name in ("api.distill.train", "api.train.train", "train"):

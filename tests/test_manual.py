@@ -20,6 +20,7 @@ small_world = manual.small_world
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The samples do not explain:sigmaspace.Notice")  # the models have learnt nothing
+@pytest.mark.filterwarnings("ignore:::lightning")  # it advises on workers, and calls what torch deprecates
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.stem)
 def test_the_examples_run(page, small_world, run):
     code = "\n".join(code for _, code in examples(page))
@@ -39,6 +40,6 @@ def test_the_examples_run(page, small_world, run):
 
 def test_each_extension_takes_at_most_twenty_five_lines_and_a_schedule_ten():
     extensions = [code for _, code in examples(DOCS / "extending.md") if "@ss.register" in code]
-    assert len(extensions) == 9
+    assert len(extensions) == 13
     for code in extensions:
         assert len(code.splitlines()) <= (10 if "ss.Schedule" in code else 25)

@@ -25,6 +25,8 @@ DESIGNS = {
     "two levels": (IMAGES, {"net": "unet:width=8"}),
     "classes": (TABLE, {"labels": LABELS, "label_dropout": 0, "holdout": 0.25, "snapshots": 2}),
     "condition": (IMAGES, {"condition": IMAGES[:, ::-1].copy(), "label_dropout": 0}),
+    "optimal transport": (TABLE, {"coupling": "optimal-transport"}),
+    "learnt conditioner": (TABLE, {"condition": IMAGES, "conditioner": "convolutional:dropout=0", "label_dropout": 0}),
     "learned weight": (TABLE, {"weight": "learned", "optimizer": "adam", "micro_batch": 3}),
 }
 

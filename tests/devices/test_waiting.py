@@ -22,6 +22,8 @@ pytestmark = pytest.mark.usefixtures("blank_previews")
 CUDA = torch.device("cuda")
 DESIGNS = {name: (IMAGES, {"recipe": name}) for name in RECIPES} | {
     "classes and a condition": (TABLE, {"labels": LABELS, "condition": TABLE[:, :2]}),
+    "meanflow": (TABLE, {"recipe": "meanflow"}),
+    "gaps": (np.where(TABLE > 1, np.nan, TABLE), {}),
     "augmented": (IMAGES, {"flip": True, "augment": 0.5}),
     "crops": (IMAGES, {"crop": 4}),
     "float16 in parts": (TABLE, {"precision": "float16", "micro_batch": 3}),

@@ -157,3 +157,18 @@ def test_a_latent_model_goes_from_a_prompt_to_a_picture(tmp_path, pictures):
     tokenizer = Tokenizer.from_str(json.dumps(facts["tokenizer"]))
     rows = [row[row >= 0].tolist() for row in np.load(tmp_path / "model.npz")["text"]]
     assert rows == [tokenizer.encode(prompt).ids if prompt else [] for prompt in prompts]
+
+
+@pytest.mark.slow
+@traces_a_loop
+def test_a_flow_map_jumps_as_it_does_here(tmp_path):
+    assert_exports(small(VECTORS, tmp_path, recipe="meanflow"), tmp_path / "model.onnx", steps=3)
+
+
+@pytest.mark.slow
+@traces_a_loop
+def test_a_learnt_conditioner_is_part_of_the_program(tmp_path):
+    observations = VECTORS[:, :1] + VECTORS[::-1]
+    model = small(VECTORS, tmp_path, condition=observations)
+    assert model.conditioners.modules
+    assert_exports(model, tmp_path / "model.onnx", {"condition": observations[:5]}, steps=3)

@@ -36,8 +36,14 @@ def test_an_exact_denoiser_that_is_far_off_centre_gives_each_example_its_density
 
 
 def test_a_trained_model_is_within_a_tenth_of_a_nat_of_its_gaussian(model):
+    found = model.log_prob(DATA[:100], CONDITIONS[:100]).numpy()
     exact = multivariate_normal([0, 0], COVARIANCE).logpdf(DATA[:100] - MEANS[:100])
-    assert abs(model.log_prob(DATA[:100], CONDITIONS[:100]).numpy() - exact).max() < 0.1
+    assert abs(found - exact).mean() < 0.03
+
+    # Far in the tail, even the most likely Gaussian for this data is 0.09 from the true one.
+    inputs = np.column_stack([CONDITIONS, np.ones(len(DATA))])
+    residuals = DATA - inputs @ np.linalg.lstsq(inputs, DATA)[0]
+    assert abs(found - multivariate_normal([0, 0], np.cov(residuals.T)).logpdf(residuals[:100])).max() < 0.1
 
 
 def test_one_condition_serves_every_example(model):

@@ -8,7 +8,7 @@ from exact import seeded
 import sigmaspace as ss
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.scoring.scored_data import ScoredData
-from sigmaspace.studies import convergence, processes, quality
+from sigmaspace.studies import convergence, flows, processes, quality
 from sigmaspace.studies.catalogue import STUDIES, choose_studies
 from sigmaspace.studies.subject import Subject
 
@@ -68,6 +68,21 @@ def test_an_exact_denoiser_hardly_drifts_but_for_extra_noise(monkeypatch):
 def test_several_models_get_only_the_studies_that_compare():
     model = gaussian(4).model
     assert choose_studies(None, [model], has_data=False) == list(STUDIES)
-    assert choose_studies(None, [model, model], has_data=True) == ["schedules", "loss", "terms", "steps", "quality"]
+    comparing = ["schedules", "loss", "terms", "steps", "quality", "flows"]
+    assert choose_studies(None, [model, model], has_data=True) == comparing
     with pytest.raises(ss.InputError, match="takes one model"):
         choose_studies(["drift"], [model, model], has_data=True)
+
+
+def test_one_euler_step_collapses_a_gaussian_and_more_converge_at_first_order():
+    errors = column(flows.flows([gaussian(512)]).rows, "error")
+    # One step gives the mean, so its error is the mean length of a sample over the root of its two dimensions.
+    assert errors[0] == pytest.approx(0.5 * math.sqrt(math.pi) / 2, rel=0.07)
+    assert errors[-2] / errors[-1] == pytest.approx(2, rel=0.1)
+
+
+def test_a_coupled_model_has_no_studies_that_add_noise():
+    model = ss.Model(GAUSSIAN, ss.Codec((2,)), coupling="optimal-transport")
+    assert set(STUDIES) - set(choose_studies(None, [model], has_data=False)) == {"churn", "drift"}
+    with pytest.raises(ss.InputError, match="independent of the data"):
+        choose_studies(["churn"], [model], has_data=False)

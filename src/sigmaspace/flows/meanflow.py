@@ -93,10 +93,12 @@ class MeanFlow(Objective):
         z = batch.y + per_example(t, batch.y) * target
         u = average_velocity(denoiser, z, t, r, batch.condition)
 
-        jumps = draws.extra["jumps"].nonzero()[:, 0]
-        if len(jumps):
-            condition = batch.rows(jumps).condition
-            target[jumps] = self._jump_target(denoiser, state, z[jumps], t[jumps], r[jumps], target[jumps], condition)
+        jumps = draws.extra["jumps"]
+        rows = jumps.nonzero()[:, 0] if jumps.is_cpu else slice(None)  # picking them out would stall a GPU
+        if len(z[rows]):
+            own = target[rows]
+            jumped = self._jump_target(denoiser, state, z[rows], t[rows], r[rows], own, batch.rows(rows).condition)
+            target[rows] = jumped.where(per_example(jumps[rows], own), own)
         error = batch.mean((u - target).square())
         return {"loss": error / (error.detach() + ERROR_FLOOR) ** self.power, "plain_loss": error}
 

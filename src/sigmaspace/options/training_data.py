@@ -187,8 +187,8 @@ class ConditioningOptions(TypedDict, total=False):
         str | Conditioner | Module | Mapping[str, str | Conditioner | Module] | None,
         Option(
             "How the condition is encoded for the network. Several are given as NAME=CHOICE, or in Python as a dict. "
-            "Default: an array with the data's axes is concatenated, a picture of other axes is convolutional, and "
-            "other numbers are embedded.",
+            "Default: convolutional for a picture with other axes than the data, perceptron for the vector of a "
+            "posterior, and otherwise fixed, which passes the numbers as they are.",
             gather=values.by_name,
             kind="conditioner",
             inherited=True,
