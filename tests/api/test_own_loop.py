@@ -207,3 +207,32 @@ def test_a_choices_name_works_wherever_its_object_does():
     assert model.loss(VECTORS[:4]).isfinite()
     with pytest.raises(ss.InputError, match="Did you mean 'log-normal'"):
         ss.DenoisingLoss("lognormal")
+
+
+def test_a_model_with_classes_refuses_a_batch_that_forgets_them():
+    model = ss.Model.for_data(VECTORS, labels=VECTORS[:, 0] > 0, steps=1)
+    with pytest.raises(ss.InputError, match="has classes"):
+        model.loss(VECTORS)
+    assert model.loss(ss.Batch(VECTORS)).isfinite()
+
+
+@pytest.mark.parametrize("options", [{}, {"objective": "denoising"}], ids=str)
+def test_nan_is_a_gap_whatever_the_objective(options):
+    data = np.where(VECTORS > 1, np.nan, VECTORS)
+    model = ss.Model.for_data(data, steps=1, **options)
+    assert model.loss(data).isfinite()
+    assert model.loss(ss.Batch(data)).isfinite()
+
+
+def test_a_group_that_is_added_to_the_optimizer_is_trained():
+    optimizer = ss.optimizer(ss.Model.for_data(VECTORS, steps=10))
+    extra = torch.nn.Parameter(torch.ones(2))
+    optimizer.add_param_group({"params": [extra]})
+    extra.sum().backward()
+    optimizer.step()
+    assert (extra < 1).all()
+
+
+def test_a_gradient_through_frozen_weights_is_refused():
+    with pytest.raises(ss.InputError, match="requires a gradient"):
+        ss.EMA(ss.Model.for_data(VECTORS, steps=1)).average.sample(2, grad=True)

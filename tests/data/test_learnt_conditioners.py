@@ -1,6 +1,7 @@
 """Conditioners that are trained, the defaults of a posterior, and what a network receives."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from runs import VECTORS, Planned, assert_same_state, stopping_at, train
@@ -145,3 +146,17 @@ def test_a_picture_tells_where_its_spot_is():
     pictures = np.exp(-((grid - places[:, None, None]) ** 2).sum(-1) / 4) + 0.1 * random.normal(size=(2100, 12, 12))
     model = train(places[100:], None, condition=pictures[100:], steps=250, batch=64)
     assert abs(model.sample(condition=pictures[:100]).numpy() - places[:100]).mean() < 0.3
+
+
+def test_the_columns_of_a_frame_of_observations_are_matched_by_name():
+    frame = pd.DataFrame(OBSERVED, columns=["a", "b"])
+    model = train(VECTORS, None, condition=frame, **BRIEF)
+    assert_close(model.sample(condition=frame[["b", "a"]][:3]), model.sample(condition=OBSERVED[:3]))
+
+
+@pytest.mark.parametrize("observed", [OBSERVED, OBSERVED.astype(int)], ids=["floats", "counts"])
+def test_one_observation_may_be_flat_and_of_either_type(observed):
+    model = train(VECTORS, None, condition=observed, **BRIEF)
+    expected = model.sample(3, condition=np.array([[9, 12]], observed.dtype))
+    for one in ([9, 12], [[9.0, 12.0]], np.array([9, 12]), torch.tensor([9.0, 12.0])):
+        assert_close(model.sample(3, condition=one), expected)

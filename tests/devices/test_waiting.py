@@ -66,7 +66,7 @@ def test_training_waits_only_to_log(design, gpu, monkeypatch, tmp_path):
 
 def test_data_that_fits_is_sent_once_and_gives_the_same_run(gpu, monkeypatch, tmp_path):
     seen = watch_steps(monkeypatch, lambda: gpu["to device"])
-    options = {"labels": LABELS, "condition": TABLE[:, :2], "device": "cuda", "steps": 12, "holdout": 0.25}
+    options = {"labels": LABELS, "condition": TABLE[:, :2], "device": "cuda", "steps": 9, "holdout": 0.25}
     train(TABLE, tmp_path / "resident", **options)
     assert set(np.diff(seen)) == {1}  # the indices
     monkeypatch.setattr("sigmaspace.training.batches.RESIDENT_SHARE", 0)

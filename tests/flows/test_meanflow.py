@@ -99,3 +99,33 @@ def test_other_models_refuse_its_solver_and_it_refuses_gaps():
         train(VECTORS, None, steps=1).sample(2, solver="flow-map")
     with pytest.raises(ss.InputError, match="gaps"):
         train(np.where(VECTORS > 1, np.nan, VECTORS), None, steps=1, **SMALL)
+
+
+def exact_model():
+    sampler = ss.Model.for_data(VECTORS, **SMALL).sampler
+
+    def denoiser(x, sigma, **inputs):
+        return exact_flow_map(x, sigma.to(x).expand(len(x)), **inputs)
+
+    return ss.Model(denoiser, ss.Codec((2,)), sampler=sampler)
+
+
+def test_an_adaptive_solver_goes_all_the_way_down():
+    assert exact_model().sample(2000, solver="adaptive").std() == pytest.approx(STD, rel=0.04)
+    coupled = ss.Model.for_data(VECTORS, coupling="optimal-transport").sampler
+    assert coupled.changed(solver="adaptive").sigmas[-2] == pytest.approx(coupled.sigma_min)
+
+
+def test_a_reward_takes_small_steps_and_moves_the_mean_as_it_should():
+    model = exact_model()
+    assert model.sample(2000, guidance=lambda y: y[:, 0])[:, 0].mean() == pytest.approx(STD**2, abs=0.04)
+    with pytest.raises(ss.InputError, match="jumps over"):
+        model.sample(2, guidance=lambda y: y[:, 0], solver="flow-map")
+
+
+def test_jobs_that_need_the_ode_refuse_its_solver():
+    model = train(VECTORS, None, steps=1, **SMALL)
+    with pytest.raises(ss.InputError, match="solver of the ODE"):
+        model.invert(VECTORS[:2], solver="flow-map", steps=4)
+    with pytest.raises(ss.InputError, match="Remove --solver"):
+        model.inpaint(np.array([[0.0, np.nan]]), solver="flow-map")

@@ -49,7 +49,11 @@ def test_a_run_resumes_exactly_and_its_saved_model_refuses_fresh_noise(tmp_path)
     train(VECTORS, tmp_path / "broken", steps=4, **SMALL)
     assert_same_state(tmp_path / "broken", tmp_path / "whole")
     model = ss.load(tmp_path / "whole")
-    for job in (lambda: model.sample(2, solver="ddpm"), lambda: model.inpaint(np.array([[0.0, np.nan]]))):
+    for job in (
+        lambda: model.sample(2, solver="ddpm"),
+        lambda: model.sample(2, guidance=lambda y: y[:, 0]),
+        lambda: model.inpaint(np.array([[0.0, np.nan]])),
+    ):
         with pytest.raises(ss.InputError, match="independent of the data"):
             job()
 

@@ -130,3 +130,10 @@ def test_evaluate_checks_a_conditional_model(model):
     assert found["coverage"]["x0"] == pytest.approx([0.5, 0.8, 0.95], abs=0.08)
     assert found["variance_left"] == pytest.approx((0.1 + 0.36) / 2, abs=0.06)
     assert "No departure from calibration was found" in str(result)
+
+
+def test_a_new_example_just_past_the_extreme_of_the_data_has_a_density():
+    data = RANDOM.uniform(-3.3, 7.7, (4000, 1))
+    found = train(data, None, steps=1).log_prob(np.array([[data.max() - 0.01], [data.max() + 0.01], [8.5]])).numpy()
+    assert found[1] == pytest.approx(found[0], abs=0.05)
+    assert found[2] == -math.inf

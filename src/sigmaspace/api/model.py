@@ -144,7 +144,7 @@ class Model(BaseModel):
 
         It is the density of the probability-flow ODE. Up to 256 values in an example, the ODE's divergence is exact.
         Beyond that it is an unbiased estimate. Integers are spread over their bins, so that the figure estimates a
-        lower bound on their probability. An example outside the model's bounds gets minus infinity.
+        lower bound on their probability. An example well outside the model's bounds gets minus infinity.
 
         Args:
             examples: an array, a tensor, a DataFrame or a path.

@@ -18,7 +18,6 @@ from sigmaspace.devices import autocast, channels_last, evaluating, find_device,
 from sigmaspace.errors import InputError, require_positive
 from sigmaspace.maths.batch import Batch
 from sigmaspace.maths.objectives import TrainingState
-from sigmaspace.maths.partial import PartialDenoising
 from sigmaspace.modality import modality_of
 from sigmaspace.model.base import BaseModel
 from sigmaspace.options.declaration import checked
@@ -115,7 +114,7 @@ def as_batch(model: BaseModel, examples: Any, label: Any, condition: Any) -> Bat
     if isinstance(examples, Batch):
         if label is not None or condition is not None:
             raise InputError("A Batch holds its own conditions. Remove label and condition.")
-        return examples
+        return examples if examples.mask is not None else examples._replace(mask=_present(model, examples.y))
     conditions = by_name(condition, model.conditioners.from_data)
     if not isinstance(examples, Tensor | np.ndarray):
         data = read_for(model, examples, label, conditions or None, resize=True)
@@ -124,7 +123,9 @@ def as_batch(model: BaseModel, examples: Any, label: Any, condition: Any) -> Bat
     elif label is not None:
         conditions[LABEL] = label
     model.conditioners.require_known(conditions)
-    model.conditioners.require_given([LABEL, AUGMENTATION, *conditions])
+    if model.classes and LABEL not in conditions:
+        raise InputError("This model has classes. Pass each example's `label`, or a Batch if they have none.")
+    model.conditioners.require_given([AUGMENTATION, *conditions])
 
     values = as_tensor(examples)
     if not len(values):
@@ -135,11 +136,13 @@ def as_batch(model: BaseModel, examples: Any, label: Any, condition: Any) -> Bat
     return Batch(values, conditions, _present(model, values))
 
 
-def _present(model: BaseModel, values: Tensor) -> Tensor | None:
-    """Which values are not NaN, if the model learns from gaps. For any other, NaN makes the loss NaN."""
-    if isinstance(model.objective, PartialDenoising) and model.codec.elementwise:
-        return ~values.isnan()
-    return None
+def _present(model: BaseModel, examples: Any) -> Tensor | None:
+    """Which values are not NaN, or None if all are there."""
+    values = as_tensor(examples)
+    if model.codec.format.holds_gaps or not model.codec.elementwise:
+        return None
+    is_gap = values.isnan()
+    return ~is_gap if is_gap.any() else None
 
 
 def _generator_on(device: torch.device, generator: torch.Generator | None) -> torch.Generator:

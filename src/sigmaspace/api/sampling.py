@@ -90,7 +90,13 @@ def sample_floats(model: BaseModel, n: int | None, options: Mapping[str, Any]) -
         return floats_of(job)
     differentiable = DifferentiableJob(group.model, n, _tracked(model, options, n), **only(JobOptions, inputs))
     differentiable.require_every_condition()
-    return differentiable.floats()
+    samples = differentiable.floats()
+    if not samples.requires_grad:
+        raise InputError(
+            "No weight or input requires a gradient, as with an EMA's average. Call requires_grad_() on the model, or "
+            "pass on_device in place of grad."
+        )
+    return samples
 
 
 def _tracked(model: BaseModel, options: Mapping[str, Any], count: int | None) -> TrackedInputs:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
 from math import inf
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -50,6 +50,9 @@ class Format:
     origin: tuple[int, ...] = ()
     resample: Resample | None = field(default="lanczos", compare=False)
     has_discrete_values: bool = False
+
+    #: Whether a gap is a value like any other, which a model learns to make.
+    holds_gaps: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():

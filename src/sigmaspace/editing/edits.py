@@ -69,8 +69,8 @@ def _sigma_at(strength: float, model: BaseModel) -> float:
 
 def invert(job: SamplingJob, examples: Tensor | ArrayLike, trajectory: bool = False) -> Tensor:
     """The unit noise that the job's ODE turns into these examples, on the CPU."""
-    if job.sampler.solver.stochastic:
-        raise InputError("Inversion needs a deterministic solver, such as heun.")
+    if job.sampler.solver.stochastic or job.sampler.solver.passes_inputs:
+        raise InputError("Inversion needs a deterministic solver of the ODE, such as heun.")
     y = job.model.codec.encode(examples)
     noise = torch.cat([_invert_batch(job, rows, y[rows], trajectory) for rows in job.batches()], dim=1)
     if trajectory:

@@ -139,6 +139,7 @@ class FlowMap(Solver):
 
     takes_noise_maps = False
     passes_inputs = True
+    jumps = True
 
     def step(self, x: Tensor, step: Step) -> Evaluations:
         t, r = (batched_sigma(FLOW.time(sigma), x) for sigma in (step.sigma, step.sigma_next))

@@ -64,6 +64,8 @@ class PosteriorJob:
         self.effort = plan.effort
         self.step_size = options.get("step_size", 1.0)
         self.job = job_for(plan.job_options)
+        if self.job.sampler.solver.passes_inputs:
+            raise InputError("A posterior has a denoiser of its own, which this solver cannot use. Remove --solver.")
 
         self.search: ModeSearch | None = None
         if plan.search:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from sigmaspace.arrays.datasets import ArrayDataset
 from sigmaspace.arrays.formats.nifti import compare_orientations
@@ -79,6 +80,8 @@ def _is_text_file(source: Any) -> bool:
 def _typed_numbers(source: Any, format: Format) -> Any:
     """A number, or text such as "1.5,2" that names no file, is one condition. In a list, 30 stands for 30.0."""
     is_real = format.bounds is None
+    if isinstance(source, list | np.ndarray | Tensor) and len(format.data_shape) == 1:
+        return _as_vectors(source, format)
     if isinstance(source, list) and is_real:
         listed = as_entries(source)
         if listed.dtype.kind == "i":
@@ -91,6 +94,20 @@ def _typed_numbers(source: Any, format: Format) -> Any:
         return np.array(str(source).split(","), dtype).reshape(1, *format.data_shape)
     except ValueError:
         return source
+
+
+def _as_vectors(source: Any, format: Format) -> Any:
+    """A flat vector is one condition, and whole numbers are the same whether they are integers or floats."""
+    values = as_entries(source)
+    if values.dtype.kind not in "iuf":
+        return source
+    if values.shape == format.data_shape:
+        values = values[None]
+    if format.bounds is None and values.dtype.kind != "f":
+        return values.astype(np.float64)
+    if format.bounds is not None and values.dtype.kind == "f" and np.isfinite(values).all() and not (values % 1).any():
+        return values.astype(np.int64)
+    return values
 
 
 def _names_a_file(source: Any) -> bool:
@@ -107,7 +124,16 @@ def read_partners(data: Dataset, source: Any, resample: Resample | None = None, 
     size = None
     if data.channel_axis:
         size = _image_size(data)
-    return read_dataset(source, default_size=size, classes=False, resample=resample, encoding=encoding)
+    conditions = read_dataset(source, default_size=size, classes=False, resample=resample, encoding=encoding)
+    return replace(conditions, names=conditions.names or _column_names(source))
+
+
+def _column_names(source: Any) -> tuple[str, ...]:
+    """Those of a DataFrame, if they tell its columns apart. Later frames are then matched by them, as files are."""
+    names = tuple(getattr(source, "columns", ())) if is_table(source) else ()
+    if all(isinstance(name, str) for name in names) and len(set(names)) == len(names):
+        return names
+    return ()
 
 
 def require_aligned(data: Dataset, conditions: Dataset, may_crop: bool) -> None:

@@ -23,7 +23,6 @@ from sigmaspace.reading.labels import read_labels
 from sigmaspace.reading.plugins import plugin_for, read_with_plugin
 from sigmaspace.shards import Choices, Found, choose_shards, find_shards, read_shards, training_split
 from sigmaspace.tables.datasets import TypedRows
-from sigmaspace.tables.format import TableFormat
 
 
 def read_dataset(source: Any, labels: Any = None, modality: Modality | None = None, **options: Any) -> Dataset:
@@ -87,7 +86,7 @@ def _request(labels: Any, options: dict[str, Any]) -> ReadRequest:
     request = ReadRequest.of(labels=labels, **options)
     if isinstance(labels, str | os.PathLike):
         request = replace(request, labels=partial(read_labels, Path(labels), encoding=request.encoding))
-    if isinstance(request.like, TableFormat):  # its gaps are values like any other
+    if request.like and request.like.holds_gaps:
         request = replace(request, missing=True)
     return request
 

@@ -408,4 +408,5 @@ def plain_sampler(sampler: Sampler) -> Sampler:
     """For another solver to step on. One that passes the network further inputs has too few steps for any other."""
     if not sampler.solver.passes_inputs:
         return sampler
-    return replace(sampler, solver=solvers.DPMpp2M(0.0), steps=max(sampler.steps, STEPS))
+    steps = max(sampler.steps, STEPS)
+    return replace(sampler, solver=solvers.DPMpp2M(0.0), grid=grids.Geometric(), schedule=schedules.EDM(), steps=steps)

@@ -150,10 +150,16 @@ class Sampler:
             levels = sampler.grid.sigmas
             sampler = replace(sampler, steps=steps or len(levels), sigma_min=levels[-1], sigma_max=levels[0])
         elif sampler.solver.cost is None and not steps:
-            sampler = replace(sampler, steps=2)  # an adaptive solver needs only the ends of the range
+            sampler = sampler._between_its_ends()
         if evals:
             return sampler._within(evals)
         return sampler
+
+    def _between_its_ends(self) -> Self:
+        """An adaptive solver needs only the ends of the range, of which a trailing grid lacks the lower."""
+        if isinstance(self.grid, grids.Trailing):
+            return replace(self, grid=grids.Geometric(), steps=2)
+        return replace(self, steps=2)
 
     def _require_schedule_to_matter(self) -> None:
         if not self.solver.clocked and not isinstance(self.grid, grids.Uniform):

@@ -79,6 +79,8 @@ class Reward(Guidance):
         return True
 
     def wrap(self, denoiser: Denoise, model: BaseModel) -> Denoise:
+        model.require("fresh noise", "Guidance by a reward")
+
         def gradient(y: Tensor) -> Tensor:
             with torch.enable_grad(), torch.autocast(y.device.type, enabled=False):
                 y = y.detach().requires_grad_()

@@ -97,7 +97,7 @@ class SamplingJob:
         if "guidance" in options and self.guidance.is_classifier_free:
             self.conditioning.require_guidance_target()
 
-        self.chosen, self.tuned = choose_sampler(model, options, self.guidance.passes, lambda: self.purpose)
+        self.chosen, self.tuned = choose_sampler(model, options, self.guidance, lambda: self.purpose)
         self.sampler = self.chosen.narrowed(keep_sigma_max or self.given_noise is not None or self.guidance.is_active)
         self.sigmas = self.sampler.sigmas.detach()
         require_suited(model, self.sampler.solver)

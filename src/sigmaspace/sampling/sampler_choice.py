@@ -15,6 +15,7 @@ from sigmaspace.options.sampling import JobOptions, SolverOptions
 from sigmaspace.recipes.design import plain_sampler
 from sigmaspace.recipes.sampler import Sampler
 from sigmaspace.registry import create
+from sigmaspace.sampling.guidance_stack import GuidanceStack
 from sigmaspace.sampling.stored_samplers import first_that_fits, stored_for
 
 
@@ -26,9 +27,9 @@ class ChosenSampler(NamedTuple):
 
 
 def choose_sampler(
-    model: BaseModel, options: JobOptions, passes: int, purpose: Callable[[], Mapping[str, Any]]
+    model: BaseModel, options: JobOptions, guidance: GuidanceStack, purpose: Callable[[], Mapping[str, Any]]
 ) -> ChosenSampler:
-    """Each call of the denoiser costs `passes` evaluations. `purpose` says what a tuned sampler must be fitted for."""
+    """`purpose` says what a tuned sampler must be fitted for."""
     if not model.can("denoising"):
         return ChosenSampler(_fixed_sampler(model, options))
 
@@ -46,8 +47,17 @@ def choose_sampler(
             return ChosenSampler(tuned.sampler, tuned)
 
     base = _base_sampler(model, options)
-    calls = calls_within(evals, passes) if evals else evals
-    return ChosenSampler(_changed(model, base, options, calls))
+    leaves_solver_open = not any(options.get(name) for name in ("solver", "sampler", "paper"))
+    if guidance.is_active and base.solver.jumps and leaves_solver_open:
+        base = plain_sampler(base)
+    calls = calls_within(evals, guidance.passes) if evals else evals
+    sampler = _changed(model, base, options, calls)
+    if guidance.is_active and sampler.solver.jumps:
+        raise InputError(
+            f"The solver {name_and_options(sampler.solver)} jumps over the noise levels at which guidance acts. Take "
+            "another, or leave the choice to the default."
+        )
+    return ChosenSampler(sampler)
 
 
 def require_suited(model: BaseModel, solver: Solver) -> None:

@@ -25,6 +25,8 @@ TOLERANCE = 1e-4
 HUTCHINSON_VECTORS = 8
 #: A network blurs a bound by less than this, in standard deviations.
 MAX_BLUR = 0.2
+#: New examples pass the extreme of a thousand uniform ones by less than this, in standard deviations.
+MAX_OVERSHOOT = 0.05
 
 
 class ExampleDensity(ODELikelihood):
@@ -88,7 +90,7 @@ def _within_limits(
     """Nothing lies outside the limits. What overshoots one is mirrored back in, and so adds its density there."""
     values = codec.format.to_floats(torch.tensor(examples.data.examples)).double()
     lows, highs = torch.from_numpy(limits.values()).reshape(2, -1, *[1] * (values.ndim - 2))
-    is_outside = flat((values < lows) | (values > highs)).any(1)
+    is_outside = flat((values < lows - _slack(lows, codec)) | (values > highs + _slack(highs, codec))).any(1)
     gains = torch.zeros_like(log_p)
     if values.ndim == 2 and codec.format.bounds is None:  # on a grid, each of many values would need a solve
         for side, channel in np.argwhere(limits.margins()):
@@ -99,6 +101,12 @@ def _within_limits(
                 beyond = _by_the_ode(_mirrored(examples, rows.numpy(), channel, bound), generator)
                 gains[rows] += (beyond - log_p[rows]).exp().log1p()
     return (log_p + gains).masked_fill(is_outside, -math.inf)
+
+
+def _slack(bounds: Tensor, codec: Codec) -> Tensor:
+    """A bound that is no round number is the extreme of the training data, which new examples pass by a little."""
+    stds = torch.tensor(codec.scale).reshape(-1, *[1] * (bounds.ndim - 1)) / 2
+    return MAX_OVERSHOOT * stds * (bounds != bounds.round())
 
 
 def _mirrored(examples: ScoredData, rows: np.ndarray, channel: int, bound: float) -> ScoredData:

@@ -26,6 +26,8 @@ class TableFormat(Format):
         richness: for each column, a count that grows with the number of its different values.
     """
 
+    holds_gaps = True
+
     table: Mapping[str, Any] = field(hash=False)
     library: str
     numbers: str

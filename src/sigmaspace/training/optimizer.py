@@ -40,8 +40,9 @@ class Optimizer(torch.optim.Optimizer):
         if for_muon:
             settings = {"weight_decay": plan.muon_weight_decay, "block": plan.muon_block, "precision": plan.precision}
             groups.append({"algorithm": "muon", "params": for_muon, **settings})
-        # The counts are kept in the groups, so that `state_dict` has them.
-        super().__init__(groups, {"lr": plan.lr, "steps_taken": 0, "steps_planned": plan.steps})
+        # The counts are kept in the groups, so that `state_dict` has them. A group that a user adds gets Adam.
+        defaults = {"lr": plan.lr, "steps_taken": 0, "steps_planned": plan.steps, "algorithm": "adam", "fused": False}
+        super().__init__(groups, defaults)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = None

@@ -73,6 +73,8 @@ class Solver:
         clocked: Whether its result depends on the time parameterisation, `Step.schedule`.
         takes_noise_maps: Whether its steps are elementwise in sigma, so that each value may have its own noise level.
         passes_inputs: Whether it passes further keywords, and so suits only a network that was trained with them.
+        jumps: Whether the network then answers with the end of a whole step, and not with a denoiser's output. Such an
+            answer cannot be guided.
     """
 
     kind: ClassVar[str] = "solver"
@@ -82,6 +84,7 @@ class Solver:
     clocked: ClassVar[bool] = True
     takes_noise_maps: ClassVar[bool] = True
     passes_inputs: ClassVar[bool] = False
+    jumps: ClassVar[bool] = False
 
     @property
     def stochastic(self) -> bool:
