@@ -33,12 +33,20 @@ ACCEPT_HOST_SCALARS = {aten.fill_, aten.masked_fill, aten.masked_fill_, aten.ind
 WAITING = {aten._local_scalar_dense, aten.equal, aten.nonzero, aten.masked_select, aten._unique2, aten.bincount}
 
 
+def unwrapped(tensor):
+    """Inside `torch.func.jvp`, a tensor is a wrapper that has no storage."""
+    while torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        tensor = torch._C._functorch.get_unwrapped(tensor)
+    return tensor
+
+
 def on_device(tensor):
+    tensor = unwrapped(tensor) if type(tensor) is Tensor else tensor
     return type(tensor) in (Tensor, torch.nn.Parameter) and getattr(tensor.untyped_storage(), "on_device", False)
 
 
 def placed(tensor, there):
-    tensor.untyped_storage().on_device = there
+    unwrapped(tensor).untyped_storage().on_device = there
     return tensor
 
 

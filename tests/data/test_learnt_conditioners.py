@@ -144,7 +144,7 @@ def test_a_picture_tells_where_its_spot_is():
     places = random.uniform(2, 10, (2100, 2))
     grid = np.stack(np.meshgrid(np.arange(12), np.arange(12)), axis=-1)
     pictures = np.exp(-((grid - places[:, None, None]) ** 2).sum(-1) / 4) + 0.1 * random.normal(size=(2100, 12, 12))
-    model = train(places[100:], None, condition=pictures[100:], steps=250, batch=64)
+    model = train(places[100:], None, condition=pictures[100:], steps=300)
     assert abs(model.sample(condition=pictures[:100]).numpy() - places[:100]).mean() < 0.3
 
 

@@ -125,7 +125,7 @@ def test_columns_with_a_conditioner_keep_their_names_and_are_found_again(parts, 
     Path("points.csv").write_text("x,Caption,y\n" + "".join("{x},{caption},{y}\n".format(**row) for row in rows))
     data = "points.csv" if form == "table" else torch.utils.data.DataLoader(rows, 32)
     options = {"condition_columns": ["caption", "y"], "conditioner": {"caption": "words"}}
-    model = train(data, "run", steps=100, **options, **SMALL)
+    model = train(data, "run", steps=100, holdout=0, **options, **SMALL)
     assert (list(model.conditioners), model.codec.format.names) == (["caption", "y"], ("x",))
     run("sample", "run", "--out", "left.npy", "-n", 50, "--condition", "caption=left up", "--condition", "y=3")
     assert np.load("left.npy").mean() == pytest.approx(-3, abs=0.3)

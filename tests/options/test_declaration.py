@@ -42,7 +42,7 @@ def test_a_new_training_option_takes_one_declaration_and_the_code_that_uses_it(t
     page = (Path(__file__).parents[2] / "docs/architecture.md").read_text("utf-8")
     edits = {
         "options/training.py": ("    lr: ", f"    {re.search('clip_norm: .*', page)[0]}\n    lr: "),
-        "training/trainer.py": ("parameters, MAX_GRADIENT_NORM", "parameters, self.plan.clip_norm"),
+        "training/optimizer.py": ("] = MAX_GRADIENT_NORM", "] = plan.clip_norm"),
         "training/plan.py": ("    lr: float\n", "    lr: float\n    clip_norm: float\n"),
     }
     for name, (old, new) in edits.items():
@@ -51,7 +51,7 @@ def test_a_new_training_option_takes_one_declaration_and_the_code_that_uses_it(t
         (package / name).write_text(text.replace(old, new), "utf-8")
     np.save("data.npy", VECTORS)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("sigmaspace.training.trainer.MAX_GRADIENT_NORM", 1e-9)
+        patch.setattr("sigmaspace.training.optimizer.MAX_GRADIENT_NORM", 1e-9)
         clipped = train("data.npy", "expected", **SMALL)
     plain = train("data.npy", "older", **SMALL)
 

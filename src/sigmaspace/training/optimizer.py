@@ -42,6 +42,7 @@ class Optimizer(torch.optim.Optimizer):
             groups.append({"algorithm": "muon", "params": for_muon, **settings})
         # The counts are kept in the groups, so that `state_dict` has them. A group that a user adds gets Adam.
         defaults = {"lr": plan.lr, "steps_taken": 0, "steps_planned": plan.steps, "algorithm": "adam", "fused": False}
+        defaults["max_norm"] = MAX_GRADIENT_NORM
         super().__init__(groups, defaults)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -71,7 +72,7 @@ class Optimizer(torch.optim.Optimizer):
     def clip(self) -> Tensor:
         """Limit the norm of the gradient, and return what it was."""
         parameters = [parameter for group in self.param_groups for parameter in group["params"]]
-        return nn.utils.clip_grad_norm_(parameters, MAX_GRADIENT_NORM)
+        return nn.utils.clip_grad_norm_(parameters, self.defaults["max_norm"])
 
     @torch.no_grad()
     def update(self, lr_factor: float) -> None:

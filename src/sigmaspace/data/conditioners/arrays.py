@@ -95,6 +95,10 @@ class Paired(Standardised):
         if self.zoom:
             object.__setattr__(self, "zoom", tuple(self.zoom))
 
+    def measured_on(self, conditions: np.ndarray) -> Self:
+        """Conditions that are cropped in training have any size, and so no extent."""
+        return self if self.zoom else super().measured_on(conditions)
+
     def null(self) -> Tensor:
         return torch.zeros(self.codec.shape[0] + 1, *self.size)
 

@@ -25,6 +25,7 @@ MAX_EXAMPLES_IF_NARROW = 50_000
 MAX_VALUES_IF_NARROW = 16
 MIN_STEPS_PER_EPOCH = 8
 MIN_BATCH = 256
+#: The learning rate for the largest batch.
 LEARNING_RATE = 0.01
 #: Weight decay lets the network remember about so many epochs, and at least so many steps.
 EPOCHS_REMEMBERED = 35
@@ -68,7 +69,8 @@ class VectorDefaults(MixtureDefaults):
     def learning_rate(self, model: BaseModel, batch: int, steps: float, has_good_weights: bool) -> float:
         if has_good_weights or not _learns_a_posterior(model):
             return super().learning_rate(model, batch, steps, has_good_weights)
-        return float(f"{LEARNING_RATE * min(REFERENCE_STEPS / steps, 1) ** 0.25:.2g}")
+        rate = LEARNING_RATE * min(batch / MAX_LARGE_BATCH, 1) ** 0.5 * min(REFERENCE_STEPS / steps, 1) ** 0.25
+        return float(f"{rate:.2g}")
 
     def weight_decay(self, model: BaseModel, task: Task, batch: int, steps: float, lr: float) -> float | None:
         """The weights forget in a fixed number of epochs (Wang and Aitchison 2024), and so keep what pairs share."""
