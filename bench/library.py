@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from itertools import product
 
 import numpy as np
 from scipy import stats
@@ -36,12 +37,12 @@ def own_loop() -> list[Row]:
     return [{"Trained by": name, **judge(model.sample(COUNT, evals=EVALS, seed=0))} for name, model in models.items()]
 
 
-def gaps(count: int = 10_000, steps: int = 1000) -> list[Row]:
+def gaps(count: int = 10_000, steps: int = 3000, draws: int = 3) -> list[Row]:
     lags = abs(np.arange(WINDOW)[:, None] - np.arange(WINDOW))
     kernels = {"Smooth": np.exp(-((lags / 4) ** 2) / 2) + 1e-4 * np.eye(WINDOW), "Rough": np.exp(-lags / 8)}
     rows = []
-    for name, covariance in kernels.items():
-        random = np.random.default_rng(0)
+    for (name, covariance), seed in product(kernels.items(), range(draws)):
+        random = np.random.default_rng(seed)
         whole = random.multivariate_normal(np.zeros(WINDOW), covariance, count)
         windows = np.where(random.random(whole.shape) < SHARE_MISSING, np.nan, whole)
         sets = {
@@ -50,7 +51,8 @@ def gaps(count: int = 10_000, steps: int = 1000) -> list[Row]:
             "The windows with no gaps": whole,
         }
         errors = {source: abs(np.corrcoef(values.T) - covariance).max() for source, values in sets.items()}
-        rows.append({"Process": name} | {source: f"{error:.3f}" for source, error in errors.items()})
+        figures = {source: f"{error:.3f}" for source, error in errors.items()}
+        rows.append({"Process": name, "Seed": str(seed)} | figures)
     return rows
 
 

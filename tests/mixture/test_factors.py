@@ -44,6 +44,25 @@ def test_the_fit_finds_the_covariance_though_half_of_the_values_are_missing():
     assert_close(covariance_of(factors), torch.tensor(COVARIANCE).float(), atol=0.06, rtol=0)
 
 
+def test_a_gap_says_nothing_even_beside_values_at_the_highest_noise_level():
+    factors = Factors(4, 1).double()
+    factors.loadings += 1
+    is_present = torch.tensor([[True, False, True, False]]).expand(8, 4)
+    batch = ss.Batch(normal(8, 4) * is_present, {}, mask=is_present)
+    objective = ss.PartialDenoising(ss.densities.LogUniform(4.9, 5.0), sigma_max=5.0, given=0)
+    inputs = []
+
+    def denoiser(x, sigma):
+        inputs.extend([x, sigma**2])
+        return x
+
+    objective.loss(denoiser, batch, objective.draw(batch.y, seeded()), None)
+    x, variances = inputs
+    without_gaps = factors.estimate(x * is_present, variances.where(is_present, 1e12))
+    with_gaps = factors.estimate(x * is_present, variances)
+    assert_close(with_gaps.mean[is_present], without_gaps.mean[is_present], atol=0, rtol=0.005)
+
+
 @pytest.fixture(scope="module")
 def model():
     return train(windows(16000), None, steps=100, lr=5e-4, **SMALL)

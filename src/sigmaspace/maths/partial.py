@@ -16,20 +16,22 @@ SCATTERED_SHARE = 0.4
 INSIDE_SHARE = 0.3
 #: A box has about this chance of reaching a given end of an axis, so that many are halves, stripes or whole channels.
 OVERHANG = 0.5
+#: A gap has this many times sigma_max. At sigma_max itself, its filling would count beside values that are as noisy.
+GAP_NOISE_FACTOR = 10
 
 
 @register("partial", context=["density", "weight", "sigma_max"])
 class PartialDenoising(DenoisingLoss):
     """The denoising loss with a noise level for each value: zero if it is given, and the highest if it is missing.
 
-        sigma_i = 0 if given, sigma_max if missing, and otherwise sigma        L = lambda(sigma) mean((D_i - y_i)^2)
+        sigma_i = 0 if given, 10 sigma_max if missing, and otherwise sigma        L = lambda(sigma) mean((D_i - y_i)^2)
 
-    The mean is over the values that are neither. Noise at sigma_max hides a value, so the network learns the exact
+    The mean is over the values that are neither. So much noise hides a value, so the network learns the exact
     denoiser of the rest, provided that gaps do not depend on the values in them.
 
     Args:
         density, weight: as in `DenoisingLoss`.
-        sigma_max: the noise level of a missing value.
+        sigma_max: the highest noise level of a value that is present.
         given: the share of the examples that are given a random part of themselves, so that the model learns to
             complete any part. The part is scattered values, or the inside or the outside of a box.
     """
@@ -58,7 +60,7 @@ class PartialDenoising(DenoisingLoss):
         sigma = self.density.quantile(draws.uniform)
         is_present = torch.ones_like(batch.y, dtype=torch.bool) if batch.mask is None else batch.mask
         is_given = draws.extra.get("is_given", torch.zeros_like(is_present))
-        sigmas = per_example(sigma, batch.y).where(~is_given, 0).where(is_present, self.sigma_max)
+        sigmas = per_example(sigma, batch.y).where(~is_given, 0).where(is_present, GAP_NOISE_FACTOR * self.sigma_max)
         errors = squared_error(denoiser, batch.y, draws.noise, sigmas, **batch.condition)
         return self.weighted(batch._replace(mask=is_present & ~is_given).mean(errors), sigma)
 

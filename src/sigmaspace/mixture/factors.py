@@ -121,7 +121,7 @@ class FactorPreconditioning(Operator, torch.nn.Module):
 
     Args:
         rank: the number of factors. By default up to 48, and fewer for large examples or few.
-        sigma_min, sigma_max: the noise levels of known values, and of missing ones.
+        sigma_min, sigma_max: the noise level of known values, and the lowest of missing ones.
         plain_input: whether the network sees c_in x alone, as under EDM's preconditioning.
         one_level: whether it sees only that, at one noise level for each example, with M and such noise in any gaps.
         size: the number of values in an example, which fitting sets.

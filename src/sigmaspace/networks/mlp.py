@@ -12,6 +12,9 @@ from sigmaspace.networks.layers import ModulatedNorm, Passthrough, zeroed
 from sigmaspace.networks.tokens import TokenEmbedding
 from sigmaspace.registry import CONTEXT, register
 
+#: The code of a whole example's noise map would drown its values, and its pattern of gaps would give the example away.
+NOISE_MAP_GAIN = 0.1
+
 
 @register("mlp", context=CONTEXT["network"])
 class MLP(nn.Module):
@@ -77,7 +80,7 @@ class MLP(nn.Module):
         embedding = self.embedding(c_noise, label, values, context)
         h = self.lift(concatenated(x, maps, self.maps).flatten(1))
         if offsets is not None:
-            h = h + noise_map_code(offsets.flatten(1), h)
+            h = h + NOISE_MAP_GAIN * noise_map_code(offsets.flatten(1), h)
         for norm, block in zip(self.norms, self.blocks, strict=True):
             h = h + block(norm(h, embedding))
         return self.passthrough(x, embedding) + self.project(h).reshape(x.shape)
