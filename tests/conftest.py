@@ -49,6 +49,14 @@ def seed_zero():
         yield real
 
 
+@pytest.fixture(autouse=True)
+def same_first_weights():
+    """A module draws its weights from the global generator, whose state would depend on the tests before."""
+    import torch
+
+    torch.manual_seed(2**31)  # no test's own seed, or its data and its weights would be the same numbers
+
+
 @pytest.fixture
 def new_seeds(seed_zero, monkeypatch):
     """A job with no seed draws one, as it does for a user."""
