@@ -19,7 +19,7 @@ from sigmaspace.devices import batch_size
 from sigmaspace.errors import InputError
 from sigmaspace.maths.denoiser import Denoise
 from sigmaspace.model.base import BaseModel
-from sigmaspace.recipes.design import with_starts
+from sigmaspace.recipes.default_samplers import with_starts
 
 
 def at_size(model: BaseModel, size: Sequence[int]) -> BaseModel:

@@ -23,7 +23,8 @@ from sigmaspace.mixture.parts import MixturePart, MixturePreconditioning, Mixtur
 from sigmaspace.mixture.search import MAX_COMPONENTS
 from sigmaspace.model.base import BaseModel
 from sigmaspace.networks.sizing import Workload
-from sigmaspace.recipes.design import Design, Overrides, Tailoring, class_of, log_normal_up_to, with_starts
+from sigmaspace.recipes.default_samplers import with_starts
+from sigmaspace.recipes.design import Design, Overrides, Tailoring, class_of, log_normal_up_to
 from sigmaspace.registry import as_text, describe, with_options
 from sigmaspace.training.defaults import MIN_EXAMPLES_TO_REFIT, Defaults, FittedPart, wants_partial_objective
 from sigmaspace.training.hooks import Hook

@@ -26,7 +26,7 @@ from sigmaspace.maths.schedules import Schedule
 from sigmaspace.model.guidance import Guidance
 from sigmaspace.networks import sizing
 from sigmaspace.pretrained.encoder import Pretrained
-from sigmaspace.recipes.design import along_the_ode, default_sampler, suited_to
+from sigmaspace.recipes.default_samplers import along_the_ode, default_sampler, suited_to
 from sigmaspace.recipes.prediction_defaults import weight_for
 from sigmaspace.recipes.sampler import Sampler
 from sigmaspace.registry import create

@@ -18,7 +18,7 @@ noise levels     log-normal, up to the level that hides the data   `MixtureDefau
 loss weight      EDM's                                             the recipe
 network          a U-Net, sized for the budget                     `Defaults.network`, `Defaults.workload`
 prior            the same mixture, with noise added                `MixtureDefaults.prior`
-sampler          DPM-Solver++ 2M with eta 0.5, in 20 geometric     `recipes.design.default_sampler`,
+sampler          DPM-Solver++ 2M with eta 0.5, in 20 geometric     `recipes.default_samplers`,
                  steps down to the finest visible noise level      `ArrayDefaults.tailoring`
 first level      measured for each count of steps as the run ends  `mixture.calibration`, `Sampler.narrowed`
 """

@@ -24,7 +24,7 @@ from sigmaspace.modality import Modality
 from sigmaspace.model import adapters
 from sigmaspace.model.base import BaseModel
 from sigmaspace.options.training import TrainOptions
-from sigmaspace.recipes.design import along_the_ode, plain_sampler, suited_to
+from sigmaspace.recipes.default_samplers import along_the_ode, plain_sampler, suited_to
 from sigmaspace.training.batches import encoded
 from sigmaspace.training.defaults import notify_of_filled_gaps
 from sigmaspace.training.networks import takes_noise_maps

@@ -9,13 +9,14 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any, NamedTuple, Self
 
 from sigmaspace.errors import InputError
-from sigmaspace.maths import densities, grids, schedules, solvers
+from sigmaspace.maths import densities, grids, schedules
 from sigmaspace.maths.coupling import Coupling
 from sigmaspace.maths.objectives import Objective, VariationalBound
 from sigmaspace.maths.preconditioning import X0, Epsilon, Preconditioning, ScaledScore, Score
 from sigmaspace.maths.schedules import Learned, Schedule
 from sigmaspace.maths.support import Support
 from sigmaspace.maths.weights import Weight
+from sigmaspace.recipes.default_samplers import along_the_ode, default_sampler, suited_to, with_starts
 from sigmaspace.recipes.prediction_defaults import density_for, weight_for
 from sigmaspace.recipes.sampler import Sampler
 from sigmaspace.registry import create, find, parse, takes
@@ -75,16 +76,10 @@ COUPLED_SIGMA_MAX_FACTOR = 10
 #: The log-normal density begins at this noise level. So many standard deviations hold all but 0.4% of its draws.
 FINEST_DETAIL = 0.012
 STDS_ACROSS = 5.7
-#: With an isotropic prior, one step starts at this fraction of the noise level that hides the data, and each further
-#: step adds as much.
-START_PER_STEP = 0.054
 #: A learned schedule starts at this fraction of a bin, as VDM's does, where noise all but never changes a value.
 SHARE_OF_A_BIN = 0.165
 #: Less noise than this is lost when it is added to standardised data in float32.
 FINEST_IN_FLOAT32 = 1e-6
-#: The steps of the default sampler, and of one that stops where noise can no longer be seen.
-STEPS = 32
-STEPS_TO_FINEST_VISIBLE = 20
 #: A sampler is held within its model's range, so with this one it follows a learned schedule wherever that goes.
 ANY_LEVEL = (1e-12, 1e12)
 
@@ -360,53 +355,3 @@ def _sampler(
     if isinstance(schedule, Learned):
         return sampler
     return with_starts(sampler, tailoring.data_sigma_max or sampler.sigma_max)
-
-
-def default_sampler(sigma_range: tuple[float, float], finest_visible: float = 0.0, eta: float = 1.0) -> Sampler:
-    """Fresh noise at each step washes out a briefly trained network's earlier errors.
-
-    With an exact denoiser, samples have the data's spread in every direction, to within a few percent. Stopping at
-    the `finest_visible` noise level takes fewer steps.
-    """
-    low, high = sigma_range
-    if low < finest_visible < high:
-        low = finest_visible
-    steps = STEPS_TO_FINEST_VISIBLE if finest_visible else STEPS
-    return Sampler(solvers.DPMpp2M(eta), grids.Geometric(), schedules.EDM(), low, high, steps, clamp=True)
-
-
-def with_starts(sampler: Sampler, data_sigma_max: float) -> Sampler:
-    """The sampler with narrower ranges for a few steps, which cannot afford the ends of the whole one."""
-    unit = float(f"{START_PER_STEP * data_sigma_max:.2g}")
-    rows = [
-        (1, unit, unit),
-        (3, 3 * unit, 0.4),
-        (6, sampler.sigma_max, 0.15),
-        (max(sampler.steps, 20), sampler.sigma_max, sampler.sigma_min),
-    ]
-    return replace(sampler, starts=[(steps, first, min(last, first)) for steps, first, last in rows])
-
-
-def along_the_ode(sampler: Sampler) -> Sampler:
-    """For an objective that changes the coupling: with no fresh noise, and always from the highest noise level."""
-    solver = solvers.DPMpp2M(0.0) if sampler.solver.stochastic else sampler.solver
-    return replace(sampler, solver=solver, starts=(), boost=1.0)
-
-
-def suited_to(sampler: Sampler, *parts: Coupling | Objective | None) -> Sampler:
-    """The sampler with the choices that each part names in its `sampling`. A later part's win."""
-    choices: dict[str, Any] = {}
-    for part in parts:
-        if part is not None:
-            choices |= part.sampling
-    if not choices:
-        return sampler
-    return replace(sampler, starts=()).changed(**choices)
-
-
-def plain_sampler(sampler: Sampler) -> Sampler:
-    """For another solver to step on. One that passes the network further inputs has too few steps for any other."""
-    if not sampler.solver.passes_inputs:
-        return sampler
-    steps = max(sampler.steps, STEPS)
-    return replace(sampler, solver=solvers.DPMpp2M(0.0), grid=grids.Geometric(), schedule=schedules.EDM(), steps=steps)

@@ -12,7 +12,7 @@ from sigmaspace.model.base import BaseModel
 from sigmaspace.model.tuned_sampler import TunedSampler
 from sigmaspace.options.declaration import flag_for, only
 from sigmaspace.options.sampling import JobOptions, SolverOptions
-from sigmaspace.recipes.design import plain_sampler
+from sigmaspace.recipes.default_samplers import plain_sampler
 from sigmaspace.recipes.sampler import Sampler
 from sigmaspace.registry import create
 from sigmaspace.sampling.guidance_stack import GuidanceStack
