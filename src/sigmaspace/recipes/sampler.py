@@ -101,7 +101,7 @@ class Sampler:
         evals: int | None = None,
         steps: int | None = None,
         solver: Solver | str | None = None,
-        grid: grids.Grid | str | None = None,
+        grid: grids.Grid | str | list[float] | None = None,
         schedule: Schedule | str | None = None,
         sigma_min: float | None = None,
         sigma_max: float | None = None,
@@ -115,6 +115,8 @@ class Sampler:
         require_at_most(grids.MAX_STEPS, evals=evals, steps=steps)
         if evals and steps:
             raise InputError("Give evals or steps, not both.")
+        if isinstance(grid, list | tuple):
+            grid = grids.Listed(grid)
 
         new_schedule = create("schedule", schedule or self.schedule)
         low, high = new_schedule.sigma_limits
