@@ -14,7 +14,7 @@ from sigmaspace.maths.denoiser import Denoise
 from sigmaspace.maths.krylov import Linear, dot, ratio, scaled
 from sigmaspace.maths.measurement import Innovation, Measurement
 from sigmaspace.maths.stationary import Stationary
-from sigmaspace.maths.tensors import batched_sigma, flat, per_example
+from sigmaspace.maths.tensors import batched_sigma, flat, per_example, rms
 
 #: Backward passes stop early once they have reduced every example's residual by this factor.
 TOLERANCE = 0.003
@@ -22,6 +22,10 @@ TOLERANCE = 0.003
 MIN_TO_FIT_A_SPECTRUM = 3
 #: The root mean square of a finite difference, as a share of the noise level.
 DIFFERENCE = 0.1
+#: An estimate may move so many times as far as the closed form's move and the spread of p(y | x) together.
+MAX_MOVE = 10
+#: That spread is about the noise level, up to that of standardised data.
+MAX_SPREAD = 0.5
 
 
 class Estimates(NamedTuple):
@@ -45,7 +49,9 @@ class MomentMatching:
     the estimate agrees with the measurement however few they are. With none it is a Wiener filter of the residual,
     like the pseudoinverse guidance of Song et al. 2023, and is exact if the prior has that spectrum.
 
-    The iterations are those of GCR, a flexible form of GMRES, since a network's Jacobian is not symmetric.
+    The iterations are those of GCR, a flexible form of GMRES, since a network's Jacobian is not symmetric. Nor
+    need it be positive, and at high noise a small error in it can make the system singular. An example whose estimate
+    then moves far beyond the closed form's keeps the closed form's for that step.
     """
 
     denoiser: Denoise
@@ -58,6 +64,7 @@ class MomentMatching:
 
     def estimates(self, x: Tensor, sigma: Tensor) -> Estimates:
         prior, jacobian = self._linearised(x, sigma)
+        spread = sigma.clamp(max=MAX_SPREAD)
         if sigma.ndim:
             sigma = per_example(batched_sigma(sigma, x), x)
 
@@ -70,7 +77,11 @@ class MomentMatching:
             closed_form = closed_form.fitted_to(covariance, x)
             iterations -= 1
         innovation = Innovation(self.measurement, prior, closed_form)
-        solved = _gcr(innovation, covariance, prior, iterations)
+        solved = PartialSolution.start(innovation, prior)
+        if iterations:
+            improved = _gcr(innovation, covariance, solved, iterations)
+            max_move = MAX_MOVE * (rms(innovation.gain(solved.rest)) + spread)
+            solved = solved.where(rms(improved.posterior - prior) > max_move, improved)
         posterior = solved.posterior + innovation.gain(solved.rest)
 
         # This form of r' S^-1 r has an error of second order in what is left unsolved.
@@ -87,7 +98,7 @@ class MomentMatching:
         denoised = self.denoiser(x.detach(), sigma) if tracked is None else tracked.detach()
 
         def difference(v: Tensor) -> Tensor:
-            step = ratio(DIFFERENCE * batched_sigma(sigma, x), flat(v).square().mean(1).sqrt())
+            step = ratio(DIFFERENCE * batched_sigma(sigma, x), rms(v))
             return scaled(ratio(torch.ones_like(step), step), self.denoiser(x + scaled(step, v), sigma) - denoised)
 
         if tracked is None or not tracked.requires_grad:
@@ -136,13 +147,21 @@ class PartialSolution(NamedTuple):
     residual: Tensor
     rest: Tensor
 
+    @classmethod
+    def start(cls, innovation: Innovation, prior: Tensor) -> "PartialSolution":
+        """u = 0, which leaves everything to the closed form."""
+        rest = innovation.solve(innovation.residual)
+        return cls(torch.zeros_like(rest), prior, innovation.residual, rest)
 
-def _gcr(innovation: Innovation, covariance: Linear, prior: Tensor, iterations: int) -> PartialSolution:
+    def where(self, keeps: Tensor, other: "PartialSolution") -> "PartialSolution":
+        """This for the examples that `keeps` [B] marks, and the `other` for the rest."""
+        pairs = zip(self, other, strict=True)
+        return PartialSolution(*(ours.where(per_example(keeps, ours), theirs) for ours, theirs in pairs))
+
+
+def _gcr(innovation: Innovation, covariance: Linear, start: PartialSolution, iterations: int) -> PartialSolution:
     """Preconditioned generalised conjugate residuals. Each iteration takes one product with the `covariance` V."""
-    residual = innovation.residual
-    rest = innovation.solve(residual)
-    u = torch.zeros_like(rest)
-    posterior = prior
+    u, posterior, residual, rest = start
     enough = TOLERANCE**2 * dot(residual, rest)
     directions: list[Direction] = []
     for _ in range(iterations):

@@ -9,6 +9,11 @@ from torch.autograd import forward_ad
 from sigmaspace.errors import InputError
 
 
+def rms(values: Tensor) -> Tensor:
+    """The root mean square of each example: [B, ...] -> [B]."""
+    return flat(values).square().mean(1).sqrt()
+
+
 def per_example(values: Tensor, like: Tensor) -> Tensor:
     """[B] -> [B, 1, ..., 1], to broadcast against `like`. What has an entry for each value is left as it is."""
     if values.ndim == like.ndim:

@@ -16,7 +16,7 @@ from sigmaspace.maths.posterior import DPS, MomentMatching
 from sigmaspace.maths.solvers.exponential import ExactStep
 from sigmaspace.maths.solvers.particles import Particles
 from sigmaspace.maths.stationary import Stationary, random_signs
-from sigmaspace.maths.tensors import flat
+from sigmaspace.maths.tensors import rms
 from sigmaspace.mixture.conditional import ConditionalDensity
 from sigmaspace.model.base import BaseModel
 from sigmaspace.posterior.effort import Effort
@@ -210,8 +210,8 @@ class PosteriorJob:
         guess = model.sigma_data * random_signs(y, torch.Generator().manual_seed(0))
         misfit_of_a_guess = measurement.misfit(guess).maximum(measurement.misfit(0 * guess))
         fits = measurement.misfit(y) < DIVERGED * misfit_of_a_guess.nan_to_num(math.inf).clamp(min=1)
-        is_moderate = _rms(y) < DIVERGED * model.sampler.sigma_max
-        is_near_bounds = _rms(y - model.codec.clamp(y)) < DIVERGED * model.sigma_data
+        is_moderate = rms(y) < DIVERGED * model.sampler.sigma_max
+        is_near_bounds = rms(y - model.codec.clamp(y)) < DIVERGED * model.sigma_data
         has_converged = (fits & is_moderate & is_near_bounds).tolist()
         if all(has_converged):
             return
@@ -224,7 +224,3 @@ class PosteriorJob:
             f"The solve diverged for {seeds[row : row + 1]}, so there is no result. Check that the "
             f"measurement is in the data's own units, and that its operator and noise are right. {remedy}"
         )
-
-
-def _rms(values: Tensor) -> Tensor:
-    return flat(values).square().mean(1).sqrt()
