@@ -79,8 +79,3 @@ def test_a_pipeline_with_other_components_is_refused_by_their_names(tmp_path):
     (tmp_path / "model_index.json").write_text(json.dumps(index))
     with pytest.raises(ss.InputError, match=r"This LDMPipeline also needs its vqvae\. Only pipelines of a UNet2DModel"):
         ss.load(tmp_path)
-
-
-def test_a_list_of_noise_levels_is_a_grid():
-    sampler = ss.Model(lambda x, sigma: x, ss.Codec((2,))).sampler.changed(grid=[5.0, 1.0, 0.1])
-    assert sampler.sigmas.tolist() == pytest.approx([5, 1, 0.1, 0])

@@ -26,3 +26,8 @@ def test_the_range_follows_the_steps_unless_the_user_sets_it(changes, keep, expe
         ss.Sampler(*parts, 0.002, 80.0, 20, starts=[(1, 0.5, 0.5), (16, 8, 0.02)]).changed(**changes).narrowed(keep)
     )
     assert (sampler.sigma_max, sampler.sigma_min) == pytest.approx(expected)
+
+
+def test_a_list_of_noise_levels_is_a_grid():
+    sampler = ss.Model(lambda x, sigma: x, ss.Codec((2,))).sampler.changed(grid=[5.0, 1.0, 0.1])
+    assert sampler.sigmas.tolist() == pytest.approx([5, 1, 0.1, 0])
