@@ -8,6 +8,7 @@ import sigmaspace.latents.autoencoder
 import sigmaspace.maths.partial
 import sigmaspace.mixture.factors
 import sigmaspace.mixture.parts
+import sigmaspace.mixture.window_loss
 import sigmaspace.networks
 import sigmaspace.published.preconditionings
 import sigmaspace.reading.kinds

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from torch import Tensor
 
+from sigmaspace.arrays.pyramid_defaults import PyramidDefaults
 from sigmaspace.data.codec import Codec
 from sigmaspace.maths.bands import Bands
-from sigmaspace.mixture.defaults import MixtureDefaults
 from sigmaspace.recipes.design import Overrides, Tailoring
 from sigmaspace.training.task import Task
 
@@ -17,7 +17,7 @@ NOISE_PER_DETAIL = 1 / 4
 ELEMENTS_FOR_BANDS = 2**20
 
 
-class ArrayDefaults(MixtureDefaults):
+class ArrayDefaults(PyramidDefaults):
     def tailoring(self, task: Task, overrides: Overrides) -> Tailoring:
         tailoring = super().tailoring(task, overrides)
         if isinstance(task.codec, Codec) and task.codec.format.dtype == "uint8":

@@ -62,7 +62,7 @@ def suggested_options(name: str, workload: Workload) -> NetworkOptions:
     return _rules[name](workload)
 
 
-def cost(network: nn.Module, shape: Sequence[int], **condition: Tensor) -> float:
+def cost(network: nn.Module, shape: Sequence[int], **condition: Tensor | bool) -> float:
     """Count the FLOPs in one forward pass of one example through a network or a denoiser."""
     device = next(network.parameters(), torch.empty(0)).device
     with torch.no_grad(), FlopCounterMode(display=False) as counter:

@@ -20,6 +20,7 @@ from sigmaspace.maths.partial import PartialDenoising
 from sigmaspace.maths.preconditioning import Preconditioning
 from sigmaspace.maths.priors import Isotropic
 from sigmaspace.mixture.factors import FactorPreconditioning
+from sigmaspace.mixture.window_loss import WindowDenoising
 from sigmaspace.modality import Modality
 from sigmaspace.model import adapters
 from sigmaspace.model.base import BaseModel
@@ -108,12 +109,13 @@ def _takes_noise_maps(preconditioning: Preconditioning, network: nn.Module) -> b
 def with_gaps_allowed(model: BaseModel, objective: Objective) -> Objective:
     """The objective for data that has gaps. In place of the plain one, that is the partial one if the model can."""
     denoiser = model.denoiser
-    if type(objective) is not DenoisingLoss or not isinstance(denoiser, Denoiser):
+    if type(objective) not in (DenoisingLoss, WindowDenoising) or not isinstance(denoiser, Denoiser):
         return objective
     if not _takes_noise_maps(denoiser.preconditioning, denoiser.network):
         notify_of_filled_gaps()
         return objective
-    return PartialDenoising(objective.density, objective.weight, denoiser.sigma_range[1], given=0.0)
+    loss = cast(DenoisingLoss, objective)
+    return PartialDenoising(loss.density, loss.weight, denoiser.sigma_range[1], given=0.0)
 
 
 def require_pairable(model: BaseModel, task: Task) -> None:

@@ -79,7 +79,7 @@ def _denoiser(
     sized = {}
     if not isinstance(network, nn.Module):
         default = defaults.network(task, preconditioning)
-        choice = registry.parse(network or default.name)
+        choice = _network_choice(network, default.name)
         suggested = sizing.suggested_options(choice["name"], defaults.workload(task, preconditioning))
         choice["options"] = suggested | choice["options"]
         context = _context(task, conditions, extra_channels, features) | dict(default.context)
@@ -100,6 +100,15 @@ def _denoiser(
         features = None
     span = design.schedule if isinstance(design.schedule, Learned) else design.sigma_range
     return Denoiser(network, preconditioning, span, features), sized
+
+
+def _network_choice(given: str | None, default: str) -> dict[str, Any]:
+    """A user who names the default network keeps those of its options that they do not change."""
+    usual = registry.parse(default)
+    choice = registry.parse(given or default)
+    if choice["name"] == usual["name"]:
+        choice["options"] = usual["options"] | choice["options"]
+    return choice
 
 
 def _noise_span(design: Design, preconditioning: Preconditioning) -> list[float]:

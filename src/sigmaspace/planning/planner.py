@@ -156,7 +156,7 @@ def _plan(model: BaseModel, data: TrainingData, task: Task, options: TrainOption
 def _optimisation(model: BaseModel, task: Task, defaults: Defaults) -> dict[str, Any]:
     """The batch, the optimizer and the EMA."""
     compute = task.compute
-    cost = model.cost() + model.conditioner_cost()
+    cost = defaults.example_cost(model)
     examples = compute.flops / (_passes_per_step(model) * cost)
     batch = task.options.get("batch")
     if batch is None:
@@ -171,6 +171,7 @@ def _optimisation(model: BaseModel, task: Task, defaults: Defaults) -> dict[str,
     choices: dict[str, Any] = {
         "batch": batch,
         "optimizer": "adam" if has_good_weights else "muon",
+        "muon_lr_factor": defaults.muon_lr_factor(model),
         "lr": defaults.learning_rate(model, batch, steps, has_good_weights),
     }
     if not is_finetuning:

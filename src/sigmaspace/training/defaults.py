@@ -164,6 +164,10 @@ class Defaults:
 
     # Optimisation
 
+    def example_cost(self, model: BaseModel) -> float:
+        """The floating-point operations in the forward pass of one example in training."""
+        return model.cost() + model.conditioner_cost()
+
     def batch_size(self, model: BaseModel, task: Task, examples: float, cost: float) -> int:
         """One device's share, for a budget of so many `examples` on each, and a network of this `cost` in FLOPs."""
         device = task.compute.device.type
@@ -212,6 +216,10 @@ class Defaults:
         """None keeps Muon as it was published, which suits a design that was asked for by name."""
         is_named = task.options["paper"] or "preconditioning" in task.options
         return None if is_named else MUON_MIN_WIDTH
+
+    def muon_lr_factor(self, model: BaseModel) -> float:
+        """How many times the learning rate of Adam's weights Muon's have."""
+        return 1.0
 
     # The run
 

@@ -39,7 +39,7 @@ class Optimizer(torch.optim.Optimizer):
             groups.append({"algorithm": "adam", "params": for_adam, "fused": fused})
         if for_muon:
             settings = {"weight_decay": plan.muon_weight_decay, "block": plan.muon_block, "precision": plan.precision}
-            groups.append({"algorithm": "muon", "params": for_muon, **settings})
+            groups.append({"algorithm": "muon", "params": for_muon, "lr": plan.muon_lr_factor * plan.lr, **settings})
         # The counts are kept in the groups, so that `state_dict` has them. A group that a user adds gets Adam.
         defaults = {"lr": plan.lr, "steps_taken": 0, "steps_planned": plan.steps, "algorithm": "adam", "fused": False}
         defaults["max_norm"] = MAX_GRADIENT_NORM

@@ -56,6 +56,7 @@ class Plan:
         oversamples: whether each batch has extra examples that hold rare values.
         muon_min_width: the narrowest layer that Muon updates. Adam takes the rest.
         muon_block: the size of the blocks that Muon orthogonalises, or None for whole matrices.
+        muon_lr_factor: how many times `lr` Muon's learning rate is.
         muon_weight_decay: the share of its weights that each of its steps takes away, over the learning rate.
         is_finetuning: whether the run started from another model.
         allows_tf32: whether CUDA may round float32 products to TF32.
@@ -79,6 +80,7 @@ class Plan:
     ema: float
     muon_min_width: int = MUON_MIN_WIDTH
     muon_block: int | None = None
+    muon_lr_factor: float = 1.0
     muon_weight_decay: float = MUON_WEIGHT_DECAY
     is_finetuning: bool = False
     keeps_best: bool = False
