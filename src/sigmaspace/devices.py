@@ -1,5 +1,6 @@
 """Choosing the device and the precision, and checking memory."""
 
+import functools
 import math
 import os
 import shutil
@@ -120,6 +121,16 @@ def _fastest_precision(device: torch.device) -> str:
     return "float32"
 
 
+@functools.cache
+def reuse_freed_memory() -> None:
+    """Spare the CPU a page fault for every 4 kB of every large tensor, which can halve its speed.
+
+    glibc hands large blocks back to the system when they are freed, unless it has once freed a larger one, of up to
+    32 MiB. See M_MMAP_THRESHOLD in mallopt(3). Elsewhere this does nothing.
+    """
+    torch.empty(2**25 - 2**16, dtype=torch.uint8, device=CPU)
+
+
 def batch_size(device: torch.device, shape: Sequence[int], gradients: bool = False) -> int:
     """Return how many examples to denoise at a time. On a GPU that follows from its memory."""
     elements = CPU_BATCH_ELEMENTS
@@ -203,6 +214,31 @@ def autocast(device: torch.device, precision: str) -> AbstractContextManager[obj
     return torch.autocast(device.type, PRECISIONS[precision])
 
 
+def in_full_precision(device: torch.device) -> AbstractContextManager[None]:
+    """For closed forms, which are small differences of large sums that a rounded product would spoil."""
+    if device.type == "cpu" and not torch.is_autocast_enabled("cpu") and _is_cpu_exact():
+        return nullcontext()  # setting the flags would take longer than a small closed form does
+    return _without_rounding(device)
+
+
+def _is_cpu_exact() -> bool:
+    if torch.compiler.is_compiling():
+        return True
+    if not HAS_FP32_PRECISION:
+        return torch.get_float32_matmul_precision() == "highest"
+    backends: Any = torch.backends
+    return backends.mkldnn.matmul.fp32_precision in ("none", "ieee")
+
+
+@contextmanager
+def _without_rounding(device: torch.device) -> Iterator[None]:
+    with ExitStack() as stack:
+        if device.type != "meta" and torch.is_autocast_enabled(device.type):
+            stack.enter_context(torch.autocast(device.type, enabled=False))
+        stack.enter_context(cuda_kernels(device, tf32=False))
+        yield
+
+
 @contextmanager
 def evaluating(*modules: nn.Module) -> Iterator[None]:
     """Put modules in eval mode temporarily, and restore each submodule's own mode afterwards."""
@@ -220,7 +256,9 @@ def evaluating(*modules: nn.Module) -> Iterator[None]:
 def inferring(*modules: nn.Module) -> Iterator[None]:
     """`evaluating`, with the weights frozen meanwhile, so that a gradient of the input keeps nothing for theirs."""
     weights = (weight for module in modules for weight in module.parameters())
-    trainable = [weight for weight in weights if weight.requires_grad and not weight.is_inference()]
+    trainable = []
+    if not torch.is_inference_mode_enabled():
+        trainable = [weight for weight in weights if weight.requires_grad and not weight.is_inference()]
     for weight in trainable:
         weight.requires_grad_(False)
     try:
@@ -281,6 +319,11 @@ def memory(device: torch.device) -> int:
     """Return the device's total memory in bytes. An Apple GPU shares the host's."""
     if device.type == "cuda":
         return torch.cuda.get_device_properties(device).total_memory
+    return _host_memory()
+
+
+@functools.cache
+def _host_memory() -> int:
     return psutil.virtual_memory().total
 
 

@@ -9,7 +9,7 @@ from exact import ORACLE
 from torch.testing import assert_close
 
 import sigmaspace as ss
-from sigmaspace.sampling.noise import generator_for
+from sigmaspace.sampling.noise import generators_for
 
 pytestmark = pytest.mark.usefixtures("new_seeds")
 MODEL = ss.Model(ORACLE, ss.Codec((4,)))
@@ -36,7 +36,7 @@ def test_seed_zero_has_torchs_own_streams():
 
 def test_another_seeds_stream_is_none_that_32_bits_reach():
     """The oracle is NumPy's Mersenne Twister, given the words that torch's holds."""
-    generator = generator_for(7, 3)
+    (generator,) = generators_for(7, [3])
     words = generator.get_state().numpy().view(np.uint64)[3:627].astype(np.uint32)
     reachable = torch.Generator().manual_seed(int(words[0])).get_state().numpy().view(np.uint64)[3:627]
     assert (words[1:] != reachable[1:]).all()

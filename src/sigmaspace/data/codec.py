@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -199,6 +200,11 @@ class Codec(BaseCodec):
         """Hold standardised values inside the data's bounds, and the margins beyond them that `decode` mirrors."""
         if not self.bounded:
             return y
+        low, high = self._clamped_ends
+        return y.clamp(per_channel(low, y), per_channel(high, y))
+
+    @cached_property
+    def _clamped_ends(self) -> list[list[float]]:
         ends = self._placed_type_ends()
         if self.limits:
             ends = self.limits.ends().clip(*ends) + self.limits.margins()
@@ -206,8 +212,7 @@ class Codec(BaseCodec):
             ends[:, self.discrete.channels] = np.transpose([(row[0], row[-1]) for row in self.discrete.places])
         for channel in self.format.whole_channels:
             ends[:, channel] += -0.5, 0.5  # as far as `dequantise` moves a value
-        low, high = self._standardised(ends)
-        return y.clamp(per_channel(low, y), per_channel(high, y))
+        return self._standardised(ends)
 
     @property
     def support(self) -> Support:

@@ -47,13 +47,13 @@ class Bands:
     def analyse(self, x: Tensor) -> Tensor:
         """Transform x [B, *shape] into its coordinates in the basis, [B, d]."""
         for axis, matrix in self._matrices(x):
-            x = (x.movedim(axis, -1) @ matrix.T).movedim(-1, axis)
+            x = _along(axis, x, matrix.T)
         return x.flatten(1)
 
     def synthesise(self, coordinates: Tensor) -> Tensor:
         x = coordinates.reshape(-1, *self.shape)
         for axis, matrix in self._matrices(x):
-            x = (x.movedim(axis, -1) @ matrix).movedim(-1, axis)
+            x = _along(axis, x, matrix)
         return x
 
     @cached_property
@@ -86,3 +86,10 @@ class Bands:
             if length <= MAX_AXIS_LENGTH:
                 matrices.append((axis, dct_matrix(length, like.dtype, like.device)))
         return matrices
+
+
+def _along(axis: int, x: Tensor, matrix: Tensor) -> Tensor:
+    """x times a matrix, along one of its axes."""
+    if axis == x.ndim - 1:
+        return x.matmul(matrix)
+    return x.movedim(axis, -1).matmul(matrix).movedim(-1, axis)

@@ -33,6 +33,18 @@ def quadrature(count: int, like: Tensor) -> tuple[Tensor, Tensor]:
     return nodes, weights
 
 
+def lagrange_means(knots: list[Tensor], nodes: Tensor, weights: Tensor) -> list[Tensor]:
+    """For each knot, the weighted sum over the nodes of the polynomial that is 1 at it, and 0 at the other knots."""
+    knots = [knot[..., None] for knot in knots]
+    means = []
+    for index, knot in enumerate(knots):
+        lagrange = weights
+        for other in knots[:index] + knots[index + 1 :]:
+            lagrange = lagrange * (nodes - other) / (knot - other)
+        means.append(lagrange.sum(-1))
+    return means
+
+
 def integral(function: Function, t: Tensor) -> Tensor:
     """Integrate a smooth function from 0 to each t."""
     nodes, weights = quadrature(64, t)

@@ -9,8 +9,9 @@ from torch import Tensor, nn
 from sigmaspace.errors import InputError
 from sigmaspace.maths.preconditioning import Operator, Preconditioning
 from sigmaspace.maths.schedules import Schedule
+from sigmaspace.maths.shared_levels import shared
 from sigmaspace.maths.support import FourierFeatures
-from sigmaspace.maths.tensors import at_least_float32, batched_sigma, is_per_value, joined, per_example
+from sigmaspace.maths.tensors import at_least_float32, batched_sigma, first_parameter, is_per_value, joined, per_example
 from sigmaspace.registry import create
 
 #: Any callable (x [B, ...], sigma [B] or like x, **condition) -> the estimate of clean data, shaped like x.
@@ -111,9 +112,10 @@ class Denoiser(nn.Module):
 
     def _denoised(self, x: Tensor, sigma: Tensor, condition: Condition) -> Tensor:
         prediction, skip = self._prediction_and_skip(x, sigma, condition)
-        if isinstance(self.preconditioning, Operator):
-            return self.preconditioning.output(prediction, skip, sigma)
-        return self.preconditioning.to_denoised(prediction, x, sigma)
+        preconditioning = self.preconditioning
+        if isinstance(preconditioning, Operator):
+            return preconditioning.output(prediction, skip, sigma)
+        return preconditioning.to_denoised(prediction, x, sigma)
 
     def _prediction_and_skip(self, x: Tensor, sigma: Tensor, condition: Condition) -> tuple[Tensor, Tensor]:
         """An operator's skip may be costly, so it is computed once. Scalar coefficients need only x."""
@@ -138,14 +140,20 @@ class Denoiser(nn.Module):
         for name, values in extras.items():
             earlier = [condition[name]] if name in condition else []
             condition[name] = joined([*earlier, values], dim=1)
-        return self._run_network(scaled, preconditioning.c_noise(sigma), condition), skip
+        return self._run_network(scaled, sigma, condition), skip
 
-    def _run_network(self, scaled: Tensor, c_noise: Tensor, condition: Condition) -> Tensor:
+    def _run_network(self, scaled: Tensor, sigma: Tensor, condition: Condition) -> Tensor:
         """x goes in as the type of the network's weights, and the output comes back in float32 or better."""
-        weights = next(self.network.parameters(), scaled)
+        network = self.network
+        if vars(type(network)).get("broadcasts_noise_level"):  # which a subclass must say again
+            sigma = shared(sigma)
+        c_noise = self.preconditioning.c_noise(sigma)
+        weights = first_parameter(network)
+        if weights is None:
+            weights = scaled
         if c_noise.itemsize > weights.itemsize:
             c_noise = c_noise.float()
-        return at_least_float32(self.network(scaled.to(weights.dtype), c_noise, **condition))
+        return at_least_float32(network(scaled.to(weights.dtype), c_noise, **condition))
 
 
 class ExactDenoiser(nn.Module):

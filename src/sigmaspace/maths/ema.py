@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from sigmaspace.errors import InputError
+from sigmaspace.maths.tensors import to_like
 
 Module = TypeVar("Module", bound=nn.Module)
 DEFAULT_SIGMA_REL = 0.05
@@ -90,19 +91,24 @@ class EMA(Generic[Module]):
         self.average = copy.deepcopy(module).eval().requires_grad_(False)
         if any(parameter.itemsize < 4 for parameter in module.parameters()):
             self.average.float()
+        self._averaged = list(self.average.parameters())
         # Looking for buffers at each step would slow a small network.
         constant = constants(module)
         self._buffers = [name for name, _ in module.named_buffers() if name not in constant]
 
-    @torch.no_grad()
     def update(self) -> None:
         """Add the module's current weights to the average, once after each optimizer step."""
+        self.update_from(list(self.module.parameters()))
+
+    @torch.no_grad()
+    def update_from(self, parameters: Sequence[Tensor]) -> None:
+        """`update`, for a loop that keeps the module's parameters. Listing them would slow a small network."""
         self.steps += 1
         rate = 1 - (1 - 1 / self.steps) ** (self.exponent + 1)
-        pairs = list(zip(self.average.parameters(), self.module.parameters(), strict=True))
+        pairs = list(zip(self._averaged, parameters, strict=True))
         # A module with no gradients at all is being trained in some other way.
         trained = [(old, new) for old, new in pairs if new.requires_grad] or pairs
-        torch._foreach_lerp_([old for old, _ in trained], [new.to(old.dtype) for old, new in trained], rate)
+        torch._foreach_lerp_([old for old, _ in trained], [to_like(new, old) for old, new in trained], rate)
         if len(trained) < len(pairs):
             frozen = [(old, new) for old, new in pairs if not new.requires_grad]
             torch._foreach_copy_([old for old, _ in frozen], [new for _, new in frozen])

@@ -161,3 +161,21 @@ class Listed(Grid):
                 "which the list determines."
             )
         return ramp.new_tensor(self.sigmas)
+
+
+@register("log-normal")
+@dataclass(frozen=True)
+class LogNormal(Grid):
+    """A grid of evenly spaced quantiles of ln(sigma) ~ N(mean, std^2), which takes its shortest steps near the mean."""
+
+    mean: float = -1.8
+    std: float = 2.0
+
+    def __post_init__(self) -> None:
+        require_positive(std=self.std)
+
+    def levels(self, ramp: Tensor, sigma_min: float, sigma_max: float) -> Tensor:
+        ends = ramp.new_tensor([sigma_max, sigma_min])
+        first, last = torch.special.ndtr((ends.log() - self.mean) / self.std)
+        levels = (self.mean + self.std * torch.special.ndtri(torch.lerp(first, last, ramp))).exp()
+        return levels.where(ramp < 1, sigma_min).where(ramp > 0, sigma_max)

@@ -95,7 +95,7 @@ def solver_requests(
         first = Step(sigmas[0], sigmas[1], 0, sigmas, schedule, noise, history)
         return (yield from requests_per_value(solver, x, first, after_step))
     for index, (sigma, sigma_next) in enumerate(pairwise(sigmas)):
-        take = solver.last_step if sigma_next == 0 else solver.step
+        take = solver.last_step if not sigma_next else solver.step
         x = yield from take(x, Step(sigma, sigma_next, index, sigmas, schedule, noise, history))
         after_step(x, sigma_next)
     return x

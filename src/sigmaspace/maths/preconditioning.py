@@ -147,7 +147,7 @@ class Operator(Preconditioning):
 
     def output(self, prediction: Tensor, skip: Tensor, sigma: Tensor) -> Tensor:
         """The denoised output D, from the network's output."""
-        return skip + per_example(self.c_out(sigma), skip) * prediction
+        return skip.addcmul(per_example(self.c_out(sigma), skip), prediction)
 
     def error(self, prediction: Tensor, skip: Tensor, y: Tensor, sigma: Tensor) -> Tensor:
         """The training error of each element, which the loss weight multiplies. The default is (D - y)^2."""

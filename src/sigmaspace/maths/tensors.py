@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.autograd import forward_ad
 
 from sigmaspace.errors import InputError
@@ -41,12 +41,26 @@ def constant(values: Sequence[float], like: Tensor) -> Tensor:
     return torch.tensor(values, dtype=like.dtype).to(like.device, non_blocking=like.is_cuda)
 
 
+def first_parameter(module: nn.Module) -> Tensor | None:
+    """`next(module.parameters(), None)`, which takes as long as several of a small network's layers."""
+    for parameter in module._parameters.values():
+        if parameter is not None:
+            return parameter
+    for child in module._modules.values():
+        found = None if child is None else first_parameter(child)
+        if found is not None:
+            return found
+    return None
+
+
 def at_least_float32(x: Tensor) -> Tensor:
-    return x.to(working_type(x))
+    return x if x.dtype == torch.float32 else x.to(working_type(x))
 
 
 def to_like(values: Tensor, like: Tensor) -> Tensor:
     """`values.to(like)`. A tensor must leave MPS before it can become float64."""
+    if values.dtype == like.dtype and values.device == like.device:
+        return values
     if values.is_mps:
         values = values.to(like.device)
     return values.to(like)
@@ -57,7 +71,11 @@ def batched_sigma(sigma: Tensor | float, x: Tensor) -> Tensor:
 
     If sigma has the axes of x and varies within an example, it is that of each value, shaped like x.
     """
-    sigmas = torch.as_tensor(sigma, dtype=working_type(x)).to(x.device, non_blocking=x.is_cuda)
+    sigmas = torch.as_tensor(sigma, dtype=working_type(x))
+    if sigmas.device != x.device:
+        sigmas = sigmas.to(x.device, non_blocking=x.is_cuda)
+    if sigmas.ndim == 1 and sigmas.shape[0] == x.shape[0]:
+        return sigmas
     if sigmas.ndim <= 1 or all(length == 1 for length in sigmas.shape[1:]):
         return sigmas.reshape(-1).expand(x.shape[0])
     if sigmas.ndim != x.ndim or not broadcasts(sigmas.shape, x.shape):

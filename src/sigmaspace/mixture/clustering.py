@@ -66,7 +66,8 @@ def posterior_draws(
 
     Taking the likeliest instead would cut off the tails of components that overlap, and leave the density lumpy.
     """
-    log_densities = [components.log_densities(rows, u.new_full((1,), sigma)) for rows in u.split(ROWS_AT_A_TIME)]
+    noisy = components.noisy(u.new_full((1,), sigma))
+    log_densities = [noisy.log_densities(rows) for rows in u.split(ROWS_AT_A_TIME)]
     minus_gumbel = torch.rand(weights.shape, generator=generator).log_().neg_().log_()
     return torch.cat(log_densities) + weights - minus_gumbel
 

@@ -1,28 +1,63 @@
 """Gaussians whose covariances have a few directions of their own, and one variance in all others."""
 
 import math
-from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 #: A component that is less likely than the best by this many nats counts as that likely. Otherwise its share would be a
 #: denormal number, which is slow on a CPU.
 MIN_LOG_SHARE = -30.0
 
 
-class ComponentTerms(NamedTuple):
-    """What a score and a density share.
+class NoisyComponents:
+    """Some `Components` with noise of the level sigma, which is [B], or [1] for any number of points.
 
     Attributes:
-        log_densities: ln N(u; m_k, C_k + sigma^2 I), [B, K].
         precisions: 1 / (r_k + sigma^2), [B, K].
-        relief: what each direction takes off (u - m_k) / (r_k + sigma^2), [B, K, rank].
+        reliefs: how much lower the precision is along each of a component's own directions, [B, K, rank].
+        log_peaks: ln N(m_k; m_k, C_k + sigma^2 I), [B, K].
     """
 
-    log_densities: Tensor
-    precisions: Tensor
-    relief: Tensor
+    def __init__(self, components: "Components", sigma: Tensor) -> None:
+        _, rank, size = components.directions.shape
+        self.means = components.means
+        self.square_norms = components.means.square().sum(1)
+        self.directions = components.directions.flatten(0, 1)
+        self.origins = -components.offsets.flatten()
+
+        variance = sigma[:, None] ** 2
+        along = components.variances + variance[..., None]
+        across = components.floors + variance
+        self.precisions = across.reciprocal()
+        self.reliefs = self.precisions[..., None] - along.reciprocal()
+        log_determinants = along.log().sum(2) + (size - rank) * across.log()
+        self.log_peaks = -(log_determinants + size * math.log(2 * math.pi)) / 2
+
+    def log_densities(self, u: Tensor) -> Tensor:
+        """ln N(u; m_k, C_k + sigma^2 I), [B, K]."""
+        log_densities, _ = self._terms(u)
+        return log_densities
+
+    def score(self, u: Tensor, log_weights: Tensor) -> Tensor:
+        """The gradient of the mixture's log density, sum_k p_k (C_k + sigma^2 I)^-1 (m_k - u).
+
+        Here p_k is the posterior probability of component k. The whole batch takes two matrix products.
+        """
+        log_densities, relief = self._terms(u)
+        shares = (log_densities + log_weights).log_softmax(1).clamp(min=MIN_LOG_SHARE).exp()
+        along = (shares.unsqueeze(2) * relief).flatten(1).mm(self.directions)
+        pull = shares * self.precisions
+        return torch.addmm(along, pull, self.means).addcmul(pull.sum(1, keepdim=True), u, value=-1)
+
+    def _terms(self, u: Tensor) -> tuple[Tensor, Tensor]:
+        """The log densities, and what each direction takes off (u - m_k) / (r_k + sigma^2), [B, K, rank]."""
+        projections = functional.linear(u, self.directions, self.origins).view(-1, *self.reliefs.shape[1:])
+        relief = self.reliefs * projections
+        distances = torch.addmm((u * u).sum(1, keepdim=True), u, self.means.T, alpha=-2) + self.square_norms
+        less_squares = (relief * projections).sum(2).addcmul(distances, self.precisions, value=-1)
+        return self.log_peaks.add(less_squares, alpha=0.5), relief
 
 
 class Components(nn.Module):
@@ -30,8 +65,7 @@ class Components(nn.Module):
 
         C_k = U_k' diag(l_k) U_k + r_k (I - U_k' U_k)
 
-    The rows of U_k are orthonormal, so adding noise only adds sigma^2 to l_k and r_k. Points are
-    [B, m], sigma is [B], and `log_weights` is [B, K] or [K].
+    The rows of U_k are orthonormal, so adding noise only adds sigma^2 to l_k and r_k. Points are [B, m].
 
     Attributes:
         means: m_k, [K, m].
@@ -55,20 +89,8 @@ class Components(nn.Module):
         self.register_buffer("floors", torch.ones(count))
         self.register_buffer("offsets", torch.zeros(count, rank))
 
-    def log_densities(self, u: Tensor, sigma: Tensor) -> Tensor:
-        """ln N(u; m_k, C_k + sigma^2 I), [B, K]."""
-        return self._terms(u, sigma).log_densities
-
-    def score(self, u: Tensor, sigma: Tensor, log_weights: Tensor) -> Tensor:
-        """The gradient of the noisy mixture's log density, sum_k p_k (C_k + sigma^2 I)^-1 (m_k - u).
-
-        Here p_k is the posterior probability of component k. The whole batch takes two matrix products.
-        """
-        log_densities, precisions, relief = self._terms(u, sigma)
-        shares = (log_densities + log_weights).log_softmax(1).clamp(min=MIN_LOG_SHARE).exp()
-        along = (shares[..., None] * relief).flatten(1) @ self.directions.flatten(0, 1)
-        pull = shares * precisions
-        return along + pull @ self.means - pull.sum(1, keepdim=True) * u
+    def noisy(self, sigma: Tensor) -> NoisyComponents:
+        return NoisyComponents(self, sigma)
 
     def sample(self, noise: Tensor, sigma: float, chosen: Tensor) -> Tensor:
         """m_k + (C_k + sigma^2 I)^(1/2) noise, for the component that is `chosen` [B] for each row."""
@@ -84,16 +106,3 @@ class Components(nn.Module):
         directions = self.directions[index]
         excess = self.variances[index] - self.floors[index]
         return (directions.T * excess) @ directions + self.floors[index] * torch.eye(directions.shape[1])
-
-    def _terms(self, u: Tensor, sigma: Tensor) -> ComponentTerms:
-        count, rank, size = self.directions.shape
-        variance = sigma[:, None] ** 2
-        along = self.variances + variance[..., None]
-        across = self.floors + variance
-        projections = (u @ self.directions.flatten(0, 1).T).unflatten(1, (count, rank)) - self.offsets
-        relief = (across.reciprocal()[..., None] - along.reciprocal()) * projections
-        distances = u.square().sum(1, keepdim=True) - 2 * u @ self.means.T + self.means.square().sum(1)
-        squares = distances / across - (relief * projections).sum(2)
-        log_determinants = along.log().sum(2) + (size - rank) * across.log()
-        log_densities = -(squares + log_determinants + size * math.log(2 * math.pi)) / 2
-        return ComponentTerms(log_densities, across.reciprocal(), relief)

@@ -194,6 +194,10 @@ class ConditionalDensity(ConstantModule):
         null = self.marginal.sample(noise, sigma, uniform, **condition)
         return _either(self.regression.is_given(noise, **condition), given, null)
 
+    @property
+    def like(self) -> Tensor:
+        return self.marginal.like
+
     def gaussian_error(self, sigma: Tensor) -> Tensor:
         return self.marginal.gaussian_error(sigma)
 

@@ -1,17 +1,24 @@
 """A density of whole examples, whose noisy form can be denoised, sampled and scored exactly."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, Self
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Self, TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from sigmaspace.maths.bands import MAX_CHANNELS, Bands
+from sigmaspace.maths.shared_levels import as_number, shared
 from sigmaspace.mixture.components import Components
 
 #: The variances of all coordinates are summarised by this many, which sets the cost of `gaussian_error`.
 SPECTRUM_BINS = 48
+#: A module remembers this many results, and a density's noise levels only if its examples have at most so many values.
+MAX_REMEMBERED = 128
+MAX_VALUES_REMEMBERED = 4096
+
+Result = TypeVar("Result")
 
 
 class ConstantModule(nn.Module):
@@ -19,6 +26,26 @@ class ConstantModule(nn.Module):
 
     #: Training never changes it, so the EMA and its snapshots leave it out.
     constant = True
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._remembered: dict[Hashable, Any] = {}
+
+    def remembered(self, key: Hashable, make: Callable[[], Result]) -> Result:
+        """What `make` derives from the buffers. It is made again once those are moved or loaded."""
+        if key not in self._remembered:
+            if len(self._remembered) >= MAX_REMEMBERED:
+                self._remembered.clear()
+            with torch.inference_mode(False):
+                self._remembered[key] = make()
+        return self._remembered[key]
+
+    def _load_from_state_dict(self, *arguments: Any, **keywords: Any) -> None:
+        self._remembered.clear()
+        super()._load_from_state_dict(*arguments, **keywords)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_remembered": {}}
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         def never_narrower(tensor: Tensor) -> Tensor:
@@ -28,7 +55,33 @@ class ConstantModule(nn.Module):
                 return tensor.to(result.device)
             return result
 
+        self._remembered.clear()
         return super()._apply(never_narrower, recurse)
+
+
+class NoisyDensity:
+    """All that the score of a `MixtureDensity` needs at a noise level, which is [B], or [1] for any batch."""
+
+    def __init__(self, density: "MixtureDensity", sigma: Tensor) -> None:
+        self.bands = density.bands
+        self.centre = density.centre
+        self.leading = density.leading
+        self.components = density.components.noisy(sigma)
+        self.slopes = -1 / (density.spectrum + sigma[:, None] ** 2)
+        self.unconditional = density.of_class(None)
+        # Where the mixture is on every coordinate of a rotated vector, one matrix takes x to them.
+        self.basis = None
+        if len(density.shape) == 1 and len(density.rotation) == len(self.leading):
+            self.basis = density.rotation[self.leading]
+            self.origin = -self.centre[self.leading]
+
+    def score(self, x: Tensor, log_weights: Tensor, shift: Tensor) -> Tensor:
+        if self.basis is not None:
+            u = functional.linear(x, self.basis, self.origin) - shift
+            return self.components.score(u, log_weights).mm(self.basis)
+        u = self.bands.analyse(x) - self.centre
+        mixed = self.components.score(u.index_select(1, self.leading) - shift, log_weights)
+        return self.bands.synthesise((self.slopes * u).scatter(1, self.leading.expand_as(mixed), mixed))
 
 
 class MixtureDensity(ConstantModule):
@@ -78,19 +131,27 @@ class MixtureDensity(ConstantModule):
 
     def score(self, x: Tensor, sigma: Tensor, label: Tensor | None = None, **others: Tensor) -> Tensor:
         """The gradient of ln p(x; sigma). By Tweedie's formula, the exact denoiser is x + sigma^2 times this."""
-        u = self._bands.analyse(x) - self.centre
-        log_weights, shift = self.of_class(label)
-        mixed = self.components.score(u.index_select(1, self.leading) - shift, sigma, log_weights)
-        independent = -u / (self.spectrum + sigma[:, None] ** 2)
-        return self._bands.synthesise(self._with_leading(independent, mixed))
+        noisy = self._once_per_level(self._noisy, sigma)
+        return noisy.score(x, *(noisy.unconditional if label is None else self.of_class(label)))
+
+    def _noisy(self, sigma: Tensor) -> NoisyDensity:
+        return NoisyDensity(self, sigma)
+
+    def _once_per_level(self, function: Callable[[Tensor], Result], sigma: Tensor) -> Result:
+        """A function of sigma [B], which is given [1] if the examples share their noise level."""
+        sigma = shared(sigma)
+        number = as_number(sigma) if sigma.ndim == 1 else None
+        if number is None or math.prod(self.shape) > MAX_VALUES_REMEMBERED:
+            return function(sigma)
+        return self.remembered((function.__name__, number, sigma.dtype), lambda: function(sigma))
 
     def log_prob(self, x: Tensor, sigma: Tensor, label: Tensor | None = None, **others: Tensor) -> Tensor:
         """ln p(x; sigma), [B]."""
-        u = self._bands.analyse(x) - self.centre
+        u = self.bands.analyse(x) - self.centre
         variance = self.spectrum + sigma[:, None] ** 2
         independent = -(u**2 / variance + (2 * math.pi * variance).log()) / 2
         log_weights, shift = self.of_class(label)
-        mixed = self.components.log_densities(u.index_select(1, self.leading) - shift, sigma) + log_weights
+        mixed = self.components.noisy(sigma).log_densities(u.index_select(1, self.leading) - shift) + log_weights
         independent = self._with_leading(independent, torch.zeros_like(u[:, : len(self.leading)]))
         return independent.sum(1) + mixed.logsumexp(1)
 
@@ -104,20 +165,28 @@ class MixtureDensity(ConstantModule):
 
     def sample_from(self, chosen: Tensor, noise: Tensor, sigma: float, label: Tensor | None = None) -> Tensor:
         """A draw of x from the component that is `chosen` [B] for each."""
-        white = self._bands.analyse(noise)
+        white = self.bands.analyse(noise)
         _, shift = self.of_class(label)
         mixed = self.components.sample(white[:, self.leading], sigma, chosen) + shift
         u = self._with_leading(white * (self.spectrum + sigma**2).sqrt(), mixed)
-        return self._bands.synthesise(u + self.centre)
+        return self.bands.synthesise(u + self.centre)
 
     def gaussian_error(self, sigma: Tensor) -> Tensor:
         """The root mean square error of denoising each coordinate alone: sqrt(mean l sigma^2 / (l + sigma^2))."""
+        return self._once_per_level(self._gaussian_error, sigma).expand_as(sigma)
+
+    def _gaussian_error(self, sigma: Tensor) -> Tensor:
         variances, shares = self.histogram
         noise = sigma[..., None] ** 2
         return (shares * variances * noise / (variances + noise)).sum(-1).sqrt()
 
     @property
-    def _bands(self) -> Bands:
+    def like(self) -> Tensor:
+        """A tensor of the type that it computes in, on its device."""
+        return self.spectrum
+
+    @property
+    def bands(self) -> Bands:
         return Bands(self.shape, self.rotation)
 
     def _with_leading(self, u: Tensor, values: Tensor) -> Tensor:
@@ -126,7 +195,7 @@ class MixtureDensity(ConstantModule):
 
     def of_class(self, label: Tensor | None) -> tuple[Tensor, Tensor]:
         """The log weights and the shift. A class that the fit never saw counts as none."""
-        classes = len(self.log_weights) - 1
+        classes = self.log_weights.shape[0] - 1
         if not classes or label is None:
             return self.log_weights[classes], self.shifts[classes]
         row = label.clamp(max=classes)

@@ -15,13 +15,13 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
+from sigmaspace.devices import in_full_precision
 from sigmaspace.errors import InputError, require_positive
 from sigmaspace.maths.batch import Batch
 from sigmaspace.maths.capabilities import Capability
 from sigmaspace.maths.preconditioning import Operator
 from sigmaspace.maths.tensors import batched_sigma, flat, is_per_value, per_example, to_like
 from sigmaspace.mixture.density import ConstantModule
-from sigmaspace.mixture.parts import in_full_precision
 from sigmaspace.networks.embedding import split_noise_map
 from sigmaspace.registry import register
 

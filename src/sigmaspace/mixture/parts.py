@@ -2,14 +2,13 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any, ClassVar, Self
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, ClassVar, Self, cast
 
 import torch
 from torch import Tensor, nn
 
-from sigmaspace.devices import cuda_kernels, send
+from sigmaspace.devices import in_full_precision, send
 from sigmaspace.errors import InputError, require_positive
 from sigmaspace.maths.batch import Batch
 from sigmaspace.maths.capabilities import Capability
@@ -63,9 +62,10 @@ class MixturePart(nn.Module):
 
     @property
     def density(self) -> ClosedForm:
-        if self.fitted is None:
+        fitted = self.fitted
+        if fitted is None:
             raise InputError(f"This {type(self).__name__} is not fitted yet. Use the result of its `fit`.")
-        return self.fitted
+        return fitted
 
     def fit(self, examples: Batch) -> Self:
         """Return it fitted to these encoded examples, which are in random order. The last tenth is held out."""
@@ -114,13 +114,14 @@ class MixturePart(nn.Module):
 
     def denoised(self, x: Tensor, sigma: Tensor, **condition: Tensor) -> Tensor:
         """The exact denoiser M = x + sigma^2 score (Tweedie's formula)."""
-        return x + per_example(sigma, x) ** 2 * self._evaluate(self.density.score, x, sigma, **condition)
+        score = self._evaluate(self.density.score, x, sigma, **condition)
+        return x.addcmul(per_example(sigma * sigma, x), score)
 
     def _evaluate(
         self, method: Callable[..., Tensor], x: Tensor, *arguments: Tensor | float, **condition: Tensor
     ) -> Tensor:
         """Call a method of the density, in its own precision and on its own device. The result is like x."""
-        like = next(buffer for buffer in self.density.buffers() if buffer.is_floating_point())
+        like = self.density.like
         converted = [_converted(argument, like) for argument in (x, *arguments)]
         condition = {name: send(values, like.device) for name, values in condition.items()}
         with in_full_precision(like.device):
@@ -133,24 +134,11 @@ def _on_host(batch: Batch) -> Batch:
 
 def _converted(argument: Tensor | float, like: Tensor) -> Tensor | float:
     """A tensor in the type and on the device of `like`, without waiting for a GPU."""
-    if not isinstance(argument, Tensor):
+    if not isinstance(argument, Tensor) or (argument.dtype, argument.device) == (like.dtype, like.device):
         return argument
     if argument.is_cpu:
         return send(argument.to(like.dtype), like.device)
     return to_like(argument, like)
-
-
-@contextmanager
-def in_full_precision(device: torch.device) -> Iterator[None]:
-    """For closed forms, which are small differences of large sums that a rounded product would spoil."""
-    with _without_autocast(device), cuda_kernels(device, tf32=False):
-        yield
-
-
-def _without_autocast(device: torch.device) -> AbstractContextManager[object]:
-    if device.type == "meta" or not torch.is_autocast_enabled(device.type):
-        return nullcontext()
-    return torch.autocast(device.type, enabled=False)
 
 
 @register("mixture")
@@ -229,7 +217,8 @@ class MixturePreconditioning(MixturePart, Operator):
         return torch.cat([(x - skip) / per_example(sigma, x), skip / self.sigma_data], dim=1)
 
     def c_out(self, sigma: Tensor) -> Tensor:
-        return self._evaluate(self.density.gaussian_error, sigma)
+        density = self.density
+        return to_like(density.gaussian_error(cast(Tensor, _converted(sigma, density.like))), sigma)
 
 
 @register("mixture", context=["sigma_data", "sigma_max"])

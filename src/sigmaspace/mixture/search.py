@@ -170,7 +170,7 @@ class MixtureSearch:
         _correct_variances(components, u, draws.max(1).indices)
 
         noisy = u + self.sigma * self.noise[:, :width]
-        mixed = components.log_densities(noisy, u.new_full((1,), self.sigma)) + held_out_weights
+        mixed = components.noisy(u.new_full((1,), self.sigma)).log_densities(noisy) + held_out_weights
         variance = self.spectrum[:width] + self.sigma**2
         independent = -(noisy**2 / variance + (2 * math.pi * variance).log()).sum(1) / 2
         return FittedMixture(mixed.logsumexp(1) - independent, components, weights)

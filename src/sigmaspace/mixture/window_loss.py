@@ -5,6 +5,7 @@ from typing import cast
 import torch
 from torch import Tensor
 
+from sigmaspace.devices import in_full_precision
 from sigmaspace.errors import InputError, require_positive
 from sigmaspace.maths import densities, weights
 from sigmaspace.maths.batch import Batch
@@ -14,7 +15,7 @@ from sigmaspace.maths.scales import size_at
 from sigmaspace.maths.tensors import at_least_float32, flat, per_example
 from sigmaspace.mixture.density import MixtureDensity
 from sigmaspace.mixture.fitting import MAX_COORDINATES
-from sigmaspace.mixture.parts import MixturePreconditioning, in_full_precision
+from sigmaspace.mixture.parts import MixturePreconditioning
 from sigmaspace.mixture.windows import WindowedMixture, Windows
 from sigmaspace.networks.pyramid import Pyramid, pyramid_in
 from sigmaspace.registry import register
@@ -47,8 +48,6 @@ class WindowDenoising(DenoisingLoss):
         require_positive(scales=scales, count=count)
         self.scales = scales
         self.count = count
-        self._mixture: WindowedMixture | None = None
-        self._made_from: tuple[int, int] | None = None
 
     def draw(self, y: Tensor, generator: torch.Generator) -> Draws:
         """The noise is that of each picture's windows, [B, count, C, h, w]."""
@@ -62,7 +61,7 @@ class WindowDenoising(DenoisingLoss):
 
     def loss(self, denoiser: Denoise, batch: Batch, draws: Draws, state: TrainingState) -> dict[str, Tensor]:
         pyramid, preconditioning = self._parts_of(denoiser)
-        mixture = self._windowed(cast(MixtureDensity, preconditioning.density))
+        density = cast(MixtureDensity, preconditioning.density)
         pictures = at_least_float32(batch.y)
         strata = torch.arange(self.count, device=pictures.device)
         sigma = self.density.quantile((draws.uniform[:, None] + strata).flatten() / self.count)
@@ -73,6 +72,7 @@ class WindowDenoising(DenoisingLoss):
         condition = {name: values.repeat_interleave(self.count, 0) for name, values in batch.condition.items()}
 
         with in_full_precision(pictures.device):
+            mixture = density.remembered(("windows", self.scales), lambda: WindowedMixture(density, self.scales))
             windows = mixture.windows(pyramid.scale_at(c_noise), places)
             y = mixture.cut(pictures, windows)
             x = y + per_example(sigma, y) * noise
@@ -99,15 +99,6 @@ class WindowDenoising(DenoisingLoss):
             f"The objective windows needs a pyramid of {self.scales} scales, beside a mixture that follows no "
             "condition but the class. Remove --objective, or take --objective denoising."
         )
-
-    def _windowed(self, density: MixtureDensity) -> WindowedMixture:
-        """It is made again once the density has been replaced, moved or loaded."""
-        made_from = density.spectrum.data_ptr(), density.spectrum._version
-        if self._mixture is None or self._mixture.density is not density or made_from != self._made_from:
-            with torch.inference_mode(False), in_full_precision(density.spectrum.device):
-                self._mixture = WindowedMixture(density, self.scales)
-            self._made_from = made_from
-        return self._mixture
 
 
 def suits_windows(preconditioning: object) -> bool:

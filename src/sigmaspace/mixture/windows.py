@@ -89,7 +89,7 @@ class WindowedMixture:
         log_spectrum = density.spectrum.view(density.shape).log()
         pooled = self.vertical.pooling[:, None] @ log_spectrum @ self.horizontal.pooling[:, None].mT
         self.spectra = pooled.exp().flatten(1)
-        (mean,) = Bands(density.shape, density.rotation).synthesise(density.centre)
+        (mean,) = density.bands.synthesise(density.centre)
         #: The mean picture at every pair of positions, [vertical positions, horizontal positions, C].
         self.means = (self.vertical.lowpass @ mean @ self.horizontal.lowpass.T).movedim(0, -1).contiguous()
 
@@ -141,7 +141,7 @@ class WindowedMixture:
 
         variance = sigma[:, None] ** 2
         log_weights, shift = density.of_class(label)
-        by_mixture = density.components.score(u - shift, sigma, log_weights)
+        by_mixture = density.components.noisy(sigma).score(u - shift, log_weights)
         by_filter = -u / (density.spectrum[density.leading] + variance)
         return in_windows(variance * (by_mixture - by_filter))
 

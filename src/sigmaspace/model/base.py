@@ -23,6 +23,7 @@ from sigmaspace.maths.objectives import Objective
 from sigmaspace.maths.preconditioning import EDM, Preconditioning
 from sigmaspace.maths.priors import Prior
 from sigmaspace.maths.schedules import Schedule
+from sigmaspace.maths.tensors import first_parameter
 from sigmaspace.model.guidance import Guidance
 from sigmaspace.networks import sizing
 from sigmaspace.pretrained.encoder import Pretrained
@@ -133,7 +134,8 @@ class BaseModel(nn.Module):
     @property
     def device(self) -> torch.device:
         """The device that its weights are on."""
-        return next((parameter.device for parameter in self.parameters()), CPU)
+        weights = first_parameter(self)
+        return CPU if weights is None else weights.device
 
     @property
     def pretrained(self) -> list[Pretrained]:

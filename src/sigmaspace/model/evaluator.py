@@ -7,7 +7,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from sigmaspace.devices import autocast, batch_size, send
+from sigmaspace.devices import autocast, batch_size, reuse_freed_memory, send
 from sigmaspace.maths.denoiser import Condition, Denoise
 from sigmaspace.maths.guided_denoisers import Interval
 from sigmaspace.maths.tensors import batched_sigma, joined
@@ -33,6 +33,7 @@ class Evaluator:
         gradients: bool = False,
     ) -> Self:
         """`denoiser` is a guided or compiled form of the model's own. A backward pass needs smaller batches."""
+        reuse_freed_memory()
         batch = batch or batch_size(model.device, model.working_shape, gradients)
         if denoiser is None:
             denoiser = model.denoiser
@@ -46,7 +47,11 @@ class Evaluator:
 
     def __call__(self, x: Tensor, sigma: Tensor, **condition: Tensor) -> Tensor:
         """sigma is [B], or one number on the host."""
-        return self.map(lambda rows: self._denoised(x[rows], sigma, condition, rows).to(x.device), len(x))
+        count = x.shape[0]
+        if count > self.batch:
+            return self.map(lambda rows: self._of_rows(x[rows], sigma, condition, rows).to(x.device), count)
+        with autocast(self.device, self.precision):
+            return self._denoised(x, sigma, condition).to(x.device)
 
     def with_diagonal(self, x: Tensor, sigma: Tensor, condition: Condition, vectors: Tensor) -> tuple[Tensor, Tensor]:
         """D, and the sum over Hutchinson vectors e [P, B, ...] of e (e' dD/dx), whose elements add up to the trace."""
@@ -54,7 +59,7 @@ class Evaluator:
         @torch.enable_grad()
         def both(rows: slice) -> Tensor:
             point = x[rows].detach().requires_grad_()
-            denoised = self._denoised(point, sigma, condition, rows).to(x.device)
+            denoised = self._of_rows(point, sigma, condition, rows).to(x.device)
             diagonal = torch.zeros_like(point)
             for vector in vectors[:, rows]:
                 diagonal += vector * torch.autograd.grad(denoised, point, vector, retain_graph=True)[0]
@@ -63,13 +68,15 @@ class Evaluator:
         denoised, diagonal = self.map(both, len(x)).unbind(1)
         return denoised, diagonal
 
-    def _denoised(self, x: Tensor, sigma: Tensor, condition: Condition, rows: slice) -> Tensor:
+    def _of_rows(self, x: Tensor, sigma: Tensor, condition: Condition, rows: slice) -> Tensor:
         """The denoiser's output for x, which is these `rows` of the whole."""
-        x = send(x, self.device)
         if sigma.ndim:
             sigma = sigma[rows]
+        return self._denoised(x, sigma, {name: values[rows] for name, values in condition.items()})
+
+    def _denoised(self, x: Tensor, sigma: Tensor, condition: Condition) -> Tensor:
+        x = send(x, self.device)
         # A guidance interval branches on sigma, which stays on the host so that a GPU is never waited for.
         if not isinstance(self.denoiser, Interval):
             sigma = batched_sigma(sigma, x)
-        arguments = {name: send(values[rows], self.device) for name, values in condition.items()}
-        return self.denoiser(x, sigma, **arguments)
+        return self.denoiser(x, sigma, **{name: send(values, self.device) for name, values in condition.items()})

@@ -79,12 +79,16 @@ def concatenated(x: Tensor, extra: Tensor | None, channels: int) -> Tensor:
     if extra is not None:
         parts.append(extra.to(x.dtype))
         missing -= extra.shape[1]
-    return torch.cat([*parts, x.new_zeros(x.shape[0], missing, *x.shape[2:])], dim=1)
+    if missing:
+        parts.append(x.new_zeros(x.shape[0], missing, *x.shape[2:]))
+    return torch.cat(parts, dim=1)
 
 
 def values_or_null(values: Tensor | None, length: int, embedding: Tensor) -> Tensor:
     """Return the conditioning vector [B, length] in the type of `embedding`. What `values` lacks is zero (null)."""
-    return concatenated(embedding[:, :0], values, length)
+    if values is None:
+        return embedding.new_zeros(embedding.shape[0], length)
+    return concatenated(values[:, :0].to(embedding.dtype), values, length)
 
 
 class Embedding(nn.Module):

@@ -131,8 +131,12 @@ class ModulatedNorm(nn.Module):
         self.modulation = zeroed(nn.Linear(width, 2 * width))
 
     def forward(self, x: Tensor, embedding: Tensor) -> Tensor:
+        scale, shift = self.scale_and_shift(embedding)
+        return functional.layer_norm(x, x.shape[-1:]) * scale + shift
+
+    def scale_and_shift(self, embedding: Tensor) -> tuple[Tensor, Tensor]:
         scale, shift = self.modulation(embedding).chunk(2, dim=-1)
-        return functional.layer_norm(x, x.shape[-1:]) * (1 + scale) + shift
+        return 1 + scale, shift
 
 
 class Passthrough(nn.Module):

@@ -1,14 +1,19 @@
 """A residual multilayer perceptron, for vectors."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import cast
 
+import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from sigmaspace.errors import require_positive
+from sigmaspace.maths.shared_levels import as_number
 from sigmaspace.networks import sizing
 from sigmaspace.networks.embedding import EDM_NOISE_SPAN, Embedding, concatenated, noise_map_code, split_noise_map
-from sigmaspace.networks.layers import ModulatedNorm, Passthrough, zeroed
+from sigmaspace.networks.layers import ModulatedNorm, Passthrough, over_grid, zeroed
 from sigmaspace.networks.tokens import TokenEmbedding
 from sigmaspace.registry import CONTEXT, register
 
@@ -32,6 +37,8 @@ class MLP(nn.Module):
     """
 
     takes_noise_maps = True
+    #: Its c_noise may be [1], for a whole batch.
+    broadcasts_noise_level = True
 
     def __init__(
         self,
@@ -60,6 +67,7 @@ class MLP(nn.Module):
         )
         self.project = zeroed(nn.Linear(width, math.prod(shape)))
         self.passthrough = Passthrough(width, channels)
+        self._planned: dict[float | None, Sequence[Tensor]] = {}
 
     def forward(
         self,
@@ -77,13 +85,33 @@ class MLP(nn.Module):
         """
         c_noise, offsets = split_noise_map(c_noise, self.noise_span)
         context = self.token_embedding(tokens, x) if self.token_embedding else None
-        embedding = self.embedding(c_noise, label, values, context)
+        is_planned = label is None and values is None and context is None and torch.is_inference_mode_enabled()
+        modulations = self._planned.get(as_number(c_noise)) if is_planned else None
+        gain, *per_block = modulations or self._modulations(self.embedding(c_noise, label, values, context))
         h = self.lift(concatenated(x, maps, self.maps).flatten(1))
         if offsets is not None:
             h = h + NOISE_MAP_GAIN * noise_map_code(offsets.flatten(1), h)
-        for norm, block in zip(self.norms, self.blocks, strict=True):
-            h = h + block(norm(h, embedding))
-        return self.passthrough(x, embedding) + self.project(h).reshape(x.shape)
+        for block, scale, shift in zip(self.blocks, per_block[::2], per_block[1::2], strict=True):
+            h = h + block(functional.layer_norm(h, h.shape[1:]) * scale + shift)
+        return over_grid(gain, x) * x + self.project(h).reshape(x.shape)
+
+    def _modulations(self, embedding: Tensor) -> list[Tensor]:
+        """All that the embedding decides: the gain on x, and then each block's scale and shift."""
+        modulations = [self.passthrough.gain(embedding)]
+        for norm in self.norms.children():
+            modulations += cast(ModulatedNorm, norm).scale_and_shift(embedding)
+        return modulations
+
+    @contextmanager
+    def expecting(self, c_noise: Tensor) -> Iterator[None]:
+        """Embed a sampler's noise levels [L] in one pass. For a few samples, that is half of the network's work."""
+        modulations = self._modulations(self.embedding(c_noise, None, None))
+        rows = zip(*(modulation.split(1) for modulation in modulations), strict=True)
+        self._planned.update(zip(c_noise.tolist(), rows, strict=True))
+        try:
+            yield
+        finally:
+            self._planned.clear()
 
 
 @sizing.rule_for("mlp")

@@ -170,8 +170,14 @@ def _parsed(option: Option, shown_name: str, value: object) -> object:
 
 
 def with_defaults(group: type[Group], given: Mapping[str, Any]) -> Group:
-    defaults = {name: option.default for name, option in declared(group).items() if option.default is not None}
-    return cast(Group, defaults | {name: value for name, value in given.items() if value is not None})
+    return cast(
+        Group, _defaults(cast(Any, group)) | {name: value for name, value in given.items() if value is not None}
+    )
+
+
+@functools.cache
+def _defaults(group: Any) -> dict[str, Any]:
+    return {name: option.default for name, option in declared(group).items() if option.default is not None}
 
 
 def only(group: type[Group], given: Mapping[str, Any]) -> Group:

@@ -190,7 +190,7 @@ def _require_sound(model: BaseModel, task: Task) -> None:
     require_pairable(model, task)
     if any(name in task.options for name in FITTED_OPTIONS):
         require_savable(model, task.training)
-    is_all_ours = is_built_in(task.options.get("net")) and type(objective).__module__.startswith("sigmaspace.")
+    is_all_ours = is_built_in(task.options.get("net")) and registry.is_ours(objective)
     if not is_all_ours:  # an error in a user's own code comes in training, with its traceback
         return
     y = torch.zeros(1, *model.codec.shape)

@@ -59,8 +59,8 @@ def suited_to(sampler: Sampler, *parts: Coupling | Objective | None) -> Sampler:
 
 
 def plain_sampler(sampler: Sampler) -> Sampler:
-    """For another solver to step on. One that passes the network further inputs has too few steps for any other."""
-    if not sampler.solver.passes_inputs:
+    """For another solver to step on, in place of one that takes too few steps for any other."""
+    if not (sampler.solver.takes_long_steps or sampler.solver.passes_inputs):
         return sampler
     steps = max(sampler.steps, STEPS)
     return replace(sampler, solver=solvers.DPMpp2M(0.0), grid=grids.Geometric(), schedule=schedules.EDM(), steps=steps)

@@ -8,10 +8,23 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from sigmaspace.maths.grids import IDDPM, VE, VP, Geometric, Grid, Karras, Listed, Trailing, Uniform
+from sigmaspace.maths.grids import IDDPM, VE, VP, Geometric, Grid, Karras, Listed, LogNormal, Trailing, Uniform
 from sigmaspace.registry import register
 
-__all__ = ["IDDPM", "VE", "VP", "Budget", "Geometric", "Grid", "Karras", "Listed", "Pictures", "Trailing", "Uniform"]
+__all__ = [
+    "IDDPM",
+    "VE",
+    "VP",
+    "Budget",
+    "Geometric",
+    "Grid",
+    "Karras",
+    "Listed",
+    "LogNormal",
+    "Pictures",
+    "Trailing",
+    "Uniform",
+]
 
 
 @register("budget")

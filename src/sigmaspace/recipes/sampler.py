@@ -15,7 +15,7 @@ from sigmaspace.maths.boosting import Boost, boost_in_words, checked_boost
 from sigmaspace.maths.integration import evaluation_levels
 from sigmaspace.maths.schedules import Schedule
 from sigmaspace.maths.solvers import Churn, Solver
-from sigmaspace.registry import create, create_named_fields, describe, is_registered, register, spell
+from sigmaspace.registry import create, create_named_fields, describe, is_ours, is_registered, register, spell
 
 #: Rows of a count of steps, the first noise level for that count, and the last.
 Starts: TypeAlias = Sequence[Sequence[float]]
@@ -95,6 +95,8 @@ class Sampler:
 
     def inside(self, low: float, high: float) -> Self:
         """This sampler, with its range cut to the given one."""
+        if low <= self.sigma_min and self.sigma_max <= high:
+            return self
         return replace(self, sigma_min=max(self.sigma_min, low), sigma_max=min(self.sigma_max, high))
 
     def changed(
@@ -177,6 +179,8 @@ class Sampler:
         """The most steps that a budget pays for, counted by a dry run in case a declared cost is wrong."""
         if self.solver.cost is None:
             raise InputError("An adaptive solver cannot keep to a budget of evaluations. Set its tolerance instead.")
+        if self.solver.cost == 1 and is_ours(self.solver) and not isinstance(self.grid, grids.Listed):
+            return replace(self, steps=evals)
         step_counts: Sequence[int] = range((evals - 1) // self.solver.cost + 1, 0, -1)
         if isinstance(self.grid, grids.Listed):
             step_counts = [self.steps]

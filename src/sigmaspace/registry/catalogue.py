@@ -129,6 +129,11 @@ def is_registered(choice: object) -> bool:
     return type(choice) in NAMES
 
 
+def is_ours(choice: object) -> bool:
+    """Whether an object's class is one of sigmaspace's own, and so does only what it declares."""
+    return type(choice).__module__.startswith("sigmaspace.")
+
+
 def is_plugin(cls: type) -> bool:
     return "plugin" in NAMES[cls]
 

@@ -1,20 +1,26 @@
 """How a job runs its denoiser: the precision, the batch, and the wrappers that speed it up or guide it."""
 
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from typing import cast
 
 from torch import Tensor
 
 from sigmaspace.errors import InputError
-from sigmaspace.maths.denoiser import Denoise, sigma_range_of
+from sigmaspace.maths.denoiser import Denoise, Denoiser, sigma_range_of
+from sigmaspace.maths.solvers import Solver
 from sigmaspace.model.base import BaseModel
 from sigmaspace.model.compiling import maybe_compile
 from sigmaspace.model.evaluator import Evaluator
 from sigmaspace.model.graphs import GraphedDenoiser, suits_a_graph
+from sigmaspace.networks import MLP
 from sigmaspace.options.sampling import SpeedOptions
 from sigmaspace.recipes.sampler import Sampler
+from sigmaspace.registry import is_ours
 from sigmaspace.sampling.guidance_stack import GuidanceStack
 
 MIN_CALLS_FOR_A_GRAPH = 40
+MAX_EXPECTED = 1000
 
 
 def wanted_precision(model: BaseModel, sampler: Sampler, options: SpeedOptions) -> str:
@@ -30,13 +36,14 @@ def wanted_precision(model: BaseModel, sampler: Sampler, options: SpeedOptions) 
 def guided_evaluator(
     model: BaseModel,
     sampler: Sampler,
+    sigmas: Tensor,
     guidance: GuidanceStack,
     count: int,
     precision: str,
     gradients: bool,
     options: SpeedOptions,
 ) -> Evaluator:
-    """The denoiser that the solver calls for `count` samples, wrapped from the network outwards."""
+    """The denoiser that the solver calls for `count` samples at these `sigmas`, wrapped from the network outwards."""
     gradients = gradients or guidance.needs_gradients
     evaluator = Evaluator.of(model, precision, options.get("batch"), gradients=gradients)
     batch = evaluator.batch
@@ -51,10 +58,26 @@ def guided_evaluator(
     denoiser = model.adapted(denoiser, gradients=gradients, stochastic=sampler.solver.stochastic)
     guided = guidance.guided(denoiser, model)
 
-    sigmas = sampler.sigmas.detach()
     _require_valid_at(sigmas, denoiser)
     _require_valid_at(sigmas, guided)
     return replace(evaluator, denoiser=guided, batch=batch)
+
+
+def is_gradient_free(model: BaseModel, solver: Solver, guidance: GuidanceStack) -> bool:
+    """Whether no part could take a gradient while it samples, or keep a tensor for one. A user's part might."""
+    denoiser = model.denoiser
+    if guidance.is_active or type(denoiser) is not Denoiser:
+        return False
+    return all(map(is_ours, (denoiser.network, denoiser.preconditioning, model.codec, solver)))
+
+
+def expecting(model: BaseModel, sigmas: Tensor) -> AbstractContextManager[None]:
+    """A context in which the model's network has prepared for these noise levels, if it gains by that."""
+    denoiser = cast(Denoiser, model.denoiser)
+    network = denoiser.network
+    if type(network) is not MLP or model.conditioners or model.device.type != "cpu" or len(sigmas) > MAX_EXPECTED:
+        return nullcontext()
+    return network.expecting(denoiser.preconditioning.c_noise(sigmas[:-1].float().cpu()))
 
 
 def _uses_cuda_graph(

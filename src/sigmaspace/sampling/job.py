@@ -8,7 +8,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, Unpack
 
 import numpy as np
@@ -27,7 +27,7 @@ from sigmaspace.options.declaration import with_defaults
 from sigmaspace.options.sampling import JobOptions
 from sigmaspace.registry import describe
 from sigmaspace.sampling.conditioning import ConditionedDenoiser, Conditioning
-from sigmaspace.sampling.execution import guided_evaluator, wanted_precision
+from sigmaspace.sampling.execution import expecting, guided_evaluator, is_gradient_free, wanted_precision
 from sigmaspace.sampling.guidance_stack import GuidanceStack
 from sigmaspace.sampling.noise import SeededNoise, checked_noise, checked_seeds
 from sigmaspace.sampling.reporting import Report, no_report, part_of
@@ -52,6 +52,11 @@ class StartedBatch(NamedTuple):
     x: Tensor
     denoiser: ConditionedDenoiser
     streams: SeededNoise
+
+    def rows(self, index: Tensor) -> "StartedBatch":
+        """The samples at these indices."""
+        x = self.x[send(index, self.x.device)]
+        return StartedBatch(x, self.denoiser.rows(index), self.streams.rows(index.tolist()))
 
 
 class SamplingJob:
@@ -106,7 +111,7 @@ class SamplingJob:
         self.precision = find_precision(precision, model.device, model.codec.shape)
         self.tf32 = precision == "auto"
         self.evaluator = guided_evaluator(
-            model, self.sampler, self.guidance, len(self.seeds), self.precision, gradients, options
+            model, self.sampler, self.sigmas, self.guidance, len(self.seeds), self.precision, gradients, options
         )
         self.batch = self.evaluator.batch
         self.require_room_for_states(1, "Lower --batch.")
@@ -139,7 +144,13 @@ class SamplingJob:
     ) -> Tensor:
         """The samples in the model's space. `start_batch` and `run_solver` describe the arguments."""
         x, denoiser, streams = self.start_batch(rows, sigmas, start=start, inputs=inputs, fork_noise=fork_noise)
-        return self.run_solver(denoiser, x, streams, sigmas, solver, trajectory=trajectory, report=report)
+        run = partial(self.run_solver, denoiser, x, streams, sigmas, solver, trajectory=trajectory, report=report)
+        if not is_gradient_free(self.model, solver or self.sampler.solver, self.guidance):
+            return run()
+        # Both make a small model's steps quicker.
+        with torch.inference_mode(), expecting(self.model, self._or_own(sigmas)):
+            states = run()
+        return states.clone()
 
     def start_batch(
         self,
@@ -201,7 +212,8 @@ class SamplingJob:
     ) -> Tensor:
         """Carry x down the noise levels. Those and the solver are the job's own, unless they are given."""
         sigmas = self._or_own(sigmas)
-        fractions_done = iter(np.linspace(0, 1, len(sigmas))[1:].tolist())
+        steps = len(sigmas) - 1
+        fractions_done = (step / steps for step in range(1, steps + 1))
 
         def clamped(x: Tensor, sigma: Tensor, **inputs: Tensor) -> Tensor:
             return self.model.codec.clamp(denoiser(x, sigma, **inputs))

@@ -31,11 +31,11 @@ class SeededNoise:
 
     def __init__(self, numbers: Sequence[int], seed: int = 0) -> None:
         self.seed = seed
-        self.generators = [generator_for(seed, number) for number in numbers]
+        self.generators = generators_for(seed, numbers)
 
     def __call__(self, like: Tensor) -> Tensor:
         noise = torch.empty(like.shape, pin_memory=like.is_cuda)
-        rows = list(zip(noise, self.generators, strict=True))
+        rows = list(zip(noise.unbind(), self.generators, strict=True))
         if like.is_cpu or noise[0].numel() < MIN_VALUES_FOR_THREADS:
             _fill(rows)
         else:
@@ -56,18 +56,21 @@ class SeededNoise:
         return subset
 
 
-def generator_for(seed: int, number: int) -> torch.Generator:
-    """Seed 0 has torch's own streams. Any other fills the generator's whole state from a hash.
+def generators_for(seed: int, numbers: Sequence[int]) -> list[torch.Generator]:
+    """Seed 0 has torch's own streams. Any other fills each generator's whole state from a hash.
 
     `manual_seed` reaches only 2^32 streams, among which two jobs of a million samples would share about 230.
     """
-    generator = torch.Generator().manual_seed(number)
-    if seed:
+    if not seed:
+        return [torch.Generator().manual_seed(number) for number in numbers]
+    state = torch.Generator().manual_seed(0).get_state()
+    twister = state.numpy().view(np.uint64)[TWISTER]
+    generators = []
+    for number in numbers:
         words = hashlib.shake_128(f"{seed} {number}".encode()).digest(4 * TWISTER_WORDS)
-        state = generator.get_state()
-        state.numpy().view(np.uint64)[TWISTER] = np.frombuffer(words, "<u4")
-        generator.set_state(state)
-    return generator
+        twister[:] = np.frombuffer(words, "<u4")
+        generators.append(torch.Generator().set_state(state))
+    return generators
 
 
 def _fill(rows: Sequence[tuple[Tensor, torch.Generator]]) -> None:

@@ -48,7 +48,7 @@ def choose_sampler(
 
     base = _base_sampler(model, options)
     leaves_solver_open = not any(options.get(name) for name in ("solver", "sampler", "paper"))
-    if guidance.is_active and base.solver.jumps and leaves_solver_open:
+    if guidance.is_active and (base.solver.jumps or base.solver.takes_long_steps) and leaves_solver_open:
         base = plain_sampler(base)
     calls = calls_within(evals, guidance.passes) if evals else evals
     sampler = _changed(model, base, options, calls)

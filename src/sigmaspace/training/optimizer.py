@@ -72,7 +72,7 @@ class Optimizer(torch.optim.Optimizer):
     def clip(self) -> Tensor:
         """Limit the norm of the gradient, and return what it was."""
         parameters = [parameter for group in self.param_groups for parameter in group["params"]]
-        return nn.utils.clip_grad_norm_(parameters, self.defaults["max_norm"])
+        return nn.utils.clip_grad_norm_(parameters, self.defaults["max_norm"], foreach=parameters[0].is_cpu or None)
 
     @torch.no_grad()
     def update(self, lr_factor: float) -> None:

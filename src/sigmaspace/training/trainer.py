@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from sigmaspace import cluster
-from sigmaspace.devices import channels_last
+from sigmaspace.devices import channels_last, reuse_freed_memory
 from sigmaspace.errors import InputError
 from sigmaspace.maths.batch import Batch
 from sigmaspace.maths.ema import EMA, constants
@@ -62,6 +62,7 @@ class Trainer:
         self.model = model.to(device).train()
         self.plan = plan
         self.device = device
+        reuse_freed_memory()
         channels_last(model)
         hold_statistics(model)
 
@@ -135,7 +136,7 @@ class Trainer:
             return
         self.optimizer.update(lr_factor)
         for average in (*self.averages, *self.extra_averages):
-            average.update()
+            average.update_from(self._parameters)
 
     def read_metrics(self) -> list[Metrics | None]:
         """The metrics of each step since the last call, or None for a skipped step. This waits for the device."""

@@ -1,5 +1,6 @@
 """ODE and SDE solvers, each a rule for one step between noise levels. `sigmaspace.solve` runs any of them."""
 
+from sigmaspace.maths.solvers.adams import Adams
 from sigmaspace.maths.solvers.adaptive import Adaptive
 from sigmaspace.maths.solvers.base import Solver, Step
 from sigmaspace.maths.solvers.exponential import DDIM, DDPM, IPNDM, DPMpp2M, DPMpp3M, UniPC, UniPC3
@@ -12,6 +13,7 @@ __all__ = [
     "DDPM",
     "IPNDM",
     "RK2",
+    "Adams",
     "Adaptive",
     "Churn",
     "DPMpp2M",

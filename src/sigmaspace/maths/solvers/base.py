@@ -73,6 +73,7 @@ class Solver:
         clocked: Whether its result depends on the time parameterisation, `Step.schedule`.
         takes_noise_maps: Whether its steps are elementwise in sigma, so that each value may have its own noise level.
         passes_inputs: Whether it passes further keywords, and so suits only a network that was trained with them.
+        takes_long_steps: Whether a sampler that has it takes too few steps for any other solver.
         jumps: Whether the network then answers with the end of a whole step, and not with a denoiser's output. Such an
             answer cannot be guided.
     """
@@ -84,6 +85,7 @@ class Solver:
     clocked: ClassVar[bool] = True
     takes_noise_maps: ClassVar[bool] = True
     passes_inputs: ClassVar[bool] = False
+    takes_long_steps: ClassVar[bool] = False
     jumps: ClassVar[bool] = False
 
     @property

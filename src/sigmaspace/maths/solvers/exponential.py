@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 
 from sigmaspace.errors import InputError
-from sigmaspace.maths.calculus import quadrature
+from sigmaspace.maths.calculus import lagrange_means, quadrature
+from sigmaspace.maths.shared_levels import remembered
 from sigmaspace.maths.solvers.base import Evaluations, Solver, Step
 from sigmaspace.maths.solvers.runge_kutta import mix
 from sigmaspace.registry import register
@@ -32,18 +33,20 @@ def mean_denoised(history: Sequence[PastEvaluation], sigma: Tensor, sigma_next: 
     The exact solution weights D by sigma^-(1 + eta). With only two evaluations, DPM-Solver++ and UniPC instead take the
     line's value at the midpoint, which is more stable over long steps.
     """
+    if len(history) == 1:
+        return history[0].denoised
+    weights = _history_weights(eta, sigma, sigma_next, *(evaluation.sigma for evaluation in history))
+    return mix(weights, [evaluation.denoised for evaluation in history])
+
+
+@remembered
+def _history_weights(eta: float, sigma: Tensor, sigma_next: Tensor, *earlier: Tensor) -> list[Tensor]:
     h = (sigma / sigma_next).log()
-    knots = [((sigma / evaluation.sigma).log() / h)[..., None] for evaluation in history]
-    node_count = 1 if len(history) <= 2 else 16
+    knots = [(sigma / level).log() / h for level in earlier]
+    node_count = 1 if len(earlier) <= 2 else 16
     nodes, weights = quadrature(node_count, h)
     weights = (weights.log() + (1 + eta) * h[..., None] * nodes).softmax(-1)
-    coefficients = []
-    for index, knot in enumerate(knots):
-        lagrange = weights
-        for other in knots[:index] + knots[index + 1 :]:
-            lagrange = lagrange * (nodes - other) / (knot - other)
-        coefficients.append(lagrange.sum(-1))
-    return mix(torch.stack(coefficients), [evaluation.denoised for evaluation in history])
+    return lagrange_means(knots, nodes, weights)
 
 
 def usable(history: Sequence[PastEvaluation], step: Step) -> Sequence[PastEvaluation]:
@@ -51,20 +54,25 @@ def usable(history: Sequence[PastEvaluation], step: Step) -> Sequence[PastEvalua
 
     Those steps are long in ln(sigma), so polynomial extrapolation would overshoot.
     """
-    if step.sigmas[-1].all():
+    steps_left = step.sigmas.shape[0] - 1 - step.index
+    if steps_left >= len(history) or step.sigmas[-1].all():
         return history
-    steps_left = len(step.sigmas) - 1 - step.index
     return history[:steps_left]
 
 
 def exact_coefficients(step: Step, eta: float) -> tuple[Tensor, Tensor]:
     """The factors on x - D and on z in an `ExactStep`."""
-    ratio = step.sigma_next / step.sigma
+    return _exact_coefficients(eta, step.sigma, step.sigma_next)
+
+
+@remembered
+def _exact_coefficients(eta: float, sigma: Tensor, sigma_next: Tensor) -> tuple[Tensor, Tensor]:
+    ratio = sigma_next / sigma
     if eta > 0 and (ratio > 1).any():
         raise InputError(
             "With eta above 0, the noise levels must decrease. Set eta=0, or use euler-maruyama to run the SDE forward."
         )
-    return ratio ** (1 + eta), step.sigma_next * (-(2 * eta * ratio.log()).expm1()).sqrt()
+    return ratio ** (1 + eta), sigma_next * (-(2 * eta * ratio.log()).expm1()).sqrt()
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ class Tableau(NamedTuple):
 EULER = Tableau(stages=[], weights=[1])
 
 
-def mix(weights: Sequence[float] | Tensor, terms: Sequence[Tensor]) -> Tensor:
+def mix(weights: Sequence[float | Tensor] | Tensor, terms: Sequence[Tensor]) -> Tensor:
     first, *rest = (weight * term for weight, term in zip(weights, terms, strict=True))
     return sum(rest, first)
 

@@ -83,6 +83,14 @@ class ColumnGroup(nn.Module):
         self.bias = nn.Buffer(torch.zeros_like(self.share))
         self.smoother = unsaved_buffer(_smoother(mean, rows * share * is_point, is_gap)) if smooth else None
 
+    def log_joint_and_score(self, x: Tensor, noise_variance: Tensor | float) -> tuple[Tensor, Tensor]:
+        """ln p_k N(x; m_k, v), less a constant, and (x - m_k) / v, for v = s_k^2 + sigma^2 and x [columns, 1, B]."""
+        variance = self.variance + noise_variance
+        offset = x - self.mean
+        score = offset / variance
+        log_peak = torch.add(self.share.log(), variance.log(), alpha=-0.5)
+        return torch.addcmul(log_peak, offset, score, value=-0.5), score
+
     def log_ratio(self, message: Tensor) -> Tensor:
         """What the network's part of F [columns * K, B] adds to each component's log-weight."""
         message = self.smoothed(message.view(*self.share.shape[:2], -1))

@@ -33,6 +33,8 @@ class TableNetwork(nn.Module):
         dropout: The probability of dropping a block's hidden unit in training.
     """
 
+    broadcasts_noise_level = True
+
     def __init__(
         self,
         shape: Sequence[int],
@@ -68,15 +70,18 @@ class TableNetwork(nn.Module):
     ) -> Tensor:
         """Map x [B, C] and c_noise [B] to [B, outputs]. `cells` is for the preconditioning, which puts it in `maps`."""
         embedding = self.embedding(c_noise, label, values)
+        is_shared = not torch.compiler.is_compiling() and len(embedding) == 1 and embedding.dtype == x.dtype
 
         def normalised(h: Tensor, modulation: nn.Module) -> Tensor:
             scale, shift = modulation(embedding).chunk(2, dim=1)
+            if is_shared:  # which takes one pass over h, and not two
+                return functional.layer_norm(h, h.shape[1:], 1 + scale[0], shift[0])
             return torch.addcmul(shift, functional.layer_norm(h, h.shape[1:]), 1 + scale)
 
         # The preconditioning holds the batch along its last axis, and copying to and from that layout is slow.
         if maps is not None and maps.shape[1] == self.maps:
             on_x, on_maps = self.lift.weight.tensor_split([x.shape[1]], dim=1)
-            h = functional.linear(x, on_x, self.lift.bias) + functional.linear(maps.to(x), on_maps)
+            h = torch.addmm(functional.linear(x, on_x, self.lift.bias), maps.to(x), on_maps.T)
         else:
             h = self.lift(concatenated(x, maps, self.maps))
         for modulation, block in zip(self.modulation, self.blocks, strict=False):

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +11,7 @@ from sigmaspace.errors import InputError
 from sigmaspace.maths.batch import Batch
 from sigmaspace.maths.denoiser import Denoiser
 from sigmaspace.maths.preconditioning import Operator
+from sigmaspace.maths.shared_levels import shared
 from sigmaspace.registry import register
 from sigmaspace.tables.model.components import LARGEST_LOGIT, ColumnGroup, Component, unsaved_buffer
 from sigmaspace.tables.model.tilts import ComponentLayout, Tilts
@@ -40,17 +41,20 @@ COMPONENTS_FOR_A_VALUE = 16
 
 
 class CellCondition(NamedTuple):
-    """The condition `cells`, with the columns in the order of their groups.
+    """What follows from the condition `cells` at any noise level, with the columns in the order of their groups.
 
     Attributes:
         state, y: what is known of each cell, and its value if that is given, [C, B].
-        components, is_given: the component of that value among all the columns', and whether it is given, [B, C].
+        tilts: what the given cells add to each group's logits, [columns, K, B].
+        logits: the part of each group's logits that no noisy value changes, which for a given cell is all.
+        embedded: the sum of the given values' embeddings, [width, B], if there are any.
     """
 
     state: Tensor
     y: Tensor
-    components: Tensor
-    is_given: Tensor
+    tilts: Sequence[Tensor | float]
+    logits: list[Tensor]
+    embedded: Tensor | None
 
 
 class CellEvidence(NamedTuple):
@@ -182,31 +186,29 @@ class ColumnPreconditioning(Operator, nn.Module):
         """The `CellEvidence` of each cell alone, by Bayes' rule under its column's mixture."""
         x = x.T[self.order]
         known = self._known(condition.get("cells"))
-        variance = (sigma**2).expand_as(x)
+        # Unless each row has its own, a noise level's terms are computed once for the batch.
+        variance = shared(sigma).square().expand(x.shape[0], -1)
+        if self.is_hidden is not None:
+            x = x.masked_fill(self.is_hidden, 0)
+            variance = variance.masked_fill(self.is_hidden, HIDING_VARIANCE)
         state = torch.zeros_like(x)
         if known is not None:
             state = known.state
             x = torch.where(state == GIVEN, known.y, x)
-            variance = variance * (state != GIVEN)
-        if self.is_hidden is not None:
-            is_unseen = self.is_hidden & (state != GIVEN)
-            x = x.masked_fill(is_unseen, 0)
-            variance = variance.masked_fill(is_unseen, HIDING_VARIANCE)
         logits = []
         means = []
-        by_group = map(self._by_group, (x, variance, state))
-        for group, cells, noise_variance, states, tilt in self._each(*by_group, self._tilts(known)):
-            total_variance = group.variance + noise_variance
-            offset = cells - group.mean
-            score = offset / total_variance
-            # ln p_k - (ln variance + offset^2 / variance) / 2
-            log_joint = torch.add(group.share.log(), torch.addcmul(total_variance.log(), offset, score), alpha=-0.5)
+        by_group = map(self._by_group, (x, variance, (state != GIVEN).to(x)))
+        for index, (group, cells, noise_variance, is_noisy) in enumerate(self._each(*by_group)):
+            log_joint, score = group.log_joint_and_score(cells, noise_variance)
             if known is not None:
-                log_joint = log_joint + tilt * (states != GIVEN)
-                log_joint = log_joint.masked_fill(group.is_gap & (states == PRESENT), -torch.inf)
+                log_joint = torch.addcmul(known.logits[index], is_noisy, log_joint)
             logits.append((log_joint - log_joint.amax(1, keepdim=True)).clamp(min=RULED_OUT))
             means.append(torch.addcmul(group.mean, group.variance, score))
         return CellEvidence(logits, means, x, state, known)
+
+    def prepare(self, cells: Tensor) -> None:
+        """Keep with a batch's `cells` what follows from them, for the steps of one run of a sampler."""
+        vars(cells)["known"] = self._known(cells)
 
     def network_input(self, x: Tensor, skip: Any, sigma: Tensor) -> Tensor:
         """x, and then each cell's state, the square root of its posterior, and the given values' embedding."""
@@ -215,7 +217,8 @@ class ColumnPreconditioning(Operator, nn.Module):
             features = logits.softmax(1).sqrt() - group.share.sqrt()
             parts.append(group.smoothed(features, transposed=True).flatten(0, 1))
         if self.embedding is not None:
-            parts.append(self._embedded(self.embedding, skip))
+            nothing = x.new_zeros(self.embedding.shape[1], x.shape[0])
+            parts.append(nothing if skip.known is None else skip.known.embedded.to(x))
         return torch.cat(parts).T
 
     def output(self, prediction: Tensor, skip: Any, sigma: Tensor) -> Tensor:
@@ -252,7 +255,7 @@ class ColumnPreconditioning(Operator, nn.Module):
         messages = prediction.T[: sum(self.lengths)].contiguous().split(self.lengths)
         return [
             (group.share.log() + tilt + group.log_ratio(message) + group.bias).softmax(1)
-            for group, message, tilt in self._each(messages, self._tilts(self._known(cells)))
+            for group, message, tilt in self._each(messages, cast(CellCondition, self._known(cells)).tilts)
         ]
 
     def counts_of(self, y: Tensor) -> Tensor:
@@ -289,25 +292,31 @@ class ColumnPreconditioning(Operator, nn.Module):
     def _known(self, cells: Tensor | None) -> CellCondition | None:
         if cells is None:
             return None
+        if "known" in vars(cells):
+            return vars(cells)["known"]
         state, y = cells.permute(1, 2, 0)[:, self.order]
-        return CellCondition(state, y, self._components(y), state.T == GIVEN)
+        components = self._components(y)
+        is_given = state.T == GIVEN
+        tilts = self._tilts(components, is_given)
+        logits = []
+        for group, values, states, tilt in self._each(self._by_group(y), self._by_group(state), tilts):
+            of_given, _ = group.log_joint_and_score(values, 0.0)
+            is_ruled_out = group.is_gap & (states == PRESENT)
+            logits.append(torch.where(states == GIVEN, of_given, tilt).masked_fill(is_ruled_out, -torch.inf))
+        return CellCondition(state, y, tilts, logits, self._embedded(components, is_given.to(y)))
 
-    def _tilts(self, known: CellCondition | None) -> Sequence[Tensor | float]:
-        """What the given cells add to each group's logits, [columns, K, B]."""
-        if known is None or self.tilts is None:
+    def _tilts(self, components: Tensor, is_given: Tensor) -> Sequence[Tensor | float]:
+        if self.tilts is None:
             return [0.0] * len(self.groups)
-        tilts = self.tilts(known.components, known.is_given).clamp(-LARGEST_LOGIT, LARGEST_LOGIT)
+        tilts = self.tilts(components, is_given).clamp(-LARGEST_LOGIT, LARGEST_LOGIT).contiguous()
         return [part.unflatten(0, group.share.shape[:2]) for group, part in self._each(tilts.split(self.lengths))]
 
-    def _embedded(self, embedding: Tensor, skip: CellEvidence) -> Tensor:
-        """The sum of the given values' embeddings, [width, B]."""
-        x = skip.x
-        known = skip.known
-        if known is None:
-            return x.new_zeros(embedding.shape[1], x.shape[1])
-        gains = x.new_zeros(x.shape[1], len(embedding))
-        gains.scatter_(1, known.components, EMBEDDING_GAIN * known.is_given.to(x))
-        return (gains @ embedding.to(x)).T.to(x)
+    def _embedded(self, components: Tensor, is_given: Tensor) -> Tensor | None:
+        if self.embedding is None:
+            return None
+        gains = is_given.new_zeros(is_given.shape[0], len(self.embedding))
+        gains.scatter_(1, components, EMBEDDING_GAIN * is_given)
+        return self.embedding.to(gains).T @ gains.T
 
     def _components(self, y: Tensor) -> Tensor:
         """For clean values [C, B], each one's place [B, C] among all the columns' components."""

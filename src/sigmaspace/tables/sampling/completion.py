@@ -2,26 +2,29 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from sigmaspace.devices import send
 from sigmaspace.errors import InputError, notify
-from sigmaspace.maths.solvers import DPMpp3M
+from sigmaspace.maths.solvers import Adams, DPMpp3M
 from sigmaspace.model.base import BaseModel
 from sigmaspace.options.declaration import flag_for
 from sigmaspace.posterior.inpainting import Completion, Inpainting
 from sigmaspace.posterior.job import JobFactory
+from sigmaspace.recipes.default_samplers import plain_sampler
 from sigmaspace.sampling.reporting import Report
 from sigmaspace.tables.columns.comparisons import Range
 from sigmaspace.tables.model.codec import TableCodec, table_codec_of
 from sigmaspace.tables.model.faults import Demands
-from sigmaspace.tables.model.preconditioning import FREE, GIVEN, PRESENT, columns_of
+from sigmaspace.tables.model.preconditioning import FREE, GIVEN, PRESENT, ColumnPreconditioning, columns_of
 from sigmaspace.tables.sampling.ranges import RangedCells
 
 TRIAL_ROWS = 32
+QUICK_STEPS = 8
 NO_SUCH_ROW = (
     "No row was found that keeps the table's rules and is as you ask. Widen --where, or train with --no-rules."
 )
@@ -40,7 +43,8 @@ class Imputation(Completion):
     is_present: Tensor | None = None
 
     @classmethod
-    def of(cls, model: BaseModel, options: Mapping[str, Any], job_for: JobFactory) -> Self:
+    def of(cls, model: BaseModel, options: Mapping[str, Any], job_for: JobFactory, is_quick: bool = False) -> Self:
+        """It `is_quick` where most cells are given, which leaves the rest simple to sample."""
         unused = [flag_for(name) for name in ("method", "step_size") if name in options]
         if unused:
             raise InputError(
@@ -49,7 +53,9 @@ class Imputation(Completion):
         options = {**options, "tuned": False}
         # The prior does not know the cells, and an ODE would never forget that. So by default each step adds noise.
         is_solver_chosen = any(options.get(name) for name in ("solver", "sampler", "paper", "s_churn"))
-        if hasattr(model.sampler.solver, "eta") and not is_solver_chosen:
+        if is_quick and not is_solver_chosen and "eta" not in options and isinstance(model.sampler.solver, Adams):
+            options["sampler"] = model.sampler.changed(solver=Adams(recentres=True), steps=QUICK_STEPS)
+        elif hasattr(plain_sampler(model.sampler).solver, "eta") and not is_solver_chosen:
             options.setdefault("eta", 1.0)
         return cls(job_for(options))
 
@@ -57,14 +63,26 @@ class Imputation(Completion):
         codec = table_codec_of(self.job.model.codec)
         is_present = torch.zeros_like(known) if self.is_present is None else self.is_present
         status = torch.where(known, GIVEN, torch.where(is_present, PRESENT, FREE))
-        inputs = {"cells": torch.stack([status.float(), y], dim=1)}
-        solver = self.job.sampler.solver
-        if self.is_second_pass and not self.job.tuned:
-            solver = DPMpp3M(eta=1.0)
-        states = self.job.final_states(
-            rows, solver=solver, inputs=inputs, fork_noise=self.is_second_pass, report=report
-        )
+        cells = torch.stack([status.float(), y], dim=1)
+        states = y.to(self.job.model.device, copy=True)
+        (incomplete,) = (~known).any(1).nonzero(as_tuple=True)
+        if len(incomplete):
+            states[send(incomplete, states.device)] = self._sampled(rows, cells, incomplete, report)
         return torch.where(is_present, codec.without_gaps(states).cpu(), states.cpu())
+
+    @torch.inference_mode(False)  # in which a reward could have no gradient
+    @torch.no_grad()
+    def _sampled(self, rows: slice, cells: Tensor, subset: Tensor, report: Report) -> Tensor:
+        """The states of the samples that have the indices `subset` among the rows."""
+        job = self.job
+        solver = job.sampler.solver
+        if self.is_second_pass and not job.tuned:
+            solver = Adams(recentres=True) if isinstance(solver, Adams) else DPMpp3M(eta=1.0)
+        x, denoiser, streams = job.start_batch(rows, inputs={"cells": cells}, fork_noise=self.is_second_pass).rows(
+            subset
+        )
+        cast(ColumnPreconditioning, job.model.preconditioning).prepare(denoiser.condition["cells"])
+        return job.run_solver(denoiser, x, streams, solver=solver, report=report)
 
 
 @dataclass(frozen=True)
@@ -142,7 +160,7 @@ def best_completion(
     """A network that was not trained to be told the known cells takes them as a measurement."""
     method: Completion
     if columns_of(model.denoiser):
-        method = Imputation.of(model, options, job_for)
+        method = Imputation.of(model, options, job_for, is_quick=not allows_gaps)
     else:
         method = Inpainting.of(model, options, job_for)
     if isinstance(model.codec, TableCodec):

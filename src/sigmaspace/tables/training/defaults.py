@@ -33,7 +33,8 @@ from sigmaspace.training.trainer import Trainer
 DENSITY = densities.LogNormal(-1.8, 1.3)
 #: A likelihood must go below the width of the narrowest point mass.
 SIGMA_MIN = 5e-5
-SAMPLER_STEPS = 40
+SAMPLER_STEPS = 12
+CONDITIONAL_STEPS = 40
 MAX_LAST_SIGMA = 0.004
 TILT_TERMS = 24
 EMBEDDING_WIDTH = 64
@@ -179,8 +180,10 @@ def _table_design(task: Task) -> Design:
     if not low < last < high:
         last = low
     # The prior is the same whatever the condition, so a conditional model samples with fresh noise, which forgets it.
-    solver = solvers.DPMpp3M(eta=float(bool(task.data.condition_names)))
-    sampler = Sampler(solver, grids.Geometric(), schedules.EDM(), last, high, SAMPLER_STEPS)
+    if task.data.condition_names:
+        sampler = Sampler(solvers.DPMpp3M(eta=1.0), grids.Geometric(), schedules.EDM(), last, high, CONDITIONAL_STEPS)
+    else:
+        sampler = Sampler(solvers.Adams(), grids.LogNormal(), schedules.EDM(), last, high, SAMPLER_STEPS)
     return replace(edm, sampler=sampler, paper_sampler=edm.paper_sampler.inside(last, high))
 
 
