@@ -107,7 +107,7 @@ class Model(BaseModel):
         value is sampled. Other models have nothing to fit. Call it on the model that you will sample, `ema.average`.
 
         Args:
-            held_out: examples that it was not trained on, in any form that `loss` takes. A boost needs 64.
+            held_out: examples that it was not trained on, in any form that `loss` takes. A boost needs 8.
             label, condition: theirs.
         """
         own_loop.calibrate(self, held_out, label, condition)

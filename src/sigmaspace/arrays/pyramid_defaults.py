@@ -13,18 +13,20 @@ from sigmaspace.maths.preconditioning import Preconditioning
 from sigmaspace.maths.scales import size_at
 from sigmaspace.mixture.defaults import MixtureDefaults
 from sigmaspace.mixture.density import MixtureDensity
+from sigmaspace.mixture.noise_levels import log_normal_beside_a_mixture, log_normal_for_photographs
 from sigmaspace.mixture.parts import MixturePreconditioning
 from sigmaspace.mixture.window_loss import WindowDenoising
 from sigmaspace.model.base import BaseModel
 from sigmaspace.networks.pyramid import pyramid_in
 from sigmaspace.networks.sizing import Workload
-from sigmaspace.recipes.design import Design
+from sigmaspace.recipes.design import Design, Overrides, Tailoring
 from sigmaspace.training.defaults import MAX_BATCH, MAX_BATCH_ELEMENTS, NetworkChoice
 from sigmaspace.training.task import Task
 
 #: A pyramid is for pictures of at least so many pixels, with at most so many channels.
 MIN_PIXELS = 400
 MAX_CHANNELS = 4
+COLOURS = 3
 #: A budget with so many FLOPs for each pixel affords a wide U-Net on whole pictures, with its norms and attention.
 FLOPS_PER_PIXEL_FOR_A_UNET = 5e5
 #: A window has as many pixels as the budget gives these FLOPs to, and may always have this many.
@@ -47,11 +49,18 @@ class PyramidDefaults(MixtureDefaults):
     def design(self, task: Task) -> Design:
         design = super().design(task)
         loss = design.objective
-        if type(loss) is not DenoisingLoss or self._scales(task) < 2:
-            return design
         scales = self._scales(task)
+        if type(loss) is not DenoisingLoss or scales < 2:
+            return design
         # Reading a large picture takes as long as training on a window, so it gives several.
         return replace(design, objective=WindowDenoising(loss.density, loss.weight, scales, count=2 ** (scales - 2)))
+
+    def tailoring(self, task: Task, overrides: Overrides) -> Tailoring:
+        tailoring = super().tailoring(task, overrides)
+        is_in_colour = task.codec.format.dtype == "uint8" and task.codec.shape[0] >= COLOURS
+        if is_in_colour and self._scales(task) and tailoring.log_normal is log_normal_beside_a_mixture:
+            return replace(tailoring, log_normal=log_normal_for_photographs)
+        return tailoring
 
     def network(self, task: Task, preconditioning: Preconditioning) -> NetworkChoice:
         scales = self._scales(task)

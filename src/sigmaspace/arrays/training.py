@@ -4,8 +4,9 @@ from dataclasses import replace
 
 from torch import Tensor
 
-from sigmaspace.arrays.pyramid_defaults import PyramidDefaults
+from sigmaspace.arrays.pyramid_defaults import COLOURS, PyramidDefaults
 from sigmaspace.data.codec import Codec
+from sigmaspace.data.dataset import Dataset
 from sigmaspace.maths.bands import Bands
 from sigmaspace.recipes.design import Overrides, Tailoring
 from sigmaspace.training.task import Task
@@ -15,9 +16,13 @@ FINEST_VISIBLE = 0.02
 #: A detail is lost under noise of more than this share of its size.
 NOISE_PER_DETAIL = 1 / 4
 ELEMENTS_FOR_BANDS = 2**20
+HELD_OUT_FOR_A_BOOST = 16
 
 
 class ArrayDefaults(PyramidDefaults):
+    def min_held_out(self, data: Dataset) -> int:
+        return HELD_OUT_FOR_A_BOOST
+
     def tailoring(self, task: Task, overrides: Overrides) -> Tailoring:
         tailoring = super().tailoring(task, overrides)
         if isinstance(task.codec, Codec) and task.codec.format.dtype == "uint8":
@@ -38,8 +43,11 @@ def _finest_visible(codec: Codec, y: Tensor) -> float:
 
 
 def _weakest_band(y: Tensor) -> float:
-    """The least root mean square of any band of frequencies."""
+    """The least root mean square of any band of frequencies. In colour, only the luminance has detail to see."""
     y = y[: max(ELEMENTS_FOR_BANDS // y[0].numel(), 2)]
     bands = Bands.fit(y)
     power = bands.analyse(y).square().mean(0).double()
-    return float((bands.index.bincount(power) / bands.index.bincount()).min().sqrt())
+    band_powers = bands.index.bincount(power) / bands.index.bincount()
+    if y.shape[1] == COLOURS and y.ndim == 4:
+        band_powers = band_powers[bands.index.view(COLOURS, -1)[0]]
+    return float(band_powers.min().sqrt())

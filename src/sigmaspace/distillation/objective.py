@@ -9,7 +9,7 @@ from torch import Tensor
 from sigmaspace.errors import InputError, require_positive
 from sigmaspace.maths import grids, schedules, solvers
 from sigmaspace.maths.batch import Batch
-from sigmaspace.maths.boosting import Boost, boosted, checked_boost
+from sigmaspace.maths.boosting import boosted
 from sigmaspace.maths.capabilities import Capability
 from sigmaspace.maths.denoiser import Denoise
 from sigmaspace.maths.integration import solve
@@ -48,16 +48,16 @@ class Distillation(Objective):
         sigma_max: float | None = None,
         sigma_min: float | None = None,
         teacher_steps: int | None = None,
-        boost: Boost = 1.0,
+        boost: float = 1.0,
     ) -> None:
         super().__init__()
-        require_positive(sigma_max=sigma_max, sigma_min=sigma_min, teacher_steps=teacher_steps)
+        require_positive(sigma_max=sigma_max, sigma_min=sigma_min, teacher_steps=teacher_steps, boost=boost)
         if teacher_steps == 1:
             raise InputError("A teacher of one step has nothing to teach. Raise --teacher-steps.")
         self.sigma_max = sigma_max
         self.sigma_min = sigma_min
         self.teacher_steps = teacher_steps
-        self.boost = checked_boost(boost)
+        self.boost = boost
 
     def completed(self, teacher: Sampler) -> Self:
         """With this sampler's choices for those that were left open."""

@@ -5,24 +5,20 @@ D is the model's denoiser, and M is the mixture's exact one.
 
 import math
 from dataclasses import dataclass, replace
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import torch
-from torch import Tensor
 
 from sigmaspace import cluster
 from sigmaspace.data.conditioners.base import LABEL
-from sigmaspace.data.source import Source, checked
+from sigmaspace.data.source import Source
 from sigmaspace.devices import send
 from sigmaspace.maths.batch import Batch
 from sigmaspace.maths.grids import Geometric
-from sigmaspace.maths.tensors import flat
+from sigmaspace.mixture import boost_fitting
 from sigmaspace.mixture.parts import MixturePreconditioning, MixturePrior
 from sigmaspace.model.base import BaseModel
-from sigmaspace.model.evaluator import Evaluator
 from sigmaspace.recipes.sampler import FEW_STEPS, Sampler, Starts
-from sigmaspace.sampling.conditioning import Conditioning
-from sigmaspace.sampling.job import SamplingJob
 from sigmaspace.training.batches import encoded, for_denoiser
 from sigmaspace.training.hooks import Clock, Hook, State
 from sigmaspace.training.plan import PASSES_PER_STEP
@@ -36,20 +32,18 @@ LOWEST_LEVEL = 0.02
 MIN_FOR_GAINS = 4
 MAX_FOR_GAINS = 64
 ELEMENTS_FOR_GAINS = 2**13
+SHARE_FOR_GAINS = 0.25
 #: Sampling starts this many standard deviations above the mean of the gain, for each unit of ln(steps).
 STDS_PER_LOG_STEPS = 0.72
 #: From this many steps, sampling covers the whole range.
 STEPS_FOR_THE_WHOLE_RANGE = 1000
 LOW_START = 0.1
 
-TRIAL_BOOST = 1.25
-TRIAL_STEPS = 10
-MAX_BOOST = 1.5
-#: Fewer examples than this could not tell one boost from another.
-MIN_FOR_A_BOOST = 64
+#: A boost is fitted to a count of trials within these limits. An example may serve in several, each with other noise.
+MIN_FOR_A_BOOST = 8
 MAX_FOR_A_BOOST = 512
-#: Structure is measured at these multiples of the noise level where the gain is centred.
-STRUCTURE_LEVELS = (0.3, 1.0)
+TRIALS_PER_EXAMPLE = 4
+MAX_ELEMENTS_HELD = 2**24
 #: The number of the first trial sample, which is far from those that people ask for.
 FIRST_SAMPLE = 2**31
 
@@ -81,7 +75,9 @@ def can_be_calibrated(model: BaseModel) -> bool:
 class Calibrate(Hook):
     """Ends a run by giving its result a calibrated sampler."""
 
-    def __init__(self, trainer: Trainer, training: Source, held_out: Source | None) -> None:
+    def __init__(self, trainer: Trainer, training: Source, held_out: Source | None, example_passes: float) -> None:
+        """In training, an example costs as much as `example_passes` evaluations of the model, and their gradient."""
+        self.example_passes = example_passes
         self.trainer = trainer
         self.training = training
         self.held_out = held_out
@@ -94,7 +90,7 @@ class Calibrate(Hook):
             return
         # One process does this alone. A budget in steps gives one result for any count of them.
         batch = len(trainer.share) if plan.minutes else plan.batch
-        passes = plan.calibration_share * PASSES_PER_STEP * (trainer.steps * batch)
+        passes = plan.calibration_share * PASSES_PER_STEP * (trainer.steps * batch) * self.example_passes
         calibrator = Calibrator(trainer.result, plan.precision, passes, is_inherited=plan.is_finetuning)
         found = cluster.on_rank_zero(lambda: calibrator.calibration(self.training, self.held_out, plan.boost))
         self._adopt(Calibration(*found))
@@ -132,7 +128,8 @@ class Calibrator:
     def calibration(self, training: Source, held_out: Source | None, boost: float | None) -> Calibration:
         """A `boost` that is given is kept."""
         starts = self.starts(training, self.model.sampler)
-        return Calibration(starts, boost or self._boost(held_out, replace(self.model.sampler, starts=starts)))
+        _, centre, _ = starts[0]
+        return Calibration(starts, boost or self._boost(held_out, centre))
 
     @torch.no_grad()
     def starts(self, training: Source, sampler: Sampler) -> Starts:
@@ -181,7 +178,7 @@ class Calibrator:
     @property
     def _count_for_gains(self) -> int:
         max_count = max(ELEMENTS_FOR_GAINS // math.prod(self.model.codec.shape), MAX_FOR_GAINS)
-        return int(min(max(self.passes / 2 / LEVELS, MIN_FOR_GAINS), max_count))
+        return int(min(max(SHARE_FOR_GAINS * self.passes / LEVELS, MIN_FOR_GAINS), max_count))
 
     def _gain(self, batch: Batch, sigma: float) -> float:
         """A cautious estimate of g = |M - y|^2 - |D - y|^2 at one noise level.
@@ -190,68 +187,26 @@ class Calibrator:
 
         The second bound holds down a lucky batch, since the two means are equal if D is exact.
         """
-        by_model, by_mixture = self._denoised(batch, sigma)
+        noise = torch.randn(batch.y.shape, generator=torch.Generator().manual_seed(0))
+        x = batch.y + sigma * send(noise, self.model.device)
+        by_model, by_mixture = boost_fitting.denoised_by_both(self.model, self.precision, x, sigma, batch)
         gains = batch.mean((by_mixture - batch.y).square() - (by_model - batch.y).square())
         sure_gain = gains.mean() - 2 * gains.std() / len(gains) ** 0.5
         return float(sure_gain.minimum((by_model - by_mixture).square().mean()).clamp(min=0).nan_to_num(0))
 
-    def _boost(self, held_out: Source | None, sampler: Sampler) -> float:
-        """The largest boost at which samples have no more structure beyond the mixture's than held-out examples do.
-
-        A briefly trained network adds too little. It stays 1 unless the shortfall is over its standard error.
-        """
+    def _boost(self, held_out: Source | None, centre: float) -> float:
         if held_out is None or self._has_vectors:
             return 1.0
-        count = self._count_for_a_boost(held_out)
-        if count < MIN_FOR_A_BOOST:
+        examples = held_out.example_count or MAX_FOR_A_BOOST
+        affordable = (self.passes - LEVELS * self._count_for_gains) / boost_fitting.PASSES
+        count = int(min(affordable, TRIALS_PER_EXAMPLE * examples, MAX_FOR_A_BOOST, self._max_count_held))
+        if min(count, examples) < MIN_FOR_A_BOOST:
             return 1.0
-        raw = checked(held_out.head(count))
-        real = self._encoded(raw)
-        conditioning = Conditioning(self.model, dict(raw.condition))
-        _, centre, _ = sampler.starts[0]
+        return boost_fitting.BoostTrial(self.model, self.precision, self._encoded(held_out.head(count)), centre).boost()
 
-        def structure_at(boost: float) -> Tensor:
-            y = self._samples(len(real.y), conditioning, sampler.changed(steps=TRIAL_STEPS, boost=boost))
-            return self._structure(real._replace(y=y), centre)
-
-        wanted = self._structure(real, centre)
-        plain = structure_at(1.0)
-        shortfall = wanted.mean(0) - plain.mean(0)
-        standard_error = ((wanted.var(0) + plain.var(0)) / len(wanted)).sqrt()
-        if not (shortfall > standard_error).all():
-            return 1.0
-        slope = (structure_at(TRIAL_BOOST).mean(0) - plain.mean(0)) / (TRIAL_BOOST - 1)
-        shortfalls_per_boost = float((slope / shortfall).max())
-        if not shortfalls_per_boost > 0:
-            return 1.0
-        return min(round(1 + 1 / shortfalls_per_boost, 2), MAX_BOOST)
-
-    def _count_for_a_boost(self, held_out: Source) -> int:
-        passes_left = self.passes - LEVELS * self._count_for_gains
-        passes_each = 2 * TRIAL_STEPS + 3 * len(STRUCTURE_LEVELS)
-        return int(min(passes_left / passes_each, held_out.example_count or math.inf, MAX_FOR_A_BOOST))
-
-    def _samples(self, count: int, conditioning: Conditioning, sampler: Sampler) -> Tensor:
-        job = SamplingJob(
-            self.model, count, conditioning, sampler=sampler, first=FIRST_SAMPLE, guidance=1, precision=self.precision
-        )
-        return torch.cat([job.final_states(rows) for rows in job.batches()])
-
-    def _structure(self, batch: Batch, centre: float) -> Tensor:
-        """The root mean square of D - M once noise is added: [examples, noise levels]."""
-        levels = []
-        for factor in STRUCTURE_LEVELS:
-            by_model, by_mixture = self._denoised(batch, factor * centre)
-            levels.append(flat(by_model - by_mixture).square().mean(1).sqrt())
-        return torch.stack(levels, dim=1)
-
-    def _denoised(self, batch: Batch, sigma: float) -> tuple[Tensor, Tensor]:
-        """D and M, of the batch with noise of this level."""
-        noise = torch.randn(batch.y.shape, generator=torch.Generator().manual_seed(0))
-        x = batch.y + sigma * send(noise, self.model.device)
-        model = Evaluator.of(self.model, self.precision)
-        mixture = replace(model, denoiser=cast(MixturePrior, self.model.prior).denoised)
-        return model(x, torch.tensor(sigma), **batch.condition), mixture(x, torch.tensor(sigma), **batch.condition)
+    @property
+    def _max_count_held(self) -> int:
+        return max(MAX_ELEMENTS_HELD // math.prod(self.model.codec.shape), MIN_FOR_A_BOOST)
 
     def _encoded(self, raw: Batch) -> Batch:
         model = self.model

@@ -157,7 +157,8 @@ class MixtureDefaults(Defaults):
 
     def hooks(self, trainer: Trainer, training: Source, held_out: Source | None) -> list[Hook]:
         if trainer.plan.calibrates:
-            return [Calibrate(trainer, training, held_out)]
+            model = trainer.model
+            return [Calibrate(trainer, training, held_out, self.example_cost(model) / model.cost())]
         return []
 
     def calibrate(self, model: BaseModel, held_out: Source, plan: Plan) -> None:

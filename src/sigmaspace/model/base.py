@@ -15,7 +15,7 @@ from sigmaspace.data.conditioners.base import LABEL, Conditioners
 from sigmaspace.devices import CPU, evaluating
 from sigmaspace.errors import InputError
 from sigmaspace.maths import densities
-from sigmaspace.maths.boosting import Boost, boosted
+from sigmaspace.maths.boosting import boosted
 from sigmaspace.maths.capabilities import Capability, Part
 from sigmaspace.maths.coupling import Coupling
 from sigmaspace.maths.denoiser import Condition, Denoise, Denoiser, sigma_range_of
@@ -242,7 +242,7 @@ class BaseModel(nn.Module):
         if reason is not None:
             raise InputError(f"{job} {reason} {remedy}".rstrip())
 
-    def boosted(self, denoiser: Denoise, boost: Boost) -> Denoise:
+    def boosted(self, denoiser: Denoise, boost: float) -> Denoise:
         """A form of its denoiser, such as a compiled one, with the network's correction multiplied by `boost`."""
         return boosted(denoiser, boost)
 

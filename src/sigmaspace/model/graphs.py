@@ -10,7 +10,7 @@ from sigmaspace.devices import nominal_flops
 from sigmaspace.errors import notify
 from sigmaspace.maths.denoiser import Denoise, Denoiser, sigma_range_of
 from sigmaspace.model.base import BaseModel
-from sigmaspace.networks import MLP, DiT, UNet
+from sigmaspace.networks import MLP, DiT, Pyramid, UNet
 
 #: Work of fewer nominal seconds than this is bound by its launches.
 LAUNCH_BOUND_SECONDS = 0.02
@@ -26,7 +26,9 @@ def suits_a_graph(model: BaseModel, precision: str, passes: int) -> bool:
     if model.device.type != "cuda" or not isinstance(denoiser, Denoiser) or denoiser.features:
         return False
     # A user's subclass may do anything, so neither answer is inherited.
-    is_safe_network = type(denoiser.network) in (UNet, DiT, MLP)
+    network = denoiser.network
+    # A pyramid of several scales reads the noise level, to run only the scale that serves it.
+    is_safe_network = type(network) in (UNet, DiT, MLP) or (type(network) is Pyramid and not network.switches)
     is_safe_preconditioning = vars(type(denoiser.preconditioning)).get("is_graph_safe", False)
     if not (is_safe_network and is_safe_preconditioning):
         return False

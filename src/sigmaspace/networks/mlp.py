@@ -19,6 +19,9 @@ from sigmaspace.registry import CONTEXT, register
 
 #: The code of a whole example's noise map would drown its values, and its pattern of gaps would give the example away.
 NOISE_MAP_GAIN = 0.1
+#: Beside a mixture of so few values, this narrow network learns as much in a step as one of twice the width.
+MAX_VALUES_IF_NARROW = 8
+NARROW_WIDTH = 64
 
 
 @register("mlp", context=CONTEXT["network"])
@@ -117,6 +120,9 @@ class MLP(nn.Module):
 @sizing.rule_for("mlp")
 def suggest_mlp(workload: sizing.Workload) -> sizing.NetworkOptions:
     """About four units for each value of an example, if the budget allows."""
-    useful = min(max(4 * math.prod(workload.shape), 128), 1024)
+    size = math.prod(workload.shape)
+    useful = min(max(4 * size, 128), 1024)
+    if workload.is_residual and size <= MAX_VALUES_IF_NARROW:
+        useful = NARROW_WIDTH
     affordable = math.sqrt(workload.flops / 24)  # three blocks cost 24 width^2
     return {"width": sizing.round_width(min(affordable, useful), multiple=32, least=64, most=1024)}

@@ -13,7 +13,7 @@ from sigmaspace.maths.scales import lowpassed, shrinkage_at, size_at, upsampled
 from sigmaspace.maths.tensors import per_example
 from sigmaspace.networks import layers, sizing
 from sigmaspace.networks.embedding import EDM_NOISE_SPAN, Embedding, concatenated, noise_map_code, split_noise_map
-from sigmaspace.networks.patches import from_patches, padded, to_patches
+from sigmaspace.networks.patches import count_patches, from_patches, padded, to_patches
 from sigmaspace.registry import register
 
 EMBEDDING = 64
@@ -21,8 +21,11 @@ EMBEDDING = 64
 SMOOTHING = 8
 #: With no normalisation, the first weights must be large enough to reach the bend in the activation.
 INITIAL_GAIN = 2.5
-#: A suggested network has levels down to a grid of at most this many positions.
-MAX_COARSEST_POSITIONS = 64
+#: A suggested network has levels down to a grid of at most this many positions, for each size of patch.
+MAX_COARSEST_POSITIONS = {1: 64, 2: 25}
+#: Patches of 2 have more weights for the same work, and learn more slowly. They pay from this width.
+MIN_WIDTH_FOR_PATCHES = 40
+NARROW_WIDTH = 16
 
 
 @register("pyramid", context=["shape", "classes", "noise_span", "maps", "values"])
@@ -211,9 +214,15 @@ def suggest_pyramid(workload: sizing.Workload) -> sizing.NetworkOptions:
     size = workload.shape[1:]
     if len(size) != 2:
         return {}
-    levels = 2
-    while math.prod(size_at(size, levels - 1)) > MAX_COARSEST_POSITIONS:
-        levels += 1
-    options: sizing.NetworkOptions = {"multipliers": [1, 2, 2, 3, 3, 4, 4, 4, 4, 4][:levels]}
+    options: sizing.NetworkOptions = {"patch": 2, "multipliers": [1] * _levels(size, patch=2)}
     width = sizing.affordable_width(Pyramid, workload, options)
-    return {"width": sizing.round_width(width, multiple=8, least=16, most=256), **options}
+    if width < MIN_WIDTH_FOR_PATCHES:
+        return {"width": NARROW_WIDTH, "patch": 1, "multipliers": [1] + [2] * (_levels(size, patch=1) - 1)}
+    return {"width": sizing.round_width(width, multiple=16, least=48, most=256), **options}
+
+
+def _levels(size: Sequence[int], patch: int) -> int:
+    levels = 2
+    while count_patches(size, patch * 2 ** (levels - 1)) > MAX_COARSEST_POSITIONS[patch]:
+        levels += 1
+    return levels

@@ -125,8 +125,17 @@ def _task(data: TrainingData, codec: BaseCodec, options: TrainOptions, device: t
 def _holdout(data: TrainingData, options: TrainOptions) -> Holdout:
     if "holdout" in options:
         return Holdout(options["holdout"], max_count=None)
-    overfits = data.modality.defaults().overfits(data.dataset)
-    return HOLDOUT_IF_OVERFITTING if overfits else HOLDOUT
+    defaults = data.modality.defaults()
+    if defaults.overfits(data.dataset):
+        return HOLDOUT_IF_OVERFITTING
+    count = data.source.example_count
+    if count is None:
+        return HOLDOUT
+    wanted = defaults.min_held_out(data.dataset)
+    fraction = math.ceil(100 * wanted / count) / 100
+    if HOLDOUT.fraction < fraction <= HOLDOUT_IF_OVERFITTING.fraction:
+        return HOLDOUT._replace(fraction=fraction)
+    return HOLDOUT
 
 
 def _plan(model: BaseModel, data: TrainingData, task: Task, options: TrainOptions, sized_parts: dict[str, str]) -> Plan:

@@ -11,7 +11,6 @@ from torch import Tensor
 
 from sigmaspace.errors import InputError, require_at_most, require_positive
 from sigmaspace.maths import grids
-from sigmaspace.maths.boosting import Boost, boost_in_words, checked_boost
 from sigmaspace.maths.integration import evaluation_levels
 from sigmaspace.maths.schedules import Schedule
 from sigmaspace.maths.solvers import Churn, Solver
@@ -37,8 +36,7 @@ class Sampler:
         clamp: whether each x0 estimate is clamped to the data's bounds, where it has any.
         starts: narrower ranges for smaller budgets, as rows of (steps, first sigma, last sigma), which are
             interpolated in their logarithms. More steps than the last row's take the whole range.
-        boost: a factor on the network's correction to a closed-form denoiser M, so that D = M + boost (D - M). It may
-            depend on the noise level, as rows of (sigma, factor), which are interpolated in ln(sigma).
+        boost: a factor on the network's correction to a closed-form denoiser M, so that D = M + boost (D - M).
     """
 
     kind = "sampler"
@@ -50,11 +48,11 @@ class Sampler:
     steps: int
     clamp: bool = False
     starts: Starts = ()
-    boost: Boost = 1.0
+    boost: float = 1.0
 
     def __post_init__(self) -> None:
         create_named_fields(self)
-        object.__setattr__(self, "boost", checked_boost(self.boost))
+        require_positive(boost=self.boost)
         rows = tuple(map(tuple, self.starts))
         if not all(map(_is_valid_start, rows)) or any(fewer[0] >= more[0] for fewer, more in pairwise(rows)):
             raise InputError(
@@ -111,7 +109,7 @@ class Sampler:
         sigma_max: float | None = None,
         clamp: bool | None = None,
         eta: float | None = None,
-        boost: Boost | None = None,
+        boost: float | None = None,
         **churn: float | None,
     ) -> Self:
         """This sampler with some choices replaced, and the rest kept. The options are `Model.sample`'s."""
@@ -201,7 +199,7 @@ class Sampler:
         if self.clamp:
             phrases.append("clamped")
         if self.boost != 1:
-            phrases.append(f"boost {boost_in_words(self.boost)}")
+            phrases.append(f"boost {self.boost:g}")
         return ", ".join(phrases)
 
     def _steps_in_words(self) -> str:

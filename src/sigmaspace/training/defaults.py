@@ -82,6 +82,10 @@ class Defaults:
         """Whether the data is soon learnt by heart, so that more is held out and the best weights are kept."""
         return data.windows is not None
 
+    def min_held_out(self, data: Dataset) -> int:
+        """How many examples to hold out at least, if they are no more than a tenth of the data."""
+        return 0
+
     # A new model
 
     def conditioner(self, data: Dataset) -> Learned | None:

@@ -21,8 +21,8 @@ LOG_SECONDS = 5
 #: A run validates this many times, if so many seconds lie between them.
 VALIDATIONS = 16
 VALIDATION_SECONDS = 6
-#: After a validation, training goes on for at least this many times as long as it took.
-VALIDATION_SPACING = 10
+#: Before each validation, training goes on for at least this many times as long as one takes.
+VALIDATION_SPACING = 25
 MAX_SKIPS_IN_A_ROW = 20
 
 
@@ -79,7 +79,7 @@ class Loop:
         self.first_progress = self.previous_progress = self.plan.progress(trainer.steps, earlier_seconds)
         # Even a budget that setting up has used takes one step.
         self.progress = min(self.plan.progress(trainer.steps, self.now.seconds), max(self.first_progress, 0.99))
-        self.next_validation = self.now.seconds + VALIDATION_SECONDS
+        self.next_validation = self.now.seconds + VALIDATION_SPACING * self.monitor.checkup.seconds + VALIDATION_SECONDS
         self.monitor.start(self.now.seconds)
         self.clock.stop.deferred = True
         # Only a budget in minutes lets a timing choose cuDNN's kernels.

@@ -1,5 +1,6 @@
 """What a run shows of itself: rows of metrics, validation losses and previews."""
 
+from dataclasses import replace
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 from sigmaspace import cluster
 from sigmaspace.data.source import Source
 from sigmaspace.errors import require_extra
+from sigmaspace.training.checkups import Checkup
 from sigmaspace.training.previews import Preview, Previewer
 from sigmaspace.training.run_folder import RunFolder
 from sigmaspace.training.trainer import Metrics, Trainer
@@ -33,8 +35,10 @@ class Monitor:
         seconds_waited: how long those steps waited for their batches.
     """
 
-    def __init__(self, trainer: Trainer, training: Source, held_out: Source | None) -> None:
+    def __init__(self, trainer: Trainer, training: Source, held_out: Source | None, preview_count: int = 0) -> None:
         self.trainer = trainer
+        checkup = cluster.on_rank_zero(lambda: Checkup.of(trainer.model, trainer.plan, trainer.device, preview_count))
+        self.checkup = Checkup(*checkup)
         self.training = training
         self.held_out = held_out
         self.unlogged: list[Metrics | None] = []
@@ -52,8 +56,9 @@ class Monitor:
         """Every rank takes a share of this work, so that none waits for another to do it all."""
         if self.held_out is None:
             return Validation()
-        held_out_loss = float(validation_losses(self.trainer, self.held_out, progress).mean())
-        seen_loss = float(validation_losses(self.trainer, self.training, progress).mean())
+        count = self.checkup.validated
+        held_out_loss = float(validation_losses(self.trainer, self.held_out, progress, count).mean())
+        seen_loss = float(validation_losses(self.trainer, self.training, progress, count).mean())
         return Validation(held_out_loss, seen_loss)
 
     def log(self, seconds: float, validation: Validation | None) -> Metrics:
@@ -96,9 +101,9 @@ class RunMonitor(Monitor):
     def __init__(
         self, trainer: Trainer, training: Source, held_out: Source | None, run: RunFolder, previewer: Previewer
     ) -> None:
-        super().__init__(trainer, training, held_out)
+        super().__init__(trainer, training, held_out, previewer.count)
         self.run = run
-        self.previewer = previewer
+        self.previewer = replace(previewer, count=self.checkup.previewed)
         self.tensorboard: Any = None
 
     def start(self, seconds: float) -> None:

@@ -26,12 +26,16 @@ MAX_VALIDATED = 2048
 DRAWS_TO_CHOOSE_BY = 4
 
 
+def validated_count(model: BaseModel) -> int:
+    return min(max(VALIDATION_ELEMENTS // math.prod(model.codec.shape), MIN_VALIDATED), MAX_VALIDATED)
+
+
 @torch.no_grad()
-def validation_losses(trainer: Trainer, source: Source, progress: float) -> Tensor:
+def validation_losses(trainer: Trainer, source: Source, progress: float, count: int | None = None) -> Tensor:
     """The loss of each of the source's first examples, [N]. Every rank must call this, and computes a share."""
     model = trainer.ema.average
     copy_buffers_from_rank_zero(model)
-    count = min(max(VALIDATION_ELEMENTS // math.prod(model.codec.shape), MIN_VALIDATED), MAX_VALIDATED)
+    count = count or validated_count(model)
     repeats = 1
     if trainer.plan.keeps_best and source.example_count is not None:
         draws = DRAWS_TO_CHOOSE_BY * count
