@@ -42,9 +42,10 @@ reference: $(VENV)/.installed-dev
 bench: .venv-bench/.installed $(if $(TABLES),build/peers/.installed)
 	.venv-bench/bin/python -m bench $(PARTS)
 
-# It needs no peers and no downloads.
+# It needs no downloads. PICTURES, a zip or a folder, adds a race with diffusers. PARTS=gpu-race runs only that.
 bench-gpu: $(VENV)/.installed
-	$(BIN)/python -m bench gpu
+	$(if $(PICTURES),$(BIN)/python -c 'import diffusers' || $(INSTALL) '.[diffusers]')
+	$(BIN)/python -m bench $(or $(PARTS),gpu $(if $(PICTURES),gpu-race))
 
 .venv-bench/.installed: pyproject.toml constraints.txt bench/requirements.txt
 	$(PYTHON) -m venv .venv-bench

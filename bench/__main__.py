@@ -9,6 +9,7 @@ PARTS = {
     "evaluations": "bench.evaluations:measure",
     "training": "bench.training:beside_diffusers",
     "colour": "bench.training:in_colour",
+    "flowers": "bench.training:on_flowers",
     "distilling": "bench.training:distilling",
     "defaults": "bench.training:defaults",
     "recipes": "bench.training:recipes",
@@ -20,6 +21,7 @@ PARTS = {
     "flows": "bench.flows:measure",
     "inference": "bench.inference:measure",
     "densities": "bench.library:densities",
+    "overhead": "bench.overhead:measure",
     "scaling": "bench.scaling:measure",
     "scoring": "bench.scaling:scoring",
     "tables": "bench.tables:measure",
@@ -43,6 +45,7 @@ PARTS = {
     "activations": "bench.activations:measure",
     "exporting": "bench.exporting:measure",
     "gpu": "bench.gpu:measure",
+    "gpu-race": "bench.gpu_race:measure",
 }
 
 parser = argparse.ArgumentParser("bench", description="Measure sigmaspace beside its peers.")

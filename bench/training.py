@@ -40,7 +40,7 @@ def race(name: str, images: np.ndarray, test: np.ndarray) -> list[Row]:
     judge, rows, lines, shown = Judge(test, COUNT), [], {"sigmaspace": {}, "diffusers": {}}, []
     for program, seconds in [(program, seconds) for seconds in (30, 300) for program in lines]:
         if program == "diffusers":
-            samples, seen = peer.train_and_sample(images, seconds, COUNT, EVALS)
+            samples, seen = peer.Peer(peer.FOR_SMALL_PICTURES, DEVICE).train_and_sample(images, seconds, COUNT, EVALS)
         else:
             model, seen = trained(f"{name}-{seconds}", images, seconds)
             samples = model.sample(COUNT, evals=EVALS, seed=0)
@@ -60,6 +60,26 @@ def beside_diffusers() -> list[Row]:
 
 def in_colour() -> list[Row]:
     return race("colour", *data.crops())
+
+
+def on_flowers(count: int = 400) -> list[Row]:
+    """The picture has each model's first samples, and no real photograph, since those are their photographers'."""
+    photographs = data.flowers()
+    if photographs is None:
+        return []
+    images, test = photographs
+    judge = Judge(test, len(test))
+    rows = []
+    shown = []
+    for seconds in (60, 300):
+        model, _ = trained(f"flowers-{seconds}", images, seconds, flip=True)
+        ours = model.sample(count, evals=EVALS, seed=0)
+        theirs, _ = peer.Peer(peer.FOR_PHOTOGRAPHS, DEVICE, flip=True).train_and_sample(images, seconds, count, EVALS)
+        for program, samples in {"sigmaspace": ours, "diffusers": theirs}.items():
+            rows.append({"Trained by": f"{program}, {seconds} s", **judge(samples)})
+            shown.append(samples[:8])
+    contact_sheet(torch.cat(shown).numpy(), 8).save(PICTURES / "trained-flowers.jpg", quality=92, subsampling=0)
+    return [*rows, {"Trained by": "real training images", **judge(torch.tensor(images[:count]))}]
 
 
 def distilling(seconds: float = 300) -> list[Row]:
@@ -83,8 +103,7 @@ def defaults(seconds: float = 60, count: int = 500) -> list[Row]:
     models = {"the defaults": train("crops")[0]}
     chosen = RunFolder(SCRATCH / "crops").read_record()
     rate = chosen.settings["lr"]
-    width = chosen.model["network"]["options"]["width"]
-    changes = {"preconditioning": "edm", "lr": 2 * rate, "net": f"unet:width={2 * width},patch=2", "optimizer": "adam"}
+    changes = {"preconditioning": "edm", "lr": 2 * rate, "net": "unet", "optimizer": "adam"}
     models |= {f"`--{flag} {value}`": train(f"crops-{flag}", **{flag: value})[0] for flag, value in changes.items()}
     samples = {f"sigmaspace, {name}": model.sample(count, evals=EVALS, seed=0) for name, model in models.items()}
     samples["real training images"] = torch.tensor(images[:count])

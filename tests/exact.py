@@ -13,7 +13,7 @@ ORACLE = ss.GaussianMixture([[MEAN]], STD)
 MIXTURE = ss.GaussianMixture([[-0.6, 0.2], [0.5, -0.3], [0.1, 0.7]], [0.3, 0.4, 0.25], [0.3, 0.5, 0.2])
 SCHEDULES = ["edm", "vp", "sub-vp", "cosine", "ve", "flow", "iddpm"]
 PREDICTIONS = ["edm", "x0", "epsilon", "score", "scaled-score", "v", "flow", "flow-to-data"]
-DETERMINISTIC = ["euler", "heun", "rk2", "ddim", "dpmpp-2m", "dpmpp-3m", "unipc", "unipc-3", "ipndm"]
+DETERMINISTIC = ["euler", "heun", "rk2", "ddim", "dpmpp-2m", "dpmpp-3m", "unipc", "unipc-3", "ipndm", "adams"]
 STOCHASTIC = ["ddpm", "ddim:eta=0.5", "dpmpp-2m:eta=1", "dpmpp-3m:eta=1", "euler-maruyama", "churn"]
 
 

@@ -33,3 +33,10 @@ def save_ddpm(folder):
         unet = diffusers.UNet2DModel(6, 1, 1, layers_per_block=1, norm_num_groups=2, add_attention=False, **blocks)
     # With gentle betas, an untrained network's samples stay within the range of a pixel.
     diffusers.DDPMPipeline(unet, diffusers.DDPMScheduler(100, beta_end=0.005)).save_pretrained(folder)
+
+
+def shaken(network, amount=0.1):
+    """The network in eval mode, with noise on its weights, so that no layer is still zero."""
+    for index, parameter in enumerate(network.parameters()):
+        parameter.data += amount * torch.randn(parameter.shape, generator=torch.Generator().manual_seed(index))
+    return network.eval()

@@ -52,7 +52,7 @@ def test_guidance_in_an_interval(solver, conditional, device):
     def sample(model, **options):
         return model.sample(2, label="dark", condition=TABLE[:2, :2], solver=solver, steps=4, **FLOAT32, **options)
 
-    ours, theirs = on_both(conditional, device, lambda model: sample(model, guidance=4, interval=(0.1, 5)))
+    ours, theirs = on_both(conditional, device, lambda model: sample(model, guidance=4, interval=(0.01, 5)))
     assert_close(ours, theirs, rtol=1e-3, atol=1e-3)
     assert (ours - sample(ss.load(conditional, device="cpu"))).abs().max() > 0.02
 

@@ -215,3 +215,14 @@ def test_zero_steps_are_refused():
 def test_unipc_can_follow_the_budget(steps, solver):
     x, sigmas = 80 * normal(4, 2), ss.grids.Budget()(steps)
     assert torch.equal(ss.solve(MIXTURE, x, sigmas, "unipc-auto"), ss.solve(MIXTURE, x, sigmas, solver))
+
+
+@pytest.mark.parametrize("mean", [0.0, 1.2])
+def test_adams_crosses_any_noise_in_one_step_for_a_gaussian_once_it_is_recentred(mean):
+    def denoiser(x, sigma):
+        return mean + (x - mean) * (0.25 / (0.25 + sigma[:, None] ** 2))
+
+    noise = normal(50, 1)
+    sigmas = [50, 0.1] if mean == 0 else ss.grids.LogNormal()(12, 0.1, 50)[:-1]
+    end = ss.solve(denoiser, noise * math.hypot(50, 0.5), sigmas, "adams:recentres=true")
+    assert_close(end, mean + noise * math.hypot(0.1, 0.5), rtol=0, atol=1e-9 if mean == 0 else 3e-3)

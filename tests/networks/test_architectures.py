@@ -3,6 +3,7 @@
 import pytest
 import torch
 from exact import seeded
+from tiny import shaken
 from torch.testing import assert_close
 
 import sigmaspace as ss
@@ -10,12 +11,6 @@ from sigmaspace.registry import create
 
 NETWORKS = ["unet:width=16", "unet:width=16,magnitude_preserving=true,attention=1", "dit:width=32", "mlp:width=32"]
 SHAPES = [(2, 13), (1, 17, 23), (3, 20, 50), (2, 5, 6, 7)]
-
-
-def shaken(network):
-    for index, parameter in enumerate(network.parameters()):
-        parameter.data += 0.1 * torch.randn(parameter.shape, generator=seeded(index))
-    return network.eval()
 
 
 @pytest.mark.parametrize("name", NETWORKS)

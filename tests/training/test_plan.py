@@ -23,7 +23,7 @@ def test_progress_in_steps_ignores_the_time(plan):
     assert plan.progress(steps=50, seconds=1e9) == 0.25
 
 
-@pytest.mark.parametrize(("minutes", "calibrates", "seconds"), [(1, False, 60), (1, True, 58.2), (60, True, 3580)])
+@pytest.mark.parametrize(("minutes", "calibrates", "seconds"), [(1, False, 60), (1, True, 57), (60, True, 3580)])
 def test_a_budget_in_minutes_leaves_time_for_calibration(plan, minutes, calibrates, seconds):
     timed = replace(plan, steps=None, minutes=minutes, calibrates=calibrates)
     assert timed.progress(steps=1, seconds=seconds) == pytest.approx(1)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from statistics import fmean
 from typing import cast
 
 import torch
@@ -10,14 +11,15 @@ from sigmaspace import registry
 from sigmaspace.data.conditioners.base import LABEL
 from sigmaspace.maths.objectives import DenoisingLoss
 from sigmaspace.maths.preconditioning import Preconditioning
-from sigmaspace.maths.scales import size_at
 from sigmaspace.mixture.defaults import MixtureDefaults
 from sigmaspace.mixture.density import MixtureDensity
 from sigmaspace.mixture.noise_levels import log_normal_beside_a_mixture, log_normal_for_photographs
 from sigmaspace.mixture.parts import MixturePreconditioning
 from sigmaspace.mixture.window_loss import WindowDenoising
 from sigmaspace.model.base import BaseModel
+from sigmaspace.networks import sizing
 from sigmaspace.networks.pyramid import pyramid_in
+from sigmaspace.networks.scales import size_at
 from sigmaspace.networks.sizing import Workload
 from sigmaspace.recipes.design import Design, Overrides, Tailoring
 from sigmaspace.training.defaults import MAX_BATCH, MAX_BATCH_ELEMENTS, NetworkChoice
@@ -26,7 +28,6 @@ from sigmaspace.training.task import Task
 #: A pyramid is for pictures of at least so many pixels, with at most so many channels.
 MIN_PIXELS = 400
 MAX_CHANNELS = 4
-COLOURS = 3
 #: A budget with so many FLOPs for each pixel affords a wide U-Net on whole pictures, with its norms and attention.
 FLOPS_PER_PIXEL_FOR_A_UNET = 5e5
 #: A window has as many pixels as the budget gives these FLOPs to, and may always have this many.
@@ -57,8 +58,11 @@ class PyramidDefaults(MixtureDefaults):
 
     def tailoring(self, task: Task, overrides: Overrides) -> Tailoring:
         tailoring = super().tailoring(task, overrides)
-        is_in_colour = task.codec.format.dtype == "uint8" and task.codec.shape[0] >= COLOURS
-        if is_in_colour and self._scales(task) and tailoring.log_normal is log_normal_beside_a_mixture:
+        if (
+            task.codec.format.dtype == "uint8"
+            and self._scales(task)
+            and tailoring.log_normal is log_normal_beside_a_mixture
+        ):
             return replace(tailoring, log_normal=log_normal_for_photographs)
         return tailoring
 
@@ -79,6 +83,16 @@ class PyramidDefaults(MixtureDefaults):
         if pyramid and isinstance(model.objective, WindowDenoising):
             return model.objective.count * pyramid.window_cost()
         return super().example_cost(model)
+
+    def evaluation_cost(self, model: BaseModel) -> float:
+        """A pyramid's mean over its scales."""
+        pyramid = pyramid_in(model.denoiser)
+        if not pyramid or not pyramid.switches:
+            return super().evaluation_cost(model)
+        sigmas = [0.99 * sigma for sigma in pyramid.switches] + [2 * pyramid.switches[-1]]
+        return fmean(
+            sizing.cost(model.denoiser, model.codec.shape, sigma, **model.null_condition(1)) for sigma in sigmas
+        )
 
     def batch_size(self, model: BaseModel, task: Task, examples: float, cost: float) -> int:
         pyramid = pyramid_in(model.denoiser)

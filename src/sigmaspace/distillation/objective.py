@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Self
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from sigmaspace.errors import InputError, require_positive
 from sigmaspace.maths import grids, schedules, solvers
@@ -16,6 +16,7 @@ from sigmaspace.maths.integration import solve
 from sigmaspace.maths.objectives import Draws, Objective, TrainingState
 from sigmaspace.maths.priors import Prior
 from sigmaspace.maths.tensors import flat, per_example
+from sigmaspace.networks.pyramid import pyramid_in
 from sigmaspace.recipes.sampler import Sampler
 from sigmaspace.registry import register
 
@@ -64,6 +65,13 @@ class Distillation(Objective):
         sigma_max = self.sigma_max or teacher.sigma_max
         sigma_min = self.sigma_min or min(teacher.sigma_min, sigma_max / 4)
         return type(self)(sigma_max, sigma_min, self.teacher_steps or teacher.steps, teacher.boost)
+
+    def as_teacher(self, denoiser: nn.Module) -> nn.Module:
+        """Only the student runs every scale of a pyramid."""
+        pyramid = pyramid_in(denoiser)
+        if pyramid:
+            pyramid.set_cascade(False)
+        return denoiser
 
     def refusal(self, capability: Capability) -> str | None:
         if capability != "denoising":

@@ -15,6 +15,7 @@ from sigmaspace.mixture import budget
 from sigmaspace.mixture.calibration import FIRST_SAMPLE, Calibrator, can_be_calibrated
 from sigmaspace.mixture.parts import MixturePrior
 from sigmaspace.model.base import BaseModel
+from sigmaspace.networks.pyramid import pyramid_in
 from sigmaspace.recipes.sampler import Sampler
 from sigmaspace.sampling.conditioning import Conditioning
 from sigmaspace.sampling.job import SamplingJob
@@ -60,6 +61,9 @@ def prepare(model: BaseModel, objective: Distillation, task: Task, is_coupled: b
     model.objective = objective
     model.saved_sampler = objective.sampler
     model.saved_paper_sampler = None
+    pyramid = pyramid_in(model.denoiser)
+    if pyramid and pyramid.switches:
+        pyramid.set_cascade(True)
 
 
 def _teacher_steps(passes: float) -> int:

@@ -105,6 +105,10 @@ class Objective(Part, nn.Module):
         """
         return Draws.like(y, generator)
 
+    def as_teacher(self, denoiser: nn.Module) -> nn.Module:
+        """The `state.teacher`, from a copy of the denoiser that the run starts with. By default that is the copy."""
+        return denoiser
+
     def extra_inputs(self, shape: Sequence[int]) -> Mapping[str, int]:
         """The width of the `extra_values` or `extra_maps` that it passes the denoiser, for examples of this shape.
 

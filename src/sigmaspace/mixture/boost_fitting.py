@@ -1,7 +1,7 @@
 """Fitting the boost, so that sampling keeps as much structure as real examples have.
 
-D is the model's denoiser, and M is the mixture's exact one. The structure of a noisy example is the log of the root
-mean square of D - M, which is how much the network finds in it that the mixture cannot.
+D is the model's denoiser, and M is the mixture's exact one. The structure of an example is the log of the root mean
+square of D - M once noise is added, which is how much the network finds in it that the mixture cannot.
 """
 
 from dataclasses import dataclass, replace
@@ -20,10 +20,12 @@ from sigmaspace.mixture.parts import MixturePrior
 from sigmaspace.model.base import BaseModel
 from sigmaspace.model.evaluator import Evaluator
 
-#: The trial runs between these multiples of the noise level at which the network gains most, in so many steps.
-HIGH = 1.5
-LOW = 0.3
-STEPS = 4
+#: As multiples of the noise level at which the network gains most: the first and the last level of the sampler, and
+#: the one at which structure is measured.
+FIRST = 4.0
+LAST = 0.15
+MEASURED = 0.7
+STEPS = 7
 ETA = 0.5
 TRIAL_BOOST = 1.3
 MAX_BOOST = 1.4
@@ -37,7 +39,7 @@ MIN_CORRECTION = 0.1
 
 @dataclass(frozen=True)
 class BoostTrial:
-    """Held-out examples take on noise, and the sampler takes most of it off again. They should lose no structure.
+    """Held-out examples take on noise, and the sampler takes it off again. They should lose no structure.
 
     Each example is compared with itself, so a few dozen are enough, however much they differ from each other.
 
@@ -54,41 +56,41 @@ class BoostTrial:
     def boost(self) -> float:
         """The boost with which nothing is lost, by the line through two trials. A briefly trained network needs one."""
         y = self.batch.y
-        low, high = self._ends
-        kept_noise, added_noise = send(torch.randn(2, *y.shape, generator=torch.Generator().manual_seed(0)), y.device)
-        real = y + low * kept_noise
-        start = real + (high**2 - low**2) ** 0.5 * added_noise
-
-        by_model, by_mixture = denoised_by_both(self.model, self.precision, real, low, self.batch)
+        by_model, by_mixture = self._denoised(y)
         if not (by_model - by_mixture).norm() > MIN_CORRECTION * (by_mixture - y).norm():
             return 1.0
-        plain = self._structure_from(start, 1.0)
+        plain = self._structure(self._resampled(1.0))
         shortfalls = rms(by_model - by_mixture).log() - plain
         if not shortfalls.mean() > STANDARD_ERRORS * shortfalls.std() / len(y) ** 0.5:
             return 1.0
-        slope = float((self._structure_from(start, TRIAL_BOOST) - plain).mean()) / (TRIAL_BOOST - 1)
+        slope = float((self._structure(self._resampled(TRIAL_BOOST)) - plain).mean()) / (TRIAL_BOOST - 1)
         if not slope > 0:
             return 1.0
         return min(round(1 + float(shortfalls.mean()) / slope, 2), MAX_BOOST)
 
-    @property
-    def _ends(self) -> tuple[float, float]:
-        high = min(HIGH * self.centre, self.model.sampler.sigma_max)
-        return LOW / HIGH * high, high
-
-    def _structure_from(self, start: Tensor, boost: float) -> Tensor:
-        """That of each example, once the sampler has taken it from the high noise level to the low one."""
+    def _resampled(self, boost: float) -> Tensor:
         model = self.model
         evaluator = Evaluator.of(model, self.precision, denoiser=model.boosted(model.denoiser, boost))
 
         def denoise(x: Tensor, sigma: Tensor) -> Tensor:
             return model.codec.clamp(evaluator(x, sigma, **self.batch.condition))
 
-        low, high = self._ends
-        sigmas = Geometric()(STEPS + 1, low, high)[:-1]
-        x = solve(denoise, start, sigmas, DPMpp2M(ETA), noise=torch.Generator().manual_seed(1), host_sigma=True)
-        by_model, by_mixture = denoised_by_both(model, self.precision, x, low, self.batch)
+        first = min(FIRST * self.centre, model.sampler.sigma_max)
+        sigmas = Geometric()(STEPS, LAST * self.centre, first)
+        start = self.batch.y + first * self._noise(seed=1)
+        return solve(denoise, start, sigmas, DPMpp2M(ETA), noise=torch.Generator().manual_seed(2), host_sigma=True)
+
+    def _structure(self, y: Tensor) -> Tensor:
+        by_model, by_mixture = self._denoised(y)
         return rms(by_model - by_mixture).log()
+
+    def _denoised(self, y: Tensor) -> tuple[Tensor, Tensor]:
+        sigma = MEASURED * self.centre
+        return denoised_by_both(self.model, self.precision, y + sigma * self._noise(seed=0), sigma, self.batch)
+
+    def _noise(self, seed: int) -> Tensor:
+        y = self.batch.y
+        return send(torch.randn(y.shape, generator=torch.Generator().manual_seed(seed)), y.device)
 
 
 def denoised_by_both(model: BaseModel, precision: str, x: Tensor, sigma: float, batch: Batch) -> tuple[Tensor, Tensor]:

@@ -4,10 +4,12 @@ D is the model's denoiser, and M is the mixture's exact one.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
 from sigmaspace import cluster
 from sigmaspace.data.conditioners.base import LABEL
@@ -32,12 +34,15 @@ LOWEST_LEVEL = 0.02
 MIN_FOR_GAINS = 4
 MAX_FOR_GAINS = 64
 ELEMENTS_FOR_GAINS = 2**13
+#: Gains take this share of the passes, which leaves the rest for the boost. Vectors get no boost.
 SHARE_FOR_GAINS = 0.25
+SHARE_FOR_GAINS_OF_VECTORS = 0.5
 #: Sampling starts this many standard deviations above the mean of the gain, for each unit of ln(steps).
 STDS_PER_LOG_STEPS = 0.72
 #: From this many steps, sampling covers the whole range.
 STEPS_FOR_THE_WHOLE_RANGE = 1000
 LOW_START = 0.1
+EXAMPLES_FOR_DETAIL = 16
 
 #: A boost is fitted to a count of trials within these limits. An example may serve in several, each with other noise.
 MIN_FOR_A_BOOST = 8
@@ -46,6 +51,9 @@ TRIALS_PER_EXAMPLE = 4
 MAX_ELEMENTS_HELD = 2**24
 #: The number of the first trial sample, which is far from those that people ask for.
 FIRST_SAMPLE = 2**31
+
+#: As `MixtureDefaults.finest_learnt`.
+FinestLearnt = Callable[[BaseModel, Tensor], float]
 
 
 class Calibration(NamedTuple):
@@ -72,16 +80,19 @@ def can_be_calibrated(model: BaseModel) -> bool:
     return has_mixture and shares_mixture and bool(model.sampler.starts) and has_fixed_steps
 
 
+@dataclass
 class Calibrate(Hook):
-    """Ends a run by giving its result a calibrated sampler."""
+    """Ends a run by giving its result a calibrated sampler.
 
-    def __init__(self, trainer: Trainer, training: Source, held_out: Source | None, example_passes: float) -> None:
-        """In training, an example costs as much as `example_passes` evaluations of the model, and their gradient."""
-        self.example_passes = example_passes
-        self.trainer = trainer
-        self.training = training
-        self.held_out = held_out
-        self.calibration: Calibration | None = None
+    In training, an example's forward pass costs as much as `example_passes` evaluations of the model.
+    """
+
+    trainer: Trainer
+    training: Source
+    held_out: Source | None
+    example_passes: float
+    finest_learnt: FinestLearnt
+    calibration: Calibration | None = None
 
     def finish(self, clock: Clock) -> None:
         trainer = self.trainer
@@ -91,7 +102,7 @@ class Calibrate(Hook):
         # One process does this alone. A budget in steps gives one result for any count of them.
         batch = len(trainer.share) if plan.minutes else plan.batch
         passes = plan.calibration_share * PASSES_PER_STEP * (trainer.steps * batch) * self.example_passes
-        calibrator = Calibrator(trainer.result, plan.precision, passes, is_inherited=plan.is_finetuning)
+        calibrator = Calibrator(trainer.result, plan.precision, passes, plan.is_finetuning, self.finest_learnt)
         found = cluster.on_rank_zero(lambda: calibrator.calibration(self.training, self.held_out, plan.boost))
         self._adopt(Calibration(*found))
 
@@ -123,13 +134,19 @@ class Calibrator:
     precision: str
     passes: float
     is_inherited: bool = False
+    finest_learnt: FinestLearnt | None = None
 
     @torch.no_grad()
     def calibration(self, training: Source, held_out: Source | None, boost: float | None) -> Calibration:
         """A `boost` that is given is kept."""
         starts = self.starts(training, self.model.sampler)
         _, centre, _ = starts[0]
-        return Calibration(starts, boost or self._boost(held_out, centre))
+        boost = boost or self._boost(held_out, centre)
+        if boost > 1 and self.finest_learnt:
+            finest = self.finest_learnt(self.model, self._encoded(training.head(EXAMPLES_FOR_DETAIL)).y)
+            *few, (steps, first, last), whole = starts
+            starts = (*few, (steps, first, min(max(last, finest), first)), whole)
+        return Calibration(starts, boost)
 
     @torch.no_grad()
     def starts(self, training: Source, sampler: Sampler) -> Starts:
@@ -178,7 +195,8 @@ class Calibrator:
     @property
     def _count_for_gains(self) -> int:
         max_count = max(ELEMENTS_FOR_GAINS // math.prod(self.model.codec.shape), MAX_FOR_GAINS)
-        return int(min(max(SHARE_FOR_GAINS * self.passes / LEVELS, MIN_FOR_GAINS), max_count))
+        share = SHARE_FOR_GAINS_OF_VECTORS if self._has_vectors else SHARE_FOR_GAINS
+        return int(min(max(share * self.passes / LEVELS, MIN_FOR_GAINS), max_count))
 
     def _gain(self, batch: Batch, sigma: float) -> float:
         """A cautious estimate of g = |M - y|^2 - |D - y|^2 at one noise level.

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
+from torch import Tensor
 
 from sigmaspace.data.conditioners.base import LABEL
 from sigmaspace.data.source import Source
@@ -158,12 +159,21 @@ class MixtureDefaults(Defaults):
     def hooks(self, trainer: Trainer, training: Source, held_out: Source | None) -> list[Hook]:
         if trainer.plan.calibrates:
             model = trainer.model
-            return [Calibrate(trainer, training, held_out, self.example_cost(model) / model.cost())]
+            example_passes = self.example_cost(model) / self.evaluation_cost(model)
+            return [Calibrate(trainer, training, held_out, example_passes, self.finest_learnt)]
         return []
+
+    def evaluation_cost(self, model: BaseModel) -> float:
+        """The floating-point operations in a typical evaluation of a sampler."""
+        return model.cost()
+
+    def finest_learnt(self, model: BaseModel, y: Tensor) -> float:
+        """A noise level below which a network that needs a boost only adds grain to examples like y, or else 0."""
+        return 0.0
 
     def calibrate(self, model: BaseModel, held_out: Source, plan: Plan) -> None:
         if can_be_calibrated(model):
-            calibrator = Calibrator(model, plan.precision, passes=math.inf, is_inherited=plan.is_finetuning)
+            calibrator = Calibrator(model, plan.precision, math.inf, plan.is_finetuning, self.finest_learnt)
             calibrator.calibration(held_out, held_out, plan.boost).give_to(model)
 
 

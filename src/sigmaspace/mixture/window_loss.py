@@ -11,13 +11,13 @@ from sigmaspace.maths import densities, weights
 from sigmaspace.maths.batch import Batch
 from sigmaspace.maths.denoiser import Denoise, Denoiser
 from sigmaspace.maths.objectives import DenoisingLoss, Draws, TrainingState
-from sigmaspace.maths.scales import size_at
 from sigmaspace.maths.tensors import at_least_float32, flat, per_example
 from sigmaspace.mixture.density import MixtureDensity
 from sigmaspace.mixture.fitting import MAX_COORDINATES
 from sigmaspace.mixture.parts import MixturePreconditioning
 from sigmaspace.mixture.windows import WindowedMixture, Windows
 from sigmaspace.networks.pyramid import Pyramid, pyramid_in
+from sigmaspace.networks.scales import size_at
 from sigmaspace.registry import register
 
 #: A value of a window counts only if less than this share of it comes from what is masked.

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from sigmaspace.maths.bands import Bands, dct_matrix
-from sigmaspace.maths.scales import lowpass_matrix, shrinkage_at, size_at
 from sigmaspace.maths.tensors import per_example
 from sigmaspace.mixture.density import MixtureDensity
+from sigmaspace.networks.scales import lowpass_matrix, shrinkage_at, size_at
 
 
 class Axis(NamedTuple):
@@ -74,12 +74,12 @@ class WindowedMixture:
         self.density = density
         channels, height, width = density.shape
         like = density.spectrum
-        component, row, column = torch.unravel_index(density.leading, density.shape)
+        component, row, column = torch.unravel_index(density.leading.cpu(), density.shape)
         vertical = int(row.max()) + 1
         horizontal = int(column.max()) + 1
         #: The block of lowest frequencies that holds the leading coordinates, and their indices in it.
         self.block_shape = channels, vertical, horizontal
-        self.leading = (component * vertical + row) * horizontal + column
+        self.leading = ((component * vertical + row) * horizontal + column).to(like.device)
         self.vertical = Axis.of(height, scales, vertical, like)
         self.horizontal = Axis.of(width, scales, horizontal, like)
         self.shrinkages = like.new_tensor([shrinkage_at((height, width), scale) for scale in range(scales)])

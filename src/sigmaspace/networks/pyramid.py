@@ -9,12 +9,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from sigmaspace.errors import InputError, require_positive
-from sigmaspace.maths.scales import lowpassed, shrinkage_at, size_at, upsampled
 from sigmaspace.maths.tensors import per_example
 from sigmaspace.networks import layers, sizing
 from sigmaspace.networks.embedding import EDM_NOISE_SPAN, Embedding, concatenated, noise_map_code, split_noise_map
 from sigmaspace.networks.patches import count_patches, from_patches, padded, to_patches
-from sigmaspace.registry import register
+from sigmaspace.networks.scales import lowpassed, shrinkage_at, size_at, upsampled
+from sigmaspace.registry import register, set_saved_option
 
 EMBEDDING = 64
 #: The embedding varies this many times more slowly with the noise level than a U-Net's, which is quicker to learn.
@@ -23,9 +23,8 @@ SMOOTHING = 8
 INITIAL_GAIN = 2.5
 #: A suggested network has levels down to a grid of at most this many positions, for each size of patch.
 MAX_COARSEST_POSITIONS = {1: 64, 2: 25}
-#: Patches of 2 have more weights for the same work, and learn more slowly. They pay from this width.
+#: Patches of 2 have more weights for the same work, and learn more slowly. In colour they pay from this width.
 MIN_WIDTH_FOR_PATCHES = 40
-NARROW_WIDTH = 16
 
 
 @register("pyramid", context=["shape", "classes", "noise_span", "maps", "values"])
@@ -46,7 +45,8 @@ class Pyramid(nn.Module):
         blocks: The number of residual blocks per U-Net level, in both the encoder and the decoder.
         patch: The side of the patches that are folded into channels before the first U-Net level.
         switches: The rising noise levels at which the scale changes, if c_noise is ln(sigma) / 4.
-        cascade: Whether every finer scale adds its output too, as a network must that samples in one step.
+        cascade: Whether every finer scale adds its output too, as it must to sample in one step. Each then sees the
+            coarser ones' output added to `maps`, if those are an estimate of the picture.
     """
 
     takes_noise_maps = True
@@ -105,6 +105,10 @@ class Pyramid(nn.Module):
             scale = scale + (c_noise > math.log(sigma) / 4)
         return scale
 
+    def set_cascade(self, cascade: bool) -> None:
+        self.cascade = cascade
+        set_saved_option(self, "cascade", cascade)
+
     def window_cost(self) -> float:
         """The floating-point operations in a forward pass of one window."""
         return sizing.cost(self, (self.passthrough.gain.out_features, *self.window), are_windows=True)
@@ -131,9 +135,12 @@ class Pyramid(nn.Module):
             return self._unet(x, maps, offsets, embedding + self.scale_embedding[scales], is_whole * self.position)
 
         output = torch.zeros_like(x)
-        for scale in self._needed(scales):
+        for scale in reversed(self._needed(scales)):
             serves = scales >= scale if self.cascade else scales == scale
-            output = output + per_example(serves, x) * self._at_scale(scale, x, maps, offsets, embedding)
+            seen = maps
+            if self.cascade and maps is not None and maps.shape == output.shape:
+                seen = maps + output
+            output = output + per_example(serves, x) * self._at_scale(scale, x, seen, offsets, embedding)
         return output
 
     def _needed(self, scales: Tensor) -> Sequence[int]:
@@ -211,14 +218,16 @@ def _convolution(inputs: int, outputs: int) -> nn.Conv2d:
 @sizing.rule_for("pyramid")
 def suggest_pyramid(workload: sizing.Workload) -> sizing.NetworkOptions:
     """For a workload whose shape is that of one window."""
-    size = workload.shape[1:]
+    channels, *size = workload.shape
     if len(size) != 2:
         return {}
     options: sizing.NetworkOptions = {"patch": 2, "multipliers": [1] * _levels(size, patch=2)}
     width = sizing.affordable_width(Pyramid, workload, options)
-    if width < MIN_WIDTH_FOR_PATCHES:
-        return {"width": NARROW_WIDTH, "patch": 1, "multipliers": [1] + [2] * (_levels(size, patch=1) - 1)}
-    return {"width": sizing.round_width(width, multiple=16, least=48, most=256), **options}
+    if channels > 1 and width >= MIN_WIDTH_FOR_PATCHES:
+        return {"width": sizing.round_width(width, multiple=16, least=48, most=256), **options}
+    options = {"patch": 1, "multipliers": [1] + [2] * (_levels(size, patch=1) - 1)}
+    width = sizing.affordable_width(Pyramid, workload, options)
+    return {"width": sizing.round_width(width, multiple=8, least=16, most=256), **options}
 
 
 def _levels(size: Sequence[int], patch: int) -> int:

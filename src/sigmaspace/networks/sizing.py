@@ -62,11 +62,11 @@ def suggested_options(name: str, workload: Workload) -> NetworkOptions:
     return _rules[name](workload)
 
 
-def cost(network: nn.Module, shape: Sequence[int], **condition: Tensor | bool) -> float:
-    """Count the FLOPs in one forward pass of one example through a network or a denoiser."""
+def cost(network: nn.Module, shape: Sequence[int], level: float = 1.0, /, **condition: Tensor | bool) -> float:
+    """Count the FLOPs in one forward pass of one example through a network or a denoiser, at this noise level."""
     device = next(network.parameters(), torch.empty(0)).device
     with torch.no_grad(), FlopCounterMode(display=False) as counter:
-        network(torch.zeros(1, *shape, device=device), torch.ones(1, device=device), **condition)
+        network(torch.zeros(1, *shape, device=device), torch.full([1], level, device=device), **condition)
     return max(counter.get_total_flops(), 1)
 
 

@@ -34,8 +34,8 @@ class ModelOptions(TypedDict, total=False):
     net: Annotated[
         str | Module | None,
         Option(
-            "The network: unet, pyramid, dit, mlp, table or diffusers, as in unet:width=64. Default: table for a table, "
-            "an mlp for other vectors, a pyramid for most pictures and otherwise a unet, sized for the budget.",
+            "The network: unet, pyramid, dit, mlp, table or diffusers, as in unet:width=64. Default: table for a "
+            "table, an mlp for other vectors, a pyramid for most pictures and otherwise a unet, sized for the budget.",
             aliases=["network"],
             kind="network",
         ),

@@ -16,7 +16,7 @@ With no options, 8-bit images start from the recipe "edm", and get:
 preconditioning  the network corrects a Gaussian mixture           `MixtureDefaults.overrides`
 noise levels     log-normal, up to the level that hides the data   `MixtureDefaults.tailoring`, `Task.data_sigma_max`
 loss weight      EDM's                                             the recipe
-network          a U-Net, sized for the budget                     `Defaults.network`, `Defaults.workload`
+network          a pyramid, which large images train on windows    `PyramidDefaults.network`, `PyramidDefaults.design`
 prior            the same mixture, with noise added                `MixtureDefaults.prior`
 sampler          DPM-Solver++ 2M with eta 0.5, in 20 geometric     `recipes.default_samplers`,
                  steps down to the finest visible noise level      `ArrayDefaults.tailoring`

@@ -1,6 +1,7 @@
 """Random numbers that depend only on a seed and a sample's number."""
 
 import hashlib
+import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -34,15 +35,21 @@ class SeededNoise:
         self.generators = generators_for(seed, numbers)
 
     def __call__(self, like: Tensor) -> Tensor:
+        if like.is_cpu or math.prod(like.shape[1:]) < MIN_VALUES_FOR_THREADS:
+            noise = torch.empty(like.shape, pin_memory=like.is_cuda)
+            _fill(list(zip(noise.unbind(), self.generators, strict=True)))
+        else:
+            noise = self._drawn_by_threads(like)
+        return noise.to(like, non_blocking=like.is_cuda)
+
+    @torch.inference_mode(False)  # which holds only for the calling thread
+    def _drawn_by_threads(self, like: Tensor) -> Tensor:
         noise = torch.empty(like.shape, pin_memory=like.is_cuda)
         rows = list(zip(noise.unbind(), self.generators, strict=True))
-        if like.is_cpu or noise[0].numel() < MIN_VALUES_FOR_THREADS:
-            _fill(rows)
-        else:
-            threads = torch.get_num_threads()
-            with ThreadPoolExecutor(threads) as pool:
-                list(pool.map(_fill, [rows[first::threads] for first in range(threads)]))
-        return noise.to(like, non_blocking=like.is_cuda)
+        threads = torch.get_num_threads()
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(_fill, [rows[first::threads] for first in range(threads)]))
+        return noise
 
     def forked(self) -> "SeededNoise":
         """A new stream for each sample, which depends only on that sample's own."""

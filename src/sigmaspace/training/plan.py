@@ -12,7 +12,7 @@ NOMINAL_STEP_SECONDS = 0.1
 #: A step, with its backward pass, costs about this many forward passes of its batch.
 PASSES_PER_STEP = 3
 #: Calibrating the sampler takes this share of a run's work, and at most these seconds of a budget in minutes.
-CALIBRATION_SHARE = 0.04
+CALIBRATION_SHARE = 0.05
 MAX_CALIBRATION_SECONDS = 20
 WARMUP_STEPS = 30
 #: The learning rate decays over this last fraction of the budget.

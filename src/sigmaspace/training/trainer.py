@@ -73,8 +73,9 @@ class Trainer:
         self.extra_averages: list[EMA[BaseModel]] = []
         self.result = self.ema.average
         self.teacher = None
-        if cast(Objective, model.objective).needs_teacher:
-            self.teacher = copy.deepcopy(self.ema.average.denoiser)
+        objective = cast(Objective, model.objective)
+        if objective.needs_teacher:
+            self.teacher = objective.as_teacher(copy.deepcopy(self.ema.average.denoiser))
 
         self.optimizer = Optimizer(model, plan)
         self.lr_schedule = learning_rate_factor

@@ -107,8 +107,8 @@ def test_a_ranged_row_depends_only_on_its_seed_and_number(model):
 def test_ranges_keep_to_the_budget(model, evals):
     rows = []
     with model.denoiser.network.register_forward_hook(lambda _, inputs, __: rows.append(len(inputs[0]))):
-        model.sample(3, where=["floor>2", "price<5"], gaps=False, evals=evals)
-    assert evals - 3 <= rows.count(3) <= evals
+        model.sample(9, where=["floor>2", "price<5"], gaps=False, evals=evals)
+    assert evals - 3 <= len(rows) <= evals
 
 
 def test_balance_makes_each_value_as_common(model):

@@ -184,8 +184,10 @@ def test_most_of_an_error_in_the_frequencies_is_corrected(folder):
 def test_both_passes_without_gaps_keep_to_the_budget_together(model, where):
     calls = []
     with model.denoiser.register_forward_hook(lambda _, inputs, __: calls.append(len(inputs[0]))):
-        model.sample(3, where=where, gaps=False, evals=11)
-    assert calls.count(3) == 10
+        model.sample(40, where=where, gaps=False, evals=11, seed=0)
+    assert calls[:5] == [40] * 5
+    assert len(calls) == 10
+    assert max(calls[5:]) < 40  # only the rows that came out with a gap
     with pytest.raises(ss.InputError, match="Raise --evals"):
         model.sample(3, where=where, gaps=False, evals=1)
 
