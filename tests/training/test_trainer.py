@@ -14,7 +14,8 @@ def test_nearly_pink_images_give_nearly_pink_samples(prediction):
     data = generator.normal([230, 150, 180], 6, (512, 1, 1, 3)) + generator.normal(0, 2, (512, 6, 6, 3))
     # Noise and score predictions get the weight that they were made for.
     recipe = "vp" if prediction in ("epsilon", "score", "scaled-score") else "edm"
-    options = {"steps": 250, "batch": 32, "net": "unet:width=16", "snapshots": 0}
+    steps = 500 if prediction == "score" else 250  # whose target spans many scales, and is the slowest to learn
+    options = {"steps": steps, "batch": 32, "net": "unet:width=16", "snapshots": 0}
     planned = Planned(data.round().astype(np.uint8), recipe=recipe, preconditioning=prediction, **options)
     model = planned.trained().result
     colours = model.sample(128).double().mean((1, 2))
