@@ -8,6 +8,7 @@ import torch
 
 from sigmaspace.errors import InputError, notify
 from sigmaspace.model.base import BaseModel
+from sigmaspace.recipes.default_samplers import plain_sampler
 
 #: Millions of jobs are unlikely to draw one seed twice, and a double-precision float keeps all of its digits.
 MAX_DRAWN_SEED = 10**15 - 1
@@ -42,7 +43,10 @@ def needs_seed(model: BaseModel, options: Mapping[str, Any]) -> bool:
     if "noise" not in options or "sampler" in options or options.get("paper"):
         return True
     changes = {name: options.get(name) for name in ("solver", "eta", "s_churn")}
-    return model.sampler.changed(**changes).solver.stochastic
+    sampler = model.sampler
+    if any(change is not None for change in changes.values()):
+        sampler = plain_sampler(sampler)
+    return sampler.changed(**changes).solver.stochastic
 
 
 def new_seed() -> int:

@@ -203,3 +203,8 @@ def test_a_lazy_frame_is_refused_with_its_remedy(model, tmp_path):
     for job in (model.inpaint, lambda rows: ss.likelihood(model, rows), lambda rows: ss.train(rows, tmp_path / "run")):
         with pytest.raises(ss.InputError, match=r"collect\(\)"):
             job(lazy)
+
+
+def test_given_noise_can_be_sampled_with_fresh_noise(model):
+    noise = np.zeros((2, *model.codec.shape), np.float32)
+    assert len(model.sample(noise=noise, eta=1, steps=4)) == 2
