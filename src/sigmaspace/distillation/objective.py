@@ -9,13 +9,13 @@ from torch import Tensor, nn
 from sigmaspace.errors import InputError, require_positive
 from sigmaspace.maths import grids, schedules, solvers
 from sigmaspace.maths.batch import Batch
-from sigmaspace.maths.boosting import boosted
 from sigmaspace.maths.capabilities import Capability
 from sigmaspace.maths.denoiser import Denoise
 from sigmaspace.maths.integration import solve
 from sigmaspace.maths.objectives import Draws, Objective, TrainingState
 from sigmaspace.maths.priors import Prior
 from sigmaspace.maths.tensors import flat, per_example
+from sigmaspace.model.boosting import boosted
 from sigmaspace.networks.pyramid import pyramid_in
 from sigmaspace.recipes.sampler import Sampler
 from sigmaspace.registry import register

@@ -15,7 +15,6 @@ from sigmaspace.data.conditioners.base import LABEL, Conditioners
 from sigmaspace.devices import CPU, evaluating
 from sigmaspace.errors import InputError
 from sigmaspace.maths import densities
-from sigmaspace.maths.boosting import boosted
 from sigmaspace.maths.capabilities import Capability, Part
 from sigmaspace.maths.coupling import Coupling
 from sigmaspace.maths.denoiser import Condition, Denoise, Denoiser, sigma_range_of
@@ -24,6 +23,7 @@ from sigmaspace.maths.preconditioning import EDM, Preconditioning
 from sigmaspace.maths.priors import Prior
 from sigmaspace.maths.schedules import Schedule
 from sigmaspace.maths.tensors import first_parameter
+from sigmaspace.model.boosting import boosted
 from sigmaspace.model.guidance import Guidance
 from sigmaspace.networks import sizing
 from sigmaspace.pretrained.encoder import Pretrained
