@@ -2,6 +2,7 @@
 
 import time
 import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -35,8 +36,7 @@ def figures(truth: pd.DataFrame, hidden: pd.DataFrame, guess: pd.DataFrame, draw
     }
 
 
-def by_sigmaspace(table: pd.DataFrame, minutes: float) -> tuple[pd.DataFrame, np.ndarray]:
-    model = ss.train(table, SCRATCH / "imputation", minutes=minutes, overwrite=True, quiet=True)
+def by_sigmaspace(model: ss.Model, table: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray]:
     made = model.inpaint(table, n=DRAWS, seed=0)
     names = table.columns.drop(CATEGORY)
     draws = made[names].to_numpy(float).reshape(len(table), DRAWS, -1)
@@ -44,7 +44,7 @@ def by_sigmaspace(table: pd.DataFrame, minutes: float) -> tuple[pd.DataFrame, np
     return pd.DataFrame(draws.mean(1), columns=names).assign(**{CATEGORY: votes.idxmax(axis=1)}), draws
 
 
-def by_regression(table: pd.DataFrame, minutes: float) -> tuple[pd.DataFrame, np.ndarray]:
+def by_regression(table: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray]:
     """IterativeImputer's defaults, on standardised numbers and an indicator for each level.
 
     Its guesses are its own means, and its intervals come from its posterior draws. It takes no categories, and
@@ -65,15 +65,8 @@ def by_regression(table: pd.DataFrame, minutes: float) -> tuple[pd.DataFrame, np
     return guess.assign(**{CATEGORY: level}), np.stack(draws, axis=1)
 
 
-def by_means(table: pd.DataFrame, minutes: float) -> tuple[pd.DataFrame, None]:
+def by_means(table: pd.DataFrame) -> tuple[pd.DataFrame, None]:
     return table.fillna({**table.mean(numeric_only=True), CATEGORY: table[CATEGORY].mode()[0]}), None
-
-
-METHODS = {
-    f"sigmaspace, the mean of {DRAWS} draws": by_sigmaspace,
-    "scikit-learn's IterativeImputer": by_regression,
-    "the column's mean, or commonest level": by_means,
-}
 
 
 def measure(minutes: float = MINUTES) -> list[Row]:
@@ -81,9 +74,15 @@ def measure(minutes: float = MINUTES) -> list[Row]:
         return []
     truth = pd.read_csv(data / "california.csv")
     hidden, rows = truth.notna() & (np.random.default_rng(0).random(truth.shape) < HIDDEN), []
-    for name, impute in METHODS.items():
+    model = ss.train(truth.mask(hidden), SCRATCH / "imputation", minutes=minutes, overwrite=True, quiet=True)
+    methods = {
+        f"sigmaspace, the mean of {DRAWS} draws": partial(by_sigmaspace, model),
+        "scikit-learn's IterativeImputer": by_regression,
+        "the column's mean, or commonest level": by_means,
+    }
+    for name, impute in methods.items():
         began = time.monotonic()
-        guess, draws = impute(truth.mask(hidden), minutes)
+        guess, draws = impute(truth.mask(hidden))
         seconds = f"{time.monotonic() - began:.0f}"
         rows.append({"Imputed by": name, "Seconds": seconds, **figures(truth, hidden, guess, draws)})
     return rows

@@ -321,6 +321,7 @@ class Graph(list):
 def _replacements(device, capability, operators):
     """The parts of torch that ask the driver, or that read a tensor's device in C++."""
     autocast, group = torch.autocast, torch._C._group_tensors_by_device_and_dtype
+    is_autocast_enabled = torch.is_autocast_enabled
 
     def group_by_device(lists, *rest):
         groups = group(lists, *rest).items()
@@ -332,6 +333,7 @@ def _replacements(device, capability, operators):
         "torch.Generator": Generator,
         "torch.Tensor.pin_memory": lambda tensor: tensor,  # called from threads, which no mode reaches
         "torch.autocast": lambda device_type, *arguments, **options: autocast("cpu", *arguments, **options),
+        "torch.is_autocast_enabled": lambda device_type="cpu": is_autocast_enabled("cpu"),
         "torch._C._group_tensors_by_device_and_dtype": group_by_device,
         f"torch.{device.type}.get_rng_state": lambda device: torch.get_rng_state(),
         f"torch.{device.type}.set_rng_state": lambda state, device: torch.set_rng_state(state),

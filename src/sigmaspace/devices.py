@@ -144,6 +144,8 @@ def batch_size(device: torch.device, shape: Sequence[int], gradients: bool = Fal
 
 def send(tensor: Tensor, device: torch.device) -> Tensor:
     """Move a tensor to the device. A copy from pinned memory to CUDA is queued, so the host does not wait for it."""
+    if tensor.device == device:
+        return tensor
     if device.type != "cuda" or not tensor.is_cpu or tensor.requires_grad:
         return tensor.to(device)
     if 0 in tensor.stride():  # an expanded tensor cannot be pinned
@@ -242,7 +244,10 @@ def _without_rounding(device: torch.device) -> Iterator[None]:
 @contextmanager
 def evaluating(*modules: nn.Module) -> Iterator[None]:
     """Put modules in eval mode temporarily, and restore each submodule's own mode afterwards."""
-    training = [part for module in modules for part in module.modules() if part.training]
+    parts = list(modules)
+    for part in parts:  # `Module.modules` also builds every name, which takes as long as a small network does
+        parts += [child for child in part._modules.values() if child is not None]
+    training = [part for part in parts if part.training]
     for part in training:
         part.training = False
     try:

@@ -12,7 +12,7 @@ from sigmaspace.maths.schedules import learned
 from sigmaspace.maths.tensors import batched_sigma
 from sigmaspace.networks import MLP
 
-CLIP = torch.nn.utils.clip_grad_norm_
+NORM = torch.nn.utils.get_total_norm
 
 
 class TakesInBackward(torch.autograd.Function):
@@ -44,7 +44,7 @@ MISTAKES = {
     "float64 on MPS": ("mps", "float64", after_the_network(lambda y: y.double().float())),
     "float64 to MPS": ("mps", "float64", after_the_network(lambda y: y + torch.zeros(1).double().to(y.device))),
     "float64 from MPS": ("mps", "float64", (learned, "to_like", lambda values, like: values.to(like))),
-    "foreach": ("mps", "foreach=True", (torch.nn.utils, "clip_grad_norm_", lambda *a, foreach: CLIP(*a, foreach=True))),
+    "foreach": ("mps", "foreach=True", (torch.nn.utils, "get_total_norm", lambda *a, foreach: NORM(*a, foreach=True))),
     "no kernel": ("mps", "take.* no MPS kernel", (calculus, "_take", lambda table, index: table.take(index))),
     "no kernel in the backward pass": ("mps", "take.* no MPS kernel", after_the_network(TakesInBackward.apply)),
 }

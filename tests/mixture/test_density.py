@@ -11,6 +11,7 @@ from torch.testing import assert_close
 
 import sigmaspace as ss
 from sigmaspace.maths.bands import Bands
+from sigmaspace.mixture.clustering import fit_components
 
 SHAPE, SIZE = (2, 3, 3), 18
 
@@ -57,6 +58,35 @@ def test_the_density_and_the_denoiser_are_those_of_dense_gaussians(prior, sigma,
     labels, sigmas = torch.full([16], label), torch.full([16], sigma).double()
     assert_close(prior.log_prob(x, sigmas[0], label=labels), expected, rtol=1e-4, atol=1e-3)
     assert_close(prior.denoised(x, sigmas, label=labels), x + sigmas[0] ** 2 * score, rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize("sigmas", [[0.3], [0.02, 0.3, 1.0, 7.0]], ids=["shared", "each its own"])
+def test_components_of_full_rank_are_those_of_dense_gaussians(sigmas):
+    points = torch.randn(600, 3, generator=seeded()).cumsum(1)
+    components = fit_components(points, torch.arange(600) % 2 + (points[:, 0] > 1), 3, seeded()).double()
+    log_weights = torch.tensor([0.5, 0.3, 0.2]).double().log()
+    sigma = torch.tensor(sigmas).double()
+    covariances = components.directions.mT @ (components.variances[..., None] * components.directions)
+    noisy = covariances + sigma[:, None, None, None] ** 2 * torch.eye(3)
+    u = points[:4].double().requires_grad_()
+    expected = MultivariateNormal(components.means, (noisy + noisy.mT) / 2).log_prob(u[:, None])
+    (score,) = torch.autograd.grad((expected + log_weights).logsumexp(1).sum(), u)
+    assert_close(components.noisy(sigma).log_densities(u), expected, rtol=0, atol=1e-5)
+    assert_close(components.noisy(sigma).score(u, log_weights), score, rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize("label", [None, 1])
+def test_the_score_of_a_few_values_is_the_gradient_of_their_density(label):
+    labels = torch.arange(900) % 2
+    points = torch.randn(900, 3, generator=seeded()).cumsum(1).exp().log1p() + labels[:, None] + 2
+    density = ss.MixturePrior(components=3).fit(ss.Batch(points, {"label": labels})).double().density
+    assert density.sizes["rank"] == 3
+    assert density.shifts.any()
+    x = points[:5].double().requires_grad_()
+    sigma = torch.full([5], 0.2).double()
+    labels = label and torch.full([5], label)
+    (expected,) = torch.autograd.grad(density.log_prob(x, sigma, labels).sum(), x)
+    assert_close(density.score(x, sigma, labels), expected, rtol=0, atol=1e-4)
 
 
 @pytest.mark.parametrize("method", ["sample", "from_noise"])

@@ -7,7 +7,6 @@ from typing import Unpack
 
 from sigmaspace.api.model import Model
 from sigmaspace.data.codec import Codec
-from sigmaspace.data.conditioners.base import LABEL
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.errors import InputError
 from sigmaspace.files.outputs import Output
@@ -75,7 +74,7 @@ def _read(model: Model, options: StudyOptions) -> Dataset | None:
     conditions = condition_sources(model, options)
     if options.get("data") is not None:
         return read_for(model, options["data"], labels, conditions or None, resize=True)
-    needs_conditions = bool(set(model.conditioners.from_data) - {LABEL})
+    needs_conditions = model.conditioners.has_more_than_classes
     if needs_conditions or conditions or labels is not None:
         raise InputError("Labels and conditions need the data that they belong to (--data).")
     return None

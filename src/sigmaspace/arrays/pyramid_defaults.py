@@ -8,12 +8,10 @@ from typing import cast
 import torch
 
 from sigmaspace import registry
-from sigmaspace.data.conditioners.base import LABEL
 from sigmaspace.maths.objectives import DenoisingLoss
 from sigmaspace.maths.preconditioning import Preconditioning
 from sigmaspace.mixture.defaults import MixtureDefaults
 from sigmaspace.mixture.density import MixtureDensity
-from sigmaspace.mixture.noise_levels import log_normal_beside_a_mixture, log_normal_for_photographs
 from sigmaspace.mixture.parts import MixturePreconditioning
 from sigmaspace.mixture.window_loss import WindowDenoising
 from sigmaspace.model.base import BaseModel
@@ -21,7 +19,7 @@ from sigmaspace.networks import sizing
 from sigmaspace.networks.pyramid import pyramid_in
 from sigmaspace.networks.scales import size_at
 from sigmaspace.networks.sizing import Workload
-from sigmaspace.recipes.design import Design, Overrides, Tailoring
+from sigmaspace.recipes.design import Design
 from sigmaspace.training.defaults import MAX_BATCH, MAX_BATCH_ELEMENTS, NetworkChoice
 from sigmaspace.training.task import Task
 
@@ -55,16 +53,6 @@ class PyramidDefaults(MixtureDefaults):
             return design
         # Reading a large picture takes as long as training on a window, so it gives several.
         return replace(design, objective=WindowDenoising(loss.density, loss.weight, scales, count=2 ** (scales - 2)))
-
-    def tailoring(self, task: Task, overrides: Overrides) -> Tailoring:
-        tailoring = super().tailoring(task, overrides)
-        if (
-            task.codec.format.dtype == "uint8"
-            and self._scales(task)
-            and tailoring.log_normal is log_normal_beside_a_mixture
-        ):
-            return replace(tailoring, log_normal=log_normal_for_photographs)
-        return tailoring
 
     def network(self, task: Task, preconditioning: Preconditioning) -> NetworkChoice:
         scales = self._scales(task)
@@ -138,7 +126,7 @@ class PyramidDefaults(MixtureDefaults):
 def _suits_a_pyramid(task: Task) -> bool:
     channels, *size = task.codec.shape
     is_picture = len(size) == 2 and channels <= MAX_CHANNELS and task.codec.pretrained is None
-    if not is_picture or set(task.conditioners.from_data) - {LABEL}:
+    if not is_picture or task.conditioners.has_more_than_classes:
         return False
     if "net" in task.options:
         choice = task.options["net"]

@@ -10,6 +10,7 @@ from sigmaspace.data.base_codec import BaseCodec
 from sigmaspace.data.codec import Codec
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.maths.bands import Bands
+from sigmaspace.mixture.noise_levels import log_normal_beside_a_mixture, log_normal_for_photographs
 from sigmaspace.model.base import BaseModel
 from sigmaspace.recipes.design import Overrides, Tailoring
 from sigmaspace.training.task import Task
@@ -29,10 +30,12 @@ class ArrayDefaults(PyramidDefaults):
 
     def tailoring(self, task: Task, overrides: Overrides) -> Tailoring:
         tailoring = super().tailoring(task, overrides)
-        if _is_eight_bit(task.codec):
-            detail = _band_spreads(task.typical_examples).min()
-            return replace(tailoring, finest_visible=_finest_visible(task.codec, float(detail)))
-        return tailoring
+        if not _is_eight_bit(task.codec):
+            return tailoring
+        if self._scales(task) and tailoring.log_normal is log_normal_beside_a_mixture:
+            tailoring = replace(tailoring, log_normal=log_normal_for_photographs)
+        detail = _band_spreads(task.typical_examples).min()
+        return replace(tailoring, finest_visible=_finest_visible(task.codec, float(detail)))
 
     def finest_learnt(self, model: BaseModel, y: Tensor) -> float:
         """The finest colours of a photograph are too faint to see or to learn, so only its luminance counts."""

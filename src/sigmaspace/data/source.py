@@ -36,7 +36,7 @@ MAX_NEVER_HELD_OUT = 0.75
 #: In an identity, the key for the data's validation split and masks.
 LAYOUT = "layout"
 #: A smaller batch that is in memory takes less time to gather than to hand to a thread.
-MIN_VALUES_FOR_THREADS = 2**15
+MIN_VALUES_TO_PREFETCH = 2**15
 
 
 @dataclass(frozen=True)
@@ -177,7 +177,7 @@ class ArraySource(Source):
                 return batch._replace(y=batch.y.pin_memory())
             return batch
 
-        if size * math.prod(self._window) < MIN_VALUES_FOR_THREADS and not isinstance(self.data.examples, np.memmap):
+        if size * math.prod(self._window) < MIN_VALUES_TO_PREFETCH and not isinstance(self.data.examples, np.memmap):
             yield from map(fetch, itertools.count(first_step))
         with ThreadPoolExecutor(workers) as pool:
             upcoming = deque(pool.submit(fetch, first_step + ahead) for ahead in range(workers))

@@ -11,7 +11,15 @@ from sigmaspace.maths.preconditioning import Operator, Preconditioning
 from sigmaspace.maths.schedules import Schedule
 from sigmaspace.maths.shared_levels import shared
 from sigmaspace.maths.support import FourierFeatures
-from sigmaspace.maths.tensors import at_least_float32, batched_sigma, first_parameter, is_per_value, joined, per_example
+from sigmaspace.maths.tensors import (
+    as_type,
+    at_least_float32,
+    batched_sigma,
+    first_parameter,
+    is_per_value,
+    joined,
+    per_example,
+)
 from sigmaspace.registry import create
 
 #: Any callable (x [B, ...], sigma [B] or like x, **condition) -> the estimate of clean data, shaped like x.
@@ -153,7 +161,7 @@ class Denoiser(nn.Module):
             weights = scaled
         if c_noise.itemsize > weights.itemsize:
             c_noise = c_noise.float()
-        return at_least_float32(network(scaled.to(weights.dtype), c_noise, **condition))
+        return at_least_float32(network(as_type(scaled, weights.dtype), c_noise, **condition))
 
 
 class ExactDenoiser(nn.Module):

@@ -1,5 +1,6 @@
 """The integration loop that drives every solver."""
 
+import math
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
@@ -12,7 +13,7 @@ from sigmaspace.maths.denoiser import Denoise
 from sigmaspace.maths.noise_maps import checked_noise_maps, requests_per_value
 from sigmaspace.maths.schedules import Schedule
 from sigmaspace.maths.solvers.base import Evaluations, Request, Solver, Step
-from sigmaspace.maths.tensors import at_least_float32, batched_sigma, is_per_value
+from sigmaspace.maths.tensors import as_type, at_least_float32, batched_sigma, is_per_value
 from sigmaspace.registry import create
 
 Noise = Callable[[Tensor], Tensor]
@@ -83,7 +84,7 @@ def solve(
                 f"The denoiser returned shape {tuple(denoised.shape)} for x of shape {tuple(x.shape)}. It must return "
                 "the shape of x."
             )
-        reply = x, denoised.to(x.dtype)
+        reply = x, as_type(denoised, x.dtype)
 
 
 def solver_requests(
@@ -138,32 +139,31 @@ def _validated_sigmas(levels: Tensor | Sequence[float], schedule: Schedule, x: T
     else:
         sigmas = sigmas.cpu()
         _require_monotone(sigmas)
-    if sigmas.any():
-        _require_covered(sigmas, schedule)
+    _require_covered(sigmas, schedule)
     return sigmas
 
 
 def _require_monotone(sigmas: Tensor) -> None:
     if sigmas.ndim != 1 or len(sigmas) < 2:
         raise InputError(f"sigmas must list at least two noise levels, but has shape {tuple(sigmas.shape)}.")
-    if not (sigmas.isfinite().all() and (sigmas[:-1] > 0).all() and sigmas[-1] >= 0):
+    *leading, last = (level.item() for level in sigmas.detach())
+    if not (all(0 < level < math.inf for level in leading) and 0 <= last < math.inf):
         raise InputError(
             "sigmas must be finite and positive, except for a final zero. Start an inversion at sigma_min."
         )
-    direction = (sigmas[-1] - sigmas[0]).sign()
-    stalled = sigmas.diff() * direction <= 0
-    if stalled.any():
-        at = int(stalled.nonzero()[0])
-        before, after = sigmas[at : at + 2].tolist()
-        raise InputError(
-            f"sigmas must be strictly decreasing or increasing, but sigmas[{at}] is {before:.6g} and the next is "
-            f"{after:.6g}."
-        )
+    for at, (before, after) in enumerate(pairwise([*leading, last])):
+        if (after - before) * (last - leading[0]) <= 0:
+            raise InputError(
+                f"sigmas must be strictly decreasing or increasing, but sigmas[{at}] is {before:.6g} and the next is "
+                f"{after:.6g}."
+            )
 
 
 def _require_covered(sigmas: Tensor, schedule: Schedule) -> None:
     schedule.check()
     low, high = schedule.sigma_limits
+    if (low, high) == (0, math.inf) or not sigmas.any():
+        return
     least, most = (float(end) for end in sigmas.detach()[sigmas > 0].aminmax())
     if least < low * (1 - 1e-5) or most > high * (1 + 1e-5):
         raise InputError(

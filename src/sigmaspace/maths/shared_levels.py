@@ -15,42 +15,47 @@ from sigmaspace.maths.tensors import has_tangent
 Result = TypeVar("Result")
 
 #: A function remembers this many of its results.
-MAX_REMEMBERED = 1024
+MAX_LEVELS_REMEMBERED = 1024
 
 
 def shared(sigma: Tensor) -> Tensor:
     """[1] in place of [B], if sigma is one number that was expanded. Otherwise it is left as it is."""
-    if sigma.ndim == 1 and _is_constant(sigma) and sigma.stride(0) == 0:
+    if sigma.ndim == 1 and not _is_traced() and _is_constant(sigma) and sigma.stride(0) == 0:
         return sigma[:1]
     return sigma
 
 
 def as_number(sigma: Tensor) -> float | None:
     """The one noise level that a tensor holds, if reading it waits for no device and loses no derivative."""
-    if type(sigma) is Tensor and sigma.is_cpu and _is_constant(sigma) and sigma.numel() == 1:
+    if not _is_traced() and _is_readable(sigma) and sigma.numel() == 1:
         return sigma.item()
     return None
 
 
+def _is_traced() -> bool:
+    return torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active()
+
+
+def _is_readable(sigma: Tensor) -> bool:
+    return type(sigma) is Tensor and sigma.is_cpu and _is_constant(sigma)
+
+
 def _is_constant(sigma: Tensor) -> bool:
-    if torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active():
-        return False
     return torch.is_inference_mode_enabled() or not (sigma.requires_grad or has_tangent(sigma))
 
 
 def remembered(function: Callable[..., Result]) -> Callable[..., Result]:
     """For a pure function of a hashable setting and of noise levels, which may each be a scalar or a map."""
 
-    @functools.lru_cache(MAX_REMEMBERED)
+    @functools.lru_cache(MAX_LEVELS_REMEMBERED)
     def of_numbers(setting: Hashable, dtype: torch.dtype, *numbers: float) -> Result:
         with torch.inference_mode(False):
             return function(setting, *torch.tensor(numbers, dtype=dtype, device="cpu"))
 
     @functools.wraps(function)
     def of_levels(setting: Hashable, *levels: Tensor) -> Result:
-        numbers = [None if level.ndim else as_number(level) for level in levels]
-        if None in numbers:
+        if _is_traced() or not all(not level.ndim and _is_readable(level) for level in levels):
             return function(setting, *levels)
-        return of_numbers(setting, levels[0].dtype, *numbers)
+        return of_numbers(setting, levels[0].dtype, *map(Tensor.item, levels))
 
     return of_levels

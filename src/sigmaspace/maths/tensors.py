@@ -53,6 +53,11 @@ def first_parameter(module: nn.Module) -> Tensor | None:
     return None
 
 
+def as_type(x: Tensor, dtype: torch.dtype) -> Tensor:
+    """`x.to(dtype)`, which takes as long as a small layer does even when it changes nothing."""
+    return x if x.dtype == dtype else x.to(dtype)
+
+
 def at_least_float32(x: Tensor) -> Tensor:
     return x if x.dtype == torch.float32 else x.to(working_type(x))
 

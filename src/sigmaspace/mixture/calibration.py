@@ -12,7 +12,6 @@ import torch
 from torch import Tensor
 
 from sigmaspace import cluster
-from sigmaspace.data.conditioners.base import LABEL
 from sigmaspace.data.source import Source
 from sigmaspace.devices import send
 from sigmaspace.maths.batch import Batch
@@ -155,7 +154,7 @@ class Calibrator:
         one_step_start = math.exp(mean)
         # One step from a high noise level gives too little spread. For vectors that is worse than the mixture's own
         # small errors, so they start low.
-        has_only_classes = not set(self.model.conditioners.from_data) - {LABEL}
+        has_only_classes = not self.model.conditioners.has_more_than_classes
         if self._has_vectors and has_only_classes and not self.is_inherited:
             one_step_start = min(one_step_start, LOW_START)
         one_step_start = _rounded(one_step_start)

@@ -46,7 +46,7 @@ class NoisyComponents:
         Here p_k is the posterior probability of component k. The whole batch takes two matrix products.
         """
         log_densities, relief = self._terms(u)
-        shares = (log_densities + log_weights).log_softmax(1).clamp(min=MIN_LOG_SHARE).exp()
+        shares = _shares(log_densities + log_weights)
         along = (shares.unsqueeze(2) * relief).flatten(1).mm(self.directions)
         pull = shares * self.precisions
         return torch.addmm(along, pull, self.means).addcmul(pull.sum(1, keepdim=True), u, value=-1)
@@ -58,6 +58,49 @@ class NoisyComponents:
         distances = torch.addmm((u * u).sum(1, keepdim=True), u, self.means.T, alpha=-2) + self.square_norms
         less_squares = (relief * projections).sum(2).addcmul(distances, self.precisions, value=-1)
         return self.log_peaks.add(less_squares, alpha=0.5), relief
+
+
+class FullRankComponents:
+    """The same as `NoisyComponents`, in half the operations, where the directions span all m dimensions.
+
+    There are often only two or three of those. So points lie along the last axis, over which a processor vectorises.
+
+    Attributes:
+        slopes: -1 / (l_k + sigma^2), [K, m, B].
+        log_peaks: ln N(m_k; m_k, C_k + sigma^2 I), [K, B].
+    """
+
+    def __init__(self, components: "Components", sigma: Tensor) -> None:
+        self.directions = components.directions.flatten(0, 1)
+        self.origins = -components.offsets.reshape(-1, 1)
+        variances = components.variances[..., None] + sigma**2
+        self.slopes = -variances.reciprocal()
+        self.log_peaks = -(2 * math.pi * variances).log().sum(1) / 2
+
+    def change_coordinates(self, basis: Tensor, centre: Tensor) -> None:
+        """From now on, take points x in place of u = basis x - centre, for an orthogonal `basis` [m, m]."""
+        self.origins = self.origins - self.directions @ centre[:, None]
+        self.directions = self.directions @ basis
+
+    def log_densities(self, u: Tensor) -> Tensor:
+        log_densities, _ = self._terms(u)
+        return log_densities.T
+
+    def score(self, u: Tensor, log_weights: Tensor) -> Tensor:
+        log_densities, scores = self._terms(u)
+        shares = _shares(log_densities.T + log_weights)
+        return (scores * shares.T.unsqueeze(1)).flatten(0, 1).T.mm(self.directions)
+
+    def _terms(self, u: Tensor) -> tuple[Tensor, Tensor]:
+        """The log densities [K, B], and each component's own score along its directions, [K, m, B]."""
+        projections = torch.addmm(self.origins, self.directions, u.T).view(*self.slopes.shape[:2], -1)
+        scores = self.slopes * projections
+        return self.log_peaks.add((scores * projections).sum(1), alpha=0.5), scores
+
+
+def _shares(log_joint: Tensor) -> Tensor:
+    """The posterior probability of each component, [B, K]."""
+    return log_joint.log_softmax(1).clamp(min=MIN_LOG_SHARE).exp()
 
 
 class Components(nn.Module):
@@ -89,7 +132,10 @@ class Components(nn.Module):
         self.register_buffer("floors", torch.ones(count))
         self.register_buffer("offsets", torch.zeros(count, rank))
 
-    def noisy(self, sigma: Tensor) -> NoisyComponents:
+    def noisy(self, sigma: Tensor) -> NoisyComponents | FullRankComponents:
+        _, rank, size = self.directions.shape
+        if rank == size:
+            return FullRankComponents(self, sigma)
         return NoisyComponents(self, sigma)
 
     def sample(self, noise: Tensor, sigma: float, chosen: Tensor) -> Tensor:

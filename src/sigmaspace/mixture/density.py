@@ -6,11 +6,10 @@ from typing import Any, Self, TypeVar
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from sigmaspace.maths.bands import MAX_CHANNELS, Bands
 from sigmaspace.maths.shared_levels import as_number, shared
-from sigmaspace.mixture.components import Components
+from sigmaspace.mixture.components import Components, FullRankComponents
 
 #: The variances of all coordinates are summarised by this many, which sets the cost of `gaussian_error`.
 SPECTRUM_BINS = 48
@@ -68,19 +67,20 @@ class NoisyDensity:
         self.leading = density.leading
         self.components = density.components.noisy(sigma)
         self.slopes = -1 / (density.spectrum + sigma[:, None] ** 2)
-        self.unconditional = density.of_class(None)
-        # Where the mixture is on every coordinate of a rotated vector, one matrix takes x to them.
+        self.log_weights, _ = density.of_class(None)
+        # Components that span a rotated vector take the rotation into their own directions.
         self.basis = None
-        if len(density.shape) == 1 and len(density.rotation) == len(self.leading):
+        spans_a_vector = len(density.shape) == 1 and len(density.rotation) == len(self.leading)
+        if spans_a_vector and isinstance(self.components, FullRankComponents):
             self.basis = density.rotation[self.leading]
-            self.origin = -self.centre[self.leading]
+            self.components.change_coordinates(self.basis, self.centre[self.leading])
 
-    def score(self, x: Tensor, log_weights: Tensor, shift: Tensor) -> Tensor:
+    def score(self, x: Tensor, log_weights: Tensor, shift: Tensor | None = None) -> Tensor:
         if self.basis is not None:
-            u = functional.linear(x, self.basis, self.origin) - shift
-            return self.components.score(u, log_weights).mm(self.basis)
+            return self.components.score(x if shift is None else x - shift @ self.basis, log_weights)
         u = self.bands.analyse(x) - self.centre
-        mixed = self.components.score(u.index_select(1, self.leading) - shift, log_weights)
+        leading = u.index_select(1, self.leading)
+        mixed = self.components.score(leading if shift is None else leading - shift, log_weights)
         return self.bands.synthesise((self.slopes * u).scatter(1, self.leading.expand_as(mixed), mixed))
 
 
@@ -96,7 +96,7 @@ class MixtureDensity(ConstantModule):
         centre, spectrum: the mean and the variance of every coordinate, [d].
         leading: the indices of the coordinates that the mixture is on, [coordinates].
         log_weights: the components' weights for each class, and last for none, [classes + 1, components].
-        shifts: what each class adds to the components' means, [classes + 1, coordinates].
+        shifts: what each class adds to the components' means, and last zero, [classes + 1, coordinates].
         histogram: the spectrum in bins, as their mean variances and their shares of the coordinates, [2, bins].
     """
 
@@ -132,7 +132,9 @@ class MixtureDensity(ConstantModule):
     def score(self, x: Tensor, sigma: Tensor, label: Tensor | None = None, **others: Tensor) -> Tensor:
         """The gradient of ln p(x; sigma). By Tweedie's formula, the exact denoiser is x + sigma^2 times this."""
         noisy = self._once_per_level(self._noisy, sigma)
-        return noisy.score(x, *(noisy.unconditional if label is None else self.of_class(label)))
+        if label is None:
+            return noisy.score(x, noisy.log_weights)
+        return noisy.score(x, *self.of_class(label))
 
     def _noisy(self, sigma: Tensor) -> NoisyDensity:
         return NoisyDensity(self, sigma)

@@ -1,5 +1,6 @@
 """`torch.compile` for the jobs that are long enough to repay it."""
 
+import math
 from collections.abc import Callable
 from functools import cached_property
 from textwrap import shorten
@@ -8,7 +9,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
-from sigmaspace.devices import can_compile, evaluating, nominal_flops
+from sigmaspace.devices import can_compile, nominal_flops
 from sigmaspace.errors import notify
 from sigmaspace.maths.denoiser import Denoise, Denoiser
 from sigmaspace.model.base import BaseModel
@@ -78,6 +79,8 @@ def maybe_compile(model: BaseModel, precision: str, evaluations: int, compile: b
 def _repays_compiling(model: BaseModel, precision: str, evaluations: int) -> bool:
     if evaluations < MIN_TO_COMPILE or not can_compile(model.device):
         return False
-    with evaluating(model.denoiser):
-        seconds = evaluations * model.cost() / nominal_flops(model.device, precision)
-    return seconds >= COMPILE_FROM_SECONDS[model.device.type]
+    least_cost = COMPILE_FROM_SECONDS[model.device.type] * nominal_flops(model.device, precision) / evaluations
+    # Counting operations first imports the compiler, which takes longer than many whole jobs do.
+    weights = sum(parameter.numel() for parameter in model.denoiser.parameters())
+    most_cost = 2 * weights * math.prod(model.codec.shape)
+    return most_cost >= least_cost and model.cost() >= least_cost

@@ -51,7 +51,7 @@ class Evaluator:
         if count > self.batch:
             return self.map(lambda rows: self._of_rows(x[rows], sigma, condition, rows).to(x.device), count)
         with autocast(self.device, self.precision):
-            return self._denoised(x, sigma, condition).to(x.device)
+            return send(self._denoised(x, sigma, condition), x.device)
 
     def with_diagonal(self, x: Tensor, sigma: Tensor, condition: Condition, vectors: Tensor) -> tuple[Tensor, Tensor]:
         """D, and the sum over Hutchinson vectors e [P, B, ...] of e (e' dD/dx), whose elements add up to the trace."""

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from sigmaspace.maths.tensors import flat, per_example
+from sigmaspace.maths.tensors import as_type, flat, per_example
 from sigmaspace.networks.tokens import Context
 
 FREQUENCIES = 32
@@ -77,7 +77,7 @@ def concatenated(x: Tensor, extra: Tensor | None, channels: int) -> Tensor:
     parts = [x]
     missing = channels
     if extra is not None:
-        parts.append(extra.to(x.dtype))
+        parts.append(as_type(extra, x.dtype))
         missing -= extra.shape[1]
     if missing:
         parts.append(x.new_zeros(x.shape[0], missing, *x.shape[2:]))

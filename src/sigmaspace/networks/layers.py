@@ -65,6 +65,8 @@ def group_norm(channels: int) -> nn.GroupNorm:
 
 def over_grid(vectors: Tensor, like: Tensor) -> Tensor:
     """Reshape [B, C] to [B, C, 1, ...], to broadcast over the spatial axes of `like`."""
+    if like.ndim == 2:
+        return vectors
     return vectors.reshape(*vectors.shape, *[1] * (like.ndim - 2))
 
 

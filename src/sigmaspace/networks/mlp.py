@@ -19,9 +19,6 @@ from sigmaspace.registry import CONTEXT, register
 
 #: The code of a whole example's noise map would drown its values, and its pattern of gaps would give the example away.
 NOISE_MAP_GAIN = 0.1
-#: Beside a mixture of so few values, this narrow network learns as much in a step as one of twice the width.
-MAX_VALUES_IF_NARROW = 8
-NARROW_WIDTH = 64
 
 
 @register("mlp", context=CONTEXT["network"])
@@ -65,9 +62,7 @@ class MLP(nn.Module):
         self.token_embedding = TokenEmbedding(token_width, width) if token_width else None
         self.lift = nn.Linear((channels + maps) * math.prod(size), width)
         self.norms = nn.ModuleList(ModulatedNorm(width) for _ in range(blocks))
-        self.blocks = nn.ModuleList(
-            nn.Sequential(nn.Linear(width, width), nn.SiLU(), zeroed(nn.Linear(width, width))) for _ in range(blocks)
-        )
+        self.blocks = nn.ModuleList(TwoLayers(width) for _ in range(blocks))
         self.project = zeroed(nn.Linear(width, math.prod(shape)))
         self.passthrough = Passthrough(width, channels)
         self._planned: dict[float | None, Sequence[Tensor]] = {}
@@ -95,8 +90,8 @@ class MLP(nn.Module):
         if offsets is not None:
             h = h + NOISE_MAP_GAIN * noise_map_code(offsets.flatten(1), h)
         for block, scale, shift in zip(self.blocks, per_block[::2], per_block[1::2], strict=True):
-            h = h + block(functional.layer_norm(h, h.shape[1:]) * scale + shift)
-        return over_grid(gain, x) * x + self.project(h).reshape(x.shape)
+            h = h + block(shift.addcmul(functional.layer_norm(h, h.shape[1:]), scale))
+        return self.project(h).reshape(x.shape).addcmul(over_grid(gain, x), x)
 
     def _modulations(self, embedding: Tensor) -> list[Tensor]:
         """All that the embedding decides: the gain on x, and then each block's scale and shift."""
@@ -117,12 +112,21 @@ class MLP(nn.Module):
             self._planned.clear()
 
 
+class TwoLayers(nn.Sequential):
+    """A block's two layers, of which the second starts at zero."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__(nn.Linear(width, width), nn.SiLU(), zeroed(nn.Linear(width, width)))
+
+    def forward(self, h: Tensor) -> Tensor:
+        first, _, second = self
+        return second(functional.silu(first(h)))  # calling the activation's module would take longer than it does
+
+
 @sizing.rule_for("mlp")
 def suggest_mlp(workload: sizing.Workload) -> sizing.NetworkOptions:
     """About four units for each value of an example, if the budget allows."""
     size = math.prod(workload.shape)
     useful = min(max(4 * size, 128), 1024)
-    if workload.is_residual and size <= MAX_VALUES_IF_NARROW:
-        useful = NARROW_WIDTH
     affordable = math.sqrt(workload.flops / 24)  # three blocks cost 24 width^2
     return {"width": sizing.round_width(min(affordable, useful), multiple=32, least=64, most=1024)}

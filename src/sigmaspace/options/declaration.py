@@ -120,6 +120,8 @@ def declared(*groups: Any) -> dict[str, Option]:
 
 def by_own_names(options: Mapping[str, Option], given: Mapping[str, Any], owner: str) -> dict[str, Any]:
     """Return the given values under the options' own names in place of any alias, without those that are None."""
+    if given.keys() <= options.keys():
+        return {name: value for name, value in given.items() if value is not None}
     own_names = {alias: name for name, option in options.items() for alias in (name, *option.aliases)}
     values: dict[str, Any] = {}
     for alias, value in given.items():

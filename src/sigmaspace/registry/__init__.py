@@ -125,6 +125,8 @@ def _require_types(options: Mapping[str, Any], parameters: Mapping[str, inspect.
 
 def create_named_fields(choice: Any) -> None:
     """In a frozen dataclass, replace the name of a choice by its object, in each field that is called after a kind."""
+    if not any(isinstance(value, str) for value in vars(choice).values()):
+        return
     context: dict[str, Any] = {}
     for field in sorted(dataclasses.fields(choice), key=lambda field: field.name != "schedule"):  # which others take
         value = getattr(choice, field.name)

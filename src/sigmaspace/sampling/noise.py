@@ -20,6 +20,7 @@ TORCH_SEEDS = 2**32
 #: Where a CPU generator's saved state has the words of its Mersenne Twister, each of which is padded to 64 bits.
 TWISTER_WORDS = 624
 TWISTER = slice(3, 3 + TWISTER_WORDS)
+SEEDED_STATE = torch.Generator().manual_seed(0).get_state()
 #: One thread cannot draw as fast as a GPU denoises. Several help once a sample has this many values.
 MIN_VALUES_FOR_THREADS = 2048
 
@@ -70,7 +71,7 @@ def generators_for(seed: int, numbers: Sequence[int]) -> list[torch.Generator]:
     """
     if not seed:
         return [torch.Generator().manual_seed(number) for number in numbers]
-    state = torch.Generator().manual_seed(0).get_state()
+    state = SEEDED_STATE.clone()
     twister = state.numpy().view(np.uint64)[TWISTER]
     generators = []
     for number in numbers:

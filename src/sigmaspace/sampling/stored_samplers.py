@@ -73,7 +73,7 @@ def stored_path(model: BaseModel, evals: int, purpose: Mapping[str, Any]) -> Pat
 
 def stored_for(model: BaseModel, evals: int) -> list[TunedSampler]:
     """The model's tuned samplers for this budget."""
-    if model.samplers_folder is None:
+    if model.samplers_folder is None or not model.samplers_folder.is_dir():
         return []
     found = []
     for path in sorted(model.samplers_folder.glob(f"evals-{evals}[.-]*")):

@@ -72,7 +72,11 @@ class Optimizer(torch.optim.Optimizer):
     def clip(self) -> Tensor:
         """Limit the norm of the gradient, and return what it was."""
         parameters = [parameter for group in self.param_groups for parameter in group["params"]]
-        return nn.utils.clip_grad_norm_(parameters, self.defaults["max_norm"], foreach=parameters[0].is_cpu or None)
+        gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
+        norm = nn.utils.get_total_norm(gradients, foreach=parameters[0].is_cpu or None)
+        if not norm.is_cpu or norm > self.defaults["max_norm"]:  # asking an accelerator would wait for it
+            nn.utils.clip_grads_with_norm_(parameters, self.defaults["max_norm"], norm)
+        return norm
 
     @torch.no_grad()
     def update(self, lr_factor: float) -> None:

@@ -128,6 +128,11 @@ class Conditioners(dict[str, Conditioner]):
         return [name for name in self if name != AUGMENTATION]
 
     @property
+    def has_more_than_classes(self) -> bool:
+        """Whether the data comes with any condition besides a class."""
+        return bool(set(self.from_data) - {LABEL})
+
+    @property
     def has_tokens(self) -> bool:
         """Whether the network cross-attends to a sequence, such as a text's."""
         return any(conditioner.argument == TOKENS for conditioner in self.values())

@@ -78,7 +78,7 @@ class Schedule:
         low, high = self.sigma(torch.tensor([self.t_min, self.t_max], dtype=torch.float64)).tolist()
         return low, high
 
-    @property
+    @cached_property
     def reaches_zero(self) -> bool:
         """Whether sigma(0) = 0, so that the process starts from clean data."""
         return bool(self.sigma(torch.zeros((), dtype=torch.float64)) == 0)
@@ -86,11 +86,8 @@ class Schedule:
     @property
     def sigma_limits(self) -> tuple[float, float]:
         """The lowest and highest noise levels that `time` can invert, which may lie outside `sigma_range`."""
-        low, high = self.sigma_range
-        if self.reaches_zero:
-            low = 0.0
-        if self.unbounded:
-            high = math.inf
+        low = 0.0 if self.reaches_zero else self.sigma_range[0]
+        high = math.inf if self.unbounded else self.sigma_range[1]
         return low, high
 
     def check(self) -> None:

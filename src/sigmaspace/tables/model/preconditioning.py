@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, Self, cast
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -37,7 +37,7 @@ MAX_FITTED_CELLS = 2**25
 #: The given values' embedding is multiplied by this, since each of its rows is seldom trained.
 EMBEDDING_GAIN = 3.0
 #: So many components take the memory that one value of an image does.
-COMPONENTS_FOR_A_VALUE = 16
+COMPONENTS_FOR_A_VALUE = 32
 
 
 class CellCondition(NamedTuple):
@@ -45,14 +45,12 @@ class CellCondition(NamedTuple):
 
     Attributes:
         state, y: what is known of each cell, and its value if that is given, [C, B].
-        tilts: what the given cells add to each group's logits, [columns, K, B].
         logits: the part of each group's logits that no noisy value changes, which for a given cell is all.
         embedded: the sum of the given values' embeddings, [width, B], if there are any.
     """
 
     state: Tensor
     y: Tensor
-    tilts: Sequence[Tensor | float]
     logits: list[Tensor]
     embedded: Tensor | None
 
@@ -217,8 +215,10 @@ class ColumnPreconditioning(Operator, nn.Module):
             features = logits.softmax(1).sqrt() - group.share.sqrt()
             parts.append(group.smoothed(features, transposed=True).flatten(0, 1))
         if self.embedding is not None:
-            nothing = x.new_zeros(self.embedding.shape[1], x.shape[0])
-            parts.append(nothing if skip.known is None else skip.known.embedded.to(x))
+            if skip.known is None:
+                parts.append(x.new_zeros(self.embedding.shape[1], x.shape[0]))
+            else:
+                parts.append(skip.known.embedded.to(x))
         return torch.cat(parts).T
 
     def output(self, prediction: Tensor, skip: Any, sigma: Tensor) -> Tensor:
@@ -253,9 +253,11 @@ class ColumnPreconditioning(Operator, nn.Module):
 
     def _weights_without_x(self, prediction: Tensor, cells: Tensor) -> list[Tensor]:
         messages = prediction.T[: sum(self.lengths)].contiguous().split(self.lengths)
+        state, y = self._ordered(cells)
+        tilts = self._tilts(self._components(y), state.T == GIVEN)
         return [
             (group.share.log() + tilt + group.log_ratio(message) + group.bias).softmax(1)
-            for group, message, tilt in self._each(messages, cast(CellCondition, self._known(cells)).tilts)
+            for group, message, tilt in self._each(messages, tilts)
         ]
 
     def counts_of(self, y: Tensor) -> Tensor:
@@ -294,7 +296,7 @@ class ColumnPreconditioning(Operator, nn.Module):
             return None
         if "known" in vars(cells):
             return vars(cells)["known"]
-        state, y = cells.permute(1, 2, 0)[:, self.order]
+        state, y = self._ordered(cells)
         components = self._components(y)
         is_given = state.T == GIVEN
         tilts = self._tilts(components, is_given)
@@ -303,7 +305,11 @@ class ColumnPreconditioning(Operator, nn.Module):
             of_given, _ = group.log_joint_and_score(values, 0.0)
             is_ruled_out = group.is_gap & (states == PRESENT)
             logits.append(torch.where(states == GIVEN, of_given, tilt).masked_fill(is_ruled_out, -torch.inf))
-        return CellCondition(state, y, tilts, logits, self._embedded(components, is_given.to(y)))
+        return CellCondition(state, y, logits, self._embedded(components, is_given.to(y)))
+
+    def _ordered(self, cells: Tensor) -> Sequence[Tensor]:
+        """The states and the values [C, B], in the order of the groups."""
+        return cells.permute(1, 2, 0)[:, self.order].unbind()
 
     def _tilts(self, components: Tensor, is_given: Tensor) -> Sequence[Tensor | float]:
         if self.tilts is None:

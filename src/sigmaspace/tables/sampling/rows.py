@@ -51,7 +51,7 @@ def sample_rows(model: BaseModel, n: int | None, options: Mapping[str, Any], fil
 def _with_condition_as_given(model: BaseModel, options: Mapping[str, Any]) -> Mapping[str, Any]:
     """If the model has no condition but a class, a table that is given as its `condition` holds known cells."""
     conditions = dict(options.get("condition") or {})
-    takes_condition = bool(set(model.conditioners.from_data) - {LABEL})
+    takes_condition = model.conditioners.has_more_than_classes
     if takes_condition or "given" in options or not (model.codec.format.names and is_table(conditions.get(UNNAMED))):
         return options
     return {**options, "given": conditions.pop(UNNAMED), "condition": conditions}

@@ -11,6 +11,7 @@ from sigmaspace.data.dataset import Dataset
 from sigmaspace.maths import densities
 from sigmaspace.maths.preconditioning import Preconditioning
 from sigmaspace.mixture.defaults import MixtureDefaults
+from sigmaspace.mixture.parts import MixturePart
 from sigmaspace.model.base import BaseModel
 from sigmaspace.recipes.design import Overrides, Tailoring
 from sigmaspace.training.defaults import MAX_LARGE_BATCH, REFERENCE_STEPS, NetworkChoice
@@ -23,6 +24,9 @@ DENSITY = densities.LogNormal(-2.3, 1.2)
 NARROW_WIDTH = 64
 MAX_EXAMPLES_IF_NARROW = 50_000
 MAX_VALUES_IF_NARROW = 16
+#: A mixture of so few values, with no condition but a class, leaves so little that a shallow network learns as much.
+MAX_VALUES_IF_SHALLOW = 8
+SHALLOW_BLOCKS = 2
 MIN_STEPS_PER_EPOCH = 8
 MIN_BATCH = 256
 #: The learning rate for the largest batch.
@@ -56,9 +60,14 @@ class VectorDefaults(MixtureDefaults):
         return tailoring
 
     def network(self, task: Task, preconditioning: Preconditioning) -> NetworkChoice:
-        is_small = len(task.data) <= MAX_EXAMPLES_IF_NARROW and task.codec.shape[0] <= MAX_VALUES_IF_NARROW
-        if is_small and _learns_a_posterior(task):
+        if "net" in task.options:
+            return super().network(task, preconditioning)
+        values = task.codec.shape[0]
+        if _learns_a_posterior(task) and len(task.data) <= MAX_EXAMPLES_IF_NARROW and values <= MAX_VALUES_IF_NARROW:
             return NetworkChoice(f"mlp:width={NARROW_WIDTH}")
+        has_plain_mixture = isinstance(preconditioning, MixturePart) and not task.conditioners.has_more_than_classes
+        if has_plain_mixture and values <= MAX_VALUES_IF_SHALLOW:
+            return NetworkChoice(f"mlp:width={NARROW_WIDTH},blocks={SHALLOW_BLOCKS}")
         return super().network(task, preconditioning)
 
     def max_batch(self, model: BaseModel, task: Task) -> float:
