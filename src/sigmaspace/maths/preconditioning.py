@@ -49,6 +49,11 @@ class Preconditioning(Part):
     #: Whether sigma may be shaped like x, with a noise level for each value.
     takes_noise_maps: ClassVar[bool] = True
 
+    @property
+    def shows_skip(self) -> bool:
+        """Whether the network is given a multiple of the skip, as the channels that follow those of x."""
+        return False
+
     def c_skip(self, sigma: Tensor) -> Tensor:
         """The factor on x in the skip connection. The default is 1."""
         return torch.ones_like(sigma)

@@ -27,17 +27,12 @@ def shared(sigma: Tensor) -> Tensor:
 
 def as_number(sigma: Tensor) -> float | None:
     """The one noise level that a tensor holds, if reading it waits for no device and loses no derivative."""
-    if not _is_traced() and _is_readable(sigma) and sigma.numel() == 1:
-        return sigma.item()
-    return None
+    is_readable = not _is_traced() and type(sigma) is Tensor and sigma.is_cpu and _is_constant(sigma)
+    return sigma.item() if is_readable and sigma.numel() == 1 else None
 
 
 def _is_traced() -> bool:
     return torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active()
-
-
-def _is_readable(sigma: Tensor) -> bool:
-    return type(sigma) is Tensor and sigma.is_cpu and _is_constant(sigma)
 
 
 def _is_constant(sigma: Tensor) -> bool:
@@ -54,8 +49,9 @@ def remembered(function: Callable[..., Result]) -> Callable[..., Result]:
 
     @functools.wraps(function)
     def of_levels(setting: Hashable, *levels: Tensor) -> Result:
-        if _is_traced() or not all(not level.ndim and _is_readable(level) for level in levels):
+        numbers = [None if level.ndim else as_number(level) for level in levels]
+        if None in numbers:
             return function(setting, *levels)
-        return of_numbers(setting, levels[0].dtype, *map(Tensor.item, levels))
+        return of_numbers(setting, levels[0].dtype, *numbers)
 
     return of_levels

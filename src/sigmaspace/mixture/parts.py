@@ -182,6 +182,10 @@ class MixturePreconditioning(MixturePart, Operator):
         return None
 
     @property
+    def shows_skip(self) -> bool:
+        return not self.plain_input
+
+    @property
     def max_guidance_push(self) -> float | None:
         follows_words = isinstance(self.fitted, ConditionalDensity) and self.fitted.regression.words is not None
         return MAX_PUSH if follows_words else None

@@ -1,4 +1,4 @@
-"""Autoguidance (Karras et al. 2024, arXiv 2406.02507) by a preconditioning's own skip, which costs nothing."""
+"""Autoguidance (Karras et al. 2024, arXiv 2406.02507) by a preconditioning's own skip, which needs no second network."""
 
 from torch import Tensor, nn
 
@@ -23,7 +23,8 @@ def boosted(denoiser: Denoise, boost: float) -> Denoise:
     reason = denoiser.preconditioning.refusal("boost")
     if reason is not None:
         raise InputError(f"A boost {reason}")
-    amplified = AmplifiedWithoutFading if pyramid_in(denoiser) else Amplified
+    maps_begin_with_skip = denoiser.preconditioning.shows_skip and not denoiser.features
+    amplified = AmplifiedWithoutFading if pyramid_in(denoiser) and maps_begin_with_skip else Amplified
     return denoiser.with_network(amplified(denoiser.network, boost))
 
 
@@ -42,16 +43,14 @@ class Amplified(nn.Module):
 class AmplifiedWithoutFading(Amplified):
     """Where a picture is smooth, D takes detail out of M, and more of that would leave only fog. So it gets no boost.
 
-    This is like the projection of Sadat et al. 2025 (arXiv 2410.02416), in each octave. M is the network's `maps`.
+    This is like the projection of Sadat et al. 2025 (arXiv 2410.02416), in each octave. `maps` begin with M.
     """
 
     def forward(self, x: Tensor, c_noise: Tensor, **condition: Tensor) -> Tensor:
         correction = at_least_float32(self.network(x, c_noise, **condition))
-        skip = condition.get("maps")
-        if skip is None or skip.shape[1:] != x.shape[1:]:
-            return self.factor * correction
+        skip = at_least_float32(condition["maps"][:, : x.shape[1]])
         with in_full_precision(x.device):
-            return self.factor * correction - (self.factor - 1) * fading(correction, at_least_float32(skip))
+            return self.factor * correction - (self.factor - 1) * fading(correction, skip)
 
 
 def fading(change: Tensor, picture: Tensor) -> Tensor:

@@ -46,7 +46,7 @@ class Pyramid(nn.Module):
         patch: The side of the patches that are folded into channels before the first U-Net level.
         switches: The rising noise levels at which the scale changes, if c_noise is ln(sigma) / 4.
         cascade: Whether every finer scale adds its output too, as it must to sample in one step. Each then sees the
-            coarser ones' output added to `maps`, if those are an estimate of the picture.
+            coarser ones' output added to `maps`, if those have as many channels as the picture.
     """
 
     takes_noise_maps = True

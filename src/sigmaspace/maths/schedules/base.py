@@ -86,8 +86,13 @@ class Schedule:
     @property
     def sigma_limits(self) -> tuple[float, float]:
         """The lowest and highest noise levels that `time` can invert, which may lie outside `sigma_range`."""
-        low = 0.0 if self.reaches_zero else self.sigma_range[0]
-        high = math.inf if self.unbounded else self.sigma_range[1]
+        if self.reaches_zero and self.unbounded:
+            return 0.0, math.inf
+        low, high = self.sigma_range
+        if self.reaches_zero:
+            low = 0.0
+        if self.unbounded:
+            high = math.inf
         return low, high
 
     def check(self) -> None:
