@@ -50,6 +50,12 @@ def test_a_pyramid_is_the_default_for_pictures_beside_a_plain_mixture(side, opti
         assert len(model.denoiser.network.switches) + 1 == scales
 
 
+@pytest.mark.parametrize(("side", "network"), [(32, "UNet"), (36, "Pyramid")])
+def test_small_grey_pictures_keep_the_unet(side, network):
+    model = Planned(fields(side)[..., 0], minutes=1, precision="float32").model
+    assert type(model.denoiser.network).__name__ == network
+
+
 def test_smoother_pictures_leave_the_finest_scale_sooner():
     smooth = Fields((3, 64, 64), std=20).draw(40)
     grainy = noisy(smooth, 10)

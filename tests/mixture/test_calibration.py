@@ -1,5 +1,7 @@
 """The sampler that a run fits to what its network has learnt beyond its mixture."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -10,6 +12,7 @@ from torch import nn
 import sigmaspace as ss
 from sigmaspace.data.dataset import Dataset
 from sigmaspace.data.source import ArraySource
+from sigmaspace.mixture.boost_fitting import fitted_boost
 from sigmaspace.mixture.calibration import Calibrator
 
 pytestmark = pytest.mark.usefixtures("blank_previews")
@@ -46,6 +49,25 @@ def test_only_a_network_that_adds_too_little_is_boosted(planned, share, least, m
     found = Calibrator(model, "float32", 1e5).calibration(source, source, None)
     assert least <= found.boost <= most
     assert 0.2 < found.starts[0][1] < 0.7  # where the two kinds can still be told apart
+
+
+def trial_with(shortfalls):
+    """A trial in which a boost of 1 + b adds b / 4 to the structure."""
+    return SimpleNamespace(
+        has_learnt=lambda: True,
+        real_structure=lambda: torch.tensor(shortfalls),
+        sampled_structure=lambda boost: torch.full([len(shortfalls)], (boost - 1) / 4),
+    )
+
+
+def test_seen_and_held_out_examples_count_alike():
+    assert fitted_boost(trial_with([0.01] * 200), trial_with([0.07] * 200)) == 1.16
+
+
+def test_a_boost_from_few_trials_leans_on_the_usual_one():
+    # They ask for 1.2, with a standard error of 0.1, which is the spread of the usual boost round 1.3.
+    few = trial_with([0.05 - 0.025 * 3**0.5, 0.05 + 0.025 * 3**0.5])
+    assert fitted_boost(few, few) == 1.25
 
 
 @pytest.mark.slow

@@ -23,8 +23,8 @@ from sigmaspace.recipes.design import Design
 from sigmaspace.training.defaults import MAX_BATCH, MAX_BATCH_ELEMENTS, NetworkChoice
 from sigmaspace.training.task import Task
 
-#: A pyramid is for pictures of at least so many pixels, with at most so many channels.
-MIN_PIXELS = 400
+#: A pyramid is for pictures of at least so many values, with at most so many channels. A U-Net is better on fewer.
+MIN_VALUES = 1200
 MAX_CHANNELS = 4
 #: A budget with so many FLOPs for each pixel affords a wide U-Net on whole pictures, with its norms and attention.
 FLOPS_PER_PIXEL_FOR_A_UNET = 5e5
@@ -132,7 +132,7 @@ def _suits_a_pyramid(task: Task) -> bool:
         choice = task.options["net"]
         return isinstance(choice, str) and registry.parse(choice)["name"] == "pyramid"
     pixels = math.prod(size)
-    return pixels >= MIN_PIXELS and task.network_flops < FLOPS_PER_PIXEL_FOR_A_UNET * pixels
+    return channels * pixels >= MIN_VALUES and task.network_flops < FLOPS_PER_PIXEL_FOR_A_UNET * pixels
 
 
 def switches_for(density: MixtureDensity, scales: int) -> list[float]:

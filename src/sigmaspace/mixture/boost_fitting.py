@@ -27,7 +27,9 @@ LAST = 0.15
 MEASURED = 0.7
 STEPS = 7
 ETA = 0.5
-TRIAL_BOOST = 1.3
+#: The mean and the standard deviation of the boost, among models that need one.
+USUAL_BOOST = 1.3
+USUAL_SPREAD = 0.1
 MAX_BOOST = 1.4
 #: The passes of the network for one example: two trials, and the structure of those and of the example itself.
 PASSES = 2 * STEPS + 3
@@ -39,7 +41,7 @@ MIN_CORRECTION = 0.1
 
 @dataclass(frozen=True)
 class BoostTrial:
-    """Held-out examples take on noise, and the sampler takes it off again. They should lose no structure.
+    """Real examples take on noise, and the sampler takes it off again. They should lose no structure.
 
     Each example is compared with itself, so a few dozen are enough, however much they differ from each other.
 
@@ -53,20 +55,15 @@ class BoostTrial:
     batch: Batch
     centre: float
 
-    def boost(self) -> float:
-        """The boost with which nothing is lost, by the line through two trials. A briefly trained network needs one."""
-        y = self.batch.y
-        by_model, by_mixture = self._denoised(y)
-        if not (by_model - by_mixture).norm() > MIN_CORRECTION * (by_mixture - y).norm():
-            return 1.0
-        plain = self._structure(self._resampled(1.0))
-        shortfalls = rms(by_model - by_mixture).log() - plain
-        if not shortfalls.mean() > STANDARD_ERRORS * shortfalls.std() / len(y) ** 0.5:
-            return 1.0
-        slope = float((self._structure(self._resampled(TRIAL_BOOST)) - plain).mean()) / (TRIAL_BOOST - 1)
-        if not slope > 0:
-            return 1.0
-        return min(round(1 + float(shortfalls.mean()) / slope, 2), MAX_BOOST)
+    def real_structure(self) -> Tensor:
+        return self._structure(self.batch.y)
+
+    def sampled_structure(self, boost: float) -> Tensor:
+        return self._structure(self._resampled(boost))
+
+    def has_learnt(self) -> bool:
+        by_model, by_mixture = self._denoised(self.batch.y)
+        return bool((by_model - by_mixture).norm() > MIN_CORRECTION * (by_mixture - self.batch.y).norm())
 
     def _resampled(self, boost: float) -> Tensor:
         model = self.model
@@ -91,6 +88,36 @@ class BoostTrial:
     def _noise(self, seed: int) -> Tensor:
         y = self.batch.y
         return send(torch.randn(y.shape, generator=torch.Generator().manual_seed(seed)), y.device)
+
+
+def fitted_boost(seen: BoostTrial, held_out: BoostTrial) -> float:
+    """The boost with which nothing is lost, by the line through two trials. A briefly trained network needs one.
+
+    A large mixture explains the examples that it has seen too well, so they ask for too little. Held-out ones ask for
+    too much, since they also lose what only more data could teach. So both count alike.
+    """
+    if not held_out.has_learnt():
+        return 1.0
+
+    def sampled_structure(boost: float) -> Tensor:
+        return torch.cat([seen.sampled_structure(boost), held_out.sampled_structure(boost)])
+
+    plain = sampled_structure(1.0)
+    shortfalls = torch.cat([seen.real_structure(), held_out.real_structure()]) - plain
+    shortfall = float(shortfalls.mean())
+    standard_error = float(shortfalls.std()) / len(shortfalls) ** 0.5
+    if not shortfall > STANDARD_ERRORS * standard_error:
+        return 1.0
+    slope = float((sampled_structure(USUAL_BOOST) - plain).mean()) / (USUAL_BOOST - 1)
+    if not slope > 0:
+        return 1.0
+    return _posterior_boost(1 + shortfall / slope, standard_error / slope)
+
+
+def _posterior_boost(measured: float, standard_error: float) -> float:
+    """Large pictures afford few trials, whose result would vary much from run to run, so it leans on the usual boost."""
+    trust = USUAL_SPREAD**2 / (USUAL_SPREAD**2 + standard_error**2)
+    return min(round(USUAL_BOOST + trust * (measured - USUAL_BOOST), 2), MAX_BOOST)
 
 
 def denoised_by_both(model: BaseModel, precision: str, x: Tensor, sigma: float, batch: Batch) -> tuple[Tensor, Tensor]:

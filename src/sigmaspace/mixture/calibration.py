@@ -140,7 +140,7 @@ class Calibrator:
         """A `boost` that is given is kept."""
         starts = self.starts(training, self.model.sampler)
         _, centre, _ = starts[0]
-        boost = boost or self._boost(held_out, centre)
+        boost = boost or self._boost(training, held_out, centre)
         if boost > 1 and self.finest_learnt:
             finest = self.finest_learnt(self.model, self._encoded(training.head(EXAMPLES_FOR_DETAIL)).y)
             *few, (steps, first, last), whole = starts
@@ -211,15 +211,19 @@ class Calibrator:
         sure_gain = gains.mean() - 2 * gains.std() / len(gains) ** 0.5
         return float(sure_gain.minimum((by_model - by_mixture).square().mean()).clamp(min=0).nan_to_num(0))
 
-    def _boost(self, held_out: Source | None, centre: float) -> float:
+    def _boost(self, training: Source, held_out: Source | None, centre: float) -> float:
         if held_out is None or self._has_vectors:
             return 1.0
         examples = held_out.example_count or MAX_FOR_A_BOOST
         affordable = (self.passes - LEVELS * self._count_for_gains) / boost_fitting.PASSES
-        count = int(min(affordable, TRIALS_PER_EXAMPLE * examples, MAX_FOR_A_BOOST, self._max_count_held))
+        count = int(min(affordable, 2 * TRIALS_PER_EXAMPLE * examples, MAX_FOR_A_BOOST, self._max_count_held))
         if min(count, examples) < MIN_FOR_A_BOOST:
             return 1.0
-        return boost_fitting.BoostTrial(self.model, self.precision, self._encoded(held_out.head(count)), centre).boost()
+
+        def trial(source: Source) -> boost_fitting.BoostTrial:
+            return boost_fitting.BoostTrial(self.model, self.precision, self._encoded(source.head(count // 2)), centre)
+
+        return boost_fitting.fitted_boost(trial(training), trial(held_out))
 
     @property
     def _max_count_held(self) -> int:
