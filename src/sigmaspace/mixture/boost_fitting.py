@@ -115,7 +115,7 @@ def fitted_boost(seen: BoostTrial, held_out: BoostTrial) -> float:
 
 
 def _posterior_boost(measured: float, standard_error: float) -> float:
-    """Large pictures afford few trials, whose result would vary much from run to run, so it leans on the usual boost."""
+    """Large pictures afford few trials, whose result varies from run to run, so it leans on the usual boost."""
     trust = USUAL_SPREAD**2 / (USUAL_SPREAD**2 + standard_error**2)
     return min(round(USUAL_BOOST + trust * (measured - USUAL_BOOST), 2), MAX_BOOST)
 

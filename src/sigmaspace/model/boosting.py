@@ -1,4 +1,4 @@
-"""Autoguidance (Karras et al. 2024, arXiv 2406.02507) by a preconditioning's own skip, which needs no second network."""
+"""Autoguidance (Karras et al. 2024, arXiv 2406.02507) by a preconditioning's own skip, with no second network."""
 
 from torch import Tensor, nn
 
