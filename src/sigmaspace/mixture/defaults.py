@@ -153,12 +153,12 @@ class MixtureDefaults(Defaults):
             return MUON_MIN_WIDTH
         return super().muon_min_width(model, task)
 
-    def calibrates(self, model: BaseModel) -> bool:
+    def calibrates(self, model: BaseModel, task: Task) -> bool:
         return can_be_calibrated(model)
 
     def hooks(self, trainer: Trainer, training: Source, held_out: Source | None) -> list[Hook]:
-        if trainer.plan.calibrates:
-            model = trainer.model
+        model = trainer.model
+        if trainer.plan.calibrates and can_be_calibrated(model):
             example_passes = self.example_cost(model) / self.evaluation_cost(model)
             return [Calibrate(trainer, training, held_out, example_passes, self.finest_learnt)]
         return []

@@ -149,7 +149,7 @@ def _plan(model: BaseModel, data: TrainingData, task: Task, options: TrainOption
         "max_held_out": holdout.max_count,
         "is_finetuning": "init" in options,
         "keeps_best": defaults.overfits(data.dataset) and model.can("denoising"),
-        "calibrates": defaults.calibrates(model),
+        "calibrates": defaults.calibrates(model, task),
         "oversamples": defaults.oversamples(model, task.training),
         "compile": _repays_compiling(compute),
         "allows_tf32": _allows_tf32(model, options),

@@ -227,8 +227,8 @@ class Defaults:
 
     # The run
 
-    def calibrates(self, model: BaseModel) -> bool:
-        """Whether one of its hooks ends the run by fitting the model's sampler."""
+    def calibrates(self, model: BaseModel, task: Task) -> bool:
+        """Whether the run leaves time at its end, in which one of its hooks fits the model's sampling."""
         return False
 
     def oversamples(self, model: BaseModel, training: Source) -> bool:

@@ -52,7 +52,7 @@ class Plan:
     Attributes:
         max_held_out: the cap on the count of held-out examples. A `holdout` that the user gave has none.
         keeps_best: whether the result has the weights with the lowest held-out loss, and not the last ones.
-        calibrates: whether the run ends by fitting the model's default sampler.
+        calibrates: whether the run ends by fitting the model's sampling to what it has learnt.
         oversamples: whether each batch has extra examples that hold rare values.
         muon_min_width: the narrowest layer that Muon updates. Adam takes the rest.
         muon_block: the size of the blocks that Muon orthogonalises, or None for whole matrices.

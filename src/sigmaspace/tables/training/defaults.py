@@ -20,7 +20,7 @@ from sigmaspace.recipes.sampler import Sampler
 from sigmaspace.tables.model.codec import table_codec_of
 from sigmaspace.tables.model.components import Component
 from sigmaspace.tables.model.preconditioning import ColumnPreconditioning, columns_of
-from sigmaspace.tables.training.frequencies import CorrectFrequencies, fit_frequencies
+from sigmaspace.tables.training.frequencies import CorrectFrequencies, can_correct_frequencies, fit_frequencies
 from sigmaspace.tables.training.given_cells import GiveCells, Oversampled
 from sigmaspace.training.defaults import NetworkChoice
 from sigmaspace.training.hooks import Hook
@@ -110,6 +110,10 @@ class TableDefaults(MixtureDefaults):
 
     def ema(self, model: BaseModel) -> float | None:
         return EMA if columns_of(model.denoiser) else None
+
+    def calibrates(self, model: BaseModel, task: Task) -> bool:
+        corrects_frequencies = "init" not in task.options and can_correct_frequencies(model, len(task.data))
+        return corrects_frequencies or super().calibrates(model, task)
 
     def oversamples(self, model: BaseModel, training: Source) -> bool:
         return _learns_given_cells(model) and isinstance(training, ArraySource)
