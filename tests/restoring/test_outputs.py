@@ -77,6 +77,11 @@ def test_the_command_writes_what_python_returns(deep, run, here, drawing):
     assert not list(here.glob(".*"))
 
 
+def pixels_in(file):
+    with Image.open(file) as image:
+        return np.asarray(image)
+
+
 @pytest.mark.parametrize(("name", "dtype"), [("in.png", "uint16"), ("in.tif", "uint16"), ("in.tif", "float32")])
 def test_results_have_the_format_and_the_depth_of_the_measurement(deep, run, here, name, dtype):
     tifffile.imwrite("in.tif", truth := scene(10, 14).astype(dtype))
@@ -85,7 +90,7 @@ def test_results_have_the_format_and_the_depth_of_the_measurement(deep, run, her
         "restore", deep, name, "--noise-std", 200, "--out", "out", "--mean", f"m{ending}", "--std", f"s{ending}", *QUICK
     )
     assert sorted(file.name for file in here.glob("out/*")) == [f"000000{ending}", f"000001{ending}"]
-    sample, mean, std = (np.asarray(Image.open(f"{stem}{ending}")) for stem in ("out/000001", "m", "s"))
+    sample, mean, std = (pixels_in(f"{stem}{ending}") for stem in ("out/000001", "m", "s"))
     assert sample.dtype == mean.dtype == std.dtype == dtype
     assert sample == pytest.approx(truth, abs=1000)
     assert mean == pytest.approx(truth, abs=600)
