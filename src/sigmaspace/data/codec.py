@@ -358,7 +358,9 @@ class Codec(BaseCodec):
     def _by_channel(self, examples: np.ndarray) -> Iterator[np.ndarray]:
         """Float64 chunks [C, n] of examples of any size, as they are just before they are standardised."""
         for _, chunk in chunks(examples):
-            yield self._placed(as_tensor(chunk)).double().movedim(1, 0).flatten(1).numpy()
+            channels = self._placed(as_tensor(chunk)).movedim(1, 0).numpy()
+            # Interleaved channels are slow to reduce. NumPy copies them, as torch's aligned blocks fragment the heap.
+            yield np.ascontiguousarray(channels, np.float64).reshape(len(channels), -1)
 
 
 def as_tensor(examples: Examples, copy: bool = True) -> Tensor:

@@ -64,7 +64,6 @@ def moments(pieces: Iterable[np.ndarray]) -> Moments:
 
 def _figures_of(piece: np.ndarray) -> np.ndarray:
     """[5, C]: the least and greatest value, the mean's offset from the least, the standard deviation and the count."""
-    piece = np.ascontiguousarray(piece)  # channels that are interleaved take five times as long to reduce
     low = piece.min(1)
     high = piece.max(1)
     unit = _range(low, high)
