@@ -51,23 +51,33 @@ def test_only_a_network_that_adds_too_little_is_boosted(planned, share, least, m
     assert 0.2 < found.starts[0][1] < 0.7  # where the two kinds can still be told apart
 
 
+def test_what_only_held_out_examples_lose_is_no_reason_to_boost(planned):
+    model = planned.model
+    model.denoiser.network = Scaled(model.denoiser.preconditioning, 1.0)
+    examples = planned.data.dataset.examples
+    seen = ArraySource(Dataset(examples), np.arange(1000))
+    unlike = ArraySource(Dataset(2 * examples), np.arange(1000))
+    calibrator = Calibrator(model, "float32", 1e5)
+    assert calibrator.calibration(unlike, unlike, None).boost > 1.1
+    assert calibrator.calibration(seen, unlike, None).boost <= 1.03
+
+
 def trial_with(shortfalls):
     """A trial in which a boost of 1 + b adds b / 4 to the structure."""
     return SimpleNamespace(
-        has_learnt=lambda: True,
         real_structure=lambda: torch.tensor(shortfalls),
         sampled_structure=lambda boost: torch.full([len(shortfalls)], (boost - 1) / 4),
     )
 
 
-def test_seen_and_held_out_examples_count_alike():
-    assert fitted_boost(trial_with([0.01] * 200), trial_with([0.07] * 200)) == 1.16
+def test_the_boost_makes_up_the_shortfall():
+    assert fitted_boost(trial_with([0.03, 0.05] * 200)) == 1.16
 
 
 def test_a_boost_from_few_trials_leans_on_the_usual_one():
     # They ask for 1.2, with a standard error of 0.1, which is the spread of the usual boost round 1.3.
-    few = trial_with([0.05 - 0.025 * 3**0.5, 0.05 + 0.025 * 3**0.5])
-    assert fitted_boost(few, few) == 1.25
+    few = trial_with([0.05 - 0.025 * 3**0.5, 0.05 + 0.025 * 3**0.5] * 2)
+    assert fitted_boost(few) == 1.25
 
 
 @pytest.mark.slow

@@ -21,13 +21,13 @@ from sigmaspace.model.base import BaseModel
 from sigmaspace.model.evaluator import Evaluator
 
 #: As multiples of the noise level at which the network gains most: the first and the last level of the sampler, and
-#: the one at which structure is measured.
+#: the one at which structure is measured. That is low, since a boost overdoes fine structure before coarse.
 FIRST = 4.0
 LAST = 0.15
-MEASURED = 0.7
+MEASURED = 0.5
 STEPS = 7
 ETA = 0.5
-#: The mean and the standard deviation of the boost, among models that need one.
+#: The boost that suits most photographs, and how much it varies.
 USUAL_BOOST = 1.3
 USUAL_SPREAD = 0.1
 MAX_BOOST = 1.4
@@ -90,25 +90,15 @@ class BoostTrial:
         return send(torch.randn(y.shape, generator=torch.Generator().manual_seed(seed)), y.device)
 
 
-def fitted_boost(seen: BoostTrial, held_out: BoostTrial) -> float:
-    """The boost with which nothing is lost, by the line through two trials. A briefly trained network needs one.
-
-    A large mixture explains the examples that it has seen too well, so they ask for too little. Held-out ones ask for
-    too much, since they also lose what only more data could teach. So both count alike.
-    """
-    if not held_out.has_learnt():
-        return 1.0
-
-    def sampled_structure(boost: float) -> Tensor:
-        return torch.cat([seen.sampled_structure(boost), held_out.sampled_structure(boost)])
-
-    plain = sampled_structure(1.0)
-    shortfalls = torch.cat([seen.real_structure(), held_out.real_structure()]) - plain
+def fitted_boost(trial: BoostTrial) -> float:
+    """The boost with which nothing is lost, by the line through two trials. A briefly trained network needs one."""
+    plain = trial.sampled_structure(1.0)
+    shortfalls = trial.real_structure() - plain
     shortfall = float(shortfalls.mean())
     standard_error = float(shortfalls.std()) / len(shortfalls) ** 0.5
     if not shortfall > STANDARD_ERRORS * standard_error:
         return 1.0
-    slope = float((sampled_structure(USUAL_BOOST) - plain).mean()) / (USUAL_BOOST - 1)
+    slope = float((trial.sampled_structure(USUAL_BOOST) - plain).mean()) / (USUAL_BOOST - 1)
     if not slope > 0:
         return 1.0
     return _posterior_boost(1 + shortfall / slope, standard_error / slope)

@@ -212,18 +212,25 @@ class Calibrator:
         return float(sure_gain.minimum((by_model - by_mixture).square().mean()).clamp(min=0).nan_to_num(0))
 
     def _boost(self, training: Source, held_out: Source | None, centre: float) -> float:
+        """Held-out examples tell whether the network has learnt anything, and training examples how much to boost it.
+
+        Held-out ones would ask for too much, since they also lose what only more data could teach.
+        """
         if held_out is None or self._has_vectors:
             return 1.0
-        examples = held_out.example_count or MAX_FOR_A_BOOST
         affordable = (self.passes - LEVELS * self._count_for_gains) / boost_fitting.PASSES
-        count = int(min(affordable, 2 * TRIALS_PER_EXAMPLE * examples, MAX_FOR_A_BOOST, self._max_count_held))
-        if min(count, examples) < MIN_FOR_A_BOOST:
+        available = TRIALS_PER_EXAMPLE * (training.example_count or MAX_FOR_A_BOOST)
+        count = int(min(affordable, available, MAX_FOR_A_BOOST, self._max_count_held))
+        held_out_count = min(count, held_out.example_count or count)
+        if held_out_count < MIN_FOR_A_BOOST:
             return 1.0
 
-        def trial(source: Source) -> boost_fitting.BoostTrial:
-            return boost_fitting.BoostTrial(self.model, self.precision, self._encoded(source.head(count // 2)), centre)
+        def trial(examples: Batch) -> boost_fitting.BoostTrial:
+            return boost_fitting.BoostTrial(self.model, self.precision, self._encoded(examples), centre)
 
-        return boost_fitting.fitted_boost(trial(training), trial(held_out))
+        if not trial(held_out.head(held_out_count)).has_learnt():
+            return 1.0
+        return boost_fitting.fitted_boost(trial(training.head(count)))
 
     @property
     def _max_count_held(self) -> int:
