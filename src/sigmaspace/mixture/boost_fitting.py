@@ -31,8 +31,8 @@ ETA = 0.5
 USUAL_BOOST = 1.3
 USUAL_SPREAD = 0.1
 MAX_BOOST = 1.4
-#: The passes of the network for one example: two trials, and the structure of those and of the example itself.
-PASSES = 2 * STEPS + 3
+#: The passes of the network for one example: two trials, the structure of those and of the example, and `has_learnt`.
+PASSES = 2 * STEPS + 4
 #: A shortfall counts only if it exceeds so many of its standard errors.
 STANDARD_ERRORS = 1.0
 #: A network that changes M by less than this share of M's error has learnt nothing but noise.
