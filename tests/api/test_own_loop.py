@@ -171,6 +171,19 @@ def test_a_loop_learns_and_its_calibrated_model_is_saved_whole(tmp_path):
     assert_close(samples[samples[:, 0] > 0].mean(0), torch.tensor([2.0, 70]), atol=0.05, rtol=0.005)
 
 
+def test_the_examples_that_are_kept_for_calibration_reach_no_file(tmp_path):
+    pictures = np.random.default_rng(0).integers(256, size=(300, 8, 8), dtype=np.uint8)
+    model = ss.Model.for_data(pictures, labels=np.arange(300) % 2, net=UNET, steps=1, device="cpu")
+    ema = ss.EMA(model)
+    ema.average.calibrate(pictures[:8], label=[0, 1] * 4)
+    kept = ema.average._kept_examples.batch.y[0].numpy().tobytes()
+    assert kept in pictures.tobytes()
+    ema.average.save(tmp_path / "model.safetensors")
+    torch.save(ema.state_dict(), tmp_path / "state.pt")
+    torch.save(model, tmp_path / "whole.pt")
+    assert [file.name for file in tmp_path.iterdir() if kept in file.read_bytes()] == []
+
+
 def test_a_table_is_given_cells_in_a_loop_too_and_takes_frames():
     frame = pd.DataFrame({"size": MODES[:, 1].round(1), "side": np.where(MODES[:, 0] > 0, "right", "left")})
     model = ss.Model.for_data(frame, device="cpu")

@@ -18,6 +18,7 @@ from sigmaspace.mixture.calibration import Calibrator
 pytestmark = pytest.mark.usefixtures("blank_previews")
 
 SMALL = {"net": "unet:width=8,multipliers=[1]", "batch": 16, "precision": "float32", "snapshots": 0}
+ONE_GAUSSIAN = {"preconditioning": "mixture:components=1", "mean": 0, "std": 0.5, "channel_axis": "first"}
 TWO_CONTRASTS = ss.GaussianMixture(torch.zeros(2, 1, 4, 4), stds=[0.1, 0.7])
 
 
@@ -37,8 +38,7 @@ class Scaled(nn.Module):
 @pytest.fixture(scope="module")
 def planned():
     data = TWO_CONTRASTS.sample(4000, seeded()).float().numpy()
-    unchanged = {"mean": 0, "std": 0.5, "channel_axis": "first"}
-    return Planned(data, steps=1, preconditioning="mixture:components=1", **unchanged, **SMALL)
+    return Planned(data, steps=1, **ONE_GAUSSIAN, **SMALL)
 
 
 @pytest.mark.parametrize(("share", "least", "most"), [(1.0, 1.0, 1.03), (0.3, 1.3, 1.5)])
@@ -60,6 +60,18 @@ def test_what_only_held_out_examples_lose_is_no_reason_to_boost(planned):
     calibrator = Calibrator(model, "float32", 1e5)
     assert calibrator.calibration(unlike, unlike, None).boost > 1.1
     assert calibrator.calibration(seen, unlike, None).boost <= 1.03
+
+
+def test_a_loop_of_ones_own_fits_the_boost_to_its_training_examples_too(planned):
+    examples = planned.data.dataset.examples
+    model = ss.Model.for_data(examples, steps=1, device="cpu", **ONE_GAUSSIAN, net=SMALL["net"])
+    average = ss.EMA(model).average
+    average.denoiser.network = Scaled(average.denoiser.preconditioning, 1.0)
+    average.calibrate(2 * examples[:1000])
+    assert average.sampler.boost <= 1.03
+    average.denoiser.network.share = 0.3
+    average.calibrate(examples[:1000])
+    assert average.sampler.boost >= 1.3
 
 
 def trial_with(shortfalls):

@@ -1,8 +1,8 @@
 """The pieces of `train` for a loop of the user's own: the model, its loss, its optimizer and its calibration."""
 
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
-from typing import Any, Literal, TypeVar
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
 import torch
@@ -23,6 +23,7 @@ from sigmaspace.model.base import BaseModel
 from sigmaspace.options.declaration import checked
 from sigmaspace.options.training import TrainOptions
 from sigmaspace.planning.adapting import objective_for
+from sigmaspace.planning.data import Holdout
 from sigmaspace.planning.hooks import transforms_for
 from sigmaspace.reading.for_model import read_for
 from sigmaspace.training import frozen
@@ -40,7 +41,21 @@ Model = TypeVar("Model", bound=BaseModel)
 NOMINAL_BATCH = 64
 
 
-def model_for_data(cls: type[Model], data: Any, options: TrainOptions) -> tuple[Model, Plan]:
+@dataclass(frozen=True)
+class KeptExamples:
+    """Training examples that wait in memory for `calibrate`. Copies of their model, such as its EMA, share them."""
+
+    batch: Batch | None = None
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __reduce__(self) -> tuple[type[Self], tuple[()]]:
+        """A model that is given to `torch.save` must not take its user's data along."""
+        return type(self), ()
+
+
+def model_for_data(cls: type[Model], data: Any, options: TrainOptions) -> tuple[Model, Plan, KeptExamples]:
     refuse_options(options, FOLDER_OPTIONS + LOOP_OPTIONS, "Your own loop takes the steps, and does the saving.")
     data, _, options = given_options(data, None, options)
     device = find_device(options.get("device"))
@@ -48,7 +63,9 @@ def model_for_data(cls: type[Model], data: Any, options: TrainOptions) -> tuple[
     model = ready.model.to(device).train()
     channels_last(model)
     frozen.hold_statistics(model)
-    return model, replace(ready.plan, oversamples=False)  # which is the work of a run's own batches
+    plan = replace(ready.plan, oversamples=False)  # which is the work of a run's own batches
+    training, _ = ready.data.split(model.codec.format, Holdout(plan.holdout, plan.max_held_out), plan.workers)
+    return model, plan, KeptExamples(modality_of(model).defaults().kept_for_calibration(model, training))
 
 
 def plan_of(model: BaseModel) -> Plan:
@@ -171,7 +188,8 @@ def _in_precision(device: torch.device, precision: str) -> AbstractContextManage
     return autocast(device, precision)
 
 
-def calibrate(model: BaseModel, held_out: Any, label: Any, condition: Any) -> None:
-    batch = as_batch(model, held_out, label, condition)
+def calibrate(model: BaseModel, kept: KeptExamples, held_out: Batch) -> None:
+    """Held-out examples stand in for training examples where none were kept."""
+    training = ArraySource.of_batch(kept.batch or held_out)
     with evaluating(model):
-        modality_of(model).defaults().calibrate(model, ArraySource.of_batch(batch), plan_of(model))
+        modality_of(model).defaults().calibrate(model, training, ArraySource.of_batch(held_out), plan_of(model))

@@ -61,7 +61,8 @@ def initial_model(cls: type[Model], source: Any, network: nn.Module | None, opti
     """A copy of the model that `init` gives or names, on the CPU."""
     if isinstance(source, BaseModel):
         model = cast(Model, copy.deepcopy(source).cpu())
-        vars(model).pop("plan", None)  # of a loop that has ended
+        for of_an_ended_loop in ("plan", "_kept_examples"):
+            vars(model).pop(of_an_ended_loop, None)
     else:
         model = open_model(cls, os.fspath(source), network, token=None, options={"device": "cpu"})
     model.require("denoising", "Further training")

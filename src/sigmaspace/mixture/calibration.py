@@ -79,6 +79,16 @@ def can_be_calibrated(model: BaseModel) -> bool:
     return has_mixture and shares_mixture and bool(model.sampler.starts) and has_fixed_steps
 
 
+def has_vectors(model: BaseModel) -> bool:
+    return len(model.codec.shape) == 1
+
+
+def max_trials(model: BaseModel) -> int:
+    """The most examples that a boost is fitted to, all of which are in memory at once."""
+    count_that_fits = MAX_ELEMENTS_HELD // math.prod(model.codec.shape)
+    return min(max(count_that_fits, MIN_FOR_A_BOOST), MAX_FOR_A_BOOST)
+
+
 @dataclass
 class Calibrate(Hook):
     """Ends a run by giving its result a calibrated sampler.
@@ -155,7 +165,7 @@ class Calibrator:
         # One step from a high noise level gives too little spread. For vectors that is worse than the mixture's own
         # small errors, so they start low.
         has_only_classes = not self.model.conditioners.has_more_than_classes
-        if self._has_vectors and has_only_classes and not self.is_inherited:
+        if has_vectors(self.model) and has_only_classes and not self.is_inherited:
             one_step_start = min(one_step_start, LOW_START)
         one_step_start = _rounded(one_step_start)
 
@@ -188,13 +198,9 @@ class Calibrator:
         return mean, max(std, 1.0)
 
     @property
-    def _has_vectors(self) -> bool:
-        return len(self.model.codec.shape) == 1
-
-    @property
     def _count_for_gains(self) -> int:
         max_count = max(ELEMENTS_FOR_GAINS // math.prod(self.model.codec.shape), MAX_FOR_GAINS)
-        share = SHARE_FOR_GAINS_OF_VECTORS if self._has_vectors else SHARE_FOR_GAINS
+        share = SHARE_FOR_GAINS_OF_VECTORS if has_vectors(self.model) else SHARE_FOR_GAINS
         return int(min(max(share * self.passes / LEVELS, MIN_FOR_GAINS), max_count))
 
     def _gain(self, batch: Batch, sigma: float) -> float:
@@ -216,11 +222,11 @@ class Calibrator:
 
         Held-out ones would ask for too much, since they also lose what only more data could teach.
         """
-        if held_out is None or self._has_vectors:
+        if held_out is None or has_vectors(self.model):
             return 1.0
         affordable = (self.passes - LEVELS * self._count_for_gains) / boost_fitting.PASSES
         available = TRIALS_PER_EXAMPLE * (training.example_count or MAX_FOR_A_BOOST)
-        count = int(min(affordable, available, MAX_FOR_A_BOOST, self._max_count_held))
+        count = int(min(affordable, available, max_trials(self.model)))
         held_out_count = min(count, held_out.example_count or count)
         if held_out_count < MIN_FOR_A_BOOST:
             return 1.0
@@ -231,10 +237,6 @@ class Calibrator:
         if not trial(held_out.head(held_out_count)).has_learnt():
             return 1.0
         return boost_fitting.fitted_boost(trial(training.head(count)))
-
-    @property
-    def _max_count_held(self) -> int:
-        return max(MAX_ELEMENTS_HELD // math.prod(self.model.codec.shape), MIN_FOR_A_BOOST)
 
     def _encoded(self, raw: Batch) -> Batch:
         model = self.model

@@ -11,13 +11,14 @@ from torch import Tensor
 from sigmaspace.data.conditioners.base import LABEL
 from sigmaspace.data.source import Source
 from sigmaspace.maths import densities
+from sigmaspace.maths.batch import Batch
 from sigmaspace.maths.denoiser import sigma_range_of
 from sigmaspace.maths.objectives import DenoisingLoss, Objective
 from sigmaspace.maths.partial import PartialDenoising
 from sigmaspace.maths.preconditioning import EDM, Preconditioning
 from sigmaspace.maths.priors import Prior
 from sigmaspace.mixture import budget, refitting
-from sigmaspace.mixture.calibration import Calibrate, Calibrator, can_be_calibrated
+from sigmaspace.mixture.calibration import Calibrate, Calibrator, can_be_calibrated, has_vectors, max_trials
 from sigmaspace.mixture.factors import FactorPreconditioning
 from sigmaspace.mixture.noise_levels import log_normal_beside_a_mixture, log_normal_with_captions
 from sigmaspace.mixture.parts import MixturePart, MixturePreconditioning, MixturePrior
@@ -171,10 +172,15 @@ class MixtureDefaults(Defaults):
         """A noise level below which a network that needs a boost only adds grain to examples like y, or else 0."""
         return 0.0
 
-    def calibrate(self, model: BaseModel, held_out: Source, plan: Plan) -> None:
+    def kept_for_calibration(self, model: BaseModel, training: Source) -> Batch | None:
+        if not can_be_calibrated(model) or has_vectors(model):
+            return None
+        return training.head(int(min(max_trials(model), training.max_examples_to_fit)))
+
+    def calibrate(self, model: BaseModel, training: Source, held_out: Source, plan: Plan) -> None:
         if can_be_calibrated(model):
             calibrator = Calibrator(model, plan.precision, math.inf, plan.is_finetuning, self.finest_learnt)
-            calibrator.calibration(held_out, held_out, plan.boost).give_to(model)
+            calibrator.calibration(training, held_out, plan.boost).give_to(model)
 
 
 def _leaves_skip_open(task: Task) -> bool:

@@ -137,8 +137,8 @@ class TableDefaults(MixtureDefaults):
             hooks.append(CorrectFrequencies(trainer, len(training.data)))
         return hooks
 
-    def calibrate(self, model: BaseModel, held_out: Source, plan: Plan) -> None:
-        super().calibrate(model, held_out, plan)
+    def calibrate(self, model: BaseModel, training: Source, held_out: Source, plan: Plan) -> None:
+        super().calibrate(model, training, held_out, plan)
         columns = columns_of(model.denoiser)
         if columns and not plan.is_finetuning:
             fit_frequencies(model, int(columns.rows), plan.precision, has_time=lambda rounds: True)
