@@ -13,7 +13,7 @@ from torch.testing import assert_close
 import sigmaspace as ss
 from sigmaspace.devices import CPU
 from sigmaspace.planning import planner
-from sigmaspace.planning.data import Holdout, TrainingData
+from sigmaspace.planning.data import TrainingData
 from sigmaspace.planning.hooks import trainer_for
 from sigmaspace.reading.for_training import open_source
 from sigmaspace.training.batches import training_batches
@@ -43,7 +43,7 @@ class Planned:
 
     @property
     def split(self):
-        return self.data.split(self.model.codec.format, Holdout(self.plan.holdout, self.plan.max_held_out))
+        return self.data.split_for(self.model, self.plan)
 
     def trainer(self):
         """With the hooks that the plan calls for."""

@@ -13,7 +13,7 @@ from sigmaspace.devices import find_device
 from sigmaspace.errors import Unfinished, notify
 from sigmaspace.modality import modality_of
 from sigmaspace.options.training import TrainOptions
-from sigmaspace.planning.data import Holdout, Split
+from sigmaspace.planning.data import Split
 from sigmaspace.planning.hooks import trainer_for
 from sigmaspace.planning.summary import summary
 from sigmaspace.progress import Progress
@@ -38,8 +38,7 @@ def train_in_memory(data: Any, options: TrainOptions) -> Model:
         model = ready.model.to(device)
         start_alike(model, plan.batch, [ready.data.identity, plan.as_settings() | {"init": None}])
 
-        holdout = Holdout(plan.holdout, plan.max_held_out)
-        split = ready.data.split(model.codec.format, holdout, plan.workers, pinned=device.type == "cuda")
+        split = ready.data.split_for(model, plan)
         trainer = trainer_for(model, plan, split, device)
         bar = Progress("Training", options.get("quiet", False))
         bar.say(*summary(ready.data, split.held_out, trainer, _settings(options, plan), "nothing is saved"))

@@ -14,7 +14,7 @@ from sigmaspace.api.model import Model
 from sigmaspace.api.train_options import given_options
 from sigmaspace.options.declaration import accepts
 from sigmaspace.options.training import TrainOptions
-from sigmaspace.planning.data import Holdout, Split, TrainingData
+from sigmaspace.planning.data import Split, TrainingData
 from sigmaspace.planning.hooks import trainer_for
 from sigmaspace.planning.summary import summary
 from sigmaspace.progress import Progress
@@ -60,8 +60,7 @@ def train(data: Any = None, out: str | os.PathLike[str] | None = None, **options
         record = recording.record_of(launch, training_data, model, plan)
         recording.agree_across_ranks(model.to(launch.device), record)
 
-        holdout = Holdout(plan.holdout, plan.max_held_out)
-        split = training_data.split(model.codec.format, holdout, plan.workers, pinned=launch.device.type == "cuda")
+        split = training_data.split_for(model, plan)
         trainer = trainer_for(model, plan, split, launch.device)
         disk = DiskUse.of(trainer, may_keep_one="keep" not in launch.options)
         earlier_seconds = recording.start_or_restore(launch, record, trainer, disk)

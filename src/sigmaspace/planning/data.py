@@ -21,6 +21,7 @@ from sigmaspace.options.training import TrainOptions
 from sigmaspace.reading.for_training import identity_of
 from sigmaspace.reading.kinds import modality_for_data
 from sigmaspace.text import training as text
+from sigmaspace.training.plan import Plan
 
 
 class Holdout(NamedTuple):
@@ -89,3 +90,8 @@ class TrainingData:
     def split(self, format: Format, holdout: Holdout, workers: int = 1, pinned: bool = False) -> Split:
         fetching = Fetching(format.data_shape, workers, pinned)
         return Split(*self.source.fetched_as(fetching).split(*holdout))
+
+    def split_for(self, model: BaseModel, plan: Plan) -> Split:
+        """As a planned run has it, with batches that are ready to be sent to the model's device."""
+        holdout = Holdout(plan.holdout, plan.max_held_out)
+        return self.split(model.codec.format, holdout, plan.workers, pinned=model.device.type == "cuda")

@@ -97,7 +97,7 @@ def plan_resuming(
 
 def task_of(model: BaseModel, data: TrainingData, plan: Plan, options: TrainOptions, device: torch.device) -> Task:
     """The task of a run that is already planned."""
-    training, _ = data.split(model.codec.format, Holdout(plan.holdout, plan.max_held_out), plan.workers)
+    training = data.split_for(model, plan).training
     compute = Compute(plan.budget, device, plan.precision)
     return Task(data.dataset, training, model.codec, model.conditioners, with_train_defaults(options), compute)
 
