@@ -176,7 +176,7 @@ def test_the_examples_that_are_kept_for_calibration_reach_no_file(tmp_path):
     model = ss.Model.for_data(pictures, labels=np.arange(300) % 2, net=UNET, steps=1, device="cpu")
     ema = ss.EMA(model)
     ema.average.calibrate(pictures[:8], label=[0, 1] * 4)
-    kept = ema.average._kept_examples.batch.y[0].numpy().tobytes()
+    kept = ema.average.recent_examples.source().data.examples[0].tobytes()
     assert kept in pictures.tobytes()
     ema.average.save(tmp_path / "model.safetensors")
     torch.save(ema.state_dict(), tmp_path / "state.pt")

@@ -28,6 +28,7 @@ class Scaled(nn.Module):
     def __init__(self, preconditioning, share):
         super().__init__()
         self.mixture, self.share = [preconditioning], share
+        self.unused = nn.Parameter(torch.zeros(1))  # a learning rate is planned by the count of parameters
 
     def forward(self, residual, c_noise, maps):
         sigma, skip = (4 * c_noise).exp()[:, None, None, None], maps / 2
@@ -67,6 +68,28 @@ def test_a_loop_of_ones_own_fits_the_boost_to_its_training_examples_too(planned)
     model = ss.Model.for_data(examples, steps=1, device="cpu", **ONE_GAUSSIAN, net=SMALL["net"])
     average = ss.EMA(model).average
     average.denoiser.network = Scaled(average.denoiser.preconditioning, 1.0)
+    average.calibrate(2 * examples[:1000])
+    assert average.sampler.boost <= 1.03
+    average.denoiser.network.share = 0.3
+    average.calibrate(examples[:1000])
+    assert average.sampler.boost >= 1.3
+
+
+def test_a_loaded_model_fits_the_boost_to_the_examples_that_it_then_trains_on(planned, tmp_path):
+    examples = planned.data.dataset.examples
+    untrained = ss.Model.for_data(examples, steps=1, device="cpu", **ONE_GAUSSIAN, net=SMALL["net"])
+    untrained.save(tmp_path / "mine.safetensors")
+    model = ss.load(tmp_path / "mine.safetensors", device="cpu").train()
+    average = ss.EMA(model).average
+    average.denoiser.network = Scaled(average.denoiser.preconditioning, 1.0)
+    with pytest.warns(ss.Notice, match="The boost stays at 1,"):
+        average.calibrate(2 * examples[:1000])
+    assert average.sampler.boost == 1
+
+    for batch in np.split(examples[:1024], 16):
+        model.loss(batch)
+    with torch.no_grad():
+        model.loss(2 * examples[:1000])
     average.calibrate(2 * examples[:1000])
     assert average.sampler.boost <= 1.03
     average.denoiser.network.share = 0.3

@@ -54,7 +54,6 @@ class Model(BaseModel):
 
     #: What `for_data` chose for its training, such as the `batch`, the `lr` and the `label_dropout`.
     plan: Plan | None = None
-    _kept_examples = own_loop.KeptExamples()
 
     @classmethod
     @accepts(TrainOptions)
@@ -68,9 +67,8 @@ class Model(BaseModel):
         Args:
             data: anything that `train` reads.
         """
-        model, plan, kept_examples = own_loop.model_for_data(cls, data, options)
+        model, plan = own_loop.model_for_data(cls, data, options)
         model.plan = plan
-        model._kept_examples = kept_examples
         return model
 
     @property
@@ -112,7 +110,7 @@ class Model(BaseModel):
             held_out: examples that it was not trained on, in any form that `loss` takes. A boost needs 8.
             label, condition: theirs.
         """
-        own_loop.calibrate(self, self._kept_examples, own_loop.as_batch(self, held_out, label, condition))
+        own_loop.calibrate(self, own_loop.as_batch(self, held_out, label, condition))
 
     @property
     def modality(self) -> Modality:

@@ -1,8 +1,8 @@
 """The pieces of `train` for a loop of the user's own: the model, its loss, its optimizer and its calibration."""
 
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
-from typing import Any, Literal, Self, TypeVar
+from dataclasses import replace
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 import torch
@@ -13,9 +13,9 @@ from sigmaspace.api.train_options import FOLDER_OPTIONS, LOOP_OPTIONS, given_opt
 from sigmaspace.data.codec import as_tensor
 from sigmaspace.data.condition_option import by_name
 from sigmaspace.data.conditioners.base import AUGMENTATION, LABEL
-from sigmaspace.data.source import ArraySource
+from sigmaspace.data.source import ArraySource, Source
 from sigmaspace.devices import autocast, channels_last, evaluating, find_device, seeded
-from sigmaspace.errors import InputError, require_positive
+from sigmaspace.errors import InputError, notify, require_positive
 from sigmaspace.maths.batch import Batch
 from sigmaspace.maths.objectives import TrainingState
 from sigmaspace.modality import modality_of
@@ -23,7 +23,6 @@ from sigmaspace.model.base import BaseModel
 from sigmaspace.options.declaration import checked
 from sigmaspace.options.training import TrainOptions
 from sigmaspace.planning.adapting import objective_for
-from sigmaspace.planning.data import Holdout
 from sigmaspace.planning.hooks import transforms_for
 from sigmaspace.reading.for_model import read_for
 from sigmaspace.training import frozen
@@ -41,21 +40,7 @@ Model = TypeVar("Model", bound=BaseModel)
 NOMINAL_BATCH = 64
 
 
-@dataclass(frozen=True)
-class KeptExamples:
-    """Training examples that wait in memory for `calibrate`. Copies of their model, such as its EMA, share them."""
-
-    batch: Batch | None = None
-
-    def __deepcopy__(self, memo: object) -> Self:
-        return self
-
-    def __reduce__(self) -> tuple[type[Self], tuple[()]]:
-        """A model that is given to `torch.save` must not take its user's data along."""
-        return type(self), ()
-
-
-def model_for_data(cls: type[Model], data: Any, options: TrainOptions) -> tuple[Model, Plan, KeptExamples]:
+def model_for_data(cls: type[Model], data: Any, options: TrainOptions) -> tuple[Model, Plan]:
     refuse_options(options, FOLDER_OPTIONS + LOOP_OPTIONS, "Your own loop takes the steps, and does the saving.")
     data, _, options = given_options(data, None, options)
     device = find_device(options.get("device"))
@@ -64,8 +49,19 @@ def model_for_data(cls: type[Model], data: Any, options: TrainOptions) -> tuple[
     channels_last(model)
     frozen.hold_statistics(model)
     plan = replace(ready.plan, oversamples=False)  # which is the work of a run's own batches
-    training, _ = ready.data.split(model.codec.format, Holdout(plan.holdout, plan.max_held_out), plan.workers)
-    return model, plan, KeptExamples(modality_of(model).defaults().kept_for_calibration(model, training))
+    _keep_first_examples(model, ready.data.split_for(model, plan).training)
+    return model, plan
+
+
+def _keep_first_examples(model: BaseModel, training: Source) -> None:
+    """A model may be calibrated with no step taken, once it has been given weights from a state_dict."""
+    count = int(min(_examples_for_calibration(model), training.max_examples_to_fit))
+    if count:
+        model.recent_examples.add(training.head(count), count)
+
+
+def _examples_for_calibration(model: BaseModel) -> int:
+    return modality_of(model).defaults().examples_for_calibration(model)
 
 
 def plan_of(model: BaseModel) -> Plan:
@@ -116,6 +112,8 @@ def loss(model: BaseModel, batch: Batch, generator: torch.Generator | None, stat
         plan = replace(plan, label_dropout=0.0, flip=False)
         transforms = []
 
+    if model.training and torch.is_grad_enabled():
+        model.recent_examples.add(batch, _examples_for_calibration(model))
     batch = encoded(batch, model.codec, model.conditioners, model.device)
     randomness = StepRandomness(_generator_on(model.device, generator), len(batch.y), slice(0, len(batch.y)))
     batch, draws = Randomiser(model, plan, transforms)(batch, randomness)
@@ -188,8 +186,16 @@ def _in_precision(device: torch.device, precision: str) -> AbstractContextManage
     return autocast(device, precision)
 
 
-def calibrate(model: BaseModel, kept: KeptExamples, held_out: Batch) -> None:
-    """Held-out examples stand in for training examples where none were kept."""
-    training = ArraySource.of_batch(kept.batch or held_out)
+def calibrate(model: BaseModel, held_out: Batch) -> None:
+    """Held-out examples can stand in for training examples, except in fitting the boost, which they overstate."""
+    plan = plan_of(model)
+    validation = ArraySource.of_batch(held_out)
+    training = model.recent_examples.source()
+    if training is None and _examples_for_calibration(model):
+        plan = replace(plan, boost=plan.boost or model.sampler.boost)
+        notify(
+            f"The boost stays at {plan.boost:g}, since it is fitted to training examples and this model has seen none. "
+            "Calibrate at the end of the loop, which must call `loss` in training mode."
+        )
     with evaluating(model):
-        modality_of(model).defaults().calibrate(model, training, ArraySource.of_batch(held_out), plan_of(model))
+        modality_of(model).defaults().calibrate(model, training or validation, validation, plan)

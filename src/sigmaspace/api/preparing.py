@@ -16,6 +16,7 @@ from sigmaspace.api.train_options import with_token_conditioner
 from sigmaspace.data.conditioners.arrays import Standardised
 from sigmaspace.data.resampling import Resample
 from sigmaspace.model.base import BaseModel
+from sigmaspace.model.recent_examples import RecentExamples
 from sigmaspace.options.training import TrainOptions
 from sigmaspace.planning import planner
 from sigmaspace.planning.data import TrainingData
@@ -61,8 +62,8 @@ def initial_model(cls: type[Model], source: Any, network: nn.Module | None, opti
     """A copy of the model that `init` gives or names, on the CPU."""
     if isinstance(source, BaseModel):
         model = cast(Model, copy.deepcopy(source).cpu())
-        for of_an_ended_loop in ("plan", "_kept_examples"):
-            vars(model).pop(of_an_ended_loop, None)
+        vars(model).pop("plan", None)  # that of a loop that has ended
+        model.recent_examples = RecentExamples()
     else:
         model = open_model(cls, os.fspath(source), network, token=None, options={"device": "cpu"})
     model.require("denoising", "Further training")

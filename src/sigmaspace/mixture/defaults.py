@@ -11,7 +11,6 @@ from torch import Tensor
 from sigmaspace.data.conditioners.base import LABEL
 from sigmaspace.data.source import Source
 from sigmaspace.maths import densities
-from sigmaspace.maths.batch import Batch
 from sigmaspace.maths.denoiser import sigma_range_of
 from sigmaspace.maths.objectives import DenoisingLoss, Objective
 from sigmaspace.maths.partial import PartialDenoising
@@ -172,10 +171,10 @@ class MixtureDefaults(Defaults):
         """A noise level below which a network that needs a boost only adds grain to examples like y, or else 0."""
         return 0.0
 
-    def kept_for_calibration(self, model: BaseModel, training: Source) -> Batch | None:
+    def examples_for_calibration(self, model: BaseModel) -> int:
         if not can_be_calibrated(model) or has_vectors(model):
-            return None
-        return training.head(int(min(max_trials(model), training.max_examples_to_fit)))
+            return 0
+        return max_trials(model)
 
     def calibrate(self, model: BaseModel, training: Source, held_out: Source, plan: Plan) -> None:
         if can_be_calibrated(model):

@@ -25,6 +25,7 @@ from sigmaspace.maths.schedules import Schedule
 from sigmaspace.maths.tensors import first_parameter
 from sigmaspace.model.boosting import boosted
 from sigmaspace.model.guidance import Guidance
+from sigmaspace.model.recent_examples import RecentExamples
 from sigmaspace.networks import sizing
 from sigmaspace.pretrained.encoder import Pretrained
 from sigmaspace.recipes.default_samplers import along_the_ode, default_sampler, suited_to
@@ -67,6 +68,7 @@ class BaseModel(nn.Module):
         self.denoiser = denoiser
         self.codec = codec
         self.guidance = guidance
+        self.recent_examples = RecentExamples()
         #: The kind of its data. The engine only saves it, and never asks which it is.
         self.modality = create("modality", modality)
         self.conditioners = Conditioners(

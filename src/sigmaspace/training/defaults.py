@@ -13,7 +13,6 @@ from sigmaspace.data.source import Source
 from sigmaspace.data.statistics import spread_out
 from sigmaspace.devices import CPU
 from sigmaspace.errors import notify
-from sigmaspace.maths.batch import Batch
 from sigmaspace.maths.coupling import changes_coupling
 from sigmaspace.maths.objectives import Objective
 from sigmaspace.maths.preconditioning import Operator, Preconditioning
@@ -247,9 +246,9 @@ class Defaults:
         """The run's further hooks. A subclass adds to those of `super()`."""
         return []
 
-    def kept_for_calibration(self, model: BaseModel, training: Source) -> Batch | None:
-        """The training examples that `calibrate` needs, which a user's own loop keeps in memory until then."""
-        return None
+    def examples_for_calibration(self, model: BaseModel) -> int:
+        """How many training examples `calibrate` needs, which a user's own loop keeps in memory until then."""
+        return 0
 
     def calibrate(self, model: BaseModel, training: Source, held_out: Source, plan: Plan) -> None:
         """Fit a model's sampling to what it has learnt in a user's own loop, as the `hooks` do when a run ends."""
