@@ -1,6 +1,7 @@
 """Training shows a rare value more often, where that changes no conditional distribution."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from runs import Planned
@@ -11,7 +12,7 @@ from sigmaspace.data.source import ArraySource
 from sigmaspace.maths.objectives import Draws
 from sigmaspace.tables.io.reading import read_sheet
 from sigmaspace.tables.model.preconditioning import GIVEN
-from sigmaspace.tables.training.given_cells import CellDraws, Oversampled, is_oversampled, with_cells
+from sigmaspace.tables.training.given_cells import CellDraws, Oversampled, is_oversampled, rarities, with_cells
 
 
 @pytest.fixture(scope="module")
@@ -42,6 +43,15 @@ def test_oversampling_shows_a_rare_value_more_often_and_changes_no_conditional(u
     true_share = (table[table.trade == "fisher"].region == "island").mean()
     assert (fishers.region == "island").mean() == pytest.approx(true_share, abs=0.03)
     assert (shown[~given.any(1)].region == "island").mean() == pytest.approx(0.01, abs=0.001)
+
+
+def test_the_intervals_of_measurements_do_not_crowd_out_a_rare_class():
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(5000, 6)), columns=list("abcdef"))
+    table["kind"] = np.where(np.arange(5000) < 100, "rare", "common")
+    model = Planned(table, steps=1, net="table:width=8,blocks=1").model
+    y = model.codec.encode(model.codec.format.schema.values(read_sheet(table)))
+    weights = rarities(model.denoiser.preconditioning, y)
+    assert weights[:100, -1].sum() / weights.sum() > 0.02
 
 
 def test_a_share_of_an_oversampled_batch_is_that_of_the_whole(untrained):

@@ -13,6 +13,7 @@ from tables.customers import cells, customers
 
 import sigmaspace as ss
 from sigmaspace.store import tensorfile
+from sigmaspace.tables.training.frequencies import fit_frequencies
 from sigmaspace.training.run_folder import RunFolder
 
 pytestmark = pytest.mark.usefixtures("blank_previews")
@@ -48,9 +49,9 @@ def test_awkward_numbers_keep_their_nature(tmp_path, monkeypatch):
         }
     ).sample(frac=1, random_state=0)
     real.to_csv(tmp_path / "real.csv", index=False)
-    samples = ss.train(tmp_path / "real.csv", tmp_path / "run", steps=30, snapshots=0, quiet=True).sample(
-        8000, evals=20
-    )
+    model = ss.train(tmp_path / "real.csv", tmp_path / "run", steps=100, snapshots=0, quiet=True)
+    fit_frequencies(model, count, "float32", has_time=lambda rounds: True)  # as a run in minutes does
+    samples = model.sample(8000, evals=20)
     assert samples.dtype == torch.float64
     made = pd.DataFrame(samples.numpy(), columns=real.columns)
     assert (made.rain == 0).mean() == pytest.approx((real.rain == 0).mean(), abs=0.015)

@@ -158,7 +158,7 @@ class ColumnPreconditioning(Operator, nn.Module):
         sizes = torch.tensor(self.sizes)
         layout = ComponentLayout(
             column=torch.repeat_interleave(sizes),
-            is_point=torch.cat([group.is_interval.flatten() == 0 for (group,) in self._each()]),
+            is_point=self._is_point(),
             is_ordered=torch.tensor(self.is_ordered).repeat_interleave(sizes),
         )
         chunks = batch.y.split(max(MAX_FITTED_CELLS // sum(self.sizes), 1))
@@ -260,10 +260,11 @@ class ColumnPreconditioning(Operator, nn.Module):
             for group, message, tilt in self._each(messages, tilts)
         ]
 
-    def counts_of(self, y: Tensor) -> Tensor:
-        """How many of the table's rows hold the component of each clean value [B, C]."""
+    def counts_and_kinds(self, y: Tensor) -> tuple[Tensor, Tensor]:
+        """For the component of each clean value [B, C]: how many of the table's rows hold it, and if it is a point."""
+        components = self._components(y.T[self.order])[:, self.inverse]
         shares = torch.cat([group.share.flatten() for (group,) in self._each()])
-        return self.rows * shares[self._components(y.T[self.order])][:, self.inverse]
+        return self.rows * shares[components], self._is_point()[components]
 
     def correct_frequencies(self, y: Tensor, step: float) -> None:
         """Add step ln(wanted / sampled) to each component's bias, from the model's own samples y [B, C]."""
@@ -328,6 +329,10 @@ class ColumnPreconditioning(Operator, nn.Module):
         """For clean values [C, B], each one's place [B, C] among all the columns' components."""
         within = [group.index(clean)[:, 0] for group, clean in self._each(self._by_group(y))]
         return torch.cat(within).T + self.firsts
+
+    def _is_point(self) -> Tensor:
+        """Of all the columns' components, which are single values and not intervals."""
+        return torch.cat([group.is_interval.flatten() == 0 for (group,) in self._each()])
 
     def _scaled(self, skip: CellEvidence, sigma: Tensor) -> Tensor:
         """c_in x, in which a given cell has no noise."""

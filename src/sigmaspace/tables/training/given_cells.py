@@ -25,6 +25,8 @@ ALONE_SHARE = 0.5
 #: A value is oversampled by its count to this power. Counts start at so many rows, since fewer would be memorised.
 RARITY_POWER = -0.7
 MIN_ROWS = 30
+#: Every interval of a measurement is rare, but learns from its neighbours. At full weight they crowd out a rare class.
+INTERVAL_WEIGHT = 0.1
 CELLS_AT_A_TIME = 2**18
 
 
@@ -55,7 +57,8 @@ class CellDraws(NamedTuple):
 
 def rarities(columns: ColumnPreconditioning, y: Tensor) -> Tensor:
     """The weight r_j of each cell of y [B, C], which depends only on that cell."""
-    return columns.counts_of(y).clamp(min=MIN_ROWS) ** RARITY_POWER
+    counts, is_point = columns.counts_and_kinds(y)
+    return counts.clamp(min=MIN_ROWS) ** RARITY_POWER * torch.where(is_point, 1.0, INTERVAL_WEIGHT)
 
 
 def is_oversampled(places: Tensor) -> Tensor:
