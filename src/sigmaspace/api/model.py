@@ -103,8 +103,8 @@ class Model(BaseModel):
     def calibrate(self, held_out: Any, label: Any = None, condition: Any = None) -> None:
         """Fit the default sampler to what the network has learnt, in place, as `train` does after its last step.
 
-        Beside a mixture, that chooses the first noise level and the boost. For a table, it corrects how often each
-        value is sampled. Other models have nothing to fit. Call it on the model that you will sample, `ema.average`.
+        Beside a mixture, that chooses the first noise level and the boost. For a new model of a table, it corrects how
+        often each value is sampled. Others have nothing to fit. Call it on the model that you sample, `ema.average`.
 
         Args:
             held_out: examples that it was not trained on, in any form that `loss` takes. A boost needs 8.

@@ -50,9 +50,24 @@ def test_a_row_depends_only_on_its_seed(model):
 
 def test_without_gaps_the_other_cells_stay_and_the_gaps_follow_from_them(model):
     plain, whole = model.sample(1000, evals=20), model.sample(1000, evals=40, gaps=False)
-    pd.testing.assert_frame_equal(whole.drop(columns="fee"), plain.drop(columns="fee"))
-    assert whole.fee.notna().all()
-    assert (whole.fee == whole.plan.map(PLANS))[plain.fee.isna()].mean() > 0.95
+    can_be_filled = plain.usage >= plain.plan.map(PLANS).astype(float)
+    assert can_be_filled.mean() > 0.99
+    pd.testing.assert_frame_equal(whole[can_be_filled].drop(columns="fee"), plain[can_be_filled].drop(columns="fee"))
+    assert (whole.fee == whole.plan.map(PLANS)).all()
+
+
+@pytest.mark.parametrize("where", [None, "usage=47", "usage>55"])
+def test_a_row_whose_gap_hid_a_broken_rule_gives_way_when_that_is_filled(folder, where):
+    """With no network, the columns are independent. So usage is often below the plan's fee where that is a gap."""
+    untrained = ss.Model.for_data(folder / "customers.parquet", steps=1, net="table:width=8,blocks=1")
+    plain = untrained.sample(1000, where=where, seed=0)
+    whole = untrained.sample(1000, where=where, seed=0, gaps=False)
+    assert (plain.usage < plain.plan.map(PLANS).astype(float)).sum() > 5
+    assert (whole.fee == whole.plan.map(PLANS)).all()
+    assert (whole.usage >= whole.fee).all()
+    pd.testing.assert_frame_equal(whole[["email", "joined", "active"]], plain[["email", "joined", "active"]])
+    if where:
+        assert whole.usage.equals(plain.usage)
 
 
 @pytest.mark.parametrize("ending", [".csv", ".tsv", ".txt", ".parquet", ".xlsx"])

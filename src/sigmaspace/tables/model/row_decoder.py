@@ -94,6 +94,10 @@ class Decoded(NamedTuple):
     breaks_rule: Tensor
     misses_demand: Tensor
 
+    @property
+    def is_faulty(self) -> Tensor:
+        return self.breaks_rule | self.misses_demand
+
 
 class RowDecoder:
     """`pieces` and `resolutions` are those of every coordinate. `Inspector` describes the `bounds`."""

@@ -21,6 +21,7 @@ from sigmaspace.tables.columns.comparisons import Range
 from sigmaspace.tables.model.codec import TableCodec, table_codec_of
 from sigmaspace.tables.model.faults import Demands
 from sigmaspace.tables.model.preconditioning import FREE, GIVEN, PRESENT, ColumnPreconditioning, columns_of
+from sigmaspace.tables.model.row_decoder import Decoded
 from sigmaspace.tables.sampling.ranges import RangedCells
 
 TRIAL_ROWS = 32
@@ -51,10 +52,11 @@ class Imputation(Completion):
                 f"This model was trained to be given cells, and needs no method. Remove {' and '.join(unused)}."
             )
         options = {**options, "tuned": False}
-        # The prior does not know the cells, and an ODE would never forget that. So by default each step adds noise.
+        # The prior does not know the cells, and an ODE never forgets its start. So that is moved, or steps add noise.
         is_solver_chosen = any(options.get(name) for name in ("solver", "sampler", "paper", "s_churn"))
-        if is_quick and not is_solver_chosen and "eta" not in options and isinstance(model.sampler.solver, Adams):
-            options["sampler"] = model.sampler.changed(solver=Adams(recentres=True), steps=QUICK_STEPS)
+        if not is_solver_chosen and "eta" not in options and isinstance(model.sampler.solver, Adams):
+            steps = QUICK_STEPS if is_quick else model.sampler.steps
+            options["sampler"] = model.sampler.changed(solver=Adams(recentres=True), steps=steps)
         elif hasattr(plain_sampler(model.sampler).solver, "eta") and not is_solver_chosen:
             options.setdefault("eta", 1.0)
         return cls(job_for(options))
@@ -92,6 +94,7 @@ class RowCompletion(Completion):
     Attributes:
         allows_gaps: whether an unknown cell may come out as a gap.
         waives_gap_rules: whether a cell is filled even where a rule would leave it empty.
+        may_change: the known cells [B, C] of a batch that give way if their row cannot keep the rules with them.
     """
 
     method: Completion
@@ -99,6 +102,7 @@ class RowCompletion(Completion):
     waives_gap_rules: bool = False
     ranges: Mapping[int, Range] = field(default_factory=dict)
     ranged: RangedCells | None = None
+    may_change: np.ndarray | None = None
 
     @property
     def settings(self) -> list[object] | None:
@@ -106,8 +110,7 @@ class RowCompletion(Completion):
 
     def __call__(self, rows: slice, examples: np.ndarray, unknown: np.ndarray, report: Report) -> Tensor:
         codec = table_codec_of(self.job.model.codec)
-        values = torch.tensor(np.where(unknown, np.nan, examples), dtype=torch.float64)
-        _, is_fixed = codec.encode_known(values.numpy(), torch.tensor(~unknown))
+        values, is_fixed = _known(codec, examples, unknown)
         coordinates = codec.book.encode(values.T).T
         is_given = is_fixed
         if self.ranged:
@@ -121,9 +124,17 @@ class RowCompletion(Completion):
         self.job.require_finite(states, rows)
         states = states.cpu().double().where(~is_given, y).T
         coordinates = torch.where(is_given.T, coordinates.T, codec.piece_map.decode(states))
-        if codec.book.rules:
-            coordinates = self._decoded(codec, states, coordinates, self._demands(codec, values, is_fixed, unknown))
-        return torch.where(torch.tensor(unknown), coordinates.T, values)
+        if not codec.book.rules:
+            return torch.where(torch.tensor(unknown), coordinates.T, values)
+
+        decoded = self._decoded(codec, states, coordinates, self._demands(codec, examples, unknown))
+        if self.may_change is not None and decoded.is_faulty.any():
+            is_in_a_rule = np.isin(np.arange(unknown.shape[1]), codec.book.involved)
+            unknown = unknown | (self.may_change & is_in_a_rule & decoded.is_faulty.numpy()[:, None])
+            decoded = self._decoded(codec, states, coordinates, self._demands(codec, examples, unknown))
+        if decoded.is_faulty.any():
+            notify("Some rows break a rule, since no way was found to keep it with the cells that were given.")
+        return torch.where(torch.tensor(unknown), decoded.values.T, values)
 
     def _present_coordinates(self, codec: TableCodec, unknown: np.ndarray) -> Tensor:
         """Those of the unknown cells, unless a rule may yet leave one empty, for a reason that is unknown too."""
@@ -133,25 +144,31 @@ class RowCompletion(Completion):
                 is_present[:, rule.subject] &= ~unknown[:, list(rule.right.places)].any(1)
         return torch.tensor(is_present[:, codec.book.owners]) & codec.carries_gaps
 
-    def _demands(self, codec: TableCodec, values: Tensor, is_fixed: Tensor, unknown: np.ndarray) -> Demands:
+    def _demands(self, codec: TableCodec, examples: np.ndarray, unknown: np.ndarray) -> Demands:
+        values, is_fixed = _known(codec, examples, unknown)
         is_present = torch.tensor(unknown) & (not self.allows_gaps)
         is_present[:, list(self.ranges)] = True
         known = is_fixed[:, : values.shape[1]]
         return Demands(values.T, known.T, is_present.T, is_fixed.T, self.ranges, self.waives_gap_rules)
 
-    def _decoded(self, codec: TableCodec, states: Tensor, coordinates: Tensor, demands: Demands) -> Tensor:
+    def _decoded(self, codec: TableCodec, states: Tensor, coordinates: Tensor, demands: Demands) -> Decoded:
         """A range is a demand on every row. Given cells may be dirty, and are kept all the same."""
         if self.ranges:  # a search that cannot succeed is long, so a few rows try first
             first = [tensor[:, :TRIAL_ROWS] for tensor in (states, coordinates)]
             trial = codec.row_decoder(first[0], first[1], demands.map(lambda tensor: tensor[:, :TRIAL_ROWS]))
-            if (trial.breaks_rule | trial.misses_demand).all():
+            if trial.is_faulty.all():
                 raise InputError(NO_SUCH_ROW)
         decoded = codec.row_decoder(states, coordinates, demands)
         if self.ranges and decoded.misses_demand.any():
             raise InputError(NO_SUCH_ROW)
-        if (decoded.breaks_rule | decoded.misses_demand).any():
-            notify("Some rows break a rule, since no way was found to keep it with the cells that were given.")
-        return decoded.values
+        return decoded
+
+
+def _known(codec: TableCodec, examples: np.ndarray, unknown: np.ndarray) -> tuple[Tensor, Tensor]:
+    """The values [B, C], which are NaN where they are unknown, and which coordinates [B, K] the rest decide."""
+    values = torch.tensor(np.where(unknown, np.nan, examples), dtype=torch.float64)
+    _, is_fixed = codec.encode_known(values.numpy(), torch.tensor(~unknown))
+    return values, is_fixed
 
 
 def best_completion(

@@ -90,7 +90,7 @@ def _sample_around(
     inputs = ("where", known.values, known.unknown, constraints, completion.settings)
     notes = []
     if fills_gaps:
-        samples = _without_gaps(job, make, known.unknown, *inputs)
+        samples = _without_gaps(job, make, known, *inputs)
         notes.append(SECOND_PASS_NOTE)
     else:
         samples = with_result_type(job.lazy_samples(make, *inputs), known.values)
@@ -136,18 +136,23 @@ def _for_one_pass(options: JobOptions, fills_gaps: bool, spent: int = 0) -> JobO
     return {**options, "evals": (evals - spent) // passes}
 
 
-def _without_gaps(job: SamplingJob, make: MakeBatch, unknown: np.ndarray | None, *inputs: object) -> PendingSamples:
+def _without_gaps(job: SamplingJob, make: MakeBatch, known: KnownCells | None, *inputs: object) -> PendingSamples:
     """Gaps are sampled and then imputed, since the rows that happen to have none are not typical.
 
-    A gap that was asked for is left. `unknown` marks the cells of each known row that were not.
+    A gap that was asked for is left. If no value in a gap keeps the rules, the cells that were sampled freely give way.
     """
     imputation = RowCompletion(job, Imputation(job, is_second_pass=True), waives_gap_rules=True)
 
     def make_and_fill(rows: slice, report: Report) -> Tensor:
         values = make(rows, part_of(report, 0, 1, total=2)).numpy()
-        gaps = np.isnan(values)
-        if unknown is not None:
-            gaps &= unknown[job.seeds.turns(rows, len(unknown))]
-        return imputation(rows, values, gaps, part_of(report, 1, 1, total=2))
+        is_sampled = np.ones_like(values, dtype=bool)
+        ranged_places = []
+        if known is not None:
+            _, is_sampled = known.of_samples(job.seeds, rows)
+            ranged_places = list(known.ranges)
+        is_free = is_sampled.copy()
+        is_free[:, ranged_places] = False
+        gaps = np.isnan(values) & is_sampled
+        return replace(imputation, may_change=is_free)(rows, values, gaps, part_of(report, 1, 1, total=2))
 
     return job.lazy_samples(make_and_fill, "no gaps", *inputs)
