@@ -70,9 +70,11 @@ def rare_class(minutes: float = MINUTES / 2) -> list[Row]:
         model = ss.train(train, SCRATCH / "rare-class", minutes=minutes, overwrite=True, quiet=True)
         made = model.sample(ADDED, where={RARE: 1}, frame=True, seed=0)
         records += _compared("Real", train, test, {"sigmaspace": made})
-        # If the model's own samples are the data, then those rows are true draws of the class.
+        # If the model's own samples are the data, then more of them are true draws.
         simulated = model.sample(len(train) + SIMULATED_TEST_ROWS, frame=True, seed=1).astype(table.dtypes)
-        records += _compared("Simulated", simulated[: len(train)], simulated[len(train) :], {"the true law": made})
+        more = model.sample(round(2 * ADDED / table[RARE].mean()), frame=True, seed=2)
+        drawn = more[more[RARE] == 1].head(ADDED)
+        records += _compared("Simulated", simulated[: len(train)], simulated[len(train) :], {"the true law": drawn})
     means = pd.DataFrame(records).groupby(["Data", "Rows added by"], sort=False).mean()
     return means.map(lambda mean: "" if pd.isna(mean) else f"{mean:.3f}").reset_index().to_dict("records")
 
