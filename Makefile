@@ -49,7 +49,7 @@ bench-gpu: $(VENV)/.installed
 
 .venv-bench/.installed: pyproject.toml constraints.txt bench/requirements.txt
 	$(PYTHON) -m venv .venv-bench
-	.venv-bench/bin/python -m pip install --quiet --constraint constraints.txt --editable '.[metrics,tables,transport]' -r bench/requirements.txt
+	.venv-bench/bin/python -m pip install --quiet --constraint constraints.txt --editable '.[metrics,onnx,tables,transport]' -r bench/requirements.txt
 	.venv-bench/bin/python -m pip install --quiet --no-deps azula==0.11.1
 	touch $@
 
